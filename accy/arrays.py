@@ -1,0 +1,142 @@
+"""Arrays from users' files and code, checked against the program's types; and arrays back to files."""
+
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import ArrayLike
+
+from accy.support.diagnostics import Error, suggestion
+from accy.support.dtypes import Array, Port, Shape
+from accy.support.files import replacing
+
+ZIP_MAGIC = b"PK"
+PICKLE_MAGIC = b"\x80"
+
+
+def conform(values: ArrayLike, port: Port, subject: str) -> Array:
+    """`values` in the port's type, if they have its shape and fit its range."""
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise Error(f"{subject} is not an array: {error}") from None
+    _check_header(array.shape, array.dtype, port, subject)
+    dtype = port.spec.dtype
+    if not dtype.is_integer:
+        with np.errstate(over="ignore"):
+            return array.astype(dtype.numpy)
+    allowed = port.range or dtype.range
+    # Compared as Python numbers, since a narrow float would round the bounds.
+    if not allowed.low <= array.min().item() <= array.max().item() <= allowed.high:
+        wide = array.astype(np.longdouble)
+        problem = f"outside {'its range' if allowed != dtype.range else f'the range of {dtype},'} {allowed}"
+        raise Error(_first_bad(array, ~((wide >= allowed.low) & (wide <= allowed.high)), subject, problem))
+    converted = array.astype(dtype.numpy)
+    if array.dtype.kind == "f" and (fractional := converted != array).any():
+        raise Error(_first_bad(array, fractional, subject, f"not a whole number, as {dtype} needs"))
+    return converted
+
+
+def _first_bad(array: Array, bad: Array, subject: str, problem: str) -> str:
+    index = np.unravel_index(np.argmax(bad), array.shape)
+    others = f" ({count} elements are)" if (count := np.count_nonzero(bad)) > 1 else ""
+    return f"{subject} has {array[index]} at {[int(each) for each in index]}, which is {problem}{others}"
+
+
+def _check_header(shape: Shape, dtype: np.dtype[np.generic], port: Port, subject: str) -> None:
+    if dtype.hasobject:
+        raise Error(f"{subject} holds Python objects; accy reads only plain numbers, and never unpickles")
+    if dtype.kind not in "biuf":
+        raise Error(f"{subject} holds {dtype}, not real numbers")
+    if shape != port.spec.shape:
+        raise Error(f"{subject} has shape {list(shape)}, but is declared {port.spec}")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes] | zipfile.ZipFile]:
+    """An .npy stream or an .npz archive. Damage that shows while it is being read becomes an Error."""
+    try:
+        with path.open("rb") as stream:
+            magic = stream.read(len(npy.MAGIC_PREFIX))
+            stream.seek(0)
+            if magic.startswith(ZIP_MAGIC):
+                with zipfile.ZipFile(stream) as archive:
+                    yield archive
+            elif magic == npy.MAGIC_PREFIX:
+                yield stream
+            else:
+                kind = (
+                    "a pickle, which accy never loads,"
+                    if magic.startswith(PICKLE_MAGIC)
+                    else "empty"
+                    if not magic
+                    else ""
+                )
+                raise Error(
+                    f"{path} is {kind + ' and ' if kind else ''}not an .npy or .npz file; write it with numpy.save"
+                )
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror or error}") from None
+    except (
+        ValueError,
+        EOFError,
+        SyntaxError,
+        RuntimeError,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise Error(f"{path} is truncated or damaged: {error}") from None
+
+
+def _names(archive: zipfile.ZipFile) -> list[str]:
+    return [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+
+def array_names(path: Path) -> list[str]:
+    with _opened(path) as file:
+        if not isinstance(file, zipfile.ZipFile):
+            raise Error(f"{path} holds one array with no name; give it with --input NAME={path}")
+        return _names(file)
+
+
+def read_array(path: Path, key: str | None, port: Port, role: str) -> Array:
+    """An .npy file, or the array `key` of an .npz file: by default its only one, or the one named like `port`."""
+    subject = f"{role} '{port.name}' in {path}"
+    with _opened(path) as file:
+        if isinstance(file, zipfile.ZipFile):
+            names = _names(file)
+            key = key if key is not None else names[0] if len(names) == 1 else port.name
+            if key not in names:
+                raise Error(
+                    f"{path} has no array '{key}'{suggestion(key, names)}",
+                    notes=[f"it holds: {', '.join(names)}"],
+                )
+            with file.open(f"{key}.npy") as member:
+                return _read_npy(member, port, subject)
+        if key is not None:
+            raise Error(f"{path} holds one array with no name, so there is no '{key}' to pick")
+        return _read_npy(file, port, subject)
+
+
+def _read_npy(stream: IO[bytes], port: Port, subject: str) -> Array:
+    # The header is checked first, so that a wrong one cannot make NumPy allocate what it claims.
+    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    _check_header(shape, dtype, port, subject)
+    stream.seek(0)
+    return conform(npy.read_array(stream, allow_pickle=False), port, subject)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    # numpy.savez takes names as keywords, and so cannot write an array called `file`.
+    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, allow_pickle=False)

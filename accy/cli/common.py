@@ -1,0 +1,103 @@
+"""What the commands share: options, and the turning of errors into messages and exit statuses."""
+
+import gc
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from accy.support.diagnostics import CheckError, Error, UsageError
+
+INTERRUPTED = 128 + signal.SIGINT
+PAIR_OPTIONS = ("--hw", "--input")
+
+HardwareOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--hw",
+        metavar="KEY=VALUE",
+        help="Hardware parameters: array, scratchpad_kib, accumulator_kib, latency, bus_bytes.",
+    ),
+]
+
+
+def new_app() -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+class PairsCommand(TyperCommand):
+    """Lets `--hw a=1 b=2` stand for `--hw a=1 --hw b=2`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelled: list[str] = []
+        for word in args:
+            is_pair = re.match(r"\w+=", word) and not word.lower().endswith((".tiny", ".mlir"))
+            if is_pair and len(spelled) >= 2 and spelled[-2] in PAIR_OPTIONS:
+                spelled.append(spelled[-2])
+            spelled.append(word)
+        return super().parse_args(ctx, spelled)
+
+
+def pairs(option: str, words: Sequence[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not (key and equals and value):
+            raise UsageError(
+                f"{option} takes {'KEY=VALUE' if option == '--hw' else 'NAME=FILE'}, not '{word}'"
+            )
+        if values.setdefault(key, value) != value:
+            raise UsageError(f"{option} gives '{key}' twice")
+    return values
+
+
+def hardware_settings(words: Sequence[str] | None) -> dict[str, int]:
+    settings = pairs("--hw", [part for word in words or () for part in re.split(r",(?=\w+=)", word)])
+    for key, value in settings.items():
+        if not re.fullmatch(r"-?[0-9]{1,18}", value):
+            raise UsageError(f"hardware parameter {key} must be a whole number, not '{value}'")
+    return {key: int(value) for key, value in settings.items()}
+
+
+def note(message: str) -> None:
+    print(f"note: {message}", file=sys.stderr)
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    # A termination request cleans up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # IR is millions of small, long-lived objects, which the default thresholds would scan again and again.
+    gc.freeze()
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        yield
+        sys.stdout.flush()
+    except Error as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(error.exit_status) from None
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+    except MemoryError:
+        print(Error("this machine has too little memory for the program"), file=sys.stderr)
+        raise typer.Exit(Error.exit_status) from None
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if os.environ.get("ACCY_TRACEBACK"):
+            raise
+        notes = ["this is a fault in accy; ACCY_TRACEBACK=1 shows where"]
+        print(CheckError(f"internal error: {type(error).__name__}: {error}", notes=notes), file=sys.stderr)
+        raise typer.Exit(CheckError.exit_status) from None

@@ -1,0 +1,199 @@
+"""accy-opt: run passes on a program and print the result."""
+
+import inspect
+import sys
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass, get_pass_option_infos
+
+from accy.backends.base import Backend
+from accy.cli.common import HardwareOption, PairsCommand, hardware_settings, new_app, reporting_errors
+from accy.cli.expectations import split, verify_diagnostics
+from accy.dialects.text import print_module
+from accy.passes.manager import PassManager
+from accy.passes.registry import find_pass, parse_passes, pass_names
+from accy.passes.tiny.check_ranges import CheckRanges
+from accy.passes.tpu.lower import LowerToTpu
+from accy.program import find_backend, is_tiny, parse_source, read_source
+from accy.support.diagnostics import Error, Source, UsageError
+from accy.support.files import replacing
+
+app = new_app()
+
+
+class Emit(StrEnum):
+    IR = "ir"
+    ASM = "asm"
+    BINARY = "binary"
+
+
+@app.command(cls=PairsCommand, no_args_is_help=True)
+def opt(
+    program: Annotated[
+        Path | None,
+        typer.Argument(help="A .tiny or .mlir file, or - for IR on standard input.", readable=False),
+    ] = None,
+    passes: Annotated[
+        str | None,
+        typer.Option(
+            "-p", "--passes", metavar="PIPELINE", help="Passes to run first: 'pass{option=1},pass'."
+        ),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="ref|tpu", help="Then run this target's passes. -O and --emit imply tpu."),
+    ] = None,
+    level: Annotated[
+        int | None, typer.Option("-O", metavar="0|1|2", help="The target's optimisation level, by default 2.")
+    ] = None,
+    emit: Annotated[Emit, typer.Option(help="What to write.")] = Emit.IR,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="Write here, not to standard output.", readable=False
+        ),
+    ] = None,
+    list_passes: Annotated[bool, typer.Option("--list-passes", help="Show the registered passes.")] = False,
+    print_after_all: Annotated[
+        bool, typer.Option("--print-after-all", help="Show the IR after each pass, on standard error.")
+    ] = False,
+    verify_each: Annotated[
+        bool, typer.Option("--verify-each", help="After each pass, check the IR, and tiny IR's values.")
+    ] = False,
+    time_passes: Annotated[
+        bool, typer.Option("--time-passes", help="Show each pass's time, on standard error.")
+    ] = False,
+    disable: Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave this pass out.")] = None,
+    locs: Annotated[bool, typer.Option("--locs", help="Print source locations.")] = False,
+    split_input_file: Annotated[
+        bool, typer.Option("--split-input-file", help="Treat the parts between ----- comments separately.")
+    ] = False,
+    expect_errors: Annotated[
+        bool, typer.Option("--verify-diagnostics", help="Check errors against expected-error comments.")
+    ] = False,
+    hw: HardwareOption = None,
+) -> None:
+    """Run passes on a program, and print its IR or its machine code."""
+    with reporting_errors():
+        if list_passes:
+            print(_pass_list())
+            return
+        if program is None:
+            raise UsageError("no program is given")
+        settings = hardware_settings(hw)
+        if target is None and (level is not None or emit is not Emit.IR or (settings and passes is None)):
+            target = "tpu"
+        level = 2 if level is None else level
+        job = _Job(
+            [_with_hardware(step, settings) for step in parse_passes(passes or "")],
+            find_backend(target, level) if target else None,
+            level,
+            settings,
+            {find_pass(name).name for names in disable or () for name in names.split(",")},
+            emit,
+            locs,
+            PassManager(verify_each),
+        )
+        if settings and target != "tpu" and not any(isinstance(step, LowerToTpu) for step in job.passes):
+            raise UsageError("--hw needs --target tpu, or lower-to-tpu among the passes")
+        if emit is Emit.BINARY and output is None and sys.stdout.isatty():
+            raise UsageError("--emit binary needs -o FILE or a pipe; --emit asm is for reading")
+        if (
+            output
+            and output.resolve() == program.resolve()
+            and not (emit is Emit.IR and program.suffix == ".mlir")
+        ):
+            raise UsageError(f"-o would replace the program, {program}")
+        if print_after_all:
+            job.manager.after_each = job.show
+
+        source = Source("<stdin>", sys.stdin.read()) if str(program) == "-" else read_source(program)
+        parts = split(source) if split_input_file else [source]
+        result = b"// -----\n".join(map(job.expecting_errors if expect_errors else job.process, parts))
+        if output is None or str(output) == "-":
+            sys.stdout.buffer.write(result)
+        else:
+            with replacing(output) as stream:
+                stream.write(result)
+        if time_passes:
+            for name, seconds in [
+                *job.manager.seconds,
+                ("total", sum(each for _, each in job.manager.seconds)),
+            ]:
+                print(f"{1000 * seconds:10.1f} ms  {name}", file=sys.stderr)
+
+
+@dataclass
+class _Job:
+    passes: list[ModulePass]
+    backend: Backend | None
+    level: int
+    hw: dict[str, int]
+    disabled: set[str]
+    emit: Emit
+    locations: bool
+    manager: PassManager
+
+    def process(self, source: Source) -> bytes:
+        module = parse_source(source)
+        with source.quoted_in_errors():
+            # The range check is about the source, so it comes before anything that rewrites.
+            check = [CheckRanges()] if is_tiny(source) or self.backend else []
+            self._run([*check, *self.passes], module)
+            if self.backend is not None:
+                self._run(
+                    [
+                        step
+                        for step in self.backend.pipeline(module, self.level, self.hw)
+                        if step not in check
+                    ],
+                    module,
+                )
+                if self.emit is not Emit.IR:
+                    executable = self.backend.executable(module)
+                    return (
+                        executable.binary()
+                        if self.emit is Emit.BINARY
+                        else executable.assembly_text().encode()
+                    )
+        return print_module(module, locations=self.locations).encode()
+
+    def expecting_errors(self, source: Source) -> bytes:
+        result, found = b"", None
+        try:
+            result = self.process(source)
+        except Error as error:
+            found = error
+        with source.quoted_in_errors():
+            verify_diagnostics(source, found)
+        return result
+
+    def show(self, step: ModulePass, module: ModuleOp) -> None:
+        print(
+            f"// ----- IR after {step.name} -----\n{print_module(module, locations=self.locations)}",
+            file=sys.stderr,
+        )
+
+    def _run(self, passes: list[ModulePass], module: ModuleOp) -> None:
+        self.manager.run([step for step in passes if step.name not in self.disabled], module)
+
+
+def _with_hardware(step: ModulePass, settings: dict[str, int]) -> ModulePass:
+    return step.with_settings(settings) if isinstance(step, LowerToTpu) else step
+
+
+def _pass_list() -> str:
+    lines = []
+    for name in pass_names():
+        kind = find_pass(name)
+        lines.append(f"{name:21}{(inspect.getdoc(kind) or '').partition(chr(10))[0]}")
+        if options := [
+            f"{option.name}={option.default_value or ''}" for option in get_pass_option_infos(kind)
+        ]:
+            lines.append(f"{'':21}{{{' '.join(options)}}}")
+    return "\n".join(lines)

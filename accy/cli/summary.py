@@ -1,0 +1,43 @@
+"""The report of a run, for people."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from accy.backends.base import Report
+from accy.support.dtypes import Array
+
+SHOWN_ELEMENTS = 64
+SHOWN_LAYERS = 40
+
+
+def summary(report: Report, values: Mapping[str, Array], *, checked: bool) -> str:
+    lines = []
+    for name, output in report["outputs"].items():
+        line = f"{name} : {output['dtype']}{list(output['shape'])}"
+        if name in values:
+            text = np.array2string(values[name], threshold=SHOWN_ELEMENTS, separator=", ", max_line_width=100)
+            line += " =" + ("\n" if "\n" in text else " ") + text
+        lines.append(line)
+    facts = {"target": f"{report['target']} -O{report['opt']} ({report['device']})"}
+    if "predicted_cycles" in report:
+        predicted = f"{report['predicted_cycles'][0]:,} predicted"
+        facts["cycles"] = f"{report['cycles']:,} measured, {predicted}" if "cycles" in report else predicted
+        facts["utilisation"] = f"{report['utilization']:.1%} ({report['macs']:,} multiply-adds)"
+    if "cycles" in report:
+        causes = report["cycles_by_cause"].items()
+        facts["array"] = ", ".join(f"{cause} {cycles:,}" for cause, cycles in causes if cycles)
+        facts["memory"] = f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
+    if checked:
+        facts["check"] = "bit-identical to ref"
+    lines += ["", *(f"{key:13}{fact}" for key, fact in facts.items())]
+    if len(layers := report.get("layers", [])) > 1:
+        width = max(len("layer"), *(len(layer["name"]) for layer in layers[:SHOWN_LAYERS]))
+        lines += ["", f"{'layer':{width}}  {'line':>5}  {'cycles':>12}  {'multiply-adds':>14}"]
+        lines += [
+            f"{layer['name']:{width}}  {layer['line']:5}  {layer['cycles']:12,}  {layer['macs']:14,}"
+            for layer in layers[:SHOWN_LAYERS]
+        ]
+        if len(layers) > SHOWN_LAYERS:
+            lines.append(f"and {len(layers) - SHOWN_LAYERS:,} more; --json lists them all")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""The `.tiny` language: its grammar, and its translation to the `tiny` dialect."""

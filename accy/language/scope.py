@@ -1,0 +1,111 @@
+"""The names that a program has defined so far, and the reading of a term as one kind of thing."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from xdsl.ir import Block
+from xdsl.utils.exceptions import VerifyException
+
+from accy.dialects.locations import location
+from accy.dialects.tiny.builder import Builder
+from accy.language.values import Items, Loaded, Number, Tensor, Term, Text, Word
+from accy.support.diagnostics import Error, Span, suggestion
+from accy.support.dtypes import DType, Interval
+
+TYPES = {str(dtype): dtype for dtype in DType}
+
+
+class Scope:
+    def __init__(self) -> None:
+        self.block = Block()
+        self.statement: str | None = None
+        self._names: dict[str, tuple[Tensor | Number, Span]] = {}
+
+    def define(self, name: str, value: Tensor | Number, span: Span) -> None:
+        if name in self._names:
+            first = self._names[name][1].line
+            raise Error(f"'{name}' is already defined on line {first}; a name is assigned once", span)
+        self._names[name] = value, span
+        if (
+            isinstance(value, Tensor)
+            and not value.ssa.name_hint
+            and value.ssa.is_valid_name(name)
+            and name.isascii()
+        ):
+            value.ssa.name_hint = name
+
+    @contextmanager
+    def building(self, subject: str, span: Span) -> Iterator[Builder]:
+        """A builder whose complaints become errors about `subject`."""
+        try:
+            yield Builder(self.block, location(span, self.statement))
+        except VerifyException as error:
+            raise Error(f"{subject} {error}", span) from None
+
+    def operand(self, term: Term) -> Tensor | Number:
+        match term.value:
+            case Tensor() | Number():
+                return term.value
+            case Word(name) if name in self._names:
+                return self._names[name][0]
+            case Word(name):
+                raise Error(f"'{name}' is not defined{suggestion(name, self._names)}", term.span)
+            case Loaded():
+                raise Error("load(...) can only be the whole value of a `const`", term.span)
+            case Items():
+                raise Error(
+                    "a list is not a tensor; declare it with `const name : type[shape] = [...]`", term.span
+                )
+        raise Error("expected a tensor or a number, not a string", term.span)
+
+    def tensor(self, term: Term, beside: DType = DType.I32) -> Tensor:
+        """A literal takes the type `beside` if it fits."""
+        value = self.operand(term)
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value.value, float):
+            return self.scalar(value.value, DType.F32, term.span)
+        fits = value.literal and beside.is_integer and Interval.around(value.value).within(beside.range)
+        return self.scalar(value.value, beside if fits else DType.I32, term.span)
+
+    def scalar(self, number: int | float, dtype: DType, span: Span) -> Tensor:
+        check_fits(number, dtype, span)
+        with self.building("this number", span) as build:
+            return Tensor(build.filled(number, dtype), ())
+
+    def integer(self, term: Term, role: str) -> int:
+        value = self.operand(term) if isinstance(term.value, Word) else term.value
+        if not (isinstance(value, Number) and isinstance(value.value, int)):
+            raise Error(f"{role} must be a whole number, written out", term.span)
+        return value.value
+
+    def dtype(self, term: Term) -> DType:
+        if isinstance(term.value, Word) and term.value.name in TYPES:
+            return TYPES[term.value.name]
+        subject = f"unknown type '{term.value.name}'" if isinstance(term.value, Word) else "expected a type"
+        raise Error(f"{subject}; the types are i8, u8 and i32, and f32 for constant scales", term.span)
+
+    def flag(self, term: Term, role: str) -> bool:
+        if term.value not in (Word("True"), Word("False")):
+            raise Error(f"{role} must be True or False", term.span)
+        return term.value == Word("True")
+
+    def text(self, term: Term, role: str) -> str:
+        if not isinstance(term.value, Text):
+            raise Error(f"{role} must be a string in quotes", term.span)
+        return term.value.text
+
+
+def listed(term: Term) -> tuple[Term, ...]:
+    """The items of a list or tuple, or a lone item."""
+    return term.value.items if isinstance(term.value, Items) else (term,)
+
+
+def check_fits(number: int | float, dtype: DType, span: Span) -> None:
+    if not dtype.is_integer:
+        with np.errstate(over="ignore"):
+            if not (abs(number) < 2.0**128 and np.isfinite(np.float32(number))):
+                raise Error("this number is too large for f32", span)
+    elif not (dtype.range.low <= number <= dtype.range.high and number == int(number)):
+        raise Error(f"this number does not fit {dtype}, which holds the integers in {dtype.range}", span)

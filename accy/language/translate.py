@@ -1,0 +1,215 @@
+"""Translates a parsed program, statement by statement, to a `tiny` module."""
+
+import ast
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lark import Token, Tree
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Region
+
+from accy.arrays import read_array
+from accy.dialects import tiny
+from accy.dialects.locations import location
+from accy.dialects.tiny.base import check_shape, check_size
+from accy.language import functions, operators, syntax
+from accy.language.scope import Scope, check_fits, listed
+from accy.language.syntax import Node
+from accy.language.values import AxisNames, Items, Loaded, Number, Tensor, Term, Text, Word
+from accy.support.diagnostics import Error, Source, Span
+from accy.support.dtypes import Port, Shape, TensorSpec
+from accy.support.limits import DEVICE_BYTES
+
+LONGEST_NUMBER = 400
+
+
+def translate(source: Source, folder: Path) -> ModuleOp:
+    """`folder` is where `load` looks for files."""
+    translator = _Translator(source.name, folder)
+    for statement in syntax.parse(source).children:
+        assert isinstance(statement, Tree)
+        getattr(translator, f"{statement.data}_statement")(*statement.children)
+    if not translator.outputs:
+        last_line = source.text.rstrip().count("\n") + 1
+        raise Error(
+            "the program has no output; end it with `output NAME`",
+            Span(source.name, last_line, 1, last_line + 1, 1),
+        )
+    return ModuleOp(Region(translator.scope.block))
+
+
+class _Translator:
+    def __init__(self, file: str, folder: Path) -> None:
+        self.file, self.folder = file, folder
+        self.scope = Scope()
+        self.outputs: set[str] = set()
+        self.bytes = 0
+
+    def input_statement(self, name: Token, type_node: Tree[Token], bounds: Tree[Token] | None = None) -> None:
+        spec, axis_names = self._declared(name, type_node)
+        span = _joined(self._span(name), self._span(bounds or type_node))
+        record = tiny.Declaration(
+            str(name), self._range(bounds) if bounds else (), axis_names if any(axis_names) else ()
+        )
+        with self.scope.building(f"input '{name}'", span) as build:
+            value = build.op(tiny.Input, record=record, dtype=spec.dtype, shape=spec.shape)
+        self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
+
+    def const_statement(self, name: Token, type_node: Tree[Token], expression: Node) -> None:
+        spec, axis_names = self._declared(name, type_node)
+        term = self._evaluate(expression)
+        if isinstance(term.value, Loaded):
+            try:
+                array = read_array(
+                    self.folder / term.value.file, term.value.key, Port(str(name), spec), "const"
+                )
+            except Error as error:
+                raise Error(error.message, term.span, error.notes) from None
+        else:
+            # A lone number fills the whole tensor.
+            shape = spec.shape if isinstance(term.value, Items) else ()
+            array = np.array(list(self._numbers(term, shape, spec)), spec.dtype.numpy).reshape(shape)
+        with self.scope.building(
+            f"const '{name}'", _joined(self._span(name), self._span(type_node))
+        ) as build:
+            value = build.constant(np.broadcast_to(array, spec.shape), spec.dtype)
+        self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
+
+    def assign_statement(self, name: Token, expression: Node) -> None:
+        self.scope.statement = str(name)
+        value = self.scope.operand(self._evaluate(expression))
+        self.scope.define(
+            str(name), replace(value, literal=False) if isinstance(value, Number) else value, self._span(name)
+        )
+
+    def output_statement(self, *names: Token) -> None:
+        for name in names:
+            self.scope.statement, span = str(name), self._span(name)
+            if name in self.outputs:
+                raise Error(f"'{name}' is already an output", span)
+            self.outputs.add(str(name))
+            tensor = self.scope.tensor(Term(Word(str(name)), span))
+            self._reserve(tensor.spec, span)
+            self.scope.block.add_op(
+                tiny.Output.of(tiny.Name(str(name)), [tensor.ssa], location=location(span, str(name)))
+            )
+
+    def _declared(self, name: Token, node: Tree[Any]) -> tuple[TensorSpec, AxisNames]:
+        self.scope.statement = str(name)
+        type_name, *axes = node.children
+        dtype = self.scope.dtype(Term(Word(str(type_name)), self._span(type_name)))
+        shape = tuple(self.scope.integer(self._evaluate(axis.children[-1]), "a size") for axis in axes)
+        axis_names = tuple(str(axis.children[0]) if len(axis.children) > 1 else "" for axis in axes)
+        with self.scope.building(f"'{name}'", self._span(node)):
+            check_shape(shape)
+            check_size(spec := TensorSpec(dtype, shape))
+        self._reserve(spec, self._span(node))
+        return spec, axis_names
+
+    def _reserve(self, spec: TensorSpec, span: Span) -> None:
+        self.bytes += spec.elements * spec.dtype.size
+        if self.bytes > DEVICE_BYTES:
+            raise Error(
+                f"inputs, constants and outputs come to more than the limit of {DEVICE_BYTES >> 30} GiB", span
+            )
+
+    def _range(self, node: Tree[Any]) -> tuple[int, ...]:
+        word, bounds = node.children
+        if word != "in":
+            raise Error(f"expected `in [low, high]` or the end of the line, not '{word}'", self._span(word))
+        items = listed(self._evaluate(bounds))
+        if len(items) != 2:
+            raise Error("a range is two numbers, [low, high]", self._span(bounds))
+        return tuple(self.scope.integer(item, "a bound") for item in items)
+
+    def _numbers(self, term: Term, shape: Shape, spec: TensorSpec) -> Iterator[int | float]:
+        if shape:
+            if not isinstance(term.value, Items) or len(term.value.items) != shape[0]:
+                found = f"has {len(term.value.items)}" if isinstance(term.value, Items) else "is not a list"
+                raise Error(f"{spec} needs a list of {shape[0]} here, but this {found}", term.span)
+            for item in term.value.items:
+                yield from self._numbers(item, shape[1:], spec)
+            return
+        if isinstance(term.value, Items):
+            raise Error(f"{spec} needs a number here, not a list", term.span)
+        if not isinstance(number := self.scope.operand(term), Number):
+            raise Error(
+                "a const is numbers, lists of them, or load(...); for an expression, leave out `const` and the type",
+                term.span,
+            )
+        check_fits(number.value, spec.dtype, term.span)
+        yield number.value
+
+    def _evaluate(self, root: Any) -> Term:
+        """Children before parents and left before right, without recursion, which deep brackets would exhaust."""
+        pending: list[tuple[Tree[Token], Iterator[Node], list[Any]]] = [(root, iter(root.children), [])]
+        while True:
+            node, children, done = pending[-1]
+            if isinstance(child := next(children, None), Tree):
+                pending.append((child, iter(child.children), []))
+            elif child is not None:
+                done.append(child)
+            else:
+                pending.pop()
+                term = self._combine(str(node.data), done, self._span(node))
+                if not pending:
+                    return term
+                parent, _, siblings = pending[-1]
+                siblings.append(term)
+                # Each operator is applied as soon as its right operand is known, which keeps values short-lived.
+                if parent.data in ("expression", "shift", "sum", "product") and len(siblings) == 3:
+                    left, symbol, right = siblings
+                    span = _joined(left.span, right.span)
+                    siblings[:] = [Term(operators.binary(self.scope, str(symbol), left, right, span), span)]
+
+    def _combine(self, kind: str, parts: Sequence[Any], span: Span) -> Term:
+        match kind:
+            case "number":
+                return Term(Number(_number(parts[0], span)), span)
+            case "string":
+                return Term(Text(parts[0][1:-1]), span)
+            case "name":
+                return Term(Word(str(parts[0])), span)
+            case "list":
+                return Term(Items(tuple(parts)), span)
+            case "keyword":
+                return replace(parts[1], keyword=str(parts[0]))
+            case "call":
+                return Term(
+                    functions.call(self.scope, str(parts[0]), self._span(parts[0]), list(parts[1:]), span),
+                    span,
+                )
+            case "unary":
+                term = parts[-1]
+                for sign in reversed(parts[:-1]):
+                    span = _joined(self._span(sign), span)
+                    term = Term(
+                        operators.negate(self.scope, term, span) if sign == "-" else self.scope.operand(term),
+                        span,
+                    )
+                return Term(term.value, span)
+        return Term(parts[0].value, span)
+
+    def _span(self, node: Node) -> Span:
+        return syntax.span_of(node, self.file)
+
+
+def _joined(first: Span, last: Span) -> Span:
+    return Span(first.file, first.line, first.column, last.end_line, last.end_column)
+
+
+def _number(text: str, span: Span) -> int | float:
+    try:
+        number = ast.literal_eval(str(text)) if len(text) <= LONGEST_NUMBER else None
+    except (SyntaxError, ValueError):
+        number = None
+    if not isinstance(number, int | float):
+        raise Error(
+            "this is not a number"
+            + ("; drop the leading zeros" if text.isdigit() and text[0] == "0" else ""),
+            span,
+        )
+    return number

@@ -1,0 +1,62 @@
+"""What an expression can be while a program is being translated."""
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from accy.dialects.tensors import spec_of
+from accy.support.diagnostics import Span
+from accy.support.dtypes import TensorSpec
+
+AxisNames = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    ssa: SSAValue
+    # One for each axis, empty where the axis has none.
+    axis_names: AxisNames
+
+    @property
+    def spec(self) -> TensorSpec:
+        return spec_of(self.ssa)
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number known while translating. Only a literal adapts to the type of the other operand."""
+
+    value: int | float
+    literal: bool = True
+
+
+@dataclass(frozen=True)
+class Word:
+    """A name, not yet looked up: where it stands decides whether it is a variable, a type or True."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Items:
+    items: tuple["Term", ...]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A call of `load`, which reads its file once the declared type is known."""
+
+    file: str
+    key: str | None
+
+
+@dataclass(frozen=True)
+class Term:
+    value: Tensor | Number | Word | Text | Items | Loaded
+    span: Span
+    keyword: str | None = None

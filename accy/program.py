@@ -1,0 +1,126 @@
+"""The driver: a program from a file, compiled for a target and run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
+
+from accy.arrays import conform
+from accy.backends import ref, tpu
+from accy.backends.base import Backend, Executable, Report, Result
+from accy.dialects.text import new_context, parse_module
+from accy.language.translate import translate
+from accy.passes.manager import PassManager
+from accy.support import limits
+from accy.support.diagnostics import Error, Source, UsageError, suggestion
+from accy.support.dtypes import Array, Port
+
+BACKENDS: dict[str, Backend] = {"ref": ref, "tpu": tpu}
+SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES}
+LEVELS = (0, 1, 2)
+
+
+def find_backend(target: str, level: int) -> Backend:
+    if target not in BACKENDS:
+        raise UsageError(f"unknown target '{target}'; the targets are {', '.join(BACKENDS)}")
+    if level not in LEVELS:
+        raise UsageError(f"unknown optimisation level {level}; the levels are 0, 1 and 2")
+    return BACKENDS[target]
+
+
+def read_source(path: Path) -> Source:
+    if (limit := SOURCE_LIMITS.get(path.suffix.lower())) is None:
+        raise Error(f"{path} is not a program: its name must end in {' or '.join(SOURCE_LIMITS)}")
+    try:
+        # Bytes that are not UTF-8 do no harm in a comment, and the parser names them anywhere else.
+        with path.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = "" if path.stat().st_size > limit else stream.read(limit + 1)
+            if path.stat().st_size > limit or len(text) > limit:
+                raise Error(
+                    f"{path} is larger than the limit of {limit >> 20} MiB",
+                    notes=["keep large constants in .npy files and use load(...)"],
+                )
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    return Source(str(path), text)
+
+
+def is_tiny(source: Source) -> bool:
+    return Path(source.name).suffix.lower() == ".tiny"
+
+
+def parse_source(source: Source) -> ModuleOp:
+    with source.quoted_in_errors():
+        return (
+            translate(source, Path(source.name).parent)
+            if is_tiny(source)
+            else parse_module(new_context(), source)
+        )
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program for one target, which can be run many times."""
+
+    executable: Executable
+
+    @property
+    def inputs(self) -> list[Port]:
+        return self.executable.inputs
+
+    @property
+    def outputs(self) -> list[Port]:
+        return self.executable.outputs
+
+    def estimate(self) -> Report:
+        """The predicted cycles, in all and by layer. Nothing is run."""
+        return self.executable.estimate()
+
+    def measure(self, inputs: Mapping[str, ArrayLike]) -> Result:
+        """The outputs, and the target's counters."""
+        names = [port.name for port in self.inputs]
+        for name in inputs.keys() - set(names):
+            raise Error(f"the program has no input '{name}'{suggestion(name, names)}")
+        if missing := [name for name in names if name not in inputs]:
+            raise Error(f"no value is given for the input '{missing[0]}'")
+        return self.executable.run(
+            {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in self.inputs}
+        )
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        return self.measure(inputs).outputs
+
+
+@dataclass(frozen=True)
+class Program:
+    source: Source
+    module: ModuleOp
+
+    @staticmethod
+    def of(source: Source) -> "Program":
+        return Program(source, parse_source(source))
+
+    def compile(self, target: str = "tpu", opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:
+        backend, module = find_backend(target, opt), self.module.clone()
+        with self.source.quoted_in_errors():
+            PassManager().run(backend.pipeline(module, opt, hw or {}), module)
+            executable = backend.executable(module)
+        if not executable.outputs:
+            raise Error(f"{self.source.name} has no output")
+        return Compiled(executable)
+
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        target: str = "tpu",
+        opt: int = 2,
+        hw: Mapping[str, int] | None = None,
+    ) -> dict[str, Array]:
+        return self.compile(target, opt, hw).run(inputs)
+
+
+def load(path: str | Path) -> Program:
+    """Read a .tiny or .mlir file."""
+    return Program.of(read_source(Path(path)))

@@ -1,0 +1,1 @@
+"""Element types, diagnostics, limits and file writing: what every other layer may import."""

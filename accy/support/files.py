@@ -1,0 +1,32 @@
+"""Writing a file so that it is replaced whole or left as it was."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from accy.support.diagnostics import Error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    try:
+        if path.exists() and not path.is_file():
+            # A pipe or a device cannot be renamed over, and has no contents to lose.
+            with path.open("wb") as stream:
+                yield stream
+            return
+        target = path.resolve()
+        draft = target.with_name(f".accy-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as stream:
+                yield stream
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,44 @@
+"""Progress of long work, on stderr. Work that ends quickly shows nothing."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+QUIET_SECONDS = 1.0
+LOG_SECONDS = 10.0
+
+
+@contextmanager
+def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call now and then with the amount done: a bar on a terminal, lines in a log."""
+    started = time.monotonic()
+    due = started + QUIET_SECONDS
+    show: Callable[[int], None] | None = None
+
+    def log(done: int) -> None:
+        nonlocal due
+        due += LOG_SECONDS
+        share = f"{min(100, 100 * done // total)}%, " if total else ""
+        print(f"{title}: {share}{time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+
+    def update(done: int) -> None:
+        nonlocal show
+        if time.monotonic() >= due:
+            show = show or (stack.enter_context(_bar(title, total)) if sys.stderr.isatty() else log)
+            show(done)
+
+    with ExitStack() as stack:
+        yield update
+
+
+@contextmanager
+def _bar(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    # Imported here because it takes longer than most runs do.
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = (*Progress.get_default_columns(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.update(task, completed=done)

@@ -1,0 +1,22 @@
+"""Seeded random inputs."""
+
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from accy.support.dtypes import Array, Port
+
+
+def sample_inputs(ports: Iterable[Port], seed: int, *, extremes: bool = False) -> dict[str, Array]:
+    """Uniform over each input's range, or only its two ends. An input's values depend on no other input."""
+    arrays: dict[str, Array] = {}
+    for port in ports:
+        generator = np.random.default_rng([seed, zlib.crc32(port.name.encode())])
+        dtype, shape = port.spec.dtype, port.spec.shape
+        low, high = port.range or dtype.range
+        if extremes:
+            arrays[port.name] = np.where(generator.integers(2, size=shape), low, high).astype(dtype.numpy)
+        else:
+            arrays[port.name] = np.asarray(generator.integers(low, high, shape, dtype.numpy, endpoint=True))
+    return arrays

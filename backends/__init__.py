@@ -1,0 +1,1 @@
+"""Targets: each gives a pipeline of passes, and turns the result into something that runs."""

@@ -1,0 +1,48 @@
+"""The `ref` target: NumPy evaluates the program as written. Every other target must give its answer."""
+
+from collections.abc import Mapping
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.backends.base import Report, Result
+from accy.dialects.locations import span_of
+from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
+from accy.passes.tiny.check_ranges import CheckRanges
+from accy.support.diagnostics import Error, UsageError
+from accy.support.dtypes import Array
+
+
+def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
+    return [CheckRanges()]
+
+
+def executable(module: ModuleOp) -> "Reference":
+    for op in module.ops:
+        if op.dialect_name() != "tiny":
+            raise Error(
+                f"{op.name} cannot run on ref, which takes the source or `tiny` IR",
+                span_of(op),
+                ["lowered IR runs with --target tpu, and cannot be given to --check"],
+            )
+    return Reference(module)
+
+
+class Reference:
+    device = "NumPy on the host"
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.inputs, self.outputs = inputs_of(module), outputs_of(module)
+
+    def run(self, inputs: Mapping[str, Array]) -> Result:
+        return Result(evaluate(self.module, inputs))
+
+    def estimate(self) -> Report:
+        raise UsageError("ref has no cycles to estimate; use --target tpu")
+
+    def assembly_text(self) -> str:
+        raise UsageError("ref has no machine code; use --target tpu")
+
+    def binary(self) -> bytes:
+        return self.assembly_text().encode()

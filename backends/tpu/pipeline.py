@@ -1,0 +1,49 @@
+"""The passes of each optimisation level."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import OPERAND_BITS
+from accy.dialects.tpu.ops import hardware_of
+from accy.passes.tiny.canonicalise import Canonicalise
+from accy.passes.tiny.check_ranges import CheckRanges
+from accy.passes.tiny.cleanup import Cse, Dce
+from accy.passes.tiny.fold import Fold
+from accy.passes.tiny.fold_zero_points import FoldZeroPoints
+from accy.passes.tiny.fuse_epilogue import FuseEpilogue
+from accy.passes.tpu.double_buffer import DoubleBuffer
+from accy.passes.tpu.keep_on_chip import KeepOnChip
+from accy.passes.tpu.lower import LowerToTpu
+from accy.passes.tpu.plan_memory import PlanMemory
+from accy.passes.tpu.skip_zero_tiles import SkipZeroTiles
+from accy.passes.tpu.synchronise import Synchronise
+from accy.passes.tpu.tile import Tile
+from accy.support.diagnostics import UsageError
+
+
+def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
+    lowered_for = hardware_of(module)
+    hardware = (lowered_for or Hardware()).with_settings(hw)
+    if lowered_for and hardware != lowered_for:
+        raise UsageError(
+            "this IR is already lowered for the hardware in its tpu.core, which --hw cannot change"
+        )
+    lower = LowerToTpu(**asdict(hardware))
+    if level == 0:
+        return [CheckRanges(), lower, Tile(), PlanMemory(), Synchronise()]
+    return [
+        *(CheckRanges(), FoldZeroPoints(OPERAND_BITS), Fold(), Canonicalise(), Cse(), Dce(), FuseEpilogue()),
+        *(
+            lower,
+            SkipZeroTiles(),
+            KeepOnChip(),
+            Tile(search=level >= 2),
+            DoubleBuffer(),
+            PlanMemory(),
+            Synchronise(),
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""Builds a core with Verilator and runs it. Nothing here knows which core."""

@@ -1,0 +1,31 @@
+"""Builds one model with pyverilator, in the current folder.
+
+This is a process of its own, so that an interrupt can end it together with every compiler that it started.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from pyverilator import PyVerilator
+
+SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique", "--output-split", "12000", "sim/no_trace.vlt"]
+
+
+def build(top: str, harness: str, arguments: list[str], library: str) -> None:
+    # pyverilator names the C++ class after the top file, and the harness knows every core as Vcore.
+    Path("core.sv").write_text(f'`include "{top}"\n')
+    os.environ["MAKEFLAGS"] = f"-j{os.cpu_count()} OPT_FAST=-O2 OPT_GLOBAL=-O1"
+    PyVerilator.build(
+        "core.sv",
+        preceding_files=f"../{harness}",
+        args=[*SPEED, "--prefix", "Vcore", *arguments],
+        cargs="--std=c++17",
+        dump_en=False,
+    )
+    Path("obj_dir", "Vcore").rename(library)
+
+
+if __name__ == "__main__":
+    build(*json.loads(sys.argv[1]))

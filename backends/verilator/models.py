@@ -1,0 +1,171 @@
+"""Verilator models as shared libraries, built once for each user.
+
+A model's name is a hash of everything that goes into it. It is built in a scratch folder and renamed into
+the cache, so the cache only ever holds whole models, whatever happens to a build.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import platform
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+
+from accy.support.diagnostics import CheckError, Error
+from accy.support.files import replacing
+from accy.support.progress import progress
+
+HW = Path(__file__).parents[2] / "hw"
+BUILD_SCRIPT = Path(__file__).with_name("build_model.py")
+POLL_SECONDS = 0.2
+OLDEST_VERILATOR = 5
+
+# For each program: its packages for apt, Homebrew and conda-forge.
+PACKAGES = {
+    "verilator": ("verilator", "verilator", "verilator"),
+    "make": ("make", "make", "make"),
+    "c++": ("g++", "gcc", "cxx-compiler"),
+}
+
+
+@dataclass(frozen=True)
+class Design:
+    """Paths are relative to hw/. Other modules are found in the top module's folder and in common/."""
+
+    top: str
+    packages: tuple[str, ...]
+    parameters: Mapping[str, int]
+    harness: str = "sim/harness.cpp"
+    root: Path = HW
+
+    @property
+    def folders(self) -> list[str]:
+        return ["common", str(Path(self.top).parent)]
+
+    def verilator_arguments(self) -> list[str]:
+        return [
+            *("--top-module", Path(self.top).stem, "--assert"),
+            *(f"-G{name}={value}" for name, value in self.parameters.items()),
+            *(word for folder in self.folders for word in ("-y", folder)),
+            *self.packages,
+        ]
+
+    def sources(self) -> list[Path]:
+        folders = dict.fromkeys([*self.folders, "sim", str(Path(self.harness).parent)])
+        return sorted(path for folder in folders for path in (self.root / folder).iterdir() if path.is_file())
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("ACCY_CACHE") or platformdirs.user_cache_dir("accy")) / "models"
+
+
+def model_library(design: Design) -> Path:
+    digest = hashlib.sha256(
+        repr(
+            (_verilator_version(), platform.machine(), design.verilator_arguments(), design.harness)
+        ).encode()
+    )
+    for path in (*design.sources(), BUILD_SCRIPT):
+        digest.update(hashlib.sha256(path.name.encode() + path.read_bytes()).digest())
+    library = cache_folder() / f"{Path(design.top).stem}-{digest.hexdigest()[:24]}.so"
+    if not library.exists():
+        _require("make", "c++")
+        try:
+            library.parent.mkdir(parents=True, exist_ok=True)
+            _build_once(design, library)
+        except OSError as error:
+            raise Error(
+                f"cannot build in {error.filename}: {error.strerror}",
+                notes=["set ACCY_CACHE to use another folder"],
+            ) from None
+    return library
+
+
+def _require(*programs: str) -> None:
+    if missing := [program for program in programs if not shutil.which(program)]:
+        apt, brew, conda = (
+            " ".join(names) for names in zip(*(PACKAGES[program] for program in missing), strict=True)
+        )
+        raise Error(
+            f"running on the RTL needs {' and '.join(missing)}, not found on PATH",
+            notes=[
+                f"install with `sudo apt-get install {apt}`, `brew install {brew}` or `conda install -c conda-forge {conda}`",
+                "--estimate, --target ref and accy-opt work without",
+            ],
+        )
+
+
+@cache
+def _verilator_version() -> str:
+    _require("verilator")
+    version = subprocess.run(
+        ["verilator", "--version"], capture_output=True, text=True, check=False
+    ).stdout.strip()
+    major = version.removeprefix("Verilator ").partition(".")[0]
+    if not major.isdigit() or int(major) < OLDEST_VERILATOR:
+        raise Error(
+            f"the core needs Verilator {OLDEST_VERILATOR} or later, but `verilator --version` gives '{version}'",
+            notes=["install a newer one with `conda install -c conda-forge verilator`"],
+        )
+    return version
+
+
+def _build_once(design: Design, library: Path) -> None:
+    # Only a first run needs it, and importing it takes a noticeable share of a later one.
+    import filelock
+
+    lock = filelock.FileLock(library.with_suffix(".lock"))
+    with progress("building the core with Verilator (once for these parameters)") as update:
+        while not lock.is_locked:
+            with contextlib.suppress(filelock.Timeout):
+                lock.acquire(POLL_SECONDS)
+            update(0)
+        try:
+            if not library.exists():
+                _build(design, library, update)
+        finally:
+            lock.release()
+
+
+def _build(design: Design, library: Path, update: Callable[[int], None]) -> None:
+    with tempfile.TemporaryDirectory(prefix="accy-") as scratch:
+        # Verilator's makefiles cannot take paths with spaces, so it sees only short, relative ones.
+        for path in design.sources():
+            copy = scratch / path.relative_to(design.root)
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, copy)
+        log, built = Path(scratch, "build.log"), Path(scratch, "model.so")
+        request = json.dumps([design.top, design.harness, design.verilator_arguments(), built.name])
+        with log.open("wb") as output:
+            command = [sys.executable, "-P", BUILD_SCRIPT, request]
+            build = subprocess.Popen(
+                command, cwd=scratch, stdout=output, stderr=output, start_new_session=True
+            )
+        try:
+            while build.poll() is None:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    build.wait(POLL_SECONDS)
+                update(0)
+        finally:
+            if build.poll() is None:
+                os.killpg(build.pid, signal.SIGKILL)
+                build.wait()
+        if build.returncode:
+            lines = log.read_text(errors="replace").splitlines()
+            raise CheckError(
+                "Verilator could not build the core", notes=[line for line in lines if "rror" in line][:10]
+            )
+        with replacing(library) as stream:
+            stream.write(built.read_bytes())
+            stream.flush()
+            os.fsync(stream.fileno())

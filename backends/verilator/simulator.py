@@ -1,0 +1,84 @@
+"""Drives hw/sim/harness.cpp: starts a core on a memory image and waits for it."""
+
+import ctypes
+from ctypes import POINTER, c_int, c_uint32, c_uint64, c_void_p
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.backends.verilator.models import Design, model_library
+from accy.support.diagnostics import CheckError, Error
+from accy.support.dtypes import Array
+from accy.support.progress import progress
+
+STATUS_REGISTERS = 16
+EVENT_KINDS = 8
+# Python sees an interrupt only between calls, so each one is short.
+CYCLES_PER_CALL = 20_000
+SPARE_CYCLES = 10_000
+
+
+class PortTiming(NamedTuple):
+    latency: int
+    # The share of cycles in which each of the port's channels refuses to move, at random.
+    stall_percent: int = 0
+    # Also decides what registers and on-chip memories hold at the start.
+    seed: int = 0
+
+
+@cache
+def _harness(library: Path) -> ctypes.CDLL:
+    try:
+        harness = ctypes.CDLL(str(library))
+    except OSError as error:
+        raise Error(
+            f"cannot load the cached model: {error}", notes=[f"delete {library} to build it again"]
+        ) from None
+    for name, result, arguments in (
+        ("accy_open", c_void_p, [c_void_p, *[c_uint32] * 6]),
+        ("accy_run", c_int, [c_void_p, c_uint64]),
+        ("accy_status", c_uint64, [c_void_p, c_uint32]),
+        ("accy_event_count", c_uint64, [c_void_p, c_uint32]),
+        ("accy_events", POINTER(c_uint64), [c_void_p, c_uint32]),
+        ("accy_close", None, [c_void_p]),
+    ):
+        function = getattr(harness, name)
+        function.restype, function.argtypes = result, arguments
+    return harness
+
+
+def simulate(
+    design: Design, memory: Array, boot: tuple[int, int], port: PortTiming, expected_cycles: int
+) -> tuple[list[int], list[Array]]:
+    """The core's status registers, and the cycles at which each kind of event happened.
+
+    `boot` is the first instructions' address and their length in words. A core that runs far past
+    `expected_cycles` counts as hung.
+    """
+    harness = _harness(model_library(design))
+    slowdown = 1 if port.stall_percent in (0, 100) else (100 / (100 - port.stall_percent)) ** 2
+    limit = int(2 * slowdown * expected_cycles) + SPARE_CYCLES
+    simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
+    try:
+        with progress("simulating", expected_cycles) as update:
+            cycle = 0
+            while (state := harness.accy_run(simulation, cycle := min(cycle + CYCLES_PER_CALL, limit))) == 0:
+                if cycle == limit:
+                    raise CheckError(
+                        f"the core hangs: it is not done after {limit:,} cycles, and should take {expected_cycles:,}"
+                    )
+                update(cycle)
+        if state < 0:
+            raise CheckError("an assertion in the core's RTL failed")
+        status = [harness.accy_status(simulation, index) for index in range(STATUS_REGISTERS)]
+        events = [
+            np.array(
+                harness.accy_events(simulation, kind)[: harness.accy_event_count(simulation, kind)], np.uint64
+            )
+            for kind in range(EVENT_KINDS)
+        ]
+        return status, events
+    finally:
+        harness.accy_close(simulation)

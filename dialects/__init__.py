@@ -1,0 +1,1 @@
+"""What operations mean: types, verifiers, evaluation, instruction sets and timing."""

@@ -1,0 +1,47 @@
+"""Source spans as xDSL locations: `loc("H"(fused["f.tiny":3:5, "f.tiny":3:19]))`.
+
+The pair gives the span's two ends, and the name is that of the statement that the operation belongs to.
+"""
+
+from functools import lru_cache
+
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    FileLineColLoc,
+    FusedLoc,
+    IntAttr,
+    LocationAttr,
+    NameLoc,
+    NoneAttr,
+    StringAttr,
+)
+from xdsl.ir import Attribute, Operation
+
+from accy.support.diagnostics import Span
+
+_text = lru_cache(maxsize=256)(StringAttr)
+_number = lru_cache(maxsize=4096)(IntAttr)
+_NO_METADATA = NoneAttr()
+
+
+def location(span: Span, statement: str | None = None) -> LocationAttr:
+    ends = [
+        FileLineColLoc(_text(span.file), _number(line), _number(column))
+        for line, column in ((span.line, span.column), (span.end_line, span.end_column))
+    ]
+    fused = FusedLoc(ArrayAttr(ends), _NO_METADATA)
+    return fused if statement is None else NameLoc(_text(statement), fused)
+
+
+def span_of(op: Operation) -> Span | None:
+    place: Attribute = op.location.location if isinstance(op.location, NameLoc) else op.location
+    parts = place.locations.data if isinstance(place, FusedLoc) else (place,)
+    ends = [part for part in parts if isinstance(part, FileLineColLoc)]
+    if not ends:
+        return None
+    start, end = ends[0], ends[-1]
+    return Span(start.filename.data, start.line.data, start.column.data, end.line.data, end.column.data)
+
+
+def statement_of(op: Operation) -> str | None:
+    return op.location.desc.data if isinstance(op.location, NameLoc) else None

@@ -1,0 +1,212 @@
+"""Operations whose settings are one frozen dataclass, the record, which also gives them their syntax:
+
+    %result = dialect.op %operand, %operand {field = value, ...} : type { region }
+
+Fields at their defaults are left out. A field is an int, bool, str, enum, tuple or another record, or of
+a class with a syntax of its own, which has `__str__` and `parse`.
+"""
+
+import dataclasses
+import types
+from collections.abc import Sequence
+from enum import Enum
+from functools import cache
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast, get_args, get_origin, get_type_hints
+
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
+from xdsl.irdl import irdl_attr_definition, traits_def
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+R = TypeVar("R")
+REQUIRED = dataclasses.MISSING
+
+
+@dataclasses.dataclass(frozen=True)
+class Empty:
+    """The record of an operation with no settings."""
+
+
+EMPTY = Empty()
+
+
+@cache
+def _fields(kind: type) -> dict[str, tuple[Any, Any]]:
+    """The type and the default of each field of a dataclass or named tuple."""
+    hints = get_type_hints(kind)
+    if dataclasses.is_dataclass(kind):
+        return {item.name: (hints[item.name], item.default) for item in dataclasses.fields(kind)}
+    defaults = cast(Any, kind)._field_defaults
+    return {name: (hint, defaults.get(name, REQUIRED)) for name, hint in hints.items()}
+
+
+def _is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
+
+
+def quoted(text: str) -> str:
+    plain = (
+        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in text.encode()
+    )
+    return f'"{"".join(plain)}"'
+
+
+def format_value(value: Any) -> str:
+    kind = type(value)
+    if hasattr(kind, "parse"):
+        return str(value)
+    if isinstance(value, Enum):
+        return value.name.lower()
+    if isinstance(value, str):
+        return quoted(value)
+    if _is_record(kind):
+        items = ((name, getattr(value, name), default) for name, (_, default) in _fields(kind).items())
+        listed = (f"{name} = {format_value(item)}" for name, item, default in items if item != default)
+        return "{" + ", ".join(listed) + "}"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(format_value, value))}]"
+    return str(value).lower()
+
+
+def parse_value(parser: AttrParser, kind: Any) -> Any:
+    if isinstance(kind, types.UnionType):
+        # None is always the default, so it is never written.
+        kind = get_args(kind)[0]
+    if get_origin(kind) is tuple:
+        item = get_args(kind)[0]
+        return tuple(
+            parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_value(parser, item))
+        )
+    if hasattr(kind, "parse"):
+        return kind.parse(parser)
+    if issubclass(kind, Enum):
+        start, name = parser.pos, parser.parse_identifier()
+        if name.upper() not in kind.__members__:
+            parser.raise_error(
+                f"expected one of {', '.join(kind.__members__).lower()}", start, start + len(name)
+            )
+        return kind[name.upper()]
+    if _is_record(kind):
+        return _parse_record(parser, kind)
+    if kind is str:
+        return parser.parse_str_literal()
+    return parser.parse_boolean() if kind is bool else parser.parse_integer(allow_boolean=False)
+
+
+def _parse_record(parser: AttrParser, kind: type) -> Any:
+    known, start = _fields(kind), parser.pos
+    values: dict[str, Any] = {}
+
+    def parse_field() -> None:
+        at, name = parser.pos, parser.parse_identifier()
+        if name not in known or name in values:
+            problem = "is given twice" if name in values else f"is not one of {', '.join(known)}"
+            parser.raise_error(f"field '{name}' {problem}", at, at + len(name))
+        parser.parse_punctuation("=")
+        values[name] = parse_value(parser, known[name][0])
+
+    parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_field)
+    for name, (_, default) in known.items():
+        if default is REQUIRED and name not in values:
+            parser.raise_error(f"field '{name}' is missing", start)
+    return kind(**values)
+
+
+@irdl_attr_definition
+class RecordAttr(Data[Any]):
+    """Carries a record on an operation. Only the operation knows its type, so it has no syntax alone."""
+
+    name = "accy.record"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        parser.raise_error("a record can be read only as part of its operation")
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{format_value(self.data)}>")
+
+
+class RecordOp(Operation, Generic[R]):
+    traits = traits_def()
+    record_type: ClassVar[type] = Empty
+    operand_count: ClassVar[int | None] = 0
+    has_result: ClassVar[bool] = False
+    has_body: ClassVar[bool] = False
+    # The type of the result, if it is always the same and need not be written.
+    fixed_type: ClassVar[Attribute | None] = None
+
+    @classmethod
+    def of(
+        cls,
+        record: R,
+        operands: Sequence[SSAValue] = (),
+        result_type: Attribute | None = None,
+        location: LocationAttr | None = None,
+    ) -> Self:
+        result_type = result_type or cls.fixed_type
+        return cls(
+            operands=operands,
+            result_types=[result_type] if result_type else [],
+            properties={"record": RecordAttr(record)},
+            regions=[Region(Block())] if cls.has_body else [],
+            location=location,
+        )
+
+    @property
+    def record(self) -> R:
+        return cast(R, cast(RecordAttr, self.properties["record"]).data)
+
+    @record.setter
+    def record(self, record: R) -> None:
+        self.properties["record"] = RecordAttr(record)
+
+    @property
+    def result(self) -> SSAValue:
+        return self.results[0]
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0].block
+
+    def verify_(self) -> None:
+        if "record" not in self.properties:
+            raise VerifyException("must be written in its own syntax, not in the generic form")
+        if self.operand_count is not None and len(self.operands) != self.operand_count:
+            raise VerifyException(f"takes {self.operand_count} operands, not {len(self.operands)}")
+        if self.has_body and len(self.regions[0].blocks) != 1:
+            raise VerifyException("needs a body of one block")
+        self.check()
+
+    def check(self) -> None:
+        """Raise VerifyException if this operation breaks a rule of its own."""
+
+    def print(self, printer: Printer) -> None:
+        if self.operands:
+            printer.print_string(" ")
+            printer.print_list(self.operands, printer.print_operand)
+        if (text := format_value(self.record)) != "{}":
+            printer.print_string(f" {text}")
+        if self.has_result and self.fixed_type is None:
+            printer.print_string(" : ")
+            printer.print_attribute(self.result.type)
+        if self.has_body:
+            printer.print_string(" ")
+            printer.print_region(self.regions[0], print_empty_block=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = []
+        if cls.operand_count != 0:
+            operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+        record = EMPTY if cls.record_type is Empty else parse_value(parser, cls.record_type)
+        result_type = None
+        if cls.has_result and cls.fixed_type is None:
+            parser.parse_punctuation(":")
+            result_type = parser.parse_type()
+        op = cls.of(cast(R, record), operands, result_type)
+        if cls.has_body and (region := parser.parse_region()).blocks:
+            op.regions[0].erase_block(0)
+            region.move_blocks(op.regions[0])
+        return op

@@ -1,0 +1,65 @@
+"""Creates `tiny` operations at one place in a block, all with one source location."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import LocationAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.tensors import Elements, spec_of, tensor_type
+from accy.dialects.tiny.base import check_shape, check_size
+from accy.support.dtypes import Array, DType, Shape, compact
+
+
+@dataclass
+class Builder:
+    block: Block
+    location: LocationAttr | None = None
+    # New operations go before this one, or at the end of the block.
+    before: Operation | None = None
+
+    def insert(self, op: Operation) -> None:
+        if self.before is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self.before)
+
+    def op(
+        self,
+        kind: type[tiny.TinyOp[Any]],
+        *operands: SSAValue,
+        record: Any = None,
+        dtype: DType = DType.I32,
+        shape: Sequence[int] = (),
+    ) -> SSAValue:
+        """Raises VerifyException, with the end of a sentence about the operation, if it would be invalid."""
+        record = record or kind.record_type()
+        check_shape(tuple(shape))
+        spec = kind.infer([spec_of(operand) for operand in operands], record, dtype, tuple(shape))
+        if kind.takes_space:
+            check_size(spec)
+        op = kind.of(record, operands, tensor_type(spec), self.location)
+        self.insert(op)
+        return op.result
+
+    def constant(self, array: Array, dtype: DType) -> SSAValue:
+        """A constant that stores its repeated axes only once."""
+        stored = compact(array)
+        shape = () if stored.size == 1 else stored.shape
+        value = self.op(tiny.Constant, record=tiny.Values(Elements.of(stored, dtype)), shape=shape)
+        return self.broadcast(value, array.shape)
+
+    def filled(self, number: float, dtype: DType, shape: Shape = ()) -> SSAValue:
+        return self.constant(np.broadcast_to(np.array(number, dtype.numpy), shape), dtype)
+
+    def broadcast(self, value: SSAValue, shape: Shape) -> SSAValue:
+        return value if spec_of(value).shape == shape else self.op(tiny.Broadcast, value, shape=shape)
+
+    def reshape(self, value: SSAValue, shape: Shape) -> SSAValue:
+        return value if spec_of(value).shape == shape else self.op(tiny.Reshape, value, shape=shape)
+
+    def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
+        return value if spec_of(value).dtype is dtype else self.op(tiny.Cast, value, dtype=dtype)

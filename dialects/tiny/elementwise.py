@@ -1,0 +1,219 @@
+"""Operations on each element by itself. Operands have the result's shape, and any integer types."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from accy.dialects.records import Empty, R
+from accy.dialects.tiny.base import Known, TinyOp, require, require_integers
+from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
+
+
+class Elementwise(TinyOp[R]):
+    commutative: ClassVar[bool] = False
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:
+        require(
+            all(operand.shape == operands[0].shape for operand in operands), "needs operands of one shape"
+        )
+        return TensorSpec(cls.result_dtype(operands, record, dtype), operands[0].shape)
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: R, dtype: DType) -> DType:
+        require_integers(operands)
+        return DType.I32
+
+
+class Add(Elementwise[Empty]):
+    name = "tiny.add"
+    operand_count = 2
+    modular = commutative = True
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0] + operands[1]
+
+    def bounds(self, *operands: Known) -> Interval:
+        left, right = (operand.range for operand in operands)
+        return Interval(left.low + right.low, left.high + right.high)
+
+
+class Sub(Elementwise[Empty]):
+    name = "tiny.sub"
+    operand_count = 2
+    modular = True
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0] - operands[1]
+
+    def bounds(self, *operands: Known) -> Interval:
+        left, right = (operand.range for operand in operands)
+        return Interval(left.low - right.high, left.high - right.low)
+
+
+class Mul(Elementwise[Empty]):
+    name = "tiny.mul"
+    operand_count = 2
+    modular = commutative = True
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0] * operands[1]
+
+    def bounds(self, *operands: Known) -> Interval:
+        product = operands[0].range.times(operands[1].range)
+        is_square = self.operands[0] is self.operands[1]
+        return Interval(max(product.low, 0), product.high) if is_square else product
+
+
+class Neg(Elementwise[Empty]):
+    name = "tiny.neg"
+    operand_count = 1
+    modular = True
+
+    def evaluate(self, *operands: Array) -> Array:
+        return -operands[0]
+
+    def bounds(self, *operands: Known) -> Interval:
+        return Interval(-operands[0].range.high, -operands[0].range.low)
+
+
+class Abs(Elementwise[Empty]):
+    name = "tiny.abs"
+    operand_count = 1
+
+    def evaluate(self, *operands: Array) -> Array:
+        return abs(operands[0])
+
+    def bounds(self, *operands: Known) -> Interval:
+        low, high = operands[0].range
+        return Interval(max(low, -high, 0), max(-low, high))
+
+
+@dataclass(frozen=True)
+class Amount:
+    amount: int
+
+
+class Shift(Elementwise[Amount]):
+    record_type = Amount
+    operand_count = 1
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Amount, dtype: DType) -> DType:
+        require(0 <= record.amount <= 31, f"shifts by 0 to 31, not by {record.amount}")
+        return super().result_dtype(operands, record, dtype)
+
+    def bounds(self, *operands: Known) -> Interval:
+        return Interval.of(self.evaluate(np.array(operands[0].range)))
+
+
+class Shl(Shift):
+    name = "tiny.shl"
+    modular = True
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0] << self.record.amount
+
+
+class Shr(Shift):
+    name = "tiny.shr"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0] >> self.record.amount
+
+
+class Extremum(Elementwise[Empty]):
+    operand_count = 2
+    commutative = True
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
+        require_integers(operands)
+        return operands[0].dtype if operands[0].dtype is operands[1].dtype else DType.I32
+
+    def bounds(self, *operands: Known) -> Interval:
+        return Interval.of(self.evaluate(*(np.array(operand.range) for operand in operands)))
+
+
+class Maximum(Extremum):
+    name = "tiny.maximum"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.maximum(operands[0], operands[1]))
+
+
+class Minimum(Extremum):
+    name = "tiny.minimum"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.minimum(operands[0], operands[1]))
+
+
+class Conversion(Elementwise[Empty]):
+    operand_count = 1
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
+        require_integers(operands)
+        require(dtype.is_integer, "gives i8, u8 or i32")
+        return dtype
+
+
+class Cast(Conversion):
+    """The same values in another type, which the range check proves that they fit."""
+
+    name = "tiny.cast"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0]
+
+    def bounds(self, *operands: Known) -> Interval:
+        return operands[0].range
+
+
+class Wrap(Conversion):
+    name = "tiny.wrap"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0].astype(self.spec.dtype.numpy).astype(np.int64)
+
+    def bounds(self, *operands: Known) -> Interval:
+        limits = self.spec.dtype.range
+        return operands[0].range if operands[0].range.within(limits) else limits
+
+
+@dataclass(frozen=True)
+class ZeroPoint:
+    zero: int = 0
+
+
+class Requant(Elementwise[ZeroPoint]):
+    """saturate(round_half_even(f32(x) * scale) + zero), with the product rounded to float32."""
+
+    name = "tiny.requant"
+    record_type = ZeroPoint
+    operand_count = 2
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: ZeroPoint, dtype: DType) -> DType:
+        require_integers(operands[:1])
+        require(operands[1].dtype is DType.F32, f"needs an f32 scale, not {operands[1].dtype}")
+        require(dtype in (DType.I8, DType.U8), f"gives i8 or u8, not {dtype}")
+        require(Interval.around(record.zero).within(DType.I32.range), "needs a zero point that fits i32")
+        return dtype
+
+    def evaluate(self, *operands: Array) -> Array:
+        with np.errstate(over="ignore", under="ignore"):
+            rounded = np.rint(operands[0].astype(np.float32) * operands[1])
+        return np.asarray(
+            np.clip(rounded.astype(np.float64) + self.record.zero, *self.spec.dtype.range), np.int64
+        )
+
+    def bounds(self, *operands: Known) -> Interval:
+        values, scale = operands
+        if scale.constant is None:
+            return self.spec.dtype.range
+        scales = np.array([[scale.constant.min()], [scale.constant.max()]], np.float32)
+        return Interval.of(self.evaluate(np.array(values.range), scales))

@@ -1,0 +1,76 @@
+"""Range analysis: one interval for each tensor, and the elements of those that are constant."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.tiny import Known
+from accy.dialects.tiny.interpreter import operations
+from accy.support.dtypes import Array, Interval, compact
+
+# Constant expressions that grow past their operands are worked out up to this many elements.
+GROWN_ELEMENTS = 1 << 16
+INT64 = Interval(-(1 << 63), (1 << 63) - 1)
+
+
+@dataclass
+class Ranges:
+    # Each range lies within the value's type: a value that may wrap has the whole type's.
+    known: dict[SSAValue, Known] = field(default_factory=dict)
+    # The bounds on the exact value, for each value that may not fit its type.
+    overflows: dict[SSAValue, Interval] = field(default_factory=dict)
+
+    @staticmethod
+    def of(module: ModuleOp) -> "Ranges":
+        ranges = Ranges()
+        for op in operations(module):
+            if isinstance(op, tiny.Fusion):
+                ranges.known[op.result] = ranges.known[op.chain[-1].result]
+            elif isinstance(op, tiny.TinyOp):
+                ranges.add(op)
+        return ranges
+
+    def __getitem__(self, value: SSAValue) -> Known:
+        if value not in self.known and isinstance(value.owner, tiny.TinyOp):
+            # A rewrite made this value after the analysis ran.
+            self.add(value.owner)
+        return self.known[value]
+
+    def add(self, op: tiny.TinyOp[Any]) -> None:
+        operands = [self[operand] for operand in op.operands]
+        dtype = op.spec.dtype
+        if not dtype.is_integer:
+            self.known[op.result] = Known(Interval(0, 0), _constant_result(op, operands))
+            return
+        bounds = op.bounds(*operands)
+        constant = _constant_result(op, operands) if bounds.within(INT64) else None
+        if constant is not None and not isinstance(op, tiny.Layout):
+            bounds = Interval.of(compact(constant))
+        if not bounds.within(dtype.range):
+            self.overflows[op.result] = bounds
+            if constant is not None:
+                constant = np.broadcast_to(
+                    compact(constant).astype(dtype.numpy).astype(np.int64), constant.shape
+                )
+            bounds = dtype.range if constant is None else Interval.of(compact(constant))
+        self.known[op.result] = Known(bounds, constant)
+
+
+def _constant_result(op: tiny.TinyOp[Any], operands: list[Known]) -> Array | None:
+    arrays = [operand.constant for operand in operands if operand.constant is not None]
+    if isinstance(op, tiny.Input) or len(arrays) < len(operands):
+        return None
+    if isinstance(op, tiny.Constant | tiny.Broadcast | tiny.Transpose):
+        return op.evaluate(*arrays)
+    stored = [compact(array) for array in arrays]
+    if isinstance(op, tiny.Elementwise):
+        arrays, elements = stored, np.broadcast(*stored).size
+    else:
+        elements = op.spec.elements
+    if elements > max(GROWN_ELEMENTS, *(array.size for array in stored)):
+        return None
+    return np.broadcast_to(op.evaluate(*arrays), op.spec.shape)

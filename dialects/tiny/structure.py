@@ -1,0 +1,135 @@
+"""Where values enter and leave a program, and the grouping of operations that run as one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.irdl import traits_def
+from xdsl.traits import IsTerminator, Pure
+
+from accy.dialects.records import Empty, RecordOp
+from accy.dialects.tensors import Elements, spec_of
+from accy.dialects.tiny.base import Known, TinyOp, require
+from accy.dialects.tiny.elementwise import Elementwise
+from accy.dialects.tiny.reductions import Matmul, Reduction
+from accy.support.dtypes import Array, DType, Interval, Port, Shape, TensorSpec
+
+UNDECLARED_I32 = Interval(-(1 << 20), 1 << 20)
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    range: tuple[int, ...] = ()
+    # One for each axis, empty where the axis has none.
+    axis_names: tuple[str, ...] = ()
+
+
+class Input(TinyOp[Declaration]):
+    name = "tiny.input"
+    # Not pure: an input that nothing uses is still part of the program's interface.
+    traits = traits_def()
+    record_type = Declaration
+
+    @classmethod
+    def infer(
+        cls, operands: Sequence[TensorSpec], record: Declaration, dtype: DType, shape: Shape
+    ) -> TensorSpec:
+        require(dtype.is_integer, "must be i8, u8 or i32; f32 can only be a constant scale")
+        if record.range:
+            require(len(record.range) == 2, "needs a range of two numbers, [low, high]")
+            declared = Interval(*record.range)
+            require(declared.low <= declared.high, f"has the empty range {declared}")
+            require(
+                declared.within(dtype.range), f"has the range {declared}, but {dtype} holds {dtype.range}"
+            )
+        return TensorSpec(dtype, shape)
+
+    def bounds(self, *operands: Known) -> Interval:
+        if self.record.range:
+            return Interval(*self.record.range)
+        return UNDECLARED_I32 if self.spec.dtype is DType.I32 else self.spec.dtype.range
+
+    @property
+    def port(self) -> Port:
+        return Port(self.record.name, self.spec, self.bounds())
+
+
+@dataclass(frozen=True)
+class Values:
+    values: Elements
+
+
+class Constant(TinyOp[Values]):
+    name = "tiny.constant"
+    record_type = Values
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: Values, dtype: DType, shape: Shape) -> TensorSpec:
+        spec, count = TensorSpec(record.values.dtype, shape), record.values.array.size
+        require(count == spec.elements, f"has {count} values, but {spec} needs {spec.elements}")
+        return spec
+
+    def evaluate(self, *operands: Array) -> Array:
+        array = self.record.values.array.reshape(self.spec.shape)
+        return array.astype(np.int64) if self.spec.dtype.is_integer else array
+
+    def bounds(self, *operands: Known) -> Interval:
+        return Interval.of(self.record.values.array)
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+
+
+class Output(RecordOp[Name]):
+    name = "tiny.output"
+    record_type = Name
+    operand_count = 1
+
+    @property
+    def port(self) -> Port:
+        return Port(self.record.name, spec_of(self.operands[0]))
+
+
+class RangesChecked(RecordOp[Empty]):
+    """Says that the source passed the range check, which a rewritten program need not pass again."""
+
+    name = "tiny.ranges_checked"
+
+
+class Yield(RecordOp[Empty]):
+    name = "tiny.yield"
+    traits = traits_def(IsTerminator(), Pure())
+    operand_count = 1
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), Fusion), "can only end a fusion")
+
+
+class Fusion(RecordOp[Empty]):
+    """A chain that runs as one kernel: any computation, then elementwise operations on its result."""
+
+    name = "tiny.fusion"
+    traits = traits_def(Pure())
+    has_result = has_body = True
+
+    @property
+    def chain(self) -> list[TinyOp[object]]:
+        return [op for op in self.body.ops if isinstance(op, TinyOp)]
+
+    def check(self) -> None:
+        ops = list(self.body.ops)
+        require(isinstance(self.parent_op(), ModuleOp), "cannot be inside another fusion")
+        require(len(ops) >= 2 and isinstance(ops[-1], Yield), "needs operations and then a yield")
+        require(
+            isinstance(ops[0], Matmul | Reduction | Elementwise)
+            and all(isinstance(op, Elementwise) for op in ops[1:-1]),
+            "holds one computation and then only elementwise operations",
+        )
+        for op in ops[:-1]:
+            users = {use.operation for use in op.results[0].uses}
+            require(users == {op.next_op}, "must be a chain, each result used by the next operation alone")
+        require(ops[-1].operands[0].type == self.result.type, "must yield a value of its own type")

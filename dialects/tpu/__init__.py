@@ -1,0 +1,1 @@
+"""The systolic core as the compiler sees it: parameters, kernels, instructions and timing."""

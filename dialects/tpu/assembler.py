@@ -1,0 +1,183 @@
+"""Turns the layers of a planned, synchronised module into pages of machine code.
+
+Code goes after the data in memory. Each page starts by loading the one that will follow it, so that
+fetching overlaps with running. A loop that fits a page is never split; a longer one goes round by
+loading its first page again.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from accy.dialects.tpu import isa, ops
+from accy.dialects.tpu.encoding import encode
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import WORD_BYTES, Address, Bank, Unit
+from accy.dialects.tpu.timing import Milestone, Placed, Stream
+from accy.support.rounding import ceil_div, round_up
+
+FETCH_WORDS = 2
+# What is left of a page after its opening fetch and its longest ending: repeat, fetch, turn.
+PAGE_ROOM = isa.PAGE_WORDS - FETCH_WORDS - (1 + FETCH_WORDS + 1)
+# Pages start on the widest beat, so that fetching one takes no more beats than it must.
+PAGE_ALIGNMENT_WORDS = 4
+
+
+@dataclass(frozen=True)
+class Assembly:
+    stream: Stream
+    code: bytes
+    layers: list[ops.Origin]
+    # For each layer, how much has run when it is complete.
+    milestones: list[Milestone]
+    # The index in `layers` of each instruction, by its word address.
+    owners: dict[int, int]
+
+
+class _Line(NamedTuple):
+    instruction: isa.Instruction
+    code: bytes
+    layer: int
+
+    @staticmethod
+    def of(instruction: isa.Instruction, layer: int) -> "_Line":
+        return _Line(instruction, encode(instruction), layer)
+
+    @property
+    def words(self) -> int:
+        return len(self.code) // WORD_BYTES
+
+
+class _Loop(NamedTuple):
+    repeat: isa.Repeat
+    body: list["_Line | _Loop"]
+    words: int
+    layer: int
+
+
+@dataclass
+class _Page:
+    lines: list[_Line] = field(default_factory=list)
+    words: int = 0
+    # The loop that ends with this page, and the page that it starts on.
+    closes: tuple[_Loop, int] | None = None
+
+
+def assemble(module: ModuleOp, hardware: Hardware) -> Assembly:
+    layers = [op for op in module.ops if isinstance(op, ops.Layer)]
+    pages = [_Page()]
+    milestones = []
+    issued: Counter[Unit] = Counter()
+    for index, layer in enumerate(layers):
+        rings = [buffer.result for buffer in layer.buffers if buffer.record.slots > 1]
+        counters = {ring: isa.LOOP_COUNTERS + number for number, ring in enumerate(rings)}
+        _paginate(_LayerReader(index, counters, issued).read(layer.body, depth=0, times=1), pages)
+        milestones.append(Milestone(issued[Unit.VECTOR], issued[Unit.STORE]))
+
+    buffers = [op.record for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
+    data_bytes = max(((storage.address or 0) + storage.bytes for storage in buffers), default=0)
+    extents = _page_extents(pages, ceil_div(data_bytes, WORD_BYTES))
+    boot_word, boot_words = extents[0]
+    code, instructions, owners = bytearray(), {}, {}
+    for index, (word, _) in enumerate(extents):
+        code += bytes((word - boot_word) * WORD_BYTES - len(code))
+        for line in _framed(pages, index, extents, hardware):
+            instructions[word], owners[word] = Placed(line.instruction, line.words), line.layer
+            code += line.code
+            word += line.words
+    stream = Stream(instructions, boot_word, boot_words)
+    return Assembly(stream, bytes(code), [layer.record for layer in layers], milestones, owners)
+
+
+@dataclass
+class _LayerReader:
+    layer: int
+    counters: dict[SSAValue, int]
+    issued: Counter[Unit]
+
+    def read(self, block: Block, depth: int, times: int) -> list[_Line | _Loop]:
+        nodes: list[_Line | _Loop] = []
+        for op in block.ops:
+            if isinstance(op, ops.JobOp):
+                self.issued[op.record.unit] += times
+                nodes.append(_Line.of(self._relocated(op), self.layer))
+            elif isinstance(op, ops.Rotate) and op.operands[0] in self.counters:
+                slots = ops.buffer_of(op.operands[0]).record.slots
+                nodes.append(_Line.of(isa.Rotate(self.counters[op.operands[0]], slots), self.layer))
+            elif isinstance(op, ops.Loop):
+                body = self.read(op.body, depth + 1, times * op.record.count)
+                words = sum(node.words for node in body) + 1
+                nodes.append(_Loop(isa.Repeat(depth, op.record.count), body, words, self.layer))
+        return nodes
+
+    def _relocated(self, op: ops.JobOp[isa.Job]) -> isa.Job:
+        addresses: dict[str, Any] = {}
+        for access, operand in zip(op.record.accesses(), op.operands, strict=True):
+            storage = ops.buffer_of(operand).record
+            offset, strides, terms = getattr(op.record, access.field)
+            if operand in self.counters:
+                terms = (*terms, (self.counters[operand], storage.bytes))
+            addresses[access.field] = Address(offset + (storage.address or 0), strides, terms)
+        return replace(op.record, **addresses)
+
+
+def _paginate(nodes: Iterable[_Line | _Loop], pages: list[_Page]) -> None:
+    for node in nodes:
+        if pages[-1].words and pages[-1].words + node.words > PAGE_ROOM:
+            pages.append(_Page())
+        page, first_page = pages[-1], len(pages) - 1
+        if isinstance(node, _Line):
+            page.lines.append(node)
+            page.words += node.words
+        elif node.words <= PAGE_ROOM:
+            start = page.words
+            _paginate(node.body, pages)
+            page.lines.append(_Line.of(replace(node.repeat, target=start), node.layer))
+            page.words += 1
+        else:
+            _paginate(node.body, pages)
+            pages[-1].closes = node, first_page
+            pages.append(_Page())
+
+
+def _page_extents(pages: list[_Page], word: int) -> list[tuple[int, int]]:
+    """Each page's word address, and its length with the instructions that `_framed` adds."""
+    extents = []
+    for page in pages:
+        word = round_up(word, PAGE_ALIGNMENT_WORDS)
+        frame = 1 if page is pages[-1] else FETCH_WORDS + 1 + (1 + FETCH_WORDS if page.closes else 0)
+        extents.append((word, page.words + frame))
+        word += page.words + frame
+    return extents
+
+
+def _framed(
+    pages: list[_Page], index: int, extents: list[tuple[int, int]], hardware: Hardware
+) -> list[_Line]:
+    page = pages[index]
+    layer = page.closes[0].layer if page.closes else page.lines[0].layer if page.lines else -1
+
+    def fetch(page_index: int) -> _Line:
+        address, size = (words * WORD_BYTES for words in extents[page_index])
+        beats = ceil_div(size, hardware.bus_bytes)
+        return _Line.of(isa.Load(memory=Address(address), bank=Bank.CODE, run=size, beats=beats), layer)
+
+    if page is pages[-1]:
+        return [*page.lines, _Line.of(isa.Halt(), page.lines[-1].layer if page.lines else layer)]
+    # Jump targets were counted without the fetch that now opens the page.
+    lines = [
+        _Line.of(replace(line.instruction, target=line.instruction.target + FETCH_WORDS), line.layer)
+        if isinstance(line.instruction, isa.Repeat)
+        else line
+        for line in page.lines
+    ]
+    turn = _Line.of(isa.Turn(), layer)
+    if page.closes is None:
+        return [fetch(index + 1), *lines, turn]
+    loop, first_page = page.closes
+    to_turn = _Line.of(replace(loop.repeat, target=extents[index][1] - 1), layer)
+    return [fetch(first_page), *lines, to_turn, fetch(index + 1), turn]

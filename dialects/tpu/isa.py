@@ -1,0 +1,405 @@
+"""The instruction set, defined once. docs/TPU.md says what each instruction does.
+
+The encoder, the disassembler, the `tpu` dialect, the cost model and hw/tpu/tpu_isa_pkg.sv all come from
+the classes here. A field made by `bits` is packed into the instruction's head, in order. A field made by
+`stream` is one of the addresses that the unit's address generator steps through.
+"""
+
+import math
+import re
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple
+
+from xdsl.parser import AttrParser
+
+from accy.dialects.records import parse_value
+
+WORD_BYTES = 16
+HEAD_WORDS = 3
+PAGE_WORDS = 512
+AXES = 6
+AXIS_COUNT = 1 << 16
+LOOP_COUNTERS = 8
+COUNTERS = 16
+QUEUE_DEPTH = 8
+LONGEST_LAG = 254
+OPERAND_BITS = 9
+
+# The fields of an address word, from bit 0. The 16 bits left over hold a count or name a counter.
+STREAM_BITS = {"position": 32, "a": 20, "b": 20, "c": 20, "d": 20}
+HEADER_BITS = {"opcode": 4, "extra_words": 2, "terms": 5, "axes": 3, "waits": 32}
+
+
+class Opcode(IntEnum):
+    """Zero is no instruction, so that running into cleared memory faults."""
+
+    HALT = 1
+    REPEAT = 2
+    ROTATE = 3
+    TURN = 4
+    LOAD = 8
+    MATRIX = 9
+    VECTOR = 10
+    STORE = 11
+
+
+class Unit(IntEnum):
+    LOAD = 0
+    MATRIX = 1
+    VECTOR = 2
+    STORE = 3
+
+
+class Bank(IntEnum):
+    LHS = 0
+    RHS = 1
+    OPERAND = 2
+    RESULT = 3
+    RESIDENT = 4
+    CODE = 5
+    ACCUMULATOR = 6
+    MEMORY = 7
+
+
+class Element(IntEnum):
+    I32 = 0
+    I8 = 1
+    U8 = 2
+
+
+class Alu(IntEnum):
+    COPY = 0
+    ADD = 1
+    SUB = 2
+    SUB_FROM = 3
+    MUL = 4
+    MIN = 5
+    MAX = 6
+    SHL = 7
+    SHR = 8
+    ABS = 9
+    WRAP_I8 = 10
+    WRAP_U8 = 11
+
+
+class Other(IntEnum):
+    """Where the ALU's second operand comes from."""
+
+    IMMEDIATE = 0
+    STREAM = 1
+    SAME = 2
+
+
+class Fold(IntEnum):
+    NONE = 0
+    SUM = 1
+    MAX = 2
+
+
+class Scale(IntEnum):
+    """Where the requantiser's scale comes from. With NONE, values pass through it unchanged."""
+
+    NONE = 0
+    IMMEDIATE = 1
+    CHANNEL = 2
+    STREAM = 3
+
+
+class Fault(IntEnum):
+    NONE = 0
+    ILLEGAL_INSTRUCTION = 1
+    BAD_ADDRESS = 2
+    PORT_CONFLICT = 3
+
+
+class Cause(IntEnum):
+    """What the array does in a cycle: it takes a row, or it does not for the first reason that applies."""
+
+    BUSY = 0
+    WEIGHTS = 1
+    LOAD = 2
+    VECTOR = 3
+    DRAIN = 4
+    FETCH = 5
+    STORE = 6
+    ISSUE = 7
+
+
+class Status(IntEnum):
+    """The registers that the host reads after a run. One counter for each `Cause` starts at CAUSES."""
+
+    CYCLES = 0
+    BYTES_READ = 1
+    BYTES_WRITTEN = 2
+    FAULT = 3
+    FAULT_WORD = 4
+    CAUSES = 8
+
+
+class Address(NamedTuple):
+    """`offset`, plus counter times stride for each of `terms`, plus index times stride along each axis."""
+
+    offset: int = 0
+    strides: tuple[int, ...] = ()
+    terms: tuple[tuple[int, int], ...] = ()
+
+    def __str__(self) -> str:
+        terms = "".join(f" + {stride}*c{counter}" for counter, stride in self.terms)
+        return f"{self.offset}{terms}" + (f" by {list(self.strides)}" if self.strides else "")
+
+    @staticmethod
+    def parse(parser: AttrParser) -> "Address":
+        """Reads `64 + 4096*c0 by [256, 16]`."""
+        offset, terms = parser.parse_integer(), []
+        while parser.parse_optional_punctuation("+"):
+            stride = parser.parse_integer()
+            parser.parse_punctuation("*")
+            counter = re.fullmatch(r"c(\d\d?)", parser.parse_identifier())
+            if counter is None:
+                parser.raise_error("expected a counter such as c0 before this")
+            terms.append((int(counter[1]), stride))
+        strides = parse_value(parser, tuple[int, ...]) if parser.parse_optional_keyword("by") else ()
+        return Address(offset, strides, tuple(terms))
+
+
+class Wait(NamedTuple):
+    """For each unit, how many of its latest instructions may be unfinished at this one's start."""
+
+    load: int | None = None
+    matrix: int | None = None
+    vector: int | None = None
+    store: int | None = None
+
+
+class Access(NamedTuple):
+    """One address stream of an instruction, and what the instruction does there."""
+
+    field: str
+    bank: Bank
+    writes: bool
+
+
+def bits(width: int, default: int = 0, *, signed: bool = False) -> Any:
+    return field(default=default, metadata={"bits": width, "signed": signed})
+
+
+def stream(name: str) -> Any:
+    return field(default=Address(), metadata={"stream": name})
+
+
+@dataclass(frozen=True)
+class Instruction:
+    opcode: ClassVar[Opcode]
+
+
+@dataclass(frozen=True)
+class Halt(Instruction):
+    """Wait for every unit, then stop."""
+
+    opcode = Opcode.HALT
+
+
+@dataclass(frozen=True)
+class Rotate(Instruction):
+    """Step a counter, modulo `count`."""
+
+    opcode = Opcode.ROTATE
+    counter: int = bits(4)
+    count: int = bits(32)
+
+
+@dataclass(frozen=True)
+class Repeat(Rotate):
+    """Step a counter, and jump to word `target` of this page unless it wrapped."""
+
+    opcode = Opcode.REPEAT
+    target: int = bits(10)
+
+
+@dataclass(frozen=True)
+class Turn(Instruction):
+    """Wait for the latest load into the code bank, and go on at its first word."""
+
+    opcode = Opcode.TURN
+
+
+@dataclass(frozen=True)
+class Job(Instruction):
+    """An instruction that a unit runs. It walks the axes in `counts`, the first one fastest."""
+
+    unit: ClassVar[Unit]
+    wait: Wait = field(default=Wait(), kw_only=True)
+    counts: tuple[int, ...] = ()
+
+    def accesses(self) -> list[Access]:
+        raise NotImplementedError
+
+    def issue_cycles(self, array: int) -> int:
+        """The cycles in which this instruction feeds its unit's pipeline."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Transfer(Job):
+    """Copy `run` bytes at each point of the walk, spending `beats` cycles on each."""
+
+    memory: Address = stream("position")
+    chip: Address = stream("a")
+    bank: Bank = bits(3, Bank.MEMORY)
+    run: int = bits(21)
+    beats: int = bits(20)
+
+    def issue_cycles(self, array: int) -> int:
+        return math.prod(self.counts) * self.beats
+
+
+@dataclass(frozen=True)
+class Load(Transfer):
+    opcode = Opcode.LOAD
+    unit = Unit.LOAD
+
+    def accesses(self) -> list[Access]:
+        return [Access("memory", Bank.MEMORY, False), Access("chip", self.bank, True)]
+
+
+@dataclass(frozen=True)
+class Store(Transfer):
+    opcode = Opcode.STORE
+    unit = Unit.STORE
+
+    def accesses(self) -> list[Access]:
+        return [Access("memory", Bank.MEMORY, True), Access("chip", self.bank, False)]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Bounds on a stream: `window` is y * 65536 + x, and a point outside reads as the fill value."""
+
+    x_low: int = bits(16)
+    x_high: int = bits(16)
+    y_low: int = bits(16)
+    y_high: int = bits(16)
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How the array reads an operand: byte `limb` of each element, plus `offset`.
+
+    A signed limb of a wide element takes the next bit up as its sign, so it spans nine bits.
+    """
+
+    wide: bool = bits(1, False)
+    limb: int = bits(2)
+    signed: bool = bits(1, False)
+    offset: int = bits(OPERAND_BITS, signed=True)
+
+
+@dataclass(frozen=True)
+class Matrix(Job):
+    """Multiply rows by weight tiles into the accumulators.
+
+    The first `row_axes` axes walk the rows that pass one tile, the next `reduce_axes` walk tiles whose
+    products add up, and the rest start new sums. `trim` lanes count as zero at the end of the first
+    reduce axis.
+    """
+
+    opcode = Opcode.MATRIX
+    unit = Unit.MATRIX
+    lhs: Address = stream("a")
+    rhs: Address = stream("b")
+    accumulator: Address = stream("c")
+    window: Address = stream("position")
+    row_axes: int = bits(2, 1)
+    reduce_axes: int = bits(2, 1)
+    accumulate: bool = bits(1, False)
+    trim: int = bits(6)
+    lhs_bank: Bank = bits(3, Bank.LHS)
+    lhs_feed: Feed = field(default=Feed(), metadata={"group": Feed})
+    rhs_feed: Feed = field(default=Feed(), metadata={"group": Feed})
+    rhs_pitch: int = bits(20)
+    transposed: bool = bits(1, False)
+    bounded: bool = bits(1, False)
+    fill: int = bits(OPERAND_BITS, signed=True)
+    bounds: Window = field(default=Window(), metadata={"group": Window})
+
+    def accesses(self) -> list[Access]:
+        return [
+            Access("lhs", self.lhs_bank, False),
+            Access("rhs", Bank.RHS, False),
+            Access("accumulator", Bank.ACCUMULATOR, True),
+        ]
+
+    def issue_cycles(self, array: int) -> int:
+        rows = math.prod(self.counts[: self.row_axes])
+        return max(rows, array) * math.prod(self.counts[self.row_axes :])
+
+
+@dataclass(frozen=True)
+class Vector(Job):
+    """Compute `requant(clamp(op(first + bias, other)))` on vectors of 32-bit lanes.
+
+    `first` is the accumulator row, or the stream with `from_stream`. The stream is folded over the first
+    `fold_axes` axes, and with `across` over its lanes too, the next axis then picking the result's lane.
+    Bias and per-channel scale are read at each step of the last axis.
+    """
+
+    opcode = Opcode.VECTOR
+    unit = Unit.VECTOR
+    stream_at: Address = stream("a")
+    channel_at: Address = stream("b")
+    accumulator: Address = stream("c")
+    output_at: Address = stream("d")
+    window: Address = stream("position")
+    from_stream: bool = bits(1, False)
+    stream_bank: Bank = bits(3, Bank.OPERAND)
+    element: Element = bits(2, Element.I32)
+    splat: bool = bits(1, False)
+    fold: Fold = bits(2, Fold.NONE)
+    fold_axes: int = bits(2)
+    across: bool = bits(1, False)
+    trim: int = bits(6)
+    bias: bool = bits(1, False)
+    op: Alu = bits(4, Alu.COPY)
+    other: Other = bits(2, Other.IMMEDIATE)
+    clamp: bool = bits(1, False)
+    scale_from: Scale = bits(2, Scale.NONE)
+    output_bank: Bank = bits(3, Bank.ACCUMULATOR)
+    narrow: bool = bits(1, False)
+    bounded: bool = bits(1, False)
+    immediate: int = bits(32, signed=True)
+    low: int = bits(32, signed=True)
+    high: int = bits(32, signed=True)
+    # The scale's float32 bits, or for Scale.CHANNEL its distance in bytes from `channel_at`.
+    scale: int = bits(32)
+    saturate_low: int = bits(OPERAND_BITS, signed=True)
+    saturate_high: int = bits(OPERAND_BITS, signed=True)
+    zero: int = bits(32, signed=True)
+    fill: int = bits(32, signed=True)
+    bounds: Window = field(default=Window(), metadata={"group": Window})
+
+    @property
+    def reads_stream(self) -> bool:
+        return self.from_stream or self.other is Other.STREAM or self.scale_from is Scale.STREAM
+
+    @property
+    def channel_reads(self) -> int:
+        return self.bias + (self.scale_from is Scale.CHANNEL)
+
+    def accesses(self) -> list[Access]:
+        in_place = self.output_bank is Bank.ACCUMULATOR
+        candidates = [
+            (self.reads_stream, Access("stream_at", self.stream_bank, False)),
+            (self.channel_reads, Access("channel_at", Bank.OPERAND, False)),
+            (in_place or not self.from_stream, Access("accumulator", Bank.ACCUMULATOR, in_place)),
+            (not in_place, Access("output_at", self.output_bank, True)),
+        ]
+        return [access for used, access in candidates if used]
+
+    def issue_cycles(self, array: int) -> int:
+        return math.prod(self.counts) + self.channel_reads * math.prod(self.counts[-1:])
+
+
+INSTRUCTIONS: dict[Opcode, type[Instruction]] = {
+    kind.opcode: kind for kind in (Halt, Repeat, Rotate, Turn, Load, Matrix, Vector, Store)
+}

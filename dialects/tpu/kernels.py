@@ -1,0 +1,135 @@
+"""Kernels: whole layers over strided views of buffers, before they are cut into tiles."""
+
+import math
+from dataclasses import dataclass, field
+
+from accy.dialects.tpu.isa import Alu, Feed, Fold
+from accy.support.dtypes import DType, Shape
+from accy.support.rounding import ceil_div
+
+
+@dataclass(frozen=True)
+class View:
+    """Elements in the kernel's operand number `buffer`, with a stride in bytes for each axis."""
+
+    buffer: int
+    dtype: DType
+    strides: tuple[int, ...]
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One elementwise step on the kernel's running value.
+
+    The other operand is `view`, or the running value with `same`, or else `immediate`. With `requant`, the
+    step is a requantisation to that type and the other operand is its scale, as float32 bits.
+    """
+
+    op: Alu = Alu.COPY
+    requant: DType | None = None
+    view: View | None = None
+    same: bool = False
+    immediate: int = 0
+    zero: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    """Computes a value at each point of `shape`, passes it through `stages` and writes it to `output`.
+
+    The views that the value comes from have strides for `shape` and then for `reduce`. The last axis of
+    `shape` lies along the lanes.
+    """
+
+    name: str = field(compare=False)
+    line: int = field(default=0, compare=False)
+    shape: Shape
+    reduce: Shape = ()
+    stages: tuple[Stage, ...] = ()
+    output: View
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        raise NotImplementedError
+
+    @property
+    def stage_views(self) -> list[View]:
+        return [stage.view for stage in self.stages if stage.view]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Map(Kernel):
+    """The value is `source`, folded over the axes of `reduce` if there are any."""
+
+    source: View
+    fold: Fold = Fold.NONE
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        return (self.source,)
+
+    @property
+    def across(self) -> bool:
+        """Whether the source lies along the last reduced axis, so that lanes are folded together."""
+        return bool(self.reduce) and (
+            self.source.strides[-1] == self.source.dtype.size or self.shape[-1] == 1
+        )
+
+
+@dataclass(frozen=True)
+class LiveTiles:
+    """Which array-sized tiles of a constant operand hold anything but zeros.
+
+    There is a string for each group of its columns (of its rows, with `lhs`), with a 1 or a 0 for each
+    tile along the reduced axis.
+    """
+
+    groups: tuple[str, ...]
+    lhs: bool = False
+
+    @property
+    def share(self) -> float:
+        return sum(group.count("1") for group in self.groups) / sum(map(len, self.groups))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matmul(Kernel):
+    """The value is a matrix product. `shape` is batch axes, rows and columns; `reduce` is the depth."""
+
+    lhs: View
+    rhs: View
+    lhs_limbs: tuple[Feed, ...]
+    rhs_limbs: tuple[Feed, ...]
+    live: LiveTiles | None = None
+    # A product with the identity, which is how the array transposes, does no useful arithmetic.
+    moves_only: bool = False
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        return self.lhs, self.rhs
+
+    @property
+    def products(self) -> list[tuple[Feed, Feed]]:
+        """The pairs of limbs whose product reaches the low 32 bits."""
+        return [
+            (left, right) for left in self.lhs_limbs for right in self.rhs_limbs if left.limb + right.limb < 4
+        ]
+
+    @property
+    def transposed(self) -> bool:
+        """Whether the right operand lies along the depth, and enters the array a column at a time."""
+        return self.rhs.strides[-1] == self.rhs.dtype.size and self.reduce[0] > 1
+
+    def macs(self, array: int) -> int:
+        dense = 0 if self.moves_only else math.prod(self.shape + self.reduce)
+        if self.live is None:
+            return dense
+        extent, depth = self.shape[-2 if self.live.lhs else -1], self.reduce[0]
+        live_elements = sum(
+            min(array, extent - group * array) * min(array, depth - tile * array)
+            for group, tiles in enumerate(self.live.groups)
+            for tile in range(ceil_div(depth, array))
+            if tiles[tile] == "1"
+        )
+        return dense // (extent * depth) * live_elements

@@ -1,0 +1,372 @@
+"""The `tpu` dialect: buffers, then either kernels or the layers of instructions that tiling makes of them."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.utils.exceptions import VerifyException
+
+from accy.dialects.records import Empty, R, RecordOp
+from accy.dialects.tensors import Elements
+from accy.dialects.tiny.base import check_shape, require
+from accy.dialects.tpu import isa, kernels
+from accy.dialects.tpu.encoding import encode
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Bank
+from accy.support.dtypes import DType, Interval, Port, Shape, TensorSpec
+from accy.support.rounding import ceil_div
+
+K = TypeVar("K", bound=kernels.Kernel)
+J = TypeVar("J", bound=isa.Job)
+
+
+@irdl_attr_definition
+class BufferType(ParametrizedAttribute, TypeAttribute):
+    name = "tpu.buffer"
+
+
+class Core(RecordOp[Hardware]):
+    """The hardware that this module is compiled for. It comes first."""
+
+    name = "tpu.core"
+    record_type = Hardware
+
+    def check(self) -> None:
+        require(
+            self.prev_op is None and isinstance(self.parent_op(), ModuleOp), "must come first in the module"
+        )
+
+
+def hardware_of(module: ModuleOp) -> Hardware | None:
+    first = module.body.block.first_op
+    return first.record if isinstance(first, Core) else None
+
+
+class TpuOp(RecordOp[R]):
+    @property
+    def hardware(self) -> Hardware:
+        module = self.get_toplevel_object()
+        hardware = hardware_of(module) if isinstance(module, ModuleOp) else None
+        if hardware is None:
+            raise VerifyException("needs a tpu.core at the top of the module")
+        return hardware
+
+    def require_top_level(self) -> None:
+        require(isinstance(self.parent_op(), ModuleOp) and bool(self.hardware), "cannot be inside a layer")
+
+    def require_in_layer(self) -> None:
+        require(isinstance(self.parent_op(), Layer | Loop), "must be inside a layer")
+
+
+@dataclass(frozen=True)
+class Storage:
+    """`slots` stretches of `bytes` each, which `tpu.rotate` takes in turn. Planning gives the address."""
+
+    bytes: int
+    bank: Bank = Bank.MEMORY
+    slots: int = 1
+    address: int | None = None
+
+    @property
+    def footprint(self) -> int:
+        return self.bytes * self.slots
+
+
+class Buffer(TpuOp[Storage]):
+    name = "tpu.buffer"
+    record_type = Storage
+    has_result = True
+    fixed_type = BufferType()
+
+    def check(self) -> None:
+        storage, hardware = self.record, self.hardware
+        require(storage.bank is not Bank.CODE, "cannot be in the code bank")
+        require(storage.bytes > 0 and storage.slots > 0, "cannot be empty")
+        require(
+            storage.slots == 1 or isinstance(self.parent_op(), Layer), "can have slots only inside a layer"
+        )
+        capacity = hardware.capacity(storage.bank)
+        start = storage.address or 0
+        require(start >= 0 and start % hardware.line_bytes == 0, "must start on a line")
+        require(start + storage.footprint <= capacity, f"ends past the {capacity} bytes of its bank")
+
+
+def buffer_of(value: SSAValue) -> Buffer:
+    if not isinstance(value.owner, Buffer):
+        raise VerifyException("takes only buffers")
+    return value.owner
+
+
+def _require_inside(buffer: SSAValue, dtype: DType, shape: Shape, strides: Shape, offset: int) -> None:
+    require(len(strides) == len(shape), f"needs {len(shape)} strides, not {len(strides)}")
+    end = offset + dtype.size + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    require(
+        min((offset, *strides)) >= 0 and end <= buffer_of(buffer).record.bytes, "reaches outside its buffer"
+    )
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Where the host finds a tensor: its elements in order, read as `stored_shape` with `strides` in bytes."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]
+    stored_shape: Shape | None = None
+    offset: int = 0
+    range: tuple[int, ...] = ()
+
+    @property
+    def port(self) -> Port:
+        return Port(
+            self.name, TensorSpec(self.dtype, self.shape), Interval(*self.range) if self.range else None
+        )
+
+    @property
+    def view_shape(self) -> Shape:
+        return self.shape if self.stored_shape is None else self.stored_shape
+
+
+class HostOp(TpuOp[R]):
+    """An operation that tells the host what to do with a buffer in memory."""
+
+    operand_count = 1
+
+    def check(self) -> None:
+        self.require_top_level()
+        require(buffer_of(self.operands[0]).record.bank is Bank.MEMORY, "needs a buffer in memory")
+
+
+class Bound(HostOp[Binding]):
+    record_type = Binding
+
+    def check(self) -> None:
+        super().check()
+        binding = self.record
+        check_shape(binding.shape)
+        require(
+            math.prod(binding.view_shape) == math.prod(binding.shape), "has a stored shape of another size"
+        )
+        require(
+            len(binding.range) == (2 if isinstance(self, Input) else 0),
+            "has a range exactly if it is an input",
+        )
+        _require_inside(self.operands[0], binding.dtype, binding.view_shape, binding.strides, binding.offset)
+
+
+class Input(Bound):
+    name = "tpu.input"
+
+
+class Output(Bound):
+    name = "tpu.output"
+
+
+@dataclass(frozen=True)
+class Contents:
+    values: Elements
+
+
+class Constant(HostOp[Contents]):
+    name = "tpu.constant"
+    record_type = Contents
+
+    def check(self) -> None:
+        super().check()
+        require(
+            len(self.record.values.data) <= buffer_of(self.operands[0]).record.bytes, "overfills its buffer"
+        )
+
+
+class KernelOp(TpuOp[K]):
+    operand_count = None
+
+    def check(self) -> None:
+        self.require_top_level()
+        kernel = self.record
+        require(
+            bool(kernel.shape) and min(kernel.shape + kernel.reduce) > 0, "needs a shape that is not empty"
+        )
+        require(len(kernel.shape + kernel.reduce) <= isa.LOOP_COUNTERS, "has more axes than there are loops")
+        spans = [(view, kernel.shape + kernel.reduce) for view in kernel.sources]
+        for view, shape in spans + [(view, kernel.shape) for view in (*kernel.stage_views, kernel.output)]:
+            require(0 <= view.buffer < len(self.operands), f"has no operand {view.buffer}")
+            _require_inside(self.operands[view.buffer], view.dtype, shape, view.strides, view.offset)
+
+
+class Map(KernelOp[kernels.Map]):
+    name = "tpu.map"
+    record_type = kernels.Map
+
+    def check(self) -> None:
+        super().check()
+        require(bool(self.record.reduce) == bool(self.record.fold), "has a fold exactly if it reduces")
+
+
+class Matmul(KernelOp[kernels.Matmul]):
+    name = "tpu.matmul"
+    record_type = kernels.Matmul
+
+    def check(self) -> None:
+        super().check()
+        kernel = self.record
+        require(len(kernel.shape) >= 2 and len(kernel.reduce) == 1, "needs rows, columns and a depth")
+        require(bool(kernel.products), "needs a limb of each operand")
+        if live := kernel.live:
+            array = self.hardware.array
+            groups, tiles = (
+                ceil_div(kernel.shape[-2 if live.lhs else -1], array),
+                ceil_div(kernel.reduce[0], array),
+            )
+            require([len(group) for group in live.groups] == [tiles] * groups, "needs a 0 or 1 for each tile")
+
+
+@dataclass(frozen=True)
+class Origin:
+    name: str
+    line: int = 0
+    macs: int = 0
+
+
+class Layer(TpuOp[Origin]):
+    """The buffers and instructions of one kernel."""
+
+    name = "tpu.layer"
+    record_type = Origin
+    has_body = True
+
+    def check(self) -> None:
+        self.require_top_level()
+        rings = sum(buffer.record.slots > 1 for buffer in self.buffers)
+        require(
+            rings <= isa.COUNTERS - isa.LOOP_COUNTERS, "has more buffers with slots than there are counters"
+        )
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [op for op in self.body.ops if isinstance(op, Buffer)]
+
+
+@dataclass(frozen=True)
+class Trips:
+    count: int
+
+
+class Loop(TpuOp[Trips]):
+    """Runs its body `count` times. Addresses name the outermost loop's index c0, the next one's c1."""
+
+    name = "tpu.loop"
+    record_type = Trips
+    has_body = True
+
+    def check(self) -> None:
+        self.require_in_layer()
+        require(0 < self.record.count < 1 << 32, "needs a count of 1 to 2^32 - 1")
+        require(len(list(enclosing_loops(self))) < isa.LOOP_COUNTERS, "is nested too deeply")
+
+
+def enclosing_loops(op: Operation) -> Iterator[Loop]:
+    while isinstance(parent := op.parent_op(), Loop):
+        yield (op := parent)
+
+
+def times_run(op: Operation) -> int:
+    return math.prod(loop.record.count for loop in enclosing_loops(op))
+
+
+class Rotate(TpuOp[Empty]):
+    """Ends the life of a buffer's contents, and moves on to its next slot.
+
+    Between two of these, no byte may be written after another unit has read it.
+    """
+
+    name = "tpu.rotate"
+    operand_count = 1
+
+    def check(self) -> None:
+        self.require_in_layer()
+        require(isinstance(buffer_of(self.operands[0]).parent_op(), Layer), "takes a buffer of its own layer")
+
+
+class JobOp(TpuOp[J]):
+    """An instruction. It has a buffer for each of its accesses, and its addresses count from there."""
+
+    operand_count = None
+
+    def check(self) -> None:
+        self.require_in_layer()
+        accesses, depth = self.record.accesses(), len(list(enclosing_loops(self)))
+        require(
+            len(accesses) == len(self.operands), f"takes {len(accesses)} buffers, not {len(self.operands)}"
+        )
+        for access, operand in zip(accesses, self.operands, strict=True):
+            bank = buffer_of(operand).record.bank
+            require(
+                bank is access.bank,
+                f"needs {access.field} in {access.bank.name.lower()}, not {bank.name.lower()}",
+            )
+            terms = getattr(self.record, access.field).terms
+            require(
+                all(counter < depth for counter, _ in terms),
+                f"has {access.field} follow a loop that it is not in",
+            )
+        try:
+            encode(self.record)
+        except ValueError as error:
+            raise VerifyException(f"cannot be encoded: {error}") from None
+
+
+class Load(JobOp[isa.Load]):
+    name = "tpu.load"
+    record_type = isa.Load
+
+
+class Matrix(JobOp[isa.Matrix]):
+    name = "tpu.matrix"
+    record_type = isa.Matrix
+
+
+class Vector(JobOp[isa.Vector]):
+    name = "tpu.vector"
+    record_type = isa.Vector
+
+
+class Store(JobOp[isa.Store]):
+    name = "tpu.store"
+    record_type = isa.Store
+
+
+class Synchronised(TpuOp[Empty]):
+    """Says that every instruction has the waits that it needs. Only then can a module be assembled."""
+
+    name = "tpu.synchronised"
+
+    def check(self) -> None:
+        self.require_top_level()
+
+
+JOB_OPS: dict[type, type[JobOp[Any]]] = {op.record_type: op for op in (Load, Matrix, Vector, Store)}
+
+Tpu = Dialect(
+    "tpu",
+    [
+        Core,
+        Buffer,
+        Input,
+        Output,
+        Constant,
+        Map,
+        Matmul,
+        Layer,
+        Loop,
+        Rotate,
+        Synchronised,
+        *JOB_OPS.values(),
+    ],
+    [BufferType],
+)

@@ -1,0 +1,181 @@
+"""The exact cost model: the cycles that the core takes for an instruction stream, without running it.
+
+No time in the core depends on data, so an instruction starts at the latest of a few earlier times and
+lasts a closed form. The model takes a step for each instruction, and jumps over the rest of a loop once
+its timing repeats. docs/TPU.md derives the constants.
+"""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import NamedTuple
+
+from accy.dialects.tpu import isa
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Unit
+from accy.support.rounding import ceil_div
+
+QUEUE_CYCLES = 2
+VECTOR_STAGES = 7
+
+
+class Placed(NamedTuple):
+    instruction: isa.Instruction
+    words: int
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A program as the sequencer sees it: instructions by word address, and the page that it boots from."""
+
+    instructions: Mapping[int, Placed]
+    boot_word: int
+    boot_words: int
+
+
+class Prediction(NamedTuple):
+    cycles: int
+    # For each milestone, the cycle by which its instructions have finished.
+    finishes: list[int]
+
+
+class Milestone(NamedTuple):
+    """A point in a run, named by how many vector and store instructions come before it."""
+
+    vectors: int
+    stores: int
+
+
+def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
+    """From an instruction's last step to the first cycle in which one that waits for it can start."""
+    return {
+        Unit.LOAD: hardware.latency + 3,
+        Unit.MATRIX: 2 * hardware.array + 3,
+        Unit.VECTOR: VECTOR_STAGES + 1,
+        Unit.STORE: hardware.latency + 4,
+    }
+
+
+class _UnitClock:
+    def __init__(self, pipeline: int, recovery: int) -> None:
+        self.pipeline = pipeline
+        self.recovery = recovery
+        self.issued = 0
+        self.free = 0
+        self.starts = deque([-1] * isa.QUEUE_DEPTH, isa.QUEUE_DEPTH)
+        self.finishes = deque([0] * (isa.LONGEST_LAG + 1), isa.LONGEST_LAG + 1)
+
+    def run(self, earliest: int, cycles: int) -> None:
+        start = max(earliest, self.free)
+        self.issued += 1
+        self.free = start + cycles + self.recovery
+        self.starts.append(start)
+        self.finishes.append(start + cycles + self.pipeline)
+
+    def outlook(self, now: int) -> tuple[object, ...]:
+        """All that can still delay an instruction, counted from `now`."""
+        ahead = (
+            tuple(takewhile((0).__le__, (time - now for time in reversed(times))))
+            for times in (self.starts, self.finishes)
+        )
+        return (max(0, self.free - now), *ahead)
+
+    def jump(self, cycles: int, instructions: int) -> None:
+        if instructions:
+            self.issued += instructions
+            self.free += cycles
+            self.starts.extend([time + cycles for time in self.starts])
+            self.finishes.extend([time + cycles for time in self.finishes])
+
+
+class _Lap(NamedTuple):
+    index: int
+    now: int
+    issued: list[int]
+
+
+class _Sequencer:
+    def __init__(self, stream: Stream, hardware: Hardware) -> None:
+        self.array = hardware.array
+        self.units = [
+            _UnitClock(cycles, VECTOR_STAGES if unit is Unit.VECTOR else 0)
+            for unit, cycles in pipeline_cycles(hardware).items()
+        ]
+        self.issue_cycles: dict[int, int] = {}
+        self.indices: dict[int, int] = {}
+        self.laps: dict[int, dict[object, _Lap]] = {}
+        self.now = 1
+        load = self.units[Unit.LOAD]
+        load.run(self.now + QUEUE_CYCLES, ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes))
+        self.fetched_word, self.fetched_at = stream.boot_word, load.finishes[-1]
+        self.page_word = self.word = 0
+        self.turn()
+
+    def turn(self) -> None:
+        self.now = max(self.now, self.fetched_at) + 1
+        self.page_word = self.word = self.fetched_word
+
+    def dispatch(self, job: isa.Job, words: int) -> None:
+        unit = self.units[job.unit]
+        self.now = max(self.now, unit.starts[0] + 1) + words
+        earliest = self.now + QUEUE_CYCLES
+        for other, lag in zip(self.units, job.wait, strict=True):
+            if lag is not None:
+                earliest = max(earliest, other.finishes[-1 - lag])
+        if self.word not in self.issue_cycles:
+            self.issue_cycles[self.word] = job.issue_cycles(self.array)
+        unit.run(earliest, self.issue_cycles[self.word])
+        if isinstance(job, isa.Load) and job.bank is isa.Bank.CODE:
+            self.fetched_word, self.fetched_at = job.memory.offset // isa.WORD_BYTES, unit.finishes[-1]
+        self.word += words
+
+    def repeat(self, loop: isa.Repeat, words: int) -> None:
+        self.now += words
+        index = self.indices.get(loop.counter, 0) + 1
+        if index >= loop.count:
+            self.indices[loop.counter] = 0
+            self.laps.pop(self.word, None)
+            self.word += words
+            return
+        self.indices[loop.counter] = index + self._skip_laps(index, loop.count)
+        self.word = self.page_word + loop.target
+
+    def _skip_laps(self, index: int, count: int) -> int:
+        """If this loop has been in this state before, jump over all the whole periods but one lap."""
+        state = (max(0, self.fetched_at - self.now), *(unit.outlook(self.now) for unit in self.units))
+        lap = _Lap(index, self.now, [unit.issued for unit in self.units])
+        earlier = self.laps.setdefault(self.word, {}).setdefault(state, lap)
+        if earlier is lap:
+            return 0
+        del self.laps[self.word]
+        periods = (count - 1 - index) // (index - earlier.index)
+        cycles = periods * (self.now - earlier.now)
+        self.now += cycles
+        self.fetched_at += cycles
+        for unit, issued in zip(self.units, earlier.issued, strict=True):
+            unit.jump(cycles, periods * (unit.issued - issued))
+        return periods * (index - earlier.index)
+
+
+def predict(stream: Stream, hardware: Hardware, milestones: Sequence[Milestone] = ()) -> Prediction:
+    sequencer = _Sequencer(stream, hardware)
+    vector, store = sequencer.units[Unit.VECTOR], sequencer.units[Unit.STORE]
+    finishes: list[int] = []
+    while True:
+        while len(finishes) < len(milestones) and milestones[len(finishes)] == (vector.issued, store.issued):
+            finishes.append(max(vector.finishes[-1], store.finishes[-1]))
+        instruction, words = stream.instructions[sequencer.word]
+        if isinstance(instruction, isa.Job):
+            sequencer.dispatch(instruction, words)
+        elif isinstance(instruction, isa.Repeat):
+            sequencer.repeat(instruction, words)
+        elif isinstance(instruction, isa.Rotate):
+            sequencer.now += words
+            sequencer.word += words
+        elif isinstance(instruction, isa.Turn):
+            sequencer.turn()
+        else:
+            return Prediction(
+                max(sequencer.now, *(unit.finishes[-1] for unit in sequencer.units)) + 1, finishes
+            )

@@ -1,0 +1,79 @@
+"""The differential check: a program's answers and cycle counts on the RTL against what they must be."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from accy.backends.base import Result
+from accy.backends.tpu.executable import TpuExecutable
+from accy.dialects.tpu import ops
+from accy.fuzz.programs import Case
+from accy.program import Program, load
+from accy.support.comparison import differences
+from accy.support.diagnostics import CheckError
+from accy.support.dtypes import Array
+
+
+@contextmanager
+def loaded(case: Case) -> Iterator[Program]:
+    """The case's program. Whatever goes wrong with it is annotated with its source."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "constants.npz"), allow_pickle=False, **case.constants)
+        Path(folder, "case.tiny").write_text(case.source)
+        try:
+            yield load(Path(folder, "case.tiny"))
+        except Exception as error:
+            error.add_note(case.source)
+            raise
+
+
+def check_outputs(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+    types = [
+        {name: (array.dtype, array.shape) for name, array in each.items()} for each in (actual, expected)
+    ]
+    if types[0] != types[1]:
+        raise CheckError(f"the outputs are {types[0]}, not {types[1]}")
+    if found := differences(actual, expected):
+        raise CheckError("wrong answer", notes=found)
+
+
+def check_on_tpu(
+    program: Program,
+    inputs: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    *,
+    opt: int = 2,
+    hw: Mapping[str, int] | None = None,
+    stall_percent: int = 0,
+    seed: int = 0,
+) -> Result:
+    """Run from random memory and registers. With no stalls, every predicted cycle count must be met."""
+    executable = program.compile("tpu", opt, hw).executable
+    assert isinstance(executable, TpuExecutable)
+    memory = executable.memory_image(inputs, background=seed)
+    before = memory.copy()
+    result = executable.run_image(memory, stall_percent=stall_percent, seed=seed)
+    check_outputs(result.outputs, expected)
+    if (memory != before)[~_writable(executable, memory.size)].any():
+        raise CheckError("the core wrote outside the buffers that the program stores to")
+    report, estimate = result.report, executable.estimate()
+    if sum(report["cycles_by_cause"].values()) != report["cycles"]:
+        raise CheckError(f"the causes {report['cycles_by_cause']} do not add up to {report['cycles']} cycles")
+    if not stall_percent and (report["predicted_cycles"], report["layers"]) != (
+        [report["cycles"]] * 2,
+        estimate["layers"],
+    ):
+        raise CheckError(f"measured {report}, but predicted {estimate}")
+    return result
+
+
+def _writable(executable: TpuExecutable, size: int) -> Array:
+    writable = np.zeros(size, bool)
+    for op in executable.module.walk():
+        if isinstance(op, ops.Store):
+            storage = ops.buffer_of(op.operands[0]).record
+            writable[storage.address :][: storage.bytes] = True
+    return writable

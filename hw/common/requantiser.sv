@@ -1,0 +1,70 @@
+// saturate(round_half_even(f32(value) * scale) + zero), bit for bit, with integer logic only.
+// Three register stages. `scale_i` is a positive, normal float32; the other settings hold throughout.
+module requantiser (
+    input  logic               clk_i,
+    // Bit n says that stage n has a value to take.
+    input  logic        [ 2:0] take_i,
+    input  logic signed [31:0] value_i,
+    input  logic        [30:0] scale_i,
+    input  logic signed [31:0] zero_i,
+    input  logic signed [ 8:0] low_i,
+    input  logic signed [ 8:0] high_i,
+    output logic signed [ 8:0] result_o
+);
+
+  // value / 2^shift, ties to even.
+  function automatic logic [47:0] shift_rounding(logic [47:0] value, logic [5:0] shift);
+    logic [48:0] half, odd;
+    half = 49'd1 << shift >> 1;
+    odd  = 49'(value) >> shift & 49'd1;
+    return shift == 0 ? value : 48'((49'(value) + half + odd - 1) >> shift);
+  endfunction
+
+  logic [1:0] negative_q;
+  logic [24:0] mantissa_q, product_q;
+  logic [23:0] scale_mantissa_q;
+  // The magnitude is mantissa * scale_mantissa * 2^exponent, and then product * 2^product_exponent.
+  logic signed [9:0] exponent_q, product_exponent_q;
+
+  // Convert to float32: move the leading one to the top, and round to 24 bits.
+  always_ff @(posedge clk_i) begin
+    if (take_i[0]) begin
+      logic [31:0] magnitude;
+      logic [ 4:0] zeros;
+      magnitude = value_i < 0 ? -value_i : value_i;
+      for (int step = 4; step >= 0; step--) begin
+        zeros[step] = magnitude >> (32 - 2 ** step) == 0;
+        if (zeros[step]) magnitude = magnitude << 2 ** step;
+      end
+      negative_q[0] <= value_i < 0;
+      mantissa_q <= 25'(shift_rounding(48'(magnitude), 8));
+      scale_mantissa_q <= {1'b1, scale_i[22:0]};
+      exponent_q <= 10'(scale_i[30:23]) - 10'd150 + 10'd8 - 10'(zeros);
+    end
+  end
+
+  // Multiply, and round to 24 bits again.
+  always_ff @(posedge clk_i) begin
+    if (take_i[1]) begin
+      logic [47:0] product;
+      product = 48'(mantissa_q) * 48'(scale_mantissa_q);
+      negative_q[1] <= negative_q[0];
+      product_q <= 25'(product[47] ? shift_rounding(product, 24) : shift_rounding(product, 23));
+      product_exponent_q <= exponent_q + (product[47] ? 10'd24 : 10'd23);
+    end
+  end
+
+  // Round to an integer. A product has its leading one at bit 23 or 24, so past these exponents the
+  // result is zero, or beyond what any zero point brings back into range.
+  always_ff @(posedge clk_i) begin
+    if (take_i[2]) begin
+      logic signed [47:0] total;
+      if (product_exponent_q < -26) total = '0;
+      else if (product_exponent_q < 0) total = shift_rounding(48'(product_q), 6'(-product_exponent_q));
+      else total = 48'(product_q) << (product_exponent_q > 10 ? 4'd10 : 4'(product_exponent_q));
+      total = (negative_q[1] ? -total : total) + 48'(zero_i);
+      result_o <= total < 48'(low_i) ? low_i : total > 48'(high_i) ? high_i : 9'(total);
+    end
+  end
+
+endmodule

@@ -1,0 +1,106 @@
+// The weight-stationary systolic array, with the delays that skew its inputs and straighten its sums.
+//
+// Weight vector n of a tile is given n cycles after the tile's first row. Each weight then reaches its
+// element just as the last row of the tile before leaves it, so a wave along the diagonals swaps tiles
+// with no idle cycle and no second weight register. A row's sums appear 2 * Size cycles after it.
+module tpu_array
+  import tpu_isa_pkg::*;
+  import tpu_pkg::*;
+#(
+    parameter int unsigned Size    = 16,
+    parameter int unsigned SumBits = 22
+) (
+    input  logic                   clk_i,
+    input  logic                   enable_i,
+    input  operand_t               activations_i[Size],
+    input  operand_t               weights_i    [Size],
+    input  logic                   new_tile_i,
+    // Weight vector n is column n of the tile, not row n.
+    input  logic                   transposed_i,
+    output logic     [SumBits-1:0] sums_o       [Size]
+);
+
+  logic [2*Size-3:0] new_tile_q, transposed_q;
+  logic [2*Size-2:0] new_tile, transposed;
+  assign new_tile   = {new_tile_q, new_tile_i};
+  assign transposed = {transposed_q, transposed_i};
+
+  always_ff @(posedge clk_i) begin
+    if (enable_i) begin
+      new_tile_q   <= new_tile[2*Size-3:0];
+      transposed_q <= transposed[2*Size-3:0];
+    end
+  end
+
+  for (genvar lane = 0; lane < Size; lane++) begin : g_lane
+    operand_t activation, weight;
+
+    delay_line #(
+        .Width (OperandBits),
+        .Cycles(lane + 1)
+    ) u_activation_skew (
+        .clk_i,
+        .enable_i,
+        .data_i(activations_i[lane]),
+        .data_o(activation)
+    );
+
+    delay_line #(
+        .Width (OperandBits),
+        .Cycles(lane)
+    ) u_weight_skew (
+        .clk_i,
+        .enable_i,
+        .data_i(weights_i[lane]),
+        .data_o(weight)
+    );
+  end
+
+  for (genvar row = 0; row < Size; row++) begin : g_row
+    for (genvar column = 0; column < Size; column++) begin : g_column
+      operand_t from_left, activation;
+      logic [SumBits-1:0] from_above, sum;
+
+      if (column == 0) begin : g_left_edge
+        assign from_left = g_lane[row].activation;
+      end else begin : g_right_of_edge
+        assign from_left = g_column[column-1].activation;
+      end
+
+      if (row == 0) begin : g_top_edge
+        assign from_above = '0;
+      end else begin : g_below_edge
+        assign from_above = g_row[row-1].g_column[column].sum;
+      end
+
+      tpu_pe #(
+          .SumBits(SumBits)
+      ) u_pe (
+          .clk_i,
+          .enable_i,
+          .load_i      (new_tile[row+column]),
+          .weight_i    (transposed[row+column] ? g_lane[row].weight : g_lane[column].weight),
+          .activation_i(from_left),
+          .sum_i       (from_above),
+          .activation_o(activation),
+          .sum_o       (sum)
+      );
+    end
+
+    operand_t unused_activation;
+    assign unused_activation = g_column[Size-1].activation;
+  end
+
+  for (genvar column = 0; column < Size; column++) begin : g_sum
+    delay_line #(
+        .Width (SumBits),
+        .Cycles(Size - 1 - column)
+    ) u_straighten (
+        .clk_i,
+        .enable_i,
+        .data_i(g_row[Size-1].g_column[column].sum),
+        .data_o(sums_o[column])
+    );
+  end
+
+endmodule

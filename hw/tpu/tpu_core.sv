@@ -1,0 +1,356 @@
+// The systolic core: a sequencer, four units behind their queues, and the memories between them.
+//
+//   memory -> load -> lhs, rhs -> matrix -> accumulators -> vector -> result -> store -> memory
+//                  -> operand ------------------------------^   '--> resident -> matrix, vector
+//
+// Reset it, then hold `start_i` for one cycle. `done_o` rises at a halt or a fault.
+module tpu_core
+  import tpu_isa_pkg::*;
+  import tpu_pkg::*;
+#(
+    parameter int unsigned Array          = 16,
+    parameter int unsigned ScratchpadKib  = 256,
+    parameter int unsigned AccumulatorKib = 32,
+    parameter int unsigned BusBytes       = 16,
+    // Beats in flight on each side of the port: a power of two above its latency.
+    parameter int unsigned Outstanding    = 128
+) (
+    input  logic                  clk_i,
+    input  logic                  rst_ni,
+    input  logic                  start_i,
+    input  logic [          31:0] boot_address_i,
+    input  logic [          16:0] boot_words_i,
+    input  logic [          31:0] memory_bytes_i,
+    output logic                  done_o,
+    // Bit n is high for a cycle as an instruction of unit n finishes.
+    output logic [     Units-1:0] events_o,
+    input  logic [           3:0] status_index_i,
+    output logic [          63:0] status_o,
+    // Reads. The core asks only for what it has room for, so it takes each answer at once.
+    output logic                  read_valid_o,
+    input  logic                  read_ready_i,
+    output logic [          31:0] read_address_o,
+    input  logic                  read_data_valid_i,
+    input  logic [8*BusBytes-1:0] read_data_i,
+    // Writes.
+    output logic                  write_valid_o,
+    input  logic                  write_ready_i,
+    output logic [          31:0] write_address_o,
+    output logic [  BusBytes-1:0] write_strobe_o,
+    output logic [8*BusBytes-1:0] write_data_o,
+    input  logic                  write_landed_i
+);
+
+  localparam int unsigned LineBytes = 4 * Array > BusBytes ? 4 * Array : BusBytes;
+  localparam int unsigned Banks = 1 + int'(BankCode);
+  localparam int unsigned EighthBytes = 128 * ScratchpadKib;
+  localparam int unsigned AccumulatorBytes = 1024 * AccumulatorKib;
+  typedef logic [8*LineBytes-1:0] line_t;
+  typedef logic [32*Array-1:0] sums_t;
+
+  // ---- Scratchpad and code banks ----
+
+  logic loaded;
+  bank_e loaded_bank;
+  logic [31:0] loaded_address;
+  logic [BusBytes-1:0] loaded_strobe;
+  logic [8*BusBytes-1:0] loaded_data;
+
+  logic computed;
+  bank_e computed_bank;
+  logic [19:0] computed_address;
+  logic [3:0] computed_strobe;
+  sums_t computed_data;
+
+  // Each bank has one writer: the vector unit for two of them, the load unit for the rest.
+  for (genvar bank = 0; bank < Banks; bank++) begin : g_bank
+    logic read;
+    logic [31:0] address;
+    line_t line;
+
+    if (bank == int'(BankResult) || bank == int'(BankResident)) begin : g_computed
+      sram #(
+          .Bytes      (bank_bytes(bank_e'(bank), EighthBytes)),
+          .LineBytes  (LineBytes),
+          .ColumnBytes(4 * Array),
+          .GrainBytes (Array)
+      ) u_sram (
+          .clk_i,
+          .read_i         (read),
+          .read_address_i (address),
+          .read_data_o    (line),
+          .write_i        (computed && int'(computed_bank) == bank),
+          .write_address_i(32'(computed_address)),
+          .write_strobe_i (computed_strobe),
+          .write_data_i   (computed_data)
+      );
+    end else begin : g_loaded
+      sram #(
+          .Bytes      (bank_bytes(bank_e'(bank), EighthBytes)),
+          .LineBytes  (LineBytes),
+          .ColumnBytes(BusBytes),
+          .GrainBytes (1)
+      ) u_sram (
+          .clk_i,
+          .read_i         (read),
+          .read_address_i (address),
+          .read_data_o    (line),
+          .write_i        (loaded && int'(loaded_bank) == bank),
+          .write_address_i(loaded_address),
+          .write_strobe_i (loaded_strobe),
+          .write_data_i   (loaded_data)
+      );
+    end
+  end
+
+  // ---- Sequencer and queues ----
+
+  logic halt, fetching;
+  logic [Units-1:0] push, waits, started;
+  job_t new_job;
+  tickets_t tickets, finished_q;
+  report_t sequencer_report, load_report, matrix_report, vector_report, store_report, conflict_report;
+
+  tpu_sequencer #(
+      .LineBytes(LineBytes),
+      .BusBytes (BusBytes)
+  ) u_sequencer (
+      .clk_i,
+      .rst_ni,
+      .start_i,
+      .boot_address_i,
+      .boot_words_i,
+      .halt_o        (halt),
+      .fetching_o    (fetching),
+      .report_o      (sequencer_report),
+      .code_address_o(g_bank[BankCode].address),
+      .code_line_i   (g_bank[BankCode].line),
+      .push_o        (push),
+      .job_o         (new_job),
+      .tickets_o     (tickets),
+      .waits_o       (waits),
+      .started_i     (started),
+      .finished_i    (finished_q)
+  );
+
+  for (genvar unit = 0; unit < Units; unit++) begin : g_unit
+    logic ready, start, retire;
+    logic [Units-1:0] blocked;
+    job_t job;
+
+    tpu_queue u_queue (
+        .clk_i,
+        .rst_ni,
+        .push_i      (push[unit]),
+        .job_i       (new_job),
+        .tickets_i   (tickets),
+        .waits_i     (waits),
+        .finished_i  (finished_q),
+        .unit_ready_i(ready),
+        .start_o     (start),
+        .job_o       (job),
+        .blocked_o   (blocked)
+    );
+
+    assign started[unit]  = start;
+    assign events_o[unit] = retire;
+    always_ff @(posedge clk_i) finished_q[unit] <= rst_ni ? finished_q[unit] + 32'(retire) : '0;
+
+    logic unused_blocked;
+    assign unused_blocked = ^blocked;
+  end
+
+  // ---- Units ----
+
+  tpu_load #(
+      .BusBytes   (BusBytes),
+      .Outstanding(Outstanding),
+      .EighthBytes(EighthBytes)
+  ) u_load (
+      .clk_i,
+      .rst_ni,
+      .start_i          (g_unit[UnitLoad].start),
+      .job_i            (g_unit[UnitLoad].job),
+      .ready_o          (g_unit[UnitLoad].ready),
+      .retire_o         (g_unit[UnitLoad].retire),
+      .report_o         (load_report),
+      .memory_bytes_i,
+      .request_valid_o  (read_valid_o),
+      .request_ready_i  (read_ready_i),
+      .request_address_o(read_address_o),
+      .response_valid_i (read_data_valid_i),
+      .response_data_i  (read_data_i),
+      .write_o          (loaded),
+      .write_bank_o     (loaded_bank),
+      .write_address_o  (loaded_address),
+      .write_strobe_o   (loaded_strobe),
+      .write_data_o     (loaded_data)
+  );
+
+  logic matrix_busy, takes_row, draining, matrix_resident_read;
+  logic matrix_sums_read, matrix_sums_write;
+  logic [19:0] matrix_sums_read_address, matrix_sums_write_address;
+  sums_t matrix_old_sums, matrix_new_sums;
+
+  tpu_matrix #(
+      .Size            (Array),
+      .LineBytes       (LineBytes),
+      .EighthBytes     (EighthBytes),
+      .AccumulatorBytes(AccumulatorBytes)
+  ) u_matrix (
+      .clk_i,
+      .rst_ni,
+      .start_i             (g_unit[UnitMatrix].start),
+      .job_i               (g_unit[UnitMatrix].job),
+      .ready_o             (g_unit[UnitMatrix].ready),
+      .retire_o            (g_unit[UnitMatrix].retire),
+      .report_o            (matrix_report),
+      .busy_o              (matrix_busy),
+      .takes_row_o         (takes_row),
+      .draining_o          (draining),
+      .lhs_read_o          (g_bank[BankLhs].read),
+      .resident_read_o     (matrix_resident_read),
+      .lhs_address_o       (g_bank[BankLhs].address),
+      .lhs_line_i          (g_bank[BankLhs].line),
+      .resident_line_i     (g_bank[BankResident].line),
+      .rhs_read_o          (g_bank[BankRhs].read),
+      .rhs_address_o       (g_bank[BankRhs].address),
+      .rhs_line_i          (g_bank[BankRhs].line),
+      .sums_read_o         (matrix_sums_read),
+      .sums_read_address_o (matrix_sums_read_address),
+      .sums_i              (matrix_old_sums),
+      .sums_write_o        (matrix_sums_write),
+      .sums_write_address_o(matrix_sums_write_address),
+      .sums_o              (matrix_new_sums)
+  );
+
+  logic vector_resident_read, vector_sums_read;
+  logic [19:0] vector_sums_address;
+  sums_t vector_sums;
+
+  tpu_vector #(
+      .Lanes           (Array),
+      .LineBytes       (LineBytes),
+      .EighthBytes     (EighthBytes),
+      .AccumulatorBytes(AccumulatorBytes)
+  ) u_vector (
+      .clk_i,
+      .rst_ni,
+      .start_i            (g_unit[UnitVector].start),
+      .job_i              (g_unit[UnitVector].job),
+      .ready_o            (g_unit[UnitVector].ready),
+      .retire_o           (g_unit[UnitVector].retire),
+      .report_o           (vector_report),
+      .operand_read_o     (g_bank[BankOperand].read),
+      .resident_read_o    (vector_resident_read),
+      .read_address_o     (g_bank[BankOperand].address),
+      .operand_line_i     (g_bank[BankOperand].line),
+      .resident_line_i    (g_bank[BankResident].line),
+      .sums_read_o        (vector_sums_read),
+      .sums_read_address_o(vector_sums_address),
+      .sums_i             (vector_sums),
+      .write_o            (computed),
+      .write_bank_o       (computed_bank),
+      .write_address_o    (computed_address),
+      .write_strobe_o     (computed_strobe),
+      .write_data_o       (computed_data)
+  );
+
+  logic storing;
+
+  tpu_store #(
+      .BusBytes   (BusBytes),
+      .LineBytes  (LineBytes),
+      .Outstanding(Outstanding),
+      .EighthBytes(EighthBytes)
+  ) u_store (
+      .clk_i,
+      .rst_ni,
+      .start_i       (g_unit[UnitStore].start),
+      .job_i         (g_unit[UnitStore].job),
+      .ready_o       (g_unit[UnitStore].ready),
+      .retire_o      (g_unit[UnitStore].retire),
+      .report_o      (store_report),
+      .busy_o        (storing),
+      .memory_bytes_i,
+      .read_o        (g_bank[BankResult].read),
+      .read_address_o(g_bank[BankResult].address),
+      .read_line_i   (g_bank[BankResult].line),
+      .write_valid_o,
+      .write_ready_i,
+      .write_address_o,
+      .write_strobe_o,
+      .write_data_o,
+      .write_landed_i
+  );
+
+  // ---- Shared ports ----
+
+  logic accumulator_conflict;
+
+  assign g_bank[BankCode].read = 1'b1;
+  assign g_bank[BankResident].read = matrix_resident_read || vector_resident_read;
+  assign g_bank[BankResident].address = matrix_resident_read ? g_bank[BankLhs].address : g_bank[BankOperand].address;
+
+  tpu_accumulators #(
+      .Lanes(Array),
+      .Bytes(AccumulatorBytes)
+  ) u_accumulators (
+      .clk_i,
+      .conflict_o            (accumulator_conflict),
+      .matrix_read_i         (matrix_sums_read),
+      .matrix_read_address_i (matrix_sums_read_address),
+      .matrix_read_data_o    (matrix_old_sums),
+      .matrix_write_i        (matrix_sums_write),
+      .matrix_write_address_i(matrix_sums_write_address),
+      .matrix_write_data_i   (matrix_new_sums),
+      .vector_read_i         (vector_sums_read),
+      .vector_read_address_i (vector_sums_address),
+      .vector_read_data_o    (vector_sums),
+      .vector_write_i        (computed && computed_bank == BankAccumulator),
+      .vector_write_address_i(computed_address),
+      .vector_write_data_i   (computed_data)
+  );
+
+  // ---- Counters and faults ----
+
+  cause_e cause;
+
+  always_comb begin
+    if (takes_row) cause = CauseBusy;
+    else if (matrix_busy) cause = CauseWeights;
+    else if (g_unit[UnitMatrix].blocked[UnitLoad] && !g_unit[UnitLoad].blocked[UnitStore]) cause = CauseLoad;
+    else if (!g_unit[UnitVector].ready) cause = CauseVector;
+    else if (draining) cause = CauseDrain;
+    else if (fetching) cause = CauseFetch;
+    else if (storing) cause = CauseStore;
+    else if (g_unit[UnitVector].blocked[UnitLoad]) cause = CauseLoad;
+    else cause = CauseIssue;
+  end
+
+  assign conflict_report.word = matrix_report.word;
+  assign conflict_report.fault =
+      accumulator_conflict || (matrix_resident_read && vector_resident_read) ? FaultPortConflict : FaultNone;
+
+  report_t reports[6];
+  assign reports = '{load_report, matrix_report, vector_report, store_report, conflict_report, sequencer_report};
+
+  tpu_status #(
+      .BusBytes(BusBytes),
+      .Reports ($size(reports))
+  ) u_status (
+      .clk_i,
+      .rst_ni,
+      .start_i,
+      .halt_i        (halt),
+      .done_o,
+      .reports_i     (reports),
+      .cause_i       (cause),
+      .read_beat_i   (read_valid_o && read_ready_i),
+      .write_beat_i  (write_valid_o && write_ready_i),
+      .write_strobe_i(write_strobe_o),
+      .index_i       (status_index_i),
+      .value_o       (status_o)
+  );
+
+endmodule

@@ -1,0 +1,205 @@
+// Generated from dialects/tpu/isa.py by `make isa`. Do not edit.
+package tpu_isa_pkg;
+
+  localparam int unsigned WordBytes = 16;
+  localparam int unsigned BodyBits = 338;
+  localparam int unsigned PageWords = 512;
+  localparam int unsigned Axes = 6;
+  localparam int unsigned Counters = 16;
+  localparam int unsigned QueueDepth = 8;
+  localparam int unsigned OperandBits = 9;
+  localparam int unsigned Units = 4;
+  localparam int unsigned Causes = 8;
+  localparam int unsigned LhsEighths = 2;
+  localparam int unsigned RhsEighths = 2;
+  localparam int unsigned ResidentEighths = 2;
+  localparam int unsigned OperandEighths = 1;
+  localparam int unsigned ResultEighths = 1;
+
+  typedef enum logic [3:0] {
+    OpcodeHalt = 4'd1,
+    OpcodeRepeat = 4'd2,
+    OpcodeRotate = 4'd3,
+    OpcodeTurn = 4'd4,
+    OpcodeLoad = 4'd8,
+    OpcodeMatrix = 4'd9,
+    OpcodeVector = 4'd10,
+    OpcodeStore = 4'd11
+  } opcode_e;
+
+  typedef enum logic [1:0] {
+    UnitLoad = 2'd0,
+    UnitMatrix = 2'd1,
+    UnitVector = 2'd2,
+    UnitStore = 2'd3
+  } unit_e;
+
+  typedef enum logic [1:0] {
+    FaultNone = 2'd0,
+    FaultIllegalInstruction = 2'd1,
+    FaultBadAddress = 2'd2,
+    FaultPortConflict = 2'd3
+  } fault_e;
+
+  typedef enum logic [2:0] {
+    CauseBusy = 3'd0,
+    CauseWeights = 3'd1,
+    CauseLoad = 3'd2,
+    CauseVector = 3'd3,
+    CauseDrain = 3'd4,
+    CauseFetch = 3'd5,
+    CauseStore = 3'd6,
+    CauseIssue = 3'd7
+  } cause_e;
+
+  typedef enum logic [3:0] {
+    StatusCycles = 4'd0,
+    StatusBytesRead = 4'd1,
+    StatusBytesWritten = 4'd2,
+    StatusFault = 4'd3,
+    StatusFaultWord = 4'd4,
+    StatusCauses = 4'd8
+  } status_e;
+
+  typedef enum logic [2:0] {
+    BankLhs = 3'd0,
+    BankRhs = 3'd1,
+    BankOperand = 3'd2,
+    BankResult = 3'd3,
+    BankResident = 3'd4,
+    BankCode = 3'd5,
+    BankAccumulator = 3'd6,
+    BankMemory = 3'd7
+  } bank_e;
+
+  typedef enum logic [1:0] {
+    ElementI32 = 2'd0,
+    ElementI8 = 2'd1,
+    ElementU8 = 2'd2
+  } element_e;
+
+  typedef enum logic [1:0] {
+    FoldNone = 2'd0,
+    FoldSum = 2'd1,
+    FoldMax = 2'd2
+  } fold_e;
+
+  typedef enum logic [3:0] {
+    AluCopy = 4'd0,
+    AluAdd = 4'd1,
+    AluSub = 4'd2,
+    AluSubFrom = 4'd3,
+    AluMul = 4'd4,
+    AluMin = 4'd5,
+    AluMax = 4'd6,
+    AluShl = 4'd7,
+    AluShr = 4'd8,
+    AluAbs = 4'd9,
+    AluWrapI8 = 4'd10,
+    AluWrapU8 = 4'd11
+  } alu_e;
+
+  typedef enum logic [1:0] {
+    OtherImmediate = 2'd0,
+    OtherStream = 2'd1,
+    OtherSame = 2'd2
+  } other_e;
+
+  typedef enum logic [1:0] {
+    ScaleNone = 2'd0,
+    ScaleImmediate = 2'd1,
+    ScaleChannel = 2'd2,
+    ScaleStream = 2'd3
+  } scale_e;
+
+  typedef struct packed {
+    logic [31:0] waits;
+    logic [2:0] axes;
+    logic [4:0] terms;
+    logic [1:0] extra_words;
+    logic [3:0] opcode;
+  } header_t;
+
+  typedef struct packed {
+    logic [19:0] d;
+    logic [19:0] c;
+    logic [19:0] b;
+    logic [19:0] a;
+    logic [31:0] position;
+  } streams_t;
+
+  typedef struct packed {
+    logic [15:0] tag;
+    streams_t streams;
+  } address_word_t;
+
+  typedef struct packed {
+    logic [8:0] offset;
+    logic is_signed;
+    logic [1:0] limb;
+    logic wide;
+  } feed_t;
+
+  typedef struct packed {
+    logic [15:0] y_high;
+    logic [15:0] y_low;
+    logic [15:0] x_high;
+    logic [15:0] x_low;
+  } window_t;
+
+  typedef struct packed {
+    logic [9:0] target;
+    logic [31:0] count;
+    logic [3:0] counter;
+  } repeat_t;
+
+  typedef struct packed {
+    logic [19:0] beats;
+    logic [20:0] run;
+    bank_e bank;
+  } transfer_t;
+
+  typedef struct packed {
+    window_t bounds;
+    logic [8:0] fill;
+    logic bounded;
+    logic transposed;
+    logic [19:0] rhs_pitch;
+    feed_t rhs_feed;
+    feed_t lhs_feed;
+    bank_e lhs_bank;
+    logic [5:0] trim;
+    logic accumulate;
+    logic [1:0] reduce_axes;
+    logic [1:0] row_axes;
+  } matrix_t;
+
+  typedef struct packed {
+    window_t bounds;
+    logic [31:0] fill;
+    logic [31:0] zero;
+    logic [8:0] saturate_high;
+    logic [8:0] saturate_low;
+    logic [31:0] scale;
+    logic [31:0] high;
+    logic [31:0] low;
+    logic [31:0] immediate;
+    logic bounded;
+    logic narrow;
+    bank_e output_bank;
+    scale_e scale_from;
+    logic clamp;
+    other_e other;
+    alu_e op;
+    logic bias;
+    logic [5:0] trim;
+    logic across;
+    logic [1:0] fold_axes;
+    fold_e fold;
+    logic splat;
+    element_e element;
+    bank_e stream_bank;
+    logic from_stream;
+  } vector_t;
+
+endpackage

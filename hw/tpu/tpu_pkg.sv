@@ -1,0 +1,84 @@
+// Types and helpers that the core's units share.
+package tpu_pkg;
+  import tpu_isa_pkg::*;
+
+  typedef logic [Axes-1:0] axis_mask_t;
+  typedef logic signed [OperandBits-1:0] operand_t;
+  typedef logic signed [31:0] lane_t;
+
+  // What an address generator walks. An axis's tag is its count less one, and its streams are jumps.
+  typedef struct packed {
+    address_word_t [Axes-1:0] axes;
+    streams_t                 origin;
+  } walk_t;
+
+  // An instruction on its way to a unit, with the loop counters already added into its origin.
+  typedef struct packed {
+    logic [2:0]          axis_count;
+    logic [BodyBits-1:0] body;
+    logic [31:0]         word;
+    walk_t               walk;
+  } job_t;
+
+  // For each unit, how many instructions it has been given, has finished, or must have finished.
+  typedef logic [Units-1:0][31:0] tickets_t;
+
+  // A unit's complaint in this cycle, and the memory word at which its instruction starts.
+  typedef struct packed {
+    fault_e      fault;
+    logic [31:0] word;
+  } report_t;
+
+  // Where the bytes of one beat of a transfer go: tpu_run_stepper works it out for tpu_realigner.
+  typedef struct packed {
+    logic [31:0] address;
+    logic [6:0]  first_byte;
+    logic [6:0]  end_byte;
+    logic [5:0]  rotation;
+    logic        whole_run;
+    logic        ends_job;
+  } placement_t;
+
+  function automatic streams_t add_streams(streams_t left, streams_t right);
+    return '{
+        position: left.position + right.position,
+        a: left.a + right.a,
+        b: left.b + right.b,
+        c: left.c + right.c,
+        d: left.d + right.d
+    };
+  endfunction
+
+  function automatic int unsigned bank_bytes(bank_e bank, int unsigned eighth_bytes);
+    case (bank)
+      BankLhs:      return LhsEighths * eighth_bytes;
+      BankRhs:      return RhsEighths * eighth_bytes;
+      BankOperand:  return OperandEighths * eighth_bytes;
+      BankResult:   return ResultEighths * eighth_bytes;
+      BankResident: return ResidentEighths * eighth_bytes;
+      BankCode:     return 2 * PageWords * WordBytes;
+      default:      return 0;
+    endcase
+  endfunction
+
+  // Whether `flags` is set for each of the first `count` axes.
+  function automatic logic all_below(axis_mask_t flags, logic [2:0] count);
+    return &(flags | ({Axes{1'b1}} << count));
+  endfunction
+
+  function automatic logic inside_window(window_t bounds, logic [31:0] position);
+    return position[15:0] >= bounds.x_low && position[15:0] < bounds.x_high &&
+        position[31:16] >= bounds.y_low && position[31:16] < bounds.y_high;
+  endfunction
+
+  // Whether an access of `size` bytes, a power of two, is misaligned or past the end of its bank.
+  function automatic logic bad_access(logic [19:0] address, int unsigned size, int unsigned capacity);
+    return (32'(address) & (size - 1)) != 0 || 32'(address) >= capacity;
+  endfunction
+
+  // Tickets wrap, so compare their difference.
+  function automatic logic reached(logic [31:0] finished, logic [31:0] ticket);
+    return $signed(finished - ticket) >= 0;
+  endfunction
+
+endpackage

@@ -1,0 +1,1 @@
+"""Registered passes, one to a file, in a folder for each dialect."""

@@ -1,0 +1,121 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.ranges import Ranges
+from accy.passes.tiny.rewriting import rewrite
+from accy.support.dtypes import DType, Interval, compact
+
+
+@dataclass(frozen=True)
+class Canonicalise(ModulePass):
+    """Apply algebraic identities, and give equal things one spelling.
+
+        3 + x             ->  x + 3           x * 1, x + 0, x >> 0, --x        ->  x
+        x - c             ->  x + (-c)        x * 0, x - x                     ->  0
+        (x + 1) + 2       ->  x + 3           relu(x), where x is not negative ->  x
+        two transposes, reshapes, broadcasts or casts  ->  one, or none
+
+    A result keeps its type, so `x + 0` on i8 becomes a cast to i32.
+    """
+
+    name = "canonicalise"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite(op, _Simplifier(Ranges.of(op)).simplify)
+
+
+@dataclass
+class _Simplifier:
+    ranges: Ranges
+
+    def simplify(self, op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+        if (same := self._unchanged_operand(op)) is not None:
+            return build.cast(same, op.spec.dtype)
+        if isinstance(op, tiny.Layout | tiny.Cast):
+            return _merge_with_producer(op, build)
+        if isinstance(op, tiny.Elementwise) and len(op.operands) == 2:
+            return self._binary(op, build)
+        return None
+
+    def _unchanged_operand(self, op: tiny.TinyOp[Any]) -> SSAValue | None:
+        """A value whose elements are those of the result, if one is at hand."""
+        if not op.operands:
+            return None
+        first, last = op.operands[0], op.operands[-1]
+        match op:
+            case tiny.Add() | tiny.Sub():
+                unchanged = self._is(last, 0)
+            case tiny.Mul():
+                unchanged = self._is(last, 1)
+            case tiny.Shl() | tiny.Shr():
+                unchanged = op.record.amount == 0
+            case tiny.Abs():
+                unchanged = self.ranges[first].range.low >= 0
+            case tiny.Maximum():
+                unchanged = first is last or self.ranges[first].range.low >= self.ranges[last].range.high
+            case tiny.Minimum():
+                unchanged = first is last or self.ranges[first].range.high <= self.ranges[last].range.low
+            case tiny.Wrap():
+                unchanged = self.ranges[first].range.within(op.spec.dtype.range)
+            case tiny.Cast() | tiny.Reshape() | tiny.Broadcast():
+                unchanged = spec_of(first) == op.spec
+            case tiny.Transpose():
+                unchanged = list(op.record.axes) == sorted(op.record.axes)
+            case tiny.Reduction():
+                unchanged = not op.record.axes
+            case tiny.Neg() if isinstance(first.owner, tiny.Neg):
+                return first.owner.operands[0]
+            case _:
+                unchanged = False
+        return first if unchanged else None
+
+    def _binary(self, op: tiny.Elementwise[Any], build: Builder) -> SSAValue | None:
+        left, right = op.operands
+        if (isinstance(op, tiny.Mul) and self._is(right, 0)) or (isinstance(op, tiny.Sub) and left is right):
+            return build.filled(0, DType.I32, op.spec.shape)
+        constant = self.ranges[right].constant
+        if constant is None:
+            swap = op.commutative and self.ranges[left].constant is not None
+            return build.op(type(op), right, left) if swap else None
+        if isinstance(op, tiny.Sub):
+            return build.op(
+                tiny.Add,
+                left,
+                build.broadcast(build.constant(np.asarray(-compact(constant)), DType.I32), op.spec.shape),
+            )
+        inner = left.owner
+        if isinstance(op, tiny.Add | tiny.Mul) and type(inner) is type(op) and left.has_one_use():
+            assert isinstance(inner, tiny.TinyOp)
+            if (earlier := self.ranges[inner.operands[1]].constant) is not None:
+                parts = compact(earlier), compact(constant)
+                # Two constants along different axes would merge into one as large as both together.
+                if parts[0].shape == parts[1].shape or min(part.size for part in parts) == 1:
+                    merged = build.constant(np.asarray(op.evaluate(*parts)), DType.I32)
+                    return build.op(type(op), inner.operands[0], build.broadcast(merged, op.spec.shape))
+        return None
+
+    def _is(self, value: SSAValue, number: int) -> bool:
+        return self.ranges[value].range == Interval(number, number)
+
+
+def _merge_with_producer(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+    inner = op.operands[0].owner
+    if not isinstance(inner, tiny.TinyOp) or type(inner) is not type(op):
+        return None
+    source, spec = inner.operands[0], op.spec
+    if isinstance(op, tiny.Transpose):
+        return build.op(
+            tiny.Transpose,
+            source,
+            record=tiny.Axes(tuple(inner.record.axes[axis] for axis in op.record.axes)),
+        )
+    return build.op(type(op), source, dtype=spec.dtype, shape=spec.shape)

@@ -1,0 +1,80 @@
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.dialects.records import EMPTY
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.interpreter import operations, outputs_of
+from accy.dialects.tiny.ranges import Ranges
+from accy.support.diagnostics import Error
+from accy.support.dtypes import Array, compact
+
+WAYS_OUT = (
+    "declare a smaller range on an input (`in [low, high]`), narrow the value first with `clip` or `requant`, "
+    "or use `wrap` to take it modulo 2^bits"
+)
+
+
+@dataclass(frozen=True)
+class CheckRanges(ModulePass):
+    """Prove that no integer overflows and that every scale is a positive, normal constant.
+
+    The proof is about the source. The pass marks the module and does nothing to a marked one, so that
+    rewritten IR, whose bounds may be looser, is never refused.
+    """
+
+    name = "check-ranges"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not outputs_of(op) or any(isinstance(each, tiny.RangesChecked) for each in op.ops):
+            return
+        ranges, needed = Ranges.of(op), _values_that_need_a_range(op)
+        for each in operations(op):
+            if isinstance(each, tiny.Requant):
+                _check_scale(each, ranges[each.operands[1]].constant)
+            if isinstance(each, tiny.TinyOp) and each.result in ranges.overflows and each.result in needed:
+                dtype = spec_of(each.result).dtype
+                raise Error(
+                    f"this value may not fit {dtype}: it can reach {ranges.overflows[each.result]}, "
+                    f"and {dtype} holds {dtype.range}",
+                    span_of(each),
+                    [WAYS_OUT],
+                )
+        assert op.body.block.first_op is not None
+        op.body.block.insert_op_before(tiny.RangesChecked.of(EMPTY), op.body.block.first_op)
+
+
+def _values_that_need_a_range(module: ModuleOp) -> set[SSAValue]:
+    needed: set[SSAValue] = set()
+    for op in reversed(list(operations(module))):
+        if isinstance(op, tiny.Cast):
+            # A cast promises the same value in its new type, whatever is done with it later.
+            needed.add(op.result)
+        if isinstance(op, tiny.Fusion):
+            if op.result in needed:
+                needed.add(op.chain[-1].result)
+        elif not (
+            isinstance(op, tiny.Wrap)
+            or (isinstance(op, tiny.TinyOp) and op.modular and op.result not in needed)
+        ):
+            needed.update(op.operands)
+    return needed
+
+
+def _check_scale(op: tiny.Requant, scale: Array | None) -> None:
+    if scale is None:
+        raise Error("the scale of requant must be a constant", span_of(op))
+    scale, limits = compact(scale), np.finfo(np.float32)
+    bad = scale[~((scale >= limits.smallest_normal) & (scale <= limits.max))]
+    if bad.size:
+        raise Error(
+            f"the scale of requant must be a positive, normal f32 (at least {limits.smallest_normal:.2e}), "
+            f"not {bad[0]!s}",
+            span_of(op),
+        )

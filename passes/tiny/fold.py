@@ -1,0 +1,38 @@
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.ranges import Ranges
+from accy.passes.tiny.rewriting import rewrite
+
+
+@dataclass(frozen=True)
+class Fold(ModulePass):
+    """Replace operations on constants by their results.
+
+        transpose(W) * 2   ->   one constant
+
+    A broadcast stays a broadcast of a small constant, and a result much larger than its operands, such as
+    an outer product, is left for the device to compute.
+    """
+
+    name = "fold"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ranges = Ranges.of(op)
+
+        def fold(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+            if (
+                isinstance(op, tiny.Constant | tiny.Broadcast)
+                or (value := ranges[op.result].constant) is None
+            ):
+                return None
+            return build.constant(value, op.spec.dtype)
+
+        rewrite(op, fold)

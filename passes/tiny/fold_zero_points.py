@@ -1,0 +1,108 @@
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.ranges import Ranges
+from accy.passes.tiny.rewriting import rewrite
+from accy.support.dtypes import Array, DType, Interval, compact
+
+# The axis that a product sums over, in its left and in its right operand.
+DEPTH_AXES = (-1, -2)
+
+
+class _Shifted(NamedTuple):
+    value: SSAValue
+    shift: Array
+
+
+@dataclass(frozen=True)
+class FoldZeroPoints(ModulePass):
+    """Take a zero point off a matmul's 8-bit operand, so that the operand stays 8 bits wide.
+
+    One number, with which the operand still fits `bits` signed bits, becomes the matmul's own offset:
+
+        (A - 128) @ B   ->   matmul A, B {lhs_offset = -128}
+
+    Any other constant that is the same along the summed axis moves behind the product, where it is a
+    bias if the other operand is constant:
+
+        (A + c) @ B     ->   A @ B + c * sum(B, axis=-2)
+    """
+
+    name = "fold-zero-points"
+    bits: int = 9
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ranges = Ranges.of(op)
+        rewrite(op, lambda each, build: self._fold(each, build, ranges))
+
+    def _fold(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+        if not isinstance(op, tiny.Matmul):
+            return None
+        limit = 1 << min(max(self.bits, 1), 32) - 1
+        for side, operand in enumerate(op.operands):
+            if op.offsets[side] or (found := _shifted(operand, DEPTH_AXES[side], ranges, build)) is None:
+                continue
+            operands, offsets = list(op.operands), list(op.offsets)
+            operands[side] = found.value
+            low, high = Interval.of(found.shift)
+            if low == high and ranges[found.value].range.plus(low).within(Interval(-limit, limit - 1)):
+                offsets[side] = low
+                return build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
+            product = build.op(tiny.Matmul, *operands, record=op.record)
+            return build.op(tiny.Add, product, _correction(op, side, found.shift, build))
+        return None
+
+
+def _shifted(operand: SSAValue, depth_axis: int, ranges: Ranges, build: Builder) -> _Shifted | None:
+    """`operand` as an 8-bit value plus a constant, looking through the layout operations on top of it."""
+    layouts: list[tiny.Layout[Any]] = []
+    while isinstance(operand.owner, tiny.Layout):
+        layouts.insert(0, operand.owner)
+        operand = operand.owner.operands[0]
+    op = operand.owner
+    if not isinstance(op, tiny.Add | tiny.Sub):
+        return None
+    value, addend = op.operands
+    if isinstance(op, tiny.Add) and ranges[addend].constant is None:
+        value, addend = addend, value
+    shift = ranges[addend].constant
+    if shift is None or DType.narrowest(ranges[value].range) is DType.I32:
+        return None
+    for layout in layouts:
+        shift = layout.evaluate(shift)
+    shift = compact(shift)
+    first = shift.take([0], depth_axis)
+    if (shift != first).any():
+        return None
+    for layout in layouts:
+        value = build.op(type(layout), value, record=layout.record, shape=layout.spec.shape)
+    return _Shifted(value, -first if isinstance(op, tiny.Sub) else first)
+
+
+def _correction(op: tiny.Matmul, side: int, shift: Array, build: Builder) -> SSAValue:
+    """What `shift` on one operand adds to the product: itself times the other operand's sums."""
+    other = op.operands[1 - side]
+    while isinstance(other.owner, tiny.Broadcast) and len(spec_of(other.owner.operands[0]).shape) >= 2:
+        if spec_of(other.owner.operands[0]).shape[-2:] != spec_of(other).shape[-2:]:
+            break
+        other = other.owner.operands[0]
+    shape = list(spec_of(other).shape)
+    axis = DEPTH_AXES[1 - side] % len(shape)
+    depth, shape[axis] = shape[axis], 1
+    sums = build.reshape(build.op(tiny.Sum, other, record=tiny.Axes((axis,))), tuple(shape))
+    if offset := op.offsets[1 - side]:
+        sums = build.op(
+            tiny.Add, sums, build.constant(np.broadcast_to(np.array(offset * depth), shape), DType.I32)
+        )
+    joint = np.broadcast_shapes(tuple(shape), shift.shape)
+    factor = build.constant(np.broadcast_to(shift, joint), DType.I32)
+    return build.broadcast(build.op(tiny.Mul, build.broadcast(sums, joint), factor), op.spec.shape)

@@ -1,0 +1,62 @@
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.records import EMPTY
+
+Chain = list[tiny.TinyOp[Any]]
+
+
+@dataclass(frozen=True)
+class FuseEpilogue(ModulePass):
+    """Group a computation with the elementwise operations that follow it, to run as one kernel.
+
+        Z = X @ W;  H = requant(relu(Z + b), s, i8)   ->   H = fusion { matmul, add, maximum, requant }
+
+    A chain ends at a value that anything else uses, or at `limit` operations.
+    """
+
+    name = "fuse-epilogue"
+    limit: int = 12
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        by_last_op: dict[Operation, Chain] = {}
+        for each in op.ops:
+            if isinstance(each, tiny.Matmul | tiny.Reduction | tiny.Elementwise):
+                chain = self._chain_to_extend(each, by_last_op)
+                chain.append(each)
+                by_last_op[each] = chain
+        for chain in by_last_op.values():
+            if len(chain) > 1:
+                _wrap(chain, op)
+
+    def _chain_to_extend(self, op: tiny.TinyOp[Any], by_last_op: dict[Operation, Chain]) -> Chain:
+        if not isinstance(op, tiny.Elementwise):
+            return []
+        chains = [
+            by_last_op[value.owner]
+            for value in op.operands
+            if value.owner in by_last_op and all(use.operation is op for use in value.uses)
+        ]
+        chains = [chain for chain in chains if len(chain) < self.limit]
+        if not chains:
+            return []
+        # A product's sums are the widest values, so they gain the most by staying on chip.
+        best = max(chains, key=lambda chain: (isinstance(chain[0], tiny.Matmul), len(chain)))
+        return by_last_op.pop(best[-1])
+
+
+def _wrap(chain: Chain, module: ModuleOp) -> None:
+    last = chain[-1]
+    fusion = tiny.Fusion.of(EMPTY, (), last.result.type, last.location)
+    module.body.block.insert_op_after(fusion, last)
+    fusion.result.name_hint, last.result.name_hint = last.result.name_hint, None
+    last.result.replace_all_uses_with(fusion.result)
+    for op in chain:
+        op.detach()
+    fusion.body.add_ops([*chain, tiny.Yield.of(EMPTY, [last.result], location=last.location)])

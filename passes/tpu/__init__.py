@@ -1,0 +1,1 @@
+"""Passes that take `tiny` to the `tpu` dialect, and on to instructions."""

@@ -1,0 +1,54 @@
+"""First-fit allocation of buffers whose lives are known."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from accy.dialects.tpu import ops
+
+
+class Arena:
+    def __init__(self, start: int, end: int) -> None:
+        self._gaps = [(start, end)]
+
+    def take(self, size: int) -> int | None:
+        for index, (start, end) in enumerate(self._gaps):
+            if end - start >= size:
+                self._gaps[index : index + 1] = [(start + size, end)] if start + size < end else []
+                return start
+        return None
+
+    def give_back(self, start: int, size: int) -> None:
+        end = start + size
+        first = last = bisect_left(self._gaps, (start, end))
+        if first and self._gaps[first - 1][1] == start:
+            first -= 1
+            start = self._gaps[first][0]
+        if last < len(self._gaps) and self._gaps[last][0] == end:
+            end = self._gaps[last][1]
+            last += 1
+        self._gaps[first:last] = [(start, end)]
+
+
+def allocate(module: ModuleOp, buffers: Iterable[ops.Buffer], arena: Arena) -> dict[ops.Buffer, int]:
+    """An address for each buffer that fits, which is its own from the first layer that uses it to the last."""
+    order = {op: index for index, op in enumerate(module.ops)}
+    events = []
+    for buffer in buffers:
+        if steps := [order[_top_level(use.operation)] for use in buffer.result.uses]:
+            events += [(min(steps), False, order[buffer], buffer), (max(steps), True, order[buffer], buffer)]
+    addresses: dict[ops.Buffer, int] = {}
+    for _, ends, _, buffer in sorted(events):
+        if ends and buffer in addresses:
+            arena.give_back(addresses[buffer], buffer.record.bytes)
+        elif not ends and (address := arena.take(buffer.record.bytes)) is not None:
+            addresses[buffer] = address
+    return addresses
+
+
+def _top_level(op: Operation) -> Operation:
+    while (parent := op.parent_op()) is not None and not isinstance(parent, ModuleOp):
+        op = parent
+    return op

@@ -1,0 +1,50 @@
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.tpu import ops
+from accy.dialects.tpu.isa import Bank
+
+
+@dataclass(frozen=True)
+class DoubleBuffer(ModulePass):
+    """Give a buffer that is filled again and again more slots, so that one fills while another is in use.
+
+        tpu.buffer {bytes = 4096, bank = lhs}   ->   tpu.buffer {bytes = 4096, bank = lhs, slots = 3}
+
+    Two slots hide a transfer. A third, where the bank has room and `slots` allows, hides the port's latency
+    too. A buffer that is filled once, or that only one unit uses, gains nothing and stays as it is.
+    """
+
+    name = "tpu-double-buffer"
+    slots: int = 3
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for layer in op.ops:
+            if isinstance(layer, ops.Layer):
+                self._add_slots(layer)
+
+    def _add_slots(self, layer: ops.Layer) -> None:
+        hardware = layer.hardware
+        used: Counter[Bank] = Counter()
+        for buffer in layer.buffers:
+            used[buffer.record.bank] += buffer.record.footprint
+        fills = {buffer: _fills(buffer) for buffer in layer.buffers if buffer.record.address is None}
+        for slots in range(2, min(self.slots, max(fills.values(), default=0)) + 1):
+            for buffer, count in fills.items():
+                storage = buffer.record
+                capacity = hardware.capacity(storage.bank)
+                if count >= slots > storage.slots and used[storage.bank] + storage.bytes <= capacity:
+                    used[storage.bank] += storage.bytes
+                    buffer.record = replace(storage, slots=storage.slots + 1)
+
+
+def _fills(buffer: ops.Buffer) -> int:
+    """How many times one unit hands the buffer to another."""
+    users = [use.operation for use in buffer.result.uses]
+    if len({op.record.unit for op in users if isinstance(op, ops.JobOp)}) < 2:
+        return 0
+    return sum(ops.times_run(op) for op in users if isinstance(op, ops.Rotate))

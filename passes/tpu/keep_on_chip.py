@@ -1,0 +1,72 @@
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.tpu import kernels, ops
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Bank
+from accy.passes.tpu.arena import Arena, allocate
+
+
+@dataclass(frozen=True)
+class KeepOnChip(ModulePass):
+    """Move small values that pass between kernels from memory to the resident bank.
+
+    The vector unit then writes them where the next kernel reads them, with no store and no load. A value
+    stays in memory if it does not fit beside those alive with it, if it is used as weights, or if a kernel
+    sees it through strides that do not fall on whole vectors.
+    """
+
+    name = "tpu-keep-on-chip"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        hardware = ops.hardware_of(op)
+        buffers = [each for each in op.ops if isinstance(each, ops.Buffer)]
+        if hardware is None or any(buffer.record.address is not None for buffer in buffers):
+            return
+        movable = {buffer: None for buffer in buffers if _can_move(buffer, hardware)}
+        for kernel in op.ops:
+            # The bank has one read port, which a product's activations need more than its epilogue does.
+            if isinstance(kernel, ops.Matmul) and kernel.operands[kernel.record.lhs.buffer].owner in movable:
+                for view in kernel.record.stage_views:
+                    movable.pop(ops.buffer_of(kernel.operands[view.buffer]), None)
+        for buffer, address in allocate(op, movable, Arena(0, hardware.bytes_in(Bank.RESIDENT))).items():
+            buffer.record = replace(buffer.record, bank=Bank.RESIDENT, address=address)
+
+
+def _can_move(buffer: ops.Buffer, hardware: Hardware) -> bool:
+    return buffer.record.bytes <= hardware.bytes_in(Bank.RESIDENT) and all(
+        isinstance(use.operation, ops.KernelOp) and _reads_in_place(use.operation.record, use.index, hardware)
+        for use in buffer.result.uses
+    )
+
+
+def _reads_in_place(kernel: Any, buffer: int, hardware: Hardware) -> bool:
+    """Whether the kernel could use each of its views of `buffer` where it lies."""
+    array, sizes = hardware.array, kernel.shape + kernel.reduce
+    last = len(kernel.shape) - 1
+
+    def on_vectors(view: kernels.View, lane: int, *, or_splat: bool) -> bool:
+        if view.buffer != buffer or (or_splat and not view.strides[lane]):
+            return True
+        others = (view.offset, *view.strides[:lane], *view.strides[lane + 1 :])
+        in_lanes = sizes[lane] == 1 or view.strides[lane] == view.dtype.size
+        return in_lanes and all(step % (array * view.dtype.size) == 0 for step in others)
+
+    if isinstance(kernel, kernels.Matmul):
+        sources = kernel.rhs.buffer != buffer and on_vectors(kernel.lhs, len(sizes) - 1, or_splat=False)
+    elif kernel.across:
+        # A small operand bank makes tiles narrower than a vector, and a ragged one reads rows past the end.
+        roomy = hardware.bytes_in(Bank.OPERAND) // hardware.line_bytes >= array + len(kernel.stage_views)
+        overruns = kernel.source.buffer == buffer and sizes[last] > array and sizes[last] % array
+        sources = roomy and not overruns and on_vectors(kernel.source, len(sizes) - 1, or_splat=True)
+    else:
+        sources = on_vectors(kernel.source, last, or_splat=True)
+    return (
+        sources
+        and on_vectors(kernel.output, last, or_splat=False)
+        and all(on_vectors(view, last, or_splat=True) for view in kernel.stage_views)
+    )

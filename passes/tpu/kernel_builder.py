@@ -1,0 +1,197 @@
+"""Builds kernels, in their simplest shape, from tensors that already have a place in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from xdsl.ir import Block, Operation, SSAValue
+
+from accy.dialects.locations import span_of, statement_of
+from accy.dialects.tensors import Elements
+from accy.dialects.tpu import kernels, ops
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import OPERAND_BITS, Feed, Fold
+from accy.dialects.tpu.kernels import Stage, View
+from accy.passes.tpu.layouts import Strided, merge_axes
+from accy.support.dtypes import Array, DType, Interval, Shape
+from accy.support.rounding import round_up
+
+# What one pass through the array can multiply.
+ARRAY_OPERAND = Interval(-(1 << OPERAND_BITS - 1), (1 << OPERAND_BITS - 1) - 1)
+# Below this many elements in each matrix, moving them one by one beats setting up the array.
+TRANSPOSE_ELEMENTS = 128
+
+
+class Tensor(NamedTuple):
+    buffer: SSAValue
+    layout: Strided
+    range: Interval
+    offset: int = 0
+
+
+class Step(NamedTuple):
+    """A stage, and the tensor that becomes its view."""
+
+    stage: Stage
+    operand: Tensor | None = None
+
+
+def limbs(tensor: Tensor, offset: int = 0) -> tuple[Feed, ...]:
+    """The fewest 8-bit pieces that make up each element. A wide element's top piece has a ninth, sign bit."""
+    dtype = tensor.layout.dtype
+    if tensor.range.plus(offset).within(ARRAY_OPERAND) or dtype.size == 1:
+        wrapped = (offset - ARRAY_OPERAND.low) % (1 << OPERAND_BITS) + ARRAY_OPERAND.low
+        return (Feed(wide=dtype.size > 1, signed=dtype is not DType.U8, offset=wrapped),)
+    magnitude_bits = max(tensor.range.high, ~tensor.range.low).bit_length()
+    count = round_up(magnitude_bits, 8) // 8
+    return tuple(Feed(wide=True, limb=limb, signed=limb == count - 1) for limb in range(count))
+
+
+@dataclass
+class KernelBuilder:
+    hardware: Hardware
+    block: Block
+    # The operation being lowered. New ones take its location, and kernels its name and line.
+    origin: Operation
+    # Constants go into the module when a kernel first reads them, so immediates take no memory.
+    _unread: dict[SSAValue, ops.Constant] = field(default_factory=dict)
+    _identity: Tensor | None = None
+
+    def buffer(self, layout: Strided) -> SSAValue:
+        storage = ops.Storage(round_up(layout.bytes, self.hardware.line_bytes))
+        return ops.Buffer.of(storage, location=self.origin.location).result
+
+    def constant(self, array: Array, layout: Strided, values: Interval) -> Tensor:
+        buffer = self.buffer(layout)
+        contents = ops.Contents(Elements.of(layout.scatter(array), layout.dtype))
+        self._unread[buffer] = ops.Constant.of(contents, [buffer], location=self.origin.location)
+        return Tensor(buffer, layout, values)
+
+    def add(self, op: Operation) -> None:
+        for operand in op.operands:
+            buffer = ops.buffer_of(operand)
+            if buffer.parent is None:
+                self.block.add_op(buffer)
+                if operand in self._unread:
+                    self.block.add_op(self._unread.pop(operand))
+        op.location = self.origin.location
+        self.block.add_op(op)
+
+    def map(self, source: Tensor, steps: Sequence[Step], output: Tensor, fold: Fold = Fold.NONE) -> None:
+        """With a fold, `source` has the output's axes and then those to reduce."""
+        rank = len(output.layout.shape)
+        sizes, strides = source.layout.shape, source.layout.strides
+        inner = sorted(range(rank, len(sizes)), key=lambda axis: (strides[axis] > 0, -strides[axis]))
+        reduce, (along,) = merge_axes(
+            tuple(sizes[axis] for axis in inner), [[strides[axis] for axis in inner]]
+        )
+        tensors = [source, output, *(step.operand for step in steps if step.operand)]
+        shape, merged = merge_axes(output.layout.shape, [tensor.layout.strides for tensor in tensors])
+        if not shape:
+            shape, merged = (1,), [(0,)] * len(tensors)
+        merged[0] += along
+        buffers, (source_view, output_view, *views) = _views(tensors, merged)
+        record = kernels.Map(
+            **self._named(),
+            shape=shape,
+            reduce=reduce,
+            stages=_stages(steps, views),
+            output=output_view,
+            source=source_view,
+            fold=fold if reduce else Fold.NONE,
+        )
+        self.add(ops.Map.of(record, buffers))
+
+    def matmul(
+        self,
+        operands: Sequence[Tensor],
+        steps: Sequence[Step],
+        output: Tensor,
+        offsets: Sequence[int] = (0, 0),
+        *,
+        moves_only: bool = False,
+    ) -> None:
+        lhs, rhs = operands
+        *outer, columns = output.layout.shape
+        left, right = lhs.layout.strides, rhs.layout.strides
+        tensors = [lhs, rhs, output, *(step.operand for step in steps if step.operand)]
+        strides = [(*left[:-1], 0, left[-1]), (*right[:-2], 0, right[-1], right[-2])]
+        strides += [tensor.layout.strides for tensor in tensors[2:]]
+        # Batch axes over which the weights stay the same become more rows.
+        shape, merged = merge_axes(tuple(outer), strides)
+        if not shape or merged[1][-1]:
+            shape, merged = (*shape, 1), [(*view, 0) for view in merged]
+        merged = [view + whole[len(outer) :] for view, whole in zip(merged, strides, strict=True)]
+        buffers, (lhs_view, rhs_view, output_view, *views) = _views(tensors, merged)
+        record = kernels.Matmul(
+            **self._named(),
+            shape=(*shape, columns),
+            reduce=lhs.layout.shape[-1:],
+            stages=_stages(steps, views),
+            output=output_view,
+            lhs=lhs_view,
+            rhs=rhs_view,
+            lhs_limbs=limbs(lhs, offsets[0]),
+            rhs_limbs=limbs(rhs, offsets[1]),
+            moves_only=moves_only,
+        )
+        self.add(ops.Matmul.of(record, buffers))
+
+    def copy(self, source: Tensor, layout: Strided) -> Tensor:
+        output = Tensor(self.buffer(layout), layout, source.range)
+        if (axis := self.crosswise_axis(source.layout)) is None:
+            self.map(source, (), output)
+        else:
+            self._transpose(source, output, axis)
+        return output
+
+    def crosswise_axis(self, layout: Strided) -> int | None:
+        """The axis that `layout` runs along, if that is not its last and the array should transpose it."""
+        long_axes = [axis for axis, size in enumerate(layout.shape) if size > 1]
+        for axis in long_axes[:-1]:
+            matrix = min(layout.shape[axis], self.hardware.array) * layout.shape[long_axes[-1]]
+            if layout.runs_along(axis) and layout.strides[long_axes[-1]] and matrix >= TRANSPOSE_ELEMENTS:
+                return axis
+        return None
+
+    def _transpose(self, source: Tensor, output: Tensor, axis: int) -> None:
+        """Multiply the identity by the source, whose blocks enter the array a column at a time."""
+        array, shape = self.hardware.array, source.layout.shape
+        if self._identity is None:
+            layout = Strided.rows(DType.I8, (array, array))
+            self._identity = self.constant(np.eye(array), layout, Interval(0, 1))
+        last = max(each for each, size in enumerate(shape) if size > 1)
+        order = [*(each for each in range(len(shape)) if each not in (axis, last)), axis, last]
+        whole, rest = divmod(shape[axis], array)
+
+        def blocks(tensor: Tensor, start: int, count: int, rows: int) -> Tensor:
+            layout = tensor.layout.transposed(order)
+            *batch, row_stride, column_stride = layout.strides
+            cut = (*layout.shape[:-2], count, rows, layout.shape[-1])
+            strides = (*batch, rows * row_stride, row_stride, column_stride)
+            return tensor._replace(layout=Strided(layout.dtype, cut, strides), offset=start * row_stride)
+
+        for start, count, rows in ((0, whole, array), (whole * array, 1, rest)):
+            if count and rows:
+                part = blocks(source, start, count, rows)
+                identity = self._identity.layout.broadcast((*part.layout.shape[:-2], rows, rows))
+                operands = self._identity._replace(layout=identity), part
+                self.matmul(operands, (), blocks(output, start, count, rows), moves_only=True)
+
+    def _named(self) -> dict[str, Any]:
+        span = span_of(self.origin)
+        return {"name": statement_of(self.origin) or self.origin.name, "line": span.line if span else 0}
+
+
+def _views(tensors: Sequence[Tensor], strides: Sequence[Shape]) -> tuple[list[SSAValue], list[View]]:
+    buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
+    return buffers, [
+        View(buffers.index(tensor.buffer), tensor.layout.dtype, view_strides, tensor.offset)
+        for tensor, view_strides in zip(tensors, strides, strict=True)
+    ]
+
+
+def _stages(steps: Sequence[Step], views: list[View]) -> tuple[Stage, ...]:
+    remaining = iter(views)
+    return tuple(replace(step.stage, view=next(remaining)) if step.operand else step.stage for step in steps)

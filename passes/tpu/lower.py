@@ -1,0 +1,242 @@
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.ranges import Ranges
+from accy.dialects.tpu import ops
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Alu, Bank, Fold
+from accy.dialects.tpu.kernels import Stage
+from accy.passes.tpu.kernel_builder import ARRAY_OPERAND, KernelBuilder, Step, Tensor
+from accy.passes.tpu.layouts import Strided, choose_layout, is_view, readers
+from accy.support.diagnostics import Error
+from accy.support.dtypes import DType, compact
+
+BINARY = {
+    tiny.Add: Alu.ADD,
+    tiny.Sub: Alu.SUB,
+    tiny.Mul: Alu.MUL,
+    tiny.Maximum: Alu.MAX,
+    tiny.Minimum: Alu.MIN,
+}
+WRAPS = {DType.I8: Alu.WRAP_I8, DType.U8: Alu.WRAP_U8}
+FOLDS = {tiny.Sum: Fold.SUM, tiny.Max: Fold.MAX}
+
+
+@dataclass(frozen=True)
+class LowerToTpu(Hardware, ModulePass):
+    """Give each tensor a place in memory, and turn each computation or fusion into a kernel.
+
+    Layout operations and casts become strides; a copy is made only where strides cannot say it, or where
+    a kernel would otherwise read element by element. The options are the `--hw` parameters.
+    """
+
+    name = "lower-to-tpu"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if ops.hardware_of(op) is not None:
+            return
+        hardware = Hardware(**asdict(self))
+        lowered = Block([ops.Core.of(hardware)])
+        lowering = _Lowering(KernelBuilder(hardware, lowered, op), Ranges.of(op))
+        for each in op.ops:
+            lowering.lower(each)
+        op.body.erase_block(0, safe_erase=False)
+        op.body.add_block(lowered)
+
+
+class _Lowering:
+    def __init__(self, build: KernelBuilder, ranges: Ranges) -> None:
+        self.build = build
+        self.hardware = build.hardware
+        self.ranges = ranges
+        self.tensors: dict[SSAValue, Tensor] = {}
+        self.from_host: set[SSAValue] = set()
+        self.absorbed: set[Operation] = set()
+        self.copies: dict[tuple[Tensor, Strided], Tensor] = {}
+
+    def lower(self, op: Operation) -> None:
+        self.build.origin = op
+        if isinstance(op, tiny.RangesChecked) or op in self.absorbed:
+            return
+        if isinstance(op, tiny.Input | tiny.Constant):
+            self._place(op)
+        elif isinstance(op, tiny.Output):
+            self._output(op)
+        elif isinstance(op, tiny.Fusion):
+            # Each operation may bring an operand, which needs at least a line of the operand bank.
+            longest = self.hardware.bytes_in(Bank.OPERAND) // self.hardware.line_bytes - 2
+            chain = op.chain
+            for start in range(0, len(chain), longest):
+                part = chain[start : start + longest]
+                self._kernel(part, op.result if part[-1] is chain[-1] else part[-1].result)
+        elif isinstance(op, tiny.TinyOp) and is_view(op):
+            self._view(op)
+        elif isinstance(op, tiny.TinyOp):
+            self._kernel([op], op.result)
+        else:
+            raise Error(f"{op.name} cannot run on tpu", span_of(op))
+
+    def _place(self, op: tiny.Input | tiny.Constant) -> None:
+        """Lay an input or constant out as its one reader wants it, since the host's copy can permute."""
+        value, stored_shape = op.result, op.spec.shape
+        axes = list(range(len(stored_shape)))
+        while value.has_one_use():
+            reader = next(iter(value.uses)).operation
+            if isinstance(reader, tiny.Reshape) and axes == sorted(axes):
+                stored_shape = reader.spec.shape
+                axes = list(range(len(stored_shape)))
+            elif isinstance(reader, tiny.Transpose):
+                axes = [axes[axis] for axis in reader.record.axes]
+            else:
+                break
+            self.absorbed.add(reader)
+            value = reader.result
+        dtype, known = op.spec.dtype, self.ranges[op.result]
+        # A bias stays 32 bits wide, as the drain reads it; weights take no more room than they need.
+        if isinstance(op, tiny.Constant) and any(isinstance(each, tiny.Matmul) for each in readers(value)):
+            dtype = DType.narrowest(known.range)
+        layout = choose_layout(value, spec_of(value).shape, dtype, self.hardware, computed=False)
+        if isinstance(op, tiny.Constant):
+            tensor = self.build.constant(
+                op.record.values.array.reshape(stored_shape).transpose(axes), layout, known.range
+            )
+        else:
+            tensor = Tensor(self.build.buffer(layout), layout, known.range)
+            strides = layout.transposed(np.argsort(axes).tolist()).strides
+            stored = None if stored_shape == op.spec.shape else stored_shape
+            binding = ops.Binding(
+                op.record.name, dtype, op.spec.shape, strides, stored, range=tuple(known.range)
+            )
+            self.build.add(ops.Input.of(binding, [tensor.buffer]))
+        tensor.buffer.name_hint = op.result.name_hint
+        self.tensors[value] = tensor
+        self.from_host.add(tensor.buffer)
+
+    def _output(self, op: tiny.Output) -> None:
+        tensor, spec = self.tensors[op.operands[0]], op.port.spec
+        # The host only permutes what the core wrote: it neither converts nor repeats an element.
+        if tensor.buffer in self.from_host or tensor.layout.dtype is not spec.dtype or tensor.layout.repeats:
+            tensor = self._copy(tensor, Strided.rows(spec.dtype, spec.shape))
+        binding = ops.Binding(op.record.name, spec.dtype, spec.shape, tensor.layout.strides)
+        self.build.add(ops.Output.of(binding, [tensor.buffer]))
+
+    def _view(self, op: tiny.TinyOp[Any]) -> None:
+        tensor = self.tensors[op.operands[0]]
+        if tensor.layout.through(op) is None:
+            tensor = self._copy(tensor, Strided.rows(tensor.layout.dtype, tensor.layout.shape))
+        layout = tensor.layout.through(op)
+        assert layout is not None
+        self.tensors[op.result] = Tensor(tensor.buffer, layout, self.ranges[op.result].range)
+
+    def _copy(self, tensor: Tensor, layout: Strided) -> Tensor:
+        if (tensor, layout) not in self.copies:
+            self.copies[tensor, layout] = self.build.copy(tensor, layout)
+        return self.copies[tensor, layout]
+
+    def _along_lanes(self, tensor: Tensor) -> Tensor:
+        """The same elements, transposed in memory first if a kernel would have to read them one by one."""
+        stored = tensor.layout.without_repeats()
+        if self.build.crosswise_axis(stored) is None:
+            return tensor
+        copied = self._copy(tensor._replace(layout=stored), Strided.rows(stored.dtype, stored.shape))
+        return copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
+
+    def _kernel(self, chain: Sequence[tiny.TinyOp[Any]], result: SSAValue) -> None:
+        first, spec, known = chain[0], spec_of(result), self.ranges[result]
+        is_output = any(isinstance(op, tiny.Output) for op in readers(result))
+        dtype = spec.dtype if is_output else DType.narrowest(known.range)
+        layout = choose_layout(result, spec.shape, dtype, self.hardware, computed=True)
+        output = self.tensors[result] = Tensor(self.build.buffer(layout), layout, known.range)
+        output.buffer.name_hint = result.name_hint
+
+        if isinstance(first, tiny.Elementwise):
+            running = min(first.operands, key=self._rank_as_source)
+            self.build.map(self._along_lanes(self.tensors[running]), self._steps(chain, running), output)
+        elif isinstance(first, tiny.Matmul):
+            lhs, lhs_offset = self._matmul_operand(first, 0)
+            rhs, rhs_offset = self._matmul_operand(first, 1)
+            self.build.matmul(
+                (lhs, rhs), self._steps(chain[1:], first.result), output, (lhs_offset, rhs_offset)
+            )
+        else:
+            source = self.tensors[first.operands[0]]
+            reduced = first.record.axes
+            order = [*(axis for axis in range(len(source.layout.shape)) if axis not in reduced), *reduced]
+            source = source._replace(layout=source.layout.transposed(order))
+            self.build.map(source, self._steps(chain[1:], first.result), output, FOLDS[type(first)])
+
+    def _rank_as_source(self, value: SSAValue) -> tuple[bool, bool, bool]:
+        """Lowest for the operand that a chain should start from: the others may be immediates or biases."""
+        is_scale = not spec_of(value).dtype.is_integer
+        return is_scale, self._immediate(value) is not None, self.tensors[value].layout.repeats
+
+    def _matmul_operand(self, op: tiny.Matmul, side: int) -> tuple[Tensor, int]:
+        tensor, offset = self.tensors[op.operands[side]], op.offsets[side]
+        if offset and not tensor.range.plus(offset).within(ARRAY_OPERAND):
+            values = tensor.range.plus(offset)
+            layout = Strided.rows(DType.I32, tensor.layout.shape)
+            shifted = Tensor(
+                self.build.buffer(layout),
+                layout,
+                values if values.within(DType.I32.range) else DType.I32.range,
+            )
+            self.build.map(tensor, [Step(Stage(Alu.ADD, immediate=offset))], shifted)
+            return shifted, 0
+        # The array takes its weights by rows or by columns, but its activations only by rows.
+        readable = tensor.layout.runs_along(-1) or (side == 1 and tensor.layout.runs_along(-2))
+        return tensor if readable else self._along_lanes(tensor), offset
+
+    def _steps(self, chain: Sequence[tiny.TinyOp[Any]], running: SSAValue) -> list[Step]:
+        steps = []
+        for op in chain:
+            other = next((value for value in op.operands if value is not running), None)
+            if (stage := _stage(op, running)) is not None:
+                immediate = None if other is None else self._immediate(other)
+                if other is None:
+                    steps.append(Step(replace(stage, same=len(op.operands) == 2)))
+                elif immediate is None:
+                    steps.append(Step(stage, self._along_lanes(self.tensors[other])))
+                else:
+                    steps.append(Step(replace(stage, immediate=immediate)))
+            running = op.result
+        return steps
+
+    def _immediate(self, value: SSAValue) -> int | None:
+        """The 32 bits of a value that has the same ones in every element."""
+        known = self.ranges[value]
+        if spec_of(value).dtype.is_integer:
+            return known.range.low if known.range.low == known.range.high else None
+        if known.constant is None:
+            return None
+        patterns = np.unique(compact(known.constant)).view(np.int32)
+        return int(patterns[0]) if patterns.size == 1 else None
+
+
+def _stage(op: tiny.TinyOp[Any], running: SSAValue) -> Stage | None:
+    """What `op` does to the running value, but for its second operand. None if lanes hold that already."""
+    match op:
+        case tiny.Cast():
+            return None
+        case tiny.Wrap():
+            return Stage(WRAPS[op.spec.dtype]) if op.spec.dtype in WRAPS else None
+        case tiny.Requant():
+            return Stage(requant=op.spec.dtype, zero=op.record.zero)
+        case tiny.Neg():
+            return Stage(Alu.SUB_FROM)
+        case tiny.Abs():
+            return Stage(Alu.ABS)
+        case tiny.Shl() | tiny.Shr():
+            return Stage(Alu.SHL if isinstance(op, tiny.Shl) else Alu.SHR, immediate=op.record.amount)
+        case tiny.Sub() if op.operands[0] is not running:
+            return Stage(Alu.SUB_FROM)
+    return Stage(BINARY[type(op)])

@@ -1,0 +1,77 @@
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.locations import span_of
+from accy.dialects.tpu import ops
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Bank
+from accy.passes.tpu.arena import Arena, allocate
+from accy.support.diagnostics import Error
+from accy.support.limits import DEVICE_BYTES
+
+
+@dataclass(frozen=True)
+class PlanMemory(ModulePass):
+    """Give every buffer an address.
+
+    In memory, inputs, constants and outputs keep theirs throughout, and other values share space when their
+    lives do not overlap. On chip, each layer starts where the one before it ended, if it fits there, so that
+    its first loads need not wait for that layer.
+    """
+
+    name = "tpu-plan-memory"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if (hardware := ops.hardware_of(op)) is None:
+            return
+        _plan_memory(op)
+        ends: Counter[Bank] = Counter()
+        for layer in op.ops:
+            if isinstance(layer, ops.Layer):
+                _plan_layer(layer, ends, hardware)
+
+
+def _plan_memory(module: ModuleOp) -> None:
+    buffers = [op for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
+    end = max(
+        (op.record.address + op.record.bytes for op in buffers if op.record.address is not None), default=0
+    )
+    addresses, temporary = {}, []
+    unplanned = [buffer for buffer in buffers if buffer.record.address is None]
+    for buffer in unplanned:
+        users = [use.operation for use in buffer.result.uses]
+        if users and not any(isinstance(user, ops.HostOp) for user in users):
+            temporary.append(buffer)
+        elif end + buffer.record.bytes <= DEVICE_BYTES:
+            addresses[buffer] = end
+            end += buffer.record.bytes
+    addresses |= allocate(module, temporary, Arena(end, DEVICE_BYTES))
+    for buffer in unplanned:
+        if buffer not in addresses:
+            raise Error(
+                f"with this value, the program needs more than the device's {DEVICE_BYTES >> 30} GiB of memory",
+                span_of(buffer),
+            )
+        buffer.record = replace(buffer.record, address=addresses[buffer])
+
+
+def _plan_layer(layer: ops.Layer, ends: Counter[Bank], hardware: Hardware) -> None:
+    buffers = [buffer for buffer in layer.buffers if buffer.record.address is None]
+    needs: Counter[Bank] = Counter()
+    for buffer in buffers:
+        needs[buffer.record.bank] += buffer.record.footprint
+    for bank, size in needs.items():
+        if size > hardware.capacity(bank):
+            raise Error(
+                f"layer '{layer.record.name}' needs {size} bytes of the {bank.name.lower()} bank, which has {hardware.capacity(bank)}",
+                span_of(layer),
+            )
+        if ends[bank] + size > hardware.capacity(bank):
+            ends[bank] = 0
+    for buffer in buffers:
+        buffer.record = replace(buffer.record, address=ends[buffer.record.bank])
+        ends[buffer.record.bank] += buffer.record.footprint

@@ -1,0 +1,163 @@
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects.locations import span_of
+from accy.dialects.records import EMPTY
+from accy.dialects.tpu import isa, ops
+from accy.dialects.tpu.isa import Bank, Unit
+from accy.support.diagnostics import Error
+
+# For each unit, the number of one of its instructions, counting from 1. Zero is none.
+Tickets = tuple[int, ...]
+NONE: Tickets = (0,) * len(Unit)
+
+
+@dataclass(frozen=True)
+class Synchronise(ModulePass):
+    """Set each instruction's waits, so that the four units can run ahead of each other safely.
+
+        tpu.matrix {...}   ->   tpu.matrix {wait = {load = 0, vector = 1}, ...}
+
+    That one starts when every earlier load, and every earlier vector instruction but the last, is done.
+    A read waits for the writes to its slot; a write also waits for whatever used those bytes before; and two
+    units take turns at the resident bank's read port. In a loop, a wait is the strictest that any lap needs.
+    """
+
+    name = "tpu-synchronise"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if ops.hardware_of(op) is None or any(isinstance(each, ops.Synchronised) for each in op.ops):
+            return
+        tracker = _Tracker()
+        for each in op.ops:
+            if isinstance(each, ops.KernelOp):
+                raise Error("tpu-synchronise needs tpu-tile to run first", span_of(each))
+            if isinstance(each, ops.Layer):
+                tracker.layer(each)
+        op.body.block.add_op(ops.Synchronised.of(EMPTY))
+
+
+def _latest(first: Tickets, second: Tickets) -> Tickets:
+    return tuple(map(max, first, second))
+
+
+def _with(tickets: Tickets, unit: int, ticket: int) -> Tickets:
+    return (*tickets[:unit], ticket, *tickets[unit + 1 :])
+
+
+class _Slot(NamedTuple):
+    # The last uses of what was here before, the writes since, and every use at all.
+    before: Tickets
+    writes: Tickets
+    uses: Tickets
+
+
+class _Occupants:
+    """Which buffer last had each stretch of one bank."""
+
+    def __init__(self) -> None:
+        self.starts: list[int] = [0]
+        self.buffers: list[SSAValue | None] = [None]
+
+    def claim(self, start: int, end: int, buffer: SSAValue) -> list[SSAValue]:
+        """Hand a stretch over, and return the buffers that had any of it."""
+        evicted = self.buffers[bisect_right(self.starts, start) - 1 : bisect_left(self.starts, end)]
+        first, last = bisect_left(self.starts, start), bisect_right(self.starts, end)
+        self.buffers[first:last] = buffer, self.buffers[last - 1]
+        self.starts[first:last] = start, end
+        return [each for each in evicted if each is not None]
+
+
+class _Tracker:
+    """Follows the program in order, numbering instructions as the sequencer does."""
+
+    def __init__(self) -> None:
+        self.issued = [0] * len(Unit)
+        # A buffer's slots, the current one first.
+        self.slots: dict[SSAValue, list[_Slot]] = {}
+        self.occupants: dict[Bank, _Occupants] = defaultdict(_Occupants)
+        self.resident_reads = NONE
+        # What each unit has waited for so far. It runs in order, so it need not wait for that again.
+        self.awaited = [list(NONE) for _ in Unit]
+        self.layer_start = NONE
+        self.layer_buffers: list[SSAValue] = []
+        self.lags: dict[ops.JobOp[isa.Job], list[int | None]] = {}
+
+    def layer(self, layer: ops.Layer) -> None:
+        self.layer_start = tuple(self.issued)
+        self.lags = {op: [None] * len(Unit) for op in layer.walk() if isinstance(op, ops.JobOp)}
+        self.layer_buffers = list(dict.fromkeys(operand for op in layer.walk() for operand in op.operands))
+        for buffer in self.layer_buffers:
+            if buffer not in self.slots:
+                self._claim(ops.buffer_of(buffer))
+        self._run(layer.body)
+        for op, lags in self.lags.items():
+            op.record = replace(op.record, wait=isa.Wait(*lags))
+
+    def _claim(self, buffer: ops.Buffer) -> None:
+        storage = buffer.record
+        if storage.address is None:
+            raise Error("tpu-synchronise needs tpu-plan-memory to run first", span_of(buffer))
+        before = NONE
+        for evicted in self.occupants[storage.bank].claim(
+            storage.address, storage.address + storage.footprint, buffer.result
+        ):
+            for slot in self.slots[evicted]:
+                before = _latest(before, slot.uses)
+        self.slots[buffer.result] = [_Slot(before, NONE, before)] * storage.slots
+
+    def _run(self, block: Block) -> None:
+        for op in block.ops:
+            if isinstance(op, ops.JobOp):
+                self._issue(op)
+            elif isinstance(op, ops.Rotate):
+                slots = self.slots[op.operands[0]]
+                oldest = slots.pop().uses
+                slots.insert(0, _Slot(oldest, NONE, oldest))
+            elif isinstance(op, ops.Loop):
+                # Once a lap leaves nothing more recent than it found it, no later lap needs a stricter wait.
+                ages = self._ages()
+                for _ in range(op.record.count):
+                    self._run(op.body)
+                    earlier, ages = ages, self._ages()
+                    if all(map(int.__ge__, ages, earlier)):
+                        break
+
+    def _ages(self) -> list[int]:
+        """How far back each remembered instruction is. One that never was counts as very far."""
+        rows = [tickets for buffer in self.layer_buffers for slot in self.slots[buffer] for tickets in slot]
+        return [
+            issued - ticket if ticket else 1 << 62
+            for tickets in (*rows, self.resident_reads)
+            for issued, ticket in zip(self.issued, tickets, strict=True)
+        ]
+
+    def _issue(self, op: ops.JobOp[isa.Job]) -> None:
+        unit, needs = op.record.unit, NONE
+        ticket = self.issued[unit] + 1
+        for access, buffer in zip(op.record.accesses(), op.operands, strict=True):
+            before, writes, uses = self.slots[buffer][0]
+            needs = _latest(needs, writes)
+            if access.writes:
+                needs, writes = _latest(needs, before), _with(writes, unit, ticket)
+            elif access.bank is Bank.RESIDENT:
+                needs, self.resident_reads = (
+                    _latest(needs, self.resident_reads),
+                    _with(self.resident_reads, unit, ticket),
+                )
+            self.slots[buffer][0] = _Slot(before, writes, _with(uses, unit, ticket))
+        lags, awaited = self.lags[op], self.awaited[unit]
+        for other, needed in enumerate(needs):
+            # Within a layer a later lap may need what this one had for free, so only older needs are dropped.
+            if other != unit and needed > min(awaited[other], self.layer_start[other]):
+                lag, strictest = min(self.issued[other] - needed, isa.LONGEST_LAG), lags[other]
+                lags[other] = lag if strictest is None else min(lag, strictest)
+                awaited[other] = max(awaited[other], needed)
+        self.issued[unit] = ticket

@@ -1,0 +1,1 @@
+"""How a kernel becomes loops of instructions: the parts of the `tpu-tile` pass."""
