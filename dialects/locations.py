@@ -4,6 +4,7 @@ The pair gives the span's two ends, and the name is that of the statement that t
 """
 
 from functools import lru_cache
+from typing import cast
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -35,7 +36,7 @@ def location(span: Span, statement: str | None = None) -> LocationAttr:
 
 def span_of(op: Operation) -> Span | None:
     place: Attribute = op.location.location if isinstance(op.location, NameLoc) else op.location
-    parts = place.locations.data if isinstance(place, FusedLoc) else (place,)
+    parts = cast(ArrayAttr[Attribute], place.locations).data if isinstance(place, FusedLoc) else (place,)
     ends = [part for part in parts if isinstance(part, FileLineColLoc)]
     if not ends:
         return None

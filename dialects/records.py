@@ -20,6 +20,8 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from accy.support.diagnostics import Error
+
 R = TypeVar("R")
 REQUIRED = dataclasses.MISSING
 
@@ -54,7 +56,7 @@ def quoted(text: str) -> str:
 
 
 def format_value(value: Any) -> str:
-    kind = type(value)
+    kind: type = type(value)
     if hasattr(kind, "parse"):
         return str(value)
     if isinstance(value, Enum):
@@ -111,7 +113,10 @@ def _parse_record(parser: AttrParser, kind: type) -> Any:
     for name, (_, default) in known.items():
         if default is REQUIRED and name not in values:
             parser.raise_error(f"field '{name}' is missing", start)
-    return kind(**values)
+    try:
+        return kind(**values)
+    except Error as error:
+        parser.raise_error(error.message, start)
 
 
 @irdl_attr_definition

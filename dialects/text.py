@@ -6,7 +6,7 @@ from io import StringIO
 from itertools import accumulate
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, ModuleOp, UnknownLoc
+from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -36,13 +36,20 @@ class _LocatingParser(Parser):
 
     def __init__(self, context: Context, source: Source) -> None:
         self.source = source
+        self.location_given = False
         self.line_starts = [0, *accumulate(len(line) + 1 for line in source.text.split("\n"))]
         super().__init__(context, source.text, source.name)
+
+    def parse_optional_location(self) -> LocationAttr | None:
+        # An operation's location is the last thing in it.
+        given = super().parse_optional_location()
+        self.location_given = given is not None
+        return given
 
     def parse_operation(self) -> Operation:
         start = self.pos
         op = super().parse_operation()
-        if isinstance(op.location, UnknownLoc):
+        if not self.location_given:
             end = self.line_starts[bisect_right(self.line_starts, start)] - 1
             op.location = location(self.span(start, end), op.results[0].name_hint if op.results else None)
         return op
@@ -63,9 +70,8 @@ def parse_module(context: Context, source: Source) -> ModuleOp:
         raise Error(error.msg, parser.span(error.span.start, error.span.end)) from None
     except RecursionError:
         raise Error(f"{source.name} is nested too deeply") from None
-    except (Error, VerifyException, ValueError, OverflowError) as error:
-        message = error.message if isinstance(error, Error) else str(error)
-        raise Error(message, parser.span(parser.pos, parser.pos)) from None
+    except (VerifyException, ValueError, OverflowError) as error:
+        raise Error(str(error), parser.span(parser.pos, parser.pos)) from None
     verify(module)
     return module
 

@@ -18,15 +18,15 @@ from accy.support.dtypes import Array
 
 
 @contextmanager
-def loaded(case: Case) -> Iterator[Program]:
-    """The case's program. Whatever goes wrong with it is annotated with its source."""
+def loaded(case: Case, label: str) -> Iterator[Program]:
+    """The case's program. Whatever goes wrong with it is annotated with `label` and its source."""
     with tempfile.TemporaryDirectory() as folder:
         np.savez(Path(folder, "constants.npz"), allow_pickle=False, **case.constants)
         Path(folder, "case.tiny").write_text(case.source)
         try:
             yield load(Path(folder, "case.tiny"))
         except Exception as error:
-            error.add_note(case.source)
+            error.add_note(f"{label}\n{case.source}")
             raise
 
 

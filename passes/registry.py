@@ -71,8 +71,9 @@ def parse_passes(pipeline: str) -> list[ModulePass]:
     try:
         specs = list(parse_pipeline(pipeline.strip()))
     except ArgSpecParseError as error:
+        problem = str(error).strip().splitlines()[-1].strip()
         raise UsageError(
-            f"bad pipeline '{pipeline}', at character {error.token.span.start + 1}: {error.msg}"
+            f"bad pipeline '{pipeline}': {problem}", notes=["the syntax is 'pass{option=1 other=2},pass'"]
         ) from None
     passes = []
     for spec in specs:

@@ -154,7 +154,7 @@ class _Translator:
                 done.append(child)
             else:
                 pending.pop()
-                term = self._combine(str(node.data), done, self._span(node))
+                term: Term = self._combine(str(node.data), done, self._span(node))
                 if not pending:
                     return term
                 parent, _, siblings = pending[-1]

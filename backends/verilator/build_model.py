@@ -17,6 +17,8 @@ def build(top: str, harness: str, arguments: list[str], library: str) -> None:
     # pyverilator names the C++ class after the top file, and the harness knows every core as Vcore.
     Path("core.sv").write_text(f'`include "{top}"\n')
     os.environ["MAKEFLAGS"] = f"-j{os.cpu_count()} OPT_FAST=-O2 OPT_GLOBAL=-O1"
+    # A compiler that is killed leaves its temporary files, so they go where they will be removed.
+    os.environ["TMPDIR"] = str(Path.cwd())
     PyVerilator.build(
         "core.sv",
         preceding_files=f"../{harness}",

@@ -147,7 +147,7 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
         log, built = Path(scratch, "build.log"), Path(scratch, "model.so")
         request = json.dumps([design.top, design.harness, design.verilator_arguments(), built.name])
         with log.open("wb") as output:
-            command = [sys.executable, "-P", BUILD_SCRIPT, request]
+            command = [sys.executable, "-P", str(BUILD_SCRIPT), request]
             build = subprocess.Popen(
                 command, cwd=scratch, stdout=output, stderr=output, start_new_session=True
             )

@@ -89,7 +89,7 @@ def _unpack(layout: Mapping[str, int], packed: int) -> dict[str, int]:
 
 def _pack_fields(record: Any) -> int:
     packed = shift = 0
-    for item in packed_fields(type(record)):
+    for item in packed_fields(record.__class__):
         value, size = getattr(record, item.name), width(item)
         if "group" in item.metadata:
             packed |= _pack_fields(value) << shift
@@ -110,7 +110,8 @@ def _unpack_fields(kind: type, packed: int) -> dict[str, Any]:
             values[item.name] = group(**_unpack_fields(group, value))
         else:
             negative = item.metadata["signed"] and value >> width(item) - 1
-            values[item.name] = type(item.default)(value - (1 << width(item)) if negative else value)
+            field_type: type = type(item.default)
+            values[item.name] = field_type(value - (1 << width(item)) if negative else value)
     return values
 
 
@@ -126,7 +127,8 @@ def _address_words(job: Job) -> tuple[int, list[int], list[int]]:
     origin: dict[str, int] = {}
     terms: dict[int, dict[str, int]] = {}
     axes = [{"tag": count - 1} for count in job.counts]
-    for name, field_name in stream_fields(type(job)).items():
+    kind: type = type(job)
+    for name, field_name in stream_fields(kind).items():
         address: Address = getattr(job, field_name)
         if len(address.strides) not in (0, len(job.counts)):
             raise ValueError(f"{field_name} needs one stride for each count")
@@ -148,7 +150,7 @@ def _words(values: Iterable[Mapping[str, int]]) -> list[int]:
     return [_pack(ADDRESS_WORD, value) for value in values]
 
 
-def _decode_walk(kind: type[Job], words: list[dict[str, int]], term_count: int) -> dict[str, Any]:
+def _decode_walk(kind: type, words: list[dict[str, int]], term_count: int) -> dict[str, Any]:
     origin, terms, axes = words[0], words[1 : 1 + term_count], words[1 + term_count :]
     values: dict[str, Any] = {"counts": tuple(axis["tag"] + 1 for axis in axes)}
     for name, field_name in stream_fields(kind).items():

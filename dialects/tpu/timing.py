@@ -90,7 +90,7 @@ class _UnitClock:
 
 
 class _Lap(NamedTuple):
-    index: int
+    number: int
     now: int
     issued: list[int]
 
@@ -149,13 +149,13 @@ class _Sequencer:
         if earlier is lap:
             return 0
         del self.laps[self.word]
-        periods = (count - 1 - index) // (index - earlier.index)
+        periods = (count - 1 - index) // (index - earlier.number)
         cycles = periods * (self.now - earlier.now)
         self.now += cycles
         self.fetched_at += cycles
         for unit, issued in zip(self.units, earlier.issued, strict=True):
             unit.jump(cycles, periods * (unit.issued - issued))
-        return periods * (index - earlier.index)
+        return periods * (index - earlier.number)
 
 
 def predict(stream: Stream, hardware: Hardware, milestones: Sequence[Milestone] = ()) -> Prediction:

@@ -3,7 +3,6 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
@@ -25,7 +24,7 @@ class FuseEpilogue(ModulePass):
     limit: int = 12
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        by_last_op: dict[Operation, Chain] = {}
+        by_last_op: dict[object, Chain] = {}
         for each in op.ops:
             if isinstance(each, tiny.Matmul | tiny.Reduction | tiny.Elementwise):
                 chain = self._chain_to_extend(each, by_last_op)
@@ -35,7 +34,7 @@ class FuseEpilogue(ModulePass):
             if len(chain) > 1:
                 _wrap(chain, op)
 
-    def _chain_to_extend(self, op: tiny.TinyOp[Any], by_last_op: dict[Operation, Chain]) -> Chain:
+    def _chain_to_extend(self, op: tiny.TinyOp[Any], by_last_op: dict[object, Chain]) -> Chain:
         if not isinstance(op, tiny.Elementwise):
             return []
         chains = [

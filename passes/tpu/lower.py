@@ -21,7 +21,7 @@ from accy.passes.tpu.layouts import Strided, choose_layout, is_view, readers
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, compact
 
-BINARY = {
+BINARY: dict[type, Alu] = {
     tiny.Add: Alu.ADD,
     tiny.Sub: Alu.SUB,
     tiny.Mul: Alu.MUL,
@@ -29,7 +29,7 @@ BINARY = {
     tiny.Minimum: Alu.MIN,
 }
 WRAPS = {DType.I8: Alu.WRAP_I8, DType.U8: Alu.WRAP_U8}
-FOLDS = {tiny.Sum: Fold.SUM, tiny.Max: Fold.MAX}
+FOLDS: dict[type, Fold] = {tiny.Sum: Fold.SUM, tiny.Max: Fold.MAX}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from accy.passes.tpu.tiling.nest import LayerWriter, Tiles
 from accy.support.rounding import ceil_div, round_up
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """One axis of an instruction's walk: `count` steps of `by` indices along the kernel's `axis`."""
 
     axis: int
@@ -81,7 +82,7 @@ class Block:
             inner if axis in self.whole else inner._replace(start=inner.start - outer.start, counter=None)
             for axis, (outer, inner) in enumerate(zip(tiles, part, strict=True))
         ]
-        strides = [self.strides[axis] * by if axis < len(self.strides) else 0 for axis, _, by in walk]
+        strides = [self.strides[step.axis] * step.by if step.axis < len(self.strides) else 0 for step in walk]
         return _address(self.offset, self.strides, starts, strides)
 
     def load(self, writer: LayerWriter, tiles: Tiles, part: Tiles | None = None) -> None:

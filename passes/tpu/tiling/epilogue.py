@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -220,8 +220,8 @@ class EpilogueWriter:
             outer.append(Step(self.lane, ceil_div(tiles[self.lane].size, array), array))
         folded = list(stream.walk) if stream else []
         # Only the stream moves along the axes that it is folded over.
-        walk = [step._replace(by=0) for step in folded] + outer
-        fields = {"from_stream": each.from_source, "bias": bool(each.bias)} | each.fields
+        walk = [replace(step, by=0) for step in folded] + outer
+        fields: dict[str, Any] = {"from_stream": each.from_source, "bias": bool(each.bias)} | each.fields
         buffers = []
         if stream:
             block = stream.block

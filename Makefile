@@ -1,0 +1,69 @@
+# `make demo` and `make test` set everything up from a fresh clone.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Where scripts/install-tools.sh puts what it takes from conda-forge.
+export PATH := $(CURDIR)/.tools/verilator/bin:$(CURDIR)/.tools/yosys/bin:$(PATH)
+
+.PHONY: demo test lint goldens bench fuzz synth isa digits simulator clean
+
+demo: .venv/base simulator
+	$(BIN)/python examples/classify_digits.py
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/dev simulator
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p accy
+	$(BIN)/mypy bench examples scripts
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_rtl.py lint
+
+# Rewrites the expected diagnostics. Read the diff.
+goldens: .venv/dev
+	$(BIN)/pytest tests/golden --update-goldens
+
+bench: .venv/base .tools/scalesim simulator
+	$(BIN)/python -m bench --scalesim .tools/scalesim/bin/python
+
+# Many more random programs than `make test` tries.
+PROGRAMS ?= 3000
+SEED ?= 0
+fuzz: .venv/dev simulator
+	$(BIN)/pytest -n 2 --dist worksteal tests/fuzz --programs $(PROGRAMS) --first-seed $(SEED)
+
+synth: .venv/base
+	@scripts/install-tools.sh yosys
+	$(BIN)/python scripts/check_rtl.py synth
+
+isa: .venv/base
+	$(BIN)/python -m accy.dialects.tpu.verilog > hw/tpu/tpu_isa_pkg.sv
+
+digits: .venv/base
+	$(PIP) --editable '.[train]'
+	$(BIN)/python examples/train_digits.py
+
+simulator:
+	@scripts/install-tools.sh verilator
+
+$(BIN)/python:
+	@scripts/install-tools.sh venv $(PYTHON)
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	@touch $@ .venv/base
+
+# SCALE-Sim fails under later NumPy releases, so it has an environment of its own.
+.tools/scalesim:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet --disable-pip-version-check scalesim==3.0.0 'numpy==2.2.*' || { rm -rf $@; exit 1; }
+
+clean:
+	rm -rf .venv .tools build dist

@@ -1,0 +1,195 @@
+"""Prints the tables of docs/BENCHMARKS.md."""
+
+import argparse
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import accy
+from accy.support.comparison import differences
+from accy.support.diagnostics import Source
+from accy.support.sampling import sample_inputs
+from bench import peers
+
+ROUNDS = 5
+# M, K, N, and the most cycles that we allow ourselves.
+MATMULS = (
+    (512, 512, 512, 532_000),
+    (256, 256, 256, 68_200),
+    (128, 384, 384, 76_800),
+    (1, 512, 512, 17_300),
+    (100, 70, 50, 2_790),
+    (64, 64, 64, 1_700),
+)
+# Programs that the port holds back, and the bytes that they must move in its busier direction.
+STREAMS = (
+    ("relu(A + B)", "A: i32[65536]", "B: i32[65536]", 8 * 65536),
+    ("sum(A)", "A: i8[262144]", "", 262144),
+    ("max(A, axis=1)", "A: i8[1024, 256]", "", 262144),
+    ("reshape(transpose(relu(A)), [-1])", "A: i8[512, 512]", "", 2 * 262144),
+)
+
+
+def matmul(rows: int, depth: int, columns: int) -> str:
+    return f"input A : i8[{rows}, {depth}]\ninput B : i8[{depth}, {columns}]\nC = A @ B\noutput C\n"
+
+
+def statements(count: int) -> str:
+    """Small layers, one after another."""
+    lines = ["input v0 : i8[16, 16]", "input W : i8[16, 16]", "input b : i32[16]"]
+    forms = ("{} @ W", "{} + b", "relu({})", "requant({}, 0.01, i8)")
+    lines += [f"v{index + 1} = {forms[index % 4].format(f'v{index}')}" for index in range(count)]
+    return "\n".join([*lines, f"output v{count}"])
+
+
+def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(f"\n## {title}\n\n| {' | '.join(head)} |\n|{'---|' * len(head)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def measured_cycles(source: str) -> int:
+    program = accy.Program.of(Source("bench.tiny", source))
+    compiled = program.compile()
+    inputs = sample_inputs(compiled.inputs, 0)
+    result = compiled.measure(inputs)
+    cycles: int = result.report["cycles"]
+    if (
+        differences(result.outputs, program.run(inputs, "ref"))
+        or result.report["predicted_cycles"][0] != cycles
+    ):
+        sys.exit(f"error: wrong outputs or a wrong prediction for\n{source}")
+    return cycles
+
+
+def best_seconds(*jobs: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
+    """The best time of each job, taking turns so that all see the same machine."""
+    best = [math.inf] * len(jobs)
+    for _ in range(rounds):
+        for index, job in enumerate(jobs):
+            started = time.perf_counter()
+            job()
+            best[index] = min(best[index], time.perf_counter() - started)
+    return best
+
+
+def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
+    for rows, depth, columns, goal in MATMULS:
+        cycles, macs = measured_cycles(matmul(rows, depth, columns)), rows * depth * columns
+        limit = max(math.ceil(macs / 256), depth * columns // 16)
+        peer = min(
+            peers.scalesim(scalesim, rows, depth, columns, dataflow).cycles for dataflow in ("ws", "os")
+        )
+        shape = f"{rows} x {depth} x {columns}"
+        yield [
+            shape,
+            f"{cycles:,}",
+            f"{limit:,}",
+            f"{limit / cycles:.1%}",
+            f"{peer:,}",
+            f"{goal:,}, {verdict(cycles <= goal)}",
+        ]
+
+
+def stream_rows() -> Iterator[list[str]]:
+    for expression, first, second, moved in STREAMS:
+        inputs = [declaration for declaration in (first, second) if declaration]
+        cycles = measured_cycles(
+            "".join(f"input {each}\n" for each in inputs) + f"Y = {expression}\noutput Y\n"
+        )
+        yield [
+            f"`{expression}`",
+            f"`{', '.join(inputs)}`",
+            f"{cycles:,}",
+            f"{moved // 16:,}",
+            f"{moved / 16 / cycles:.1%}",
+        ]
+
+
+def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
+    def command(source: str, *flags: str) -> Callable[[], object]:
+        path = folder / f"{len(os.listdir(folder))}.tiny"
+        path.write_text(source)
+        words = [str(Path(sys.executable).with_name("accy-run")), str(path), *flags]
+        return lambda: subprocess.run(words, check=True, capture_output=True)
+
+    def compiler(source: str) -> Callable[[], object]:
+        return lambda: accy.Program.of(Source("bench.tiny", source)).compile().estimate()
+
+    def row(what: str, ours: str, theirs: str, ratio: float, goal: str, met: bool) -> list[str]:
+        return [what, ours, theirs, f"{ratio:.2f}", f"{goal}, {verdict(met)}"]
+
+    peer_jobs = [lambda flow=flow: peers.scalesim(scalesim, 256, 256, 256, flow) for flow in ("ws", "os")]
+    ours, *theirs = best_seconds(command(matmul(256, 256, 256)), *peer_jobs)
+    ratio = ours / min(theirs)
+    yield row(
+        "Whole `accy-run`, 256^3",
+        f"{ours:.2f} s",
+        f"SCALE-Sim: {min(theirs):.2f} s",
+        ratio,
+        "at most 0.5",
+        ratio <= 0.5,
+    )
+
+    compiled = accy.Program.of(Source("bench.tiny", matmul(512, 512, 512))).compile()
+    inputs, cycles = sample_inputs(compiled.inputs, 0), compiled.estimate()["predicted_cycles"][0]
+    bare = peers.bare_array()
+    core_rate, bare_rate = (
+        cycles / seconds for seconds in best_seconds(lambda: compiled.run(inputs), lambda: bare(cycles))
+    )
+    ratio = core_rate / bare_rate
+    yield row(
+        "Simulation, 512^3",
+        f"{core_rate:,.0f} cycles/s",
+        f"bare array: {bare_rate:,.0f}",
+        ratio,
+        "at least 0.25",
+        ratio >= 0.25,
+    )
+
+    small, large = best_seconds(compiler(matmul(256, 256, 256)), compiler(matmul(2048, 2048, 2048)))
+    yield row(
+        "Compile and predict, 2048^3",
+        f"{large:.3f} s",
+        f"256^3: {small:.3f} s",
+        large / small,
+        "at most 3",
+        large <= 3 * small,
+    )
+
+    small, large = best_seconds(compiler(statements(1000)), compiler(statements(10_000)), rounds=3)
+    yield row(
+        "Compile and predict, 10,000 statements",
+        f"{large:.2f} s",
+        f"1,000: {small:.2f} s",
+        large / small,
+        "linear: at most 12",
+        large <= 12 * small,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scalesim", type=Path, required=True, help="a Python that has SCALE-Sim 3.0.0")
+    scalesim = parser.parse_args().scalesim
+    table(
+        "Matrix products",
+        ["M x K x N", "Cycles", "Limit", "Of the limit", "SCALE-Sim", "Goal"],
+        matmul_rows(scalesim),
+    )
+    table("Other kernels", ["Program", "Inputs", "Cycles", "Port limit", "Of the limit"], stream_rows())
+    with tempfile.TemporaryDirectory() as folder:
+        table("Time", ["Work", "accy", "Against", "Ratio", "Goal"], time_rows(scalesim, Path(folder)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""What accy is measured against: SCALE-Sim, and a bare systolic array under Verilator."""
+
+import configparser
+import csv
+import ctypes
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from accy.backends.verilator.models import HW, Design, model_library
+
+# Its command line always writes memory traces, which would only slow it down here.
+SCALESIM_DRIVER = """
+from scalesim.scale_sim import scalesim
+scalesim(save_disk_space=True, verbose=False, config="scale.cfg", topology="gemm.csv", layout="layout.csv",
+         input_type_gemm=True).run_scale(top_path=".")
+"""
+
+
+class PeerRun(NamedTuple):
+    cycles: int
+    seconds: float
+
+
+def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -> PeerRun:
+    """One GEMM on a 16 x 16 array. The cycles are those of computing: it assumes that memory keeps up."""
+    config = configparser.ConfigParser()
+    banks = {
+        f"{side}SRAMBank{key}": value
+        for side in ("Ifmap", "Filter")
+        for key, value in (("Bandwidth", 16), ("Num", 1), ("Port", 2))
+    }
+    config.read_dict(
+        {
+            "general": {"run_name": "run"},
+            "run_presets": {"InterfaceBandwidth": "CALC", "UseRamulatorTrace": False},
+            "architecture_presets": {
+                **{"ArrayHeight": 16, "ArrayWidth": 16, "Dataflow": dataflow},
+                **{"IfmapSramSzkB": 128, "FilterSramSzkB": 128, "OfmapSramSzkB": 64},
+                **{"IfmapOffset": 0, "FilterOffset": 10_000_000, "OfmapOffset": 20_000_000},
+                **{"ReadRequestBuffer": 32, "WriteRequestBuffer": 32},
+            },
+            "layout": {"IfmapCustomLayout": False, "FilterCustomLayout": False, **banks},
+            "sparsity": {"SparsitySupport": False},
+        }
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        with Path(folder, "scale.cfg").open("w") as stream:
+            config.write(stream)
+        Path(folder, "gemm.csv").write_text(f"Layer,M,N,K,\ngemm,{rows},{columns},{depth},\n")
+        Path(folder, "layout.csv").write_text("Layer,\n")
+        started = time.perf_counter()
+        subprocess.run(
+            [python.absolute(), "-c", SCALESIM_DRIVER], cwd=folder, check=True, capture_output=True
+        )
+        seconds = time.perf_counter() - started
+        with Path(folder, "run", "COMPUTE_REPORT.csv").open() as stream:
+            return PeerRun(int(next(csv.DictReader(stream, skipinitialspace=True))["Total Cycles"]), seconds)
+
+
+def bare_array() -> Callable[[int], object]:
+    """A function that clocks the bare array, which is built just as the core is."""
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        shutil.copytree(HW, root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("tpu"))
+        shutil.copytree(
+            Path(__file__).parent, root / "bench", ignore=shutil.ignore_patterns("*.py", "__pycache__")
+        )
+        library = model_library(Design("bench/bare_array.sv", (), {}, "bench/bare_array.cpp", root))
+    return ctypes.CDLL(str(library)).clock_bare_array

@@ -1,0 +1,71 @@
+"""Checks of the RTL itself: `lint` with Verilator, or `synth` with Yosys."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from accy.backends.tpu.core import design
+from accy.dialects.tpu.hardware import Hardware
+
+LINTED = (
+    Hardware(),
+    Hardware(array=4, scratchpad_kib=4, accumulator_kib=1, bus_bytes=64),
+    Hardware(array=8, scratchpad_kib=19, accumulator_kib=3, bus_bytes=4, latency=1000),
+    Hardware(array=32, scratchpad_kib=4096, accumulator_kib=1024, bus_bytes=32),
+)
+SYNTHESISED = Hardware(array=4)
+# Memories stay whole, as they would go to an SRAM compiler. Everything else becomes gates.
+YOSYS_STEPS = (
+    "synth -run begin:fine",
+    "opt -fast -full",
+    "techmap",
+    "opt -fast",
+    "abc",
+    "opt_clean",
+    "check -assert",
+    "select -assert-none t:$*latch* t:$_*LATCH* t:$sr t:$_SR_*",
+    "tee -o {folder}/cells.txt stat",
+    "tee -q -o {folder}/memories.txt dump t:$mem_v2",
+)
+# Anything deeper than a register file has to be a real SRAM.
+REGISTER_FILE_WORDS = 16
+
+
+def lint() -> None:
+    for hardware in LINTED:
+        core = design(hardware)
+        print("verilator --lint-only -Wall:", hardware, flush=True)
+        subprocess.run(
+            ["verilator", "--lint-only", "-Wall", *core.verilator_arguments(), core.top],
+            cwd=core.root,
+            check=True,
+        )
+
+
+def synth() -> None:
+    core, folder = design(SYNTHESISED), Path("build").resolve()
+    folder.mkdir(exist_ok=True)
+    modules = [str(path.relative_to(core.root)) for path in core.sources() if path.suffix == ".sv"]
+    files = dict.fromkeys([*core.packages, *modules])
+    settings = " ".join(f"-G {name}={value}" for name, value in core.parameters.items())
+    read = f"read_slang --ignore-assertions --top {Path(core.top).stem} {settings} {' '.join(files)}"
+    script = "; ".join([read, *(step.format(folder="../build") for step in YOSYS_STEPS)])
+    subprocess.run(["yosys", "-q", "-l", str(folder / "yosys.log"), "-p", script], cwd=core.root, check=True)
+    print((folder / "cells.txt").read_text())
+    for cell in (folder / "memories.txt").read_text().split("cell $mem_v2 ")[1:]:
+        name, setting = cell.split()[0], dict(re.findall(r"parameter (?:signed )?\\(\w+) (\S+)", cell))
+        print(
+            f"{name}: {setting['SIZE']} x {setting['WIDTH']} bits, {setting['RD_PORTS']} read, {setting['WR_PORTS']} write"
+        )
+        ports = setting["RD_PORTS"], setting["WR_PORTS"], setting["RD_CLK_ENABLE"]
+        if int(setting["SIZE"]) > REGISTER_FILE_WORDS and ports != ("1", "1", "1'1"):
+            sys.exit(f"error: {name} does not have one synchronous read port and one write port")
+    print(f"Yosys synthesised {SYNTHESISED} with no latch.")
+
+
+if __name__ == "__main__":
+    try:
+        {"lint": lint, "synth": synth}[sys.argv[1]]()
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)

@@ -1,0 +1,48 @@
+#!/bin/sh
+# Installs the system programs that a make target needs, if they are missing, and says what it runs.
+set -eu
+cd "$(dirname "$0")/.."
+
+have() { command -v "$1" >/dev/null 2>&1; }
+run() { echo "+ $*" >&2; "$@"; }
+fail() { echo "error: $*" >&2; exit 1; }
+
+apt_install() {
+  sudo=sudo
+  [ "$(id -u)" != 0 ] || sudo=
+  run $sudo apt-get update -qq
+  run $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$@" >/dev/null
+}
+
+# Into .tools/NAME, which the Makefile puts on PATH.
+conda_install() {
+  for conda in micromamba mamba conda; do
+    if have $conda; then
+      run $conda create --yes --quiet --prefix "$PWD/.tools/$1" --override-channels --channel conda-forge "$@"
+      return
+    fi
+  done
+  return 1
+}
+
+verilator_is_recent() { have verilator && verilator --version | grep -q '^Verilator [5-9]'; }
+
+case $1 in
+  venv)
+    "$2" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+      fail "accy needs Python 3.11 or later; name one with: make PYTHON=python3.11 ..."
+    if ! "$2" -c 'import ensurepip' 2>/dev/null && have apt-get; then apt_install python3-venv; fi
+    ;;
+  verilator)
+    if ! have verilator || ! have c++; then
+      if have apt-get; then apt_install verilator g++; elif have brew; then run brew install verilator; fi
+    fi
+    verilator_is_recent || conda_install verilator ||
+      fail "install Verilator 5 or later: from apt, Homebrew or conda-forge, as 'verilator'"
+    ;;
+  yosys)
+    # The core uses packages and structs, which Yosys reads through its slang front end.
+    { have yosys && yosys -p 'help read_slang' 2>/dev/null | grep -q 'slang-based'; } || conda_install yosys ||
+      fail "synthesis needs a Yosys with read_slang: conda install -c conda-forge yosys"
+    ;;
+esac

@@ -1,0 +1,29 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+import accy
+from tests.helpers import ENVIRONMENT, ROOT, agrees_with_ref
+
+EXAMPLES = sorted((ROOT / "examples").glob("*.tiny"))
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_runs_and_so_do_the_commands_in_its_comments(path):
+    agrees_with_ref(accy.load(path))
+    commands = re.findall(r"^#   (accy-.*)", path.read_text(), re.MULTILINE)
+    assert commands
+    for command in commands:
+        subprocess.run(command.split(), cwd=ROOT, env=ENVIRONMENT, check=True, capture_output=True)
+
+
+def test_the_demo_prints_what_the_readme_shows():
+    demo = [sys.executable, ROOT / "examples/classify_digits.py"]
+    printed = subprocess.run(demo, check=True, capture_output=True, text=True).stdout
+    assert float(re.search(r"accuracy +([\d.]+)%", printed)[1]) >= 96
+    assert "bit-identical to ref" in printed and re.search(
+        r"cycles +([\d,]+) measured, \1 predicted", printed
+    )
+    assert printed.split("\n\n")[-1] in (ROOT / "README.md").read_text()

@@ -1,0 +1,97 @@
+"""The cache of Verilator models, under real builds and real signals."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from accy.backends.tpu.core import design
+from accy.backends.verilator import models
+from accy.dialects.tpu.hardware import Hardware
+from accy.support.diagnostics import CheckError
+from tests.helpers import ENVIRONMENT, SMALL, agrees_with_ref, matmul
+
+
+def start(*words, **variables):
+    command = ["accy-run", "p.tiny", "--seed", "0", *words]
+    return subprocess.Popen(
+        command, env=ENVIRONMENT | variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_an_interrupted_build_leaves_nothing_and_concurrent_first_runs_build_once(here):
+    Path("p.tiny").write_text("input x : i8[9]\ny = sum(x)\noutput y\n")
+    scratch, tools = here / "scratch", here / "tools"
+    scratch.mkdir()
+    tools.mkdir()
+    (tools / "make").write_text(
+        f'#!/bin/sh\necho $$ >> "{here}/builds"\nexec "{shutil.which("make")}" "$@"\n'
+    )
+    (tools / "make").chmod(0o755)
+    variables = {
+        "ACCY_CACHE": str(here / "cache"),
+        "TMPDIR": str(scratch),
+        "PATH": f"{tools}:{ENVIRONMENT['PATH']}",
+    }
+    words = ["--check", "--hw", *(f"{key}={value}" for key, value in SMALL.items())]
+
+    interrupted = start(*words, **variables)
+    wait_until(lambda: list(scratch.glob("accy-*/obj_dir/*.d")))
+    interrupted.send_signal(signal.SIGINT)
+    assert interrupted.communicate()[1].endswith("interrupted\n") and interrupted.returncode == 130
+    assert not list(here.rglob("*.so")) and not list(scratch.iterdir())
+
+    runs = [start(*words, **variables) for _ in range(3)]
+    printed = [run.communicate() for run in runs]
+    assert [run.returncode for run in runs] == [0, 0, 0]
+    assert all(
+        "bit-identical to ref" in output and "building the core" in errors for output, errors in printed
+    )
+    assert len(Path("builds").read_text().split()) == 2 and len(list(here.rglob("*.so"))) == 1
+
+
+def test_a_long_run_shows_progress_and_stops_on_ctrl_c(here):
+    agrees_with_ref(matmul(1, 1, 1))
+    Path("p.tiny").write_text("input A : i8[4096, 4096]\nC = A @ A\noutput C\n")
+    run = start("--output", "out.npz")
+    assert run.stderr.readline().startswith("simulating: 0%")
+    run.send_signal(signal.SIGINT)
+    assert run.communicate() == ("", "interrupted\n") and run.returncode == 130
+    assert os.listdir() == ["p.tiny"]
+
+
+def test_the_name_depends_on_sources_parameters_and_the_tool(here, monkeypatch):
+    monkeypatch.setenv("ACCY_CACHE", str(here / "cache"))
+    monkeypatch.setattr(models, "_build_once", lambda design, library: None)
+    core = replace(design(Hardware()), root=shutil.copytree(models.HW, here / "hw"))
+    names = [models.model_library(core)]
+    assert names == [models.model_library(design(Hardware(latency=5)))]
+    names.append(models.model_library(design(Hardware(array=8))))
+    for source in ("common/sram.sv", "tpu/tpu_pe.sv", "sim/harness.cpp"):
+        with (core.root / source).open("a") as stream:
+            stream.write("\n")
+        names.append(models.model_library(core))
+    monkeypatch.setattr(models, "_verilator_version", lambda: "Verilator 9.000")
+    names.append(models.model_library(core))
+    assert len(set(names)) == len(names)
+
+
+def test_a_failed_build_says_why_and_caches_nothing(here, monkeypatch):
+    monkeypatch.setenv("ACCY_CACHE", str(here / "cache"))
+    core = replace(design(Hardware()), root=shutil.copytree(models.HW, here / "hw"))
+    (core.root / "tpu/tpu_pe.sv").write_text("module tpu_pe; oops endmodule\n")
+    with pytest.raises(CheckError, match=r"could not build the core\nnote: %Error: tpu/tpu_pe.sv:1"):
+        models.model_library(core)
+    assert not list(here.rglob("*.so"))

@@ -1,0 +1,70 @@
+"""Seeded random programs, on the RTL at every level, against the generator's own answers."""
+
+from random import Random
+
+import pytest
+
+from accy.dialects.text import new_context, parse_module, print_module
+from accy.fuzz.check import check_on_tpu, check_outputs, loaded
+from accy.fuzz.programs import generate
+from accy.passes.manager import PassManager
+from accy.program import BACKENDS
+from accy.support.diagnostics import CheckError, Source
+from tests.helpers import HARDWARE, program
+
+BATCH = 20
+
+
+def pytest_generate_tests(metafunc):
+    if "seeds" in metafunc.fixturenames:
+        first, count = metafunc.config.getoption("--first-seed"), metafunc.config.getoption("--programs")
+        batches = [range(start, start + BATCH) for start in range(first, first + count, BATCH)]
+        metafunc.parametrize("seeds", batches, ids=[f"{batch.start}-{batch.stop - 1}" for batch in batches])
+
+
+def test_answers_and_cycles_are_exact(seeds):
+    for seed in seeds:
+        case, hw = generate(Random(seed)), HARDWARE[seed % len(HARDWARE)]
+        with loaded(case, f"seed {seed}, --hw {hw}") as source:
+            check_outputs(source.run(case.inputs, "ref"), case.outputs)
+            for level in (0, 1, 2):
+                check_on_tpu(source, case.inputs, case.outputs, opt=level, hw=hw, seed=seed)
+            if seed % 3 == 0:
+                check_on_tpu(source, case.inputs, case.outputs, hw=hw, seed=seed, stall_percent=35)
+
+
+def test_every_stage_survives_printing_and_parsing(seeds):
+    for seed in seeds[::5]:
+        with loaded(generate(Random(seed)), f"seed {seed}") as source:
+            hw, stages = HARDWARE[seed % len(HARDWARE)], []
+            manager = PassManager(
+                True, lambda _, module, stages=stages: stages.append(print_module(module, locations=True))
+            )
+            module = source.module.clone()
+            manager.run(BACKENDS["tpu"].pipeline(module, 2, hw), module)
+            for text in dict.fromkeys(stages):
+                assert "loc(unknown)" not in "".join(
+                    line
+                    for line in text.splitlines()[1:-1]
+                    if not line.split()[0].endswith(("checked", "core", "synchronised"))
+                )
+                assert (
+                    print_module(parse_module(new_context(), Source("stage.mlir", text)), locations=True)
+                    == text
+                )
+
+
+def test_the_check_can_fail():
+    case = generate(Random(1))
+    name, answer = next(iter(case.outputs.items()))
+    wrong = answer.copy()
+    wrong.flat[-1] ^= 1
+    with loaded(case, "") as source, pytest.raises(CheckError, match=f"output '{name}': 1 of"):
+        check_on_tpu(source, case.inputs, case.outputs | {name: wrong})
+
+
+def test_the_check_sees_a_wrong_prediction(monkeypatch):
+    monkeypatch.setattr("accy.dialects.tpu.timing.QUEUE_CYCLES", 3)
+    source = program("const c : i8[] = 1\noutput c")
+    with pytest.raises(CheckError, match="but predicted"):
+        check_on_tpu(source, {}, source.run({}, "ref"))

@@ -1,0 +1,232 @@
+"""The RTL on its own: hand-written instructions, faults, and the requantiser's arithmetic."""
+
+import numpy as np
+import pytest
+
+from accy.backends.tpu.core import run_core
+from accy.dialects.tpu.encoding import encode
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import (
+    Address,
+    Bank,
+    Element,
+    Fault,
+    Feed,
+    Fold,
+    Halt,
+    Load,
+    Matrix,
+    Repeat,
+    Store,
+    Turn,
+    Vector,
+    Wait,
+    Window,
+)
+from accy.dialects.tpu.timing import Stream
+from accy.support.diagnostics import CheckError
+from tests.helpers import agrees_with_ref, matmul, program
+
+DATA_BYTES = 4096
+BOOT_WORD = DATA_BYTES // 16
+ROW = 1 << 16
+
+
+def run(instructions, data=b"", **settings):
+    code = b"".join(each if isinstance(each, bytes) else encode(each) for each in instructions)
+    memory = np.frombuffer(data.ljust(DATA_BYTES, b"\0") + code, np.uint8).copy()
+    return memory, run_core(memory, Stream({}, BOOT_WORD, len(code) // 16), Hardware(), 5000, **settings)
+
+
+def drain(rows, address):
+    return [
+        Vector(
+            (rows,),
+            accumulator=Address(0, (64,)),
+            output_at=Address(0, (64,)),
+            output_bank=Bank.RESULT,
+            wait=Wait(matrix=0),
+        ),
+        Store((), Address(address), Address(), Bank.RESULT, 64 * rows, 4 * rows, wait=Wait(vector=0)),
+        Halt(),
+    ]
+
+
+IMAGE = np.random.default_rng(0).integers(-128, 128, (4, 5, 16), np.int8)
+# A 3 x 3 window over the image and a border of one: the walk starts a row and a column before it.
+CORNER = -(5 + 1) * 16
+INSIDE = Window(x_low=1, x_high=6, y_low=1, y_high=5)
+
+
+def windows(fill):
+    padded = np.pad(IMAGE.astype(np.int64), ((1, 1), (1, 1), (0, 0)), constant_values=fill)
+    return np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (0, 1))
+
+
+@pytest.mark.parametrize("stall_percent", [0, 50])
+def test_the_matrix_unit_walks_a_padded_convolution_with_no_column_matrix(stall_percent):
+    weights = np.random.default_rng(1).integers(-128, 128, (3, 3, 16, 16), np.int8)
+    convolve = Matrix(
+        (5, 4, 3, 3),
+        lhs=Address(CORNER, (16, 80, 16, 80)),
+        rhs=Address(0, (0, 0, 256, 768)),
+        accumulator=Address(0, (64, 320, 0, 0)),
+        window=Address(0, (1, ROW, 1, ROW)),
+        row_axes=2,
+        reduce_axes=2,
+        lhs_feed=Feed(signed=True),
+        rhs_feed=Feed(signed=True),
+        rhs_pitch=16,
+        bounded=True,
+        fill=-7,
+        bounds=INSIDE,
+        wait=Wait(load=0),
+    )
+    loads = [
+        Load((), Address(0), Address(), Bank.LHS, 320, 20),
+        Load((), Address(320), Address(), Bank.RHS, 2304, 144),
+    ]
+    memory, counters = run(
+        [*loads, convolve, *drain(20, 2624)], IMAGE.tobytes() + weights.tobytes(), stall_percent=stall_percent
+    )
+    assert counters.fault is Fault.NONE
+    expected = np.einsum("yxcij,ijco->yxo", windows(-7), weights)
+    assert (memory[2624:3904].view(np.int32).reshape(4, 5, 16) == expected).all()
+
+
+def test_the_vector_unit_walks_a_padded_max_pool():
+    pool = Vector(
+        (3, 3, 5, 4),
+        stream_at=Address(CORNER, (16, 80, 16, 80)),
+        accumulator=Address(0, (0, 0, 64, 320)),
+        window=Address(0, (1, ROW, 1, ROW)),
+        from_stream=True,
+        element=Element.I8,
+        fold=Fold.MAX,
+        fold_axes=2,
+        bounded=True,
+        fill=120,
+        bounds=INSIDE,
+        wait=Wait(load=0),
+    )
+    memory, _ = run(
+        [Load((), Address(), Address(), Bank.OPERAND, 320, 20), pool, *drain(20, 320)], IMAGE.tobytes()
+    )
+    assert (memory[320:1600].view(np.int32).reshape(4, 5, 16) == windows(120).max(axis=(3, 4))).all()
+
+
+def bad_opcode(opcode):
+    return opcode.to_bytes(16, "little")
+
+
+RESIDENT_ROWS = Matrix((64,), lhs_bank=Bank.RESIDENT, accumulator=Address(0, (64,)))
+ILLEGAL = {
+    "cleared memory": bad_opcode(0),
+    "unknown opcode": bad_opcode(15),
+    "seven axes": (int.from_bytes(encode(Load())[:16], "little") | 7 << 11).to_bytes(16, "little"),
+    "load into the result bank": Load(bank=Bank.RESULT, run=16, beats=1),
+    "store from the lhs bank": Store(bank=Bank.LHS, run=16, beats=1),
+    "empty run": Load(bank=Bank.LHS, run=0, beats=1),
+    "too few beats": Load(memory=Address(8), bank=Bank.LHS, run=32, beats=2),
+    "activations from the rhs bank": Matrix(lhs_bank=Bank.RHS),
+    "unknown operation": Vector(op=15),
+    "narrow accumulators": Vector(narrow=True),
+}
+BAD_ADDRESSES = {
+    "load past memory": Load(memory=Address(1 << 20), bank=Bank.LHS, run=16, beats=1),
+    "load that wraps": Load(memory=Address(-8), bank=Bank.LHS, run=16, beats=2),
+    "load past its bank": Load(chip=Address(65528), bank=Bank.LHS, run=16, beats=2),
+    "store past memory": Store((2,), Address(0, (1 << 20,)), bank=Bank.RESULT, run=16, beats=1),
+    "misaligned activations": Matrix(lhs=Address(1)),
+    "weights past their bank": Matrix(rhs=Address(65520), rhs_pitch=16),
+    "sums past the accumulators": Matrix(accumulator=Address(32768)),
+    "stream past its bank": Vector(from_stream=True, stream_at=Address(32768)),
+    "result past its bank": Vector(output_bank=Bank.RESULT, output_at=Address(32768)),
+}
+
+
+@pytest.mark.parametrize(
+    ("instruction", "fault"),
+    [pytest.param(each, Fault.ILLEGAL_INSTRUCTION, id=name) for name, each in ILLEGAL.items()]
+    + [pytest.param(each, Fault.BAD_ADDRESS, id=name) for name, each in BAD_ADDRESSES.items()],
+)
+def test_a_fault_stops_the_core_and_names_the_instruction(instruction, fault):
+    _, counters = run([Load(bank=Bank.LHS, run=16, beats=1), instruction, Halt()])
+    assert (counters.fault, counters.fault_word) == (fault, BOOT_WORD + 2)
+
+
+@pytest.mark.parametrize(
+    "instructions", [[Load(bank=Bank.LHS, run=16, beats=1)], [Turn(), Halt()], [Repeat(0, 2, 400), Halt()]]
+)
+def test_leaving_the_page_faults(instructions):
+    assert run(instructions)[1].fault is Fault.ILLEGAL_INSTRUCTION
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        Vector((64,), from_stream=True, stream_bank=Bank.RESIDENT, output_bank=Bank.RESULT),
+        Vector((64,), from_stream=True),
+    ],
+    ids=["resident read port", "accumulator write port"],
+)
+def test_two_units_at_one_port_fault(second):
+    assert run([RESIDENT_ROWS, second, Halt()])[1].fault is Fault.PORT_CONFLICT
+    waiting = Vector(**vars(second) | {"wait": Wait(matrix=0)})
+    assert run([RESIDENT_ROWS, waiting, Halt()])[1].fault is Fault.NONE
+
+
+def test_a_fault_in_a_program_names_its_layer_and_line():
+    executable = matmul(4, 4, 4).compile().executable
+    memory = executable.memory_image({"A": np.zeros((4, 4)), "B": np.zeros((4, 4))})
+    memory[executable.assembly.stream.boot_word * 16] = 0
+    with pytest.raises(CheckError, match=r'illegal instruction at word \d+, in layer "C", line 3'):
+        executable.run_image(memory)
+
+
+def test_a_core_that_hangs_is_reported():
+    with pytest.raises(CheckError, match="the core hangs"):
+        run([Halt()], stall_percent=100)
+
+
+@pytest.mark.parametrize("stall_percent", [5, 50, 90])
+def test_stalls_change_the_cycles_and_nothing_else(stall_percent):
+    source = matmul(50, 70, 33, "sum(transpose(relu(A @ B)), axis=0)")
+    smooth, stalled = agrees_with_ref(source), agrees_with_ref(source, stall_percent=stall_percent)
+    assert stalled["cycles"] > smooth["cycles"]
+    assert all(stalled[key] == smooth[key] for key in ("bytes_read", "bytes_written"))
+
+
+def boundary_cases(count):
+    """Sums and scales whose product is within a few float32 steps of a tie, and some of any size at all."""
+    random = np.random.default_rng(0)
+    sums = np.clip(
+        np.rint(2 ** random.uniform(0, 31.05, count)) * random.choice([-1, 1], count), -(2**31), 2**31 - 1
+    )
+    scales = ((random.integers(0, 260, count) + 0.5) / abs(sums)).astype(np.float32)
+    scales = (scales.view(np.int32) + random.integers(-2, 3, count, np.int32)).view(np.float32)
+    scales[::16] = random.integers(0x00800000, 0x7F800000, count // 16, np.int32).view(np.float32)
+    sums[::160] = 0
+    return sums.astype(np.int32), scales
+
+
+@pytest.mark.parametrize(
+    ("dtype", "zero"), [("i8", 0), ("i8", -128), ("u8", 3), ("u8", 255), ("i8", -(2**31))]
+)
+def test_requant_matches_float32_bit_for_bit(dtype, zero, here):
+    count = 400_000
+    sums, scales = boundary_cases(count)
+    np.save("s.npy", scales)
+    text = f'input x : i32[{count}] in [{-(2**31)}, {2**31 - 1}]\nconst s : f32[{count}] = load("s.npy")\n'
+    result = program(f"{text}y = requant(x, s, {dtype}, zero={zero})\noutput y").run({"x": sums})["y"]
+    limits = np.iinfo(result.dtype)
+    with np.errstate(over="ignore"):
+        expected = np.clip(
+            np.rint(sums.astype(np.float32) * scales).astype(np.float64) + zero, limits.min, limits.max
+        )
+    assert (result == expected).all()
+    if abs(zero) < 256:
+        # These cases tell float32 from exact arithmetic, so a simpler scheme would fail them.
+        assert (
+            np.clip(np.rint(sums * scales.astype(np.float64)) + zero, limits.min, limits.max) != expected
+        ).any()

@@ -1,0 +1,18 @@
+from random import Random
+
+from accy.passes.tpu.arena import Arena
+
+
+def test_live_stretches_never_overlap_and_all_space_comes_back():
+    random, arena, live = Random(0), Arena(0, 1000), {}
+    for _ in range(2000):
+        if live and random.random() < 0.5:
+            start = random.choice(list(live))
+            arena.give_back(start, live.pop(start))
+        elif (start := arena.take(size := random.randint(1, 100))) is not None:
+            assert start + size <= 1000
+            assert all(start + size <= other or other + length <= start for other, length in live.items())
+            live[start] = size
+    for start, size in live.items():
+        arena.give_back(start, size)
+    assert arena.take(1000) == 0
