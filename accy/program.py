@@ -14,6 +14,7 @@ from accy.dialects.text import new_context, parse_module
 from accy.language.translate import translate
 from accy.passes.manager import PassManager
 from accy.support import limits
+from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error, Source, UsageError, suggestion
 from accy.support.dtypes import Array, Port
 
@@ -51,13 +52,10 @@ def is_tiny(source: Source) -> bool:
     return Path(source.name).suffix.lower() == ".tiny"
 
 
+@collector_paused()
 def parse_source(source: Source) -> ModuleOp:
     with source.quoted_in_errors():
-        return (
-            translate(source, Path(source.name).parent)
-            if is_tiny(source)
-            else parse_module(new_context(), source)
-        )
+        return translate(source, Path(source.name).parent) if is_tiny(source) else parse_module(new_context(), source)
 
 
 @dataclass(frozen=True)
@@ -102,6 +100,7 @@ class Program:
     def of(source: Source) -> "Program":
         return Program(source, parse_source(source))
 
+    @collector_paused()
     def compile(self, target: str = "tpu", opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:
         backend, module = find_backend(target, opt), self.module.clone()
         with self.source.quoted_in_errors():

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import os
 import subprocess
 import sys
 import tempfile
@@ -63,10 +62,7 @@ def measured_cycles(source: str) -> int:
     inputs = sample_inputs(compiled.inputs, 0)
     result = compiled.measure(inputs)
     cycles: int = result.report["cycles"]
-    if (
-        differences(result.outputs, program.run(inputs, "ref"))
-        or result.report["predicted_cycles"][0] != cycles
-    ):
+    if differences(result.outputs, program.run(inputs, "ref")) or result.report["predicted_cycles"][0] != cycles:
         sys.exit(f"error: wrong outputs or a wrong prediction for\n{source}")
     return cycles
 
@@ -86,9 +82,7 @@ def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
     for rows, depth, columns, goal in MATMULS:
         cycles, macs = measured_cycles(matmul(rows, depth, columns)), rows * depth * columns
         limit = max(math.ceil(macs / 256), depth * columns // 16)
-        peer = min(
-            peers.scalesim(scalesim, rows, depth, columns, dataflow).cycles for dataflow in ("ws", "os")
-        )
+        peer = min(peers.scalesim(scalesim, rows, depth, columns, dataflow).cycles for dataflow in ("ws", "os"))
         shape = f"{rows} x {depth} x {columns}"
         yield [
             shape,
@@ -103,9 +97,7 @@ def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
 def stream_rows() -> Iterator[list[str]]:
     for expression, first, second, moved in STREAMS:
         inputs = [declaration for declaration in (first, second) if declaration]
-        cycles = measured_cycles(
-            "".join(f"input {each}\n" for each in inputs) + f"Y = {expression}\noutput Y\n"
-        )
+        cycles = measured_cycles("".join(f"input {each}\n" for each in inputs) + f"Y = {expression}\noutput Y\n")
         yield [
             f"`{expression}`",
             f"`{', '.join(inputs)}`",
@@ -117,7 +109,7 @@ def stream_rows() -> Iterator[list[str]]:
 
 def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
     def command(source: str, *flags: str) -> Callable[[], object]:
-        path = folder / f"{len(os.listdir(folder))}.tiny"
+        path = folder / "program.tiny"
         path.write_text(source)
         words = [str(Path(sys.executable).with_name("accy-run")), str(path), *flags]
         return lambda: subprocess.run(words, check=True, capture_output=True)

@@ -39,10 +39,17 @@ def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -
             "general": {"run_name": "run"},
             "run_presets": {"InterfaceBandwidth": "CALC", "UseRamulatorTrace": False},
             "architecture_presets": {
-                **{"ArrayHeight": 16, "ArrayWidth": 16, "Dataflow": dataflow},
-                **{"IfmapSramSzkB": 128, "FilterSramSzkB": 128, "OfmapSramSzkB": 64},
-                **{"IfmapOffset": 0, "FilterOffset": 10_000_000, "OfmapOffset": 20_000_000},
-                **{"ReadRequestBuffer": 32, "WriteRequestBuffer": 32},
+                "ArrayHeight": 16,
+                "ArrayWidth": 16,
+                "Dataflow": dataflow,
+                "IfmapSramSzkB": 128,
+                "FilterSramSzkB": 128,
+                "OfmapSramSzkB": 64,
+                "IfmapOffset": 0,
+                "FilterOffset": 10_000_000,
+                "OfmapOffset": 20_000_000,
+                "ReadRequestBuffer": 32,
+                "WriteRequestBuffer": 32,
             },
             "layout": {"IfmapCustomLayout": False, "FilterCustomLayout": False, **banks},
             "sparsity": {"SparsitySupport": False},
@@ -54,9 +61,7 @@ def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -
         Path(folder, "gemm.csv").write_text(f"Layer,M,N,K,\ngemm,{rows},{columns},{depth},\n")
         Path(folder, "layout.csv").write_text("Layer,\n")
         started = time.perf_counter()
-        subprocess.run(
-            [python.absolute(), "-c", SCALESIM_DRIVER], cwd=folder, check=True, capture_output=True
-        )
+        subprocess.run([python.absolute(), "-c", SCALESIM_DRIVER], cwd=folder, check=True, capture_output=True)
         seconds = time.perf_counter() - started
         with Path(folder, "run", "COMPUTE_REPORT.csv").open() as stream:
             return PeerRun(int(next(csv.DictReader(stream, skipinitialspace=True))["Total Cycles"]), seconds)
@@ -67,8 +72,6 @@ def bare_array() -> Callable[[int], object]:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         shutil.copytree(HW, root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("tpu"))
-        shutil.copytree(
-            Path(__file__).parent, root / "bench", ignore=shutil.ignore_patterns("*.py", "__pycache__")
-        )
+        shutil.copytree(Path(__file__).parent, root / "bench", ignore=shutil.ignore_patterns("*.py", "__pycache__"))
         library = model_library(Design("bench/bare_array.sv", (), {}, "bench/bare_array.cpp", root))
     return ctypes.CDLL(str(library)).clock_bare_array

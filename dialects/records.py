@@ -49,9 +49,7 @@ def _is_record(kind: type) -> bool:
 
 
 def quoted(text: str) -> str:
-    plain = (
-        chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in text.encode()
-    )
+    plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in text.encode())
     return f'"{"".join(plain)}"'
 
 
@@ -78,17 +76,13 @@ def parse_value(parser: AttrParser, kind: Any) -> Any:
         kind = get_args(kind)[0]
     if get_origin(kind) is tuple:
         item = get_args(kind)[0]
-        return tuple(
-            parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_value(parser, item))
-        )
+        return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_value(parser, item)))
     if hasattr(kind, "parse"):
         return kind.parse(parser)
     if issubclass(kind, Enum):
         start, name = parser.pos, parser.parse_identifier()
         if name.upper() not in kind.__members__:
-            parser.raise_error(
-                f"expected one of {', '.join(kind.__members__).lower()}", start, start + len(name)
-            )
+            parser.raise_error(f"expected one of {', '.join(kind.__members__).lower()}", start, start + len(name))
         return kind[name.upper()]
     if _is_record(kind):
         return _parse_record(parser, kind)

@@ -20,9 +20,7 @@ def main() -> None:
     train, test, train_labels, test_labels = train_test_split(
         images, labels, test_size=450, random_state=0, stratify=labels
     )
-    network = MLPClassifier((32,), alpha=0.01, max_iter=2000, random_state=0).fit(
-        train / BRIGHTEST, train_labels
-    )
+    network = MLPClassifier((32,), alpha=0.01, max_iter=2000, random_state=0).fit(train / BRIGHTEST, train_labels)
     print(f"float accuracy on the held-out images: {network.score(test / BRIGHTEST, test_labels):.1%}")
     (w1, w2), (b1, b2) = network.coefs_, network.intercepts_
 
@@ -39,9 +37,7 @@ def main() -> None:
         W2=np.rint(w2 / w2_step).astype(np.int8),
         b2=np.rint(b2 / (hidden_step * w2_step)).astype(np.int32),
     )
-    np.savez_compressed(
-        HERE / "digits_images.npz", X=test.astype(np.uint8), labels=test_labels.astype(np.uint8)
-    )
+    np.savez_compressed(HERE / "digits_images.npz", X=test.astype(np.uint8), labels=test_labels.astype(np.uint8))
 
 
 if __name__ == "__main__":

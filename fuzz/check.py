@@ -31,9 +31,7 @@ def loaded(case: Case, label: str) -> Iterator[Program]:
 
 
 def check_outputs(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
-    types = [
-        {name: (array.dtype, array.shape) for name, array in each.items()} for each in (actual, expected)
-    ]
+    types = [{name: (array.dtype, array.shape) for name, array in each.items()} for each in (actual, expected)]
     if types[0] != types[1]:
         raise CheckError(f"the outputs are {types[0]}, not {types[1]}")
     if found := differences(actual, expected):

@@ -167,14 +167,10 @@ class _Generator:
         on_left = self.chance(0.7)
         depth = value.shape[-1 if on_left or len(value.shape) == 1 else -2]
         size = self.size(min(MOST_ELEMENTS * depth // value.array.size, MOST_ELEMENTS // depth))
-        batch = (
-            tuple(each if self.chance(0.7) else 1 for each in value.shape[:-2]) if self.chance(0.4) else ()
-        )
+        batch = tuple(each if self.chance(0.7) else 1 for each in value.shape[:-2]) if self.chance(0.4) else ()
         if math.prod(batch) * depth * size > 4 * MOST_ELEMENTS:
             batch = ()
-        other = self.partner(
-            (depth,) if self.chance(0.1) else (*batch, *((depth, size) if on_left else (size, depth)))
-        )
+        other = self.partner((depth,) if self.chance(0.1) else (*batch, *((depth, size) if on_left else (size, depth))))
         if other.dtype != "i32" and self.chance(0.2):
             other = self.zero_point(other)
         a, b = (value, other) if on_left else (other, value)
@@ -184,9 +180,7 @@ class _Generator:
     def zero_point(self, value: Value) -> Value:
         if self.chance(0.6):
             zero = self.random.choice((128, 3, -128, -200, 1000))
-            return self.define(
-                f"{value.name} - {zero}", "i32", value.array - zero, value.low - zero, value.high - zero
-            )
+            return self.define(f"{value.name} - {zero}", "i32", value.array - zero, value.low - zero, value.high - zero)
         axis = self.random.randrange(len(value.shape) or 1)
         zeros = self.leaf(
             tuple(size if index == axis else 1 for index, size in enumerate(value.shape)),
@@ -200,14 +194,10 @@ class _Generator:
     def reduce(self, value: Value) -> Value:
         rank = len(value.shape)
         axes = tuple(
-            self.random.sample(
-                range(rank), self.random.choice((1, 1, self.random.randint(0, rank))) if rank else 0
-            )
+            self.random.sample(range(rank), self.random.choice((1, 1, self.random.randint(0, rank))) if rank else 0)
         )
         keep = self.chance(0.4)
-        arguments = (
-            f"{value.name}, axis={tuple(axis - rank * self.chance(0.3) for axis in axes)}, keepdims={keep}"
-        )
+        arguments = f"{value.name}, axis={tuple(axis - rank * self.chance(0.3) for axis in axes)}, keepdims={keep}"
         if self.chance(0.4):
             return self.define(
                 f"max({arguments})", value.dtype, value.array.max(axes, keepdims=keep), value.low, value.high
@@ -236,9 +226,7 @@ class _Generator:
     def reshape(self, value: Value) -> Value:
         shape, left = [], value.array.size
         for _ in range(self.random.choice((0, 1, 1, 2, 3))):
-            shape.append(
-                self.random.choice([size for size in range(1, min(left, 300) + 1) if left % size == 0])
-            )
+            shape.append(self.random.choice([size for size in range(1, min(left, 300) + 1) if left % size == 0]))
             left //= shape[-1]
         shape.insert(self.random.randint(0, len(shape)), left)
         return self.define(
@@ -260,12 +248,8 @@ class _Generator:
         if shape:
             self.case.constants[text] = scale
             self.case.source += f'const {text} : f32{list(shape)} = load("constants.npz", "{text}")\n'
-        array = np.clip(
-            np.rint(value.array.astype(np.float32) * scale).astype(np.int64) + zero, *LIMITS[dtype]
-        )
-        return self.define(
-            f"requant({value.name}, {text}, {dtype}, zero={zero})", dtype, array, *LIMITS[dtype]
-        )
+        array = np.clip(np.rint(value.array.astype(np.float32) * scale).astype(np.int64) + zero, *LIMITS[dtype])
+        return self.define(f"requant({value.name}, {text}, {dtype}, zero={zero})", dtype, array, *LIMITS[dtype])
 
     def unary(self, value: Value) -> Value:
         match self.random.choice(("relu", "relu", "abs", "-")):
@@ -300,13 +284,9 @@ class _Generator:
         )
 
     def clip(self, value: Value) -> Value:
-        low, high = sorted(
-            self.random.choice((-70_000, -256, -128, -5, 0, 6, 127, 255, 300)) for _ in range(2)
-        )
+        low, high = sorted(self.random.choice((-70_000, -256, -128, -5, 0, 6, 127, 255, 300)) for _ in range(2))
         dtype = value.dtype if LIMITS[value.dtype][0] <= low and high <= LIMITS[value.dtype][1] else "i32"
-        return self.define(
-            f"clip({value.name}, {low}, {high})", dtype, np.clip(value.array, low, high), low, high
-        )
+        return self.define(f"clip({value.name}, {low}, {high})", dtype, np.clip(value.array, low, high), low, high)
 
     def convert(self, value: Value) -> Value:
         dtype = self.random.choice(list(LIMITS))

@@ -55,9 +55,7 @@ def synth() -> None:
     print((folder / "cells.txt").read_text())
     for cell in (folder / "memories.txt").read_text().split("cell $mem_v2 ")[1:]:
         name, setting = cell.split()[0], dict(re.findall(r"parameter (?:signed )?\\(\w+) (\S+)", cell))
-        print(
-            f"{name}: {setting['SIZE']} x {setting['WIDTH']} bits, {setting['RD_PORTS']} read, {setting['WR_PORTS']} write"
-        )
+        print(f"{name}: {setting['SIZE']} x {setting['WIDTH']} bits")
         ports = setting["RD_PORTS"], setting["WR_PORTS"], setting["RD_CLK_ENABLE"]
         if int(setting["SIZE"]) > REGISTER_FILE_WORDS and ports != ("1", "1", "1'1"):
             sys.exit(f"error: {name} does not have one synchronous read port and one write port")

@@ -1,6 +1,5 @@
 """What the commands share: options, and the turning of errors into messages and exit statuses."""
 
-import gc
 import os
 import re
 import signal
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
 
 INTERRUPTED = 128 + signal.SIGINT
@@ -54,9 +54,7 @@ def pairs(option: str, words: Sequence[str]) -> dict[str, str]:
     for word in words:
         key, equals, value = word.partition("=")
         if not (key and equals and value):
-            raise UsageError(
-                f"{option} takes {'KEY=VALUE' if option == '--hw' else 'NAME=FILE'}, not '{word}'"
-            )
+            raise UsageError(f"{option} takes {'KEY=VALUE' if option == '--hw' else 'NAME=FILE'}, not '{word}'")
         if values.setdefault(key, value) != value:
             raise UsageError(f"{option} gives '{key}' twice")
     return values
@@ -78,11 +76,9 @@ def note(message: str) -> None:
 def reporting_errors() -> Iterator[None]:
     # A termination request cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # IR is millions of small, long-lived objects, which the default thresholds would scan again and again.
-    gc.freeze()
-    gc.set_threshold(100_000, 50, 100)
     try:
-        yield
+        with collector_paused():
+            yield
         sys.stdout.flush()
     except Error as error:
         print(error, file=sys.stderr)

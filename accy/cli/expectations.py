@@ -5,9 +5,7 @@ import re
 from accy.support.diagnostics import CheckError, Error, Source, Span
 
 SEPARATOR = re.compile(r"^(?://|#) -----$", re.MULTILINE)
-EXPECTATION = re.compile(
-    r"(?://|#)\s*expected-error\s*(?:@(?P<where>[+-]\d+|above|below))?\s*\{\{(?P<text>.*)\}\}"
-)
+EXPECTATION = re.compile(r"(?://|#)\s*expected-error\s*(?:@(?P<where>[+-]\d+|above|below))?\s*\{\{(?P<text>.*)\}\}")
 OFFSETS = {"above": -1, "below": 1}
 
 
@@ -29,13 +27,9 @@ def verify_diagnostics(source: Source, error: Error | None) -> None:
     ]
     if error is not None:
         line = error.span.line if error.span else None
-        met = [
-            (number, text) for number, text in expected if line in (number, None) and text in error.message
-        ]
+        met = [(number, text) for number, text in expected if line in (number, None) and text in error.message]
         if not met:
             raise CheckError(f"unexpected error: {error.message}", error.span)
         expected.remove(met[0])
     for number, text in expected:
-        raise CheckError(
-            f"expected an error here, with '{text}' in it", Span(source.name, number, 1, number + 1, 1)
-        )
+        raise CheckError(f"expected an error here, with '{text}' in it", Span(source.name, number, 1, number + 1, 1))

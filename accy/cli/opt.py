@@ -40,9 +40,7 @@ def opt(
     ] = None,
     passes: Annotated[
         str | None,
-        typer.Option(
-            "-p", "--passes", metavar="PIPELINE", help="Passes to run first: 'pass{option=1},pass'."
-        ),
+        typer.Option("-p", "--passes", metavar="PIPELINE", help="Passes to run first: 'pass{option=1},pass'."),
     ] = None,
     target: Annotated[
         str | None,
@@ -54,9 +52,7 @@ def opt(
     emit: Annotated[Emit, typer.Option(help="What to write.")] = Emit.IR,
     output: Annotated[
         Path | None,
-        typer.Option(
-            "-o", "--output", metavar="FILE", help="Write here, not to standard output.", readable=False
-        ),
+        typer.Option("-o", "--output", metavar="FILE", help="Write here, not to standard output.", readable=False),
     ] = None,
     list_passes: Annotated[bool, typer.Option("--list-passes", help="Show the registered passes.")] = False,
     print_after_all: Annotated[
@@ -103,11 +99,7 @@ def opt(
             raise UsageError("--hw needs --target tpu, or lower-to-tpu among the passes")
         if emit is Emit.BINARY and output is None and sys.stdout.isatty():
             raise UsageError("--emit binary needs -o FILE or a pipe; --emit asm is for reading")
-        if (
-            output
-            and output.resolve() == program.resolve()
-            and not (emit is Emit.IR and program.suffix == ".mlir")
-        ):
+        if output and output.resolve() == program.resolve() and not (emit is Emit.IR and program.suffix == ".mlir"):
             raise UsageError(f"-o would replace the program, {program}")
         if print_after_all:
             job.manager.after_each = job.show
@@ -147,20 +139,12 @@ class _Job:
             self._run([*check, *self.passes], module)
             if self.backend is not None:
                 self._run(
-                    [
-                        step
-                        for step in self.backend.pipeline(module, self.level, self.hw)
-                        if step not in check
-                    ],
+                    [step for step in self.backend.pipeline(module, self.level, self.hw) if step not in check],
                     module,
                 )
                 if self.emit is not Emit.IR:
                     executable = self.backend.executable(module)
-                    return (
-                        executable.binary()
-                        if self.emit is Emit.BINARY
-                        else executable.assembly_text().encode()
-                    )
+                    return executable.binary() if self.emit is Emit.BINARY else executable.assembly_text().encode()
         return print_module(module, locations=self.locations).encode()
 
     def expecting_errors(self, source: Source) -> bytes:
@@ -192,8 +176,6 @@ def _pass_list() -> str:
     for name in pass_names():
         kind = find_pass(name)
         lines.append(f"{name:21}{(inspect.getdoc(kind) or '').partition(chr(10))[0]}")
-        if options := [
-            f"{option.name}={option.default_value or ''}" for option in get_pass_option_infos(kind)
-        ]:
+        if options := [f"{option.name}={option.default_value or ''}" for option in get_pass_option_infos(kind)]:
             lines.append(f"{'':21}{{{' '.join(options)}}}")
     return "\n".join(lines)

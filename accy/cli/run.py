@@ -31,18 +31,14 @@ app = new_app()
 
 @app.command(cls=PairsCommand, no_args_is_help=True)
 def run(
-    program: Annotated[
-        Path, typer.Argument(help="A .tiny file, or the .mlir output of any stage.", readable=False)
-    ],
+    program: Annotated[Path, typer.Argument(help="A .tiny file, or the .mlir output of any stage.", readable=False)],
     target: Annotated[str, typer.Option(metavar="ref|tpu", help="Where to run.")] = "tpu",
     level: Annotated[int, typer.Option("-O", metavar="0|1|2", help="Optimisation level.")] = 2,
     archives: Annotated[
         list[Path] | None,
         typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name.", readable=False),
     ] = None,
-    files: Annotated[
-        list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="One input.")
-    ] = None,
+    files: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="One input.")] = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Draw the inputs that are not given from this seed.")
     ] = None,
@@ -54,9 +50,7 @@ def run(
         bool,
         typer.Option("--check", help="Compare the outputs with ref, and the cycles with the prediction."),
     ] = False,
-    estimate: Annotated[
-        bool, typer.Option("--estimate", help="Predict the cycles, and run nothing.")
-    ] = False,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Predict the cycles, and run nothing.")] = False,
     hw: HardwareOption = None,
 ) -> None:
     """Compile a program and run it."""
@@ -67,9 +61,7 @@ def run(
             Hardware().with_settings(settings)
             note("--hw has no effect on ref")
         if estimate and (output or check):
-            raise UsageError(
-                f"--estimate runs nothing, so it cannot go with {'--output' if output else '--check'}"
-            )
+            raise UsageError(f"--estimate runs nothing, so it cannot go with {'--output' if output else '--check'}")
         if seed is not None and seed < 0:
             raise UsageError("--seed cannot be negative")
         if output:
@@ -97,25 +89,18 @@ def run(
             "opt": level,
             "device": compiled.executable.device,
             "outputs": {
-                port.name: {"dtype": str(port.spec.dtype), "shape": port.spec.shape}
-                for port in compiled.outputs
+                port.name: {"dtype": str(port.spec.dtype), "shape": port.spec.shape} for port in compiled.outputs
             },
             "seconds": seconds,
             "host_ops": [],
         } | result.report
-        print(
-            json.dumps(report)
-            if as_json
-            else summary(report, {} if output else result.outputs, checked=check)
-        )
+        print(json.dumps(report) if as_json else summary(report, {} if output else result.outputs, checked=check))
 
 
 def _check_destination(output: Path, sources: list[Path]) -> None:
     """Refuse before a long run, not after it."""
     if output.is_dir() or not output.parent.is_dir():
-        raise Error(
-            f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}"
-        )
+        raise Error(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}")
     if any(output.resolve() == source.resolve() for source in sources):
         raise UsageError(f"--output would replace {output}, which this run reads")
 
@@ -153,6 +138,4 @@ def _check(result: Result, reference: Compiled, inputs: dict[str, Array]) -> Non
     if "cycles" in result.report:
         cycles, (low, high) = result.report["cycles"], result.report["predicted_cycles"]
         if not low <= cycles <= high:
-            raise CheckError(
-                f"check failed: the run took {cycles} cycles, but the prediction was [{low}, {high}]"
-            )
+            raise CheckError(f"check failed: the run took {cycles} cycles, but the prediction was [{low}, {high}]")

@@ -32,9 +32,7 @@ def call(scope: Scope, name: str, name_span: Span, arguments: list[Term], span: 
     try:
         FUNCTIONS[name].bind(*positional, **keywords)
     except TypeError as error:
-        usage = ", ".join(
-            each.name + "=" * (each.default is None) for each in FUNCTIONS[name].parameters.values()
-        )
+        usage = ", ".join(each.name + "=" * (each.default is None) for each in FUNCTIONS[name].parameters.values())
         raise Error(f"bad call of {name}({usage}): {error}", span) from None
     result: Tensor | Loaded = function(*positional, **keywords)
     return result
@@ -110,23 +108,15 @@ class _Call:
         return Tensor(result, tuple(tensor.axis_names[axis] for axis in order))
 
     def load(self, file: Term, key: Term | None = None) -> Loaded:
-        return Loaded(
-            self.scope.text(file, "the file"), self.scope.text(key, "the array's name") if key else None
-        )
+        return Loaded(self.scope.text(file, "the file"), self.scope.text(key, "the array's name") if key else None)
 
     def _elementwise(self, kind: type[tiny.Elementwise[Any]], *terms: Term, **settings: Any) -> Tensor:
         return elementwise(self.scope, self.name, kind, terms, self.span, **settings)
 
-    def _reduce(
-        self, kind: type[tiny.Reduction], x: Term, axis: Term | None, keepdims: Term | None
-    ) -> Tensor:
+    def _reduce(self, kind: type[tiny.Reduction], x: Term, axis: Term | None, keepdims: Term | None) -> Tensor:
         tensor = self.scope.tensor(x)
         shape, names = tensor.spec.shape, tensor.axis_names
-        axes = (
-            range(len(shape))
-            if axis is None or axis.value == Word("None")
-            else sorted(self._axes(tensor, axis))
-        )
+        axes = range(len(shape)) if axis is None or axis.value == Word("None") else sorted(self._axes(tensor, axis))
         with self.scope.building(self.name, self.span) as build:
             result = build.op(kind, tensor.ssa, record=tiny.Axes(tuple(axes)))
             if keepdims and self.scope.flag(keepdims, "keepdims"):

@@ -55,16 +55,12 @@ def elementwise(
     span: Span,
     **settings: Any,
 ) -> Tensor:
-    beside = next(
-        (value.spec.dtype for value in map(scope.operand, terms) if isinstance(value, Tensor)), DType.I32
-    )
+    beside = next((value.spec.dtype for value in map(scope.operand, terms) if isinstance(value, Tensor)), DType.I32)
     tensors = [scope.tensor(term, beside) for term in terms]
     shape = _broadcast([tensor.spec.shape for tensor in tensors], subject, tensors, span)
     names = _merged_names([tensor.axis_names for tensor in tensors], span)
     with scope.building(subject, span) as build:
-        return Tensor(
-            build.op(kind, *(build.broadcast(tensor.ssa, shape) for tensor in tensors), **settings), names
-        )
+        return Tensor(build.op(kind, *(build.broadcast(tensor.ssa, shape) for tensor in tensors), **settings), names)
 
 
 def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
@@ -92,14 +88,9 @@ def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
 
 def _broadcast(shapes: Sequence[Shape], subject: str, tensors: Sequence[Tensor], span: Span) -> Shape:
     rank = max(map(len, shapes))
-    sizes = [
-        set(column) - {1}
-        for column in zip(*((1,) * (rank - len(each)) + each for each in shapes), strict=True)
-    ]
+    sizes = [set(column) - {1} for column in zip(*((1,) * (rank - len(each)) + each for each in shapes), strict=True)]
     if any(len(options) > 1 for options in sizes):
-        raise Error(
-            f"{subject} cannot broadcast {' with '.join(str(tensor.spec) for tensor in tensors)}", span
-        )
+        raise Error(f"{subject} cannot broadcast {' with '.join(str(tensor.spec) for tensor in tensors)}", span)
     return tuple(max(options, default=1) for options in sizes)
 
 

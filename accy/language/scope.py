@@ -27,12 +27,7 @@ class Scope:
             first = self._names[name][1].line
             raise Error(f"'{name}' is already defined on line {first}; a name is assigned once", span)
         self._names[name] = value, span
-        if (
-            isinstance(value, Tensor)
-            and not value.ssa.name_hint
-            and value.ssa.is_valid_name(name)
-            and name.isascii()
-        ):
+        if isinstance(value, Tensor) and not value.ssa.name_hint and value.ssa.is_valid_name(name) and name.isascii():
             value.ssa.name_hint = name
 
     @contextmanager
@@ -54,9 +49,7 @@ class Scope:
             case Loaded():
                 raise Error("load(...) can only be the whole value of a `const`", term.span)
             case Items():
-                raise Error(
-                    "a list is not a tensor; declare it with `const name : type[shape] = [...]`", term.span
-                )
+                raise Error("a list is not a tensor; declare it with `const name : type[shape] = [...]`", term.span)
         raise Error("expected a tensor or a number, not a string", term.span)
 
     def tensor(self, term: Term, beside: DType = DType.I32) -> Tensor:

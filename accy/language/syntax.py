@@ -48,9 +48,7 @@ class _Brackets(PostLex):
                 if not opened:
                     raise _BadBracket(f"this '{token}' closes nothing", token)
                 if CLOSERS[opener := opened.pop()] != token:
-                    raise _BadBracket(
-                        f"this '{token}' does not match the '{opener}' on line {opener.line}", token
-                    )
+                    raise _BadBracket(f"this '{token}' does not match the '{opener}' on line {opener.line}", token)
             elif opened and token.type in RESERVED and token.column == 1:
                 break
             if not (opened and token.type == "_NEWLINE"):

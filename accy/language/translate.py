@@ -63,18 +63,14 @@ class _Translator:
         term = self._evaluate(expression)
         if isinstance(term.value, Loaded):
             try:
-                array = read_array(
-                    self.folder / term.value.file, term.value.key, Port(str(name), spec), "const"
-                )
+                array = read_array(self.folder / term.value.file, term.value.key, Port(str(name), spec), "const")
             except Error as error:
                 raise Error(error.message, term.span, error.notes) from None
         else:
             # A lone number fills the whole tensor.
             shape = spec.shape if isinstance(term.value, Items) else ()
             array = np.array(list(self._numbers(term, shape, spec)), spec.dtype.numpy).reshape(shape)
-        with self.scope.building(
-            f"const '{name}'", _joined(self._span(name), self._span(type_node))
-        ) as build:
+        with self.scope.building(f"const '{name}'", _joined(self._span(name), self._span(type_node))) as build:
             value = build.constant(np.broadcast_to(array, spec.shape), spec.dtype)
         self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
 
@@ -112,9 +108,7 @@ class _Translator:
     def _reserve(self, spec: TensorSpec, span: Span) -> None:
         self.bytes += spec.elements * spec.dtype.size
         if self.bytes > DEVICE_BYTES:
-            raise Error(
-                f"inputs, constants and outputs come to more than the limit of {DEVICE_BYTES >> 30} GiB", span
-            )
+            raise Error(f"inputs, constants and outputs come to more than the limit of {DEVICE_BYTES >> 30} GiB", span)
 
     def _range(self, node: Tree[Any]) -> tuple[int, ...]:
         word, bounds = node.children
@@ -154,7 +148,7 @@ class _Translator:
                 done.append(child)
             else:
                 pending.pop()
-                term: Term = self._combine(str(node.data), done, self._span(node))
+                term = self._combine(str(node.data), done, self._span(node))
                 if not pending:
                     return term
                 parent, _, siblings = pending[-1]
@@ -176,14 +170,14 @@ class _Translator:
             case "list":
                 return Term(Items(tuple(parts)), span)
             case "keyword":
-                return replace(parts[1], keyword=str(parts[0]))
+                return Term(parts[1].value, parts[1].span, keyword=str(parts[0]))
             case "call":
                 return Term(
                     functions.call(self.scope, str(parts[0]), self._span(parts[0]), list(parts[1:]), span),
                     span,
                 )
             case "unary":
-                term = parts[-1]
+                term: Term = parts[-1]
                 for sign in reversed(parts[:-1]):
                     span = _joined(self._span(sign), span)
                     term = Term(
@@ -208,8 +202,7 @@ def _number(text: str, span: Span) -> int | float:
         number = None
     if not isinstance(number, int | float):
         raise Error(
-            "this is not a number"
-            + ("; drop the leading zeros" if text.isdigit() and text[0] == "0" else ""),
+            "this is not a number" + ("; drop the leading zeros" if text.isdigit() and text[0] == "0" else ""),
             span,
         )
     return number

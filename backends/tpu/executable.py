@@ -27,7 +27,8 @@ class TpuExecutable:
         hardware = ops.hardware_of(module)
         if hardware is None or not any(isinstance(op, ops.Synchronised) for op in module.ops):
             raise Error(
-                "the program is not ready for the tpu: it needs lower-to-tpu, tpu-tile, tpu-plan-memory and tpu-synchronise"
+                "the program is not ready for the tpu",
+                notes=["it needs lower-to-tpu, tpu-tile, tpu-plan-memory and tpu-synchronise"],
             )
         for op in module.walk():
             if op is not module and (op.dialect_name() != "tpu" or isinstance(op, ops.KernelOp)):
@@ -88,10 +89,8 @@ class TpuExecutable:
         stream, expected = self.assembly.stream, self.prediction.cycles
         counters = run_core(memory, stream, self.hardware, expected, stall_percent=stall_percent, seed=seed)
         if counters.fault:
-            problem = counters.fault.name.lower().replace("_", " ")
-            raise CheckError(
-                f"the core faulted: {problem} at word {counters.fault_word}, in {self._describe_layer(counters.fault_word)}"
-            )
+            problem, word = counters.fault.name.lower().replace("_", " "), counters.fault_word
+            raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")
         outputs = {
             op.record.name: _view(memory, op).copy().reshape(op.record.shape)
             for op in self.module.ops
@@ -139,6 +138,4 @@ class TpuExecutable:
 
 def _view(memory: Array, op: ops.Bound) -> Array:
     binding, address = op.record, ops.buffer_of(op.operands[0]).record.address or 0
-    return np.ndarray(
-        binding.view_shape, binding.dtype.numpy, memory, address + binding.offset, binding.strides
-    )
+    return np.ndarray(binding.view_shape, binding.dtype.numpy, memory, address + binding.offset, binding.strides)

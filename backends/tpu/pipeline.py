@@ -29,9 +29,7 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
     lowered_for = hardware_of(module)
     hardware = (lowered_for or Hardware()).with_settings(hw)
     if lowered_for and hardware != lowered_for:
-        raise UsageError(
-            "this IR is already lowered for the hardware in its tpu.core, which --hw cannot change"
-        )
+        raise UsageError("this IR is already lowered for the hardware in its tpu.core, which --hw cannot change")
     lower = LowerToTpu(**asdict(hardware))
     if level == 0:
         return [CheckRanges(), lower, Tile(), PlanMemory(), Synchronise()]

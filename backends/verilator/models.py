@@ -71,9 +71,7 @@ def cache_folder() -> Path:
 
 def model_library(design: Design) -> Path:
     digest = hashlib.sha256(
-        repr(
-            (_verilator_version(), platform.machine(), design.verilator_arguments(), design.harness)
-        ).encode()
+        repr((_verilator_version(), platform.machine(), design.verilator_arguments(), design.harness)).encode()
     )
     for path in (*design.sources(), BUILD_SCRIPT):
         digest.update(hashlib.sha256(path.name.encode() + path.read_bytes()).digest())
@@ -93,13 +91,12 @@ def model_library(design: Design) -> Path:
 
 def _require(*programs: str) -> None:
     if missing := [program for program in programs if not shutil.which(program)]:
-        apt, brew, conda = (
-            " ".join(names) for names in zip(*(PACKAGES[program] for program in missing), strict=True)
-        )
+        apt, brew, conda = (" ".join(names) for names in zip(*(PACKAGES[program] for program in missing), strict=True))
         raise Error(
             f"running on the RTL needs {' and '.join(missing)}, not found on PATH",
             notes=[
-                f"install with `sudo apt-get install {apt}`, `brew install {brew}` or `conda install -c conda-forge {conda}`",
+                f"install with `sudo apt-get install {apt}`, `brew install {brew}` "
+                f"or `conda install -c conda-forge {conda}`",
                 "--estimate, --target ref and accy-opt work without",
             ],
         )
@@ -108,9 +105,7 @@ def _require(*programs: str) -> None:
 @cache
 def _verilator_version() -> str:
     _require("verilator")
-    version = subprocess.run(
-        ["verilator", "--version"], capture_output=True, text=True, check=False
-    ).stdout.strip()
+    version = subprocess.run(["verilator", "--version"], capture_output=True, text=True, check=False).stdout.strip()
     major = version.removeprefix("Verilator ").partition(".")[0]
     if not major.isdigit() or int(major) < OLDEST_VERILATOR:
         raise Error(
@@ -148,9 +143,7 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
         request = json.dumps([design.top, design.harness, design.verilator_arguments(), built.name])
         with log.open("wb") as output:
             command = [sys.executable, "-P", str(BUILD_SCRIPT), request]
-            build = subprocess.Popen(
-                command, cwd=scratch, stdout=output, stderr=output, start_new_session=True
-            )
+            build = subprocess.Popen(command, cwd=scratch, stdout=output, stderr=output, start_new_session=True)
         try:
             while build.poll() is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):

@@ -33,9 +33,7 @@ def _harness(library: Path) -> ctypes.CDLL:
     try:
         harness = ctypes.CDLL(str(library))
     except OSError as error:
-        raise Error(
-            f"cannot load the cached model: {error}", notes=[f"delete {library} to build it again"]
-        ) from None
+        raise Error(f"cannot load the cached model: {error}", notes=[f"delete {library} to build it again"]) from None
     for name, result, arguments in (
         ("accy_open", c_void_p, [c_void_p, *[c_uint32] * 6]),
         ("accy_run", c_int, [c_void_p, c_uint64]),
@@ -74,9 +72,7 @@ def simulate(
             raise CheckError("an assertion in the core's RTL failed")
         status = [harness.accy_status(simulation, index) for index in range(STATUS_REGISTERS)]
         events = [
-            np.array(
-                harness.accy_events(simulation, kind)[: harness.accy_event_count(simulation, kind)], np.uint64
-            )
+            np.array(harness.accy_events(simulation, kind)[: harness.accy_event_count(simulation, kind)], np.uint64)
             for kind in range(EVENT_KINDS)
         ]
         return status, events

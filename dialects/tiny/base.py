@@ -52,9 +52,7 @@ class TinyOp(RecordOp[R]):
         check_shape(spec.shape)
         if self.takes_space:
             check_size(spec)
-        expected = self.infer(
-            [spec_of(value) for value in self.operands], self.record, spec.dtype, spec.shape
-        )
+        expected = self.infer([spec_of(value) for value in self.operands], self.record, spec.dtype, spec.shape)
         require(spec == expected, f"gives {expected}, not {spec}")
 
 
@@ -74,6 +72,4 @@ def check_shape(shape: Shape) -> None:
 
 def check_size(spec: TensorSpec) -> None:
     if spec.elements > limits.TENSOR_ELEMENTS:
-        raise VerifyException(
-            f"has {spec.elements:,} elements; the limit for one tensor is {limits.TENSOR_ELEMENTS:,}"
-        )
+        raise VerifyException(f"has {spec.elements:,} elements; the limit for one tensor is {limits.TENSOR_ELEMENTS:,}")

@@ -16,9 +16,7 @@ class Elementwise(TinyOp[R]):
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:
-        require(
-            all(operand.shape == operands[0].shape for operand in operands), "needs operands of one shape"
-        )
+        require(all(operand.shape == operands[0].shape for operand in operands), "needs operands of one shape")
         return TensorSpec(cls.result_dtype(operands, record, dtype), operands[0].shape)
 
     @classmethod
@@ -207,9 +205,7 @@ class Requant(Elementwise[ZeroPoint]):
     def evaluate(self, *operands: Array) -> Array:
         with np.errstate(over="ignore", under="ignore"):
             rounded = np.rint(operands[0].astype(np.float32) * operands[1])
-        return np.asarray(
-            np.clip(rounded.astype(np.float64) + self.record.zero, *self.spec.dtype.range), np.int64
-        )
+        return np.asarray(np.clip(rounded.astype(np.float64) + self.record.zero, *self.spec.dtype.range), np.int64)
 
     def bounds(self, *operands: Known) -> Interval:
         values, scale = operands

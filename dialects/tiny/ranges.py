@@ -48,14 +48,12 @@ class Ranges:
             return
         bounds = op.bounds(*operands)
         constant = _constant_result(op, operands) if bounds.within(INT64) else None
-        if constant is not None and not isinstance(op, tiny.Layout):
+        if constant is not None and not isinstance(op, tiny.Layout | tiny.Constant):
             bounds = Interval.of(compact(constant))
         if not bounds.within(dtype.range):
             self.overflows[op.result] = bounds
             if constant is not None:
-                constant = np.broadcast_to(
-                    compact(constant).astype(dtype.numpy).astype(np.int64), constant.shape
-                )
+                constant = np.broadcast_to(compact(constant).astype(dtype.numpy).astype(np.int64), constant.shape)
             bounds = dtype.range if constant is None else Interval.of(compact(constant))
         self.known[op.result] = Known(bounds, constant)
 

@@ -72,9 +72,7 @@ class Matmul(TinyOp[Offsets]):
             len(left) == len(right) >= 2 and left[:-2] == right[:-2] and left[-1] == right[-2],
             f"cannot multiply {list(left)} by {list(right)}",
         )
-        require(
-            Interval.around(record.lhs_offset, record.rhs_offset).within(DType.I32.range), "needs i32 offsets"
-        )
+        require(Interval.around(record.lhs_offset, record.rhs_offset).within(DType.I32.range), "needs i32 offsets")
         return TensorSpec(DType.I32, (*left[:-1], right[-1]))
 
     @property

@@ -33,17 +33,13 @@ class Input(TinyOp[Declaration]):
     record_type = Declaration
 
     @classmethod
-    def infer(
-        cls, operands: Sequence[TensorSpec], record: Declaration, dtype: DType, shape: Shape
-    ) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: Declaration, dtype: DType, shape: Shape) -> TensorSpec:
         require(dtype.is_integer, "must be i8, u8 or i32; f32 can only be a constant scale")
         if record.range:
             require(len(record.range) == 2, "needs a range of two numbers, [low, high]")
             declared = Interval(*record.range)
             require(declared.low <= declared.high, f"has the empty range {declared}")
-            require(
-                declared.within(dtype.range), f"has the range {declared}, but {dtype} holds {dtype.range}"
-            )
+            require(declared.within(dtype.range), f"has the range {declared}, but {dtype} holds {dtype.range}")
         return TensorSpec(dtype, shape)
 
     def bounds(self, *operands: Known) -> Interval:

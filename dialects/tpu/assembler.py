@@ -155,9 +155,7 @@ def _page_extents(pages: list[_Page], word: int) -> list[tuple[int, int]]:
     return extents
 
 
-def _framed(
-    pages: list[_Page], index: int, extents: list[tuple[int, int]], hardware: Hardware
-) -> list[_Line]:
+def _framed(pages: list[_Page], index: int, extents: list[tuple[int, int]], hardware: Hardware) -> list[_Line]:
     page = pages[index]
     layer = page.closes[0].layer if page.closes else page.lines[0].layer if page.lines else -1
 

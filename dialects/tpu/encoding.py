@@ -53,8 +53,7 @@ def encode(instruction: Instruction) -> bytes:
 def decode(code: bytes) -> Iterator[tuple[int, Instruction]]:
     """Each instruction of `code`, with the index of its first word."""
     words = [
-        int.from_bytes(code[start : start + isa.WORD_BYTES], "little")
-        for start in range(0, len(code), isa.WORD_BYTES)
+        int.from_bytes(code[start : start + isa.WORD_BYTES], "little") for start in range(0, len(code), isa.WORD_BYTES)
     ]
     position = 0
     while position < len(words):

@@ -72,9 +72,7 @@ class Map(Kernel):
     @property
     def across(self) -> bool:
         """Whether the source lies along the last reduced axis, so that lanes are folded together."""
-        return bool(self.reduce) and (
-            self.source.strides[-1] == self.source.dtype.size or self.shape[-1] == 1
-        )
+        return bool(self.reduce) and (self.source.strides[-1] == self.source.dtype.size or self.shape[-1] == 1)
 
 
 @dataclass(frozen=True)
@@ -112,9 +110,7 @@ class Matmul(Kernel):
     @property
     def products(self) -> list[tuple[Feed, Feed]]:
         """The pairs of limbs whose product reaches the low 32 bits."""
-        return [
-            (left, right) for left in self.lhs_limbs for right in self.rhs_limbs if left.limb + right.limb < 4
-        ]
+        return [(left, right) for left in self.lhs_limbs for right in self.rhs_limbs if left.limb + right.limb < 4]
 
     @property
     def transposed(self) -> bool:

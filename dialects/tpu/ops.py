@@ -36,9 +36,7 @@ class Core(RecordOp[Hardware]):
     record_type = Hardware
 
     def check(self) -> None:
-        require(
-            self.prev_op is None and isinstance(self.parent_op(), ModuleOp), "must come first in the module"
-        )
+        require(self.prev_op is None and isinstance(self.parent_op(), ModuleOp), "must come first in the module")
 
 
 def hardware_of(module: ModuleOp) -> Hardware | None:
@@ -86,9 +84,7 @@ class Buffer(TpuOp[Storage]):
         storage, hardware = self.record, self.hardware
         require(storage.bank is not Bank.CODE, "cannot be in the code bank")
         require(storage.bytes > 0 and storage.slots > 0, "cannot be empty")
-        require(
-            storage.slots == 1 or isinstance(self.parent_op(), Layer), "can have slots only inside a layer"
-        )
+        require(storage.slots == 1 or isinstance(self.parent_op(), Layer), "can have slots only inside a layer")
         capacity = hardware.capacity(storage.bank)
         start = storage.address or 0
         require(start >= 0 and start % hardware.line_bytes == 0, "must start on a line")
@@ -104,9 +100,7 @@ def buffer_of(value: SSAValue) -> Buffer:
 def _require_inside(buffer: SSAValue, dtype: DType, shape: Shape, strides: Shape, offset: int) -> None:
     require(len(strides) == len(shape), f"needs {len(shape)} strides, not {len(strides)}")
     end = offset + dtype.size + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    require(
-        min((offset, *strides)) >= 0 and end <= buffer_of(buffer).record.bytes, "reaches outside its buffer"
-    )
+    require(min((offset, *strides)) >= 0 and end <= buffer_of(buffer).record.bytes, "reaches outside its buffer")
 
 
 @dataclass(frozen=True)
@@ -123,9 +117,7 @@ class Binding:
 
     @property
     def port(self) -> Port:
-        return Port(
-            self.name, TensorSpec(self.dtype, self.shape), Interval(*self.range) if self.range else None
-        )
+        return Port(self.name, TensorSpec(self.dtype, self.shape), Interval(*self.range) if self.range else None)
 
     @property
     def view_shape(self) -> Shape:
@@ -149,9 +141,7 @@ class Bound(HostOp[Binding]):
         super().check()
         binding = self.record
         check_shape(binding.shape)
-        require(
-            math.prod(binding.view_shape) == math.prod(binding.shape), "has a stored shape of another size"
-        )
+        require(math.prod(binding.view_shape) == math.prod(binding.shape), "has a stored shape of another size")
         require(
             len(binding.range) == (2 if isinstance(self, Input) else 0),
             "has a range exactly if it is an input",
@@ -178,9 +168,7 @@ class Constant(HostOp[Contents]):
 
     def check(self) -> None:
         super().check()
-        require(
-            len(self.record.values.data) <= buffer_of(self.operands[0]).record.bytes, "overfills its buffer"
-        )
+        require(len(self.record.values.data) <= buffer_of(self.operands[0]).record.bytes, "overfills its buffer")
 
 
 class KernelOp(TpuOp[K]):
@@ -189,9 +177,7 @@ class KernelOp(TpuOp[K]):
     def check(self) -> None:
         self.require_top_level()
         kernel = self.record
-        require(
-            bool(kernel.shape) and min(kernel.shape + kernel.reduce) > 0, "needs a shape that is not empty"
-        )
+        require(bool(kernel.shape) and min(kernel.shape + kernel.reduce) > 0, "needs a shape that is not empty")
         require(len(kernel.shape + kernel.reduce) <= isa.LOOP_COUNTERS, "has more axes than there are loops")
         spans = [(view, kernel.shape + kernel.reduce) for view in kernel.sources]
         for view, shape in spans + [(view, kernel.shape) for view in (*kernel.stage_views, kernel.output)]:
@@ -243,9 +229,7 @@ class Layer(TpuOp[Origin]):
     def check(self) -> None:
         self.require_top_level()
         rings = sum(buffer.record.slots > 1 for buffer in self.buffers)
-        require(
-            rings <= isa.COUNTERS - isa.LOOP_COUNTERS, "has more buffers with slots than there are counters"
-        )
+        require(rings <= isa.COUNTERS - isa.LOOP_COUNTERS, "has more buffers with slots than there are counters")
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -301,9 +285,7 @@ class JobOp(TpuOp[J]):
     def check(self) -> None:
         self.require_in_layer()
         accesses, depth = self.record.accesses(), len(list(enclosing_loops(self)))
-        require(
-            len(accesses) == len(self.operands), f"takes {len(accesses)} buffers, not {len(self.operands)}"
-        )
+        require(len(accesses) == len(self.operands), f"takes {len(accesses)} buffers, not {len(self.operands)}")
         for access, operand in zip(accesses, self.operands, strict=True):
             bank = buffer_of(operand).record.bank
             require(

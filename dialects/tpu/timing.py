@@ -176,6 +176,4 @@ def predict(stream: Stream, hardware: Hardware, milestones: Sequence[Milestone] 
         elif isinstance(instruction, isa.Turn):
             sequencer.turn()
         else:
-            return Prediction(
-                max(sequencer.now, *(unit.finishes[-1] for unit in sequencer.units)) + 1, finishes
-            )
+            return Prediction(max(sequencer.now, *(unit.finishes[-1] for unit in sequencer.units)) + 1, finishes)

@@ -12,15 +12,8 @@ module requantiser (
     output logic signed [ 8:0] result_o
 );
 
-  // value / 2^shift, ties to even.
-  function automatic logic [47:0] shift_rounding(logic [47:0] value, logic [5:0] shift);
-    logic [48:0] half, odd;
-    half = 49'd1 << shift >> 1;
-    odd  = 49'(value) >> shift & 49'd1;
-    return shift == 0 ? value : 48'((49'(value) + half + odd - 1) >> shift);
-  endfunction
-
-  logic [1:0] negative_q;
+  // Each rounding adds just under a half, plus the lowest bit that is kept: ties then go to even.
+  logic negative_q, product_negative_q;
   logic [24:0] mantissa_q, product_q;
   logic [23:0] scale_mantissa_q;
   // The magnitude is mantissa * scale_mantissa * 2^exponent, and then product * 2^product_exponent.
@@ -36,8 +29,8 @@ module requantiser (
         zeros[step] = magnitude >> (32 - 2 ** step) == 0;
         if (zeros[step]) magnitude = magnitude << 2 ** step;
       end
-      negative_q[0] <= value_i < 0;
-      mantissa_q <= 25'(shift_rounding(48'(magnitude), 8));
+      negative_q <= value_i < 0;
+      mantissa_q <= 25'((33'(magnitude) + 33'h7f + 33'(magnitude[8])) >> 8);
       scale_mantissa_q <= {1'b1, scale_i[22:0]};
       exponent_q <= 10'(scale_i[30:23]) - 10'd150 + 10'd8 - 10'(zeros);
     end
@@ -48,8 +41,9 @@ module requantiser (
     if (take_i[1]) begin
       logic [47:0] product;
       product = 48'(mantissa_q) * 48'(scale_mantissa_q);
-      negative_q[1] <= negative_q[0];
-      product_q <= 25'(product[47] ? shift_rounding(product, 24) : shift_rounding(product, 23));
+      product_negative_q <= negative_q;
+      if (product[47]) product_q <= 25'((49'(product) + 49'h7f_ffff + 49'(product[24])) >> 24);
+      else product_q <= 25'((product + 48'h3f_ffff + 48'(product[23])) >> 23);
       product_exponent_q <= exponent_q + (product[47] ? 10'd24 : 10'd23);
     end
   end
@@ -59,10 +53,13 @@ module requantiser (
   always_ff @(posedge clk_i) begin
     if (take_i[2]) begin
       logic signed [47:0] total;
+      logic [4:0] shift;
+      shift = 5'(-product_exponent_q);
+      total = 48'(product_q);
       if (product_exponent_q < -26) total = '0;
-      else if (product_exponent_q < 0) total = shift_rounding(48'(product_q), 6'(-product_exponent_q));
-      else total = 48'(product_q) << (product_exponent_q > 10 ? 4'd10 : 4'(product_exponent_q));
-      total = (negative_q[1] ? -total : total) + 48'(zero_i);
+      else if (product_exponent_q < 0) total = (total + (48'd1 << shift >> 1) - 1 + (total >> shift & 1)) >> shift;
+      else total = total << (product_exponent_q > 10 ? 4'd10 : 4'(product_exponent_q));
+      total = (product_negative_q ? -total : total) + 48'(zero_i);
       result_o <= total < 48'(low_i) ? low_i : total > 48'(high_i) ? high_i : 9'(total);
     end
   end

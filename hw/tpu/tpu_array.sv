@@ -12,12 +12,12 @@ module tpu_array
 ) (
     input  logic                   clk_i,
     input  logic                   enable_i,
-    input  operand_t               activations_i[Size],
-    input  operand_t               weights_i    [Size],
+    input  operand_t [   Size-1:0] activations_i,
+    input  operand_t [   Size-1:0] weights_i,
     input  logic                   new_tile_i,
     // Weight vector n is column n of the tile, not row n.
     input  logic                   transposed_i,
-    output logic     [SumBits-1:0] sums_o       [Size]
+    output logic     [SumBits-1:0] sums_o[Size]
 );
 
   logic [2*Size-3:0] new_tile_q, transposed_q;

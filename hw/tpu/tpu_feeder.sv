@@ -17,7 +17,7 @@ module tpu_feeder
     input  logic     [      Lanes-1:0] live_i,
     input  logic                       filled_i,
     input  operand_t                   fill_i,
-    output operand_t                   operands_o[Lanes]
+    output operand_t [      Lanes-1:0] operands_o
 );
 
   int unsigned narrow_vector, wide_vector;
@@ -25,17 +25,14 @@ module tpu_feeder
   assign wide_vector   = narrow_vector / 4;
 
   for (genvar lane = 0; lane < Lanes; lane++) begin : g_lane
-    operand_t operand_q;
-    assign operands_o[lane] = operand_q;
-
     always_ff @(posedge clk_i) begin
       if (take_i) begin
         logic [8:0] raw;
         if (feed_i.wide) raw = 9'(line_i[32*(Lanes*wide_vector+lane)+:32] >> 8 * feed_i.limb);
         else raw = 9'($signed(line_i[8*(Lanes*narrow_vector+lane)+:8]));
-        if (!live_i[lane]) operand_q <= '0;
-        else if (filled_i) operand_q <= fill_i;
-        else operand_q <= {feed_i.is_signed && raw[8], raw[7:0]} + feed_i.offset;
+        if (!live_i[lane]) operands_o[lane] <= '0;
+        else if (filled_i) operands_o[lane] <= fill_i;
+        else operands_o[lane] <= {feed_i.is_signed && raw[8], raw[7:0]} + feed_i.offset;
       end
     end
   end

@@ -116,7 +116,8 @@ module tpu_matrix
   logic [19:0] lhs_address_q, rhs_address_q;
   logic [Size-1:0] live_q;
   feed_t lhs_feed_q, rhs_feed_q;
-  operand_t fill_q, activations[Size], weights[Size];
+  operand_t fill_q;
+  operand_t [Size-1:0] activations, weights;
 
   always_ff @(posedge clk_i) begin
     row_q        <= takes_row_o;

@@ -76,9 +76,4 @@ package tpu_pkg;
     return (32'(address) & (size - 1)) != 0 || 32'(address) >= capacity;
   endfunction
 
-  // Tickets wrap, so compare their difference.
-  function automatic logic reached(logic [31:0] finished, logic [31:0] ticket);
-    return $signed(finished - ticket) >= 0;
-  endfunction
-
 endpackage

@@ -27,7 +27,8 @@ module tpu_queue
   assign start_o = head_valid_q && unit_ready_i && blocked_o == 0;
 
   for (genvar unit = 0; unit < Units; unit++) begin : g_blocked
-    assign blocked_o[unit] = head_valid_q && waits[unit] && !reached(finished_i[unit], tickets[unit]);
+    // Tickets wrap, so their difference is what counts.
+    assign blocked_o[unit] = head_valid_q && waits[unit] && $signed(finished_i[unit] - tickets[unit]) < 0;
   end
 
   always_ff @(posedge clk_i) head_valid_q <= rst_ni && (pop || (head_valid_q && !start_o));

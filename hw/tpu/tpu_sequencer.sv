@@ -88,7 +88,7 @@ module tpu_sequencer
     page_d = page_q;
     if (fetching_o) begin
       pc_d = pc_q;
-      if (reached(finished_i[UnitLoad], fetch_ticket_q)) begin
+      if ($signed(finished_i[UnitLoad] - fetch_ticket_q) >= 0) begin
         state_d = Head;
         pc_d = '0;
         page_d = !page_q;

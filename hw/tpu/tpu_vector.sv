@@ -128,7 +128,7 @@ module tpu_vector
   logic took_q, from_resident_q, restart_q, is_channel;
   logic [19:0] read_address_q;
   logic [Lanes-1:0] live_q;
-  lane_t folded[Lanes], stream[Lanes];
+  lane_t [Lanes-1:0] folded, stream;
 
   assign is_channel = is_bias_q[0] || is_scale_q[0];
   assign retire_o = ends_job_q[Stages-1];

@@ -14,7 +14,7 @@ module tpu_vector_lane
     output lane_t         result_o
 );
 
-  lane_t computed_q, clamped, passing_q[3];
+  lane_t computed_q, clamped, clamped_q, passing_q, passed_q;
   logic [30:0] scale_q;
   logic signed [8:0] quantised;
 
@@ -52,9 +52,9 @@ module tpu_vector_lane
   end
 
   always_ff @(posedge clk_i) begin
-    if (take_i[1]) passing_q[0] <= clamped;
-    if (take_i[2]) passing_q[1] <= passing_q[0];
-    if (take_i[3]) passing_q[2] <= passing_q[1];
+    if (take_i[1]) clamped_q <= clamped;
+    if (take_i[2]) passing_q <= clamped_q;
+    if (take_i[3]) passed_q <= passing_q;
   end
 
   requantiser u_requantiser (
@@ -68,7 +68,7 @@ module tpu_vector_lane
       .result_o(quantised)
   );
 
-  assign result_o = job_i.scale_from == ScaleNone ? passing_q[2] : 32'(quantised);
+  assign result_o = job_i.scale_from == ScaleNone ? passed_q : 32'(quantised);
 
   logic unused_fields;
   assign unused_fields = ^job_i;

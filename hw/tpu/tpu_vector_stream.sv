@@ -19,11 +19,11 @@ module tpu_vector_stream
     input  logic                       splat_i,
     input  logic   [        Lanes-1:0] live_i,
     input  logic                       restart_i,
-    output lane_t                      folded_o  [Lanes],
+    output lane_t  [        Lanes-1:0] folded_o,
     // Second stage.
     input  logic                       pass_i,
     input  logic   [$clog2(Lanes)-1:0] lane_i,
-    output lane_t                      stream_o  [Lanes]
+    output lane_t  [        Lanes-1:0] stream_o
 );
 
   function automatic lane_t combine(lane_t left, lane_t right);
@@ -52,13 +52,13 @@ module tpu_vector_stream
   always_ff @(posedge clk_i) begin
     if (pass_i && across_i) begin
       lane_t tree[Lanes];
-      tree = folded_o;
+      for (int lane = 0; lane < Lanes; lane++) tree[lane] = folded_o[lane];
       for (int width = Lanes / 2; width > 0; width /= 2) begin
         for (int lane = 0; lane < width; lane++) tree[lane] = combine(tree[lane], tree[lane+width]);
       end
-      for (int lane = 0; lane < Lanes; lane++) if (lane == int'(lane_i)) stream_o[lane] <= tree[0];
+      stream_o[lane_i] <= tree[0];
     end else if (pass_i) begin
-      for (int lane = 0; lane < Lanes; lane++) stream_o[lane] <= folded_o[lane];
+      stream_o <= folded_o;
     end
   end
 

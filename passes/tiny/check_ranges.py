@@ -60,8 +60,7 @@ def _values_that_need_a_range(module: ModuleOp) -> set[SSAValue]:
             if op.result in needed:
                 needed.add(op.chain[-1].result)
         elif not (
-            isinstance(op, tiny.Wrap)
-            or (isinstance(op, tiny.TinyOp) and op.modular and op.result not in needed)
+            isinstance(op, tiny.Wrap) or (isinstance(op, tiny.TinyOp) and op.modular and op.result not in needed)
         ):
             needed.update(op.operands)
     return needed

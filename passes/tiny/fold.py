@@ -28,10 +28,7 @@ class Fold(ModulePass):
         ranges = Ranges.of(op)
 
         def fold(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
-            if (
-                isinstance(op, tiny.Constant | tiny.Broadcast)
-                or (value := ranges[op.result].constant) is None
-            ):
+            if isinstance(op, tiny.Constant | tiny.Broadcast) or (value := ranges[op.result].constant) is None:
                 return None
             return build.constant(value, op.spec.dtype)
 

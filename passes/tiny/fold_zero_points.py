@@ -41,8 +41,9 @@ class FoldZeroPoints(ModulePass):
     bits: int = 9
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        ranges = Ranges.of(op)
-        rewrite(op, lambda each, build: self._fold(each, build, ranges))
+        if any(isinstance(each, tiny.Matmul) for each in op.ops):
+            ranges = Ranges.of(op)
+            rewrite(op, lambda each, build: self._fold(each, build, ranges))
 
     def _fold(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
         if not isinstance(op, tiny.Matmul):
@@ -100,9 +101,7 @@ def _correction(op: tiny.Matmul, side: int, shift: Array, build: Builder) -> SSA
     depth, shape[axis] = shape[axis], 1
     sums = build.reshape(build.op(tiny.Sum, other, record=tiny.Axes((axis,))), tuple(shape))
     if offset := op.offsets[1 - side]:
-        sums = build.op(
-            tiny.Add, sums, build.constant(np.broadcast_to(np.array(offset * depth), shape), DType.I32)
-        )
+        sums = build.op(tiny.Add, sums, build.constant(np.broadcast_to(np.array(offset * depth), shape), DType.I32))
     joint = np.broadcast_shapes(tuple(shape), shift.shape)
     factor = build.constant(np.broadcast_to(shift, joint), DType.I32)
     return build.broadcast(build.op(tiny.Mul, build.broadcast(sums, joint), factor), op.spec.shape)

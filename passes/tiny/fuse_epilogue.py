@@ -57,5 +57,5 @@ def _wrap(chain: Chain, module: ModuleOp) -> None:
     fusion.result.name_hint, last.result.name_hint = last.result.name_hint, None
     last.result.replace_all_uses_with(fusion.result)
     for op in chain:
-        op.detach()
+        module.body.block.detach_op(op)
     fusion.body.add_ops([*chain, tiny.Yield.of(EMPTY, [last.result], location=last.location)])

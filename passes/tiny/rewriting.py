@@ -52,7 +52,5 @@ def _erase_with_feeders(op: Operation) -> None:
         unused += [
             feeder
             for feeder in feeders
-            if isinstance(feeder, tiny.TinyOp)
-            and not isinstance(feeder, tiny.Input)
-            and not feeder.result.uses
+            if isinstance(feeder, tiny.TinyOp) and not isinstance(feeder, tiny.Input) and not feeder.result.uses
         ]

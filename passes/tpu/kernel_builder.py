@@ -83,9 +83,7 @@ class KernelBuilder:
         rank = len(output.layout.shape)
         sizes, strides = source.layout.shape, source.layout.strides
         inner = sorted(range(rank, len(sizes)), key=lambda axis: (strides[axis] > 0, -strides[axis]))
-        reduce, (along,) = merge_axes(
-            tuple(sizes[axis] for axis in inner), [[strides[axis] for axis in inner]]
-        )
+        reduce, (along,) = merge_axes(tuple(sizes[axis] for axis in inner), [[strides[axis] for axis in inner]])
         tensors = [source, output, *(step.operand for step in steps if step.operand)]
         shape, merged = merge_axes(output.layout.shape, [tensor.layout.strides for tensor in tensors])
         if not shape:

@@ -36,9 +36,7 @@ class Strided:
 
     @property
     def bytes(self) -> int:
-        return self.dtype.size + sum(
-            (size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)
-        )
+        return self.dtype.size + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
 
     @property
     def repeats(self) -> bool:
@@ -57,9 +55,7 @@ class Strided:
         return Strided(self.dtype, shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
 
     def transposed(self, axes: Sequence[int]) -> "Strided":
-        return Strided(
-            self.dtype, tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes)
-        )
+        return Strided(self.dtype, tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))
 
     def reshaped(self, shape: Shape) -> "Strided | None":
         """None if no strides can give the elements in their order."""
@@ -123,9 +119,7 @@ def readers(value: SSAValue) -> Iterator[Operation]:
                 yield use.operation
 
 
-def choose_layout(
-    value: SSAValue, shape: Shape, dtype: DType, hardware: Hardware, *, computed: bool
-) -> Strided:
+def choose_layout(value: SSAValue, shape: Shape, dtype: DType, hardware: Hardware, *, computed: bool) -> Strided:
     """Dense, unless the value is walked row by row and no reshape of it needs it to be dense.
 
     Rows are then padded to start on a beat. Those of a small, computed value are padded to whole vectors,
@@ -161,8 +155,7 @@ def _suits_every_view(value: SSAValue, layout: Strided) -> bool:
                 if (viewed := layout.through(op)) is None:
                     return False
                 pending.append((op.result, viewed))
-            elif isinstance(op, tiny.Reduction):
+            elif isinstance(op, tiny.Reduction) and op.record.axes[-2:] == tuple(range(len(layout.shape))[-2:]):
                 # Reducing rows together with what lies above them is one long run only if they are dense.
-                if {len(layout.shape) - 2, len(layout.shape) - 1} <= set(op.record.axes):
-                    return False
+                return False
     return True

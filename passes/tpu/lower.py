@@ -114,9 +114,7 @@ class _Lowering:
             tensor = Tensor(self.build.buffer(layout), layout, known.range)
             strides = layout.transposed(np.argsort(axes).tolist()).strides
             stored = None if stored_shape == op.spec.shape else stored_shape
-            binding = ops.Binding(
-                op.record.name, dtype, op.spec.shape, strides, stored, range=tuple(known.range)
-            )
+            binding = ops.Binding(op.record.name, dtype, op.spec.shape, strides, stored, range=tuple(known.range))
             self.build.add(ops.Input.of(binding, [tensor.buffer]))
         tensor.buffer.name_hint = op.result.name_hint
         self.tensors[value] = tensor
@@ -165,9 +163,7 @@ class _Lowering:
         elif isinstance(first, tiny.Matmul):
             lhs, lhs_offset = self._matmul_operand(first, 0)
             rhs, rhs_offset = self._matmul_operand(first, 1)
-            self.build.matmul(
-                (lhs, rhs), self._steps(chain[1:], first.result), output, (lhs_offset, rhs_offset)
-            )
+            self.build.matmul((lhs, rhs), self._steps(chain[1:], first.result), output, (lhs_offset, rhs_offset))
         else:
             source = self.tensors[first.operands[0]]
             reduced = first.record.axes

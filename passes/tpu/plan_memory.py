@@ -37,9 +37,7 @@ class PlanMemory(ModulePass):
 
 def _plan_memory(module: ModuleOp) -> None:
     buffers = [op for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
-    end = max(
-        (op.record.address + op.record.bytes for op in buffers if op.record.address is not None), default=0
-    )
+    end = max((op.record.address + op.record.bytes for op in buffers if op.record.address is not None), default=0)
     addresses, temporary = {}, []
     unplanned = [buffer for buffer in buffers if buffer.record.address is None]
     for buffer in unplanned:
@@ -67,7 +65,7 @@ def _plan_layer(layer: ops.Layer, ends: Counter[Bank], hardware: Hardware) -> No
     for bank, size in needs.items():
         if size > hardware.capacity(bank):
             raise Error(
-                f"layer '{layer.record.name}' needs {size} bytes of the {bank.name.lower()} bank, which has {hardware.capacity(bank)}",
+                f"this layer needs {size} bytes of the {bank.name.lower()} bank, which has {hardware.capacity(bank)}",
                 span_of(layer),
             )
         if ends[bank] + size > hardware.capacity(bank):

@@ -75,9 +75,7 @@ def _fastest(
     plans: Sequence[Any], op: ops.KernelOp[Any], hardware: Hardware, ctx: Context, *, follows_layer: bool
 ) -> Any:
     def cycles(plan: Any) -> int:
-        buffers = [
-            ops.Buffer.of(ops.buffer_of(operand).record, location=op.location) for operand in op.operands
-        ]
+        buffers = [ops.Buffer.of(ops.buffer_of(operand).record, location=op.location) for operand in op.operands]
         layer = _layer(op, [buffer.result for buffer in buffers], plan, hardware, follows_layer=follows_layer)
         alone = ModuleOp([ops.Core.of(hardware), *buffers, layer])
         for step in (DoubleBuffer(), PlanMemory(), Synchronise()):

@@ -72,9 +72,7 @@ def test_a_file_cut_short_anywhere_is_an_error(save, here):
 
 def test_a_header_that_claims_a_huge_array_allocates_nothing(here):
     with Path("x.npy").open("wb") as stream:
-        np.lib.format.write_array_header_1_0(
-            stream, {"descr": "<i8", "fortran_order": False, "shape": (10**12,)}
-        )
+        np.lib.format.write_array_header_1_0(stream, {"descr": "<i8", "fortran_order": False, "shape": (10**12,)})
     with pytest.raises(accy.Error, match="has shape"):
         read_array(Path("x.npy"), None, PORT, "input")
 

@@ -23,7 +23,5 @@ def test_the_demo_prints_what_the_readme_shows():
     demo = [sys.executable, ROOT / "examples/classify_digits.py"]
     printed = subprocess.run(demo, check=True, capture_output=True, text=True).stdout
     assert float(re.search(r"accuracy +([\d.]+)%", printed)[1]) >= 96
-    assert "bit-identical to ref" in printed and re.search(
-        r"cycles +([\d,]+) measured, \1 predicted", printed
-    )
+    assert "bit-identical to ref" in printed and re.search(r"cycles +([\d,]+) measured, \1 predicted", printed)
     assert printed.split("\n\n")[-1] in (ROOT / "README.md").read_text()

@@ -23,9 +23,7 @@ def run(*words, **settings):
 def repository(tmp_path):
     """The working tree, committed to a repository of its own."""
     copy = tmp_path / "repository"
-    shutil.copytree(
-        ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "dist")
-    )
+    shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "__pycache__", "build", "dist"))
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     for words in (["init"], ["add", "."], [*identity, "commit", "-m", "Test"]):
         run("git", *words, cwd=copy)

@@ -76,9 +76,7 @@ def test_names_need_not_be_ascii():
 
 
 def test_numbers_can_be_named_and_computed():
-    text = (
-        "n = 2 * 2\ninput x : i32[n] in [-(1 << 30), 1 << 30]\ns = 0.25\ny = requant(x >> n, s, i8)\noutput y"
-    )
+    text = "n = 2 * 2\ninput x : i32[n] in [-(1 << 30), 1 << 30]\ns = 0.25\ny = requant(x >> n, s, i8)\noutput y"
     assert program(text).run({"x": [64, 128, -64, 2**30]}, "ref")["y"].tolist() == [1, 2, -1, 127]
 
 

@@ -59,14 +59,10 @@ def with_plug_in(here):
     Path("shifting.py").write_text(PLUG_IN)
     Path("shifting-1.dist-info").mkdir()
     Path("shifting-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: shifting\nVersion: 1\n")
-    Path("shifting-1.dist-info/entry_points.txt").write_text(
-        "[xdsl.universe]\nshifting = shifting:UNIVERSE\n"
-    )
+    Path("shifting-1.dist-info/entry_points.txt").write_text("[xdsl.universe]\nshifting = shifting:UNIVERSE\n")
     Path("p.tiny").write_text("input x : i8[4]\ny = x + x\noutput y\n")
     environment = ENVIRONMENT | {"PYTHONPATH": str(here)}
-    return lambda *words: subprocess.run(
-        ["accy-opt", *words], env=environment, capture_output=True, text=True
-    )
+    return lambda *words: subprocess.run(["accy-opt", *words], env=environment, capture_output=True, text=True)
 
 
 def test_a_third_party_pass_registers_through_an_entry_point(with_plug_in):
@@ -100,9 +96,7 @@ def test_every_pass_is_listed_with_a_description_and_has_a_golden_test():
 
 
 def test_the_ir_after_every_pass_runs_to_the_same_answer_in_the_same_cycles(here):
-    stages = re.split(r"// ----- IR after .* -----\n", accy_opt(DIGITS, "-O2", "--print-after-all").stderr)[
-        1:
-    ]
+    stages = re.split(r"// ----- IR after .* -----\n", accy_opt(DIGITS, "-O2", "--print-after-all").stderr)[1:]
     assert len(stages) == len(BUILT_IN)
     with np.load(IMAGES) as held_out:
         expected = accy.load(DIGITS).run({"X": held_out["X"]}, "ref")["scores"]
@@ -132,9 +126,7 @@ def test_ir_comes_from_standard_input():
 def test_binary_is_what_the_assembly_shows(here):
     accy_opt(DIGITS, "--emit", "binary", "-o", "code.bin")
     instructions = [instruction for _, instruction in decode(Path("code.bin").read_bytes())]
-    shown = [
-        line.split()[1] for line in accy_opt(DIGITS, "--emit", "asm").stdout.splitlines() if line[0] != ";"
-    ]
+    shown = [line.split()[1] for line in accy_opt(DIGITS, "--emit", "asm").stdout.splitlines() if line[0] != ";"]
     assert [each.opcode.name.lower() for each in instructions] == shown and instructions[-1] == Halt()
 
 

@@ -65,18 +65,14 @@ def test_an_estimate_is_the_run_without_its_measurements():
     assert all(run[key] == value for key, value in estimate.items() if key != "seconds")
 
 
-@pytest.mark.parametrize(
-    "words", ["--hw array=8 latency=5", "--hw array=8 --hw latency=5", "--hw=array=8,latency=5"]
-)
+@pytest.mark.parametrize("words", ["--hw array=8 latency=5", "--hw array=8 --hw latency=5", "--hw=array=8,latency=5"])
 def test_ways_to_give_several_hardware_parameters(words):
     hw = report("--estimate", *words.split())["hw"]
     assert (hw["array"], hw["latency"]) == (8, 5)
 
 
 def test_seeds():
-    default, zero, one = (
-        accy_run("p.tiny", "--target", "ref", *words) for words in ([], ["--seed", 0], ["--seed", 1])
-    )
+    default, zero, one = (accy_run("p.tiny", "--target", "ref", *words) for words in ([], ["--seed", 0], ["--seed", 1]))
     assert "seed 0" in default.stderr and not zero.stderr
     assert default.stdout == zero.stdout != one.stdout
     assert accy_run("p.tiny", "--inputs", "one.npz", "--seed", 3).exit_code == 0
@@ -130,9 +126,7 @@ def test_a_failed_check_names_the_worst_element(monkeypatch):
     monkeypatch.setattr(TpuExecutable, "run", run)
     result = accy_run("p.tiny", "--inputs", "both.npz", "--check", "--output", "out.npz")
     assert result.exit_code == 3 and not Path("out.npz").exists()
-    assert (
-        "output 'C': 2 of 6 elements differ; the worst is at [2, 0]: 43, where ref gives 52" in result.stderr
-    )
+    assert "output 'C': 2 of 6 elements differ; the worst is at [2, 0]: 43, where ref gives 52" in result.stderr
 
 
 def test_without_verilator_only_the_rtl_is_refused():

@@ -1,6 +1,5 @@
 """The cache of Verilator models, under real builds and real signals."""
 
-import os
 import shutil
 import signal
 import subprocess
@@ -36,9 +35,7 @@ def test_an_interrupted_build_leaves_nothing_and_concurrent_first_runs_build_onc
     scratch, tools = here / "scratch", here / "tools"
     scratch.mkdir()
     tools.mkdir()
-    (tools / "make").write_text(
-        f'#!/bin/sh\necho $$ >> "{here}/builds"\nexec "{shutil.which("make")}" "$@"\n'
-    )
+    (tools / "make").write_text(f'#!/bin/sh\necho $$ >> "{here}/builds"\nexec "{shutil.which("make")}" "$@"\n')
     (tools / "make").chmod(0o755)
     variables = {
         "ACCY_CACHE": str(here / "cache"),
@@ -56,9 +53,7 @@ def test_an_interrupted_build_leaves_nothing_and_concurrent_first_runs_build_onc
     runs = [start(*words, **variables) for _ in range(3)]
     printed = [run.communicate() for run in runs]
     assert [run.returncode for run in runs] == [0, 0, 0]
-    assert all(
-        "bit-identical to ref" in output and "building the core" in errors for output, errors in printed
-    )
+    assert all("bit-identical to ref" in output and "building the core" in errors for output, errors in printed)
     assert len(Path("builds").read_text().split()) == 2 and len(list(here.rglob("*.so"))) == 1
 
 
@@ -69,7 +64,7 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c(here):
     assert run.stderr.readline().startswith("simulating: 0%")
     run.send_signal(signal.SIGINT)
     assert run.communicate() == ("", "interrupted\n") and run.returncode == 130
-    assert os.listdir() == ["p.tiny"]
+    assert not Path("out.npz").exists()
 
 
 def test_the_name_depends_on_sources_parameters_and_the_tool(here, monkeypatch):

@@ -43,9 +43,7 @@ def instructions(draw):
         for stream, name in stream_fields(kind).items():
             step = st.integers(1, 2 ** isa.STREAM_BITS[stream] - 1)
             terms = draw(st.dictionaries(st.integers(0, isa.COUNTERS - 1), step, max_size=3))
-            values[name] = isa.Address(
-                draw(step), tuple(draw(step) for _ in counts), tuple(sorted(terms.items()))
-            )
+            values[name] = isa.Address(draw(step), tuple(draw(step) for _ in counts), tuple(sorted(terms.items())))
     return kind(**values)
 
 

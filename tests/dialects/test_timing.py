@@ -55,17 +55,15 @@ def test_the_model_jumps_over_loops(monkeypatch):
 
 def test_a_loop_longer_than_a_page_of_code():
     # Ten products of limbs, in each of several peeled copies, inside a loop over the batch.
-    text = "input A : i32[7, 37, 41] in [-2147483648, 2147483647]\ninput B : i32[7, 41, 43] in [-2147483648, 2147483647]\n"
+    text = (
+        "input A : i32[7, 37, 41] in [-2147483648, 2147483647]\ninput B : i32[7, 41, 43] in [-2147483648, 2147483647]\n"
+    )
     source = program(text + "C = wrap(A @ B, i32)\noutput C")
     instructions = [
         placed.instruction
         for placed in source.compile(opt=1, hw=SMALL).executable.assembly.stream.instructions.values()
     ]
-    fetches = [
-        each.memory.offset
-        for each in instructions
-        if isinstance(each, isa.Load) and each.bank is isa.Bank.CODE
-    ]
+    fetches = [each.memory.offset for each in instructions if isinstance(each, isa.Load) and each.bank is isa.Bank.CODE]
     assert fetches != sorted(fetches)
     agrees_with_ref(source, opt=1, hw=SMALL)
     agrees_with_ref(source, opt=1, hw=SMALL, stall_percent=20)

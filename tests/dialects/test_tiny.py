@@ -112,7 +112,4 @@ def test_bounds_do_not_grow_without_end_under_a_wrap():
 def test_float_constants_keep_their_bits_through_text(values):
     array = np.array(values, np.float32)
     text = str(Builder(Block()).constant(array, DType.F32).owner)
-    assert (
-        apply(parse_module(new_context(), Source("p.mlir", text)).body.block.first_op).tobytes()
-        == array.tobytes()
-    )
+    assert apply(parse_module(new_context(), Source("p.mlir", text)).body.block.first_op).tobytes() == array.tobytes()

@@ -48,10 +48,7 @@ def test_every_stage_survives_printing_and_parsing(seeds):
                     for line in text.splitlines()[1:-1]
                     if not line.split()[0].endswith(("checked", "core", "synchronised"))
                 )
-                assert (
-                    print_module(parse_module(new_context(), Source("stage.mlir", text)), locations=True)
-                    == text
-                )
+                assert print_module(parse_module(new_context(), Source("stage.mlir", text)), locations=True) == text
 
 
 def test_the_check_can_fail():

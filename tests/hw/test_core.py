@@ -109,9 +109,7 @@ def test_the_vector_unit_walks_a_padded_max_pool():
         bounds=INSIDE,
         wait=Wait(load=0),
     )
-    memory, _ = run(
-        [Load((), Address(), Address(), Bank.OPERAND, 320, 20), pool, *drain(20, 320)], IMAGE.tobytes()
-    )
+    memory, _ = run([Load((), Address(), Address(), Bank.OPERAND, 320, 20), pool, *drain(20, 320)], IMAGE.tobytes())
     assert (memory[320:1600].view(np.int32).reshape(4, 5, 16) == windows(120).max(axis=(3, 4))).all()
 
 
@@ -200,9 +198,7 @@ def test_stalls_change_the_cycles_and_nothing_else(stall_percent):
 def boundary_cases(count):
     """Sums and scales whose product is within a few float32 steps of a tie, and some of any size at all."""
     random = np.random.default_rng(0)
-    sums = np.clip(
-        np.rint(2 ** random.uniform(0, 31.05, count)) * random.choice([-1, 1], count), -(2**31), 2**31 - 1
-    )
+    sums = np.clip(np.rint(2 ** random.uniform(0, 31.05, count)) * random.choice([-1, 1], count), -(2**31), 2**31 - 1)
     scales = ((random.integers(0, 260, count) + 0.5) / abs(sums)).astype(np.float32)
     scales = (scales.view(np.int32) + random.integers(-2, 3, count, np.int32)).view(np.float32)
     scales[::16] = random.integers(0x00800000, 0x7F800000, count // 16, np.int32).view(np.float32)
@@ -210,9 +206,7 @@ def boundary_cases(count):
     return sums.astype(np.int32), scales
 
 
-@pytest.mark.parametrize(
-    ("dtype", "zero"), [("i8", 0), ("i8", -128), ("u8", 3), ("u8", 255), ("i8", -(2**31))]
-)
+@pytest.mark.parametrize(("dtype", "zero"), [("i8", 0), ("i8", -128), ("u8", 3), ("u8", 255), ("i8", -(2**31))])
 def test_requant_matches_float32_bit_for_bit(dtype, zero, here):
     count = 400_000
     sums, scales = boundary_cases(count)
@@ -221,12 +215,8 @@ def test_requant_matches_float32_bit_for_bit(dtype, zero, here):
     result = program(f"{text}y = requant(x, s, {dtype}, zero={zero})\noutput y").run({"x": sums})["y"]
     limits = np.iinfo(result.dtype)
     with np.errstate(over="ignore"):
-        expected = np.clip(
-            np.rint(sums.astype(np.float32) * scales).astype(np.float64) + zero, limits.min, limits.max
-        )
+        expected = np.clip(np.rint(sums.astype(np.float32) * scales).astype(np.float64) + zero, limits.min, limits.max)
     assert (result == expected).all()
     if abs(zero) < 256:
         # These cases tell float32 from exact arithmetic, so a simpler scheme would fail them.
-        assert (
-            np.clip(np.rint(sums * scales.astype(np.float64)) + zero, limits.min, limits.max) != expected
-        ).any()
+        assert (np.clip(np.rint(sums * scales.astype(np.float64)) + zero, limits.min, limits.max) != expected).any()

@@ -99,9 +99,7 @@ class Block:
                     run *= part[axis].size
                 else:
                     walk.append(Step(axis, part[axis].size))
-        memory = _address(
-            self.view.offset, self.view.strides, part, [self.view.strides[step.axis] for step in walk]
-        )
+        memory = _address(self.view.offset, self.view.strides, part, [self.view.strides[step.axis] for step in walk])
         chip, bus = self.address(tiles, walk, part), writer.hardware.bus_bytes
         source, target = (memory, chip) if kind is isa.Load else (chip, memory)
         beats = _beats(run, _alignments(source, bus), _alignments(target, bus), bus)
@@ -129,6 +127,4 @@ def _beats(run: int, sources: range, targets: range, bus: int) -> int:
     """The cycles that the worst-aligned run needs. hw/tpu/tpu_run_stepper.sv says why."""
     if max(sources[-1], targets[-1]) + run <= bus:
         return 1
-    return max(
-        ceil_div((target - source) % bus + source + run, bus) for source in sources for target in targets
-    )
+    return max(ceil_div((target - source) % bus + source + run, bus) for source in sources for target in targets)

@@ -66,9 +66,7 @@ class _Pass:
     def _clamp(self, limit: Any, bound: int) -> bool:
         after_requant = self.reached is _Reached.REQUANT
         names = ("saturate_low", "saturate_high") if after_requant else ("low", "high")
-        bounds = [
-            limit(self.fields.get(name, end), bound) for name, end in zip(names, DType.I32.range, strict=True)
-        ]
+        bounds = [limit(self.fields.get(name, end), bound) for name, end in zip(names, DType.I32.range, strict=True)]
         if after_requant and not Interval(*bounds).within(SATURATION):
             return False
         self.fields |= dict(zip(names, bounds, strict=True)) | ({} if after_requant else {"clamp": True})
@@ -111,9 +109,7 @@ class Epilogue:
     def __init__(self, kernel: Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
         self.lane = len(kernel.shape) - 1
-        self.loaded = [
-            view for view in dict.fromkeys(kernel.stage_views) if not is_resident(buffers[view.buffer])
-        ]
+        self.loaded = [view for view in dict.fromkeys(kernel.stage_views) if not is_resident(buffers[view.buffer])]
         self.stored = not is_resident(buffers[kernel.output.buffer])
         self.drain = self.passes(from_source=False)
 
@@ -150,8 +146,7 @@ class Epilogue:
         """Declare the buffers for tiles of `sizes`."""
         kernel, passes, needs = self.kernel, self.passes(from_source=from_source), self.needs(sizes)
         blocks = {
-            view: Block.in_place(view, self.buffers[view.buffer])
-            for view in (*kernel.stage_views, kernel.output)
+            view: Block.in_place(view, self.buffers[view.buffer]) for view in (*kernel.stage_views, kernel.output)
         }
         sums = None
         if len(passes) > 1 or not from_source:
@@ -170,9 +165,7 @@ class Epilogue:
         if self.stored:
             strides = list(lay_out(kernel.output, sizes, self.lane, self.hardware).strides)
             buffer = layer.buffer("result", Bank.RESULT, needs.result)
-            blocks[kernel.output] = Block(
-                kernel.output, self.buffers[kernel.output.buffer], buffer, tuple(strides)
-            )
+            blocks[kernel.output] = Block(kernel.output, self.buffers[kernel.output.buffer], buffer, tuple(strides))
         return EpilogueWriter(layer, self.lane, passes, blocks, blocks.pop(kernel.output), sums)
 
 
@@ -201,11 +194,7 @@ class EpilogueWriter:
             self.layer.rotate(self.output.buffer)
         for each in self.passes:
             stream = (
-                source
-                if each.from_source
-                else Source(self.blocks[each.stream], self.lane)
-                if each.stream
-                else None
+                source if each.from_source else Source(self.blocks[each.stream], self.lane) if each.stream else None
             )
             self._vector(tiles, each, stream, self.output if each is self.passes[-1] else self.sums)
         if self.output.moves:

@@ -45,8 +45,7 @@ class MapTiler:
         """Start from one vector, and grow one axis after another in the source's memory order."""
         array, lane = self.hardware.array, self.rank - 1
         sizes = [
-            min(extent, array) if axis in (lane, self.source_lane) else 1
-            for axis, extent in enumerate(self.extents)
+            min(extent, array) if axis in (lane, self.source_lane) else 1 for axis, extent in enumerate(self.extents)
         ]
         while not self._fits(sizes, 1) and sizes[lane] > 1:
             sizes[lane] //= 2
@@ -55,9 +54,7 @@ class MapTiler:
             list(range(self.rank, len(self.extents)))[-FOLDED_AXES:],
         )
         strides = self.kernel.source.strides
-        order = sorted(
-            rows + folded, key=lambda axis: (axis != self.source_lane, strides[axis] if folded else -axis)
-        )
+        order = sorted(rows + folded, key=lambda axis: (axis != self.source_lane, strides[axis] if folded else -axis))
         for axis in order:
             extent = self.extents[axis]
             granule = sizes[axis] if sizes[axis] in (array, extent) else 1
@@ -99,9 +96,7 @@ class MapTiler:
         block = Block.in_place(kernel.source, self.home)
         if not is_resident(self.home):
             layout = self._source_layout(sizes)
-            block = Block(
-                kernel.source, self.home, layer.buffer("source", Bank.OPERAND, layout.bytes), layout.strides
-            )
+            block = Block(kernel.source, self.home, layer.buffer("source", Bank.OPERAND, layout.bytes), layout.strides)
         at_once = sizes[rank:] == kernel.reduce
         epilogue = self.epilogue.writer(layer, sizes, from_source=at_once)
         combine = Alu.MAX if kernel.fold is Fold.MAX else Alu.ADD
@@ -123,9 +118,7 @@ class MapTiler:
 
     def _source(self, block: Block, tiles: Tiles) -> Source:
         array, lane, kernel = self.hardware.array, self.source_lane, self.kernel
-        walk = [
-            Step(axis, tiles[axis].size) for axis in reversed(range(self.rank, len(tiles))) if axis != lane
-        ]
+        walk = [Step(axis, tiles[axis].size) for axis in reversed(range(self.rank, len(tiles))) if axis != lane]
         walk = [step for step in walk if step.count > 1]
         fields: dict[str, Any] = {"fold": kernel.fold, "fold_axes": len(walk) + kernel.across}
         if kernel.across:

@@ -60,6 +60,12 @@ class MatmulShape:
         sizes[other] = round_up(sizes[other], self.hardware.array)
         return lay_out(self.kernel.rhs, sizes, lane, self.hardware)
 
+    def slots(self, plan: Plan, *, lhs: bool) -> int:
+        """How many of an operand's blocks fit its bank. A resident one is as good as fully buffered."""
+        if lhs and self.lhs_resident:
+            return 3
+        return self.hardware.bytes_in(Bank.LHS if lhs else Bank.RHS) // self.layout(plan, lhs=lhs).bytes
+
 
 class MatmulWriter:
     def __init__(self, shape: MatmulShape, layer: LayerWriter, plan: Plan) -> None:
@@ -88,9 +94,7 @@ class MatmulWriter:
             for outer in self._tiles(rows=not plan.columns_outer):
                 self._rotate_if_kept(outer_block)
                 for inner in self._tiles(rows=plan.columns_outer):
-                    self._output_tile(
-                        (*batch, inner, outer) if plan.columns_outer else (*batch, outer, inner)
-                    )
+                    self._output_tile((*batch, inner, outer) if plan.columns_outer else (*batch, outer, inner))
 
     def _rotate_if_kept(self, block: Block) -> None:
         if block.moves and block.whole:
@@ -106,9 +110,7 @@ class MatmulWriter:
         *_, rows, columns = outer
         self.layer.rotate(self.sums.buffer)
         started: set[tuple[Tile, ...]] = set()
-        for depth in self.layer.tiles(
-            self.kernel.reduce[0], self.plan.depth, peel=True, unroll=bool(self.live)
-        ):
+        for depth in self.layer.tiles(self.kernel.reduce[0], self.plan.depth, peel=True, unroll=bool(self.live)):
             tiles = (*outer, depth)
             parts = list(self._live_parts(tiles))
             # Weights first: they seldom wait for the layer before, and loads run in order.
@@ -145,9 +147,7 @@ class MatmulWriter:
             return
         depth, array = tiles[-1], self.array
         for group in self._groups(tiles):
-            pattern = self.live.groups[
-                group[self.shape.row if self.live.lhs else self.shape.column].start // array
-            ]
+            pattern = self.live.groups[group[self.shape.row if self.live.lhs else self.shape.column].start // array]
             end = depth.start + depth.size
             for run in re.compile("1+").finditer(pattern, depth.start // array, ceil_div(end, array)):
                 yield (

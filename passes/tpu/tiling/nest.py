@@ -37,9 +37,7 @@ class LayerWriter:
     def buffer(self, name: str, bank: isa.Bank, size: int) -> SSAValue:
         # A unit has an accumulator bank's ports to itself, so a slot there is the whole bank.
         size = (
-            self.hardware.bytes_in(bank)
-            if bank is isa.Bank.ACCUMULATOR
-            else round_up(size, self.hardware.line_bytes)
+            self.hardware.bytes_in(bank) if bank is isa.Bank.ACCUMULATOR else round_up(size, self.hardware.line_bytes)
         )
         op = ops.Buffer.of(ops.Storage(size, bank), location=self._layer.location)
         op.result.name_hint = name
@@ -71,9 +69,7 @@ class LayerWriter:
             with self._loop(count) as counter:
                 yield Tile(start, size, counter)
 
-    def nest(
-        self, extents: Sequence[int], sizes: Sequence[int], *, peel: bool = False
-    ) -> Iterator[tuple[Tile, ...]]:
+    def nest(self, extents: Sequence[int], sizes: Sequence[int], *, peel: bool = False) -> Iterator[tuple[Tile, ...]]:
         """Tiles of several axes, outermost first. With `peel`, the very first is outside all their loops."""
         if not extents:
             yield ()
