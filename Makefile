@@ -40,6 +40,7 @@ synth: .venv/base
 
 isa: .venv/base
 	$(BIN)/python -m accy.dialects.tpu.verilog > hw/tpu/tpu_isa_pkg.sv
+	$(BIN)/python -m accy.dialects.simt.verilog > hw/gpu/gpu_isa_pkg.sv
 
 digits: .venv/base
 	$(PIP) --editable '.[train]'

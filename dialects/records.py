@@ -113,6 +113,15 @@ def _parse_record(parser: AttrParser, kind: type) -> Any:
         parser.raise_error(error.message, start)
 
 
+def parse_operand(parser: Parser) -> SSAValue:
+    """Operands are written without types, so each must be defined above its use."""
+    name = parser.parse_unresolved_operand()
+    values = parser.ssa_values.get(name.operand_name, ())
+    if name.index >= len(values):
+        parser.raise_error(f"%{name.operand_name} is used before it is defined", name.span)
+    return values[name.index]
+
+
 @irdl_attr_definition
 class RecordAttr(Data[Any]):
     """Carries a record on an operation. Only the operation knows its type, so it has no syntax alone."""
@@ -198,7 +207,7 @@ class RecordOp(Operation, Generic[R]):
     def parse(cls, parser: Parser) -> Self:
         operands = []
         if cls.operand_count != 0:
-            operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_operand)
+            operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_operand(parser))
         record = EMPTY if cls.record_type is Empty else parse_value(parser, cls.record_type)
         result_type = None
         if cls.has_result and cls.fixed_type is None:

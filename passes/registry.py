@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 BUILT_IN: dict[str, type[ModulePass]] = {
     kind.name: kind
     for kind in (
-        *(CheckRanges, FoldZeroPoints, Fold, Canonicalise, Cse, Dce, FuseEpilogue),
+        *(CheckRanges, Canonicalise, FoldZeroPoints, Fold, Cse, Dce, FuseEpilogue),
         *(LowerToTpu, SkipZeroTiles, KeepOnChip, Tile, DoubleBuffer, PlanMemory, Synchronise),
     )
 }

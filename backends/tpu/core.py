@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from accy.backends.verilator.models import Design
 from accy.backends.verilator.simulator import PortTiming, simulate
+from accy.dialects.status import Status
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Status, Unit
+from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Unit
 from accy.dialects.tpu.timing import Stream
 from accy.support.dtypes import Array
 
@@ -54,6 +55,6 @@ def run_core(
         status[Status.BYTES_WRITTEN],
         {cause: status[Status.CAUSES + cause] for cause in Cause},
         Fault(status[Status.FAULT]),
-        status[Status.FAULT_WORD],
+        status[Status.FAULT_PLACE],
         {unit: events[unit] for unit in Unit},
     )

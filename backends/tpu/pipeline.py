@@ -34,7 +34,7 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
     if level == 0:
         return [CheckRanges(), lower, Tile(), PlanMemory(), Synchronise()]
     return [
-        *(CheckRanges(), FoldZeroPoints(OPERAND_BITS), Fold(), Canonicalise(), Cse(), Dce(), FuseEpilogue()),
+        *(CheckRanges(), Canonicalise(), FoldZeroPoints(OPERAND_BITS), Fold(), Cse(), Dce(), FuseEpilogue()),
         *(
             lower,
             SkipZeroTiles(),

@@ -13,7 +13,7 @@ from accy.support.diagnostics import CheckError, Error
 from accy.support.dtypes import Array
 from accy.support.progress import progress
 
-STATUS_REGISTERS = 16
+STATUS_REGISTERS = 32
 EVENT_KINDS = 8
 # Python sees an interrupt only between calls, so each one is short.
 CYCLES_PER_CALL = 20_000

@@ -16,7 +16,7 @@ from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 class Known(NamedTuple):
     """What is known of a value without running: its range, and its elements if it is constant.
 
-    The range of an f32 value means nothing.
+    An f32 value has the range of its bits, as an i32, so that whatever moves it moves all of them.
     """
 
     range: Interval

@@ -8,7 +8,7 @@ import numpy as np
 
 from accy.dialects.records import Empty, R
 from accy.dialects.tiny.base import Known, TinyOp, require, require_integers
-from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
+from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
 
 class Elementwise(TinyOp[R]):
@@ -209,7 +209,8 @@ class Requant(Elementwise[ZeroPoint]):
 
     def bounds(self, *operands: Known) -> Interval:
         values, scale = operands
-        if scale.constant is None:
+        if scale.constant is None or not np.isfinite(compact(scale.constant)).all():
             return self.spec.dtype.range
-        scales = np.array([[scale.constant.min()], [scale.constant.max()]], np.float32)
+        stored = compact(scale.constant)
+        scales = np.array([[stored.min()], [stored.max()]], np.float32)
         return Interval.of(self.evaluate(np.array(values.range), scales))

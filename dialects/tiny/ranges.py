@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 from accy.dialects import tiny
 from accy.dialects.tiny import Known
 from accy.dialects.tiny.interpreter import operations
-from accy.support.dtypes import Array, Interval, compact
+from accy.support.dtypes import Array, DType, Interval, compact
 
 # Constant expressions that grow past their operands are worked out up to this many elements.
 GROWN_ELEMENTS = 1 << 16
@@ -35,16 +35,23 @@ class Ranges:
         return ranges
 
     def __getitem__(self, value: SSAValue) -> Known:
-        if value not in self.known and isinstance(value.owner, tiny.TinyOp):
-            # A rewrite made this value after the analysis ran.
-            self.add(value.owner)
+        # A rewrite may have made this value, and a long chain behind it, after the analysis ran.
+        wanted = [value]
+        while wanted and wanted[-1] not in self.known:
+            op = wanted[-1].owner
+            assert isinstance(op, tiny.TinyOp)
+            if (missing := next((each for each in op.operands if each not in self.known), None)) is not None:
+                wanted.append(missing)
+            else:
+                self.add(op)
+                wanted.pop()
         return self.known[value]
 
     def add(self, op: tiny.TinyOp[Any]) -> None:
         operands = [self[operand] for operand in op.operands]
         dtype = op.spec.dtype
         if not dtype.is_integer:
-            self.known[op.result] = Known(Interval(0, 0), _constant_result(op, operands))
+            self.known[op.result] = Known(DType.I32.range, _constant_result(op, operands))
             return
         bounds = op.bounds(*operands)
         constant = _constant_result(op, operands) if bounds.within(INT64) else None

@@ -1,52 +1,36 @@
 """The parameters of the core, which `--hw` sets, and the sizes that follow from them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
+from accy.dialects.parameters import PORT_VALUES, Parameters
 from accy.dialects.tpu.isa import Bank
-from accy.support.diagnostics import UsageError, suggestion
+from accy.support.diagnostics import UsageError
 from accy.support.limits import DEVICE_BYTES
 from accy.support.rounding import power_of_two_above
-
-LEGAL_VALUES: dict[str, Sequence[int]] = {
-    "array": (4, 8, 16, 32),
-    "scratchpad_kib": range(4, 4097),
-    "accumulator_kib": range(1, 1025),
-    "latency": range(1, 1001),
-    "bus_bytes": (4, 8, 16, 32, 64),
-}
 
 SCRATCHPAD_EIGHTHS = {Bank.LHS: 2, Bank.RHS: 2, Bank.RESIDENT: 2, Bank.OPERAND: 1, Bank.RESULT: 1}
 
 
 @dataclass(frozen=True)
-class Hardware:
+class Hardware(Parameters):
+    legal: ClassVar[dict[str, Sequence[int]]] = {
+        "array": (4, 8, 16, 32),
+        "scratchpad_kib": range(4, 4097),
+        "accumulator_kib": range(1, 1025),
+    } | PORT_VALUES
     array: int = 16
     scratchpad_kib: int = 256
     accumulator_kib: int = 32
-    latency: int = 32
-    bus_bytes: int = 16
 
     def __post_init__(self) -> None:
-        for key, legal in LEGAL_VALUES.items():
-            if (value := getattr(self, key)) not in legal:
-                listed = f"{legal[0]} to {legal[-1]}" if isinstance(legal, range) else str(legal)[1:-1]
-                raise UsageError(f"hardware parameter {key} cannot be {value}; it takes {listed}")
+        super().__post_init__()
         if self.bytes_in(Bank.RHS) < self.array * self.wide_bytes:
             raise UsageError(
                 f"array={self.array} needs scratchpad_kib of at least {self.array**2 // 64}, "
                 "to hold one tile of i32 weights"
             )
-
-    def with_settings(self, settings: Mapping[str, int]) -> Self:
-        for key in settings:
-            if key not in LEGAL_VALUES:
-                raise UsageError(
-                    f"unknown hardware parameter '{key}'{suggestion(key, LEGAL_VALUES)}",
-                    notes=[f"the tpu's parameters are {', '.join(LEGAL_VALUES)}"],
-                )
-        return replace(self, **settings)
 
     @property
     def wide_bytes(self) -> int:
@@ -59,9 +43,8 @@ class Hardware:
         return max(self.wide_bytes, self.bus_bytes)
 
     @property
-    def outstanding(self) -> int:
-        """Beats in flight on each side of the port. The floor lets common latencies share one model."""
-        return max(128, power_of_two_above(self.latency + 8))
+    def operand_lines(self) -> int:
+        return self.bytes_in(Bank.OPERAND) // self.line_bytes
 
     def bytes_in(self, bank: Bank) -> int:
         """The capacity of a bank. The accumulators are two banks, each of this size."""

@@ -14,6 +14,7 @@ from typing import Any, ClassVar, NamedTuple
 from xdsl.parser import AttrParser
 
 from accy.dialects.records import parse_value
+from accy.support.dtypes import Interval
 
 WORD_BYTES = 16
 HEAD_WORDS = 3
@@ -25,6 +26,8 @@ COUNTERS = 16
 QUEUE_DEPTH = 8
 LONGEST_LAG = 254
 OPERAND_BITS = 9
+# What one pass through the array can multiply, and what a requantised value can be clamped to.
+OPERAND_RANGE = Interval(-(1 << OPERAND_BITS - 1), (1 << OPERAND_BITS - 1) - 1)
 
 # The fields of an address word, from bit 0. The 16 bits left over hold a count or name a counter.
 STREAM_BITS = {"position": 32, "a": 20, "b": 20, "c": 20, "d": 20}
@@ -124,17 +127,6 @@ class Cause(IntEnum):
     FETCH = 5
     STORE = 6
     ISSUE = 7
-
-
-class Status(IntEnum):
-    """The registers that the host reads after a run. One counter for each `Cause` starts at CAUSES."""
-
-    CYCLES = 0
-    BYTES_READ = 1
-    BYTES_WRITTEN = 2
-    FAULT = 3
-    FAULT_WORD = 4
-    CAUSES = 8
 
 
 class Address(NamedTuple):

@@ -2,20 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from accy.dialects.tpu.isa import Alu, Feed, Fold
+from accy.dialects.views import View
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
-
-
-@dataclass(frozen=True)
-class View:
-    """Elements in the kernel's operand number `buffer`, with a stride in bytes for each axis."""
-
-    buffer: int
-    dtype: DType
-    strides: tuple[int, ...]
-    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,7 +78,11 @@ class LiveTiles:
     groups: tuple[str, ...]
     lhs: bool = False
 
-    @property
+    @cached_property
+    def runs(self) -> int:
+        return sum(f"0{group}".count("01") for group in self.groups)
+
+    @cached_property
     def share(self) -> float:
         return sum(group.count("1") for group in self.groups) / sum(map(len, self.groups))
 

@@ -17,6 +17,7 @@ from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.encoding import encode
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
+from accy.dialects.views import View
 from accy.support.dtypes import DType, Interval, Port, Shape, TensorSpec
 from accy.support.rounding import ceil_div
 
@@ -97,12 +98,6 @@ def buffer_of(value: SSAValue) -> Buffer:
     return value.owner
 
 
-def _require_inside(buffer: SSAValue, dtype: DType, shape: Shape, strides: Shape, offset: int) -> None:
-    require(len(strides) == len(shape), f"needs {len(shape)} strides, not {len(strides)}")
-    end = offset + dtype.size + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    require(min((offset, *strides)) >= 0 and end <= buffer_of(buffer).record.bytes, "reaches outside its buffer")
-
-
 @dataclass(frozen=True)
 class Binding:
     """Where the host finds a tensor: its elements in order, read as `stored_shape` with `strides` in bytes."""
@@ -146,7 +141,8 @@ class Bound(HostOp[Binding]):
             len(binding.range) == (2 if isinstance(self, Input) else 0),
             "has a range exactly if it is an input",
         )
-        _require_inside(self.operands[0], binding.dtype, binding.view_shape, binding.strides, binding.offset)
+        view = View(0, binding.dtype, binding.strides, binding.offset)
+        view.require_inside(binding.view_shape, buffer_of(self.operands[0]).record.bytes)
 
 
 class Input(Bound):
@@ -182,7 +178,7 @@ class KernelOp(TpuOp[K]):
         spans = [(view, kernel.shape + kernel.reduce) for view in kernel.sources]
         for view, shape in spans + [(view, kernel.shape) for view in (*kernel.stage_views, kernel.output)]:
             require(0 <= view.buffer < len(self.operands), f"has no operand {view.buffer}")
-            _require_inside(self.operands[view.buffer], view.dtype, shape, view.strides, view.offset)
+            view.require_inside(shape, buffer_of(self.operands[view.buffer]).record.bytes)
 
 
 class Map(KernelOp[kernels.Map]):
@@ -230,6 +226,12 @@ class Layer(TpuOp[Origin]):
         self.require_top_level()
         rings = sum(buffer.record.slots > 1 for buffer in self.buffers)
         require(rings <= isa.COUNTERS - isa.LOOP_COUNTERS, "has more buffers with slots than there are counters")
+        # A slot's counter keeps its value from an earlier layer until the first rotation.
+        unrotated = {buffer.result for buffer in self.buffers if buffer.record.slots > 1}
+        for op in self.walk():
+            if isinstance(op, Rotate):
+                unrotated.difference_update(op.operands)
+            require(unrotated.isdisjoint(op.operands), "uses a buffer with slots before rotating it")
 
     @property
     def buffers(self) -> list[Buffer]:

@@ -24,7 +24,7 @@ module tpu_core
     output logic                  done_o,
     // Bit n is high for a cycle as an instruction of unit n finishes.
     output logic [     Units-1:0] events_o,
-    input  logic [           3:0] status_index_i,
+    input  logic [           4:0] status_index_i,
     output logic [          63:0] status_o,
     // Reads. The core asks only for what it has room for, so it takes each answer at once.
     output logic                  read_valid_o,
@@ -332,19 +332,28 @@ module tpu_core
   assign conflict_report.fault =
       accumulator_conflict || (matrix_resident_read && vector_resident_read) ? FaultPortConflict : FaultNone;
 
-  report_t reports[6];
-  assign reports = '{load_report, matrix_report, vector_report, store_report, conflict_report, sequencer_report};
+  report_t report;
 
-  tpu_status #(
-      .BusBytes(BusBytes),
-      .Reports ($size(reports))
+  always_comb begin
+    if (load_report.fault != FaultNone) report = load_report;
+    else if (matrix_report.fault != FaultNone) report = matrix_report;
+    else if (vector_report.fault != FaultNone) report = vector_report;
+    else if (store_report.fault != FaultNone) report = store_report;
+    else if (conflict_report.fault != FaultNone) report = conflict_report;
+    else report = sequencer_report;
+  end
+
+  status #(
+      .BusBytes(BusBytes)
   ) u_status (
       .clk_i,
       .rst_ni,
       .start_i,
       .halt_i        (halt),
       .done_o,
-      .reports_i     (reports),
+      .fault_i       (report.fault),
+      .fault_place_i (report.word),
+      .tallies_i     ('0),
       .cause_i       (cause),
       .read_beat_i   (read_valid_o && read_ready_i),
       .write_beat_i  (write_valid_o && write_ready_i),

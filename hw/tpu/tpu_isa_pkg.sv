@@ -9,7 +9,6 @@ package tpu_isa_pkg;
   localparam int unsigned QueueDepth = 8;
   localparam int unsigned OperandBits = 9;
   localparam int unsigned Units = 4;
-  localparam int unsigned Causes = 8;
   localparam int unsigned LhsEighths = 2;
   localparam int unsigned RhsEighths = 2;
   localparam int unsigned ResidentEighths = 2;
@@ -34,32 +33,23 @@ package tpu_isa_pkg;
     UnitStore = 2'd3
   } unit_e;
 
-  typedef enum logic [1:0] {
-    FaultNone = 2'd0,
-    FaultIllegalInstruction = 2'd1,
-    FaultBadAddress = 2'd2,
-    FaultPortConflict = 2'd3
+  typedef enum logic [2:0] {
+    FaultNone = 3'd0,
+    FaultIllegalInstruction = 3'd1,
+    FaultBadAddress = 3'd2,
+    FaultPortConflict = 3'd3
   } fault_e;
 
-  typedef enum logic [2:0] {
-    CauseBusy = 3'd0,
-    CauseWeights = 3'd1,
-    CauseLoad = 3'd2,
-    CauseVector = 3'd3,
-    CauseDrain = 3'd4,
-    CauseFetch = 3'd5,
-    CauseStore = 3'd6,
-    CauseIssue = 3'd7
-  } cause_e;
-
   typedef enum logic [3:0] {
-    StatusCycles = 4'd0,
-    StatusBytesRead = 4'd1,
-    StatusBytesWritten = 4'd2,
-    StatusFault = 4'd3,
-    StatusFaultWord = 4'd4,
-    StatusCauses = 4'd8
-  } status_e;
+    CauseBusy = 4'd0,
+    CauseWeights = 4'd1,
+    CauseLoad = 4'd2,
+    CauseVector = 4'd3,
+    CauseDrain = 4'd4,
+    CauseFetch = 4'd5,
+    CauseStore = 4'd6,
+    CauseIssue = 4'd7
+  } cause_e;
 
   typedef enum logic [2:0] {
     BankLhs = 3'd0,

@@ -21,6 +21,8 @@ DEPTH_AXES = (-1, -2)
 class _Shifted(NamedTuple):
     value: SSAValue
     shift: Array
+    # The operand is minus their sum.
+    negated: bool
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class FoldZeroPoints(ModulePass):
     bias if the other operand is constant:
 
         (A + c) @ B     ->   A @ B + c * sum(B, axis=-2)
+
+    So does the middle of a range that is narrow enough but lies too far from zero.
     """
 
     name = "fold-zero-points"
@@ -49,31 +53,40 @@ class FoldZeroPoints(ModulePass):
         if not isinstance(op, tiny.Matmul):
             return None
         limit = 1 << min(max(self.bits, 1), 32) - 1
+        fitting = Interval(-limit, limit - 1)
         for side, operand in enumerate(op.operands):
-            if op.offsets[side] or (found := _shifted(operand, DEPTH_AXES[side], ranges, build)) is None:
+            operands, offsets, values = list(op.operands), list(op.offsets), ranges[operand].range
+            if offsets[side]:
                 continue
-            operands, offsets = list(op.operands), list(op.offsets)
-            operands[side] = found.value
-            low, high = Interval.of(found.shift)
-            if low == high and ranges[found.value].range.plus(low).within(Interval(-limit, limit - 1)):
-                offsets[side] = low
-                return build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
-            product = build.op(tiny.Matmul, *operands, record=op.record)
-            return build.op(tiny.Add, product, _correction(op, side, found.shift, build))
+            if found := _shifted(operand, DEPTH_AXES[side], ranges, build):
+                operands[side] = found.value
+                low, high = Interval.of(found.shift)
+                if low == high and ranges[found.value].range.plus(low).within(fitting):
+                    offsets[side] = low
+                    product = build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
+                else:
+                    product = build.op(tiny.Matmul, *operands, record=op.record)
+                    product = build.op(tiny.Add, product, _correction(op, side, found.shift, build))
+                return build.op(tiny.Neg, product) if found.negated else product
+            if not values.within(fitting) and 0 < values.high - values.low < 2 * limit:
+                offsets[side] = -(middle := values.high - fitting.high)
+                product = build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
+                return build.op(tiny.Add, product, _correction(op, side, np.array([[middle]]), build))
         return None
 
 
 def _shifted(operand: SSAValue, depth_axis: int, ranges: Ranges, build: Builder) -> _Shifted | None:
     """`operand` as an 8-bit value plus a constant, looking through the layout operations on top of it."""
     layouts: list[tiny.Layout[Any]] = []
-    while isinstance(operand.owner, tiny.Layout):
-        layouts.insert(0, operand.owner)
+    while isinstance(operand.owner, tiny.Layout | tiny.Cast):
+        if isinstance(operand.owner, tiny.Layout):
+            layouts.insert(0, operand.owner)
         operand = operand.owner.operands[0]
     op = operand.owner
     if not isinstance(op, tiny.Add | tiny.Sub):
         return None
     value, addend = op.operands
-    if isinstance(op, tiny.Add) and ranges[addend].constant is None:
+    if swapped := ranges[addend].constant is None:
         value, addend = addend, value
     shift = ranges[addend].constant
     if shift is None or DType.narrowest(ranges[value].range) is DType.I32:
@@ -86,7 +99,8 @@ def _shifted(operand: SSAValue, depth_axis: int, ranges: Ranges, build: Builder)
         return None
     for layout in layouts:
         value = build.op(type(layout), value, record=layout.record, shape=layout.spec.shape)
-    return _Shifted(value, -first if isinstance(op, tiny.Sub) else first)
+    subtracts = isinstance(op, tiny.Sub)
+    return _Shifted(value, -first if subtracts else first, negated=subtracts and swapped)
 
 
 def _correction(op: tiny.Matmul, side: int, shift: Array, build: Builder) -> SSAValue:

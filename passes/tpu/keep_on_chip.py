@@ -8,7 +8,8 @@ from xdsl.passes import ModulePass
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
-from accy.passes.tpu.arena import Arena, allocate
+from accy.dialects.views import View
+from accy.passes.arena import Arena, allocate
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class KeepOnChip(ModulePass):
             if isinstance(kernel, ops.Matmul) and kernel.operands[kernel.record.lhs.buffer].owner in movable:
                 for view in kernel.record.stage_views:
                     movable.pop(ops.buffer_of(kernel.operands[view.buffer]), None)
-        for buffer, address in allocate(op, movable, Arena(0, hardware.bytes_in(Bank.RESIDENT))).items():
+        for buffer, address in allocate(
+            op, {buffer: buffer.record.bytes for buffer in movable}, Arena(0, hardware.bytes_in(Bank.RESIDENT))
+        ).items():
             buffer.record = replace(buffer.record, bank=Bank.RESIDENT, address=address)
 
 
@@ -49,7 +52,7 @@ def _reads_in_place(kernel: Any, buffer: int, hardware: Hardware) -> bool:
     array, sizes = hardware.array, kernel.shape + kernel.reduce
     last = len(kernel.shape) - 1
 
-    def on_vectors(view: kernels.View, lane: int, *, or_splat: bool) -> bool:
+    def on_vectors(view: View, lane: int, *, or_splat: bool) -> bool:
         if view.buffer != buffer or (or_splat and not view.strides[lane]):
             return True
         others = (view.offset, *view.strides[:lane], *view.strides[lane + 1 :])
@@ -60,7 +63,7 @@ def _reads_in_place(kernel: Any, buffer: int, hardware: Hardware) -> bool:
         sources = kernel.rhs.buffer != buffer and on_vectors(kernel.lhs, len(sizes) - 1, or_splat=False)
     elif kernel.across:
         # A small operand bank makes tiles narrower than a vector, and a ragged one reads rows past the end.
-        roomy = hardware.bytes_in(Bank.OPERAND) // hardware.line_bytes >= array + len(kernel.stage_views)
+        roomy = hardware.operand_lines >= array + len(kernel.stage_views)
         overruns = kernel.source.buffer == buffer and sizes[last] > array and sizes[last] % array
         sources = roomy and not overruns and on_vectors(kernel.source, len(sizes) - 1, or_splat=True)
     else:

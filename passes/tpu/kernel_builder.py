@@ -11,26 +11,18 @@ from accy.dialects.locations import span_of, statement_of
 from accy.dialects.tensors import Elements
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import OPERAND_BITS, Feed, Fold
-from accy.dialects.tpu.kernels import Stage, View
-from accy.passes.tpu.layouts import Strided, merge_axes
-from accy.support.dtypes import Array, DType, Interval, Shape
+from accy.dialects.tpu.isa import OPERAND_BITS, OPERAND_RANGE, Feed, Fold
+from accy.dialects.tpu.kernels import Stage
+from accy.dialects.views import View
+from accy.passes.layouts import Space, Strided, Tensor
+from accy.support.dtypes import Array, DType, Interval
 from accy.support.rounding import round_up
 
-# What one pass through the array can multiply.
-ARRAY_OPERAND = Interval(-(1 << OPERAND_BITS - 1), (1 << OPERAND_BITS - 1) - 1)
 # Below this many elements in each matrix, moving them one by one beats setting up the array.
 TRANSPOSE_ELEMENTS = 128
 
 
-class Tensor(NamedTuple):
-    buffer: SSAValue
-    layout: Strided
-    range: Interval
-    offset: int = 0
-
-
-class Step(NamedTuple):
+class Link(NamedTuple):
     """A stage, and the tensor that becomes its view."""
 
     stage: Stage
@@ -40,8 +32,8 @@ class Step(NamedTuple):
 def limbs(tensor: Tensor, offset: int = 0) -> tuple[Feed, ...]:
     """The fewest 8-bit pieces that make up each element. A wide element's top piece has a ninth, sign bit."""
     dtype = tensor.layout.dtype
-    if tensor.range.plus(offset).within(ARRAY_OPERAND) or dtype.size == 1:
-        wrapped = (offset - ARRAY_OPERAND.low) % (1 << OPERAND_BITS) + ARRAY_OPERAND.low
+    if tensor.range.plus(offset).within(OPERAND_RANGE) or dtype.size == 1:
+        wrapped = (offset - OPERAND_RANGE.low) % (1 << OPERAND_BITS) + OPERAND_RANGE.low
         return (Feed(wide=dtype.size > 1, signed=dtype is not DType.U8, offset=wrapped),)
     magnitude_bits = max(tensor.range.high, ~tensor.range.low).bit_length()
     count = round_up(magnitude_bits, 8) // 8
@@ -78,23 +70,15 @@ class KernelBuilder:
         op.location = self.origin.location
         self.block.add_op(op)
 
-    def map(self, source: Tensor, steps: Sequence[Step], output: Tensor, fold: Fold = Fold.NONE) -> None:
+    def map(self, source: Tensor, links: Sequence[Link], output: Tensor, fold: Fold = Fold.NONE) -> None:
         """With a fold, `source` has the output's axes and then those to reduce."""
-        rank = len(output.layout.shape)
-        sizes, strides = source.layout.shape, source.layout.strides
-        inner = sorted(range(rank, len(sizes)), key=lambda axis: (strides[axis] > 0, -strides[axis]))
-        reduce, (along,) = merge_axes(tuple(sizes[axis] for axis in inner), [[strides[axis] for axis in inner]])
-        tensors = [source, output, *(step.operand for step in steps if step.operand)]
-        shape, merged = merge_axes(output.layout.shape, [tensor.layout.strides for tensor in tensors])
-        if not shape:
-            shape, merged = (1,), [(0,)] * len(tensors)
-        merged[0] += along
-        buffers, (source_view, output_view, *views) = _views(tensors, merged)
+        others = [output, *(link.operand for link in links if link.operand)]
+        shape, reduce, buffers, (source_view, output_view, *views) = Space.of_map(source, others)
         record = kernels.Map(
             **self._named(),
             shape=shape,
             reduce=reduce,
-            stages=_stages(steps, views),
+            stages=_stages(links, views),
             output=output_view,
             source=source_view,
             fold=fold if reduce else Fold.NONE,
@@ -104,29 +88,20 @@ class KernelBuilder:
     def matmul(
         self,
         operands: Sequence[Tensor],
-        steps: Sequence[Step],
+        links: Sequence[Link],
         output: Tensor,
         offsets: Sequence[int] = (0, 0),
         *,
         moves_only: bool = False,
     ) -> None:
         lhs, rhs = operands
-        *outer, columns = output.layout.shape
-        left, right = lhs.layout.strides, rhs.layout.strides
-        tensors = [lhs, rhs, output, *(step.operand for step in steps if step.operand)]
-        strides = [(*left[:-1], 0, left[-1]), (*right[:-2], 0, right[-1], right[-2])]
-        strides += [tensor.layout.strides for tensor in tensors[2:]]
-        # Batch axes over which the weights stay the same become more rows.
-        shape, merged = merge_axes(tuple(outer), strides)
-        if not shape or merged[1][-1]:
-            shape, merged = (*shape, 1), [(*view, 0) for view in merged]
-        merged = [view + whole[len(outer) :] for view, whole in zip(merged, strides, strict=True)]
-        buffers, (lhs_view, rhs_view, output_view, *views) = _views(tensors, merged)
+        others = [output, *(link.operand for link in links if link.operand)]
+        shape, reduce, buffers, (lhs_view, rhs_view, output_view, *views) = Space.of_product(lhs, rhs, others)
         record = kernels.Matmul(
             **self._named(),
-            shape=(*shape, columns),
-            reduce=lhs.layout.shape[-1:],
-            stages=_stages(steps, views),
+            shape=shape,
+            reduce=reduce,
+            stages=_stages(links, views),
             output=output_view,
             lhs=lhs_view,
             rhs=rhs_view,
@@ -182,14 +157,6 @@ class KernelBuilder:
         return {"name": statement_of(self.origin) or self.origin.name, "line": span.line if span else 0}
 
 
-def _views(tensors: Sequence[Tensor], strides: Sequence[Shape]) -> tuple[list[SSAValue], list[View]]:
-    buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
-    return buffers, [
-        View(buffers.index(tensor.buffer), tensor.layout.dtype, view_strides, tensor.offset)
-        for tensor, view_strides in zip(tensors, strides, strict=True)
-    ]
-
-
-def _stages(steps: Sequence[Step], views: list[View]) -> tuple[Stage, ...]:
+def _stages(links: Sequence[Link], views: list[View]) -> tuple[Stage, ...]:
     remaining = iter(views)
-    return tuple(replace(step.stage, view=next(remaining)) if step.operand else step.stage for step in steps)
+    return tuple(replace(link.stage, view=next(remaining)) if link.operand else link.stage for link in links)

@@ -14,10 +14,11 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Alu, Bank, Fold
+from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Fold
 from accy.dialects.tpu.kernels import Stage
-from accy.passes.tpu.kernel_builder import ARRAY_OPERAND, KernelBuilder, Step, Tensor
-from accy.passes.tpu.layouts import Strided, choose_layout, is_view, readers
+from accy.passes.layouts import Strided, Tensor, is_view, readers
+from accy.passes.tpu.kernel_builder import KernelBuilder, Link
+from accy.passes.tpu.padding import choose_layout
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, compact
 
@@ -73,8 +74,8 @@ class _Lowering:
         elif isinstance(op, tiny.Output):
             self._output(op)
         elif isinstance(op, tiny.Fusion):
-            # Each operation may bring an operand, which needs at least a line of the operand bank.
-            longest = self.hardware.bytes_in(Bank.OPERAND) // self.hardware.line_bytes - 2
+            # The smallest tile takes a line of the operand bank for its source, and one for each operation.
+            longest = self.hardware.operand_lines - 1
             chain = op.chain
             for start in range(0, len(chain), longest):
                 part = chain[start : start + longest]
@@ -159,17 +160,14 @@ class _Lowering:
 
         if isinstance(first, tiny.Elementwise):
             running = min(first.operands, key=self._rank_as_source)
-            self.build.map(self._along_lanes(self.tensors[running]), self._steps(chain, running), output)
+            self.build.map(self._along_lanes(self.tensors[running]), self._links(chain, running), output)
         elif isinstance(first, tiny.Matmul):
             lhs, lhs_offset = self._matmul_operand(first, 0)
             rhs, rhs_offset = self._matmul_operand(first, 1)
-            self.build.matmul((lhs, rhs), self._steps(chain[1:], first.result), output, (lhs_offset, rhs_offset))
+            self.build.matmul((lhs, rhs), self._links(chain[1:], first.result), output, (lhs_offset, rhs_offset))
         else:
-            source = self.tensors[first.operands[0]]
-            reduced = first.record.axes
-            order = [*(axis for axis in range(len(source.layout.shape)) if axis not in reduced), *reduced]
-            source = source._replace(layout=source.layout.transposed(order))
-            self.build.map(source, self._steps(chain[1:], first.result), output, FOLDS[type(first)])
+            source = self.tensors[first.operands[0]].reduced_last(first.record.axes)
+            self.build.map(source, self._links(chain[1:], first.result), output, FOLDS[type(first)])
 
     def _rank_as_source(self, value: SSAValue) -> tuple[bool, bool, bool]:
         """Lowest for the operand that a chain should start from: the others may be immediates or biases."""
@@ -178,7 +176,7 @@ class _Lowering:
 
     def _matmul_operand(self, op: tiny.Matmul, side: int) -> tuple[Tensor, int]:
         tensor, offset = self.tensors[op.operands[side]], op.offsets[side]
-        if offset and not tensor.range.plus(offset).within(ARRAY_OPERAND):
+        if offset and not tensor.range.plus(offset).within(OPERAND_RANGE):
             values = tensor.range.plus(offset)
             layout = Strided.rows(DType.I32, tensor.layout.shape)
             shifted = Tensor(
@@ -186,26 +184,26 @@ class _Lowering:
                 layout,
                 values if values.within(DType.I32.range) else DType.I32.range,
             )
-            self.build.map(tensor, [Step(Stage(Alu.ADD, immediate=offset))], shifted)
+            self.build.map(tensor, [Link(Stage(Alu.ADD, immediate=offset))], shifted)
             return shifted, 0
         # The array takes its weights by rows or by columns, but its activations only by rows.
         readable = tensor.layout.runs_along(-1) or (side == 1 and tensor.layout.runs_along(-2))
         return tensor if readable else self._along_lanes(tensor), offset
 
-    def _steps(self, chain: Sequence[tiny.TinyOp[Any]], running: SSAValue) -> list[Step]:
-        steps = []
+    def _links(self, chain: Sequence[tiny.TinyOp[Any]], running: SSAValue) -> list[Link]:
+        links = []
         for op in chain:
             other = next((value for value in op.operands if value is not running), None)
             if (stage := _stage(op, running)) is not None:
                 immediate = None if other is None else self._immediate(other)
                 if other is None:
-                    steps.append(Step(replace(stage, same=len(op.operands) == 2)))
+                    links.append(Link(replace(stage, same=len(op.operands) == 2)))
                 elif immediate is None:
-                    steps.append(Step(stage, self._along_lanes(self.tensors[other])))
+                    links.append(Link(stage, self._along_lanes(self.tensors[other])))
                 else:
-                    steps.append(Step(replace(stage, immediate=immediate)))
+                    links.append(Link(replace(stage, immediate=immediate)))
             running = op.result
-        return steps
+        return links
 
     def _immediate(self, value: SSAValue) -> int | None:
         """The 32 bits of a value that has the same ones in every element."""

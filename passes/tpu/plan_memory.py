@@ -9,9 +9,8 @@ from accy.dialects.locations import span_of
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
-from accy.passes.tpu.arena import Arena, allocate
+from accy.passes.arena import plan_device_memory
 from accy.support.diagnostics import Error
-from accy.support.limits import DEVICE_BYTES
 
 
 @dataclass(frozen=True)
@@ -38,23 +37,10 @@ class PlanMemory(ModulePass):
 def _plan_memory(module: ModuleOp) -> None:
     buffers = [op for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
     end = max((op.record.address + op.record.bytes for op in buffers if op.record.address is not None), default=0)
-    addresses, temporary = {}, []
-    unplanned = [buffer for buffer in buffers if buffer.record.address is None]
-    for buffer in unplanned:
-        users = [use.operation for use in buffer.result.uses]
-        if users and not any(isinstance(user, ops.HostOp) for user in users):
-            temporary.append(buffer)
-        elif end + buffer.record.bytes <= DEVICE_BYTES:
-            addresses[buffer] = end
-            end += buffer.record.bytes
-    addresses |= allocate(module, temporary, Arena(end, DEVICE_BYTES))
-    for buffer in unplanned:
-        if buffer not in addresses:
-            raise Error(
-                f"with this value, the program needs more than the device's {DEVICE_BYTES >> 30} GiB of memory",
-                span_of(buffer),
-            )
-        buffer.record = replace(buffer.record, address=addresses[buffer])
+    sizes = {buffer: buffer.record.bytes for buffer in buffers if buffer.record.address is None}
+    lasting = {ops.buffer_of(op.operands[0]) for op in module.ops if isinstance(op, ops.HostOp)}
+    for buffer, address in plan_device_memory(module, sizes, lasting, end).items():
+        buffer.record = replace(buffer.record, address=address)
 
 
 def _plan_layer(layer: ops.Layer, ends: Counter[Bank], hardware: Hardware) -> None:

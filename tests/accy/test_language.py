@@ -166,3 +166,9 @@ def test_a_damaged_source_compiles_or_gets_a_located_error(edits):
         assert program(text).compile(opt=1).estimate()["layers"]
     except accy.Error as error:
         assert error.exit_status == 1 and error.span and "^" in str(error)
+
+
+def test_a_long_chain_of_rewritten_operations():
+    head = "input x : i8[2, 2]\nconst r : i8[2] = [1, 2]\nconst c : i8[2, 1] = [[-1], [-2]]\n"
+    source = program(head + "y = relu(x" + " - r - c" * 2500 + ")\noutput y")
+    assert source.run({"x": [[5, 5], [5, 5]]})["y"].tolist() == [[5, 0], [2505, 5]]

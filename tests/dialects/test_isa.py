@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from accy.dialects.tpu import isa, verilog
 from accy.dialects.tpu.encoding import decode, encode, packed_fields, stream_fields, width
-from accy.dialects.tpu.hardware import LEGAL_VALUES, Hardware
+from accy.dialects.tpu.hardware import Hardware
 from tests.helpers import ROOT
 
 
@@ -18,7 +18,7 @@ def test_the_manual_names_every_field_and_parameter():
     manual = (ROOT / "docs/TPU.md").read_text()
     names = {item.name for kind in (*isa.INSTRUCTIONS.values(), isa.Feed) for item in fields(kind)}
     names |= {member.name.lower() for kind in (isa.Opcode, isa.Alu, isa.Cause) for member in kind}
-    assert [name for name in sorted(names | set(LEGAL_VALUES)) if f"`{name}`" not in manual] == []
+    assert [name for name in sorted(names | set(Hardware.legal)) if f"`{name}`" not in manual] == []
 
 
 def packed_values(kind):

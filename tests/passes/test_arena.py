@@ -1,6 +1,6 @@
 from random import Random
 
-from accy.passes.tpu.arena import Arena
+from accy.passes.arena import Arena
 
 
 def test_live_stretches_never_overlap_and_all_space_comes_back():

@@ -103,3 +103,17 @@ def test_the_next_layer_loads_while_this_one_runs():
 )
 def test_streaming_kernels_keep_the_port_busy(inputs, expression, beats):
     assert agrees_with_ref(program(f"{inputs}\nY = {expression}\noutput Y"))["cycles"] < 1.12 * beats
+
+
+@pytest.mark.parametrize("expression", ["(A + 500 + 500) @ B", "(1000 - A) @ B", "cast(A - 128, i8) @ B", "W @ B"])
+def test_other_spellings_of_a_zero_point_cost_no_second_limb(expression):
+    head = "input A : u8[64, 64]\ninput B : i8[64, 64]\ninput W : i32[64, 64] in [1000, 1511]\n"
+    report = agrees_with_ref(program(f"{head}C = {expression}\noutput C"), extremes=True)
+    assert report["cycles_by_cause"]["busy"] == 64**3 // 256
+
+
+@pytest.mark.parametrize(("rows", "share"), [(1, 0.5), (1, 0.999), (64, 0.7)])
+def test_skipping_tiles_never_slows_a_product_down(rows, share, here):
+    np.save("w.npy", np.kron(np.random.default_rng(0).random((64, 64)) < share, np.ones((16, 16), np.int8)))
+    source = program(f'input X : i8[{rows}, 1024]\nconst W : i8[1024, 1024] = load("w.npy")\nY = X @ W\noutput Y')
+    assert cycles(source, 2) <= cycles(source, 1) <= cycles(matmul(rows, 1024, 1024), 1)

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Address, Bank
-from accy.dialects.tpu.kernels import View
+from accy.dialects.views import View
 from accy.passes.tpu.tiling.nest import LayerWriter, Tiles
 from accy.support.rounding import ceil_div, round_up
 

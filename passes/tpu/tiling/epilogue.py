@@ -11,14 +11,14 @@ from xdsl.ir import SSAValue
 from accy.dialects.tpu import isa
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Alu, Bank, Element, Other, Scale
-from accy.dialects.tpu.kernels import Kernel, Stage, View
+from accy.dialects.tpu.kernels import Kernel, Stage
+from accy.dialects.views import View
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out, splat_or
 from accy.passes.tpu.tiling.nest import LayerWriter, Tiles
 from accy.support.dtypes import DType, Interval
 from accy.support.rounding import ceil_div, round_up
 
 ELEMENTS = {DType.I8: Element.I8, DType.U8: Element.U8, DType.I32: Element.I32, DType.F32: Element.I32}
-SATURATION = Interval(-(1 << isa.OPERAND_BITS - 1), (1 << isa.OPERAND_BITS - 1) - 1)
 
 
 class _Reached(IntEnum):
@@ -67,7 +67,7 @@ class _Pass:
         after_requant = self.reached is _Reached.REQUANT
         names = ("saturate_low", "saturate_high") if after_requant else ("low", "high")
         bounds = [limit(self.fields.get(name, end), bound) for name, end in zip(names, DType.I32.range, strict=True)]
-        if after_requant and not Interval(*bounds).within(SATURATION):
+        if after_requant and not Interval(*bounds).within(isa.OPERAND_RANGE):
             return False
         self.fields |= dict(zip(names, bounds, strict=True)) | ({} if after_requant else {"clamp": True})
         self.reached = max(self.reached, _Reached.CLAMP)

@@ -37,7 +37,7 @@ class MapTiler:
         return self._largest(SHARES[0])
 
     def candidates(self) -> list[Shape]:
-        lines = self.hardware.bytes_in(Bank.OPERAND) // self.hardware.line_bytes
+        lines = self.hardware.operand_lines
         shares = [share for share in SHARES if share == SHARES[0] or lines // share >= SMALLEST_SHARE_LINES]
         return list(dict.fromkeys(map(self._largest, shares)))
 

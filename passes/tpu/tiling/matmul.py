@@ -114,22 +114,30 @@ class MatmulWriter:
             tiles = (*outer, depth)
             parts = list(self._live_parts(tiles))
             # Weights first: they seldom wait for the layer before, and loads run in order.
-            for block, first_lap in ((self.rhs, rows.first), (self.lhs, columns.first)):
-                if block.moves and (first_lap if block.whole else parts):
-                    if not block.whole:
-                        self.layer.rotate(block.buffer)
-                    is_sparse = self.live is not None and self.live.lhs == (block is self.lhs)
-                    for part in parts if is_sparse else [tiles]:
-                        block.load(self.layer, tiles, part)
+            self._load(self.rhs, tiles, parts, first_lap=rows.first)
+            self._load(self.lhs, tiles, parts, first_lap=columns.first)
             for part in parts:
                 for lhs_feed, rhs_feed in self.kernel.products:
                     self._matrix(tiles, part, lhs_feed, rhs_feed, accumulate=part[:-1] in started)
                     started.add(part[:-1])
+        for block in (self.rhs, self.lhs):
+            if not started and block.moves and not block.whole:
+                # Clearing reads the operands' buffers too, and one that was never rotated has no valid slot.
+                self.layer.rotate(block.buffer)
         tiles = (*outer, Tile(0, 1))
         for group in self._groups(tiles):
             if group[:-1] not in started:
                 self._matrix(tiles, group, *self.kernel.products[0], accumulate=False, clears=True)
         self.epilogue.finish(outer)
+
+    def _load(self, block: Block, tiles: Tiles, parts: Sequence[Tiles], *, first_lap: bool) -> None:
+        if not block.moves or not (first_lap if block.whole else parts):
+            return
+        if not block.whole:
+            self.layer.rotate(block.buffer)
+        is_sparse = self.live is not None and self.live.lhs == (block is self.lhs)
+        for part in parts if is_sparse else [tiles]:
+            block.load(self.layer, tiles, part)
 
     def _groups(self, tiles: tuple[Tile, ...]) -> Iterator[tuple[Tile, ...]]:
         """`tiles`, cut into the strips that each have their own pattern of zero tiles."""

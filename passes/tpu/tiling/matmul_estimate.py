@@ -3,8 +3,8 @@
 import math
 
 from accy.dialects.tpu.isa import WORD_BYTES, Unit
-from accy.dialects.tpu.kernels import View
 from accy.dialects.tpu.timing import pipeline_cycles
+from accy.dialects.views import View
 from accy.passes.tpu.tiling.matmul import MatmulShape, Plan
 from accy.support.rounding import ceil_div
 
@@ -54,8 +54,12 @@ class _Work:
         vectors = plan.rows * ceil_div(plan.columns, array)
         self.drain = len(shape.epilogue.drain) * (vectors + self.pipeline[Unit.VECTOR])
         self.store = self._beats(kernel.output, plan.rows, plan.columns) if shape.epilogue.stored else 0
-        strips = ceil_div(plan.rows if live.lhs else plan.columns, array) if live else 1
-        self.step_words = 2 * LOAD_WORDS + len(kernel.products) * strips * MATRIX_WORDS
+        # Each run of live tiles has its own load and its own matrix instructions.
+        runs = 1.0
+        if live:
+            cuts = (self.row_tiles if live.lhs else self.column_tiles) * self.steps
+            runs = (live.runs + (self.steps - 1) * len(live.groups) * live.share**2) / cuts
+        self.step_words = LOAD_WORDS + runs * (LOAD_WORDS + len(kernel.products) * MATRIX_WORDS)
 
     def _beats(self, view: View, lines: int, length: int) -> int:
         return lines * ceil_div(length * view.dtype.size, self.shape.hardware.bus_bytes)
@@ -96,7 +100,7 @@ class _Work:
         trip = self.lhs_step + self.rhs_step + self.pipeline[Unit.LOAD] + self.step + self.pipeline[Unit.MATRIX]
         return self.tiles * self.steps * trip / slots
 
-    def code_words(self) -> int:
+    def code_words(self) -> float:
         """Each peeled or unrolled loop copies the code inside it."""
         plan, live = self.plan, self.live
         row_copies = min(self.row_tiles, 1 + (plan.keep_rhs or self.rows % plan.rows > 0))

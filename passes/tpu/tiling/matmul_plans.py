@@ -34,16 +34,15 @@ class MatmulTiler(MatmulShape):
             if not shrinkable or (
                 self._sums_fit(plan) and self.slots(plan, lhs=True) > 1 and self.slots(plan, lhs=False) > 1
             ):
-                return plan._replace(sparse=self._can_skip(plan))
+                return min(plan, plan._replace(sparse=self._can_skip(plan)), key=partial(estimate, self))
             axis = max(shrinkable, key=lambda axis: sizes[axis])
             sizes[axis] = round_up(sizes[axis] // 2, floors[axis])
 
     def candidates(self) -> list[Plan]:
-        plans = list(self._plans()) or [self.default_plan()._replace(sparse=False)]
+        plans, rank = list(self._plans()), partial(estimate, self)
         sparse = [plan._replace(sparse=True) for plan in plans if self._can_skip(plan)]
-        return heapq.nsmallest(FINALISTS, plans, partial(estimate, self)) + heapq.nsmallest(
-            SPARSE_FINALISTS, sparse, partial(estimate, self)
-        )
+        best = heapq.nsmallest(FINALISTS, plans, rank) + heapq.nsmallest(SPARSE_FINALISTS, sparse, rank)
+        return list(dict.fromkeys([*best, self.default_plan()]))
 
     def _can_skip(self, plan: Plan) -> bool:
         live = self.kernel.live

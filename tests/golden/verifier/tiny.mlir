@@ -1,6 +1,6 @@
 // RUN: accy-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @below {{used before assignment}}
+// expected-error @below {{%x is used before it is defined}}
 %y = tiny.neg %x : tensor<2x3xi32>
 %x = tiny.input {name = "x"} : tensor<2x3xi8>
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
-from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
-from accy.support.dtypes import DType, Shape
-from accy.support.rounding import round_up
+from accy.dialects.views import View
+from accy.support.dtypes import DType, Interval, Shape
 
 # Operations that cost nothing: their result is the operand's memory, seen through other strides.
 VIEW_OPS = (tiny.Layout, tiny.Cast)
@@ -119,43 +117,58 @@ def readers(value: SSAValue) -> Iterator[Operation]:
                 yield use.operation
 
 
-def choose_layout(value: SSAValue, shape: Shape, dtype: DType, hardware: Hardware, *, computed: bool) -> Strided:
-    """Dense, unless the value is walked row by row and no reshape of it needs it to be dense.
+class Tensor(NamedTuple):
+    """A value that has a place in a buffer."""
 
-    Rows are then padded to start on a beat. Those of a small, computed value are padded to whole vectors,
-    which lets it stay on chip.
-    """
-    dense = Strided.rows(dtype, shape)
-    source = value.owner.chain[0] if isinstance(value.owner, tiny.Fusion) else value.owner
-    users = list(readers(value))
-    if (
-        len(shape) < 2
-        or shape[-1] == 1
-        or not any(isinstance(op, tiny.Matmul | tiny.Reduction) for op in (source, *users))
-    ):
-        return dense
-    row_bytes = shape[-1] * dtype.size
-    padded = Strided.rows(dtype, shape, hardware.row_pitch(round_up(row_bytes, hardware.array * dtype.size)))
-    if (
-        not computed
-        or padded.bytes > hardware.bytes_in(Bank.RESIDENT)
-        or any(isinstance(op, tiny.Output) for op in users)
-    ):
-        padded = Strided.rows(dtype, shape, hardware.row_pitch(row_bytes))
-    return padded if padded == dense or _suits_every_view(value, padded) else dense
+    buffer: SSAValue
+    layout: Strided
+    range: Interval
+    offset: int = 0
+
+    def reduced_last(self, axes: Sequence[int]) -> "Tensor":
+        kept = (axis for axis in range(len(self.layout.shape)) if axis not in axes)
+        return self._replace(layout=self.layout.transposed([*kept, *axes]))
 
 
-def _suits_every_view(value: SSAValue, layout: Strided) -> bool:
-    pending = [(value, layout)]
-    while pending:
-        value, layout = pending.pop()
-        for use in value.uses:
-            op = use.operation
-            if isinstance(op, tiny.TinyOp) and is_view(op):
-                if (viewed := layout.through(op)) is None:
-                    return False
-                pending.append((op.result, viewed))
-            elif isinstance(op, tiny.Reduction) and op.record.axes[-2:] == tuple(range(len(layout.shape))[-2:]):
-                # Reducing rows together with what lies above them is one long run only if they are dense.
-                return False
-    return True
+class Space(NamedTuple):
+    """The simplest axes over which a kernel can walk its tensors, and each one's view of its buffer."""
+
+    shape: Shape
+    reduce: Shape
+    buffers: list[SSAValue]
+    views: list[View]
+
+    @staticmethod
+    def of_map(source: Tensor, others: Sequence[Tensor]) -> "Space":
+        """`source` has the axes of the others, and then any that are to be reduced."""
+        outer, sizes, strides = others[0].layout.shape, source.layout.shape, source.layout.strides
+        inner = sorted(range(len(outer), len(sizes)), key=lambda axis: (strides[axis] > 0, -strides[axis]))
+        reduce, (along,) = merge_axes(tuple(sizes[axis] for axis in inner), [[strides[axis] for axis in inner]])
+        tensors = [source, *others]
+        shape, merged = merge_axes(outer, [tensor.layout.strides for tensor in tensors])
+        if not shape:
+            shape, merged = (1,), [(0,)] * len(tensors)
+        merged[0] += along
+        return Space._of(shape, reduce, tensors, merged)
+
+    @staticmethod
+    def of_product(lhs: Tensor, rhs: Tensor, others: Sequence[Tensor]) -> "Space":
+        """Batch axes, rows and columns, and the depth. Batches over which `rhs` stays the same become rows."""
+        *outer, columns = others[0].layout.shape
+        left, right = lhs.layout.strides, rhs.layout.strides
+        strides = [(*left[:-1], 0, left[-1]), (*right[:-2], 0, right[-1], right[-2])]
+        strides += [tensor.layout.strides for tensor in others]
+        shape, merged = merge_axes(tuple(outer), strides)
+        if not shape or merged[1][-1]:
+            shape, merged = (*shape, 1), [(*view, 0) for view in merged]
+        merged = [view + whole[len(outer) :] for view, whole in zip(merged, strides, strict=True)]
+        return Space._of((*shape, columns), lhs.layout.shape[-1:], [lhs, rhs, *others], merged)
+
+    @staticmethod
+    def _of(shape: Shape, reduce: Shape, tensors: Sequence[Tensor], strides: Sequence[Shape]) -> "Space":
+        buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
+        views = [
+            View(buffers.index(tensor.buffer), tensor.layout.dtype, view_strides, tensor.offset)
+            for tensor, view_strides in zip(tensors, strides, strict=True)
+        ]
+        return Space(shape, reduce, buffers, views)

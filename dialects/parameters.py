@@ -1,0 +1,41 @@
+"""What the parameters of both cores have in common: `--hw` sets them, and they sit behind the same port."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from accy.support.diagnostics import UsageError, suggestion
+from accy.support.rounding import power_of_two_above
+
+PORT_VALUES: dict[str, Sequence[int]] = {"latency": range(1, 1001), "bus_bytes": (4, 8, 16, 32, 64)}
+
+
+@dataclass(frozen=True)
+class Parameters:
+    legal: ClassVar[dict[str, Sequence[int]]]
+    latency: int = 32
+    bus_bytes: int = 16
+
+    def __post_init__(self) -> None:
+        for key, legal in self.legal.items():
+            if (value := getattr(self, key)) not in legal:
+                listed = f"{legal[0]} to {legal[-1]}" if isinstance(legal, range) else str(legal)[1:-1]
+                raise UsageError(f"hardware parameter {key} cannot be {value}; it takes {listed}")
+
+    def with_settings(self, settings: Mapping[str, int]) -> Self:
+        for key in settings:
+            if key not in self.legal:
+                raise UsageError(
+                    f"unknown hardware parameter '{key}'{suggestion(key, self.legal)}",
+                    notes=[f"this core's parameters are {', '.join(self.legal)}"],
+                )
+        return replace(self, **settings)
+
+    @property
+    def settings(self) -> dict[str, int]:
+        return {key: getattr(self, key) for key in self.legal}
+
+    @property
+    def outstanding(self) -> int:
+        """Beats in flight on each side of the port. The floor lets common latencies share one model."""
+        return max(128, power_of_two_above(self.latency + 8))

@@ -1,0 +1,36 @@
+"""Pieces of the SystemVerilog packages that are generated from the instruction sets."""
+
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+
+
+def camel(name: str) -> str:
+    return name.title().replace("_", "")
+
+
+def logic(size: int) -> str:
+    return "logic" if size == 1 else f"logic [{size - 1}:0]"
+
+
+def member_name(item: IntEnum) -> str:
+    return f"{type(item).__name__}{camel(item.name)}"
+
+
+def constants(values: Mapping[str, int]) -> str:
+    return "\n".join(f"  localparam int unsigned {name} = {value};" for name, value in values.items())
+
+
+def enum(kind: type[IntEnum], size: int) -> str:
+    members = ",\n".join(f"    {member_name(item)} = {size}'d{item.value}" for item in kind)
+    return f"  typedef enum {logic(size)} {{\n{members}\n  }} {kind.__name__.lower()}_e;"
+
+
+def struct(name: str, members: Iterable[str]) -> str:
+    """`members` start at bit 0."""
+    lines = "".join(f"    {member};\n" for member in reversed(list(members)))
+    return f"  typedef struct packed {{\n{lines}  }} {name}_t;"
+
+
+def package(name: str, source: str, blocks: Iterable[str]) -> str:
+    head = f"// Generated from {source} by `make isa`. Do not edit.\npackage {name};"
+    return "\n\n".join([head, *blocks, "endpackage\n"])

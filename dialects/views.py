@@ -1,0 +1,22 @@
+"""How a kernel, on any target, finds its elements in a buffer."""
+
+from dataclasses import dataclass
+
+from accy.dialects.tiny.base import require
+from accy.support.dtypes import DType, Shape
+
+
+@dataclass(frozen=True)
+class View:
+    """Elements in the kernel's operand number `buffer`, with a stride in bytes for each axis."""
+
+    buffer: int
+    dtype: DType
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    def require_inside(self, shape: Shape, buffer_bytes: int) -> None:
+        require(len(self.strides) == len(shape), f"needs {len(shape)} strides, not {len(self.strides)}")
+        reach = sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
+        inside = min((self.offset, *self.strides)) >= 0 and self.offset + reach + self.dtype.size <= buffer_bytes
+        require(inside, "reaches outside its buffer")

@@ -1,0 +1,75 @@
+"""First-fit allocation of buffers whose lives are known."""
+
+from bisect import bisect_left
+from collections.abc import Container, Mapping
+from typing import TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from accy.dialects.locations import span_of
+from accy.support.diagnostics import Error
+from accy.support.limits import DEVICE_BYTES
+
+B = TypeVar("B", bound=Operation)
+
+
+class Arena:
+    def __init__(self, start: int, end: int) -> None:
+        self._gaps = [(start, end)]
+
+    def take(self, size: int) -> int | None:
+        for index, (start, end) in enumerate(self._gaps):
+            if end - start >= size:
+                self._gaps[index : index + 1] = [(start + size, end)] if start + size < end else []
+                return start
+        return None
+
+    def give_back(self, start: int, size: int) -> None:
+        end = start + size
+        first = last = bisect_left(self._gaps, (start, end))
+        if first and self._gaps[first - 1][1] == start:
+            first -= 1
+            start = self._gaps[first][0]
+        if last < len(self._gaps) and self._gaps[last][0] == end:
+            end = self._gaps[last][1]
+            last += 1
+        self._gaps[first:last] = [(start, end)]
+
+
+def allocate(module: ModuleOp, sizes: Mapping[B, int], arena: Arena) -> dict[B, int]:
+    """An address for each buffer that fits, which is its own from the first layer that uses it to the last."""
+    order = {op: index for index, op in enumerate(module.ops)}
+    events = []
+    for buffer in sizes:
+        steps = [order[_top_level(use.operation)] for use in buffer.results[0].uses] or [order[buffer]]
+        events += [(min(steps), False, order[buffer], buffer), (max(steps), True, order[buffer], buffer)]
+    addresses: dict[B, int] = {}
+    for _, ends, _, buffer in sorted(events):
+        if ends and buffer in addresses:
+            arena.give_back(addresses[buffer], sizes[buffer])
+        elif not ends and (address := arena.take(sizes[buffer])) is not None:
+            addresses[buffer] = address
+    return addresses
+
+
+def plan_device_memory(module: ModuleOp, sizes: Mapping[B, int], lasting: Container[B], start: int) -> dict[B, int]:
+    """`lasting` buffers, which the host touches, get space of their own. The others share."""
+    addresses, arena = {}, Arena(start, DEVICE_BYTES)
+    for buffer, size in sizes.items():
+        if buffer in lasting and (address := arena.take(size)) is not None:
+            addresses[buffer] = address
+    addresses |= allocate(module, {buffer: size for buffer, size in sizes.items() if buffer not in lasting}, arena)
+    for buffer in sizes:
+        if buffer not in addresses:
+            raise Error(
+                f"with this value, the program needs more than the device's {DEVICE_BYTES >> 30} GiB of memory",
+                span_of(buffer),
+            )
+    return addresses
+
+
+def _top_level(op: Operation) -> Operation:
+    while (parent := op.parent_op()) is not None and not isinstance(parent, ModuleOp):
+        op = parent
+    return op

@@ -1,0 +1,52 @@
+"""When a tensor's rows are padded in the tpu's memory."""
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Bank
+from accy.passes.layouts import Strided, is_view, readers
+from accy.support.dtypes import DType, Shape
+from accy.support.rounding import round_up
+
+
+def choose_layout(value: SSAValue, shape: Shape, dtype: DType, hardware: Hardware, *, computed: bool) -> Strided:
+    """Dense, unless the value is walked row by row and no reshape of it needs it to be dense.
+
+    Rows are then padded to start on a beat. Those of a small, computed value are padded to whole vectors,
+    which lets it stay on chip.
+    """
+    dense = Strided.rows(dtype, shape)
+    source = value.owner.chain[0] if isinstance(value.owner, tiny.Fusion) else value.owner
+    users = list(readers(value))
+    if (
+        len(shape) < 2
+        or shape[-1] == 1
+        or not any(isinstance(op, tiny.Matmul | tiny.Reduction) for op in (source, *users))
+    ):
+        return dense
+    row_bytes = shape[-1] * dtype.size
+    padded = Strided.rows(dtype, shape, hardware.row_pitch(round_up(row_bytes, hardware.array * dtype.size)))
+    if (
+        not computed
+        or padded.bytes > hardware.bytes_in(Bank.RESIDENT)
+        or any(isinstance(op, tiny.Output) for op in users)
+    ):
+        padded = Strided.rows(dtype, shape, hardware.row_pitch(row_bytes))
+    return padded if padded == dense or _suits_every_view(value, padded) else dense
+
+
+def _suits_every_view(value: SSAValue, layout: Strided) -> bool:
+    pending = [(value, layout)]
+    while pending:
+        value, layout = pending.pop()
+        for use in value.uses:
+            op = use.operation
+            if isinstance(op, tiny.TinyOp) and is_view(op):
+                if (viewed := layout.through(op)) is None:
+                    return False
+                pending.append((op.result, viewed))
+            elif isinstance(op, tiny.Reduction) and op.record.axes[-2:] == tuple(range(len(layout.shape))[-2:]):
+                # Reducing rows together with what lies above them is one long run only if they are dense.
+                return False
+    return True
