@@ -1,0 +1,1 @@
+"""The SIMT core as the compiler sees it: parameters, instructions, assembly text and timing."""

@@ -1,0 +1,259 @@
+"""The bytecode, defined once. docs/GPU.md says what each instruction does.
+
+The encoder, the assembler, the `simt` dialect, the cost model and hw/gpu/gpu_isa_pkg.sv all come from here.
+"""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+INSTRUCTION_BYTES = 8
+# A kernel's header and code are fetched whole, in chunks.
+CODE_SLOTS = 4096
+HEADER_SLOTS = 2
+CHUNK_BYTES = 64
+STACK_DEPTH = 16
+LOADS_PER_TURN = 8
+QUEUE_DEPTH = 4
+REQUANT_CYCLES = 4
+
+ZERO, BLOCK_INDEX, THREAD_INDEX, GLOBAL_INDEX = READ_ONLY = (0, 5, 6, 7)
+# Numbers from here on are virtual registers, which only the allocator's input has.
+VIRTUAL = 64
+
+# From bit 0. A branch has no use for `c` and `d`, and keeps its target there.
+FIELD_BITS = {"opcode": 6, "mode": 2, "a": 6, "b": 6, "c": 6, "d": 6, "immediate": 32}
+HEADER_BITS = {"blocks": 32, "threads": 16, "next_chunks": 16, "shared_bytes": 32}
+
+
+class Opcode(IntEnum):
+    """Zero is no instruction, so that running into cleared memory faults."""
+
+    MOV = 1
+    ADD = auto()
+    SUB = auto()
+    MUL = auto()
+    MULHI = auto()
+    MAD = auto()
+    MIN = auto()
+    MAX = auto()
+    ABS = auto()
+    AND = auto()
+    OR = auto()
+    XOR = auto()
+    SHL = auto()
+    SHR = auto()
+    SAR = auto()
+    LT = auto()
+    EQ = auto()
+    SELECT = auto()
+    BYTE_I8 = auto()
+    BYTE_U8 = auto()
+    PACK = auto()
+    DOT_SS = auto()
+    DOT_SU = auto()
+    DOT_US = auto()
+    DOT_UU = auto()
+    REQUANT_I8 = auto()
+    REQUANT_U8 = auto()
+    LDS_I8 = auto()
+    LDS_U8 = auto()
+    STS_8 = auto()
+    STS_32 = auto()
+    LD_I8 = auto()
+    LD_U8 = auto()
+    LD_32 = auto()
+    ST_8 = auto()
+    ST_32 = auto()
+    RELOAD = auto()
+    SPILL = auto()
+    FENCE = auto()
+    IF_LT = auto()
+    IF_NE = auto()
+    ELSE = auto()
+    END = auto()
+    LOOP = auto()
+    WHILE_LT = auto()
+    WHILE_NE = auto()
+    BARRIER = auto()
+    EXIT = auto()
+
+    @property
+    def mnemonic(self) -> str:
+        return self.name.lower().replace("_", ".")
+
+
+class Mode(IntEnum):
+    """What the second operand is: register `b`, the immediate, or the address that they add up to."""
+
+    REGISTER = 0
+    IMMEDIATE = 1
+    ADDRESS = 2
+    # Register `b` counts 32-bit words.
+    WORD_ADDRESS = 3
+
+
+class Kind(IntEnum):
+    ILLEGAL = 0
+    ALU = auto()
+    REQUANT = auto()
+    SHARED_LOAD = auto()
+    SHARED_STORE = auto()
+    LOAD = auto()
+    STORE = auto()
+    FENCE = auto()
+    IF = auto()
+    ELSE = auto()
+    END = auto()
+    LOOP = auto()
+    WHILE = auto()
+    BARRIER = auto()
+    EXIT = auto()
+
+
+class Fault(IntEnum):
+    NONE = 0
+    ILLEGAL_INSTRUCTION = 1
+    BAD_ADDRESS = 2
+    WRITE_TO_READ_ONLY_REGISTER = 3
+    MASK_STACK = 4
+    BAD_LAUNCH = 5
+
+
+class Cause(IntEnum):
+    """What the issue stage does in a cycle."""
+
+    BUSY = 0
+    WRITEBACK = auto()
+    LOAD = auto()
+    QUEUE = auto()
+    STORE = auto()
+    BANKS = auto()
+    REQUANT = auto()
+    HAZARD = auto()
+    BRANCH = auto()
+    SWITCH = auto()
+    BARRIER = auto()
+    DISPATCH = auto()
+    FETCH = auto()
+
+
+class Form(NamedTuple):
+    """`operands` lists what is written: registers d, a and c, and b in one of `modes`."""
+
+    kind: Kind
+    operands: str = ""
+    modes: tuple[Mode, ...] = (Mode.REGISTER,)
+    # The bytes that it moves, if b is an address.
+    size: int = 4
+
+
+ANY, VALUES, ADDRESSES = tuple(Mode), (Mode.REGISTER, Mode.IMMEDIATE), (Mode.ADDRESS, Mode.WORD_ADDRESS)
+_FORMS = {
+    "MOV ABS": Form(Kind.ALU, "db", ANY),
+    "ADD SUB MUL MULHI MIN MAX AND OR XOR SHL SHR SAR LT EQ BYTE_I8 BYTE_U8 PACK": Form(Kind.ALU, "dab", ANY),
+    "MAD SELECT DOT_SS DOT_SU DOT_US DOT_UU": Form(Kind.ALU, "dabc", ANY),
+    "REQUANT_I8 REQUANT_U8": Form(Kind.REQUANT, "dabc", VALUES),
+    "LDS_I8 LDS_U8": Form(Kind.SHARED_LOAD, "db", ADDRESSES, 1),
+    "STS_8": Form(Kind.SHARED_STORE, "ba", ADDRESSES, 1),
+    "STS_32": Form(Kind.SHARED_STORE, "ba", ADDRESSES),
+    "LD_I8 LD_U8": Form(Kind.LOAD, "db", ADDRESSES, 1),
+    "LD_32": Form(Kind.LOAD, "db", ADDRESSES),
+    "ST_8": Form(Kind.STORE, "ba", ADDRESSES, 1),
+    "ST_32": Form(Kind.STORE, "ba", ADDRESSES),
+    "RELOAD": Form(Kind.LOAD, "db", (Mode.IMMEDIATE,)),
+    "SPILL": Form(Kind.STORE, "ba", (Mode.IMMEDIATE,)),
+    "IF_LT IF_NE": Form(Kind.IF, "ab", VALUES),
+    "WHILE_LT WHILE_NE": Form(Kind.WHILE, "ab", VALUES),
+    **{name: Form(Kind[name]) for name in ("FENCE", "ELSE", "END", "LOOP", "BARRIER", "EXIT")},
+}
+FORMS = {Opcode[name]: form for names, form in _FORMS.items() for name in names.split()}
+
+
+class Instruction(NamedTuple):
+    opcode: Opcode
+    d: int = ZERO
+    a: int = ZERO
+    b: int = ZERO
+    c: int = ZERO
+    mode: Mode = Mode.REGISTER
+    immediate: int = 0
+
+    @property
+    def form(self) -> Form:
+        return FORMS[self.opcode]
+
+    @property
+    def written(self) -> int | None:
+        return self.d if "d" in self.form.operands else None
+
+    @property
+    def read_fields(self) -> str:
+        unread = "db" if self.mode is Mode.IMMEDIATE else "d"
+        return "".join(name for name in self.form.operands if name not in unread)
+
+    @property
+    def reads(self) -> list[int]:
+        return [getattr(self, name) for name in self.read_fields]
+
+    @property
+    def early_reads(self) -> list[int]:
+        """The registers that are needed a stage before the ALU."""
+        if self.form.kind is not Kind.ALU:
+            return self.reads
+        return [self.b] if self.mode in ADDRESSES else []
+
+
+def branch_targets(code: Sequence[Instruction]) -> dict[int, int]:
+    """Where each if, else and while may jump. Raises ValueError, with the index, at bad nesting."""
+    targets: dict[int, int] = {}
+    opened: list[int] = []
+    closes = {Kind.ELSE: (Kind.IF,), Kind.END: (Kind.IF, Kind.ELSE), Kind.WHILE: (Kind.LOOP,)}
+    for index, instruction in enumerate(code):
+        kind = instruction.form.kind
+        if kind in closes:
+            if not opened or code[opened[-1]].form.kind not in closes[kind]:
+                raise ValueError(f"has no {closes[kind][0].name.lower()} to belong to", index)
+            start = opened.pop()
+            targets |= {index: start + 1} if kind is Kind.WHILE else {start: index}
+        if kind in (Kind.IF, Kind.ELSE, Kind.LOOP):
+            opened.append(index)
+            if len(opened) > STACK_DEPTH:
+                raise ValueError(f"is nested more than {STACK_DEPTH} deep", index)
+        if kind is Kind.EXIT and (opened or index + 1 < len(code)):
+            raise ValueError(
+                *(("is never closed", opened[-1]) if index + 1 == len(code) else ("must come last", index))
+            )
+    if not code or code[-1].opcode is not Opcode.EXIT:
+        raise ValueError("must be followed by exit", len(code) - 1)
+    return targets
+
+
+def pack(layout: dict[str, int], values: dict[str, int]) -> int:
+    packed = 0
+    for name, size in reversed(layout.items()):
+        packed = packed << size | values[name] % (1 << size)
+    return packed
+
+
+def encode(instruction: Instruction, target: int | None = None) -> bytes:
+    values = instruction._asdict()
+    if target is not None:
+        values["d"], values["c"] = divmod(HEADER_SLOTS + target, 1 << FIELD_BITS["c"])
+    return pack(FIELD_BITS, values).to_bytes(INSTRUCTION_BYTES, "little")
+
+
+def decode(code: bytes) -> Iterator[Instruction]:
+    """Branch targets are dropped, since the nesting gives them."""
+    for start in range(0, len(code), INSTRUCTION_BYTES):
+        packed, values = int.from_bytes(code[start : start + INSTRUCTION_BYTES], "little"), {}
+        for name, size in FIELD_BITS.items():
+            packed, values[name] = divmod(packed, 1 << size)
+        opcode = Opcode(values["opcode"])
+        registers = {name: values[name] for name in FORMS[opcode].operands}
+        yield Instruction(opcode, mode=Mode(values["mode"]), immediate=signed(values["immediate"]), **registers)
+
+
+def signed(value: int) -> int:
+    """The low 32 bits of `value`, as two's complement."""
+    return (value + (1 << 31)) % (1 << 32) - (1 << 31)

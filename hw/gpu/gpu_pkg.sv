@@ -1,0 +1,41 @@
+// Types that the core's stages share.
+package gpu_pkg;
+  import gpu_isa_pkg::*;
+
+  typedef logic [31:0] word_t;
+  typedef logic [5:0] register_t;
+  // One bit more than a slot's number, so that running off the end shows.
+  typedef logic [$clog2(CodeSlots):0] pc_t;
+
+  // Where a warp stands in its kernel: what R5, R6 and R7 read as in its first lane, and its block's memory.
+  typedef struct packed {
+    word_t block;
+    word_t thread;
+    word_t global_thread;
+    word_t shared_base;
+  } origin_t;
+
+  // What the scheduler hands to the address stage: an instruction, or the writeback of a load.
+  typedef struct packed {
+    instruction_t instruction;
+    form_t        form;
+    logic         is_writeback;
+    logic [4:0]   warp;
+    pc_t          pc;
+  } issue_t;
+
+  function automatic logic is_address(mode_e mode);
+    return mode inside {ModeAddress, ModeWordAddress};
+  endfunction
+
+  function automatic logic is_read_only(register_t number);
+    return 32'(number) inside {Zero, BlockIndex, ThreadIndex, GlobalIndex};
+  endfunction
+
+  function automatic word_t widen(word_t word, logic [1:0] index, logic is_signed);
+    logic [7:0] value;
+    value = word[8*index+:8];
+    return {{24{is_signed && value[7]}}, value};
+  endfunction
+
+endpackage
