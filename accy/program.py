@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from accy.arrays import conform
 from accy.backends import ref, tpu
 from accy.backends.base import Backend, Executable, Report, Result
-from accy.dialects.text import new_context, parse_module
+from accy.dialects.text import parse_module
 from accy.language.translate import translate
 from accy.passes.manager import PassManager
 from accy.support import limits
@@ -55,7 +55,7 @@ def is_tiny(source: Source) -> bool:
 @collector_paused()
 def parse_source(source: Source) -> ModuleOp:
     with source.quoted_in_errors():
-        return translate(source, Path(source.name).parent) if is_tiny(source) else parse_module(new_context(), source)
+        return translate(source, Path(source.name).parent) if is_tiny(source) else parse_module(source)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,11 @@
 """Modules to text and back, and the checks that every stage of every pipeline must pass."""
 
 from bisect import bisect_right
-from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from io import StringIO
 from itertools import accumulate
+from pkgutil import resolve_name
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
@@ -12,16 +14,29 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
 
-from accy.dialects import tiny
 from accy.dialects.locations import location, span_of
-from accy.dialects.tpu import ops as tpu
+from accy.dialects.ports import InputPort, OutputPort
+from accy.dialects.records import RecordOp
 from accy.support.diagnostics import Error, Source, Span
+
+# Each is imported when a text first uses it.
+DIALECTS = {
+    "tiny": "accy.dialects.tiny:Tiny",
+    "tpu": "accy.dialects.tpu.ops:Tpu",
+    "kernel": "accy.dialects.kernel.ops:Kernel",
+    "simt": "accy.dialects.simt.ops:Simt",
+    "arith": "xdsl.dialects.arith:Arith",
+    "math": "xdsl.dialects.math:Math",
+    "memref": "xdsl.dialects.memref:MemRef",
+    "scf": "xdsl.dialects.scf:Scf",
+}
 
 
 def new_context() -> Context:
     context = Context()
-    for dialect in (Builtin, tiny.Tiny, tpu.Tpu):
-        context.load_dialect(dialect)
+    context.load_dialect(Builtin)
+    for name, place in DIALECTS.items():
+        context.register_dialect(name, partial(resolve_name, place))
     return context
 
 
@@ -31,7 +46,7 @@ def print_module(module: ModuleOp, *, locations: bool = False) -> str:
     return text.getvalue() + "\n"
 
 
-class _LocatingParser(Parser):
+class LocatingParser(Parser):
     """Gives an operation that has no location of its own the line that it stands on."""
 
     def __init__(self, context: Context, source: Source) -> None:
@@ -50,9 +65,11 @@ class _LocatingParser(Parser):
         start = self.pos
         op = super().parse_operation()
         if not self.location_given:
-            end = self.line_starts[bisect_right(self.line_starts, start)] - 1
-            op.location = location(self.span(start, end), op.results[0].name_hint if op.results else None)
+            op.location = location(self.rest_of_line(start), op.results[0].name_hint if op.results else None)
         return op
+
+    def rest_of_line(self, start: int) -> Span:
+        return self.span(start, self.line_starts[bisect_right(self.line_starts, start)] - 1)
 
     def span(self, start: int, end: int) -> Span:
         line, end_line = (bisect_right(self.line_starts, position) for position in (start, end))
@@ -60,12 +77,16 @@ class _LocatingParser(Parser):
         return Span(self.source.name, line, column, end_line, end_column)
 
 
-def parse_module(context: Context, source: Source) -> ModuleOp:
-    parser = _LocatingParser.__new__(_LocatingParser)
+def parse_module(source: Source) -> ModuleOp:
+    return parse_with(source, Parser.parse_module)
+
+
+def parse_with(source: Source, read: Callable[[LocatingParser], ModuleOp]) -> ModuleOp:
+    parser = LocatingParser.__new__(LocatingParser)
     try:
         # Construction reads the first token, and so can fail too.
-        _LocatingParser.__init__(parser, context, source)
-        module = parser.parse_module()
+        LocatingParser.__init__(parser, new_context(), source)
+        module = read(parser)
     except ParseError as error:
         raise Error(error.msg, parser.span(error.span.start, error.span.end)) from None
     except RecursionError:
@@ -79,13 +100,13 @@ def parse_module(context: Context, source: Source) -> ModuleOp:
 def verify(module: ModuleOp) -> None:
     """Raise an Error at the first operation that is malformed or that uses a value before it exists."""
     _verify_block(module.body.block, set())
-    for kinds, role in (((tiny.Input, tpu.Input), "input"), ((tiny.Output, tpu.Output), "output")):
-        seen: Counter[str] = Counter()
-        for op in module.ops:
-            if isinstance(op, kinds):
-                seen[name := op.record.name] += 1
-                if seen[name] > 1:
-                    raise Error(f"there are two {role}s named '{name}'", span_of(op))
+    seen: set[tuple[str, str]] = set()
+    for op in module.ops:
+        if isinstance(op, RecordOp) and isinstance(op, InputPort | OutputPort):
+            role, name = "input" if isinstance(op, InputPort) else "output", op.record.name
+            if (role, name) in seen:
+                raise Error(f"there are two {role}s named '{name}'", span_of(op))
+            seen.add((role, name))
 
 
 def _verify_block(block: Block, defined: set[SSAValue]) -> None:
@@ -94,10 +115,11 @@ def _verify_block(block: Block, defined: set[SSAValue]) -> None:
             raise Error(f"{op.name} uses a value before it is defined", span_of(op))
         for region in op.regions:
             for inner in region.blocks:
+                defined.update(inner.args)
                 _verify_block(inner, defined)
-                defined.difference_update(result for nested in inner.ops for result in nested.results)
+                defined.difference_update(inner.args, (result for nested in inner.ops for result in nested.results))
         try:
             op.verify_()
         except VerifyException as error:
-            raise Error(f"{op.name} {error}", span_of(op)) from None
+            raise Error(f"{op.name} {str(error).strip().splitlines()[0]}", span_of(op)) from None
         defined.update(op.results)

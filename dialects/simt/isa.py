@@ -3,9 +3,13 @@
 The encoder, the assembler, the `simt` dialect, the cost model and hw/gpu/gpu_isa_pkg.sv all come from here.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from accy.support.dtypes import Array
+
+N = TypeVar("N", int, Array)
 
 INSTRUCTION_BYTES = 8
 # A kernel's header and code are fetched whole, in chunks.
@@ -197,11 +201,25 @@ class Instruction(NamedTuple):
         return [getattr(self, name) for name in self.read_fields]
 
     @property
+    def registers(self) -> list[int]:
+        return self.reads if self.written is None else [self.d, *self.reads]
+
+    def with_registers(self, by_field: Mapping[str, Any]) -> "Instruction":
+        return self._replace(**by_field)
+
+    @property
     def early_reads(self) -> list[int]:
         """The registers that are needed a stage before the ALU."""
         if self.form.kind is not Kind.ALU:
             return self.reads
         return [self.b] if self.mode in ADDRESSES else []
+
+
+def bit_set(registers: Iterable[int]) -> int:
+    bits = 0
+    for register in registers:
+        bits |= 1 << register
+    return bits
 
 
 def branch_targets(code: Sequence[Instruction]) -> dict[int, int]:
@@ -236,6 +254,13 @@ def pack(layout: dict[str, int], values: dict[str, int]) -> int:
     return packed
 
 
+def unpack(layout: dict[str, int], data: bytes) -> dict[str, int]:
+    packed, values = int.from_bytes(data, "little"), {}
+    for name, size in layout.items():
+        packed, values[name] = divmod(packed, 1 << size)
+    return values
+
+
 def encode(instruction: Instruction, target: int | None = None) -> bytes:
     values = instruction._asdict()
     if target is not None:
@@ -243,17 +268,14 @@ def encode(instruction: Instruction, target: int | None = None) -> bytes:
     return pack(FIELD_BITS, values).to_bytes(INSTRUCTION_BYTES, "little")
 
 
-def decode(code: bytes) -> Iterator[Instruction]:
-    """Branch targets are dropped, since the nesting gives them."""
-    for start in range(0, len(code), INSTRUCTION_BYTES):
-        packed, values = int.from_bytes(code[start : start + INSTRUCTION_BYTES], "little"), {}
-        for name, size in FIELD_BITS.items():
-            packed, values[name] = divmod(packed, 1 << size)
-        opcode = Opcode(values["opcode"])
-        registers = {name: values[name] for name in FORMS[opcode].operands}
-        yield Instruction(opcode, mode=Mode(values["mode"]), immediate=signed(values["immediate"]), **registers)
+def decode(word: bytes) -> Instruction:
+    """A branch's target is dropped, since the nesting gives it. Raises ValueError at an unknown opcode."""
+    values = unpack(FIELD_BITS, word)
+    opcode = Opcode(values["opcode"])
+    registers = {name: values[name] for name in FORMS[opcode].operands}
+    return Instruction(opcode, mode=Mode(values["mode"]), immediate=signed(values["immediate"]), **registers)
 
 
-def signed(value: int) -> int:
+def signed(value: N) -> N:
     """The low 32 bits of `value`, as two's complement."""
     return (value + (1 << 31)) % (1 << 32) - (1 << 31)

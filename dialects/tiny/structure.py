@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator, Pure
 
+from accy.dialects.ports import InputPort, OutputPort
 from accy.dialects.records import Empty, RecordOp
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
@@ -26,7 +27,7 @@ class Declaration:
     axis_names: tuple[str, ...] = ()
 
 
-class Input(TinyOp[Declaration]):
+class Input(TinyOp[Declaration], InputPort):
     name = "tiny.input"
     # Not pure: an input that nothing uses is still part of the program's interface.
     traits = traits_def()
@@ -80,7 +81,7 @@ class Name:
     name: str
 
 
-class Output(RecordOp[Name]):
+class Output(RecordOp[Name], OutputPort):
     name = "tiny.output"
     record_type = Name
     operand_count = 1

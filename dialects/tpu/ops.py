@@ -10,6 +10,7 @@ from xdsl.ir import Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAtt
 from xdsl.irdl import irdl_attr_definition
 from xdsl.utils.exceptions import VerifyException
 
+from accy.dialects.ports import InputPort, OutputPort
 from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tensors import Elements
 from accy.dialects.tiny.base import check_shape, require
@@ -145,11 +146,11 @@ class Bound(HostOp[Binding]):
         view.require_inside(binding.view_shape, buffer_of(self.operands[0]).record.bytes)
 
 
-class Input(Bound):
+class Input(Bound, InputPort):
     name = "tpu.input"
 
 
-class Output(Bound):
+class Output(Bound, OutputPort):
     name = "tpu.output"
 
 

@@ -17,7 +17,7 @@ module gpu_core
     input  logic                  clk_i,
     input  logic                  rst_ni,
     input  logic                  start_i,
-    // The first kernel's address, and its length in chunks.
+    // The first kernel's address, and its length in chunks. Loads and stores reach only what lies below it.
     input  logic [          31:0] boot_address_i,
     input  logic [          16:0] boot_words_i,
     input  logic [          31:0] memory_bytes_i,
@@ -139,7 +139,7 @@ module gpu_core
       .issued_i         (issued),
       .origin_i         (origin),
       .mask_i           (mask),
-      .memory_bytes_i,
+      .data_bytes_i     (boot_address_i),
       .shared_bytes_i   (shared_bytes),
       .current_o        (current),
       .hold_o           (hold),

@@ -19,7 +19,7 @@ module gpu_datapath
     input  issue_t                issued_i,
     input  origin_t               origin_i,
     input  logic      [Lanes-1:0] mask_i,
-    input  word_t                 memory_bytes_i,
+    input  word_t                 data_bytes_i,
     input  word_t                 shared_bytes_i,
     // The address stage.
     output issue_t                current_o,
@@ -120,7 +120,7 @@ module gpu_datapath
           // A spill slot has a word for each resident thread.
           default:         addresses_o[lane] = instruction.immediate + 4 * (32'(current_o.warp) * Lanes + lane);
         endcase
-        if (mask_o[lane] && (addresses_o[lane] >= (uses_shared ? shared_bytes_i : memory_bytes_i) ||
+        if (mask_o[lane] && (addresses_o[lane] >= (uses_shared ? shared_bytes_i : data_bytes_i) ||
                              (!current_o.form.is_byte && addresses_o[lane][1:0] != 0)))
           bad_address_o = 1'b1;
         if (uses_shared) addresses_o[lane] += shared_base_q;

@@ -3,7 +3,7 @@ import pytest
 from xdsl.ir import Block
 
 from accy.dialects import tiny
-from accy.dialects.text import new_context, parse_module, print_module
+from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.interpreter import apply, evaluate
 from accy.dialects.tiny.ranges import Ranges
@@ -51,7 +51,7 @@ def sample(kind):
 @each_sample
 def test_round_trip(kind):
     text = print_module(sample(kind).module, locations=True)
-    assert print_module(parse_module(new_context(), Source("p.mlir", text)), locations=True) == text
+    assert print_module(parse_module(Source("p.mlir", text)), locations=True) == text
 
 
 @each_sample
@@ -112,4 +112,4 @@ def test_bounds_do_not_grow_without_end_under_a_wrap():
 def test_float_constants_keep_their_bits_through_text(values):
     array = np.array(values, np.float32)
     text = str(Builder(Block()).constant(array, DType.F32).owner)
-    assert apply(parse_module(new_context(), Source("p.mlir", text)).body.block.first_op).tobytes() == array.tobytes()
+    assert apply(parse_module(Source("p.mlir", text)).body.block.first_op).tobytes() == array.tobytes()

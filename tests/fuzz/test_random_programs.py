@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from accy.dialects.text import new_context, parse_module, print_module
+from accy.dialects.text import parse_module, print_module
 from accy.fuzz.check import check_on_tpu, check_outputs, loaded
 from accy.fuzz.programs import generate
 from accy.passes.manager import PassManager
@@ -48,7 +48,7 @@ def test_every_stage_survives_printing_and_parsing(seeds):
                     for line in text.splitlines()[1:-1]
                     if not line.split()[0].endswith(("checked", "core", "synchronised"))
                 )
-                assert print_module(parse_module(new_context(), Source("stage.mlir", text)), locations=True) == text
+                assert print_module(parse_module(Source("stage.mlir", text)), locations=True) == text
 
 
 def test_the_check_can_fail():

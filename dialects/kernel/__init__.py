@@ -1,0 +1,1 @@
+"""The `kernel` dialect: GPU programs that belong to no GPU in particular."""

@@ -1,0 +1,22 @@
+"""What a kernel is for. Every stage hands this on, so that a report can name the kernel and rate it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from accy.dialects.tiny.base import require
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    name: str = "kernel"
+    line: int = 0
+    # Useful multiply-adds, and the size of their wider operand.
+    macs: int = 0
+    mac_bytes: int = 1
+
+    @property
+    def work(self) -> dict[str, Any]:
+        return {"name": self.name, "line": self.line, "macs": self.macs, "mac_bytes": self.mac_bytes}
+
+    def check(self) -> None:
+        require(self.macs >= 0 and self.mac_bytes in (1, 4), "counts multiply-adds of 1 or 4 bytes")

@@ -1,0 +1,99 @@
+"""What can be known of registers without running: indices and addresses, but nothing that was loaded."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from accy.dialects.simt.isa import Opcode, signed
+from accy.support.dtypes import Array
+
+WORD = (1 << 32) - 1
+
+
+class Known(NamedTuple):
+    """`lanes + offset`, modulo 2^32. Arrays have a row for each warp and a column for each lane.
+
+    The offset is kept apart so that stepping a pointer costs no array arithmetic.
+    """
+
+    offset: int
+    lanes: Array | None = None
+    # Where it is known, if not in all lanes.
+    valid: Array | None = None
+
+    @property
+    def value(self) -> Any:
+        return self.offset if self.lanes is None else signed(self.lanes + self.offset)
+
+
+def _high_product(a: Any, b: Any) -> Any:
+    return (np.asarray(a & WORD, np.uint64) * np.asarray(b & WORD, np.uint64) >> np.uint64(32)).astype(np.int64)
+
+
+# Each takes the operands in the order in which they are written. Others only ever see data.
+ARITHMETIC: dict[Opcode, Callable[..., Any]] = {
+    Opcode.MOV: operator.pos,
+    Opcode.ADD: operator.add,
+    Opcode.SUB: operator.sub,
+    Opcode.MUL: operator.mul,
+    Opcode.MULHI: _high_product,
+    Opcode.MAD: lambda a, b, c: a * b + c,
+    Opcode.MIN: np.minimum,
+    Opcode.MAX: np.maximum,
+    Opcode.ABS: abs,
+    Opcode.AND: operator.and_,
+    Opcode.OR: operator.or_,
+    Opcode.XOR: operator.xor,
+    Opcode.SHL: lambda a, b: a << (b & 31),
+    Opcode.SHR: lambda a, b: (a & WORD) >> (b & 31),
+    Opcode.SAR: lambda a, b: a >> (b & 31),
+    Opcode.LT: lambda a, b: 1 * (a < b),
+    Opcode.EQ: lambda a, b: 1 * (a == b),
+    Opcode.SELECT: lambda a, b, c: np.where(c, a, b),
+    Opcode.BYTE_I8: lambda a, b: signed(a << 24 - 8 * (b & 3)) >> 24,
+    Opcode.BYTE_U8: lambda a, b: a >> 8 * (b & 3) & 255,
+    Opcode.PACK: lambda a, b: a << 8 | b & 255,
+}
+
+
+def compute(opcode: Opcode, operands: list[Known]) -> Known | None:
+    if opcode is Opcode.MOV:
+        return operands[0]
+    if opcode is Opcode.ADD and operands[1].lanes is None:
+        return Known(signed(operands[0].offset + operands[1].offset), operands[0].lanes)
+    if opcode not in ARITHMETIC:
+        return None
+    result = signed(ARITHMETIC[opcode](*(operand.value for operand in operands)))
+    return Known(0, result) if np.ndim(result) else Known(int(result))
+
+
+def written(old: Known | None, new: Known | None, mask: Array) -> Known | None:
+    """A register after only the lanes of `mask` wrote to it."""
+    if old is None or old.valid is mask:
+        return new and new._replace(valid=mask)
+    if new is None:
+        return old._replace(valid=~mask if old.valid is None else old.valid & ~mask)
+    return Known(0, np.where(mask, new.value, old.value), None if old.valid is None else old.valid | mask)
+
+
+def beats(addresses: Array, mask: Array, bus_bytes: int) -> Array:
+    """For each warp, how many lines of the bus it touches."""
+    return np.asarray(_distinct(addresses // bus_bytes, mask)[1].sum(axis=1))
+
+
+def bank_cycles(addresses: Array, mask: Array) -> Array:
+    """For each warp, the most words that it wants from one bank of shared memory."""
+    warps, banks = mask.shape
+    words, first = _distinct(addresses // 4, mask)
+    wanted = (np.arange(warps)[:, None] * banks + words % banks)[first]
+    return np.asarray(np.bincount(wanted, minlength=mask.size).reshape(mask.shape).max(axis=1))
+
+
+def _distinct(numbers: Array, mask: Array) -> tuple[Array, Array]:
+    """Each row in order, and where each of its active lanes' numbers first appears."""
+    ordered = np.sort(np.where(mask, numbers & WORD, -1), axis=1)
+    first = ordered >= 0
+    first[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
+    return ordered, first

@@ -1,0 +1,223 @@
+"""The `simt` dialect: stretches of device memory, and kernels of instructions on numbered registers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self, TypeVar
+
+from xdsl.dialects.builtin import LocationAttr, ModuleOp
+from xdsl.ir import Block, Dialect
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from accy.dialects.kernel.work import Work
+from accy.dialects.locations import span_of
+from accy.dialects.ports import InputPort, OutputPort, Signature
+from accy.dialects.records import RecordOp
+from accy.dialects.simt import isa
+from accy.dialects.simt.hardware import Hardware
+from accy.dialects.simt.isa import Instruction, Opcode
+from accy.dialects.simt.syntax import format_operands, parse_operands
+from accy.dialects.tensors import Elements
+from accy.dialects.tiny.base import require
+from accy.support.diagnostics import Error
+from accy.support.limits import DEVICE_BYTES
+from accy.support.rounding import round_up
+
+# No beat of any bus then holds bytes of two buffers.
+ALIGNMENT = 64
+READ_ONLY_ROLES = dict(
+    zip(isa.READ_ONLY, ("zero", "the block's index", "the thread's index", "the global index"), strict=True)
+)
+
+
+class Core(RecordOp[Hardware]):
+    """The hardware that this module is for. It comes first."""
+
+    name = "simt.core"
+    record_type = Hardware
+
+    def check(self) -> None:
+        require(self.prev_op is None and isinstance(self.parent_op(), ModuleOp), "must come first")
+
+
+def hardware_of(module: ModuleOp) -> Hardware | None:
+    first = module.body.block.first_op
+    return first.record if isinstance(first, Core) else None
+
+
+@dataclass(frozen=True)
+class Binding(Signature):
+    """A dense, row-major tensor."""
+
+    address: int | None = None
+
+    @property
+    def bytes(self) -> int:
+        return self.port.spec.elements * self.dtype.size
+
+
+@dataclass(frozen=True)
+class Contents:
+    values: Elements
+    address: int | None = None
+    name: str = ""
+
+    @property
+    def bytes(self) -> int:
+        return len(self.values.data)
+
+
+@dataclass(frozen=True)
+class Room:
+    bytes: int
+    address: int | None = None
+    name: str = ""
+
+
+S = TypeVar("S", Binding, Contents, Room)
+
+
+class Stretch(RecordOp[S]):
+    """A part of device memory."""
+
+    @property
+    def place(self) -> slice:
+        start = self.record.address or 0
+        return slice(start, start + self.record.bytes)
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), ModuleOp), "cannot be inside a kernel")
+        address = self.record.address
+        require(address is not None and address >= 0 and address % 4 == 0, "needs an address that is a multiple of 4")
+        require(self.record.bytes > 0, "cannot be empty")
+        require(self.place.stop <= DEVICE_BYTES, f"ends past the device's {DEVICE_BYTES >> 30} GiB of memory")
+
+
+class Bound(Stretch[Binding]):
+    record_type = Binding
+
+    def check(self) -> None:
+        self.record.check()
+        super().check()
+
+
+class Input(Bound, InputPort):
+    name = "simt.input"
+
+
+class Output(Bound, OutputPort):
+    name = "simt.output"
+
+
+class Constant(Stretch[Contents]):
+    name = "simt.constant"
+    record_type = Contents
+
+
+class Scratch(Stretch[Room]):
+    """Memory that only kernels use."""
+
+    name = "simt.scratch"
+    record_type = Room
+
+
+def data_bytes(module: ModuleOp) -> int:
+    """Where data ends and code starts."""
+    return round_up(max((op.place.stop for op in module.ops if isinstance(op, Stretch)), default=0), ALIGNMENT)
+
+
+class InstructionOp(RecordOp[Instruction]):
+    opcode: ClassVar[Opcode]
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {format_operands(self.record)}".rstrip())
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.of(parse_operands(parser, cls.opcode, {}))
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), Kernel), "must be inside a kernel")
+        if (written := self.record.written) in READ_ONLY_ROLES:
+            require(False, f"writes r{written}, which holds {READ_ONLY_ROLES[written or 0]} and is read-only")
+
+
+INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {
+    opcode: type(opcode.name.title(), (InstructionOp,), {"name": f"simt.{opcode.mnemonic}", "opcode": opcode})
+    for opcode in Opcode
+}
+
+
+class Line(NamedTuple):
+    """An instruction and where it came from: what the passes work on."""
+
+    instruction: Instruction
+    location: LocationAttr
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header(Work):
+    blocks: int = 1
+    threads: int
+    shared_bytes: int = 0
+    # No load reads what this kernel stores, so loads may move above stores.
+    disjoint: bool = False
+
+
+class Kernel(RecordOp[Header]):
+    name = "simt.kernel"
+    record_type = Header
+    has_body = True
+
+    @property
+    def lines(self) -> list[Line]:
+        return [Line(op.record, op.location) for op in self.body.ops if isinstance(op, InstructionOp)]
+
+    @lines.setter
+    def lines(self, lines: Iterable[Line]) -> None:
+        block = Block(INSTRUCTION_OPS[line.opcode].of(line, location=location) for line, location in lines)
+        self.regions[0].detach_block(0)
+        self.regions[0].add_block(block)
+
+    @property
+    def code(self) -> list[Instruction]:
+        return [line.instruction for line in self.lines]
+
+    @property
+    def is_allocated(self) -> bool:
+        return all(register < isa.VIRTUAL for instruction in self.code for register in instruction.registers)
+
+    def check(self) -> None:
+        module, header, ops = self.parent_op(), self.record, list(self.body.ops)
+        require(isinstance(module, ModuleOp), "cannot be inside another kernel")
+        require(
+            bool(ops) and all(isinstance(op, InstructionOp) for op in ops), "must hold instructions, and only those"
+        )
+        header.check()
+        require(min(header.blocks, header.threads) > 0, "needs at least one block and one thread")
+        require(header.blocks * header.threads < 1 << 31, "has too many threads for a global index")
+        require(header.shared_bytes >= 0 and header.shared_bytes % 4 == 0, "needs shared_bytes in whole words")
+        room = isa.CODE_SLOTS - isa.HEADER_SLOTS
+        require(len(ops) <= room, f"has {len(ops):,} instructions; the limit is {room:,}")
+        try:
+            isa.branch_targets(self.code)
+        except ValueError as error:
+            problem, index = error.args
+            raise Error(f"{ops[index].name} {problem}", span_of(ops[index])) from None
+        if isinstance(module, ModuleOp) and (hardware := hardware_of(module)):
+            self._check_against(hardware)
+
+    def _check_against(self, hardware: Hardware) -> None:
+        for what, needed, available in (
+            ("threads in a block", self.record.threads, hardware.threads),
+            ("bytes of shared memory", self.record.shared_bytes, hardware.shared_bytes),
+        ):
+            require(needed <= available, f"needs {needed} {what}, but the core has {available}")
+        for op, instruction in zip(self.body.ops, self.code, strict=True):
+            for register in instruction.registers:
+                if hardware.registers <= register < isa.VIRTUAL:
+                    last = hardware.registers - 1
+                    raise Error(f"{op.name} uses r{register}, but the core's last register is r{last}", span_of(op))
+
+
+Simt = Dialect("simt", [Core, Input, Output, Constant, Scratch, Kernel, *INSTRUCTION_OPS.values()])

@@ -1,0 +1,122 @@
+"""An instruction's operands as text, the same in the IR and in assembly listings.
+
+add r1, r2, 4          dot.ss r1, r2, [r3 + 16], r1          st.32 [4*r7 + 1024], r1
+"""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+from xdsl.parser import AttrParser
+
+from accy.dialects.simt.isa import FORMS, VIRTUAL, ZERO, Instruction, Mode, Opcode, signed
+from accy.support.diagnostics import suggestion
+
+REGISTER = re.compile(r"([rv])([0-9]{1,9})", re.IGNORECASE)
+# Larger immediates are more likely to be bit patterns than amounts.
+DECIMAL_BITS = 24
+MODE_NAMES = {
+    Mode.REGISTER: "a register",
+    Mode.IMMEDIATE: "a number",
+    Mode.ADDRESS: "an address in brackets",
+    Mode.WORD_ADDRESS: "an address in brackets",
+}
+
+
+def register_name(number: int) -> str:
+    return f"r{number}" if number < VIRTUAL else f"v{number - VIRTUAL}"
+
+
+def format_operands(instruction: Instruction) -> str:
+    return ", ".join(
+        _format_second(instruction) if field == "b" else register_name(getattr(instruction, field))
+        for field in instruction.form.operands
+    )
+
+
+def format_instruction(instruction: Instruction) -> str:
+    return f"{instruction.opcode.mnemonic} {format_operands(instruction)}".rstrip()
+
+
+def _format_second(instruction: Instruction) -> str:
+    register, number = register_name(instruction.b), instruction.immediate
+    if instruction.mode is Mode.REGISTER:
+        return register
+    if instruction.mode is Mode.IMMEDIATE:
+        return str(number) if number.bit_length() <= DECIMAL_BITS else f"0x{number % (1 << 32):08x}"
+    if instruction.mode is Mode.WORD_ADDRESS:
+        register = f"4*{register}"
+    elif instruction.b == ZERO:
+        return f"[{number}]"
+    return f"[{register} {'+' if number > 0 else '-'} {abs(number)}]" if number else f"[{register}]"
+
+
+def parse_operands(parser: AttrParser, opcode: Opcode, symbols: Mapping[str, int]) -> Instruction:
+    """Inside an address, each of `symbols` stands for its number."""
+    instruction, form = Instruction(opcode), FORMS[opcode]
+    for index, field in enumerate(form.operands):
+        if index:
+            parser.parse_punctuation(",", f": {opcode.mnemonic} takes {len(form.operands)} operands")
+        start = parser.pos
+        if field != "b":
+            instruction = instruction.with_registers({field: _parse_register(parser)})
+            continue
+        mode, register, immediate = _parse_second(parser, symbols)
+        if mode not in form.modes:
+            wanted = " or ".join(dict.fromkeys(MODE_NAMES[each] for each in form.modes))
+            parser.raise_error(f"{opcode.mnemonic} takes {wanted} here", start)
+        if not -(1 << 31) <= immediate < 1 << 32:
+            parser.raise_error(f"{immediate} does not fit 32 bits", start)
+        instruction = instruction._replace(mode=mode, b=register, immediate=signed(immediate))
+    return instruction
+
+
+def _register_number(name: str) -> int | None:
+    if not (match := REGISTER.fullmatch(name)):
+        return None
+    number = int(match[2])
+    return VIRTUAL + number if match[1] in "vV" else number if number < VIRTUAL else None
+
+
+def _parse_register(parser: AttrParser) -> int:
+    start, name = parser.pos, parser.parse_optional_identifier() or ""
+    if (number := _register_number(name)) is None:
+        parser.raise_error(f"expected a register, r0 to r{VIRTUAL - 1}", start, start + len(name))
+    return number
+
+
+def _parse_second(parser: AttrParser, symbols: Mapping[str, int]) -> tuple[Mode, int, int]:
+    if parser.parse_optional_punctuation("["):
+        return _parse_address(parser, symbols)
+    if (number := parser.parse_optional_number()) is None:
+        return Mode.REGISTER, _parse_register(parser), 0
+    if isinstance(number, float):
+        with np.errstate(over="ignore"):
+            number = int(np.float32(number).view(np.int32))
+    return Mode.IMMEDIATE, ZERO, number
+
+
+def _parse_address(parser: AttrParser, symbols: Mapping[str, int]) -> tuple[Mode, int, int]:
+    """A sum of numbers and symbols, and of at most one register or four times a register."""
+    mode, register, total = Mode.ADDRESS, None, 0
+    while True:
+        start, number = parser.pos, parser.parse_optional_integer(allow_boolean=False)
+        if number is not None and not parser.parse_optional_punctuation("*"):
+            total += number
+        elif number is not None:
+            if number != 4 or register is not None:
+                parser.raise_error("an address has one register, which can be multiplied only by 4", start)
+            mode, register = Mode.WORD_ADDRESS, _parse_register(parser)
+        elif (named := _register_number(name := parser.parse_identifier(" or number in an address"))) is not None:
+            if register is not None:
+                parser.raise_error("an address has only one register", start, start + len(name))
+            register = named
+        elif name in symbols:
+            total += symbols[name]
+        else:
+            parser.raise_error(f"unknown name '{name}'{suggestion(name, symbols)}", start, start + len(name))
+        while parser.parse_optional_punctuation("-"):
+            total -= parser.parse_integer(allow_boolean=False, allow_negative=False)
+        if not parser.parse_optional_punctuation("+"):
+            parser.parse_punctuation("]")
+            return mode, register or ZERO, total

@@ -1,0 +1,137 @@
+"""The cost model: a kernel's cycles and counts, from its code and the hardware parameters alone.
+
+Warps take turns in an order that no delay changes, so each event starts at the latest of a few earlier
+ones. The two bounds are equal unless data decides an address or a branch.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import astuple
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.dialects.simt.binary import Launch
+from accy.dialects.simt.hardware import Hardware
+from accy.dialects.simt.isa import CHUNK_BYTES, QUEUE_DEPTH, REQUANT_CYCLES
+from accy.dialects.simt.tracing import Action, Counts, Event, Tracer
+from accy.support.limits import OPEN_LOOP_CYCLES
+from accy.support.rounding import ceil_div
+
+# From a kernel's last beat of code to its first launch.
+HEADER_CYCLES = 3
+# From an access's issue to its first beat, and from a load's last answer to its writeback.
+QUEUE_CYCLES = 3
+GATHER_CYCLES = 3
+TRACED_THREADS = 1 << 14
+
+
+class Outcome(NamedTuple):
+    cycles: int
+    instructions: int
+    global_loads: int
+    global_stores: int
+
+
+class Prediction(NamedTuple):
+    low: Outcome
+    high: Outcome
+    # Data decides when a loop ends, so `high` is where a run is stopped.
+    open_ended: bool = False
+
+
+def predict(launch: Launch, hardware: Hardware) -> Prediction:
+    """From the start of the kernel's fetch to the start of the next one's."""
+    best = _Run(launch, hardware, worst=False)
+    worst = _Run(launch, hardware, worst=True) if best.guessed_address or best.guessed_branch else best
+    low, high = best.counts, worst.counts
+    if not worst.guessed_branch:
+        return Prediction(Outcome(best.cycles, *astuple(low)[:3]), Outcome(worst.cycles, *astuple(high)[:3]))
+    # A branch changes the order of turns, so only bounds that hold for any order will do.
+    issue = 4 + max(hardware.lanes, REQUANT_CYCLES)
+    access = QUEUE_CYCLES + hardware.lanes + hardware.latency + GATHER_CYCLES + 2
+    longest = worst.overhead + high.issues * issue + high.accesses * access
+    most = Outcome(longest, *astuple(high)[:3])
+    if worst.guessed_loop:
+        most = Outcome(longest + OPEN_LOOP_CYCLES, *[(longest + OPEN_LOOP_CYCLES) * hardware.lanes] * 3)
+    return Prediction(Outcome(best.overhead + low.issues, *astuple(low)[:3]), most, worst.guessed_loop)
+
+
+class _Run:
+    def __init__(self, launch: Launch, hardware: Hardware, *, worst: bool) -> None:
+        self.hardware = hardware
+        self.block_warps = hardware.block_warps(launch.threads)
+        resident = hardware.resident_blocks(launch.threads, launch.shared_bytes)
+        fetch = launch.chunks * CHUNK_BYTES // hardware.bus_bytes + hardware.latency + HEADER_CYCLES
+        # A wave takes a cycle to launch each warp, and one to choose the first.
+        self.overhead = self.cycles = fetch + launch.blocks * self.block_warps + ceil_div(launch.blocks, resident)
+        self.counts = Counts()
+        self.guessed_address = self.guessed_branch = self.guessed_loop = False
+        together = resident * max(1, TRACED_THREADS // hardware.threads)
+        for first in range(0, launch.blocks, together):
+            tracer = Tracer(launch, hardware, range(first, min(first + together, launch.blocks)), worst=worst)
+            self._add_waves(tracer, resident * self.block_warps)
+            self.guessed_address |= tracer.guessed_address
+            self.guessed_branch |= tracer.guessed_branch
+            self.guessed_loop |= tracer.guessed_loop
+
+    def _add_waves(self, tracer: Tracer, wave_warps: int) -> None:
+        traces = list(tracer.traces())
+        self.counts = Counts(*map(sum, zip(*map(astuple, (self.counts, *(t.counts for t in traces))), strict=True)))
+        # For each warp: its entry in each table, and last the number of its trace.
+        rows = np.stack([*tracer.tables, np.argmax([trace.members for trace in traces], axis=0)], axis=1)
+        # Nothing is under way between waves, so those that look alike take equally long.
+        known: dict[bytes, int] = {}
+        for first in range(0, len(rows), wave_warps):
+            wave = rows[first : first + wave_warps]
+            if (key := wave.tobytes()) not in known:
+                warps = [(traces[row[-1]].events, row) for row in wave.tolist()]
+                known[key] = _wave_cycles(warps, self.block_warps, self.hardware.latency)
+            self.cycles += known[key]
+
+
+def _wave_cycles(warps: Sequence[tuple[list[Event], list[int]]], block_warps: int, latency: int) -> int:
+    """From the first instruction until all warps have exited and all stores have landed."""
+    streams = [iter(events) for events, _ in warps]
+    arrivals: list[list[int]] = [[] for _ in warps]
+    runnable, at_barrier = [True] * len(warps), [False] * len(warps)
+    # The last beats of the latest loads, and of the latest stores.
+    load_ends, store_ends = (deque([-1] * QUEUE_DEPTH, QUEUE_DEPTH) for _ in range(2))
+    now = landed = warp = 0
+    live = len(warps)
+    while True:
+        tables, owed = warps[warp][1], arrivals[warp]
+        for arrival in owed:
+            now = max(now, arrival) + 1
+        owed.clear()
+        for gap, action, cost in streams[warp]:
+            now += gap
+            if cost < 0:
+                cost = tables[~cost]
+            if action is Action.LOAD or action is Action.STORE:
+                ends = load_ends if action is Action.LOAD else store_ends
+                now = max(now, ends[0] + 1)
+                ends.append(end := max(now + QUEUE_CYCLES, ends[-1] + 1) + cost - 1)
+                now += 1
+                if action is Action.LOAD:
+                    owed.append(end + latency + GATHER_CYCLES)
+                else:
+                    landed = end + latency + 1
+            elif action is Action.HOLD:
+                now += cost
+            elif action is Action.FENCE:
+                now = max(now, landed)
+            else:
+                break
+        now += 1
+        if action is not Action.SWITCH:
+            live -= action is Action.EXIT
+            if not live:
+                return max(now, landed) + 1
+            now += 1
+            runnable[warp], at_barrier[warp] = False, action is Action.BARRIER
+            block = slice(first := warp - warp % block_warps, first + block_warps)
+            if not any(runnable[block]):
+                runnable[block], at_barrier[block] = at_barrier[block], [False] * block_warps
+        while not runnable[warp := (warp + 1) % len(warps)]:
+            pass

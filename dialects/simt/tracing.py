@@ -1,0 +1,339 @@
+"""Follows many warps through a kernel at once, and notes what the scheduler and the port will see of each.
+
+Warps go together for as long as they branch alike. Where data decides an address or a branch, a trace takes
+the best or the worst case, as asked.
+"""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.dialects.simt import isa, lanes
+from accy.dialects.simt.binary import Launch
+from accy.dialects.simt.hardware import Hardware
+from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind, Mode, Opcode
+from accy.dialects.simt.lanes import Known
+from accy.support.diagnostics import Error
+from accy.support.dtypes import Array
+from accy.support.limits import LOOP_ROUNDS
+
+REMEMBERED_ACCESSES = 512
+
+
+class Action(IntEnum):
+    LOAD = auto()
+    STORE = auto()
+    FENCE = auto()
+    # Bank conflicts, where they differ from warp to warp.
+    HOLD = auto()
+    SWITCH = auto()
+    BARRIER = auto()
+    EXIT = auto()
+
+
+class Event(NamedTuple):
+    # Cycles of the issue stage since the event before.
+    gap: int
+    action: Action
+    # Beats or cycles. If it is negative, ~cost is the number of a table with one for each warp.
+    cost: int = 0
+
+
+@dataclass
+class Counts:
+    """The first three are summed over threads, and the others over warps."""
+
+    instructions: int = 0
+    global_loads: int = 0
+    global_stores: int = 0
+    issues: int = 0
+    accesses: int = 0
+
+
+class _Step(NamedTuple):
+    """An instruction, with its registers as bit sets."""
+
+    instruction: Instruction
+    kind: Kind
+    touches: int
+    early_reads: int
+    writes: int
+    sources: tuple[int | Known, ...]
+    uses_shared: bool
+    target: int
+
+
+def _steps(code: tuple[Instruction, ...]) -> list[_Step]:
+    steps, targets = [], isa.branch_targets(code)
+    for index, each in enumerate(code):
+        kind, writes = each.form.kind, 0 if each.written is None else 1 << each.written
+        # A barrier or an exit waits for every load.
+        touches = -1 if kind in (Kind.BARRIER, Kind.EXIT) else isa.bit_set(each.reads) | writes
+        sources = tuple(
+            Known(each.immediate) if name == "b" and each.mode is Mode.IMMEDIATE else getattr(each, name)
+            for name in each.form.operands.lstrip("d")
+        )
+        uses_shared = each.mode in ADDRESSES and kind not in (Kind.LOAD, Kind.STORE)
+        early_reads = isa.bit_set(each.early_reads)
+        steps.append(_Step(each, kind, touches, early_reads, writes, sources, uses_shared, targets.get(index, 0)))
+    return steps
+
+
+class _Opened(NamedTuple):
+    """An entry of the mask stack."""
+
+    mask: Array
+    start: int
+    # Data decides which lanes run.
+    doubtful: bool = False
+
+
+@dataclass
+class Trace:
+    """The warps that are `members`, which all take one path."""
+
+    members: Array
+    mask: Array
+    # By number. A spill slot counts as a register.
+    registers: dict[int, Known | None]
+    events: list[Event] = field(default_factory=list)
+    counts: Counts = field(default_factory=Counts)
+    stack: list[_Opened] = field(default_factory=list)
+    pc: int = 0
+    gap: int = 0
+    held: Array | None = None
+    # The registers that this turn's loads write, in order.
+    loaded: list[int] = field(default_factory=list)
+    rounds: int = 0
+
+    def part(self, members: Array) -> "Trace":
+        other = copy.copy(self)
+        for name in ("registers", "events", "stack", "loaded"):
+            setattr(other, name, copy.copy(getattr(self, name)))
+        other.members, other.counts = members, Counts()
+        return other
+
+
+class Tracer:
+    def __init__(self, launch: Launch, hardware: Hardware, blocks: range, *, worst: bool) -> None:
+        self.hardware, self.worst = hardware, worst
+        self.steps = _steps(launch.code)
+        self.tables: list[Array] = []
+        self.guessed_address = self.guessed_branch = self.guessed_loop = False
+        block_warps = hardware.block_warps(launch.threads)
+        thread = np.tile(np.arange(block_warps * hardware.lanes).reshape(block_warps, -1), (len(blocks), 1))
+        block = np.broadcast_to(np.repeat(np.array(blocks), block_warps)[:, None], thread.shape)
+        self._launched = thread < launch.threads
+        resident = hardware.resident_blocks(launch.threads, launch.shared_bytes)
+        self._spill_lanes = Known(0, block % resident * block_warps * hardware.lanes + thread)
+        self._indices = Known(0), Known(0, block), Known(0, thread), Known(0, block * launch.threads + thread)
+        self._table_numbers: dict[bytes, int] = {}
+        self._costs: dict[tuple[int, ...], tuple[int, object]] = {}
+
+    def traces(self) -> Iterator[Trace]:
+        registers: dict[int, Known | None] = dict(zip(isa.READ_ONLY, self._indices, strict=True))
+        waiting = [Trace(np.ones(len(self._launched), bool), self._launched, registers)]
+        while waiting:
+            self._costs.clear()
+            self._follow(trace := waiting.pop(), waiting)
+            yield trace
+
+    def _follow(self, trace: Trace, waiting: list[Trace]) -> None:
+        counts, pending, in_flight = trace.counts, isa.bit_set(trace.loaded), 0
+        counted, threads, warps = (trace.mask, trace.members), *_active(trace)
+        while True:
+            step = self.steps[trace.pc]
+            kind = step.kind
+            if step.touches & pending or (kind is Kind.LOAD and len(trace.loaded) == isa.LOADS_PER_TURN):
+                self._emit(trace, Action.SWITCH)
+                pending, in_flight, trace.loaded = 0, 1 << trace.loaded[-1], []
+            trace.gap += bool(step.early_reads & in_flight)
+            in_flight = step.writes
+            counts.instructions += threads
+            counts.issues += warps
+            trace.pc += 1
+            if kind in (Kind.ALU, Kind.REQUANT, Kind.SHARED_LOAD, Kind.SHARED_STORE):
+                self._compute(trace, step)
+            elif kind is Kind.LOAD:
+                self._access(trace, step, Action.LOAD)
+                counts.global_loads += threads
+                counts.accesses += warps
+                trace.loaded.append(step.instruction.d)
+                pending, in_flight = pending | step.writes, 0
+            elif kind is Kind.STORE:
+                self._access(trace, step, Action.STORE)
+                counts.global_stores += threads
+                counts.accesses += warps
+            elif kind in (Kind.FENCE, Kind.BARRIER, Kind.EXIT):
+                self._emit(trace, Action[kind.name])
+                trace.gap += kind is Kind.FENCE
+                if kind is Kind.EXIT:
+                    return
+            else:
+                self._branch(trace, step, waiting)
+                if trace.mask is not counted[0] or trace.members is not counted[1]:
+                    counted, threads, warps = (trace.mask, trace.members), *_active(trace)
+
+    def _emit(self, trace: Trace, action: Action, cost: int = 0) -> None:
+        if trace.held is not None:
+            trace.events.append(Event(0, Action.HOLD, self._cost(trace, trace.held)))
+        trace.events.append(Event(trace.gap, action, cost))
+        trace.gap, trace.held = 0, None
+
+    def _cost(self, trace: Trace, each_warp: Array) -> int:
+        if (members := each_warp[trace.members]).min() == members.max():
+            return int(members[0])
+        number = self._table_numbers.setdefault(each_warp.tobytes(), len(self.tables))
+        if number == len(self.tables):
+            self.tables.append(each_warp)
+        return ~number
+
+    # ---- Registers ----
+
+    def _read(self, trace: Trace, source: int | Known) -> Known | None:
+        known = source if isinstance(source, Known) else trace.registers.get(source)
+        if known is None or known.valid is None:
+            return known
+        if known.valid is not trace.mask and (trace.mask & ~known.valid)[trace.members].any():
+            return None
+        return Known(known.offset, known.lanes)
+
+    def _write(self, trace: Trace, register: int, known: Known | None) -> None:
+        if trace.mask is not self._launched:
+            known = lanes.written(trace.registers.get(register), known, trace.mask)
+        trace.registers[register] = known
+
+    def _forget(self, trace: Trace, start: int, end: int) -> None:
+        for step in self.steps[start:end]:
+            if step.instruction.opcode is Opcode.SPILL:
+                trace.registers[_slot(step.instruction)] = None
+            elif step.writes:
+                trace.registers[step.instruction.d] = None
+
+    def _compute(self, trace: Trace, step: _Step) -> None:
+        instruction, result = step.instruction, None
+        trace.gap += isa.REQUANT_CYCLES if step.kind is Kind.REQUANT else 1
+        if step.uses_shared:
+            cycles = self._access_cost(trace, step, self._read(trace, instruction.b))
+            if cycles < 0:
+                trace.held = self.tables[~cycles] - 1 + (0 if trace.held is None else trace.held)
+            else:
+                trace.gap += cycles - 1
+        elif all(operands := [self._read(trace, source) for source in step.sources]):
+            result = lanes.compute(instruction.opcode, [operand for operand in operands if operand])
+        if step.writes:
+            self._write(trace, instruction.d, result)
+
+    # ---- Memory ----
+
+    def _access(self, trace: Trace, step: _Step, action: Action) -> None:
+        instruction = step.instruction
+        if instruction.opcode is Opcode.RELOAD:
+            self._emit(trace, Action.FENCE)
+        base = self._spill_lanes if instruction.mode is Mode.IMMEDIATE else self._read(trace, instruction.b)
+        self._emit(trace, action, self._access_cost(trace, step, base))
+        if instruction.opcode is Opcode.SPILL:
+            self._write(trace, _slot(instruction), self._read(trace, instruction.a))
+        elif action is Action.LOAD:
+            reloads = instruction.opcode is Opcode.RELOAD
+            self._write(trace, instruction.d, self._read(trace, _slot(instruction)) if reloads else None)
+
+    def _access_cost(self, trace: Trace, step: _Step, base: Known | None) -> int:
+        """The beats of a global access, or the cycles of a shared one."""
+        if base is None:
+            self.guessed_address = True
+            return self._cost(trace, trace.mask.sum(axis=1)) if self.worst else 1
+        if base.lanes is None:
+            return 1
+        scale = 1 if step.instruction.mode is Mode.ADDRESS else 4
+        # Moving all lanes on by a whole word, or a whole line, changes nothing.
+        shift = (scale * base.offset + step.instruction.immediate) % (
+            4 if step.uses_shared else self.hardware.bus_bytes
+        )
+        key = id(base.lanes), id(trace.mask), scale, shift, step.uses_shared
+        if key not in self._costs:
+            if len(self._costs) > REMEMBERED_ACCESSES:
+                self._costs.clear()
+            addresses = scale * base.lanes + shift
+            if step.uses_shared:
+                each_warp = lanes.bank_cycles(addresses, trace.mask)
+            else:
+                each_warp = lanes.beats(addresses, trace.mask, self.hardware.bus_bytes)
+            # The arrays are held on to, so that no others take their identities.
+            self._costs[key] = self._cost(trace, each_warp), (base.lanes, trace.mask)
+        return self._costs[key][0]
+
+    # ---- Control flow ----
+
+    def _branch(self, trace: Trace, step: _Step, waiting: list[Trace]) -> None:
+        kind, here = step.kind, trace.pc - 1
+        trace.gap += 2 if kind in (Kind.IF, Kind.WHILE) else 1
+        if kind is Kind.LOOP:
+            trace.stack.append(_Opened(trace.mask, here))
+        elif kind in (Kind.ELSE, Kind.END):
+            opened = trace.stack[-1]
+            if opened.doubtful:
+                self._forget(trace, opened.start, here)
+            if kind is Kind.END:
+                trace.mask = trace.stack.pop().mask
+            elif not opened.doubtful:
+                self._go_on(trace, step, opened.mask & ~trace.mask, waiting)
+            elif not self.worst:
+                trace.pc = step.target
+        else:
+            mask = self._lanes_that_pass(trace, step)
+            self.guessed_branch |= mask is None
+            if kind is Kind.IF:
+                trace.stack.append(_Opened(trace.mask, here, mask is None))
+            if mask is not None:
+                self._go_on(trace, step, mask, waiting)
+            elif kind is Kind.WHILE:
+                self.guessed_loop = True
+                self._forget(trace, step.target, here)
+                trace.mask = trace.stack.pop().mask
+            elif not self.worst:
+                trace.pc = step.target
+
+    def _lanes_that_pass(self, trace: Trace, step: _Step) -> Array | None:
+        left, right = (self._read(trace, source) for source in step.sources)
+        if left is None or right is None:
+            return None
+        is_less = step.instruction.opcode in (Opcode.IF_LT, Opcode.WHILE_LT)
+        passes = left.value < right.value if is_less else left.value != right.value
+        if passes is True:
+            return trace.mask
+        mask: Array = trace.mask & passes
+        return trace.mask if np.array_equal(mask[trace.members], trace.mask[trace.members]) else mask
+
+    def _go_on(self, trace: Trace, step: _Step, mask: Array, waiting: list[Trace]) -> None:
+        """Warps with a lane in `mask` go one way, and the others become a trace of their own."""
+        if mask is trace.mask:
+            self._take(trace, step, mask, has_lanes=True)
+            return
+        busy = trace.members & mask.any(axis=1)
+        if busy.any() and not np.array_equal(busy, trace.members):
+            waiting.append(other := trace.part(trace.members & ~busy))
+            self._take(other, step, mask, has_lanes=False)
+            trace.members = busy
+        self._take(trace, step, mask, has_lanes=bool(busy.any()))
+
+    def _take(self, trace: Trace, step: _Step, mask: Array, *, has_lanes: bool) -> None:
+        loops = step.kind is Kind.WHILE
+        trace.mask = trace.stack.pop().mask if loops and not has_lanes else mask
+        if loops == has_lanes:
+            trace.pc = step.target
+            trace.rounds += loops
+            if trace.rounds > LOOP_ROUNDS:
+                raise Error(f"goes round its loops more than {LOOP_ROUNDS:,} times in one thread, which is the limit")
+
+
+def _active(trace: Trace) -> tuple[int, int]:
+    return int(trace.mask[trace.members].sum()), int(trace.members.sum())
+
+
+def _slot(instruction: Instruction) -> int:
+    return isa.VIRTUAL + instruction.immediate % (1 << 32)
