@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import cast
 
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.arrays import conform
-from accy.backends import ref, tpu
 from accy.backends.base import Backend, Executable, Report, Result
 from accy.dialects.text import parse_module
 from accy.language.translate import translate
@@ -18,22 +20,24 @@ from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error, Source, UsageError, suggestion
 from accy.support.dtypes import Array, Port
 
-BACKENDS: dict[str, Backend] = {"ref": ref, "tpu": tpu}
-SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES}
+# Back ends and the assembler are imported when they are needed.
+TARGETS = ("ref", "tpu", "gpu")
+ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
+SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
 LEVELS = (0, 1, 2)
 
 
 def find_backend(target: str, level: int) -> Backend:
-    if target not in BACKENDS:
-        raise UsageError(f"unknown target '{target}'; the targets are {', '.join(BACKENDS)}")
+    if target not in TARGETS:
+        raise UsageError(f"unknown target '{target}'; the targets are {', '.join(TARGETS)}")
     if level not in LEVELS:
         raise UsageError(f"unknown optimisation level {level}; the levels are 0, 1 and 2")
-    return BACKENDS[target]
+    return cast(Backend, import_module(f"accy.backends.{target}"))
 
 
 def read_source(path: Path) -> Source:
     if (limit := SOURCE_LIMITS.get(path.suffix.lower())) is None:
-        raise Error(f"{path} is not a program: its name must end in {' or '.join(SOURCE_LIMITS)}")
+        raise Error(f"{path} is not a program: its name must end in one of {', '.join(SOURCE_LIMITS)}")
     try:
         # Bytes that are not UTF-8 do no harm in a comment, and the parser names them anywhere else.
         with path.open(encoding="utf-8-sig", errors="replace") as stream:
@@ -55,6 +59,8 @@ def is_tiny(source: Source) -> bool:
 @collector_paused()
 def parse_source(source: Source) -> ModuleOp:
     with source.quoted_in_errors():
+        if Path(source.name).suffix.lower() == ".simt":
+            return cast(ModuleOp, resolve_name(ASSEMBLER)(source))
         return translate(source, Path(source.name).parent) if is_tiny(source) else parse_module(source)
 
 
@@ -121,5 +127,5 @@ class Program:
 
 
 def load(path: str | Path) -> Program:
-    """Read a .tiny or .mlir file."""
+    """Read a .tiny, .mlir or .simt file."""
     return Program.of(read_source(Path(path)))

@@ -4,7 +4,7 @@ The pair gives the span's two ends, and the name is that of the statement that t
 """
 
 from functools import lru_cache
-from typing import cast
+from typing import Any, cast
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -46,3 +46,9 @@ def span_of(op: Operation) -> Span | None:
 
 def statement_of(op: Operation) -> str | None:
     return op.location.desc.data if isinstance(op.location, NameLoc) else None
+
+
+def label_of(op: Operation) -> dict[str, Any]:
+    """The fields by which a report knows the kernel that `op` becomes."""
+    span = span_of(op)
+    return {"name": statement_of(op) or op.name, "line": span.line if span else 0}

@@ -31,6 +31,12 @@ class Parameters:
                 )
         return replace(self, **settings)
 
+    def unchanged_by(self, settings: Mapping[str, int], holder: str) -> Self:
+        """These are the parameters that some IR was lowered for, which its operation `holder` records."""
+        if self.with_settings(settings) != self:
+            raise UsageError(f"this IR is already lowered for the hardware in its {holder}, which --hw cannot change")
+        return self
+
     @property
     def settings(self) -> dict[str, int]:
         return {key: getattr(self, key) for key in self.legal}

@@ -23,7 +23,7 @@ from accy.support.diagnostics import Error, Source, Span
 DIALECTS = {
     "tiny": "accy.dialects.tiny:Tiny",
     "tpu": "accy.dialects.tpu.ops:Tpu",
-    "kernel": "accy.dialects.kernel.ops:Kernel",
+    "kernel": "accy.dialects.kernel.dialect:Kernel",
     "simt": "accy.dialects.simt.ops:Simt",
     "arith": "xdsl.dialects.arith:Arith",
     "math": "xdsl.dialects.math:Math",
@@ -120,6 +120,9 @@ def _verify_block(block: Block, defined: set[SSAValue]) -> None:
                 defined.difference_update(inner.args, (result for nested in inner.ops for result in nested.results))
         try:
             op.verify_()
-        except VerifyException as error:
+        except Exception as error:
+            # Some of xDSL's verifiers raise the bare base class.
+            if not isinstance(error, VerifyException) and type(error) is not Exception:
+                raise
             raise Error(f"{op.name} {str(error).strip().splitlines()[0]}", span_of(op)) from None
         defined.update(op.results)

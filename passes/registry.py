@@ -3,36 +3,51 @@
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, cast
 
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from accy.passes.tiny.canonicalise import Canonicalise
-from accy.passes.tiny.check_ranges import CheckRanges
-from accy.passes.tiny.cleanup import Cse, Dce
-from accy.passes.tiny.fold import Fold
-from accy.passes.tiny.fold_zero_points import FoldZeroPoints
-from accy.passes.tiny.fuse_epilogue import FuseEpilogue
-from accy.passes.tpu.double_buffer import DoubleBuffer
-from accy.passes.tpu.keep_on_chip import KeepOnChip
-from accy.passes.tpu.lower import LowerToTpu
-from accy.passes.tpu.plan_memory import PlanMemory
-from accy.passes.tpu.skip_zero_tiles import SkipZeroTiles
-from accy.passes.tpu.synchronise import Synchronise
-from accy.passes.tpu.tile import Tile
 from accy.support.diagnostics import Error, UsageError, suggestion
 
 if TYPE_CHECKING:
     from xdsl.universe import Universe
 
-BUILT_IN: dict[str, type[ModulePass]] = {
-    kind.name: kind
-    for kind in (
-        *(CheckRanges, Canonicalise, FoldZeroPoints, Fold, Cse, Dce, FuseEpilogue),
-        *(LowerToTpu, SkipZeroTiles, KeepOnChip, Tile, DoubleBuffer, PlanMemory, Synchronise),
-    )
+# Under accy.passes. Each is imported when it is asked for.
+BUILT_IN = {
+    "check-ranges": "tiny.check_ranges:CheckRanges",
+    "canonicalise": "tiny.canonicalise:Canonicalise",
+    "fold-zero-points": "tiny.fold_zero_points:FoldZeroPoints",
+    "fold": "tiny.fold:Fold",
+    "cse": "tiny.cleanup:Cse",
+    "dce": "tiny.cleanup:Dce",
+    "fuse-epilogue": "tiny.fuse_epilogue:FuseEpilogue",
+    "lower-to-tpu": "tpu.lower:LowerToTpu",
+    "tpu-skip-zero-tiles": "tpu.skip_zero_tiles:SkipZeroTiles",
+    "tpu-keep-on-chip": "tpu.keep_on_chip:KeepOnChip",
+    "tpu-tile": "tpu.tile:Tile",
+    "tpu-double-buffer": "tpu.double_buffer:DoubleBuffer",
+    "tpu-plan-memory": "tpu.plan_memory:PlanMemory",
+    "tpu-synchronise": "tpu.synchronise:Synchronise",
+    "lower-to-kernel": "kernel.lower:LowerToKernel",
+    "kernel-split-reductions": "kernel.split_reductions:SplitReductions",
+    "kernel-spread-reductions": "kernel.spread_reductions:SpreadReductions",
+    "kernel-tile-registers": "kernel.tile_registers:TileRegisters",
+    "kernel-tile-shared": "kernel.tile_shared:TileShared",
+    "kernel-expand": "kernel.expand:Expand",
+    "kernel-simplify-indices": "kernel.simplify_indices:SimplifyIndices",
+    "kernel-vectorise": "kernel.vectorise:Vectorise",
+    "kernel-pack-dots": "kernel.pack_dots:PackDots",
+    "kernel-licm": "kernel.licm:Licm",
+    "kernel-unroll": "kernel.unroll:Unroll",
+    "kernel-strength-reduce": "kernel.strength_reduce:StrengthReduce",
+    "kernel-plan-memory": "kernel.plan_memory:PlanBuffers",
+    "lower-to-simt": "simt.lower:LowerToSimt",
+    "simt-attach-core": "simt.attach_core:AttachCore",
+    "simt-batch-loads": "simt.batch_loads:BatchLoads",
+    "simt-allocate-registers": "simt.allocate:AllocateRegisters",
 }
 
 
@@ -52,12 +67,12 @@ def _plug_ins() -> dict[str, Callable[[], type[ModulePass]]]:
 
 
 def pass_names() -> list[str]:
-    return list(BUILT_IN | _plug_ins())
+    return list(dict.fromkeys([*BUILT_IN, *_plug_ins()]))
 
 
 def find_pass(name: str) -> type[ModulePass]:
     if name in BUILT_IN:
-        return BUILT_IN[name]
+        return cast(type[ModulePass], resolve_name(f"accy.passes.{BUILT_IN[name]}"))
     if name in _plug_ins():
         return _plug_ins()[name]()
     raise UsageError(

@@ -1,4 +1,4 @@
-"""Integer division and alignment, rounding up."""
+"""Integer division and alignment."""
 
 
 def ceil_div(value: int, divisor: int) -> int:
@@ -7,6 +7,11 @@ def ceil_div(value: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def powers_of_two(limit: int) -> list[int]:
+    """From 1 to at most `limit`."""
+    return [1 << exponent for exponent in range(limit.bit_length())]
 
 
 def power_of_two_above(value: int) -> int:

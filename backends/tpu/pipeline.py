@@ -22,14 +22,11 @@ from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.skip_zero_tiles import SkipZeroTiles
 from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tile import Tile
-from accy.support.diagnostics import UsageError
 
 
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
-    hardware = (lowered_for or Hardware()).with_settings(hw)
-    if lowered_for and hardware != lowered_for:
-        raise UsageError("this IR is already lowered for the hardware in its tpu.core, which --hw cannot change")
+    hardware = lowered_for.unchanged_by(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
     lower = LowerToTpu(**asdict(hardware))
     if level == 0:
         return [CheckRanges(), lower, Tile(), PlanMemory(), Synchronise()]

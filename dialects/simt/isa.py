@@ -5,11 +5,7 @@ The encoder, the assembler, the `simt` dialect, the cost model and hw/gpu/gpu_is
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
-from typing import Any, NamedTuple, TypeVar
-
-from accy.support.dtypes import Array
-
-N = TypeVar("N", int, Array)
+from typing import Any, NamedTuple
 
 INSTRUCTION_BYTES = 8
 # A kernel's header and code are fetched whole, in chunks.
@@ -276,6 +272,6 @@ def decode(word: bytes) -> Instruction:
     return Instruction(opcode, mode=Mode(values["mode"]), immediate=signed(values["immediate"]), **registers)
 
 
-def signed(value: N) -> N:
+def signed(value: Any) -> Any:
     """The low 32 bits of `value`, as two's complement."""
     return (value + (1 << 31)) % (1 << 32) - (1 << 31)

@@ -107,7 +107,7 @@ def _parse_address(parser: AttrParser, symbols: Mapping[str, int]) -> tuple[Mode
             if number != 4 or register is not None:
                 parser.raise_error("an address has one register, which can be multiplied only by 4", start)
             mode, register = Mode.WORD_ADDRESS, _parse_register(parser)
-        elif (named := _register_number(name := parser.parse_identifier(" or number in an address"))) is not None:
+        elif (named := _register_number(name := parser.parse_identifier(context_msg=" in an address"))) is not None:
             if register is not None:
                 parser.raise_error("an address has only one register", start, start + len(name))
             register = named

@@ -7,6 +7,7 @@ ones. The two bounds are equal unless data decides an address or a branch.
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import astuple
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from accy.dialects.simt.tracing import Action, Counts, Event, Tracer
 from accy.support.limits import OPEN_LOOP_CYCLES
 from accy.support.rounding import ceil_div
 
+# The cycle in which the core is started.
+START_CYCLES = 1
 # From a kernel's last beat of code to its first launch.
 HEADER_CYCLES = 3
 # From an access's issue to its first beat, and from a load's last answer to its writeback.
@@ -40,6 +43,7 @@ class Prediction(NamedTuple):
     open_ended: bool = False
 
 
+@lru_cache(maxsize=256)
 def predict(launch: Launch, hardware: Hardware) -> Prediction:
     """From the start of the kernel's fetch to the start of the next one's."""
     best = _Run(launch, hardware, worst=False)

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
 from accy.dialects.tiny import Known
 from accy.dialects.tiny.interpreter import operations
 from accy.support.dtypes import Array, DType, Interval, compact
@@ -46,6 +47,16 @@ class Ranges:
                 self.add(op)
                 wanted.pop()
         return self.known[value]
+
+    def uniform_bits(self, value: SSAValue) -> int | None:
+        """The 32 bits of a value that has the same ones in every element."""
+        known = self[value]
+        if spec_of(value).dtype.is_integer:
+            return known.range.low if known.range.low == known.range.high else None
+        if known.constant is None:
+            return None
+        patterns = np.unique(compact(known.constant)).view(np.int32)
+        return int(patterns[0]) if patterns.size == 1 else None
 
     def add(self, op: tiny.TinyOp[Any]) -> None:
         operands = [self[operand] for operand in op.operands]

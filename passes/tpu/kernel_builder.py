@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from accy.dialects.locations import span_of, statement_of
+from accy.dialects.locations import label_of
 from accy.dialects.tensors import Elements
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.hardware import Hardware
@@ -75,7 +75,7 @@ class KernelBuilder:
         others = [output, *(link.operand for link in links if link.operand)]
         shape, reduce, buffers, (source_view, output_view, *views) = Space.of_map(source, others)
         record = kernels.Map(
-            **self._named(),
+            **label_of(self.origin),
             shape=shape,
             reduce=reduce,
             stages=_stages(links, views),
@@ -98,7 +98,7 @@ class KernelBuilder:
         others = [output, *(link.operand for link in links if link.operand)]
         shape, reduce, buffers, (lhs_view, rhs_view, output_view, *views) = Space.of_product(lhs, rhs, others)
         record = kernels.Matmul(
-            **self._named(),
+            **label_of(self.origin),
             shape=shape,
             reduce=reduce,
             stages=_stages(links, views),
@@ -151,10 +151,6 @@ class KernelBuilder:
                 identity = self._identity.layout.broadcast((*part.layout.shape[:-2], rows, rows))
                 operands = self._identity._replace(layout=identity), part
                 self.matmul(operands, (), blocks(output, start, count, rows), moves_only=True)
-
-    def _named(self) -> dict[str, Any]:
-        span = span_of(self.origin)
-        return {"name": statement_of(self.origin) or self.origin.name, "line": span.line if span else 0}
 
 
 def _stages(links: Sequence[Link], views: list[View]) -> tuple[Stage, ...]:

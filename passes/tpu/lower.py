@@ -20,7 +20,7 @@ from accy.passes.layouts import Strided, Tensor, is_view, readers
 from accy.passes.tpu.kernel_builder import KernelBuilder, Link
 from accy.passes.tpu.padding import choose_layout
 from accy.support.diagnostics import Error
-from accy.support.dtypes import DType, compact
+from accy.support.dtypes import DType
 
 BINARY: dict[type, Alu] = {
     tiny.Add: Alu.ADD,
@@ -172,7 +172,7 @@ class _Lowering:
     def _rank_as_source(self, value: SSAValue) -> tuple[bool, bool, bool]:
         """Lowest for the operand that a chain should start from: the others may be immediates or biases."""
         is_scale = not spec_of(value).dtype.is_integer
-        return is_scale, self._immediate(value) is not None, self.tensors[value].layout.repeats
+        return is_scale, self.ranges.uniform_bits(value) is not None, self.tensors[value].layout.repeats
 
     def _matmul_operand(self, op: tiny.Matmul, side: int) -> tuple[Tensor, int]:
         tensor, offset = self.tensors[op.operands[side]], op.offsets[side]
@@ -195,7 +195,7 @@ class _Lowering:
         for op in chain:
             other = next((value for value in op.operands if value is not running), None)
             if (stage := _stage(op, running)) is not None:
-                immediate = None if other is None else self._immediate(other)
+                immediate = None if other is None else self.ranges.uniform_bits(other)
                 if other is None:
                     links.append(Link(replace(stage, same=len(op.operands) == 2)))
                 elif immediate is None:
@@ -204,16 +204,6 @@ class _Lowering:
                     links.append(Link(replace(stage, immediate=immediate)))
             running = op.result
         return links
-
-    def _immediate(self, value: SSAValue) -> int | None:
-        """The 32 bits of a value that has the same ones in every element."""
-        known = self.ranges[value]
-        if spec_of(value).dtype.is_integer:
-            return known.range.low if known.range.low == known.range.high else None
-        if known.constant is None:
-            return None
-        patterns = np.unique(compact(known.constant)).view(np.int32)
-        return int(patterns[0]) if patterns.size == 1 else None
 
 
 def _stage(op: tiny.TinyOp[Any], running: SSAValue) -> Stage | None:

@@ -5,12 +5,12 @@ from random import Random
 import pytest
 
 from accy.dialects.text import parse_module, print_module
-from accy.fuzz.check import check_on_tpu, check_outputs, loaded
+from accy.fuzz.check import check_on_rtl, check_outputs, loaded
 from accy.fuzz.programs import generate
 from accy.passes.manager import PassManager
-from accy.program import BACKENDS
+from accy.program import find_backend
 from accy.support.diagnostics import CheckError, Source
-from tests.helpers import HARDWARE, program
+from tests.helpers import HARDWARE_OF, program
 
 BATCH = 20
 
@@ -22,31 +22,33 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seeds", batches, ids=[f"{batch.start}-{batch.stop - 1}" for batch in batches])
 
 
-def test_answers_and_cycles_are_exact(seeds):
+@pytest.mark.parametrize("target", HARDWARE_OF)
+def test_answers_and_cycles_are_exact(target, seeds):
     for seed in seeds:
-        case, hw = generate(Random(seed)), HARDWARE[seed % len(HARDWARE)]
+        case, hw = generate(Random(seed)), HARDWARE_OF[target][seed % 4]
         with loaded(case, f"seed {seed}, --hw {hw}") as source:
             check_outputs(source.run(case.inputs, "ref"), case.outputs)
             for level in (0, 1, 2):
-                check_on_tpu(source, case.inputs, case.outputs, opt=level, hw=hw, seed=seed)
+                check_on_rtl(source, case.inputs, case.outputs, target=target, opt=level, hw=hw, seed=seed)
             if seed % 3 == 0:
-                check_on_tpu(source, case.inputs, case.outputs, hw=hw, seed=seed, stall_percent=35)
+                check_on_rtl(source, case.inputs, case.outputs, target=target, hw=hw, seed=seed, stall_percent=35)
 
 
-def test_every_stage_survives_printing_and_parsing(seeds):
+@pytest.mark.parametrize("target", HARDWARE_OF)
+def test_every_stage_survives_printing_and_parsing(target, seeds):
     for seed in seeds[::5]:
         with loaded(generate(Random(seed)), f"seed {seed}") as source:
-            hw, stages = HARDWARE[seed % len(HARDWARE)], []
+            hw, stages = HARDWARE_OF[target][seed % 4], []
             manager = PassManager(
                 True, lambda _, module, stages=stages: stages.append(print_module(module, locations=True))
             )
             module = source.module.clone()
-            manager.run(BACKENDS["tpu"].pipeline(module, 2, hw), module)
+            manager.run(find_backend(target, 2).pipeline(module, 2, hw), module)
             for text in dict.fromkeys(stages):
                 assert "loc(unknown)" not in "".join(
                     line
                     for line in text.splitlines()[1:-1]
-                    if not line.split()[0].endswith(("checked", "core", "synchronised"))
+                    if not line.split()[0].endswith(("checked", "core", "synchronised", "device"))
                 )
                 assert print_module(parse_module(Source("stage.mlir", text)), locations=True) == text
 
@@ -57,11 +59,11 @@ def test_the_check_can_fail():
     wrong = answer.copy()
     wrong.flat[-1] ^= 1
     with loaded(case, "") as source, pytest.raises(CheckError, match=f"output '{name}': 1 of"):
-        check_on_tpu(source, case.inputs, case.outputs | {name: wrong})
+        check_on_rtl(source, case.inputs, case.outputs | {name: wrong})
 
 
 def test_the_check_sees_a_wrong_prediction(monkeypatch):
     monkeypatch.setattr("accy.dialects.tpu.timing.QUEUE_CYCLES", 3)
     source = program("const c : i8[] = 1\noutput c")
     with pytest.raises(CheckError, match="but predicted"):
-        check_on_tpu(source, {}, source.run({}, "ref"))
+        check_on_rtl(source, {}, source.run({}, "ref"))

@@ -1,0 +1,176 @@
+"""A kernel before it has threads: what it computes, and the schedule by which threads will share the work."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from xdsl.dialects.builtin import f32, i32
+from xdsl.ir import Attribute
+from xdsl.irdl import traits_def
+from xdsl.traits import IsTerminator
+
+from accy.dialects.kernel.memory import STORED_AS, TopLevel, element_type, memory_bytes
+from accy.dialects.kernel.work import Work
+from accy.dialects.records import Empty, RecordOp
+from accy.dialects.tiny.base import require
+from accy.dialects.views import View
+from accy.support.dtypes import DType, Shape
+
+
+def register_type(dtype: DType) -> Attribute:
+    return i32 if dtype.is_integer else f32
+
+
+class Combine(Enum):
+    NONE = auto()
+    SUM = auto()
+    MAX = auto()
+    # The sum of the products of two sources.
+    PRODUCT = auto()
+
+    @property
+    def sources(self) -> int:
+        return {Combine.NONE: 0, Combine.PRODUCT: 2}.get(self, 1)
+
+
+@dataclass(frozen=True)
+class Split:
+    """How a block covers its span of one axis. From the innermost outwards:
+
+    `width` neighbours for each of `threads`; `copies` of that, all in registers; and a loop of `rounds`.
+    The last block's span is moved back to end with the axis, so no thread needs a bounds check.
+    """
+
+    threads: int = 1
+    width: int = 1
+    copies: int = 1
+    rounds: int = 1
+
+    @property
+    def held(self) -> int:
+        return self.width * self.copies
+
+    @property
+    def tile(self) -> int:
+        return self.threads * self.held
+
+    @property
+    def span(self) -> int:
+        return self.tile * self.rounds
+
+
+@dataclass(frozen=True)
+class Schedule:
+    axes: tuple[Split, ...]
+    # Along the last reduced axis: how many threads share it, and how many neighbours each takes at a time.
+    spread: int = 1
+    step: int = 1
+    # If not zero, a product's operands go through shared memory, this many of the reduced axis at a time.
+    depth: int = 0
+
+    @property
+    def threads(self) -> int:
+        return self.spread * math.prod(split.threads for split in self.axes)
+
+    @property
+    def held(self) -> int:
+        return math.prod(split.held for split in self.axes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Computation(Work):
+    """For each point of `shape`: output = body(the sources combined over `reduce`, the operands).
+
+    A source has strides for `shape` and then for `reduce`. With no schedule, each point gets a thread.
+    """
+
+    shape: Shape
+    reduce: Shape = ()
+    combine: Combine = Combine.NONE
+    sources: tuple[View, ...] = ()
+    operands: tuple[View, ...] = ()
+    output: View
+    schedule: Schedule | None = None
+
+    @property
+    def points(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_matrix_product(self) -> bool:
+        """The left source is the same along the last axis, and the right one along the axis before it."""
+        return (
+            self.combine is Combine.PRODUCT
+            and len(self.shape) >= 2
+            and len(self.reduce) == 1
+            and self.sources[0].strides[-2] == self.sources[1].strides[-3] == 0
+        )
+
+    @property
+    def spreads_across_lanes(self) -> bool:
+        """Whether neighbouring threads should be neighbours along the reduced axis, not along the last one."""
+        moving = [view.strides for view in self.sources if view.strides[len(self.shape) - 1]]
+        return all(strides[-1] < strides[len(self.shape) - 1] for strides in moving)
+
+    def check(self) -> None:
+        super().check()
+        require(bool(self.shape) and min(self.shape + self.reduce) > 0, "needs a shape, with sizes of at least 1")
+        require(self.points < 1 << 31, "has too many points for an index")
+        require(len(self.sources) == self.combine.sources, f"needs {self.combine.sources} sources for its combine")
+        require(bool(self.reduce) == bool(self.sources), "needs both reduce and combine, or neither")
+        require(all(view.dtype.is_integer for view in self.sources), "combines only integers")
+        if self.schedule:
+            self._check_schedule(self.schedule)
+
+    def _check_schedule(self, schedule: Schedule) -> None:
+        require(len(schedule.axes) == len(self.shape), f"needs a split for each of its {len(self.shape)} axes")
+        for split, size in zip(schedule.axes, self.shape, strict=True):
+            positive = min(split.threads, split.width, split.copies, split.rounds) > 0
+            require(positive and split.span <= size, f"has a split that does not fit an axis of {size}")
+        require(schedule.spread > 0 and schedule.spread.bit_count() == 1, "needs a spread that is a power of two")
+        require(schedule.step > 0 and schedule.depth >= 0, "needs a step and a depth above 0")
+        require(bool(self.reduce) or schedule.spread == schedule.step == 1, "has no reduced axis to share out")
+        if schedule.depth:
+            one_matrix = schedule.spread == 1 and all(split.tile == 1 for split in schedule.axes[:-2])
+            require(self.is_matrix_product and one_matrix, "can stage only one matrix product at a time, unspread")
+
+
+class Yield(RecordOp[Empty]):
+    name = "kernel.yield"
+    traits = traits_def(IsTerminator())
+    operand_count = 1
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), Compute) and self.next_op is None, "can only end a kernel.compute")
+
+
+class Compute(TopLevel[Computation]):
+    name = "kernel.compute"
+    record_type = Computation
+    operand_count = None
+    has_body = True
+
+    def check(self) -> None:
+        super().check()
+        record = self.record
+        record.check()
+        for view in record.sources:
+            self._check_view(view, record.shape + record.reduce)
+        for view in (*record.operands, record.output):
+            self._check_view(view, record.shape)
+        read = (view.buffer for view in (*record.sources, *record.operands))
+        require(record.output.buffer not in read, "cannot read the buffer that it writes")
+        types = [i32] * bool(record.sources) + [register_type(view.dtype) for view in record.operands]
+        require(list(self.body.arg_types) == types, f"needs a body that takes ({', '.join(map(str, types))})")
+        last, result = self.body.last_op, register_type(record.output.dtype)
+        require(isinstance(last, Yield) and last.operands[0].type == result, f"needs a body that yields {result}")
+        for op in self.body.ops:
+            local = all(operand in self.body.args or operand.owner.parent is self.body for operand in op.operands)
+            require(local and not op.regions, "needs a body of arithmetic on its own arguments")
+
+    def _check_view(self, view: View, shape: Shape) -> None:
+        require(0 <= view.buffer < len(self.operands), f"has no buffer number {view.buffer}")
+        memory = self.operands[view.buffer]
+        require(element_type(memory) == STORED_AS[view.dtype], f"cannot view {memory.type} as {view.dtype}")
+        require(all(each % view.dtype.size == 0 for each in (view.offset, *view.strides)), "has an unaligned view")
+        view.require_inside(shape, memory_bytes(memory))

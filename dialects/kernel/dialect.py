@@ -1,0 +1,15 @@
+"""All of the dialect's operations, for the parser."""
+
+from xdsl.ir import Dialect
+
+from accy.dialects.kernel import compute, launch, memory
+
+Kernel = Dialect(
+    "kernel",
+    [
+        *(memory.Target, memory.Buffer, memory.Input, memory.Constant, memory.Output),
+        *(compute.Compute, compute.Yield),
+        *(launch.Launch, launch.ThreadId, launch.BlockId, launch.GlobalId, launch.Shared, launch.Barrier),
+        *(launch.LoadWord, launch.StoreWord, launch.Byte, launch.Pack, launch.Dot4, launch.Requant),
+    ],
+)

@@ -1,0 +1,264 @@
+"""A kernel as threads run it: these operations, with xDSL's scf, arith, math and memref.
+
+Indices fit 32 signed bits, and integer arithmetic wraps.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar
+
+from xdsl.dialects import memref
+from xdsl.dialects.builtin import IndexType, f32, i8, i32
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
+from xdsl.irdl import traits_def
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+from xdsl.utils.exceptions import VerifyException
+
+from accy.dialects.kernel.memory import TopLevel, element_type, memory_bytes
+from accy.dialects.kernel.work import Work
+from accy.dialects.records import Empty, R, RecordOp
+from accy.dialects.tiny.base import require
+from accy.support.dtypes import DType, Interval, Shape
+from accy.support.rounding import round_up
+
+INDEX = IndexType()
+WORD_BYTES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Geometry(Work):
+    """Blocks in the grid and threads in a block, along x, y and z. Neighbours along x share a warp."""
+
+    grid: Shape = (1, 1, 1)
+    block: Shape
+
+
+class Launch(TopLevel[Geometry]):
+    """Its body has an argument for each buffer that it binds, and uses nothing else from outside."""
+
+    name = "kernel.launch"
+    record_type = Geometry
+    operand_count = None
+    has_body = True
+
+    @property
+    def shared_bytes(self) -> int:
+        return sum(round_up(memory_bytes(op.result), WORD_BYTES) for op in self.body.ops if isinstance(op, Shared))
+
+    def check(self) -> None:
+        super().check()
+        record, device = self.record, self.device
+        record.check()
+        three = len(record.grid) == len(record.block) == 3
+        require(three and min(record.grid + record.block) > 0, "needs a grid and a block of three positive sizes")
+        require(math.prod(record.grid + record.block) < 1 << 31, "has too many threads for an index")
+        for what, needed, available in (
+            ("threads in a block", math.prod(record.block), device.threads),
+            ("bytes of shared memory", self.shared_bytes, device.shared_bytes),
+        ):
+            require(needed <= available, f"needs {needed} {what}, but the device has {available}")
+        require(tuple(self.body.arg_types) == tuple(self.operand_types), "needs a body that takes its buffers")
+        inside = all(self.is_ancestor(operand.owner) for op in self.body.walk() for operand in op.operands)
+        require(inside, "can reach buffers only through its body's arguments")
+
+
+def launch_of(op: Operation) -> Launch:
+    parent = op.parent_op()
+    while parent is not None and not isinstance(parent, Launch):
+        parent = parent.parent_op()
+    if parent is None:
+        raise VerifyException("must be inside a kernel.launch")
+    return parent
+
+
+class Axis(IntEnum):
+    X = 0
+    Y = 1
+    Z = 2
+    # All three as one number, in which x counts fastest.
+    FLAT = 3
+
+
+@dataclass(frozen=True)
+class Along:
+    axis: Axis = Axis.FLAT
+
+
+class Id(RecordOp[Along]):
+    traits = traits_def(Pure())
+    record_type = Along
+    has_result = True
+    fixed_type = INDEX
+
+    @property
+    def sizes(self) -> Shape:
+        raise NotImplementedError
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.sizes) if self.record.axis is Axis.FLAT else self.sizes[self.record.axis]
+
+    def check(self) -> None:
+        launch_of(self)
+
+
+class ThreadId(Id):
+    name = "kernel.thread_id"
+
+    @property
+    def sizes(self) -> Shape:
+        return launch_of(self).record.block
+
+
+class BlockId(Id):
+    name = "kernel.block_id"
+
+    @property
+    def sizes(self) -> Shape:
+        return launch_of(self).record.grid
+
+
+class GlobalId(RecordOp[Empty]):
+    """The flat block id times the threads in a block, plus the flat thread id."""
+
+    name = "kernel.global_id"
+    traits = traits_def(Pure())
+    has_result = True
+    fixed_type = INDEX
+
+    @property
+    def count(self) -> int:
+        geometry = launch_of(self).record
+        return math.prod(geometry.grid + geometry.block)
+
+    def check(self) -> None:
+        launch_of(self)
+
+
+class Shared(RecordOp[Empty]):
+    """Memory that the threads of a block share. It starts with any contents."""
+
+    name = "kernel.shared"
+    has_result = True
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), Launch), "must be directly inside a kernel.launch")
+        memory_bytes(self.result)
+
+
+class Barrier(RecordOp[Empty]):
+    """Waits for the block's other threads, and their stores to shared memory. All of them must reach it."""
+
+    name = "kernel.barrier"
+
+    def check(self) -> None:
+        launch_of(self)
+
+
+class OnBytes(RecordOp[R]):
+    """Four bytes travel as an i32, with the first in its lowest bits."""
+
+    traits = traits_def(Pure())
+    has_result = True
+    fixed_type: ClassVar[Attribute | None] = i32
+    # None stands for a memref of bytes.
+    takes: ClassVar[tuple[Attribute | None, ...]]
+
+    def check(self) -> None:
+        for operand, kind in zip(self.operands, self.takes, strict=True):
+            fits = element_type(operand) == i8 if kind is None else operand.type == kind
+            require(fits, f"takes {kind or 'a memref of i8'}, not {operand.type}")
+
+
+class LoadWord(OnBytes[Empty]):
+    """The index is a multiple of 4."""
+
+    name = "kernel.load_word"
+    traits = traits_def(MemoryReadEffect())
+    takes = (None, INDEX)
+    operand_count = 2
+
+
+class StoreWord(OnBytes[Empty]):
+    """The index is a multiple of 4."""
+
+    name = "kernel.store_word"
+    traits = traits_def(MemoryWriteEffect())
+    takes = (i32, None, INDEX)
+    operand_count = 3
+    has_result = False
+    fixed_type = None
+
+
+@dataclass(frozen=True)
+class Position:
+    index: int
+    signed: bool = True
+
+
+class Byte(OnBytes[Position]):
+    name = "kernel.byte"
+    record_type = Position
+    takes = (i32,)
+    operand_count = 1
+
+    def check(self) -> None:
+        super().check()
+        require(0 <= self.record.index < WORD_BYTES, "needs an index of 0 to 3")
+
+
+class Pack(OnBytes[Empty]):
+    """The lowest byte of each operand."""
+
+    name = "kernel.pack"
+    takes = (i32,) * WORD_BYTES
+    operand_count = WORD_BYTES
+
+
+@dataclass(frozen=True)
+class Signs:
+    lhs_signed: bool = True
+    rhs_signed: bool = True
+
+
+class Dot4(OnBytes[Signs]):
+    """The third operand, plus the products of the other two's bytes."""
+
+    name = "kernel.dot4"
+    record_type = Signs
+    takes = (i32,) * 3
+    operand_count = 3
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    dtype: DType
+    zero: int = 0
+
+
+class Requant(OnBytes[Quantisation]):
+    """`tiny.requant` of a value and a scale."""
+
+    name = "kernel.requant"
+    record_type = Quantisation
+    takes = (i32, f32)
+    operand_count = 2
+
+    def check(self) -> None:
+        super().check()
+        require(self.record.dtype.size == 1, "gives i8 or u8")
+        require(Interval.around(self.record.zero).within(DType.I32.range), "needs a zero point that fits i32")
+
+
+# Their last two operands are the memory and the index.
+LOADS = (memref.LoadOp, LoadWord)
+STORES = (memref.StoreOp, StoreWord)
+
+
+def is_shared(memory: SSAValue) -> bool:
+    return not isinstance(memory, BlockArgument)
+
+
+def is_written(memory: SSAValue) -> bool:
+    return any(isinstance(use.operation, STORES) for use in memory.uses)

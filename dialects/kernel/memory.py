@@ -1,0 +1,138 @@
+"""The top of a `kernel` module: the device, the buffers in its memory, and what the host does with them."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import MemRefType, ModuleOp, f32, i8, i32
+from xdsl.ir import Attribute, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from accy.dialects.kernel.device import Device
+from accy.dialects.ports import InputPort, OutputPort, Signature
+from accy.dialects.records import R, RecordOp
+from accy.dialects.tensors import Elements
+from accy.dialects.tiny.base import require
+from accy.support.dtypes import DType
+
+# Bytes are signless in memory. Whatever widens one says how.
+STORED_AS: dict[DType, Attribute] = {DType.I8: i8, DType.U8: i8, DType.I32: i32, DType.F32: f32}
+
+
+def memory_type(dtype: DType, elements: int) -> Attribute:
+    return MemRefType(STORED_AS[dtype], [elements])
+
+
+def _flat(memory: SSAValue) -> MemRefType:
+    kind = memory.type
+    if isinstance(kind, MemRefType) and len(kind.get_shape()) == 1 and kind.get_shape()[0] > 0:
+        return kind
+    raise VerifyException(f"needs a memref of one static axis, not {kind}")
+
+
+def element_type(memory: SSAValue) -> Attribute:
+    return _flat(memory).element_type
+
+
+def element_bytes(memory: SSAValue) -> int:
+    for dtype, stored in STORED_AS.items():
+        if stored is element_type(memory) or stored == element_type(memory):
+            return dtype.size
+    raise VerifyException(f"needs a memref of i8, i32 or f32, not {memory.type}")
+
+
+def memory_bytes(memory: SSAValue) -> int:
+    return _flat(memory).get_shape()[0] * element_bytes(memory)
+
+
+class Target(RecordOp[Device]):
+    """The device that this module is for. It comes first."""
+
+    name = "kernel.device"
+    record_type = Device
+
+    def check(self) -> None:
+        require(self.prev_op is None and isinstance(self.parent_op(), ModuleOp), "must come first")
+
+
+def device_of(module: ModuleOp) -> Device | None:
+    first = module.body.block.first_op
+    return first.record if isinstance(first, Target) else None
+
+
+class TopLevel(RecordOp[R]):
+    """Its operands, if any, are distinct buffers."""
+
+    @property
+    def device(self) -> Device:
+        module = self.parent_op()
+        if not isinstance(module, ModuleOp) or (device := device_of(module)) is None:
+            raise VerifyException("must be at the top level of a module that starts with a kernel.device")
+        return device
+
+    def check(self) -> None:
+        require(bool(self.device) and all(isinstance(each.owner, Buffer) for each in self.operands), "takes buffers")
+        require(len(set(self.operands)) == len(self.operands), "takes each buffer only once")
+
+
+@dataclass(frozen=True)
+class Placement:
+    # Buffers that are in use at the same time do not overlap.
+    address: int | None = None
+
+
+class Buffer(TopLevel[Placement]):
+    name = "kernel.buffer"
+    record_type = Placement
+    has_result = True
+
+    def check(self) -> None:
+        super().check()
+        memory_bytes(self.result)
+        address = self.record.address or 0
+        require(address >= 0 and address % 4 == 0, "needs an address that is a multiple of 4")
+
+
+def buffer_of(memory: SSAValue) -> Buffer:
+    assert isinstance(memory.owner, Buffer)
+    return memory.owner
+
+
+class HostOp(TopLevel[R]):
+    """The host copies a dense, row-major tensor to or from the start of a buffer."""
+
+    operand_count = 1
+
+    def require_room(self, dtype: DType, elements: int) -> None:
+        memory = self.operands[0]
+        fits = element_type(memory) == STORED_AS[dtype] and elements * dtype.size <= memory_bytes(memory)
+        require(fits, f"needs a buffer of at least {elements} x {STORED_AS[dtype]}")
+
+
+class Bound(HostOp[Signature]):
+    record_type = Signature
+
+    def check(self) -> None:
+        super().check()
+        self.record.check()
+        self.require_room(self.record.dtype, self.record.port.spec.elements)
+
+
+class Input(Bound, InputPort):
+    name = "kernel.input"
+
+
+class Output(Bound, OutputPort):
+    name = "kernel.output"
+
+
+@dataclass(frozen=True)
+class Values:
+    values: Elements
+
+
+class Constant(HostOp[Values]):
+    name = "kernel.constant"
+    record_type = Values
+
+    def check(self) -> None:
+        super().check()
+        self.require_room(self.record.values.dtype, self.record.values.array.size)

@@ -1,0 +1,1 @@
+"""Passes on the `kernel` dialect. They know a GPU only by its `kernel.device`."""

@@ -1,0 +1,82 @@
+"""What the passes over launches share: finding their loops, and clearing up after a rewrite."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from xdsl.context import Context
+from xdsl.dialects import arith, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.traits import Pure
+
+from accy.dialects.kernel.launch import LOADS, Barrier, Launch
+
+# xDSL does not mark these, though they have no effects.
+ALSO_PURE = (arith.DivUIOp, arith.RemUIOp, arith.CmpiOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
+
+
+@dataclass(frozen=True)
+class LaunchPass(ModulePass):
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for launch in op.ops:
+            if isinstance(launch, Launch):
+                self.rewrite(launch.body)
+                sweep(launch.body)
+
+    def rewrite(self, body: Block) -> None:
+        raise NotImplementedError
+
+
+@cache
+def is_pure(kind: type) -> bool:
+    return (
+        issubclass(kind, Operation)
+        and not issubclass(kind, scf.YieldOp)
+        and (kind in ALSO_PURE or kind.has_trait(Pure))
+    )
+
+
+def blocks(block: Block) -> Iterator[Block]:
+    """`block` and all that are inside it, inner ones first."""
+    for op in block.ops:
+        for region in op.regions:
+            for inner in region.blocks:
+                yield from blocks(inner)
+    yield block
+
+
+def loops(body: Block) -> list[scf.ForOp]:
+    """Inner ones first."""
+    return [loop for block in blocks(body) if isinstance(loop := block.parent_op(), scf.ForOp)]
+
+
+def is_innermost(loop: scf.ForOp) -> bool:
+    return len(loops(loop.body.block)) == 1
+
+
+def has_barrier(loop: scf.ForOp) -> bool:
+    return any(type(op) is Barrier for block in blocks(loop.body.block) for op in block.ops)
+
+
+def is_outside(value: SSAValue, loop: Operation) -> bool:
+    return not loop.is_ancestor(value.owner)
+
+
+def replace(op: Operation, values: Sequence[SSAValue] = ()) -> None:
+    for old, new in zip(op.results, values, strict=True):
+        old.replace_all_uses_with(new)
+    op.detach()
+    op.erase(safe_erase=False)
+
+
+def sweep(block: Block) -> None:
+    """Remove the arithmetic and the loads whose results nothing uses."""
+    for op in reversed(list(block.ops)):
+        for region in op.regions:
+            for inner in region.blocks:
+                sweep(inner)
+        kind: type = type(op)
+        if (is_pure(kind) or kind in LOADS) and all(result.first_use is None for result in op.results):
+            block.erase_op(op, safe_erase=False)

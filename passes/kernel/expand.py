@@ -1,0 +1,345 @@
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split, Yield
+from accy.dialects.kernel.launch import Along, Axis, Barrier, BlockId, Geometry, GlobalId, Id, Launch, Shared, ThreadId
+from accy.dialects.kernel.memory import memory_type
+from accy.dialects.records import EMPTY
+from accy.dialects.views import View
+from accy.passes.kernel.emitter import Emitter
+from accy.passes.kernel.indices import Linear
+from accy.passes.kernel.staging import SIDE_AXES, Cover, covers, pitch_bytes
+from accy.support.dtypes import DType, Shape
+from accy.support.rounding import ceil_div
+
+FLAT_THREADS = 64
+# How many totals a thread combines between two barriers.
+FAN_IN = 16
+
+Totals = Sequence[SSAValue]
+
+
+@dataclass(frozen=True)
+class Expand(ModulePass):
+    """Write out each `kernel.compute` as a `kernel.launch`, with the threads and loops of its schedule.
+
+    The code moves and multiplies one element at a time. Later passes find the words and the dot products.
+    """
+
+    name = "kernel-expand"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for compute in list(op.ops):
+            if isinstance(compute, Compute):
+                Rewriter.replace_op(compute, _Nest(compute).launch, [])
+
+
+class Place(NamedTuple):
+    """An index map: where a thread finds its elements of a tensor. Strides count elements."""
+
+    memory: SSAValue
+    dtype: DType
+    strides: tuple[int, ...]
+    start: Linear
+
+    def moved(self, axis: int, by: Linear) -> "Place":
+        return self._replace(start=self.start + by * self.strides[axis])
+
+    def at(self, point: Sequence[Linear]) -> "Place":
+        start = sum((by * stride for by, stride in zip(point, self.strides, strict=False)), self.start)
+        return self._replace(start=start)
+
+    def position(self, offsets: Shape) -> Linear:
+        return self.start + sum(offset * stride for offset, stride in zip(offsets, self.strides, strict=False))
+
+
+class _Reads:
+    """Loads each element at its first use, and only once."""
+
+    def __init__(self, emit: Emitter) -> None:
+        self.emit = emit
+        self.loaded: dict[tuple[SSAValue, Linear], SSAValue] = {}
+
+    def __call__(self, place: Place, offsets: Shape) -> SSAValue:
+        if (key := (place.memory, place.position(offsets))) not in self.loaded:
+            self.loaded[key] = self.emit.load(*key, place.dtype)
+        return self.loaded[key]
+
+
+class _Nest:
+    def __init__(self, compute: Compute) -> None:
+        self.compute, self.record = compute, (record := compute.record)
+        self.schedule = schedule = record.schedule or Schedule((Split(),) * len(record.shape))
+        self.launch = Launch.of(Geometry(block=(), **record.work), compute.operands, location=compute.location)
+        for buffer in compute.operands:
+            self.launch.body.insert_arg(buffer.type, len(self.launch.body.args)).name_hint = buffer.name_hint
+        self.sources = [self._place(view) for view in record.sources]
+        self.operands = [self._place(view) for view in record.operands]
+        self.output = self._place(record.output)
+        # A thread's points, counted from its first.
+        self.points = list(product(*(_offsets(split) for split in schedule.axes)))
+        self.repeats = any(split.rounds > 1 for split in schedule.axes)
+        self.own, self.lane = [Linear()] * len(record.shape), Linear()
+        emit = Emitter(self.launch.body, compute.location)
+        self.shared = self._allocate(emit)
+        grid, block = self._scheduled(emit) if record.schedule else self._flat(emit)
+        self.launch.record = Geometry(grid=grid, block=block, **record.work)
+
+    def _place(self, view: View) -> Place:
+        size, memory = view.dtype.size, self.launch.body.args[view.buffer]
+        return Place(memory, view.dtype, tuple(each // size for each in view.strides), Linear() + view.offset // size)
+
+    def _allocate(self, emit: Emitter) -> list[Place]:
+        """Room for each staged source, or for the totals of a spread reduction."""
+
+        def shared(dtype: DType, elements: int, strides: Sequence[int]) -> Place:
+            memory = emit.add(Shared.of(EMPTY, result_type=memory_type(dtype, elements))).results[0]
+            return Place(memory, dtype, tuple(strides), Linear())
+
+        schedule, places = self.schedule, []
+        if schedule.spread > 1:
+            apart = 1 if self.record.spreads_across_lanes else schedule.threads // schedule.spread
+            return [shared(DType.I32, schedule.held * schedule.threads, (schedule.threads, apart))]
+        for view, axis in zip(self.record.sources, SIDE_AXES if schedule.depth else (), strict=False):
+            strides = [0] * len(self.record.shape)
+            strides[axis] = pitch_bytes(view, schedule.depth) // view.dtype.size
+            places.append(shared(view.dtype, schedule.axes[axis].tile * strides[axis], [*strides, 1]))
+        return places
+
+    # ---- Who does what ----
+
+    def _flat(self, emit: Emitter) -> tuple[Shape, Shape]:
+        points, device = self.record.points, self.compute.device
+        threads = min(points, FLAT_THREADS, device.threads)
+        number = Linear.of(emit.ours(GlobalId, EMPTY))
+        if points % threads:
+            emit = emit.when(emit.is_below(number, points))
+        self._tile(emit, emit.digits(number, self.record.shape[::-1])[::-1])
+        return (ceil_div(points, threads), 1, 1), (threads, 1, 1)
+
+    def _scheduled(self, emit: Emitter) -> tuple[Shape, Shape]:
+        splits, shape, spread = self.schedule.axes, self.record.shape, self.schedule.spread
+        sizes = [split.threads for split in reversed(splits)]
+        lane_at = 0 if self.record.spreads_across_lanes else len(sizes)
+        sizes.insert(lane_at, spread)
+        block, ids = _ids(emit, ThreadId, sizes)
+        self.lane = ids.pop(lane_at)
+        self.own = [thread * split.width for thread, split in zip(reversed(ids), splits, strict=True)]
+        grid, ids = _ids(
+            emit, BlockId, [ceil_div(size, split.span) for size, split in zip(shape, splits, strict=True)][::-1]
+        )
+        corner = [
+            emit.apply(arith.MinSIOp, number * split.span, size - split.span)
+            if size % split.span
+            else number * split.span
+            for number, split, size in zip(reversed(ids), splits, shape, strict=True)
+        ]
+        self._rounds(emit, corner, 0)
+        return grid, block
+
+    def _rounds(self, emit: Emitter, corner: list[Linear], axis: int) -> None:
+        if axis == len(corner):
+            self._tile(emit, corner)
+            return
+        split = self.schedule.axes[axis]
+
+        def body(emit: Emitter, trip: Linear, _: Totals) -> None:
+            self._rounds(emit, [*corner[:axis], corner[axis] + trip * split.tile, *corner[axis + 1 :]], axis + 1)
+
+        emit.loop(split.rounds, body)
+
+    def _tile(self, emit: Emitter, corner: list[Linear]) -> None:
+        def finish(emit: Emitter, total: Callable[[int], Totals]) -> None:
+            *operands, output = (place.at(self.own).at(corner) for place in (*self.operands, self.output))
+            read = _Reads(emit)
+            for number, point in enumerate(self.points):
+                result = self._body(emit, [*total(number), *(read(place, point) for place in operands)])
+                emit.store(result, output.memory, output.position(point))
+
+        if not self.sources:
+            finish(emit, lambda _: ())
+            return
+        nothing = emit.constant(DType.I32.range.low if self.record.combine is Combine.MAX else 0)
+        totals: Totals = [nothing] * len(self.points)
+        if self.schedule.depth:
+            totals = self._staged(emit, [place.at(corner) for place in self.sources], totals)
+        else:
+            totals = self._reduce(emit, [place.at(self.own).at(corner) for place in self.sources], totals, 0)
+        if self.schedule.spread == 1:
+            finish(emit, lambda number: [totals[number]])
+            return
+        finish(*self._gather(emit, totals))
+        if self.repeats:
+            emit.add(Barrier.of(EMPTY))
+
+    def _body(self, emit: Emitter, arguments: Sequence[SSAValue]) -> SSAValue:
+        values: dict[SSAValue, SSAValue] = dict(zip(self.compute.body.args, arguments, strict=True))
+        for op in self.compute.body.ops:
+            if isinstance(op, Yield):
+                break
+            emit.add(op.clone_without_regions(values), op.location)
+        return values[op.operands[0]]
+
+    # ---- Reductions ----
+
+    def _combine(self, emit: Emitter, total: SSAValue, value: SSAValue) -> SSAValue:
+        return emit.op(arith.MaxSIOp if self.record.combine is Combine.MAX else arith.AddiOp, total, value)
+
+    def _reduce(self, emit: Emitter, sources: list[Place], totals: Totals, number: int) -> Totals:
+        """Over the reduced axes from `number` on."""
+        reduce = self.record.reduce
+        if number == len(reduce) - 1:
+            return self._walk(emit, sources, totals, reduce[-1])
+
+        def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
+            return self._reduce(
+                emit, [place.moved(number - len(reduce), trip) for place in sources], totals, number + 1
+            )
+
+        return emit.loop(reduce[number], body, totals)
+
+    def _walk(self, emit: Emitter, sources: list[Place], totals: Totals, length: int) -> Totals:
+        """Along the last reduced axis: whole steps, and then what is left one element at a time."""
+        spread, step = self.schedule.spread, self.schedule.step
+
+        def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
+            return self._step(emit, sources, totals, (self.lane + trip * spread) * step, step)
+
+        totals = emit.loop(length // (spread * step), body, totals)
+        for first in range(length - length % (spread * step), length, spread):
+            position, inside = self.lane + first, None
+            if first + spread > length:
+                # An element that counts twice changes no maximum.
+                inside = None if self.record.combine is Combine.MAX else emit.is_below(position, length)
+                position = emit.apply(arith.MinSIOp, position, length - 1)
+            totals = self._step(emit, sources, totals, position, 1, inside)
+        return totals
+
+    def _step(
+        self,
+        emit: Emitter,
+        sources: list[Place],
+        totals: Totals,
+        position: Linear,
+        count: int,
+        inside: SSAValue | None = None,
+    ) -> Totals:
+        totals, read, order = list(totals), _Reads(emit), list(enumerate(self.points))
+        # The side with fewer elements stays in registers while the other one passes by.
+        if self.record.is_matrix_product and self.schedule.axes[-2].held < self.schedule.axes[-1].held:
+            order.sort(key=lambda each: each[1][-1])
+        for offset in range(count):
+            places = [place.moved(-1, position + offset) for place in sources]
+            for number, point in order:
+                value, *factor = (read(place, point) for place in places)
+                if inside is not None:
+                    value = emit.op(arith.SelectOp, inside, value, emit.constant(0))
+                term = emit.op(arith.MuliOp, value, *factor) if factor else value
+                totals[number] = self._combine(emit, totals[number], term)
+        return totals
+
+    def _gather(self, emit: Emitter, totals: Totals) -> tuple[Emitter, Callable[[int], Totals]]:
+        """A tree through shared memory. Gives the code of the threads that end up with a result."""
+        slots = self.shared[0]._replace(start=Linear.of(emit.ours(ThreadId, Along())))
+        for number, total in enumerate(totals):
+            emit.store(total, slots.memory, slots.position((number,)))
+        count = self.schedule.spread
+        while True:
+            left = max(count // FAN_IN, 1)
+            emit.add(Barrier.of(EMPTY))
+            inner = emit.when(emit.is_below(self.lane, left))
+
+            def gathered(number: int, inner: Emitter = inner, partners: range = range(0, count, left)) -> Totals:
+                total = None
+                for partner in partners:
+                    value = inner.load(slots.memory, slots.position((number, partner)), slots.dtype)
+                    total = value if total is None else self._combine(inner, total, value)
+                return [total] if total else []
+
+            if left == 1:
+                return inner, gathered
+            for number in range(len(totals)):
+                inner.store(gathered(number)[0], slots.memory, slots.position((number,)))
+            count = left
+
+    # ---- Products through shared memory ----
+
+    def _staged(self, emit: Emitter, sources: list[Place], totals: Totals) -> Totals:
+        schedule, (length,) = self.schedule, self.record.reduce
+        whole, rest = divmod(length, schedule.depth)
+
+        def chunk(emit: Emitter, first: Linear, depth: int, totals: Totals, *, is_last: bool) -> Totals:
+            for side, axis in enumerate(SIDE_AXES):
+                source, target = (
+                    place._replace(strides=(place.strides[axis - 1], place.strides[-1]))
+                    for place in (sources[side].moved(-1, first), self.shared[side])
+                )
+                rows = schedule.axes[axis].tile
+                for cover in covers(self.record, side, rows, depth, schedule.threads):
+                    self._copy(emit, source, target, cover)
+            emit.add(Barrier.of(EMPTY))
+            totals = self._walk(emit, [place.at(self.own) for place in self.shared], totals, depth)
+            if self.repeats or not is_last:
+                emit.add(Barrier.of(EMPTY))
+            return totals
+
+        def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
+            return chunk(emit, trip * schedule.depth, schedule.depth, totals, is_last=length == schedule.depth)
+
+        totals = emit.loop(whole, body, totals)
+        return chunk(emit, Linear() + whole * schedule.depth, rest, totals, is_last=True) if rest else totals
+
+    def _copy(self, emit: Emitter, source: Place, target: Place, cover: Cover) -> None:
+        """Spare threads repeat the work of others, and so does a last trip that would run past the end."""
+        near, far = cover.threads[cover.near], cover.threads[1 - cover.near]
+        own = emit.digits(
+            Linear.of(emit.ours(ThreadId, Along())), [near, far, ceil_div(self.schedule.threads, near * far)]
+        )[:2]
+
+        def along(emit: Emitter, point: list[Linear], axes: Sequence[int]) -> None:
+            if not axes:
+                point = [point[0], point[1] * cover.width + cover.first]
+                for offset in range(cover.width):
+                    value = emit.load(source.memory, source.at(point).position((0, offset)), source.dtype)
+                    emit.store(value, target.memory, target.at(point).position((0, offset)))
+                return
+            axis, count, threads = axes[0], cover.counts[axes[0]], cover.threads[axes[0]]
+
+            def trip_from(emit: Emitter, first: Linear) -> None:
+                along(emit, [each + first if number == axis else each for number, each in enumerate(point)], axes[1:])
+
+            emit.loop(count // threads, lambda emit, trip, _: trip_from(emit, trip * threads))
+            if count % threads:
+                trip_from(emit, Linear() + (count - threads))
+
+        along(emit, own[::-1] if cover.near else own, [1 - cover.near, cover.near])
+
+
+def _offsets(split: Split) -> list[int]:
+    return [copy * split.threads * split.width + each for copy in range(split.copies) for each in range(split.width)]
+
+
+def _ids(emit: Emitter, kind: type[Id], sizes: Sequence[int]) -> tuple[Shape, list[Linear]]:
+    """A geometry for `sizes`, the first of which counts fastest, and the coordinate along each.
+
+    Those that do not fit x and y share z.
+    """
+    used = [number for number, size in enumerate(sizes) if size > 1]
+    geometry, coordinates = [], [Linear()] * len(sizes)
+    for axis, group in zip(Axis, (used[:1], used[1:2], used[2:]), strict=False):
+        geometry.append(math.prod(shared := [sizes[number] for number in group]))
+        if group:
+            digits = emit.digits(Linear.of(emit.ours(kind, Along(axis))), shared)
+            for number, digit in zip(group, digits, strict=True):
+                coordinates[number] = digit
+    return tuple(geometry), coordinates

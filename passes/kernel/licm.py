@@ -1,0 +1,44 @@
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Block, Operation
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from accy.dialects.kernel.launch import LOADS, is_written
+from accy.passes.kernel.bodies import LaunchPass, is_innermost, is_outside, is_pure, loops
+from accy.passes.kernel.indices import Indices, constant_of
+
+DIVISIONS = (arith.DivUIOp, arith.RemUIOp, arith.DivSIOp, arith.RemSIOp)
+
+
+@dataclass(frozen=True)
+class Licm(LaunchPass):
+    """Move what does not change in a loop out of it.
+
+    Each load that moves holds a register throughout, so only `loads` of them do, and only out of an innermost
+    loop. A load, or a division that could be by zero, stays in a loop that may not run.
+    """
+
+    name = "kernel-licm"
+    loads: int = 4
+
+    def rewrite(self, body: Block) -> None:
+        indices = Indices()
+        for loop in loops(body):
+            runs = bool(indices.trips(loop))
+            room = self.loads if runs and is_innermost(loop) else 0
+            for op in list(loop.body.block.ops):
+                kind: type = type(op)
+                is_load = room > 0 and kind in LOADS and not is_written(op.operands[0])
+                if (is_load or (is_pure(kind) and (runs or not _may_trap(op)))) and _is_invariant(op, loop):
+                    op.detach()
+                    Rewriter.insert_op(op, InsertPoint.before(loop))
+                    room -= is_load
+
+
+def _may_trap(op: Operation) -> bool:
+    return isinstance(op, DIVISIONS) and not constant_of(op.rhs)
+
+
+def _is_invariant(op: Operation, loop: scf.ForOp) -> bool:
+    return all(is_outside(operand, loop) for operand in op.operands)

@@ -1,0 +1,218 @@
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.kernel import memory
+from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
+from accy.dialects.kernel.device import Device
+from accy.dialects.kernel.launch import WORD_BYTES
+from accy.dialects.locations import label_of, span_of
+from accy.dialects.ports import Signature
+from accy.dialects.records import EMPTY
+from accy.dialects.tensors import Elements, spec_of
+from accy.dialects.tiny.ranges import Ranges
+from accy.dialects.views import View
+from accy.passes.kernel.emitter import Emitter
+from accy.passes.kernel.scalars import literal, scalar
+from accy.passes.layouts import Space, Strided, Tensor, is_view, readers
+from accy.support.diagnostics import Error
+from accy.support.dtypes import DType, Interval
+from accy.support.rounding import round_up
+
+COMBINES: dict[type, Combine] = {tiny.Sum: Combine.SUM, tiny.Max: Combine.MAX, tiny.Matmul: Combine.PRODUCT}
+# A reduced axis that is shorter than this cannot keep a few warps busy.
+SHORT_AXIS = 64
+
+Body = Callable[[Emitter, Sequence[SSAValue]], SSAValue]
+
+
+@dataclass(frozen=True)
+class LowerToKernel(Device, ModulePass):
+    """Give each tensor a buffer, and turn each computation or fusion into a `kernel.compute`.
+
+    Inputs and outputs are dense and row-major. Layout operations and casts become strides, and a copy is
+    made only where strides cannot say it. The options describe the device.
+    """
+
+    name = "lower-to-kernel"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if op.ops and not any(each.dialect_name() == "tiny" for each in op.ops):
+            return
+        lowering = _Lowering(Block([memory.Target.of(Device(**asdict(self)))]), Ranges.of(op), op)
+        for each in op.ops:
+            lowering.lower(each)
+        op.body.erase_block(0, safe_erase=False)
+        op.body.add_block(lowering.block)
+
+
+class _Lowering:
+    def __init__(self, block: Block, ranges: Ranges, origin: Operation) -> None:
+        self.block, self.ranges, self.origin = block, ranges, origin
+        self.tensors: dict[SSAValue, Tensor] = {}
+        self.from_host: set[SSAValue] = set()
+        self.copies: dict[tuple[Tensor, DType, int], Tensor] = {}
+
+    def lower(self, op: Operation) -> None:
+        self.origin = op
+        if isinstance(op, tiny.Input):
+            self._input(op)
+        elif isinstance(op, tiny.Constant):
+            self._constant(op)
+        elif isinstance(op, tiny.Output):
+            self._output(op)
+        elif isinstance(op, tiny.Fusion):
+            self._kernel(op.chain, op.result)
+        elif isinstance(op, tiny.TinyOp) and is_view(op):
+            self._view(op)
+        elif isinstance(op, tiny.TinyOp):
+            self._kernel([op], op.result)
+        elif not isinstance(op, tiny.RangesChecked):
+            raise Error(f"{op.name} cannot be lowered to kernels", span_of(op))
+
+    def _add(self, op: Operation) -> None:
+        op.location = self.origin.location
+        self.block.add_op(op)
+
+    def _new(self, layout: Strided, values: Interval, name: str | None = None) -> Tensor:
+        kind = memory.memory_type(layout.dtype, layout.bytes // layout.dtype.size)
+        self._add(buffer := memory.Buffer.of(memory.Placement(), result_type=kind))
+        buffer.result.name_hint = name
+        return Tensor(buffer.result, layout, values)
+
+    def _place(self, value: SSAValue, layout: Strided) -> Tensor:
+        self.tensors[value] = self._new(layout, self.ranges[value].range, value.name_hint)
+        return self.tensors[value]
+
+    def _input(self, op: tiny.Input) -> None:
+        tensor = self._place(op.result, Strided.rows(op.spec.dtype, op.spec.shape))
+        signature = Signature(op.record.name, op.spec.dtype, op.spec.shape, tuple(tensor.range))
+        self._add(memory.Input.of(signature, [tensor.buffer]))
+        self.from_host.add(tensor.buffer)
+
+    def _constant(self, op: tiny.Constant) -> None:
+        """Weights lie along the axis that is summed over, each run starting on a word."""
+        shape, values = op.spec.shape, self.ranges[op.result].range
+        dtype = DType.narrowest(values) if op.spec.dtype.is_integer else op.spec.dtype
+        layout = Strided.rows(dtype, shape)
+        sides = {use.index if isinstance(use.operation, tiny.Matmul) else None for use in op.result.uses}
+        if sides in ({0}, {1}):
+            axes = [*range(len(shape) - 2), *((-1, -2) if sides == {1} else (-2, -1))]
+            pitch = round_up(shape[axes[-1]] * dtype.size, WORD_BYTES)
+            layout = Strided.rows(dtype, tuple(shape[axis] for axis in axes), pitch).transposed(axes)
+        tensor = self._place(op.result, layout)
+        stored = Elements.of(layout.scatter(op.record.values.array.reshape(shape)), dtype)
+        self._add(memory.Constant.of(memory.Values(stored), [tensor.buffer]))
+        self.from_host.add(tensor.buffer)
+
+    def _output(self, op: tiny.Output) -> None:
+        tensor, spec = self.tensors[op.operands[0]], op.port.spec
+        if tensor.buffer in self.from_host or tensor.layout != Strided.rows(spec.dtype, spec.shape):
+            tensor = self._copy(tensor, spec.dtype)
+        self._add(memory.Output.of(Signature(op.record.name, spec.dtype, spec.shape), [tensor.buffer]))
+
+    def _view(self, op: tiny.TinyOp[Any]) -> None:
+        tensor = self.tensors[op.operands[0]]
+        if tensor.layout.through(op) is None:
+            tensor = self._copy(tensor, tensor.layout.dtype)
+        layout = tensor.layout.through(op)
+        assert layout is not None
+        self.tensors[op.result] = Tensor(tensor.buffer, layout, self.ranges[op.result].range)
+
+    def _copy(self, tensor: Tensor, dtype: DType, addend: int = 0) -> Tensor:
+        def body(emit: Emitter, values: Sequence[SSAValue]) -> SSAValue:
+            return emit.op(arith.AddiOp, values[0], emit.constant(addend)) if addend else values[0]
+
+        if (key := (tensor, dtype, addend)) not in self.copies:
+            self.copies[key] = self._new(Strided.rows(dtype, tensor.layout.shape), tensor.range.plus(addend))
+            self._compute(Combine.NONE, [], [tensor], self.copies[key], body)
+        return self.copies[key]
+
+    def _kernel(self, chain: Sequence[tiny.TinyOp[Any]], result: SSAValue) -> None:
+        first, spec = chain[0], spec_of(result)
+        combine = COMBINES.get(type(first), Combine.NONE)
+        elementwise = chain if combine is Combine.NONE else chain[1:]
+        made = {op.result for op in chain}
+        needed = dict.fromkeys(value for op in elementwise for value in op.operands if value not in made)
+        literals = {value: bits for value in needed if (bits := self.ranges.uniform_bits(value)) is not None}
+        loaded = [value for value in needed if value not in literals]
+
+        def body(emit: Emitter, arguments: Sequence[SSAValue]) -> SSAValue:
+            scalars = dict(zip([first.result] * bool(sources) + loaded, arguments, strict=True))
+            scalars |= {value: literal(bits, spec_of(value).dtype, emit) for value, bits in literals.items()}
+            for op in elementwise:
+                emit.location = op.location
+                scalars[op.result] = scalar(op, [scalars[operand] for operand in op.operands], emit)
+            return scalars[chain[-1].result]
+
+        sources = self._sources(first)
+        is_output = any(isinstance(op, tiny.Output) for op in readers(result))
+        dtype = spec.dtype if is_output else DType.narrowest(self.ranges[result].range)
+        output = self._place(result, Strided.rows(dtype, spec.shape))
+        self._compute(combine, sources, [self.tensors[value] for value in loaded], output, body)
+
+    def _sources(self, op: tiny.TinyOp[Any]) -> list[Tensor]:
+        tensors = [self.tensors[operand] for operand in op.operands if operand in self.tensors]
+        if isinstance(op, tiny.Reduction):
+            return [tensors[0].reduced_last(op.record.axes)]
+        if not isinstance(op, tiny.Matmul):
+            return []
+        # Bytes multiply four at a time, which repays a copy, but only if both sides can be bytes.
+        dtypes = [
+            DType.narrowest(tensor.range.plus(offset)) for tensor, offset in zip(tensors, op.offsets, strict=True)
+        ]
+        for side, (tensor, dtype, offset) in enumerate(zip(tensors, dtypes, op.offsets, strict=True)):
+            if offset or (DType.I32 not in dtypes and tensor.layout.dtype is DType.I32):
+                copied = self._copy(tensor._replace(layout=tensor.layout.without_repeats()), dtype, offset)
+                tensors[side] = copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
+        return tensors
+
+    def _compute(
+        self, combine: Combine, sources: list[Tensor], operands: list[Tensor], output: Tensor, body: Body
+    ) -> None:
+        others, label = [*operands, output], label_of(self.origin)
+        if combine is Combine.PRODUCT:
+            space = Space.of_product(sources[0], sources[1], others)
+            widest = max(tensor.layout.dtype.size for tensor in sources)
+            label |= {"macs": math.prod(space.shape + space.reduce), "mac_bytes": widest}
+        else:
+            tensors = sources + others
+            space = _arranged(Space.of_map(tensors[0], tensors[1:] or tensors))
+        *views, written = space.views[: len(sources) + len(others)]
+        record = Computation(shape=space.shape, reduce=space.reduce, operands=tuple(views), output=written, **label)
+        if space.reduce:
+            record = replace(
+                record, combine=combine, sources=tuple(views[: len(sources)]), operands=tuple(views[len(sources) :])
+            )
+        self._add(compute := Compute.of(record, space.buffers))
+        for kind in [i32] * len(sources[:1]) + [register_type(tensor.layout.dtype) for tensor in operands]:
+            compute.body.insert_arg(kind, len(compute.body.args))
+        emit = Emitter(compute.body, self.origin.location)
+        emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))
+
+
+def _arranged(space: Space) -> Space:
+    """Order the axes for threads, which cover the last two of `shape` and the last of `reduce` first."""
+    rank, sizes = len(space.shape), space.shape + space.reduce
+    outer, inner = list(range(rank)), list(range(rank, len(sizes)))
+    for view in space.views:
+        # A transposed tensor is contiguous along some other axis than the output is.
+        if (size := view.dtype.size) in view.strides[: rank - 1]:
+            outer.insert(-1, outer.pop(view.strides.index(size)))
+            break
+    if inner and sizes[-1] < SHORT_AXIS:
+        inner.append(inner.pop(space.reduce.index(max(space.reduce))))
+
+    def ordered(view: View) -> View:
+        return replace(view, strides=tuple(view.strides[axis] for axis in (outer + inner)[: len(view.strides)]))
+
+    shape, reduce = (tuple(sizes[axis] for axis in axes) for axes in (outer, inner))
+    return Space(shape, reduce, space.buffers, [ordered(view) for view in space.views])

@@ -1,0 +1,94 @@
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from accy.dialects.kernel.launch import INDEX, GlobalId, Id
+from accy.passes.kernel.bodies import LaunchPass, is_pure, replace
+from accy.passes.kernel.emitter import Emitter
+from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+from accy.support.dtypes import Interval
+
+
+@dataclass(frozen=True)
+class SimplifyIndices(LaunchPass):
+    """Bring indices into one form, drop the divisions and clamps that bounds decide, and compute each value once.
+
+        (i + 1) * 8 + t + 4   ->   t + 8 * i + 12          (16 * b + t) / 16   ->   b, if t < 16
+
+    Terms that change in inner loops come late, so that the sum before them can leave those loops.
+    """
+
+    name = "kernel-simplify-indices"
+
+    def rewrite(self, body: Block) -> None:
+        _Simplifier().block(body, {}, 0)
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self.indices = Indices()
+        # For each value: the depth of the innermost loop in which it changes, and its place in the program.
+        self.ranks: dict[SSAValue, tuple[int, int]] = {}
+
+    def block(self, block: Block, known: dict[Hashable, SSAValue], depth: int) -> None:
+        self._rank(block.args, depth)
+        ops = list(block.ops)
+        if not ops:
+            return
+        emit = Emitter(block, ops[0].location, known=known)
+        for op in ops:
+            emit.move_to(op)
+            if op.regions:
+                for inner in (inner for region in op.regions for inner in region.blocks):
+                    self.block(inner, emit.known, depth + isinstance(op, scf.ForOp))
+                self._rank(op.results, depth)
+            elif not is_pure(type(op)):
+                self._rank(op.results, depth)
+            elif (value := self._rewritten(op, emit)) is not None and value is not op.results[0]:
+                replace(op, [value])
+
+    def _rank(self, values: tuple[SSAValue, ...], depth: int) -> None:
+        for value in values:
+            self.ranks[value] = depth, len(self.ranks)
+
+    def _rank_of(self, value: SSAValue) -> tuple[int, int]:
+        if value not in self.ranks:
+            assert isinstance(value.owner, Operation)
+            self._rank((value,), max((self._rank_of(operand)[0] for operand in value.owner.operands), default=0))
+        return self.ranks[value]
+
+    def _index(self, index: Linear, emit: Emitter) -> SSAValue:
+        return emit.index(Linear(tuple(sorted(index.terms, key=lambda term: self._rank_of(term[0]))), index.constant))
+
+    def _rewritten(self, op: Operation, emit: Emitter) -> SSAValue | None:
+        result = op.results[0]
+        if (constant := constant_of(result)) is not None and str(result.type) in ("index", "i32"):
+            return emit.known.setdefault((constant, result.type == INDEX), result)
+        if is_linear(op):
+            index = self.indices.linear(result)
+            # A part of a longer sum is rebuilt with that sum.
+            is_part = all(use.operation.parent is op.parent and is_linear(use.operation) for use in result.uses)
+            return None if is_part else self._index(index, emit)
+        if result.type == INDEX and (simpler := self._decided(op, emit)) is not None:
+            return self._index(simpler, emit)
+        self._rank_of(result)
+        return emit.known.setdefault((type(op), tuple(op.operands), result.type, *op.properties.values()), result)
+
+    def _decided(self, op: Operation, emit: Emitter) -> Linear | None:
+        indices = self.indices
+        if isinstance(op, Id | GlobalId):
+            return Linear() if op.count == 1 else None
+        if isinstance(op, arith.MinSIOp):
+            left, right = map(indices.linear, op.operands)
+            lead = indices.bounds(left + right * -1)
+            return left if lead.high <= 0 else right if lead.low >= 0 else None
+        if not isinstance(op, arith.DivUIOp | arith.RemUIOp) or (divisor := constant_of(op.rhs) or 0) < 1:
+            return None
+        index = indices.linear(op.lhs)
+        whole = Linear(tuple((v, f // divisor) for v, f in index.terms if not f % divisor), index.constant // divisor)
+        rest = index + whole * -divisor
+        if indices.bounds(index).low >= 0 and indices.bounds(rest).within(Interval(0, divisor - 1)):
+            return whole if isinstance(op, arith.DivUIOp) else rest
+        return None

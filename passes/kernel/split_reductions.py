@@ -1,0 +1,92 @@
+import math
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield
+from accy.dialects.kernel.memory import Buffer, Placement, memory_type
+from accy.dialects.records import EMPTY
+from accy.dialects.views import View
+from accy.passes.layouts import Strided
+from accy.support.dtypes import DType
+from accy.support.limits import LOOP_ROUNDS
+
+
+@dataclass(frozen=True)
+class SplitReductions(ModulePass):
+    """Cut a reduction of more than `limit` elements into launches, so that no thread loops for too long.
+
+    One launch reduces equal parts of the outermost reduced axis, another what is left over, and the last
+    combines their results and applies the body.
+    """
+
+    name = "kernel-split-reductions"
+    limit: int = LOOP_ROUNDS // 2
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        limit = max(self.limit, 2)
+        waiting = [each for each in op.ops if isinstance(each, Compute)]
+        while waiting:
+            compute = waiting.pop()
+            if not compute.record.schedule and math.prod(compute.record.reduce) > limit:
+                waiting += [*_split(compute, limit), compute]
+
+
+def _split(compute: Compute, limit: int) -> list[Compute]:
+    record, rank = compute.record, len(compute.record.shape)
+    length = max(1, limit // math.prod(record.reduce[1:]))
+    whole, rest = divmod(record.reduce[0], length)
+    count, part_bytes = whole + bool(rest), record.points * DType.I32.size
+    partial = Buffer.of(Placement(), (), memory_type(DType.I32, count * record.points), compute.location)
+    strides = Strided.rows(DType.I32, record.shape).strides
+
+    def parts(first: int, number: int, size: int) -> Compute:
+        # A reduced axis of one element goes, so that the next can be cut in turn.
+        skipped = size == 1 and len(record.reduce) > 1
+        sources = tuple(
+            replace(
+                view,
+                strides=(view.strides[rank] * length, *view.strides[:rank], *view.strides[rank + skipped :]),
+                offset=view.offset + first * length * view.strides[rank],
+            )
+            for view in record.sources
+        )
+        part = replace(
+            record,
+            shape=(number, *record.shape),
+            reduce=(size, *record.reduce[1:])[skipped:],
+            sources=sources,
+            operands=(),
+            output=View(len(compute.operands), DType.I32, (part_bytes, *strides), first * part_bytes),
+            macs=record.macs * number * size // record.reduce[0],
+        )
+        op = Compute.of(*_bound(part, buffers), None, compute.location)
+        op.body.add_op(Yield.of(EMPTY, [op.body.insert_arg(i32, 0)], location=compute.location))
+        return op
+
+    buffers = [*compute.operands, partial.result]
+    launches = [parts(0, whole, length), *([parts(whole, 1, rest)] if rest else [])]
+    Rewriter.insert_op([partial, *launches], InsertPoint.before(compute))
+    last = replace(
+        record,
+        reduce=(count,),
+        combine=Combine.MAX if record.combine is Combine.MAX else Combine.SUM,
+        sources=(View(len(compute.operands), DType.I32, (*strides, part_bytes)),),
+        macs=0,
+    )
+    compute.record, compute.operands = _bound(last, buffers)
+    return launches
+
+
+def _bound(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
+    """Without the buffers that no view is of."""
+    used = sorted({view.buffer for view in (*record.sources, *record.operands, record.output)})
+    sources, operands, (output,) = (
+        tuple(replace(view, buffer=used.index(view.buffer)) for view in views)
+        for views in (record.sources, record.operands, [record.output])
+    )
+    return replace(record, sources=sources, operands=operands, output=output), [buffers[number] for number in used]

@@ -1,0 +1,71 @@
+"""How a block holds a product's operands in shared memory, and how its threads copy them there.
+
+Each operand has a row for each of its outputs' rows or columns, which runs along the reduced axis.
+"""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+from accy.dialects.kernel.compute import Computation
+from accy.dialects.kernel.launch import WORD_BYTES
+from accy.dialects.views import View
+from accy.support.rounding import ceil_div, powers_of_two
+
+# The output axis along which the left source changes, and the right one.
+SIDE_AXES = (-2, -1)
+
+
+def pitch_bytes(view: View, depth: int) -> int:
+    """An odd number of words, so that neighbouring rows start in different banks."""
+    return WORD_BYTES * (ceil_div(depth * view.dtype.size, WORD_BYTES) | 1)
+
+
+def comes_in_words(view: View, axis: int) -> bool:
+    """Whether a view's bytes can be moved four at a time along `axis`."""
+    axis %= len(view.strides)
+    others = math.gcd(view.offset, *view.strides[:axis], *view.strides[axis + 1 :])
+    return view.dtype.size == view.strides[axis] == 1 and others % WORD_BYTES == 0
+
+
+class Cover(NamedTuple):
+    """A copy of `counts` rows and groups of `width` elements, from element `first` of each row on."""
+
+    first: int
+    width: int
+    counts: tuple[int, int]
+    threads: tuple[int, int]
+    # Which of the two is contiguous in the source, and so gets neighbouring threads.
+    near: int
+
+    @property
+    def trips(self) -> int:
+        return math.prod(map(ceil_div, self.counts, self.threads))
+
+
+def covers(record: Computation, side: int, rows: int, depth: int, threads: int) -> list[Cover]:
+    view = record.sources[side]
+    across, along = view.strides[SIDE_AXES[side] - 1], view.strides[-1]
+    near = int(rows == 1 or (depth > 1 and along <= across))
+    words = depth // WORD_BYTES if comes_in_words(view, -1) else 0
+    parts = (0, WORD_BYTES, words), (words * WORD_BYTES, 1, depth - words * WORD_BYTES)
+    return [
+        Cover(first, width, (rows, count), _arrangement(rows, count, threads, near, width * view.dtype.size), near)
+        for first, width, count in parts
+        if count
+    ]
+
+
+@lru_cache(maxsize=1 << 14)
+def _arrangement(rows: int, groups: int, threads: int, near: int, size: int) -> tuple[int, int]:
+    """The threads along each axis that need the fewest trips, keeping to runs of some length in memory."""
+    length, other = (groups, rows) if near else (rows, groups)
+    widths = {width for power in powers_of_two(threads) for width in (power, ceil_div(length, ceil_div(length, power)))}
+
+    def cost(width: int) -> tuple[float, int]:
+        trips = ceil_div(length, width) * ceil_div(other, min(threads // width, other))
+        return trips * max(1, 16 / (width * size)), -width
+
+    width = min((width for width in widths if width <= length), key=cost)
+    height = min(threads // width, other)
+    return (height, width) if near else (width, height)

@@ -1,0 +1,76 @@
+from collections import defaultdict
+from dataclasses import dataclass
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation
+
+from accy.dialects.kernel.launch import INDEX
+from accy.passes.kernel.bodies import LaunchPass, blocks, has_barrier, is_outside, loops, replace, sweep
+from accy.passes.kernel.emitter import Emitter
+from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+
+
+@dataclass(frozen=True)
+class StrengthReduce(LaunchPass):
+    """Carry indices round a loop by adding to them, in place of working them out from its counter.
+
+        for i in 0..8: load a[t + 64 * i]   ->   for p in t..t + 512 step 64: load a[p]
+
+    The first index takes the counter's place if nothing else needs that, except around a barrier, where all
+    threads must visibly make the same trips. A loop with more than `limit` such indices stays as it is.
+    """
+
+    name = "kernel-strength-reduce"
+    limit: int = 6
+
+    def rewrite(self, body: Block) -> None:
+        for loop in loops(body):
+            if loop.step.type == INDEX and (step := constant_of(loop.step)):
+                pointers = _pointers(loop)
+                if 0 < len(pointers) <= self.limit:
+                    _carry(loop, step, pointers)
+
+
+# For each sum without its constant: the operations that give it, each with its own constant.
+Pointers = dict[Linear, list[tuple[Operation, int]]]
+
+
+def _pointers(loop: scf.ForOp) -> Pointers:
+    indices, counter = Indices(lambda value: is_outside(value, loop)), loop.body.block.args[0]
+    moving: dict[Operation, Linear] = {}
+    for op in (op for block in blocks(loop.body.block) for op in block.ops if is_linear(op)):
+        index = indices.linear(op.results[0])
+        if [value for value, _ in index.terms if not is_outside(value, loop)] == [counter]:
+            moving[op] = index
+    pointers: Pointers = defaultdict(list)
+    for op, index in moving.items():
+        if index.terms != ((counter, 1),) and any(use.operation not in moving for use in op.results[0].uses):
+            pointers[Linear(index.terms)].append((op, index.constant))
+    return pointers
+
+
+def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
+    block, emit = loop.body.block, Emitter.ahead_of(loop)
+    counter, last, trips = block.args[0], block.last_op, Indices().trips(loop)
+    assert last is not None
+    start = Indices(lambda _: True).linear(loop.lb)
+    firsts, strides = [], []
+    for pointer, ops in pointers.items():
+        factor = dict(pointer.terms)[counter]
+        firsts.append(emit.index(pointer + (Linear.of(counter) * -1 + start) * factor))
+        strides.append(factor * step)
+        carried = Linear.of(block.insert_arg(INDEX, len(block.args)))
+        for op, constant in ops:
+            replace(op, [Emitter.ahead_of(op).index(carried + constant)])
+    sweep(block)
+    bounds, added = [loop.lb, loop.ub, loop.step], list(block.args[-len(pointers) :])
+    if not counter.uses and trips is not None and strides[0] > 0 and not has_barrier(loop):
+        first, stride = firsts.pop(0), strides.pop(0)
+        bounds = [first, emit.index(Linear.of(first) + trips * stride), emit.constant(stride, is_index=True)]
+        added[0].replace_all_uses_with(counter)
+        block.erase_arg(added.pop(0))
+    stepping = Emitter.ahead_of(last)
+    stepped = (stepping.index(Linear.of(each) + stride) for each, stride in zip(added, strides, strict=True))
+    last.operands = [*last.operands, *stepped]
+    reduced = scf.ForOp(bounds[0], bounds[1], bounds[2], [*loop.iter_args, *firsts], loop.detach_region(0))
+    replace(loop, emit.add(reduced).results[: len(loop.results)])

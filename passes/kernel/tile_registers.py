@@ -1,0 +1,35 @@
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.kernel.compute import Compute
+from accy.passes.kernel.schedules import best_direct, best_staged, costs_of
+
+
+@dataclass(frozen=True)
+class TileRegisters(ModulePass):
+    """Give each thread a tile of outputs, and each kernel the block that the cost model likes best.
+
+    A product's tile is the one that will be best after `kernel-tile-shared`, if that pays. `shared_operands`
+    says that an instruction can take one operand straight from shared memory.
+    """
+
+    name = "kernel-tile-registers"
+    shared_operands: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for compute in op.ops:
+            if isinstance(compute, Compute) and _is_open(compute):
+                costs = costs_of(compute, self.shared_operands)
+                schedule, staged = best_direct(costs), best_staged(costs)
+                if staged and costs.cycles(staged) < costs.cycles(schedule):
+                    schedule = replace(staged, depth=0)
+                compute.record = replace(compute.record, schedule=schedule)
+
+
+def _is_open(compute: Compute) -> bool:
+    """A schedule that shares out any axis of the output has been chosen, by a pass or by a person."""
+    schedule = compute.record.schedule
+    return not schedule or (not schedule.depth and all(split.span == 1 for split in schedule.axes))

@@ -1,0 +1,29 @@
+from dataclasses import dataclass, replace
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.kernel.compute import Compute
+from accy.passes.kernel.schedules import best_staged, costs_of
+
+
+@dataclass(frozen=True)
+class TileShared(ModulePass):
+    """Let a block copy a product's operands into shared memory, a chunk at a time, where the cost model gains.
+
+    The copy reads through the operands' index maps, and lays both out along the reduced axis, whatever
+    they were. Each thread keeps its tile of outputs.
+    """
+
+    name = "kernel-tile-shared"
+    shared_operands: bool = False
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for compute in op.ops:
+            if not isinstance(compute, Compute) or ((now := compute.record.schedule) and now.depth):
+                continue
+            costs, held = costs_of(compute, self.shared_operands), (1, 1)
+            staged = best_staged(costs, tuple(split.held for split in now.axes[-2:]) if now else held)
+            if staged and (not now or costs.cycles(staged) < costs.cycles(now)):
+                compute.record = replace(compute.record, schedule=staged)

@@ -1,0 +1,182 @@
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from accy.dialects.locations import span_of
+from accy.dialects.simt import ops
+from accy.dialects.simt.hardware import Hardware
+from accy.dialects.simt.isa import ADDRESSES, READ_ONLY, VIRTUAL, Instruction, Kind, Mode, Opcode
+from accy.dialects.simt.ops import Line
+from accy.passes.simt.liveness import live_after, loop_depths, members
+from accy.support.diagnostics import Error
+
+# How much more often an instruction is taken to run for each loop around it.
+LOOP_WEIGHT = 8
+
+Graph = dict[int, set[int]]
+
+
+@dataclass(frozen=True)
+class AllocateRegisters(ModulePass):
+    """Give each virtual register one of the core's, by colouring the graph of those that are live together.
+
+    Moves vanish where both sides can share a register. When registers run out, the values that are used
+    least are worked out again if that takes one instruction, and otherwise spilled to memory.
+    """
+
+    name = "simt-allocate-registers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if (hardware := ops.hardware_of(op)) is None:
+            return
+        start, spill_bytes = ops.data_bytes(op), 0
+        for kernel in op.ops:
+            if isinstance(kernel, ops.Kernel) and not kernel.is_allocated:
+                allocator = _Allocator(kernel, hardware, start)
+                kernel.lines = allocator.allocated()
+                spill_bytes = max(spill_bytes, allocator.spill_end - start)
+        if spill_bytes:
+            core = op.body.block.first_op
+            assert core is not None
+            Rewriter.insert_op(ops.Scratch.of(ops.Room(spill_bytes, start, "spills")), InsertPoint.after(core))
+
+
+class _Allocator:
+    def __init__(self, kernel: ops.Kernel, hardware: Hardware, spill_start: int) -> None:
+        self.kernel, self.lines, self.hardware, self.spill_end = kernel, kernel.lines, hardware, spill_start
+        self.colours = hardware.writable_registers
+        # Numbers from here on carry a spilled value to or from one instruction, and cannot be spilled in turn.
+        self.first_carrier = 1 + max(register for each in kernel.code for register in each.registers)
+        self.carriers = count(self.first_carrier)
+
+    def allocated(self) -> list[Line]:
+        self._coalesce()
+        while True:
+            colouring, uncoloured = self._colour(_interference(self.lines))
+            if not uncoloured:
+                self._rename(colouring)
+                return self.lines
+            self._spill(uncoloured)
+
+    def _rename(self, names: Mapping[int, int]) -> None:
+        renamed = (Line(_renamed(instruction, names), location) for instruction, location in self.lines)
+        self.lines = [line for line in renamed if not (_is_move(each := line.instruction) and each.d == each.b)]
+
+    def _coalesce(self) -> None:
+        graph, names = _interference(self.lines), dict[int, int]()
+
+        def final(register: int) -> int:
+            while register in names:
+                register = names[register]
+            return register
+
+        depths = loop_depths([line.instruction for line in self.lines])
+        for _, move in sorted(zip(depths, (line.instruction for line in self.lines), strict=True), reverse=True):
+            kept, gone = final(move.d), final(move.b)
+            if _is_move(move) and kept != gone and min(kept, gone) >= VIRTUAL and gone not in graph[kept]:
+                names[gone] = kept
+                for other in graph.pop(gone):
+                    graph[other].remove(gone)
+                    graph[other].add(kept)
+                    graph[kept].add(other)
+        self._rename({register: final(register) for register in names})
+
+    def _colour(self, graph: Graph) -> tuple[dict[int, int], set[int]]:
+        """Sets aside those that are sure of a colour, and failing any, the cheapest to spill. Then colours."""
+        costs, enough = self._spill_costs(), len(self.colours)
+        degrees = {register: len(others) for register, others in graph.items() if register >= VIRTUAL}
+        easy, order = [register for register, degree in degrees.items() if degree < enough], []
+        while degrees:
+            register = easy.pop() if easy else min(degrees, key=lambda each: costs[each] / degrees[each])
+            del degrees[register]
+            order.append(register)
+            for other in graph[register] & degrees.keys():
+                degrees[other] -= 1
+                if degrees[other] == enough - 1:
+                    easy.append(other)
+        colouring, uncoloured = dict[int, int](), set[int]()
+        for register in reversed(order):
+            taken = {colouring.get(other, other) for other in graph[register]}
+            if (colour := next((each for each in self.colours if each not in taken), None)) is not None:
+                colouring[register] = colour
+            elif register < self.first_carrier:
+                uncoloured.add(register)
+            elif spillable := [other for other in graph[register] if VIRTUAL <= other < self.first_carrier]:
+                uncoloured.add(min(spillable, key=costs.__getitem__))
+            else:
+                raise Error(
+                    "this kernel names so many of the core's registers that too few are left", span_of(self.kernel)
+                )
+        return colouring, uncoloured
+
+    def _recipes(self) -> dict[int, Instruction]:
+        """The values that one instruction can make again at any time."""
+        code = [line.instruction for line in self.lines]
+        writes = Counter(each.written for each in code)
+        return {
+            each.d: each
+            for each in code
+            if each.form.kind is Kind.ALU
+            and each.mode not in ADDRESSES
+            and writes[each.d] == 1
+            and all(register in READ_ONLY for register in each.reads)
+        }
+
+    def _spill_costs(self) -> dict[int, float]:
+        code, recipes = [line.instruction for line in self.lines], self._recipes()
+        costs: dict[int, float] = defaultdict(float)
+        for instruction, depth in zip(code, loop_depths(code), strict=True):
+            for register in instruction.registers:
+                weight = float("inf") if register >= self.first_carrier else 0.1 if register in recipes else 1
+                costs[register] += weight * LOOP_WEIGHT**depth
+        return costs
+
+    def _spill(self, registers: set[int]) -> None:
+        recipes, slots = self._recipes(), {}
+        for register in sorted(registers - recipes.keys()):
+            slots[register] = Instruction(Opcode.SPILL, mode=Mode.IMMEDIATE, immediate=self.spill_end)
+            self.spill_end += 4 * self.hardware.threads
+        lines = []
+        for instruction, location in self.lines:
+            if instruction.written in registers and instruction.written in recipes:
+                continue
+            names = {each: next(self.carriers) for each in instruction.registers if each in registers}
+            steps = [
+                (recipes.get(each) or slots[each]._replace(opcode=Opcode.RELOAD))._replace(d=names[each])
+                for each in names
+                if each in instruction.reads
+            ]
+            steps.append(_renamed(instruction, names))
+            if instruction.written in slots:
+                steps.append(slots[instruction.d]._replace(a=names[instruction.d]))
+            lines += [Line(step, location) for step in steps]
+        self.lines = lines
+
+
+def _is_move(instruction: Instruction) -> bool:
+    return instruction.opcode is Opcode.MOV and instruction.mode is Mode.REGISTER
+
+
+def _renamed(instruction: Instruction, names: Mapping[int, int]) -> Instruction:
+    opcode, *registers, mode, immediate = instruction
+    d, a, b, c = (names.get(register, register) for register in registers)
+    return Instruction(opcode, d, a, b, c, mode, immediate)
+
+
+def _interference(lines: list[Line]) -> Graph:
+    code = [line.instruction for line in lines]
+    graph: Graph = {register: set() for each in code for register in each.registers}
+    for instruction, live in zip(code, live_after(code), strict=True):
+        if (written := instruction.written) is not None:
+            # Both sides of a move hold the same value.
+            others = set(members(live)) - {written, instruction.b if _is_move(instruction) else written}
+            graph[written] |= others
+            for other in others:
+                graph[other].add(written)
+    return graph

@@ -1,0 +1,85 @@
+import math
+from dataclasses import asdict, dataclass
+from itertools import combinations
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects.kernel import memory
+from accy.dialects.kernel.compute import Compute
+from accy.dialects.kernel.launch import LOADS, Launch, is_written
+from accy.dialects.locations import span_of
+from accy.dialects.simt import ops
+from accy.dialects.simt.hardware import Hardware
+from accy.passes.simt.selection import select
+from accy.support.diagnostics import Error
+
+
+@dataclass(frozen=True)
+class LowerToSimt(ModulePass):
+    """Select the core's instructions for each launch, on as many virtual registers as that takes.
+
+    Constants become immediates, offsets go into addresses, and a word of shared memory is read by the
+    instruction that needs it.
+    """
+
+    name = "lower-to-simt"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if (device := memory.device_of(op)) is None:
+            return
+        lowered = Block([ops.Core.of(Hardware(**asdict(device)))])
+        for each in op.ops:
+            if (new := _lowered(each)) is not None:
+                new.location = each.location
+                lowered.add_op(new)
+        op.body.erase_block(0, safe_erase=False)
+        op.body.add_block(lowered)
+
+
+def _place(buffer: SSAValue) -> range:
+    op = memory.buffer_of(buffer)
+    if op.record.address is None:
+        raise Error("this buffer has no address; it needs kernel-plan-memory", span_of(op))
+    return range(op.record.address, op.record.address + memory.memory_bytes(buffer))
+
+
+def _lowered(op: Operation) -> Operation | None:
+    match op:
+        case memory.Target():
+            return None
+        case memory.Buffer():
+            if any(isinstance(use.operation, memory.HostOp) for use in op.result.uses):
+                return None
+            return ops.Scratch.of(ops.Room(len(place := _place(op.result)), place.start, op.result.name_hint or ""))
+        case memory.Bound():
+            binding = ops.Binding(**asdict(op.record), address=_place(op.operands[0]).start)
+            return (ops.Input if isinstance(op, memory.Input) else ops.Output).of(binding)
+        case memory.Constant():
+            buffer = op.operands[0]
+            return ops.Constant.of(ops.Contents(op.record.values, _place(buffer).start, buffer.name_hint or ""))
+        case Launch():
+            return _kernel(op)
+    hint = "; it needs kernel-expand" if isinstance(op, Compute) else ""
+    raise Error(f"{op.name} cannot run on gpu{hint}", span_of(op))
+
+
+def _kernel(launch: Launch) -> ops.Kernel:
+    geometry, places = launch.record, [_place(buffer) for buffer in launch.operands]
+    if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(places, 2)):
+        raise Error("kernel.launch binds buffers that overlap", span_of(launch))
+    rereads = (
+        is_written(each) and any(isinstance(use.operation, LOADS) for use in each.uses) for each in launch.body.args
+    )
+    header = ops.Header(
+        blocks=math.prod(geometry.grid),
+        threads=math.prod(geometry.block),
+        shared_bytes=launch.shared_bytes,
+        disjoint=not any(rereads),
+        **geometry.work,
+    )
+    kernel = ops.Kernel.of(header)
+    kernel.lines = select(launch, [place.start for place in places])
+    return kernel
