@@ -35,6 +35,12 @@ def find_backend(target: str, level: int) -> Backend:
     return cast(Backend, import_module(f"accy.backends.{target}"))
 
 
+def default_target(module: ModuleOp) -> str:
+    """`tpu`, unless the program is already lowered for a GPU."""
+    first = module.body.block.first_op
+    return "gpu" if first is not None and first.dialect_name() in ("kernel", "simt") else "tpu"
+
+
 def read_source(path: Path) -> Source:
     if (limit := SOURCE_LIMITS.get(path.suffix.lower())) is None:
         raise Error(f"{path} is not a program: its name must end in one of {', '.join(SOURCE_LIMITS)}")
@@ -107,8 +113,8 @@ class Program:
         return Program(source, parse_source(source))
 
     @collector_paused()
-    def compile(self, target: str = "tpu", opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:
-        backend, module = find_backend(target, opt), self.module.clone()
+    def compile(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:
+        backend, module = find_backend(target or default_target(self.module), opt), self.module.clone()
         with self.source.quoted_in_errors():
             PassManager().run(backend.pipeline(module, opt, hw or {}), module)
             executable = backend.executable(module)
@@ -119,7 +125,7 @@ class Program:
     def run(
         self,
         inputs: Mapping[str, ArrayLike],
-        target: str = "tpu",
+        target: str | None = None,
         opt: int = 2,
         hw: Mapping[str, int] | None = None,
     ) -> dict[str, Array]:

@@ -23,7 +23,7 @@ def executable(module: ModuleOp) -> "Reference":
             raise Error(
                 f"{op.name} cannot run on ref, which takes the source or `tiny` IR",
                 span_of(op),
-                ["lowered IR runs with --target tpu, and cannot be given to --check"],
+                ["lowered IR runs only on the target that it is lowered for, and cannot be given to --check"],
             )
     return Reference(module)
 
@@ -39,10 +39,10 @@ class Reference:
         return Result(evaluate(self.module, inputs))
 
     def estimate(self) -> Report:
-        raise UsageError("ref has no cycles to estimate; use --target tpu")
+        raise UsageError("ref has no cycles to estimate; use --target tpu or gpu")
 
     def assembly_text(self) -> str:
-        raise UsageError("ref has no machine code; use --target tpu")
+        raise UsageError("ref has no machine code; use --target tpu or gpu")
 
     def binary(self) -> bytes:
         return self.assembly_text().encode()

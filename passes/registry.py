@@ -46,7 +46,9 @@ BUILT_IN = {
     "kernel-plan-memory": "kernel.plan_memory:PlanBuffers",
     "lower-to-simt": "simt.lower:LowerToSimt",
     "simt-attach-core": "simt.attach_core:AttachCore",
+    "simt-recompute": "simt.recompute:Recompute",
     "simt-batch-loads": "simt.batch_loads:BatchLoads",
+    "simt-fill-stalls": "simt.fill_stalls:FillStalls",
     "simt-allocate-registers": "simt.allocate:AllocateRegisters",
 }
 

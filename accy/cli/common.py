@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from accy.program import SOURCE_LIMITS
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
 
@@ -22,7 +23,8 @@ HardwareOption = Annotated[
     typer.Option(
         "--hw",
         metavar="KEY=VALUE",
-        help="Hardware parameters: array, scratchpad_kib, accumulator_kib, latency, bus_bytes.",
+        help="Hardware parameters. tpu: array, scratchpad_kib, accumulator_kib. "
+        "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes.",
     ),
 ]
 
@@ -42,7 +44,7 @@ class PairsCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spelled: list[str] = []
         for word in args:
-            is_pair = re.match(r"\w+=", word) and not word.lower().endswith((".tiny", ".mlir"))
+            is_pair = re.match(r"\w+=", word) and not word.lower().endswith(tuple(SOURCE_LIMITS))
             if is_pair and len(spelled) >= 2 and spelled[-2] in PAIR_OPTIONS:
                 spelled.append(spelled[-2])
             spelled.append(word)

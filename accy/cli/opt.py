@@ -11,15 +11,14 @@ import typer
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, get_pass_option_infos
 
-from accy.backends.base import Backend
 from accy.cli.common import HardwareOption, PairsCommand, hardware_settings, new_app, reporting_errors
 from accy.cli.expectations import split, verify_diagnostics
+from accy.dialects.parameters import Parameters
 from accy.dialects.text import print_module
 from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
-from accy.passes.tpu.lower import LowerToTpu
-from accy.program import find_backend, is_tiny, parse_source, read_source
+from accy.program import default_target, find_backend, is_tiny, parse_source, read_source
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
 
@@ -36,7 +35,7 @@ class Emit(StrEnum):
 def opt(
     program: Annotated[
         Path | None,
-        typer.Argument(help="A .tiny or .mlir file, or - for IR on standard input.", readable=False),
+        typer.Argument(help="A .tiny, .mlir or .simt file, or - for IR on standard input.", readable=False),
     ] = None,
     passes: Annotated[
         str | None,
@@ -44,7 +43,7 @@ def opt(
     ] = None,
     target: Annotated[
         str | None,
-        typer.Option(metavar="ref|tpu", help="Then run this target's passes. -O and --emit imply tpu."),
+        typer.Option(metavar="ref|tpu|gpu", help="Then run this target's passes. -O and --emit imply the default one."),
     ] = None,
     level: Annotated[
         int | None, typer.Option("-O", metavar="0|1|2", help="The target's optimisation level, by default 2.")
@@ -82,12 +81,13 @@ def opt(
         if program is None:
             raise UsageError("no program is given")
         settings = hardware_settings(hw)
-        if target is None and (level is not None or emit is not Emit.IR or (settings and passes is None)):
-            target = "tpu"
+        compiles = bool(target or level is not None or emit is not Emit.IR or (settings and passes is None))
         level = 2 if level is None else level
+        find_backend(target or "ref", level)
         job = _Job(
             [_with_hardware(step, settings) for step in parse_passes(passes or "")],
-            find_backend(target, level) if target else None,
+            compiles,
+            target,
             level,
             settings,
             {find_pass(name).name for names in disable or () for name in names.split(",")},
@@ -95,8 +95,12 @@ def opt(
             locs,
             PassManager(verify_each),
         )
-        if settings and target != "tpu" and not any(isinstance(step, LowerToTpu) for step in job.passes):
-            raise UsageError("--hw needs --target tpu, or lower-to-tpu among the passes")
+        if (
+            settings
+            and (target == "ref" or not compiles)
+            and not any(isinstance(step, Parameters) for step in job.passes)
+        ):
+            raise UsageError("--hw needs --target tpu or gpu, or a pass that takes hardware, such as lower-to-tpu")
         if emit is Emit.BINARY and output is None and sys.stdout.isatty():
             raise UsageError("--emit binary needs -o FILE or a pipe; --emit asm is for reading")
         if output and output.resolve() == program.resolve() and not (emit is Emit.IR and program.suffix == ".mlir"):
@@ -123,7 +127,9 @@ def opt(
 @dataclass
 class _Job:
     passes: list[ModulePass]
-    backend: Backend | None
+    # Whether a target's passes follow.
+    compiles: bool
+    target: str | None
     level: int
     hw: dict[str, int]
     disabled: set[str]
@@ -135,15 +141,16 @@ class _Job:
         module = parse_source(source)
         with source.quoted_in_errors():
             # The range check is about the source, so it comes before anything that rewrites.
-            check = [CheckRanges()] if is_tiny(source) or self.backend else []
+            check = [CheckRanges()] if is_tiny(source) or self.compiles else []
             self._run([*check, *self.passes], module)
-            if self.backend is not None:
+            if self.compiles:
+                backend = find_backend(self.target or default_target(module), self.level)
                 self._run(
-                    [step for step in self.backend.pipeline(module, self.level, self.hw) if step not in check],
+                    [step for step in backend.pipeline(module, self.level, self.hw) if step not in check],
                     module,
                 )
                 if self.emit is not Emit.IR:
-                    executable = self.backend.executable(module)
+                    executable = backend.executable(module)
                     return executable.binary() if self.emit is Emit.BINARY else executable.assembly_text().encode()
         return print_module(module, locations=self.locations).encode()
 
@@ -168,14 +175,14 @@ class _Job:
 
 
 def _with_hardware(step: ModulePass, settings: dict[str, int]) -> ModulePass:
-    return step.with_settings(settings) if isinstance(step, LowerToTpu) else step
+    return step.with_settings(settings) if isinstance(step, Parameters) else step
 
 
 def _pass_list() -> str:
     lines = []
     for name in pass_names():
         kind = find_pass(name)
-        lines.append(f"{name:21}{(inspect.getdoc(kind) or '').partition(chr(10))[0]}")
+        lines.append(f"{name:26}{(inspect.getdoc(kind) or '').partition(chr(10))[0]}")
         if options := [f"{option.name}={option.default_value or ''}" for option in get_pass_option_infos(kind)]:
-            lines.append(f"{'':21}{{{' '.join(options)}}}")
+            lines.append(f"{'':26}{{{' '.join(options)}}}")
     return "\n".join(lines)

@@ -19,20 +19,30 @@ from accy.cli.common import (
     reporting_errors,
 )
 from accy.cli.summary import summary
-from accy.dialects.tpu.hardware import Hardware
-from accy.program import Compiled, find_backend, load
+from accy.dialects.simt.hardware import Hardware as Gpu
+from accy.dialects.tpu.hardware import Hardware as Tpu
+from accy.program import Compiled, default_target, find_backend, load
 from accy.support.comparison import differences
 from accy.support.diagnostics import CheckError, Error, UsageError, suggestion
 from accy.support.dtypes import Array, Port
 from accy.support.sampling import sample_inputs
+
+CORES = (Tpu(), Gpu())
 
 app = new_app()
 
 
 @app.command(cls=PairsCommand, no_args_is_help=True)
 def run(
-    program: Annotated[Path, typer.Argument(help="A .tiny file, or the .mlir output of any stage.", readable=False)],
-    target: Annotated[str, typer.Option(metavar="ref|tpu", help="Where to run.")] = "tpu",
+    program: Annotated[
+        Path, typer.Argument(help="A .tiny file, the .mlir output of any stage, or a .simt listing.", readable=False)
+    ],
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ref|tpu|gpu", help="Where to run: by default tpu, or gpu if the program is lowered for it."
+        ),
+    ] = None,
     level: Annotated[int, typer.Option("-O", metavar="0|1|2", help="Optimisation level.")] = 2,
     archives: Annotated[
         list[Path] | None,
@@ -56,9 +66,10 @@ def run(
     """Compile a program and run it."""
     with reporting_errors():
         settings, named_files = hardware_settings(hw), pairs("--input", files or ())
-        find_backend(target, level)
+        find_backend(target or "ref", level)
         if target == "ref" and settings:
-            Hardware().with_settings(settings)
+            fitting = (core for core in CORES if settings.keys() <= core.legal.keys())
+            next(fitting, CORES[0]).with_settings(settings)
             note("--hw has no effect on ref")
         if estimate and (output or check):
             raise UsageError(f"--estimate runs nothing, so it cannot go with {'--output' if output else '--check'}")
@@ -69,6 +80,7 @@ def run(
 
         started = time.perf_counter()
         loaded = load(program)
+        target = target or default_target(loaded.module)
         compiled = loaded.compile(target, level, settings)
         seconds = {"compile": time.perf_counter() - started, "run": 0.0}
         if estimate:

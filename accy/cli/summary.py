@@ -9,6 +9,7 @@ from accy.support.dtypes import Array
 
 SHOWN_ELEMENTS = 64
 SHOWN_LAYERS = 40
+COUNTS = {"cycles": "cycles", "instructions": "instructions", "global_loads": "loads", "global_stores": "stores"}
 
 
 def summary(report: Report, values: Mapping[str, Array], *, checked: bool) -> str:
@@ -21,12 +22,13 @@ def summary(report: Report, values: Mapping[str, Array], *, checked: bool) -> st
         lines.append(line)
     facts = {"target": f"{report['target']} -O{report['opt']} ({report['device']})"}
     if "predicted_cycles" in report:
-        predicted = f"{report['predicted_cycles'][0]:,} predicted"
-        facts["cycles"] = f"{report['cycles']:,} measured, {predicted}" if "cycles" in report else predicted
+        facts |= {title: _count(report, key) for key, title in COUNTS.items() if f"predicted_{key}" in report}
         facts["utilisation"] = f"{report['utilization']:.1%} ({report['macs']:,} multiply-adds)"
     if "cycles" in report:
         causes = report["cycles_by_cause"].items()
-        facts["array"] = ", ".join(f"{cause} {cycles:,}" for cause, cycles in causes if cycles)
+        facts["array" if report["target"] == "tpu" else "issue"] = ", ".join(
+            f"{cause} {cycles:,}" for cause, cycles in causes if cycles
+        )
         facts["memory"] = f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
     if checked:
         facts["check"] = "bit-identical to ref"
@@ -41,3 +43,8 @@ def summary(report: Report, values: Mapping[str, Array], *, checked: bool) -> st
         if len(layers) > SHOWN_LAYERS:
             lines.append(f"and {len(layers) - SHOWN_LAYERS:,} more; --json lists them all")
     return "\n".join(lines)
+
+
+def _count(report: Report, key: str) -> str:
+    predicted = " to ".join(f"{bound:,}" for bound in dict.fromkeys(report[f"predicted_{key}"])) + " predicted"
+    return f"{report[key]:,} measured, {predicted}" if key in report else predicted

@@ -35,7 +35,8 @@ class GpuExecutable:
     def __init__(self, module: ModuleOp) -> None:
         for op in module.ops:
             if op.dialect_name() != "simt":
-                raise Error(f"{op.name} cannot be assembled for the gpu; it needs lower-to-simt", span_of(op))
+                hint = "is lowered for --target tpu" if op.dialect_name() == "tpu" else "needs lower-to-simt"
+                raise Error(f"{op.name} cannot run on gpu", span_of(op), [f"this program {hint}"])
             if isinstance(op, ops.Kernel) and not op.is_allocated:
                 raise Error("this kernel has virtual registers; it needs simt-allocate-registers", span_of(op))
         if (hardware := ops.hardware_of(module)) is None:

@@ -14,7 +14,9 @@ from accy.passes.kernel.plan_memory import PlanBuffers
 from accy.passes.simt.allocate import AllocateRegisters
 from accy.passes.simt.attach_core import AttachCore
 from accy.passes.simt.batch_loads import BatchLoads
+from accy.passes.simt.fill_stalls import FillStalls
 from accy.passes.simt.lower import LowerToSimt
+from accy.passes.simt.recompute import Recompute
 
 
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
@@ -26,4 +28,4 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
         first: list[ModulePass] = [AttachCore(**asdict(hardware))]
     else:
         first = [*kernel_pipeline(hardware, level, shared_operands=True), PlanBuffers(ALIGNMENT), LowerToSimt()]
-    return [*first, *[BatchLoads()] * (level > 0), AllocateRegisters()]
+    return [*first, *([Recompute(), BatchLoads(), FillStalls()] if level else []), AllocateRegisters()]

@@ -203,6 +203,10 @@ class Instruction(NamedTuple):
     def with_registers(self, by_field: Mapping[str, Any]) -> "Instruction":
         return self._replace(**by_field)
 
+    def renamed(self, names: Mapping[int, int]) -> "Instruction":
+        d, a, b, c = (names.get(register, register) for register in (self.d, self.a, self.b, self.c))
+        return Instruction(self.opcode, d, a, b, c, self.mode, self.immediate)
+
     @property
     def early_reads(self) -> list[int]:
         """The registers that are needed a stage before the ALU."""

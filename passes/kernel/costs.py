@@ -24,6 +24,8 @@ SET_UP_SLOTS = 4
 # Loads that a thread has under way at once, and the cycles that each wait takes beyond the latency.
 LOADS_AT_ONCE = 6
 WAIT_CYCLES = 10
+# The share of a phase's other needs that does not hide behind its longest.
+EXPOSED = 1 / 6
 # Registers for indices and passing values. More are needed if totals wait while a chunk is copied.
 DIRECT_REGISTERS = 10
 STAGED_REGISTERS = 8
@@ -85,12 +87,11 @@ class Costs:
         total: float = warps * (set_up + LOOP_SLOTS * (rounds - 1) * bool(self.record.sources)) + 2 * waves * wait
         for phase in self._phases(schedule):
             slots, loads, load_beats, store_beats = phase.times(rounds)
+            waits = rounds * math.ceil(phase.loads / LOADS_AT_ONCE) if self.record.sources else loads / LOADS_AT_ONCE
             # A warp's own instructions and beats do not overlap with its waits.
-            alone = (
-                rounds * math.ceil(phase.loads / LOADS_AT_ONCE) if self.record.sources else loads / LOADS_AT_ONCE
-            ) * wait
-            busy = sorted((slots, load_beats, store_beats))
-            total += max(warps * (busy[2] + busy[1] / 8), waves * (alone + slots + load_beats))
+            alone = waves * (waits * wait + slots + load_beats)
+            *shorter, longest = sorted((warps * slots, warps * load_beats, warps * store_beats, alone))
+            total += longest + sum(shorter) * EXPOSED
         return total
 
     def _phases(self, schedule: Schedule) -> Iterable[Phase]:

@@ -64,7 +64,8 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
             output=View(len(compute.operands), DType.I32, (part_bytes, *strides), first * part_bytes),
             macs=record.macs * number * size // record.reduce[0],
         )
-        op = Compute.of(*_bound(part, buffers), None, compute.location)
+        part, operands = _bound(part, buffers)
+        op = Compute.of(part, operands, location=compute.location)
         op.body.add_op(Yield.of(EMPTY, [op.body.insert_arg(i32, 0)], location=compute.location))
         return op
 

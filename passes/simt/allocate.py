@@ -1,4 +1,5 @@
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -11,13 +12,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from accy.dialects.locations import span_of
 from accy.dialects.simt import ops
 from accy.dialects.simt.hardware import Hardware
-from accy.dialects.simt.isa import ADDRESSES, READ_ONLY, VIRTUAL, Instruction, Kind, Mode, Opcode
+from accy.dialects.simt.isa import VIRTUAL, Instruction, Mode, Opcode
 from accy.dialects.simt.ops import Line
-from accy.passes.simt.liveness import live_after, loop_depths, members
+from accy.passes.simt.liveness import LOOP_WEIGHT, live_after, loop_depths, members
+from accy.passes.simt.stretches import code_of
 from accy.support.diagnostics import Error
-
-# How much more often an instruction is taken to run for each loop around it.
-LOOP_WEIGHT = 8
 
 Graph = dict[int, set[int]]
 
@@ -27,7 +26,7 @@ class AllocateRegisters(ModulePass):
     """Give each virtual register one of the core's, by colouring the graph of those that are live together.
 
     Moves vanish where both sides can share a register. When registers run out, the values that are used
-    least are worked out again if that takes one instruction, and otherwise spilled to memory.
+    least are spilled to memory.
     """
 
     name = "simt-allocate-registers"
@@ -65,7 +64,7 @@ class _Allocator:
             self._spill(uncoloured)
 
     def _rename(self, names: Mapping[int, int]) -> None:
-        renamed = (Line(_renamed(instruction, names), location) for instruction, location in self.lines)
+        renamed = (Line(instruction.renamed(names), location) for instruction, location in self.lines)
         self.lines = [line for line in renamed if not (_is_move(each := line.instruction) and each.d == each.b)]
 
     def _coalesce(self) -> None:
@@ -76,8 +75,8 @@ class _Allocator:
                 register = names[register]
             return register
 
-        depths = loop_depths([line.instruction for line in self.lines])
-        for _, move in sorted(zip(depths, (line.instruction for line in self.lines), strict=True), reverse=True):
+        depths = loop_depths(code_of(self.lines))
+        for _, move in sorted(zip(depths, code_of(self.lines), strict=True), reverse=True):
             kept, gone = final(move.d), final(move.b)
             if _is_move(move) and kept != gone and min(kept, gone) >= VIRTUAL and gone not in graph[kept]:
                 names[gone] = kept
@@ -115,44 +114,26 @@ class _Allocator:
                 )
         return colouring, uncoloured
 
-    def _recipes(self) -> dict[int, Instruction]:
-        """The values that one instruction can make again at any time."""
-        code = [line.instruction for line in self.lines]
-        writes = Counter(each.written for each in code)
-        return {
-            each.d: each
-            for each in code
-            if each.form.kind is Kind.ALU
-            and each.mode not in ADDRESSES
-            and writes[each.d] == 1
-            and all(register in READ_ONLY for register in each.reads)
-        }
-
     def _spill_costs(self) -> dict[int, float]:
-        code, recipes = [line.instruction for line in self.lines], self._recipes()
+        code = code_of(self.lines)
         costs: dict[int, float] = defaultdict(float)
         for instruction, depth in zip(code, loop_depths(code), strict=True):
             for register in instruction.registers:
-                weight = float("inf") if register >= self.first_carrier else 0.1 if register in recipes else 1
-                costs[register] += weight * LOOP_WEIGHT**depth
+                costs[register] += math.inf if register >= self.first_carrier else LOOP_WEIGHT**depth
         return costs
 
     def _spill(self, registers: set[int]) -> None:
-        recipes, slots = self._recipes(), {}
-        for register in sorted(registers - recipes.keys()):
+        slots = {}
+        for register in sorted(registers):
             slots[register] = Instruction(Opcode.SPILL, mode=Mode.IMMEDIATE, immediate=self.spill_end)
             self.spill_end += 4 * self.hardware.threads
         lines = []
         for instruction, location in self.lines:
-            if instruction.written in registers and instruction.written in recipes:
-                continue
             names = {each: next(self.carriers) for each in instruction.registers if each in registers}
             steps = [
-                (recipes.get(each) or slots[each]._replace(opcode=Opcode.RELOAD))._replace(d=names[each])
-                for each in names
-                if each in instruction.reads
+                slots[each]._replace(opcode=Opcode.RELOAD, d=names[each]) for each in names if each in instruction.reads
             ]
-            steps.append(_renamed(instruction, names))
+            steps.append(instruction.renamed(names))
             if instruction.written in slots:
                 steps.append(slots[instruction.d]._replace(a=names[instruction.d]))
             lines += [Line(step, location) for step in steps]
@@ -163,14 +144,8 @@ def _is_move(instruction: Instruction) -> bool:
     return instruction.opcode is Opcode.MOV and instruction.mode is Mode.REGISTER
 
 
-def _renamed(instruction: Instruction, names: Mapping[int, int]) -> Instruction:
-    opcode, *registers, mode, immediate = instruction
-    d, a, b, c = (names.get(register, register) for register in registers)
-    return Instruction(opcode, d, a, b, c, mode, immediate)
-
-
 def _interference(lines: list[Line]) -> Graph:
-    code = [line.instruction for line in lines]
+    code = code_of(lines)
     graph: Graph = {register: set() for each in code for register in each.registers}
     for instruction, live in zip(code, live_after(code), strict=True):
         if (written := instruction.written) is not None:

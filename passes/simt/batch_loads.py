@@ -1,24 +1,16 @@
 from collections import Counter
 from dataclasses import dataclass
-from itertools import groupby
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
-from accy.dialects.simt import isa, ops
+from accy.dialects.simt import isa
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind
-from accy.dialects.simt.ops import Line
-from accy.passes.simt.liveness import live_after
-
-STRAIGHT = (Kind.ALU, Kind.REQUANT, Kind.SHARED_LOAD, Kind.SHARED_STORE, Kind.LOAD, Kind.STORE)
-# Left free, since colouring does not always use registers perfectly.
-SLACK = 1
+from accy.dialects.simt.ops import Header, Line
+from accy.passes.simt.liveness import pressures
+from accy.passes.simt.stretches import VirtualPass, code_of, is_arithmetic, stretches
 
 
 @dataclass(frozen=True)
-class BatchLoads(ModulePass):
+class BatchLoads(VirtualPass):
     """Move loads up beside earlier ones, so that a warp waits once for them all.
 
     A load takes the arithmetic for its address along. It stays in its stretch of straight code, passes stores
@@ -27,33 +19,20 @@ class BatchLoads(ModulePass):
 
     name = "simt-batch-loads"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        hardware = ops.hardware_of(op)
-        for kernel in op.ops:
-            if hardware and isinstance(kernel, ops.Kernel) and not kernel.is_allocated:
-                kernel.lines = _Batcher(kernel, hardware).lines()
+    def rewrite(self, lines: list[Line], header: Header, hardware: Hardware) -> list[Line]:
+        batcher = _Batcher(lines, header, hardware)
+        for stretch in stretches(code_of(lines)):
+            batcher.batch(stretch)
+        return lines
 
 
 class _Batcher:
-    def __init__(self, kernel: ops.Kernel, hardware: Hardware) -> None:
-        self.kernel, self.hardware = kernel, hardware
-        self.writes = Counter(each.written for each in kernel.code)
-        header = kernel.record
+    def __init__(self, lines: list[Line], header: Header, hardware: Hardware) -> None:
+        self.lines, self.header, self.hardware = lines, header, hardware
+        self.pressure = pressures(code_of(lines))
+        self.writes = Counter(line.instruction.written for line in lines)
         blocks = min(header.blocks, hardware.resident_blocks(header.threads, header.shared_bytes))
         self.warps = max(1, blocks) * hardware.block_warps(header.threads)
-
-    def lines(self) -> list[Line]:
-        lines = self.kernel.lines
-        pressures = [live.bit_count() for live in live_after([line.instruction for line in lines])]
-        result = []
-        for straight, run in groupby(
-            zip(lines, pressures, strict=True), lambda each: each[0].instruction.form.kind in STRAIGHT
-        ):
-            stretch, pressure = map(list, zip(*run, strict=True))
-            if straight:
-                self._batch(stretch, pressure)
-            result += stretch
-        return result
 
     def _size(self, load: Instruction) -> int:
         """A full queue stalls every warp, so slow loads come in no larger batches than hide the latency."""
@@ -61,13 +40,13 @@ class _Batcher:
         hidden = (self.warps - 1) * isa.QUEUE_DEPTH * beats > 2 * self.hardware.latency
         return isa.QUEUE_DEPTH if beats > 1 and hidden else isa.LOADS_PER_TURN
 
-    def _batch(self, lines: list[Line], pressure: list[int]) -> None:
-        room = len(self.hardware.writable_registers) - SLACK
+    def batch(self, stretch: range) -> None:
+        lines, pressure, room = self.lines, self.pressure, len(self.hardware.writable_registers)
         end = size = 0
-        for index in range(len(lines)):
+        for index in stretch:
             if (load := lines[index].instruction).form.kind is not Kind.LOAD:
                 continue
-            moving = self._slice(lines, end, index) if 0 < size < self._size(load) else None
+            moving = self._slice(end, index) if 0 < size < self._size(load) else None
             if moving is None or max(pressure[end - 1 : index]) + len(moving) > room:
                 end, size = index + 1, 1
                 continue
@@ -76,18 +55,19 @@ class _Batcher:
             pressure[end : index + 1] = [pressure[each] + len(moving) for each in [end - 1] * len(moving) + staying]
             end, size = end + len(moving), size + 1
 
-    def _slice(self, lines: list[Line], first: int, load: int) -> list[int] | None:
+    def _slice(self, first: int, load: int) -> list[int] | None:
         """The load and what it needs from `first` on, or None if those cannot all move there."""
-        moving, needed, written = list[int](), {lines[load].instruction.d}, set[int]()
+        moving, needed, written = list[int](), {self.lines[load].instruction.d}, set[int]()
         for index in reversed(range(first, load + 1)):
-            each = lines[index].instruction
+            each = self.lines[index].instruction
             if each.written in needed:
-                is_arithmetic = each.form.kind is Kind.ALU and each.mode not in ADDRESSES
-                if self.writes[each.written] > 1 or not (each.mode in ADDRESSES if index == load else is_arithmetic):
+                if self.writes[each.written] > 1 or not (
+                    each.mode in ADDRESSES if index == load else is_arithmetic(each)
+                ):
                     return None
                 moving.insert(0, index)
                 needed.update(each.reads)
                 written.add(each.d)
-            elif written.intersection(each.reads) or (each.form.kind is Kind.STORE and not self.kernel.record.disjoint):
+            elif written.intersection(each.reads) or (each.form.kind is Kind.STORE and not self.header.disjoint):
                 return None
         return moving

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
 
-from accy.dialects.simt.isa import ADDRESSES, FORMS, READ_ONLY, VIRTUAL, ZERO, Instruction, Kind, Mode, Opcode, signed
+from accy.dialects.simt.isa import ADDRESSES, FORMS, VIRTUAL, ZERO, Instruction, Kind, Mode, Opcode, signed
 from accy.dialects.simt.ops import Line
+from accy.passes.simt.liveness import without_dead
 from accy.support.rounding import ceil_div
 
 
@@ -80,15 +81,5 @@ class Code:
         return self.compute(Opcode.MAD, quotient, number(-divisor), self.register(dividend))
 
     def finished(self) -> list[Line]:
-        """Without the instructions whose results nothing reads."""
         self.emit(Opcode.EXIT)
-        sources: dict[int | None, list[int]] = {}
-        for instruction, _ in self.lines:
-            sources.setdefault(instruction.written, []).extend(instruction.reads)
-        needed: set[int | None] = {*READ_ONLY}
-        waiting: list[int | None] = [None]
-        while waiting:
-            if (register := waiting.pop()) not in needed:
-                needed.add(register)
-                waiting += sources.get(register, ())
-        return [line for line in self.lines if line.instruction.written in needed]
+        return without_dead(self.lines)

@@ -4,8 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from accy.dialects.simt import isa
 from accy.dialects.simt.isa import Instruction, Kind
+from accy.dialects.simt.ops import Line
 
 READ_ONLY = isa.bit_set(isa.READ_ONLY)
+# How much more often an instruction is taken to run for each loop around it.
+LOOP_WEIGHT = 8
 
 
 def members(registers: int) -> Iterator[int]:
@@ -35,6 +38,24 @@ def live_after(code: Sequence[Instruction]) -> list[int]:
             changed |= live != after[index]
             after[index], before[index] = live, live & keeps[index] | reads[index]
     return after
+
+
+def pressures(code: Sequence[Instruction]) -> list[int]:
+    return [live.bit_count() for live in live_after(code)]
+
+
+def without_dead(lines: Sequence[Line]) -> list[Line]:
+    """Without the instructions whose results no store or branch depends on."""
+    sources: dict[int | None, list[int]] = {}
+    for instruction, _ in lines:
+        sources.setdefault(instruction.written, []).extend(instruction.reads)
+    needed: set[int | None] = set()
+    waiting: list[int | None] = [None]
+    while waiting:
+        if (register := waiting.pop()) not in needed:
+            needed.add(register)
+            waiting += sources.get(register, ())
+    return [line for line in lines if line.instruction.written in needed]
 
 
 def loop_depths(code: Sequence[Instruction]) -> list[int]:

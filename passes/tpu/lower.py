@@ -85,7 +85,8 @@ class _Lowering:
         elif isinstance(op, tiny.TinyOp):
             self._kernel([op], op.result)
         else:
-            raise Error(f"{op.name} cannot run on tpu", span_of(op))
+            notes = ["this program is lowered for --target gpu"] * (op.dialect_name() in ("kernel", "simt"))
+            raise Error(f"{op.name} cannot run on tpu", span_of(op), notes)
 
     def _place(self, op: tiny.Input | tiny.Constant) -> None:
         """Lay an input or constant out as its one reader wants it, since the host's copy can permute."""

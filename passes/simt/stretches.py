@@ -1,0 +1,45 @@
+"""What the passes that reorder virtual code share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.simt import ops
+from accy.dialects.simt.hardware import Hardware
+from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind
+from accy.dialects.simt.ops import Line
+
+STRAIGHT = (Kind.ALU, Kind.REQUANT, Kind.SHARED_LOAD, Kind.SHARED_STORE, Kind.LOAD, Kind.STORE)
+
+
+@dataclass(frozen=True)
+class VirtualPass(ModulePass):
+    """Code that names only the core's own registers is left as it is written."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        hardware = ops.hardware_of(op)
+        for kernel in op.ops:
+            if hardware and isinstance(kernel, ops.Kernel) and not kernel.is_allocated:
+                kernel.lines = self.rewrite(kernel.lines, kernel.record, hardware)
+
+    def rewrite(self, lines: list[Line], header: ops.Header, hardware: Hardware) -> list[Line]:
+        raise NotImplementedError
+
+
+def code_of(lines: Sequence[Line]) -> list[Instruction]:
+    return [line.instruction for line in lines]
+
+
+def stretches(code: Sequence[Instruction]) -> list[range]:
+    """The runs of instructions with no branch, barrier or fence."""
+    runs = groupby(range(len(code)), lambda index: code[index].form.kind in STRAIGHT)
+    return [range((indices := list(run))[0], indices[-1] + 1) for straight, run in runs if straight]
+
+
+def is_arithmetic(instruction: Instruction) -> bool:
+    """Whether its result depends on registers alone."""
+    return instruction.form.kind is Kind.ALU and instruction.mode not in ADDRESSES
