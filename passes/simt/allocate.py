@@ -75,15 +75,26 @@ class _Allocator:
                 register = names[register]
             return register
 
-        depths = loop_depths(code_of(self.lines))
-        for _, move in sorted(zip(depths, code_of(self.lines), strict=True), reverse=True):
-            kept, gone = final(move.d), final(move.b)
-            if _is_move(move) and kept != gone and min(kept, gone) >= VIRTUAL and gone not in graph[kept]:
-                names[gone] = kept
-                for other in graph.pop(gone):
-                    graph[other].remove(gone)
-                    graph[other].add(kept)
-                    graph[kept].add(other)
+        def merge(kept: int, gone: int) -> bool:
+            if kept == gone or min(kept, gone) < VIRTUAL or gone in graph[kept]:
+                return False
+            names[gone] = kept
+            for other in graph.pop(gone):
+                graph[other].remove(gone)
+                graph[other].add(kept)
+                graph[kept].add(other)
+            return True
+
+        code = code_of(self.lines)
+        depths = loop_depths(code)
+        moves = [each for _, each in sorted(zip(depths, code, strict=True), reverse=True) if _is_move(each)]
+        for move in moves:
+            merge(final(move.d), final(move.b))
+        # A total keeps its register all the way round its loop. Left to colouring, it may not find its way back.
+        carried = {final(move.d) for move in moves}
+        for each, depth in zip(code, depths, strict=True):
+            if depth and each.written is not None and final(each.d) not in carried:
+                any(final(source) in carried and merge(final(source), final(each.d)) for source in each.reads[::-1])
         self._rename({register: final(register) for register in names})
 
     def _colour(self, graph: Graph) -> tuple[dict[int, int], set[int]]:
