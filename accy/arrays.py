@@ -45,7 +45,7 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
 
 def _first_bad(array: Array, bad: Array, subject: str, problem: str) -> str:
     index = np.unravel_index(np.argmax(bad), array.shape)
-    others = f" ({count} elements are)" if (count := np.count_nonzero(bad)) > 1 else ""
+    others = f" (and {count - 1} more like it)" if (count := np.count_nonzero(bad)) > 1 else ""
     return f"{subject} has {array[index]} at {[int(each) for each in index]}, which is {problem}{others}"
 
 

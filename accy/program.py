@@ -1,6 +1,6 @@
 """The driver: a program from a file, compiled for a target and run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -17,7 +17,7 @@ from accy.language.translate import translate
 from accy.passes.manager import PassManager
 from accy.support import limits
 from accy.support.collector import collector_paused
-from accy.support.diagnostics import Error, Source, UsageError, suggestion
+from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.dtypes import Array, Port
 
 # Back ends and the assembler are imported when they are needed.
@@ -31,7 +31,7 @@ def find_backend(target: str, level: int) -> Backend:
     if target not in TARGETS:
         raise UsageError(f"unknown target '{target}'; the targets are {', '.join(TARGETS)}")
     if level not in LEVELS:
-        raise UsageError(f"unknown optimisation level {level}; the levels are 0, 1 and 2")
+        raise UsageError(f"unknown optimisation level {level!r}; the levels are 0, 1 and 2")
     return cast(Backend, import_module(f"accy.backends.{target}"))
 
 
@@ -62,14 +62,6 @@ def is_tiny(source: Source) -> bool:
     return Path(source.name).suffix.lower() == ".tiny"
 
 
-@collector_paused()
-def parse_source(source: Source) -> ModuleOp:
-    with source.quoted_in_errors():
-        if Path(source.name).suffix.lower() == ".simt":
-            return cast(ModuleOp, resolve_name(ASSEMBLER)(source))
-        return translate(source, Path(source.name).parent) if is_tiny(source) else parse_module(source)
-
-
 @dataclass(frozen=True)
 class Compiled:
     """A program for one target, which can be run many times."""
@@ -89,12 +81,12 @@ class Compiled:
         return self.executable.estimate()
 
     def measure(self, inputs: Mapping[str, ArrayLike]) -> Result:
-        """The outputs, and the target's counters."""
-        names = [port.name for port in self.inputs]
-        for name in inputs.keys() - set(names):
-            raise Error(f"the program has no input '{name}'{suggestion(name, names)}")
-        if missing := [name for name in names if name not in inputs]:
-            raise Error(f"no value is given for the input '{missing[0]}'")
+        """The outputs, and the target's counters. Arrays that are no input of the program are ignored."""
+        if not isinstance(inputs, Mapping):
+            raise Error(f"inputs are a mapping from names to arrays, not {type(inputs).__name__}")
+        if missing := [port.name for port in self.inputs if port.name not in inputs]:
+            given = ", ".join(map(repr, inputs)) or "nothing"
+            raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
         return self.executable.run(
             {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in self.inputs}
         )
@@ -107,10 +99,19 @@ class Compiled:
 class Program:
     source: Source
     module: ModuleOp
+    # The array files that its constants came from.
+    data_files: Sequence[Path] = ()
 
     @staticmethod
+    @collector_paused()
     def of(source: Source) -> "Program":
-        return Program(source, parse_source(source))
+        path = Path(source.name)
+        with source.quoted_in_errors():
+            if is_tiny(source):
+                return Program(source, *translate(source, path.parent))
+            return Program(
+                source, resolve_name(ASSEMBLER)(source) if path.suffix.lower() == ".simt" else parse_module(source)
+            )
 
     @collector_paused()
     def compile(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import ClassVar, Self
 
 from accy.support.diagnostics import UsageError, suggestion
@@ -18,18 +19,22 @@ class Parameters:
 
     def __post_init__(self) -> None:
         for key, legal in self.legal.items():
-            if (value := getattr(self, key)) not in legal:
+            if not isinstance(value := getattr(self, key), int) or value not in legal:
                 listed = f"{legal[0]} to {legal[-1]}" if isinstance(legal, range) else str(legal)[1:-1]
-                raise UsageError(f"hardware parameter {key} cannot be {value}; it takes {listed}")
+                raise UsageError(f"hardware parameter {key} cannot be {value!r}; it takes {listed}")
 
     def with_settings(self, settings: Mapping[str, int]) -> Self:
+        if not isinstance(settings, Mapping):
+            raise UsageError(f"hardware parameters are a mapping from names to numbers, not {type(settings).__name__}")
         for key in settings:
             if key not in self.legal:
                 raise UsageError(
                     f"unknown hardware parameter '{key}'{suggestion(key, self.legal)}",
                     notes=[f"this core's parameters are {', '.join(self.legal)}"],
                 )
-        return replace(self, **settings)
+        return replace(
+            self, **{key: int(value) if isinstance(value, Integral) else value for key, value in settings.items()}
+        )
 
     def unchanged_by(self, settings: Mapping[str, int], holder: str) -> Self:
         """These are the parameters that some IR was lowered for, which its operation `holder` records."""

@@ -14,6 +14,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
 
+from accy.dialects.claims import Claim, Seal
 from accy.dialects.locations import location, span_of
 from accy.dialects.ports import InputPort, OutputPort
 from accy.dialects.records import RecordOp
@@ -41,6 +42,26 @@ def new_context() -> Context:
 
 
 def print_module(module: ModuleOp, *, locations: bool = False) -> str:
+    claims = [op for op in module.ops if isinstance(op, Claim)]
+    seal = Seal.of(_printed(module)) if claims else Seal()
+    for claim in claims:
+        claim.record = seal
+    text = _printed(module, locations)
+    for claim in claims:
+        claim.record = Seal()
+    return text
+
+
+def _drop_lapsed_claims(module: ModuleOp) -> None:
+    sealed = {op: op.record for op in module.ops if isinstance(op, Claim) and op.record.seal}
+    for claim in sealed:
+        claim.record = Seal()
+    for claim, seal in sealed.items():
+        if seal != Seal.of(_printed(module)):
+            module.body.block.erase_op(claim)
+
+
+def _printed(module: ModuleOp, locations: bool = False) -> str:
     text = StringIO()
     Printer(text, print_debuginfo=locations).print_op(module)
     return text.getvalue() + "\n"
@@ -82,19 +103,32 @@ def parse_module(source: Source) -> ModuleOp:
 
 
 def parse_with(source: Source, read: Callable[[LocatingParser], ModuleOp]) -> ModuleOp:
+    if "\0" in source.text:
+        raise Error(f"{source.name} is not UTF-8 text; if it is UTF-16, save it as UTF-8")
+    if not source.text.strip():
+        raise Error(f"{source.name} is empty")
     parser = LocatingParser.__new__(LocatingParser)
     try:
         # Construction reads the first token, and so can fail too.
         LocatingParser.__init__(parser, new_context(), source)
         module = read(parser)
     except ParseError as error:
-        raise Error(error.msg, parser.span(error.span.start, error.span.end)) from None
+        raise Error(_reworded(error, source), parser.span(error.span.start, error.span.end)) from None
     except RecursionError:
         raise Error(f"{source.name} is nested too deeply") from None
     except (VerifyException, ValueError, OverflowError) as error:
         raise Error(str(error), parser.span(parser.pos, parser.pos)) from None
     verify(module)
+    _drop_lapsed_claims(module)
     return module
+
+
+def _reworded(error: ParseError, source: Source) -> str:
+    if error.span.start >= len(source.text.rstrip()):
+        return "the text ends too early"
+    if source.text.startswith("#", error.span.start):
+        return "unexpected '#': IR has // comments, and a .tiny program must come from a file with that suffix"
+    return error.msg.strip()
 
 
 def verify(module: ModuleOp) -> None:

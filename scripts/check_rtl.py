@@ -5,16 +5,23 @@ import subprocess
 import sys
 from pathlib import Path
 
-from accy.backends.tpu.core import design
-from accy.dialects.tpu.hardware import Hardware
+from accy.backends.gpu import core as gpu
+from accy.backends.tpu import core as tpu
+from accy.backends.verilator.models import Design
+from accy.dialects.simt.hardware import Hardware as Gpu
+from accy.dialects.tpu.hardware import Hardware as Tpu
 
 LINTED = (
-    Hardware(),
-    Hardware(array=4, scratchpad_kib=4, accumulator_kib=1, bus_bytes=64),
-    Hardware(array=8, scratchpad_kib=19, accumulator_kib=3, bus_bytes=4, latency=1000),
-    Hardware(array=32, scratchpad_kib=4096, accumulator_kib=1024, bus_bytes=32),
+    Tpu(),
+    Tpu(array=4, scratchpad_kib=4, accumulator_kib=1, bus_bytes=64),
+    Tpu(array=8, scratchpad_kib=19, accumulator_kib=3, bus_bytes=4, latency=1000),
+    Tpu(array=32, scratchpad_kib=4096, accumulator_kib=1024, bus_bytes=32),
+    Gpu(),
+    Gpu(lanes=4, warps=1, registers=12, shared_kib=1, bus_bytes=64),
+    Gpu(lanes=8, warps=7, registers=19, shared_kib=3, bus_bytes=4, latency=1000),
+    Gpu(lanes=32, warps=32, registers=64, shared_kib=256, bus_bytes=8),
 )
-SYNTHESISED = Hardware(array=4)
+SYNTHESISED = (Tpu(array=4), Gpu(lanes=4, warps=4, registers=16, shared_kib=1))
 # Memories stay whole, as they would go to an SRAM compiler. Everything else becomes gates.
 YOSYS_STEPS = (
     "synth -run begin:fine",
@@ -32,6 +39,10 @@ YOSYS_STEPS = (
 REGISTER_FILE_WORDS = 16
 
 
+def design(hardware: Tpu | Gpu) -> Design:
+    return tpu.design(hardware) if isinstance(hardware, Tpu) else gpu.design(hardware)
+
+
 def lint() -> None:
     for hardware in LINTED:
         core = design(hardware)
@@ -44,7 +55,12 @@ def lint() -> None:
 
 
 def synth() -> None:
-    core, folder = design(SYNTHESISED), Path("build").resolve()
+    for hardware in SYNTHESISED:
+        _synthesise(hardware)
+
+
+def _synthesise(hardware: Tpu | Gpu) -> None:
+    core, folder = design(hardware), Path("build").resolve()
     folder.mkdir(exist_ok=True)
     modules = [str(path.relative_to(core.root)) for path in core.sources() if path.suffix == ".sv"]
     files = dict.fromkeys([*core.packages, *modules])
@@ -59,7 +75,7 @@ def synth() -> None:
         ports = setting["RD_PORTS"], setting["WR_PORTS"], setting["RD_CLK_ENABLE"]
         if int(setting["SIZE"]) > REGISTER_FILE_WORDS and ports != ("1", "1", "1'1"):
             sys.exit(f"error: {name} does not have one synchronous read port and one write port")
-    print(f"Yosys synthesised {SYNTHESISED} with no latch.")
+    print(f"Yosys synthesised {core.top}, {hardware.settings}, with no latch.")
 
 
 if __name__ == "__main__":

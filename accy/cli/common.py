@@ -1,11 +1,13 @@
 """What the commands share: options, and the turning of errors into messages and exit statuses."""
 
+import io
 import os
 import re
 import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import metadata
 from typing import Annotated, Any
 
 import typer
@@ -26,6 +28,17 @@ HardwareOption = Annotated[
         help="Hardware parameters. tpu: array, scratchpad_kib, accumulator_kib. "
         "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes.",
     ),
+]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"accy {metadata.version('accy')}")
+        raise typer.Exit
+
+
+VersionOption = Annotated[
+    bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
 ]
 
 
@@ -93,6 +106,11 @@ def reporting_errors() -> Iterator[None]:
         raise typer.Exit(Error.exit_status) from None
     except BrokenPipeError:
         raise
+    except OSError as error:
+        print(Error(f"{error.filename or 'input or output'}: {error.strerror}"), file=sys.stderr)
+        # What is left in the buffer would fail again at exit.
+        sys.stdout = io.StringIO()
+        raise typer.Exit(Error.exit_status) from None
     except Exception as error:
         if os.environ.get("ACCY_TRACEBACK"):
             raise

@@ -1,6 +1,7 @@
 """accy-opt: run passes on a program and print the result."""
 
 import inspect
+import io
 import sys
 from dataclasses import dataclass
 from enum import StrEnum
@@ -11,14 +12,14 @@ import typer
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, get_pass_option_infos
 
-from accy.cli.common import HardwareOption, PairsCommand, hardware_settings, new_app, reporting_errors
+from accy.cli.common import HardwareOption, PairsCommand, VersionOption, hardware_settings, new_app, reporting_errors
 from accy.cli.expectations import split, verify_diagnostics
 from accy.dialects.parameters import Parameters
 from accy.dialects.text import print_module
 from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
-from accy.program import default_target, find_backend, is_tiny, parse_source, read_source
+from accy.program import Program, default_target, find_backend, is_tiny, read_source
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
 
@@ -38,7 +39,7 @@ def opt(
         typer.Argument(help="A .tiny, .mlir or .simt file, or - for IR on standard input.", readable=False),
     ] = None,
     passes: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option("-p", "--passes", metavar="PIPELINE", help="Passes to run first: 'pass{option=1},pass'."),
     ] = None,
     target: Annotated[
@@ -72,6 +73,7 @@ def opt(
         bool, typer.Option("--verify-diagnostics", help="Check errors against expected-error comments.")
     ] = False,
     hw: HardwareOption = None,
+    version: VersionOption = False,
 ) -> None:
     """Run passes on a program, and print its IR or its machine code."""
     with reporting_errors():
@@ -81,17 +83,18 @@ def opt(
         if program is None:
             raise UsageError("no program is given")
         settings = hardware_settings(hw)
-        compiles = bool(target or level is not None or emit is not Emit.IR or (settings and passes is None))
+        compiles = bool(target or level is not None or emit is not Emit.IR or (settings and not passes))
         level = 2 if level is None else level
         find_backend(target or "ref", level)
         job = _Job(
-            [_with_hardware(step, settings) for step in parse_passes(passes or "")],
+            [_with_hardware(step, settings) for each in passes or () for step in parse_passes(each)],
             compiles,
             target,
             level,
             settings,
             {find_pass(name).name for names in disable or () for name in names.split(",")},
             emit,
+            output,
             locs,
             PassManager(verify_each),
         )
@@ -108,7 +111,7 @@ def opt(
         if print_after_all:
             job.manager.after_each = job.show
 
-        source = Source("<stdin>", sys.stdin.read()) if str(program) == "-" else read_source(program)
+        source = _standard_input() if str(program) == "-" else read_source(program)
         parts = split(source) if split_input_file else [source]
         result = b"// -----\n".join(map(job.expecting_errors if expect_errors else job.process, parts))
         if output is None or str(output) == "-":
@@ -134,11 +137,15 @@ class _Job:
     hw: dict[str, int]
     disabled: set[str]
     emit: Emit
+    output: Path | None
     locations: bool
     manager: PassManager
 
     def process(self, source: Source) -> bytes:
-        module = parse_source(source)
+        program = Program.of(source)
+        module = program.module
+        if self.output and self.output.resolve() in map(Path.resolve, program.data_files):
+            raise UsageError(f"-o would replace {self.output}, which the program loads")
         with source.quoted_in_errors():
             # The range check is about the source, so it comes before anything that rewrites.
             check = [CheckRanges()] if is_tiny(source) or self.compiles else []
@@ -172,6 +179,10 @@ class _Job:
 
     def _run(self, passes: list[ModulePass], module: ModuleOp) -> None:
         self.manager.run([step for step in passes if step.name not in self.disabled], module)
+
+
+def _standard_input() -> Source:
+    return Source("<stdin>", io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig", "replace").read())
 
 
 def _with_hardware(step: ModulePass, settings: dict[str, int]) -> ModulePass:

@@ -12,6 +12,7 @@ from accy.backends.base import Result
 from accy.cli.common import (
     HardwareOption,
     PairsCommand,
+    VersionOption,
     hardware_settings,
     new_app,
     note,
@@ -62,6 +63,7 @@ def run(
     ] = False,
     estimate: Annotated[bool, typer.Option("--estimate", help="Predict the cycles, and run nothing.")] = False,
     hw: HardwareOption = None,
+    version: VersionOption = False,
 ) -> None:
     """Compile a program and run it."""
     with reporting_errors():
@@ -75,11 +77,13 @@ def run(
             raise UsageError(f"--estimate runs nothing, so it cannot go with {'--output' if output else '--check'}")
         if seed is not None and seed < 0:
             raise UsageError("--seed cannot be negative")
-        if output:
-            _check_destination(output, [program, *(archives or ()), *map(Path, named_files.values())])
 
         started = time.perf_counter()
         loaded = load(program)
+        if output:
+            _check_destination(
+                output, [program, *loaded.data_files, *(archives or ()), *map(Path, named_files.values())]
+            )
         target = target or default_target(loaded.module)
         compiled = loaded.compile(target, level, settings)
         seconds = {"compile": time.perf_counter() - started, "run": 0.0}
@@ -115,6 +119,8 @@ def _check_destination(output: Path, sources: list[Path]) -> None:
         raise Error(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}")
     if any(output.resolve() == source.resolve() for source in sources):
         raise UsageError(f"--output would replace {output}, which this run reads")
+    if output.suffix.lower() == ".npy":
+        raise UsageError("--output writes an archive of named arrays, so give it the suffix .npz")
 
 
 def _gather_inputs(
@@ -123,7 +129,13 @@ def _gather_inputs(
     by_name = {port.name: port for port in ports}
     places: dict[str, tuple[Path, str | None]] = {}
     for archive in archives:
-        places |= {name: (archive, name) for name in array_names(archive) if name in by_name}
+        held = array_names(archive)
+        if by_name and by_name.keys().isdisjoint(held):
+            raise Error(
+                f"{archive} has none of the program's inputs, which are {', '.join(by_name)}",
+                notes=[f"it holds {', '.join(held) or 'nothing'}; name arrays with np.savez(file, NAME=array)"],
+            )
+        places |= {name: (archive, name) for name in held if name in by_name}
     for name, file in files.items():
         if name not in by_name:
             raise Error(

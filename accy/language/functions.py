@@ -90,6 +90,8 @@ class _Call:
     def reshape(self, x: Term, shape: Term) -> Tensor:
         tensor = self.scope.tensor(x)
         sizes = [self.scope.integer(size, "a size") for size in listed(shape)]
+        if sizes.count(-1) > 1:
+            raise Error("reshape can work out only one size, but several are -1", shape.span)
         if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
             if tensor.spec.elements % rest:
                 raise Error(

@@ -42,6 +42,8 @@ def binary(scope: Scope, symbol: str, left: Term, right: Term, span: Span) -> Te
         result = ON_NUMBERS[symbol](*integers)
         if Interval.around(result).within(DType.I32.range):
             return Number(result, literal=False)
+    if len(integers) < len(numbers) == 2:
+        raise Error(f"{subject} takes integers; write a scale as one number", span)
     if symbol in SHIFTS:
         return elementwise(scope, subject, SHIFTS[symbol], [left], span, record=tiny.Amount(amount))
     return elementwise(scope, subject, ARITHMETIC[symbol], [left, right], span)

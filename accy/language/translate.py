@@ -26,8 +26,8 @@ from accy.support.limits import DEVICE_BYTES
 LONGEST_NUMBER = 400
 
 
-def translate(source: Source, folder: Path) -> ModuleOp:
-    """`folder` is where `load` looks for files."""
+def translate(source: Source, folder: Path) -> tuple[ModuleOp, list[Path]]:
+    """The module, and the files that `load` read, which it looks for in `folder`."""
     translator = _Translator(source.name, folder)
     for statement in syntax.parse(source).children:
         assert isinstance(statement, Tree)
@@ -38,7 +38,7 @@ def translate(source: Source, folder: Path) -> ModuleOp:
             "the program has no output; end it with `output NAME`",
             Span(source.name, last_line, 1, last_line + 1, 1),
         )
-    return ModuleOp(Region(translator.scope.block))
+    return ModuleOp(Region(translator.scope.block)), translator.files
 
 
 class _Translator:
@@ -46,6 +46,7 @@ class _Translator:
         self.file, self.folder = file, folder
         self.scope = Scope()
         self.outputs: set[str] = set()
+        self.files: list[Path] = []
         self.bytes = 0
 
     def input_statement(self, name: Token, type_node: Tree[Token], bounds: Tree[Token] | None = None) -> None:
@@ -62,8 +63,9 @@ class _Translator:
         spec, axis_names = self._declared(name, type_node)
         term = self._evaluate(expression)
         if isinstance(term.value, Loaded):
+            self.files.append(self.folder / term.value.file)
             try:
-                array = read_array(self.folder / term.value.file, term.value.key, Port(str(name), spec), "const")
+                array = read_array(self.files[-1], term.value.key, Port(str(name), spec), "const")
             except Error as error:
                 raise Error(error.message, term.span, error.notes) from None
         else:

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator, Pure
 
+from accy.dialects.claims import Claim
 from accy.dialects.ports import InputPort, OutputPort
 from accy.dialects.records import Empty, RecordOp
 from accy.dialects.tensors import Elements, spec_of
@@ -91,7 +92,7 @@ class Output(RecordOp[Name], OutputPort):
         return Port(self.record.name, spec_of(self.operands[0]))
 
 
-class RangesChecked(RecordOp[Empty]):
+class RangesChecked(Claim):
     """Says that the source passed the range check, which a rewritten program need not pass again."""
 
     name = "tiny.ranges_checked"

@@ -50,6 +50,7 @@ class LowerToKernel(Device, ModulePass):
         lowering = _Lowering(Block([memory.Target.of(Device(**asdict(self)))]), Ranges.of(op), op)
         for each in op.ops:
             lowering.lower(each)
+        lowering.drop_unread_constants()
         op.body.erase_block(0, safe_erase=False)
         op.body.add_block(lowering.block)
 
@@ -77,6 +78,13 @@ class _Lowering:
             self._kernel([op], op.result)
         elif not isinstance(op, tiny.RangesChecked):
             raise Error(f"{op.name} cannot be lowered to kernels", span_of(op))
+
+    def drop_unread_constants(self) -> None:
+        """Those that became literals."""
+        for op in list(self.block.ops):
+            if isinstance(op, memory.Constant) and (buffer := memory.buffer_of(op.operands[0])).result.has_one_use():
+                self.block.erase_op(op)
+                self.block.erase_op(buffer)
 
     def _add(self, op: Operation) -> None:
         op.location = self.origin.location

@@ -34,16 +34,18 @@ class AllocateRegisters(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if (hardware := ops.hardware_of(op)) is None:
             return
-        start, spill_bytes = ops.data_bytes(op), 0
+        start, spill_bytes, spilling = ops.data_bytes(op), 0, []
         for kernel in op.ops:
             if isinstance(kernel, ops.Kernel) and not kernel.is_allocated:
                 allocator = _Allocator(kernel, hardware, start)
                 kernel.lines = allocator.allocated()
                 spill_bytes = max(spill_bytes, allocator.spill_end - start)
+                spilling += [kernel] * (allocator.spill_end > start)
         if spill_bytes:
             core = op.body.block.first_op
             assert core is not None
-            Rewriter.insert_op(ops.Scratch.of(ops.Room(spill_bytes, start, "spills")), InsertPoint.after(core))
+            spills = ops.Scratch.of(ops.Room(spill_bytes, start, "spills"), location=spilling[0].location)
+            Rewriter.insert_op(spills, InsertPoint.after(core))
 
 
 class _Allocator:

@@ -45,7 +45,7 @@ class Code:
         key = Instruction(opcode, ZERO, a, b.register, c, b.mode, b.immediate)
         if (result := self._known.get(key)) is None:
             result = self.emit(opcode, self.fresh(), a, b, c)
-            if b.mode not in ADDRESSES and opcode is not Opcode.MOV and FORMS[opcode].kind is Kind.ALU:
+            if b.mode not in ADDRESSES and FORMS[opcode].kind is Kind.ALU:
                 self._known[key] = result
         return Operand(result)
 

@@ -27,7 +27,7 @@ def test_any_dtype_and_order_whose_values_fit(dtype, order, save, here):
         (VALUES.T, r"has shape \[3, 2\], but is declared i32\[2, 3\]"),
         (VALUES + 1, r"has 101 at \[1, 2\], which is outside its range \[-5, 100\]"),
         (VALUES.astype("u8") - 1, r"has 18446744073709551615 at \[0, 0\]"),
-        (VALUES + 2**32, r"has 4294967296 at \[0, 0\].*6 elements"),
+        (VALUES + 2**32, r"has 4294967296 at \[0, 0\].*5 more"),
         (VALUES / 2, r"has 0.5 at \[0, 1\], which is not a whole number"),
         (np.where(VALUES == 4, np.nan, VALUES), r"has nan at \[1, 1\]"),
         (VALUES.astype(str), "not real numbers"),

@@ -10,6 +10,7 @@ import accy
 from accy.dialects.tpu.encoding import decode
 from accy.dialects.tpu.isa import Halt
 from accy.passes.registry import BUILT_IN
+from accy.program import find_backend
 from tests.helpers import ENVIRONMENT, ROOT, accy_opt, accy_run
 
 DIGITS = ROOT / "examples/digits.tiny"
@@ -95,16 +96,23 @@ def test_every_pass_is_listed_with_a_description_and_has_a_golden_test():
         assert re.search(rf"[ ',]{name}[ ',{{]", run_lines)
 
 
-def test_the_ir_after_every_pass_runs_to_the_same_answer_in_the_same_cycles(here):
-    stages = re.split(r"// ----- IR after .* -----\n", accy_opt(DIGITS, "-O2", "--print-after-all").stderr)[1:]
-    assert len(stages) == len(BUILT_IN)
+def pass_names(target, level):
+    return [step.name for step in find_backend(target, level).pipeline(accy.load(DIGITS).module, level, {})]
+
+
+@pytest.mark.parametrize("target", ["tpu", "gpu"])
+def test_the_ir_after_every_pass_runs_to_the_same_answer_in_the_same_cycles(here, target):
+    printed = accy_opt(DIGITS, "--target", target, "--print-after-all").stderr
+    stages = re.split(r"// ----- IR after .* -----\n", printed)[1:]
+    assert len(stages) == len(pass_names(target, 2))
     with np.load(IMAGES) as held_out:
         expected = accy.load(DIGITS).run({"X": held_out["X"]}, "ref")["scores"]
-    cycles = json.loads(accy_run(DIGITS, "--estimate", "--json").stdout)["predicted_cycles"][0]
+    cycles = json.loads(accy_run(DIGITS, "--target", target, "--estimate", "--json").stdout)["predicted_cycles"][0]
     for text in stages:
         Path("stage.mlir").write_text(text)
-        result = accy_run("stage.mlir", "--inputs", IMAGES, "--output", "out.npz", "--json")
-        assert json.loads(result.stdout)["cycles"] == cycles
+        result = accy_run("stage.mlir", "--target", target, "--inputs", IMAGES, "--output", "out.npz", "--json")
+        # A launch does not say which passes it has been through, so they run on it again.
+        assert json.loads(result.stdout)["cycles"] == pytest.approx(cycles, rel=0.01 * ("kernel.launch" in text))
         with np.load("out.npz") as saved:
             assert (saved["scores"] == expected).all()
 
@@ -121,6 +129,32 @@ def test_lowered_ir_keeps_its_hardware_and_its_input_ranges(here):
 def test_ir_comes_from_standard_input():
     printed = accy_opt(DIGITS).stdout
     assert accy_opt("-", stdin=printed).stdout == printed
+    assert accy_opt("-", stdin=printed.replace("\n", "\r\n").encode("utf-8-sig")).stdout == printed
+    assert "ends too early" in accy_opt("-", stdin=printed[:-3]).stderr
+    assert "not UTF-8" in accy_opt("-", stdin=printed.encode("utf-16")).stderr
+    assert "a .tiny program must come from a file" in accy_opt("-", stdin=DIGITS.read_text()).stderr
+
+
+def test_edited_ir_has_its_ranges_checked_again(here):
+    Path("square.tiny").write_text("input a : i8[2]\ny = a * a\noutput y")
+    printed = accy_opt("square.tiny").stdout
+    assert "tiny.ranges_checked" in accy_opt("-", stdin=printed).stdout
+    Path("edited.mlir").write_text(printed.replace("xi8", "xi32"))
+    assert "may not fit i32" in accy_run("edited.mlir").stderr
+
+
+def test_every_pipeline_given_is_run():
+    timed = accy_opt(DIGITS, "-p", "fold", "-p", "cse", "--time-passes").stderr
+    assert [line.split()[-1] for line in timed.splitlines()] == ["check-ranges", "fold", "cse", "total"]
+
+
+@pytest.mark.parametrize("command", [accy_run, accy_opt])
+def test_an_output_never_replaces_what_the_program_loads(here, command):
+    np.savez("weights.npz", w=np.arange(3))
+    Path("p.tiny").write_text('const w : i8[3] = load("weights.npz")\noutput w')
+    before = Path("weights.npz").read_bytes()
+    assert command("p.tiny", "--output", here / "weights.npz").exit_code == 2
+    assert Path("weights.npz").read_bytes() == before
 
 
 def test_binary_is_what_the_assembly_shows(here):
@@ -133,7 +167,7 @@ def test_binary_is_what_the_assembly_shows(here):
 def test_disable_and_time_passes():
     result = accy_opt(DIGITS, "-O1", "--disable", "tpu-double-buffer", "--time-passes")
     timed = [line.split()[-1] for line in result.stderr.splitlines()]
-    assert timed == [*(name for name in BUILT_IN if name != "tpu-double-buffer"), "total"]
+    assert timed == [*(name for name in pass_names("tpu", 1) if name != "tpu-double-buffer"), "total"]
     assert "slots" not in result.stdout and "slots" in accy_opt(DIGITS, "-O1").stdout
 
 

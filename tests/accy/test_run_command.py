@@ -82,7 +82,7 @@ def test_seeds():
     ("words", "status", "message"),
     [
         ("nowhere.tiny", 1, "cannot read nowhere.tiny"),
-        ("b.npy", 1, "must end in .tiny or .mlir"),
+        ("b.npy", 1, "must end in one of .tiny, .mlir, .simt"),
         ("p.tiny --inputs one.npz", 1, "no value is given for the input 'B'"),
         ("p.tiny --inputs b.npy", 1, "give it with --input NAME=b.npy"),
         ("p.tiny --inputs nowhere.npz", 1, "cannot read nowhere.npz"),

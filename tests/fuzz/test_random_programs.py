@@ -1,9 +1,11 @@
 """Seeded random programs, on the RTL at every level, against the generator's own answers."""
 
+from functools import partial
 from random import Random
 
 import pytest
 
+from accy.dialects.locations import span_of
 from accy.dialects.text import parse_module, print_module
 from accy.fuzz.check import check_on_rtl, check_outputs, loaded
 from accy.fuzz.programs import generate
@@ -34,23 +36,23 @@ def test_answers_and_cycles_are_exact(target, seeds):
                 check_on_rtl(source, case.inputs, case.outputs, target=target, hw=hw, seed=seed, stall_percent=35)
 
 
+def note_stage(stages, _, module):
+    unplaced = {op.name.partition(".")[2] for op in module.body.walk() if not span_of(op)}
+    assert unplaced <= {"ranges_checked", "core", "synchronised", "device"}
+    stages.append(print_module(module, locations=True))
+
+
 @pytest.mark.parametrize("target", HARDWARE_OF)
 def test_every_stage_survives_printing_and_parsing(target, seeds):
     for seed in seeds[::5]:
         with loaded(generate(Random(seed)), f"seed {seed}") as source:
             hw, stages = HARDWARE_OF[target][seed % 4], []
-            manager = PassManager(
-                True, lambda _, module, stages=stages: stages.append(print_module(module, locations=True))
-            )
+            manager = PassManager(True, partial(note_stage, stages))
             module = source.module.clone()
             manager.run(find_backend(target, 2).pipeline(module, 2, hw), module)
             for text in dict.fromkeys(stages):
-                assert "loc(unknown)" not in "".join(
-                    line
-                    for line in text.splitlines()[1:-1]
-                    if not line.split()[0].endswith(("checked", "core", "synchronised", "device"))
-                )
-                assert print_module(parse_module(Source("stage.mlir", text)), locations=True) == text
+                parsed = parse_module(Source("stage.mlir", text))
+                assert print_module(parsed, locations=True) == text
 
 
 def test_the_check_can_fail():

@@ -5,13 +5,14 @@ from pathlib import Path
 import pytest
 
 import accy
-from tests.helpers import HARDWARE, agrees_with_ref
+from tests.helpers import HARDWARE_OF, agrees_with_ref
 
 
-@pytest.mark.parametrize("hw", HARDWARE[:2], ids=["default", "small"])
+@pytest.mark.parametrize("target", HARDWARE_OF)
+@pytest.mark.parametrize("size", [0, 1], ids=["default", "small"])
 @pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("*.tiny")), ids=lambda path: path.stem)
-def test_program(path, hw):
-    source = accy.load(path)
+def test_program(path, size, target):
+    source, hw = accy.load(path), HARDWARE_OF[target][size]
     for level in (0, 1, 2):
-        agrees_with_ref(source, opt=level, hw=hw, extremes=level == 1)
-    agrees_with_ref(source, hw=hw, stall_percent=30)
+        agrees_with_ref(source, target=target, opt=level, hw=hw, extremes=level == 1)
+    agrees_with_ref(source, target=target, hw=hw, stall_percent=30)

@@ -207,12 +207,13 @@ def boundary_cases(count):
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [("i8", 0), ("i8", -128), ("u8", 3), ("u8", 255), ("i8", -(2**31))])
-def test_requant_matches_float32_bit_for_bit(dtype, zero, here):
+@pytest.mark.parametrize("target", ["tpu", "gpu"])
+def test_requant_matches_float32_bit_for_bit(dtype, zero, target, here):
     count = 400_000
     sums, scales = boundary_cases(count)
     np.save("s.npy", scales)
     text = f'input x : i32[{count}] in [{-(2**31)}, {2**31 - 1}]\nconst s : f32[{count}] = load("s.npy")\n'
-    result = program(f"{text}y = requant(x, s, {dtype}, zero={zero})\noutput y").run({"x": sums})["y"]
+    result = program(f"{text}y = requant(x, s, {dtype}, zero={zero})\noutput y").run({"x": sums}, target)["y"]
     limits = np.iinfo(result.dtype)
     with np.errstate(over="ignore"):
         expected = np.clip(np.rint(sums.astype(np.float32) * scales).astype(np.float64) + zero, limits.min, limits.max)
