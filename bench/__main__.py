@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import accy
+from accy.backends.base import Report
 from accy.support.comparison import differences
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
@@ -32,10 +33,25 @@ STREAMS = (
     ("max(A, axis=1)", "A: i8[1024, 256]", "", 262144),
     ("reshape(transpose(relu(A)), [-1])", "A: i8[512, 512]", "", 2 * 262144),
 )
+# On the SIMT core: the expression, its inputs, the cycles that the ALUs or the port need, and any goal.
+KERNELS = (
+    ("A @ B", ("A: i8[128, 128]", "B: i8[128, 128]"), 128**3 / 64, 60_000),
+    ("A @ B", ("A: i8[100, 70]", "B: i8[70, 50]"), 100 * 70 * 50 / 64, 18_000),
+    ("relu(A + B)", ("A: i32[65536]", "B: i32[65536]"), 8 * 65536 / 16, 41_000),
+    ("sum(A)", ("A: i8[262144]",), 262144 / 16, 23_500),
+    ("A @ B", ("A: i8[256, 256]", "B: i8[256, 256]"), 256**3 / 64, None),
+    ("A @ B", ("A: i8[127, 129]", "B: i8[129, 131]"), 127 * 129 * 131 / 64, None),
+    ("A @ B", ("A: i8[1, 512]", "B: i8[512, 512]"), 512 * 512 / 16, None),
+    ("max(A, axis=1)", ("A: i8[1024, 256]",), 262144 / 16, None),
+)
 
 
 def matmul(rows: int, depth: int, columns: int) -> str:
     return f"input A : i8[{rows}, {depth}]\ninput B : i8[{depth}, {columns}]\nC = A @ B\noutput C\n"
+
+
+def expression_of(expression: str, *inputs: str) -> str:
+    return "".join(f"input {each}\n" for each in inputs) + f"Y = {expression}\noutput Y\n"
 
 
 def statements(count: int) -> str:
@@ -56,15 +72,15 @@ def verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
-def measured_cycles(source: str) -> int:
+def measured(source: str, target: str = "tpu", level: int = 2) -> Report:
     program = accy.Program.of(Source("bench.tiny", source))
-    compiled = program.compile()
+    compiled = program.compile(target, level)
     inputs = sample_inputs(compiled.inputs, 0)
     result = compiled.measure(inputs)
     cycles: int = result.report["cycles"]
     if differences(result.outputs, program.run(inputs, "ref")) or result.report["predicted_cycles"][0] != cycles:
         sys.exit(f"error: wrong outputs or a wrong prediction for\n{source}")
-    return cycles
+    return result.report
 
 
 def best_seconds(*jobs: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
@@ -80,7 +96,7 @@ def best_seconds(*jobs: Callable[[], object], rounds: int = ROUNDS) -> list[floa
 
 def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
     for rows, depth, columns, goal in MATMULS:
-        cycles, macs = measured_cycles(matmul(rows, depth, columns)), rows * depth * columns
+        cycles, macs = measured(matmul(rows, depth, columns))["cycles"], rows * depth * columns
         limit = max(math.ceil(macs / 256), depth * columns // 16)
         peer = min(peers.scalesim(scalesim, rows, depth, columns, dataflow).cycles for dataflow in ("ws", "os"))
         shape = f"{rows} x {depth} x {columns}"
@@ -97,7 +113,7 @@ def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
 def stream_rows() -> Iterator[list[str]]:
     for expression, first, second, moved in STREAMS:
         inputs = [declaration for declaration in (first, second) if declaration]
-        cycles = measured_cycles("".join(f"input {each}\n" for each in inputs) + f"Y = {expression}\noutput Y\n")
+        cycles = measured(expression_of(expression, *inputs))["cycles"]
         yield [
             f"`{expression}`",
             f"`{', '.join(inputs)}`",
@@ -105,6 +121,27 @@ def stream_rows() -> Iterator[list[str]]:
             f"{moved // 16:,}",
             f"{moved / 16 / cycles:.1%}",
         ]
+
+
+def kernel_rows() -> Iterator[list[str]]:
+    for expression, inputs, limit, goal in KERNELS:
+        naive, scalar, best = (measured(expression_of(expression, *inputs), "gpu", level) for level in (0, 1, 2))
+        cycles, (low, high) = best["cycles"], best["predicted_cycles"]
+        yield [
+            f"`{expression}`",
+            f"`{', '.join(inputs)}`",
+            *(f"{report['cycles']:,}" for report in (naive, scalar, best)),
+            f"{high / low:.2f}",
+            f"{math.ceil(limit):,}",
+            f"{limit / cycles:.1%}",
+            f"{goal:,}, {verdict(cycles <= goal)}" if goal else "",
+        ]
+
+
+def count_rows() -> Iterator[list[str]]:
+    report = measured(expression_of("relu(A @ B)", "A: i8[8, 8]", "B: i8[8, 8]"), "gpu")
+    for title, key, goal in (("Instructions", "instructions", 1600), ("Global loads", "global_loads", 290)):
+        yield [title, f"{report[key]:,}", f"{goal:,}, {verdict(report[key] <= goal)}"]
 
 
 def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
@@ -148,6 +185,12 @@ def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
         ratio >= 0.25,
     )
 
+    simt = accy.Program.of(Source("bench.tiny", matmul(256, 256, 256))).compile("gpu")
+    operands = sample_inputs(simt.inputs, 0)
+    simt_rate = simt.estimate()["predicted_cycles"][0] / best_seconds(lambda: simt.run(operands))[0]
+    rates = f"{simt_rate:,.0f} cycles/s", f"`tpu`: {core_rate:,.0f}", f"{simt_rate / core_rate:.2f}"
+    yield ["Simulation on `gpu`, 256^3", *rates, ""]
+
     small, large = best_seconds(compiler(matmul(256, 256, 256)), compiler(matmul(2048, 2048, 2048)))
     yield row(
         "Compile and predict, 2048^3",
@@ -179,6 +222,9 @@ def main() -> None:
         matmul_rows(scalesim),
     )
     table("Other kernels", ["Program", "Inputs", "Cycles", "Port limit", "Of the limit"], stream_rows())
+    head = ["Program", "Inputs", "-O0", "-O1", "-O2", "High / low estimate", "Limit", "Of the limit", "Goal"]
+    table("The SIMT core", head, kernel_rows())
+    table("The SIMT core, `relu(A @ B)` at 8 x 8 x 8", ["Summed over threads", "Count", "Goal"], count_rows())
     with tempfile.TemporaryDirectory() as folder:
         table("Time", ["Work", "accy", "Against", "Ratio", "Goal"], time_rows(scalesim, Path(folder)))
 

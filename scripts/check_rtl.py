@@ -25,6 +25,8 @@ SYNTHESISED = (Tpu(array=4), Gpu(lanes=4, warps=4, registers=16, shared_kib=1))
 # Memories stay whole, as they would go to an SRAM compiler. Everything else becomes gates.
 YOSYS_STEPS = (
     "synth -run begin:fine",
+    # Yosys reads a decoder's case statement as a ROM.
+    "memory_map -rom-only",
     "opt -fast -full",
     "techmap",
     "opt -fast",

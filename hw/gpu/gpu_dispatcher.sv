@@ -54,7 +54,8 @@ module gpu_dispatcher
 
   state_e state_q;
   header_t header_q;
-  word_t bytes_q, requested_q, received_q, slot_address, slot_address_q;
+  word_t bytes_q, requested_q, received_q, slot_address;
+  logic [$clog2(LineBytes)-1:0] slot_offset_q;
   logic [8*LineBytes-1:0] line;
   logic ends_block, ends_kernel, block_fits;
   word_t block_warps;
@@ -142,8 +143,8 @@ module gpu_dispatcher
   end
 
   assign slot_address  = InstructionBytes * (fetching_o ? 32'(state_q == FirstSlot) : 32'(pc_i) % CodeSlots);
-  assign instruction_o = line[8*(slot_address_q%LineBytes/InstructionBytes*InstructionBytes)+:8*InstructionBytes];
-  always_ff @(posedge clk_i) slot_address_q <= slot_address;
+  assign instruction_o = line[8*slot_offset_q+:8*InstructionBytes];
+  always_ff @(posedge clk_i) slot_offset_q <= $bits(slot_offset_q)'(slot_address);
 
   sram #(
       .Bytes      (CodeBytes),

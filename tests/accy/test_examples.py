@@ -12,7 +12,8 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.tiny"))
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_runs_and_so_do_the_commands_in_its_comments(path):
-    agrees_with_ref(accy.load(path))
+    for target in ("tpu", "gpu"):
+        agrees_with_ref(accy.load(path), target=target)
     commands = re.findall(r"^#   (accy-.*)", path.read_text(), re.MULTILINE)
     assert commands
     for command in commands:
@@ -23,5 +24,5 @@ def test_the_demo_prints_what_the_readme_shows():
     demo = [sys.executable, ROOT / "examples/classify_digits.py"]
     printed = subprocess.run(demo, check=True, capture_output=True, text=True).stdout
     assert float(re.search(r"accuracy +([\d.]+)%", printed)[1]) >= 96
-    assert "bit-identical to ref" in printed and re.search(r"cycles +([\d,]+) measured, \1 predicted", printed)
+    assert printed.count("bit-identical to ref") == 2 and re.search(r"cycles +(\S+ +\S+)\npredicted +\1\n", printed)
     assert printed.split("\n\n")[-1] in (ROOT / "README.md").read_text()

@@ -111,8 +111,8 @@ def test_the_ir_after_every_pass_runs_to_the_same_answer_in_the_same_cycles(here
     for text in stages:
         Path("stage.mlir").write_text(text)
         result = accy_run("stage.mlir", "--target", target, "--inputs", IMAGES, "--output", "out.npz", "--json")
-        # A launch does not say which passes it has been through, so they run on it again.
-        assert json.loads(result.stdout)["cycles"] == pytest.approx(cycles, rel=0.01 * ("kernel.launch" in text))
+        # A GPU kernel does not say which optimisations it has had, so they run on it again.
+        assert json.loads(result.stdout)["cycles"] == pytest.approx(cycles, rel=0.01 * (target == "gpu"))
         with np.load("out.npz") as saved:
             assert (saved["scores"] == expected).all()
 

@@ -1,0 +1,77 @@
+// RUN: accy-opt %s --split-input-file --verify-diagnostics
+
+// expected-error @below {{a module that starts with a kernel.device}}
+%m = kernel.buffer : memref<4xi8>
+
+// -----
+kernel.device
+// expected-error @below {{needs a memref of one static axis}}
+%m = kernel.buffer : memref<4x4xi8>
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi8>
+// expected-error @below {{needs a buffer of at least 4 x i32}}
+kernel.input %m {name = "x", dtype = i32, shape = [4]}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{reaches outside its buffer}}
+kernel.compute %m {shape = [5], output = {buffer = 0, dtype = i32, strides = [4]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{needs a body that yields i32}}
+kernel.compute %m {shape = [4], output = {buffer = 0, dtype = i32, strides = [4]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{cannot read the buffer that it writes}}
+kernel.compute %m {shape = [4], operands = [{buffer = 0, dtype = i32, strides = [4]}], output = {buffer = 0, dtype = i32, strides = [4]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{does not fit an axis of 4}}
+kernel.compute %m {shape = [4], output = {buffer = 0, dtype = i32, strides = [4]}, schedule = {axes = [{threads = 2, copies = 3}]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{can stage only one matrix product}}
+kernel.compute %m {shape = [4], output = {buffer = 0, dtype = i32, strides = [4]}, schedule = {axes = [{}], depth = 4}} {}
+
+// -----
+kernel.device {warps = 2}
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{needs 64 threads in a block, but the device has 32}}
+kernel.launch %m {block = [8, 8, 1]} {
+^bb0(%a: memref<4xi32>):
+}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{only through its body's arguments}}
+kernel.launch %m {block = [4, 1, 1]} {
+^bb0(%a: memref<4xi32>):
+  %t = kernel.thread_id
+  %x = memref.load %m[%t] : memref<4xi32>
+}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+kernel.launch %m {block = [4, 1, 1]} {
+^bb0(%a: memref<4xi32>):
+  %t = kernel.thread_id
+  // expected-error @below {{takes a memref of i8}}
+  %x = kernel.load_word %a, %t
+}
+
+// -----
+// expected-error @below {{must be inside a kernel.launch}}
+%t = kernel.thread_id
