@@ -1,4 +1,4 @@
-"""accy compiles tensor programs to its own systolic core, and runs them on the core's RTL."""
+"""accy compiles tensor programs to its own systolic and SIMT cores, and runs them on the cores' RTL."""
 
 from accy.program import Compiled, Program, load
 from accy.support.diagnostics import Error

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from tests.helpers import ENVIRONMENT, ROOT, agrees_with_ref, program
@@ -29,6 +30,12 @@ def test_tiny(text):
 @pytest.mark.parametrize("text", blocks("mlir"))
 def test_ir(text):
     agrees_with_ref(program(text, "page.mlir"))
+
+
+@pytest.mark.parametrize("text", blocks("simt"))
+def test_listing(text):
+    x = np.arange(1000) % 201 - 100
+    assert (program(text, "page.simt").run({"x": x})["y"] == x * x).all()
 
 
 @pytest.mark.parametrize("text", blocks("python"))
