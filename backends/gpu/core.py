@@ -41,14 +41,13 @@ def run_core(
     memory: Array,
     boot: tuple[int, int],
     hardware: Hardware,
+    port: PortTiming,
     expected_cycles: int,
     *,
-    stall_percent: int = 0,
-    seed: int = 0,
+    patient: bool,
 ) -> Counters:
     """`boot` is the first kernel's address and its length in chunks. Changes `memory` as the program does."""
-    port = PortTiming(hardware.latency, stall_percent, seed)
-    status, events = simulate(design(hardware), memory, boot, port, expected_cycles)
+    status, events = simulate(design(hardware), memory, boot, port, expected_cycles, patient=patient)
     return Counters(
         Outcome(status[Status.CYCLES], *status[Status.TALLIES : Status.TALLIES + 3]),
         status[Status.BYTES_READ],

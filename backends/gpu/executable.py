@@ -9,12 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Report, Result
 from accy.backends.gpu.core import Counters, run_core
+from accy.backends.verilator.simulator import Overrun, PortTiming
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.locations import span_of
 from accy.dialects.records import format_value
 from accy.dialects.simt import ops
 from accy.dialects.simt.binary import HEADER_BYTES, Launch, assemble, disassemble
-from accy.dialects.simt.isa import CHUNK_BYTES, INSTRUCTION_BYTES, Fault
+from accy.dialects.simt.isa import CHUNK_BYTES, INSTRUCTION_BYTES, Fault, Instruction
 from accy.dialects.simt.listing import print_listing
 from accy.dialects.simt.syntax import format_instruction
 from accy.dialects.simt.timing import START_CYCLES, Outcome, Prediction, predict
@@ -104,15 +105,17 @@ class GpuExecutable:
 
     def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0) -> Result:
         boot, longest = (self.code_start, self.launches[0].chunks), self.bounds[1].cycles
-        counters = run_core(memory, boot, self.hardware, longest, stall_percent=stall_percent, seed=seed)
+        open_ended = [kernel for kernel, each in zip(self.kernels, self.predictions, strict=True) if each.open_ended]
+        port = PortTiming(self.hardware.latency, stall_percent, seed)
+        try:
+            counters = run_core(memory, boot, self.hardware, port, longest, patient=not open_ended)
+        except Overrun as overrun:
+            if (kernel := self.kernels[min(overrun.finished, len(self.kernels) - 1)]) not in open_ended:
+                raise
+            problem = f"kernel {format_value(kernel.record.name)} is still looping at the limit of {longest:,} cycles"
+            raise CheckError(problem, span_of(kernel)) from None
         if counters.fault:
             raise self._fault(counters)
-        if (
-            counters.outcome.cycles > longest
-            and not stall_percent
-            and any(each.open_ended for each in self.predictions)
-        ):
-            raise CheckError(f"the program's loops ran for more than {longest:,} cycles, which is the limit")
         outputs = {op.record.name: _view(memory, op).copy() for op in self.module.ops if isinstance(op, ops.Output)}
         measured = counters.outcome._asdict() | {
             "bytes_read": counters.bytes_read,
@@ -147,8 +150,16 @@ class GpuExecutable:
             return CheckError(
                 problem if index < 0 else f"{problem} at instruction {index}, past its end", span_of(kernel)
             )
-        op = list(kernel.body.ops)[index]
-        return CheckError(f"{problem} at instruction {index}: {format_instruction(kernel.code[index])}", span_of(op))
+        op, instruction = list(kernel.body.ops)[index], kernel.code[index]
+        notes = [self._reach(kernel, instruction)] if counters.fault is Fault.BAD_ADDRESS else []
+        return CheckError(f"{problem} at instruction {index}: {format_instruction(instruction)}", span_of(op), notes)
+
+    def _reach(self, kernel: ops.Kernel, instruction: Instruction) -> str:
+        if instruction.uses_shared:
+            room = f"the block has {kernel.record.shared_bytes:,} bytes of shared memory"
+        else:
+            room = f"the program has {self.code_start:,} bytes of global memory"
+        return room if instruction.form.size == 1 else f"{room}, and a word's address must be a multiple of 4"
 
 
 def _view(memory: Array, op: ops.Bound) -> Array:

@@ -28,6 +28,11 @@ class PortTiming(NamedTuple):
     seed: int = 0
 
 
+class Overrun(CheckError):
+    # How many events of the first kind had happened.
+    finished = 0
+
+
 @cache
 def _harness(library: Path) -> ctypes.CDLL:
     try:
@@ -48,25 +53,35 @@ def _harness(library: Path) -> ctypes.CDLL:
 
 
 def simulate(
-    design: Design, memory: Array, boot: tuple[int, int], port: PortTiming, expected_cycles: int
+    design: Design,
+    memory: Array,
+    boot: tuple[int, int],
+    port: PortTiming,
+    expected_cycles: int,
+    *,
+    patient: bool = True,
 ) -> tuple[list[int], list[Array]]:
     """The core's status registers, and the cycles at which each kind of event happened.
 
-    `boot` is the first instructions' address and their length in words. A core that runs far past
-    `expected_cycles` counts as hung.
+    `boot` is the first instructions' address and their length in words. A core that runs past
+    `expected_cycles`, or if `patient` far past, counts as hung.
     """
     harness = _harness(model_library(design))
     slowdown = 1 if port.stall_percent in (0, 100) else (100 / (100 - port.stall_percent)) ** 2
-    limit = int(2 * slowdown * expected_cycles) + SPARE_CYCLES
+    limit = int(slowdown * expected_cycles)
+    if patient:
+        limit = 2 * limit + SPARE_CYCLES
     simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
     try:
         with progress("simulating", expected_cycles) as update:
             cycle = 0
             while (state := harness.accy_run(simulation, cycle := min(cycle + CYCLES_PER_CALL, limit))) == 0:
                 if cycle == limit:
-                    raise CheckError(
+                    overrun = Overrun(
                         f"the core hangs: it is not done after {limit:,} cycles, and should take {expected_cycles:,}"
                     )
+                    overrun.finished = harness.accy_event_count(simulation, 0)
+                    raise overrun
                 update(cycle)
         if state < 0:
             raise CheckError("an assertion in the core's RTL failed")

@@ -65,7 +65,7 @@ class Schedule:
     # Along the last reduced axis: how many threads share it, and how many neighbours each takes at a time.
     spread: int = 1
     step: int = 1
-    # If not zero, a product's operands go through shared memory, this many of the reduced axis at a time.
+    # If not zero, a product's operands go through shared memory, this many of the last reduced axis at a time.
     depth: int = 0
 
     @property
@@ -98,13 +98,17 @@ class Computation(Work):
 
     @property
     def is_matrix_product(self) -> bool:
-        """The left source is the same along the last axis, and the right one along the axis before it."""
+        """The left source is the same along the last axis, and the right one along the axis before it.
+
+        Their other strides are free, so a convolution is one.
+        """
         return (
-            self.combine is Combine.PRODUCT
-            and len(self.shape) >= 2
-            and len(self.reduce) == 1
-            and self.sources[0].strides[-2] == self.sources[1].strides[-3] == 0
+            self.combine is Combine.PRODUCT and len(self.shape) >= 2 and self.stride(0, -1) == self.stride(1, -2) == 0
         )
+
+    def stride(self, source: int, axis: int) -> int:
+        """Along an axis of `shape`."""
+        return self.sources[source].strides[axis % len(self.shape)]
 
     @property
     def spreads_across_lanes(self) -> bool:

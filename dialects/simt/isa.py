@@ -208,6 +208,10 @@ class Instruction(NamedTuple):
         return Instruction(self.opcode, d, a, b, c, self.mode, self.immediate)
 
     @property
+    def uses_shared(self) -> bool:
+        return self.mode in ADDRESSES and self.form.kind not in (Kind.LOAD, Kind.STORE)
+
+    @property
     def early_reads(self) -> list[int]:
         """The registers that are needed a stage before the ALU."""
         if self.form.kind is not Kind.ALU:

@@ -10,6 +10,7 @@ from accy.dialects.simt.isa import Opcode, signed
 from accy.support.dtypes import Array
 
 WORD = (1 << 32) - 1
+REMEMBERED_RESULTS = 64
 
 
 class Known(NamedTuple):
@@ -32,14 +33,12 @@ def _high_product(a: Any, b: Any) -> Any:
     return (np.asarray(a & WORD, np.uint64) * np.asarray(b & WORD, np.uint64) >> np.uint64(32)).astype(np.int64)
 
 
-# Each takes the operands in the order in which they are written. Others only ever see data.
+# Each takes the operands in the order in which they are written. But for mov and mad, others only see data.
 ARITHMETIC: dict[Opcode, Callable[..., Any]] = {
-    Opcode.MOV: operator.pos,
     Opcode.ADD: operator.add,
     Opcode.SUB: operator.sub,
     Opcode.MUL: operator.mul,
     Opcode.MULHI: _high_product,
-    Opcode.MAD: lambda a, b, c: a * b + c,
     Opcode.MIN: np.minimum,
     Opcode.MAX: np.maximum,
     Opcode.ABS: abs,
@@ -58,15 +57,33 @@ ARITHMETIC: dict[Opcode, Callable[..., Any]] = {
 }
 
 
-def compute(opcode: Opcode, operands: list[Known]) -> Known | None:
-    if opcode is Opcode.MOV:
-        return operands[0]
-    if opcode is Opcode.ADD and operands[1].lanes is None:
-        return Known(signed(operands[0].offset + operands[1].offset), operands[0].lanes)
-    if opcode not in ARITHMETIC:
-        return None
-    result = signed(ARITHMETIC[opcode](*(operand.value for operand in operands)))
-    return Known(0, result) if np.ndim(result) else Known(int(result))
+class Arithmetic:
+    """Remembers recent results, so that a loop which only adds to the same lanes each round does no array work."""
+
+    def __init__(self) -> None:
+        self._results: dict[tuple[int, ...], tuple[Known, list[Known]]] = {}
+
+    def compute(self, opcode: Opcode, operands: list[Known]) -> Known | None:
+        return self._known(opcode, operands) if opcode in (Opcode.MOV, Opcode.MAD) or opcode in ARITHMETIC else None
+
+    def _known(self, opcode: Opcode, operands: list[Known]) -> Known:
+        if opcode is Opcode.MOV:
+            return operands[0]
+        if opcode is Opcode.MAD:
+            return self._known(Opcode.ADD, [self._known(Opcode.MUL, operands[:2]), operands[2]])
+        if opcode is Opcode.ADD:
+            left, right = operands
+            if left.lanes is None or right.lanes is None:
+                return Known(signed(left.offset + right.offset), right.lanes if left.lanes is None else left.lanes)
+        if all(operand.lanes is None for operand in operands):
+            return Known(int(signed(ARITHMETIC[opcode](*(operand.offset for operand in operands)))))
+        key = opcode, *(number for operand in operands for number in (operand.offset, id(operand.lanes)))
+        if key not in self._results:
+            if len(self._results) > REMEMBERED_RESULTS:
+                self._results.clear()
+            # The operands are held on to, so that no others take their identities.
+            self._results[key] = Known(0, signed(ARITHMETIC[opcode](*(each.value for each in operands)))), operands
+        return self._results[key][0]
 
 
 def written(old: Known | None, new: Known | None, mask: Array) -> Known | None:

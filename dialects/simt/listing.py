@@ -45,6 +45,13 @@ def _code_lines(launch: Launch) -> Iterable[str]:
         depth += instruction.form.kind in INDENTS
 
 
+def _hint(word: str) -> str:
+    family = word.lower().partition(".")[0]
+    if forms := [mnemonic for mnemonic in MNEMONICS if mnemonic.startswith(f"{family}.")]:
+        return f"; the forms of {family} are {', '.join(forms)}"
+    return suggestion(word, [*MNEMONICS, *DECLARATIONS])
+
+
 def parse_listing(source: Source) -> ModuleOp:
     return parse_with(source, lambda parser: _Reader(parser).module())
 
@@ -64,7 +71,7 @@ class _Reader:
             if word in DECLARATIONS:
                 module.body.block.add_op(op := self._declaration(DECLARATIONS[word]))
             elif (opcode := MNEMONICS.get(word.lower())) is None:
-                hint = suggestion(word, [*MNEMONICS, *DECLARATIONS])
+                hint = _hint(word)
                 problem = f"unknown instruction '{word}'{hint}" if word else "expected an instruction or a // comment"
                 parser.raise_error(problem, start, start + len(word))
             elif isinstance(kernel, ops.Kernel):

@@ -15,8 +15,8 @@ from accy.dialects.ports import InputPort, OutputPort, Signature
 from accy.dialects.records import RecordOp
 from accy.dialects.simt import isa
 from accy.dialects.simt.hardware import Hardware
-from accy.dialects.simt.isa import Instruction, Opcode
-from accy.dialects.simt.syntax import format_operands, parse_operands
+from accy.dialects.simt.isa import Instruction, Kind, Mode, Opcode
+from accy.dialects.simt.syntax import format_operands, parse_operands, register_name
 from accy.dialects.tensors import Elements
 from accy.dialects.tiny.base import require
 from accy.support.diagnostics import Error
@@ -25,6 +25,7 @@ from accy.support.rounding import round_up
 
 # No beat of any bus then holds bytes of two buffers.
 ALIGNMENT = 64
+POSITIVE_NORMAL_BITS = range(0x0080_0000, 0x7F80_0000)
 READ_ONLY_ROLES = dict(
     zip(isa.READ_ONLY, ("zero", "the block's index", "the thread's index", "the global index"), strict=True)
 )
@@ -140,6 +141,8 @@ class InstructionOp(RecordOp[Instruction]):
         require(isinstance(self.parent_op(), Kernel), "must be inside a kernel")
         if (written := self.record.written) in READ_ONLY_ROLES:
             require(False, f"writes r{written}, which holds {READ_ONLY_ROLES[written or 0]} and is read-only")
+        if self.record.form.kind is Kind.REQUANT and self.record.mode is Mode.IMMEDIATE:
+            require(self.record.immediate in POSITIVE_NORMAL_BITS, "needs a positive, normal float scale, such as 2.0")
 
 
 INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {
@@ -204,8 +207,19 @@ class Kernel(RecordOp[Header]):
         except ValueError as error:
             problem, index = error.args
             raise Error(f"{ops[index].name} {problem}", span_of(ops[index])) from None
+        self._check_reads()
         if isinstance(module, ModuleOp) and (hardware := hardware_of(module)):
             self._check_against(hardware)
+
+    def _check_reads(self) -> None:
+        code = self.code
+        written = {instruction.written for instruction in code}
+        for op, instruction in zip(self.body.ops, code, strict=True):
+            if instruction.uses_shared and not self.record.shared_bytes:
+                raise Error(f"{op.name} uses shared memory, but its kernel gives no shared_bytes", span_of(op))
+            for register in instruction.reads:
+                if register >= isa.VIRTUAL and register not in written:
+                    raise Error(f"{op.name} reads {register_name(register)}, which nothing writes", span_of(op))
 
     def _check_against(self, hardware: Hardware) -> None:
         for what, needed, available in (

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from xdsl.parser import AttrParser
 
-from accy.dialects.simt.isa import FORMS, VIRTUAL, ZERO, Instruction, Mode, Opcode, signed
+from accy.dialects.simt.isa import FORMS, VIRTUAL, ZERO, Instruction, Kind, Mode, Opcode, signed
 from accy.support.diagnostics import suggestion
 
 REGISTER = re.compile(r"([rv])([0-9]{1,9})", re.IGNORECASE)
@@ -52,16 +52,18 @@ def _format_second(instruction: Instruction) -> str:
 
 
 def parse_operands(parser: AttrParser, opcode: Opcode, symbols: Mapping[str, int]) -> Instruction:
-    """Inside an address, each of `symbols` stands for its number."""
+    """As `b`, or inside a global address, each of `symbols` stands for its number."""
     instruction, form = Instruction(opcode), FORMS[opcode]
     for index, field in enumerate(form.operands):
         if index:
             parser.parse_punctuation(",", f": {opcode.mnemonic} takes {len(form.operands)} operands")
         start = parser.pos
         if field != "b":
-            instruction = instruction.with_registers({field: _parse_register(parser)})
+            instruction = instruction.with_registers(
+                {field: _parse_register(parser, f"a register as operand {index + 1}")}
+            )
             continue
-        mode, register, immediate = _parse_second(parser, symbols)
+        mode, register, immediate = _parse_second(parser, symbols, is_global=form.kind in (Kind.LOAD, Kind.STORE))
         if mode not in form.modes:
             wanted = " or ".join(dict.fromkeys(MODE_NAMES[each] for each in form.modes))
             parser.raise_error(f"{opcode.mnemonic} takes {wanted} here", start)
@@ -78,25 +80,31 @@ def _register_number(name: str) -> int | None:
     return VIRTUAL + number if match[1] in "vV" else number if number < VIRTUAL else None
 
 
-def _parse_register(parser: AttrParser) -> int:
+def _parse_register(parser: AttrParser, wanted: str = "a register") -> int:
     start, name = parser.pos, parser.parse_optional_identifier() or ""
     if (number := _register_number(name)) is None:
-        parser.raise_error(f"expected a register, r0 to r{VIRTUAL - 1}", start, start + len(name))
+        parser.raise_error(f"expected {wanted}, such as r1 or v0", start, start + len(name))
     return number
 
 
-def _parse_second(parser: AttrParser, symbols: Mapping[str, int]) -> tuple[Mode, int, int]:
+def _parse_second(parser: AttrParser, symbols: Mapping[str, int], *, is_global: bool) -> tuple[Mode, int, int]:
     if parser.parse_optional_punctuation("["):
-        return _parse_address(parser, symbols)
+        return _parse_address(parser, symbols, is_global=is_global)
     if (number := parser.parse_optional_number()) is None:
-        return Mode.REGISTER, _parse_register(parser), 0
+        start, name = parser.pos, parser.parse_optional_identifier() or ""
+        if (register := _register_number(name)) is not None:
+            return Mode.REGISTER, register, 0
+        if name not in symbols:
+            wanted = f"expected a register, a number, an address or a declared name{suggestion(name, symbols)}"
+            parser.raise_error(wanted, start, start + len(name))
+        number = symbols[name]
     if isinstance(number, float):
         with np.errstate(over="ignore"):
             number = int(np.float32(number).view(np.int32))
     return Mode.IMMEDIATE, ZERO, number
 
 
-def _parse_address(parser: AttrParser, symbols: Mapping[str, int]) -> tuple[Mode, int, int]:
+def _parse_address(parser: AttrParser, symbols: Mapping[str, int], *, is_global: bool) -> tuple[Mode, int, int]:
     """A sum of numbers and symbols, and of at most one register or four times a register."""
     mode, register, total = Mode.ADDRESS, None, 0
     while True:
@@ -112,6 +120,9 @@ def _parse_address(parser: AttrParser, symbols: Mapping[str, int]) -> tuple[Mode
                 parser.raise_error("an address has only one register", start, start + len(name))
             register = named
         elif name in symbols:
+            if not is_global:
+                problem = f"'{name}' is in global memory, which only ld and st reach; this address is in shared memory"
+                parser.raise_error(problem, start, start + len(name))
             total += symbols[name]
         else:
             parser.raise_error(f"unknown name '{name}'{suggestion(name, symbols)}", start, start + len(name))

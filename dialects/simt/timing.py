@@ -17,6 +17,7 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import CHUNK_BYTES, QUEUE_DEPTH, REQUANT_CYCLES
 from accy.dialects.simt.tracing import Action, Counts, Event, Tracer
 from accy.support.limits import OPEN_LOOP_CYCLES
+from accy.support.progress import progress
 from accy.support.rounding import ceil_div
 
 # The cycle in which the core is started.
@@ -72,12 +73,14 @@ class _Run:
         self.counts = Counts()
         self.guessed_address = self.guessed_branch = self.guessed_loop = False
         together = resident * max(1, TRACED_THREADS // hardware.threads)
-        for first in range(0, launch.blocks, together):
-            tracer = Tracer(launch, hardware, range(first, min(first + together, launch.blocks)), worst=worst)
-            self._add_waves(tracer, resident * self.block_warps)
-            self.guessed_address |= tracer.guessed_address
-            self.guessed_branch |= tracer.guessed_branch
-            self.guessed_loop |= tracer.guessed_loop
+        with progress("predicting cycles", launch.blocks) as update:
+            for first in range(0, launch.blocks, together):
+                update(first)
+                tracer = Tracer(launch, hardware, range(first, min(first + together, launch.blocks)), worst=worst)
+                self._add_waves(tracer, resident * self.block_warps)
+                self.guessed_address |= tracer.guessed_address
+                self.guessed_branch |= tracer.guessed_branch
+                self.guessed_loop |= tracer.guessed_loop
 
     def _add_waves(self, tracer: Tracer, wave_warps: int) -> None:
         traces = list(tracer.traces())

@@ -15,7 +15,7 @@ import numpy as np
 from accy.dialects.simt import isa, lanes
 from accy.dialects.simt.binary import Launch
 from accy.dialects.simt.hardware import Hardware
-from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind, Mode, Opcode
+from accy.dialects.simt.isa import Instruction, Kind, Mode, Opcode
 from accy.dialects.simt.lanes import Known
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
@@ -71,15 +71,14 @@ def _steps(code: tuple[Instruction, ...]) -> list[_Step]:
     steps, targets = [], isa.branch_targets(code)
     for index, each in enumerate(code):
         kind, writes = each.form.kind, 0 if each.written is None else 1 << each.written
-        # A barrier or an exit waits for every load.
-        touches = -1 if kind in (Kind.BARRIER, Kind.EXIT) else isa.bit_set(each.reads) | writes
+        # These wait for every load.
+        touches = -1 if kind in (Kind.STORE, Kind.BARRIER, Kind.EXIT) else isa.bit_set(each.reads) | writes
         sources = tuple(
             Known(each.immediate) if name == "b" and each.mode is Mode.IMMEDIATE else getattr(each, name)
             for name in each.form.operands.lstrip("d")
         )
-        uses_shared = each.mode in ADDRESSES and kind not in (Kind.LOAD, Kind.STORE)
         early_reads = isa.bit_set(each.early_reads)
-        steps.append(_Step(each, kind, touches, early_reads, writes, sources, uses_shared, targets.get(index, 0)))
+        steps.append(_Step(each, kind, touches, early_reads, writes, sources, each.uses_shared, targets.get(index, 0)))
     return steps
 
 
@@ -131,6 +130,7 @@ class Tracer:
         resident = hardware.resident_blocks(launch.threads, launch.shared_bytes)
         self._spill_lanes = Known(0, block % resident * block_warps * hardware.lanes + thread)
         self._indices = Known(0), Known(0, block), Known(0, thread), Known(0, block * launch.threads + thread)
+        self._arithmetic = lanes.Arithmetic()
         self._table_numbers: dict[bytes, int] = {}
         self._costs: dict[tuple[int, ...], tuple[int, object]] = {}
 
@@ -224,7 +224,7 @@ class Tracer:
             else:
                 trace.gap += cycles - 1
         elif all(operands := [self._read(trace, source) for source in step.sources]):
-            result = lanes.compute(instruction.opcode, [operand for operand in operands if operand])
+            result = self._arithmetic.compute(instruction.opcode, [operand for operand in operands if operand])
         if step.writes:
             self._write(trace, instruction.d, result)
 
@@ -296,6 +296,8 @@ class Tracer:
                 self._forget(trace, step.target, here)
                 trace.mask = trace.stack.pop().mask
             elif not self.worst:
+                # No lane is active at the `else` or `end` that this jumps to.
+                trace.counts.instructions -= _active(trace)[0]
                 trace.pc = step.target
 
     def _lanes_that_pass(self, trace: Trace, step: _Step) -> Array | None:

@@ -95,8 +95,9 @@ module gpu_scheduler
   assign owes_writeback = loads_q[warp_q] != 0 && pending_q == 0;
   assign writes_back = state_q == Issue && !hold_i && owes_writeback && load_landed_i;
   assign decoding = state_q == Issue && !hold_i && !owes_writeback;
+  // Loads and stores queue apart, so a store would otherwise be able to overtake a load of its address.
   assign ends_turn = decoding && (((reads | writes) & pending_q) != 0 ||
-      (form.kind inside {KindBarrier, KindExit} && pending_q != 0) ||
+      (form.kind inside {KindStore, KindBarrier, KindExit} && pending_q != 0) ||
       (form.kind == KindLoad && 32'(loads_q[warp_q]) == LoadsPerTurn));
   assign hazard = in_flight_writes_i && early_reads[in_flight_register_i];
   assign awaits_stores = (form.kind == KindFence || instruction_i.opcode == OpcodeReload) && !stores_landed_i;

@@ -70,7 +70,7 @@ class Costs:
         rows, columns = (split.held for split in schedule.axes[-2:])
         if not schedule.depth:
             return schedule.held + (rows + columns if schedule.step > 1 else min(rows, columns)) + DIRECT_REGISTERS
-        chunks = schedule.depth < self.record.reduce[0]
+        chunks = schedule.depth < math.prod(self.record.reduce)
         return schedule.held + min(rows, columns) + STAGED_REGISTERS + CHUNK_REGISTERS * chunks
 
     def fits(self, schedule: Schedule) -> bool:
@@ -127,7 +127,8 @@ class Costs:
 
     def _staged(self, schedule: Schedule) -> Iterable[Phase]:
         record, lanes = self.record, self.device.lanes
-        whole, rest = divmod(record.reduce[0], schedule.depth)
+        whole, rest = divmod(record.reduce[-1], schedule.depth)
+        outer = math.prod(record.reduce[:-1])
         rows, columns = schedule.axes[-2:]
         # A warp that wraps round a row of threads reads two sets of columns, which can meet in a bank.
         wraps = (
@@ -136,13 +137,13 @@ class Costs:
         separate = rows.held + columns.held * (1 + wraps)
         fused = schedule.held * (1 + wraps * (rows.held <= columns.held)) + min(rows.held, columns.held)
         narrow = any(view.dtype.size == 1 for view in record.sources)
-        for depth, count in ((schedule.depth, whole), (rest, 1)):
+        for depth, count in ((schedule.depth, whole * outer), (rest, outer)):
             if not depth:
                 continue
             copying = Phase(2 * LOOP_SLOTS)
             for side, (view, axis) in enumerate(zip(record.sources, SIDE_AXES, strict=True)):
                 for cover in covers(record, side, schedule.axes[axis].tile, depth, schedule.threads):
-                    strides = view.strides[axis - 1], view.strides[-1] * cover.width
+                    strides = record.stride(side, axis), view.strides[-1] * cover.width
                     order = [(cover.threads[each], strides[each]) for each in (cover.near, 1 - cover.near)]
                     beats = self._beats(order, cover.width * view.dtype.size)
                     copying = copying.plus(Phase(LOAD_SLOTS + 1.3, 1, beats).times(cover.trips)).plus(

@@ -171,10 +171,9 @@ class _Nest:
             return
         nothing = emit.constant(DType.I32.range.low if self.record.combine is Combine.MAX else 0)
         totals: Totals = [nothing] * len(self.points)
-        if self.schedule.depth:
-            totals = self._staged(emit, [place.at(corner) for place in self.sources], totals)
-        else:
-            totals = self._reduce(emit, [place.at(self.own).at(corner) for place in self.sources], totals, 0)
+        # A block stages its operands together, from its own corner.
+        sources = self.sources if self.schedule.depth else [place.at(self.own) for place in self.sources]
+        totals = self._reduce(emit, [place.at(corner) for place in sources], totals, 0)
         if self.schedule.spread == 1:
             finish(emit, lambda number: [totals[number]])
             return
@@ -199,7 +198,7 @@ class _Nest:
         """Over the reduced axes from `number` on."""
         reduce = self.record.reduce
         if number == len(reduce) - 1:
-            return self._walk(emit, sources, totals, reduce[-1])
+            return (self._staged if self.schedule.depth else self._walk)(emit, sources, totals, reduce[-1])
 
         def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
             return self._reduce(
@@ -274,14 +273,14 @@ class _Nest:
 
     # ---- Products through shared memory ----
 
-    def _staged(self, emit: Emitter, sources: list[Place], totals: Totals) -> Totals:
-        schedule, (length,) = self.schedule, self.record.reduce
+    def _staged(self, emit: Emitter, sources: list[Place], totals: Totals, length: int) -> Totals:
+        schedule, rank = self.schedule, len(self.record.shape)
         whole, rest = divmod(length, schedule.depth)
 
         def chunk(emit: Emitter, first: Linear, depth: int, totals: Totals, *, is_last: bool) -> Totals:
             for side, axis in enumerate(SIDE_AXES):
                 source, target = (
-                    place._replace(strides=(place.strides[axis - 1], place.strides[-1]))
+                    place._replace(strides=(place.strides[rank + axis], place.strides[-1]))
                     for place in (sources[side].moved(-1, first), self.shared[side])
                 )
                 rows = schedule.axes[axis].tile
@@ -289,7 +288,7 @@ class _Nest:
                     self._copy(emit, source, target, cover)
             emit.add(Barrier.of(EMPTY))
             totals = self._walk(emit, [place.at(self.own) for place in self.shared], totals, depth)
-            if self.repeats or not is_last:
+            if self.repeats or len(self.record.reduce) > 1 or not is_last:
                 emit.add(Barrier.of(EMPTY))
             return totals
 

@@ -42,7 +42,7 @@ def best_direct(costs: Costs) -> Schedule:
 @lru_cache(maxsize=256)
 def best_staged(costs: Costs, held: tuple[int, ...] | None = None) -> Schedule | None:
     """With operands in shared memory, and if `held` is given, that many rows and columns to a thread."""
-    if not costs.record.is_matrix_product or costs.record.reduce[0] > LOOP_ROUNDS // 2:
+    if not costs.record.is_matrix_product or math.prod(costs.record.reduce) > LOOP_ROUNDS // 2:
         return None
     schedules = [schedule for splits in _promising(costs, held) for schedule in _staged_schedules(costs, splits)]
     return min(schedules, key=costs.cycles, default=None)
@@ -124,7 +124,7 @@ def _promising(costs: Costs, held: tuple[int, ...] | None) -> list[tuple[Split, 
         fits = points == 1 or points + min(row.copies, column.copies) + STAGED_REGISTERS <= device.registers
         if threads <= device.threads and points <= most and fits:
             slots = (1 + (reads + 1) / points) / step + copying[0] / column.tile + copying[1] / row.tile
-            slots += START_SLOTS / (points * record.reduce[0])
+            slots += START_SLOTS / (points * math.prod(record.reduce))
             idle = device.block_warps(threads) * device.lanes / threads
             ranked.append((slots * idle * row_waste * column_waste, len(ranked), row, column))
     return [(row, column) for *_, row, column in sorted(ranked)[:COSTED]]
@@ -143,7 +143,7 @@ def _staged_schedules(costs: Costs, splits: tuple[Split, Split]) -> Iterator[Sch
         padding = WORD_BYTES * sum(tile for tile, _ in sides)
         deepest = (device.shared_bytes // resident - padding) // sum(tile * size for tile, size in sides)
         if (deepest := deepest - deepest % WORD_BYTES) > 0:
-            (length,) = record.reduce
+            length = record.reduce[-1]
             depth = min(length, round_up(ceil_div(length, ceil_div(length, deepest)), WORD_BYTES))
             if costs.fits(staged := replace(schedule, depth=depth)):
                 yield staged

@@ -1,6 +1,6 @@
 """How a block holds a product's operands in shared memory, and how its threads copy them there.
 
-Each operand has a row for each of its outputs' rows or columns, which runs along the reduced axis.
+Each operand has a row for each of its outputs' rows or columns, which runs along the last reduced axis.
 """
 
 import math
@@ -45,7 +45,7 @@ class Cover(NamedTuple):
 
 def covers(record: Computation, side: int, rows: int, depth: int, threads: int) -> list[Cover]:
     view = record.sources[side]
-    across, along = view.strides[SIDE_AXES[side] - 1], view.strides[-1]
+    across, along = record.stride(side, SIDE_AXES[side]), view.strides[-1]
     near = int(rows == 1 or (depth > 1 and along <= across))
     words = depth // WORD_BYTES if comes_in_words(view, -1) else 0
     parts = (0, WORD_BYTES, words), (words * WORD_BYTES, 1, depth - words * WORD_BYTES)

@@ -45,7 +45,7 @@ def test_an_interrupted_build_leaves_nothing_and_concurrent_first_runs_build_onc
     words = ["--check", "--hw", *(f"{key}={value}" for key, value in SMALL.items())]
 
     interrupted = start(*words, **variables)
-    wait_until(lambda: list(scratch.glob("accy-*/obj_dir/*.d")))
+    wait_until(lambda: Path("builds").exists() and list(scratch.glob("accy-*/obj_dir/*.d")))
     interrupted.send_signal(signal.SIGINT)
     assert interrupted.communicate()[1].endswith("interrupted\n") and interrupted.returncode == 130
     assert not list(here.rglob("*.so")) and not list(scratch.iterdir())

@@ -11,6 +11,7 @@ from accy.dialects.simt import isa, verilog
 from accy.dialects.simt.binary import Launch, assemble, disassemble
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind, Mode, Opcode
+from accy.dialects.simt.ops import POSITIVE_NORMAL_BITS
 from accy.dialects.simt.syntax import format_instruction
 from tests.helpers import ROOT, accy_opt, accy_run, program
 
@@ -34,6 +35,8 @@ def instructions(draw):
     mode = draw(st.sampled_from(form.modes))
     registers = {name: draw(st.integers(8 if name == "d" else 0, 63)) for name in form.operands}
     immediate = 0 if mode is Mode.REGISTER else draw(st.integers(-(2**31), 2**31 - 1))
+    if form.kind is Kind.REQUANT and mode is Mode.IMMEDIATE:
+        immediate = draw(st.integers(POSITIVE_NORMAL_BITS[0], POSITIVE_NORMAL_BITS[-1]))
     return Instruction(
         opcode, mode=mode, immediate=immediate, **registers | ({"b": 0} if mode is Mode.IMMEDIATE else {})
     )
@@ -45,7 +48,7 @@ def test_instructions_survive_text_and_bytes(body):
     code = (*body, Instruction(Opcode.EXIT))
     launches = [Launch(3, 5, 8, code)] * 2
     assert list(disassemble(assemble(launches))) == launches
-    text = "\n".join(["kernel {threads = 1}", *map(format_instruction, code)])
+    text = "\n".join(["kernel {threads = 1, shared_bytes = 4}", *map(format_instruction, code)])
     assert tuple(program(text, "p.simt").module.body.block.first_op.code) == code
 
 
@@ -81,6 +84,12 @@ def test_a_listing_runs_to_its_sources_answer(here):
         ("ld.32 r1, [2*r2]", "can be multiplied only by 4"),
         ("ld.32 r1, [r1 + r2]", "only one register"),
         ("ld.32 r1, [z]", "unknown name 'z'"),
+        ("if.eq r1, 0", "the forms of if are if.lt, if.ne"),
+        ("mov r1, z", "expected a register, a number, an address or a declared name"),
+        ("add v1, v0, 1", "simt.add reads v0, which nothing writes"),
+        ("requant.i8 r1, r1, 2, r0", "needs a positive, normal float scale, such as 2.0"),
+        ("sts.32 [0], r7", "uses shared memory, but its kernel gives no shared_bytes"),
+        ('exit scratch {name = "s", bytes = 4} kernel {threads = 1} mov r1, [s]', "'s' is in global memory"),
         ("else", "simt.else has no if to belong to"),
         ("loop", "simt.loop is never closed"),
         ("exit", "simt.exit must come last"),

@@ -185,6 +185,26 @@ def test_a_fence_lets_a_thread_read_what_it_stored():
     assert (measured(assembled(code)).outputs["y"] == np.arange(1, 17)).all()
 
 
+@pytest.mark.parametrize("latency", [1, 32])
+def test_a_store_does_not_overtake_a_load_of_its_address(latency):
+    slow = "".join(f"ld.32 r{8 + each}, [b + 4*r1]\n" for each in range(3))
+    code = f"mul r1, r6, 16  {slow}  ld.32 r2, [a + 4*r7]  st.32 [a + 4*r7], r0  st.32 [y + 4*r7], r2"
+    result = measured(assembled(code, 256, hw={"latency": latency}), a=np.arange(1, 257))
+    assert (result.outputs["y"] == np.arange(1, 257)).all()
+    assert result.report["predicted_cycles"] == [result.report["cycles"]] * 2
+
+
+@pytest.mark.parametrize("sides", ["mov r1, 0", "mov r1, 0  else", "else  mov r1, 0"])
+def test_the_instruction_bounds_are_met_by_a_branch_that_all_or_none_take(sides):
+    compiled = assembled(f"ld.32 r1, [a + 4*r7]  if.lt r1, 0  {sides}  end")
+    reports = [measured(compiled, a=np.full(16, sign)).report for sign in (-1, 1)]
+    assert reports[0]["predicted_instructions"][0] == min(report["instructions"] for report in reports)
+
+
+def test_a_name_stands_for_its_address():
+    assert (measured(assembled("mov r1, y  st.32 [y + 4*r7], r1")).outputs["y"] == 3 * 64).all()
+
+
 @pytest.mark.parametrize("register", isa.READ_ONLY)
 def test_the_verifier_refuses_a_write_to_an_index(register):
     with pytest.raises(accy.Error, match=f"test.simt:6:1: error: simt.add writes r{register}, .* read-only"):
@@ -232,6 +252,7 @@ def test_the_core_faults_on_a_bad_address(access):
     with pytest.raises(CheckError, match=re.escape(f'in kernel 0 ("k") at instruction 1: {access}')) as fault:
         measured(assembled(f"mov r1, 0\n{access}", header=", shared_bytes = 64"))
     assert "out of bounds" in fault.value.message and fault.value.span.line == 7
+    assert ("256 bytes of global" if access[:3] in ("ld.", "st.") else "64 bytes of shared") in fault.value.notes[0]
 
 
 def test_an_endless_loop_is_refused_or_stopped(monkeypatch):
@@ -239,5 +260,5 @@ def test_an_endless_loop_is_refused_or_stopped(monkeypatch):
     monkeypatch.setattr("accy.dialects.simt.timing.OPEN_LOOP_CYCLES", 1000)
     with pytest.raises(accy.Error, match="goes round its loops more than 1,000 times"):
         assembled("loop  while.lt r0, 1").estimate()
-    with pytest.raises(CheckError, match="hangs"):
+    with pytest.raises(CheckError, match='kernel "k" is still looping at the limit'):
         measured(assembled("ld.32 r1, [a]  loop  while.lt r1, 1"))

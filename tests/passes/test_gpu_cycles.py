@@ -1,8 +1,10 @@
 """Counts on the SIMT core. They are deterministic, so a change that moves one shows here."""
 
+import numpy as np
 import pytest
 
 import accy
+from accy.fuzz.check import check_on_rtl
 from tests.helpers import GPU_HARDWARE, ROOT, agrees_with_ref, cycles, matmul, program
 
 
@@ -79,6 +81,32 @@ def test_chunks_and_their_tails(source, hw):
 def test_a_long_reduction_spans_launches(expression, level):
     report = on_gpu(one("i8[1200001]", expression), opt=level)
     assert len(report["layers"]) >= 3
+
+
+@pytest.mark.parametrize(("channels", "hw"), [(16, {}), (5, {}), (70, GPU_HARDWARE[2])])
+def test_a_product_is_tiled_through_any_index_map(channels, hw):
+    """A 3 x 3 convolution, with channels last."""
+    random, row, taps = np.random.default_rng(0), 34 * channels, 3 * channels
+    x, w = random.integers(-128, 128, (6, 34, channels)), random.integers(-128, 128, (3, 3, channels, 64))
+    views = f"""{{buffer = 0, dtype = i8, strides = [{row}, {channels}, 0, {row}, 1]}},
+        {{buffer = 1, dtype = i8, strides = [0, 0, 1, {64 * taps}, 64]}}"""
+    text = f"""kernel.device {{{", ".join(f"{key} = {value}" for key, value in hw.items())}}}
+        %x = kernel.buffer : memref<{x.size}xi8>
+        kernel.input %x {{name = "x", dtype = i8, shape = {list(x.shape)}}}
+        %w = kernel.buffer : memref<{w.size}xi8>
+        kernel.input %w {{name = "w", dtype = i8, shape = {list(w.shape)}}}
+        %y = kernel.buffer : memref<8192xi32>
+        kernel.compute %x, %w, %y {{macs = {8192 * 3 * taps}, shape = [4, 32, 64], reduce = [3, {taps}],
+            combine = product, sources = [{views}], output = {{buffer = 2, dtype = i32, strides = [8192, 256, 4]}}}} {{
+        ^bb0(%sum: i32):
+          kernel.yield %sum
+        }}
+        kernel.output %y {{name = "y", dtype = i32, shape = [4, 32, 64]}}"""
+    y = sum(x[i : i + 4, j : j + 32] @ w[i, j] for i in range(3) for j in range(3)).astype(np.int32)
+    source = program(text, "convolution.mlir")
+    report = check_on_rtl(source, {"x": x, "w": w}, {"y": y}, target="gpu").report
+    assert "barrier" in source.compile().executable.assembly_text()
+    assert channels != 16 or report["utilization"] > 0.3
 
 
 def test_spilled_values_come_back():
