@@ -11,6 +11,11 @@ from pathlib import Path
 from pyverilator import PyVerilator
 
 SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique", "--output-split", "12000", "sim/no_trace.vlt"]
+# conda-forge's Verilator brings a compiler whose libstdc++ is newer than the system's, which NumPy has already
+# loaded. So a model carries its own, wherever the compiler has one to give.
+OWN_RUNTIME = (
+    "$(if $(wildcard $(shell $(CXX) -print-file-name=libstdc++.a)),-static-libstdc++ -Xlinker --exclude-libs=ALL)"
+)
 
 
 def build(top: str, harness: str, arguments: list[str], library: str) -> None:
@@ -22,7 +27,7 @@ def build(top: str, harness: str, arguments: list[str], library: str) -> None:
     PyVerilator.build(
         "core.sv",
         preceding_files=f"../{harness}",
-        args=[*SPEED, "--prefix", "Vcore", *arguments],
+        args=[*SPEED, "-LDFLAGS", OWN_RUNTIME, "--prefix", "Vcore", *arguments],
         cargs="--std=c++17",
         dump_en=False,
     )

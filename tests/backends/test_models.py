@@ -57,6 +57,12 @@ def test_an_interrupted_build_leaves_nothing_and_concurrent_first_runs_build_onc
     assert len(Path("builds").read_text().split()) == 2 and len(list(here.rglob("*.so"))) == 1
 
 
+def test_a_model_needs_no_cpp_runtime_from_the_process():
+    archive = subprocess.check_output(["c++", "-print-file-name=libstdc++.a"], text=True).strip()
+    is_linked = b"libstdc++.so" in models.model_library(design(Hardware())).read_bytes()
+    assert not (is_linked and Path(archive).exists())
+
+
 def test_a_long_run_shows_progress_and_stops_on_ctrl_c(here):
     agrees_with_ref(matmul(1, 1, 1))
     Path("p.tiny").write_text("input A : i8[4096, 4096]\nC = A @ A\noutput C\n")
