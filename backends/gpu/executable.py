@@ -8,14 +8,15 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Report, Result
-from accy.backends.gpu.core import Counters, run_core
-from accy.backends.verilator.simulator import Overrun, PortTiming
+from accy.backends.gpu.core import design
+from accy.backends.verilator.counters import Counters
+from accy.backends.verilator.simulator import Overrun, PortTiming, blank_memory, simulate
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.locations import span_of
 from accy.dialects.records import format_value
 from accy.dialects.simt import ops
 from accy.dialects.simt.binary import HEADER_BYTES, Launch, assemble, disassemble
-from accy.dialects.simt.isa import CHUNK_BYTES, INSTRUCTION_BYTES, Fault, Instruction
+from accy.dialects.simt.isa import CHUNK_BYTES, INSTRUCTION_BYTES, Cause, Fault, Instruction
 from accy.dialects.simt.listing import print_listing
 from accy.dialects.simt.syntax import format_instruction
 from accy.dialects.simt.timing import START_CYCLES, Outcome, Prediction, predict
@@ -88,10 +89,7 @@ class GpuExecutable:
     def memory_image(self, inputs: Mapping[str, Array], background: int | None = None) -> Array:
         """Device memory before a run. With a `background` seed, bytes that hold nothing yet are random."""
         code = np.frombuffer(self.binary(), np.uint8)
-        if background is None:
-            memory = np.zeros(self.code_start + code.size, np.uint8)
-        else:
-            memory = np.random.default_rng(background).integers(256, size=self.code_start + code.size, dtype=np.uint8)
+        memory = blank_memory(self.code_start + code.size, background)
         memory[self.code_start :] = code
         for op in self.module.ops:
             if isinstance(op, ops.Constant):
@@ -108,7 +106,7 @@ class GpuExecutable:
         open_ended = [kernel for kernel, each in zip(self.kernels, self.predictions, strict=True) if each.open_ended]
         port = PortTiming(self.hardware.latency, stall_percent, seed)
         try:
-            counters = run_core(memory, boot, self.hardware, port, longest, patient=not open_ended)
+            counters = simulate(design(self.hardware), memory, boot, port, longest, patient=not open_ended)
         except Overrun as overrun:
             if (kernel := self.kernels[min(overrun.finished, len(self.kernels) - 1)]) not in open_ended:
                 raise
@@ -117,12 +115,8 @@ class GpuExecutable:
         if counters.fault:
             raise self._fault(counters)
         outputs = {op.record.name: _view(memory, op).copy() for op in self.module.ops if isinstance(op, ops.Output)}
-        measured = counters.outcome._asdict() | {
-            "bytes_read": counters.bytes_read,
-            "bytes_written": counters.bytes_written,
-            "cycles_by_cause": {cause.name.lower(): cycles for cause, cycles in counters.causes.items()},
-        }
-        return Result(outputs, measured | self._report(counters.finishes))
+        measured = Outcome(counters.cycles, *counters.tallies[:3])._asdict() | counters.report(Cause)
+        return Result(outputs, measured | self._report(counters.events[0].tolist()))
 
     def _report(self, finishes: Sequence[int]) -> Report:
         headers, lanes = [kernel.record for kernel in self.kernels], self.hardware.lanes
@@ -139,19 +133,20 @@ class GpuExecutable:
         }
 
     def _fault(self, counters: Counters) -> CheckError:
-        number = min(len(counters.finishes), len(self.kernels) - 1)
+        # The core's one event is the end of a kernel.
+        fault, number = Fault(counters.fault), min(len(counters.events[0]), len(self.kernels) - 1)
         kernel, start = (
             self.kernels[number],
             self.code_start + CHUNK_BYTES * sum(each.chunks for each in self.launches[:number]),
         )
-        problem = f"the core faulted: {FAULTS[counters.fault]}, in kernel {number} ({format_value(kernel.record.name)})"
-        index = (counters.fault_address - start - HEADER_BYTES) // INSTRUCTION_BYTES
+        problem = f"the core faulted: {FAULTS[fault]}, in kernel {number} ({format_value(kernel.record.name)})"
+        index = (counters.fault_place - start - HEADER_BYTES) // INSTRUCTION_BYTES
         if not 0 <= index < len(kernel.code):
             return CheckError(
                 problem if index < 0 else f"{problem} at instruction {index}, past its end", span_of(kernel)
             )
         op, instruction = list(kernel.body.ops)[index], kernel.code[index]
-        notes = [self._reach(kernel, instruction)] if counters.fault is Fault.BAD_ADDRESS else []
+        notes = [self._reach(kernel, instruction)] if fault is Fault.BAD_ADDRESS else []
         return CheckError(f"{problem} at instruction {index}: {format_instruction(instruction)}", span_of(op), notes)
 
     def _reach(self, kernel: ops.Kernel, instruction: Instruction) -> str:

@@ -9,13 +9,15 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Report, Result
-from accy.backends.tpu.core import Counters, run_core
+from accy.backends.tpu.core import run_core
+from accy.backends.verilator.counters import Counters
+from accy.backends.verilator.simulator import blank_memory
 from accy.dialects.locations import span_of
 from accy.dialects.records import format_value
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.encoding import decode
-from accy.dialects.tpu.isa import WORD_BYTES, Unit
+from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Unit
 from accy.dialects.tpu.timing import Prediction, predict
 from accy.support.diagnostics import CheckError, Error
 from accy.support.dtypes import Array
@@ -69,10 +71,7 @@ class TpuExecutable:
         """Device memory before a run. With a `background` seed, bytes that hold nothing yet are random."""
         code, start = self.assembly.code, self.assembly.stream.boot_word * WORD_BYTES
         size = round_up(start + len(code), self.hardware.line_bytes)
-        if background is None:
-            memory = np.zeros(size, np.uint8)
-        else:
-            memory = np.random.default_rng(background).integers(256, size=size, dtype=np.uint8)
+        memory = blank_memory(size, background)
         memory[start : start + len(code)] = np.frombuffer(code, np.uint8)
         for op in self.module.ops:
             if isinstance(op, ops.Constant):
@@ -89,24 +88,18 @@ class TpuExecutable:
         stream, expected = self.assembly.stream, self.prediction.cycles
         counters = run_core(memory, stream, self.hardware, expected, stall_percent=stall_percent, seed=seed)
         if counters.fault:
-            problem, word = counters.fault.name.lower().replace("_", " "), counters.fault_word
+            problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_place
             raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")
         outputs = {
             op.record.name: _view(memory, op).copy().reshape(op.record.shape)
             for op in self.module.ops
             if isinstance(op, ops.Output)
         }
-        measured = {
-            "cycles": counters.cycles,
-            "bytes_read": counters.bytes_read,
-            "bytes_written": counters.bytes_written,
-            "cycles_by_cause": {cause.name.lower(): cycles for cause, cycles in counters.causes.items()},
-        }
-        return Result(outputs, measured | self._report(counters.cycles, self._layer_finishes(counters)))
+        return Result(outputs, counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters)))
 
     def _layer_finishes(self, counters: Counters) -> list[int]:
         def finish(unit: Unit, count: int) -> int:
-            return int(counters.finishes[unit][count - 1]) if count else 0
+            return int(counters.events[unit][count - 1]) if count else 0
 
         return [
             max(finish(Unit.VECTOR, vectors), finish(Unit.STORE, stores))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from accy.backends.verilator.counters import STATUS_REGISTERS, Counters
 from accy.backends.verilator.models import Design, model_library
 from accy.support.diagnostics import CheckError, Error
 from accy.support.dtypes import Array
 from accy.support.progress import progress
 
-STATUS_REGISTERS = 32
 EVENT_KINDS = 8
 # Python sees an interrupt only between calls, so each one is short.
 CYCLES_PER_CALL = 20_000
@@ -31,6 +31,13 @@ class PortTiming(NamedTuple):
 class Overrun(CheckError):
     # How many events of the first kind had happened.
     finished = 0
+
+
+def blank_memory(size: int, background: int | None) -> Array:
+    """Zeros, or with a `background` seed, random bytes."""
+    if background is None:
+        return np.zeros(size, np.uint8)
+    return np.random.default_rng(background).integers(256, size=size, dtype=np.uint8)
 
 
 @cache
@@ -60,8 +67,8 @@ def simulate(
     expected_cycles: int,
     *,
     patient: bool = True,
-) -> tuple[list[int], list[Array]]:
-    """The core's status registers, and the cycles at which each kind of event happened.
+) -> Counters:
+    """Changes `memory` as the program does.
 
     `boot` is the first instructions' address and their length in words. A core that runs past
     `expected_cycles`, or if `patient` far past, counts as hung.
@@ -90,6 +97,6 @@ def simulate(
             np.array(harness.accy_events(simulation, kind)[: harness.accy_event_count(simulation, kind)], np.uint64)
             for kind in range(EVENT_KINDS)
         ]
-        return status, events
+        return Counters.of(status, events)
     finally:
         harness.accy_close(simulation)

@@ -1,5 +1,5 @@
 // What the host reads after a run: the counters, and the first fault with where it happened.
-// dialects/status.py has the registers' numbers.
+// backends/verilator/counters.py has the registers' numbers.
 module status #(
     parameter int unsigned BusBytes = 16,
     // Counters of the core's own, at most 11.

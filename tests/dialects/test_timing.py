@@ -32,7 +32,7 @@ def test_every_instruction_finishes_when_the_model_says(hw, monkeypatch):
     cycles = executable.prediction.cycles
     memory = executable.memory_image(sample_inputs(executable.inputs, 0))
     counters = run_core(memory, executable.assembly.stream, executable.hardware, cycles)
-    assert sorted(predicted.values()) == sorted(finishes.tolist() for finishes in counters.finishes.values())
+    assert sorted(predicted.values()) == sorted(counters.events[unit].tolist() for unit in isa.Unit)
 
 
 @pytest.mark.parametrize("latency", [1, 2, 31, 119, 120])

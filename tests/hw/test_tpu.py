@@ -89,7 +89,7 @@ def test_the_matrix_unit_walks_a_padded_convolution_with_no_column_matrix(stall_
     memory, counters = run(
         [*loads, convolve, *drain(20, 2624)], IMAGE.tobytes() + weights.tobytes(), stall_percent=stall_percent
     )
-    assert counters.fault is Fault.NONE
+    assert Fault(counters.fault) is Fault.NONE
     expected = np.einsum("yxcij,ijco->yxo", windows(-7), weights)
     assert (memory[2624:3904].view(np.int32).reshape(4, 5, 16) == expected).all()
 
@@ -150,14 +150,14 @@ BAD_ADDRESSES = {
 )
 def test_a_fault_stops_the_core_and_names_the_instruction(instruction, fault):
     _, counters = run([Load(bank=Bank.LHS, run=16, beats=1), instruction, Halt()])
-    assert (counters.fault, counters.fault_word) == (fault, BOOT_WORD + 2)
+    assert (counters.fault, counters.fault_place) == (fault, BOOT_WORD + 2)
 
 
 @pytest.mark.parametrize(
     "instructions", [[Load(bank=Bank.LHS, run=16, beats=1)], [Turn(), Halt()], [Repeat(0, 2, 400), Halt()]]
 )
 def test_leaving_the_page_faults(instructions):
-    assert run(instructions)[1].fault is Fault.ILLEGAL_INSTRUCTION
+    assert Fault(run(instructions)[1].fault) is Fault.ILLEGAL_INSTRUCTION
 
 
 @pytest.mark.parametrize(
@@ -169,9 +169,9 @@ def test_leaving_the_page_faults(instructions):
     ids=["resident read port", "accumulator write port"],
 )
 def test_two_units_at_one_port_fault(second):
-    assert run([RESIDENT_ROWS, second, Halt()])[1].fault is Fault.PORT_CONFLICT
+    assert Fault(run([RESIDENT_ROWS, second, Halt()])[1].fault) is Fault.PORT_CONFLICT
     waiting = Vector(**vars(second) | {"wait": Wait(matrix=0)})
-    assert run([RESIDENT_ROWS, waiting, Halt()])[1].fault is Fault.NONE
+    assert Fault(run([RESIDENT_ROWS, waiting, Halt()])[1].fault) is Fault.NONE
 
 
 def test_a_fault_in_a_program_names_its_layer_and_line():
