@@ -17,20 +17,12 @@ from accy.passes.kernel.tile_registers import TileRegisters
 from accy.passes.kernel.tile_shared import TileShared
 from accy.passes.kernel.unroll import Unroll
 from accy.passes.kernel.vectorise import Vectorise
-from accy.passes.tiny.canonicalise import Canonicalise
-from accy.passes.tiny.check_ranges import CheckRanges
-from accy.passes.tiny.cleanup import Cse, Dce
-from accy.passes.tiny.fold import Fold
-from accy.passes.tiny.fold_zero_points import FoldZeroPoints
-from accy.passes.tiny.fuse_epilogue import FuseEpilogue
+from accy.passes.tiny.levels import tiny_pipeline
 
 
 def kernel_pipeline(device: Device, level: int, *, shared_operands: bool) -> list[ModulePass]:
     # Each pass with the lowest level that runs it.
     passes: list[tuple[int, ModulePass]] = [
-        (0, CheckRanges()),
-        # A dot product adds no offsets, so zero points go behind it.
-        *((1, each) for each in (Canonicalise(), FoldZeroPoints(bits=0), Fold(), Cse(), Dce(), FuseEpilogue())),
         (0, LowerToKernel(**asdict(device))),
         (0, SplitReductions()),
         (0, SpreadReductions()),
@@ -45,4 +37,5 @@ def kernel_pipeline(device: Device, level: int, *, shared_operands: bool) -> lis
         (1, SimplifyIndices()),
         (1, StrengthReduce()),
     ]
-    return [step for lowest, step in passes if level >= lowest]
+    # A dot product adds no offsets, so zero points go behind it.
+    return tiny_pipeline(level, operand_bits=0) + [step for lowest, step in passes if level >= lowest]

@@ -9,12 +9,7 @@ from xdsl.passes import ModulePass
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import OPERAND_BITS
 from accy.dialects.tpu.ops import hardware_of
-from accy.passes.tiny.canonicalise import Canonicalise
-from accy.passes.tiny.check_ranges import CheckRanges
-from accy.passes.tiny.cleanup import Cse, Dce
-from accy.passes.tiny.fold import Fold
-from accy.passes.tiny.fold_zero_points import FoldZeroPoints
-from accy.passes.tiny.fuse_epilogue import FuseEpilogue
+from accy.passes.tiny.levels import tiny_pipeline
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.keep_on_chip import KeepOnChip
 from accy.passes.tpu.lower import LowerToTpu
@@ -27,18 +22,15 @@ from accy.passes.tpu.tile import Tile
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
     hardware = lowered_for.unchanged_by(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
-    lower = LowerToTpu(**asdict(hardware))
+    lowered = [*tiny_pipeline(level, OPERAND_BITS), LowerToTpu(**asdict(hardware))]
     if level == 0:
-        return [CheckRanges(), lower, Tile(), PlanMemory(), Synchronise()]
+        return [*lowered, Tile(), PlanMemory(), Synchronise()]
     return [
-        *(CheckRanges(), Canonicalise(), FoldZeroPoints(OPERAND_BITS), Fold(), Cse(), Dce(), FuseEpilogue()),
-        *(
-            lower,
-            SkipZeroTiles(),
-            KeepOnChip(),
-            Tile(search=level >= 2),
-            DoubleBuffer(),
-            PlanMemory(),
-            Synchronise(),
-        ),
+        *lowered,
+        SkipZeroTiles(),
+        KeepOnChip(),
+        Tile(search=level >= 2),
+        DoubleBuffer(),
+        PlanMemory(),
+        Synchronise(),
     ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from accy.dialects.parameters import PORT_VALUES, Parameters
+from accy.support.rounding import ceil_div
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Device(Parameters):
         return 1024 * self.shared_kib
 
     def block_warps(self, threads: int) -> int:
-        return -(-threads // self.lanes)
+        return ceil_div(threads, self.lanes)
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
         """How many blocks of this size run at once."""

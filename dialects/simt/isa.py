@@ -208,6 +208,11 @@ class Instruction(NamedTuple):
         return Instruction(self.opcode, d, a, b, c, self.mode, self.immediate)
 
     @property
+    def is_arithmetic(self) -> bool:
+        """Whether its result depends on registers alone."""
+        return self.form.kind is Kind.ALU and self.mode not in ADDRESSES
+
+    @property
     def uses_shared(self) -> bool:
         return self.mode in ADDRESSES and self.form.kind not in (Kind.LOAD, Kind.STORE)
 

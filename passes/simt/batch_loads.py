@@ -6,7 +6,7 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.simt.liveness import pressures
-from accy.passes.simt.stretches import VirtualPass, code_of, is_arithmetic, stretches
+from accy.passes.simt.stretches import VirtualPass, code_of, stretches
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class _Batcher:
             each = self.lines[index].instruction
             if each.written in needed:
                 if self.writes[each.written] > 1 or not (
-                    each.mode in ADDRESSES if index == load else is_arithmetic(each)
+                    each.mode in ADDRESSES if index == load else each.is_arithmetic
                 ):
                     return None
                 moving.insert(0, index)

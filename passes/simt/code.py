@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
 
-from accy.dialects.simt.isa import ADDRESSES, FORMS, VIRTUAL, ZERO, Instruction, Kind, Mode, Opcode, signed
+from accy.dialects.simt.isa import VIRTUAL, ZERO, Instruction, Mode, Opcode, signed
 from accy.dialects.simt.ops import Line
 from accy.passes.simt.liveness import without_dead
 from accy.support.rounding import ceil_div
@@ -45,7 +45,7 @@ class Code:
         key = Instruction(opcode, ZERO, a, b.register, c, b.mode, b.immediate)
         if (result := self._known.get(key)) is None:
             result = self.emit(opcode, self.fresh(), a, b, c)
-            if b.mode not in ADDRESSES and FORMS[opcode].kind is Kind.ALU:
+            if key.is_arithmetic:
                 self._known[key] = result
         return Operand(result)
 

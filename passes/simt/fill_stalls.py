@@ -4,7 +4,7 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.simt.liveness import pressures
-from accy.passes.simt.stretches import VirtualPass, code_of, is_arithmetic, stretches
+from accy.passes.simt.stretches import VirtualPass, code_of, stretches
 
 # How far ahead to look for an instruction that can go between.
 REACH = 6
@@ -40,7 +40,7 @@ def _filler(code: list[Instruction], window: range) -> int | None:
         each = code[index]
         if each.form.kind is Kind.LOAD and index > window.start:
             return None
-        if is_arithmetic(each) and each.d not in touched and written.isdisjoint(each.reads):
+        if each.is_arithmetic and each.d not in touched and written.isdisjoint(each.reads):
             return index
         written.add(each.written)
         touched.update(each.registers)

@@ -7,7 +7,7 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import QUEUE_DEPTH, READ_ONLY, VIRTUAL, Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.simt.liveness import LOOP_WEIGHT, live_after, loop_depths, members, without_dead
-from accy.passes.simt.stretches import VirtualPass, code_of, is_arithmetic, stretches
+from accy.passes.simt.stretches import VirtualPass, code_of, stretches
 
 LONGEST_RECIPE = 14
 
@@ -32,7 +32,7 @@ def _recipes(code: list[Instruction]) -> dict[int, list[Instruction]]:
     writes = Counter(each.written for each in code)
     recipes: dict[int, list[Instruction]] = {register: [] for register in READ_ONLY}
     for each in code:
-        if is_arithmetic(each) and each.d >= VIRTUAL and writes[each.d] == 1 and recipes.keys() >= set(each.reads):
+        if each.is_arithmetic and each.d >= VIRTUAL and writes[each.d] == 1 and recipes.keys() >= set(each.reads):
             steps = [*dict.fromkeys(step for register in each.reads for step in recipes[register]), each]
             if len(steps) <= LONGEST_RECIPE:
                 recipes[each.d] = steps

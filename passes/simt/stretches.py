@@ -10,7 +10,7 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.simt import ops
 from accy.dialects.simt.hardware import Hardware
-from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind
+from accy.dialects.simt.isa import Instruction, Kind
 from accy.dialects.simt.ops import Line
 
 STRAIGHT = (Kind.ALU, Kind.REQUANT, Kind.SHARED_LOAD, Kind.SHARED_STORE, Kind.LOAD, Kind.STORE)
@@ -38,8 +38,3 @@ def stretches(code: Sequence[Instruction]) -> list[range]:
     """The runs of instructions with no branch, barrier or fence."""
     runs = groupby(range(len(code)), lambda index: code[index].form.kind in STRAIGHT)
     return [range((indices := list(run))[0], indices[-1] + 1) for straight, run in runs if straight]
-
-
-def is_arithmetic(instruction: Instruction) -> bool:
-    """Whether its result depends on registers alone."""
-    return instruction.form.kind is Kind.ALU and instruction.mode not in ADDRESSES
