@@ -106,6 +106,14 @@ def array_names(path: Path) -> list[str]:
         return _names(file)
 
 
+def read_arrays(path: Path) -> dict[str, Array]:
+    """All of an archive that accy wrote."""
+    with _opened(path) as file:
+        if not isinstance(file, zipfile.ZipFile):
+            raise Error(f"{path} is not an .npz archive")
+        return {name: npy.read_array(file.open(f"{name}.npy"), allow_pickle=False) for name in _names(file)}
+
+
 def read_array(path: Path, key: str | None, port: Port, role: str) -> Array:
     """An .npy file, or the array `key` of an .npz file: by default its only one, or the one named like `port`."""
     subject = f"{role} '{port.name}' in {path}"

@@ -1,1 +1,1 @@
-"""Random programs with their own answers, and the differential check of the compiler and the RTL."""
+"""Differential fuzzing of the compiler and the RTL. docs/VERIFICATION.md says what is checked."""

@@ -1,81 +1,84 @@
-"""The differential check: a program's answers and cycle counts on the RTL against what they must be."""
+"""The differential check of one run. Each failed check raises a CheckError that starts with its kind."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
-from accy.backends.base import Result
-from accy.backends.gpu.executable import GpuExecutable
-from accy.backends.tpu.executable import TpuExecutable
-from accy.dialects.simt import ops as simt
-from accy.dialects.tpu import ops as tpu
-from accy.fuzz.programs import Case
-from accy.program import Program, load
+from accy.backends.base import Executable, Result
+from accy.dialects.locations import span_of
+from accy.dialects.tensors import spec_of
+from accy.dialects.text import parse_module, print_module
+from accy.dialects.tiny.interpreter import results
+from accy.dialects.tiny.ranges import Ranges
+from accy.fuzz.targets import TARGETS, Run
+from accy.passes.manager import PassManager
+from accy.program import Program, find_backend
+from accy.support.collector import collector_paused
 from accy.support.comparison import differences
-from accy.support.diagnostics import CheckError
-from accy.support.dtypes import Array
+from accy.support.diagnostics import CheckError, Error, Source
+from accy.support.dtypes import Array, Interval, compact
+
+Arrays = Mapping[str, Array]
+# They stand for the whole module, and so for no place in the source.
+UNPLACED = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.device", "simt.core")
 
 
-@contextmanager
-def loaded(case: Case, label: str) -> Iterator[Program]:
-    """The case's program. Whatever goes wrong with it is annotated with `label` and its source."""
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(Path(folder, "constants.npz"), allow_pickle=False, **case.constants)
-        Path(folder, "case.tiny").write_text(case.source)
-        try:
-            yield load(Path(folder, "case.tiny"))
-        except Exception as error:
-            error.add_note(f"{label}\n{case.source}")
-            raise
+def pipeline(program: Program, run: Run) -> list[ModulePass]:
+    return find_backend(run.target, run.opt).pipeline(program.module, run.opt, run.hw or {})
 
 
-def check_outputs(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
-    types = [{name: (array.dtype, array.shape) for name, array in each.items()} for each in (actual, expected)]
-    if types[0] != types[1]:
-        raise CheckError(f"the outputs are {types[0]}, not {types[1]}")
-    if found := differences(actual, expected):
-        raise CheckError("wrong answer", notes=found)
-
-
-def check_on_rtl(
-    program: Program,
-    inputs: Mapping[str, Array],
-    expected: Mapping[str, Array],
-    *,
-    target: str = "tpu",
-    opt: int = 2,
-    hw: Mapping[str, int] | None = None,
-    stall_percent: int = 0,
-    seed: int = 0,
-) -> Result:
-    """Run from random memory and registers. Every predicted count must be met, and with no stalls, every cycle."""
-    executable = program.compile(target, opt, hw).executable
-    assert isinstance(executable, TpuExecutable | GpuExecutable)
-    memory = executable.memory_image(inputs, background=seed)
-    before = memory.copy()
-    result = executable.run_image(memory, stall_percent=stall_percent, seed=seed)
+@collector_paused()
+def check(
+    program: Program, inputs: Arrays, expected: Arrays, run: Run, passes: Sequence[ModulePass] | None = None
+) -> tuple[Executable, Result]:
+    """Compile with `passes`, by default the level's own, and run."""
+    module, previous = program.module.clone(), ""
+    for step in pipeline(program, run) if passes is None else passes:
+        # Lowering narrows values by their ranges. Those of the source are checked on ref.
+        if step.name.startswith("lower-to") and previous != "check-ranges" and is_tiny(module):
+            check_ranges(module, inputs)
+        PassManager().run([step], module)
+        if run.round_trip:
+            check_text(module)
+        previous = step.name
+    executable = find_backend(run.target, run.opt).executable(module)
+    result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)
     check_outputs(result.outputs, expected)
-    for place in _writable(executable):
-        before[place] = memory[place]
-    if (memory != before).any():
-        raise CheckError("the core wrote outside the buffers that the program stores to")
-    report, estimate = result.report, executable.estimate()
-    if sum(report["cycles_by_cause"].values()) != report["cycles"]:
-        raise CheckError(f"the causes {report['cycles_by_cause']} do not add up to {report['cycles']} cycles")
-    predicted = {key: estimate.get(f"predicted_{key}") for key in report if key != "cycles" or not stall_percent}
-    wrong = any(bounds and bounds != [report[key]] * 2 for key, bounds in predicted.items())
-    if wrong or (not stall_percent and report["layers"] != estimate["layers"]):
-        raise CheckError(f"measured {report}, but predicted {estimate}")
-    return result
+    if is_tiny(module):
+        check_ranges(module, inputs)
+    return executable, result
 
 
-def _writable(executable: TpuExecutable | GpuExecutable) -> Iterator[slice]:
-    for op in executable.module.walk():
-        if isinstance(op, tpu.Store):
-            storage = tpu.buffer_of(op.operands[0]).record
-            yield slice(storage.address, (storage.address or 0) + storage.bytes)
-        elif isinstance(op, simt.Output | simt.Scratch):
-            yield op.place
+def is_tiny(module: ModuleOp) -> bool:
+    return all(op.dialect_name() == "tiny" for op in module.ops)
+
+
+def check_outputs(actual: Arrays, expected: Arrays) -> None:
+    types = [{name: f"{array.dtype}{list(array.shape)}" for name, array in each.items()} for each in (actual, expected)]
+    if types[0] != types[1]:
+        raise CheckError(f"wrong type: the outputs are {types[0]}, not {types[1]}")
+    if found := differences(actual, expected, "the oracle"):
+        raise CheckError(f"wrong answer: {found[0]}", notes=found[1:])
+
+
+def check_ranges(module: ModuleOp, inputs: Arrays) -> None:
+    ranges = Ranges.of(module)
+    for op, array in results(module, inputs):
+        if op.results and spec_of(op.results[0]).dtype.is_integer:
+            proved, reached = ranges[op.results[0]].range, Interval.of(compact(array))
+            if not reached.within(proved):
+                raise CheckError(f"wrong range: {op.name} reaches {reached}, but {proved} was proved", span_of(op))
+
+
+def check_text(module: ModuleOp) -> None:
+    for op in module.body.walk():
+        if op.name not in UNPLACED and not span_of(op):
+            raise CheckError(f"bad IR: {op.name} has lost its place in the source")
+    text = print_module(module, locations=True)
+    try:
+        parsed = parse_module(Source("stage.mlir", text))
+    except Error as error:
+        raise CheckError(f"bad IR: {error.message}") from None
+    if not parsed.is_structurally_equivalent(module) or print_module(parsed, locations=True) != text:
+        raise CheckError("bad IR: it changes on its way through text")

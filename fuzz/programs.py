@@ -1,297 +1,315 @@
-"""Builds valid `.tiny` programs at random, together with inputs and the outputs that they must give.
+"""The Hypothesis strategy for valid programs. Each statement is one move, from a value that is already there.
 
-The answers are worked out here with NumPy as each statement is written, so they share no parser, IR or
-operation code with the compiler. Each value carries a safe bound, by which the generator avoids overflow.
+To fuzz a new operation, give it a line in `oracle.OPERATIONS` and a move here.
 """
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from random import Random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
+from hypothesis import strategies as st
 
-from accy.support.dtypes import Array
+from accy.fuzz import oracle
+from accy.fuzz.cases import UNDECLARED_I32, Forest, NamedAxis, in_order
+from accy.fuzz.choices import Choices, Shape
+from accy.fuzz.oracle import Array, Bounds, Node, Type, literal
 
-LIMITS = {"i8": (-128, 127), "u8": (0, 255), "i32": (-(2**31), 2**31 - 1)}
-NUMPY_TYPES = {"i8": np.int8, "u8": np.uint8, "i32": np.int32}
-SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 48, 64, 70)
-LONG_SIZES = (100, 129, 256, 300, 1025)
-MOST_ELEMENTS = 20_000
+T = TypeVar("T")
 
-Shape = tuple[int, ...]
+# The most elements in one tensor, and how often. The small cores make small programs cross their limits, so
+# large ones, which take long to simulate, can be rare.
+ROOMS = [
+    room
+    for room, share in {40: 40, 300: 120, 1500: 180, 6000: 48, 20_000: 9, 70_000: 2, 530_000: 1}.items()
+    for _ in range(share)
+]
+# A product may have this many multiply-adds for each element of room.
+WORK = 24
+MOST_MOVES = 8
+INTEGERS = (Type.I8, Type.U8, Type.I32)
+# They lie around the widths at which a value takes another byte, or another pass through the array.
+REACHES = (1, 100, 127, 255, 256, 32_767, 32_768, 65_535, 65_536, 2**23, 2**24, 2**31 - 1)
+LITERALS = (1, 0, -1, 2, 3, 127, 128, -128, 255, 256, 1000, -70_000, 2**31 - 1, -(2**31))
 
 
-@dataclass(frozen=True)
-class Value:
-    name: str
-    dtype: str
-    array: Array
-    low: int
-    high: int
+@st.composite
+def programs(draw: st.DrawFn) -> Forest:
+    choose = Choices(draw)
+    room = choose.one_of(ROOMS)
+    if room > 20_000:
+        return Forest([_Moves(choose, room, []).long_reduction()])
+    start = _Moves(choose, room, [])
+    values = [
+        start.tiled_product() if choose.chance(0.15) and room > 300 else start.leaf(choose.shape(room), constant=False)
+    ]
+    while len(values) <= MOST_MOVES and (value := draw(_statement(room, values))):
+        values.append(value)
+    nodes = [node for node in in_order(values) if node.operation != "literal"]
+    used = {operand for node in nodes for operand in node.operands}
+    *ends, last = (node for node in dict.fromkeys(values) if node not in used or node is values[-1])
+    unused = [node for node in ends if choose.chance(0.15)]
+    shown = [last, *(node for node in ends if node not in unused)]
+    # What is the same in every element says little about how it came about.
+    shown += [
+        each
+        for node in nodes
+        if _is_flat(node)
+        for each in node.operands[:1]
+        if each.operands and not _is_flat(each) and choose.chance(0.7)
+    ]
+    shown += [choose.one_of(nodes) for _ in range(choose.one_of((0, 0, 1, 2)))]
+    return Forest([start.bounded(node) for node in dict.fromkeys(shown)], unused)
 
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.array.shape)
 
-    @property
-    def reach(self) -> int:
-        return max(-self.low, self.high)
+def _is_flat(node: Node) -> bool:
+    return bool(node.array.size > 1 and (node.array == node.array.flat[0]).all())
+
+
+@st.composite
+def _statement(draw: st.DrawFn, room: int, values: list[Node]) -> Node | None:
+    """A strategy of its own, so that the shrinker can take a whole statement out."""
+    choose = Choices(draw)
+    if not choose.chance(0.97 if len(values) == 1 else 0.72):
+        return None
+    operand = choose.one_of(values) if choose.chance(0.25) else values[-1]
+    return choose.one_of(MOVES)(_Moves(choose, room, values), operand)
+
+
+Move = Callable[["_Moves", Node], Node]
+MOVES: list[Move] = []
+
+
+def move(weight: int) -> Callable[[Move], Move]:
+    def register(function: Move) -> Move:
+        MOVES.extend([function] * weight)
+        return function
+
+    return register
 
 
 @dataclass
-class Case:
-    source: str = ""
-    # Constants that the source loads from constants.npz.
-    constants: dict[str, Array] = field(default_factory=dict)
-    inputs: dict[str, Array] = field(default_factory=dict)
-    outputs: dict[str, Array] = field(default_factory=dict)
+class _Moves:
+    choose: Choices
+    room: int
+    values: Sequence[Node]
 
+    def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
+        if not oracle.OPERATIONS[name].modular or self.choose.chance(0.5):
+            arguments = tuple(map(self.bounded, arguments))
+        return oracle.apply(name, *arguments, inline=self.choose.chance(0.4), **keywords)
 
-def generate(random: Random) -> Case:
-    return _Generator(random).program()
+    def bounded(self, argument: T) -> T | Node:
+        if not oracle.may_overflow(argument):
+            return argument
+        return oracle.apply("wrap", argument, self.choose.one_of((Type.I32, *INTEGERS)), inline=True)
 
+    # ---- Operands ----
 
-class _Generator:
-    def __init__(self, random: Random) -> None:
-        self.random = random
-        self.numbers = np.random.default_rng(random.getrandbits(32))
-        self.case = Case()
-        self.values: list[Value] = []
-        self.names = 0
-
-    def program(self) -> Case:
-        moves: list[Callable[[Value], Value]] = [
-            *[self.matmul] * 4,
-            *[self.binary] * 4,
-            *[self.reduce, self.transpose, self.reshape, self.requant] * 2,
-            *(self.unary, self.shift, self.clip, self.convert, self.zero_point),
-        ]
-        self.values.append(self.leaf(self.shape(), constant=False))
-        for _ in range(self.random.randint(1, 9)):
-            operand = self.values[-1] if self.chance(0.75) else self.random.choice(self.values)
-            self.values.append(self.random.choice(moves)(operand))
-        shown = [self.values[-1], *self.random.sample(self.values, self.random.choice((0, 0, 1, 2)))]
-        self.case.outputs = {value.name: np.asarray(value.array, NUMPY_TYPES[value.dtype]) for value in shown}
-        self.case.source += f"output {', '.join(self.case.outputs)}\n"
-        return self.case
-
-    def chance(self, probability: float) -> bool:
-        return self.random.random() < probability
-
-    def size(self, room: int) -> int:
-        sizes = LONG_SIZES if self.chance(0.12) else SIZES
-        return self.random.choice([size for size in sizes if size <= room] or [1])
-
-    def shape(self) -> Shape:
-        shape: list[int] = []
-        for _ in range(self.random.choice((0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 4, 5, 6))):
-            room = MOST_ELEMENTS // math.prod(shape)
-            shape.append(self.size(room if len(shape) < 2 else min(room, 5)))
-        return tuple(reversed(shape)) if self.chance(0.7) else tuple(shape)
-
-    def new_name(self) -> str:
-        self.names += 1
-        return f"v{self.names}"
-
-    def leaf(self, shape: Shape, *, constant: bool, dtype: str | None = None) -> Value:
-        name, dtype = self.new_name(), dtype or self.random.choice(("i8", "i8", "u8", "i32"))
-        low, high = LIMITS[dtype]
-        if dtype == "i32":
-            reach = self.random.choice((100, 255, 256, 40_000, 65_536, 2**24, 2**31 - 1))
-            low, high = self.random.choice((-reach, -reach - 1, 0)), reach
-        array = np.asarray(self.numbers.integers(low, high, shape, endpoint=True))
-        if self.chance(0.3):
-            array = np.where(self.numbers.random(shape) < self.random.random(), low, high)
-        if constant and len(shape) >= 2 and self.chance(0.5):
-            block = self.random.choice((4, 16, 32))
-            live = self.numbers.random([-(-size // block) for size in shape[-2:]]) < self.random.random()
-            array = array * live.repeat(block, 0).repeat(block, 1)[: shape[-2], : shape[-1]]
+    def leaf(self, shape: Shape, *, constant: bool, kind: Type | None = None, signs: Array | None = None) -> Node:
+        """With `signs`, each element is the end of its range that has that sign."""
+        choose = self.choose
+        kind = kind or choose.one_of((Type.I8, Type.I8, Type.U8, Type.U8, Type.I32))
+        bounds = self._range(kind)
+        array = choose.elements(shape, bounds)
+        if signs is not None:
+            array = np.where(np.broadcast_to(signs, shape) < 0, *bounds)
         if constant:
-            self.case.constants[name] = array
-            text = array.tolist() if array.size < 10 else f'load("constants.npz", "{name}")'
-            self.case.source += f"const {name} : {dtype}{list(shape)} = {text}\n"
-        else:
-            self.case.inputs[name] = array
-            self.case.source += f"input {name} : {dtype}{list(shape)} in [{low}, {high}]\n"
-        return Value(name, dtype, array, low, high)
+            array = choose.with_zero_tiles(array) if len(shape) >= 2 and choose.chance(0.5) else array
+            return Node("const", kind, array, (int(array.min()), int(array.max())))
+        named = {"named_axis": choose.below(len(shape))} if shape and choose.chance(0.1) else {}
+        return Node("input", kind, array, bounds, keywords=named)
 
-    def partner(self, shape: Shape) -> Value:
-        earlier = [value for value in self.values if value.shape == shape]
-        if earlier and self.chance(0.5):
-            return self.random.choice(earlier)
-        if len(shape) >= 2 and self.chance(0.3):
-            # Computed, so that the host cannot do the transposition while it copies.
-            turned = self.unary(self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=self.chance(0.2)))
-            return self.permute(turned, [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
-        return self.leaf(shape, constant=self.chance(0.45))
+    def _range(self, kind: Type) -> Bounds:
+        choose, (low, high) = self.choose, kind.limits
+        if kind is not Type.I32:
+            return choose.one_of([(low, high)] * 7 + [(0, high), (low, low + 1), (3, 100)])
+        reach = choose.one_of(REACHES)
+        centred = (-reach, reach), (-reach - 1, reach), (0, reach)
+        return choose.one_of((UNDECLARED_I32, *centred * 2, (max(reach - 200, 0), reach)))
 
-    def define(self, text: str, dtype: str, array: Array, *bounds: int) -> Value:
-        low, high = min(bounds), max(bounds)
-        if low < LIMITS["i32"][0] or high > LIMITS["i32"][1]:
-            dtype = self.random.choice(("i32", "i32", "i8", "u8"))
-            low, high = LIMITS[dtype]
-            text, array = f"wrap({text}, {dtype})", np.asarray(array).astype(NUMPY_TYPES[dtype])
-        name = self.new_name()
-        self.case.source += f"{name} = {text}\n"
-        return Value(name, dtype, np.asarray(array, np.int64), low, high)
+    def partner(self, shape: Shape, signs: Array | None = None) -> Node:
+        choose = self.choose
+        earlier = [
+            node
+            for node in in_order(self.values)
+            if node.shape == shape and node.bounds and node.operation != "literal"
+        ]
+        if choose.chance(0.4) and earlier:
+            return choose.one_of(earlier)
+        if choose.chance(0.2) and len(shape) >= 2:
+            # Mostly computed, so that the host cannot do the transposition while it copies.
+            turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=choose.chance(0.25))
+            turned = self.unary(turned) if choose.chance(0.6) else turned
+            return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
+        return self.leaf(shape, constant=choose.chance(0.45), signs=signs if choose.chance(0.15) else None)
 
-    def binary(self, left: Value) -> Value:
-        kind = self.random.choice(("same", "same", "channel", "stretched", "literal", "grown"))
-        shape = left.shape
-        if kind == "literal":
-            number = self.random.choice((0, 1, -1, 3, -128, 127, 200, 1000, -70_000))
-            fits = LIMITS[left.dtype][0] <= number <= LIMITS[left.dtype][1]
-            right = Value(str(number), left.dtype if fits else "i32", np.array(number), number, number)
-        elif kind == "grown":
-            room = MOST_ELEMENTS // left.array.size
-            grown = (self.size(room), *shape) if len(shape) < 6 else shape
-            right = self.partner(tuple(size if self.chance(0.6) else 1 for size in grown))
-        else:
-            stretched = tuple(size if self.chance(0.5) else 1 for size in shape)
-            right = self.partner({"same": shape, "channel": shape[-1:], "stretched": stretched}[kind])
-        a, b = (left, right) if self.chance(0.6) else (right, left)
-        symbol = self.random.choice(("+", "+", "-", "*", "maximum", "minimum"))
-        if symbol.isalpha():
-            pick = np.maximum if symbol == "maximum" else np.minimum
-            dtype = a.dtype if a.dtype == b.dtype else "i32"
-            bounds = int(pick(a.low, b.low)), int(pick(a.high, b.high))
-            return self.define(f"{symbol}({a.name}, {b.name})", dtype, pick(a.array, b.array), *bounds)
-        apply = {"+": np.add, "-": np.subtract, "*": np.multiply}[symbol]
-        corners = [int(apply(x, y)) for x in (a.low, a.high) for y in (b.low, b.high)]
-        return self.define(f"{a.name} {symbol} {b.name}", "i32", apply(a.array, b.array), *corners)
+    # ---- Elementwise ----
 
-    def matmul(self, value: Value) -> Value:
-        if not value.shape:
-            return self.binary(value)
-        on_left = self.chance(0.7)
-        depth = value.shape[-1 if on_left or len(value.shape) == 1 else -2]
-        size = self.size(min(MOST_ELEMENTS * depth // value.array.size, MOST_ELEMENTS // depth))
-        batch = tuple(each if self.chance(0.7) else 1 for each in value.shape[:-2]) if self.chance(0.4) else ()
-        if math.prod(batch) * depth * size > 4 * MOST_ELEMENTS:
-            batch = ()
-        other = self.partner((depth,) if self.chance(0.1) else (*batch, *((depth, size) if on_left else (size, depth))))
-        if other.dtype != "i32" and self.chance(0.2):
-            other = self.zero_point(other)
-        a, b = (value, other) if on_left else (other, value)
-        reach = depth * a.reach * b.reach
-        return self.define(f"{a.name} @ {b.name}", "i32", a.array @ b.array, -reach, reach)
+    @move(3)
+    def unary(self, x: Node) -> Node:
+        for _ in range(self.choose.one_of((1, 1, 1, 2))):
+            x = self.apply(self.choose.one_of(("relu", "abs", "negate")), x)
+        return x
 
-    def zero_point(self, value: Value) -> Value:
-        if self.chance(0.6):
-            zero = self.random.choice((128, 3, -128, -200, 1000))
-            return self.define(f"{value.name} - {zero}", "i32", value.array - zero, value.low - zero, value.high - zero)
-        axis = self.random.randrange(len(value.shape) or 1)
-        zeros = self.leaf(
-            tuple(size if index == axis else 1 for index, size in enumerate(value.shape)),
-            constant=True,
-            dtype="u8",
+    @move(8)
+    def binary(self, x: Node) -> Node:
+        choose = self.choose
+        name = choose.one_of(("+", "+", "-", "-", "*", "*", "maximum", "minimum"))
+        match choose.one_of(("literal", "literal", "itself", "same", "same", "channel", "stretched", "grown")):
+            case "literal":
+                other = literal(choose.one_of(LITERALS))
+            case "itself":
+                other = x
+            case "grown" if len(x.shape) < 6:
+                other = self.partner((choose.size(self.room // x.array.size), *choose.stretchable(x.shape)))
+            case "stretched":
+                other = self.partner(choose.stretchable(x.shape))
+            case style:
+                other = self.partner(x.shape[-1:] if style == "channel" else x.shape)
+        return self.apply(name, *((other, x) if choose.chance(0.35) else (x, other)))
+
+    @move(2)
+    def shift(self, x: Node) -> Node:
+        return self.apply(self.choose.one_of((">>", "<<")), x, self.choose.one_of((1, 0, 3, 7, 8, 15, 16, 31)))
+
+    @move(2)
+    def clip(self, x: Node) -> Node:
+        ends = sorted(self.choose.one_of((0, 6, -5, 127, -128, 255, 256, -257, 300, -70_000)) for _ in range(2))
+        return self.apply("clip", x, *map(literal, ends))
+
+    @move(2)
+    def convert(self, x: Node) -> Node:
+        kind = self.choose.one_of(INTEGERS)
+        return self.apply("cast" if self.choose.chance(0.7) and x.bounds and kind.holds(x.bounds) else "wrap", x, kind)
+
+    @move(3)
+    def requant(self, x: Node) -> Node:
+        choose, x = self.choose, self.bounded(x)
+        shape = choose.one_of(((), (), x.shape[-1:], x.shape[-1:], choose.stretchable(x.shape)))
+        scale = choose.numbers().uniform(30, 300, shape) / max(1, abs(x.array).max())
+        # Powers of two make ties.
+        scale = choose.one_of(
+            (scale, scale, scale, *[np.exp2(np.rint(np.log2(scale)))] * 3, scale * 1e-25, scale * 1e30)
         )
-        return self.define(
-            f"{value.name} - {zeros.name}", "i32", value.array - zeros.array, value.low - 255, value.high
+        return self._requant(x, np.asarray(scale, np.float32))
+
+    def _requant(self, x: Node, scale: Array) -> Node:
+        factor = Node("const", Type.F32, scale, None) if scale.ndim or self.choose.chance(0.2) else float(scale)
+        zero = self.choose.one_of((None, None, 0, 5, -3, 128, -128, 1000))
+        return self.apply("requant", x, factor, self.choose.one_of(INTEGERS[:2]), **{"zero": zero} if zero else {})
+
+    @move(1)
+    def near_ties(self, x: Node) -> Node:
+        """Values so close to a half that rounding them or their products to float32 decides where they go."""
+        numbers = self.choose.numbers()
+        scale = np.float32(self.choose.one_of((1, numbers.uniform(1, 2))) * 2.0 ** -self.choose.one_of(range(16, 24)))
+        halves = numbers.integers(-120, 120, x.shape) + 0.5
+        near = np.rint(halves / scale + numbers.integers(-2, 3, x.shape) * 2 ** numbers.integers(6, size=x.shape))
+        return self._requant(Node("input", Type.I32, np.asarray(near, np.int64), Type.I32.limits), np.asarray(scale))
+
+    @move(2)
+    def chain(self, x: Node) -> Node:
+        """Enough operations in a row to fill a fusion, and the smallest register file."""
+        for _ in range(self.choose.one_of((2, 2, 3, 3, 5, 14) if self.room <= 1500 else (2, 3))):
+            x = self.choose.one_of((_Moves.unary, _Moves.shift, _Moves.clip, *[_Moves.binary] * 4))(self, x)
+        return x
+
+    @move(2)
+    def repeat(self, x: Node) -> Node:
+        """The last operation once more: on its own result, or again on its operands."""
+        if not x.operands:
+            return self.unary(x)
+        if self.choose.chance(0.7) and x.operation not in ("@", "sum", "max") and x.operands[0].shape == x.shape:
+            first = x.arguments.index(x.operands[0])
+            if x.operands[0].operation != "literal":
+                return self.apply(x.operation, *x.arguments[:first], x, *x.arguments[first + 1 :], **x.keywords)
+        return self.apply(self.choose.one_of(("+", "-", "maximum")), x, replace(x))
+
+    # ---- Layout ----
+
+    @move(3)
+    def transpose(self, x: Node) -> Node:
+        axes = [self.choose.shuffled(range(len(x.shape)))] if self.choose.chance(0.6) else []
+        turned = self.apply("transpose", x, *axes)
+        return self.transpose(turned) if self.choose.chance(0.2) else turned
+
+    @move(3)
+    def reshape(self, x: Node) -> Node:
+        choose, left, sizes = self.choose, x.array.size, list[int]()
+        for _ in range(choose.one_of((0, 1, 1, 1, 2, 3))):
+            sizes.append(choose.one_of([size for size in range(1, min(left, 300) + 1) if left % size == 0]))
+            left //= sizes[-1]
+        sizes.insert(choose.below(len(sizes) + 1), -1 if choose.chance(0.2) else left)
+        return self.apply("reshape", x, sizes)
+
+    # ---- Reductions and products ----
+
+    @move(4)
+    def reduce(self, x: Node) -> Node:
+        choose, rank = self.choose, len(x.shape)
+        axes = [axis - rank * choose.chance(0.3) for axis in choose.shuffled(range(rank))]
+        axis = choose.one_of((None, *axes[:1] * 3, tuple(axes[: choose.below(rank + 1)])))
+        if "named_axis" in x.keywords:
+            axis = NamedAxis(x.keywords["named_axis"])
+        keywords = ({} if axis is None else {"axis": axis}) | ({"keepdims": True} if choose.chance(0.35) else {})
+        return self.apply(choose.one_of(("sum", "sum", "max")), x, **keywords)
+
+    @move(7)
+    def product(self, x: Node) -> Node:
+        choose = self.choose
+        if not x.shape:
+            return self.binary(x)
+        on_right = choose.chance(0.3)
+        depth = x.shape[-2 if on_right and len(x.shape) > 1 else -1]
+        size = choose.size(min(self.room * min(depth, WORK) // x.array.size, self.room // depth))
+        batch = choose.stretchable(x.shape[:-2]) if choose.chance(0.4) else ()
+        batch = batch if math.prod(batch) * depth * size <= self.room else ()
+        shape = (depth,) if choose.chance(0.1) else (*batch, *((size, depth) if on_right else (depth, size)))
+        # Weights that follow the signs of one row reach the very bound on the sums.
+        row = None if on_right else x.array.reshape(-1, depth)[0].reshape(depth, *[1] * (len(shape) > 1))
+        other = self.partner(shape, row)
+        x, other = (self.zero_point(each) if choose.chance(0.15) else each for each in (x, other))
+        return self.apply("@", *((other, x) if on_right else (x, other)))
+
+    def zero_point(self, x: Node) -> Node:
+        choose = self.choose
+        zero = literal(choose.one_of((128, 3, -128, 255, -200, 1000)))
+        if choose.chance(0.35) and x.shape:
+            axis = choose.below(len(x.shape))
+            shape = tuple(size if each == axis else 1 for each, size in enumerate(x.shape))
+            zero = self.leaf(shape, constant=True, kind=Type.U8)
+        return self.apply("-", *((zero, x) if choose.chance(0.2) else (x, zero)))
+
+    @move(4)
+    def layer(self, x: Node) -> Node:
+        """What networks are made of, and the passes are tuned for."""
+        x = self.product(x)
+        if self.choose.chance(0.7):
+            x = self.apply("+", x, self.leaf(x.shape[-1:], constant=self.choose.chance(0.5), kind=Type.I32))
+        return self.requant(self.apply("relu", x) if self.choose.chance(0.6) else x)
+
+    def tiled_product(self) -> Node:
+        """Mostly of bytes, and long enough on every side to be worth tiles and shared memory."""
+        choose = self.choose
+        rows, columns = (choose.one_of((8, 12, 16, 17, 24, 32, 33, 40, 64)) for _ in range(2))
+        depths = (16, 20, 32, 35, 64, 100, 128, 257, 600)
+        depth = choose.one_of([size for size in depths if rows * columns * size <= 2 * WORK * self.room] or [16])
+        kinds = (Type.I8, Type.I8, Type.U8, Type.U8, None)
+        left = self.leaf((rows, depth), constant=choose.chance(0.15), kind=choose.one_of(kinds))
+        turned = choose.chance(0.3)
+        right = self.leaf(
+            (depth, columns)[:: -1 if turned else 1], constant=choose.chance(0.4), kind=choose.one_of(kinds)
         )
+        return self.apply("@", left, self.apply("transpose", right) if turned else right)
 
-    def reduce(self, value: Value) -> Value:
-        rank = len(value.shape)
-        axes = tuple(
-            self.random.sample(range(rank), self.random.choice((1, 1, self.random.randint(0, rank))) if rank else 0)
-        )
-        keep = self.chance(0.4)
-        arguments = f"{value.name}, axis={tuple(axis - rank * self.chance(0.3) for axis in axes)}, keepdims={keep}"
-        if self.chance(0.4):
-            return self.define(
-                f"max({arguments})", value.dtype, value.array.max(axes, keepdims=keep), value.low, value.high
-            )
-        count = math.prod(value.shape[axis] for axis in axes)
-        return self.define(
-            f"sum({arguments})",
-            "i32",
-            value.array.sum(axes, keepdims=keep),
-            count * value.low,
-            count * value.high,
-        )
-
-    def permute(self, value: Value, axes: list[int]) -> Value:
-        return self.define(
-            f"transpose({value.name}, {axes})",
-            value.dtype,
-            value.array.transpose(axes),
-            value.low,
-            value.high,
-        )
-
-    def transpose(self, value: Value) -> Value:
-        return self.permute(value, self.random.sample(range(len(value.shape)), len(value.shape)))
-
-    def reshape(self, value: Value) -> Value:
-        shape, left = [], value.array.size
-        for _ in range(self.random.choice((0, 1, 1, 2, 3))):
-            shape.append(self.random.choice([size for size in range(1, min(left, 300) + 1) if left % size == 0]))
-            left //= shape[-1]
-        shape.insert(self.random.randint(0, len(shape)), left)
-        return self.define(
-            f"reshape({value.name}, {shape})", value.dtype, value.array.reshape(shape), value.low, value.high
-        )
-
-    def requant(self, value: Value) -> Value:
-        dtype = self.random.choice(("i8", "u8"))
-        zero = self.random.choice((0, 0, 5, 128, -3))
-        typical = 200 / max(1, int(abs(value.array).max()))
-        shape = self.random.choice(
-            ((), (), value.shape[-1:], tuple(size if self.chance(0.5) else 1 for size in value.shape))
-        )
-        scale = np.asarray(typical * self.numbers.uniform(0.2, 2, shape), np.float32)
-        if self.chance(0.3):
-            # Powers of two make ties.
-            scale = np.asarray(np.exp2(np.rint(np.log2(scale))), np.float32)
-        text = repr(float(scale)) if not shape else self.new_name()
-        if shape:
-            self.case.constants[text] = scale
-            self.case.source += f'const {text} : f32{list(shape)} = load("constants.npz", "{text}")\n'
-        array = np.clip(np.rint(value.array.astype(np.float32) * scale).astype(np.int64) + zero, *LIMITS[dtype])
-        return self.define(f"requant({value.name}, {text}, {dtype}, zero={zero})", dtype, array, *LIMITS[dtype])
-
-    def unary(self, value: Value) -> Value:
-        match self.random.choice(("relu", "relu", "abs", "-")):
-            case "relu":
-                return self.define(
-                    f"relu({value.name})",
-                    value.dtype,
-                    np.maximum(value.array, 0),
-                    max(value.low, 0),
-                    max(value.high, 0),
-                )
-            case "abs":
-                return self.define(f"abs({value.name})", "i32", abs(value.array), 0, value.reach)
-        return self.define(f"-{value.name}", "i32", -value.array, -value.low, -value.high)
-
-    def shift(self, value: Value) -> Value:
-        amount = self.random.choice((0, 1, 3, 8, 15, 31))
-        if self.chance(0.5):
-            return self.define(
-                f"{value.name} >> {amount}",
-                "i32",
-                value.array >> amount,
-                value.low >> amount,
-                value.high >> amount,
-            )
-        return self.define(
-            f"{value.name} << {amount}",
-            "i32",
-            value.array << amount,
-            value.low << amount,
-            value.high << amount,
-        )
-
-    def clip(self, value: Value) -> Value:
-        low, high = sorted(self.random.choice((-70_000, -256, -128, -5, 0, 6, 127, 255, 300)) for _ in range(2))
-        dtype = value.dtype if LIMITS[value.dtype][0] <= low and high <= LIMITS[value.dtype][1] else "i32"
-        return self.define(f"clip({value.name}, {low}, {high})", dtype, np.clip(value.array, low, high), low, high)
-
-    def convert(self, value: Value) -> Value:
-        dtype = self.random.choice(list(LIMITS))
-        if LIMITS[dtype][0] <= value.low and value.high <= LIMITS[dtype][1]:
-            return self.define(f"cast({value.name}, {dtype})", dtype, value.array, value.low, value.high)
-        return self.define(
-            f"wrap({value.name}, {dtype})", dtype, value.array.astype(NUMPY_TYPES[dtype]), *LIMITS[dtype]
-        )
+    def long_reduction(self) -> Node:
+        """One long axis, beyond what a bank holds, an instruction counts or a kernel may loop."""
+        choose, rows = self.choose, self.choose.one_of((1, 1, 2) if self.room < 1 << 19 else (1,))
+        length = (1 << self.room.bit_length() - 1) + choose.one_of((1, 4, 0, 777))
+        x = self.leaf((rows, length), constant=False)
+        name = choose.one_of(("sum", "max", "@") if self.room < 1 << 19 else ("sum", "max"))
+        if name == "@":
+            return self.bounded(self.apply("@", x, self.leaf((length,), constant=choose.chance(0.5))))
+        return self.bounded(self.apply(name, x, axis=1))

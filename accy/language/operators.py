@@ -19,6 +19,7 @@ ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
     "<<": operator.lshift,
     ">>": operator.rshift,
 }
+OPERATORS = (*ARITHMETIC, "@", *SHIFTS)
 
 
 def negate(scope: Scope, term: Term, span: Span) -> Tensor | Number:
@@ -33,7 +34,7 @@ def binary(scope: Scope, symbol: str, left: Term, right: Term, span: Span) -> Te
     if symbol == "@":
         return _matmul(scope, scope.tensor(left), scope.tensor(right), span)
     if symbol not in ON_NUMBERS:
-        raise Error(f"{subject} is not supported; the operators are + - * @ << >>", span)
+        raise Error(f"{subject} is not supported; the operators are {' '.join(OPERATORS)}", span)
     if symbol in SHIFTS and not 0 <= (amount := scope.integer(right, "a shift amount")) <= 31:
         raise Error("a shift amount must be 0 to 31", right.span)
     # Arithmetic on numbers stays a number, so that `1 << 20` can be a size or a bound.

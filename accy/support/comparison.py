@@ -7,7 +7,7 @@ import numpy as np
 from accy.support.dtypes import Array
 
 
-def differences(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[str]:
+def differences(actual: Mapping[str, Array], expected: Mapping[str, Array], judge: str = "ref") -> list[str]:
     """A sentence for each output that is not the same, bit for bit."""
     found = []
     for name, wanted in expected.items():
@@ -17,6 +17,6 @@ def differences(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> l
             worst = np.unravel_index(np.argmax(distance), wanted.shape)
             found.append(
                 f"output '{name}': {wrong} of {wanted.size} elements differ; the worst is at "
-                f"{[int(index) for index in worst]}: {got[worst]}, where ref gives {wanted[worst]}"
+                f"{[int(index) for index in worst]}: {got[worst]}, where {judge} gives {wanted[worst]}"
             )
     return found

@@ -40,6 +40,10 @@ class Error(Exception):
         return "\n".join(lines + [f"note: {note}" for note in self.notes])
 
 
+class ToolError(Error):
+    """A program, package or folder that accy needs is missing or unusable."""
+
+
 class UsageError(Error):
     """A flag or option that makes no sense, whatever the program."""
 

@@ -8,6 +8,14 @@ from contextlib import ExitStack, contextmanager
 QUIET_SECONDS = 1.0
 LOG_SECONDS = 10.0
 
+_silent = False
+
+
+def silence() -> None:
+    """For a process that does part of a job whose progress another one shows."""
+    global _silent
+    _silent = True
+
 
 @contextmanager
 def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
@@ -24,7 +32,7 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], N
 
     def update(done: int) -> None:
         nonlocal show
-        if time.monotonic() >= due:
+        if time.monotonic() >= due and not _silent:
             show = show or (stack.enter_context(_bar(title, total)) if sys.stderr.isatty() else log)
             show(done)
 

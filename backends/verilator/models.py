@@ -21,7 +21,7 @@ from pathlib import Path
 
 import platformdirs
 
-from accy.support.diagnostics import CheckError, Error
+from accy.support.diagnostics import CheckError, ToolError
 from accy.support.files import replacing
 from accy.support.progress import progress
 
@@ -82,7 +82,7 @@ def model_library(design: Design) -> Path:
             library.parent.mkdir(parents=True, exist_ok=True)
             _build_once(design, library)
         except OSError as error:
-            raise Error(
+            raise ToolError(
                 f"cannot build in {error.filename}: {error.strerror}",
                 notes=["set ACCY_CACHE to use another folder"],
             ) from None
@@ -92,7 +92,7 @@ def model_library(design: Design) -> Path:
 def _require(*programs: str) -> None:
     if missing := [program for program in programs if not shutil.which(program)]:
         apt, brew, conda = (" ".join(names) for names in zip(*(PACKAGES[program] for program in missing), strict=True))
-        raise Error(
+        raise ToolError(
             f"running on the RTL needs {' and '.join(missing)}, not found on PATH",
             notes=[
                 f"install with `sudo apt-get install {apt}`, `brew install {brew}` "
@@ -108,7 +108,7 @@ def _verilator_version() -> str:
     version = subprocess.run(["verilator", "--version"], capture_output=True, text=True, check=False).stdout.strip()
     major = version.removeprefix("Verilator ").partition(".")[0]
     if not major.isdigit() or int(major) < OLDEST_VERILATOR:
-        raise Error(
+        raise ToolError(
             f"the core needs Verilator {OLDEST_VERILATOR} or later, but `verilator --version` gives '{version}'",
             notes=["install a newer one with `conda install -c conda-forge verilator`"],
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from accy.backends.verilator.counters import STATUS_REGISTERS, Counters
 from accy.backends.verilator.models import Design, model_library
-from accy.support.diagnostics import CheckError, Error
+from accy.support.diagnostics import CheckError, ToolError
 from accy.support.dtypes import Array
 from accy.support.progress import progress
 
@@ -45,7 +45,9 @@ def _harness(library: Path) -> ctypes.CDLL:
     try:
         harness = ctypes.CDLL(str(library))
     except OSError as error:
-        raise Error(f"cannot load the cached model: {error}", notes=[f"delete {library} to build it again"]) from None
+        raise ToolError(
+            f"cannot load the cached model: {error}", notes=[f"delete {library} to build it again"]
+        ) from None
     for name, result, arguments in (
         ("accy_open", c_void_p, [c_void_p, *[c_uint32] * 6]),
         ("accy_run", c_int, [c_void_p, c_uint64]),

@@ -4,6 +4,7 @@ Warps take turns in an order that no delay changes, so each event starts at the 
 ones. The two bounds are equal unless data decides an address or a branch.
 """
 
+import operator
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -40,6 +41,8 @@ class Outcome(NamedTuple):
 class Prediction(NamedTuple):
     low: Outcome
     high: Outcome
+    # For each instruction, how many threads run it at the least.
+    runs: tuple[int, ...]
     # Data decides when a loop ends, so `high` is where a run is stopped.
     open_ended: bool = False
 
@@ -51,15 +54,15 @@ def predict(launch: Launch, hardware: Hardware) -> Prediction:
     worst = _Run(launch, hardware, worst=True) if best.guessed_address or best.guessed_branch else best
     low, high = best.counts, worst.counts
     if not worst.guessed_branch:
-        return Prediction(Outcome(best.cycles, *astuple(low)[:3]), Outcome(worst.cycles, *astuple(high)[:3]))
+        return Prediction(best.outcome(best.cycles), worst.outcome(worst.cycles), best.runs)
     # A branch changes the order of turns, so only bounds that hold for any order will do.
     issue = 4 + max(hardware.lanes, REQUANT_CYCLES)
     access = QUEUE_CYCLES + hardware.lanes + hardware.latency + GATHER_CYCLES + 2
     longest = worst.overhead + high.issues * issue + high.accesses * access
-    most = Outcome(longest, *astuple(high)[:3])
+    most = worst.outcome(longest)
     if worst.guessed_loop:
         most = Outcome(longest + OPEN_LOOP_CYCLES, *[(longest + OPEN_LOOP_CYCLES) * hardware.lanes] * 3)
-    return Prediction(Outcome(best.overhead + low.issues, *astuple(low)[:3]), most, worst.guessed_loop)
+    return Prediction(best.outcome(best.overhead + low.issues), most, best.runs, worst.guessed_loop)
 
 
 class _Run:
@@ -70,7 +73,7 @@ class _Run:
         fetch = launch.chunks * CHUNK_BYTES // hardware.bus_bytes + hardware.latency + HEADER_CYCLES
         # A wave takes a cycle to launch each warp, and one to choose the first.
         self.overhead = self.cycles = fetch + launch.blocks * self.block_warps + ceil_div(launch.blocks, resident)
-        self.counts = Counts()
+        self.counts, self.runs = Counts(), (0,) * len(launch.code)
         self.guessed_address = self.guessed_branch = self.guessed_loop = False
         together = resident * max(1, TRACED_THREADS // hardware.threads)
         with progress("predicting cycles", launch.blocks) as update:
@@ -78,9 +81,13 @@ class _Run:
                 update(first)
                 tracer = Tracer(launch, hardware, range(first, min(first + together, launch.blocks)), worst=worst)
                 self._add_waves(tracer, resident * self.block_warps)
+                self.runs = tuple(map(operator.add, self.runs, tracer.runs))
                 self.guessed_address |= tracer.guessed_address
                 self.guessed_branch |= tracer.guessed_branch
                 self.guessed_loop |= tracer.guessed_loop
+
+    def outcome(self, cycles: int) -> Outcome:
+        return Outcome(cycles, sum(self.runs), self.counts.global_loads, self.counts.global_stores)
 
     def _add_waves(self, tracer: Tracer, wave_warps: int) -> None:
         traces = list(tracer.traces())

@@ -45,9 +45,8 @@ class Event(NamedTuple):
 
 @dataclass
 class Counts:
-    """The first three are summed over threads, and the others over warps."""
+    """The first two are summed over threads, and the others over warps."""
 
-    instructions: int = 0
     global_loads: int = 0
     global_stores: int = 0
     issues: int = 0
@@ -122,6 +121,8 @@ class Tracer:
         self.hardware, self.worst = hardware, worst
         self.steps = _steps(launch.code)
         self.tables: list[Array] = []
+        # For each instruction, how many threads ran it.
+        self.runs = [0] * len(self.steps)
         self.guessed_address = self.guessed_branch = self.guessed_loop = False
         block_warps = hardware.block_warps(launch.threads)
         thread = np.tile(np.arange(block_warps * hardware.lanes).reshape(block_warps, -1), (len(blocks), 1))
@@ -143,7 +144,7 @@ class Tracer:
             yield trace
 
     def _follow(self, trace: Trace, waiting: list[Trace]) -> None:
-        counts, pending, in_flight = trace.counts, isa.bit_set(trace.loaded), 0
+        counts, runs, pending, in_flight = trace.counts, self.runs, isa.bit_set(trace.loaded), 0
         counted, threads, warps = (trace.mask, trace.members), *_active(trace)
         while True:
             step = self.steps[trace.pc]
@@ -153,7 +154,7 @@ class Tracer:
                 pending, in_flight, trace.loaded = 0, 1 << trace.loaded[-1], []
             trace.gap += bool(step.early_reads & in_flight)
             in_flight = step.writes
-            counts.instructions += threads
+            runs[trace.pc] += threads
             counts.issues += warps
             trace.pc += 1
             if kind in (Kind.ALU, Kind.REQUANT, Kind.SHARED_LOAD, Kind.SHARED_STORE):
@@ -297,7 +298,7 @@ class Tracer:
                 trace.mask = trace.stack.pop().mask
             elif not self.worst:
                 # No lane is active at the `else` or `end` that this jumps to.
-                trace.counts.instructions -= _active(trace)[0]
+                self.runs[step.target] -= _active(trace)[0]
                 trace.pc = step.target
 
     def _lanes_that_pass(self, trace: Trace, step: _Step) -> Array | None:

@@ -37,8 +37,16 @@ def apply(op: tiny.TinyOp[Any], *operands: Array) -> Array:
 
 
 def evaluate(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    return {
+        op.record.name: np.array(value, op.port.spec.dtype.numpy, order="C")
+        for op, value in results(module, inputs)
+        if isinstance(op, tiny.Output)
+    }
+
+
+def results(module: ModuleOp, inputs: Mapping[str, Array]) -> Iterator[tuple[Operation, Array]]:
+    """Each operation with its value, and each output with its operand's."""
     values: dict[SSAValue, Array] = {}
-    outputs = {}
     ops = list(operations(module))
     last_reader = {operand: op for op in ops for operand in op.operands}
     for op in ops:
@@ -46,12 +54,13 @@ def evaluate(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
         if isinstance(op, tiny.Input):
             values[op.result] = inputs[op.record.name].astype(np.int64)
         elif isinstance(op, tiny.Output):
-            outputs[op.record.name] = np.array(operands[0], op.port.spec.dtype.numpy, order="C")
+            yield op, operands[0]
         elif isinstance(op, tiny.Fusion):
             values[op.result] = values.pop(op.chain[-1].result)
         elif isinstance(op, tiny.TinyOp):
             values[op.result] = apply(op, *operands)
+        for result in op.results:
+            yield op, values[result]
         for operand in op.operands:
             if last_reader[operand] is op:
                 values.pop(operand, None)
-    return outputs

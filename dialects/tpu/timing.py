@@ -5,7 +5,7 @@ lasts a closed form. The model takes a step for each instruction, and jumps over
 its timing repeats. docs/TPU.md derives the constants.
 """
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -32,6 +32,24 @@ class Stream:
     instructions: Mapping[int, Placed]
     boot_word: int
     boot_words: int
+
+    def runs(self) -> Counter[int]:
+        """How often the instruction at each word runs."""
+        runs, laps = Counter[int](), Counter[int]()
+        word = page = fetched = self.boot_word
+        while True:
+            runs[word] += 1
+            instruction, words = self.instructions[word]
+            word += words
+            if isinstance(instruction, isa.Halt):
+                return runs
+            if isinstance(instruction, isa.Turn):
+                word = page = fetched
+            elif isinstance(instruction, isa.Load) and instruction.bank is isa.Bank.CODE:
+                fetched = instruction.memory.offset // isa.WORD_BYTES
+            elif isinstance(instruction, isa.Repeat):
+                laps[instruction.counter] = (laps[instruction.counter] + 1) % instruction.count
+                word = page + instruction.target if laps[instruction.counter] else word
 
 
 class Prediction(NamedTuple):

@@ -7,6 +7,9 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from accy.dialects.kernel.launch import LOADS, is_written
 from accy.passes.kernel.bodies import LaunchPass, is_innermost, is_outside, is_pure, loops
 from accy.passes.kernel.indices import Indices, constant_of
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-licm", "arithmetic", "load")
 
 DIVISIONS = (arith.DivUIOp, arith.RemUIOp, arith.DivSIOp, arith.RemSIOp)
 
@@ -31,6 +34,7 @@ class Licm(LaunchPass):
                 kind: type = type(op)
                 is_load = room > 0 and kind in LOADS and not is_written(op.operands[0])
                 if (is_load or (is_pure(kind) and (runs or not _may_trap(op)))) and _is_invariant(op, loop):
+                    fired("load" if is_load else "arithmetic")
                     op.detach()
                     Rewriter.insert_op(op, InsertPoint.before(loop))
                     room -= is_load

@@ -23,9 +23,12 @@ from accy.dialects.views import View
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.scalars import literal, scalar
 from accy.passes.layouts import Space, Strided, Tensor, is_view, readers
+from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, Interval
 from accy.support.rounding import round_up
+
+fired = Rewrites("lower-to-kernel", "copy", "weights laid along the depth")
 
 COMBINES: dict[type, Combine] = {tiny.Sum: Combine.SUM, tiny.Max: Combine.MAX, tiny.Matmul: Combine.PRODUCT}
 # A reduced axis that is shorter than this cannot keep a few warps busy.
@@ -113,6 +116,7 @@ class _Lowering:
         layout = Strided.rows(dtype, shape)
         sides = {use.index if isinstance(use.operation, tiny.Matmul) else None for use in op.result.uses}
         if sides in ({0}, {1}):
+            fired("weights laid along the depth")
             axes = [*range(len(shape) - 2), *((-1, -2) if sides == {1} else (-2, -1))]
             pitch = round_up(shape[axes[-1]] * dtype.size, WORD_BYTES)
             layout = Strided.rows(dtype, tuple(shape[axis] for axis in axes), pitch).transposed(axes)
@@ -140,6 +144,7 @@ class _Lowering:
             return emit.op(arith.AddiOp, values[0], emit.constant(addend)) if addend else values[0]
 
         if (key := (tensor, dtype, addend)) not in self.copies:
+            fired("copy")
             self.copies[key] = self._new(Strided.rows(dtype, tensor.layout.shape), tensor.range.plus(addend))
             self._compute(Combine.NONE, [], [tensor], self.copies[key], body)
         return self.copies[key]

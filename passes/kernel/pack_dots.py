@@ -10,6 +10,9 @@ from accy.dialects.kernel.launch import WORD_BYTES, Byte, Dot4, Signs
 from accy.passes.kernel.bodies import LaunchPass, blocks, replace
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import constant_of
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-pack-dots", "products", "sum")
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,7 @@ def _pack(op: Operation) -> None:
     for term in others[1:]:
         total = emit.op(arith.AddiOp, total, term)
     for words, terms in groups.items():
+        fired("products" if words.rhs else "sum")
         rhs = words.rhs or emit.constant(sum(1 << 8 * index for index in terms))
         total = emit.ours(Dot4, words.signs, words.lhs, rhs, total)
     replace(op, [total])

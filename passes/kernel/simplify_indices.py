@@ -8,7 +8,10 @@ from accy.dialects.kernel.launch import INDEX, GlobalId, Id
 from accy.passes.kernel.bodies import LaunchPass, is_pure, replace
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import Interval
+
+fired = Rewrites("kernel-simplify-indices", "value replaced", "decided by bounds")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class _Simplifier:
             elif not is_pure(type(op)):
                 self._rank(op.results, depth)
             elif (value := self._rewritten(op, emit)) is not None and value is not op.results[0]:
+                fired("value replaced")
                 replace(op, [value])
 
     def _rank(self, values: tuple[SSAValue, ...], depth: int) -> None:
@@ -72,6 +76,7 @@ class _Simplifier:
             is_part = all(use.operation.parent is op.parent and is_linear(use.operation) for use in result.uses)
             return None if is_part else self._index(index, emit)
         if result.type == INDEX and (simpler := self._decided(op, emit)) is not None:
+            fired("decided by bounds")
             return self._index(simpler, emit)
         self._rank_of(result)
         return emit.known.setdefault((type(op), tuple(op.operands), result.type, *op.properties.values()), result)

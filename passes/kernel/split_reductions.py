@@ -12,8 +12,11 @@ from accy.dialects.kernel.memory import Buffer, Placement, memory_type
 from accy.dialects.records import EMPTY
 from accy.dialects.views import View
 from accy.passes.layouts import Strided
+from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import DType
 from accy.support.limits import LOOP_ROUNDS
+
+fired = Rewrites("kernel-split-reductions", "split")
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class SplitReductions(ModulePass):
         while waiting:
             compute = waiting.pop()
             if not compute.record.schedule and math.prod(compute.record.reduce) > limit:
+                fired("split")
                 waiting += [*_split(compute, limit), compute]
 
 

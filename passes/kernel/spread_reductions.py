@@ -6,7 +6,10 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
 from accy.dialects.kernel.launch import WORD_BYTES
+from accy.passes.rewrites import Rewrites
 from accy.support.rounding import powers_of_two
+
+fired = Rewrites("kernel-spread-reductions", "spread")
 
 
 @dataclass(frozen=True)
@@ -24,4 +27,5 @@ class SpreadReductions(ModulePass):
                 record, device = compute.record, compute.device
                 spread = powers_of_two(min(record.reduce[-1], device.threads, device.shared_bytes // WORD_BYTES))[-1]
                 if not record.schedule and record.points < device.threads and spread >= device.lanes:
+                    fired("spread")
                     compute.record = replace(record, schedule=Schedule((Split(),) * len(record.shape), spread))

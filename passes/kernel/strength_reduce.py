@@ -8,6 +8,9 @@ from accy.dialects.kernel.launch import INDEX
 from accy.passes.kernel.bodies import LaunchPass, blocks, has_barrier, is_outside, loops, replace, sweep
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-strength-reduce", "index carried", "counter replaced")
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
     block, emit = loop.body.block, Emitter.ahead_of(loop)
     counter, last, trips = block.args[0], block.last_op, Indices().trips(loop)
     assert last is not None
+    fired("index carried", len(pointers))
     start = Indices(lambda _: True).linear(loop.lb)
     firsts, strides = [], []
     for pointer, ops in pointers.items():
@@ -65,6 +69,7 @@ def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
     sweep(block)
     bounds, added = [loop.lb, loop.ub, loop.step], list(block.args[-len(pointers) :])
     if not counter.uses and trips is not None and strides[0] > 0 and not has_barrier(loop):
+        fired("counter replaced")
         first, stride = firsts.pop(0), strides.pop(0)
         bounds = [first, emit.index(Linear.of(first) + trips * stride), emit.constant(stride, is_index=True)]
         added[0].replace_all_uses_with(counter)

@@ -6,6 +6,9 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Compute
 from accy.passes.kernel.schedules import best_direct, best_staged, costs_of
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-tile-registers", "several points", "rounds")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class TileRegisters(ModulePass):
                 schedule, staged = best_direct(costs), best_staged(costs)
                 if staged and costs.cycles(staged) < costs.cycles(schedule):
                     schedule = replace(staged, depth=0)
+                fired("several points", schedule.held > 1)
+                fired("rounds", any(split.rounds > 1 for split in schedule.axes))
                 compute.record = replace(compute.record, schedule=schedule)
 
 

@@ -6,6 +6,9 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Compute
 from accy.passes.kernel.schedules import best_staged, costs_of
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-tile-shared", "one chunk", "several chunks")
 
 
 @dataclass(frozen=True)
@@ -26,4 +29,5 @@ class TileShared(ModulePass):
             costs, held = costs_of(compute, self.shared_operands), (1, 1)
             staged = best_staged(costs, tuple(split.held for split in now.axes[-2:]) if now else held)
             if staged and (not now or costs.cycles(staged) < costs.cycles(now)):
+                fired("several chunks" if staged.depth < compute.record.reduce[-1] else "one chunk")
                 compute.record = replace(compute.record, schedule=staged)

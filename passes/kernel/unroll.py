@@ -7,6 +7,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from accy.passes.kernel.bodies import LaunchPass, blocks, has_barrier, is_innermost, loops, replace
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-unroll", "whole", "in part")
 
 # These become parts of other instructions.
 FREE = (arith.ConstantOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, scf.YieldOp)
@@ -28,8 +31,10 @@ class Unroll(LaunchPass):
             if is_innermost(loop) and not has_barrier(loop) and (trips := Indices().trips(loop)):
                 most = self.limit // max(1, sum(_counts(op) for block in blocks(loop.body.block) for op in block.ops))
                 if trips <= most:
+                    fired("whole")
                     replace(loop, _repeat(loop, Emitter.ahead_of(loop), loop.lb, range(trips), loop.iter_args))
                 elif most > 1:
+                    fired("in part")
                     _unroll(loop, trips, min(range(most, most // 2, -1), key=lambda factor: trips % factor))
 
 

@@ -12,6 +12,9 @@ from accy.dialects.records import EMPTY
 from accy.passes.kernel.bodies import LaunchPass, blocks, replace
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Indices, Linear
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-vectorise", "load", "store", "word copied")
 
 # The accesses to the bytes of one word, by their place in it, in program order.
 Quad = dict[int, Operation]
@@ -63,6 +66,7 @@ def _holds_a_widened_byte(op: Operation) -> bool:
 
 
 def _merge_loads(quad: Quad) -> None:
+    fired("load")
     place, first = next(iter(quad.items()))
     emit, (memory, index) = Emitter.ahead_of(first), first.operands
     word = emit.ours(LoadWord, EMPTY, memory, emit.index(Linear.of(index) + -place))
@@ -76,8 +80,10 @@ def _merge_stores(quad: Quad) -> None:
     values = [op.operands[0] for place in sorted(quad) if isinstance(op := quad[place].operands[0].owner, Operation)]
     origins = [(op.operands[0], op.record.index) if isinstance(op := each.owner, Byte) else None for each in values]
     if origins[0] and origins == [(origins[0][0], place) for place in range(WORD_BYTES)]:
+        fired("word copied")
         word = origins[0][0]
     else:
+        fired("store")
         word = emit.ours(Pack, EMPTY, *values)
     emit.add(StoreWord.of(EMPTY, [word, *quad[0].operands[1:]]))
     for store in quad.values():

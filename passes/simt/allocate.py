@@ -14,9 +14,12 @@ from accy.dialects.simt import ops
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import VIRTUAL, Instruction, Mode, Opcode
 from accy.dialects.simt.ops import Line
+from accy.passes.rewrites import Rewrites
 from accy.passes.simt.liveness import LOOP_WEIGHT, live_after, loop_depths, members
 from accy.passes.simt.stretches import code_of
 from accy.support.diagnostics import Error
+
+fired = Rewrites("simt-allocate-registers", "registers merged", "spill")
 
 Graph = dict[int, set[int]]
 
@@ -80,6 +83,7 @@ class _Allocator:
         def merge(kept: int, gone: int) -> bool:
             if kept == gone or min(kept, gone) < VIRTUAL or gone in graph[kept]:
                 return False
+            fired("registers merged")
             names[gone] = kept
             for other in graph.pop(gone):
                 graph[other].remove(gone)
@@ -136,6 +140,7 @@ class _Allocator:
         return costs
 
     def _spill(self, registers: set[int]) -> None:
+        fired("spill", len(registers))
         slots = {}
         for register in sorted(registers):
             slots[register] = Instruction(Opcode.SPILL, mode=Mode.IMMEDIATE, immediate=self.spill_end)

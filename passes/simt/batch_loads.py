@@ -5,8 +5,11 @@ from accy.dialects.simt import isa
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
+from accy.passes.rewrites import Rewrites
 from accy.passes.simt.liveness import pressures
 from accy.passes.simt.stretches import VirtualPass, code_of, stretches
+
+fired = Rewrites("simt-batch-loads", "load moved")
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class _Batcher:
                 end, size = index + 1, 1
                 continue
             staying = [each for each in range(end, index) if each not in moving]
+            fired("load moved", bool(staying))
             lines[end : index + 1] = [lines[each] for each in moving + staying]
             pressure[end : index + 1] = [pressure[each] + len(moving) for each in [end - 1] * len(moving) + staying]
             end, size = end + len(moving), size + 1

@@ -3,8 +3,11 @@ from dataclasses import dataclass
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
+from accy.passes.rewrites import Rewrites
 from accy.passes.simt.liveness import pressures
 from accy.passes.simt.stretches import VirtualPass, code_of, stretches
+
+fired = Rewrites("simt-fill-stalls", "stall filled")
 
 # How far ahead to look for an instruction that can go between.
 REACH = 6
@@ -26,6 +29,7 @@ class FillStalls(VirtualPass):
                     continue
                 filler = _filler(code, range(index, min(index + REACH, stretch.stop)))
                 if filler and max(pressure[index - 1 : filler]) < room:
+                    fired("stall filled")
                     lines.insert(index, lines.pop(filler))
                     code.insert(index, code.pop(filler))
                     pressure[index : filler + 1] = [each + 1 for each in pressure[index - 1 : filler]]

@@ -6,8 +6,11 @@ from itertools import count
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import QUEUE_DEPTH, READ_ONLY, VIRTUAL, Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
+from accy.passes.rewrites import Rewrites
 from accy.passes.simt.liveness import LOOP_WEIGHT, live_after, loop_depths, members, without_dead
 from accy.passes.simt.stretches import VirtualPass, code_of, stretches
+
+fired = Rewrites("simt-recompute", "value")
 
 LONGEST_RECIPE = 14
 
@@ -23,6 +26,7 @@ class Recompute(VirtualPass):
 
     def rewrite(self, lines: list[Line], header: Header, hardware: Hardware) -> list[Line]:
         while (register := _choice(code_of(lines), len(hardware.writable_registers))) is not None:
+            fired("value")
             lines = without_dead(_recomputed(lines, register))
         return lines
 

@@ -11,8 +11,34 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
+from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
 from accy.support.dtypes import DType, Interval, compact
+
+fired = Rewrites(
+    "canonicalise",
+    "needless add",
+    "needless sub",
+    "needless mul",
+    "needless shl",
+    "needless shr",
+    "needless abs",
+    "needless maximum",
+    "needless minimum",
+    "needless wrap",
+    "needless cast",
+    "needless layout",
+    "needless sum",
+    "needless max",
+    "needless neg",
+    "times zero",
+    "minus itself",
+    "constant last",
+    "subtraction to addition",
+    "constants merged",
+    "transposes merged",
+    "reshapes, broadcasts or casts merged",
+)
 
 
 @dataclass(frozen=True)
@@ -39,6 +65,7 @@ class _Simplifier:
 
     def simplify(self, op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
         if (same := self._unchanged_operand(op)) is not None:
+            fired("needless layout" if isinstance(op, tiny.Layout) else f"needless {op.name.removeprefix('tiny.')}")
             return build.cast(same, op.spec.dtype)
         if isinstance(op, tiny.Layout | tiny.Cast):
             return _merge_with_producer(op, build)
@@ -81,12 +108,16 @@ class _Simplifier:
     def _binary(self, op: tiny.Elementwise[Any], build: Builder) -> SSAValue | None:
         left, right = op.operands
         if (isinstance(op, tiny.Mul) and self._is(right, 0)) or (isinstance(op, tiny.Sub) and left is right):
+            fired("times zero" if isinstance(op, tiny.Mul) else "minus itself")
             return build.filled(0, DType.I32, op.spec.shape)
         constant = self.ranges[right].constant
         if constant is None:
-            swap = op.commutative and self.ranges[left].constant is not None
-            return build.op(type(op), right, left) if swap else None
+            if not op.commutative or self.ranges[left].constant is None:
+                return None
+            fired("constant last")
+            return build.op(type(op), right, left)
         if isinstance(op, tiny.Sub):
+            fired("subtraction to addition")
             return build.op(
                 tiny.Add,
                 left,
@@ -99,6 +130,7 @@ class _Simplifier:
                 parts = compact(earlier), compact(constant)
                 # Two constants along different axes would merge into one as large as both together.
                 if parts[0].shape == parts[1].shape or min(part.size for part in parts) == 1:
+                    fired("constants merged")
                     merged = build.constant(np.asarray(op.evaluate(*parts)), DType.I32)
                     return build.op(type(op), inner.operands[0], build.broadcast(merged, op.spec.shape))
         return None
@@ -113,9 +145,11 @@ def _merge_with_producer(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | Non
         return None
     source, spec = inner.operands[0], op.spec
     if isinstance(op, tiny.Transpose):
+        fired("transposes merged")
         return build.op(
             tiny.Transpose,
             source,
             record=tiny.Axes(tuple(inner.record.axes[axis] for axis in op.record.axes)),
         )
+    fired("reshapes, broadcasts or casts merged")
     return build.op(type(op), source, dtype=spec.dtype, shape=spec.shape)

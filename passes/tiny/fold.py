@@ -9,7 +9,10 @@ from xdsl.passes import ModulePass
 from accy.dialects import tiny
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
+from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
+
+fired = Rewrites("fold", "constant result")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Fold(ModulePass):
         def fold(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
             if isinstance(op, tiny.Constant | tiny.Broadcast) or (value := ranges[op.result].constant) is None:
                 return None
+            fired("constant result")
             return build.constant(value, op.spec.dtype)
 
         rewrite(op, fold)

@@ -11,8 +11,11 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
+from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
 from accy.support.dtypes import Array, DType, Interval, compact
+
+fired = Rewrites("fold-zero-points", "offset", "correction", "negated", "centred")
 
 # The axis that a product sums over, in its left and in its right operand.
 DEPTH_AXES = (-1, -2)
@@ -62,13 +65,17 @@ class FoldZeroPoints(ModulePass):
                 operands[side] = found.value
                 low, high = Interval.of(found.shift)
                 if low == high and ranges[found.value].range.plus(low).within(fitting):
+                    fired("offset")
                     offsets[side] = low
                     product = build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
                 else:
+                    fired("correction")
                     product = build.op(tiny.Matmul, *operands, record=op.record)
                     product = build.op(tiny.Add, product, _correction(op, side, found.shift, build))
+                fired("negated", found.negated)
                 return build.op(tiny.Neg, product) if found.negated else product
             if not values.within(fitting) and 0 < values.high - values.low < 2 * limit:
+                fired("centred")
                 offsets[side] = -(middle := values.high - fitting.high)
                 product = build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
                 return build.op(tiny.Add, product, _correction(op, side, np.array([[middle]]), build))

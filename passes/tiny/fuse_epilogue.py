@@ -7,6 +7,9 @@ from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
 from accy.dialects.records import EMPTY
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("fuse-epilogue", "product", "reduction", "elementwise")
 
 Chain = list[tiny.TinyOp[Any]]
 
@@ -51,7 +54,14 @@ class FuseEpilogue(ModulePass):
 
 
 def _wrap(chain: Chain, module: ModuleOp) -> None:
-    last = chain[-1]
+    first, last = chain[0], chain[-1]
+    fired(
+        "product"
+        if isinstance(first, tiny.Matmul)
+        else "reduction"
+        if isinstance(first, tiny.Reduction)
+        else "elementwise"
+    )
     fusion = tiny.Fusion.of(EMPTY, (), last.result.type, last.location)
     module.body.block.insert_op_after(fusion, last)
     fusion.result.name_hint, last.result.name_hint = last.result.name_hint, None

@@ -7,6 +7,9 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.isa import Bank
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("tpu-double-buffer", "second slot", "further slot")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class DoubleBuffer(ModulePass):
                 storage = buffer.record
                 capacity = hardware.capacity(storage.bank)
                 if count >= slots > storage.slots and used[storage.bank] + storage.bytes <= capacity:
+                    fired("second slot" if slots == 2 else "further slot")
                     used[storage.bank] += storage.bytes
                     buffer.record = replace(storage, slots=storage.slots + 1)
 

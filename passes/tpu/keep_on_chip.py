@@ -10,6 +10,9 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
 from accy.dialects.views import View
 from accy.passes.arena import Arena, allocate
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("tpu-keep-on-chip", "value moved")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class KeepOnChip(ModulePass):
         for buffer, address in allocate(
             op, {buffer: buffer.record.bytes for buffer in movable}, Arena(0, hardware.bytes_in(Bank.RESIDENT))
         ).items():
+            fired("value moved")
             buffer.record = replace(buffer.record, bank=Bank.RESIDENT, address=address)
 
 

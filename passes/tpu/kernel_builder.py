@@ -15,8 +15,11 @@ from accy.dialects.tpu.isa import OPERAND_BITS, OPERAND_RANGE, Feed, Fold
 from accy.dialects.tpu.kernels import Stage
 from accy.dialects.views import View
 from accy.passes.layouts import Space, Strided, Tensor
+from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import Array, DType, Interval
 from accy.support.rounding import round_up
+
+fired = Rewrites("lower-to-tpu", "transposition by the array")
 
 # Below this many elements in each matrix, moving them one by one beats setting up the array.
 TRANSPOSE_ELEMENTS = 128
@@ -116,6 +119,7 @@ class KernelBuilder:
         if (axis := self.crosswise_axis(source.layout)) is None:
             self.map(source, (), output)
         else:
+            fired("transposition by the array")
             self._transpose(source, output, axis)
         return output
 

@@ -17,10 +17,13 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Fold
 from accy.dialects.tpu.kernels import Stage
 from accy.passes.layouts import Strided, Tensor, is_view, readers
+from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.kernel_builder import KernelBuilder, Link
 from accy.passes.tpu.padding import choose_layout
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
+
+fired = Rewrites("lower-to-tpu", "layout left to the host", "copy", "long chain cut")
 
 BINARY: dict[type, Alu] = {
     tiny.Add: Alu.ADD,
@@ -77,6 +80,7 @@ class _Lowering:
             # The smallest tile takes a line of the operand bank for its source, and one for each operation.
             longest = self.hardware.operand_lines - 1
             chain = op.chain
+            fired("long chain cut", len(chain) > longest)
             for start in range(0, len(chain), longest):
                 part = chain[start : start + longest]
                 self._kernel(part, op.result if part[-1] is chain[-1] else part[-1].result)
@@ -101,6 +105,7 @@ class _Lowering:
                 axes = [axes[axis] for axis in reader.record.axes]
             else:
                 break
+            fired("layout left to the host")
             self.absorbed.add(reader)
             value = reader.result
         dtype, known = op.spec.dtype, self.ranges[op.result]
@@ -140,6 +145,7 @@ class _Lowering:
 
     def _copy(self, tensor: Tensor, layout: Strided) -> Tensor:
         if (tensor, layout) not in self.copies:
+            fired("copy")
             self.copies[tensor, layout] = self.build.copy(tensor, layout)
         return self.copies[tensor, layout]
 

@@ -10,7 +10,10 @@ from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
 from accy.passes.arena import plan_device_memory
+from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
+
+fired = Rewrites("tpu-plan-memory", "bank started over")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ def _plan_layer(layer: ops.Layer, ends: Counter[Bank], hardware: Hardware) -> No
                 span_of(layer),
             )
         if ends[bank] + size > hardware.capacity(bank):
+            fired("bank started over")
             ends[bank] = 0
     for buffer in buffers:
         buffer.record = replace(buffer.record, address=ends[buffer.record.bank])

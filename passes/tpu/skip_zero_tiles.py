@@ -7,6 +7,9 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.kernels import LiveTiles
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("tpu-skip-zero-tiles", "left operand", "right operand")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,9 @@ class SkipZeroTiles(ModulePass):
                     if matmul.operands[view.buffer] in constants and not any(view.strides[:-3])
                 ]
                 if sparse := [live for live in found if live.share < 1]:
-                    matmul.record = replace(matmul.record, live=min(sparse, key=lambda live: live.share))
+                    sparsest = min(sparse, key=lambda live: live.share)
+                    fired("left operand" if sparsest.lhs else "right operand")
+                    matmul.record = replace(matmul.record, live=sparsest)
 
 
 def _live_tiles(op: ops.Matmul, lhs: bool, data: bytes) -> LiveTiles:

@@ -11,6 +11,7 @@ from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.timing import predict
+from accy.passes.rewrites import counting_rewrites
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
@@ -82,4 +83,6 @@ def _fastest(
             step.apply(ctx, alone)
         return predict(assemble(alone, hardware).stream, hardware).cycles
 
-    return plans[0] if len(plans) == 1 else min(plans, key=cycles)
+    # Trials are no part of the program.
+    with counting_rewrites():
+        return plans[0] if len(plans) == 1 else min(plans, key=cycles)

@@ -9,10 +9,20 @@ from xdsl.ir import SSAValue
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
+from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out
 from accy.passes.tpu.tiling.epilogue import Epilogue
 from accy.passes.tpu.tiling.nest import LayerWriter, Tile, Tiles
 from accy.support.rounding import ceil_div, round_up
+
+fired = Rewrites(
+    "tpu-tile",
+    "columns outermost",
+    "left operand kept",
+    "right operand kept",
+    "zero tiles left out",
+    "sums only cleared",
+)
 
 
 class Plan(NamedTuple):
@@ -88,6 +98,10 @@ class MatmulWriter:
 
     def write(self) -> None:
         plan, batch_shape = self.plan, self.kernel.shape[:-2]
+        fired("columns outermost", plan.columns_outer)
+        fired("left operand kept", plan.keep_lhs)
+        fired("right operand kept", plan.keep_rhs)
+        fired("zero tiles left out", plan.sparse)
         outer_block, inner_block = (self.rhs, self.lhs) if plan.columns_outer else (self.lhs, self.rhs)
         for batch in self.layer.nest(batch_shape, [1] * len(batch_shape)):
             self._rotate_if_kept(inner_block)
@@ -127,6 +141,7 @@ class MatmulWriter:
         tiles = (*outer, Tile(0, 1))
         for group in self._groups(tiles):
             if group[:-1] not in started:
+                fired("sums only cleared")
                 self._matrix(tiles, group, *self.kernel.products[0], accumulate=False, clears=True)
         self.epilogue.finish(outer)
 

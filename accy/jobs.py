@@ -1,0 +1,180 @@
+"""Runs many independent jobs, on local processes or on the workers of a Dask cluster."""
+
+import hashlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from accy.support import progress
+from accy.support.diagnostics import Error, ToolError, UsageError
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+# Answers come in order, so this many jobs may be under way behind a slow one.
+AHEAD = 1024
+CONNECT_SECONDS = 15
+SOURCE_SUFFIXES = (".py", ".lark", ".sv", ".cpp", ".vlt")
+
+
+class Died:
+    """In place of the answer of a job that kills each process that tries it."""
+
+
+class Workers(Protocol):
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+        """The function, the items and the answers travel as pickles. A job may run more than once."""
+
+
+@contextmanager
+def workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
+    """`jobs` local processes, by default one for each core; or those of the Dask scheduler at `cluster`."""
+    if jobs is not None and cluster is not None:
+        raise UsageError("--jobs counts local processes, so it cannot go with --cluster")
+    if jobs is not None and jobs < 1:
+        raise UsageError("--jobs must be at least 1")
+    pool = _Local(jobs or _cores()) if cluster is None else _Cluster(cluster)
+    try:
+        yield pool
+    finally:
+        pool.close()
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class _Local:
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.executor = self._started()
+
+    def _started(self) -> Executor:
+        return ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _prepare_process)
+
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+        source, waiting, futures = iter(items), deque[Item](), deque[Future[Answer]]()
+        suspect = False
+        while True:
+            waiting.extend(islice(source, AHEAD - len(waiting)))
+            if not waiting:
+                return
+            try:
+                # A death takes the whole pool with it. Run alone, the oldest job shows whether it was the cause.
+                for item in list(islice(waiting, len(futures), 1 if suspect else None)):
+                    futures.append(self.executor.submit(_run_in_process, function, item))
+                yield futures.popleft().result()
+            except BrokenProcessPool:
+                self.executor.shutdown()
+                self.executor, futures = self._started(), deque()
+                if not suspect:
+                    suspect = True
+                    continue
+                yield Died()
+            suspect = False
+            waiting.popleft()
+
+    def close(self) -> None:
+        # Python 3.14 is the first with terminate_workers.
+        processes = list(self.executor._processes.values())  # type: ignore[attr-defined]
+        for process in processes:
+            process.terminate()
+        self.executor.shutdown(cancel_futures=True)
+
+
+def _prepare_process() -> None:
+    def leave(*_: object) -> NoReturn:
+        raise SystemExit
+
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    # The parent takes Ctrl-C, and then asks each job to stop, which lets it end a Verilator build.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, leave)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    # Standard output is for the command's results.
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    progress.silence()
+
+
+def _run_in_process(function: Callable[[Item], Answer], item: Item) -> Answer:
+    try:
+        return function(item)
+    except SystemExit:
+        # The pool would report it as the job's answer, and go on to the next.
+        os._exit(1)
+
+
+class _Cluster:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise ToolError(
+                "--cluster needs Dask", notes=["install it with `pip install 'accy[distributed]'`"]
+            ) from None
+        self.address, self.killed = address, distributed.KilledWorker
+        try:
+            self.client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        try:
+            self.client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            self.close()
+            raise Error(
+                f"the Dask scheduler at {address} has no workers",
+                notes=[f"start one with `dask worker {address} --nthreads 1`"],
+            ) from None
+
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+        source, futures = iter(items), deque[Any]()
+        while True:
+            for item in islice(source, AHEAD - len(futures)):
+                futures.append(self.client.submit(_run_on_worker, _source_digest(), function, item, pure=False))
+            if not futures:
+                return
+            try:
+                yield futures.popleft().result()
+            except self.killed:
+                yield Died()
+            except CancelledError:
+                raise Error(f"lost the connection to the Dask scheduler at {self.address}") from None
+
+    def close(self) -> None:
+        self.client.close()
+
+
+@cache
+def _source_digest() -> str:
+    digest, package = hashlib.sha256(), Path(__file__).parent
+    for folder, folders, files in os.walk(package, followlinks=True):
+        folders.sort()
+        for name in sorted(files):
+            if name.endswith(SOURCE_SUFFIXES):
+                digest.update(hashlib.sha256(Path(folder, name).read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _run_on_worker(digest: str, function: Callable[[Item], Answer], item: Item) -> Answer:
+    if digest != _source_digest():
+        raise ToolError(
+            "a Dask worker has other sources of accy than this command, so its answers would be about those",
+            notes=["install the same accy on each worker, and start it again"],
+        )
+    progress.silence()
+    return function(item)

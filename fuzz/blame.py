@@ -1,0 +1,51 @@
+"""Finds the first pass after which a failing case goes wrong."""
+
+from collections.abc import Sequence
+
+from xdsl.passes import ModulePass
+
+from accy.dialects.tiny.interpreter import evaluate
+from accy.fuzz.cases import Case
+from accy.fuzz.check import check, check_outputs, check_text, is_tiny, pipeline
+from accy.fuzz.targets import TARGETS
+from accy.fuzz.trial import Failure, loaded
+from accy.passes.manager import PassManager
+
+
+def culprit(case: Case, failure: Failure) -> str:
+    """A sentence."""
+    run = failure.run
+    if run is None or run.target not in TARGETS:
+        return "It goes wrong before any rewrite: in the front end, or in an operation's own rules."
+    program = loaded(case)
+    passes, module = pipeline(program, run), program.module.clone()
+    for step in passes:
+        try:
+            PassManager().run([step], module)
+            check_text(module)
+            if is_tiny(module):
+                check_outputs(evaluate(module, case.inputs), case.outputs)
+        except Exception:
+            return _after(step)
+
+    # Lowered IR can only be run at the end. So the passes are switched on one by one, and -O0 does the rest.
+    needed = {step.name: step for step in pipeline(program, run._replace(opt=0))}
+
+    def fails(steps: Sequence[ModulePass]) -> bool:
+        try:
+            check(program, case.inputs, case.outputs, run, steps)
+        except Exception:
+            return True
+        return False
+
+    if fails(list(needed.values())):
+        return "No optimisation is needed for it to go wrong: look at the lowering, the cost model and the RTL."
+    for count, step in enumerate(passes, 1):
+        rest = [needed[later.name] for later in passes[count:] if later.name in needed]
+        if step != needed.get(step.name) and fails([*passes[:count], *rest]):
+            return _after(step)
+    return "It did not fail a second time, so no pass can be named."
+
+
+def _after(step: ModulePass) -> str:
+    return f"It first goes wrong after the pass {step.name}."

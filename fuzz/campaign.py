@@ -1,0 +1,74 @@
+"""Many programs on many workers, and what came of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from accy.fuzz.blame import culprit
+from accy.fuzz.cases import Case
+from accy.fuzz.failures import Finding
+from accy.fuzz.search import drawn, shrunk
+from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
+from accy.jobs import Died, Workers
+from accy.support.progress import progress
+
+CRASH = Failure(None, "crash: the process died")
+
+
+@dataclass
+class Campaign:
+    seed: int
+    targets: Sequence[str]
+    programs: int = 0
+    runs: int = 0
+    failures: dict[int, Failure] = field(default_factory=dict)
+    exercised: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    @property
+    def refused(self) -> int:
+        return sum(failure.kind == "refused" for failure in self.failures.values())
+
+    def run(self, workers: Workers, numbers: range, *, fail_fast: bool) -> None:
+        with progress("fuzzing", len(numbers)) as update:
+            outcomes = workers.map(partial(try_program, self.seed, self.targets), numbers)
+            for number, answer in zip(numbers, outcomes, strict=True):
+                outcome = Outcome(failure=CRASH) if isinstance(answer, Died) else answer
+                self.programs += 1
+                self.runs += outcome.runs
+                for title, counts in outcome.exercised.items():
+                    self.exercised[title].update(counts)
+                update(self.programs)
+                if outcome.failure:
+                    self.failures[number] = outcome.failure
+                    if fail_fast:
+                        return
+
+    def first_finding(self, workers: Workers) -> Finding:
+        number, failure = next(iter(self.failures.items()))
+        if failure.kind not in (CRASH.kind, "no answer"):
+            finding = next(workers.map(partial(shrink, self.seed, number), [failure]))
+            if not isinstance(finding, Died):
+                return finding
+        runs = [failure.run] if failure.run else planned_runs(self.seed, number, self.targets)
+        why = "It is not shrunk, since another try could end the same way."
+        return Finding(self.seed, number, drawn(self.seed, number).case(), runs, failure, why)
+
+
+def try_program(seed: int, targets: Sequence[str], number: int) -> Outcome:
+    return try_case(drawn(seed, number).case(), planned_runs(seed, number, targets))
+
+
+def shrink(seed: int, number: int, failure: Failure) -> Finding:
+    assert failure.run is not None
+    found, runs = dict[object, Failure](), [failure.run]
+
+    def fails(case: Case) -> bool:
+        again = try_case(case, runs).failure
+        if again and (again.kind, again.run) == (failure.kind, failure.run):
+            found[case.key] = again
+        return case.key in found
+
+    case = shrunk(seed, number, fails)
+    failure = found.get(case.key, failure)
+    return Finding(seed, number, case, runs, failure, culprit(case, failure))

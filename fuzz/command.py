@@ -1,0 +1,123 @@
+"""accy-fuzz: try random programs on the RTL, and shrink the first that fails."""
+
+import json
+import secrets
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from accy.cli.common import VersionOption, new_app, note, reporting_errors
+from accy.fuzz import coverage
+from accy.fuzz.blame import culprit
+from accy.fuzz.campaign import Campaign
+from accy.fuzz.failures import Finding, failure_path, replay_command, save, saved_case, saved_runs
+from accy.fuzz.targets import TARGETS
+from accy.fuzz.trial import try_case
+from accy.jobs import workers
+from accy.program import find_backend
+from accy.support.diagnostics import CheckError
+
+LISTED_FAILURES = 20
+
+app = new_app()
+
+
+@app.command()
+def fuzz(
+    programs: Annotated[int, typer.Option(metavar="N", min=1, help="How many programs to try.")] = 200,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Decides the programs. By default it is a fresh one.")
+    ] = None,
+    first: Annotated[int, typer.Option(metavar="N", min=1, help="The number of the first program.")] = 1,
+    targets: Annotated[
+        str, typer.Option(metavar="A,B", help="Where to run them, each at every level. ref is always checked.")
+    ] = ",".join(TARGETS),
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Local processes. By default there is one for each core.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")
+    ] = None,
+    fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure.")] = False,
+    replay: Annotated[
+        Path | None, typer.Option(metavar="FILE.tiny", help="Run a saved failure again.", readable=False)
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    version: VersionOption = False,
+) -> None:
+    """Check the compiler and the RTL against NumPy, on random programs."""
+    with reporting_errors():
+        if replay:
+            _replay(replay, as_json)
+            return
+        names = list(dict.fromkeys(name.strip() for name in targets.split(",")))
+        for name in names:
+            find_backend(name, 0)
+        campaign, started = Campaign(secrets.randbelow(10**9) if seed is None else seed, names), time.monotonic()
+        with workers(jobs, cluster) as pool:
+            if seed is None:
+                note(f"the seed is {campaign.seed}")
+            campaign.run(pool, range(first, first + programs), fail_fast=fail_fast)
+        found = coverage.tables(campaign.exercised, names)
+        print(
+            json.dumps(_counts(campaign) | {"exercised": found}) if as_json else _summary(campaign, found, started),
+            flush=True,
+        )
+        if campaign.failures:
+            _list_failures(campaign)
+            # Workers of its own, so that it does not wait behind programs that are no longer wanted.
+            with workers(None if cluster else 1, cluster) as pool:
+                finding = campaign.first_finding(pool)
+            save(finding, path := failure_path())
+            raise _error(finding, path)
+
+
+def _counts(campaign: Campaign) -> dict[str, int]:
+    return {
+        "programs": campaign.programs,
+        "runs": campaign.runs,
+        "refused": campaign.refused,
+        "failures": len(campaign.failures),
+    }
+
+
+def _summary(campaign: Campaign, found: coverage.Tables, started: float) -> str:
+    facts = {key: f"{count:,}" for key, count in _counts(campaign).items()}
+    facts |= {"seed": str(campaign.seed), "seconds": f"{time.monotonic() - started:,.0f}"}
+    facts["not tried"] = f"{len(coverage.gaps(found))} of the {sum(map(len, found.values()))} rows above"
+    return "\n".join([*coverage.formatted(found), *(f"{key:11}{fact}" for key, fact in facts.items())])
+
+
+def _list_failures(campaign: Campaign) -> None:
+    for number, failure in list(campaign.failures.items())[:LISTED_FAILURES]:
+        print(f"program {number}{failure.place}: {failure.message}", file=sys.stderr)
+    if len(campaign.failures) > LISTED_FAILURES:
+        print(f"and {len(campaign.failures) - LISTED_FAILURES:,} more", file=sys.stderr)
+    note(f"shrinking program {next(iter(campaign.failures))}")
+
+
+def _error(finding: Finding, path: Path) -> CheckError:
+    source = "".join(f"\n    {line}" for line in finding.case.source.splitlines())
+    return CheckError(
+        f"{finding.failure.message}{finding.failure.place}",
+        notes=[finding.culprit, f"the case is in {path}:{source}", f"replay it with: {replay_command(path)}"],
+    )
+
+
+def _replay(path: Path, as_json: bool) -> None:
+    runs, case = saved_runs(path), saved_case(path)
+    outcome = try_case(case, runs)
+    failure = outcome.failure
+    if as_json:
+        print(json.dumps(_counts(Campaign(0, [], 1, outcome.runs, {1: failure} if failure else {}))), flush=True)
+    if failure:
+        raise CheckError(f"{failure.message}{failure.place}", notes=[culprit(case, failure)])
+    if not as_json:
+        print(f"{path} passes every check")
+
+
+if __name__ == "__main__":
+    app()

@@ -1,0 +1,192 @@
+"""Expression trees, and what the language's manual says that they mean.
+
+Nothing here comes from the compiler. A node has the exact value, from NumPy in int64, and the range that the
+manual promises that the compiler can prove, so a tree tells a valid program from one that may overflow.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Bounds = tuple[int, int]
+
+
+class Type(Enum):
+    I8 = np.int8
+    U8 = np.uint8
+    I32 = np.int32
+    F32 = np.float32
+
+    @property
+    def limits(self) -> Bounds:
+        return int(np.iinfo(self.value).min), int(np.iinfo(self.value).max)
+
+    def holds(self, bounds: Bounds) -> bool:
+        return self.limits[0] <= bounds[0] and bounds[1] <= self.limits[1]
+
+    def __repr__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    # A key of OPERATIONS, or "input", "const" or "literal".
+    operation: str
+    type: Type
+    array: Array
+    # None if the value may not fit i32. Only its low 32 bits mean anything then, and only `wrap` can show them.
+    bounds: Bounds | None
+    arguments: tuple[Any, ...] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    # Written out wherever it is used, not given a name.
+    inline: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    @property
+    def operands(self) -> list["Node"]:
+        return [argument for argument in self.arguments if isinstance(argument, Node)]
+
+    @property
+    def proved(self) -> Bounds:
+        assert self.bounds is not None
+        return self.bounds
+
+
+class Operation(NamedTuple):
+    """`value` takes the arguments with arrays in the place of nodes. The two rules take them as they are."""
+
+    value: Callable[..., Any]
+    bounds: Callable[..., Bounds]
+    type: Callable[..., Type]
+    # Its low 32 bits depend only on those of its operands.
+    modular: bool = False
+
+
+def apply(name: str, *arguments: Any, inline: bool = False, **keywords: Any) -> Node:
+    operation = OPERATIONS[name]
+    with np.errstate(over="ignore"):
+        array = operation.value(*(each.array if isinstance(each, Node) else each for each in arguments), **keywords)
+    kind, bounds = operation.type(*arguments), None
+    if kind is not Type.F32 and (name == "wrap" or not any(map(may_overflow, arguments))):
+        bounds = operation.bounds(*arguments, **keywords)
+        bounds = bounds if Type.I32.holds(bounds) else None
+    return Node(name, kind, np.asarray(array), bounds, arguments, keywords, inline)
+
+
+def may_overflow(argument: Any) -> bool:
+    return isinstance(argument, Node) and argument.type is not Type.F32 and argument.bounds is None
+
+
+def literal(number: int) -> Node:
+    return Node("literal", Type.I32, np.array(number), (number, number))
+
+
+# ---- Types ----
+
+
+def _wide(*_: Any) -> Type:
+    return Type.I32
+
+
+def _first(x: Node, *_: Any) -> Type:
+    return x.type
+
+
+def _named(*arguments: Any) -> Type:
+    return next(argument for argument in arguments if isinstance(argument, Type))
+
+
+def _shared(*operands: Node) -> Type:
+    """Operands join from the left. A literal takes the type of the other side if it fits."""
+    first, *others = sorted(operands, key=lambda node: node.operation == "literal")
+    agree = (
+        first.type.holds(each.proved) if each.operation == "literal" else each.type is first.type for each in others
+    )
+    return first.type if all(agree) else Type.I32
+
+
+# ---- Ranges ----
+
+
+def _at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
+    """For a function that is monotonic in each operand while the others stay as they are."""
+
+    def bounds(*arguments: Any) -> Bounds:
+        ends = (each.proved if isinstance(each, Node) else (each,) for each in arguments)
+        results = [function(*corner) for corner in product(*ends)]
+        return min(results), max(results)
+
+    return bounds
+
+
+def _unchanged(x: Node, *_: Any, **__: Any) -> Bounds:
+    return x.proved
+
+
+def _magnitudes(x: Node) -> Bounds:
+    low, high = x.proved
+    return max(low, -high, 0), max(-low, high)
+
+
+def _wrapped(x: Node, kind: Type) -> Bounds:
+    return x.bounds if x.bounds and kind.holds(x.bounds) else kind.limits
+
+
+def _totals(x: Node, axis: Any = None, keepdims: bool = False) -> Bounds:
+    count = x.array.size if axis is None else math.prod(x.shape[each] for each in np.ravel(axis))
+    return count * x.proved[0], count * x.proved[1]
+
+
+def _dot_products(a: Node, b: Node) -> Bounds:
+    for weights, other, axis in ((a, b, -1), (b, a, -min(2, b.array.ndim))):
+        if weights.operation == "const":
+            ends = np.multiply.outer(other.proved, weights.array).astype(object)
+            return int(np.min(ends.min(0).sum(axis))), int(np.max(ends.max(0).sum(axis)))
+    low, high = _at_corners(operator.mul)(a, b)
+    return a.shape[-1] * low, a.shape[-1] * high
+
+
+# ---- Values ----
+
+
+def _requant(x: Array, scale: Array | float, kind: Type, zero: int = 0) -> Array:
+    scaled = x.astype(np.float32) * np.asarray(scale, np.float32)
+    return np.asarray(np.clip(np.rint(scaled.astype(np.float64)) + zero, *kind.limits), np.int64)
+
+
+def _arithmetic(function: Callable[..., Any], *, modular: bool = True) -> Operation:
+    return Operation(function, _at_corners(function), _wide, modular)
+
+
+OPERATIONS = {
+    "+": _arithmetic(operator.add),
+    "-": _arithmetic(operator.sub),
+    "*": _arithmetic(operator.mul),
+    "<<": _arithmetic(operator.lshift),
+    ">>": _arithmetic(operator.rshift, modular=False),
+    "negate": _arithmetic(operator.neg),
+    "@": Operation(np.matmul, _dot_products, _wide, modular=True),
+    "abs": Operation(np.abs, _magnitudes, _wide),
+    "relu": Operation(lambda x: x * (x > 0), _at_corners(lambda x: max(x, 0)), _first),
+    "maximum": Operation(np.maximum, _at_corners(max), _shared),
+    "minimum": Operation(np.minimum, _at_corners(min), _shared),
+    "clip": Operation(np.clip, _at_corners(lambda x, low, high: min(max(x, low), high)), _shared),
+    "cast": Operation(lambda x, _: x, _unchanged, _named),
+    "wrap": Operation(lambda x, kind: x.astype(kind.value).astype(np.int64), _wrapped, _named, modular=True),
+    "requant": Operation(_requant, lambda x, scale, kind, zero=0: kind.limits, _named),
+    "sum": Operation(np.sum, _totals, _wide, modular=True),
+    "max": Operation(np.max, _unchanged, _first),
+    "reshape": Operation(np.reshape, _unchanged, _first, modular=True),
+    "transpose": Operation(np.transpose, _unchanged, _first, modular=True),
+}

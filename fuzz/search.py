@@ -1,0 +1,103 @@
+"""Draws the program that a seed and a number stand for, and shrinks it if it fails.
+
+A program's choices come from bytes that depend on nothing else, so it is the same in any process and any order.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from random import Random
+from typing import Any
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis.database import InMemoryExampleDatabase
+
+from accy.fuzz import oracle
+from accy.fuzz.cases import Case, Forest, in_order
+from accy.fuzz.oracle import Node
+from accy.fuzz.programs import programs
+
+CHOICE_BYTES = 8192
+# How many cases Hypothesis may try while it shrinks. Each is a compilation and a run.
+MOST_ATTEMPTS = 400
+
+
+class _Found(Exception):
+    pass
+
+
+def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Any:
+    """A Hypothesis test that has seen this one program. If that was wanted, calling the test shrinks it."""
+
+    @settings(
+        database=InMemoryExampleDatabase(),
+        derandomize=False,
+        phases=[Phase.reuse, Phase.shrink],
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+        report_multiple_bugs=False,
+        print_blob=False,
+    )
+    @given(programs())
+    def test(forest: Forest) -> None:
+        if is_wanted(forest):
+            raise _Found
+
+    with suppress(_Found):
+        test.hypothesis.fuzz_one_input(Random(f"{seed} {number}").randbytes(CHOICE_BYTES))  # type: ignore[attr-defined]
+    return test
+
+
+def drawn(seed: int, number: int) -> Forest:
+    seen: list[Forest] = []
+
+    def note(forest: Forest) -> bool:
+        seen.append(forest)
+        return False
+
+    _search(seed, number, note)
+    return seen[0]
+
+
+def shrunk(seed: int, number: int, fails: Callable[[Case], bool]) -> Case:
+    """Hypothesis simplifies the generator's choices, and then the trees are cut down to the part that fails."""
+    verdicts: dict[object, bool] = {}
+    failing = [drawn(seed, number)]
+
+    def judge(forest: Forest, limit: float = MOST_ATTEMPTS) -> bool:
+        case = forest.case()
+        if case.key not in verdicts:
+            verdicts[case.key] = len(verdicts) < limit and fails(case)
+        if verdicts[case.key]:
+            failing.append(forest)
+        return verdicts[case.key]
+
+    test = _search(seed, number, judge)
+    if len(failing) > 1:
+        with suppress(_Found):
+            test()
+    forest = failing[-1]
+    while smaller := next((each for each in _cuts(forest) if judge(each, float("inf"))), None):
+        forest = smaller
+    return forest.case()
+
+
+def _cuts(forest: Forest) -> Iterator[Forest]:
+    """Forests with fewer operations or outputs."""
+    nodes = [node for node in in_order(forest.outputs) if node.operands and not oracle.may_overflow(node)]
+    yield from (Forest([node]) for node in nodes if [node] != [*forest.outputs, *forest.unused])
+    for output in forest.outputs if len(forest.outputs) > 1 else ():
+        yield Forest([node for node in forest.outputs if node is not output], forest.unused)
+    for node in reversed(nodes):
+        for kind in ("input", "const") if node.bounds and node not in forest.outputs else ():
+            yield _replaced(forest, node, Node(kind, node.type, node.array, node.bounds))
+
+
+def _replaced(forest: Forest, old: Node, leaf: Node) -> Forest:
+    """`leaf` has the values and the range of `old`, so everything above it keeps its own."""
+    new: dict[Node, Node] = {old: leaf}
+    for node in in_order(forest.outputs):
+        arguments = tuple(new[each] if isinstance(each, Node) else each for each in node.arguments)
+        new.setdefault(node, replace(node, arguments=arguments))
+    return Forest([new[node] for node in forest.outputs])

@@ -1,0 +1,149 @@
+"""What the fuzzer needs to know of each target. To fuzz a new one, add it to TARGETS."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from accy.backends.base import Result
+from accy.backends.gpu.executable import GpuExecutable
+from accy.backends.tpu.executable import TpuExecutable
+from accy.dialects.simt import isa as simt_isa
+from accy.dialects.simt import ops as simt
+from accy.dialects.simt.binary import disassemble
+from accy.dialects.tpu import isa as tpu_isa
+from accy.dialects.tpu import ops as tpu
+from accy.support.diagnostics import CheckError
+from accy.support.dtypes import Array
+
+
+class Run(NamedTuple):
+    target: str = "tpu"
+    opt: int = 2
+    hw: Mapping[str, int] | None = None
+    # Decides what memories and registers hold at the start, and in which cycles the port stalls.
+    seed: int = 0
+    stall_percent: int = 0
+    # Whether to print and parse the IR after each pass.
+    round_trip: bool = False
+
+    def __str__(self) -> str:
+        hw = "".join(f" {key}={value}" for key, value in (self.hw or {}).items())
+        return f"--target {self.target}" + (f" -O{self.opt}{' --hw' * bool(hw)}{hw}" if self.target != "ref" else "")
+
+
+class Target(NamedTuple):
+    # Each set of parameters costs a Verilator build, so the tests share these.
+    hardware: Sequence[Mapping[str, int]]
+    # Runs an executable, and checks everything but its outputs.
+    run: Callable[[Any, Mapping[str, Array], Run], Result]
+    # The instructions that the compiler can emit, and how often an executable runs each.
+    instructions: Sequence[str]
+    executed: Callable[[Any], Counter[str]]
+
+
+def _run_on_rtl(
+    executable: TpuExecutable | GpuExecutable, inputs: Mapping[str, Array], run: Run, writable: Iterator[slice]
+) -> Result:
+    memory = executable.memory_image(inputs, background=run.seed)
+    before = memory.copy()
+    result = executable.run_image(memory, stall_percent=run.stall_percent, seed=run.seed)
+    for place in writable:
+        before[place] = memory[place]
+    if (strays := (memory != before).nonzero()[0]).size:
+        raise CheckError(f"stray write: byte {strays[0]} is in no buffer that the program stores to")
+    report, estimate = result.report, executable.estimate()
+    if sum(report["cycles_by_cause"].values()) != report["cycles"]:
+        raise CheckError(f"wrong count: the causes {report['cycles_by_cause']} do not add up to {report['cycles']}")
+    # No data decides a compiled program's path, so both bounds must be the measurement itself.
+    for key, measured in report.items():
+        bounds = estimate.get(f"predicted_{key}", [measured] * 2)
+        if bounds != [measured] * 2 and not (key == "cycles" and run.stall_percent):
+            raise CheckError(f"wrong count: measured {measured} {key}, but predicted {bounds}")
+    if not run.stall_percent and report["layers"] != estimate["layers"]:
+        raise CheckError(f"wrong count: measured {report['layers']}, but predicted {estimate['layers']}")
+    return result
+
+
+# ---- tpu ----
+
+TPU_MODES = {
+    "matrix": ("accumulate", "transposed", "trim"),
+    "vector": ("from_stream", "splat", "across", "bias", "clamp", "narrow"),
+}
+VECTOR_SETTINGS = {"op": tpu_isa.Alu, "fold": tpu_isa.Fold, "scale_from": tpu_isa.Scale, "other": tpu_isa.Other}
+
+
+def _run_on_tpu(executable: TpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
+    stored = (tpu.buffer_of(op.operands[0]).record for op in executable.module.walk() if isinstance(op, tpu.Store))
+    return _run_on_rtl(
+        executable, inputs, run, (slice(each.address, (each.address or 0) + each.bytes) for each in stored)
+    )
+
+
+def _tpu_executed(executable: TpuExecutable) -> Counter[str]:
+    stream, counts = executable.assembly.stream, Counter[str]()
+    for word, times in stream.runs().items():
+        instruction = stream.instructions[word].instruction
+        name = instruction.opcode.name.lower()
+        details = [mode for mode in TPU_MODES.get(name, ()) if getattr(instruction, mode)]
+        if isinstance(instruction, tpu_isa.Vector):
+            details += [f"{field}={getattr(instruction, field).name.lower()}" for field in VECTOR_SETTINGS]
+        counts.update(dict.fromkeys([name, *(f"{name} {detail}" for detail in details)], times))
+    return counts
+
+
+TPU_INSTRUCTIONS = [
+    *(opcode.name.lower() for opcode in tpu_isa.Opcode),
+    *(f"{name} {mode}" for name, modes in TPU_MODES.items() for mode in modes),
+    *(f"vector {field}={each.name.lower()}" for field, kind in VECTOR_SETTINGS.items() for each in kind),
+]
+
+# ---- gpu ----
+
+# No source program compiles to these. tests/hw runs them in kernels of its own.
+BY_HAND_ONLY = ("or", "xor", "eq", "fence", "if.ne", "else", "while.ne")
+
+
+def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
+    for launch in disassemble(executable.binary()):
+        for instruction in launch.code:
+            if instruction.written in (5, 6, 7):
+                raise CheckError(f"index register written: {instruction.opcode.mnemonic} writes r{instruction.d}")
+    stored = (op.place for op in executable.module.ops if isinstance(op, simt.Output | simt.Scratch))
+    return _run_on_rtl(executable, inputs, run, stored)
+
+
+def _gpu_executed(executable: GpuExecutable) -> Counter[str]:
+    counts = Counter[str]()
+    for launch, prediction in zip(executable.launches, executable.predictions, strict=True):
+        for instruction, threads in zip(launch.code, prediction.runs, strict=True):
+            counts[instruction.opcode.mnemonic] += threads
+    return counts
+
+
+TARGETS = {
+    "tpu": Target(
+        # Every array size, banks at their smallest and of odd sizes, and a bus narrower and wider than a vector.
+        [
+            {},
+            {"array": 4, "scratchpad_kib": 4, "accumulator_kib": 1, "bus_bytes": 32, "latency": 3},
+            {"array": 8, "scratchpad_kib": 19, "accumulator_kib": 3, "bus_bytes": 4, "latency": 1},
+            {"array": 32, "scratchpad_kib": 16, "accumulator_kib": 2, "bus_bytes": 64, "latency": 200},
+        ],
+        _run_on_tpu,
+        TPU_INSTRUCTIONS,
+        _tpu_executed,
+    ),
+    "gpu": Target(
+        # Every count of lanes, the fewest registers, a count of warps that is no power of two, and a single warp.
+        [
+            {},
+            {"lanes": 4, "warps": 3, "registers": 12, "shared_kib": 1, "bus_bytes": 32, "latency": 3},
+            {"lanes": 8, "warps": 32, "registers": 16, "shared_kib": 5, "bus_bytes": 4, "latency": 1},
+            {"lanes": 32, "warps": 1, "registers": 64, "shared_kib": 64, "bus_bytes": 64, "latency": 200},
+        ],
+        _run_on_gpu,
+        [opcode.mnemonic for opcode in simt_isa.Opcode if opcode.mnemonic not in BY_HAND_ONLY],
+        _gpu_executed,
+    ),
+}

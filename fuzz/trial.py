@@ -1,0 +1,121 @@
+"""Tries one case on every configuration, and says what it exercised or how it failed."""
+
+import signal
+import tempfile
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from accy.fuzz.cases import STEM, Case
+from accy.fuzz.check import check
+from accy.fuzz.targets import TARGETS, Run
+from accy.passes.rewrites import counting_rewrites
+from accy.program import LEVELS, Program, load
+from accy.support.diagnostics import CheckError, Error, ToolError
+
+REF = Run("ref", 0)
+STALL_PERCENT = 35
+STALLED_SHARE = 1 / 8
+ROUND_TRIP_SHARE = 1 / 60
+# It includes waiting for Verilator to build a core.
+RUN_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Failure:
+    # None if it cannot be told which.
+    run: Run | None
+    # "kind: details".
+    message: str
+
+    @property
+    def kind(self) -> str:
+        return self.message.partition(":")[0]
+
+    @property
+    def place(self) -> str:
+        return f" ({self.run})" if self.run else ""
+
+    @staticmethod
+    def of(error: Exception, run: Run) -> "Failure":
+        if isinstance(error, Error):
+            return Failure(run, error.message if isinstance(error, CheckError) else f"refused: {error.message}")
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return Failure(run, f"internal error: {error!r}, in {frame.name} at {Path(frame.filename).name}:{frame.lineno}")
+
+
+@dataclass
+class Outcome:
+    # Compilations for a target at a level, each run on it.
+    runs: int = 0
+    # By the table's title.
+    exercised: dict[str, Counter[str]] = field(default_factory=dict)
+    failure: Failure | None = None
+
+
+def planned_runs(seed: int, number: int, targets: Sequence[str]) -> list[Run]:
+    """What a program meets on one target does not depend on which others there are."""
+    runs = []
+    for target in (name for name in targets if name in TARGETS):
+        random = Random(f"{seed} {number} {target}")
+        hw = random.choice(TARGETS[target].hardware)
+        for level in LEVELS:
+            stalls = STALL_PERCENT * (random.random() < STALLED_SHARE)
+            runs.append(Run(target, level, hw, random.getrandbits(24), stalls, random.random() < ROUND_TRIP_SHARE))
+    return runs
+
+
+def loaded(case: Case) -> Program:
+    if case.path:
+        return load(case.path)
+    with tempfile.TemporaryDirectory(prefix="accy-") as folder:
+        np.savez(Path(folder, f"{STEM}.npz"), allow_pickle=False, **case.constants)
+        (path := Path(folder, f"{STEM}.tiny")).write_text(case.source)
+        return load(path)
+
+
+def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
+    """On ref and then on each of `runs`, until one fails."""
+    outcome, run = Outcome(exercised={"operations": case.operations}), REF
+    with counting_rewrites() as outcome.exercised["rewrites"]:
+        try:
+            with _time_limit():
+                program = loaded(case)
+                check(program, case.inputs, case.outputs, REF)
+            for run in (run for run in runs if run.target in TARGETS):
+                outcome.runs += 1
+                with _time_limit():
+                    executable, _ = check(program, case.inputs, case.outputs, run)
+                executed = outcome.exercised.setdefault(f"{run.target} instructions", Counter())
+                executed.update(TARGETS[run.target].executed(executable))
+        except (ToolError, MemoryError):
+            raise
+        except Exception as error:
+            outcome.failure = Failure.of(error, run)
+    return outcome
+
+
+@contextmanager
+def _time_limit() -> Iterator[None]:
+    """Only a main thread can take the signal, so a Dask worker has no limit."""
+
+    def expire(*_: object) -> None:
+        raise CheckError(f"no answer: the compiler is not done after {RUN_SECONDS} seconds")
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGALRM, expire)
+    signal.alarm(RUN_SECONDS)
+    try:
+        yield
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGALRM, previous)
