@@ -3,9 +3,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Where scripts/install-tools.sh puts what it takes from conda-forge.
-export PATH := $(CURDIR)/.tools/verilator/bin:$(CURDIR)/.tools/yosys/bin:$(PATH)
+TOOLS := $(CURDIR)/.tools
+export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
-.PHONY: demo test lint goldens bench fuzz synth isa digits simulator clean
+.PHONY: demo test lint goldens bench fuzz faults workflows synth isa digits simulator clean
 
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
@@ -28,11 +29,17 @@ goldens: .venv/dev
 bench: .venv/base .tools/scalesim simulator
 	$(BIN)/python -m bench --scalesim .tools/scalesim/bin/python
 
-# Many more random programs than `make test` tries.
-PROGRAMS ?= 3000
-SEED ?= 0
-fuzz: .venv/dev simulator
-	$(BIN)/pytest -n 2 --dist worksteal tests/fuzz --programs $(PROGRAMS) --first-seed $(SEED)
+# Many more programs than `make test` tries. Without SEED, they are fresh ones.
+PROGRAMS ?= 5000
+fuzz: .venv/base simulator
+	$(BIN)/accy-fuzz --programs $(PROGRAMS) $(if $(SEED),--seed $(SEED))
+
+faults: .venv/base simulator
+	$(BIN)/python -m accy.fuzz.plant $(FAULTS) $(if $(SEED),--seed $(SEED))
+
+workflows:
+	@scripts/install-tools.sh actionlint
+	actionlint
 
 synth: .venv/base
 	@scripts/install-tools.sh yosys

@@ -44,14 +44,14 @@ def workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
         raise UsageError("--jobs counts local processes, so it cannot go with --cluster")
     if jobs is not None and jobs < 1:
         raise UsageError("--jobs must be at least 1")
-    pool = _Local(jobs or _cores()) if cluster is None else _Cluster(cluster)
+    pool = _Local(jobs or cores()) if cluster is None else _Cluster(cluster)
     try:
         yield pool
     finally:
         pool.close()
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 

@@ -3,6 +3,7 @@
 The pair gives the span's two ends, and the name is that of the statement that the operation belongs to.
 """
 
+import re
 from functools import lru_cache
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from xdsl.dialects.builtin import (
     NoneAttr,
     StringAttr,
 )
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from accy.support.diagnostics import Span
 
@@ -42,6 +43,13 @@ def span_of(op: Operation) -> Span | None:
         return None
     start, end = ends[0], ends[-1]
     return Span(start.filename.data, start.line.data, start.column.data, end.line.data, end.column.data)
+
+
+def suggest_name(value: SSAValue, name: str) -> None:
+    """For printing. xDSL numbers equal names with `_1` and so on, and takes that off whenever a name is set."""
+    stem = re.sub(r"(_\d+)+$", "", name)
+    if not value.name_hint and stem.isascii() and value.is_valid_name(stem):
+        value.name_hint = stem
 
 
 def statement_of(op: Operation) -> str | None:

@@ -84,4 +84,8 @@ class Elements:
             isinstance(value, int) and Interval(value, value).within(dtype.range) for value in values
         ):
             parser.raise_error(f"these values are not all {dtype}", start)
-        return Elements.of(np.array(values), dtype)
+        if not dtype.is_integer and not all(
+            abs(value) <= float(np.finfo(dtype.numpy).max) * (1 + 2**-25) for value in values
+        ):
+            parser.raise_error(f"these values are not all {dtype}; infinities are written in hex", start)
+        return Elements.of(np.array(values, np.int64 if dtype.is_integer else np.float64), dtype)

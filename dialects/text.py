@@ -1,7 +1,9 @@
 """Modules to text and back, and the checks that every stage of every pipeline must pass."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from io import StringIO
 from itertools import accumulate
@@ -10,9 +12,11 @@ from pkgutil import resolve_name
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, LocationAttr, ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.lexer import Input, Position
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from accy.dialects.claims import Claim, Seal
 from accy.dialects.locations import location, span_of
@@ -67,6 +71,19 @@ def _printed(module: ModuleOp, locations: bool = False) -> str:
     return text.getvalue() + "\n"
 
 
+class _Lexer(MLIRLexer):
+    # xDSL's pattern backtracks, and takes exponential time over a string that is never closed.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+
+    def _lex_string_literal(self, start_pos: Position) -> MLIRToken:
+        # It also takes a string with escapes beyond ASCII for bytes, though that is how names are printed.
+        token = super()._lex_string_literal(start_pos)
+        with suppress(UnicodeDecodeError):
+            if token.kind is MLIRTokenKind.BYTES_LIT and StringLiteral.from_span(token.span).string_contents:
+                return MLIRToken(MLIRTokenKind.STRING_LIT, token.span)
+        return token
+
+
 class LocatingParser(Parser):
     """Gives an operation that has no location of its own the line that it stands on."""
 
@@ -74,7 +91,8 @@ class LocatingParser(Parser):
         self.source = source
         self.location_given = False
         self.line_starts = [0, *accumulate(len(line) + 1 for line in source.text.split("\n"))]
-        super().__init__(context, source.text, source.name)
+        super().__init__(context, "", source.name)
+        self._parser_state = ParserState(_Lexer(Input(source.text, source.name)))
 
     def parse_optional_location(self) -> LocationAttr | None:
         # An operation's location is the last thing in it.
@@ -128,11 +146,15 @@ def _reworded(error: ParseError, source: Source) -> str:
         return "the text ends too early"
     if source.text.startswith("#", error.span.start):
         return "unexpected '#': IR has // comments, and a .tiny program must come from a file with that suffix"
+    if "before closing string literal" in error.msg:
+        return "this string is not closed on its line, or has a bad escape"
     return error.msg.strip()
 
 
 def verify(module: ModuleOp) -> None:
     """Raise an Error at the first operation that is malformed or that uses a value before it exists."""
+    if len(module.body.blocks) != 1:
+        raise Error("a module has one block, with no label", span_of(module))
     _verify_block(module.body.block, set())
     seen: set[tuple[str, str]] = set()
     for op in module.ops:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from hypothesis.configuration import set_hypothesis_home_dir
+
+from accy.backends.verilator.models import cache_folder
 from accy.fuzz.blame import culprit
 from accy.fuzz.cases import Case
 from accy.fuzz.failures import Finding
@@ -69,6 +72,8 @@ def shrink(seed: int, number: int, failure: Failure) -> Finding:
             found[case.key] = again
         return case.key in found
 
+    # By default Hypothesis leaves its caches in the working folder.
+    set_hypothesis_home_dir(cache_folder().with_name("hypothesis"))
     case = shrunk(seed, number, fails)
     failure = found.get(case.key, failure)
     return Finding(seed, number, case, runs, failure, culprit(case, failure))

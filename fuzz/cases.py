@@ -25,6 +25,11 @@ class NamedAxis(int):
         return f'"{AXIS_NAME}"'
 
 
+class SpelledAsSum(int):
+    def __repr__(self) -> str:
+        return f"{self - 1} + 1"
+
+
 @dataclass(frozen=True)
 class Case:
     source: str
@@ -55,9 +60,11 @@ class Forest:
     outputs: Sequence[Node]
     # Written into the program, though nothing needs them.
     unused: Sequence[Node] = ()
+    # Each name is this and a number.
+    prefix: str = "v"
 
     def case(self) -> Case:
-        writer = _Writer({*self.outputs, *self.unused})
+        writer = _Writer({*self.outputs, *self.unused}, self.prefix)
         for node in in_order([*self.unused, *self.outputs]):
             writer.write(node)
         outputs = {writer.texts[node][0]: np.array(node.array, node.type.value, order="C") for node in self.outputs}
@@ -81,8 +88,8 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
 
 
 class _Writer:
-    def __init__(self, roots: set[Node]) -> None:
-        self.roots = roots
+    def __init__(self, roots: set[Node], prefix: str) -> None:
+        self.roots, self.prefix = roots, prefix
         self.lines: list[str] = []
         self.constants: dict[str, Array] = {}
         self.inputs: dict[str, Array] = {}
@@ -91,7 +98,7 @@ class _Writer:
         self.texts: dict[Node, tuple[str, int]] = {}
 
     def write(self, node: Node) -> None:
-        name = f"v{len(self.lines) + 1}"
+        name = f"{self.prefix}{len(self.lines) + 1}"
         self.texts[node] = name, ATOM
         if node.operation == "literal":
             self.texts[node] = str(node.array), PRECEDENCE["negate"]

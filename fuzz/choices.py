@@ -14,9 +14,9 @@ T = TypeVar("T")
 Shape = tuple[int, ...]
 
 # Words, lanes, tiles, blocks, banks and the limits on loops are powers of two or small multiples of them.
-SHORT_SIZES = (1, 1, 2, 3, 4, 4, 5, 7, 8, 8, 9, 12, 15, 16, 16, 17, 20, 24, 31, 32, 33, 48, 63, 64, 65)
-LONG_SIZES = sorted({96, 100, 300, 900, *((1 << bits) + off for bits in range(7, 20) for off in (-1, 0, 1, 4))})
-RANKS = (0, 1, 1, 2, 2, 2, 2, 2, 2, 3, 3, 4, 5, 6)
+SHORT_SIZES = (1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 10, 12, 15, 16, 16, 17, 18, 20, 24, 31, 32, 33, 34, 48, 63, 64, 65)
+LONG_SIZES = sorted({96, 100, 300, 900, *((1 << bits) + off for bits in range(7, 20) for off in (-1, 0, 1, 2, 4))})
+RANKS = (0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 
 
 @cache
@@ -46,7 +46,7 @@ class Choices:
         return np.random.default_rng(self.below(1 << 16))
 
     def size(self, room: int) -> int:
-        longest = [size for size in LONG_SIZES if size <= room][-12:]
+        longest = [size for size in LONG_SIZES if size <= room][-15:]
         if self.chance(0.2) and longest:
             return self.one_of(longest)
         return self.one_of([size for size in SHORT_SIZES if size <= room] or [1])
@@ -54,8 +54,9 @@ class Choices:
     def shape(self, room: int) -> Shape:
         """From the last axis, which decides the most."""
         sizes: list[int] = []
-        for _ in range(self.one_of(RANKS)):
-            left = room // math.prod(sizes)
+        for later in reversed(range(self.one_of(RANKS))):
+            # Later axes are left some room, since an axis of one element hides a wrong stride.
+            left = max(1, room // math.prod(sizes) >> later)
             sizes.append(self.size(left if len(sizes) < 2 else min(left, 5)))
         return tuple(sizes if self.chance(0.25) else reversed(sizes))
 

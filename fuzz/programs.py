@@ -12,7 +12,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from accy.fuzz import oracle
-from accy.fuzz.cases import UNDECLARED_I32, Forest, NamedAxis, in_order
+from accy.fuzz.cases import UNDECLARED_I32, Forest, NamedAxis, SpelledAsSum, in_order
 from accy.fuzz.choices import Choices, Shape
 from accy.fuzz.oracle import Array, Bounds, Node, Type, literal
 
@@ -28,6 +28,7 @@ ROOMS = [
 # A product may have this many multiply-adds for each element of room.
 WORK = 24
 MOST_MOVES = 8
+PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 INTEGERS = (Type.I8, Type.U8, Type.I32)
 # They lie around the widths at which a value takes another byte, or another pass through the array.
 REACHES = (1, 100, 127, 255, 256, 32_767, 32_768, 65_535, 65_536, 2**23, 2**24, 2**31 - 1)
@@ -60,7 +61,7 @@ def programs(draw: st.DrawFn) -> Forest:
         if each.operands and not _is_flat(each) and choose.chance(0.7)
     ]
     shown += [choose.one_of(nodes) for _ in range(choose.one_of((0, 0, 1, 2)))]
-    return Forest([start.bounded(node) for node in dict.fromkeys(shown)], unused)
+    return Forest([start.bounded(node) for node in dict.fromkeys(shown)], unused, choose.one_of(PREFIXES))
 
 
 def _is_flat(node: Node) -> bool:
@@ -124,7 +125,7 @@ class _Moves:
     def _range(self, kind: Type) -> Bounds:
         choose, (low, high) = self.choose, kind.limits
         if kind is not Type.I32:
-            return choose.one_of([(low, high)] * 7 + [(0, high), (low, low + 1), (3, 100)])
+            return choose.one_of([(low, high)] * 7 + [(0, high), (low, low + 1), (3, 100), (max(low, -1), 1)])
         reach = choose.one_of(REACHES)
         centred = (-reach, reach), (-reach - 1, reach), (0, reach)
         return choose.one_of((UNDECLARED_I32, *centred * 2, (max(reach - 200, 0), reach)))
@@ -145,6 +146,11 @@ class _Moves:
             return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
         return self.leaf(shape, constant=choose.chance(0.45), signs=signs if choose.chance(0.15) else None)
 
+    def _edge(self, x: Node) -> int:
+        """At an end of the range of `x`, or next to it."""
+        end = self.choose.one_of(x.bounds or (0,)) + self.choose.one_of((0, 1, -1))
+        return int(np.clip(end, *Type.I32.limits))
+
     # ---- Elementwise ----
 
     @move(3)
@@ -159,7 +165,7 @@ class _Moves:
         name = choose.one_of(("+", "+", "-", "-", "*", "*", "maximum", "minimum"))
         match choose.one_of(("literal", "literal", "itself", "same", "same", "channel", "stretched", "grown")):
             case "literal":
-                other = literal(choose.one_of(LITERALS))
+                other = literal(self._edge(x) if choose.chance(0.25) else choose.one_of(LITERALS))
             case "itself":
                 other = x
             case "grown" if len(x.shape) < 6:
@@ -172,12 +178,24 @@ class _Moves:
 
     @move(2)
     def shift(self, x: Node) -> Node:
-        return self.apply(self.choose.one_of((">>", "<<")), x, self.choose.one_of((1, 0, 3, 7, 8, 15, 16, 31)))
+        amount = self.choose.one_of((1, 0, SpelledAsSum(3), 4, 7, SpelledAsSum(8), 15, 16, 31))
+        return self.apply(self.choose.one_of((">>", "<<")), x, amount)
 
     @move(2)
     def clip(self, x: Node) -> Node:
         ends = sorted(self.choose.one_of((0, 6, -5, 127, -128, 255, 256, -257, 300, -70_000)) for _ in range(2))
+        ends = sorted((self._edge(x), self._edge(x))) if self.choose.chance(0.3) else ends
         return self.apply("clip", x, *map(literal, ends))
+
+    @move(2)
+    def on_the_edge(self, x: Node) -> Node:
+        """A range that just does, or just does not, let a pass drop an operation or narrow a type."""
+        choose = self.choose
+        low, high = choose.one_of((0, 0, -128, -256)) - choose.below(2), choose.one_of((127, 255)) + choose.below(2)
+        x = self.apply(
+            "clip", x if choose.chance(0.5) else self.apply("*", x, literal(37)), literal(low), literal(high)
+        )
+        return choose.one_of((_Moves.unary, _Moves.unary, _Moves.convert, _Moves.product))(self, x)
 
     @move(2)
     def convert(self, x: Node) -> Node:
@@ -231,9 +249,9 @@ class _Moves:
 
     @move(3)
     def transpose(self, x: Node) -> Node:
-        axes = [self.choose.shuffled(range(len(x.shape)))] if self.choose.chance(0.6) else []
+        axes = [self.choose.shuffled(range(len(x.shape)))] if self.choose.chance(0.75) else []
         turned = self.apply("transpose", x, *axes)
-        return self.transpose(turned) if self.choose.chance(0.2) else turned
+        return self.transpose(turned) if self.choose.chance(0.4) else turned
 
     @move(3)
     def reshape(self, x: Node) -> Node:
@@ -294,7 +312,7 @@ class _Moves:
         """Mostly of bytes, and long enough on every side to be worth tiles and shared memory."""
         choose = self.choose
         rows, columns = (choose.one_of((8, 12, 16, 17, 24, 32, 33, 40, 64)) for _ in range(2))
-        depths = (16, 20, 32, 35, 64, 100, 128, 257, 600)
+        depths = (16, 18, 20, 32, 35, 64, 100, 128, 130, 257, 600)
         depth = choose.one_of([size for size in depths if rows * columns * size <= 2 * WORK * self.room] or [16])
         kinds = (Type.I8, Type.I8, Type.U8, Type.U8, None)
         left = self.leaf((rows, depth), constant=choose.chance(0.15), kind=choose.one_of(kinds))

@@ -86,9 +86,9 @@ def shrunk(seed: int, number: int, fails: Callable[[Case], bool]) -> Case:
 def _cuts(forest: Forest) -> Iterator[Forest]:
     """Forests with fewer operations or outputs."""
     nodes = [node for node in in_order(forest.outputs) if node.operands and not oracle.may_overflow(node)]
-    yield from (Forest([node]) for node in nodes if [node] != [*forest.outputs, *forest.unused])
+    yield from (Forest([node], (), forest.prefix) for node in nodes if [node] != [*forest.outputs, *forest.unused])
     for output in forest.outputs if len(forest.outputs) > 1 else ():
-        yield Forest([node for node in forest.outputs if node is not output], forest.unused)
+        yield replace(forest, outputs=[node for node in forest.outputs if node is not output])
     for node in reversed(nodes):
         for kind in ("input", "const") if node.bounds and node not in forest.outputs else ():
             yield _replaced(forest, node, Node(kind, node.type, node.array, node.bounds))
@@ -100,4 +100,4 @@ def _replaced(forest: Forest, old: Node, leaf: Node) -> Forest:
     for node in in_order(forest.outputs):
         arguments = tuple(new[each] if isinstance(each, Node) else each for each in node.arguments)
         new.setdefault(node, replace(node, arguments=arguments))
-    return Forest([new[node] for node in forest.outputs])
+    return Forest([new[node] for node in forest.outputs], (), forest.prefix)

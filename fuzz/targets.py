@@ -12,6 +12,7 @@ from accy.dialects.simt import ops as simt
 from accy.dialects.simt.binary import disassemble
 from accy.dialects.tpu import isa as tpu_isa
 from accy.dialects.tpu import ops as tpu
+from accy.fuzz.races import check_races
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 
@@ -110,7 +111,11 @@ def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run
             if instruction.written in (5, 6, 7):
                 raise CheckError(f"index register written: {instruction.opcode.mnemonic} writes r{instruction.d}")
     stored = (op.place for op in executable.module.ops if isinstance(op, simt.Output | simt.Scratch))
-    return _run_on_rtl(executable, inputs, run, stored)
+    result = _run_on_rtl(executable, inputs, run, stored)
+    for launch in executable.launches:
+        if launch.shared_bytes:
+            check_races(launch, executable.hardware)
+    return result
 
 
 def _gpu_executed(executable: GpuExecutable) -> Counter[str]:

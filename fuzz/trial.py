@@ -77,7 +77,7 @@ def loaded(case: Case) -> Program:
         return load(case.path)
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
         np.savez(Path(folder, f"{STEM}.npz"), allow_pickle=False, **case.constants)
-        (path := Path(folder, f"{STEM}.tiny")).write_text(case.source)
+        (path := Path(folder, f"{STEM}.tiny")).write_text(case.source, "utf-8")
         return load(path)
 
 

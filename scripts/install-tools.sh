@@ -40,6 +40,10 @@ case $1 in
     verilator_is_recent || conda_install verilator ||
       fail "install Verilator 5 or later: from apt, Homebrew or conda-forge, as 'verilator'"
     ;;
+  actionlint)
+    have actionlint || conda_install actionlint || { have brew && run brew install actionlint; } ||
+      fail "install actionlint, from conda-forge or Homebrew"
+    ;;
   yosys)
     # The core uses packages and structs, which Yosys reads through its slang front end.
     { have yosys && yosys -p 'help read_slang' 2>/dev/null | grep -q 'slang-based'; } || conda_install yosys ||

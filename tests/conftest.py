@@ -3,8 +3,8 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the expected diagnostics")
-    parser.addoption("--programs", type=int, default=240, help="how many random programs to try")
-    parser.addoption("--first-seed", type=int, default=0, help="the seed of the first random program")
+    parser.addoption("--mutants", type=int, default=60, help="how many mutations of each text to try")
+    parser.addoption("--mutant-seed", type=int, default=0, help="decides the mutations")
 
 
 @pytest.fixture

@@ -15,10 +15,15 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [demo, synth, fuzz, bench]
+        target: [demo, synth, fuzz, faults, bench, workflows]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make ${{ matrix.target }} SEED=${{ github.run_number }}0000
+      - run: make ${{ matrix.target }}
+      - if: failure() && matrix.target == 'fuzz'
+        uses: actions/upload-artifact@v4
+        with:
+          name: shrunk-failure
+          path: tests/regressions/_last_failure.*

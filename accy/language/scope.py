@@ -7,7 +7,7 @@ import numpy as np
 from xdsl.ir import Block
 from xdsl.utils.exceptions import VerifyException
 
-from accy.dialects.locations import location
+from accy.dialects.locations import location, suggest_name
 from accy.dialects.tiny.builder import Builder
 from accy.language.values import Items, Loaded, Number, Tensor, Term, Text, Word
 from accy.support.diagnostics import Error, Span, suggestion
@@ -27,8 +27,8 @@ class Scope:
             first = self._names[name][1].line
             raise Error(f"'{name}' is already defined on line {first}; a name is assigned once", span)
         self._names[name] = value, span
-        if isinstance(value, Tensor) and not value.ssa.name_hint and value.ssa.is_valid_name(name) and name.isascii():
-            value.ssa.name_hint = name
+        if isinstance(value, Tensor):
+            suggest_name(value.ssa, name)
 
     @contextmanager
     def building(self, subject: str, span: Span) -> Iterator[Builder]:

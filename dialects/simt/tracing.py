@@ -53,7 +53,7 @@ class Counts:
     accesses: int = 0
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """An instruction, with its registers as bit sets."""
 
     instruction: Instruction
@@ -66,7 +66,7 @@ class _Step(NamedTuple):
     target: int
 
 
-def _steps(code: tuple[Instruction, ...]) -> list[_Step]:
+def _steps(code: tuple[Instruction, ...]) -> list[Step]:
     steps, targets = [], isa.branch_targets(code)
     for index, each in enumerate(code):
         kind, writes = each.form.kind, 0 if each.written is None else 1 << each.written
@@ -77,7 +77,7 @@ def _steps(code: tuple[Instruction, ...]) -> list[_Step]:
             for name in each.form.operands.lstrip("d")
         )
         early_reads = isa.bit_set(each.early_reads)
-        steps.append(_Step(each, kind, touches, early_reads, writes, sources, each.uses_shared, targets.get(index, 0)))
+        steps.append(Step(each, kind, touches, early_reads, writes, sources, each.uses_shared, targets.get(index, 0)))
     return steps
 
 
@@ -107,6 +107,7 @@ class Trace:
     # The registers that this turn's loads write, in order.
     loaded: list[int] = field(default_factory=list)
     rounds: int = 0
+    barriers: int = 0
 
     def part(self, members: Array) -> "Trace":
         other = copy.copy(self)
@@ -172,6 +173,7 @@ class Tracer:
             elif kind in (Kind.FENCE, Kind.BARRIER, Kind.EXIT):
                 self._emit(trace, Action[kind.name])
                 trace.gap += kind is Kind.FENCE
+                trace.barriers += kind is Kind.BARRIER
                 if kind is Kind.EXIT:
                     return
             else:
@@ -215,11 +217,11 @@ class Tracer:
             elif step.writes:
                 trace.registers[step.instruction.d] = None
 
-    def _compute(self, trace: Trace, step: _Step) -> None:
+    def _compute(self, trace: Trace, step: Step) -> None:
         instruction, result = step.instruction, None
         trace.gap += isa.REQUANT_CYCLES if step.kind is Kind.REQUANT else 1
         if step.uses_shared:
-            cycles = self._access_cost(trace, step, self._read(trace, instruction.b))
+            cycles = self.access_cost(trace, step, self._read(trace, instruction.b))
             if cycles < 0:
                 trace.held = self.tables[~cycles] - 1 + (0 if trace.held is None else trace.held)
             else:
@@ -231,19 +233,19 @@ class Tracer:
 
     # ---- Memory ----
 
-    def _access(self, trace: Trace, step: _Step, action: Action) -> None:
+    def _access(self, trace: Trace, step: Step, action: Action) -> None:
         instruction = step.instruction
         if instruction.opcode is Opcode.RELOAD:
             self._emit(trace, Action.FENCE)
         base = self._spill_lanes if instruction.mode is Mode.IMMEDIATE else self._read(trace, instruction.b)
-        self._emit(trace, action, self._access_cost(trace, step, base))
+        self._emit(trace, action, self.access_cost(trace, step, base))
         if instruction.opcode is Opcode.SPILL:
             self._write(trace, _slot(instruction), self._read(trace, instruction.a))
         elif action is Action.LOAD:
             reloads = instruction.opcode is Opcode.RELOAD
             self._write(trace, instruction.d, self._read(trace, _slot(instruction)) if reloads else None)
 
-    def _access_cost(self, trace: Trace, step: _Step, base: Known | None) -> int:
+    def access_cost(self, trace: Trace, step: Step, base: Known | None) -> int:
         """The beats of a global access, or the cycles of a shared one."""
         if base is None:
             self.guessed_address = True
@@ -270,7 +272,7 @@ class Tracer:
 
     # ---- Control flow ----
 
-    def _branch(self, trace: Trace, step: _Step, waiting: list[Trace]) -> None:
+    def _branch(self, trace: Trace, step: Step, waiting: list[Trace]) -> None:
         kind, here = step.kind, trace.pc - 1
         trace.gap += 2 if kind in (Kind.IF, Kind.WHILE) else 1
         if kind is Kind.LOOP:
@@ -301,7 +303,7 @@ class Tracer:
                 self.runs[step.target] -= _active(trace)[0]
                 trace.pc = step.target
 
-    def _lanes_that_pass(self, trace: Trace, step: _Step) -> Array | None:
+    def _lanes_that_pass(self, trace: Trace, step: Step) -> Array | None:
         left, right = (self._read(trace, source) for source in step.sources)
         if left is None or right is None:
             return None
@@ -312,7 +314,7 @@ class Tracer:
         mask: Array = trace.mask & passes
         return trace.mask if np.array_equal(mask[trace.members], trace.mask[trace.members]) else mask
 
-    def _go_on(self, trace: Trace, step: _Step, mask: Array, waiting: list[Trace]) -> None:
+    def _go_on(self, trace: Trace, step: Step, mask: Array, waiting: list[Trace]) -> None:
         """Warps with a lane in `mask` go one way, and the others become a trace of their own."""
         if mask is trace.mask:
             self._take(trace, step, mask, has_lanes=True)
@@ -324,7 +326,7 @@ class Tracer:
             trace.members = busy
         self._take(trace, step, mask, has_lanes=bool(busy.any()))
 
-    def _take(self, trace: Trace, step: _Step, mask: Array, *, has_lanes: bool) -> None:
+    def _take(self, trace: Trace, step: Step, mask: Array, *, has_lanes: bool) -> None:
         loops = step.kind is Kind.WHILE
         trace.mask = trace.stack.pop().mask if loops and not has_lanes else mask
         if loops == has_lanes:

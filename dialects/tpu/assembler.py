@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, SSAValue
 
+from accy.dialects.locations import span_of
 from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.encoding import encode
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES, Address, Bank, Unit
 from accy.dialects.tpu.timing import Milestone, Placed, Stream
+from accy.support.diagnostics import Error
 from accy.support.rounding import ceil_div, round_up
 
 FETCH_WORDS = 2
@@ -104,7 +106,10 @@ class _LayerReader:
         for op in block.ops:
             if isinstance(op, ops.JobOp):
                 self.issued[op.record.unit] += times
-                nodes.append(_Line.of(self._relocated(op), self.layer))
+                try:
+                    nodes.append(_Line.of(self._relocated(op), self.layer))
+                except ValueError as error:
+                    raise Error(f"{op.name} cannot be encoded: {error}", span_of(op)) from None
             elif isinstance(op, ops.Rotate) and op.operands[0] in self.counters:
                 slots = ops.buffer_of(op.operands[0]).record.slots
                 nodes.append(_Line.of(isa.Rotate(self.counters[op.operands[0]], slots), self.layer))

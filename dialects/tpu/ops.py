@@ -10,10 +10,10 @@ from xdsl.ir import Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAtt
 from xdsl.irdl import irdl_attr_definition
 from xdsl.utils.exceptions import VerifyException
 
-from accy.dialects.ports import InputPort, OutputPort
+from accy.dialects.ports import InputPort, OutputPort, Signature
 from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tensors import Elements
-from accy.dialects.tiny.base import check_shape, require
+from accy.dialects.tiny.base import require
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.encoding import encode
 from accy.dialects.tpu.hardware import Hardware
@@ -136,7 +136,7 @@ class Bound(HostOp[Binding]):
     def check(self) -> None:
         super().check()
         binding = self.record
-        check_shape(binding.shape)
+        Signature(binding.name, binding.dtype, binding.shape, binding.range).check()
         require(math.prod(binding.view_shape) == math.prod(binding.shape), "has a stored shape of another size")
         require(
             len(binding.range) == (2 if isinstance(self, Input) else 0),

@@ -23,7 +23,11 @@ class SkipZeroTiles(ModulePass):
     name = "tpu-skip-zero-tiles"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        constants = {each.operands[0]: each.record.values.data for each in op.ops if isinstance(each, ops.Constant)}
+        constants = {
+            each.operands[0]: each.record.values.data.ljust(ops.buffer_of(each.operands[0]).record.bytes, b"\0")
+            for each in op.ops
+            if isinstance(each, ops.Constant)
+        }
         for matmul in op.ops:
             if isinstance(matmul, ops.Matmul):
                 found = [

@@ -197,3 +197,20 @@ tpu.layer {name = "l"} {
 // expected-error @below {{cannot be encoded: memory needs one stride for each count}}
   tpu.load %m, %b {counts = [2, 2], memory = 0 by [1], bank = lhs}
 }
+
+// -----
+tpu.core
+%m = tpu.buffer {bytes = 64}
+// expected-error @below {{needs a range [low, high] within u8}}
+tpu.input %m {name = "x", dtype = u8, shape = [4], strides = [1], range = [300, 255]}
+
+// -----
+tpu.core
+// expected-error @below {{this string is not closed}}
+%m = tpu.buffer {"bytes = 64, bank = memory, slots = 1, address = 0, bytes = 64, bank = memory, slots = 1}
+
+// -----
+tpu.core
+%m = tpu.buffer {bytes = 64}
+// expected-error @below {{these values are not all f32}}
+tpu.constant %m {values = f32 [1.0e64]}

@@ -1,0 +1,192 @@
+"""Mistakes that someone could make in one line. The fuzzer must catch each of them."""
+
+from typing import NamedTuple
+
+
+class Fault(NamedTuple):
+    name: str
+    # Relative to the package. `right` appears in it exactly once.
+    file: str
+    right: str
+    wrong: str
+    # Where it can show. The others would only take time.
+    targets: str
+
+
+def _in(targets: str, *rows: tuple[str, str, str, str]) -> list[Fault]:
+    return [Fault(*row, targets) for row in rows]
+
+
+FAULTS = [
+    *_in(
+        "ref",
+        ("shift-binds-like-sum", "language/grammar.lark", "?shift: sum (SHIFT sum)*", "?shift: sum (SHIFT product)*"),
+        ("literal-always-i32", "language/scope.py", "beside if fits else DType.I32", "DType.I32"),
+        (
+            "negative-axis-off-by-one",
+            "language/functions.py",
+            "axes.append(axis % len(names))",
+            "axes.append(abs(axis) % len(names))",
+        ),
+        (
+            "ref-rounds-in-float64",
+            "dialects/tiny/elementwise.py",
+            "operands[0].astype(np.float32) * operands[1]",
+            "operands[0] * operands[1]",
+        ),
+        (
+            "range-of-difference",
+            "dialects/tiny/elementwise.py",
+            "left.low - right.high, left.high - right.low",
+            "left.low - right.high, left.high - right.high",
+        ),
+        (
+            "range-of-negative-weights",
+            "dialects/tiny/reductions.py",
+            "(positive * other.high + negative * other.low)",
+            "(positive * other.high + negative * other.high)",
+        ),
+        (
+            "wrap-needs-a-range",
+            "passes/tiny/check_ranges.py",
+            "op.modular and op.result not in needed",
+            "op.modular and not op.result.uses",
+        ),
+    ),
+    *_in(
+        "tpu",
+        (
+            "abs-dropped-at-minus-one",
+            "passes/tiny/canonicalise.py",
+            "unchanged = self.ranges[first].range.low >= 0",
+            "unchanged = self.ranges[first].range.low >= -1",
+        ),
+        (
+            "transposes-merged-backwards",
+            "passes/tiny/canonicalise.py",
+            "inner.record.axes[axis] for axis in op.record.axes",
+            "op.record.axes[axis] for axis in inner.record.axes",
+        ),
+        ("zero-point-sign-lost", "passes/tiny/fold_zero_points.py", "negated=subtracts and swapped", "negated=False"),
+        (
+            "fusion-takes-shared-value",
+            "passes/tiny/fuse_epilogue.py",
+            "all(use.operation is op",
+            "any(use.operation is op",
+        ),
+        ("false-fields-not-printed", "dialects/records.py", "if item != default)", "if item)"),
+        (
+            "tpu-zero-tiles-ignore-offset",
+            "passes/tpu/skip_zero_tiles.py",
+            "stored != -limbs[0].offset",
+            "stored > -limbs[0].offset",
+        ),
+        ("tpu-top-limb-unsigned", "passes/tpu/kernel_builder.py", "signed=limb == count - 1", "signed=limb == 3"),
+        (
+            "tpu-ragged-depth-not-trimmed",
+            "passes/tpu/tiling/matmul.py",
+            "array if clears else -depth.size % array",
+            "array if clears else 0",
+        ),
+        (
+            "tpu-write-does-not-wait",
+            "passes/tpu/synchronise.py",
+            "needs, writes = _latest(needs, before), ",
+            "needs, writes = needs, ",
+        ),
+        (
+            "tpu-model-forgets-full-queue",
+            "dialects/tpu/timing.py",
+            "max(self.now, unit.starts[0] + 1) + words",
+            "max(self.now, unit.starts[0]) + words",
+        ),
+        (
+            "tpu-model-skips-a-lap",
+            "dialects/tpu/timing.py",
+            "cycles = periods * (self.now - earlier.now)",
+            "cycles = periods * (self.now - earlier.now - 1)",
+        ),
+        ("tpu-rtl-logical-shift", "hw/tpu/tpu_vector_lane.sv", "first >>> other[4:0]", "first >> other[4:0]"),
+        (
+            "tpu-rtl-narrow-sums",
+            "hw/tpu/tpu_matrix.sv",
+            "2 * OperandBits + $clog2(Size);",
+            "2 * OperandBits + $clog2(Size) - 2;",
+        ),
+        ("rtl-ties-round-up", "hw/common/requantiser.sv", "- 1 + (total >> shift & 1))", ")"),
+        (
+            "rtl-conversion-truncates",
+            "hw/common/requantiser.sv",
+            "33'(magnitude) + 33'h7f + 33'(magnitude[8])",
+            "33'(magnitude)",
+        ),
+    ),
+    *_in(
+        "gpu",
+        ("buffer-freed-too-early", "passes/arena.py", "(max(steps), True,", "(max(steps) - (len(steps) > 2), True,"),
+        (
+            "gpu-max-starts-from-zero",
+            "passes/kernel/expand.py",
+            "DType.I32.range.low if self.record.combine is Combine.MAX else 0",
+            "0",
+        ),
+        (
+            "gpu-last-block-overruns",
+            "passes/kernel/expand.py",
+            "emit.is_below(number, points)",
+            "emit.is_below(number, points + 1)",
+        ),
+        (
+            "gpu-barrier-missing",
+            "passes/kernel/expand.py",
+            "len(self.record.reduce) > 1 or not is_last:",
+            "len(self.record.reduce) > 1:",
+        ),
+        (
+            "gpu-unaligned-words",
+            "passes/kernel/vectorise.py",
+            "indices.divisor(word) % WORD_BYTES == 0",
+            "indices.divisor(word) % 2 == 0",
+        ),
+        ("gpu-unroll-drops-a-trip", "passes/kernel/unroll.py", "range(whole, trips)", "range(whole + 1, trips)"),
+        ("gpu-dot-signs-not-swapped", "passes/simt/selection.py", "signs[::-1] if swapped else signs", "signs"),
+        (
+            "gpu-reciprocal-rounded-down",
+            "passes/simt/code.py",
+            "ceil_div(1 << 32 + shift, divisor)",
+            "(1 << 32 + shift) // divisor",
+        ),
+        (
+            "gpu-allocates-r5",
+            "dialects/simt/hardware.py",
+            "if register not in READ_ONLY]",
+            "if register not in (0, 6, 7)]",
+        ),
+        (
+            "gpu-spill-slots-overlap",
+            "passes/simt/allocate.py",
+            "self.spill_end += 4 * self.hardware.threads",
+            "self.spill_end += 4 * self.hardware.lanes",
+        ),
+        ("gpu-model-ignores-banks", "dialects/simt/tracing.py", "trace.gap += cycles - 1", "trace.gap += 0"),
+        (
+            "gpu-model-shallow-queue",
+            "dialects/simt/timing.py",
+            "now = max(now, ends[0] + 1)",
+            "now = max(now, ends[1] + 1)",
+        ),
+        (
+            "gpu-rtl-narrow-dot",
+            "hw/gpu/gpu_alu.sv",
+            "return c_i + 32'(total);",
+            "return c_i + 32'($signed(total[17:0]));",
+        ),
+        (
+            "gpu-rtl-unsigned-min",
+            "hw/gpu/gpu_alu.sv",
+            "$signed(a_i) < $signed(b_i) ? a_i : b_i",
+            "a_i < b_i ? a_i : b_i",
+        ),
+        ("gpu-rtl-flag-not-reset", "hw/gpu/gpu_scheduler.sv", "      waiting_q <= '0;\n", "\n"),
+    ),
+]

@@ -1,0 +1,145 @@
+"""accy-fuzz as users run it: on processes, on a cluster, and on a copy of accy with a fault in it."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+
+import distributed
+import pytest
+
+from accy.fuzz.faults import FAULTS
+from accy.fuzz.plant import PACKAGE, hunt, planted
+from tests.helpers import BIN, ENVIRONMENT
+
+FAULT = {fault.name: fault for fault in FAULTS}
+COUNTS = ("programs", "runs", "refused", "failures")
+
+
+def fuzz(words, **variables):
+    command = [BIN / "accy-fuzz", *words.split()]
+    return subprocess.run(command, env=ENVIRONMENT | variables, capture_output=True, text=True)
+
+
+def counts(text):
+    return [json.loads(text)[key] for key in COUNTS]
+
+
+def test_the_number_of_jobs_changes_nothing(here):
+    one, two = (fuzz(f"--programs 6 --seed 4 --json --jobs {jobs}") for jobs in (1, 2))
+    assert (one.returncode, counts(one.stdout), one.stdout) == (0, [6, 36, 0, 0], two.stdout)
+    assert not list(here.iterdir())
+
+
+def test_the_table_and_a_fresh_seed():
+    done = fuzz("--programs 3 --targets tpu --seed 1")
+    assert re.search(r"^  halt +9 ", done.stdout, re.MULTILINE) and "tpu-tile: " in done.stdout
+    assert "gpu" not in done.stdout and "kernel-" not in done.stdout
+    assert re.search(r"the seed is \d+", fuzz("--programs 1 --targets ref").stderr)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("--targets tpu,npu", 2, "unknown target 'npu'"),
+        ("--programs 0", 2, "--programs"),
+        ("--jobs 0", 2, "at least 1"),
+        ("--jobs 2 --cluster tcp://127.0.0.1:1", 2, "cannot go with --cluster"),
+        ("--replay missing.tiny", 1, "cannot read missing.tiny"),
+        (f"--replay {PACKAGE.parent}/examples/matmul.tiny", 1, "not a saved failure"),
+    ],
+)
+def test_bad_usage(words, status, message):
+    done = fuzz(words)
+    assert done.returncode == status and message in done.stderr
+
+
+def test_a_missing_tool_is_no_finding(here):
+    done = fuzz("--programs 2 --seed 0", PATH=str(here))
+    assert done.returncode == 1 and "needs verilator" in done.stderr and not list(here.iterdir())
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_each_fault_has_its_line(fault):
+    assert (PACKAGE / fault.file).read_text().count(fault.right) == 1
+    assert fault.right != fault.wrong and "\n" not in fault.right.rstrip("\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "named_pass"), [("zero-point-sign-lost", "fold-zero-points"), ("gpu-rtl-unsigned-min", "")]
+)
+def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, named_pass):
+    catch = hunt(FAULT[name], 0, here)
+    assert (catch.check, catch.named_pass) == ("wrong answer", named_pass)
+    assert catch.statements <= 6 and catch.elements <= 64
+    saved = (here / "tests/regressions/_last_failure.tiny").read_text()
+    words = re.search(r"^# replay: accy-fuzz (.*)", saved, re.MULTILINE)[1]
+    cache = {"ACCY_CACHE": str(here / "cache")} if "rtl" in name else {}
+    faulty, sound = fuzz(words, PYTHONPATH=str(here), **cache), fuzz(words)
+    assert (faulty.returncode, sound.returncode) == (3, 0) and "wrong answer" in faulty.stderr
+
+
+def test_refusals_are_failures_and_outside_a_checkout_the_case_is_written_here(here):
+    planted(FAULT["wrap-needs-a-range"], here / "copy")
+    done = fuzz("--programs 150 --seed 0 --targets ref --json", PYTHONPATH=str(here / "copy"))
+    programs, _, refused, failures = counts(done.stdout)
+    assert (done.returncode, programs) == (3, 150) and refused == failures > 1
+    assert {path.name for path in here.iterdir()} == {"copy", "_last_failure.tiny", "_last_failure.npz"}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def cluster(here):
+    """A scheduler's client, and a function that starts a worker in a folder of its own."""
+    with ExitStack() as stack:
+
+        def start(name, *words, **variables):
+            (folder := here / name).mkdir()
+            command = [sys.executable, "-m", "dask", *words, "--host", "127.0.0.1", "--no-dashboard"]
+            command += ["--dashboard-address", "127.0.0.1:0"]
+            process = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT | variables, stderr=subprocess.DEVNULL)
+            stack.callback(process.wait)
+            stack.callback(process.kill)
+            return process
+
+        def worker(name, **variables):
+            words = "worker", client.scheduler.address, "--no-nanny", "--nthreads", "1", "--name", name
+            process = start(name, *words, **variables)
+            wait_until(lambda: name in {each["name"] for each in client.scheduler_info()["workers"].values()})
+            return process
+
+        start("scheduler", "scheduler", "--port", "0", "--scheduler-file", here / "scheduler.json")
+        client = distributed.Client(scheduler_file=str(here / "scheduler.json"), set_as_default=False)
+        yield stack.enter_context(client), worker
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_results(cluster):
+    client, worker = cluster
+    victim, _ = worker("victim"), worker("survivor")
+    words = "--programs 30 --seed 2 --targets tpu --json"
+    command = [BIN / "accy-fuzz", *words.split(), "--cluster", client.scheduler.address]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as run:
+        wait_until(lambda: len(busy := client.processing()) == 2 and all(busy.values()))
+        victim.kill()
+        assert run.poll() is None
+        printed = run.communicate()[0]
+    assert (run.returncode, counts(printed), printed) == (0, [30, 90, 0, 0], fuzz(words).stdout)
+
+
+def test_a_worker_with_other_sources_is_refused_and_a_failure_comes_home(cluster, here):
+    client, worker = cluster
+    planted(FAULT["literal-always-i32"], here / "copy")
+    worker("faulty", PYTHONPATH=str(here / "copy"))
+    words = f"--seed 0 --targets ref --fail-fast --cluster {client.scheduler.address}"
+    refused = fuzz(words)
+    assert refused.returncode == 1 and "other sources" in refused.stderr
+    assert fuzz(words, PYTHONPATH=str(here / "copy")).returncode == 3
+    assert (here / "_last_failure.tiny").exists() and not list((here / "faulty").glob("_last*"))
