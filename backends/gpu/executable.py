@@ -154,7 +154,8 @@ class GpuExecutable:
             room = f"the block has {kernel.record.shared_bytes:,} bytes of shared memory"
         else:
             room = f"the program has {self.code_start:,} bytes of global memory"
-        return room if instruction.form.size == 1 else f"{room}, and a word's address must be a multiple of 4"
+        size = instruction.form.size
+        return room if size == 1 else f"{room}, and this address must be a multiple of {size}"
 
 
 def _view(memory: Array, op: ops.Bound) -> Array:

@@ -16,6 +16,7 @@ STACK_DEPTH = 16
 LOADS_PER_TURN = 8
 QUEUE_DEPTH = 4
 REQUANT_CYCLES = 4
+DIVIDE_CYCLES = 14
 
 ZERO, BLOCK_INDEX, THREAD_INDEX, GLOBAL_INDEX = READ_ONLY = (0, 5, 6, 7)
 # Numbers from here on are virtual registers, which only the allocator's input has.
@@ -23,6 +24,8 @@ VIRTUAL = 64
 
 # From bit 0. A branch has no use for `c` and `d`, and keeps its target there.
 FIELD_BITS = {"opcode": 6, "mode": 2, "a": 6, "b": 6, "c": 6, "d": 6, "immediate": 32}
+# An opcode above this one is encoded as this, with the difference in `c`, which it has no other use for.
+EXTENDED = 63
 HEADER_BITS = {"blocks": 32, "threads": 16, "next_chunks": 16, "shared_bytes": 32}
 
 
@@ -77,6 +80,27 @@ class Opcode(IntEnum):
     WHILE_NE = auto()
     BARRIER = auto()
     EXIT = auto()
+    LDS_16 = auto()
+    STS_16 = auto()
+    LD_16 = auto()
+    ST_16 = auto()
+    FADD = auto()
+    FSUB = auto()
+    FMUL = auto()
+    FMA = auto()
+    FMIN = auto()
+    FMAX = auto()
+    FLT = auto()
+    FLE = auto()
+    FEQ = auto()
+    FDIV = auto()
+    FSQRT = EXTENDED + 1
+    CVT_F32_I32 = auto()
+    CVT_I32_F32 = auto()
+    CVT_F32_F16 = auto()
+    CVT_F16_F32 = auto()
+    CVT_F32_BF16 = auto()
+    CVT_BF16_F32 = auto()
 
     @property
     def mnemonic(self) -> str:
@@ -97,6 +121,7 @@ class Kind(IntEnum):
     ILLEGAL = 0
     ALU = auto()
     REQUANT = auto()
+    DIVIDE = auto()
     SHARED_LOAD = auto()
     SHARED_STORE = auto()
     LOAD = auto()
@@ -130,6 +155,7 @@ class Cause(IntEnum):
     STORE = auto()
     BANKS = auto()
     REQUANT = auto()
+    DIVIDE = auto()
     HAZARD = auto()
     BRANCH = auto()
     SWITCH = auto()
@@ -146,6 +172,7 @@ class Form(NamedTuple):
     modes: tuple[Mode, ...] = (Mode.REGISTER,)
     # The bytes that it moves, if b is an address.
     size: int = 4
+    is_float: bool = False
 
 
 ANY, VALUES, ADDRESSES = tuple(Mode), (Mode.REGISTER, Mode.IMMEDIATE), (Mode.ADDRESS, Mode.WORD_ADDRESS)
@@ -154,6 +181,17 @@ _FORMS = {
     "ADD SUB MUL MULHI MIN MAX AND OR XOR SHL SHR SAR LT EQ BYTE_I8 BYTE_U8 PACK": Form(Kind.ALU, "dab", ANY),
     "MAD SELECT DOT_SS DOT_SU DOT_US DOT_UU": Form(Kind.ALU, "dabc", ANY),
     "REQUANT_I8 REQUANT_U8": Form(Kind.REQUANT, "dabc", VALUES),
+    "FADD FSUB FMUL FMIN FMAX FLT FLE FEQ": Form(Kind.ALU, "dab", ANY, is_float=True),
+    "FMA": Form(Kind.ALU, "dabc", ANY, is_float=True),
+    "CVT_F32_I32 CVT_I32_F32 CVT_F32_F16 CVT_F16_F32 CVT_F32_BF16 CVT_BF16_F32": Form(
+        Kind.ALU, "db", ANY, is_float=True
+    ),
+    "FDIV": Form(Kind.DIVIDE, "dab", VALUES, is_float=True),
+    "FSQRT": Form(Kind.DIVIDE, "db", VALUES, is_float=True),
+    "LDS_16": Form(Kind.SHARED_LOAD, "db", ADDRESSES, 2),
+    "STS_16": Form(Kind.SHARED_STORE, "ba", ADDRESSES, 2),
+    "LD_16": Form(Kind.LOAD, "db", ADDRESSES, 2),
+    "ST_16": Form(Kind.STORE, "ba", ADDRESSES, 2),
     "LDS_I8 LDS_U8": Form(Kind.SHARED_LOAD, "db", ADDRESSES, 1),
     "STS_8": Form(Kind.SHARED_STORE, "ba", ADDRESSES, 1),
     "STS_32": Form(Kind.SHARED_STORE, "ba", ADDRESSES),
@@ -168,6 +206,8 @@ _FORMS = {
     **{name: Form(Kind[name]) for name in ("FENCE", "ELSE", "END", "LOOP", "BARRIER", "EXIT")},
 }
 FORMS = {Opcode[name]: form for names, form in _FORMS.items() for name in names.split()}
+# How long those that take more than a cycle hold the address stage.
+HELD_CYCLES = {Kind.REQUANT: REQUANT_CYCLES, Kind.DIVIDE: DIVIDE_CYCLES}
 
 
 class Instruction(NamedTuple):
@@ -274,13 +314,15 @@ def encode(instruction: Instruction, target: int | None = None) -> bytes:
     values = instruction._asdict()
     if target is not None:
         values["d"], values["c"] = divmod(HEADER_SLOTS + target, 1 << FIELD_BITS["c"])
+    if instruction.opcode > EXTENDED:
+        values["opcode"], values["c"] = EXTENDED, instruction.opcode - EXTENDED
     return pack(FIELD_BITS, values).to_bytes(INSTRUCTION_BYTES, "little")
 
 
 def decode(word: bytes) -> Instruction:
     """A branch's target is dropped, since the nesting gives it. Raises ValueError at an unknown opcode."""
     values = unpack(FIELD_BITS, word)
-    opcode = Opcode(values["opcode"])
+    opcode = Opcode(values["opcode"] + values["c"] * (values["opcode"] == EXTENDED))
     registers = {name: values[name] for name in FORMS[opcode].operands}
     return Instruction(opcode, mode=Mode(values["mode"]), immediate=signed(values["immediate"]), **registers)
 

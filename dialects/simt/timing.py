@@ -15,7 +15,7 @@ import numpy as np
 
 from accy.dialects.simt.binary import Launch
 from accy.dialects.simt.hardware import Hardware
-from accy.dialects.simt.isa import CHUNK_BYTES, QUEUE_DEPTH, REQUANT_CYCLES
+from accy.dialects.simt.isa import CHUNK_BYTES, HELD_CYCLES, QUEUE_DEPTH
 from accy.dialects.simt.tracing import Action, Counts, Event, Tracer
 from accy.support.limits import OPEN_LOOP_CYCLES
 from accy.support.progress import progress
@@ -56,7 +56,7 @@ def predict(launch: Launch, hardware: Hardware) -> Prediction:
     if not worst.guessed_branch:
         return Prediction(best.outcome(best.cycles), worst.outcome(worst.cycles), best.runs)
     # A branch changes the order of turns, so only bounds that hold for any order will do.
-    issue = 4 + max(hardware.lanes, REQUANT_CYCLES)
+    issue = 4 + max(hardware.lanes, *HELD_CYCLES.values())
     access = QUEUE_CYCLES + hardware.lanes + hardware.latency + GATHER_CYCLES + 2
     longest = worst.overhead + high.issues * issue + high.accesses * access
     most = worst.outcome(longest)

@@ -22,6 +22,7 @@ from accy.support.dtypes import Array
 from accy.support.limits import LOOP_ROUNDS
 
 REMEMBERED_ACCESSES = 512
+COMPUTING = (Kind.ALU, Kind.SHARED_LOAD, Kind.SHARED_STORE, *isa.HELD_CYCLES)
 
 
 class Action(IntEnum):
@@ -158,7 +159,7 @@ class Tracer:
             runs[trace.pc] += threads
             counts.issues += warps
             trace.pc += 1
-            if kind in (Kind.ALU, Kind.REQUANT, Kind.SHARED_LOAD, Kind.SHARED_STORE):
+            if kind in COMPUTING:
                 self._compute(trace, step)
             elif kind is Kind.LOAD:
                 self._access(trace, step, Action.LOAD)
@@ -219,7 +220,7 @@ class Tracer:
 
     def _compute(self, trace: Trace, step: Step) -> None:
         instruction, result = step.instruction, None
-        trace.gap += isa.REQUANT_CYCLES if step.kind is Kind.REQUANT else 1
+        trace.gap += isa.HELD_CYCLES.get(step.kind, 1)
         if step.uses_shared:
             cycles = self.access_cost(trace, step, self._read(trace, instruction.b))
             if cycles < 0:

@@ -46,7 +46,7 @@ module gpu_alu
         OpcodeLt: result_o <= 32'($signed(a_i) < $signed(b_i));
         OpcodeEq: result_o <= 32'(a_i == b_i);
         OpcodeSelect: result_o <= c_i != 0 ? a_i : b_i;
-        OpcodeByteI8, OpcodeByteU8: result_o <= widen(a_i, b_i[1:0], opcode_i == OpcodeByteI8);
+        OpcodeByteI8, OpcodeByteU8: result_o <= widen(a_i, b_i[1:0], 3'd1, opcode_i == OpcodeByteI8);
         OpcodePack: result_o <= {a_i[23:0], b_i[7:0]};
         // What the other units made arrives as the second operand.
         default: result_o <= b_i;

@@ -48,7 +48,7 @@ module gpu_core
   logic [4:0] launch_warp;
   word_t kernel_address, shared_bytes, fetch_address, load_address;
   pc_t kernel_slots, next_pc;
-  instruction_t instruction;
+  encoded_t instruction;
   origin_t launch_origin, origin;
   mask_t launch_mask, mask, condition, access_mask, loaded_mask;
   issue_t issued, current;
@@ -110,7 +110,7 @@ module gpu_core
       .exited_o            (exited),
       .kernel_slots_i      (kernel_slots),
       .next_pc_o           (next_pc),
-      .instruction_i       (instruction),
+      .instruction_i       (decoded(instruction)),
       .issue_o             (issue),
       .issued_o            (issued),
       .origin_o            (origin),
@@ -168,7 +168,8 @@ module gpu_core
       .reserve_i        (executes && issued.form.kind == KindLoad),
       .room_o           (load_room),
       .push_i           (load),
-      .opcode_i         (current.instruction.opcode),
+      .size_i           (current.form.size),
+      .is_signed_i      (current.instruction.opcode == OpcodeLdI8),
       .register_i       (current.instruction.d),
       .mask_i           (access_mask),
       .addresses_i      (addresses),
@@ -193,7 +194,7 @@ module gpu_core
       .reserve_i  (executes && issued.form.kind == KindStore),
       .room_o     (store_room),
       .push_i     (store),
-      .is_byte_i  (current.form.is_byte),
+      .size_i     (current.form.size),
       .mask_i     (access_mask),
       .addresses_i(addresses),
       .data_i     (store_data),
@@ -220,7 +221,9 @@ module gpu_core
 
   always_comb begin
     if (!running) cause = launch ? CauseDispatch : CauseFetch;
-    else if (hold) cause = current.form.kind == KindRequant ? CauseRequant : CauseBanks;
+    else if (hold) begin
+      cause = current.form.kind == KindRequant ? CauseRequant : current.form.kind == KindDivide ? CauseDivide : CauseBanks;
+    end
     else cause = issue_cause;
   end
 

@@ -1,12 +1,13 @@
 // The two stages after issue, for all lanes.
 //
-//   address: operands arrive; addresses, branch conditions, shared memory and requantisation.
-//   execute: the ALUs, whose second operand can be what shared memory just read.
+//   address: operands arrive; addresses, branch conditions, shared memory, requantisation and division.
+//   execute: the integer and float units, whose second operand can be what shared memory just read.
 //
-// Anything that takes longer than a cycle holds the address stage, as a floating-point unit would.
+// Anything that takes longer than a cycle holds the address stage.
 module gpu_datapath
   import gpu_isa_pkg::*;
   import gpu_pkg::*;
+  import gpu_float_pkg::exact_t;
 #(
     parameter int unsigned Lanes       = 16,
     parameter int unsigned Warps       = 16,
@@ -82,8 +83,8 @@ module gpu_datapath
   instruction_t instruction;
   kind_e kind;
   word_t shared_base_q;
-  logic [$clog2(RequantCycles)-1:0] held_cycles_q;
-  logic uses_shared, uses_memory, conflict, requantising;
+  logic [$clog2(DivideCycles)-1:0] held_cycles_q;
+  logic uses_shared, uses_memory, conflict, requantising, dividing;
   row_t shared_words, quantised;
 
   assign instruction = current_o.instruction;
@@ -91,7 +92,9 @@ module gpu_datapath
   assign uses_memory = kind inside {KindLoad, KindStore};
   assign uses_shared = kind != KindIllegal && !uses_memory && is_address(instruction.mode);
   assign requantising = kind == KindRequant;
-  assign hold_o = conflict || (requantising && 32'(held_cycles_q) < RequantCycles - 1);
+  assign dividing = kind == KindDivide;
+  assign hold_o = conflict || ((requantising || dividing) &&
+      32'(held_cycles_q) < (dividing ? DivideCycles : RequantCycles) - 1);
   assign writes_o = addressing_q && (current_o.is_writeback || (current_o.form.has_d && kind != KindLoad));
   assign register_o = current_o.is_writeback ? loaded_register_i : instruction.d;
   assign load_o = kind == KindLoad && !bad_address_o;
@@ -121,7 +124,7 @@ module gpu_datapath
           default:         addresses_o[lane] = instruction.immediate + 4 * (32'(current_o.warp) * Lanes + lane);
         endcase
         if (mask_o[lane] && (addresses_o[lane] >= (uses_shared ? shared_bytes_i : data_bytes_i) ||
-                             (!current_o.form.is_byte && addresses_o[lane][1:0] != 0)))
+                             (addresses_o[lane][2:0] & (current_o.form.size - 3'd1)) != 0))
           bad_address_o = 1'b1;
         if (uses_shared) addresses_o[lane] += shared_base_q;
       end
@@ -153,7 +156,7 @@ module gpu_datapath
       .access_i     (uses_shared),
       .first_cycle_i(first_cycle_q),
       .write_i      (kind == KindSharedStore),
-      .is_byte_i    (current_o.form.is_byte),
+      .size_i       (current_o.form.size),
       .mask_i       (mask_o),
       .addresses_i  (addresses_o),
       .data_i       (g_operand[0].early),
@@ -166,20 +169,26 @@ module gpu_datapath
   typedef enum logic [1:0] {
     FromRegister,
     FromShared,
-    FromSharedByte,
+    FromSharedPart,
     FromMade
   } second_e;
 
   opcode_e opcode_q;
   second_e second_q;
+  logic [2:0] size_q;
+  logic is_float_q, result_is_float_q;
   // An immediate, a loaded row, a requantised one, or the addresses of the bytes that shared memory is reading.
-  row_t made_q;
+  row_t made_q, integer_result, float_result;
+
+  assign result = result_is_float_q ? float_result : integer_result;
 
   always_ff @(posedge clk_i) begin
     executing_q    <= rst_ni && writes_o && !hold_o;
     result_fresh_q <= rst_ni && executing_q;
     if (writes_o) begin
       opcode_q   <= current_o.is_writeback ? OpcodeMov : instruction.opcode;
+      is_float_q <= !current_o.is_writeback && current_o.form.is_float;
+      size_q     <= current_o.form.size;
       warp_q     <= current_o.warp;
       register_q <= register_o;
       mask_q     <= current_o.is_writeback ? loaded_mask_i : mask_o;
@@ -187,10 +196,11 @@ module gpu_datapath
       if (current_o.is_writeback) made_q <= loaded_i;
       else if (requantising) made_q <= quantised;
       else if (instruction.mode == ModeImmediate) made_q <= {Lanes{instruction.immediate}};
-      else if (kind == KindSharedLoad) {second_q, made_q} <= {FromSharedByte, addresses_o};
+      else if (kind == KindSharedLoad) {second_q, made_q} <= {FromSharedPart, addresses_o};
       else second_q <= uses_shared ? FromShared : FromRegister;
     end
     if (executing_q) begin
+      result_is_float_q <= is_float_q;
       result_warp_q     <= warp_q;
       result_register_q <= register_q;
       result_mask_q     <= mask_q;
@@ -198,42 +208,63 @@ module gpu_datapath
   end
 
   for (genvar lane = 0; lane < Lanes; lane++) begin : g_lane
-    word_t second, scale;
+    word_t second;
+    exact_t divided;
     logic signed [8:0] narrow;
-    logic unused_sign;
+    word_t early_second;
 
-    assign scale = instruction.mode == ModeImmediate ? instruction.immediate : g_operand[1].early[lane];
-    assign unused_sign = scale[31];
+    assign early_second = instruction.mode == ModeImmediate ? instruction.immediate : g_operand[1].early[lane];
     assign quantised[lane] = 32'(narrow);
 
     requantiser u_requantiser (
         .clk_i,
         .take_i  (requantising ? 3'b001 << held_cycles_q : '0),
         .value_i (g_operand[0].early[lane]),
-        .scale_i (scale[30:0]),
+        .scale_i (early_second[30:0]),
         .zero_i  (g_operand[2].early[lane]),
         .low_i   (instruction.opcode == OpcodeRequantI8 ? -9'sd128 : 9'sd0),
         .high_i  (instruction.opcode == OpcodeRequantI8 ? 9'sd127 : 9'sd255),
         .result_o(narrow)
     );
 
+    gpu_divider u_divider (
+        .clk_i,
+        .start_i  (dividing && first_cycle_q),
+        .step_i   (dividing),
+        .is_root_i(instruction.opcode == OpcodeFsqrt),
+        .a_i      (g_operand[0].early[lane]),
+        .b_i      (early_second),
+        .result_o (divided)
+    );
+
     always_comb begin
       case (second_q)
         FromRegister:   second = g_operand[1].late[lane];
         FromShared:     second = shared_words[lane];
-        FromSharedByte: second = widen(shared_words[lane], made_q[lane][1:0], opcode_q == OpcodeLdsI8);
+        FromSharedPart: second = widen(shared_words[lane], made_q[lane][1:0], size_q, opcode_q == OpcodeLdsI8);
         default:        second = made_q[lane];
       endcase
     end
 
     gpu_alu u_alu (
         .clk_i,
-        .take_i  (executing_q),
+        .take_i  (executing_q && !is_float_q),
         .opcode_i(opcode_q),
         .a_i     (g_operand[0].late[lane]),
         .b_i     (second),
         .c_i     (g_operand[2].late[lane]),
-        .result_o(result[lane])
+        .result_o(integer_result[lane])
+    );
+
+    gpu_fpu u_fpu (
+        .clk_i,
+        .take_i   (executing_q && is_float_q),
+        .opcode_i (opcode_q),
+        .a_i      (g_operand[0].late[lane]),
+        .b_i      (second),
+        .c_i      (g_operand[2].late[lane]),
+        .divided_i(divided),
+        .result_o (float_result[lane])
     );
   end
 

@@ -29,7 +29,7 @@ module gpu_dispatcher
     input  logic                          response_valid_i,
     input  logic         [8*BusBytes-1:0] response_data_i,
     input  pc_t                           pc_i,
-    output instruction_t                  instruction_o,
+    output encoded_t                      instruction_o,
     output logic                          launch_o,
     output logic         [           4:0] launch_warp_o,
     output origin_t                       launch_origin_o,

@@ -14,7 +14,8 @@ module gpu_load
     input  logic                       reserve_i,
     output logic                       room_o,
     input  logic                       push_i,
-    input  opcode_e                    opcode_i,
+    input  logic      [           2:0] size_i,
+    input  logic                       is_signed_i,
     input  register_t                  register_i,
     input  logic      [     Lanes-1:0] mask_i,
     input  word_t     [     Lanes-1:0] addresses_i,
@@ -34,9 +35,9 @@ module gpu_load
   typedef logic [$clog2(BusBytes)-1:0] offset_t;
 
   typedef struct packed {
-    logic      is_byte;
-    logic      is_signed;
-    register_t destination;
+    logic [2:0] size;
+    logic       is_signed;
+    register_t  destination;
   } load_t;
 
   typedef struct packed {
@@ -54,11 +55,7 @@ module gpu_load
   logic [8*BusBytes-1:0] data_q;
   logic valid, full, answered_q, complete_q, empty, unused_empty, unused_full, unused_addresses;
 
-  assign load = '{
-          is_byte: opcode_i inside {OpcodeLdI8, OpcodeLdU8},
-          is_signed: opcode_i == OpcodeLdI8,
-          destination: register_i
-      };
+  assign load = '{size: size_i, is_signed: is_signed_i, destination: register_i};
   assign request_valid_o = valid && !full;
   assign landed_o = !empty;
   assign unused_addresses = ^addresses;
@@ -114,7 +111,7 @@ module gpu_load
         if (answered.lanes[lane]) begin
           word_t word;
           word = data_q[32*(32'(answered.offsets[lane])/4)+:32];
-          gathered_q[lane] <= answered.load.is_byte ? widen(word, answered.offsets[lane][1:0], answered.load.is_signed) : word;
+          gathered_q[lane] <= widen(word, answered.offsets[lane][1:0], answered.load.size, answered.load.is_signed);
         end
       end
     end

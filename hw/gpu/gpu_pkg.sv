@@ -24,6 +24,10 @@ package gpu_pkg;
     pc_t          pc;
   } issue_t;
 
+  function automatic instruction_t decoded(encoded_t word);
+    return {word[$bits(word)-1:$bits(word.opcode)], 7'(word.opcode) + (32'(word.opcode) == Extended ? 7'(word.c) : '0)};
+  endfunction
+
   function automatic logic is_address(mode_e mode);
     return mode inside {ModeAddress, ModeWordAddress};
   endfunction
@@ -32,10 +36,11 @@ package gpu_pkg;
     return 32'(number) inside {Zero, BlockIndex, ThreadIndex, GlobalIndex};
   endfunction
 
-  function automatic word_t widen(word_t word, logic [1:0] index, logic is_signed);
-    logic [7:0] value;
-    value = word[8*index+:8];
-    return {{24{is_signed && value[7]}}, value};
+  // `size` bytes of a word, from byte `index` on. Only a single one can be signed.
+  function automatic word_t widen(word_t word, logic [1:0] index, logic [2:0] size, logic is_signed);
+    logic [15:0] value;
+    value = 16'(word >> 8 * index);
+    return size == 4 ? word : size == 2 ? 32'(value) : {{24{is_signed && value[7]}}, value[7:0]};
   endfunction
 
 endpackage

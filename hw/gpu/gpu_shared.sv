@@ -11,7 +11,7 @@ module gpu_shared
     input  logic              access_i,
     input  logic              first_cycle_i,
     input  logic              write_i,
-    input  logic              is_byte_i,
+    input  logic  [      2:0] size_i,
     input  logic  [Lanes-1:0] mask_i,
     input  word_t [Lanes-1:0] addresses_i,
     input  word_t [Lanes-1:0] data_i,
@@ -45,9 +45,12 @@ module gpu_shared
           served[lane] = 1'b1;
           claimed[banks[lane]] = 1'b1;
           rows[banks[lane]] = addresses_i[lane] / (4 * Lanes);
-          if (write_i && is_byte_i) begin
+          if (write_i && size_i == 1) begin
             written[banks[lane]][8*addresses_i[lane][1:0]+:8] = data_i[lane][7:0];
             strobes[banks[lane]][addresses_i[lane][1:0]] = 1'b1;
+          end else if (write_i && size_i == 2) begin
+            written[banks[lane]][16*addresses_i[lane][1]+:16] = data_i[lane][15:0];
+            strobes[banks[lane]][2*addresses_i[lane][1]+:2] = '1;
           end else if (write_i) begin
             written[banks[lane]] = data_i[lane];
             strobes[banks[lane]] = '1;

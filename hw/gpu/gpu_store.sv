@@ -10,7 +10,7 @@ module gpu_store
     input  logic                   reserve_i,
     output logic                   room_o,
     input  logic                   push_i,
-    input  logic                   is_byte_i,
+    input  logic  [           2:0] size_i,
     input  logic  [     Lanes-1:0] mask_i,
     input  word_t [     Lanes-1:0] addresses_i,
     input  word_t [     Lanes-1:0] data_i,
@@ -25,7 +25,8 @@ module gpu_store
 
   word_t [Lanes-1:0] addresses, data;
   logic [Lanes-1:0] lanes;
-  logic is_byte, last, sends;
+  logic [2:0] size;
+  logic last, sends;
   word_t unsent_q, unlanded_q;
 
   assign sends = write_valid_o && write_ready_i;
@@ -34,7 +35,7 @@ module gpu_store
   gpu_coalescer #(
       .Lanes      (Lanes),
       .BusBytes   (BusBytes),
-      .PayloadBits(1 + 32 * Lanes)
+      .PayloadBits(3 + 32 * Lanes)
   ) u_coalescer (
       .clk_i,
       .rst_ni,
@@ -43,14 +44,14 @@ module gpu_store
       .push_i,
       .mask_i,
       .addresses_i,
-      .payload_i     ({is_byte_i, data_i}),
+      .payload_i     ({size_i, data_i}),
       .valid_o       (write_valid_o),
       .ready_i       (write_ready_i),
       .beat_address_o(write_address_o),
       .lanes_o       (lanes),
       .last_o        (last),
       .addresses_o   (addresses),
-      .payload_o     ({is_byte, data})
+      .payload_o     ({size, data})
   );
 
   // Where lanes write the same byte, the highest wins.
@@ -59,9 +60,12 @@ module gpu_store
     write_data_o   = '0;
     if (write_valid_o) begin
       for (int lane = 0; lane < Lanes; lane++) begin
-        if (lanes[lane] && is_byte) begin
+        if (lanes[lane] && size == 1) begin
           write_strobe_o[addresses[lane]%BusBytes] = 1'b1;
           write_data_o[8*(addresses[lane]%BusBytes)+:8] = data[lane][7:0];
+        end else if (lanes[lane] && size == 2) begin
+          write_strobe_o[2*(addresses[lane]%BusBytes/2)+:2] = '1;
+          write_data_o[16*(addresses[lane]%BusBytes/2)+:16] = data[lane][15:0];
         end else if (lanes[lane]) begin
           write_strobe_o[4*(addresses[lane]%BusBytes/4)+:4] = '1;
           write_data_o[32*(addresses[lane]%BusBytes/4)+:32] = data[lane];

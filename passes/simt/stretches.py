@@ -13,7 +13,7 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind
 from accy.dialects.simt.ops import Line
 
-STRAIGHT = (Kind.ALU, Kind.REQUANT, Kind.SHARED_LOAD, Kind.SHARED_STORE, Kind.LOAD, Kind.STORE)
+STRAIGHT = (Kind.ALU, Kind.REQUANT, Kind.DIVIDE, Kind.SHARED_LOAD, Kind.SHARED_STORE, Kind.LOAD, Kind.STORE)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ ARITHMETIC = {
     "dot.us": dot(np.uint8, np.int8),
     "dot.uu": dot(np.uint8, np.uint8),
 }
-ALU = [opcode for opcode in Opcode if isa.FORMS[opcode].kind is isa.Kind.ALU]
+ALU = [opcode for opcode in Opcode if isa.FORMS[opcode].kind is isa.Kind.ALU and not isa.FORMS[opcode].is_float]
 
 
 @pytest.mark.parametrize("second", ["r2", "[4*r6]"], ids=["register", "shared"])
