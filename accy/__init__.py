@@ -1,6 +1,52 @@
 """accy compiles tensor programs to its own systolic and SIMT cores, and runs them on the cores' RTL."""
 
-from accy.program import Compiled, Program, load
+from accy.driver import Compiled
+from accy.programs import Program, load, program
 from accy.support.diagnostics import Error
+from accy.support.dtypes import DType
+from accy.support.dtypes import TensorSpec as Type
+from accy.tracing.calls import custom_call, register
+from accy.tracing.functions import (
+    abs,
+    argmax,
+    broadcast_to,
+    cast,
+    clip,
+    constant,
+    erf,
+    exp,
+    full,
+    log,
+    max,
+    maximum,
+    mean,
+    minimum,
+    relu,
+    requant,
+    reshape,
+    round,
+    sigmoid,
+    softmax,
+    sqrt,
+    stop_gradient,
+    sum,
+    tanh,
+    transpose,
+    where,
+    wrap,
+    zeros,
+)  # fmt: skip
+from accy.tracing.operations import Operation
+from accy.tracing.semantics import Analysis, Layer, Lowering, Semantics
+from accy.tracing.tensor import Tensor
 
-__all__ = ["Compiled", "Error", "Program", "load"]
+i8, u8, i32, bool = DType.I8, DType.U8, DType.I32, DType.BOOL
+f32, f16, bf16 = DType.F32, DType.F16, DType.BF16
+
+__all__ = [
+    "Analysis", "Compiled", "Error", "Layer", "Lowering", "Operation", "Program", "Semantics", "Tensor", "Type", "abs",
+    "argmax", "bf16", "bool", "broadcast_to", "cast", "clip", "constant", "custom_call", "erf", "exp", "f16", "f32",
+    "full", "i8", "i32", "load", "log", "max", "maximum", "mean", "minimum", "program", "register", "relu", "requant",
+    "reshape", "round", "sigmoid", "softmax", "sqrt", "stop_gradient", "sum", "tanh", "transpose", "u8", "where",
+    "wrap", "zeros",
+]  # fmt: skip

@@ -26,11 +26,17 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
         array = np.asarray(values)
     except ValueError as error:
         raise Error(f"{subject} is not an array: {error}") from None
+    if array.dtype.type.__module__ == "ml_dtypes" and np.can_cast(array.dtype, np.float32):
+        array = array.astype(np.float32)
     _check_header(array.shape, array.dtype, port, subject)
     dtype = port.spec.dtype
-    if not dtype.is_integer:
-        with np.errstate(over="ignore"):
-            return array.astype(dtype.numpy)
+    if array.dtype == dtype.numpy and dtype.is_float:
+        return array
+    if dtype.is_float:
+        rounded = dtype.rounded(dtype.widened(array))
+        if (overflows := np.isinf(rounded) & np.isfinite(array)).any():
+            raise Error(_first_bad(array, overflows, subject, f"too large for {dtype}"))
+        return rounded.astype(dtype.numpy)
     allowed = port.range or dtype.range
     # Compared as Python numbers, since a narrow float would round the bounds.
     if not allowed.low <= array.min().item() <= array.max().item() <= allowed.high:
@@ -53,7 +59,8 @@ def _check_header(shape: Shape, dtype: np.dtype[np.generic], port: Port, subject
     if dtype.hasobject:
         raise Error(f"{subject} holds Python objects; accy reads only plain numbers, and never unpickles")
     if dtype.kind not in "biuf":
-        raise Error(f"{subject} holds {dtype}, not real numbers")
+        notes = ["NumPy's files have no bf16; save it as float32"] * (dtype == "V2")
+        raise Error(f"{subject} holds {dtype}, not real numbers", notes=notes)
     if shape != port.spec.shape:
         raise Error(f"{subject} has shape {list(shape)}, but is declared {port.spec}")
 

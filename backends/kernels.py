@@ -6,6 +6,7 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.device import Device
 from accy.passes.kernel.expand import Expand
+from accy.passes.kernel.expand_math import ExpandMath
 from accy.passes.kernel.licm import Licm
 from accy.passes.kernel.lower import LowerToKernel
 from accy.passes.kernel.pack_dots import PackDots
@@ -24,6 +25,7 @@ def kernel_pipeline(device: Device, level: int, *, shared_operands: bool) -> lis
     # Each pass with the lowest level that runs it.
     passes: list[tuple[int, ModulePass]] = [
         (0, LowerToKernel(**asdict(device))),
+        (0, ExpandMath()),
         (0, SplitReductions()),
         (0, SpreadReductions()),
         (2, TileRegisters(shared_operands)),

@@ -1,4 +1,6 @@
-"""The `ref` target: NumPy evaluates the program as written. Every other target must give its answer."""
+"""The `ref` target: NumPy evaluates the program as written. Every other target must give its answer,
+or for floats one within the bounds that the language allows.
+"""
 
 from collections.abc import Mapping
 
@@ -8,13 +10,16 @@ from xdsl.passes import ModulePass
 from accy.backends.base import Report, Result
 from accy.dialects.locations import span_of
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
+from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.check_ranges import CheckRanges
+from accy.passes.tiny.expand_calls import ExpandCalls
+from accy.support.comparison import Enclosure
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array
 
 
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
-    return [CheckRanges()]
+    return [ExpandCalls(keep_numpy=True), CheckRanges()]
 
 
 def executable(module: ModuleOp) -> "Reference":
@@ -37,6 +42,10 @@ class Reference:
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
         return Result(evaluate(self.module, inputs))
+
+    def enclosures(self, inputs: Mapping[str, Array]) -> dict[str, Enclosure]:
+        """What another target may give."""
+        return enclosures(self.module, inputs)
 
     def estimate(self) -> Report:
         raise UsageError("ref has no cycles to estimate; use --target tpu or gpu")

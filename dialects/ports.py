@@ -30,6 +30,8 @@ class Signature:
 
     @property
     def input_port(self) -> Port:
+        if self.dtype.is_float:
+            return self.port
         return Port(self.name, self.port.spec, Interval(*self.range) if self.range else self.dtype.range)
 
     def check(self) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from xdsl.dialects.builtin import IntegerType, Signedness, TensorType, f32, i8, i32
+from xdsl.dialects.builtin import IntegerType, Signedness, TensorType, bf16, f16, f32, i1, i8, i32
 from xdsl.ir import Attribute, SSAValue
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import VerifyException
@@ -16,7 +16,10 @@ ELEMENT_TYPES: dict[DType, Attribute] = {
     DType.I8: i8,
     DType.U8: IntegerType(8, Signedness.UNSIGNED),
     DType.I32: i32,
+    DType.BOOL: i1,
     DType.F32: f32,
+    DType.F16: f16,
+    DType.BF16: bf16,
 }
 READABLE_ELEMENTS = 64
 
@@ -41,7 +44,7 @@ def spec_of(value: SSAValue) -> TensorSpec:
                     _specs.clear()
                 _specs[id(attribute)] = attribute, (spec := TensorSpec(dtype, attribute.get_shape()))
                 return spec
-    raise VerifyException(f"{attribute} is not a tensor of i8, ui8, i32 or f32")
+    raise VerifyException(f"{attribute} is not a tensor of i8, ui8, i32, i1, f32, f16 or bf16")
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,8 @@ class Elements:
         return np.frombuffer(self.data, self.dtype.numpy)
 
     def __str__(self) -> str:
-        array = self.array
+        with np.errstate(invalid="ignore"):
+            array = self.array.astype(np.int64 if self.dtype.is_integer else np.float32)
         if array.size > READABLE_ELEMENTS or not np.isfinite(array).all():
             return f'{self.dtype} "{self.data.hex().upper()}"'
         if self.dtype.is_integer:
@@ -76,7 +80,8 @@ class Elements:
         dtype: DType = parse_value(parser, DType)
         if (digits := parser.parse_optional_str_literal()) is not None:
             try:
-                return Elements.of(np.frombuffer(bytes.fromhex(digits), dtype.numpy), dtype)
+                array = np.frombuffer(bytes.fromhex(digits), dtype.numpy)
+                return Elements.of(array.view(np.uint8) != 0 if dtype is DType.BOOL else array, dtype)
             except ValueError:
                 parser.raise_error(f"expected two hex digits for each byte of whole {dtype} elements", start)
         values = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_number)
@@ -84,8 +89,9 @@ class Elements:
             isinstance(value, int) and Interval(value, value).within(dtype.range) for value in values
         ):
             parser.raise_error(f"these values are not all {dtype}", start)
-        if not dtype.is_integer and not all(
-            abs(value) <= float(np.finfo(dtype.numpy).max) * (1 + 2**-25) for value in values
-        ):
+        if dtype.is_integer:
+            return Elements.of(np.array(values), dtype)
+        rounded = dtype.rounded(np.array([value if abs(value) < 1e300 else np.inf for value in values], np.float64))
+        if np.isinf(rounded).any():
             parser.raise_error(f"these values are not all {dtype}; infinities are written in hex", start)
-        return Elements.of(np.array(values, np.int64 if dtype.is_integer else np.float64), dtype)
+        return Elements.of(rounded, dtype)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from xdsl.passes import ModulePass
 
 from accy.dialects.tiny.interpreter import evaluate
+from accy.driver import is_lowered
 from accy.fuzz.cases import Case
-from accy.fuzz.check import check, check_outputs, check_text, is_tiny, pipeline
+from accy.fuzz.check import check, check_outputs, check_text, pipeline
+from accy.fuzz.subjects import subject_of
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import Failure, loaded
 from accy.passes.manager import PassManager
@@ -16,15 +18,15 @@ def culprit(case: Case, failure: Failure) -> str:
     """A sentence."""
     run = failure.run
     if run is None or run.target not in TARGETS:
-        return "It goes wrong before any rewrite: in the front end, or in an operation's own rules."
-    program = loaded(case)
+        return "It goes wrong before any rewrite: in the front end, in a transform, or in an operation's own rules."
+    program, inputs, expected = subject_of(case, loaded(case))
     passes, module = pipeline(program, run), program.module.clone()
     for step in passes:
         try:
             PassManager().run([step], module)
             check_text(module)
-            if is_tiny(module):
-                check_outputs(evaluate(module, case.inputs), case.outputs)
+            if not is_lowered(module):
+                check_outputs(evaluate(module, inputs), expected)
         except Exception:
             return _after(step)
 
@@ -33,7 +35,7 @@ def culprit(case: Case, failure: Failure) -> str:
 
     def fails(steps: Sequence[ModulePass]) -> bool:
         try:
-            check(program, case.inputs, case.outputs, run, steps)
+            check(program, inputs, expected, run, steps)
         except Exception:
             return True
         return False

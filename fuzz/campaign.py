@@ -12,6 +12,7 @@ from accy.fuzz.blame import culprit
 from accy.fuzz.cases import Case
 from accy.fuzz.failures import Finding
 from accy.fuzz.search import drawn, shrunk
+from accy.fuzz.targets import runs_floats
 from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
 from accy.jobs import Died, Workers
 from accy.support.progress import progress
@@ -50,19 +51,21 @@ class Campaign:
     def first_finding(self, workers: Workers) -> Finding:
         number, failure = next(iter(self.failures.items()))
         if failure.kind not in (CRASH.kind, "no answer"):
-            finding = next(workers.map(partial(shrink, self.seed, number), [failure]))
+            finding = next(workers.map(partial(shrink, self.seed, self.targets, number), [failure]))
             if not isinstance(finding, Died):
                 return finding
         runs = [failure.run] if failure.run else planned_runs(self.seed, number, self.targets)
         why = "It is not shrunk, since another try could end the same way."
-        return Finding(self.seed, number, drawn(self.seed, number).case(), runs, failure, why)
+        return Finding(
+            self.seed, number, drawn(self.seed, number, runs_floats(self.targets)).case(), runs, failure, why
+        )
 
 
 def try_program(seed: int, targets: Sequence[str], number: int) -> Outcome:
-    return try_case(drawn(seed, number).case(), planned_runs(seed, number, targets))
+    return try_case(drawn(seed, number, runs_floats(targets)).case(), planned_runs(seed, number, targets))
 
 
-def shrink(seed: int, number: int, failure: Failure) -> Finding:
+def shrink(seed: int, targets: Sequence[str], number: int, failure: Failure) -> Finding:
     assert failure.run is not None
     found, runs = dict[object, Failure](), [failure.run]
 
@@ -74,6 +77,6 @@ def shrink(seed: int, number: int, failure: Failure) -> Finding:
 
     # By default Hypothesis leaves its caches in the working folder.
     set_hypothesis_home_dir(cache_folder().with_name("hypothesis"))
-    case = shrunk(seed, number, fails)
+    case = shrunk(seed, number, runs_floats(targets), fails)
     failure = found.get(case.key, failure)
     return Finding(seed, number, case, runs, failure, culprit(case, failure))

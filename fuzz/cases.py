@@ -1,42 +1,47 @@
 """A case as the check takes it, plain text and arrays, and how expression trees become one."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from accy.fuzz.oracle import Array, Node, Type
+from accy.fuzz import oracle
+from accy.fuzz.floats import converted
+from accy.fuzz.source import Writer
+from accy.fuzz.trees import Array, Band, Node, Type, in_order
 
-STEM = "_last_failure"
-LISTED_ELEMENTS = 24
-LONGEST_INLINE = 120
-AXIS_NAME = "batch"
-UNDECLARED_I32 = (-(2**20), 2**20)
-# Python's, from the loosest.
-PRECEDENCE = {"<<": 1, ">>": 1, "+": 2, "-": 2, "*": 3, "@": 3, "negate": 4}
-ATOM = 5
+# The step of the finite differences, and how far from the true slope their own rounding may take them.
+STEP, SLOPE_ERROR = 1e-6, 1e-5
 
 
-class NamedAxis(int):
-    def __repr__(self) -> str:
-        return f'"{AXIS_NAME}"'
+class Answer(NamedTuple):
+    type: Type
+    band: Band
 
+    @staticmethod
+    def of(node: Node) -> "Answer":
+        return Answer(node.type, converted(node, node.type))
 
-class SpelledAsSum(int):
-    def __repr__(self) -> str:
-        return f"{self - 1} + 1"
+    @staticmethod
+    def exactly(array: Array) -> "Answer":
+        return Answer(Type(array.dtype.type), Band(*[array.astype(np.float64)] * 3))
 
 
 @dataclass(frozen=True)
 class Case:
     source: str
-    # Those that the source loads from STEM.npz.
+    # Those that the source loads from a file.
     constants: dict[str, Array]
     inputs: dict[str, Array]
-    outputs: dict[str, Array]
+    # For `jvp` and `grad`, they are those of `jvp` with no rounding, and the source's last output is a scalar.
+    outputs: dict[str, Answer]
+    # A pass that turns the source into the program to check.
+    transform: str = ""
+    # Whether it has floats or bools, other than scales.
+    floats: bool = False
     operations: Counter[str] = field(default_factory=Counter)
     # Where it is saved, if it is.
     path: Path | None = None
@@ -48,11 +53,13 @@ class Case:
     @property
     def elements(self) -> int:
         """Of the largest array."""
-        return max(array.size for arrays in (self.constants, self.inputs, self.outputs) for array in arrays.values())
+        arrays = *self.constants.values(), *self.inputs.values(), *(each.band.true for each in self.outputs.values())
+        return max(array.size for array in arrays)
 
     @property
     def key(self) -> tuple[str | bytes, ...]:
-        return self.source, *(array.tobytes() for array in (*self.constants.values(), *self.inputs.values()))
+        arrays = *self.constants.values(), *self.inputs.values()
+        return self.source, self.transform, *(array.tobytes() for array in arrays)
 
 
 @dataclass(frozen=True)
@@ -62,86 +69,91 @@ class Forest:
     unused: Sequence[Node] = ()
     # Each name is this and a number.
     prefix: str = "v"
+    # "vmap", "jvp" or "grad", and the seed for all else that it needs.
+    transform: str = ""
+    seed: int = 0
 
     def case(self) -> Case:
-        writer = _Writer({*self.outputs, *self.unused}, self.prefix)
-        for node in in_order([*self.unused, *self.outputs]):
-            writer.write(node)
-        outputs = {writer.texts[node][0]: np.array(node.array, node.type.value, order="C") for node in self.outputs}
-        source = "\n".join([*writer.lines, f"output {', '.join(outputs)}\n"])
-        return Case(source, writer.constants, writer.inputs, outputs, writer.operations)
+        numbers, outputs = np.random.default_rng(self.seed), list(self.outputs)
+        if differentiates := self.transform in ("jvp", "grad"):
+            outputs.append(_weighted_total(outputs, numbers))
+        writer = Writer(outputs, self.unused, self.prefix)
+        answers = {writer.name(node): Answer.of(node) for node in outputs}
+        nodes = in_order([*self.unused, *outputs])
+        inputs = {writer.name(node): node for node in nodes if node.operation == "input"}
+        floating = any(node.band and (node.operation, node.type) != ("const", Type.F32) for node in nodes)
+        arrays = {name: node.array for name, node in inputs.items()}
+        case = Case(writer.text, writer.constants, arrays, answers, "", floating, writer.operations)
+        if self.transform == "vmap" and inputs and max(node.array.ndim for node in nodes) < 6:
+            return _batched(case, inputs, outputs, numbers)
+        if differentiates and any(node.type.is_float for node in inputs.values()):
+            return _differentiated(case, self.transform, inputs, outputs, numbers)
+        return case
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """Every node under `roots` once, after its operands."""
-    ordered: dict[Node, None] = {}
-
-    def visit(node: Node) -> None:
-        if node not in ordered:
-            for operand in node.operands:
-                visit(operand)
-            ordered[node] = None
-
-    for root in roots:
-        visit(root)
-    return list(ordered)
+def _holding(node: Node, array: Array) -> Node:
+    return oracle.floating("input", node.type, array) if node.band else replace(node, array=np.asarray(array))
 
 
-class _Writer:
-    def __init__(self, roots: set[Node], prefix: str) -> None:
-        self.roots, self.prefix = roots, prefix
-        self.lines: list[str] = []
-        self.constants: dict[str, Array] = {}
-        self.inputs: dict[str, Array] = {}
-        self.operations: Counter[str] = Counter()
-        # How to refer to each node, and how tightly that text binds.
-        self.texts: dict[Node, tuple[str, int]] = {}
-
-    def write(self, node: Node) -> None:
-        name = f"{self.prefix}{len(self.lines) + 1}"
-        self.texts[node] = name, ATOM
-        if node.operation == "literal":
-            self.texts[node] = str(node.array), PRECEDENCE["negate"]
-        elif node.operation == "input":
-            self.inputs[name] = node.array.astype(node.type.value)
-            implied = UNDECLARED_I32 if node.type is Type.I32 else node.type.limits
-            bounds = "" if node.bounds == implied else f" in {list(node.proved)}"
-            self.lines.append(f"input {name} : {_declared(node)}{bounds}")
-        elif node.operation == "const":
-            self.lines.append(f"const {name} : {_declared(node)} = {self._contents(name, node)}")
-        else:
-            self.operations[node.operation] += 1
-            text, binding = self._expression(node)
-            if node.inline and node not in self.roots and len(text) <= LONGEST_INLINE:
-                self.texts[node] = text, binding
-            else:
-                self.lines.append(f"{name} = {text}")
-
-    def _contents(self, name: str, node: Node) -> str:
-        if node.array.size <= LISTED_ELEMENTS:
-            return str(node.array.tolist())
-        if (node.array == node.array.flat[0]).all():
-            return str(node.array.flat[0].item())
-        self.operations["load"] += 1
-        self.constants[name] = node.array
-        return f'load("{STEM}.npz", "{name}")'
-
-    def _expression(self, node: Node) -> tuple[str, int]:
-        name, arguments = node.operation, node.arguments
-        if (binding := PRECEDENCE.get(name)) is None:
-            keywords = (f"{keyword}={value!r}" for keyword, value in node.keywords.items())
-            return f"{name}({', '.join([*map(self._argument, arguments), *keywords])})", ATOM
-        if name == "negate":
-            return f"-{self._argument(arguments[0], binding)}", binding
-        return f"{self._argument(arguments[0], binding)} {name} {self._argument(arguments[1], binding + 1)}", binding
-
-    def _argument(self, argument: Any, needed: int = 0) -> str:
-        """With only the brackets that it needs, so that the parser's precedence is tested too."""
-        text, binding = self.texts[argument] if isinstance(argument, Node) else (repr(argument), ATOM)
-        return text if binding >= needed else f"({text})"
+def _batched(case: Case, inputs: dict[str, Node], outputs: list[Node], numbers: np.random.Generator) -> Case:
+    """The answers come from a loop. Each case has its own order of a mapped input's elements."""
+    size = int(numbers.choice((1, 2, 3, 5)))
+    names = [name for name in inputs if numbers.random() < 0.7] or list(inputs)
+    axes = [int(numbers.integers(-inputs[name].array.ndim - 1, inputs[name].array.ndim + 1)) for name in names]
+    mapped = [inputs[name] for name in names]
+    cases = [
+        {node: _holding(node, numbers.permutation(node.array.ravel()).reshape(node.shape)) for node in mapped}
+        for _ in range(size)
+    ]
+    stacked = {
+        name: np.stack([each[inputs[name]].array for each in cases], axis)
+        for name, axis in zip(names, axes, strict=True)
+    }
+    results = zip(*(map(Answer.of, oracle.reevaluated(outputs, each)) for each in cases), strict=True)
+    answers = {
+        name: Answer(each[0].type, Band(*map(np.stack, zip(*(answer.band for answer in each), strict=True))))
+        for name, each in zip(case.outputs, results, strict=True)
+    }
+    listed = ",".join(f'"{name}"' for name in names)
+    transform = f"vmap{{size={size} inputs={listed} axes={','.join(map(str, axes))}}}"
+    return replace(case, inputs=case.inputs | stacked, outputs=answers, transform=transform)
 
 
-def _declared(node: Node) -> str:
-    named = node.keywords.get("named_axis")
-    sizes = (f"{AXIS_NAME}={size}" if axis == named else str(size) for axis, size in enumerate(node.shape))
-    return f"{node.type!r}[{', '.join(sizes)}]"
+def _weighted_total(outputs: list[Node], numbers: np.random.Generator) -> Node:
+    total = oracle.literal(0.0)
+    for node in outputs:
+        weights = oracle.floating("const", Type.F32, numbers.integers(-8, 9, node.shape) / 4)
+        total = oracle.apply(
+            "+", total, oracle.apply("sum", oracle.apply("*", node, weights, inline=True), inline=True)
+        )
+    return total
+
+
+def _differentiated(
+    case: Case, transform: str, inputs: dict[str, Node], outputs: list[Node], numbers: np.random.Generator
+) -> Case:
+    """The slopes come from finite differences. Where those of the two sides disagree, there is a kink or a jump."""
+    varied = {name: node for name, node in inputs.items() if node.type.is_float}
+    wrt = [name for name in varied if numbers.random() < 0.8] or list(varied)
+    # Off the grid of a narrow type, where values tie.
+    point = {name: node.array + numbers.uniform(-1e-3, 1e-3, node.shape) for name, node in varied.items()}
+    way = {name: numbers.standard_normal(varied[name].shape) for name in wrt}
+
+    def at(step: float) -> list[Node]:
+        moved = {node: _holding(node, point[name] + step * way.get(name, 0)) for name, node in varied.items()}
+        # What stop_gradient gives does not move.
+        stopped = [node for node in in_order(outputs) if node.operation == "stop_gradient"]
+        still = {node: _holding(node, point[name]) for name, node in varied.items()}
+        return oracle.reevaluated(outputs, moved | dict(zip(stopped, oracle.reevaluated(stopped, still), strict=True)))
+
+    answers = {}
+    for name, behind, here, ahead in zip(case.outputs, at(-STEP), at(0), at(STEP), strict=True):
+        if here.type.is_float:
+            left, right = (here.array - behind.array) / STEP, (ahead.array - here.array) / STEP
+            slope = (left + right) / 2
+            error = abs(right - left) + SLOPE_ERROR * (abs(slope).max() + abs(here.array).max() / 100 + 0.01)
+            answers[f"d_{name}"] = Answer(here.type, Band(slope, slope - error, slope + error))
+    listed = ",".join(f'"{name}"' for name in wrt)
+    of = f' of="{list(case.outputs)[-1]}"' * (transform == "grad")
+    arrays = case.inputs | point | {f"d_{name}": array for name, array in way.items()}
+    return replace(case, inputs=arrays, outputs=answers, transform=f"{transform}{{wrt={listed}{of}}}")

@@ -2,24 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.backends.base import Executable, Result
+from accy.backends.ref import Reference
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.text import parse_module, print_module
-from accy.dialects.tiny.interpreter import results
+from accy.dialects.tiny.interpreter import apply, results
 from accy.dialects.tiny.ranges import Ranges
+from accy.driver import find_backend, is_lowered
+from accy.fuzz.cases import Answer
+from accy.fuzz.floats import admits
 from accy.fuzz.targets import TARGETS, Run
+from accy.fuzz.trees import Band, Type
 from accy.passes.manager import PassManager
-from accy.program import Program, find_backend
+from accy.programs import Program
 from accy.support.collector import collector_paused
-from accy.support.comparison import differences
 from accy.support.diagnostics import CheckError, Error, Source
-from accy.support.dtypes import Array, Interval, compact
+from accy.support.dtypes import Array, DType, Interval, compact
 
 Arrays = Mapping[str, Array]
+Answers = Mapping[str, Answer]
 # They stand for the whole module, and so for no place in the source.
 UNPLACED = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.device", "simt.core")
 
@@ -30,13 +36,13 @@ def pipeline(program: Program, run: Run) -> list[ModulePass]:
 
 @collector_paused()
 def check(
-    program: Program, inputs: Arrays, expected: Arrays, run: Run, passes: Sequence[ModulePass] | None = None
+    program: Program, inputs: Arrays, expected: Answers, run: Run, passes: Sequence[ModulePass] | None = None
 ) -> tuple[Executable, Result]:
     """Compile with `passes`, by default the level's own, and run."""
     module, previous = program.module.clone(), ""
     for step in pipeline(program, run) if passes is None else passes:
         # Lowering narrows values by their ranges. Those of the source are checked on ref.
-        if step.name.startswith("lower-to") and previous != "check-ranges" and is_tiny(module):
+        if step.name.startswith("lower-to") and "check" not in previous and not is_lowered(module):
             check_ranges(module, inputs)
         PassManager().run([step], module)
         if run.round_trip:
@@ -45,26 +51,43 @@ def check(
     executable = find_backend(run.target, run.opt).executable(module)
     result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)
     check_outputs(result.outputs, expected)
-    if is_tiny(module):
+    if not is_lowered(module):
         check_ranges(module, inputs)
     return executable, result
 
 
-def is_tiny(module: ModuleOp) -> bool:
-    return all(op.dialect_name() == "tiny" for op in module.ops)
+def by_ref(program: Program, inputs: Arrays) -> dict[str, Answer]:
+    """What `accy-run --check` allows."""
+    reference = Reference(program.lower("ref"))
+    values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs)
+    return {
+        name: Answer(Type(array.dtype.type), Band(*(np.asarray(each, np.float64) for each in (array, *allowed[name]))))
+        for name, array in values.items()
+    }
 
 
-def check_outputs(actual: Arrays, expected: Arrays) -> None:
-    types = [{name: f"{array.dtype}{list(array.shape)}" for name, array in each.items()} for each in (actual, expected)]
-    if types[0] != types[1]:
-        raise CheckError(f"wrong type: the outputs are {types[0]}, not {types[1]}")
-    if found := differences(actual, expected, "the oracle"):
-        raise CheckError(f"wrong answer: {found[0]}", notes=found[1:])
+def check_outputs(actual: Arrays, expected: Answers) -> None:
+    found = {name: f"{Type(array.dtype.type)!r}{list(array.shape)}" for name, array in actual.items()}
+    wanted = {name: f"{answer.type!r}{list(answer.band.true.shape)}" for name, answer in expected.items()}
+    if found != wanted:
+        raise CheckError(f"wrong type: the outputs are {found}, not {wanted}")
+    check_values(actual, expected, "wrong answer")
+
+
+def check_values(actual: Arrays, expected: Answers, kind: str) -> None:
+    for name, (_, band) in expected.items():
+        if (wrong := np.argwhere(~admits(band, got := DType.F32.widened(actual[name])))).shape[0]:
+            at = tuple(wrong[0].tolist())
+            allowed = " to ".join(dict.fromkeys(f"{end[at]:.10g}" for end in (band.low, band.high)))
+            raise CheckError(
+                f"{kind}: {len(wrong)} of the {got.size} elements of '{name}'; the first is at {list(at)}: "
+                f"{got[at]:.10g}, where it must be {allowed}"
+            )
 
 
 def check_ranges(module: ModuleOp, inputs: Arrays) -> None:
     ranges = Ranges.of(module)
-    for op, array in results(module, inputs):
+    for op, array in results(module, inputs, np.asarray, apply):
         if op.results and spec_of(op.results[0]).dtype.is_integer:
             proved, reached = ranges[op.results[0]].range, Interval.of(compact(array))
             if not reached.within(proved):

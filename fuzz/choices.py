@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from hypothesis import strategies as st
 
-from accy.fuzz.oracle import Array, Bounds
+from accy.fuzz.trees import Array, Bounds
 
 T = TypeVar("T")
 Shape = tuple[int, ...]

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from accy.cli.common import VersionOption, new_app, note, reporting_errors
+from accy.driver import find_backend
 from accy.fuzz import coverage
 from accy.fuzz.blame import culprit
 from accy.fuzz.campaign import Campaign
@@ -17,7 +18,6 @@ from accy.fuzz.failures import Finding, failure_path, replay_command, save, save
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import try_case
 from accy.jobs import workers
-from accy.program import find_backend
 from accy.support.diagnostics import CheckError
 
 LISTED_FAILURES = 20

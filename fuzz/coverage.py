@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from accy.fuzz.targets import TARGETS
+from accy.driver import LEVELS, find_backend
+from accy.fuzz.floats import OPERATIONS as ON_FLOATS
+from accy.fuzz.oracle import OPERATIONS as ON_INTEGERS
+from accy.fuzz.targets import TARGETS, runs_floats
 from accy.language.functions import FUNCTIONS
 from accy.language.operators import OPERATORS
 from accy.passes.rewrites import Rewrites
-from accy.program import LEVELS, find_backend
 from accy.support.rounding import ceil_div
 
 WIDTH = 116
@@ -22,8 +24,11 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
     cores = [target for target in targets if target in TARGETS]
     empty = ModuleOp([])
     passes = {step.name for core in cores for step in find_backend(core, LEVELS[-1]).pipeline(empty, LEVELS[-1], {})}
+    floats = runs_floats(targets)
+    passes |= {"jvp", "grad", "vmap"} if floats else {"vmap"}
+    operations = (*OPERATORS, "negate", *FUNCTIONS)
     rows = {
-        "operations": [*OPERATORS, "negate", *FUNCTIONS],
+        "operations": [name for name in operations if floats or name in ON_INTEGERS or name not in ON_FLOATS],
         "rewrites": sorted(label for label in Rewrites.declared if label.partition(":")[0] in passes),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},
     }

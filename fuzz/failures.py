@@ -4,19 +4,26 @@ import json
 import os
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
 
 from accy.arrays import read_arrays, write_arrays
-from accy.fuzz.cases import STEM, Case
+from accy.driver import find_backend, read_source
+from accy.fuzz.cases import Answer, Case
+from accy.fuzz.source import STEM
 from accy.fuzz.targets import Run
+from accy.fuzz.trees import Band, Type
 from accy.fuzz.trial import Failure
-from accy.program import find_backend, read_source
 from accy.support.diagnostics import Error
 from accy.support.files import replacing
 
-RUN_PREFIX = "# run: "
+T = TypeVar("T")
+
+RUN_PREFIX, CASE_PREFIX = "# run: ", "# case: "
 # No input can have a name with this in it.
 EXPECTED = "expected."
 
@@ -56,31 +63,39 @@ def save(finding: Finding, path: Path) -> None:
         *(RUN_PREFIX + json.dumps(run._asdict()) for run in finding.runs),
         case.source,
     ]
-    expected = {EXPECTED + name: array for name, array in case.outputs.items()}
+    types = {name: answer.type.name for name, answer in case.outputs.items()}
+    lines.insert(-1, CASE_PREFIX + json.dumps({"transform": case.transform, "floats": case.floats, "outputs": types}))
+    expected = {EXPECTED + name: np.stack(answer.band) for name, answer in case.outputs.items()}
     write_arrays(path.with_suffix(".npz"), case.inputs | case.constants | expected)
     with replacing(path) as stream:
         stream.write("\n".join(lines).encode())
 
 
+def _settings(path: Path, prefix: str, read: Callable[[Any], T]) -> list[T]:
+    lines = [line.removeprefix(prefix) for line in read_source(path).text.splitlines() if line.startswith(prefix)]
+    if not lines:
+        problem = f"{path} has no `{prefix.strip()}` line, so it is not a saved failure"
+        raise Error(problem, notes=["accy-run --check runs any program"])
+    try:
+        return [read(json.loads(line)) for line in lines]
+    except (ValueError, TypeError, KeyError) as error:
+        raise Error(
+            f"the `{prefix.strip()}` line of {path} is damaged, or does not fit its .npz file: {error}"
+        ) from None
+
+
 def saved_runs(path: Path) -> list[Run]:
-    runs = []
-    for line in read_source(path).text.splitlines():
-        if line.startswith(RUN_PREFIX):
-            try:
-                run = Run(**json.loads(line.removeprefix(RUN_PREFIX)))
-            except (ValueError, TypeError) as error:
-                raise Error(f"the `{RUN_PREFIX.strip()}` line of {path} is damaged: {error}") from None
-            find_backend(run.target, run.opt)
-            runs.append(run)
-    if runs:
-        return runs
-    raise Error(
-        f"{path} has no `{RUN_PREFIX.strip()}` line, so it is not a saved failure",
-        notes=["accy-run --check runs any program"],
-    )
+    runs = _settings(path, RUN_PREFIX, lambda fields: Run(**fields))
+    for run in runs:
+        find_backend(run.target, run.opt)
+    return runs
 
 
 def saved_case(path: Path) -> Case:
-    arrays = read_arrays(path.with_suffix(".npz"))
-    outputs = {name.removeprefix(EXPECTED): arrays.pop(name) for name in list(arrays) if name.startswith(EXPECTED)}
-    return Case(read_source(path).text, {}, arrays, outputs, path=path)
+    def read(fields: dict[str, Any]) -> Case:
+        arrays = read_arrays(path.with_suffix(".npz"))
+        bands = {name: Band(*map(np.asarray, arrays.pop(EXPECTED + name))) for name in fields["outputs"]}
+        outputs = {name: Answer(Type[kind], bands[name]) for name, kind in fields["outputs"].items()}
+        return Case(read_source(path).text, {}, arrays, outputs, fields["transform"], fields["floats"], path=path)
+
+    return _settings(path, CASE_PREFIX, read)[0]

@@ -21,7 +21,12 @@ FAULTS = [
     *_in(
         "ref",
         ("shift-binds-like-sum", "language/grammar.lark", "?shift: sum (SHIFT sum)*", "?shift: sum (SHIFT product)*"),
-        ("literal-always-i32", "language/scope.py", "beside if fits else DType.I32", "DType.I32"),
+        (
+            "literal-always-i32",
+            "language/scope.py",
+            "beside if fits and number.literal else",
+            "beside if fits and not number.literal else",
+        ),
         (
             "negative-axis-off-by-one",
             "language/functions.py",
@@ -31,7 +36,7 @@ FAULTS = [
         (
             "ref-rounds-in-float64",
             "dialects/tiny/elementwise.py",
-            "operands[0].astype(np.float32) * operands[1]",
+            "operands[0].astype(np.float32) * operands[1].astype(np.float32)",
             "operands[0] * operands[1]",
         ),
         (
@@ -49,8 +54,8 @@ FAULTS = [
         (
             "wrap-needs-a-range",
             "passes/tiny/check_ranges.py",
-            "op.modular and op.result not in needed",
-            "op.modular and not op.result.uses",
+            "and op.results[0] not in needed",
+            "and not op.results[0].uses",
         ),
     ),
     *_in(

@@ -1,4 +1,4 @@
-"""Expression trees, and what the language's manual says that they mean.
+"""What the language's manual says that an expression means: here for integers, and in floats.py for the rest.
 
 Nothing here comes from the compiler. A node has the exact value, from NumPy in int64, and the range that the
 manual promises that the compiler can prove, so a tree tells a valid program from one that may overflow.
@@ -6,61 +6,14 @@ manual promises that the compiler can prove, so a tree tells a valid program fro
 
 import math
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from enum import Enum
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Bounds = tuple[int, int]
-
-
-class Type(Enum):
-    I8 = np.int8
-    U8 = np.uint8
-    I32 = np.int32
-    F32 = np.float32
-
-    @property
-    def limits(self) -> Bounds:
-        return int(np.iinfo(self.value).min), int(np.iinfo(self.value).max)
-
-    def holds(self, bounds: Bounds) -> bool:
-        return self.limits[0] <= bounds[0] and bounds[1] <= self.limits[1]
-
-    def __repr__(self) -> str:
-        return self.name.lower()
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    # A key of OPERATIONS, or "input", "const" or "literal".
-    operation: str
-    type: Type
-    array: Array
-    # None if the value may not fit i32. Only its low 32 bits mean anything then, and only `wrap` can show them.
-    bounds: Bounds | None
-    arguments: tuple[Any, ...] = ()
-    keywords: Mapping[str, Any] = field(default_factory=dict)
-    # Written out wherever it is used, not given a name.
-    inline: bool = False
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.array.shape)
-
-    @property
-    def operands(self) -> list["Node"]:
-        return [argument for argument in self.arguments if isinstance(argument, Node)]
-
-    @property
-    def proved(self) -> Bounds:
-        assert self.bounds is not None
-        return self.bounds
+from accy.fuzz import floats
+from accy.fuzz.trees import Array, Band, Bounds, Node, Type, in_order
 
 
 class Operation(NamedTuple):
@@ -74,22 +27,49 @@ class Operation(NamedTuple):
 
 
 def apply(name: str, *arguments: Any, inline: bool = False, **keywords: Any) -> Node:
-    operation = OPERATIONS[name]
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
+        if name not in OPERATIONS or (name != "requant" and any(map(_is_floating, arguments))):
+            kind, band = floats.OPERATIONS[name](*arguments, **keywords)
+            return Node(name, kind, band.true, None, arguments, keywords, inline, band)
+        operation = OPERATIONS[name]
         array = operation.value(*(each.array if isinstance(each, Node) else each for each in arguments), **keywords)
-    kind, bounds = operation.type(*arguments), None
-    if kind is not Type.F32 and (name == "wrap" or not any(map(may_overflow, arguments))):
-        bounds = operation.bounds(*arguments, **keywords)
-        bounds = bounds if Type.I32.holds(bounds) else None
-    return Node(name, kind, np.asarray(array), bounds, arguments, keywords, inline)
+    bounds = (
+        operation.bounds(*arguments, **keywords) if name == "wrap" or not any(map(may_overflow, arguments)) else None
+    )
+    bounds = bounds if bounds and Type.I32.holds(bounds) else None
+    return Node(name, operation.type(*arguments), np.asarray(array), bounds, arguments, keywords, inline)
+
+
+def _is_floating(argument: Any) -> bool:
+    return argument.band is not None if isinstance(argument, Node) else argument in (Type.BOOL, *floats.FORMATS)
 
 
 def may_overflow(argument: Any) -> bool:
-    return isinstance(argument, Node) and argument.type is not Type.F32 and argument.bounds is None
+    return isinstance(argument, Node) and not argument.band and not argument.bounds
 
 
-def literal(number: int) -> Node:
+def literal(number: float) -> Node:
+    if isinstance(number, float):
+        return floating("literal", Type.F32, np.array(number))
     return Node("literal", Type.I32, np.array(number), (number, number))
+
+
+def floating(role: str, kind: Type, array: Array) -> Node:
+    """An input, a constant or a literal."""
+    array = np.asarray(array, np.float64)
+    return Node(role, kind, array, None, band=Band(array, array, array))
+
+
+def reevaluated(roots: Sequence[Node], leaves: Mapping[Node, Node]) -> list[Node]:
+    """The same trees, with other nodes in the place of some."""
+    new = dict(leaves)
+    for node in in_order(roots):
+        if node not in new:
+            arguments = (new[each] if isinstance(each, Node) else each for each in node.arguments)
+            new[node] = (
+                apply(node.operation, *arguments, inline=node.inline, **node.keywords) if node.operands else node
+            )
+    return [new[root] for root in roots]
 
 
 # ---- Types ----

@@ -14,9 +14,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 from accy.cli.common import new_app, reporting_errors
-from accy.fuzz.cases import STEM
 from accy.fuzz.failures import saved_case, saved_runs
 from accy.fuzz.faults import FAULTS, Fault
+from accy.fuzz.source import STEM
 from accy.fuzz.trial import try_case
 from accy.jobs import cores
 from accy.support.diagnostics import CheckError, UsageError, suggestion

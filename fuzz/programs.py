@@ -1,67 +1,50 @@
-"""The Hypothesis strategy for valid programs. Each statement is one move, from a value that is already there.
+"""The Hypothesis strategy for valid programs. Each statement is one move, from a value that is already there."""
 
-To fuzz a new operation, give it a line in `oracle.OPERATIONS` and a move here.
-"""
+from dataclasses import replace
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
-
-import numpy as np
 from hypothesis import strategies as st
 
-from accy.fuzz import oracle
-from accy.fuzz.cases import UNDECLARED_I32, Forest, NamedAxis, SpelledAsSum, in_order
-from accy.fuzz.choices import Choices, Shape
-from accy.fuzz.oracle import Array, Bounds, Node, Type, literal
-
-T = TypeVar("T")
+from accy.fuzz.cases import Forest
+from accy.fuzz.choices import Choices
+from accy.fuzz.float_moves import FloatMoves, SmoothMoves
+from accy.fuzz.integer_moves import Moves
+from accy.fuzz.trees import Node, in_order
 
 # The most elements in one tensor, and how often. The small cores make small programs cross their limits, so
 # large ones, which take long to simulate, can be rare.
-ROOMS = [
-    room
-    for room, share in {40: 40, 300: 120, 1500: 180, 6000: 48, 20_000: 9, 70_000: 2, 530_000: 1}.items()
-    for _ in range(share)
-]
-# A product may have this many multiply-adds for each element of room.
-WORK = 24
+ROOM_SHARES = {40: 40, 300: 120, 1500: 180, 6000: 48, 20_000: 9, 70_000: 2, 530_000: 1}
+ROOMS = [room for room, share in ROOM_SHARES.items() for _ in range(share)]
+LARGEST_TRANSFORMED = 1500
+# The moves and the transform of each kind of program.
+INTEGER_KINDS = [(Moves, "")] * 14 + [(Moves, "vmap")]
+FLOAT_KINDS = [(FloatMoves, "")] * 6 + [(FloatMoves, "vmap"), (SmoothMoves, "jvp"), *[(SmoothMoves, "grad")] * 2]
 MOST_MOVES = 8
 PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
-INTEGERS = (Type.I8, Type.U8, Type.I32)
-# They lie around the widths at which a value takes another byte, or another pass through the array.
-REACHES = (1, 100, 127, 255, 256, 32_767, 32_768, 65_535, 65_536, 2**23, 2**24, 2**31 - 1)
-LITERALS = (1, 0, -1, 2, 3, 127, 128, -128, 255, 256, 1000, -70_000, 2**31 - 1, -(2**31))
 
 
 @st.composite
-def programs(draw: st.DrawFn) -> Forest:
+def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
     choose = Choices(draw)
+    kind, transform = choose.one_of(INTEGER_KINDS + FLOAT_KINDS if floats else INTEGER_KINDS)
     room = choose.one_of(ROOMS)
-    if room > 20_000:
-        return Forest([_Moves(choose, room, []).long_reduction()])
-    start = _Moves(choose, room, [])
-    values = [
-        start.tiled_product() if choose.chance(0.15) and room > 300 else start.leaf(choose.shape(room), constant=False)
-    ]
-    while len(values) <= MOST_MOVES and (value := draw(_statement(room, values))):
+    moves = kind(choose, min(room, LARGEST_TRANSFORMED) if transform else room, values := list[Node]())
+    if moves.room > 20_000:
+        return Forest([moves.long_reduction()])
+    values.append(moves.start())
+    while len(values) <= MOST_MOVES and (value := draw(_statement(moves))):
         values.append(value)
     nodes = [node for node in in_order(values) if node.operation != "literal"]
     used = {operand for node in nodes for operand in node.operands}
-    *ends, last = (node for node in dict.fromkeys(values) if node not in used or node is values[-1])
+    ends = [node for node in dict.fromkeys(values) if node not in used and node is not values[-1]]
     unused = [node for node in ends if choose.chance(0.15)]
-    shown = [last, *(node for node in ends if node not in unused)]
+    shown = [values[-1], *(node for node in ends if node not in unused)]
     # What is the same in every element says little about how it came about.
-    shown += [
-        each
-        for node in nodes
-        if _is_flat(node)
-        for each in node.operands[:1]
-        if each.operands and not _is_flat(each) and choose.chance(0.7)
-    ]
+    hidden = [node.operands[0] for node in nodes if node.operands and _is_flat(node)]
+    shown += [node for node in hidden if node.operands and not _is_flat(node) and choose.chance(0.7)]
     shown += [choose.one_of(nodes) for _ in range(choose.one_of((0, 0, 1, 2)))]
-    return Forest([start.bounded(node) for node in dict.fromkeys(shown)], unused, choose.one_of(PREFIXES))
+    outputs = [moves.bounded(node) for node in dict.fromkeys(shown)]
+    unused = [node for node in unused if node not in outputs]
+    return Forest(outputs, unused, choose.one_of(PREFIXES), transform, choose.below(1 << 16))
 
 
 def _is_flat(node: Node) -> bool:
@@ -69,265 +52,9 @@ def _is_flat(node: Node) -> bool:
 
 
 @st.composite
-def _statement(draw: st.DrawFn, room: int, values: list[Node]) -> Node | None:
+def _statement(draw: st.DrawFn, moves: Moves) -> Node | None:
     """A strategy of its own, so that the shrinker can take a whole statement out."""
-    choose = Choices(draw)
+    choose, values = Choices(draw), moves.values
     if not choose.chance(0.97 if len(values) == 1 else 0.72):
         return None
-    operand = choose.one_of(values) if choose.chance(0.25) else values[-1]
-    return choose.one_of(MOVES)(_Moves(choose, room, values), operand)
-
-
-Move = Callable[["_Moves", Node], Node]
-MOVES: list[Move] = []
-
-
-def move(weight: int) -> Callable[[Move], Move]:
-    def register(function: Move) -> Move:
-        MOVES.extend([function] * weight)
-        return function
-
-    return register
-
-
-@dataclass
-class _Moves:
-    choose: Choices
-    room: int
-    values: Sequence[Node]
-
-    def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
-        if not oracle.OPERATIONS[name].modular or self.choose.chance(0.5):
-            arguments = tuple(map(self.bounded, arguments))
-        return oracle.apply(name, *arguments, inline=self.choose.chance(0.4), **keywords)
-
-    def bounded(self, argument: T) -> T | Node:
-        if not oracle.may_overflow(argument):
-            return argument
-        return oracle.apply("wrap", argument, self.choose.one_of((Type.I32, *INTEGERS)), inline=True)
-
-    # ---- Operands ----
-
-    def leaf(self, shape: Shape, *, constant: bool, kind: Type | None = None, signs: Array | None = None) -> Node:
-        """With `signs`, each element is the end of its range that has that sign."""
-        choose = self.choose
-        kind = kind or choose.one_of((Type.I8, Type.I8, Type.U8, Type.U8, Type.I32))
-        bounds = self._range(kind)
-        array = choose.elements(shape, bounds)
-        if signs is not None:
-            array = np.where(np.broadcast_to(signs, shape) < 0, *bounds)
-        if constant:
-            array = choose.with_zero_tiles(array) if len(shape) >= 2 and choose.chance(0.5) else array
-            return Node("const", kind, array, (int(array.min()), int(array.max())))
-        named = {"named_axis": choose.below(len(shape))} if shape and choose.chance(0.1) else {}
-        return Node("input", kind, array, bounds, keywords=named)
-
-    def _range(self, kind: Type) -> Bounds:
-        choose, (low, high) = self.choose, kind.limits
-        if kind is not Type.I32:
-            return choose.one_of([(low, high)] * 7 + [(0, high), (low, low + 1), (3, 100), (max(low, -1), 1)])
-        reach = choose.one_of(REACHES)
-        centred = (-reach, reach), (-reach - 1, reach), (0, reach)
-        return choose.one_of((UNDECLARED_I32, *centred * 2, (max(reach - 200, 0), reach)))
-
-    def partner(self, shape: Shape, signs: Array | None = None) -> Node:
-        choose = self.choose
-        earlier = [
-            node
-            for node in in_order(self.values)
-            if node.shape == shape and node.bounds and node.operation != "literal"
-        ]
-        if choose.chance(0.4) and earlier:
-            return choose.one_of(earlier)
-        if choose.chance(0.2) and len(shape) >= 2:
-            # Mostly computed, so that the host cannot do the transposition while it copies.
-            turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=choose.chance(0.25))
-            turned = self.unary(turned) if choose.chance(0.6) else turned
-            return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
-        return self.leaf(shape, constant=choose.chance(0.45), signs=signs if choose.chance(0.15) else None)
-
-    def _edge(self, x: Node) -> int:
-        """At an end of the range of `x`, or next to it."""
-        end = self.choose.one_of(x.bounds or (0,)) + self.choose.one_of((0, 1, -1))
-        return int(np.clip(end, *Type.I32.limits))
-
-    # ---- Elementwise ----
-
-    @move(3)
-    def unary(self, x: Node) -> Node:
-        for _ in range(self.choose.one_of((1, 1, 1, 2))):
-            x = self.apply(self.choose.one_of(("relu", "abs", "negate")), x)
-        return x
-
-    @move(8)
-    def binary(self, x: Node) -> Node:
-        choose = self.choose
-        name = choose.one_of(("+", "+", "-", "-", "*", "*", "maximum", "minimum"))
-        match choose.one_of(("literal", "literal", "itself", "same", "same", "channel", "stretched", "grown")):
-            case "literal":
-                other = literal(self._edge(x) if choose.chance(0.25) else choose.one_of(LITERALS))
-            case "itself":
-                other = x
-            case "grown" if len(x.shape) < 6:
-                other = self.partner((choose.size(self.room // x.array.size), *choose.stretchable(x.shape)))
-            case "stretched":
-                other = self.partner(choose.stretchable(x.shape))
-            case style:
-                other = self.partner(x.shape[-1:] if style == "channel" else x.shape)
-        return self.apply(name, *((other, x) if choose.chance(0.35) else (x, other)))
-
-    @move(2)
-    def shift(self, x: Node) -> Node:
-        amount = self.choose.one_of((1, 0, SpelledAsSum(3), 4, 7, SpelledAsSum(8), 15, 16, 31))
-        return self.apply(self.choose.one_of((">>", "<<")), x, amount)
-
-    @move(2)
-    def clip(self, x: Node) -> Node:
-        ends = sorted(self.choose.one_of((0, 6, -5, 127, -128, 255, 256, -257, 300, -70_000)) for _ in range(2))
-        ends = sorted((self._edge(x), self._edge(x))) if self.choose.chance(0.3) else ends
-        return self.apply("clip", x, *map(literal, ends))
-
-    @move(2)
-    def on_the_edge(self, x: Node) -> Node:
-        """A range that just does, or just does not, let a pass drop an operation or narrow a type."""
-        choose = self.choose
-        low, high = choose.one_of((0, 0, -128, -256)) - choose.below(2), choose.one_of((127, 255)) + choose.below(2)
-        x = self.apply(
-            "clip", x if choose.chance(0.5) else self.apply("*", x, literal(37)), literal(low), literal(high)
-        )
-        return choose.one_of((_Moves.unary, _Moves.unary, _Moves.convert, _Moves.product))(self, x)
-
-    @move(2)
-    def convert(self, x: Node) -> Node:
-        kind = self.choose.one_of(INTEGERS)
-        return self.apply("cast" if self.choose.chance(0.7) and x.bounds and kind.holds(x.bounds) else "wrap", x, kind)
-
-    @move(3)
-    def requant(self, x: Node) -> Node:
-        choose, x = self.choose, self.bounded(x)
-        shape = choose.one_of(((), (), x.shape[-1:], x.shape[-1:], choose.stretchable(x.shape)))
-        scale = choose.numbers().uniform(30, 300, shape) / max(1, abs(x.array).max())
-        # Powers of two make ties.
-        scale = choose.one_of(
-            (scale, scale, scale, *[np.exp2(np.rint(np.log2(scale)))] * 3, scale * 1e-25, scale * 1e30)
-        )
-        return self._requant(x, np.asarray(scale, np.float32))
-
-    def _requant(self, x: Node, scale: Array) -> Node:
-        factor = Node("const", Type.F32, scale, None) if scale.ndim or self.choose.chance(0.2) else float(scale)
-        zero = self.choose.one_of((None, None, 0, 5, -3, 128, -128, 1000))
-        return self.apply("requant", x, factor, self.choose.one_of(INTEGERS[:2]), **{"zero": zero} if zero else {})
-
-    @move(1)
-    def near_ties(self, x: Node) -> Node:
-        """Values so close to a half that rounding them or their products to float32 decides where they go."""
-        numbers = self.choose.numbers()
-        scale = np.float32(self.choose.one_of((1, numbers.uniform(1, 2))) * 2.0 ** -self.choose.one_of(range(16, 24)))
-        halves = numbers.integers(-120, 120, x.shape) + 0.5
-        near = np.rint(halves / scale + numbers.integers(-2, 3, x.shape) * 2 ** numbers.integers(6, size=x.shape))
-        return self._requant(Node("input", Type.I32, np.asarray(near, np.int64), Type.I32.limits), np.asarray(scale))
-
-    @move(2)
-    def chain(self, x: Node) -> Node:
-        """Enough operations in a row to fill a fusion, and the smallest register file."""
-        for _ in range(self.choose.one_of((2, 2, 3, 3, 5, 14) if self.room <= 1500 else (2, 3))):
-            x = self.choose.one_of((_Moves.unary, _Moves.shift, _Moves.clip, *[_Moves.binary] * 4))(self, x)
-        return x
-
-    @move(2)
-    def repeat(self, x: Node) -> Node:
-        """The last operation once more: on its own result, or again on its operands."""
-        if not x.operands:
-            return self.unary(x)
-        if self.choose.chance(0.7) and x.operation not in ("@", "sum", "max") and x.operands[0].shape == x.shape:
-            first = x.arguments.index(x.operands[0])
-            if x.operands[0].operation != "literal":
-                return self.apply(x.operation, *x.arguments[:first], x, *x.arguments[first + 1 :], **x.keywords)
-        return self.apply(self.choose.one_of(("+", "-", "maximum")), x, replace(x))
-
-    # ---- Layout ----
-
-    @move(3)
-    def transpose(self, x: Node) -> Node:
-        axes = [self.choose.shuffled(range(len(x.shape)))] if self.choose.chance(0.75) else []
-        turned = self.apply("transpose", x, *axes)
-        return self.transpose(turned) if self.choose.chance(0.4) else turned
-
-    @move(3)
-    def reshape(self, x: Node) -> Node:
-        choose, left, sizes = self.choose, x.array.size, list[int]()
-        for _ in range(choose.one_of((0, 1, 1, 1, 2, 3))):
-            sizes.append(choose.one_of([size for size in range(1, min(left, 300) + 1) if left % size == 0]))
-            left //= sizes[-1]
-        sizes.insert(choose.below(len(sizes) + 1), -1 if choose.chance(0.2) else left)
-        return self.apply("reshape", x, sizes)
-
-    # ---- Reductions and products ----
-
-    @move(4)
-    def reduce(self, x: Node) -> Node:
-        choose, rank = self.choose, len(x.shape)
-        axes = [axis - rank * choose.chance(0.3) for axis in choose.shuffled(range(rank))]
-        axis = choose.one_of((None, *axes[:1] * 3, tuple(axes[: choose.below(rank + 1)])))
-        if "named_axis" in x.keywords:
-            axis = NamedAxis(x.keywords["named_axis"])
-        keywords = ({} if axis is None else {"axis": axis}) | ({"keepdims": True} if choose.chance(0.35) else {})
-        return self.apply(choose.one_of(("sum", "sum", "max")), x, **keywords)
-
-    @move(7)
-    def product(self, x: Node) -> Node:
-        choose = self.choose
-        if not x.shape:
-            return self.binary(x)
-        on_right = choose.chance(0.3)
-        depth = x.shape[-2 if on_right and len(x.shape) > 1 else -1]
-        size = choose.size(min(self.room * min(depth, WORK) // x.array.size, self.room // depth))
-        batch = choose.stretchable(x.shape[:-2]) if choose.chance(0.4) else ()
-        batch = batch if math.prod(batch) * depth * size <= self.room else ()
-        shape = (depth,) if choose.chance(0.1) else (*batch, *((size, depth) if on_right else (depth, size)))
-        # Weights that follow the signs of one row reach the very bound on the sums.
-        row = None if on_right else x.array.reshape(-1, depth)[0].reshape(depth, *[1] * (len(shape) > 1))
-        other = self.partner(shape, row)
-        x, other = (self.zero_point(each) if choose.chance(0.15) else each for each in (x, other))
-        return self.apply("@", *((other, x) if on_right else (x, other)))
-
-    def zero_point(self, x: Node) -> Node:
-        choose = self.choose
-        zero = literal(choose.one_of((128, 3, -128, 255, -200, 1000)))
-        if choose.chance(0.35) and x.shape:
-            axis = choose.below(len(x.shape))
-            shape = tuple(size if each == axis else 1 for each, size in enumerate(x.shape))
-            zero = self.leaf(shape, constant=True, kind=Type.U8)
-        return self.apply("-", *((zero, x) if choose.chance(0.2) else (x, zero)))
-
-    @move(4)
-    def layer(self, x: Node) -> Node:
-        """What networks are made of, and the passes are tuned for."""
-        x = self.product(x)
-        if self.choose.chance(0.7):
-            x = self.apply("+", x, self.leaf(x.shape[-1:], constant=self.choose.chance(0.5), kind=Type.I32))
-        return self.requant(self.apply("relu", x) if self.choose.chance(0.6) else x)
-
-    def tiled_product(self) -> Node:
-        """Mostly of bytes, and long enough on every side to be worth tiles and shared memory."""
-        choose = self.choose
-        rows, columns = (choose.one_of((8, 12, 16, 17, 24, 32, 33, 40, 64)) for _ in range(2))
-        depths = (16, 18, 20, 32, 35, 64, 100, 128, 130, 257, 600)
-        depth = choose.one_of([size for size in depths if rows * columns * size <= 2 * WORK * self.room] or [16])
-        kinds = (Type.I8, Type.I8, Type.U8, Type.U8, None)
-        left = self.leaf((rows, depth), constant=choose.chance(0.15), kind=choose.one_of(kinds))
-        turned = choose.chance(0.3)
-        right = self.leaf(
-            (depth, columns)[:: -1 if turned else 1], constant=choose.chance(0.4), kind=choose.one_of(kinds)
-        )
-        return self.apply("@", left, self.apply("transpose", right) if turned else right)
-
-    def long_reduction(self) -> Node:
-        """One long axis, beyond what a bank holds, an instruction counts or a kernel may loop."""
-        choose, rows = self.choose, self.choose.one_of((1, 1, 2) if self.room < 1 << 19 else (1,))
-        length = (1 << self.room.bit_length() - 1) + choose.one_of((1, 4, 0, 777))
-        x = self.leaf((rows, length), constant=False)
-        name = choose.one_of(("sum", "max", "@") if self.room < 1 << 19 else ("sum", "max"))
-        if name == "@":
-            return self.bounded(self.apply("@", x, self.leaf((length,), constant=choose.chance(0.5))))
-        return self.bounded(self.apply(name, x, axis=1))
+    return replace(moves, choose=choose).any_move(choose.one_of(values) if choose.chance(0.25) else values[-1])

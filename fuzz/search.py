@@ -1,6 +1,6 @@
 """Draws the program that a seed and a number stand for, and shrinks it if it fails.
 
-A program's choices come from bytes that depend on nothing else, so it is the same in any process and any order.
+A program's choices come from bytes that depend on those alone, so it is the same in any process and any order.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,9 +13,9 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis.database import InMemoryExampleDatabase
 
 from accy.fuzz import oracle
-from accy.fuzz.cases import Case, Forest, in_order
-from accy.fuzz.oracle import Node
+from accy.fuzz.cases import Case, Forest
 from accy.fuzz.programs import programs
+from accy.fuzz.trees import Node, in_order
 
 CHOICE_BYTES = 8192
 # How many cases Hypothesis may try while it shrinks. Each is a compilation and a run.
@@ -26,7 +26,7 @@ class _Found(Exception):
     pass
 
 
-def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Any:
+def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], bool]) -> Any:
     """A Hypothesis test that has seen this one program. If that was wanted, calling the test shrinks it."""
 
     @settings(
@@ -39,7 +39,7 @@ def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Any:
         report_multiple_bugs=False,
         print_blob=False,
     )
-    @given(programs())
+    @given(programs(floats))
     def test(forest: Forest) -> None:
         if is_wanted(forest):
             raise _Found
@@ -49,21 +49,21 @@ def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Any:
     return test
 
 
-def drawn(seed: int, number: int) -> Forest:
+def drawn(seed: int, number: int, floats: bool = True) -> Forest:
     seen: list[Forest] = []
 
     def note(forest: Forest) -> bool:
         seen.append(forest)
         return False
 
-    _search(seed, number, note)
+    _search(seed, number, floats, note)
     return seen[0]
 
 
-def shrunk(seed: int, number: int, fails: Callable[[Case], bool]) -> Case:
+def shrunk(seed: int, number: int, floats: bool, fails: Callable[[Case], bool]) -> Case:
     """Hypothesis simplifies the generator's choices, and then the trees are cut down to the part that fails."""
     verdicts: dict[object, bool] = {}
-    failing = [drawn(seed, number)]
+    failing = [drawn(seed, number, floats)]
 
     def judge(forest: Forest, limit: float = MOST_ATTEMPTS) -> bool:
         case = forest.case()
@@ -73,7 +73,7 @@ def shrunk(seed: int, number: int, fails: Callable[[Case], bool]) -> Case:
             failing.append(forest)
         return verdicts[case.key]
 
-    test = _search(seed, number, judge)
+    test = _search(seed, number, floats, judge)
     if len(failing) > 1:
         with suppress(_Found):
             test()
@@ -86,18 +86,17 @@ def shrunk(seed: int, number: int, fails: Callable[[Case], bool]) -> Case:
 def _cuts(forest: Forest) -> Iterator[Forest]:
     """Forests with fewer operations or outputs."""
     nodes = [node for node in in_order(forest.outputs) if node.operands and not oracle.may_overflow(node)]
-    yield from (Forest([node], (), forest.prefix) for node in nodes if [node] != [*forest.outputs, *forest.unused])
+    yield from (
+        replace(forest, outputs=[node], unused=()) for node in nodes if [node] != [*forest.outputs, *forest.unused]
+    )
     for output in forest.outputs if len(forest.outputs) > 1 else ():
         yield replace(forest, outputs=[node for node in forest.outputs if node is not output])
-    for node in reversed(nodes):
-        for kind in ("input", "const") if node.bounds and node not in forest.outputs else ():
-            yield _replaced(forest, node, Node(kind, node.type, node.array, node.bounds))
-
-
-def _replaced(forest: Forest, old: Node, leaf: Node) -> Forest:
-    """`leaf` has the values and the range of `old`, so everything above it keeps its own."""
-    new: dict[Node, Node] = {old: leaf}
-    for node in in_order(forest.outputs):
-        arguments = tuple(new[each] if isinstance(each, Node) else each for each in node.arguments)
-        new.setdefault(node, replace(node, arguments=arguments))
-    return Forest([new[node] for node in forest.outputs], (), forest.prefix)
+    for node in (node for node in reversed(nodes) if node not in forest.outputs):
+        for role in ("input", "const"):
+            if not node.band:
+                leaf = Node(role, node.type, node.array, node.bounds)
+            elif node.type.is_float:
+                leaf = oracle.floating(role, node.type, node.band.low)
+            else:
+                continue
+            yield replace(forest, outputs=oracle.reevaluated(forest.outputs, {node: leaf}), unused=())

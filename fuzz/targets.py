@@ -40,6 +40,8 @@ class Target(NamedTuple):
     # The instructions that the compiler can emit, and how often an executable runs each.
     instructions: Sequence[str]
     executed: Callable[[Any], Counter[str]]
+    # Or else it must refuse them, and bools.
+    floats: bool = True
 
 
 def _run_on_rtl(
@@ -102,7 +104,7 @@ TPU_INSTRUCTIONS = [
 # ---- gpu ----
 
 # No source program compiles to these. tests/hw runs them in kernels of its own.
-BY_HAND_ONLY = ("or", "xor", "eq", "fence", "if.ne", "else", "while.ne")
+BY_HAND_ONLY = ("fence", "if.ne", "else", "while.ne")
 
 
 def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
@@ -138,6 +140,7 @@ TARGETS = {
         _run_on_tpu,
         TPU_INSTRUCTIONS,
         _tpu_executed,
+        floats=False,
     ),
     "gpu": Target(
         # Every count of lanes, the fewest registers, a count of warps that is no power of two, and a single warp.
@@ -152,3 +155,7 @@ TARGETS = {
         _gpu_executed,
     ),
 }
+
+
+def runs_floats(targets: Sequence[str]) -> bool:
+    return any(name not in TARGETS or TARGETS[name].floats for name in targets)

@@ -13,11 +13,14 @@ from random import Random
 
 import numpy as np
 
-from accy.fuzz.cases import STEM, Case
+from accy.driver import LEVELS
+from accy.fuzz.cases import Case
 from accy.fuzz.check import check
+from accy.fuzz.source import STEM
+from accy.fuzz.subjects import check_bounds, check_refusal, subject_of
 from accy.fuzz.targets import TARGETS, Run
 from accy.passes.rewrites import counting_rewrites
-from accy.program import LEVELS, Program, load
+from accy.programs import Program, load
 from accy.support.diagnostics import CheckError, Error, ToolError
 
 REF = Run("ref", 0)
@@ -87,12 +90,17 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
     with counting_rewrites() as outcome.exercised["rewrites"]:
         try:
             with _time_limit():
-                program = loaded(case)
-                check(program, case.inputs, case.outputs, REF)
+                subject = subject_of(case, loaded(case))
+                check(*subject, REF)
             for run in (run for run in runs if run.target in TARGETS):
+                if case.floats and not TARGETS[run.target].floats:
+                    check_refusal(subject.program, run)
+                    continue
                 outcome.runs += 1
                 with _time_limit():
-                    executable, _ = check(program, case.inputs, case.outputs, run)
+                    executable, result = check(*subject, run)
+                if case.floats:
+                    check_bounds(subject, result.outputs)
                 executed = outcome.exercised.setdefault(f"{run.target} instructions", Counter())
                 executed.update(TARGETS[run.target].executed(executable))
         except (ToolError, MemoryError):

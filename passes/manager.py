@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from accy.dialects.text import new_context, verify
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
 from accy.passes.tiny.check_ranges import CheckRanges
+from accy.passes.transforms.drafts import Transform
 from accy.support.comparison import differences
 from accy.support.diagnostics import CheckError, Error
 from accy.support.sampling import sample_inputs
@@ -36,7 +37,9 @@ class PassManager:
                     verify(module)
                 except Error as error:
                     raise CheckError(f"pass '{step.name}' left bad IR: {error.message}", error.span) from None
-                if check_values and not isinstance(step, CheckRanges):
+                if isinstance(step, Transform):
+                    check_values = _value_check(module)
+                elif check_values and not isinstance(step, CheckRanges):
                     check_values(step)
 
 

@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 # Under accy.passes. Each is imported when it is asked for.
 BUILT_IN = {
+    "jvp": "transforms.jvp:Jvp",
+    "grad": "transforms.grad:Grad",
+    "vmap": "transforms.vmap:Vmap",
+    "expand-calls": "tiny.expand_calls:ExpandCalls",
     "check-ranges": "tiny.check_ranges:CheckRanges",
     "canonicalise": "tiny.canonicalise:Canonicalise",
     "fold-zero-points": "tiny.fold_zero_points:FoldZeroPoints",
@@ -24,6 +28,7 @@ BUILT_IN = {
     "cse": "tiny.cleanup:Cse",
     "dce": "tiny.cleanup:Dce",
     "fuse-epilogue": "tiny.fuse_epilogue:FuseEpilogue",
+    "tpu-check-types": "tpu.check_types:CheckTypes",
     "lower-to-tpu": "tpu.lower:LowerToTpu",
     "tpu-skip-zero-tiles": "tpu.skip_zero_tiles:SkipZeroTiles",
     "tpu-keep-on-chip": "tpu.keep_on_chip:KeepOnChip",
@@ -32,6 +37,7 @@ BUILT_IN = {
     "tpu-plan-memory": "tpu.plan_memory:PlanMemory",
     "tpu-synchronise": "tpu.synchronise:Synchronise",
     "lower-to-kernel": "kernel.lower:LowerToKernel",
+    "kernel-expand-math": "kernel.expand_math:ExpandMath",
     "kernel-split-reductions": "kernel.split_reductions:SplitReductions",
     "kernel-spread-reductions": "kernel.spread_reductions:SpreadReductions",
     "kernel-tile-registers": "kernel.tile_registers:TileRegisters",

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 import accy
 from accy.cli import opt, run
-from accy.fuzz.check import check
+from accy.fuzz.check import by_ref, check
 from accy.fuzz.targets import TARGETS, Run
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
@@ -36,9 +36,8 @@ def cycles(program, opt=2, hw=None, target="tpu"):
 
 def agrees_with_ref(program, *, extremes=False, **settings):
     """Runs on the RTL with every check that the fuzzer makes, and returns the report."""
-    reference = program.compile("ref")
-    inputs = sample_inputs(reference.inputs, 0, extremes=extremes)
-    return check(program, inputs, reference.run(inputs), Run(**settings))[1].report
+    inputs = sample_inputs(program.compile("ref").inputs, 0, extremes=extremes)
+    return check(program, inputs, by_ref(program, inputs), Run(**settings))[1].report
 
 
 def accy_run(*words):

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from accy.program import SOURCE_LIMITS
+from accy.driver import SOURCE_LIMITS
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
 

@@ -16,10 +16,11 @@ from accy.cli.common import HardwareOption, PairsCommand, VersionOption, hardwar
 from accy.cli.expectations import split, verify_diagnostics
 from accy.dialects.parameters import Parameters
 from accy.dialects.text import print_module
+from accy.driver import default_target, find_backend, is_tiny, read_source
 from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
-from accy.program import Program, default_target, find_backend, is_tiny, read_source
+from accy.programs import Program
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
 

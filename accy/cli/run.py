@@ -9,6 +9,7 @@ import typer
 
 from accy.arrays import array_names, read_array, write_arrays
 from accy.backends.base import Result
+from accy.backends.ref import Reference
 from accy.cli.common import (
     HardwareOption,
     PairsCommand,
@@ -22,8 +23,9 @@ from accy.cli.common import (
 from accy.cli.summary import summary
 from accy.dialects.simt.hardware import Hardware as Gpu
 from accy.dialects.tpu.hardware import Hardware as Tpu
-from accy.program import Compiled, default_target, find_backend, load
-from accy.support.comparison import differences
+from accy.driver import Compiled, default_target, find_backend
+from accy.programs import load
+from accy.support.comparison import agreement, differences
 from accy.support.diagnostics import CheckError, Error, UsageError, suggestion
 from accy.support.dtypes import Array, Port
 from accy.support.sampling import sample_inputs
@@ -87,6 +89,7 @@ def run(
         target = target or default_target(loaded.module)
         compiled = loaded.compile(target, level, settings)
         seconds = {"compile": time.perf_counter() - started, "run": 0.0}
+        verdict = None
         if estimate:
             result = Result({}, compiled.estimate())
         else:
@@ -96,7 +99,7 @@ def run(
             result = compiled.measure(inputs)
             seconds["run"] = time.perf_counter() - started
             if reference:
-                _check(result, reference, inputs)
+                verdict = _check(result, reference, inputs)
             if output:
                 write_arrays(output, result.outputs)
 
@@ -110,7 +113,7 @@ def run(
             "seconds": seconds,
             "host_ops": [],
         } | result.report
-        print(json.dumps(report) if as_json else summary(report, {} if output else result.outputs, checked=check))
+        print(json.dumps(report) if as_json else summary(report, {} if output else result.outputs, verdict))
 
 
 def _check_destination(output: Path, sources: list[Path]) -> None:
@@ -156,10 +159,16 @@ def _gather_inputs(
     return given | sample_inputs(missing, seed or 0)
 
 
-def _check(result: Result, reference: Compiled, inputs: dict[str, Array]) -> None:
-    if found := differences(result.outputs, reference.run(inputs)):
-        raise CheckError(f"check failed: {found[0]}", notes=found[1:])
+def _check(result: Result, reference: Compiled, inputs: dict[str, Array]) -> str:
+    assert isinstance(reference.executable, Reference)
+    expected, verdict = reference.run(inputs), "bit-identical to ref"
+    if differences(result.outputs, expected):
+        allowed = reference.executable.enclosures(inputs)
+        if found := differences(result.outputs, expected, allowed):
+            raise CheckError(f"check failed: {found[0]}", notes=found[1:])
+        verdict = agreement(result.outputs, expected, allowed)
     if "cycles" in result.report:
         cycles, (low, high) = result.report["cycles"], result.report["predicted_cycles"]
         if not low <= cycles <= high:
             raise CheckError(f"check failed: the run took {cycles} cycles, but the prediction was [{low}, {high}]")
+    return verdict

@@ -12,7 +12,7 @@ SHOWN_LAYERS = 40
 COUNTS = {"cycles": "cycles", "instructions": "instructions", "global_loads": "loads", "global_stores": "stores"}
 
 
-def summary(report: Report, values: Mapping[str, Array], *, checked: bool) -> str:
+def summary(report: Report, values: Mapping[str, Array], verdict: str | None) -> str:
     lines = []
     for name, output in report["outputs"].items():
         line = f"{name} : {output['dtype']}{list(output['shape'])}"
@@ -30,8 +30,8 @@ def summary(report: Report, values: Mapping[str, Array], *, checked: bool) -> st
             f"{cause} {cycles:,}" for cause, cycles in causes if cycles
         )
         facts["memory"] = f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
-    if checked:
-        facts["check"] = "bit-identical to ref"
+    if verdict:
+        facts["check"] = verdict
     lines += ["", *(f"{key:13}{fact}" for key, fact in facts.items())]
     if len(layers := report.get("layers", [])) > 1:
         width = max(len("layer"), *(len(layer["name"]) for layer in layers[:SHOWN_LAYERS]))

@@ -2,15 +2,20 @@
 
 import inspect
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from accy.dialects import tiny
-from accy.language.operators import elementwise
+from accy.language.operators import binary, converted, elementwise, promoted
 from accy.language.scope import Scope, listed
 from accy.language.values import Loaded, Number, Tensor, Term, Text, Word
 from accy.support.diagnostics import Error, Span, suggestion
 from accy.support.dtypes import DType
+
+Operand = Term | Tensor | int
 
 
 def call(scope: Scope, name: str, name_span: Span, arguments: list[Term], span: Span) -> Tensor | Loaded:
@@ -45,7 +50,11 @@ class _Call:
     span: Span
 
     def relu(self, x: Term) -> Tensor:
-        return self._elementwise(tiny.Maximum, x, Term(Number(0), self.span))
+        value = self.scope.tensor(x)
+        if value.spec.dtype.is_integer:
+            return self._elementwise(tiny.Maximum, value, 0)
+        # The same values as a maximum, but the derivative at zero is zero, not a half.
+        return self.where(self._term(self._binary(value, "<=", 0)), self._term(0), self._term(value))
 
     def abs(self, x: Term) -> Tensor:
         return self._elementwise(tiny.Abs, x)
@@ -63,7 +72,13 @@ class _Call:
         return self.minimum(Term(self.maximum(x, lo), self.span), hi)
 
     def cast(self, x: Term, T: Term) -> Tensor:
-        return self._elementwise(tiny.Cast, x, dtype=self.scope.dtype(T))
+        dtype = self.scope.dtype(T)
+        value = self.scope.tensor(x, dtype if dtype.is_float else DType.I32)
+        if dtype is DType.BOOL:
+            return value if value.spec.dtype is dtype else self._binary(value, "!=", 0)
+        if dtype.is_float or value.spec.dtype.is_float:
+            return converted(self.scope, value, dtype, self.span)
+        return self._elementwise(tiny.Cast, value, dtype=dtype)
 
     def wrap(self, x: Term, T: Term) -> Tensor:
         return self._elementwise(tiny.Wrap, x, dtype=self.scope.dtype(T))
@@ -74,12 +89,73 @@ class _Call:
             factor = self.scope.scalar(factor.value, DType.F32, scale.span)
         record = tiny.ZeroPoint(self.scope.integer(zero, "zero") if zero else 0)
         dtype = self.scope.dtype(T)
-        result = self._elementwise(
-            tiny.Requant, Term(value, x.span), Term(factor, scale.span), dtype=dtype, record=record
+        result = elementwise(
+            self.scope, self.name, tiny.Requant, [value, factor], self.span, dtype=dtype, record=record
         )
         if result.spec.shape != value.spec.shape:
             raise Error(f"a scale of {factor.spec} does not broadcast over {value.spec}", scale.span)
         return result
+
+    def where(self, condition: Term, a: Term, b: Term) -> Tensor:
+        test = self.cast(condition, Term(Word("bool"), self.span))
+        return elementwise(
+            self.scope, self.name, tiny.Where, [test, *promoted(self.scope, [a, b], self.span)], self.span
+        )
+
+    def round(self, x: Term) -> Tensor:
+        value = self.scope.tensor(x)
+        return self._elementwise(tiny.Round, value) if value.spec.dtype.is_float else value
+
+    def exp(self, x: Term) -> Tensor:
+        return self._elementwise(tiny.Exp, x, to_float=True)
+
+    def log(self, x: Term) -> Tensor:
+        return self._elementwise(tiny.Log, x, to_float=True)
+
+    def sqrt(self, x: Term) -> Tensor:
+        return self._elementwise(tiny.Sqrt, x, to_float=True)
+
+    def tanh(self, x: Term) -> Tensor:
+        return self._elementwise(tiny.Tanh, x, to_float=True)
+
+    def sigmoid(self, x: Term) -> Tensor:
+        return self._elementwise(tiny.Sigmoid, x, to_float=True)
+
+    def erf(self, x: Term) -> Tensor:
+        return self._elementwise(tiny.Erf, x, to_float=True)
+
+    def stop_gradient(self, x: Term) -> Tensor:
+        value = self.scope.tensor(x)
+        with self.scope.building(self.name, self.span) as build:
+            return Tensor(build.op(tiny.StopGradient, value.ssa), value.axis_names)
+
+    def softmax(self, x: Term, axis: Term | None = None) -> Tensor:
+        value, keep = self.scope.tensor(x), Term(Word("True"), self.span)
+        wide, axis = self._term(converted(self.scope, value, DType.F32, self.span)), axis or self._term(-1)
+        # Taking the maximum off keeps exp from overflowing, and changes neither the result nor its derivative.
+        most = self.stop_gradient(self._term(self.max(wide, axis, keepdims=keep)))
+        powers = self._term(self.exp(self._term(self._binary(wide, "-", most))))
+        return self._narrowed(self._binary(powers, "/", self.sum(powers, axis, keepdims=keep)), value)
+
+    def mean(self, x: Term, axis: Term | None = None, *, keepdims: Term | None = None) -> Tensor:
+        value = self.scope.tensor(x)
+        terms = value if value.spec.dtype.is_float else converted(self.scope, value, DType.F32, self.span)
+        total = self.sum(self._term(terms), axis, keepdims=keepdims)
+        return self._narrowed(self._binary(total, "/", value.spec.elements // total.spec.elements), value)
+
+    def argmax(self, x: Term, axis: Term | None = None, *, keepdims: Term | None = None) -> Tensor:
+        """Each place that holds the maximum, or a NaN, offers how far it is from the end. The furthest wins."""
+        value = self.scope.tensor(x)
+        axes = self._reduced(value, axis)
+        shape = [size if index in axes else 1 for index, size in enumerate(value.spec.shape)]
+        last = math.prod(shape) - 1
+        with self.scope.building(self.name, self.span) as build:
+            from_end = Tensor(build.constant(np.arange(last, -1, -1).reshape(shape), DType.I32), ("",) * len(shape))
+        wins = self._binary(value, "==", self.max(self._term(value), axis, keepdims=Term(Word("True"), self.span)))
+        if value.spec.dtype.is_float:
+            wins = self._elementwise(tiny.Maximum, wins, self._binary(value, "!=", value))
+        offers = self.where(self._term(wins), self._term(from_end), self._term(0))
+        return self._binary(last, "-", self.max(self._term(offers), axis, keepdims=keepdims))
 
     def sum(self, x: Term, axis: Term | None = None, *, keepdims: Term | None = None) -> Tensor:
         return self._reduce(tiny.Sum, x, axis, keepdims)
@@ -112,13 +188,32 @@ class _Call:
     def load(self, file: Term, key: Term | None = None) -> Loaded:
         return Loaded(self.scope.text(file, "the file"), self.scope.text(key, "the array's name") if key else None)
 
-    def _elementwise(self, kind: type[tiny.Elementwise[Any]], *terms: Term, **settings: Any) -> Tensor:
-        return elementwise(self.scope, self.name, kind, terms, self.span, **settings)
+    def _term(self, value: Operand) -> Term:
+        return value if isinstance(value, Term) else Term(Number(value) if isinstance(value, int) else value, self.span)
+
+    def _binary(self, left: Operand, symbol: str, right: Operand) -> Tensor:
+        return self.scope.tensor(
+            Term(binary(self.scope, symbol, self._term(left), self._term(right), self.span), self.span)
+        )
+
+    def _elementwise(
+        self, kind: type[tiny.Elementwise[Any]], *operands: Operand, to_float: bool = False, **settings: Any
+    ) -> Tensor:
+        tensors = promoted(self.scope, [*map(self._term, operands)], self.span, to_float=to_float)
+        return elementwise(self.scope, self.name, kind, tensors, self.span, **settings)
+
+    def _narrowed(self, result: Tensor, operand: Tensor) -> Tensor:
+        return converted(self.scope, result, operand.spec.dtype, self.span) if operand.spec.dtype.is_float else result
+
+    def _reduced(self, tensor: Tensor, axis: Term | None) -> Sequence[int]:
+        if axis is None or axis.value == Word("None"):
+            return range(len(tensor.spec.shape))
+        return sorted(self._axes(tensor, axis))
 
     def _reduce(self, kind: type[tiny.Reduction], x: Term, axis: Term | None, keepdims: Term | None) -> Tensor:
         tensor = self.scope.tensor(x)
         shape, names = tensor.spec.shape, tensor.axis_names
-        axes = range(len(shape)) if axis is None or axis.value == Word("None") else sorted(self._axes(tensor, axis))
+        axes = self._reduced(tensor, axis)
         with self.scope.building(self.name, self.span) as build:
             result = build.op(kind, tensor.ssa, record=tiny.Axes(tuple(axes)))
             if keepdims and self.scope.flag(keepdims, "keepdims"):
@@ -151,4 +246,6 @@ def _signature(function: Any) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
+# The parameters that take no tensor.
+SETTINGS = ("T", "axes", "axis", "keepdims", "shape", "zero")
 FUNCTIONS = {name: _signature(member) for name, member in vars(_Call).items() if not name.startswith("_")}

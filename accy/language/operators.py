@@ -4,62 +4,101 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from accy.dialects import tiny
-from accy.language.scope import Scope
+from accy.language.scope import Scope, check_fits, number_type
 from accy.language.values import AxisNames, Number, Tensor, Term
 from accy.support.diagnostics import Error, Span
 from accy.support.dtypes import DType, Interval, Shape
 
-ARITHMETIC: dict[str, type[tiny.Elementwise[Any]]] = {"+": tiny.Add, "-": tiny.Sub, "*": tiny.Mul}
+ARITHMETIC: dict[str, type[tiny.Elementwise[Any]]] = {"+": tiny.Add, "-": tiny.Sub, "*": tiny.Mul, "/": tiny.Div}
 SHIFTS: dict[str, type[tiny.Elementwise[Any]]] = {"<<": tiny.Shl, ">>": tiny.Shr}
-ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+COMPARISONS = dict(zip(("==", "!=", "<", "<=", ">", ">="), tiny.Relation, strict=True))
+ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
+    "/": operator.truediv,
     "<<": operator.lshift,
     ">>": operator.rshift,
 }
-OPERATORS = (*ARITHMETIC, "@", *SHIFTS)
+OPERATORS = (*ARITHMETIC, "@", *SHIFTS, *COMPARISONS)
 
 
 def negate(scope: Scope, term: Term, span: Span) -> Tensor | Number:
     value = scope.operand(term)
     if isinstance(value, Number):
         return Number(-value.value, value.literal)
-    return elementwise(scope, "'-'", tiny.Neg, [term], span)
+    return elementwise(scope, "'-'", tiny.Neg, [value], span)
 
 
 def binary(scope: Scope, symbol: str, left: Term, right: Term, span: Span) -> Tensor | Number:
     subject = f"'{symbol}'"
+    if symbol not in OPERATORS:
+        raise Error(f"{subject} is not supported; the operators are {' '.join(OPERATORS)}", span)
     if symbol == "@":
         return _matmul(scope, scope.tensor(left), scope.tensor(right), span)
-    if symbol not in ON_NUMBERS:
-        raise Error(f"{subject} is not supported; the operators are {' '.join(OPERATORS)}", span)
     if symbol in SHIFTS and not 0 <= (amount := scope.integer(right, "a shift amount")) <= 31:
         raise Error("a shift amount must be 0 to 31", right.span)
-    # Arithmetic on numbers stays a number, so that `1 << 20` can be a size or a bound.
-    numbers = [value.value for value in map(scope.operand, (left, right)) if isinstance(value, Number)]
-    if len(integers := [number for number in numbers if isinstance(number, int)]) == 2:
-        result = ON_NUMBERS[symbol](*integers)
-        if Interval.around(result).within(DType.I32.range):
-            return Number(result, literal=False)
-    if len(integers) < len(numbers) == 2:
-        raise Error(f"{subject} takes integers; write a scale as one number", span)
+    if symbol in ON_NUMBERS and (number := _on_numbers(scope, symbol, left, right)):
+        return number
     if symbol in SHIFTS:
-        return elementwise(scope, subject, SHIFTS[symbol], [left], span, record=tiny.Amount(amount))
-    return elementwise(scope, subject, ARITHMETIC[symbol], [left, right], span)
+        return elementwise(scope, subject, SHIFTS[symbol], [scope.tensor(left)], span, record=tiny.Amount(amount))
+    tensors = promoted(scope, [left, right], span, to_float=symbol == "/")
+    if symbol in COMPARISONS:
+        return elementwise(scope, subject, tiny.Compare, tensors, span, record=tiny.Test(COMPARISONS[symbol]))
+    return elementwise(scope, subject, ARITHMETIC[symbol], tensors, span)
+
+
+def _on_numbers(scope: Scope, symbol: str, *terms: Term) -> Number | None:
+    """Arithmetic on numbers stays a number, so that `1 << 20` can be a size and `1 / 127` a scale."""
+    numbers = [value.value for value in map(scope.operand, terms) if isinstance(value, Number)]
+    if len(numbers) < 2:
+        return None
+    if symbol != "/" and all(isinstance(number, int) for number in numbers):
+        result = ON_NUMBERS[symbol](*numbers)
+        return Number(result, literal=False) if Interval.around(result).within(DType.I32.range) else None
+    if symbol in SHIFTS:
+        return None
+    for number, term in zip(numbers, terms, strict=True):
+        check_fits(number, DType.F32, term.span)
+    with np.errstate(all="ignore"):
+        return Number(float(ON_NUMBERS[symbol](*map(np.float32, numbers))), literal=False)
+
+
+def promoted(scope: Scope, terms: Sequence[Term], span: Span, *, to_float: bool = False) -> list[Tensor]:
+    """Integers stay as they are. With a float among them, all become that type, or f32 if there are others."""
+    values = [scope.operand(term) for term in terms]
+    given = [value.spec.dtype for value in values if isinstance(value, Tensor)]
+    beside = max(given, key=lambda dtype: dtype.is_float, default=DType.I32)
+    dtypes = {value.spec.dtype if isinstance(value, Tensor) else number_type(value, beside) for value in values}
+    if not to_float and all(dtype.is_integer for dtype in dtypes):
+        return [scope.tensor(term, beside) for term in terms]
+    dtype = beside if beside.is_float and dtypes <= {beside, DType.BOOL} else DType.F32
+    return [
+        converted(scope, value, dtype, span)
+        if isinstance(value, Tensor)
+        else scope.scalar(value.value, dtype, term.span)
+        for value, term in zip(values, terms, strict=True)
+    ]
+
+
+def converted(scope: Scope, tensor: Tensor, dtype: DType, span: Span) -> Tensor:
+    if tensor.spec.dtype is dtype:
+        return tensor
+    with scope.building("this conversion", span) as build:
+        return Tensor(build.cast(tensor.ssa, dtype), tensor.axis_names)
 
 
 def elementwise(
     scope: Scope,
     subject: str,
     kind: type[tiny.Elementwise[Any]],
-    terms: Sequence[Term],
+    tensors: Sequence[Tensor],
     span: Span,
     **settings: Any,
 ) -> Tensor:
-    beside = next((value.spec.dtype for value in map(scope.operand, terms) if isinstance(value, Tensor)), DType.I32)
-    tensors = [scope.tensor(term, beside) for term in terms]
     shape = _broadcast([tensor.spec.shape for tensor in tensors], subject, tensors, span)
     names = _merged_names([tensor.axis_names for tensor in tensors], span)
     with scope.building(subject, span) as build:
@@ -82,6 +121,11 @@ def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
     _merged_names([left.axis_names[-1:], (right.axis_names[-1 - len(columns)],)], span)
     names = _merged_names([left.axis_names[:-2], right.axis_names[:-2]], span)
     names += left.axis_names[-2:-1] + (right.axis_names[-1:] if columns else ())
+    if left.spec.dtype.is_float or right.spec.dtype.is_float:
+        # The product widens anything else itself, which is exact.
+        left, right = (
+            converted(scope, each, DType.F32, span) if each.spec.dtype is DType.I32 else each for each in (left, right)
+        )
     with scope.building("'@'", span) as build:
         lhs = build.broadcast(left.ssa, (*batch, *(rows or (1,)), depth))
         rhs = right.ssa if columns else build.reshape(right.ssa, (depth, 1))

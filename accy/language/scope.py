@@ -1,10 +1,11 @@
 """The names that a program has defined so far, and the reading of a term as one kind of thing."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
-from xdsl.ir import Block
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects.locations import location, suggest_name
@@ -14,11 +15,13 @@ from accy.support.diagnostics import Error, Span, suggestion
 from accy.support.dtypes import DType, Interval
 
 TYPES = {str(dtype): dtype for dtype in DType}
+# What these words mean unless a program defines them.
+NUMBERS = {"inf": math.inf, "nan": math.nan, "True": True, "False": False}
 
 
 class Scope:
-    def __init__(self) -> None:
-        self.block = Block()
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
         self.statement: str | None = None
         self._names: dict[str, tuple[Tensor | Number, Span]] = {}
 
@@ -34,7 +37,7 @@ class Scope:
     def building(self, subject: str, span: Span) -> Iterator[Builder]:
         """A builder whose complaints become errors about `subject`."""
         try:
-            yield Builder(self.block, location(span, self.statement))
+            yield replace(self.builder, location=location(span, self.statement))
         except VerifyException as error:
             raise Error(f"{subject} {error}", span) from None
 
@@ -44,6 +47,8 @@ class Scope:
                 return term.value
             case Word(name) if name in self._names:
                 return self._names[name][0]
+            case Word(name) if name in NUMBERS:
+                return Number(NUMBERS[name])
             case Word(name):
                 raise Error(f"'{name}' is not defined{suggestion(name, self._names)}", term.span)
             case Loaded():
@@ -57,10 +62,7 @@ class Scope:
         value = self.operand(term)
         if isinstance(value, Tensor):
             return value
-        if isinstance(value.value, float):
-            return self.scalar(value.value, DType.F32, term.span)
-        fits = value.literal and beside.is_integer and Interval.around(value.value).within(beside.range)
-        return self.scalar(value.value, beside if fits else DType.I32, term.span)
+        return self.scalar(value.value, number_type(value, beside), term.span)
 
     def scalar(self, number: int | float, dtype: DType, span: Span) -> Tensor:
         check_fits(number, dtype, span)
@@ -69,7 +71,7 @@ class Scope:
 
     def integer(self, term: Term, role: str) -> int:
         value = self.operand(term) if isinstance(term.value, Word) else term.value
-        if not (isinstance(value, Number) and isinstance(value.value, int)):
+        if not (isinstance(value, Number) and type(value.value) is int):
             raise Error(f"{role} must be a whole number, written out", term.span)
         return value.value
 
@@ -77,7 +79,7 @@ class Scope:
         if isinstance(term.value, Word) and term.value.name in TYPES:
             return TYPES[term.value.name]
         subject = f"unknown type '{term.value.name}'" if isinstance(term.value, Word) else "expected a type"
-        raise Error(f"{subject}; the types are i8, u8 and i32, and f32 for constant scales", term.span)
+        raise Error(f"{subject}; the types are {', '.join(TYPES)}", term.span)
 
     def flag(self, term: Term, role: str) -> bool:
         if term.value not in (Word("True"), Word("False")):
@@ -95,10 +97,28 @@ def listed(term: Term) -> tuple[Term, ...]:
     return term.value.items if isinstance(term.value, Items) else (term,)
 
 
+def number_type(number: Number, beside: DType) -> DType:
+    value = number.value
+    if isinstance(value, bool):
+        return DType.BOOL
+    if isinstance(value, float):
+        return beside if number.literal and beside.is_float else DType.F32
+    if beside.is_float:
+        fits = not _overflows(value, beside)
+    else:
+        fits = beside is not DType.BOOL and Interval.around(value).within(beside.range)
+    return beside if fits and number.literal else DType.I32
+
+
+def _overflows(number: int | float, dtype: DType) -> bool:
+    return 60_000 < abs(number) < math.inf and bool(
+        abs(number) > 1e300 or np.isinf(dtype.rounded(np.array(float(number))))
+    )
+
+
 def check_fits(number: int | float, dtype: DType, span: Span) -> None:
-    if not dtype.is_integer:
-        with np.errstate(over="ignore"):
-            if not (abs(number) < 2.0**128 and np.isfinite(np.float32(number))):
-                raise Error("this number is too large for f32", span)
+    if dtype.is_float:
+        if _overflows(number, dtype):
+            raise Error(f"this number is too large for {dtype}", span, ["an infinity is written inf"])
     elif not (dtype.range.low <= number <= dtype.range.high and number == int(number)):
         raise Error(f"this number does not fit {dtype}, which holds the integers in {dtype.range}", span)

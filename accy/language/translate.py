@@ -1,6 +1,7 @@
 """Translates a parsed program, statement by statement, to a `tiny` module."""
 
 import ast
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,13 @@ from typing import Any
 import numpy as np
 from lark import Token, Tree
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Region
+from xdsl.ir import Block, Region
 
 from accy.arrays import read_array
 from accy.dialects import tiny
 from accy.dialects.locations import location
 from accy.dialects.tiny.base import check_shape, check_size
+from accy.dialects.tiny.builder import Builder
 from accy.language import functions, operators, syntax
 from accy.language.scope import Scope, check_fits, listed
 from accy.language.syntax import Node
@@ -38,13 +40,13 @@ def translate(source: Source, folder: Path) -> tuple[ModuleOp, list[Path]]:
             "the program has no output; end it with `output NAME`",
             Span(source.name, last_line, 1, last_line + 1, 1),
         )
-    return ModuleOp(Region(translator.scope.block)), translator.files
+    return ModuleOp(Region(translator.scope.builder.block)), translator.files
 
 
 class _Translator:
     def __init__(self, file: str, folder: Path) -> None:
         self.file, self.folder = file, folder
-        self.scope = Scope()
+        self.scope = Scope(Builder(Block()))
         self.outputs: set[str] = set()
         self.files: list[Path] = []
         self.bytes = 0
@@ -71,7 +73,8 @@ class _Translator:
         else:
             # A lone number fills the whole tensor.
             shape = spec.shape if isinstance(term.value, Items) else ()
-            array = np.array(list(self._numbers(term, shape, spec)), spec.dtype.numpy).reshape(shape)
+            array = spec.dtype.widened(np.array(list(self._numbers(term, shape, spec)))).reshape(shape)
+            array = spec.dtype.rounded(array) if spec.dtype.is_float else array
         with self.scope.building(f"const '{name}'", _joined(self._span(name), self._span(type_node))) as build:
             value = build.constant(np.broadcast_to(array, spec.shape), spec.dtype)
         self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
@@ -91,8 +94,10 @@ class _Translator:
             self.outputs.add(str(name))
             tensor = self.scope.tensor(Term(Word(str(name)), span))
             self._reserve(tensor.spec, span)
-            self.scope.block.add_op(
-                tiny.Output.of(tiny.Name(str(name)), [tensor.ssa], location=location(span, str(name)))
+            self.scope.builder.block.add_op(
+                tiny.Output.of(
+                    tiny.Name(str(name), tensor.declared_names), [tensor.ssa], location=location(span, str(name))
+                )
             )
 
     def _declared(self, name: Token, node: Tree[Any]) -> tuple[TensorSpec, AxisNames]:
@@ -158,6 +163,10 @@ class _Translator:
                 # Each operator is applied as soon as its right operand is known, which keeps values short-lived.
                 if parent.data in ("expression", "shift", "sum", "product") and len(siblings) == 3:
                     left, symbol, right = siblings
+                    if parent.data == "expression" and len(parent.children) > 3:
+                        raise Error(
+                            "comparisons cannot be chained; use `where` or `minimum` to join two", self._span(parent)
+                        )
                     span = _joined(left.span, right.span)
                     siblings[:] = [Term(operators.binary(self.scope, str(symbol), left, right, span), span)]
 
@@ -207,4 +216,6 @@ def _number(text: str, span: Span) -> int | float:
             "this is not a number" + ("; drop the leading zeros" if text.isdigit() and text[0] == "0" else ""),
             span,
         )
+    if number == math.inf:
+        raise Error("this number is too large for any type", span, ["an infinity is written inf"])
     return number

@@ -21,6 +21,10 @@ class Tensor:
     def spec(self) -> TensorSpec:
         return spec_of(self.ssa)
 
+    @property
+    def declared_names(self) -> AxisNames:
+        return self.axis_names if any(self.axis_names) else ()
+
 
 @dataclass(frozen=True)
 class Number:

@@ -1,22 +1,73 @@
 """Says how one set of outputs differs from the reference's."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from accy.support.dtypes import Array
+from accy.support.ieee import identical, precedes
 
 
-def differences(actual: Mapping[str, Array], expected: Mapping[str, Array], judge: str = "ref") -> list[str]:
-    """A sentence for each output that is not the same, bit for bit."""
+class Enclosure(NamedTuple):
+    """The least and the most that each element may be. From -inf to inf it may be anything, NaN too."""
+
+    low: Array
+    high: Array
+
+    @staticmethod
+    def exactly(array: Array) -> "Enclosure":
+        return Enclosure(array, array)
+
+    @property
+    def is_open(self) -> Array:
+        return np.asarray((self.low == -np.inf) & (self.high == np.inf))
+
+    @property
+    def spans_zero(self) -> Array:
+        """Whether it may or may not be a zero, or may be either."""
+        return np.asarray((self.low <= 0) & (self.high >= 0) & ~identical(self.low, self.high))
+
+    def holds(self, array: Array) -> Array:
+        outside = precedes(array, self.low) | precedes(self.high, array) | (np.isnan(array) != np.isnan(self.low))
+        return np.asarray(~outside | self.is_open)
+
+
+def differences(
+    actual: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    allowed: Mapping[str, Enclosure] | None = None,
+    judge: str = "ref",
+) -> list[str]:
+    """A sentence for each output that is not what is `allowed`: by default, the same bit for bit but for NaNs."""
     found = []
-    for name, wanted in expected.items():
-        got = actual[name]
-        if wrong := np.count_nonzero(got.view(f"u{got.itemsize}") != wanted.view(f"u{wanted.itemsize}")):
-            distance = abs(got.astype(np.float64) - wanted)
-            worst = np.unravel_index(np.argmax(distance), wanted.shape)
+    for name, array in expected.items():
+        got, wanted = (np.asarray(each, np.float64) for each in (actual[name], array))
+        bounds = (allowed or {}).get(name) or Enclosure.exactly(wanted)
+        if count := np.count_nonzero(wrong := ~bounds.holds(got)):
+            with np.errstate(invalid="ignore"):
+                worst = np.unravel_index(np.argmax(np.where(wrong, abs(got - wanted), -1)), wanted.shape)
+            low, high = (end[worst] for end in bounds)
             found.append(
-                f"output '{name}': {wrong} of {wanted.size} elements differ; the worst is at "
-                f"{[int(index) for index in worst]}: {got[worst]}, where {judge} gives {wanted[worst]}"
+                f"output '{name}': {count} of {wanted.size} elements differ; the worst is at "
+                f"{[int(index) for index in worst]}: {actual[name][worst]!s}, where {judge} gives {array[worst]!s}"
+                + (f" and allows {low:.9g} to {high:.9g}" if low < high else "")
             )
     return found
+
+
+def agreement(actual: Mapping[str, Array], expected: Mapping[str, Array], allowed: Mapping[str, Enclosure]) -> str:
+    """How close outputs are that are within their bounds, and how much that says."""
+    got, wanted, low, high = (
+        np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
+        for arrays in (actual.values(), expected.values(), *zip(*allowed.values(), strict=True))
+    )
+    with np.errstate(invalid="ignore"):
+        distance, room = np.where(identical(got, wanted), 0, abs(got - wanted)), np.fmax(high - wanted, wanted - low)
+    unbounded = np.count_nonzero(Enclosure(low, high).is_open)
+    return (
+        f"within the error bounds: it differs from ref by up to {distance.max():.2g}, "
+        f"and they allow up to {room[np.isfinite(room)].max(initial=0):.2g}"
+        + f"; {unbounded:,} of {got.size:,} elements have no bound"
+        * bool(unbounded)
+    )

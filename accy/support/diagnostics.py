@@ -1,6 +1,7 @@
 """Errors that users see, and how they point into a source text."""
 
 import difflib
+import linecache
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -65,15 +66,21 @@ class Source:
 
     @contextmanager
     def quoted_in_errors(self) -> Iterator[None]:
-        """Give errors that point into this text the line that they point at."""
         try:
             yield
         except Error as error:
-            if error.span and error.span.file == self.name:
-                lines = self.text.split("\n")
-                if 1 <= error.span.line <= len(lines):
-                    error.source_line = lines[error.span.line - 1]
+            self.quoted_in(error)
             raise
+
+    def quoted_in(self, error: Error) -> Error:
+        """Give an error that points into this text, or into Python code, the line that it points at."""
+        if error.span and error.span.file == self.name:
+            lines = self.text.split("\n")
+            if 1 <= error.span.line <= len(lines):
+                error.source_line = lines[error.span.line - 1]
+        elif error.span and error.span.file.endswith((".py", ">")):
+            error.source_line = linecache.getline(error.span.file, error.span.line).rstrip("\n") or None
+        return error
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -1,13 +1,18 @@
 """Element types, tensor types and integer intervals."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
+from numbers import Integral
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from accy.support.diagnostics import Error
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -47,14 +52,22 @@ class Interval(NamedTuple):
 
 
 class DType(Enum):
-    I8 = "<i1"
-    U8 = "<u1"
-    I32 = "<i4"
-    F32 = "<f4"
+    I8 = np.int8
+    U8 = np.uint8
+    I32 = np.int32
+    BOOL = np.bool_
+    F32 = np.float32
+    F16 = np.float16
+    BF16 = ml_dtypes.bfloat16
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         return np.dtype(self.value)
+
+    @cached_property
+    def portable(self) -> np.dtype[Any]:
+        """What users get: NumPy's files have no bf16."""
+        return np.dtype(np.float32) if self is DType.BF16 else self.numpy
 
     @cached_property
     def size(self) -> int:
@@ -62,37 +75,82 @@ class DType(Enum):
 
     @cached_property
     def is_integer(self) -> bool:
-        return self.numpy.kind in "iu"
+        """A bool is one too, from 0 to 1."""
+        return self.numpy.kind in "iub"
+
+    @cached_property
+    def is_float(self) -> bool:
+        return not self.is_integer
 
     @cached_property
     def range(self) -> Interval:
-        limits = np.iinfo(self.numpy)
-        return Interval(int(limits.min), int(limits.max))
+        limits = np.iinfo(np.uint8 if self is DType.BOOL else self.numpy)
+        return Interval(int(limits.min), 1 if self is DType.BOOL else int(limits.max))
+
+    def widened(self, array: Array) -> Array:
+        """As the reference computes with it."""
+        with np.errstate(invalid="ignore"):
+            return np.asarray(array, np.int64 if self.is_integer else np.float64)
+
+    def ulp(self, array: Array) -> Array:
+        """The distance between this float type's neighbours around each element."""
+        limits = ml_dtypes.finfo(self.numpy)
+        exponent = np.frexp(np.maximum(abs(array), float(limits.smallest_normal)))[1]
+        return np.asarray(np.ldexp(1.0, exponent - 1 - limits.nmant))
+
+    def rounded(self, array: Array) -> Array:
+        """The nearest values of this float type, in float64."""
+        with np.errstate(all="ignore"):
+            # ml_dtypes goes through float32, and so would round twice.
+            nearest = np.rint(array / (step := self.ulp(array))) * step if self is DType.BF16 else array
+            return np.asarray(nearest).astype(self.numpy).astype(np.float64)
 
     @staticmethod
     def narrowest(values: Interval) -> "DType":
         return next((dtype for dtype in (DType.I8, DType.U8) if values.within(dtype.range)), DType.I32)
 
-    def __str__(self) -> str:
+    def __call__(self, /, *sizes: int | Sequence[int], **named: int) -> "TensorSpec":
+        """A tensor type, as Python programs write it: `f32(8, 4)`, `f32(x.shape)` or `f32(8, lane=4)`."""
+        shape: list[Any] = [*(each for size in sizes for each in (size if isinstance(size, tuple | list) else [size]))]
+        names = ("",) * len(shape) + tuple(named)
+        shape += named.values()
+        if not all(isinstance(size, Integral) and not isinstance(size, bool) for size in shape):
+            raise Error(f"the sizes of {self}(...) must be whole numbers, not {shape}")
+        return TensorSpec(self, tuple(map(int, shape)), names if named else ())
+
+    def __repr__(self) -> str:
         return self.name.lower()
+
+    __str__ = __repr__
 
 
 @dataclass(frozen=True)
 class TensorSpec:
     dtype: DType
     shape: Shape
+    # What a declaration adds, and no operation's type has: a name or "" for each axis, and an integer's range.
+    axis_names: tuple[str, ...] = field(default=(), compare=False)
+    range: Interval | None = field(default=None, compare=False)
 
     @property
     def elements(self) -> int:
         return math.prod(self.shape)
 
-    def __str__(self) -> str:
-        return f"{self.dtype}{list(self.shape)}"
+    def within(self, low: int, high: int) -> "TensorSpec":
+        """The type of an integer parameter whose values lie in this range, ends included."""
+        if not (isinstance(low, Integral) and isinstance(high, Integral)):
+            raise Error(f"a range is two whole numbers, not {low!r} and {high!r}")
+        return replace(self, range=Interval(int(low), int(high)))
+
+    def __repr__(self) -> str:
+        names = self.axis_names or ("",) * len(self.shape)
+        sizes = ", ".join(f"{name}={size}" if name else str(size) for name, size in zip(names, self.shape, strict=True))
+        return f"{self.dtype}[{sizes}]" + (f" in {self.range}" if self.range else "")
 
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of a program. Only inputs have a range."""
+    """An input or output of a program. Only integer inputs have a range."""
 
     name: str
     spec: TensorSpec

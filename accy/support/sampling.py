@@ -9,11 +9,17 @@ from accy.support.dtypes import Array, Port
 
 
 def sample_inputs(ports: Iterable[Port], seed: int, *, extremes: bool = False) -> dict[str, Array]:
-    """Uniform over each input's range, or only its two ends. An input's values depend on no other input."""
+    """Uniform over each input's range, or only its two ends; floats are standard normal.
+
+    An input's values depend on no other input.
+    """
     arrays: dict[str, Array] = {}
     for port in ports:
         generator = np.random.default_rng([seed, zlib.crc32(port.name.encode())])
         dtype, shape = port.spec.dtype, port.spec.shape
+        if dtype.is_float:
+            arrays[port.name] = np.asarray(generator.standard_normal(shape, np.float32)).astype(dtype.numpy)
+            continue
         low, high = port.range or dtype.range
         if extremes:
             arrays[port.name] = np.where(generator.integers(2, size=shape), low, high).astype(dtype.numpy)

@@ -10,6 +10,7 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import OPERAND_BITS
 from accy.dialects.tpu.ops import hardware_of
 from accy.passes.tiny.levels import tiny_pipeline
+from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.keep_on_chip import KeepOnChip
 from accy.passes.tpu.lower import LowerToTpu
@@ -22,7 +23,7 @@ from accy.passes.tpu.tile import Tile
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
     hardware = lowered_for.unchanged_by(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
-    lowered = [*tiny_pipeline(level, OPERAND_BITS), LowerToTpu(**asdict(hardware))]
+    lowered = [*tiny_pipeline(level, OPERAND_BITS, [CheckTypes()]), LowerToTpu(**asdict(hardware))]
     if level == 0:
         return [*lowered, Tile(), PlanMemory(), Synchronise()]
     return [

@@ -97,6 +97,11 @@ class Computation(Work):
         return math.prod(self.shape)
 
     @property
+    def total(self) -> DType:
+        """The type in which the sources are combined."""
+        return DType.F32 if any(view.dtype.is_float for view in self.sources) else DType.I32
+
+    @property
     def is_matrix_product(self) -> bool:
         """The left source is the same along the last axis, and the right one along the axis before it.
 
@@ -122,7 +127,6 @@ class Computation(Work):
         require(self.points < 1 << 31, "has too many points for an index")
         require(len(self.sources) == self.combine.sources, f"needs {self.combine.sources} sources for its combine")
         require(bool(self.reduce) == bool(self.sources), "needs both reduce and combine, or neither")
-        require(all(view.dtype.is_integer for view in self.sources), "combines only integers")
         if self.schedule:
             self._check_schedule(self.schedule)
 
@@ -164,7 +168,9 @@ class Compute(TopLevel[Computation]):
             self._check_view(view, record.shape)
         read = (view.buffer for view in (*record.sources, *record.operands))
         require(record.output.buffer not in read, "cannot read the buffer that it writes")
-        types = [i32] * bool(record.sources) + [register_type(view.dtype) for view in record.operands]
+        types = [register_type(record.total)] * bool(record.sources) + [
+            register_type(view.dtype) for view in record.operands
+        ]
         require(list(self.body.arg_types) == types, f"needs a body that takes ({', '.join(map(str, types))})")
         last, result = self.body.last_op, register_type(record.output.dtype)
         require(isinstance(last, Yield) and last.operands[0].type == result, f"needs a body that yields {result}")

@@ -1,6 +1,7 @@
 """A kernel as threads run it: these operations, with xDSL's scf, arith, math and memref.
 
-Indices fit 32 signed bits, and integer arithmetic wraps.
+Indices fit 32 signed bits, and integer arithmetic wraps. Floats are computed in f32, and `arith.fptosi`
+saturates, and gives 0 for NaN.
 """
 
 import math

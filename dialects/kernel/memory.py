@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import MemRefType, ModuleOp, f32, i8, i32
+from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f32, i8, i32
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -14,7 +14,15 @@ from accy.dialects.tiny.base import require
 from accy.support.dtypes import DType
 
 # Bytes are signless in memory. Whatever widens one says how.
-STORED_AS: dict[DType, Attribute] = {DType.I8: i8, DType.U8: i8, DType.I32: i32, DType.F32: f32}
+STORED_AS: dict[DType, Attribute] = {
+    DType.I8: i8,
+    DType.U8: i8,
+    DType.I32: i32,
+    DType.F32: f32,
+    DType.BOOL: i8,
+    DType.F16: f16,
+    DType.BF16: bf16,
+}
 
 
 def memory_type(dtype: DType, elements: int) -> Attribute:
@@ -36,7 +44,7 @@ def element_bytes(memory: SSAValue) -> int:
     for dtype, stored in STORED_AS.items():
         if stored is element_type(memory) or stored == element_type(memory):
             return dtype.size
-    raise VerifyException(f"needs a memref of i8, i32 or f32, not {memory.type}")
+    raise VerifyException(f"needs a memref of i8, i32, f32, f16 or bf16, not {memory.type}")
 
 
 def memory_bytes(memory: SSAValue) -> int:

@@ -1,12 +1,14 @@
 """The `tiny` dialect: tensors with static shapes, explicit broadcasts and a few primitives.
 
 Integer operations wrap at their result's type. The range check proves that a source program never sees
-them do so, and later rewrites are then free to use any identity that holds modulo 2^32.
+them do so, and later rewrites are then free to use any identity that holds modulo 2^32. Float operations
+are IEEE's, and no rewrite changes what they give.
 """
 
 from xdsl.ir import Dialect
 
 from accy.dialects.tiny.base import Known, TinyOp
+from accy.dialects.tiny.custom import Callee, CustomCall
 from accy.dialects.tiny.elementwise import (
     Abs,
     Add,
@@ -24,7 +26,23 @@ from accy.dialects.tiny.elementwise import (
     Wrap,
     ZeroPoint,
 )
-from accy.dialects.tiny.layout import Axes, Broadcast, Layout, Reshape, Transpose
+from accy.dialects.tiny.floats import (
+    Approximated,
+    Compare,
+    Convert,
+    Div,
+    Erf,
+    Exp,
+    Log,
+    Relation,
+    Round,
+    Sigmoid,
+    Sqrt,
+    Tanh,
+    Test,
+    Where,
+)
+from accy.dialects.tiny.layout import Axes, Broadcast, Layout, Reshape, StopGradient, Transpose
 from accy.dialects.tiny.reductions import Matmul, Max, Offsets, Reduction, Sum
 from accy.dialects.tiny.structure import (
     Constant,
@@ -40,13 +58,16 @@ from accy.dialects.tiny.structure import (
 
 PRIMITIVES = (
     *(Add, Sub, Mul, Neg, Abs, Shl, Shr, Maximum, Minimum, Cast, Wrap, Requant),
-    *(Broadcast, Reshape, Transpose, Sum, Max, Matmul),
+    *(Div, Sqrt, Round, Exp, Log, Tanh, Sigmoid, Erf, Convert, Compare, Where),
+    *(Broadcast, Reshape, Transpose, StopGradient, Sum, Max, Matmul),
 )
-Tiny = Dialect("tiny", [Input, Constant, Output, Fusion, Yield, RangesChecked, *PRIMITIVES])
+Tiny = Dialect("tiny", [Input, Constant, Output, Fusion, Yield, RangesChecked, CustomCall, *PRIMITIVES])
 
 __all__ = [
-    "PRIMITIVES", "Abs", "Add", "Amount", "Axes", "Broadcast", "Cast", "Constant", "Declaration", "Elementwise",
-    "Fusion", "Input", "Known", "Layout", "Matmul", "Max", "Maximum", "Minimum", "Mul", "Name", "Neg", "Offsets",
-    "Output", "RangesChecked", "Reduction", "Requant", "Reshape", "Shl", "Shr", "Sub", "Sum", "Tiny", "TinyOp",
-    "Transpose", "Values", "Wrap", "Yield", "ZeroPoint",
+    "PRIMITIVES", "Abs", "Add", "Amount", "Approximated", "Axes", "Broadcast", "Callee", "Cast", "Compare",
+    "Constant", "Convert", "CustomCall", "Declaration", "Div", "Elementwise", "Erf", "Exp", "Fusion", "Input",
+    "Known", "Layout", "Log", "Matmul", "Max", "Maximum", "Minimum", "Mul", "Name", "Neg", "Offsets", "Output",
+    "RangesChecked", "Reduction", "Relation", "Requant", "Reshape", "Round", "Shl", "Shr", "Sigmoid", "Sqrt",
+    "StopGradient", "Sub", "Sum", "Tanh", "Test", "Tiny", "TinyOp", "Transpose", "Values", "Where", "Wrap", "Yield",
+    "ZeroPoint",
 ]  # fmt: skip

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 from xdsl.irdl import traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -16,7 +17,7 @@ from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 class Known(NamedTuple):
     """What is known of a value without running: its range, and its elements if it is constant.
 
-    An f32 value has the range of its bits, as an i32, so that whatever moves it moves all of them.
+    A float has the range of an i32, so that whatever moves it moves all of its bits.
     """
 
     range: Interval
@@ -29,6 +30,8 @@ class TinyOp(RecordOp[R]):
     # Whether the result modulo 2^32 depends only on the operands modulo 2^32.
     modular: ClassVar[bool] = False
     takes_space: ClassVar[bool] = True
+    # Or else it only holds or moves elements.
+    computes: ClassVar[bool] = True
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:
@@ -36,11 +39,17 @@ class TinyOp(RecordOp[R]):
         raise NotImplementedError
 
     def evaluate(self, *operands: Array) -> Array:
-        """The exact result, from integers in int64."""
+        """The result, from integers in int64 and floats in float64, neither wrapped nor rounded to its type."""
         raise NotImplementedError
 
+    def exact(self, *operands: Array) -> Array:
+        """The exact integer, or the nearest float of the result's type."""
+        with np.errstate(all="ignore"):
+            result = np.asarray(self.evaluate(*operands))
+        return self.spec.dtype.rounded(result) if self.computes and self.spec.dtype.is_float else result
+
     def bounds(self, *operands: Known) -> Interval:
-        """An interval that holds every element of the exact result."""
+        """An interval that holds every element of the exact result, if that is an integer."""
         raise NotImplementedError
 
     @property
@@ -62,7 +71,19 @@ def require(condition: bool, message: str) -> None:
 
 
 def require_integers(operands: Sequence[TensorSpec]) -> None:
-    require(all(operand.dtype.is_integer for operand in operands), "takes integers; f32 can only be a scale")
+    require(all(operand.dtype.is_integer for operand in operands), "takes integers")
+
+
+def shared_dtype(operands: Sequence[TensorSpec]) -> DType:
+    """The type that they all have, or i32 for integers of several."""
+    first = operands[0].dtype
+    if all(operand.dtype is first for operand in operands):
+        return first
+    listed = " and ".join(str(operand.dtype) for operand in operands)
+    require(
+        all(operand.dtype.is_integer for operand in operands), f"takes integers or floats of one type, not {listed}"
+    )
+    return DType.I32
 
 
 def check_shape(shape: Shape) -> None:

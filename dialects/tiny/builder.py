@@ -53,7 +53,12 @@ class Builder:
         return self.broadcast(value, array.shape)
 
     def filled(self, number: float, dtype: DType, shape: Shape = ()) -> SSAValue:
-        return self.constant(np.broadcast_to(np.array(number, dtype.numpy), shape), dtype)
+        array = dtype.rounded(np.array(number, np.float64)) if dtype.is_float else np.array(number)
+        return self.op(tiny.Constant, record=tiny.Values(Elements.of(array, dtype)), shape=shape)
+
+    def like(self, op: tiny.TinyOp[Any], *operands: SSAValue) -> SSAValue:
+        """The same operation on other operands."""
+        return self.op(type(op), *operands, record=op.record, dtype=op.spec.dtype, shape=op.spec.shape)
 
     def broadcast(self, value: SSAValue, shape: Shape) -> SSAValue:
         return value if spec_of(value).shape == shape else self.op(tiny.Broadcast, value, shape=shape)
@@ -62,4 +67,9 @@ class Builder:
         return value if spec_of(value).shape == shape else self.op(tiny.Reshape, value, shape=shape)
 
     def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
-        return value if spec_of(value).dtype is dtype else self.op(tiny.Cast, value, dtype=dtype)
+        if (source := spec_of(value).dtype) is dtype:
+            return value
+        return self.op(tiny.Convert if source.is_float or dtype.is_float else tiny.Cast, value, dtype=dtype)
+
+    def transpose(self, value: SSAValue, axes: Sequence[int]) -> SSAValue:
+        return value if list(axes) == sorted(axes) else self.op(tiny.Transpose, value, record=tiny.Axes(tuple(axes)))

@@ -1,4 +1,4 @@
-"""Operations on each element by itself. Operands have the result's shape, and any integer types."""
+"""Operations on each element by itself. Operands have the result's shape, and any integer types or one float type."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 
 from accy.dialects.records import Empty, R
-from accy.dialects.tiny.base import Known, TinyOp, require, require_integers
+from accy.dialects.tiny.base import Known, TinyOp, require, require_integers, shared_dtype
+from accy.support import ieee
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
 
@@ -21,8 +22,8 @@ class Elementwise(TinyOp[R]):
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: R, dtype: DType) -> DType:
-        require_integers(operands)
-        return DType.I32
+        shared = shared_dtype(operands)
+        return shared if shared.is_float else DType.I32
 
 
 class Add(Elementwise[Empty]):
@@ -101,7 +102,8 @@ class Shift(Elementwise[Amount]):
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Amount, dtype: DType) -> DType:
         require(0 <= record.amount <= 31, f"shifts by 0 to 31, not by {record.amount}")
-        return super().result_dtype(operands, record, dtype)
+        require_integers(operands)
+        return DType.I32
 
     def bounds(self, *operands: Known) -> Interval:
         return Interval.of(self.evaluate(np.array(operands[0].range)))
@@ -128,8 +130,7 @@ class Extremum(Elementwise[Empty]):
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
-        require_integers(operands)
-        return operands[0].dtype if operands[0].dtype is operands[1].dtype else DType.I32
+        return shared_dtype(operands)
 
     def bounds(self, *operands: Known) -> Interval:
         return Interval.of(self.evaluate(*(np.array(operand.range) for operand in operands)))
@@ -139,14 +140,14 @@ class Maximum(Extremum):
     name = "tiny.maximum"
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(np.maximum(operands[0], operands[1]))
+        return ieee.maximum(operands[0], operands[1])
 
 
 class Minimum(Extremum):
     name = "tiny.minimum"
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(np.minimum(operands[0], operands[1]))
+        return ieee.minimum(operands[0], operands[1])
 
 
 class Conversion(Elementwise[Empty]):
@@ -155,7 +156,7 @@ class Conversion(Elementwise[Empty]):
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
         require_integers(operands)
-        require(dtype.is_integer, "gives i8, u8 or i32")
+        require(dtype.is_integer and dtype is not DType.BOOL, "gives i8, u8 or i32")
         return dtype
 
 
@@ -196,7 +197,7 @@ class Requant(Elementwise[ZeroPoint]):
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: ZeroPoint, dtype: DType) -> DType:
-        require_integers(operands[:1])
+        require(operands[0].dtype.is_integer, "takes integers; for floats, write cast(round(x * scale) + zero, T)")
         require(operands[1].dtype is DType.F32, f"needs an f32 scale, not {operands[1].dtype}")
         require(dtype in (DType.I8, DType.U8), f"gives i8 or u8, not {dtype}")
         require(Interval.around(record.zero).within(DType.I32.range), "needs a zero point that fits i32")
@@ -204,7 +205,7 @@ class Requant(Elementwise[ZeroPoint]):
 
     def evaluate(self, *operands: Array) -> Array:
         with np.errstate(over="ignore", under="ignore"):
-            rounded = np.rint(operands[0].astype(np.float32) * operands[1])
+            rounded = np.rint(operands[0].astype(np.float32) * operands[1].astype(np.float32))
         return np.asarray(np.clip(rounded.astype(np.float64) + self.record.zero, *self.spec.dtype.range), np.int64)
 
     def bounds(self, *operands: Known) -> Interval:

@@ -1,7 +1,7 @@
-"""Runs `tiny` IR with NumPy, one operation at a time and in int64."""
+"""Runs `tiny` IR with NumPy, one operation at a time in int64 or float64."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -9,6 +9,8 @@ from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.support.dtypes import Array, Port, compact
+
+V = TypeVar("V")
 
 
 def operations(module: ModuleOp) -> Iterator[Operation]:
@@ -28,37 +30,57 @@ def outputs_of(module: ModuleOp) -> list[Port]:
 
 
 def apply(op: tiny.TinyOp[Any], *operands: Array) -> Array:
-    """The operation's result, wrapped to its type."""
-    with np.errstate(over="ignore"):
-        exact = np.asarray(op.evaluate(*operands))
-    if isinstance(op, tiny.Layout | tiny.Constant):
-        return exact
-    return np.broadcast_to(compact(exact).astype(op.spec.dtype.numpy).astype(np.int64), exact.shape)
+    """The operation's result, wrapped or rounded to its type."""
+    if not op.computes:
+        return op.evaluate(*operands)
+    result, dtype = op.exact(*(map(compact, operands) if isinstance(op, tiny.Elementwise) else operands)), op.spec.dtype
+    return np.broadcast_to(
+        result if dtype.is_float else dtype.widened(compact(result).astype(dtype.numpy)), op.spec.shape
+    )
 
 
 def evaluate(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
     return {
         op.record.name: np.array(value, op.port.spec.dtype.numpy, order="C")
-        for op, value in results(module, inputs)
+        for op, value in results(module, inputs, np.asarray, apply)
         if isinstance(op, tiny.Output)
     }
 
 
-def results(module: ModuleOp, inputs: Mapping[str, Array]) -> Iterator[tuple[Operation, Array]]:
-    """Each operation with its value, and each output with its operand's."""
-    values: dict[SSAValue, Array] = {}
+def unrounded(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """With every float in float64, which is fine enough to check derivatives by."""
+
+    def step(op: tiny.TinyOp[Any], *operands: Array) -> Array:
+        return np.asarray(op.evaluate(*operands)) if op.spec.dtype.is_float else apply(op, *operands)
+
+    with np.errstate(all="ignore"):
+        return {
+            op.record.name: value
+            for op, value in results(module, inputs, np.asarray, step)
+            if isinstance(op, tiny.Output)
+        }
+
+
+def results(
+    module: ModuleOp, inputs: Mapping[str, Array], lift: Callable[[Array], V], step: Callable[..., V]
+) -> Iterator[tuple[Operation, V]]:
+    """Each operation with its value, and each output with its operand's.
+
+    `lift` gives an input's value, and `step` another operation's from those of its operands.
+    """
+    values: dict[SSAValue, V] = {}
     ops = list(operations(module))
     last_reader = {operand: op for op in ops for operand in op.operands}
     for op in ops:
         operands = [values[operand] for operand in op.operands]
         if isinstance(op, tiny.Input):
-            values[op.result] = inputs[op.record.name].astype(np.int64)
+            values[op.result] = lift(op.spec.dtype.widened(inputs[op.record.name]))
         elif isinstance(op, tiny.Output):
             yield op, operands[0]
         elif isinstance(op, tiny.Fusion):
             values[op.result] = values.pop(op.chain[-1].result)
         elif isinstance(op, tiny.TinyOp):
-            values[op.result] = apply(op, *operands)
+            values[op.result] = step(op, *operands)
         for result in op.results:
             yield op, values[result]
         for operand in op.operands:

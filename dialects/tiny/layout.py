@@ -19,6 +19,7 @@ class Axes:
 class Layout(TinyOp[R]):
     operand_count = 1
     modular = True
+    computes = False
 
     def bounds(self, *operands: Known) -> Interval:
         return operands[0].range
@@ -55,6 +56,20 @@ class Reshape(Layout[Empty]):
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].reshape(self.spec.shape)
+
+
+class StopGradient(Layout[Empty]):
+    """Its operand, which a derivative takes to be constant."""
+
+    name = "tiny.stop_gradient"
+    takes_space = False
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType, shape: Shape) -> TensorSpec:
+        return operands[0]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0]
 
 
 class Transpose(Layout[Axes]):

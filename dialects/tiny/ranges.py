@@ -49,14 +49,19 @@ class Ranges:
         return self.known[value]
 
     def uniform_bits(self, value: SSAValue) -> int | None:
-        """The 32 bits of a value that has the same ones in every element."""
+        """The 32 bits of a value that has the same ones in every element. A float's are those of an f32."""
         known = self[value]
         if spec_of(value).dtype.is_integer:
             return known.range.low if known.range.low == known.range.high else None
         if known.constant is None:
             return None
-        patterns = np.unique(compact(known.constant)).view(np.int32)
+        patterns = np.unique(compact(known.constant).astype(np.float32).view(np.int32))
         return int(patterns[0]) if patterns.size == 1 else None
+
+    def storage(self, value: SSAValue) -> DType:
+        """The narrowest type that holds it."""
+        dtype = spec_of(value).dtype
+        return dtype if dtype.is_float else DType.narrowest(self[value].range)
 
     def add(self, op: tiny.TinyOp[Any]) -> None:
         operands = [self[operand] for operand in op.operands]
@@ -78,9 +83,9 @@ class Ranges:
 
 def _constant_result(op: tiny.TinyOp[Any], operands: list[Known]) -> Array | None:
     arrays = [operand.constant for operand in operands if operand.constant is not None]
-    if isinstance(op, tiny.Input) or len(arrays) < len(operands):
+    if isinstance(op, tiny.Input | tiny.CustomCall) or len(arrays) < len(operands):
         return None
-    if isinstance(op, tiny.Constant | tiny.Broadcast | tiny.Transpose):
+    if isinstance(op, tiny.Constant | tiny.Broadcast | tiny.Transpose | tiny.StopGradient):
         return op.evaluate(*arrays)
     stored = [compact(array) for array in arrays]
     if isinstance(op, tiny.Elementwise):
@@ -89,4 +94,4 @@ def _constant_result(op: tiny.TinyOp[Any], operands: list[Known]) -> Array | Non
         elements = op.spec.elements
     if elements > max(GROWN_ELEMENTS, *(array.size for array in stored)):
         return None
-    return np.broadcast_to(op.evaluate(*arrays), op.spec.shape)
+    return np.broadcast_to(op.exact(*arrays), op.spec.shape)

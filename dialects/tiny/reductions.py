@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from accy.dialects.tensors import spec_of
-from accy.dialects.tiny.base import Known, TinyOp, require, require_integers
+from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.layout import Axes
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
+
+
+def total_dtype(operands: Sequence[TensorSpec]) -> DType:
+    return DType.F32 if any(operand.dtype.is_float for operand in operands) else DType.I32
 
 
 class Reduction(TinyOp[Axes]):
@@ -18,14 +22,13 @@ class Reduction(TinyOp[Axes]):
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: Axes, dtype: DType, shape: Shape) -> TensorSpec:
-        require_integers(operands)
         source = operands[0]
         require(
             list(record.axes) == [axis for axis in range(len(source.shape)) if axis in record.axes],
             f"needs distinct axes of {source} in rising order, not {list(record.axes)}",
         )
         kept = tuple(size for axis, size in enumerate(source.shape) if axis not in record.axes)
-        return TensorSpec(DType.I32 if cls.modular else source.dtype, kept)
+        return TensorSpec(total_dtype(operands) if cls.modular else source.dtype, kept)
 
 
 class Sum(Reduction):
@@ -33,7 +36,7 @@ class Sum(Reduction):
     modular = True
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(operands[0].sum(self.record.axes))
+        return np.asarray(operands[0].sum(self.record.axes, initial=-0.0 if self.spec.dtype.is_float else 0))
 
     def bounds(self, *operands: Known) -> Interval:
         shape = spec_of(self.operands[0]).shape
@@ -44,7 +47,11 @@ class Max(Reduction):
     name = "tiny.max"
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(operands[0].max(self.record.axes))
+        (x,), axes = operands, self.record.axes
+        most = np.asarray(x.max(axes))
+        if self.spec.dtype.is_float and (most == 0).any():
+            return np.where(most == 0, np.where(np.signbit(x).all(axes), -0.0, 0.0), most)
+        return most
 
     def bounds(self, *operands: Known) -> Interval:
         return operands[0].range
@@ -66,20 +73,24 @@ class Matmul(TinyOp[Offsets]):
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: Offsets, dtype: DType, shape: Shape) -> TensorSpec:
-        require_integers(operands)
+        if (total := total_dtype(operands)).is_float:
+            narrow = all(operand.dtype is not DType.I32 for operand in operands)
+            require(narrow and record == Offsets(), "takes neither i32 nor an offset together with floats")
         left, right = (operand.shape for operand in operands)
         require(
             len(left) == len(right) >= 2 and left[:-2] == right[:-2] and left[-1] == right[-2],
             f"cannot multiply {list(left)} by {list(right)}",
         )
         require(Interval.around(record.lhs_offset, record.rhs_offset).within(DType.I32.range), "needs i32 offsets")
-        return TensorSpec(DType.I32, (*left[:-1], right[-1]))
+        return TensorSpec(total, (*left[:-1], right[-1]))
 
     @property
     def offsets(self) -> tuple[int, int]:
         return self.record.lhs_offset, self.record.rhs_offset
 
     def evaluate(self, *operands: Array) -> Array:
+        if self.spec.dtype.is_float:
+            return _float_product(*(np.asarray(operand, np.float64) for operand in operands))
         # NumPy multiplies integers with a plain dot loop, which is fast only along contiguous memory.
         rows, columns = (
             np.ascontiguousarray(compact(operand, keep=2) + offset)
@@ -96,6 +107,15 @@ class Matmul(TinyOp[Offsets]):
                 tighter = _dot_bounds(compact(constant, keep=2) + self.offsets[side], axis, ranges[1 - side])
                 low, high = max(low, tighter.low), min(high, tighter.high)
         return Interval(low, high)
+
+
+def _float_product(a: Array, b: Array) -> Array:
+    total: Array = a @ b
+    if total.all():
+        return total
+    # NumPy's totals start from +0, but a sum whose terms are all -0 is -0.
+    signs = [np.copysign(1.0, each) for each in (a, b)]
+    return np.where((total == 0) & (signs[0] @ signs[1] == -a.shape[-1]), -0.0, total)
 
 
 def _dot_bounds(weights: Array, axis: int, other: Interval) -> Interval:

@@ -36,8 +36,9 @@ class Input(TinyOp[Declaration], InputPort):
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: Declaration, dtype: DType, shape: Shape) -> TensorSpec:
-        require(dtype.is_integer, "must be i8, u8 or i32; f32 can only be a constant scale")
+        require(len(record.axis_names) in (0, len(shape)), 'needs a name, or "", for each axis')
         if record.range:
+            require(dtype.is_integer, "is a float, and only integers have ranges")
             require(len(record.range) == 2, "needs a range of two numbers, [low, high]")
             declared = Interval(*record.range)
             require(declared.low <= declared.high, f"has the empty range {declared}")
@@ -51,7 +52,7 @@ class Input(TinyOp[Declaration], InputPort):
 
     @property
     def port(self) -> Port:
-        return Port(self.record.name, self.spec, self.bounds())
+        return Port(self.record.name, self.spec, self.bounds() if self.spec.dtype.is_integer else None)
 
 
 @dataclass(frozen=True)
@@ -60,18 +61,27 @@ class Values:
 
 
 class Constant(TinyOp[Values]):
+    """A lone value fills the tensor."""
+
     name = "tiny.constant"
     record_type = Values
+    computes = False
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: Values, dtype: DType, shape: Shape) -> TensorSpec:
         spec, count = TensorSpec(record.values.dtype, shape), record.values.array.size
-        require(count == spec.elements, f"has {count} values, but {spec} needs {spec.elements}")
+        require(count in (1, spec.elements), f"has {count} values, but {spec} needs {spec.elements}")
         return spec
 
+    @property
+    def array(self) -> Array:
+        return self._shaped(self.record.values.array)
+
     def evaluate(self, *operands: Array) -> Array:
-        array = self.record.values.array.reshape(self.spec.shape)
-        return array.astype(np.int64) if self.spec.dtype.is_integer else array
+        return self._shaped(self.spec.dtype.widened(self.record.values.array))
+
+    def _shaped(self, flat: Array) -> Array:
+        return np.broadcast_to(flat[0], self.spec.shape) if flat.size == 1 else flat.reshape(self.spec.shape)
 
     def bounds(self, *operands: Known) -> Interval:
         return Interval.of(self.record.values.array)
@@ -80,6 +90,7 @@ class Constant(TinyOp[Values]):
 @dataclass(frozen=True)
 class Name:
     name: str
+    axis_names: tuple[str, ...] = ()
 
 
 class Output(RecordOp[Name], OutputPort):
@@ -90,6 +101,9 @@ class Output(RecordOp[Name], OutputPort):
     @property
     def port(self) -> Port:
         return Port(self.record.name, spec_of(self.operands[0]))
+
+    def check(self) -> None:
+        require(len(self.record.axis_names) in (0, len(self.port.spec.shape)), 'needs a name, or "", for each axis')
 
 
 class RangesChecked(Claim):

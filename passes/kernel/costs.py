@@ -136,7 +136,7 @@ class Costs:
         )
         separate = rows.held + columns.held * (1 + wraps)
         fused = schedule.held * (1 + wraps * (rows.held <= columns.held)) + min(rows.held, columns.held)
-        narrow = any(view.dtype.size == 1 for view in record.sources)
+        narrow = any(view.dtype.size < WORD_BYTES for view in record.sources)
         for depth, count in ((schedule.depth, whole * outer), (rest, outer)):
             if not depth:
                 continue

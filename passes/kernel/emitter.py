@@ -1,10 +1,12 @@
 """Builds the operations inside kernels, each with a source location, and none twice."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Any
 
+import numpy as np
 from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import IntegerAttr, IntegerType, LocationAttr, i1, i8, i32, i64
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationAttr, f32, i1, i8, i32, i64
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from accy.dialects.kernel.launch import INDEX
@@ -13,14 +15,24 @@ from accy.dialects.records import R, RecordOp
 from accy.passes.kernel.indices import Linear
 from accy.support.dtypes import DType
 
-SIGNED_LESS = IntegerAttr(arith.CMPI_COMPARISON_OPERATIONS.index("slt"), i64)
-
 LoopBody = Callable[["Emitter", Linear, Sequence[SSAValue]], Sequence[SSAValue] | None]
 
 
 @lru_cache(maxsize=1 << 14)
 def _integer(value: int, is_index: bool) -> Attribute:
     return IntegerAttr(value, INDEX if is_index else i32)
+
+
+@cache
+def _predicate(kind: type, name: str) -> Attribute:
+    names = arith.CMPF_COMPARISON_OPERATIONS if kind is arith.CmpfOp else arith.CMPI_COMPARISON_OPERATIONS
+    return IntegerAttr(names.index(name), i64)
+
+
+@cache
+def _flags(kind: Any) -> dict[str, Attribute]:
+    """A float operation says that it takes no liberties."""
+    return {"fastmath": arith.FastMathFlagsAttr("none")} if hasattr(kind, "fastmath") else {}
 
 
 class Emitter:
@@ -65,7 +77,18 @@ class Emitter:
     def op(self, kind: type[Operation], *operands: SSAValue, result: Attribute | None = None) -> SSAValue:
         """By default, the result has the last operand's type."""
         types = [result or operands[-1].type]
-        return self._once((kind, operands, result), lambda: kind.create(operands=operands, result_types=types))
+        return self._once(
+            (kind, operands, result),
+            lambda: kind.create(operands=operands, result_types=types, properties=_flags(kind)),
+        )
+
+    def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
+        kind = arith.CmpfOp if left.type == f32 else arith.CmpiOp
+        properties = _flags(kind) | {"predicate": _predicate(kind, predicate)}
+        return self._once(
+            (predicate, left, right),
+            lambda: kind.create(operands=(left, right), result_types=[i1], properties=properties),
+        )
 
     def ours(self, kind: type[RecordOp[R]], record: R, *operands: SSAValue) -> SSAValue:
         return self._once((kind, operands, record), lambda: kind.of(record, operands))
@@ -78,9 +101,15 @@ class Emitter:
             ),
         )
 
+    def real(self, value: float) -> SSAValue:
+        # By its text, since the zeros are equal and a NaN is not equal to itself.
+        return self._once(repr(nearest := float(np.float32(value))), lambda: arith.ConstantOp(FloatAttr(nearest, f32)))
+
     def widen(self, value: SSAValue, dtype: DType) -> SSAValue:
-        if dtype.size > 1:
+        if dtype.size == 4:
             return value
+        if dtype.is_float:
+            return self.op(arith.ExtFOp, value, result=f32)
         return self.op(arith.ExtSIOp if dtype is DType.I8 else arith.ExtUIOp, value, result=i32)
 
     # ---- Indices ----
@@ -110,10 +139,7 @@ class Emitter:
         return [*digits, index] if sizes else []
 
     def is_below(self, index: Linear, limit: int) -> SSAValue:
-        operands = self.index(index), self.constant(limit, is_index=True)
-        return self.add(
-            arith.CmpiOp.create(operands=operands, result_types=[i1], properties={"predicate": SIGNED_LESS})
-        ).results[0]
+        return self.compare("slt", self.index(index), self.constant(limit, is_index=True))
 
     # ---- Memory ----
 
@@ -124,6 +150,10 @@ class Emitter:
     def store(self, value: SSAValue, memory: SSAValue, index: Linear) -> None:
         if isinstance(stored := element_type(memory), IntegerType) and stored.bitwidth == 8:
             value = self.op(arith.TruncIOp, value, result=i8)
+        elif isinstance(widening := value.owner, arith.ExtFOp) and widening.input.type == stored:
+            value = widening.input
+        elif stored != value.type:
+            value = self.op(arith.TruncFOp, value, result=stored)
         self.add(memref.StoreOp.create(operands=[value, memory, self.index(index)]))
 
     # ---- Control flow ----

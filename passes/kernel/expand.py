@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.math import FmaOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -109,7 +110,7 @@ class _Nest:
         schedule, places = self.schedule, []
         if schedule.spread > 1:
             apart = 1 if self.record.spreads_across_lanes else schedule.threads // schedule.spread
-            return [shared(DType.I32, schedule.held * schedule.threads, (schedule.threads, apart))]
+            return [shared(self.record.total, schedule.held * schedule.threads, (schedule.threads, apart))]
         for view, axis in zip(self.record.sources, SIDE_AXES if schedule.depth else (), strict=False):
             strides = [0] * len(self.record.shape)
             strides[axis] = pitch_bytes(view, schedule.depth) // view.dtype.size
@@ -169,8 +170,7 @@ class _Nest:
         if not self.sources:
             finish(emit, lambda _: ())
             return
-        nothing = emit.constant(DType.I32.range.low if self.record.combine is Combine.MAX else 0)
-        totals: Totals = [nothing] * len(self.points)
+        totals: Totals = [self._nothing(emit)] * len(self.points)
         # A block stages its operands together, from its own corner.
         sources = self.sources if self.schedule.depth else [place.at(self.own) for place in self.sources]
         totals = self._reduce(emit, [place.at(corner) for place in sources], totals, 0)
@@ -191,8 +191,20 @@ class _Nest:
 
     # ---- Reductions ----
 
-    def _combine(self, emit: Emitter, total: SSAValue, value: SSAValue) -> SSAValue:
-        return emit.op(arith.MaxSIOp if self.record.combine is Combine.MAX else arith.AddiOp, total, value)
+    def _nothing(self, emit: Emitter) -> SSAValue:
+        if self.record.total.is_float:
+            return emit.real(-math.inf if self.record.combine is Combine.MAX else -0.0)
+        return emit.constant(DType.I32.range.low if self.record.combine is Combine.MAX else 0)
+
+    def _combine(self, emit: Emitter, total: SSAValue, *factors: SSAValue) -> SSAValue:
+        is_max = self.record.combine is Combine.MAX
+        if self.record.total.is_integer:
+            term = emit.op(arith.MuliOp, *factors) if len(factors) > 1 else factors[0]
+            return emit.op(arith.MaxSIOp if is_max else arith.AddiOp, total, term)
+        factors = tuple(each if each.type == f32 else emit.op(arith.SIToFPOp, each, result=f32) for each in factors)
+        if len(factors) > 1:
+            return emit.op(FmaOp, *factors, total)
+        return emit.op(arith.MaximumfOp if is_max else arith.AddfOp, total, *factors)
 
     def _reduce(self, emit: Emitter, sources: list[Place], totals: Totals, number: int) -> Totals:
         """Over the reduced axes from `number` on."""
@@ -240,11 +252,14 @@ class _Nest:
         for offset in range(count):
             places = [place.moved(-1, position + offset) for place in sources]
             for number, point in order:
-                value, *factor = (read(place, point) for place in places)
-                if inside is not None:
-                    value = emit.op(arith.SelectOp, inside, value, emit.constant(0))
-                term = emit.op(arith.MuliOp, value, *factor) if factor else value
-                totals[number] = self._combine(emit, totals[number], term)
+                factors = [read(place, point) for place in places]
+                if inside is not None and self.record.total.is_integer:
+                    factors[0] = emit.op(arith.SelectOp, inside, factors[0], emit.constant(0))
+                total = self._combine(emit, totals[number], *factors)
+                if inside is not None and self.record.total.is_float:
+                    # Zero times an infinity is not nothing.
+                    total = emit.op(arith.SelectOp, inside, total, totals[number])
+                totals[number] = total
         return totals
 
     def _gather(self, emit: Emitter, totals: Totals) -> tuple[Emitter, Callable[[int], Totals]]:

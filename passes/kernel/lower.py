@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
@@ -19,13 +19,14 @@ from accy.dialects.ports import Signature
 from accy.dialects.records import EMPTY
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.ranges import Ranges
+from accy.dialects.tiny.reductions import total_dtype
 from accy.dialects.views import View
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.scalars import literal, scalar
 from accy.passes.layouts import Space, Strided, Tensor, is_view, readers
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
-from accy.support.dtypes import DType, Interval
+from accy.support.dtypes import DType, Interval, TensorSpec
 from accy.support.rounding import round_up
 
 fired = Rewrites("lower-to-kernel", "copy", "weights laid along the depth")
@@ -77,7 +78,7 @@ class _Lowering:
             self._kernel(op.chain, op.result)
         elif isinstance(op, tiny.TinyOp) and is_view(op):
             self._view(op)
-        elif isinstance(op, tiny.TinyOp):
+        elif isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
             self._kernel([op], op.result)
         elif not isinstance(op, tiny.RangesChecked):
             raise Error(f"{op.name} cannot be lowered to kernels", span_of(op))
@@ -105,23 +106,24 @@ class _Lowering:
 
     def _input(self, op: tiny.Input) -> None:
         tensor = self._place(op.result, Strided.rows(op.spec.dtype, op.spec.shape))
-        signature = Signature(op.record.name, op.spec.dtype, op.spec.shape, tuple(tensor.range))
+        signature = Signature(op.record.name, op.spec.dtype, op.spec.shape, tuple(op.port.range or ()))
         self._add(memory.Input.of(signature, [tensor.buffer]))
         self.from_host.add(tensor.buffer)
 
     def _constant(self, op: tiny.Constant) -> None:
         """Weights lie along the axis that is summed over, each run starting on a word."""
-        shape, values = op.spec.shape, self.ranges[op.result].range
-        dtype = DType.narrowest(values) if op.spec.dtype.is_integer else op.spec.dtype
+        shape, dtype = op.spec.shape, self.ranges.storage(op.result)
         layout = Strided.rows(dtype, shape)
+        if op.record.values.array.size == 1:
+            layout = Strided.rows(dtype, ()).broadcast(shape)
         sides = {use.index if isinstance(use.operation, tiny.Matmul) else None for use in op.result.uses}
-        if sides in ({0}, {1}):
+        if sides in ({0}, {1}) and not layout.repeats:
             fired("weights laid along the depth")
             axes = [*range(len(shape) - 2), *((-1, -2) if sides == {1} else (-2, -1))]
             pitch = round_up(shape[axes[-1]] * dtype.size, WORD_BYTES)
             layout = Strided.rows(dtype, tuple(shape[axis] for axis in axes), pitch).transposed(axes)
         tensor = self._place(op.result, layout)
-        stored = Elements.of(layout.scatter(op.record.values.array.reshape(shape)), dtype)
+        stored = Elements.of(layout.scatter(op.array), dtype)
         self._add(memory.Constant.of(memory.Values(stored), [tensor.buffer]))
         self.from_host.add(tensor.buffer)
 
@@ -168,7 +170,7 @@ class _Lowering:
 
         sources = self._sources(first)
         is_output = any(isinstance(op, tiny.Output) for op in readers(result))
-        dtype = spec.dtype if is_output else DType.narrowest(self.ranges[result].range)
+        dtype = spec.dtype if is_output else self.ranges.storage(result)
         output = self._place(result, Strided.rows(dtype, spec.shape))
         self._compute(combine, sources, [self.tensors[value] for value in loaded], output, body)
 
@@ -178,6 +180,8 @@ class _Lowering:
             return [tensors[0].reduced_last(op.record.axes)]
         if not isinstance(op, tiny.Matmul):
             return []
+        if op.spec.dtype.is_float:
+            return tensors
         # Bytes multiply four at a time, which repays a copy, but only if both sides can be bytes.
         dtypes = [
             DType.narrowest(tensor.range.plus(offset)) for tensor, offset in zip(tensors, op.offsets, strict=True)
@@ -192,9 +196,10 @@ class _Lowering:
         self, combine: Combine, sources: list[Tensor], operands: list[Tensor], output: Tensor, body: Body
     ) -> None:
         others, label = [*operands, output], label_of(self.origin)
+        total = total_dtype([TensorSpec(tensor.layout.dtype, ()) for tensor in sources])
         if combine is Combine.PRODUCT:
             space = Space.of_product(sources[0], sources[1], others)
-            widest = max(tensor.layout.dtype.size for tensor in sources)
+            widest = WORD_BYTES if total.is_float else max(tensor.layout.dtype.size for tensor in sources)
             label |= {"macs": math.prod(space.shape + space.reduce), "mac_bytes": widest}
         else:
             tensors = sources + others
@@ -206,7 +211,9 @@ class _Lowering:
                 record, combine=combine, sources=tuple(views[: len(sources)]), operands=tuple(views[len(sources) :])
             )
         self._add(compute := Compute.of(record, space.buffers))
-        for kind in [i32] * len(sources[:1]) + [register_type(tensor.layout.dtype) for tensor in operands]:
+        for kind in [register_type(total)] * len(sources[:1]) + [
+            register_type(tensor.layout.dtype) for tensor in operands
+        ]:
             compute.body.insert_arg(kind, len(compute.body.args))
         emit = Emitter(compute.body, self.origin.location)
         emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))

@@ -4,15 +4,17 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import FloatAttr, f32, i8
+from xdsl.dialects.builtin import f32, i1, i8, i32
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.kernel.launch import Quantisation, Requant
+from accy.dialects.kernel.memory import STORED_AS
+from accy.dialects.tensors import spec_of
 from accy.passes.kernel.emitter import Emitter
 from accy.support.dtypes import DType
 
-DIRECT: dict[type, type[Operation]] = {
+ON_INTEGERS: dict[type, type[Operation]] = {
     tiny.Add: arith.AddiOp,
     tiny.Sub: arith.SubiOp,
     tiny.Mul: arith.MuliOp,
@@ -20,25 +22,86 @@ DIRECT: dict[type, type[Operation]] = {
     tiny.Minimum: arith.MinSIOp,
     tiny.Abs: math.AbsIOp,
 }
+# These give a value of their operands' type as it is.
+EXACT_ON_FLOATS: dict[type, type[Operation]] = {
+    tiny.Neg: arith.NegfOp,
+    tiny.Abs: math.AbsFOp,
+    tiny.Maximum: arith.MaximumfOp,
+    tiny.Minimum: arith.MinimumfOp,
+    tiny.Round: math.RoundEvenOp,
+}
+ON_FLOATS: dict[type, type[Operation]] = {
+    tiny.Add: arith.AddfOp,
+    tiny.Sub: arith.SubfOp,
+    tiny.Mul: arith.MulfOp,
+    tiny.Div: arith.DivfOp,
+    tiny.Sqrt: math.SqrtOp,
+    tiny.Exp: math.ExpOp,
+    tiny.Log: math.LogOp,
+    tiny.Tanh: math.TanhOp,
+    tiny.Erf: math.ErfOp,
+}
 
 
 def scalar(op: tiny.TinyOp[Any], operands: list[SSAValue], emit: Emitter) -> SSAValue:
+    dtype, first = op.spec.dtype, operands[0]
     match op:
-        case tiny.Wrap() if op.spec.dtype.size == 1:
-            return emit.widen(emit.op(arith.TruncIOp, operands[0], result=i8), op.spec.dtype)
+        case tiny.Compare():
+            name = op.record.relation.name.lower()
+            prefix = ("u" if name == "ne" else "o") if first.type == f32 else "" if name in ("eq", "ne") else "s"
+            return emit.op(arith.ExtUIOp, emit.compare(prefix + name, *operands), result=i32)
+        case tiny.Where():
+            test = first.owner.input if isinstance(first.owner, arith.ExtUIOp) else first
+            test = test if test.type == i1 else emit.compare("ne", first, emit.constant(0))
+            return emit.op(arith.SelectOp, test, *operands[1:])
+        case tiny.Convert():
+            return _converted(first, spec_of(op.operands[0]).dtype, dtype, emit)
+        case tiny.Sigmoid():
+            return _rounded(_sigmoid(first, emit), dtype, emit)
+        case _ if dtype.is_float and type(op) in EXACT_ON_FLOATS:
+            return emit.op(EXACT_ON_FLOATS[type(op)], *operands)
+        case _ if dtype.is_float:
+            # An f32 has more than twice the bits of the others, so rounding again is the same as rounding once.
+            return _rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype, emit)
+        case tiny.Wrap() if dtype.size == 1:
+            return emit.widen(emit.op(arith.TruncIOp, first, result=i8), dtype)
         case tiny.Cast() | tiny.Wrap():
-            return operands[0]
+            return first
         case tiny.Requant():
-            return emit.ours(Requant, Quantisation(op.spec.dtype, op.record.zero), *operands)
+            return emit.ours(Requant, Quantisation(dtype, op.record.zero), *operands)
         case tiny.Neg():
-            return emit.op(arith.SubiOp, emit.constant(0), operands[0])
+            return emit.op(arith.SubiOp, emit.constant(0), first)
         case tiny.Shl() | tiny.Shr():
             kind = arith.ShLIOp if isinstance(op, tiny.Shl) else arith.ShRSIOp
-            return emit.op(kind, operands[0], emit.constant(op.record.amount))
-    return emit.op(DIRECT[type(op)], *operands)
+            return emit.op(kind, first, emit.constant(op.record.amount))
+    return emit.op(ON_INTEGERS[type(op)], *operands)
 
 
 def literal(bits: int, dtype: DType, emit: Emitter) -> SSAValue:
+    return emit.constant(bits) if dtype.is_integer else emit.real(float(np.int32(bits).view(np.float32)))
+
+
+def _rounded(value: SSAValue, dtype: DType, emit: Emitter) -> SSAValue:
+    return value if dtype is DType.F32 else emit.widen(emit.op(arith.TruncFOp, value, result=STORED_AS[dtype]), dtype)
+
+
+def _converted(value: SSAValue, source: DType, dtype: DType, emit: Emitter) -> SSAValue:
     if dtype.is_integer:
-        return emit.constant(bits)
-    return emit.add(arith.ConstantOp(FloatAttr(float(np.int32(bits).view(np.float32)), f32))).results[0]
+        value = emit.op(arith.FPToSIOp, value, result=i32)
+        for kind, end in zip((arith.MaxSIOp, arith.MinSIOp), dtype.range if dtype.size == 1 else (), strict=False):
+            value = emit.op(kind, value, emit.constant(end))
+        return value
+    if (source, dtype) == (DType.I32, DType.BF16):
+        # Rounding to f32 first could make a tie. So a large number's low byte becomes one bit above it.
+        carried = emit.op(arith.AddiOp, emit.op(arith.AndIOp, value, emit.constant(255)), emit.constant(255))
+        coarse = emit.op(arith.AndIOp, emit.op(arith.OrIOp, value, carried), emit.constant(-256))
+        is_small = emit.compare("slt", emit.op(math.AbsIOp, value), emit.constant(1 << 24))
+        value = emit.op(arith.SelectOp, is_small, value, coarse)
+    return _rounded(emit.op(arith.SIToFPOp, value, result=f32) if source.is_integer else value, dtype, emit)
+
+
+def _sigmoid(x: SSAValue, emit: Emitter) -> SSAValue:
+    """From exp(-|x|), which cannot overflow."""
+    small, one = emit.op(math.ExpOp, emit.op(arith.NegfOp, emit.op(math.AbsFOp, x))), emit.real(1)
+    numerator = emit.op(arith.SelectOp, emit.compare("olt", x, emit.real(0)), small, one)
+    return emit.op(arith.DivfOp, numerator, emit.op(arith.AddfOp, small, one))

@@ -79,6 +79,9 @@ class _Simplifier:
             fired("decided by bounds")
             return self._index(simpler, emit)
         self._rank_of(result)
+        if isinstance(op, arith.ConstantOp):
+            # By its text, since the two float zeros are equal.
+            return emit.known.setdefault(str(op.value), result)
         return emit.known.setdefault((type(op), tuple(op.operands), result.type, *op.properties.values()), result)
 
     def _decided(self, op: Operation, emit: Emitter) -> Linear | None:

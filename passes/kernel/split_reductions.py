@@ -2,18 +2,17 @@ import math
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp, i32
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield
+from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
 from accy.dialects.kernel.memory import Buffer, Placement, memory_type
 from accy.dialects.records import EMPTY
 from accy.dialects.views import View
 from accy.passes.layouts import Strided
 from accy.passes.rewrites import Rewrites
-from accy.support.dtypes import DType
 from accy.support.limits import LOOP_ROUNDS
 
 fired = Rewrites("kernel-split-reductions", "split")
@@ -44,9 +43,9 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
     record, rank = compute.record, len(compute.record.shape)
     length = max(1, limit // math.prod(record.reduce[1:]))
     whole, rest = divmod(record.reduce[0], length)
-    count, part_bytes = whole + bool(rest), record.points * DType.I32.size
-    partial = Buffer.of(Placement(), (), memory_type(DType.I32, count * record.points), compute.location)
-    strides = Strided.rows(DType.I32, record.shape).strides
+    count, part_bytes = whole + bool(rest), record.points * record.total.size
+    partial = Buffer.of(Placement(), (), memory_type(record.total, count * record.points), compute.location)
+    strides = Strided.rows(record.total, record.shape).strides
 
     def parts(first: int, number: int, size: int) -> Compute:
         # A reduced axis of one element goes, so that the next can be cut in turn.
@@ -65,12 +64,12 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
             reduce=(size, *record.reduce[1:])[skipped:],
             sources=sources,
             operands=(),
-            output=View(len(compute.operands), DType.I32, (part_bytes, *strides), first * part_bytes),
+            output=View(len(compute.operands), record.total, (part_bytes, *strides), first * part_bytes),
             macs=record.macs * number * size // record.reduce[0],
         )
         part, operands = _bound(part, buffers)
         op = Compute.of(part, operands, location=compute.location)
-        op.body.add_op(Yield.of(EMPTY, [op.body.insert_arg(i32, 0)], location=compute.location))
+        op.body.add_op(Yield.of(EMPTY, [op.body.insert_arg(register_type(record.total), 0)], location=compute.location))
         return op
 
     buffers = [*compute.operands, partial.result]
@@ -80,7 +79,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
         record,
         reduce=(count,),
         combine=Combine.MAX if record.combine is Combine.MAX else Combine.SUM,
-        sources=(View(len(compute.operands), DType.I32, (*strides, part_bytes)),),
+        sources=(View(len(compute.operands), record.total, (*strides, part_bytes)),),
         macs=0,
     )
     compute.record, compute.operands = _bound(last, buffers)

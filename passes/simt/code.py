@@ -25,6 +25,11 @@ def number(value: int) -> Operand:
     return Operand(ZERO, Mode.IMMEDIATE, signed(value))
 
 
+SIGN, MAGNITUDE = number(1 << 31), number((1 << 31) - 1)
+# The float 2^23, from which on all floats are whole numbers.
+WHOLE = number(0x4B00_0000)
+
+
 class Code:
     def __init__(self, location: LocationAttr) -> None:
         self.location = location
@@ -79,6 +84,16 @@ class Code:
             return self.compute(Opcode.AND, self.register(dividend), number(divisor - 1))
         quotient = self.register(self.quotient(dividend, divisor, most))
         return self.compute(Opcode.MAD, quotient, number(-divisor), self.register(dividend))
+
+    def with_sign(self, magnitude: Operand, signed_float: int) -> Operand:
+        return self.compute(Opcode.OR, magnitude.register, self.compute(Opcode.AND, signed_float, SIGN))
+
+    def rounded(self, value: int) -> Operand:
+        """A float, to the nearest whole one: the addition does the rounding."""
+        size = self.compute(Opcode.AND, value, MAGNITUDE)
+        whole = self.compute(Opcode.FSUB, self.compute(Opcode.FADD, size.register, WHOLE).register, WHOLE)
+        is_small = self.compute(Opcode.FLT, size.register, WHOLE)
+        return self.with_sign(self.compute(Opcode.SELECT, whole.register, size, is_small.register), value)
 
     def finished(self) -> list[Line]:
         self.emit(Opcode.EXIT)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from xdsl.dialects import arith, memref, scf
 from xdsl.dialects import math as math_ops
-from xdsl.dialects.builtin import FloatAttr, f32, i1, i8, i32
+from xdsl.dialects.builtin import FloatAttr, bf16, f16, f32, i1, i8, i32
 from xdsl.ir import Block, Operation, SSAValue
 
 from accy.dialects.kernel import launch as kernel
@@ -16,41 +16,12 @@ from accy.dialects.locations import span_of
 from accy.dialects.simt.isa import BLOCK_INDEX, GLOBAL_INDEX, THREAD_INDEX, ZERO, Mode, Opcode
 from accy.dialects.simt.ops import Line
 from accy.passes.kernel.indices import Indices, constant_of
-from accy.passes.simt.code import Code, Operand, number
+from accy.passes.simt.code import MAGNITUDE, SIGN, Code, Operand, number
+from accy.passes.simt.opcodes import COMMUTATIVE, COMPARISONS, CONVERSIONS, DOTS, ORDERED, STORE_OPCODES
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 from accy.support.rounding import round_up
 
-COMMUTATIVE: dict[type, Opcode] = {
-    arith.AddiOp: Opcode.ADD,
-    arith.MuliOp: Opcode.MUL,
-    arith.MinSIOp: Opcode.MIN,
-    arith.MaxSIOp: Opcode.MAX,
-    arith.AndIOp: Opcode.AND,
-    arith.OrIOp: Opcode.OR,
-    arith.XOrIOp: Opcode.XOR,
-}
-ORDERED: dict[type, Opcode] = {
-    arith.SubiOp: Opcode.SUB,
-    arith.ShLIOp: Opcode.SHL,
-    arith.ShRSIOp: Opcode.SAR,
-    arith.ShRUIOp: Opcode.SHR,
-}
-# The opcode, whether the operands change places, and whether the answer is turned round.
-COMPARISONS = {
-    "eq": (Opcode.EQ, False, False),
-    "ne": (Opcode.EQ, False, True),
-    "slt": (Opcode.LT, False, False),
-    "sge": (Opcode.LT, False, True),
-    "sgt": (Opcode.LT, True, False),
-    "sle": (Opcode.LT, True, True),
-}
-DOTS = {
-    (True, True): Opcode.DOT_SS,
-    (True, False): Opcode.DOT_SU,
-    (False, True): Opcode.DOT_US,
-    (False, False): Opcode.DOT_UU,
-}
 WORDS = (INDEX, i32)
 
 
@@ -118,8 +89,10 @@ class _Selector:
             index, offset = op.lhs, offset + constant
         base, size = self.values[index], element_bytes(memory)
         address = number(self.addresses[memory] + size * (offset + base.immediate)).immediate
+        if size == 2 and base.register != ZERO:
+            base = self.code.compute(Opcode.SHL, base.register, number(1))
         return Operand(
-            base.register, Mode.ADDRESS if size == 1 or base.register == ZERO else Mode.WORD_ADDRESS, address
+            base.register, Mode.WORD_ADDRESS if size == 4 and base.register != ZERO else Mode.ADDRESS, address
         )
 
     # ---- Values ----
@@ -141,12 +114,49 @@ class _Selector:
                 return self.values[op.operands[0]]
             return code.compute(Opcode.BYTE_I8 if signed else Opcode.BYTE_U8, self._register(op.operands[0]), number(0))
         if isinstance(op, arith.SelectOp):
-            return code.compute(Opcode.SELECT, self._register(op.lhs), self._second(op.rhs), self._register(op.cond))
-        if not op.operands or op.operands[0].type not in WORDS:
+            # The instruction itself compares with zero.
+            test = op.cond.owner
+            is_plain = isinstance(test, arith.CmpiOp) and _predicate(test) == "ne" and constant_of(test.rhs) == 0
+            choice = self._register(test.operands[0] if is_plain and isinstance(test, Operation) else op.cond)
+            return code.compute(Opcode.SELECT, self._register(op.lhs), self._second(op.rhs), choice)
+        if not op.operands:
+            return None
+        types = op.operands[0].type, result.type
+        if (kind is arith.ExtUIOp and types == (i1, i32)) or (
+            kind is arith.BitcastOp and types in ((i32, f32), (f32, i32))
+        ):
+            return self.values[op.operands[0]]
+        if kind in (arith.SIToFPOp, arith.FPToSIOp, arith.ExtFOp, arith.TruncFOp):
+            opcode = CONVERSIONS.get((kind, *types))
+            return code.compute(opcode, ZERO, self._second(op.operands[0])) if opcode else None
+        if types[0] == f32:
+            return self._float_arithmetic(op) or self._arithmetic(op)
+        if types[0] not in WORDS:
             return None
         if (kind is arith.TruncIOp and result.type == i8) or (kind is arith.IndexCastOp and result.type in WORDS):
             return self.values[op.operands[0]]
         return self._arithmetic(op)
+
+    def _float_arithmetic(self, op: Operation) -> Operand | None:
+        code, first = self.code, op.operands[0]
+        match op:
+            case math_ops.FmaOp():
+                return self._either_way(Opcode.FMA, op.operands[:2], op.operands[2])
+            case arith.DivfOp():
+                return code.compute(Opcode.FDIV, self._register(first), self.values[op.rhs])
+            case math_ops.SqrtOp():
+                return code.compute(Opcode.FSQRT, ZERO, self.values[first])
+            case arith.NegfOp():
+                return code.compute(Opcode.XOR, self._register(first), SIGN)
+            case math_ops.AbsFOp():
+                return code.compute(Opcode.AND, self._register(first), MAGNITUDE)
+            case math_ops.CopySignOp():
+                return code.with_sign(
+                    code.compute(Opcode.AND, self._register(first), MAGNITUDE), self._register(op.rhs)
+                )
+            case math_ops.RoundEvenOp():
+                return code.rounded(self._register(first))
+        return None
 
     def _arithmetic(self, op: Operation) -> Operand | None:
         kind: type = type(op)
@@ -170,7 +180,7 @@ class _Selector:
         ):
             divide = code.quotient if isinstance(op, arith.DivUIOp) else code.remainder
             return divide(self.values[op.lhs], divisor, self.indices.bounds(self.indices.linear(op.lhs)).high)
-        if isinstance(op, arith.CmpiOp) and (comparison := COMPARISONS.get(_predicate(op))):
+        if isinstance(op, arith.CmpiOp | arith.CmpfOp) and (comparison := COMPARISONS.get(_predicate(op))):
             opcode, swapped, negated = comparison
             left, right = reversed(op.operands) if swapped else op.operands
             answer = code.compute(opcode, self._register(left), self._second(right))
@@ -184,6 +194,8 @@ class _Selector:
             signed = self.extended[result] = not any(type(use.operation) is arith.ExtUIOp for use in result.uses)
             opcodes = (Opcode.LDS_U8, Opcode.LDS_I8) if is_shared(memory) else (Opcode.LD_U8, Opcode.LD_I8)
             return code.compute(opcodes[signed], ZERO, address)
+        if result.type in (f16, bf16):
+            return code.compute(Opcode.LDS_16 if is_shared(memory) else Opcode.LD_16, ZERO, address)
         if is_shared(memory):
             self.in_shared[result] = address
         return code.compute(Opcode.MOV if is_shared(memory) else Opcode.LD_32, ZERO, address)
@@ -224,9 +236,8 @@ class _Selector:
     def _statement(self, op: Operation) -> None:
         if isinstance(op, STORES):
             value, memory, index = op.operands
-            is_byte = isinstance(op, memref.StoreOp) and value.type == i8
-            opcodes = (Opcode.STS_32, Opcode.STS_8) if is_shared(memory) else (Opcode.ST_32, Opcode.ST_8)
-            self.code.emit(opcodes[is_byte], a=self._register(value), b=self._address(memory, index))
+            opcodes = STORE_OPCODES[element_bytes(memory) if isinstance(op, memref.StoreOp) else WORD_BYTES]
+            self.code.emit(opcodes[is_shared(memory)], a=self._register(value), b=self._address(memory, index))
             # Later loads must see it.
             if not is_shared(memory) and any(isinstance(use.operation, LOADS) for use in memory.uses):
                 self.code.emit(Opcode.FENCE)
@@ -289,5 +300,6 @@ class _Selector:
         code.emit(Opcode.END)
 
 
-def _predicate(op: arith.CmpiOp) -> str:
-    return arith.CMPI_COMPARISON_OPERATIONS[op.predicate.value.data]
+def _predicate(op: arith.CmpiOp | arith.CmpfOp) -> str:
+    names = arith.CMPF_COMPARISON_OPERATIONS if isinstance(op, arith.CmpfOp) else arith.CMPI_COMPARISON_OPERATIONS
+    return names[op.predicate.value.data]

@@ -20,6 +20,7 @@ fired = Rewrites(
     "needless add",
     "needless sub",
     "needless mul",
+    "needless div",
     "needless shl",
     "needless shr",
     "needless abs",
@@ -39,6 +40,7 @@ fired = Rewrites(
     "transposes merged",
     "reshapes, broadcasts or casts merged",
 )
+FLOAT_ONE = 0x3F80_0000
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ class Canonicalise(ModulePass):
         (x + 1) + 2       ->  x + 3           relu(x), where x is not negative ->  x
         two transposes, reshapes, broadcasts or casts  ->  one, or none
 
-    A result keeps its type, so `x + 0` on i8 becomes a cast to i32.
+    A result keeps its type, so `x + 0` on i8 becomes a cast to i32. Floats get only the identities that hold for
+    every value: those of layouts, `--x`, and `x * 1`.
     """
 
     name = "canonicalise"
@@ -69,7 +72,7 @@ class _Simplifier:
             return build.cast(same, op.spec.dtype)
         if isinstance(op, tiny.Layout | tiny.Cast):
             return _merge_with_producer(op, build)
-        if isinstance(op, tiny.Elementwise) and len(op.operands) == 2:
+        if isinstance(op, tiny.Add | tiny.Sub | tiny.Mul | tiny.Maximum | tiny.Minimum) and op.spec.dtype.is_integer:
             return self._binary(op, build)
         return None
 
@@ -79,6 +82,11 @@ class _Simplifier:
             return None
         first, last = op.operands[0], op.operands[-1]
         match op:
+            case tiny.Mul() | tiny.Div() if op.spec.dtype.is_float:
+                unchanged = self.ranges.uniform_bits(last) == FLOAT_ONE
+            case tiny.Add() | tiny.Sub() | tiny.Abs() | tiny.Maximum() | tiny.Minimum() if op.spec.dtype.is_float:
+                # -0 + 0 is not -0, and floats have no ranges.
+                unchanged = False
             case tiny.Add() | tiny.Sub():
                 unchanged = self._is(last, 0)
             case tiny.Mul():
@@ -109,7 +117,7 @@ class _Simplifier:
         left, right = op.operands
         if (isinstance(op, tiny.Mul) and self._is(right, 0)) or (isinstance(op, tiny.Sub) and left is right):
             fired("times zero" if isinstance(op, tiny.Mul) else "minus itself")
-            return build.filled(0, DType.I32, op.spec.shape)
+            return build.broadcast(build.filled(0, DType.I32), op.spec.shape)
         constant = self.ranges[right].constant
         if constant is None:
             if not op.commutative or self.ranges[left].constant is None:

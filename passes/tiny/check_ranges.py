@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
@@ -59,11 +59,13 @@ def _values_that_need_a_range(module: ModuleOp) -> set[SSAValue]:
         if isinstance(op, tiny.Fusion):
             if op.result in needed:
                 needed.add(op.chain[-1].result)
-        elif not (
-            isinstance(op, tiny.Wrap) or (isinstance(op, tiny.TinyOp) and op.modular and op.result not in needed)
-        ):
+        elif not (isinstance(op, tiny.Wrap) or (_is_modular(op) and op.results[0] not in needed)):
             needed.update(op.operands)
     return needed
+
+
+def _is_modular(op: Operation) -> bool:
+    return isinstance(op, tiny.TinyOp) and op.modular and op.spec.dtype.is_integer
 
 
 def _check_scale(op: tiny.Requant, scale: Array | None) -> None:
@@ -74,6 +76,6 @@ def _check_scale(op: tiny.Requant, scale: Array | None) -> None:
     if bad.size:
         raise Error(
             f"the scale of requant must be a positive, normal f32 (at least {limits.smallest_normal:.2e}), "
-            f"not {bad[0]!s}",
+            f"not {np.float32(bad[0])!s}",
             span_of(op),
         )

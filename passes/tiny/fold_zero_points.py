@@ -53,7 +53,7 @@ class FoldZeroPoints(ModulePass):
             rewrite(op, lambda each, build: self._fold(each, build, ranges))
 
     def _fold(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
-        if not isinstance(op, tiny.Matmul):
+        if not isinstance(op, tiny.Matmul) or op.spec.dtype.is_float:
             return None
         limit = 1 << min(max(self.bits, 1), 32) - 1
         fitting = Interval(-limit, limit - 1)

@@ -1,17 +1,24 @@
 """The passes that every target runs before it lowers."""
 
+from collections.abc import Sequence
+
 from xdsl.passes import ModulePass
 
 from accy.passes.tiny.canonicalise import Canonicalise
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.tiny.cleanup import Cse, Dce
+from accy.passes.tiny.expand_calls import ExpandCalls
 from accy.passes.tiny.fold import Fold
 from accy.passes.tiny.fold_zero_points import FoldZeroPoints
 from accy.passes.tiny.fuse_epilogue import FuseEpilogue
 
 
-def tiny_pipeline(level: int, operand_bits: int) -> list[ModulePass]:
-    """`operand_bits` is how wide a product's operand can be with its zero point taken off; 0 if it takes none."""
+def tiny_pipeline(level: int, operand_bits: int, checks: Sequence[ModulePass] = ()) -> list[ModulePass]:
+    """`operand_bits` is how wide a product's operand can be with its zero point taken off; 0 if it takes none.
+
+    A target's own `checks` see the source, so that every level accepts the same programs.
+    """
+    checked = [ExpandCalls(), CheckRanges(), *checks]
     if level == 0:
-        return [CheckRanges()]
-    return [CheckRanges(), Canonicalise(), FoldZeroPoints(operand_bits), Fold(), Cse(), Dce(), FuseEpilogue()]
+        return checked
+    return [*checked, Canonicalise(), FoldZeroPoints(operand_bits), Fold(), Cse(), Dce(), FuseEpilogue()]

@@ -18,6 +18,7 @@ from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Fold
 from accy.dialects.tpu.kernels import Stage
 from accy.passes.layouts import Strided, Tensor, is_view, readers
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.kernel_builder import KernelBuilder, Link
 from accy.passes.tpu.padding import choose_layout
 from accy.support.diagnostics import Error
@@ -49,6 +50,7 @@ class LowerToTpu(Hardware, ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if ops.hardware_of(op) is not None:
             return
+        CheckTypes().apply(ctx, op)
         hardware = Hardware(**asdict(self))
         lowered = Block([ops.Core.of(hardware)])
         lowering = _Lowering(KernelBuilder(hardware, lowered, op), Ranges.of(op))
@@ -86,7 +88,7 @@ class _Lowering:
                 self._kernel(part, op.result if part[-1] is chain[-1] else part[-1].result)
         elif isinstance(op, tiny.TinyOp) and is_view(op):
             self._view(op)
-        elif isinstance(op, tiny.TinyOp):
+        elif isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
             self._kernel([op], op.result)
         else:
             notes = ["this program is lowered for --target gpu"] * (op.dialect_name() in ("kernel", "simt"))
@@ -114,9 +116,7 @@ class _Lowering:
             dtype = DType.narrowest(known.range)
         layout = choose_layout(value, spec_of(value).shape, dtype, self.hardware, computed=False)
         if isinstance(op, tiny.Constant):
-            tensor = self.build.constant(
-                op.record.values.array.reshape(stored_shape).transpose(axes), layout, known.range
-            )
+            tensor = self.build.constant(op.array.reshape(stored_shape).transpose(axes), layout, known.range)
         else:
             tensor = Tensor(self.build.buffer(layout), layout, known.range)
             strides = layout.transposed(np.argsort(axes).tolist()).strides

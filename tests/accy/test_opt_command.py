@@ -9,8 +9,8 @@ import pytest
 import accy
 from accy.dialects.tpu.encoding import decode
 from accy.dialects.tpu.isa import Halt
+from accy.driver import find_backend
 from accy.passes.registry import BUILT_IN
-from accy.program import find_backend
 from tests.helpers import ENVIRONMENT, ROOT, accy_opt, accy_run
 
 DIGITS = ROOT / "examples/digits.tiny"

@@ -2,21 +2,24 @@ import numpy as np
 import pytest
 from xdsl.ir import Block
 
+import accy
 from accy.dialects import tiny
 from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.builder import Builder
-from accy.dialects.tiny.interpreter import apply, evaluate
+from accy.dialects.tiny.interpreter import evaluate, unrounded
 from accy.dialects.tiny.ranges import Ranges
 from accy.support.diagnostics import Source
 from accy.support.dtypes import DType, Interval
 from accy.support.sampling import sample_inputs
-from tests.helpers import HARDWARE, agrees_with_ref, program
+from tests.helpers import GPU_HARDWARE, HARDWARE, agrees_with_ref, program
 
 HEAD = """
 input a : i8[5, 18]
 input b : u8[5, 18]
 input c : i32[18, 3] in [-40000, 9]
 const s : f32[3] = [0.001, 0.02, 0.3]
+input x : f32[5, 18]
+input h : f16[18]
 """
 # One use of each primitive. A new one needs a line here, which gives it all the tests below.
 SAMPLES = {
@@ -38,12 +41,49 @@ SAMPLES = {
     tiny.Sum: "sum(a, axis=1)",
     tiny.Max: "max(c, axis=0)",
     tiny.Matmul: "b @ c",
+    tiny.StopGradient: "stop_gradient(a) + 1",
 }
-each_sample = pytest.mark.parametrize("kind", tiny.PRIMITIVES, ids=lambda kind: kind.name)
+FLOAT_SAMPLES = {
+    tiny.Add: "x + h",
+    tiny.Sub: "(h - x) * (1 - x) * (x - 1)",
+    tiny.Mul: "x * x * h",
+    tiny.Neg: "-x",
+    tiny.Abs: "abs(x)",
+    tiny.Maximum: "maximum(x, h)",
+    tiny.Minimum: "minimum(x, 0.25)",
+    tiny.Div: "x / (abs(h) + 1) + 1 / (x * x + 1)",
+    tiny.Sqrt: "sqrt(x * x + 1)",
+    tiny.Round: "round(x) * x",
+    tiny.Exp: "exp(x)",
+    tiny.Log: "log(x * x + 1)",
+    tiny.Tanh: "tanh(x)",
+    tiny.Sigmoid: "sigmoid(x)",
+    tiny.Erf: "erf(x)",
+    tiny.Convert: "cast(x, bf16) * cast(h * 9, i8)",
+    tiny.Compare: "(x < h) * x + (a >= b)",
+    tiny.Where: "where(a > 0, x, h) * where(x > 0, 1, x)",
+    tiny.Broadcast: "x * reshape(h, [1, 18]) + sum(x, 1, keepdims=True)",
+    tiny.Reshape: "reshape(x, [9, 10])",
+    tiny.Transpose: "transpose(reshape(x, [5, 3, 6]), [2, 0, 1])",
+    tiny.StopGradient: "softmax(x)",
+    tiny.Sum: "sum(x, axis=1) * sum(h)",
+    tiny.Max: "max(x, axis=0) * max(h)",
+    tiny.Matmul: "(x @ h) @ a + reshape(x, [5, 1, 18]) @ (transpose(x) @ x)",
+}
+each_sample = pytest.mark.parametrize("kind", SAMPLES, ids=lambda kind: kind.name)
+each_float_sample = pytest.mark.parametrize("kind", FLOAT_SAMPLES, ids=lambda kind: kind.name)
 
 
-def sample(kind):
-    source = program(f"{HEAD}y = {SAMPLES[kind]}\noutput y")
+def test_every_primitive_has_a_sample():
+    assert SAMPLES.keys() | FLOAT_SAMPLES.keys() == set(tiny.PRIMITIVES)
+
+
+def sample(kind, floats=False):
+    head = HEAD if floats else HEAD.partition("input x")[0]
+    source = program(
+        f"{head}y = {(FLOAT_SAMPLES if floats else SAMPLES)[kind]}\n"
+        + ("loss = sum(y * y)\noutput y, loss" if floats else "output y")
+    )
     assert any(type(op) is kind for op in source.module.ops)
     return source
 
@@ -67,6 +107,57 @@ def test_the_range_holds_every_value(kind):
 @pytest.mark.parametrize("hw", HARDWARE[:2], ids=["default", "small"])
 def test_on_the_rtl(kind, hw):
     agrees_with_ref(sample(kind), hw=hw, opt=0, extremes=True)
+
+
+@each_float_sample
+@pytest.mark.parametrize("level", [0, 2])
+def test_floats_on_the_rtl(kind, level):
+    source = sample(kind, floats=True)
+    for each in (source, source.grad(of="loss").vmap(2)):
+        agrees_with_ref(
+            each, target="gpu", opt=level, hw=GPU_HARDWARE[level // 2], round_trip=each is source and not level
+        )
+
+
+@each_float_sample
+@pytest.mark.parametrize("reverse", [False, True], ids=["jvp", "grad"])
+@pytest.mark.parametrize("order", [1, 2])
+def test_derivatives_meet_finite_differences(kind, reverse, order):
+    source, random = sample(kind, floats=True), np.random.default_rng(0)
+    inputs = sample_inputs(source.compile("ref").inputs, 0)
+    if order == 2:
+        gradient = source.grad(of="loss")
+
+        @accy.program(**source.parameters)
+        def source(**given):
+            return {"loss": sum((each * each).sum() for each in gradient(**given).values())}
+
+    point, way = ({name: random.standard_normal(inputs[name].shape) for name in "xh"} for _ in range(2))
+    ahead, behind = (
+        unrounded(source.module, inputs | {name: point[name] + step * way[name] for name in way})["loss"]
+        for step in (1e-6, -1e-6)
+    )
+    if reverse:
+        gradients = unrounded(source.grad(of="loss").module, inputs | point)
+        slope = sum((gradients[name] * way[name]).sum() for name in way)
+    else:
+        slope = unrounded(source.jvp().module, inputs | point | {f"d_{name}": way[name] for name in way})["d_loss"]
+    assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "floats"), [(kind, False) for kind in SAMPLES] + [(kind, True) for kind in FLOAT_SAMPLES]
+)
+@pytest.mark.parametrize("in_axes", [0, {"a": 1, "c": -1, "x": 2}, {"b": 0, "h": -1}], ids=["all", "some", "others"])
+def test_vmap_is_a_loop(kind, floats, in_axes):
+    source = sample(kind, floats)
+    axes = {name: in_axes and in_axes.get(name) for name in source.parameters}
+    batched = source.vmap(3, axes)
+    inputs = sample_inputs(batched.compile("ref").inputs, 0)
+    found = batched.run(inputs, "ref")["y"]
+    for index in range(3):
+        one = {name: array if axes[name] is None else array.take(index, axes[name]) for name, array in inputs.items()}
+        assert np.array_equal(found[index], source.run(one, "ref")["y"])
 
 
 @pytest.mark.parametrize(
@@ -112,4 +203,4 @@ def test_bounds_do_not_grow_without_end_under_a_wrap():
 def test_float_constants_keep_their_bits_through_text(values):
     array = np.array(values, np.float32)
     text = str(Builder(Block()).constant(array, DType.F32).owner)
-    assert apply(parse_module(Source("p.mlir", text)).body.block.first_op).tobytes() == array.tobytes()
+    assert parse_module(Source("p.mlir", text)).body.block.first_op.array.tobytes() == array.tobytes()

@@ -10,7 +10,7 @@ from accy.backends.gpu.executable import GpuExecutable
 from accy.dialects import tiny
 from accy.dialects.simt.isa import Instruction, Opcode
 from accy.fuzz import trial
-from accy.fuzz.cases import Case
+from accy.fuzz.cases import Answer, Case
 from accy.fuzz.check import check
 from accy.fuzz.targets import TARGETS, Run
 from accy.fuzz.trial import try_case
@@ -19,7 +19,7 @@ from accy.support.dtypes import Interval
 from tests.helpers import program
 
 X = np.array([-128, 5, 127], np.int8)
-CASE = Case("input x : i8[3]\ny = x + x\noutput y", {}, {"x": X}, {"y": 2 * X.astype(np.int32)})
+CASE = Case("input x : i8[3]\ny = x + x\noutput y", {}, {"x": X}, {"y": Answer.exactly(2 * X.astype(np.int32))})
 PORTS = 'output {name = "y", dtype = i32, shape = [16]}\n'
 
 
@@ -30,7 +30,7 @@ def kind(case=CASE, **run):
 
 def by_hand(code, declarations="", expected=range(16)):
     text = f"{declarations}\n{PORTS}kernel {{threads = 16, shared_bytes = 128}}\n{code}\nexit"
-    check(program(text, "test.simt"), {}, {"y": np.array(expected, np.int32)}, Run("gpu", seed=1))
+    check(program(text, "test.simt"), {}, {"y": Answer.exactly(np.array(expected, np.int32))}, Run("gpu", seed=1))
 
 
 def test_a_good_case_passes():
@@ -38,8 +38,8 @@ def test_a_good_case_passes():
 
 
 def test_answers_types_and_refusals():
-    assert kind(replace(CASE, outputs={"y": CASE.outputs["y"] + 1})) == "wrong answer"
-    assert kind(replace(CASE, outputs={"y": X})) == "wrong type"
+    assert kind(replace(CASE, outputs={"y": Answer.exactly(X.astype(np.int32))})) == "wrong answer"
+    assert kind(replace(CASE, outputs={"y": Answer.exactly(X)})) == "wrong type"
     assert kind(replace(CASE, source=CASE.source.replace("+ x", "<< 30"))) == "refused"
 
 

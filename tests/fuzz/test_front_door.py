@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import accy
 from accy.dialects.text import print_module
+from accy.driver import find_backend
 from accy.passes.manager import PassManager
-from accy.program import find_backend
 from accy.support.sampling import sample_inputs
 from tests.helpers import program
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import accy
+from accy.fuzz.cases import Answer
 from accy.fuzz.check import check
 from accy.fuzz.targets import Run
 from tests.helpers import GPU_HARDWARE, ROOT, agrees_with_ref, cycles, matmul, program
@@ -105,7 +106,7 @@ def test_a_product_is_tiled_through_any_index_map(channels, hw):
         kernel.output %y {{name = "y", dtype = i32, shape = [4, 32, 64]}}"""
     y = sum(x[i : i + 4, j : j + 32] @ w[i, j] for i in range(3) for j in range(3)).astype(np.int32)
     source = program(text, "convolution.mlir")
-    report = check(source, {"x": x, "w": w}, {"y": y}, Run("gpu"))[1].report
+    report = check(source, {"x": x, "w": w}, {"y": Answer.exactly(y)}, Run("gpu"))[1].report
     assert "barrier" in source.compile().executable.assembly_text()
     assert channels != 16 or report["utilization"] > 0.3
 

@@ -1,4 +1,4 @@
-"""The driver: a program from a file, compiled for a target and run."""
+"""The driver: from a file to a module, through a target's passes, to something that runs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import cast
 
+import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
@@ -25,6 +26,9 @@ TARGETS = ("ref", "tpu", "gpu")
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
 LEVELS = (0, 1, 2)
+
+# By name, or all of them in order.
+Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
 
 def find_backend(target: str, level: int) -> Backend:
@@ -62,6 +66,26 @@ def is_tiny(source: Source) -> bool:
     return Path(source.name).suffix.lower() == ".tiny"
 
 
+@collector_paused()
+def parse(source: Source) -> tuple[ModuleOp, list[Path]]:
+    """The module, and the array files that its constants came from."""
+    path = Path(source.name)
+    with source.quoted_in_errors():
+        if is_tiny(source):
+            return translate(source, path.parent)
+        return resolve_name(ASSEMBLER)(source) if path.suffix.lower() == ".simt" else parse_module(source), []
+
+
+def is_lowered(module: ModuleOp) -> bool:
+    return any(op.dialect_name() != "tiny" for op in module.ops)
+
+
+def lower(module: ModuleOp, target: str, level: int, hw: Mapping[str, int]) -> ModuleOp:
+    """Changes `module`."""
+    PassManager().run(find_backend(target, level).pipeline(module, level, hw), module)
+    return module
+
+
 @dataclass(frozen=True)
 class Compiled:
     """A program for one target, which can be run many times."""
@@ -80,59 +104,22 @@ class Compiled:
         """The predicted cycles, in all and by layer. Nothing is run."""
         return self.executable.estimate()
 
-    def measure(self, inputs: Mapping[str, ArrayLike]) -> Result:
+    def measure(self, inputs: Inputs) -> Result:
         """The outputs, and the target's counters. Arrays that are no input of the program are ignored."""
+        if isinstance(inputs, tuple | list) and len(inputs) == len(self.inputs):
+            inputs = {port.name: array for port, array in zip(self.inputs, inputs, strict=True)}
         if not isinstance(inputs, Mapping):
-            raise Error(f"inputs are a mapping from names to arrays, not {type(inputs).__name__}")
+            names = ", ".join(port.name for port in self.inputs)
+            problem = f"inputs are a mapping from names to arrays, or a list with one for each of ({names})"
+            raise Error(f"{problem}, not this {type(inputs).__name__}")
         if missing := [port.name for port in self.inputs if port.name not in inputs]:
             given = ", ".join(map(repr, inputs)) or "nothing"
             raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
-        return self.executable.run(
+        result = self.executable.run(
             {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in self.inputs}
         )
+        outputs = {port.name: np.asarray(result.outputs[port.name], port.spec.dtype.portable) for port in self.outputs}
+        return Result(outputs, result.report)
 
-    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    def run(self, inputs: Inputs) -> dict[str, Array]:
         return self.measure(inputs).outputs
-
-
-@dataclass(frozen=True)
-class Program:
-    source: Source
-    module: ModuleOp
-    # The array files that its constants came from.
-    data_files: Sequence[Path] = ()
-
-    @staticmethod
-    @collector_paused()
-    def of(source: Source) -> "Program":
-        path = Path(source.name)
-        with source.quoted_in_errors():
-            if is_tiny(source):
-                return Program(source, *translate(source, path.parent))
-            return Program(
-                source, resolve_name(ASSEMBLER)(source) if path.suffix.lower() == ".simt" else parse_module(source)
-            )
-
-    @collector_paused()
-    def compile(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:
-        backend, module = find_backend(target or default_target(self.module), opt), self.module.clone()
-        with self.source.quoted_in_errors():
-            PassManager().run(backend.pipeline(module, opt, hw or {}), module)
-            executable = backend.executable(module)
-        if not executable.outputs:
-            raise Error(f"{self.source.name} has no output")
-        return Compiled(executable)
-
-    def run(
-        self,
-        inputs: Mapping[str, ArrayLike],
-        target: str | None = None,
-        opt: int = 2,
-        hw: Mapping[str, int] | None = None,
-    ) -> dict[str, Array]:
-        return self.compile(target, opt, hw).run(inputs)
-
-
-def load(path: str | Path) -> Program:
-    """Read a .tiny, .mlir or .simt file."""
-    return Program.of(read_source(Path(path)))

@@ -1,0 +1,238 @@
+"""A program, from a file or from Python, and all that users can do with one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from accy import driver
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.text import new_context, print_module, verify
+from accy.driver import Compiled, Inputs
+from accy.passes.tiny.check_ranges import CheckRanges
+from accy.passes.transforms.drafts import Draft, Hooks, require_known
+from accy.passes.transforms.grad import grad
+from accy.passes.transforms.jvp import jvp
+from accy.passes.transforms.vmap import vmap
+from accy.support.collector import collector_paused
+from accy.support.diagnostics import Error, Source, suggestion
+from accy.support.dtypes import Array, TensorSpec
+from accy.tracing import semantics as walking
+from accy.tracing.bodies import trace
+from accy.tracing.operations import Operation
+from accy.tracing.semantics import Analysis, Rules, Semantics, as_layer, rebuild
+from accy.tracing.tensor import Tensor, of_type, traced
+from accy.tracing.traces import PYTHON, caller, current_scope, is_tracing, located
+
+# Parameters, by name or by position.
+Selection = str | int | Sequence[str | int] | None
+InAxes = int | Mapping[str, int | None] | Sequence[int | None] | None
+Layers = Mapping[str, Rules] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Program:
+    """Nothing changes one: each transform gives a new program."""
+
+    source: Source
+    module: ModuleOp
+    # The array files that its constants came from.
+    data_files: Sequence[Path] = ()
+
+    @staticmethod
+    def of(source: Source) -> "Program":
+        return Program(source, *driver.parse(source))
+
+    # ---- Looking at it ----
+
+    @cached_property
+    def _draft(self) -> Draft:
+        with self._reporting():
+            return Draft(self.module)
+
+    @property
+    def parameters(self) -> dict[str, TensorSpec]:
+        return {name: Operation(op).type for name, op in self._draft.inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        outputs = self._draft.outputs.items()
+        return {name: replace(spec_of(value), axis_names=op.record.axis_names) for name, (op, value) in outputs}
+
+    @property
+    def operations(self) -> list[Operation]:
+        """In order, without the parameters."""
+        return [Operation(op) for op, _ in self._draft.steps]
+
+    def out(self, name: str) -> int:
+        """An output's position."""
+        with self._reporting():
+            require_known([name], self._draft.outputs, "out", "output")
+        return list(self._draft.outputs).index(name)
+
+    def ir(self, *, locations: bool = False) -> str:
+        return print_module(self.module, locations=locations)
+
+    def __str__(self) -> str:
+        return self.ir()
+
+    def __repr__(self) -> str:
+        if driver.is_lowered(self.module):
+            return f"<Program {self.source.name}, lowered>"
+        sides = (
+            ", ".join(f"{name}: {spec}" for name, spec in side.items()) for side in (self.parameters, self.outputs)
+        )
+        return "<Program ({}) -> ({})>".format(*sides)
+
+    def verify(self) -> "Program":
+        """Raise an Error if it is malformed or may overflow."""
+        with self._reporting():
+            verify(self.module)
+            CheckRanges().apply(new_context(), self.module.clone())
+        return self
+
+    # ---- Running it ----
+
+    def lower(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> ModuleOp:
+        """A module of its own: as the program is, or after a target's passes."""
+        with self.source.quoted_in_errors():
+            return driver.lower(self.module.clone(), target, opt, hw or {}) if target else self.module.clone()
+
+    @collector_paused()
+    def compile(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:
+        target = target or driver.default_target(self.module)
+        with self.source.quoted_in_errors():
+            executable = driver.find_backend(target, opt).executable(self.lower(target, opt, hw))
+        if not executable.outputs:
+            raise Error(f"{self.source.name} has no output")
+        return Compiled(executable)
+
+    def run(
+        self, inputs: Inputs, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None
+    ) -> dict[str, Array]:
+        return self.compile(target, opt, hw).run(inputs)
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """In a trace, it becomes part of that program. Outside one, `ref` runs it. Several outputs come as a dict."""
+        parameters = self.parameters
+        given = dict(zip(parameters, arguments, strict=False)) | named
+        if len(arguments) + len(named) != len(parameters) or given.keys() != parameters.keys():
+            raise located(Error(f"this program takes one value for each of ({', '.join(parameters)})"))
+        outputs = self._inlined(given) if is_tracing() else self.run(given, "ref")
+        return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def _inlined(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+        scope, span = current_scope("a program")
+
+        def handle(op: Operation, *operands: Tensor) -> Tensor:
+            if not isinstance(op.ir, tiny.Input):
+                return op(*operands)
+            name = op.ir.record.name
+            return Tensor(scope, of_type(given[name], op.type, f"the value for '{name}'", scope, span))
+
+        outputs = walking.walk(self._draft, handle)[0]
+        return {name: traced(outputs[name]._value.ssa, scope, spec.axis_names) for name, spec in self.outputs.items()}
+
+    # ---- Transforms ----
+
+    def jvp(self, wrt: Selection = None, *, hooks: Layers = None) -> "Program":
+        with self._reporting():
+            return self._derived(jvp(self._draft, self._names(wrt), _hooks(hooks, "linearize", "jvp")))
+
+    def grad(self, wrt: Selection = None, *, of: str | None = None, hooks: Layers = None) -> "Program":
+        return self._reversed(wrt, of, hooks, with_value=False)
+
+    def value_and_grad(self, wrt: Selection = None, *, of: str | None = None, hooks: Layers = None) -> "Program":
+        return self._reversed(wrt, of, hooks, with_value=True)
+
+    def _reversed(self, wrt: Selection, of: str | None, layers: Layers, *, with_value: bool) -> "Program":
+        with self._reporting():
+            hooks = _hooks(layers, "linearize", "seed", "pullback")
+            return self._derived(grad(self._draft, self._names(wrt), of, hooks, with_value=with_value))
+
+    def vmap(self, size: int, in_axes: InAxes = 0, *, axis_name: str = "", hooks: Layers = None) -> "Program":
+        with self._reporting():
+            names = list(self._draft.inputs)
+            if isinstance(in_axes, tuple | list):
+                if len(in_axes) != len(names):
+                    raise Error(f"in_axes has {len(in_axes)} entries, but the parameters are ({', '.join(names)})")
+                in_axes = dict(zip(names, in_axes, strict=True))
+            axes: Mapping[str, Any] = in_axes if isinstance(in_axes, Mapping) else dict.fromkeys(names, in_axes)
+            for number in (size, *(axis for axis in axes.values() if axis is not None)):
+                if not isinstance(number, Integral) or isinstance(number, bool):
+                    raise Error(f"vmap takes a size, and for each parameter an axis or None; {number!r} is neither")
+            return self._derived(vmap(self._draft, int(size), axes, str(axis_name), _hooks(hooks, "batch")))
+
+    # ---- Users' semantics ----
+
+    def interpret(self, semantics: Semantics) -> Any:
+        return self.analyze(semantics).result
+
+    def analyze(self, semantics: Semantics) -> Analysis:
+        with self._reporting():
+            result, values = walking.interpret(self._draft, semantics)
+        return Analysis(self._derived(result) if isinstance(result, Draft) else result, values)
+
+    def rewrite(self, rules: Rules) -> "Program":
+        with self._reporting():
+            return self._derived(_applied(as_layer(rules), "rule", self._draft))
+
+    def _derived(self, draft: Draft) -> "Program":
+        verify(draft.module)
+        return Program(self.source, draft.module, self.data_files)
+
+    def _names(self, selection: Selection) -> list[str] | None:
+        if selection is None:
+            return None
+        names, items = list(self._draft.inputs), selection if isinstance(selection, tuple | list) else [selection]
+        return [names[item] if isinstance(item, int) and 0 <= item < len(names) else item for item in items]  # type: ignore[misc]
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            with collector_paused():
+                yield
+        except Error as error:
+            self.source.quoted_in(located(error))
+            raise
+
+
+def _applied(layer: walking.Layer, role: str, draft: Draft) -> Draft:
+    result: Draft = rebuild(draft, layer, role, finishes=False)[0]
+    return result
+
+
+def _hooks(layers: Layers, *phases: str) -> Hooks:
+    if not isinstance(layers, Mapping | None):
+        raise Error(f"hooks are a dict from a phase, here {' or '.join(phases)}, to its rules")
+    for phase in layers or ():
+        if phase not in phases:
+            raise Error(
+                f"this transform has no phase {phase!r}{suggestion(str(phase), phases)}",
+                notes=[f"it has {', '.join(phases)}"],
+            )
+    return {phase: partial(_applied, as_layer(rules), f"{phase} hook") for phase, rules in (layers or {}).items()}
+
+
+def program(*positional: Any, **named: Any) -> Callable[[Callable[..., Any]], Program]:
+    """A decorator that takes the types of a function's parameters, and traces it."""
+    span = caller()[0]
+    if len(positional) == 1 and callable(positional[0]) and hasattr(positional[0], "__code__"):
+        raise located(Error("accy.program needs the parameters' types, as in @accy.program(x=accy.f32(4))"))
+
+    @collector_paused()
+    def decorate(function: Callable[..., Any]) -> Program:
+        return Program(PYTHON, trace(function, positional, named, span))
+
+    return decorate
+
+
+def load(path: str | Path) -> Program:
+    """Read a .tiny, .mlir or .simt file."""
+    return Program.of(driver.read_source(Path(path)))

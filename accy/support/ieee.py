@@ -1,0 +1,23 @@
+"""What IEEE 754 says of signed zeros and NaN, where NumPy leaves it open. Integers pass through as usual."""
+
+import numpy as np
+
+from accy.support.dtypes import Array
+
+
+def identical(a: Array, b: Array) -> Array:
+    """All NaNs are the same, and the two zeros are not."""
+    return np.asarray(((a == b) & (np.signbit(a) == np.signbit(b))) | (np.isnan(a) & np.isnan(b)))
+
+
+def precedes(a: Array, b: Array) -> Array:
+    """Less than, with -0 before +0."""
+    return np.asarray((a < b) | ((a == b) & np.signbit(a) & ~np.signbit(b)))
+
+
+def maximum(a: Array, b: Array) -> Array:
+    return np.where(precedes(a, b) | np.isnan(b), b, a) if a.dtype.kind == "f" else np.asarray(np.maximum(a, b))
+
+
+def minimum(a: Array, b: Array) -> Array:
+    return np.where(precedes(b, a) | np.isnan(b), b, a) if a.dtype.kind == "f" else np.asarray(np.minimum(a, b))

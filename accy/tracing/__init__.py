@@ -1,0 +1,1 @@
+"""Programs written in Python, and the semantics that users give them."""

@@ -1,0 +1,107 @@
+"""The language's functions, for Python. docs/LANGUAGE.md says what each gives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from accy.support.diagnostics import Error
+from accy.support.dtypes import DType, TensorSpec
+from accy.tracing import tensor
+from accy.tracing.tensor import Axis, Tensor, call, operand_term, traced
+from accy.tracing.traces import current_scope
+
+Operand = Tensor | ArrayLike
+
+
+def _unary(name: str) -> Callable[[Operand], Tensor]:
+    def function(x: Operand) -> Tensor:
+        return call(name, x)
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+relu, abs, round, stop_gradient = map(_unary, ("relu", "abs", "round", "stop_gradient"))
+exp, log, sqrt, tanh, sigmoid, erf = map(_unary, ("exp", "log", "sqrt", "tanh", "sigmoid", "erf"))
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    return call("maximum", a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return call("minimum", a, b)
+
+
+def clip(x: Operand, lo: Operand, hi: Operand) -> Tensor:
+    return call("clip", x, lo, hi)
+
+
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    return call("where", condition, a, b)
+
+
+def cast(x: Operand, dtype: Any) -> Tensor:
+    return call("cast", x, dtype)
+
+
+def wrap(x: Operand, dtype: Any) -> Tensor:
+    return call("wrap", x, dtype)
+
+
+def requant(x: Operand, scale: Operand, dtype: Any, zero: int = 0) -> Tensor:
+    return call("requant", x, scale, dtype, zero)
+
+
+def softmax(x: Operand, axis: Axis = -1) -> Tensor:
+    return call("softmax", x, axis)
+
+
+def sum(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return call("sum", x, axis, keepdims=keepdims)
+
+
+def max(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return call("max", x, axis, keepdims=keepdims)
+
+
+def mean(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return call("mean", x, axis, keepdims=keepdims)
+
+
+def argmax(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
+    return call("argmax", x, axis, keepdims=keepdims)
+
+
+def reshape(x: Operand, shape: int | Sequence[int]) -> Tensor:
+    return call("reshape", x, shape)
+
+
+def transpose(x: Operand, axes: Sequence[int | str] | None = None) -> Tensor:
+    return call("transpose", x, *([] if axes is None else [axes]))
+
+
+def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
+    scope, span = current_scope("broadcast_to")
+    value, sizes = scope.tensor(operand_term(x, scope, span)), DType.I32(shape).shape
+    with scope.building("broadcast_to", span) as build:
+        return traced(
+            build.broadcast(value.ssa, sizes), scope, ("",) * (len(sizes) - len(value.axis_names)) + value.axis_names
+        )
+
+
+def constant(array: ArrayLike, dtype: DType | None = None) -> Tensor:
+    """An array beside a traced value becomes a constant by itself. This one can also choose the type."""
+    return tensor.constant(array, dtype, *current_scope("constant"))
+
+
+def full(type: TensorSpec, number: float) -> Tensor:
+    scope, span = current_scope("full")
+    if not isinstance(type, TensorSpec):
+        raise Error(f"expected a type, such as accy.f32(8, 4) or x.type, not {type!r}", span)
+    return traced(tensor.of_type(number, type, "the number", scope, span).ssa, scope, type.axis_names)
+
+
+def zeros(type: TensorSpec) -> Tensor:
+    return full(type, 0)

@@ -1,0 +1,297 @@
+"""The value that a Python program computes with. It has the meaning that the same text has in `.tiny`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+
+from accy.arrays import conform
+from accy.dialects import tiny
+from accy.dialects.tensors import Elements
+from accy.language import functions, operators, values
+from accy.language.scope import Scope
+from accy.language.values import Items, Number, Term, Text, Word
+from accy.support.diagnostics import Error, Span
+from accy.support.dtypes import DType, Port, Shape, TensorSpec
+from accy.tracing.traces import current_scope, located
+
+Axis = int | str | Sequence[int | str] | None
+# NumPy's names for the operators.
+UFUNCS = {
+    "add": "+",
+    "subtract": "-",
+    "multiply": "*",
+    "divide": "/",
+    "matmul": "@",
+    "left_shift": "<<",
+    "right_shift": ">>",
+    "equal": "==",
+    "not_equal": "!=",
+    "less": "<",
+    "less_equal": "<=",
+    "greater": ">",
+    "greater_equal": ">=",
+}
+NUMPY_NAMES = {"absolute": "abs", "rint": "round", "amax": "max"}
+
+
+def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
+    return lambda self, other: operate(symbol, *((other, self) if reflected else (self, other)))
+
+
+def _refused(what: str, hint: str) -> Callable[..., NoReturn]:
+    def refuse(self: "Tensor", *_: Any, **__: Any) -> NoReturn:
+        raise located(
+            Error(f"{what} needs the elements of a traced {self.type}, which are not known until it runs", notes=[hint])
+        )
+
+    return refuse
+
+
+class Tensor:
+    """A value of the program that is being traced: it has a type, but no elements yet."""
+
+    def __init__(self, scope: Scope, value: values.Tensor) -> None:
+        self._scope, self._value = scope, value
+
+    @property
+    def type(self) -> TensorSpec:
+        return replace(self._value.spec, axis_names=self._value.declared_names)
+
+    @property
+    def dtype(self) -> DType:
+        return self._value.spec.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.spec.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self._value.spec.elements
+
+    @property
+    def T(self) -> "Tensor":
+        return self.transpose()
+
+    @property
+    def mT(self) -> "Tensor":
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def named(self, *names: str | None) -> "Tensor":
+        """The same value, with a name or None for each axis."""
+        if len(names) != self.ndim or not all(isinstance(name, str | None) for name in names):
+            raise located(Error(f"{self.type} needs a name, or None, for each of its {self.ndim} axes, not {names}"))
+        return Tensor(self._scope, values.Tensor(self._value.ssa, tuple(name or "" for name in names)))
+
+    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
+        return call("sum", self, axis, keepdims=keepdims)
+
+    def max(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
+        return call("max", self, axis, keepdims=keepdims)
+
+    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
+        return call("mean", self, axis, keepdims=keepdims)
+
+    def argmax(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
+        return call("argmax", self, axis, keepdims=keepdims)
+
+    def reshape(self, *shape: Any) -> "Tensor":
+        return call("reshape", self, _spread(shape))
+
+    def transpose(self, *axes: Any) -> "Tensor":
+        return call("transpose", self, *([_spread(axes)] if axes and axes != (None,) else []))
+
+    def astype(self, dtype: Any) -> "Tensor":
+        return call("cast", self, dtype)
+
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __matmul__, __rmatmul__ = _operator("@"), _operator("@", reflected=True)
+    __lshift__, __rshift__ = _operator("<<"), _operator(">>")
+    __floordiv__, __mod__ = _operator("//"), _operator("%")
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
+    __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> "Tensor":
+        return self
+
+    def __neg__(self) -> "Tensor":
+        scope, span = current_scope("'-'")
+        return _tensor(scope, operators.negate(scope, operand_term(self, scope, span), span), span)
+
+    def __abs__(self) -> "Tensor":
+        return call("abs", self)
+
+    def __and__(self, other: Any) -> "Tensor":
+        return self._logical("&", "minimum", other)
+
+    def __or__(self, other: Any) -> "Tensor":
+        return self._logical("|", "maximum", other)
+
+    __rand__, __ror__ = __and__, __or__
+
+    def __invert__(self) -> "Tensor":
+        return operate("==", self._logical("~", "", False), False)
+
+    def _logical(self, symbol: str, function: str, other: Any) -> "Tensor":
+        if (result := call(function, self, other) if function else self).dtype is not DType.BOOL:
+            raise located(Error(f"'{symbol}' takes bools, not {result.dtype}"))
+        return result
+
+    def __pow__(self, power: Any) -> "Tensor":
+        """By squaring, so that a negative base is right."""
+        if not isinstance(power, Real) or not (2 * float(power)).is_integer() or not power:
+            raise located(Error("'**' takes a number of halves, such as 3 or -0.5; else write exp(y * log(x))"))
+        whole, half = divmod(int(abs(2 * float(power))), 2)
+        square, result = self, call("sqrt", self) if half else None
+        for bit in range(whole.bit_length()):
+            square = square * square if bit else square
+            if whole >> bit & 1:
+                result = square if result is None else result * square
+        assert result is not None
+        return operate("/", 1, result) if power < 0 else result
+
+    def __getitem__(self, index: Any) -> "Tensor":
+        """Only to add axes, as in `x[:, None]`."""
+        items = index if isinstance(index, tuple) else (index,)
+        adds_axes = all(
+            item is None or item is ... or (isinstance(item, slice) and item == slice(None)) for item in items
+        )
+        if not adds_axes or items.count(slice(None)) > self.ndim or items.count(...) > 1:
+            raise located(Error("an index can only add axes, with `None`, `:` and `...`"))
+        # A view with no elements of its own, whose sizes tell the old axes from the new.
+        marks = np.broadcast_to(0, range(2, self.ndim + 2))[index].shape
+        result = self.reshape([self.shape[mark - 2] if mark > 1 else 1 for mark in marks])
+        return result.named(*(self._value.axis_names[mark - 2] if mark > 1 else None for mark in marks))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise located(Error("a scalar has no len()"))
+        return self.shape[0]
+
+    __bool__ = _refused("a Python `if`, `while`, `and`, `or` or `not`", "choose with accy.where(condition, a, b)")
+    __float__ = __int__ = __index__ = _refused("a Python number", "use accy's functions, such as accy.exp(x)")
+    __array__ = _refused("a NumPy array", "use accy's functions, or return the value and run the program")
+    __iter__ = _refused("a Python loop", "compute on the whole tensor, or write one case and use vmap")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **settings: Any) -> "Tensor":
+        if ufunc.__name__ in UFUNCS and method == "__call__" and not settings:
+            return operate(UFUNCS[ufunc.__name__], *operands)
+        return _numpy_call(ufunc.__name__ + f".{method}" * (method != "__call__"), operands, settings)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, settings: Any) -> "Tensor":
+        return _numpy_call(function.__name__, arguments, settings)
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.type})"
+
+
+def _spread(sizes: tuple[Any, ...]) -> Any:
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
+
+
+def _numpy_call(name: str, arguments: Sequence[Any], settings: dict[str, Any]) -> Tensor:
+    if (ours := NUMPY_NAMES.get(name, name)) not in functions.FUNCTIONS:
+        raise located(
+            Error(f"numpy.{name} cannot take a traced value", notes=[f"accy has {', '.join(functions.FUNCTIONS)}"])
+        )
+    return call(ours, *arguments, **settings)
+
+
+def operate(symbol: str, left: Any, right: Any) -> Tensor:
+    scope, span = current_scope(f"'{symbol}'")
+    terms = (operand_term(each, scope, span) for each in (left, right))
+    return _tensor(scope, operators.binary(scope, symbol, next(terms), next(terms), span), span)
+
+
+def call(name: str, *arguments: Any, **keywords: Any) -> Tensor:
+    """One of the language's functions."""
+    scope, span = current_scope(name)
+    named = dict(zip(functions.FUNCTIONS[name].parameters, arguments, strict=False)) | keywords
+    terms = [
+        replace((_setting_term if key in functions.SETTINGS else operand_term)(value, scope, span), keyword=key)
+        for key, value in named.items()
+    ]
+    return _tensor(scope, functions.call(scope, name, span, terms, span), span)
+
+
+def _tensor(scope: Scope, value: Any, span: Span) -> Tensor:
+    return Tensor(scope, scope.tensor(Term(value, span)))
+
+
+def operand_term(value: Any, scope: Scope, span: Span) -> Term:
+    if isinstance(value, Tensor):
+        if value._scope is not scope:
+            notes = ["pass it in as a parameter, or compute it again here"]
+            raise Error(f"this traced {value.type} has leaked from another trace", span, notes)
+        return Term(value._value, span)
+    if type(value) in (bool, int, float, np.float64, np.int64):
+        return Term(Number(value.item() if isinstance(value, np.generic) else value), span)
+    return Term(constant(value, None, scope, span)._value, span)
+
+
+def _setting_term(value: Any, scope: Scope, span: Span) -> Term:
+    if isinstance(value, tuple | list | range):
+        return Term(Items(tuple(_setting_term(item, scope, span) for item in value)), span)
+    if isinstance(value, type | np.dtype):
+        value = dtype_of(np.dtype(value), span)
+    if value is None or isinstance(value, bool | DType):
+        return Term(Word(str(value)), span)
+    if isinstance(value, Integral):
+        return Term(Number(int(value)), span)
+    return Term(Text(value), span) if isinstance(value, str) else operand_term(value, scope, span)
+
+
+def dtype_of(kind: np.dtype[Any], span: Span) -> DType:
+    """Other integers count as i32, and other floats as f32."""
+    exact = next((dtype for dtype in DType if dtype.numpy == kind), None)
+    if exact is None and kind.kind not in "iuf":
+        raise Error(
+            f"expected a tensor, a number or an array of real numbers, not {kind.name.rstrip('0123456789')}", span
+        )
+    return exact or (DType.F32 if kind.kind == "f" else DType.I32)
+
+
+def constant(value: Any, dtype: DType | None, scope: Scope, span: Span, shape: Shape | None = None) -> Tensor:
+    """With a `shape`, `value` is one number, which fills it."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise Error(f"this is not an array: {error}", span) from None
+    if array.dtype.hasobject:
+        raise Error(f"expected a tensor, a number or an array of real numbers, not {type(value).__name__}", span)
+    dtype = dtype or dtype_of(array.dtype, span)
+    try:
+        array = conform(array, Port("", TensorSpec(dtype, array.shape)), "this constant") if array.size else array
+    except Error as error:
+        raise Error(error.message, span, error.notes) from None
+    shape = array.shape if shape is None else shape
+    with scope.building("this constant", span) as build:
+        ssa = build.op(tiny.Constant, record=tiny.Values(Elements.of(array, dtype)), shape=shape)
+    return Tensor(scope, values.Tensor(ssa, ("",) * len(shape)))
+
+
+def traced(ssa: Any, scope: Scope, names: tuple[str, ...] = ()) -> Tensor:
+    return Tensor(scope, values.Tensor(ssa, names or ("",) * len(ssa.type.get_shape())))
+
+
+def of_type(value: Any, spec: TensorSpec, subject: str, scope: Scope, span: Span) -> values.Tensor:
+    """What users' code gave where a `spec` is needed. A number fills it, and an array takes its element type."""
+    if isinstance(value, Real | np.bool_):
+        value = constant(value, spec.dtype, scope, span, spec.shape)
+    elif isinstance(value, np.ndarray):
+        value = constant(value, spec.dtype, scope, span)
+    if not isinstance(value, Tensor) or value.type != spec:
+        found = value.type if isinstance(value, Tensor) else f"a {type(value).__name__}"
+        raise Error(f"{subject} is {found}, but must be {replace(spec, range=None)}", span)
+    return scope.tensor(operand_term(value, scope, span))

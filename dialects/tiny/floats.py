@@ -1,0 +1,158 @@
+"""Elementwise operations that integers alone have no use for: float functions, conversions, tests and choices."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+
+from accy.dialects.records import Empty
+from accy.dialects.tiny.base import Known, require, shared_dtype
+from accy.dialects.tiny.elementwise import Elementwise
+from accy.support.dtypes import Array, DType, Interval, TensorSpec
+
+
+class OnFloats(Elementwise[Empty]):
+    operand_count = 1
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
+        require(operands[0].dtype.is_float, "takes floats")
+        return shared_dtype(operands)
+
+
+class Div(OnFloats):
+    name = "tiny.div"
+    operand_count = 2
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] / operands[1])
+
+
+class Sqrt(OnFloats):
+    name = "tiny.sqrt"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.sqrt(operands[0]))
+
+
+class Round(OnFloats):
+    """Half to even."""
+
+    name = "tiny.round"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.rint(operands[0]))
+
+
+class Approximated(OnFloats):
+    """A rising function, which a target may miss by this many units in the last place of a float32."""
+
+    ULPS = 4
+
+
+class Exp(Approximated):
+    name = "tiny.exp"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.exp(operands[0]))
+
+
+class Log(Approximated):
+    name = "tiny.log"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.log(operands[0]))
+
+
+class Tanh(Approximated):
+    name = "tiny.tanh"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.tanh(operands[0]))
+
+
+class Sigmoid(Approximated):
+    name = "tiny.sigmoid"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(1 / (1 + np.exp(-operands[0])))
+
+
+class Erf(Approximated):
+    name = "tiny.erf"
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.fromiter(map(math.erf, operands[0].flat), np.float64, operands[0].size).reshape(operands[0].shape)
+
+
+class Convert(Elementwise[Empty]):
+    """To a float, the nearest one. From a float to an integer it truncates and saturates, and NaN gives 0."""
+
+    name = "tiny.convert"
+    operand_count = 1
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
+        require(dtype.is_float or operands[0].dtype.is_float, "needs a float on one side; integers have cast and wrap")
+        require(dtype is not DType.BOOL, "cannot give bool; compare with zero")
+        return dtype
+
+    def evaluate(self, *operands: Array) -> Array:
+        if self.spec.dtype.is_float:
+            return operands[0].astype(np.float64)
+        return np.asarray(np.clip(np.nan_to_num(operands[0]), *self.spec.dtype.range)).astype(np.int64)
+
+    def bounds(self, *operands: Known) -> Interval:
+        return self.spec.dtype.range
+
+
+class Relation(Enum):
+    EQ = auto()
+    NE = auto()
+    LT = auto()
+    LE = auto()
+    GT = auto()
+    GE = auto()
+
+
+@dataclass(frozen=True)
+class Test:
+    relation: Relation
+
+
+class Compare(Elementwise[Test]):
+    """Only `ne` holds of a NaN."""
+
+    name = "tiny.compare"
+    record_type = Test
+    operand_count = 2
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Test, dtype: DType) -> DType:
+        shared_dtype(operands)
+        return DType.BOOL
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(getattr(operator, self.record.relation.name.lower())(*operands), np.int64)
+
+    def bounds(self, *operands: Known) -> Interval:
+        return DType.BOOL.range
+
+
+class Where(Elementwise[Empty]):
+    name = "tiny.where"
+    operand_count = 3
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
+        require(operands[0].dtype is DType.BOOL, f"needs a bool to choose by, not {operands[0].dtype}")
+        return shared_dtype(operands[1:])
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.where(operands[0], operands[1], operands[2])
+
+    def bounds(self, *operands: Known) -> Interval:
+        return Interval.around(*operands[1].range, *operands[2].range)

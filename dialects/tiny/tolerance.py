@@ -1,0 +1,135 @@
+"""For each element of a program's outputs, the least and the most that a correct target can give.
+
+Rounding keeps order, so a correctly rounded operation takes the ends of its operands to the ends of its result,
+and one value to one value. Only sums, whose order is free, and the approximated functions widen a value.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.interpreter import apply, results
+from accy.support.comparison import Enclosure
+from accy.support.dtypes import Array, DType
+from accy.support.ieee import identical, maximum, minimum
+
+F32 = np.finfo(np.float32)
+
+
+def enclosures(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Enclosure]:
+    with np.errstate(all="ignore"):
+        walk = results(module, inputs, Enclosure.exactly, _enclose)
+        return {op.record.name: value for op, value in walk if isinstance(op, tiny.Output)}
+
+
+def _enclose(op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
+    is_float = op.spec.dtype.is_float
+    if is_float and isinstance(op, tiny.Sum):
+        return _sum(op, *operands)
+    if is_float and isinstance(op, tiny.Matmul):
+        return _product(op, *operands)
+    if isinstance(op, tiny.Approximated):
+        ends = [op.evaluate(end) for end in operands[0]]
+        slack = [np.where(np.isfinite(end), op.ULPS * DType.F32.ulp(end), 0) for end in ends]
+        # No approximation changes a sign.
+        low, high = (
+            np.copysign(np.maximum(abs(end) + np.copysign(by, end) * way, 0), end)
+            for end, by, way in zip(ends, slack, (-1, 1), strict=True)
+        )
+        found = Enclosure(op.spec.dtype.rounded(low), op.spec.dtype.rounded(high))
+        return _loosened(found, operands[0].is_open | (np.isnan(low) != np.isnan(high)), op)
+    if all(each.low is each.high for each in operands):
+        return Enclosure.exactly(apply(op, *(each.low for each in operands)))
+    if isinstance(op, tiny.Layout):
+        return Enclosure(*(apply(op, end) for end in operands[0]))
+    if isinstance(op, tiny.Max):
+        found = Enclosure(*(apply(op, end) for end in operands[0]))
+        return _loosened(found, np.asarray(operands[0].is_open.any(op.record.axes)), op)
+    if isinstance(op, tiny.Elementwise):
+        return _at_corners(op, operands)
+    if isinstance(op, tiny.Sum):
+        return _wrapped(Enclosure(*map(op.evaluate, operands[0])), op)
+    # Integer products, and calls: exact if their operands are.
+    exact = all(identical(*each).all() for each in operands)
+    return _loosened(Enclosure.exactly(apply(op, *(each.low for each in operands))), np.array(not exact), op)
+
+
+def _at_corners(op: tiny.Elementwise[Any], operands: tuple[Enclosure, ...]) -> Enclosure:
+    corners = [op.exact(*corner) for corner in product(*(each[: 1 + (each.low is not each.high)] for each in operands))]
+    low, high = reduce(minimum, corners), reduce(maximum, corners)
+    last, doubt = operands[-1], np.isnan(low) & ~reduce(np.logical_and, map(np.isnan, corners))
+    if isinstance(op, tiny.Where):
+        doubt |= ((operands[0].high == 1) & operands[1].is_open) | ((operands[0].low == 0) & last.is_open)
+    else:
+        doubt |= reduce(np.logical_or, (each.is_open for each in operands))
+    if isinstance(op, tiny.Abs):
+        low = np.where(last.spans_zero, 0, low)
+    elif isinstance(op, tiny.Div):
+        doubt |= last.spans_zero
+    elif isinstance(op, tiny.Wrap):
+        doubt |= high - low != last.high - last.low
+        doubt |= op.exact(last.low) != low
+    elif isinstance(op, tiny.Compare) and op.record.relation in (tiny.Relation.EQ, tiny.Relation.NE):
+        first = operands[0]
+        doubt |= (
+            (first.low <= last.high) & (last.low <= first.high) & ((first.low < first.high) | (last.low < last.high))
+        )
+    return _loosened(_wrapped(Enclosure(low, high), op), doubt, op)
+
+
+def _wrapped(exact: Enclosure, op: tiny.TinyOp[Any]) -> Enclosure:
+    if op.spec.dtype.is_float:
+        return exact
+    low, high = (end.astype(op.spec.dtype.numpy).astype(np.int64) for end in exact)
+    return _loosened(Enclosure(low, high), high - low != exact.high - exact.low, op)
+
+
+def _loosened(found: Enclosure, doubt: Array, op: tiny.TinyOp[Any]) -> Enclosure:
+    """Where there is `doubt`, it can be anything."""
+    lowest, highest = (-np.inf, np.inf) if op.spec.dtype.is_float else op.spec.dtype.range
+    return Enclosure(np.where(doubt, lowest, found.low), np.where(doubt, highest, found.high))
+
+
+def _sum(op: tiny.Sum, x: Enclosure) -> Enclosure:
+    count = math.prod(spec_of(op.operands[0]).shape[axis] for axis in op.record.axes)
+    size = op.evaluate(np.maximum(*(abs(_finite(end)) for end in x)))
+    exact = Enclosure(*map(op.evaluate, x))
+    doubt = np.asarray(x.is_open.any(op.record.axes) | (np.isnan(exact.low) != np.isnan(exact.high)))
+    return _accumulated(exact, _growth(count - 1) * size, size, doubt, op)
+
+
+def _product(op: tiny.Matmul, a: Enclosure, b: Enclosure) -> Enclosure:
+    middles = [np.where(identical(*each), each.low, (each.low + each.high) / 2) for each in (a, b)]
+    radii = [_finite((each.high - each.low) / 2) for each in (a, b)]
+    sizes = [abs(_finite(middle)) for middle in middles]
+    size, depth = (sizes[0] + radii[0]) @ (sizes[1] + radii[1]), a.low.shape[-1]
+    spread, middle = sizes[0] @ radii[1] + radii[0] @ (sizes[1] + radii[1]), op.evaluate(*middles)
+    # An infinity makes a known result only from a factor whose sign is known.
+    vague = [~identical(*each) & ~(np.isfinite(each.low) & np.isfinite(each.high)) for each in (a, b)]
+    doubt = np.asarray(vague[0].any(-1, keepdims=True) | vague[1].any(-2, keepdims=True))
+    if not np.isfinite(middle).all():
+        doubt |= 1.0 * np.isinf(middles[0]) @ b.spans_zero + 1.0 * a.spans_zero @ np.isinf(middles[1]) > 0
+    underflow = np.where(size > 0, depth * float(F32.smallest_subnormal), 0)
+    return _accumulated(Enclosure(middle, middle), spread + _growth(depth) * size + underflow, size, doubt, op)
+
+
+def _accumulated(exact: Enclosure, error: Array, size: Array, doubt: Array, op: tiny.TinyOp[Any]) -> Enclosure:
+    low, high = (np.where(error == 0, end, end + way * error) for end, way in zip(exact, (-1, 1), strict=True))
+    overflows = ~(size + error <= F32.max) & (error != 0)
+    return _loosened(Enclosure(DType.F32.rounded(low), DType.F32.rounded(high)), doubt | overflows, op)
+
+
+def _growth(roundings: int) -> float:
+    """The most by which that many roundings to float32, one after another, can change a term."""
+    return math.expm1(roundings * 2.0**-24)
+
+
+def _finite(array: Array) -> Array:
+    return np.where(np.isfinite(array), array, 0.0)

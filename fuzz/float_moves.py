@@ -1,0 +1,160 @@
+"""The statements of float programs. Layouts, reductions and products are those of integer ones, on other leaves."""
+
+from typing import Any
+
+import numpy as np
+
+from accy.fuzz import floats, oracle
+from accy.fuzz.choices import Shape
+from accy.fuzz.integer_moves import INTEGERS, Moves, move
+from accy.fuzz.oracle import literal
+from accy.fuzz.trees import Array, Node, Type, in_order
+
+FLOATS = (Type.F32, Type.F32, Type.F32, Type.F16, Type.BF16)
+LITERALS = (1, 1.0, 0.5, 2, 0, -0.0, 0.1, -3.25, 1e-3, 1000.0, 2049)
+# Where formats end, where the approximations change their method, and ties.
+EDGES = [0.0, 0.5, 0.625, 1.0, 1.5, 2.5, 4.0, 88.7, 103.9, 127.5, 255.5, 65504.0, 2.0**23, 2.0**31, 2.0**-14, 2.0**-24]
+EDGES += [2.0**-126, 2.0**-133, 2.0**-149, floats.LARGEST, np.inf, np.nan]
+
+
+class FloatMoves(Moves):
+    """Each move takes a float and gives one, though it may pass through integers and bools."""
+
+    near_ties = on_the_edge = requant = shift = None  # type: ignore[assignment]
+
+    def lets_overflow(self, name: str) -> bool:
+        return False
+
+    def start(self) -> Node:
+        if self.choose.chance(0.15):
+            integers = Moves(self.choose, self.room, [])
+            return self.apply("cast", integers.any_move(integers.start()), self.choose.one_of(FLOATS))
+        return super().start()
+
+    def leaf(self, shape: Shape, *, constant: bool, kind: Type | None = None, signs: Array | None = None) -> Node:
+        kind = self.choose.one_of(FLOATS)
+        with np.errstate(all="ignore"):
+            return oracle.floating("const" if constant else "input", kind, floats.nearest(self.elements(shape), kind))
+
+    def elements(self, shape: Shape) -> Array:
+        style = self.choose.one_of(("whole", *["normal"] * 5, "wide", "edges", "rare edges"))
+        numbers = self.choose.numbers()
+        array = np.asarray(numbers.standard_normal(shape))
+        if style == "whole":
+            return np.asarray(np.rint(4 * array) / 2)
+        if style == "wide":
+            return np.asarray(array * np.exp2(numbers.integers(-24, 12, shape)))
+        share = {"edges": 0.6, "rare edges": 1.5 / array.size}.get(style, 0)
+        return np.where(numbers.random(shape) < share, np.copysign(numbers.choice(EDGES, shape), array), array)
+
+    def partner(self, shape: Shape, signs: Array | None = None) -> Node:
+        choose = self.choose
+        nodes = [node for node in in_order(self.values) if node.type.is_float and node.operation != "literal"]
+        if choose.chance(0.4) and (earlier := [node for node in nodes if node.shape == shape]):
+            return choose.one_of(earlier)
+        if choose.chance(0.15):
+            return Moves(choose, self.room, []).leaf(shape, constant=choose.chance(0.4))
+        if choose.chance(0.2) and len(shape) >= 2:
+            turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=False)
+            return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
+        return self.leaf(shape, constant=choose.chance(0.35))
+
+    def number(self, x: Node) -> Node:
+        return literal(self.choose.one_of(LITERALS))
+
+    def zero_point(self, x: Node) -> Node:
+        return x
+
+    def positive(self, x: Node) -> Node:
+        """Mostly, since NaN hides what came before it."""
+        return x if self.choose.chance(0.25) else self.apply("abs", x)
+
+    @move(2)
+    def clip(self, x: Node) -> Node:
+        return self.apply(
+            "clip", x, literal(self.choose.one_of((0, -1.0, -0.3))), literal(self.choose.one_of((1, 0.7, 6.0)))
+        )
+
+    @move(3)
+    def divide(self, x: Node) -> Node:
+        other = self.number(x) if self.choose.chance(0.3) else self.partner(self.choose.stretchable(x.shape))
+        return self.apply("/", *((other, x) if self.choose.chance(0.3) else (x, other)))
+
+    @move(9)
+    def function(self, x: Node) -> Node:
+        name = self.choose.one_of(("sqrt", "round", "stop_gradient", *floats.APPROXIMATED, *floats.APPROXIMATED))
+        return self.apply(name, self.positive(x) if name in ("sqrt", "log") else x)
+
+    @move(4)
+    def convert(self, x: Node) -> Node:
+        if self.choose.chance(0.5):
+            x = self.apply("*", x, literal(self.choose.one_of((1, 50, 3e7 if x.type is not Type.F16 else 300))))
+            x = self.apply("cast", x, self.choose.one_of((*INTEGERS, Type.I32, Type.BOOL)))
+        return self.apply("cast", x, self.choose.one_of((*FLOATS[2:], Type.BF16)))
+
+    @move(5)
+    def compare(self, x: Node) -> Node:
+        choose, sides = self.choose, [x, self.other_operand(x)]
+        if choose.chance(0.2):
+            sides = [
+                Moves(choose, self.room, []).leaf(x.shape, constant=False, kind=Type.I8),
+                literal(choose.one_of((0, 127))),
+            ]
+        test = self.apply(choose.one_of(list(floats.RELATIONS)), *sides)
+        match choose.one_of(("where", "where", "mask", "count")):
+            case "where":
+                return self.apply(
+                    "where",
+                    test,
+                    *choose.shuffled([x, self.number(x) if choose.chance(0.5) else self.partner(x.shape)]),
+                )
+            case "mask":
+                return self.apply("*", x, test)
+        return self.apply("+", x, self.apply("sum", test))
+
+    @move(4)
+    def normalise(self, x: Node) -> Node:
+        choose = self.choose
+        keywords: dict[str, Any] = {"axis": choose.below(len(x.shape))} if x.shape and choose.chance(0.7) else {}
+        name = choose.one_of(("mean", "argmax", "softmax") if x.shape else ("mean", "argmax"))
+        result = self.apply(
+            name, x, **keywords, **{"keepdims": True} if name != "softmax" and choose.chance(0.4) else {}
+        )
+        return self.apply("cast", result, Type.F32) if name == "argmax" else result
+
+    @move(2)
+    def chain(self, x: Node) -> Node:
+        for _ in range(self.choose.one_of((2, 2, 3, 6))):
+            x = self.choose.one_of((self.unary, self.function, self.divide, self.binary, self.binary))(x)
+        return x
+
+    @move(3)
+    def layer(self, x: Node) -> Node:
+        x = self.product(x)
+        return self.function(self.apply("+", x, self.leaf(x.shape[-1:], constant=self.choose.chance(0.5))))
+
+
+class SmoothMoves(FloatMoves):
+    """For derivatives: values stay finite and moderate, and away from poles."""
+
+    repeat = None  # type: ignore[assignment]
+
+    def start(self) -> Node:
+        return Moves.start(self)
+
+    def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
+        if name == "/" and arguments[1].operation != "literal":
+            arguments = arguments[0], self.positive(self.apply("cast", arguments[1], Type.F32))
+        result = super().apply(name, *arguments, **keywords)
+        if result.type.is_float and (size := float(abs(result.array).max())) > 8:
+            return super().apply("/", result, oracle.floating("const", Type.F32, np.exp2(np.ceil(np.log2(size)))))
+        return result
+
+    def elements(self, shape: Shape) -> Array:
+        return np.asarray(self.choose.numbers().standard_normal(shape))
+
+    def number(self, x: Node) -> Node:
+        return literal(self.choose.one_of((1, 0.5, 2, 0.1, -3.25)))
+
+    def positive(self, x: Node) -> Node:
+        return self.apply("+", self.apply("abs", x), literal(0.5))

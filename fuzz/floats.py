@@ -1,0 +1,295 @@
+"""What the manual says of floats: for each element, the least and the most that a correct target can give.
+
+A correctly rounded operation takes one value to one value, so most results must match bit for bit. A sum may
+round once for each term, and a function that is approximated may be 4 ulp off. Integers and bools that come
+from floats have such bands too. Like the rest of the oracle, this owes nothing to the compiler.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from accy.fuzz.trees import Array, Band, Node, Type
+
+ULPS = 4
+# The most by which rounding to f32 changes a number: relative to it, and among the subnormals.
+UNIT, TINIEST = 2.0**-24, 2.0**-149
+LARGEST = float(np.finfo(np.float32).max)
+# Bits of precision, the exponent of the smallest normal number, and the first power of two that overflows.
+FORMATS = {Type.F32: (24, -126, 128), Type.F16: (11, -14, 16), Type.BF16: (8, -126, 128)}
+
+
+def _spacing(x: Array, kind: Type) -> Array:
+    precision, lowest, _ = FORMATS[kind]
+    return np.asarray(np.exp2(np.frexp(np.maximum(abs(x), 2.0**lowest))[1] - float(precision)))
+
+
+def nearest(x: Array, kind: Type) -> Array:
+    step = _spacing(x, kind)
+    result = np.rint(x / step) * step
+    return np.where(abs(result) >= 2.0 ** FORMATS[kind][2], x * np.inf, result)
+
+
+def _order(x: Array) -> Array:
+    """Integers in the order of the floats, with -0 before +0."""
+    bits = np.array(x, np.float64).view(np.int64)
+    return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+
+
+def _greater(a: Array, b: Array) -> Array:
+    return np.where(np.isnan(a) | np.isnan(b), np.nan, np.where(_order(a) > _order(b), a, b))
+
+
+def _lesser(a: Array, b: Array) -> Array:
+    return -_greater(-a, -b)
+
+
+def is_single(x: Band) -> Array:
+    return np.asarray((_order(x.low) == _order(x.high)) | np.isnan(x.low))
+
+
+def is_unknown(x: Band) -> Array:
+    return np.asarray(np.isneginf(x.low) & np.isposinf(x.high))
+
+
+def admits(x: Band, values: Array) -> Array:
+    inside = (_order(x.low) <= _order(values)) & (_order(values) <= _order(x.high))
+    return np.asarray(
+        is_unknown(x) | np.where(np.isnan(x.low) | np.isnan(values), np.isnan(x.low) & np.isnan(values), inside)
+    )
+
+
+def _around_zero(x: Band) -> Array:
+    return np.asarray((x.low <= 0) & (x.high >= 0) & ~is_single(x))
+
+
+def _unless(unknown: Any, x: Band) -> Band:
+    return Band(x.true, np.where(unknown, -np.inf, x.low), np.where(unknown, np.inf, x.high))
+
+
+def _rounded(x: Band, kind: Type) -> Band:
+    return Band(x.true, nearest(x.low, kind), nearest(x.high, kind)) if kind.is_float else x
+
+
+def _monotonic(function: Callable[..., Any], *operands: Band) -> Band:
+    corners = [np.asarray(function(*corner), np.float64) for corner in product(*(each[1:] for each in operands))]
+    low, high = reduce(_lesser, corners), reduce(_greater, corners)
+    sometimes_nan = np.isnan(low) & ~np.isnan(corners).all(0)
+    found = Band(np.asarray(function(*(each.true for each in operands)), np.float64), low, high)
+    return _unless(reduce(np.logical_or, map(is_unknown, operands), sometimes_nan), found)
+
+
+# ---- Types ----
+
+
+def joint_type(operands: list[Any]) -> Type:
+    """At least one is a float, or the operation gives one anyway."""
+    kinds = {each.type for each in operands if isinstance(each, Node) and each.operation != "literal"} - {Type.BOOL}
+    return kinds.pop() if len(kinds) == 1 and next(iter(kinds)).is_float else Type.F32
+
+
+def converted(x: Node, kind: Type) -> Band:
+    band = x.band or Band(*[x.array.astype(np.float64)] * 3)
+    if x.operation == "literal":
+        return Band(*[nearest(band.true, kind)] * 3)
+    return _rounded(band, kind) if x.type is not kind else band
+
+
+Result = tuple[Type, Band]
+
+
+def _elementwise(rule: Callable[..., Band], gives: Type | None = None) -> Callable[..., Result]:
+    def apply(*operands: Node) -> Result:
+        kind = joint_type(list(operands))
+        return gives or kind, _rounded(rule(*(converted(each, kind) for each in operands)), gives or kind)
+
+    return apply
+
+
+def _correctly_rounded(function: Callable[..., Any]) -> Callable[..., Result]:
+    return _elementwise(lambda *operands: _monotonic(function, *operands))
+
+
+# ---- Elementwise ----
+
+
+def _quotient(a: Band, b: Band) -> Band:
+    return _unless(_around_zero(b), _monotonic(np.divide, a, b))
+
+
+def _magnitude(x: Band) -> Band:
+    found = _monotonic(np.abs, x)
+    return found._replace(low=np.where(_around_zero(x) & ~is_unknown(x), 0.0, found.low))
+
+
+def _approximated(function: Callable[[Array], Any]) -> Callable[[Band], Band]:
+    def rule(x: Band) -> Band:
+        true, low, high = _monotonic(function, x)
+        below, above = (np.where(np.isfinite(end), ULPS * _spacing(end, Type.F32), 0) for end in (low, high))
+        # The sign is always right.
+        return Band(
+            true,
+            np.where(np.signbit(low), low - below, np.maximum(low - below, 0)),
+            np.where(np.signbit(high), _lesser(high + above, np.array(-0.0)), high + above),
+        )
+
+    return rule
+
+
+def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[..., Result]:
+    def rule(a: Band, b: Band) -> Band:
+        found = _monotonic(relation, a, b)
+        may_meet = (a.low <= b.high) & (b.low <= a.high) & ((a.low < a.high) | (b.low < b.high))
+        open_question = is_unknown(found) | (may_meet & (relation in (operator.eq, operator.ne)))
+        return Band(found.true, np.where(open_question, 0.0, found.low), np.where(open_question, 1.0, found.high))
+
+    return _elementwise(rule, Type.BOOL)
+
+
+def _where(condition: Node, a: Node, b: Node) -> Result:
+    kind, test = joint_type([a, b]), converted(condition, Type.BOOL)
+    then, otherwise = converted(a, kind), converted(b, kind)
+    true, first, second = (Band(*(np.where(end, *pair) for pair in zip(then, otherwise, strict=True))) for end in test)
+    either = Band(true.true, _lesser(first.low, second.low), _greater(first.high, second.high))
+    return kind, _unless(is_unknown(first) | is_unknown(second) | (np.isnan(first.low) != np.isnan(second.low)), either)
+
+
+def _cast(x: Node, kind: Type) -> Result:
+    if kind.is_float:
+        return kind, converted(x, kind)
+    if kind is Type.BOOL:
+        return _comparison(operator.ne)(x, Node("literal", Type.I32, np.array(0), (0, 0)))
+    found = _monotonic(lambda value: np.trunc(np.where(np.isnan(value), 0, value)), converted(x, x.type))
+    return kind, Band(*(np.asarray(np.clip(each, *kind.limits) + 0.0) for each in found))
+
+
+# ---- Reductions and products ----
+
+
+def _with_slack(exact: Band, terms: int, size: Array, slack: Any, unknown: Any) -> Band:
+    """`size` is the sum of the finite terms' magnitudes, which no partial sum exceeds by more than the slack."""
+    slack = slack + size * ((1 + UNIT) ** terms - 1)
+    widened = Band(
+        exact.true,
+        np.where(slack > 0, exact.low - slack, exact.low),
+        np.where(slack > 0, exact.high + slack, exact.high),
+    )
+    return _unless(unknown | ((slack > 0) & (size + slack > LARGEST)), _rounded(widened, Type.F32))
+
+
+def _finite_size(x: Band) -> Array:
+    return np.asarray(np.maximum(*(np.where(np.isfinite(end), abs(end), 0) for end in x[1:])))
+
+
+def _total(x: Band, axis: Any = None, keepdims: bool = False) -> Band:
+    exact = Band(*(np.asarray(np.sum(each, axis, keepdims=keepdims, initial=-0.0)) for each in x))
+    unknown = is_unknown(x).any(axis, keepdims=keepdims) | (np.isnan(exact.low) != np.isnan(exact.high))
+    return _with_slack(
+        exact, x.true.size // exact.true.size - 1, _finite_size(x).sum(axis, keepdims=keepdims), 0, unknown
+    )
+
+
+def _sum(x: Node, **keywords: Any) -> Result:
+    if x.type.is_float:
+        return Type.F32, _total(converted(x, x.type), **keywords)
+    return Type.I32, Band(*(np.asarray(np.sum(each, **keywords)) for each in converted(x, x.type)))
+
+
+def _most(x: Band, axis: Any = None, keepdims: bool = False) -> Band:
+    def most(array: Array) -> Array:
+        bits = _order(np.asarray(_order(array).max(axis, keepdims=keepdims)).view(np.float64))
+        return np.where(np.isnan(array).any(axis, keepdims=keepdims), np.nan, bits.view(np.float64))
+
+    return _unless(is_unknown(x).any(axis, keepdims=keepdims), Band(*map(most, x)))
+
+
+def _as_f32(x: Node) -> Band:
+    return converted(x, Type.F32)
+
+
+def _mean(x: Node, **keywords: Any) -> Result:
+    total = _total(_as_f32(x), **keywords)
+    count = Band(*[np.array(float(x.array.size // total.true.size))] * 3)
+    return (kind := joint_type([x])), _rounded(_rounded(_quotient(total, count), Type.F32), kind)
+
+
+def _softmax(x: Node, axis: Any = -1) -> Result:
+    shifted = _rounded(_monotonic(np.subtract, wide := _as_f32(x), _most(wide, axis, True)), Type.F32)
+    powers = _rounded(_approximated(np.exp)(shifted), Type.F32)
+    return (kind := joint_type([x])), _rounded(_rounded(_quotient(powers, _total(powers, axis, True)), Type.F32), kind)
+
+
+def _argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Result:
+    band = converted(x, x.type)
+    true, first = (np.asarray(np.argmax(each, axis, keepdims=keepdims), np.float64) for each in band[:2])
+    # It is sure if nothing else can reach the winner, or if all that can are single values.
+    rivals = ~(band.high < band.low.max(axis, keepdims=True))
+    sure = (rivals.sum(axis, keepdims=keepdims) == 1) | (is_single(band) | ~rivals).all(axis, keepdims=keepdims)
+    sure &= ~is_unknown(band).any(axis, keepdims=keepdims)
+    return Type.I32, Band(true, np.where(sure, first, 0), np.where(sure, first, x.array.size // true.size - 1))
+
+
+def _product(left: Node, right: Node) -> Result:
+    """Every term on its own, which is slow but plain."""
+    a, b = _as_f32(left), _as_f32(right)
+    rows = Band(*(np.atleast_2d(each)[..., None] for each in a))
+    columns = Band(*((each if each.ndim > 1 else each[:, None])[..., None, :, :] for each in b))
+    terms, shape = _monotonic(np.multiply, rows, columns), np.matmul(left.array, right.array).shape
+    exact = Band(*(each.sum(-2, initial=-0.0) for each in terms))
+    size, depth = _finite_size(terms).sum(-2), left.shape[-1]
+    unknown = is_unknown(terms).any(-2) | (np.isnan(exact.low) != np.isnan(exact.high))
+    total = _with_slack(exact, depth, size, depth * TINIEST * (size > 0), unknown)
+    return Type.F32, Band(*(each.reshape(shape) for each in total))
+
+
+def _moved(function: Callable[..., Array]) -> Callable[..., Result]:
+    return lambda x, *settings: (x.type, Band(*(function(each, *settings) for each in converted(x, x.type))))
+
+
+RELATIONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+APPROXIMATED: dict[str, Callable[[Array], Any]] = {
+    "exp": np.exp,
+    "log": np.log,
+    "tanh": np.tanh,
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
+    "erf": np.vectorize(math.erf, otypes=[float]),
+}
+OPERATIONS: dict[str, Callable[..., Result]] = {
+    "+": _correctly_rounded(np.add),
+    "-": _correctly_rounded(np.subtract),
+    "*": _correctly_rounded(np.multiply),
+    "/": _elementwise(_quotient),
+    "negate": _correctly_rounded(np.negative),
+    "abs": _elementwise(_magnitude),
+    "sqrt": _correctly_rounded(np.sqrt),
+    "round": _correctly_rounded(np.rint),
+    "relu": _correctly_rounded(lambda x: _greater(x, np.array(0.0))),
+    "maximum": _correctly_rounded(_greater),
+    "minimum": _correctly_rounded(_lesser),
+    "clip": _correctly_rounded(lambda x, low, high: _lesser(_greater(x, low), high)),
+    **{name: _elementwise(_approximated(function)) for name, function in APPROXIMATED.items()},
+    **{symbol: _comparison(relation) for symbol, relation in RELATIONS.items()},
+    "where": _where,
+    "cast": _cast,
+    "sum": _sum,
+    "max": lambda x, **keywords: (x.type, _most(converted(x, x.type), **keywords)),
+    "mean": _mean,
+    "softmax": _softmax,
+    "argmax": _argmax,
+    "@": _product,
+    "reshape": _moved(np.reshape),
+    "transpose": _moved(np.transpose),
+    "stop_gradient": _moved(np.asarray),
+}

@@ -1,0 +1,300 @@
+"""The statements of integer programs. To fuzz a new operation, give it a move here and a line in the oracle."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from accy.fuzz import oracle
+from accy.fuzz.choices import Choices, Shape
+from accy.fuzz.oracle import literal
+from accy.fuzz.source import UNDECLARED_I32, NamedAxis, SpelledAsSum
+from accy.fuzz.trees import Array, Bounds, Node, Type, in_order
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Node])
+
+# A product may have this many multiply-adds for each element of room.
+WORK = 24
+INTEGERS = (Type.I8, Type.U8, Type.I32)
+# They lie around the widths at which a value takes another byte, or another pass through the array.
+REACHES = (1, 100, 127, 255, 256, 32_767, 32_768, 65_535, 65_536, 2**23, 2**24, 2**31 - 1)
+LITERALS = (1, 0, -1, 2, 3, 127, 128, -128, 255, 256, 1000, -70_000, 2**31 - 1, -(2**31))
+
+
+def move(weight: int) -> Callable[[F], F]:
+    """Marks a method that makes a new value from an old one, and says how often it is chosen."""
+
+    def mark(method: F) -> F:
+        method.weight = weight  # type: ignore[attr-defined]
+        return method
+
+    return mark
+
+
+@dataclass
+class Moves:
+    choose: Choices
+    room: int
+    values: Sequence[Node]
+
+    def any_move(self, x: Node) -> Node:
+        names = dict.fromkeys(name for kind in type(self).__mro__ for name in vars(kind))
+        methods = [getattr(self, name) for name in names if hasattr(getattr(type(self), name), "weight")]
+        result: Node = self.choose.one_of([method for method in methods for _ in range(method.weight)])(x)
+        return result
+
+    def start(self) -> Node:
+        if self.choose.chance(0.15) and self.room > 300:
+            return self.tiled_product()
+        return self.leaf(self.choose.shape(self.room), constant=False)
+
+    def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
+        if not self.lets_overflow(name):
+            arguments = tuple(map(self.bounded, arguments))
+        return oracle.apply(name, *arguments, inline=self.choose.chance(0.4), **keywords)
+
+    def lets_overflow(self, name: str) -> bool:
+        return oracle.OPERATIONS[name].modular and not self.choose.chance(0.5)
+
+    def bounded(self, argument: T) -> T | Node:
+        if not oracle.may_overflow(argument):
+            return argument
+        return oracle.apply("wrap", argument, self.choose.one_of((Type.I32, *INTEGERS)), inline=True)
+
+    # ---- Operands ----
+
+    def leaf(self, shape: Shape, *, constant: bool, kind: Type | None = None, signs: Array | None = None) -> Node:
+        """With `signs`, each element is the end of its range that has that sign."""
+        choose = self.choose
+        kind = kind or choose.one_of((Type.I8, Type.I8, Type.U8, Type.U8, Type.I32))
+        bounds = self._range(kind)
+        array = choose.elements(shape, bounds)
+        if signs is not None:
+            array = np.where(np.broadcast_to(signs, shape) < 0, *bounds)
+        if constant:
+            array = choose.with_zero_tiles(array) if len(shape) >= 2 and choose.chance(0.5) else array
+            return Node("const", kind, array, (int(array.min()), int(array.max())))
+        named = {"named_axis": choose.below(len(shape))} if shape and choose.chance(0.1) else {}
+        return Node("input", kind, array, bounds, keywords=named)
+
+    def _range(self, kind: Type) -> Bounds:
+        choose, (low, high) = self.choose, kind.limits
+        if kind is not Type.I32:
+            return choose.one_of([(low, high)] * 7 + [(0, high), (low, low + 1), (3, 100), (max(low, -1), 1)])
+        reach = choose.one_of(REACHES)
+        centred = (-reach, reach), (-reach - 1, reach), (0, reach)
+        return choose.one_of((UNDECLARED_I32, *centred * 2, (max(reach - 200, 0), reach)))
+
+    def partner(self, shape: Shape, signs: Array | None = None) -> Node:
+        choose = self.choose
+        earlier = [
+            node
+            for node in in_order(self.values)
+            if node.shape == shape and node.bounds and node.operation != "literal"
+        ]
+        if choose.chance(0.4) and earlier:
+            return choose.one_of(earlier)
+        if choose.chance(0.2) and len(shape) >= 2:
+            # Mostly computed, so that the host cannot do the transposition while it copies.
+            turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=choose.chance(0.25))
+            turned = self.unary(turned) if choose.chance(0.6) else turned
+            return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
+        return self.leaf(shape, constant=choose.chance(0.45), signs=signs if choose.chance(0.15) else None)
+
+    def _edge(self, x: Node) -> int:
+        """At an end of the range of `x`, or next to it."""
+        end = self.choose.one_of(x.bounds or (0,)) + self.choose.one_of((0, 1, -1))
+        return int(np.clip(end, *Type.I32.limits))
+
+    # ---- Elementwise ----
+
+    @move(3)
+    def unary(self, x: Node) -> Node:
+        for _ in range(self.choose.one_of((1, 1, 1, 2))):
+            x = self.apply(self.choose.one_of(("relu", "abs", "negate")), x)
+        return x
+
+    @move(8)
+    def binary(self, x: Node) -> Node:
+        name, other = self.choose.one_of(("+", "+", "-", "-", "*", "*", "maximum", "minimum")), self.other_operand(x)
+        return self.apply(name, *((other, x) if self.choose.chance(0.35) else (x, other)))
+
+    def other_operand(self, x: Node) -> Node:
+        choose = self.choose
+        match choose.one_of(("literal", "literal", "itself", "same", "same", "channel", "stretched", "grown")):
+            case "literal":
+                return self.number(x)
+            case "itself":
+                return x
+            case "grown" if len(x.shape) < 6:
+                return self.partner((choose.size(self.room // x.array.size), *choose.stretchable(x.shape)))
+            case "stretched":
+                return self.partner(choose.stretchable(x.shape))
+            case style:
+                return self.partner(x.shape[-1:] if style == "channel" else x.shape)
+
+    def number(self, x: Node) -> Node:
+        return literal(self._edge(x) if self.choose.chance(0.25) else self.choose.one_of(LITERALS))
+
+    @move(2)
+    def shift(self, x: Node) -> Node:
+        amount = self.choose.one_of((1, 0, SpelledAsSum(3), 4, 7, SpelledAsSum(8), 15, 16, 31))
+        return self.apply(self.choose.one_of((">>", "<<")), x, amount)
+
+    @move(2)
+    def clip(self, x: Node) -> Node:
+        ends = sorted(self.choose.one_of((0, 6, -5, 127, -128, 255, 256, -257, 300, -70_000)) for _ in range(2))
+        ends = sorted((self._edge(x), self._edge(x))) if self.choose.chance(0.3) else ends
+        return self.apply("clip", x, *map(literal, ends))
+
+    @move(2)
+    def on_the_edge(self, x: Node) -> Node:
+        """A range that just does, or just does not, let a pass drop an operation or narrow a type."""
+        choose = self.choose
+        low, high = choose.one_of((0, 0, -128, -256)) - choose.below(2), choose.one_of((127, 255)) + choose.below(2)
+        x = self.apply(
+            "clip", x if choose.chance(0.5) else self.apply("*", x, literal(37)), literal(low), literal(high)
+        )
+        return choose.one_of((Moves.unary, Moves.unary, Moves.convert, Moves.product))(self, x)
+
+    @move(2)
+    def convert(self, x: Node) -> Node:
+        kind = self.choose.one_of(INTEGERS)
+        return self.apply("cast" if self.choose.chance(0.7) and x.bounds and kind.holds(x.bounds) else "wrap", x, kind)
+
+    @move(3)
+    def requant(self, x: Node) -> Node:
+        choose, x = self.choose, self.bounded(x)
+        shape = choose.one_of(((), (), x.shape[-1:], x.shape[-1:], choose.stretchable(x.shape)))
+        scale = choose.numbers().uniform(30, 300, shape) / max(1, abs(x.array).max())
+        # Powers of two make ties.
+        scale = choose.one_of(
+            (scale, scale, scale, *[np.exp2(np.rint(np.log2(scale)))] * 3, scale * 1e-25, scale * 1e30)
+        )
+        return self._requant(x, np.asarray(scale, np.float32))
+
+    def _requant(self, x: Node, scale: Array) -> Node:
+        factor = oracle.floating("const", Type.F32, scale) if scale.ndim or self.choose.chance(0.2) else float(scale)
+        zero = self.choose.one_of((None, None, 0, 5, -3, 128, -128, 1000))
+        return self.apply("requant", x, factor, self.choose.one_of(INTEGERS[:2]), **{"zero": zero} if zero else {})
+
+    @move(1)
+    def near_ties(self, x: Node) -> Node:
+        """Values so close to a half that rounding them or their products to float32 decides where they go."""
+        numbers = self.choose.numbers()
+        scale = np.float32(self.choose.one_of((1, numbers.uniform(1, 2))) * 2.0 ** -self.choose.one_of(range(16, 24)))
+        halves = numbers.integers(-120, 120, x.shape) + 0.5
+        near = np.rint(halves / scale + numbers.integers(-2, 3, x.shape) * 2 ** numbers.integers(6, size=x.shape))
+        return self._requant(Node("input", Type.I32, np.asarray(near, np.int64), Type.I32.limits), np.asarray(scale))
+
+    @move(2)
+    def chain(self, x: Node) -> Node:
+        """Enough operations in a row to fill a fusion, and the smallest register file."""
+        for _ in range(self.choose.one_of((2, 2, 3, 3, 5, 14) if self.room <= 1500 else (2, 3))):
+            x = self.choose.one_of((Moves.unary, Moves.shift, Moves.clip, *[Moves.binary] * 4))(self, x)
+        return x
+
+    @move(2)
+    def repeat(self, x: Node) -> Node:
+        """The last operation once more: on its own result, or again on its operands."""
+        if not x.operands:
+            return self.unary(x)
+        if (
+            self.choose.chance(0.7)
+            and x.operation not in ("@", "sum", "max", "where", "cast")
+            and x.operands[0].shape == x.shape
+        ):
+            first = x.arguments.index(x.operands[0])
+            if x.operands[0].operation != "literal":
+                return self.apply(x.operation, *x.arguments[:first], x, *x.arguments[first + 1 :], **x.keywords)
+        return self.apply(self.choose.one_of(("+", "-", "maximum")), x, replace(x))
+
+    # ---- Layout ----
+
+    @move(3)
+    def transpose(self, x: Node) -> Node:
+        axes = [self.choose.shuffled(range(len(x.shape)))] if self.choose.chance(0.75) else []
+        turned = self.apply("transpose", x, *axes)
+        return self.transpose(turned) if self.choose.chance(0.4) else turned
+
+    @move(3)
+    def reshape(self, x: Node) -> Node:
+        choose, left, sizes = self.choose, x.array.size, list[int]()
+        for _ in range(choose.one_of((0, 1, 1, 1, 2, 3))):
+            sizes.append(choose.one_of([size for size in range(1, min(left, 300) + 1) if left % size == 0]))
+            left //= sizes[-1]
+        sizes.insert(choose.below(len(sizes) + 1), -1 if choose.chance(0.2) else left)
+        return self.apply("reshape", x, sizes)
+
+    # ---- Reductions and products ----
+
+    @move(4)
+    def reduce(self, x: Node) -> Node:
+        choose, rank = self.choose, len(x.shape)
+        axes = [axis - rank * choose.chance(0.3) for axis in choose.shuffled(range(rank))]
+        axis = choose.one_of((None, *axes[:1] * 3, tuple(axes[: choose.below(rank + 1)])))
+        if "named_axis" in x.keywords:
+            axis = NamedAxis(x.keywords["named_axis"])
+        keywords = ({} if axis is None else {"axis": axis}) | ({"keepdims": True} if choose.chance(0.35) else {})
+        return self.apply(choose.one_of(("sum", "sum", "max")), x, **keywords)
+
+    @move(7)
+    def product(self, x: Node) -> Node:
+        choose = self.choose
+        if not x.shape:
+            return self.binary(x)
+        on_right = choose.chance(0.3)
+        depth = x.shape[-2 if on_right and len(x.shape) > 1 else -1]
+        size = choose.size(min(self.room * min(depth, WORK) // x.array.size, self.room // depth))
+        batch = choose.stretchable(x.shape[:-2]) if choose.chance(0.4) else ()
+        batch = batch if math.prod(batch) * depth * size <= self.room else ()
+        shape = (depth,) if choose.chance(0.1) else (*batch, *((size, depth) if on_right else (depth, size)))
+        # Weights that follow the signs of one row reach the very bound on the sums.
+        row = None if on_right else x.array.reshape(-1, depth)[0].reshape(depth, *[1] * (len(shape) > 1))
+        other = self.partner(shape, row)
+        x, other = (self.zero_point(each) if choose.chance(0.15) else each for each in (x, other))
+        return self.apply("@", *((other, x) if on_right else (x, other)))
+
+    def zero_point(self, x: Node) -> Node:
+        choose = self.choose
+        zero = literal(choose.one_of((128, 3, -128, 255, -200, 1000)))
+        if choose.chance(0.35) and x.shape:
+            axis = choose.below(len(x.shape))
+            shape = tuple(size if each == axis else 1 for each, size in enumerate(x.shape))
+            zero = self.leaf(shape, constant=True, kind=Type.U8)
+        return self.apply("-", *((zero, x) if choose.chance(0.2) else (x, zero)))
+
+    @move(4)
+    def layer(self, x: Node) -> Node:
+        """What networks are made of, and the passes are tuned for."""
+        x = self.product(x)
+        if self.choose.chance(0.7):
+            x = self.apply("+", x, self.leaf(x.shape[-1:], constant=self.choose.chance(0.5), kind=Type.I32))
+        return self.requant(self.apply("relu", x) if self.choose.chance(0.6) else x)
+
+    def tiled_product(self) -> Node:
+        """Mostly of bytes, and long enough on every side to be worth tiles and shared memory."""
+        choose = self.choose
+        rows, columns = (choose.one_of((8, 12, 16, 17, 24, 32, 33, 40, 64)) for _ in range(2))
+        depths = (16, 18, 20, 32, 35, 64, 100, 128, 130, 257, 600)
+        depth = choose.one_of([size for size in depths if rows * columns * size <= 2 * WORK * self.room] or [16])
+        kinds = (Type.I8, Type.I8, Type.U8, Type.U8, None)
+        left = self.leaf((rows, depth), constant=choose.chance(0.15), kind=choose.one_of(kinds))
+        turned = choose.chance(0.3)
+        right = self.leaf(
+            (depth, columns)[:: -1 if turned else 1], constant=choose.chance(0.4), kind=choose.one_of(kinds)
+        )
+        return self.apply("@", left, self.apply("transpose", right) if turned else right)
+
+    def long_reduction(self) -> Node:
+        """One long axis, beyond what a bank holds, an instruction counts or a kernel may loop."""
+        choose, rows = self.choose, self.choose.one_of((1, 1, 2) if self.room < 1 << 19 else (1,))
+        length = (1 << self.room.bit_length() - 1) + choose.one_of((1, 4, 0, 777))
+        x = self.leaf((rows, length), constant=False)
+        name = choose.one_of(("sum", "max", "@") if self.room < 1 << 19 else ("sum", "max"))
+        if name == "@":
+            return self.bounded(self.apply("@", x, self.leaf((length,), constant=choose.chance(0.5))))
+        return self.bounded(self.apply(name, x, axis=1))

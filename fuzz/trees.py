@@ -1,0 +1,93 @@
+"""The generator's expression trees. Each node has its value, by the oracle."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Bounds = tuple[int, int]
+
+
+class Type(Enum):
+    I8 = np.int8
+    U8 = np.uint8
+    I32 = np.int32
+    BOOL = np.bool_
+    F32 = np.float32
+    F16 = np.float16
+    BF16 = ml_dtypes.bfloat16
+
+    @property
+    def is_float(self) -> bool:
+        return self in (Type.F32, Type.F16, Type.BF16)
+
+    @property
+    def limits(self) -> Bounds:
+        found = np.iinfo(np.dtype(self.value).name)
+        return int(found.min), int(found.max)
+
+    def holds(self, bounds: Bounds) -> bool:
+        return self.limits[0] <= bounds[0] and bounds[1] <= self.limits[1]
+
+    def __repr__(self) -> str:
+        return self.name.lower()
+
+
+class Band(NamedTuple):
+    """In float64: the value with no rounding at all, and the least and the most that a target may give.
+
+    From -inf to inf, it may give anything, NaN too.
+    """
+
+    true: Array
+    low: Array
+    high: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    # One of the oracle's, or "input", "const" or "literal".
+    operation: str
+    type: Type
+    array: Array
+    # None if the value may not fit i32. Only its low 32 bits mean anything then, and only `wrap` can show them.
+    bounds: Bounds | None
+    arguments: tuple[Any, ...] = ()
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    # Written out wherever it is used, not given a name.
+    inline: bool = False
+    # For floats and all that comes from them, which have no `bounds`.
+    band: Band | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    @property
+    def operands(self) -> list["Node"]:
+        return [argument for argument in self.arguments if isinstance(argument, Node)]
+
+    @property
+    def proved(self) -> Bounds:
+        assert self.bounds is not None
+        return self.bounds
+
+
+def in_order(roots: Iterable[Node]) -> list[Node]:
+    """Every node under `roots` once, after its operands."""
+    ordered: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in ordered:
+            for operand in node.operands:
+                visit(operand)
+            ordered[node] = None
+
+    for root in roots:
+        visit(root)
+    return list(ordered)

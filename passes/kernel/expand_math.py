@@ -1,0 +1,171 @@
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects import math as math_ops
+from xdsl.dialects.builtin import ModuleOp, f32, i32
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from accy.passes.kernel.bodies import replace
+from accy.passes.kernel.emitter import Emitter
+from accy.passes.rewrites import Rewrites
+
+fired = Rewrites("kernel-expand-math", "exp", "log", "tanh", "erf")
+
+# Adding it leaves the nearest whole number in a float's lowest bits.
+ROUNDER = 1.5 * 2**23
+FRACTION_BITS = 23
+LN2_HIGH = float(np.float32(math.log(2)))
+LN2_LOW = math.log(2) - LN2_HIGH
+TANH_NEAR_ZERO, ERF_NEAR_ZERO = 0.625, 1.0
+# From here on, erf rounds to 1.
+ERF_FLAT = 4.0
+
+
+@dataclass(frozen=True)
+class ExpandMath(ModulePass):
+    """Write `exp`, `log`, `tanh` and `erf` out as multiply-adds, good to 4 units in the last place.
+
+    Each reduces its argument to a short interval, where a polynomial meets the function at Chebyshev's points.
+    """
+
+    name = "kernel-expand-math"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for each in [each for each in op.walk() if type(each) in FUNCTIONS and each.results[0].type == f32]:
+            fired(each.name.removeprefix("math."))
+            replace(each, [FUNCTIONS[type(each)](_Real(each.operands[0], Emitter.ahead_of(each))).value])
+
+
+@dataclass
+class _Real:
+    """An f32 that emits its arithmetic."""
+
+    value: SSAValue
+    emit: Emitter
+
+    def apply(self, kind: type[Operation], *others: "_Real | float") -> "_Real":
+        return _Real(self.emit.op(kind, self.value, *map(self._operand, others)), self.emit)
+
+    def number(self, value: float) -> "_Real":
+        return _Real(self.emit.real(value), self.emit)
+
+    def _operand(self, other: "_Real | float") -> SSAValue:
+        return other.value if isinstance(other, _Real) else self.emit.real(other)
+
+    def __add__(self, other: "_Real | float") -> "_Real":
+        return self.apply(arith.AddfOp, other)
+
+    def __mul__(self, other: "_Real | float") -> "_Real":
+        return self.apply(arith.MulfOp, other)
+
+    def fma(self, factor: "_Real | float", addend: "_Real | float") -> "_Real":
+        return self.apply(math_ops.FmaOp, factor, addend)
+
+    def where(self, predicate: str, limit: float, then: "_Real | float", otherwise: "_Real | float") -> "_Real":
+        test = self.emit.compare(predicate, self.value, self.emit.real(limit))
+        return _Real(self.emit.op(arith.SelectOp, test, self._operand(then), self._operand(otherwise)), self.emit)
+
+    def polynomial(self, function: Callable[[float], float], low: float, high: float, degree: int) -> "_Real":
+        total, *coefficients = _coefficients(function, low, high, degree)
+        result = self.number(total)
+        for coefficient in coefficients:
+            result = self.fma(result, coefficient)
+        return result
+
+    @property
+    def bits(self) -> SSAValue:
+        return self.emit.op(arith.BitcastOp, self.value, result=i32)
+
+    def with_bits(self, bits: SSAValue) -> "_Real":
+        return _Real(self.emit.op(arith.BitcastOp, bits, result=f32), self.emit)
+
+    def integer(self, kind: type[Operation], left: SSAValue, right: SSAValue | int) -> SSAValue:
+        return self.emit.op(kind, left, self.emit.constant(right) if isinstance(right, int) else right)
+
+
+@cache
+def _coefficients(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
+    """The highest power's first."""
+    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
+    return [float(each) for each in series.convert(kind=Polynomial).coef[::-1]]
+
+
+def _bits(number: float) -> int:
+    return int(np.float32(number).view(np.int32))
+
+
+def _exp_tail(r: float) -> float:
+    return sum(r**power / math.factorial(power + 2) for power in range(16))
+
+
+def _exp(x: _Real) -> _Real:
+    """2^n * e^r, with |r| at most ln(2) / 2. The power comes in two halves, since it may not be a float itself."""
+    x = x.apply(arith.MaximumfOp, -104.0).apply(arith.MinimumfOp, 89.0)
+    shifted = x.fma(1 / math.log(2), ROUNDER)
+    n = shifted + -ROUNDER
+    r = n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x))
+    result = r.fma(r.fma(r.polynomial(_exp_tail, -0.35, 0.35, 4), 1.0), 1.0)
+    both = x.integer(arith.AddiOp, shifted.bits, 2 * 127 - _bits(ROUNDER))
+    half = x.integer(arith.ShRSIOp, both, 1)
+    for exponent in (half, x.integer(arith.SubiOp, both, half)):
+        result = result * x.with_bits(x.integer(arith.ShLIOp, exponent, FRACTION_BITS))
+    return result
+
+
+def _log_tail(f: float) -> float:
+    return (math.log1p(f) - f) / f**2
+
+
+def _log(x: _Real) -> _Real:
+    """n ln(2) + ln(1 + f), with 1 + f between the roots of 1/2 and of 2."""
+    tiny = float(np.finfo(np.float32).smallest_normal)
+    bits = x.where("olt", tiny, x * 2.0**FRACTION_BITS, x).bits
+    exponent = x.integer(arith.ShRSIOp, x.integer(arith.AddiOp, bits, -_bits(math.sqrt(0.5))), FRACTION_BITS)
+    f = x.with_bits(x.integer(arith.SubiOp, bits, x.integer(arith.ShLIOp, exponent, FRACTION_BITS))) + -1.0
+    n = _Real(x.emit.op(arith.SIToFPOp, exponent, result=f32), x.emit)
+    n = x.where("olt", tiny, n + -FRACTION_BITS, n)
+    near_one = (f * f).fma(f.polynomial(_log_tail, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8), f)
+    result = x.where("olt", math.inf, n.fma(LN2_HIGH, n.fma(LN2_LOW, near_one)), x)
+    return x.where("ogt", 0, result, x.where("oeq", 0, -math.inf, math.nan))
+
+
+def _tanh_tail(square: float) -> float:
+    return (math.tanh(root := math.sqrt(square)) / root - 1) / square
+
+
+def _tanh(x: _Real) -> _Real:
+    size, square = x.apply(math_ops.AbsFOp), x * x
+    near = size.fma(square * square.polynomial(_tanh_tail, 0, TANH_NEAR_ZERO**2, 4), size)
+    far = x.number(-2).apply(arith.DivfOp, _exp(size + size) + 1) + 1
+    return size.where("olt", TANH_NEAR_ZERO, near, far).apply(math_ops.CopySignOp, x)
+
+
+def _erf_tail(square: float) -> float:
+    return math.erf(root := math.sqrt(square)) / root - 1
+
+
+def _log_erfc(beyond: float) -> float:
+    return math.log(math.erfc(ERF_NEAR_ZERO + beyond))
+
+
+def _erf(x: _Real) -> _Real:
+    size = x.apply(math_ops.AbsFOp)
+    near = size.fma((x * x).polynomial(_erf_tail, 0, ERF_NEAR_ZERO**2, 6), size)
+    beyond = size.apply(arith.MinimumfOp, ERF_FLAT) + -ERF_NEAR_ZERO
+    far = _exp(beyond.polynomial(_log_erfc, 0, ERF_FLAT - ERF_NEAR_ZERO, 8)).fma(-1.0, 1.0)
+    return size.where("olt", ERF_NEAR_ZERO, near, far).apply(math_ops.CopySignOp, x)
+
+
+FUNCTIONS: dict[type, Callable[[_Real], _Real]] = {
+    math_ops.ExpOp: _exp,
+    math_ops.LogOp: _log,
+    math_ops.TanhOp: _tanh,
+    math_ops.ErfOp: _erf,
+}

@@ -1,0 +1,149 @@
+"""What a phase of a transform writes: a module, and for each of its operations, where that came from."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import VerifyException
+
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.interpreter import operations
+from accy.support.diagnostics import Error, suggestion
+
+
+class Origin(NamedTuple):
+    # The operation of the program that is being transformed.
+    source: Operation | None = None
+    # Or else it is a copy of that operation.
+    generated: bool = True
+
+
+class Step(NamedTuple):
+    op: tiny.TinyOp[Any]
+    operands: list[SSAValue]
+
+
+@dataclass
+class Draft:
+    module: ModuleOp
+    origins: dict[Operation, Origin] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Fusions are opened, so that each step is one primitive."""
+        self.inputs: dict[str, tiny.Input] = {}
+        self.steps: list[Step] = []
+        self.outputs: dict[str, tuple[tiny.Output, SSAValue]] = {}
+        fused: dict[SSAValue, SSAValue] = {}
+        for op in operations(self.module):
+            operands = [fused.get(operand, operand) for operand in op.operands]
+            if isinstance(op, tiny.Input):
+                self.inputs[op.record.name] = op
+            elif isinstance(op, tiny.TinyOp):
+                self.steps.append(Step(op, operands))
+            elif isinstance(op, tiny.Output):
+                self.outputs[op.record.name] = op, operands[0]
+            elif isinstance(op, tiny.Fusion):
+                fused[op.result] = op.chain[-1].result
+            elif not isinstance(op, tiny.RangesChecked):
+                raise Error(f"this needs the source or `tiny` IR, but {op.name} is already lowered", span_of(op))
+
+    @property
+    def inputs_and_steps(self) -> list[Step]:
+        return [*(Step(op, []) for op in self.inputs.values()), *self.steps]
+
+    def origin(self, op: Operation) -> Origin:
+        return self.origins.get(op) or Origin(op, generated=False)
+
+
+# By the name of the phase that each follows.
+Hooks = Mapping[str, Callable[[Draft], Draft]]
+
+
+def hooked(draft: Draft, phase: str, hooks: Hooks) -> Draft:
+    return hooks[phase](draft) if phase in hooks else draft
+
+
+@dataclass
+class Writer(Builder):
+    block: Block = field(default_factory=Block)
+    origin: Origin = field(default_factory=Origin)
+    origins: dict[Operation, Origin] = field(default_factory=dict)
+
+    def insert(self, op: Operation) -> None:
+        super().insert(op)
+        self.origins[op] = self.origin
+
+    def copying(self, op: Operation, draft: Draft) -> "Writer":
+        return replace(self, location=op.location, origin=draft.origin(op))
+
+    def generating(self, op: Operation, draft: Draft) -> "Writer":
+        return replace(self, location=op.location, origin=Origin(draft.origin(op).source))
+
+    def copy(self, op: tiny.TinyOp[Any], operands: Iterable[SSAValue], draft: Draft) -> SSAValue:
+        copy = type(op).of(op.record, list(operands), op.result.type, op.location)
+        copy.result.name_hint = op.result.name_hint
+        self.block.add_op(copy)
+        self.origins[copy] = draft.origin(op)
+        return copy.result
+
+    def output(self, value: SSAValue, record: tiny.Name) -> None:
+        self.insert(tiny.Output.of(record, [value], location=self.location))
+
+    def draft(self, droppable: Callable[[Origin], bool] = lambda _: False) -> Draft:
+        """Without the `droppable` operations that no output needs."""
+        for op in reversed(list(self.block.ops)):
+            unused = isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and not op.result.uses
+            if unused and droppable(self.origins[op]):
+                self.block.erase_op(op)
+        return Draft(ModuleOp(Region(self.block)), self.origins)
+
+
+@contextmanager
+def transforming(subject: str, op: Operation) -> Iterator[None]:
+    try:
+        yield
+    except VerifyException as error:
+        raise Error(f"under {subject}, this value {error}", span_of(op)) from None
+
+
+def require_known(names: Iterable[str], known: Iterable[str], option: str, role: str) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            problem = f"{option} names {name!r}, which is no {role} of the program{suggestion(str(name), known)}"
+            raise Error(problem, notes=[f"its {role}s: {', '.join(known) or 'none'}"])
+
+
+def differentiable(source: Draft, wrt: Sequence[str] | None) -> list[str]:
+    """By default, every float parameter."""
+    floats = [name for name, op in source.inputs.items() if op.spec.dtype.is_float]
+    require_known(wrt := floats if wrt is None else wrt, source.inputs, "wrt", "parameter")
+    if not wrt:
+        raise Error("there is no float parameter to differentiate by" if not floats else "wrt names no parameter")
+    for name in wrt:
+        if name not in floats:
+            problem = f"wrt names '{name}', which is {source.inputs[name].spec.dtype}; only floats have derivatives"
+            raise Error(problem, span_of(source.inputs[name]))
+        if wrt.count(name) > 1:
+            raise Error(f"wrt names '{name}' twice")
+    return list(wrt)
+
+
+@dataclass(frozen=True)
+class Transform(ModulePass):
+    """A pass whose result is another program, with other inputs and outputs."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        block = self.derive(Draft(op)).module.body.detach_block(0)
+        op.body.erase_block(0, safe_erase=False)
+        op.body.add_block(block)
+
+    def derive(self, source: Draft) -> Draft:
+        raise NotImplementedError

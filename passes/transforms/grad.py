@@ -1,0 +1,136 @@
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.dialects.tensors import spec_of
+from accy.passes.rewrites import Rewrites
+from accy.passes.transforms.calls import with_rule
+from accy.passes.transforms.cotangents import RULES, Operand
+from accy.passes.transforms.drafts import (
+    Draft,
+    Hooks,
+    Transform,
+    Writer,
+    differentiable,
+    hooked,
+    require_known,
+    transforming,
+)
+from accy.passes.transforms.jvp import linearize, tangent_names
+from accy.passes.transforms.values import Value
+from accy.support.diagnostics import Error
+
+fired = Rewrites("grad", *(kind.__name__.lower() for kind in RULES), "shared weights")
+
+
+@dataclass(frozen=True)
+class Grad(Transform):
+    """Reverse mode: the gradient of the scalar output `of` by each parameter of `wrt`, named after it.
+
+    It linearizes the program, and transposes the linear part. With `value`, the output itself comes first.
+    """
+
+    name = "grad"
+    wrt: tuple[str, ...] = ()
+    of: str = ""
+    value: bool = False
+
+    def derive(self, source: Draft) -> Draft:
+        return grad(source, self.wrt or None, self.of or None, {}, with_value=self.value)
+
+
+def grad(source: Draft, wrt: Sequence[str] | None, of: str | None, hooks: Hooks, *, with_value: bool) -> Draft:
+    of = _objective(source, of)
+    wrt = differentiable(source, wrt)
+    linear = with_rule(hooked(linearize(source, wrt, [of]), "linearize", hooks), "transpose")
+    output, value = linear.outputs[of]
+    seed = Writer().generating(output, linear)
+    seed.output(seed.filled(1, spec_of(value).dtype), tiny.Name("seed"))
+
+    tangents = {name: linear.inputs.get(tangent) for name, tangent in tangent_names(wrt, source.inputs).items()}
+    pullback = _Pullback(linear, {op.result for op in tangents.values() if op})
+    if found := linear.outputs.get(tangent_names([of], source.outputs)[of]):
+        pullback.start(found[1], hooked(seed.draft(), "seed", hooks))
+    write = pullback.write
+    if with_value:
+        name = of
+        while name in wrt:
+            name = f"value_{name}"
+        write.copying(output, linear).output(pullback.known[value], replace(output.record, name=name))
+    for name, tangent in tangents.items():
+        build, parameter = write.generating(source.inputs[name], source), source.inputs[name]
+        gradient = pullback.cotangents.get(tangent.result) if tangent else None
+        gradient = gradient or build.filled(0, parameter.spec.dtype, parameter.spec.shape)
+        build.output(gradient, tiny.Name(name, parameter.record.axis_names))
+    return hooked(write.draft(lambda _: True), "pullback", hooks)
+
+
+def _objective(source: Draft, of: str | None) -> str:
+    if of is None and len(source.outputs) != 1:
+        raise Error(f"grad needs one output, but there are {', '.join(source.outputs) or 'none'}; pick one with of=")
+    require_known([of := next(iter(source.outputs)) if of is None else of], source.outputs, "of", "output")
+    output, value = source.outputs[of]
+    if (spec := spec_of(value)).dtype.is_integer:
+        raise Error(f"grad needs a float output, but '{of}' is {spec}", span_of(output))
+    if spec.shape:
+        raise Error(f"grad needs a scalar output, but '{of}' is {spec}", span_of(output), ["sum it, or use jvp"])
+    return of
+
+
+class _Pullback:
+    """Copies what does not depend on the tangents, and then runs the rest backwards."""
+
+    def __init__(self, draft: Draft, linear: set[SSAValue]) -> None:
+        self.draft, self.linear, self.write = draft, linear, Writer()
+        self.known: dict[SSAValue, SSAValue] = {}
+        self.cotangents: dict[SSAValue, SSAValue] = {}
+        self._copy(draft)
+
+    def _copy(self, draft: Draft) -> None:
+        for op, operands in draft.inputs_and_steps:
+            if op.result in self.linear or not self.linear.isdisjoint(operands):
+                self.linear.add(op.result)
+            else:
+                self.known[op.result] = self.write.copy(op, (self.known[each] for each in operands), draft)
+
+    def start(self, tangent: SSAValue, seed: Draft) -> None:
+        self._copy(seed)
+        self.cotangents[tangent] = self.known[seed.outputs["seed"][1]]
+        for op, operands in reversed(self.draft.steps):
+            if op.result in self.cotangents and op.result in self.linear:
+                ct = Value(self.cotangents.pop(op.result), self.write.generating(op, self.draft))
+                with transforming("grad", op):
+                    for operand, term in self._terms(op, operands, ct):
+                        earlier = self.cotangents.get(operand)
+                        self.cotangents[operand] = (ct.of(earlier) + term if earlier else term).ssa
+
+    def _terms(self, op: tiny.TinyOp[Any], operands: list[SSAValue], ct: Value) -> Iterator[tuple[SSAValue, Value]]:
+        given: list[Operand] = [spec_of(each) if each in self.linear else ct.of(self.known[each]) for each in operands]
+        if isinstance(op, tiny.CustomCall):
+            terms = op.rule("transpose", "grad")(ct.build, op, ct.ssa, [self.known.get(each) for each in operands])
+            yield from ((operand, ct.of(term)) for operand, term in zip(operands, terms, strict=True) if term)
+            return
+        if isinstance(op, tiny.Matmul) and isinstance(left := given[0], Value):
+            source = repeated.operands[0] if isinstance(repeated := operands[1].owner, tiny.Broadcast) else None
+            if source and spec_of(source).shape == spec_of(operands[1]).shape[-2:]:
+                # The batch joins the depth, so that no gradient is made for each of its matrices.
+                fired("shared weights")
+                rows = math.prod(ct.spec.shape[:-1])
+                left, flat = (each.reshape((rows, each.spec.shape[-1])) for each in (left, ct))
+                yield source, (left.turned @ flat).cast(spec_of(source).dtype)
+                return
+        for index, operand in enumerate(operands):
+            if operand in self.linear:
+                term = RULES[type(op)](op, ct, index, given) if type(op) in RULES and op.spec.dtype.is_float else None
+                if term is None:
+                    problem = (
+                        f"grad cannot transpose this {op.name.removeprefix('tiny.')}: it is not linear in the tangents"
+                    )
+                    raise Error(problem, span_of(op), ["a jvp rule or a linearize hook must keep to linear operations"])
+                fired(type(op).__name__.lower())
+                yield operand, term

@@ -1,0 +1,103 @@
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.locations import suggest_name
+from accy.dialects.tensors import spec_of
+from accy.passes.rewrites import Rewrites
+from accy.passes.transforms.calls import with_rule
+from accy.passes.transforms.drafts import Draft, Hooks, Transform, Writer, differentiable, hooked, transforming
+from accy.passes.transforms.tangents import FLAT, RULES
+from accy.passes.transforms.values import Value
+
+fired = Rewrites("jvp", *(kind.__name__.lower() for kind in RULES))
+
+
+@dataclass(frozen=True)
+class Jvp(Transform):
+    """Forward mode: give each parameter `n` of `wrt`, by default each float one, a tangent `d_n`.
+
+    The outputs are the source's, and then the tangents of those that are floats.
+    """
+
+    name = "jvp"
+    wrt: tuple[str, ...] = ()
+
+    def derive(self, source: Draft) -> Draft:
+        return jvp(source, self.wrt or None, {})
+
+
+def jvp(source: Draft, wrt: Sequence[str] | None, hooks: Hooks) -> Draft:
+    floats = [name for name, (_, value) in source.outputs.items() if spec_of(value).dtype.is_float]
+    linear = hooked(linearize(source, differentiable(source, wrt), floats), "linearize", hooks)
+    write, values = Writer(), dict[SSAValue, SSAValue]()
+    for op, operands in linear.inputs_and_steps:
+        values[op.result] = write.copy(op, (values[operand] for operand in operands), linear)
+    for name in source.outputs:
+        output, value = linear.outputs[name]
+        write.copying(output, linear).output(values[value], output.record)
+    for name, tangent in tangent_names(floats, source.outputs).items():
+        output, value = linear.outputs[name]
+        build, spec = write.generating(output, linear), spec_of(value)
+        found = values[linear.outputs[tangent][1]] if tangent in linear.outputs else None
+        build.output(found or build.filled(0, spec.dtype, spec.shape), replace(output.record, name=tangent))
+    return hooked(write.draft(), "jvp", hooks)
+
+
+def tangent_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
+    """`d_n`, or if that is taken, as by an earlier jvp, the first free one of `d2_n`, `d3_n` and so on."""
+    return {name: next(free for prefix in _prefixes() if (free := f"{prefix}_{name}") not in taken) for name in names}
+
+
+def _prefixes() -> Iterable[str]:
+    return (f"d{number if number > 1 else ''}" for number in count(1))
+
+
+def linearize(source: Draft, wrt: Sequence[str], of: Sequence[str]) -> Draft:
+    """The source, and the tangents of the outputs `of`. A tangent that is zero stays out."""
+    expanded = with_rule(source, "jvp")
+    write, primals, tangents = Writer(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()
+    for parameter in expanded.inputs.values():
+        primals[parameter.result] = write.copy(parameter, (), expanded)
+    for name, tangent in tangent_names(wrt, source.inputs).items():
+        parameter = expanded.inputs[name]
+        record, (dtype, shape) = replace(parameter.record, name=tangent), (parameter.spec.dtype, parameter.spec.shape)
+        value = write.generating(parameter, expanded).op(tiny.Input, record=record, dtype=dtype, shape=shape)
+        tangents[parameter.result] = value
+        suggest_name(value, tangent)
+    needed = _needing_tangents(expanded, of)
+    for op, operands in expanded.steps:
+        known, build = [primals[operand] for operand in operands], write.generating(op, expanded)
+        moving = [tangents.get(operand) for operand in operands]
+        if op.result not in needed or not any(moving) or isinstance(op, FLAT):
+            primals[op.result] = write.copy(op, known, expanded)
+        elif isinstance(op, tiny.CustomCall):
+            primals[op.result], tangents[op.result] = op.rule("jvp", "a derivative")(build, op, known, moving)
+            if isinstance(call := primals[op.result].owner, tiny.CustomCall) and list(call.operands) == known:
+                write.origins[call] = expanded.origin(op)
+        else:
+            fired(type(op).__name__.lower())
+            primals[op.result] = write.copy(op, known, expanded)
+            result, *arguments = (Value(each, build) for each in (primals[op.result], *known))
+            with transforming("jvp", op):
+                tangents[op.result] = RULES[type(op)](
+                    op, result, arguments, [Value(d, build) if d else None for d in moving]
+                ).ssa
+    for output, value in expanded.outputs.values():
+        write.copying(output, expanded).output(primals[value], output.record)
+    for name, tangent in tangent_names(of, source.outputs).items():
+        output, value = expanded.outputs[name]
+        if value in tangents:
+            write.generating(output, expanded).output(tangents[value], replace(output.record, name=tangent))
+    return write.draft(lambda origin: origin.generated)
+
+
+def _needing_tangents(source: Draft, of: Sequence[str]) -> set[SSAValue]:
+    needed = {source.outputs[name][1] for name in of}
+    for op, operands in reversed(source.steps):
+        if op.result in needed and not isinstance(op, FLAT):
+            needed.update(operand for operand in operands if spec_of(operand).dtype.is_float)
+    return needed

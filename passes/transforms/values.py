@@ -1,0 +1,79 @@
+"""IR values with operators, so that a rule reads like its formula."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.builder import Builder
+from accy.support.dtypes import DType, Shape, TensorSpec
+
+
+@dataclass(slots=True)
+class Value:
+    """A number beside one takes its type and shape."""
+
+    ssa: SSAValue
+    build: Builder
+
+    @property
+    def spec(self) -> TensorSpec:
+        return spec_of(self.ssa)
+
+    def of(self, other: "Value | SSAValue | float") -> "Value":
+        if isinstance(other, int | float):
+            other = self.build.filled(other, self.spec.dtype, self.spec.shape)
+        return other if isinstance(other, Value) else Value(other, self.build)
+
+    def apply(self, kind: type[tiny.TinyOp[Any]], *others: "Value | float", record: Any = None) -> "Value":
+        return self.of(self.build.op(kind, self.ssa, *(self.of(other).ssa for other in others), record=record))
+
+    def __add__(self, other: "Value | float") -> "Value":
+        return self.apply(tiny.Add, other)
+
+    def __sub__(self, other: "Value | float") -> "Value":
+        return self.apply(tiny.Sub, other)
+
+    def __rsub__(self, other: float) -> "Value":
+        return self.of(other) - self
+
+    def __mul__(self, other: "Value | float") -> "Value":
+        return self.apply(tiny.Mul, other)
+
+    def __truediv__(self, other: "Value | float") -> "Value":
+        return self.apply(tiny.Div, other)
+
+    def __matmul__(self, other: "Value") -> "Value":
+        return self.apply(tiny.Matmul, other)
+
+    def __neg__(self) -> "Value":
+        return self.apply(tiny.Neg)
+
+    def test(self, relation: tiny.Relation, other: "Value | float") -> "Value":
+        return self.apply(tiny.Compare, other, record=tiny.Test(relation))
+
+    def choose(self, then: "Value", otherwise: "Value") -> "Value":
+        return self.apply(tiny.Where, then, otherwise)
+
+    def cast(self, dtype: DType) -> "Value":
+        return self.of(self.build.cast(self.ssa, dtype))
+
+    def reshape(self, shape: Shape) -> "Value":
+        return self.of(self.build.reshape(self.ssa, shape))
+
+    def sum(self, axes: tuple[int, ...]) -> "Value":
+        return self.apply(tiny.Sum, record=tiny.Axes(axes)) if axes else self
+
+    def spread(self, axes: tuple[int, ...], shape: Shape) -> "Value":
+        """Repeated along the axes of `shape` that a reduction took away."""
+        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        leading = next((axis for axis in range(len(shape)) if axis not in axes), len(shape))
+        return self.of(self.build.broadcast(self.reshape(tuple(kept[leading:])).ssa, shape))
+
+    @property
+    def turned(self) -> "Value":
+        """With its last two axes swapped."""
+        *batch, rows, columns = range(len(self.spec.shape))
+        return self.of(self.build.transpose(self.ssa, [*batch, columns, rows]))

@@ -1,0 +1,113 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.dialects.tensors import spec_of
+from accy.passes.rewrites import Rewrites
+from accy.passes.transforms.calls import with_rule
+from accy.passes.transforms.drafts import Draft, Hooks, Transform, Writer, hooked, require_known, transforming
+from accy.support.diagnostics import Error, UsageError
+
+fired = Rewrites("vmap", "unmapped value repeated", "batch axis moved", "broadcast", "transpose", "reduction")
+
+
+@dataclass(frozen=True)
+class Vmap(Transform):
+    """Run the program on `size` cases at once. Every output gains a first axis.
+
+    The parameters in `inputs`, by default all, gain one too, at their entry of `axes`, by default 0.
+    """
+
+    name = "vmap"
+    size: int
+    inputs: tuple[str, ...] = ()
+    axes: tuple[int, ...] = ()
+
+    def derive(self, source: Draft) -> Draft:
+        names = self.inputs or tuple(source.inputs)
+        if len(self.axes) not in (0, len(names)):
+            raise UsageError(f"vmap needs an axis for each of {', '.join(names)}, not {len(self.axes)}")
+        return vmap(source, self.size, dict(zip(names, self.axes or [0] * len(names), strict=True)), "", {})
+
+
+def vmap(source: Draft, size: int, in_axes: Mapping[str, int | None], axis_name: str, hooks: Hooks) -> Draft:
+    if size < 1:
+        raise Error(f"vmap needs a size of at least 1, not {size}")
+    require_known(in_axes, source.inputs, "in_axes", "parameter")
+    batcher = _Batcher(with_rule(source, "batch"), size, axis_name)
+    return hooked(batcher.batched(in_axes), "batch", hooks)
+
+
+class _Batcher:
+    """A value that differs from case to case has them along its first axis. The others stay as they are."""
+
+    def __init__(self, source: Draft, size: int, axis_name: str) -> None:
+        self.source, self.size, self.axis_name, self.write = source, size, axis_name, Writer()
+        self.same: dict[SSAValue, SSAValue] = {}
+        self.each: dict[SSAValue, SSAValue] = {}
+
+    def batched(self, in_axes: Mapping[str, int | None]) -> Draft:
+        source = self.source
+        for name, parameter in source.inputs.items():
+            with transforming("vmap", parameter):
+                self._input(parameter, in_axes.get(name))
+        for op, operands in source.steps:
+            if all(operand in self.same for operand in operands):
+                self.same[op.result] = self.write.copy(op, (self.same[operand] for operand in operands), source)
+            else:
+                with transforming("vmap", op):
+                    self.each[op.result] = self._step(op, operands)
+                self.each[op.result].name_hint = op.result.name_hint
+        for output, value in source.outputs.values():
+            record = replace(output.record, axis_names=self._names(output.record.axis_names, value, 0))
+            with transforming("vmap", output):
+                result = self._mapped(value, self.write.generating(output, source))
+            self.write.copying(output, source).output(result, record)
+        return self.write.draft()
+
+    def _names(self, names: tuple[str, ...], value: SSAValue, axis: int) -> tuple[str, ...]:
+        given = names or ("",) * len(spec_of(value).shape)
+        return (*given[:axis], self.axis_name, *given[axis:]) if names or self.axis_name else ()
+
+    def _input(self, op: tiny.Input, axis: int | None) -> None:
+        if axis is None:
+            self.same[op.result] = self.write.copy(op, (), self.source)
+            return
+        shape, name = list(op.spec.shape), op.record.name
+        if not -len(shape) - 1 <= axis <= len(shape):
+            raise Error(f"in_axes maps axis {axis} of '{name}', which has {len(shape) + 1} with the batch", span_of(op))
+        shape.insert(axis := axis % (len(shape) + 1), self.size)
+        record = replace(op.record, axis_names=self._names(op.record.axis_names, op.result, axis))
+        value = self.write.copying(op, self.source).op(tiny.Input, record=record, dtype=op.spec.dtype, shape=shape)
+        value.name_hint = op.result.name_hint
+        fired("batch axis moved", axis > 0)
+        order = [axis, *(other for other in range(len(shape)) if other != axis)]
+        self.each[op.result] = self.write.generating(op, self.source).transpose(value, order)
+
+    def _mapped(self, value: SSAValue, build: Writer) -> SSAValue:
+        if value not in self.each:
+            fired("unmapped value repeated")
+            self.each[value] = build.broadcast(self.same[value], (self.size, *spec_of(value).shape))
+        return self.each[value]
+
+    def _step(self, op: tiny.TinyOp[Any], operands: list[SSAValue]) -> SSAValue:
+        build, record, shape = self.write.generating(op, self.source), op.record, op.spec.shape
+        if isinstance(op, tiny.CustomCall):
+            mapped = [operand not in self.same for operand in operands]
+            given = [self.same.get(operand) or self.each[operand] for operand in operands]
+            result: SSAValue = op.rule("batch", "vmap")(build, op, given, mapped, self.size)
+            return result
+        values = [self._mapped(operand, build) for operand in operands]
+        if isinstance(op, tiny.Broadcast):
+            fired("broadcast")
+            old = spec_of(operands[0]).shape
+            values = [build.reshape(values[0], (self.size, *[1] * (len(shape) - len(old)), *old))]
+        elif isinstance(op, tiny.Transpose | tiny.Reduction):
+            fired("transpose" if (moves := isinstance(op, tiny.Transpose)) else "reduction")
+            record = tiny.Axes((0,) * moves + tuple(axis + 1 for axis in record.axes))
+        build = self.write.copying(op, self.source)
+        return build.op(type(op), *values, record=record, dtype=op.spec.dtype, shape=(self.size, *shape))
