@@ -6,10 +6,13 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
-.PHONY: demo test lint goldens bench fuzz faults workflows synth isa digits simulator clean
+.PHONY: demo train test lint goldens bench fuzz faults workflows synth isa digits simulator clean
 
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
+
+train: .venv/base simulator
+	$(BIN)/python examples/train_digits.py
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -50,8 +53,8 @@ isa: .venv/base
 	$(BIN)/python -m accy.dialects.simt.verilog > hw/gpu/gpu_isa_pkg.sv
 
 digits: .venv/base
-	$(PIP) --editable '.[train]'
-	$(BIN)/python examples/train_digits.py
+	$(PIP) --editable '.[digits]'
+	$(BIN)/python examples/make_digits.py
 
 simulator:
 	@scripts/install-tools.sh verilator

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import accy
 from accy.backends.base import Report
+from accy.backends.ref import Reference
 from accy.support.comparison import differences
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
@@ -39,6 +40,8 @@ KERNELS = (
     ("A @ B", ("A: i8[100, 70]", "B: i8[70, 50]"), 100 * 70 * 50 / 64, 18_000),
     ("relu(A + B)", ("A: i32[65536]", "B: i32[65536]"), 8 * 65536 / 16, 41_000),
     ("sum(A)", ("A: i8[262144]",), 262144 / 16, 23_500),
+    ("A @ B", ("A: f32[64, 64]", "B: f32[64, 64]"), 64**3 / 16, 29_800),
+    ("A @ B", ("A: bf16[64, 64]", "B: bf16[64, 64]"), 64**3 / 16, None),
     ("A @ B", ("A: i8[256, 256]", "B: i8[256, 256]"), 256**3 / 64, None),
     ("A @ B", ("A: i8[127, 129]", "B: i8[129, 131]"), 127 * 129 * 131 / 64, None),
     ("A @ B", ("A: i8[1, 512]", "B: i8[512, 512]"), 512 * 512 / 16, None),
@@ -62,6 +65,18 @@ def statements(count: int) -> str:
     return "\n".join([*lines, f"output v{count}"])
 
 
+def traced(operations: int) -> accy.Program:
+    """Small float layers, five operations each."""
+
+    @accy.program(accy.f32(16, 16), accy.f32(16, 16), accy.f32(16, 16))
+    def chain(x: accy.Tensor, w: accy.Tensor, b: accy.Tensor) -> accy.Tensor:
+        for _ in range(operations // 5):
+            x = accy.tanh(x @ w + b) * x - b
+        return x.sum()
+
+    return chain
+
+
 def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(f"\n## {title}\n\n| {' | '.join(head)} |\n|{'---|' * len(head)}", flush=True)
     for row in rows:
@@ -78,7 +93,11 @@ def measured(source: str, target: str = "tpu", level: int = 2) -> Report:
     inputs = sample_inputs(compiled.inputs, 0)
     result = compiled.measure(inputs)
     cycles: int = result.report["cycles"]
-    if differences(result.outputs, program.run(inputs, "ref")) or result.report["predicted_cycles"][0] != cycles:
+    allowed = Reference(program.lower("ref")).enclosures(inputs)
+    if (
+        differences(result.outputs, program.run(inputs, "ref"), allowed)
+        or result.report["predicted_cycles"][0] != cycles
+    ):
         sys.exit(f"error: wrong outputs or a wrong prediction for\n{source}")
     return result.report
 
@@ -210,6 +229,13 @@ def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
         "linear: at most 12",
         large <= 12 * small,
     )
+
+    short, long = traced(1000), traced(10_000)
+    tracing, small, large = best_seconds(lambda: traced(1000), short.grad, long.grad)
+    times = f"{small:.3f} s", f"tracing: {tracing:.3f} s"
+    yield row("`grad`, 1,000 operations", *times, small / tracing, "under 10", small < 10 * tracing)
+    times = f"{large:.2f} s", f"1,000: {small:.3f} s"
+    yield row("`grad`, 10,000 operations", *times, large / small, "linear: at most 12", large <= 12 * small)
 
 
 def main() -> None:

@@ -1,43 +1,63 @@
-"""Trains and quantises the network of digits.tiny, and writes its weights and held-out images (`make digits`).
+"""`make train`: trains a digits classifier from random weights, with every step on the SIMT core's RTL."""
 
-The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak, from the UCI Machine
-Learning Repository (CC BY 4.0), in the copy that scikit-learn ships.
-"""
-
+import argparse
+import time
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import load_digits
-from sklearn.model_selection import train_test_split
-from sklearn.neural_network import MLPClassifier
+
+import accy
+from accy import Tensor
 
 HERE = Path(__file__).parent
-BRIGHTEST = 16
+PIXELS, HIDDEN, CLASSES, BRIGHTEST = 64, 32, 10, 16
+BATCH, LEARNING_RATE = 32, 0.25
+WEIGHTS = {
+    "w1": accy.f32(PIXELS, HIDDEN),
+    "b1": accy.f32(HIDDEN),
+    "w2": accy.f32(HIDDEN, CLASSES),
+    "b2": accy.f32(CLASSES),
+}
+
+
+@accy.program(image=accy.u8(PIXELS), **WEIGHTS)
+def scores(image: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Tensor:
+    return accy.relu(image / BRIGHTEST @ w1 + b1) @ w2 + b2
+
+
+@accy.program(images=accy.u8(BATCH, PIXELS), labels=accy.u8(BATCH), **WEIGHTS)
+def loss(images: Tensor, labels: Tensor, **weights: Tensor) -> Tensor:
+    chances = accy.softmax(scores.vmap(BATCH, {"image": 0})(images, **weights))
+    return -accy.log((chances * (labels[:, None] == np.arange(CLASSES))).sum(-1)).mean()
+
+
+@accy.program(**loss.parameters)
+def step(images: Tensor, labels: Tensor, **weights: Tensor) -> dict[str, Tensor]:
+    found = loss.value_and_grad(list(WEIGHTS))(images, labels, **weights)
+    return {"loss": found["out"]} | {name: weights[name] - LEARNING_RATE * found[name] for name in WEIGHTS}
 
 
 def main() -> None:
-    images, labels = load_digits(return_X_y=True)
-    train, test, train_labels, test_labels = train_test_split(
-        images, labels, test_size=450, random_state=0, stratify=labels
-    )
-    network = MLPClassifier((32,), alpha=0.01, max_iter=2000, random_state=0).fit(train / BRIGHTEST, train_labels)
-    print(f"float accuracy on the held-out images: {network.score(test / BRIGHTEST, test_labels):.1%}")
-    (w1, w2), (b1, b2) = network.coefs_, network.intercepts_
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=12)
+    epochs, started = parser.parse_args().epochs, time.monotonic()
+    training, held_out = (dict(np.load(HERE / f"digits_{name}.npz")) for name in ("training", "images"))
+    random = np.random.default_rng(0)
+    weights = {name: random.standard_normal(spec.shape) / spec.shape[0] ** 0.5 for name, spec in WEIGHTS.items()}
 
-    # Each step is the real value of one integer unit. The first layer has one for each channel.
-    w1_step = np.maximum(abs(w1).max(axis=0), 1e-3) / 127
-    sum_step = w1_step / BRIGHTEST
-    hidden_step = np.maximum(train / BRIGHTEST @ w1 + b1, 0).max() / 127
-    w2_step = abs(w2).max() / 127
-    np.savez_compressed(
-        HERE / "digits_weights.npz",
-        W1=np.rint(w1 / w1_step).astype(np.int8),
-        b1=np.rint(b1 / sum_step).astype(np.int32),
-        s1=(sum_step / hidden_step).astype(np.float32),
-        W2=np.rint(w2 / w2_step).astype(np.int8),
-        b2=np.rint(b2 / (hidden_step * w2_step)).astype(np.int32),
-    )
-    np.savez_compressed(HERE / "digits_images.npz", X=test.astype(np.uint8), labels=test_labels.astype(np.uint8))
+    compiled, cycles = step.compile("gpu"), 0
+    for epoch in range(1, epochs + 1):
+        order, losses = random.permutation(len(training["X"])), []
+        for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
+            result = compiled.measure({"images": training["X"][batch], "labels": training["labels"][batch], **weights})
+            losses.append(result.outputs.pop("loss"))
+            weights, cycles = result.outputs, cycles + result.report["cycles"]
+        print(f"epoch {epoch}: mean loss {np.mean(losses):.3f}", flush=True)
+
+    classifier = scores.vmap(len(held_out["X"]), {"image": 0})
+    answers = classifier.run({"image": held_out["X"], **weights}, "gpu")["out"].argmax(-1)
+    print(f"held-out accuracy {np.mean(answers == held_out['labels']):.1%}")
+    print(f"{cycles:,} cycles of training, in {time.monotonic() - started:.0f} s")
 
 
 if __name__ == "__main__":

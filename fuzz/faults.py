@@ -194,4 +194,64 @@ FAULTS = [
         ),
         ("gpu-rtl-flag-not-reset", "hw/gpu/gpu_scheduler.sv", "      waiting_q <= '0;\n", "\n"),
     ),
+    # Floats, and the transforms.
+    *_in(
+        "ref",
+        (
+            "narrow-floats-mix-as-the-first",
+            "language/operators.py",
+            "dtypes <= {beside, DType.BOOL}",
+            "DType.I32 not in dtypes",
+        ),
+        ("ref-rounds-half-up", "dialects/tiny/floats.py", "np.rint(operands[0])", "np.floor(operands[0] + 0.5)"),
+        (
+            "jvp-of-quotient",
+            "passes/transforms/tangents.py",
+            "y * db if db else None",
+            "operands[0] * db if db else None",
+        ),
+        ("jvp-of-sigmoid", "passes/transforms/tangents.py", "d * (y * (1.0 - y))", "d * (y * (1.0 - x))"),
+        ("grad-of-difference", "passes/transforms/cotangents.py", "-ct if index else ct", "ct"),
+        (
+            "grad-forgets-earlier-uses",
+            "passes/transforms/grad.py",
+            "ct.of(earlier) + term if earlier else term",
+            "term",
+        ),
+        (
+            "vmap-swaps-axes",
+            "passes/transforms/vmap.py",
+            "[axis, *(other for other in range(len(shape)) if other != axis)]",
+            "[axis, *(other if other != axis else 0 for other in range(1, len(shape)))]",
+        ),
+    ),
+    *_in(
+        "gpu",
+        (
+            "float-difference-swapped",
+            "passes/simt/opcodes.py",
+            "arith.MulfOp: Opcode.FMUL,",
+            "arith.MulfOp: Opcode.FMUL, arith.SubfOp: Opcode.FSUB,",
+        ),
+        (
+            "f16-not-rounded-between",
+            "passes/kernel/scalars.py",
+            "_rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype, emit)",
+            "emit.op(ON_FLOATS[type(op)], *operands)",
+        ),
+        ("exp-polynomial-too-short", "passes/kernel/expand_math.py", "-0.35, 0.35, 4)", "-0.35, 0.35, 2)"),
+        (
+            "gpu-float-tail-counted-twice",
+            "passes/kernel/expand.py",
+            "total = emit.op(arith.SelectOp, inside, total, totals[number])",
+            "total = emit.op(arith.SelectOp, inside, total, total)",
+        ),
+        ("gpu-rtl-float-ties-round-up", "hw/gpu/gpu_float_pkg.sv", "(kept + 1 + 32'(kept[2]))", "(kept + 2)"),
+        (
+            "gpu-rtl-max-drops-nan",
+            "hw/gpu/gpu_fpu.sv",
+            "OpcodeFmax: result_o <= !ordered ? QuietNan : ",
+            "OpcodeFmax: result_o <= ",
+        ),
+    ),
 ]

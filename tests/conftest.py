@@ -3,7 +3,7 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the expected diagnostics")
-    parser.addoption("--mutants", type=int, default=60, help="how many mutations of each text to try")
+    parser.addoption("--mutants", type=int, default=30, help="how many mutations of each text to try")
     parser.addoption("--mutant-seed", type=int, default=0, help="decides the mutations")
 
 

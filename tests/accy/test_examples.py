@@ -26,3 +26,9 @@ def test_the_demo_prints_what_the_readme_shows():
     assert float(re.search(r"accuracy +([\d.]+)%", printed)[1]) >= 96
     assert printed.count("bit-identical to ref") == 2 and re.search(r"cycles +(\S+ +\S+)\npredicted +\1\n", printed)
     assert printed.split("\n\n")[-1] in (ROOT / "README.md").read_text()
+
+
+def test_training_on_the_rtl_learns_the_digits():
+    training = [sys.executable, ROOT / "examples/train_digits.py"]
+    printed = subprocess.run(training, check=True, capture_output=True, text=True).stdout
+    assert float(re.search(r"accuracy ([\d.]+)%", printed)[1]) >= 90

@@ -28,8 +28,8 @@ def counts(text):
 
 
 def test_the_number_of_jobs_changes_nothing(here):
-    one, two = (fuzz(f"--programs 6 --seed 4 --json --jobs {jobs}") for jobs in (1, 2))
-    assert (one.returncode, counts(one.stdout), one.stdout) == (0, [6, 36, 0, 0], two.stdout)
+    one, two = (fuzz(f"--programs 6 --seed 4 --targets tpu --json --jobs {jobs}") for jobs in (1, 2))
+    assert (one.returncode, counts(one.stdout), one.stdout) == (0, [6, 18, 0, 0], two.stdout)
     assert not list(here.iterdir())
 
 

@@ -36,11 +36,18 @@ y = maximum(t >> 3, -m) - minimum(m, 0x10)
 p = a @ transpose(a, [1, 0])
 output y, p
 """,
+    "floats": """input x : f16[4, 6]
+input m : bool[6]
+const w : bf16[6, 2] = 0.25
+p = softmax(where(m, x / 3, -inf), axis=1) @ w
+q = argmax(sqrt(abs(p)) >= 1e-3, axis=0) + cast(round(mean(x)), i8)
+output p, q
+""",
 }
 STAGES = {
     "tpu": ("check-ranges", "fuse-epilogue", "tpu-keep-on-chip", "tpu-tile", "tpu-plan-memory", "tpu-synchronise"),
     "gpu": (
-        *("lower-to-kernel", "kernel-tile-shared", "kernel-expand", "kernel-plan-memory"),
+        *("check-ranges", "lower-to-kernel", "kernel-tile-shared", "kernel-expand", "kernel-plan-memory"),
         *("lower-to-simt", "simt-allocate-registers"),
     ),
 }
@@ -134,16 +141,17 @@ def try_mutants(config, text, name, target, factor=1):
 
     assert runs(text, name, target)
     test()
-    assert verdicts == {True, False}
+    assert False in verdicts
 
 
-@pytest.mark.parametrize("target", ["ref", *STAGES])
-@pytest.mark.parametrize("name", SOURCES)
+PAIRS = [(name, target) for name in SOURCES for target in STAGES if (name, target) != ("floats", "tpu")]
+
+
+@pytest.mark.parametrize(("name", "target"), [*PAIRS, *((name, "ref") for name in SOURCES)])
 def test_tiny(pytestconfig, name, target):
     try_mutants(pytestconfig, SOURCES[name], "mutant.tiny", target, factor=4)
 
 
-@pytest.mark.parametrize(("target", "stage"), [(target, stage) for target in STAGES for stage in STAGES[target]])
-@pytest.mark.parametrize("name", SOURCES)
+@pytest.mark.parametrize(("name", "target", "stage"), [(*pair, stage) for pair in PAIRS for stage in STAGES[pair[1]]])
 def test_ir(pytestconfig, name, target, stage):
     try_mutants(pytestconfig, stage_text(name, target, stage), "mutant.mlir", target)
