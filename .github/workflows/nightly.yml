@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [demo, synth, fuzz, faults, bench, workflows]
+        target: [demo, train, synth, fuzz, faults, bench, workflows]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -149,14 +149,11 @@ class _Job:
             raise UsageError(f"-o would replace {self.output}, which the program loads")
         with source.quoted_in_errors():
             # The range check is about the source, so it comes before anything that rewrites.
-            check = [CheckRanges()] if is_tiny(source) or self.compiles else []
-            self._run([*check, *self.passes], module)
+            checks = bool(self.passes) if self.compiles else is_tiny(source)
+            self._run([*[CheckRanges()] * checks, *self.passes], module)
             if self.compiles:
                 backend = find_backend(self.target or default_target(module), self.level)
-                self._run(
-                    [step for step in backend.pipeline(module, self.level, self.hw) if step not in check],
-                    module,
-                )
+                self._run(backend.pipeline(module, self.level, self.hw), module)
                 if self.emit is not Emit.IR:
                     executable = backend.executable(module)
                     return executable.binary() if self.emit is Emit.BINARY else executable.assembly_text().encode()

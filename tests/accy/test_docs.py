@@ -24,7 +24,7 @@ def blocks(language):
 
 @pytest.mark.parametrize("text", blocks("tiny"))
 def test_tiny(text):
-    agrees_with_ref(program(text))
+    agrees_with_ref(program(text), target="gpu")
 
 
 @pytest.mark.parametrize("text", blocks("mlir"))
@@ -38,9 +38,13 @@ def test_listing(text):
     assert (program(text, "page.simt").run({"x": x})["y"] == x * x).all()
 
 
-@pytest.mark.parametrize("text", blocks("python"))
-def test_python(text):
-    subprocess.run([sys.executable, "-c", text], cwd=ROOT, check=True)
+@pytest.mark.parametrize("page", dict.fromkeys(block.id for block in blocks("python")))
+def test_python(page, tmp_path):
+    """A page's snippets build on each other."""
+    (script := tmp_path / "page.py").write_text(
+        "\n".join(each.values[0] for each in blocks("python") if each.id == page)
+    )
+    subprocess.run([sys.executable, script], cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize("text", blocks("sh"))

@@ -6,16 +6,20 @@ import pytest
 
 import accy
 from accy.fuzz.failures import saved_case, saved_runs
+from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import try_case
 from tests.helpers import HARDWARE_OF, agrees_with_ref
 
 # The last failure is left out until someone gives it a name.
-CORPUS = sorted(Path(__file__).parent.glob("[!_]*.tiny"))
+CORPUS = sorted(Path(__file__).parent.rglob("[!_]*.tiny"))
 
 
-@pytest.mark.parametrize("target", HARDWARE_OF)
 @pytest.mark.parametrize("size", [0, 1], ids=["default", "small"])
-@pytest.mark.parametrize("path", CORPUS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    ("path", "target"),
+    [(path, target) for path in CORPUS for target in TARGETS if TARGETS[target].floats or path.parent.name != "floats"],
+    ids=lambda each: getattr(each, "stem", each),
+)
 def test_program(path, size, target):
     source, hw = accy.load(path), HARDWARE_OF[target][size]
     for level in (0, 1, 2):
