@@ -1,6 +1,6 @@
 """A program, from a file or from Python, and all that users can do with one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -190,8 +190,9 @@ class Program:
     def _names(self, selection: Selection) -> list[str] | None:
         if selection is None:
             return None
-        names, items = list(self._draft.inputs), selection if isinstance(selection, tuple | list) else [selection]
-        return [names[item] if isinstance(item, int) and 0 <= item < len(names) else item for item in items]  # type: ignore[misc]
+        by_position: dict[Any, Any] = dict(enumerate(self._draft.inputs))
+        items: Any = selection if isinstance(selection, tuple | list | range | KeysView) else [selection]
+        return [by_position.get(item, item) if isinstance(item, Integral) else item for item in items]
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -215,7 +215,7 @@ FAULTS = [
         (
             "grad-forgets-earlier-uses",
             "passes/transforms/grad.py",
-            "ct.of(earlier) + term if earlier else term",
+            "ct.lift(earlier) + term if earlier else term",
             "term",
         ),
         (

@@ -85,6 +85,10 @@ class FloatMoves(Moves):
         name = self.choose.one_of(("sqrt", "round", "stop_gradient", *floats.APPROXIMATED, *floats.APPROXIMATED))
         return self.apply(name, self.positive(x) if name in ("sqrt", "log") else x)
 
+    @move(2)
+    def round_halves(self, x: Node) -> Node:
+        return self.apply("round", self.apply("*", self.apply("round", self.apply("*", x, literal(8))), literal(0.5)))
+
     @move(4)
     def convert(self, x: Node) -> Node:
         if self.choose.chance(0.5):
@@ -137,7 +141,7 @@ class FloatMoves(Moves):
 class SmoothMoves(FloatMoves):
     """For derivatives: values stay finite and moderate, and away from poles."""
 
-    repeat = None  # type: ignore[assignment]
+    repeat = round_halves = None  # type: ignore[assignment]
 
     def start(self) -> Node:
         return Moves.start(self)

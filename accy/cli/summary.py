@@ -31,7 +31,7 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
         )
         facts["memory"] = f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
     if verdict:
-        facts["check"] = verdict
+        facts["check"] = verdict.replace("\n", "\n" + " " * 13)
     lines += ["", *(f"{key:13}{fact}" for key, fact in facts.items())]
     if len(layers := report.get("layers", [])) > 1:
         width = max(len("layer"), *(len(layer["name"]) for layer in layers[:SHOWN_LAYERS]))

@@ -57,17 +57,15 @@ def differences(
 
 
 def agreement(actual: Mapping[str, Array], expected: Mapping[str, Array], allowed: Mapping[str, Enclosure]) -> str:
-    """How close outputs are that are within their bounds, and how much that says."""
-    got, wanted, low, high = (
-        np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
-        for arrays in (actual.values(), expected.values(), *zip(*allowed.values(), strict=True))
-    )
-    with np.errstate(invalid="ignore"):
-        distance, room = np.where(identical(got, wanted), 0, abs(got - wanted)), np.fmax(high - wanted, wanted - low)
-    unbounded = np.count_nonzero(Enclosure(low, high).is_open)
-    return (
-        f"within the error bounds: it differs from ref by up to {distance.max():.2g}, "
-        f"and they allow up to {room[np.isfinite(room)].max(initial=0):.2g}"
-        + f"; {unbounded:,} of {got.size:,} elements have no bound"
-        * bool(unbounded)
-    )
+    """How close outputs are that are within their bounds, and how much that says. A line for each."""
+    lines = ["within the error bounds"]
+    for name, bounds in allowed.items():
+        got, wanted = (np.asarray(arrays[name], np.float64) for arrays in (actual, expected))
+        with np.errstate(invalid="ignore"):
+            distance = np.where(identical(got, wanted), 0, abs(got - wanted)).max()
+            room = np.asarray(np.fmax(bounds.high - wanted, wanted - bounds.low))
+        widest = room[np.isfinite(room)].max(initial=0)
+        line = f"{name}: up to {distance:.2g} from ref, where up to {widest:.2g} is allowed"
+        unbounded = np.count_nonzero(bounds.is_open)
+        lines.append(line + f"; {unbounded:,} of its {got.size:,} elements have no bound" * bool(unbounded))
+    return "\n".join(lines)

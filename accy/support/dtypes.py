@@ -118,6 +118,12 @@ class DType(Enum):
             raise Error(f"the sizes of {self}(...) must be whole numbers, not {shape}")
         return TensorSpec(self, tuple(map(int, shape)), names if named else ())
 
+    def __eq__(self, other: object) -> bool:
+        """Users also write `x.dtype == np.float32`."""
+        return self is other or other is self.value or (isinstance(other, np.dtype) and self.numpy == other)
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return self.name.lower()
 

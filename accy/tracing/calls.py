@@ -77,7 +77,8 @@ def _numpy(rule: Rule, op: tiny.CustomCall, operands: Sequence[Array]) -> Array:
     arrays = [
         np.array(array, spec_of(value).dtype.portable) for array, value in zip(operands, op.operands, strict=True)
     ]
-    result = rule(*arrays)
+    if (result := rule(*arrays)) is None:
+        raise located(Error(f"the numpy rule of {op.record} returns nothing", span_of(op)))
     try:
         return op.spec.dtype.widened(conform(result, Port("", op.spec), f"what the numpy rule of {op.record} returns"))
     except Error as error:

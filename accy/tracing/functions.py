@@ -91,9 +91,10 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
         )
 
 
-def constant(array: ArrayLike, dtype: DType | None = None) -> Tensor:
+def constant(array: ArrayLike, dtype: Any = None) -> Tensor:
     """An array beside a traced value becomes a constant by itself. This one can also choose the type."""
-    return tensor.constant(array, dtype, *current_scope("constant"))
+    scope, span = current_scope("constant")
+    return tensor.constant(array, None if dtype is None else tensor.named_dtype(dtype, span), scope, span)
 
 
 def full(type: TensorSpec, number: float) -> Tensor:

@@ -71,6 +71,9 @@ class Operation:
         self._check_count(operands)
         if isinstance(self.ir, tiny.Input):
             raise located(Error(f"the input '{self.ir.record.name}' has no value of its own; handle `input` apart"))
+        for spec, each in zip(self.operand_types, operands, strict=True):
+            if np.shape(each) != spec.shape:
+                raise located(Error(f"this {self.name} takes {spec}, not an array of {list(np.shape(each))}"))
         arrays = (spec.dtype.widened(np.asarray(each)) for spec, each in zip(self.operand_types, operands, strict=True))
         return np.array(apply(self.ir, *arrays), self.type.dtype.portable)
 

@@ -17,13 +17,34 @@ from accy.support.diagnostics import Error, Span, suggestion
 from accy.tracing.bodies import add_outputs
 from accy.tracing.operations import NAMES, Operation
 from accy.tracing.tensor import Tensor, of_type, traced
-from accy.tracing.traces import caller, tracing
+from accy.tracing.traces import caller, located, tracing
 
 Handler = Callable[..., Any]
+# Functions that are made of other operations, and other libraries' names.
+NEAR_MISSES = (
+    "relu",
+    "clip",
+    "mean",
+    "softmax",
+    "argmax",
+    "multiply",
+    "subtract",
+    "divide",
+    "negative",
+    "dot",
+    "select",
+)
 
 
 class Semantics:
     """A method named after an operation, `mul(self, op, a, b)`, gives its value. `default` does for the others."""
+
+    def __init_subclass__(cls) -> None:
+        for name in NEAR_MISSES:
+            if inspect.isfunction(vars(cls).get(name)):
+                raise located(
+                    Error(f"there is no operation '{name}', so this handler would never run", notes=[", ".join(NAMES)])
+                )
 
     def default(self, op: Operation, *operands: Any) -> Any:
         raise Error(f"{type(self).__name__} has no handler for {op.name}, and no default", span_of(op.ir))
@@ -94,6 +115,17 @@ def _handler(semantics: Semantics, op: Operation) -> Handler:
     return handler if callable(handler := getattr(semantics, op.name, None)) else semantics.default
 
 
+def _handled(handler: Handler, op: Operation, operands: tuple[Any, ...]) -> Any:
+    try:
+        return handler(op, *operands)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        raise Error(
+            f"a handler for {op.name} takes the operation and {len(operands)} operands", _place(handler)
+        ) from None
+
+
 def _place(handler: Handler) -> Span:
     code = getattr(inspect.unwrap(getattr(handler, "func", handler)), "__code__", None)
     return Span(code.co_filename, code.co_firstlineno, 1, code.co_firstlineno + 1, 1) if code else caller()[0]
@@ -105,7 +137,7 @@ def interpret(draft: Draft, semantics: Semantics) -> tuple[Any, dict[SSAValue, A
         raise Error(f"a semantics is an instance of a subclass of accy.Semantics, not {semantics!r}")
     if isinstance(semantics, Layer):
         return rebuild(draft, semantics, "rule", finishes=True)
-    outputs, values = walk(draft, lambda op, *operands: _handler(semantics, op)(op, *operands))
+    outputs, values = walk(draft, lambda op, *operands: _handled(_handler(semantics, op), op, operands))
     return semantics.finish(outputs), values
 
 
@@ -114,7 +146,7 @@ def rebuild(draft: Draft, layer: Layer, role: str, *, finishes: bool) -> tuple[A
 
         def handle(op: Operation, *operands: Tensor) -> Tensor:
             scope.builder, handler = write.copying(op.ir, draft), _handler(layer, op)
-            if (result := handler(op, *operands)) is None:
+            if (result := _handled(handler, op, operands)) is None:
                 return op(*operands)
             value = of_type(result, op.type, f"what the {role} for {op.name} returns", scope, _place(handler))
             return Tensor(scope, value)

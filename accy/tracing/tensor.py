@@ -1,7 +1,9 @@
 """The value that a Python program computes with. It has the meaning that the same text has in `.tiny`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, repeat
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -34,6 +36,16 @@ UFUNCS = {
     "greater": ">",
     "greater_equal": ">=",
 }
+# And for those that are methods: with the traced value first, and with it second.
+UFUNC_METHODS = {
+    "negative": ("__neg__", ""),
+    "invert": ("__invert__", ""),
+    "power": ("__pow__", "__rpow__"),
+    **{f"bitwise_{name}": (f"__{name}__", f"__r{name}__") for name in ("and", "or", "xor")},
+}
+# By their full names: to NumPy, "i8" is eight bytes.
+NAMEABLE = ("int64", "float64", *(each.numpy.name for each in DType))
+BAD_POWER = "'**' takes a number of halves as its power, such as 3 or -0.5; else write exp(y * log(x))"
 NUMPY_NAMES = {"absolute": "abs", "rint": "round", "amax": "max"}
 
 
@@ -117,7 +129,9 @@ class Tensor:
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
     __matmul__, __rmatmul__ = _operator("@"), _operator("@", reflected=True)
     __lshift__, __rshift__ = _operator("<<"), _operator(">>")
-    __floordiv__, __mod__ = _operator("//"), _operator("%")
+    __rlshift__, __rrshift__ = _operator("<<", reflected=True), _operator(">>", reflected=True)
+    __floordiv__ = __rfloordiv__ = _operator("//")
+    __mod__ = __rmod__ = _operator("%")
     __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")
     __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
     __hash__ = object.__hash__
@@ -132,34 +146,47 @@ class Tensor:
     def __abs__(self) -> "Tensor":
         return call("abs", self)
 
+    def __round__(self, digits: int | None = None) -> "Tensor":
+        return call("round", self, *([] if digits is None else [digits]))
+
     def __and__(self, other: Any) -> "Tensor":
-        return self._logical("&", "minimum", other)
+        return _bools("&", call("minimum", self, other))
 
     def __or__(self, other: Any) -> "Tensor":
-        return self._logical("|", "maximum", other)
+        return _bools("|", call("maximum", self, other))
 
-    __rand__, __ror__ = __and__, __or__
+    def __xor__(self, other: Any) -> "Tensor":
+        return operate("!=", _bools("^", self), other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __invert__(self) -> "Tensor":
-        return operate("==", self._logical("~", "", False), False)
-
-    def _logical(self, symbol: str, function: str, other: Any) -> "Tensor":
-        if (result := call(function, self, other) if function else self).dtype is not DType.BOOL:
-            raise located(Error(f"'{symbol}' takes bools, not {result.dtype}"))
-        return result
+        return operate("==", _bools("~", self), False)
 
     def __pow__(self, power: Any) -> "Tensor":
         """By squaring, so that a negative base is right."""
         if not isinstance(power, Real) or not (2 * float(power)).is_integer() or not power:
-            raise located(Error("'**' takes a number of halves, such as 3 or -0.5; else write exp(y * log(x))"))
-        whole, half = divmod(int(abs(2 * float(power))), 2)
-        square, result = self, call("sqrt", self) if half else None
+            raise located(Error(BAD_POWER))
+        (whole, half), inverts = divmod(int(abs(2 * float(power))), 2), power < 0
+        result = None
+        if half and whole and not inverts:
+            # The root's slope at zero is infinite, but the power's is not.
+            result = call("where", is_zero := self == 0, 0, call("sqrt", call("where", is_zero, 1, self)))
+        elif half:
+            result = 1 / call("sqrt", self) if inverts else call("sqrt", self)
+        square = 1 / self if inverts and whole else self
         for bit in range(whole.bit_length()):
             square = square * square if bit else square
             if whole >> bit & 1:
                 result = square if result is None else result * square
         assert result is not None
-        return operate("/", 1, result) if power < 0 else result
+        return result
+
+    def __rpow__(self, base: Any) -> NoReturn:
+        raise located(Error(BAD_POWER))
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise located(Error("a traced value cannot be changed; make a new one with accy.where"))
 
     def __getitem__(self, index: Any) -> "Tensor":
         """Only to add axes, as in `x[:, None]`."""
@@ -184,16 +211,31 @@ class Tensor:
     __array__ = _refused("a NumPy array", "use accy's functions, or return the value and run the program")
     __iter__ = _refused("a Python loop", "compute on the whole tensor, or write one case and use vmap")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **settings: Any) -> "Tensor":
-        if ufunc.__name__ in UFUNCS and method == "__call__" and not settings:
-            return operate(UFUNCS[ufunc.__name__], *operands)
-        return _numpy_call(ufunc.__name__ + f".{method}" * (method != "__call__"), operands, settings)
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **settings: Any) -> Any:
+        name = ufunc.__name__ + f".{method}" * (method != "__call__")
+        if name in UFUNCS and not settings:
+            return operate(UFUNCS[name], *operands)
+        if name in UFUNC_METHODS and not settings:
+            method, other_way = UFUNC_METHODS[name]
+            return (
+                getattr(self, method)(*operands[1:]) if operands[0] is self else getattr(self, other_way)(operands[0])
+            )
+        return _numpy_call(name, operands, settings)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, settings: Any) -> "Tensor":
+        # Past the axis, NumPy's reductions have other parameters than ours.
+        if function.__name__ not in ("clip", "where") and len(arguments) > 2:
+            raise located(Error(f"numpy.{function.__name__} of a traced value takes at most two arguments by position"))
         return _numpy_call(function.__name__, arguments, settings)
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
+
+
+def _bools(symbol: str, value: Tensor) -> Tensor:
+    if value.dtype is not DType.BOOL:
+        raise located(Error(f"'{symbol}' takes bools, not {value.dtype}"))
+    return value
 
 
 def _spread(sizes: tuple[Any, ...]) -> Any:
@@ -217,11 +259,13 @@ def operate(symbol: str, left: Any, right: Any) -> Tensor:
 def call(name: str, *arguments: Any, **keywords: Any) -> Tensor:
     """One of the language's functions."""
     scope, span = current_scope(name)
-    named = dict(zip(functions.FUNCTIONS[name].parameters, arguments, strict=False)) | keywords
-    terms = [
-        replace((_setting_term if key in functions.SETTINGS else operand_term)(value, scope, span), keyword=key)
-        for key, value in named.items()
-    ]
+
+    def term(value: Any, parameter: str) -> Term:
+        value = named_dtype(value, span) if parameter == "T" else value
+        return (_setting_term if parameter in functions.SETTINGS else operand_term)(value, scope, span)
+
+    terms = [*map(term, arguments, chain(functions.FUNCTIONS[name].parameters, repeat("")))]
+    terms += [replace(term(value, key), keyword=key) for key, value in keywords.items()]
     return _tensor(scope, functions.call(scope, name, span, terms, span), span)
 
 
@@ -243,13 +287,21 @@ def operand_term(value: Any, scope: Scope, span: Span) -> Term:
 def _setting_term(value: Any, scope: Scope, span: Span) -> Term:
     if isinstance(value, tuple | list | range):
         return Term(Items(tuple(_setting_term(item, scope, span) for item in value)), span)
-    if isinstance(value, type | np.dtype):
-        value = dtype_of(np.dtype(value), span)
     if value is None or isinstance(value, bool | DType):
         return Term(Word(str(value)), span)
     if isinstance(value, Integral):
         return Term(Number(int(value)), span)
     return Term(Text(value), span) if isinstance(value, str) else operand_term(value, scope, span)
+
+
+def named_dtype(name: Any, span: Span) -> DType:
+    """Ours, or NumPy's way to name one. Its default types, of 64 bits, stand for ours of 32."""
+    if isinstance(name, DType):
+        return name
+    with suppress(TypeError, ValueError):
+        if (isinstance(name, type | np.dtype) or name in NAMEABLE) and (kind := np.dtype(name)).name in NAMEABLE:
+            return dtype_of(kind, span)
+    raise Error(f"{name!r} is no element type; they are {', '.join(f'accy.{each}' for each in DType)}", span)
 
 
 def dtype_of(kind: np.dtype[Any], span: Span) -> DType:

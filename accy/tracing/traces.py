@@ -1,6 +1,8 @@
 """The program that Python code is building just now, and the place in that code."""
 
+import contextlib
 import linecache
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +14,8 @@ from accy.dialects.tiny.builder import Builder
 from accy.language.scope import Scope
 from accy.support.diagnostics import Error, Source, Span
 
-PACKAGE = str(Path(__file__).parents[1]) + "/"
+# The package, and the frames that its context managers add.
+OURS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
 PYTHON = Source("", "")
 REMEMBERED_FUNCTIONS = 256
 
@@ -46,7 +49,7 @@ def current_scope(subject: str) -> tuple[Scope, Span]:
 def caller() -> tuple[Span, str]:
     """The expression that is running in the nearest frame outside accy, and that frame's function."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(OURS):
         frame = frame.f_back
     return _span(frame.f_code.co_filename, frame.f_code, frame.f_lasti), frame.f_code.co_name
 

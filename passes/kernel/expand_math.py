@@ -83,11 +83,13 @@ class _Real:
     def bits(self) -> SSAValue:
         return self.emit.op(arith.BitcastOp, self.value, result=i32)
 
-    def with_bits(self, bits: SSAValue) -> "_Real":
-        return _Real(self.emit.op(arith.BitcastOp, bits, result=f32), self.emit)
 
-    def integer(self, kind: type[Operation], left: SSAValue, right: SSAValue | int) -> SSAValue:
-        return self.emit.op(kind, left, self.emit.constant(right) if isinstance(right, int) else right)
+def _from_bits(emit: Emitter, bits: SSAValue) -> _Real:
+    return _Real(emit.op(arith.BitcastOp, bits, result=f32), emit)
+
+
+def _integer(emit: Emitter, kind: type[Operation], left: SSAValue, right: SSAValue | int) -> SSAValue:
+    return emit.op(kind, left, emit.constant(right) if isinstance(right, int) else right)
 
 
 @cache
@@ -112,10 +114,10 @@ def _exp(x: _Real) -> _Real:
     n = shifted + -ROUNDER
     r = n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x))
     result = r.fma(r.fma(r.polynomial(_exp_tail, -0.35, 0.35, 4), 1.0), 1.0)
-    both = x.integer(arith.AddiOp, shifted.bits, 2 * 127 - _bits(ROUNDER))
-    half = x.integer(arith.ShRSIOp, both, 1)
-    for exponent in (half, x.integer(arith.SubiOp, both, half)):
-        result = result * x.with_bits(x.integer(arith.ShLIOp, exponent, FRACTION_BITS))
+    both = _integer(x.emit, arith.AddiOp, shifted.bits, 2 * 127 - _bits(ROUNDER))
+    half = _integer(x.emit, arith.ShRSIOp, both, 1)
+    for exponent in (half, _integer(x.emit, arith.SubiOp, both, half)):
+        result = result * _from_bits(x.emit, _integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS))
     return result
 
 
@@ -125,12 +127,19 @@ def _log_tail(f: float) -> float:
 
 def _log(x: _Real) -> _Real:
     """n ln(2) + ln(1 + f), with 1 + f between the roots of 1/2 and of 2."""
-    tiny = float(np.finfo(np.float32).smallest_normal)
-    bits = x.where("olt", tiny, x * 2.0**FRACTION_BITS, x).bits
-    exponent = x.integer(arith.ShRSIOp, x.integer(arith.AddiOp, bits, -_bits(math.sqrt(0.5))), FRACTION_BITS)
-    f = x.with_bits(x.integer(arith.SubiOp, bits, x.integer(arith.ShLIOp, exponent, FRACTION_BITS))) + -1.0
+    smallest = float(np.finfo(np.float32).smallest_normal)
+    bits = x.where("olt", smallest, x * 2.0**FRACTION_BITS, x).bits
+    exponent = _integer(
+        x.emit, arith.ShRSIOp, _integer(x.emit, arith.AddiOp, bits, -_bits(math.sqrt(0.5))), FRACTION_BITS
+    )
+    f = (
+        _from_bits(
+            x.emit, _integer(x.emit, arith.SubiOp, bits, _integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS))
+        )
+        + -1.0
+    )
     n = _Real(x.emit.op(arith.SIToFPOp, exponent, result=f32), x.emit)
-    n = x.where("olt", tiny, n + -FRACTION_BITS, n)
+    n = x.where("olt", smallest, n + -FRACTION_BITS, n)
     near_one = (f * f).fma(f.polynomial(_log_tail, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8), f)
     result = x.where("olt", math.inf, n.fma(LN2_HIGH, n.fma(LN2_LOW, near_one)), x)
     return x.where("ogt", 0, result, x.where("oeq", 0, -math.inf, math.nan))

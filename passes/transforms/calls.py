@@ -1,5 +1,7 @@
 """A custom call that lacks a transform's rule, but can be expanded, is transformed as its expansion."""
 
+from collections.abc import Collection
+
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
@@ -7,10 +9,10 @@ from accy.passes.tiny.expand_calls import DEEPEST
 from accy.passes.transforms.drafts import Draft, Writer
 
 
-def with_rule(draft: Draft, rule: str) -> Draft:
+def with_rule(draft: Draft, rule: str, moving: Collection[str]) -> Draft:
+    """Only calls that depend on the inputs `moving` need the rule. The others keep all of theirs."""
     for _ in range(DEEPEST):
-        calls = (op for op, _ in draft.steps if isinstance(op, tiny.CustomCall))
-        if not (due := {call for call in calls if not call.has_rule(rule) and call.has_rule("expand")}):
+        if not (due := _lacking(draft, rule, moving)):
             break
         write, values = Writer(), dict[SSAValue, SSAValue]()
         for op, operands in draft.inputs_and_steps:
@@ -23,3 +25,14 @@ def with_rule(draft: Draft, rule: str) -> Draft:
             write.copying(output, draft).output(values[value], output.record)
         draft = write.draft()
     return draft
+
+
+def _lacking(draft: Draft, rule: str, moving: Collection[str]) -> set[tiny.CustomCall]:
+    reached, calls = {op.result for name, op in draft.inputs.items() if name in moving}, set()
+    for op, operands in draft.steps:
+        if not reached.isdisjoint(operands):
+            reached.add(op.result)
+            if isinstance(op, tiny.CustomCall) and not op.has_rule(rule) and op.has_rule("expand"):
+                calls.add(op)
+    # A later derivative would be the expansion's, and not the one that the user gave.
+    return {call for call in calls if not (rule == "batch" and call.has_rule("jvp"))}

@@ -28,13 +28,13 @@ def _div(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | Non
 def _matmul(op: tiny.Matmul, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     if not isinstance(other := operands[1 - index], Value):
         return None
-    return (other.turned @ ct if index else ct @ other.turned).cast(spec_of(op.operands[index]).dtype)
+    return (other.transposed @ ct if index else ct @ other.transposed).cast(spec_of(op.operands[index]).dtype)
 
 
 def _where(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     test = operands[0]
     assert isinstance(test, Value)
-    return test.choose(ct, ct.of(0.0)) if index == 1 else test.choose(ct.of(0.0), ct)
+    return test.choose(ct, ct.lift(0.0)) if index == 1 else test.choose(ct.lift(0.0), ct)
 
 
 def _broadcast(op: tiny.Broadcast, ct: Value, *_: Any) -> Value:
@@ -46,7 +46,7 @@ def _broadcast(op: tiny.Broadcast, ct: Value, *_: Any) -> Value:
 
 def _sum(op: tiny.Sum, ct: Value, *_: Any) -> Value:
     source = spec_of(op.operands[0])
-    return ct.cast(source.dtype).spread(op.record.axes, source.shape)
+    return ct.cast(source.dtype).unreduced(op.record.axes, source.shape)
 
 
 RULES: dict[type, Rule] = {
@@ -60,6 +60,6 @@ RULES: dict[type, Rule] = {
     tiny.Convert: lambda op, ct, *_: ct.cast(spec_of(op.operands[0]).dtype),
     tiny.Broadcast: _broadcast,
     tiny.Reshape: lambda op, ct, *_: ct.reshape(spec_of(op.operands[0]).shape),
-    tiny.Transpose: lambda op, ct, *_: ct.of(ct.build.transpose(ct.ssa, np.argsort(op.record.axes).tolist())),
+    tiny.Transpose: lambda op, ct, *_: ct.lift(ct.build.transpose(ct.ssa, np.argsort(op.record.axes).tolist())),
     tiny.Sum: _sum,
 }

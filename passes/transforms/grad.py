@@ -47,13 +47,16 @@ class Grad(Transform):
 def grad(source: Draft, wrt: Sequence[str] | None, of: str | None, hooks: Hooks, *, with_value: bool) -> Draft:
     of = _objective(source, of)
     wrt = differentiable(source, wrt)
-    linear = with_rule(hooked(linearize(source, wrt, [of]), "linearize", hooks), "transpose")
+    names = tangent_names(wrt, source.inputs)
+    linear = with_rule(hooked(linearize(source, wrt, [of]), "linearize", hooks), "transpose", names.values())
     output, value = linear.outputs[of]
     seed = Writer().generating(output, linear)
     seed.output(seed.filled(1, spec_of(value).dtype), tiny.Name("seed"))
 
-    tangents = {name: linear.inputs.get(tangent) for name, tangent in tangent_names(wrt, source.inputs).items()}
+    tangents = {name: linear.inputs.get(tangent) for name, tangent in names.items()}
     pullback = _Pullback(linear, {op.result for op in tangents.values() if op})
+    if value not in pullback.known:
+        raise Error(f"'{of}' depends on a tangent, through a jvp rule or a linearize hook", span_of(output))
     if found := linear.outputs.get(tangent_names([of], source.outputs)[of]):
         pullback.start(found[1], hooked(seed.draft(), "seed", hooks))
     write = pullback.write
@@ -107,13 +110,15 @@ class _Pullback:
                 with transforming("grad", op):
                     for operand, term in self._terms(op, operands, ct):
                         earlier = self.cotangents.get(operand)
-                        self.cotangents[operand] = (ct.of(earlier) + term if earlier else term).ssa
+                        self.cotangents[operand] = (ct.lift(earlier) + term if earlier else term).ssa
 
     def _terms(self, op: tiny.TinyOp[Any], operands: list[SSAValue], ct: Value) -> Iterator[tuple[SSAValue, Value]]:
-        given: list[Operand] = [spec_of(each) if each in self.linear else ct.of(self.known[each]) for each in operands]
+        given: list[Operand] = [
+            spec_of(each) if each in self.linear else ct.lift(self.known[each]) for each in operands
+        ]
         if isinstance(op, tiny.CustomCall):
             terms = op.rule("transpose", "grad")(ct.build, op, ct.ssa, [self.known.get(each) for each in operands])
-            yield from ((operand, ct.of(term)) for operand, term in zip(operands, terms, strict=True) if term)
+            yield from ((operand, ct.lift(term)) for operand, term in zip(operands, terms, strict=True) if term)
             return
         if isinstance(op, tiny.Matmul) and isinstance(left := given[0], Value):
             source = repeated.operands[0] if isinstance(repeated := operands[1].owner, tiny.Broadcast) else None
@@ -122,7 +127,7 @@ class _Pullback:
                 fired("shared weights")
                 rows = math.prod(ct.spec.shape[:-1])
                 left, flat = (each.reshape((rows, each.spec.shape[-1])) for each in (left, ct))
-                yield source, (left.turned @ flat).cast(spec_of(source).dtype)
+                yield source, (left.transposed @ flat).cast(spec_of(source).dtype)
                 return
         for index, operand in enumerate(operands):
             if operand in self.linear:

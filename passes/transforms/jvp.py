@@ -58,7 +58,7 @@ def _prefixes() -> Iterable[str]:
 
 def linearize(source: Draft, wrt: Sequence[str], of: Sequence[str]) -> Draft:
     """The source, and the tangents of the outputs `of`. A tangent that is zero stays out."""
-    expanded = with_rule(source, "jvp")
+    expanded = with_rule(source, "jvp", wrt)
     write, primals, tangents = Writer(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()
     for parameter in expanded.inputs.values():
         primals[parameter.result] = write.copy(parameter, (), expanded)

@@ -32,7 +32,7 @@ def _partials(*terms: Callable[..., Value]) -> Rule:
 
 
 def _linear(op: tiny.TinyOp[Any], y: Value, operands: list[Value], tangents: Tangents) -> Value:
-    return y.of(y.build.like(op, *(d.ssa for d in tangents if d)))
+    return y.lift(y.build.like(op, *(d.ssa for d in tangents if d)))
 
 
 def _sub(op: Any, y: Value, operands: list[Value], tangents: Tangents) -> Value:
@@ -56,20 +56,20 @@ def _extremum(wins: Relation) -> Rule:
 
     def rule(op: Any, y: Value, operands: list[Value], tangents: Tangents) -> Value:
         a, b = operands
-        share = a.test(wins, b).choose(a.of(1.0), a.test(Relation.EQ, b).choose(a.of(0.5), a.of(0.0)))
+        share = a.test(wins, b).choose(a.lift(1.0), a.test(Relation.EQ, b).choose(a.lift(0.5), a.lift(0.0)))
         return _partials(lambda d, *_: d * share, lambda d, *_: d * (1.0 - share))(op, y, operands, tangents)
 
     return rule
 
 
 def _where(op: Any, y: Value, operands: list[Value], tangents: Tangents) -> Value:
-    return operands[0].choose(*(d or y.of(0.0) for d in tangents[1:]))
+    return operands[0].choose(*(d or y.lift(0.0) for d in tangents[1:]))
 
 
 def _max(op: tiny.Max, y: Value, operands: list[Value], tangents: Tangents) -> Value:
     """The mean over the elements that reach it."""
     (x,), axes = operands, op.record.axes
-    reaches = x.test(Relation.EQ, y.spread(axes, x.spec.shape)).cast(x.spec.dtype)
+    reaches = x.test(Relation.EQ, y.unreduced(axes, x.spec.shape)).cast(x.spec.dtype)
     return ((_only(tangents) * reaches).sum(axes) / reaches.sum(axes)).cast(y.spec.dtype)
 
 

@@ -22,13 +22,13 @@ class Value:
     def spec(self) -> TensorSpec:
         return spec_of(self.ssa)
 
-    def of(self, other: "Value | SSAValue | float") -> "Value":
+    def lift(self, other: "Value | SSAValue | float") -> "Value":
         if isinstance(other, int | float):
             other = self.build.filled(other, self.spec.dtype, self.spec.shape)
         return other if isinstance(other, Value) else Value(other, self.build)
 
     def apply(self, kind: type[tiny.TinyOp[Any]], *others: "Value | float", record: Any = None) -> "Value":
-        return self.of(self.build.op(kind, self.ssa, *(self.of(other).ssa for other in others), record=record))
+        return self.lift(self.build.op(kind, self.ssa, *(self.lift(other).ssa for other in others), record=record))
 
     def __add__(self, other: "Value | float") -> "Value":
         return self.apply(tiny.Add, other)
@@ -37,7 +37,7 @@ class Value:
         return self.apply(tiny.Sub, other)
 
     def __rsub__(self, other: float) -> "Value":
-        return self.of(other) - self
+        return self.lift(other) - self
 
     def __mul__(self, other: "Value | float") -> "Value":
         return self.apply(tiny.Mul, other)
@@ -58,22 +58,22 @@ class Value:
         return self.apply(tiny.Where, then, otherwise)
 
     def cast(self, dtype: DType) -> "Value":
-        return self.of(self.build.cast(self.ssa, dtype))
+        return self.lift(self.build.cast(self.ssa, dtype))
 
     def reshape(self, shape: Shape) -> "Value":
-        return self.of(self.build.reshape(self.ssa, shape))
+        return self.lift(self.build.reshape(self.ssa, shape))
 
     def sum(self, axes: tuple[int, ...]) -> "Value":
         return self.apply(tiny.Sum, record=tiny.Axes(axes)) if axes else self
 
-    def spread(self, axes: tuple[int, ...], shape: Shape) -> "Value":
+    def unreduced(self, axes: tuple[int, ...], shape: Shape) -> "Value":
         """Repeated along the axes of `shape` that a reduction took away."""
         kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
         leading = next((axis for axis in range(len(shape)) if axis not in axes), len(shape))
-        return self.of(self.build.broadcast(self.reshape(tuple(kept[leading:])).ssa, shape))
+        return self.lift(self.build.broadcast(self.reshape(tuple(kept[leading:])).ssa, shape))
 
     @property
-    def turned(self) -> "Value":
+    def transposed(self) -> "Value":
         """With its last two axes swapped."""
         *batch, rows, columns = range(len(self.spec.shape))
-        return self.of(self.build.transpose(self.ssa, [*batch, columns, rows]))
+        return self.lift(self.build.transpose(self.ssa, [*batch, columns, rows]))

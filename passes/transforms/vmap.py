@@ -38,7 +38,9 @@ def vmap(source: Draft, size: int, in_axes: Mapping[str, int | None], axis_name:
     if size < 1:
         raise Error(f"vmap needs a size of at least 1, not {size}")
     require_known(in_axes, source.inputs, "in_axes", "parameter")
-    batcher = _Batcher(with_rule(source, "batch"), size, axis_name)
+    batcher = _Batcher(
+        with_rule(source, "batch", [name for name, axis in in_axes.items() if axis is not None]), size, axis_name
+    )
     return hooked(batcher.batched(in_axes), "batch", hooks)
 
 
@@ -47,8 +49,8 @@ class _Batcher:
 
     def __init__(self, source: Draft, size: int, axis_name: str) -> None:
         self.source, self.size, self.axis_name, self.write = source, size, axis_name, Writer()
-        self.same: dict[SSAValue, SSAValue] = {}
-        self.each: dict[SSAValue, SSAValue] = {}
+        self.unmapped: dict[SSAValue, SSAValue] = {}
+        self.mapped: dict[SSAValue, SSAValue] = {}
 
     def batched(self, in_axes: Mapping[str, int | None]) -> Draft:
         source = self.source
@@ -56,26 +58,28 @@ class _Batcher:
             with transforming("vmap", parameter):
                 self._input(parameter, in_axes.get(name))
         for op, operands in source.steps:
-            if all(operand in self.same for operand in operands):
-                self.same[op.result] = self.write.copy(op, (self.same[operand] for operand in operands), source)
+            if all(operand in self.unmapped for operand in operands):
+                self.unmapped[op.result] = self.write.copy(op, (self.unmapped[operand] for operand in operands), source)
             else:
                 with transforming("vmap", op):
-                    self.each[op.result] = self._step(op, operands)
-                self.each[op.result].name_hint = op.result.name_hint
+                    self.mapped[op.result] = self._step(op, operands)
+                self.mapped[op.result].name_hint = op.result.name_hint
         for output, value in source.outputs.values():
             record = replace(output.record, axis_names=self._names(output.record.axis_names, value, 0))
             with transforming("vmap", output):
-                result = self._mapped(value, self.write.generating(output, source))
+                result = self._with_batch(value, self.write.generating(output, source))
             self.write.copying(output, source).output(result, record)
         return self.write.draft()
 
     def _names(self, names: tuple[str, ...], value: SSAValue, axis: int) -> tuple[str, ...]:
         given = names or ("",) * len(spec_of(value).shape)
+        if self.axis_name and self.axis_name in given:
+            raise Error(f"the program already has an axis named '{self.axis_name}'")
         return (*given[:axis], self.axis_name, *given[axis:]) if names or self.axis_name else ()
 
     def _input(self, op: tiny.Input, axis: int | None) -> None:
         if axis is None:
-            self.same[op.result] = self.write.copy(op, (), self.source)
+            self.unmapped[op.result] = self.write.copy(op, (), self.source)
             return
         shape, name = list(op.spec.shape), op.record.name
         if not -len(shape) - 1 <= axis <= len(shape):
@@ -86,22 +90,22 @@ class _Batcher:
         value.name_hint = op.result.name_hint
         fired("batch axis moved", axis > 0)
         order = [axis, *(other for other in range(len(shape)) if other != axis)]
-        self.each[op.result] = self.write.generating(op, self.source).transpose(value, order)
+        self.mapped[op.result] = self.write.generating(op, self.source).transpose(value, order)
 
-    def _mapped(self, value: SSAValue, build: Writer) -> SSAValue:
-        if value not in self.each:
+    def _with_batch(self, value: SSAValue, build: Writer) -> SSAValue:
+        if value not in self.mapped:
             fired("unmapped value repeated")
-            self.each[value] = build.broadcast(self.same[value], (self.size, *spec_of(value).shape))
-        return self.each[value]
+            self.mapped[value] = build.broadcast(self.unmapped[value], (self.size, *spec_of(value).shape))
+        return self.mapped[value]
 
     def _step(self, op: tiny.TinyOp[Any], operands: list[SSAValue]) -> SSAValue:
         build, record, shape = self.write.generating(op, self.source), op.record, op.spec.shape
         if isinstance(op, tiny.CustomCall):
-            mapped = [operand not in self.same for operand in operands]
-            given = [self.same.get(operand) or self.each[operand] for operand in operands]
+            mapped = [operand not in self.unmapped for operand in operands]
+            given = [self.unmapped.get(operand) or self.mapped[operand] for operand in operands]
             result: SSAValue = op.rule("batch", "vmap")(build, op, given, mapped, self.size)
             return result
-        values = [self._mapped(operand, build) for operand in operands]
+        values = [self._with_batch(operand, build) for operand in operands]
         if isinstance(op, tiny.Broadcast):
             fired("broadcast")
             old = spec_of(operands[0]).shape

@@ -60,4 +60,7 @@ def test_commands(text):
 def test_links(page):
     for target, heading in re.findall(r"\]\((?!https:)([^)#]+)#?([^)]*)\)", page.read_text()):
         text = (page.parent / target).read_text()
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in text.lower()
+        anchors = [
+            re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in re.findall(r"^#+ (.*)", text.lower(), re.M)
+        ]
+        assert not heading or heading in anchors

@@ -39,6 +39,7 @@ def test_parameters_and_outputs():
         lambda x: np.where((x > 0) & ~(x > 2) | (x == -2), x, 7),
         lambda x: x[:, None, :] * x[..., None] + x.T.mT[None].reshape(2, 1, -1),
         lambda x: np.mean(x, axis=0, keepdims=True) / np.sum(x) + x.max(-1).argmax() + len(x),
+        lambda x: np.where((X > 0) & (x < 3) ^ (x > 1), np.negative(x), np.power(x, 2)) * (x.dtype == np.float32),
         lambda x: (2 - x).astype(np.int8) @ np.ones(3, np.float32),
     ],
 )
@@ -59,6 +60,11 @@ def test_it_is_the_same_program_as_in_tiny_and_runs_on_every_target(here):
     (here / "p.mlir").write_text(layer.ir())
     assert accy_opt("p.mlir", "--emit", "binary").stdout_bytes == text.compile().executable.binary()
     assert isinstance(layer.lower(), ModuleOp) and "simt.kernel" in str(layer.lower("gpu"))
+
+
+@pytest.mark.parametrize(("power", "x", "slope"), [(1.5, 0, 0), (2.5, 4, 20), (-2, 1e-10, -2e30), (-0.5, 4, -1 / 16)])
+def test_the_slope_of_a_power(power, x, slope):
+    assert accy.program(accy.f32)(lambda x: x**power).grad()(x) == pytest.approx(slope)
 
 
 def test_a_program_can_call_another():
@@ -83,6 +89,10 @@ accy.program(accy.f32(3))(lambda x: LEAKED.append(x) or x)
         (lambda x: np.sin(x), "numpy.sin cannot take"),
         (lambda x: x + "1", "not str"),
         (lambda x: x + None, "not NoneType"),
+        (lambda x: np.round(x, 2), "too many positional"),
+        (lambda x: np.reshape(x, (3, 2), "F"), "at most two arguments"),
+        (lambda x: x.astype(np.uint32), "is no element type"),
+        (lambda x: 2**x, "a number of halves"),
         (lambda x: x[0], "can only add axes"),
         (lambda x: x.astype(accy.f16) * 1e9, "too large for f16"),
         (lambda x: x.astype(accy.i32) + 1, "may not fit i32"),

@@ -264,6 +264,19 @@ def test_an_expansion_stands_in_for_the_other_rules_and_is_checked():
         calling("endless")(X)
 
 
+def test_no_transform_loses_a_users_derivative():
+    def rounded(x):
+        return accy.custom_call("straight through", x)
+
+    accy.register("straight through", expand=accy.round, jvp=lambda primals, tangents: (rounded(*primals), *tangents))
+    source = accy.program(accy.f32(4))(lambda x: (rounded(x) ** 2).sum())
+    assert (source.grad().jvp().run([X + 0.2, np.ones(4)], "gpu")["d_x"] == 2).all()
+    with pytest.raises(accy.Error, match="has no batch rule"):
+        source.vmap(2)
+    accy.register("straight through", batch=lambda operands, mapped: rounded(*operands))
+    assert (source.vmap(1).jvp()([X + 0.2], np.ones((1, 4)))["d_out"] == 2 * X.sum()).all()
+
+
 accy.register("bad", numpy=lambda x: x[:2], jvp=lambda primals, tangents: (primals[0], accy.exp(*tangents)))
 INTEGERS = accy.program(accy.i8(4), accy.f32())(lambda n, x: n.sum())
 
@@ -293,6 +306,9 @@ INTEGERS = accy.program(accy.i8(4), accy.f32())(lambda n, x: n.sum())
         (lambda: loss.grad(hooks={"seed": {"constant": lambda op: "0"}}), "is a str, but must be"),
         (lambda: loss.rewrite({"multiply": print}), "no operation 'multiply'"),
         (lambda: loss.interpret(accy.Semantics()), "no handler for input"),
+        (lambda: type("Mine", (accy.Layer,), {"relu": lambda *_: None}), "no operation 'relu'"),
+        (lambda: loss.rewrite({"mul": lambda a, b: a}), "takes the operation and 2 operands"),
+        (lambda: loss.vmap(2, axis_name="lane"), "already has an axis named"),
         (lambda: loss.interpret(Formula), "an instance of"),
         (lambda: calling("bad").grad(), "cannot transpose this exp"),
         (lambda: calling("bad")(X), r"numpy rule of custom_call 'bad'.* has shape \[2\]"),
@@ -300,5 +316,6 @@ INTEGERS = accy.program(accy.i8(4), accy.f32())(lambda n, x: n.sum())
     ],
 )
 def test_bad_use(attempt, message):
-    with pytest.raises(accy.Error, match=message):
+    with pytest.raises(accy.Error, match=message) as caught:
         attempt()
+    assert "is declared" in message or caught.value.span.file.endswith((__file__, ".simt"))

@@ -63,8 +63,8 @@
 %y = tiny.matmul %x, %x {lhs_offset = 4294967296} : tensor<2x2xi32>
 
 // -----
-// expected-error @below {{has 1 values, but i8[2] needs 2}}
-%c = tiny.constant {values = i8 [1]} : tensor<2xi8>
+// expected-error @below {{has 3 values, but i8[2] needs 2}}
+%c = tiny.constant {values = i8 [1, 2, 3]} : tensor<2xi8>
 
 // -----
 // expected-error @below {{these values are not all i8}}
