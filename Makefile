@@ -35,7 +35,7 @@ bench: .venv/base .tools/scalesim simulator
 # Many more programs than `make test` tries. Without SEED, they are fresh ones.
 PROGRAMS ?= 5000
 fuzz: .venv/base simulator
-	$(BIN)/accy-fuzz --programs $(PROGRAMS) $(if $(SEED),--seed $(SEED))
+	$(BIN)/accy-fuzz --programs $(PROGRAMS) --fail-fast $(if $(SEED),--seed $(SEED))
 
 faults: .venv/base simulator
 	$(BIN)/python -m accy.fuzz.plant $(FAULTS) $(if $(SEED),--seed $(SEED))

@@ -133,13 +133,10 @@ class _Cluster:
         except (OSError, ValueError) as error:
             raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
         try:
-            self.client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-        except TimeoutError:
+            self._require_a_worker()
+        except Error:
             self.close()
-            raise Error(
-                f"the Dask scheduler at {address} has no workers",
-                notes=[f"start one with `dask worker {address} --nthreads 1`"],
-            ) from None
+            raise
 
     def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
         source, futures = iter(items), deque[Any]()
@@ -149,11 +146,28 @@ class _Cluster:
             if not futures:
                 return
             try:
-                yield futures.popleft().result()
+                yield self._result(futures.popleft())
             except self.killed:
                 yield Died()
             except CancelledError:
                 raise Error(f"lost the connection to the Dask scheduler at {self.address}") from None
+
+    def _result(self, future: Any) -> Any:
+        while True:
+            try:
+                return future.result(timeout=CONNECT_SECONDS)
+            except TimeoutError:
+                if not future.done():
+                    self._require_a_worker()
+                elif future.status == "error":
+                    raise
+
+    def _require_a_worker(self) -> None:
+        try:
+            self.client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            how = f"start one with `dask worker {self.address} --nthreads 1`"
+            raise Error(f"the Dask scheduler at {self.address} has no workers", notes=[how]) from None
 
     def close(self) -> None:
         self.client.close()

@@ -17,8 +17,11 @@ from accy.passes.manager import PassManager
 def culprit(case: Case, failure: Failure) -> str:
     """A sentence."""
     run = failure.run
+    if failure.kind in ("wrong jvp", "wrong grad"):
+        return f"It first goes wrong after the pass {failure.kind.split()[1]}."
     if run is None or run.target not in TARGETS:
-        return "It goes wrong before any rewrite: in the front end, in a transform, or in an operation's own rules."
+        transform = f", in {case.transform.partition('{')[0]}" * bool(case.transform)
+        return f"It goes wrong before any rewrite: in the front end{transform}, or in an operation's own rules."
     program, inputs, expected = subject_of(case, loaded(case))
     passes, module = pipeline(program, run), program.module.clone()
     for step in passes:
@@ -41,7 +44,7 @@ def culprit(case: Case, failure: Failure) -> str:
         return False
 
     if fails(list(needed.values())):
-        return "No optimisation is needed for it to go wrong: look at the lowering, the cost model and the RTL."
+        return "No optimisation is needed for it to go wrong: look at the passes of -O0, the cost model and the RTL."
     for count, step in enumerate(passes, 1):
         rest = [needed[later.name] for later in passes[count:] if later.name in needed]
         if step != needed.get(step.name) and fails([*passes[:count], *rest]):

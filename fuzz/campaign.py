@@ -12,12 +12,14 @@ from accy.fuzz.blame import culprit
 from accy.fuzz.cases import Case
 from accy.fuzz.failures import Finding
 from accy.fuzz.search import drawn, shrunk
-from accy.fuzz.targets import runs_floats
+from accy.fuzz.targets import Run, runs_floats
 from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
 from accy.jobs import Died, Workers
 from accy.support.progress import progress
 
 CRASH = Failure(None, "crash: the process died")
+# Another try could end the same way.
+FATAL = (CRASH.kind, "no answer")
 
 
 @dataclass
@@ -50,7 +52,7 @@ class Campaign:
 
     def first_finding(self, workers: Workers) -> Finding:
         number, failure = next(iter(self.failures.items()))
-        if failure.kind not in (CRASH.kind, "no answer"):
+        if failure.kind not in FATAL:
             finding = next(workers.map(partial(shrink, self.seed, self.targets, number), [failure]))
             if not isinstance(finding, Died):
                 return finding
@@ -63,6 +65,16 @@ class Campaign:
 
 def try_program(seed: int, targets: Sequence[str], number: int) -> Outcome:
     return try_case(drawn(seed, number, runs_floats(targets)).case(), planned_runs(seed, number, targets))
+
+
+def replay(workers: Workers, case: Case, runs: Sequence[Run]) -> tuple[Outcome, list[str]]:
+    """And if it fails, where."""
+    outcome = next(workers.map(partial(try_case, case), [runs]))
+    if isinstance(outcome, Died):
+        return Outcome(failure=CRASH), []
+    if outcome.failure is None or outcome.failure.kind in FATAL:
+        return outcome, []
+    return outcome, [each for each in workers.map(partial(culprit, case), [outcome.failure]) if isinstance(each, str)]
 
 
 def shrink(seed: int, targets: Sequence[str], number: int, failure: Failure) -> Finding:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from accy.fuzz import oracle
-from accy.fuzz.floats import converted
+from accy.fuzz.floats import converted, nearest
 from accy.fuzz.source import Writer
 from accy.fuzz.trees import Array, Band, Node, Type, in_order
 
@@ -36,7 +36,7 @@ class Case:
     # Those that the source loads from a file.
     constants: dict[str, Array]
     inputs: dict[str, Array]
-    # For `jvp` and `grad`, they are those of `jvp` with no rounding, and the source's last output is a scalar.
+    # For `jvp` and `grad` they are those of `jvp`, the tangents with no rounding. The source's last one is a scalar.
     outputs: dict[str, Answer]
     # A pass that turns the source into the program to check.
     transform: str = ""
@@ -146,7 +146,8 @@ def _differentiated(
         still = {node: _holding(node, point[name]) for name, node in varied.items()}
         return oracle.reevaluated(outputs, moved | dict(zip(stopped, oracle.reevaluated(stopped, still), strict=True)))
 
-    answers = {}
+    rounded = {node: _holding(node, nearest(point[name], node.type)) for name, node in varied.items()}
+    answers = dict(zip(case.outputs, map(Answer.of, oracle.reevaluated(outputs, rounded)), strict=True))
     for name, behind, here, ahead in zip(case.outputs, at(-STEP), at(0), at(STEP), strict=True):
         if here.type.is_float:
             left, right = (here.array - behind.array) / STEP, (ahead.array - here.array) / STEP

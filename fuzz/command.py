@@ -12,15 +12,14 @@ import typer
 from accy.cli.common import VersionOption, new_app, note, reporting_errors
 from accy.driver import find_backend
 from accy.fuzz import coverage
-from accy.fuzz.blame import culprit
-from accy.fuzz.campaign import Campaign
+from accy.fuzz.campaign import Campaign, replay
 from accy.fuzz.failures import Finding, failure_path, replay_command, save, saved_case, saved_runs
 from accy.fuzz.targets import TARGETS
-from accy.fuzz.trial import try_case
 from accy.jobs import workers
-from accy.support.diagnostics import CheckError
+from accy.support.diagnostics import CheckError, UsageError
 
 LISTED_FAILURES = 20
+ALL_TARGETS = ",".join(TARGETS)
 
 app = new_app()
 
@@ -34,7 +33,7 @@ def fuzz(
     first: Annotated[int, typer.Option(metavar="N", min=1, help="The number of the first program.")] = 1,
     targets: Annotated[
         str, typer.Option(metavar="A,B", help="Where to run them, each at every level. ref is always checked.")
-    ] = ",".join(TARGETS),
+    ] = ALL_TARGETS,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", help="Local processes. By default there is one for each core.")
     ] = None,
@@ -42,20 +41,22 @@ def fuzz(
         str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this Dask scheduler.")
     ] = None,
     fail_fast: Annotated[bool, typer.Option("--fail-fast", help="Stop at the first failure.")] = False,
-    replay: Annotated[
-        Path | None, typer.Option(metavar="FILE.tiny", help="Run a saved failure again.", readable=False)
+    saved: Annotated[
+        Path | None, typer.Option("--replay", metavar="FILE.tiny", help="Run a saved failure again.", readable=False)
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     version: VersionOption = False,
 ) -> None:
     """Check the compiler and the RTL against NumPy, on random programs."""
     with reporting_errors():
-        if replay:
-            _replay(replay, as_json)
-            return
         names = list(dict.fromkeys(name.strip() for name in targets.split(",")))
         for name in names:
             find_backend(name, 0)
+        if saved:
+            if seed is not None or cluster or jobs is not None or targets != ALL_TARGETS:
+                raise UsageError("--replay runs what the file says, so it goes only with --json")
+            _replay(saved, as_json)
+            return
         campaign, started = Campaign(secrets.randbelow(10**9) if seed is None else seed, names), time.monotonic()
         with workers(jobs, cluster) as pool:
             if seed is None:
@@ -101,6 +102,7 @@ def _list_failures(campaign: Campaign) -> None:
 
 def _error(finding: Finding, path: Path) -> CheckError:
     source = "".join(f"\n    {line}" for line in finding.case.source.splitlines())
+    source += f"\n  under {finding.case.transform}" * bool(finding.case.transform)
     return CheckError(
         f"{finding.failure.message}{finding.failure.place}",
         notes=[finding.culprit, f"the case is in {path}:{source}", f"replay it with: {replay_command(path)}"],
@@ -109,12 +111,13 @@ def _error(finding: Finding, path: Path) -> CheckError:
 
 def _replay(path: Path, as_json: bool) -> None:
     runs, case = saved_runs(path), saved_case(path)
-    outcome = try_case(case, runs)
+    with workers(1, None) as pool:
+        outcome, notes = replay(pool, case, runs)
     failure = outcome.failure
     if as_json:
         print(json.dumps(_counts(Campaign(0, [], 1, outcome.runs, {1: failure} if failure else {}))), flush=True)
     if failure:
-        raise CheckError(f"{failure.message}{failure.place}", notes=[culprit(case, failure)])
+        raise CheckError(f"{failure.message}{failure.place}", notes=notes)
     if not as_json:
         print(f"{path} passes every check")
 

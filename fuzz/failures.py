@@ -57,6 +57,7 @@ def save(finding: Finding, path: Path) -> None:
         failure.message,
         finding.culprit,
     ]
+    paragraphs += [f"The program that is checked is this one under {case.transform}"] * bool(case.transform)
     lines = [f"# {line}" for paragraph in paragraphs for line in textwrap.wrap(paragraph, 116)]
     lines += [
         f"# replay: {replay_command(path)}",

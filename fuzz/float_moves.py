@@ -80,7 +80,7 @@ class FloatMoves(Moves):
         other = self.number(x) if self.choose.chance(0.3) else self.partner(self.choose.stretchable(x.shape))
         return self.apply("/", *((other, x) if self.choose.chance(0.3) else (x, other)))
 
-    @move(9)
+    @move(15)
     def function(self, x: Node) -> Node:
         name = self.choose.one_of(("sqrt", "round", "stop_gradient", *floats.APPROXIMATED, *floats.APPROXIMATED))
         return self.apply(name, self.positive(x) if name in ("sqrt", "log") else x)

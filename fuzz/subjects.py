@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from accy.arrays import conform
+from accy.dialects import tiny
 from accy.dialects.tiny.interpreter import inputs_of, unrounded
 from accy.fuzz.cases import Answer, Case
 from accy.fuzz.check import by_ref, check_values
@@ -17,7 +18,7 @@ from accy.passes.transforms.grad import Grad
 from accy.passes.transforms.jvp import Jvp
 from accy.programs import Program
 from accy.support.diagnostics import CheckError, Error
-from accy.support.dtypes import Array
+from accy.support.dtypes import Array, DType
 
 # How far the two sides of the dot-product identity may be apart in float64, relative to their terms.
 IDENTITY_ERROR = 1e-8
@@ -35,19 +36,35 @@ def subject_of(case: Case, source: Program) -> Subject:
     PassManager().run(passes, module := source.module.clone())
     program = replace(source, module=module)
     inputs = {port.name: conform(case.inputs[port.name], port, f"input '{port.name}'") for port in inputs_of(module)}
-    if passes and isinstance(passes[0], Jvp | Grad):
-        _check_derivatives(case, source, passes[0].wrt)
-        return Subject(program, inputs, by_ref(program, inputs))
-    return Subject(program, inputs, case.outputs)
+    if not passes or not isinstance(passes[0], Jvp | Grad):
+        return Subject(program, inputs, case.outputs)
+    _check_derivatives(case, source, passes[0].wrt)
+    primals = {name: case.outputs[name] for name in source.outputs if isinstance(passes[0], Jvp)}
+    return Subject(program, inputs, by_ref(program, inputs) | primals)
 
 
 def _check_derivatives(case: Case, source: Program, wrt: tuple[str, ...]) -> None:
-    slopes, total = unrounded(source.jvp(wrt).module, case.inputs), list(source.outputs)[-1]
-    check_values(slopes, case.outputs, "wrong jvp")
-    gradients = unrounded(source.grad(wrt, of=total).module, case.inputs)
+    total = list(source.outputs)[-1]
+    forward, backward = source.jvp(wrt), source.grad(wrt, of=total)
+    tangents = {name: answer for name, answer in case.outputs.items() if name not in source.outputs}
+    for kind, derived, types in (
+        ("jvp", forward, source.outputs | {name: source.outputs[name.removeprefix("d_")] for name in tangents}),
+        ("grad", backward, {name: source.parameters[name] for name in wrt}),
+    ):
+        if derived.outputs != types:
+            raise CheckError(f"wrong {kind}: the outputs are {derived.outputs}, not {types}")
+        # In float64, that would not show.
+        if _narrow_floats(derived) - _narrow_floats(source):
+            raise CheckError(f"wrong {kind}: it rounds to a type that the source does not have")
+    slopes, gradients = (unrounded(each.module, case.inputs) for each in (forward, backward))
+    check_values(slopes, tangents, "wrong jvp")
     terms = np.concatenate([np.ravel(gradients[name] * case.inputs[f"d_{name}"]) for name in wrt])
     if not abs(terms.sum() - slopes[f"d_{total}"]) <= IDENTITY_ERROR * (abs(terms).sum() + 1):
         raise CheckError(f"wrong grad: along the tangents it gives {terms.sum()}, but jvp gives {slopes[f'd_{total}']}")
+
+
+def _narrow_floats(program: Program) -> set[DType]:
+    return {op.spec.dtype for op in program.module.ops if isinstance(op, tiny.TinyOp)} & {DType.F16, DType.BF16}
 
 
 def check_refusal(program: Program, run: Run) -> None:

@@ -45,7 +45,11 @@ class Target(NamedTuple):
 
 
 def _run_on_rtl(
-    executable: TpuExecutable | GpuExecutable, inputs: Mapping[str, Array], run: Run, writable: Iterator[slice]
+    executable: TpuExecutable | GpuExecutable,
+    inputs: Mapping[str, Array],
+    run: Run,
+    writable: Iterator[slice],
+    counts: Sequence[str] = (),
 ) -> Result:
     memory = executable.memory_image(inputs, background=run.seed)
     before = memory.copy()
@@ -58,8 +62,8 @@ def _run_on_rtl(
     if sum(report["cycles_by_cause"].values()) != report["cycles"]:
         raise CheckError(f"wrong count: the causes {report['cycles_by_cause']} do not add up to {report['cycles']}")
     # No data decides a compiled program's path, so both bounds must be the measurement itself.
-    for key, measured in report.items():
-        bounds = estimate.get(f"predicted_{key}", [measured] * 2)
+    for key in ("cycles", *counts):
+        measured, bounds = report[key], estimate[f"predicted_{key}"]
         if bounds != [measured] * 2 and not (key == "cycles" and run.stall_percent):
             raise CheckError(f"wrong count: measured {measured} {key}, but predicted {bounds}")
     if not run.stall_percent and report["layers"] != estimate["layers"]:
@@ -113,7 +117,7 @@ def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run
             if instruction.written in (5, 6, 7):
                 raise CheckError(f"index register written: {instruction.opcode.mnemonic} writes r{instruction.d}")
     stored = (op.place for op in executable.module.ops if isinstance(op, simt.Output | simt.Scratch))
-    result = _run_on_rtl(executable, inputs, run, stored)
+    result = _run_on_rtl(executable, inputs, run, stored, ("instructions", "global_loads", "global_stores"))
     for launch in executable.launches:
         if launch.shared_bytes:
             check_races(launch, executable.hardware)

@@ -49,7 +49,8 @@ class Failure:
     @staticmethod
     def of(error: Exception, run: Run) -> "Failure":
         if isinstance(error, Error):
-            return Failure(run, error.message if isinstance(error, CheckError) else f"refused: {error.message}")
+            message = error.message if isinstance(error, CheckError) else f"refused: {error.message}"
+            return Failure(run, message + (f", at line {error.span.line} of the case" if error.span else ""))
         frame = traceback.extract_tb(error.__traceback__)[-1]
         return Failure(run, f"internal error: {error!r}, in {frame.name} at {Path(frame.filename).name}:{frame.lineno}")
 
@@ -99,7 +100,7 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
                 outcome.runs += 1
                 with _time_limit():
                     executable, result = check(*subject, run)
-                if case.floats:
+                if case.floats and subject.expected is case.outputs:
                     check_bounds(subject, result.outputs)
                 executed = outcome.exercised.setdefault(f"{run.target} instructions", Counter())
                 executed.update(TARGETS[run.target].executed(executable))

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import platformdirs
 
-from accy.support.diagnostics import CheckError, ToolError
+from accy.support.diagnostics import ToolError
 from accy.support.files import replacing
 from accy.support.progress import progress
 
@@ -155,9 +155,7 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
                 build.wait()
         if build.returncode:
             lines = log.read_text(errors="replace").splitlines()
-            raise CheckError(
-                "Verilator could not build the core", notes=[line for line in lines if "rror" in line][:10]
-            )
+            raise ToolError("Verilator could not build the core", notes=[line for line in lines if "rror" in line][:10])
         with replacing(library) as stream:
             stream.write(built.read_bytes())
             stream.flush()

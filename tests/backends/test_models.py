@@ -12,7 +12,7 @@ import pytest
 from accy.backends.tpu.core import design
 from accy.backends.verilator import models
 from accy.dialects.tpu.hardware import Hardware
-from accy.support.diagnostics import CheckError
+from accy.support.diagnostics import ToolError
 from tests.helpers import ENVIRONMENT, SMALL, agrees_with_ref, matmul
 
 
@@ -93,6 +93,6 @@ def test_a_failed_build_says_why_and_caches_nothing(here, monkeypatch):
     monkeypatch.setenv("ACCY_CACHE", str(here / "cache"))
     core = replace(design(Hardware()), root=shutil.copytree(models.HW, here / "hw"))
     (core.root / "tpu/tpu_pe.sv").write_text("module tpu_pe; oops endmodule\n")
-    with pytest.raises(CheckError, match=r"could not build the core\nnote: %Error: tpu/tpu_pe.sv:1"):
+    with pytest.raises(ToolError, match=r"could not build the core\nnote: %Error: tpu/tpu_pe.sv:1"):
         models.model_library(core)
     assert not list(here.rglob("*.so"))

@@ -9,13 +9,15 @@ import pytest
 from accy.backends.gpu.executable import GpuExecutable
 from accy.dialects import tiny
 from accy.dialects.simt.isa import Instruction, Opcode
-from accy.fuzz import trial
-from accy.fuzz.cases import Answer, Case
+from accy.fuzz import oracle, trial
+from accy.fuzz.cases import Answer, Case, Forest
 from accy.fuzz.check import check
 from accy.fuzz.targets import TARGETS, Run
+from accy.fuzz.trees import Type
 from accy.fuzz.trial import try_case
+from accy.passes.transforms.tangents import RULES
 from accy.support.diagnostics import CheckError
-from accy.support.dtypes import Interval
+from accy.support.dtypes import DType, Interval
 from tests.helpers import program
 
 X = np.array([-128, 5, 127], np.int8)
@@ -50,6 +52,14 @@ def test_answers_types_and_refusals():
 def test_cycles(monkeypatch, target, module, constant):
     monkeypatch.setattr(import_module(f"accy.{module}"), constant, 3)
     assert kind(target=target) == "wrong count"
+
+
+def test_a_derivative_that_loses_precision(monkeypatch):
+    x = oracle.floating("input", Type.F32, np.array([0.5, 1.0]))
+    case = Forest([oracle.apply("exp", x)], transform="grad").case()
+    assert kind(case, target="gpu") is None
+    monkeypatch.setitem(RULES, tiny.Exp, lambda op, y, _, d: d[0] * y.cast(DType.BF16).cast(DType.F32))
+    assert kind(case, target="gpu") == "wrong jvp"
 
 
 def test_ranges(monkeypatch):

@@ -12,6 +12,8 @@ import pytest
 
 from accy.fuzz.faults import FAULTS
 from accy.fuzz.plant import PACKAGE, hunt, planted
+from accy.jobs import workers
+from accy.support.diagnostics import Error
 from tests.helpers import BIN, ENVIRONMENT
 
 FAULT = {fault.name: fault for fault in FAULTS}
@@ -132,6 +134,15 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(cluster):
         assert run.poll() is None
         printed = run.communicate()[0]
     assert (run.returncode, counts(printed), printed) == (0, [30, 90, 0, 0], fuzz(words).stdout)
+
+
+def test_a_cluster_with_no_worker_is_an_error(cluster, monkeypatch):
+    client, worker = cluster
+    monkeypatch.setattr("accy.jobs.CONNECT_SECONDS", 2)
+    only = worker("only")
+    with workers(None, client.scheduler.address) as pool, pytest.raises(Error, match="has no workers"):
+        only.kill()
+        list(pool.map(time.sleep, [1]))
 
 
 def test_a_worker_with_other_sources_is_refused_and_a_failure_comes_home(cluster, here):
