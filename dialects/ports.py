@@ -37,6 +37,8 @@ class Signature:
     def check(self) -> None:
         if len(self.shape) > limits.RANK or min(self.shape, default=1) < 1:
             raise VerifyException(f"needs a shape of at most {limits.RANK} sizes, each at least 1")
+        if self.port.spec.elements > limits.TENSOR_ELEMENTS:
+            raise VerifyException(f"has more elements than the limit for one tensor, {limits.TENSOR_ELEMENTS:,}")
         if self.range and not (
             len(self.range) == 2
             and self.dtype.is_integer

@@ -108,7 +108,7 @@ TPU_INSTRUCTIONS = [
 # ---- gpu ----
 
 # No source program compiles to these. tests/hw runs them in kernels of its own.
-BY_HAND_ONLY = ("fence", "if.ne", "else", "while.ne")
+BY_HAND_ONLY = ("lds.16", "sts.16", "fence", "if.ne", "else", "while.ne")
 
 
 def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:

@@ -175,6 +175,7 @@ class KernelOp(TpuOp[K]):
         self.require_top_level()
         kernel = self.record
         require(bool(kernel.shape) and min(kernel.shape + kernel.reduce) > 0, "needs a shape that is not empty")
+        require(max(kernel.shape + kernel.reduce) < 1 << 31, "has an axis that is too long for a loop")
         require(len(kernel.shape + kernel.reduce) <= isa.LOOP_COUNTERS, "has more axes than there are loops")
         spans = [(view, kernel.shape + kernel.reduce) for view in kernel.sources]
         for view, shape in spans + [(view, kernel.shape) for view in (*kernel.stage_views, kernel.output)]:

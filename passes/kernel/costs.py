@@ -14,7 +14,7 @@ from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.views import View
 from accy.passes.kernel.expand import FAN_IN
-from accy.passes.kernel.staging import SIDE_AXES, comes_in_words, covers, pitch_bytes
+from accy.passes.kernel.staging import SIDE_AXES, comes_in_words, covers, pitch_bytes, staged_dtypes
 from accy.support.rounding import ceil_div
 
 # A load takes a slot to issue, and another to write its result back.
@@ -61,8 +61,8 @@ class Costs:
     def shared_bytes(self, schedule: Schedule) -> int:
         if not schedule.depth:
             return WORD_BYTES * schedule.held * schedule.threads * (schedule.spread > 1)
-        sides = zip(self.record.sources, SIDE_AXES, strict=True)
-        return sum(schedule.axes[axis].tile * pitch_bytes(view, schedule.depth) for view, axis in sides)
+        sides = zip(staged_dtypes(self.record), SIDE_AXES, strict=True)
+        return sum(schedule.axes[axis].tile * pitch_bytes(dtype, schedule.depth) for dtype, axis in sides)
 
     def registers(self, schedule: Schedule) -> int:
         if not self.record.is_matrix_product:
@@ -136,7 +136,7 @@ class Costs:
         )
         separate = rows.held + columns.held * (1 + wraps)
         fused = schedule.held * (1 + wraps * (rows.held <= columns.held)) + min(rows.held, columns.held)
-        narrow = any(view.dtype.size < WORD_BYTES for view in record.sources)
+        narrow = any(dtype.size == 1 for dtype in staged_dtypes(record))
         for depth, count in ((schedule.depth, whole * outer), (rest, outer)):
             if not depth:
                 continue

@@ -105,6 +105,9 @@ class Emitter:
         # By its text, since the zeros are equal and a NaN is not equal to itself.
         return self._once(repr(nearest := float(np.float32(value))), lambda: arith.ConstantOp(FloatAttr(nearest, f32)))
 
+    def as_float(self, value: SSAValue) -> SSAValue:
+        return value if value.type == f32 else self.op(arith.SIToFPOp, value, result=f32)
+
     def widen(self, value: SSAValue, dtype: DType) -> SSAValue:
         if dtype.size == 4:
             return value

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.math import FmaOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
@@ -19,7 +19,7 @@ from accy.dialects.records import EMPTY
 from accy.dialects.views import View
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Linear
-from accy.passes.kernel.staging import SIDE_AXES, Cover, covers, pitch_bytes
+from accy.passes.kernel.staging import SIDE_AXES, Cover, covers, pitch_bytes, staged_dtypes
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
@@ -111,10 +111,10 @@ class _Nest:
         if schedule.spread > 1:
             apart = 1 if self.record.spreads_across_lanes else schedule.threads // schedule.spread
             return [shared(self.record.total, schedule.held * schedule.threads, (schedule.threads, apart))]
-        for view, axis in zip(self.record.sources, SIDE_AXES if schedule.depth else (), strict=False):
+        for dtype, axis in zip(staged_dtypes(self.record), SIDE_AXES if schedule.depth else (), strict=False):
             strides = [0] * len(self.record.shape)
-            strides[axis] = pitch_bytes(view, schedule.depth) // view.dtype.size
-            places.append(shared(view.dtype, schedule.axes[axis].tile * strides[axis], [*strides, 1]))
+            strides[axis] = pitch_bytes(dtype, schedule.depth) // dtype.size
+            places.append(shared(dtype, schedule.axes[axis].tile * strides[axis], [*strides, 1]))
         return places
 
     # ---- Who does what ----
@@ -201,7 +201,7 @@ class _Nest:
         if self.record.total.is_integer:
             term = emit.op(arith.MuliOp, *factors) if len(factors) > 1 else factors[0]
             return emit.op(arith.MaxSIOp if is_max else arith.AddiOp, total, term)
-        factors = tuple(each if each.type == f32 else emit.op(arith.SIToFPOp, each, result=f32) for each in factors)
+        factors = tuple(map(emit.as_float, factors))
         if len(factors) > 1:
             return emit.op(FmaOp, *factors, total)
         return emit.op(arith.MaximumfOp if is_max else arith.AddfOp, total, *factors)
@@ -325,6 +325,7 @@ class _Nest:
                 point = [point[0], point[1] * cover.width + cover.first]
                 for offset in range(cover.width):
                     value = emit.load(source.memory, source.at(point).position((0, offset)), source.dtype)
+                    value = emit.as_float(value) if target.dtype.is_float else value
                     emit.store(value, target.memory, target.at(point).position((0, offset)))
                 return
             axis, count, threads = axes[0], cover.counts[axes[0]], cover.threads[axes[0]]

@@ -11,7 +11,7 @@ from xdsl.dialects import arith
 from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.passes.kernel.costs import LOAD_SLOTS, STAGED_REGISTERS, Costs
-from accy.passes.kernel.staging import SIDE_AXES, comes_in_words
+from accy.passes.kernel.staging import SIDE_AXES, comes_in_words, staged_dtypes
 from accy.support.limits import LOOP_ROUNDS
 from accy.support.rounding import ceil_div, powers_of_two, round_up
 
@@ -138,7 +138,7 @@ def _staged_schedules(costs: Costs, splits: tuple[Split, Split]) -> Iterator[Sch
     """The deepest chunks with which one block fits, and with which all the blocks that have threads do."""
     record, device = costs.record, costs.device
     schedule = Schedule((Split(),) * (len(record.shape) - 2) + splits, step=_staged_step(costs))
-    sides = [(splits[axis].tile, view.dtype.size) for axis, view in zip(SIDE_AXES, record.sources, strict=True)]
+    sides = [(splits[axis].tile, dtype.size) for axis, dtype in zip(SIDE_AXES, staged_dtypes(record), strict=True)]
     for resident in {1, min(costs.blocks(schedule), device.resident_blocks(schedule.threads, 0))}:
         padding = WORD_BYTES * sum(tile for tile, _ in sides)
         deepest = (device.shared_bytes // resident - padding) // sum(tile * size for tile, size in sides)

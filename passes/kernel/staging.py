@@ -10,15 +10,21 @@ from typing import NamedTuple
 from accy.dialects.kernel.compute import Computation
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.views import View
+from accy.support.dtypes import DType
 from accy.support.rounding import ceil_div, powers_of_two
 
 # The output axis along which the left source changes, and the right one.
 SIDE_AXES = (-2, -1)
 
 
-def pitch_bytes(view: View, depth: int) -> int:
+def staged_dtypes(record: Computation) -> list[DType]:
+    """A float product's operands become f32 as they are copied, not each time that they are read."""
+    return [DType.F32 if record.total.is_float else view.dtype for view in record.sources]
+
+
+def pitch_bytes(dtype: DType, depth: int) -> int:
     """An odd number of words, so that neighbouring rows start in different banks."""
-    return WORD_BYTES * (ceil_div(depth * view.dtype.size, WORD_BYTES) | 1)
+    return WORD_BYTES * (ceil_div(depth * dtype.size, WORD_BYTES) | 1)
 
 
 def comes_in_words(view: View, axis: int) -> bool:

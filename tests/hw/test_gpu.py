@@ -180,6 +180,14 @@ def test_a_gather_has_exact_counts_and_bounds_that_its_best_and_worst_cases_meet
     assert best["predicted_global_loads"] == [512, 512]
 
 
+def test_halves_of_words():
+    code = """shl r1, r6, 1  ld.16 r2, [a + r1]  sts.16 [r1], r2  barrier  xor r3, r1, 30  lds.16 r2, [r3]
+        st.32 [y + 4*r6], r2  shl r1, r1, 1  fence  st.16 [y + r1 + 2], r6"""
+    halves = np.arange(32, dtype=np.uint16) * 2001 + 33_000
+    y = measured(assembled(code, header=", shared_bytes = 32"), a=halves.view(np.int32)).outputs["y"]
+    assert y.view(np.uint16).reshape(16, 2).T.tolist() == [halves[15::-1].tolist(), list(range(16))]
+
+
 def test_a_fence_lets_a_thread_read_what_it_stored():
     code = "st.32 [y + 4*r7], r7  fence  ld.32 r1, [y + 4*r7]  add r1, r1, 1  st.32 [y + 4*r7], r1"
     assert (measured(assembled(code)).outputs["y"] == np.arange(1, 17)).all()

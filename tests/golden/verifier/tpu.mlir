@@ -214,3 +214,15 @@ tpu.core
 %m = tpu.buffer {bytes = 64}
 // expected-error @below {{these values are not all f32}}
 tpu.constant %m {values = f32 [1.0e64]}
+
+// -----
+tpu.core
+%m = tpu.buffer {bytes = 64}
+// expected-error @below {{has more elements than the limit}}
+tpu.output %m {name = "x", dtype = u8, shape = [2147483648], strides = [0]}
+
+// -----
+tpu.core
+%m = tpu.buffer {bytes = 64}
+// expected-error @below {{too long for a loop}}
+tpu.map %m {name = "y", shape = [99999999999999], output = {buffer = 0, dtype = i8, strides = [0]}, source = {buffer = 0, dtype = i8, strides = [0]}}
