@@ -137,9 +137,9 @@ TARGETS = {
         # Every array size, banks at their smallest and of odd sizes, and a bus narrower and wider than a vector.
         [
             {},
-            {"array": 4, "scratchpad_kib": 4, "accumulator_kib": 1, "bus_bytes": 32, "latency": 3},
+            {"array": 4, "scratchpad_kib": 4, "accumulator_kib": 1, "bus_bytes": 64, "latency": 3},
             {"array": 8, "scratchpad_kib": 19, "accumulator_kib": 3, "bus_bytes": 4, "latency": 1},
-            {"array": 32, "scratchpad_kib": 16, "accumulator_kib": 2, "bus_bytes": 64, "latency": 200},
+            {"array": 32, "scratchpad_kib": 16, "accumulator_kib": 2, "bus_bytes": 32, "latency": 200},
         ],
         _run_on_tpu,
         TPU_INSTRUCTIONS,

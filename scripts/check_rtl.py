@@ -24,7 +24,7 @@ LINTED = (
 SYNTHESISED = (Tpu(array=4), Gpu(lanes=4, warps=4, registers=16, shared_kib=1))
 # Memories stay whole, as they would go to an SRAM compiler. Everything else becomes gates.
 YOSYS_STEPS = (
-    # Looking for arithmetic to share across the float units takes more memory than most machines have.
+    # Looking for arithmetic to share across the float units is very slow, and does not bear on these checks.
     "synth -noshare -run begin:fine",
     # Yosys reads a decoder's case statement as a ROM.
     "memory_map -rom-only",
