@@ -70,7 +70,7 @@ def test_each_fault_has_its_line(fault):
 
 
 @pytest.mark.parametrize(
-    ("name", "named_pass"), [("zero-point-sign-lost", "fold-zero-points"), ("gpu-rtl-unsigned-min", "")]
+    ("name", "named_pass"), [("zero-point-sign-lost", "fold-zero-points"), ("tpu-rtl-narrow-sums", "")]
 )
 def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, named_pass):
     catch = hunt(FAULT[name], 0, here)
