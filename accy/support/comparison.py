@@ -37,7 +37,6 @@ def differences(
     actual: Mapping[str, Array],
     expected: Mapping[str, Array],
     allowed: Mapping[str, Enclosure] | None = None,
-    judge: str = "ref",
 ) -> list[str]:
     """A sentence for each output that is not what is `allowed`: by default, the same bit for bit but for NaNs."""
     found = []
@@ -50,7 +49,7 @@ def differences(
             low, high = (end[worst] for end in bounds)
             found.append(
                 f"output '{name}': {count} of {wanted.size} elements differ; the worst is at "
-                f"{[int(index) for index in worst]}: {actual[name][worst]!s}, where {judge} gives {array[worst]!s}"
+                f"{[int(index) for index in worst]}: {actual[name][worst]!s}, where ref gives {array[worst]!s}"
                 + (f" and allows {low:.9g} to {high:.9g}" if low < high else "")
             )
     return found

@@ -84,8 +84,7 @@ class Operation:
             of_type(value, spec, f"operand {index + 1} of {self.name}", scope, span).ssa
             for index, (value, spec) in enumerate(zip(operands, self.operand_types, strict=True))
         ]
-        scope.builder.insert(copy := type(self.ir).of(self.ir.record, values, self.ir.result.type, self.ir.location))
-        copy.result.name_hint = self.ir.result.name_hint
+        scope.builder.insert(copy := self.ir.with_operands(values))
         return traced(copy.result, scope, self.type.axis_names)
 
     def _check_count(self, operands: tuple[Any, ...]) -> None:

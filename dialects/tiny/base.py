@@ -1,9 +1,10 @@
 """What every `tiny` operation with a result provides: its type, its value and its range."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from xdsl.ir import SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
@@ -55,6 +56,12 @@ class TinyOp(RecordOp[R]):
     @property
     def spec(self) -> TensorSpec:
         return spec_of(self.result)
+
+    def with_operands(self, operands: Sequence[SSAValue]) -> Self:
+        """A copy that is in no block yet. The operands must have the types of its own."""
+        copy = self.of(self.record, operands, self.result.type, self.location)
+        copy.result.name_hint = self.result.name_hint
+        return copy
 
     def check(self) -> None:
         spec = self.spec

@@ -54,11 +54,13 @@ def unrounded(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]
         return np.asarray(op.evaluate(*operands)) if op.spec.dtype.is_float else apply(op, *operands)
 
     with np.errstate(all="ignore"):
-        return {
-            op.record.name: value
-            for op, value in results(module, inputs, np.asarray, step)
-            if isinstance(op, tiny.Output)
-        }
+        return output_values(module, inputs, np.asarray, step)
+
+
+def output_values(
+    module: ModuleOp, inputs: Mapping[str, Array], lift: Callable[[Array], V], step: Callable[..., V]
+) -> dict[str, V]:
+    return {op.record.name: value for op, value in results(module, inputs, lift, step) if isinstance(op, tiny.Output)}
 
 
 def results(

@@ -15,7 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.dialects.tiny.interpreter import apply, results
+from accy.dialects.tiny.interpreter import apply, output_values
 from accy.support.comparison import Enclosure
 from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical, maximum, minimum
@@ -25,8 +25,7 @@ F32 = np.finfo(np.float32)
 
 def enclosures(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Enclosure]:
     with np.errstate(all="ignore"):
-        walk = results(module, inputs, Enclosure.exactly, _enclose)
-        return {op.record.name: value for op, value in walk if isinstance(op, tiny.Output)}
+        return output_values(module, inputs, Enclosure.exactly, _enclose)
 
 
 def _enclose(op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:

@@ -105,7 +105,7 @@ def _shifted(operand: SSAValue, depth_axis: int, ranges: Ranges, build: Builder)
     if (shift != first).any():
         return None
     for layout in layouts:
-        value = build.op(type(layout), value, record=layout.record, shape=layout.spec.shape)
+        value = build.like(layout, value)
     subtracts = isinstance(op, tiny.Sub)
     return _Shifted(value, -first if subtracts else first, negated=subtracts and swapped)
 

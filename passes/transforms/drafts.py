@@ -87,9 +87,7 @@ class Writer(Builder):
         return replace(self, location=op.location, origin=Origin(draft.origin(op).source))
 
     def copy(self, op: tiny.TinyOp[Any], operands: Iterable[SSAValue], draft: Draft) -> SSAValue:
-        copy = type(op).of(op.record, list(operands), op.result.type, op.location)
-        copy.result.name_hint = op.result.name_hint
-        self.block.add_op(copy)
+        self.block.add_op(copy := op.with_operands(list(operands)))
         self.origins[copy] = draft.origin(op)
         return copy.result
 
