@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
-.PHONY: demo train test lint goldens bench fuzz faults workflows synth isa digits simulator clean
+.PHONY: demo train test lint goldens bench bench-cores bench-vulkan fuzz faults workflows synth isa digits simulator vulkan clean
 
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
@@ -14,7 +14,7 @@ demo: .venv/base simulator
 train: .venv/base simulator
 	$(BIN)/python examples/train_digits.py
 
-test: lint
+test: lint vulkan
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/dev simulator
@@ -29,15 +29,21 @@ lint: .venv/dev simulator
 goldens: .venv/dev
 	$(BIN)/pytest tests/golden --update-goldens
 
-bench: .venv/base .tools/scalesim simulator
+bench: bench-cores bench-vulkan
+
+bench-vulkan: .venv/dev vulkan
+	$(PIP) --editable '.[bench]'
+	$(BIN)/python -m bench.vulkan
+
+bench-cores: .venv/base .tools/scalesim simulator
 	$(BIN)/python -m bench --scalesim .tools/scalesim/bin/python
 
 # Many more programs than `make test` tries. Without SEED, they are fresh ones.
 PROGRAMS ?= 5000
-fuzz: .venv/base simulator
+fuzz: .venv/dev simulator vulkan
 	$(BIN)/accy-fuzz --programs $(PROGRAMS) --fail-fast $(if $(SEED),--seed $(SEED))
 
-faults: .venv/base simulator
+faults: .venv/dev simulator vulkan
 	$(BIN)/python -m accy.fuzz.plant $(FAULTS) $(if $(SEED),--seed $(SEED))
 
 workflows:
@@ -58,6 +64,10 @@ digits: .venv/base
 
 simulator:
 	@scripts/install-tools.sh verilator
+
+# Lavapipe, the validation layer and the SPIR-V tools.
+vulkan:
+	@scripts/install-tools.sh vulkan
 
 $(BIN)/python:
 	@scripts/install-tools.sh venv $(PYTHON)

@@ -1,7 +1,12 @@
-"""accy compiles tensor programs to its own systolic and SIMT cores, and runs them on the cores' RTL."""
+"""accy compiles tensor programs to its own systolic and SIMT cores, which run as RTL, and to Vulkan GPUs."""
 
-from accy.driver import Compiled
+from accy.backends.base import Backend
+from accy.driver import find_backend as backend
 from accy.programs import Program, load, program
+from accy.stages.artifact import Artifact, Compiled
+from accy.stages.prepared import Prepared
+from accy.stages.recording import RecordingBackend
+from accy.stages.summaries import KernelIndexError, KernelSummary, UnknownWorkItemError
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 from accy.support.dtypes import TensorSpec as Type
@@ -13,6 +18,7 @@ from accy.tracing.functions import (
     cast,
     clip,
     constant,
+    conv1d,
     erf,
     exp,
     full,
@@ -44,9 +50,62 @@ i8, u8, i32, bool = DType.I8, DType.U8, DType.I32, DType.BOOL
 f32, f16, bf16 = DType.F32, DType.F16, DType.BF16
 
 __all__ = [
-    "Analysis", "Compiled", "Error", "Layer", "Lowering", "Operation", "Program", "Semantics", "Tensor", "Type", "abs",
-    "argmax", "bf16", "bool", "broadcast_to", "cast", "clip", "constant", "custom_call", "erf", "exp", "f16", "f32",
-    "full", "i8", "i32", "load", "log", "max", "maximum", "mean", "minimum", "program", "register", "relu", "requant",
-    "reshape", "round", "sigmoid", "softmax", "sqrt", "stop_gradient", "sum", "tanh", "transpose", "u8", "where",
-    "wrap", "zeros",
+    "Analysis",
+    "Artifact",
+    "Backend",
+    "Compiled",
+    "Error",
+    "KernelIndexError",
+    "KernelSummary",
+    "Layer",
+    "Lowering",
+    "Operation",
+    "Prepared",
+    "Program",
+    "RecordingBackend",
+    "Semantics",
+    "Tensor",
+    "Type",
+    "UnknownWorkItemError",
+    "abs",
+    "argmax",
+    "backend",
+    "bf16",
+    "bool",
+    "broadcast_to",
+    "cast",
+    "clip",
+    "constant",
+    "conv1d",
+    "custom_call",
+    "erf",
+    "exp",
+    "f16",
+    "f32",
+    "full",
+    "i8",
+    "i32",
+    "load",
+    "log",
+    "max",
+    "maximum",
+    "mean",
+    "minimum",
+    "program",
+    "register",
+    "relu",
+    "requant",
+    "reshape",
+    "round",
+    "sigmoid",
+    "softmax",
+    "sqrt",
+    "stop_gradient",
+    "sum",
+    "tanh",
+    "transpose",
+    "u8",
+    "where",
+    "wrap",
+    "zeros",
 ]  # fmt: skip

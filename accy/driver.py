@@ -1,53 +1,50 @@
-"""The driver: from a file to a module, through a target's passes, to something that runs."""
+"""The driver: from a file to a module, and through a target's passes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import cast
 
-import numpy as np
-from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
-from accy.arrays import conform
-from accy.backends.base import Backend, Executable, Report, Result
+from accy.backends.base import Backend, Options
+from accy.dialects.kernel.memory import device_of
 from accy.dialects.text import parse_module
 from accy.language.translate import translate
 from accy.passes.manager import PassManager
 from accy.support import limits
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error, Source, UsageError
-from accy.support.dtypes import Array, Port
 
 # Back ends and the assembler are imported when they are needed.
-TARGETS = ("ref", "tpu", "gpu")
+TARGETS = ("ref", "tpu", "gpu", "vulkan")
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
-LEVELS = (0, 1, 2)
-
-# By name, or all of them in order.
-Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+SUFFIXES = (*SOURCE_LIMITS, ".accy")
 
 
-def find_backend(target: str, level: int) -> Backend:
+def find_backend(target: str | Backend, device: int | str | None = None) -> Backend:
+    """A handle on a target. On `vulkan`, `device` is a device's number, or a part of its name."""
+    if isinstance(target, Backend):
+        return target
     if target not in TARGETS:
         raise UsageError(f"unknown target '{target}'; the targets are {', '.join(TARGETS)}")
-    if level not in LEVELS:
-        raise UsageError(f"unknown optimisation level {level!r}; the levels are 0, 1 and 2")
-    return cast(Backend, import_module(f"accy.backends.{target}"))
+    if device is not None and target != "vulkan":
+        raise UsageError(f"{target} has only one device; --device is for vulkan")
+    return cast(Backend, import_module(f"accy.backends.{target}").Handle(*[device] * (device is not None)))
 
 
 def default_target(module: ModuleOp) -> str:
-    """`tpu`, unless the program is already lowered for a GPU."""
+    """`tpu`, unless the program is already lowered for another."""
+    if device := device_of(module):
+        return device.target
     first = module.body.block.first_op
     return "gpu" if first is not None and first.dialect_name() in ("kernel", "simt") else "tpu"
 
 
 def read_source(path: Path) -> Source:
     if (limit := SOURCE_LIMITS.get(path.suffix.lower())) is None:
-        raise Error(f"{path} is not a program: its name must end in one of {', '.join(SOURCE_LIMITS)}")
+        raise Error(f"{path} is not a program: its name must end in one of {', '.join(SUFFIXES)}")
     try:
         # Bytes that are not UTF-8 do no harm in a comment, and the parser names them anywhere else.
         with path.open(encoding="utf-8-sig", errors="replace") as stream:
@@ -80,46 +77,7 @@ def is_lowered(module: ModuleOp) -> bool:
     return any(op.dialect_name() != "tiny" for op in module.ops)
 
 
-def lower(module: ModuleOp, target: str, level: int, hw: Mapping[str, int]) -> ModuleOp:
+def lower(module: ModuleOp, target: str | Backend, options: Options) -> ModuleOp:
     """Changes `module`."""
-    PassManager().run(find_backend(target, level).pipeline(module, level, hw), module)
+    PassManager().run(find_backend(target).pipeline(module, options), module)
     return module
-
-
-@dataclass(frozen=True)
-class Compiled:
-    """A program for one target, which can be run many times."""
-
-    executable: Executable
-
-    @property
-    def inputs(self) -> list[Port]:
-        return self.executable.inputs
-
-    @property
-    def outputs(self) -> list[Port]:
-        return self.executable.outputs
-
-    def estimate(self) -> Report:
-        """The predicted cycles, in all and by layer. Nothing is run."""
-        return self.executable.estimate()
-
-    def measure(self, inputs: Inputs) -> Result:
-        """The outputs, and the target's counters. Arrays that are no input of the program are ignored."""
-        if isinstance(inputs, tuple | list) and len(inputs) == len(self.inputs):
-            inputs = {port.name: array for port, array in zip(self.inputs, inputs, strict=True)}
-        if not isinstance(inputs, Mapping):
-            names = ", ".join(port.name for port in self.inputs)
-            problem = f"inputs are a mapping from names to arrays, or a list with one for each of ({names})"
-            raise Error(f"{problem}, not this {type(inputs).__name__}")
-        if missing := [port.name for port in self.inputs if port.name not in inputs]:
-            given = ", ".join(map(repr, inputs)) or "nothing"
-            raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
-        result = self.executable.run(
-            {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in self.inputs}
-        )
-        outputs = {port.name: np.asarray(result.outputs[port.name], port.spec.dtype.portable) for port in self.outputs}
-        return Result(outputs, result.report)
-
-    def run(self, inputs: Inputs) -> dict[str, Array]:
-        return self.measure(inputs).outputs

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
@@ -11,17 +11,21 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from accy import driver
+from accy.backends.base import Backend, Options
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.dialects.text import new_context, print_module, verify
-from accy.driver import Compiled, Inputs
+from accy.dialects.text import new_context, parse_module, print_module, verify
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.transforms.drafts import Draft, Hooks, require_known
 from accy.passes.transforms.grad import grad
 from accy.passes.transforms.jvp import jvp
 from accy.passes.transforms.vmap import vmap
+from accy.stages.artifact import Artifact, Compiled, Inputs
+from accy.stages.files import SUFFIX
+from accy.stages.prepared import Prepared
+from accy.stages.summaries import with_label
 from accy.support.collector import collector_paused
-from accy.support.diagnostics import Error, Source, suggestion
+from accy.support.diagnostics import Error, Source, note, suggestion
 from accy.support.dtypes import Array, TensorSpec
 from accy.tracing import semantics as walking
 from accy.tracing.bodies import trace
@@ -34,20 +38,30 @@ from accy.tracing.traces import PYTHON, caller, current_scope, is_tracing, locat
 Selection = str | int | Sequence[str | int] | None
 InAxes = int | Mapping[str, int | None] | Sequence[int | None] | None
 Layers = Mapping[str, Rules] | None
+Target = str | Backend | None
+Hardware = Mapping[str, int] | None
+Keys = Mapping[str, int | str] | None
 
 
-@dataclass(frozen=True, repr=False)
 class Program:
     """Nothing changes one: each transform gives a new program."""
 
-    source: Source
-    module: ModuleOp
-    # The array files that its constants came from.
-    data_files: Sequence[Path] = ()
+    def __init__(self, source: Source, module: ModuleOp | Artifact, data_files: Sequence[Path] = ()) -> None:
+        """`data_files` are those that its constants came from."""
+        self.source, self.data_files, self._origin = source, data_files, module
+        self.artifact = module if isinstance(module, Artifact) else None
 
     @staticmethod
     def of(source: Source) -> "Program":
         return Program(source, *driver.parse(source))
+
+    @cached_property
+    @collector_paused()
+    def module(self) -> ModuleOp:
+        """An artifact's source is not read unless it is needed."""
+        if isinstance(self._origin, ModuleOp):
+            return self._origin
+        return parse_module(Source(f"the source in {self.source.name}", self._origin.provenance.source_ir))
 
     # ---- Looking at it ----
 
@@ -99,24 +113,68 @@ class Program:
 
     # ---- Running it ----
 
-    def lower(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> ModuleOp:
+    @property
+    def default_target(self) -> str:
+        return self.artifact.target if self.artifact else driver.default_target(self.module)
+
+    def settled(self, target: Target, opt: int | None, hw: Hardware, schedule: Keys) -> tuple[Backend, Options]:
+        """What is not given is as in the artifact that the program came from, or else the default."""
+        stored, handle = self.artifact, driver.find_backend(target or self.default_target)
+        usual = stored.options if stored and stored.target == handle.name else Options()
+        given = Options(usual.opt if opt is None else opt, hw or {}, schedule or {})
+        keys = given.schedule or (usual.schedule if given.opt == usual.opt else {})
+        return handle, Options(given.opt, {**usual.hw, **given.hw}, keys)
+
+    def lower(
+        self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None
+    ) -> ModuleOp:
         """A module of its own: as the program is, or after a target's passes."""
         with self.source.quoted_in_errors():
-            return driver.lower(self.module.clone(), target, opt, hw or {}) if target else self.module.clone()
+            module = self.module.clone()
+            return driver.lower(module, *self.settled(target, opt, hw, schedule)) if target else module
 
     @collector_paused()
-    def compile(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> Compiled:
-        target = target or driver.default_target(self.module)
-        with self.source.quoted_in_errors():
-            executable = driver.find_backend(target, opt).executable(self.lower(target, opt, hw))
-        if not executable.outputs:
-            raise Error(f"{self.source.name} has no output")
-        return Compiled(executable)
+    def prepare(
+        self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None, label: str = ""
+    ) -> Prepared:
+        try:
+            handle, options = self.settled(target, opt, hw, schedule)
+            lowered = driver.lower(self.module.clone(), handle, options)
+        except Error as error:
+            raise with_label(self.source.quoted_in(error), label) from None
+        return Prepared(handle, options, self.source, self.module, lowered, label)
+
+    def compile(
+        self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None, label: str = ""
+    ) -> Compiled:
+        """All the stages in one. A program from an artifact is compiled only if that will not do."""
+        if stored := self.artifact:
+            handle, options = self.settled(target, opt, hw, schedule)
+            if not (reason := self._unfit(stored, handle, options)):
+                return Compiled(stored, handle, label or None)
+            note(f"{self.source.name} was built for {reason}, so it is compiled again from its source")
+            label = label or stored.label
+        return Compiled(self.prepare(target, opt, hw, schedule, label).artifact())
+
+    def _unfit(self, stored: Artifact, handle: Backend, options: Options) -> str | None:
+        if stored.target != handle.name:
+            return stored.target
+        if stored.revision > handle.revision:
+            problem = f"it is for revision {stored.revision} of {handle.name}, and this one has {handle.revision}"
+            raise Error(f"{self.source.name} is from a newer accy: {problem}", notes=["upgrade accy"])
+        if stored.revision < handle.revision:
+            return f"an older instruction set (revision {stored.revision} of {handle.name}, not {handle.revision})"
+        return "other options" if options != stored.options else None
 
     def run(
-        self, inputs: Inputs, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None
+        self, inputs: Inputs, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None
     ) -> dict[str, Array]:
-        return self.compile(target, opt, hw).run(inputs)
+        return self.compile(target, opt, hw, schedule).run(inputs)
+
+    @property
+    def reference(self) -> Compiled:
+        """Its source on `ref`."""
+        return Compiled(self.prepare("ref").artifact())
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """In a trace, it becomes part of that program. Outside one, `ref` runs it. Several outputs come as a dict."""
@@ -124,7 +182,7 @@ class Program:
         given = dict(zip(parameters, arguments, strict=False)) | named
         if len(arguments) + len(named) != len(parameters) or given.keys() != parameters.keys():
             raise located(Error(f"this program takes one value for each of ({', '.join(parameters)})"))
-        outputs = self._inlined(given) if is_tracing() else self.run(given, "ref")
+        outputs = self._inlined(given) if is_tracing() else self.reference.run(given)
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
     def _inlined(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -235,5 +293,7 @@ def program(*positional: Any, **named: Any) -> Callable[[Callable[..., Any]], Pr
 
 
 def load(path: str | Path) -> Program:
-    """Read a .tiny, .mlir or .simt file."""
-    return Program.of(driver.read_source(Path(path)))
+    """Read a .tiny, .mlir, .simt or .accy file."""
+    if (path := Path(path)).suffix.lower() == SUFFIX:
+        return Program(Source(str(path), ""), Artifact.read(path))
+    return Program.of(driver.read_source(path))

@@ -1,16 +1,97 @@
-"""What the rest of accy needs from a target."""
+"""The one interface through which the rest of accy reaches a target."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from accy.support.dtypes import Array, Port
+from accy.dialects.kernel.work import Plan
+from accy.support.diagnostics import UsageError
+from accy.support.dtypes import Array, Port, Shape
+
+LEVELS = (0, 1, 2)
 
 # A target's own fields of `accy-run --json`.
 Report = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Options:
+    opt: int = 2
+    hw: Mapping[str, int] = field(default_factory=dict)
+    schedule: Mapping[str, int | str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.opt not in LEVELS:
+            raise UsageError(f"unknown optimisation level {self.opt!r}; the levels are 0, 1 and 2")
+        for name, role in (("hw", "hardware parameters"), ("schedule", "a schedule's keys")):
+            if not isinstance(settings := getattr(self, name), Mapping):
+                raise UsageError(f"{role} are a mapping from names to values, not {type(settings).__name__}")
+            plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in settings.items()}
+            object.__setattr__(self, name, plain)
+
+    def refuse_schedule(self, target: str) -> None:
+        if self.schedule:
+            raise UsageError(f"{target} takes no --schedule: its cost model chooses")
+
+
+class Kernel(NamedTuple):
+    """An operation of lowered IR that the device runs as one piece of work."""
+
+    op: Operation
+    name: str
+    line: int
+    plan: Plan
+
+
+class Binding(NamedTuple):
+    """Where a port's elements lie in device memory: in order, as an array of `shape` with `strides` in bytes."""
+
+    port: Port
+    address: int = 0
+    # By default it is dense, and has the port's shape.
+    shape: Shape | None = None
+    strides: tuple[int, ...] | None = None
+
+    def _view(self, memory: Array) -> Array:
+        spec = self.port.spec
+        return np.ndarray(self.shape or spec.shape, spec.dtype.numpy, memory, self.address, self.strides or None)
+
+    def write(self, memory: Array, array: Array) -> None:
+        view = self._view(memory)
+        view[...] = array.reshape(view.shape)
+
+    def read(self, memory: Array) -> Array:
+        return self._view(memory).copy().reshape(self.port.spec.shape)
+
+
+@dataclass(frozen=True)
+class Image:
+    """All that a target needs to run a program, as plain data that a file can hold."""
+
+    hardware: Mapping[str, int]
+    inputs: Sequence[Binding]
+    outputs: Sequence[Binding]
+    # Each with its address.
+    constants: Sequence[tuple[int, bytes]]
+    code: Sequence[bytes]
+    # The target's own, in JSON's types.
+    details: Mapping[str, Any] = field(default_factory=dict)
+    # The IR that it was built from, by which a fault points into the source. A file has none.
+    module: ModuleOp | None = field(default=None, compare=False)
+
+    def fill(self, memory: Array, inputs: Mapping[str, Array]) -> None:
+        for address, data in self.constants:
+            memory[address : address + len(data)] = np.frombuffer(data, np.uint8)
+        for binding in self.inputs:
+            binding.write(memory, inputs[binding.port.name])
+
+    def results(self, memory: Array) -> dict[str, Array]:
+        return {binding.port.name: binding.read(memory) for binding in self.outputs}
 
 
 @dataclass(frozen=True)
@@ -21,21 +102,38 @@ class Result:
 
 class Executable(Protocol):
     device: str
-    inputs: list[Port]
-    outputs: list[Port]
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
         """`inputs` already have their ports' types and ranges."""
 
     def estimate(self) -> Report: ...
 
-    def assembly_text(self) -> str: ...
 
-    def binary(self) -> bytes: ...
-
-
+@runtime_checkable
 class Backend(Protocol):
-    def pipeline(self, module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
+    """A handle on a target. All but `pipeline` and `load` take a module that has been through the pipeline."""
+
+    name: str
+    # Of the code in its images.
+    format: str
+    # It rises whenever an earlier image would no longer run right. Such a one is compiled again from its source.
+    revision: int
+
+    def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
         """The passes that take `module` the rest of the way. Those it has been through leave it unchanged."""
 
-    def executable(self, module: ModuleOp) -> Executable: ...
+    def kernels(self, module: ModuleOp) -> list[Kernel]: ...
+
+    def build(self, module: ModuleOp) -> Image: ...
+
+    def load(self, image: Image) -> Executable:
+        """It compiles nothing, and leaves the image as it is."""
+
+    def assembly(self, module: ModuleOp) -> str: ...
+
+    def binary(self, module: ModuleOp) -> bytes: ...
+
+
+def entry_name(index: int, name: str) -> str:
+    """An identifier that no other kernel of the program has."""
+    return f"k{index}_" + "".join(char if char.isascii() and char.isalnum() else "_" for char in name[:48])

@@ -7,22 +7,42 @@ from collections.abc import Mapping
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from accy.backends.base import Report, Result
+from accy.backends.base import Binding, Image, Kernel, Options, Report, Result
 from accy.dialects.locations import span_of
+from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
 from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.tiny.expand_calls import ExpandCalls
 from accy.support.comparison import Enclosure
-from accy.support.diagnostics import Error, UsageError
+from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.dtypes import Array
 
 
-def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
-    return [ExpandCalls(keep_numpy=True), CheckRanges()]
+class Handle:
+    name, format, revision = "ref", "tiny IR", 1
+
+    def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
+        return [ExpandCalls(keep_numpy=True), CheckRanges()]
+
+    def kernels(self, module: ModuleOp) -> list[Kernel]:
+        return []
+
+    def build(self, module: ModuleOp) -> Image:
+        inputs, outputs = ([*map(Binding, ports(_checked(module)))] for ports in (inputs_of, outputs_of))
+        return Image({}, inputs, outputs, [], [print_module(module).encode()], module=module)
+
+    def load(self, image: Image) -> "Reference":
+        return Reference(image.module or parse_module(Source("<artifact>", image.code[0].decode())))
+
+    def assembly(self, module: ModuleOp) -> str:
+        raise UsageError("ref has no machine code; use --target tpu, gpu or vulkan")
+
+    def binary(self, module: ModuleOp) -> bytes:
+        return self.assembly(module).encode()
 
 
-def executable(module: ModuleOp) -> "Reference":
+def _checked(module: ModuleOp) -> ModuleOp:
     for op in module.ops:
         if op.dialect_name() != "tiny":
             raise Error(
@@ -30,28 +50,21 @@ def executable(module: ModuleOp) -> "Reference":
                 span_of(op),
                 ["lowered IR runs only on the target that it is lowered for, and cannot be given to --check"],
             )
-    return Reference(module)
+    return module
 
 
 class Reference:
     device = "NumPy on the host"
 
     def __init__(self, module: ModuleOp) -> None:
-        self.module = module
-        self.inputs, self.outputs = inputs_of(module), outputs_of(module)
+        self.module = _checked(module)
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
         return Result(evaluate(self.module, inputs))
 
-    def enclosures(self, inputs: Mapping[str, Array]) -> dict[str, Enclosure]:
-        """What another target may give."""
-        return enclosures(self.module, inputs)
+    def enclosures(self, inputs: Mapping[str, Array], flushes: bool = False) -> dict[str, Enclosure]:
+        """What another target may give, if it `flushes` subnormals or if it does not."""
+        return enclosures(self.module, inputs, flushes)
 
     def estimate(self) -> Report:
         raise UsageError("ref has no cycles to estimate; use --target tpu or gpu")
-
-    def assembly_text(self) -> str:
-        raise UsageError("ref has no machine code; use --target tpu or gpu")
-
-    def binary(self) -> bytes:
-        return self.assembly_text().encode()

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/BENCHMARKS.md."""
+"""Prints the cores' tables of docs/BENCHMARKS.md."""
 
 import argparse
 import math
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import accy
@@ -16,6 +16,7 @@ from accy.support.comparison import differences
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
 from bench import peers
+from bench.tables import table, verdict
 
 ROUNDS = 5
 # M, K, N, and the most cycles that we allow ourselves.
@@ -75,16 +76,6 @@ def traced(operations: int) -> accy.Program:
         return x.sum()
 
     return chain
-
-
-def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n## {title}\n\n| {' | '.join(head)} |\n|{'---|' * len(head)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
 
 
 def measured(source: str, target: str = "tpu", level: int = 2) -> Report:

@@ -1,8 +1,7 @@
-"""What the parameters of both cores have in common: `--hw` sets them, and they sit behind the same port."""
+"""What the parameters of all targets have in common: `--hw` sets them. Both cores sit behind the same port."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import ClassVar, Self
 
 from accy.support.diagnostics import UsageError, suggestion
@@ -24,17 +23,13 @@ class Parameters:
                 raise UsageError(f"hardware parameter {key} cannot be {value!r}; it takes {listed}")
 
     def with_settings(self, settings: Mapping[str, int]) -> Self:
-        if not isinstance(settings, Mapping):
-            raise UsageError(f"hardware parameters are a mapping from names to numbers, not {type(settings).__name__}")
         for key in settings:
             if key not in self.legal:
                 raise UsageError(
                     f"unknown hardware parameter '{key}'{suggestion(key, self.legal)}",
-                    notes=[f"this core's parameters are {', '.join(self.legal)}"],
+                    notes=[f"this target's parameters are {', '.join(self.legal)}"],
                 )
-        return replace(
-            self, **{key: int(value) if isinstance(value, Integral) else value for key, value in settings.items()}
-        )
+        return replace(self, **settings)
 
     def unchanged_by(self, settings: Mapping[str, int], holder: str) -> Self:
         """These are the parameters that some IR was lowered for, which its operation `holder` records."""

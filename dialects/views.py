@@ -15,6 +15,11 @@ class View:
     strides: tuple[int, ...]
     offset: int = 0
 
+    @property
+    def moves(self) -> tuple[int, ...]:
+        """How far a step along each axis goes in memory."""
+        return self.strides
+
     def require_inside(self, shape: Shape, buffer_bytes: int) -> None:
         require(len(self.strides) == len(shape), f"needs {len(shape)} strides, not {len(self.strides)}")
         reach = sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))

@@ -34,7 +34,7 @@ def culprit(case: Case, failure: Failure) -> str:
             return _after(step)
 
     # Lowered IR can only be run at the end. So the passes are switched on one by one, and -O0 does the rest.
-    needed = {step.name: step for step in pipeline(program, run._replace(opt=0))}
+    needed = {step.name: step for step in pipeline(program, run._replace(opt=0, schedule=None))}
 
     def fails(steps: Sequence[ModulePass]) -> bool:
         try:

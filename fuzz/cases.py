@@ -47,6 +47,11 @@ class Case:
     path: Path | None = None
 
     @property
+    def is_plain(self) -> bool:
+        """Whether `tpu` takes it."""
+        return not self.floats and "conv1d(" not in self.source
+
+    @property
     def statements(self) -> int:
         return sum(bool(line.partition("#")[0].strip()) for line in self.source.splitlines())
 

@@ -1,6 +1,9 @@
 """The differential check of one run. Each failed check raises a CheckError that starts with its kind."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -19,7 +22,11 @@ from accy.fuzz.floats import admits
 from accy.fuzz.targets import TARGETS, Run
 from accy.fuzz.trees import Band, Type
 from accy.passes.manager import PassManager
+from accy.passes.rewrites import counting_rewrites
 from accy.programs import Program
+from accy.stages.artifact import Artifact
+from accy.stages.files import decoded, encoded
+from accy.stages.prepared import Prepared
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, Source
 from accy.support.dtypes import Array, DType, Interval, compact
@@ -31,7 +38,7 @@ UNPLACED = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.devic
 
 
 def pipeline(program: Program, run: Run) -> list[ModulePass]:
-    return find_backend(run.target, run.opt).pipeline(program.module, run.opt, run.hw or {})
+    return find_backend(run.target).pipeline(program.module, run.options)
 
 
 @collector_paused()
@@ -48,18 +55,39 @@ def check(
         if run.round_trip:
             check_text(module)
         previous = step.name
-    executable = find_backend(run.target, run.opt).executable(module)
+    handle = find_backend(run.target)
+    artifact = Prepared(handle, run.options, program.source, program.module, module).artifact()
+    executable = handle.load(
+        replace(through_a_file(artifact, program).image, module=module) if run.saved else artifact.image
+    )
     result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)
-    check_outputs(result.outputs, expected)
+    check_outputs(result.outputs, by_ref(program, inputs, True) if flushes_subnormals(run.target) else expected)
     if not is_lowered(module):
         check_ranges(module, inputs)
     return executable, result
 
 
-def by_ref(program: Program, inputs: Arrays) -> dict[str, Answer]:
+def through_a_file(artifact: Artifact, program: Program) -> Artifact:
+    read = Artifact(*decoded(Path("case.accy"), b"".join(encoded(artifact.contents))))
+    if (read.image, read.kernels, read.fingerprint) != (artifact.image, artifact.kernels, artifact.fingerprint):
+        raise CheckError("bad artifact: it changes on its way through a file")
+    if not Program(program.source, read).module.is_structurally_equivalent(program.module):
+        raise CheckError("bad artifact: its source is not the program")
+    return read
+
+
+@cache
+def flushes_subnormals(target: str) -> bool:
+    """A Vulkan device may, whatever it says of itself. The oracle knows nothing of that, so ref's bounds stand in."""
+    square = Source("probe.tiny", "input x : f32[]\ny = x * x\noutput y")
+    with counting_rewrites():
+        return target == "vulkan" and not Program.of(square).run([1e-20], target)["y"]
+
+
+def by_ref(program: Program, inputs: Arrays, flushes: bool = False) -> dict[str, Answer]:
     """What `accy-run --check` allows."""
     reference = Reference(program.lower("ref"))
-    values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs)
+    values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs, flushes)
     return {
         name: Answer(Type(array.dtype.type), Band(*(np.asarray(each, np.float64) for each in (array, *allowed[name]))))
         for name, array in values.items()

@@ -1,4 +1,4 @@
-"""accy-fuzz: try random programs on the RTL, and shrink the first that fails."""
+"""accy-fuzz: try random programs on the RTL and on Vulkan, and shrink the first that fails."""
 
 import json
 import secrets
@@ -9,14 +9,14 @@ from typing import Annotated
 
 import typer
 
-from accy.cli.common import VersionOption, new_app, note, reporting_errors
+from accy.cli.common import VersionOption, new_app, reporting_errors
 from accy.driver import find_backend
 from accy.fuzz import coverage
 from accy.fuzz.campaign import Campaign, replay
 from accy.fuzz.failures import Finding, failure_path, replay_command, save, saved_case, saved_runs
 from accy.fuzz.targets import TARGETS
 from accy.jobs import workers
-from accy.support.diagnostics import CheckError, UsageError
+from accy.support.diagnostics import CheckError, UsageError, note
 
 LISTED_FAILURES = 20
 ALL_TARGETS = ",".join(TARGETS)
@@ -51,7 +51,7 @@ def fuzz(
     with reporting_errors():
         names = list(dict.fromkeys(name.strip() for name in targets.split(",")))
         for name in names:
-            find_backend(name, 0)
+            find_backend(name)
         if saved:
             if seed is not None or cluster or jobs is not None or targets != ALL_TARGETS:
                 raise UsageError("--replay runs what the file says, so it goes only with --json")

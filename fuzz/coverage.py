@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
-from accy.driver import LEVELS, find_backend
+from accy.backends.base import Options
+from accy.driver import find_backend
 from accy.fuzz.floats import OPERATIONS as ON_FLOATS
 from accy.fuzz.oracle import OPERATIONS as ON_INTEGERS
 from accy.fuzz.targets import TARGETS, runs_floats
@@ -23,12 +24,16 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
     """The rows come from the compiler, so whatever it gains and the generator lacks shows as a zero."""
     cores = [target for target in targets if target in TARGETS]
     empty = ModuleOp([])
-    passes = {step.name for core in cores for step in find_backend(core, LEVELS[-1]).pipeline(empty, LEVELS[-1], {})}
+    passes = {step.name for core in cores for step in find_backend(core).pipeline(empty, Options())}
     floats = runs_floats(targets)
     passes |= {"jvp", "grad", "vmap"} if floats else {"vmap"}
     operations = (*OPERATORS, "negate", *FUNCTIONS)
     rows = {
-        "operations": [name for name in operations if floats or name in ON_INTEGERS or name not in ON_FLOATS],
+        "operations": [
+            name
+            for name in operations
+            if floats or (name != "conv1d" and (name in ON_INTEGERS or name not in ON_FLOATS))
+        ],
         "rewrites": sorted(label for label in Rewrites.declared if label.partition(":")[0] in passes),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},
     }

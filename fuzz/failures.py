@@ -88,7 +88,8 @@ def _settings(path: Path, prefix: str, read: Callable[[Any], T]) -> list[T]:
 def saved_runs(path: Path) -> list[Run]:
     runs = _settings(path, RUN_PREFIX, lambda fields: Run(**fields))
     for run in runs:
-        find_backend(run.target, run.opt)
+        find_backend(run.target)
+        assert run.options
     return runs
 
 

@@ -236,7 +236,7 @@ FAULTS = [
         (
             "f16-not-rounded-between",
             "passes/kernel/scalars.py",
-            "_rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype, emit)",
+            "emit.rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype)",
             "emit.op(ON_FLOATS[type(op)], *operands)",
         ),
         ("exp-polynomial-too-short", "passes/kernel/expand_math.py", "-0.35, 0.35, 4)", "-0.35, 0.35, 2)"),

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from accy.fuzz.trees import Array, Band, Node, Type
+from accy.fuzz.trees import Array, Band, Node, Type, as_product
 
 ULPS = 4
 # The most by which rounding to f32 changes a number: relative to it, and among the subnormals.
@@ -247,6 +247,12 @@ def _product(left: Node, right: Node) -> Result:
     return Type.F32, Band(*(each.reshape(shape) for each in total))
 
 
+def _conv1d(x: Node, w: Node, **settings: Any) -> Result:
+    sides = zip(*(as_product(*ends, **settings) for ends in zip(_as_f32(x), _as_f32(w), strict=True)), strict=True)
+    kind, band = _product(*(Node("input", Type.F32, side[0], None, band=Band(*side)) for side in sides))
+    return kind, Band(*(each.reshape(x.shape[0], w.shape[0], -1) for each in band))
+
+
 def _moved(function: Callable[..., Array]) -> Callable[..., Result]:
     return lambda x, *settings: (x.type, Band(*(function(each, *settings) for each in converted(x, x.type))))
 
@@ -289,6 +295,7 @@ OPERATIONS: dict[str, Callable[..., Result]] = {
     "softmax": _softmax,
     "argmax": _argmax,
     "@": _product,
+    "conv1d": _conv1d,
     "reshape": _moved(np.reshape),
     "transpose": _moved(np.transpose),
     "stop_gradient": _moved(np.asarray),

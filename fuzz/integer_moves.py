@@ -204,7 +204,7 @@ class Moves:
             return self.unary(x)
         if (
             self.choose.chance(0.7)
-            and x.operation not in ("@", "sum", "max", "where", "cast")
+            and x.operation not in ("@", "conv1d", "sum", "max", "where", "cast")
             and x.operands[0].shape == x.shape
         ):
             first = x.arguments.index(x.operands[0])

@@ -7,13 +7,14 @@ manual promises that the compiler can prove, so a tree tells a valid program fro
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from accy.fuzz import floats
-from accy.fuzz.trees import Array, Band, Bounds, Node, Type, in_order
+from accy.fuzz.trees import Array, Band, Bounds, Node, Type, as_product, in_order
 
 
 class Operation(NamedTuple):
@@ -137,7 +138,17 @@ def _dot_products(a: Node, b: Node) -> Bounds:
     return a.shape[-1] * low, a.shape[-1] * high
 
 
+def _convolved(x: Node, w: Node, **settings: Any) -> Bounds:
+    ends = *x.proved, *[0] * ("pad" in settings)
+    filters = replace(w, array=w.array.reshape(w.shape[0], -1))
+    return _dot_products(filters, Node("input", x.type, x.array, (min(ends), max(ends))))
+
+
 # ---- Values ----
+
+
+def _conv1d(x: Array, w: Array, **settings: Any) -> Array:
+    return np.asarray(np.matmul(*as_product(x, w, **settings))).reshape(len(x), len(w), -1)
 
 
 def _requant(x: Array, scale: Array | float, kind: Type, zero: int = 0) -> Array:
@@ -157,6 +168,7 @@ OPERATIONS = {
     ">>": _arithmetic(operator.rshift, modular=False),
     "negate": _arithmetic(operator.neg),
     "@": Operation(np.matmul, _dot_products, _wide, modular=True),
+    "conv1d": Operation(_conv1d, _convolved, _wide, modular=True),
     "abs": Operation(np.abs, _magnitudes, _wide),
     "relu": Operation(lambda x: x * (x > 0), _at_corners(lambda x: max(x, 0)), _first),
     "maximum": Operation(np.maximum, _at_corners(max), _shared),

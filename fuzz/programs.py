@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from accy.fuzz.cases import Forest
 from accy.fuzz.choices import Choices
+from accy.fuzz.convolution_moves import convolution
 from accy.fuzz.float_moves import FloatMoves, SmoothMoves
 from accy.fuzz.integer_moves import Moves
 from accy.fuzz.trees import Node, in_order
@@ -19,11 +20,13 @@ LARGEST_TRANSFORMED = 1500
 INTEGER_KINDS = [(Moves, "")] * 14 + [(Moves, "vmap")]
 FLOAT_KINDS = [(FloatMoves, "")] * 6 + [(FloatMoves, "vmap"), (SmoothMoves, "jvp"), *[(SmoothMoves, "grad")] * 2]
 MOST_MOVES = 8
+CONVOLVING_SHARE = 0.2
 PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 
 
 @st.composite
 def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
+    """Without `floats`, they are programs that `tpu` takes."""
     choose = Choices(draw)
     kind, transform = choose.one_of(INTEGER_KINDS + FLOAT_KINDS if floats else INTEGER_KINDS)
     room = choose.one_of(ROOMS)
@@ -44,7 +47,10 @@ def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
     shown += [choose.one_of(nodes) for _ in range(choose.one_of((0, 0, 1, 2)))]
     outputs = [moves.bounded(node) for node in dict.fromkeys(shown)]
     unused = [node for node in unused if node not in outputs]
-    return Forest(outputs, unused, choose.one_of(PREFIXES), transform, choose.below(1 << 16))
+    prefix, seed = choose.one_of(PREFIXES), choose.below(1 << 16)
+    if floats and choose.chance(CONVOLVING_SHARE):
+        outputs.append(moves.bounded(convolution(moves, values[-1])))
+    return Forest(outputs, unused, prefix, transform, seed)
 
 
 def _is_flat(node: Node) -> bool:

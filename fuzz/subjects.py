@@ -1,7 +1,6 @@
 """From a case to the program that the targets run, with the checks that need no run."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +33,7 @@ def subject_of(case: Case, source: Program) -> Subject:
     """A derivative is checked in float64 for being the right program, and then on the targets against ref."""
     passes = parse_passes(case.transform)
     PassManager().run(passes, module := source.module.clone())
-    program = replace(source, module=module)
+    program = Program(source.source, module)
     inputs = {port.name: conform(case.inputs[port.name], port, f"input '{port.name}'") for port in inputs_of(module)}
     if not passes or not isinstance(passes[0], Jvp | Grad):
         return Subject(program, inputs, case.outputs)
@@ -74,7 +73,7 @@ def check_refusal(program: Program, run: Run) -> None:
         if error.span and f"cannot run on {run.target}" in error.message:
             return
         raise
-    raise CheckError(f"not refused: {run.target} takes a program with floats or bools")
+    raise CheckError(f"not refused: {run.target} takes a program with floats, bools or a convolution")
 
 
 def check_bounds(subject: Subject, outputs: Mapping[str, Array]) -> None:

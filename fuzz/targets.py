@@ -4,15 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from accy.backends.base import Result
+from xdsl.dialects.builtin import ModuleOp
+
+from accy.backends.base import Options, Result
 from accy.backends.gpu.executable import GpuExecutable
 from accy.backends.tpu.executable import TpuExecutable
+from accy.backends.vulkan.executable import VulkanExecutable
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.simt import ops as simt
-from accy.dialects.simt.binary import disassemble
+from accy.dialects.spirv import isa as spirv
 from accy.dialects.tpu import isa as tpu_isa
 from accy.dialects.tpu import ops as tpu
 from accy.fuzz.races import check_races
+from accy.fuzz.spirv import validate
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 
@@ -26,10 +30,19 @@ class Run(NamedTuple):
     stall_percent: int = 0
     # Whether to print and parse the IR after each pass.
     round_trip: bool = False
+    schedule: Mapping[str, int | str] | None = None
+    # Whether the artifact goes through a file.
+    saved: bool = False
+
+    @property
+    def options(self) -> Options:
+        return Options(self.opt, self.hw or {}, self.schedule or {})
 
     def __str__(self) -> str:
-        hw = "".join(f" {key}={value}" for key, value in (self.hw or {}).items())
-        return f"--target {self.target}" + (f" -O{self.opt}{' --hw' * bool(hw)}{hw}" if self.target != "ref" else "")
+        words = [f"--target {self.target}", *[f"-O{self.opt}"] * (self.target != "ref")]
+        for flag, settings in (("--hw", self.hw), ("--schedule", self.schedule)):
+            words += [flag, *(f"{key}={value}" for key, value in settings.items())] if settings else []
+        return " ".join(words)
 
 
 class Target(NamedTuple):
@@ -37,11 +50,18 @@ class Target(NamedTuple):
     hardware: Sequence[Mapping[str, int]]
     # Runs an executable, and checks everything but its outputs.
     run: Callable[[Any, Mapping[str, Array], Run], Result]
-    # The instructions that the compiler can emit, and how often an executable runs each.
+    # The instructions that the compiler can emit, and how often an executable runs each, or on vulkan has it.
     instructions: Sequence[str]
     executed: Callable[[Any], Counter[str]]
-    # Or else it must refuse them, and bools.
+    # Or else it must refuse them, and bools and convolutions.
     floats: bool = True
+    # For -O2.
+    schedules: Sequence[Mapping[str, int | str]] = ({},)
+
+
+def _lowered(executable: TpuExecutable | GpuExecutable) -> ModuleOp:
+    assert executable.image.module is not None
+    return executable.image.module
 
 
 def _run_on_rtl(
@@ -81,14 +101,14 @@ VECTOR_SETTINGS = {"op": tpu_isa.Alu, "fold": tpu_isa.Fold, "scale_from": tpu_is
 
 
 def _run_on_tpu(executable: TpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
-    stored = (tpu.buffer_of(op.operands[0]).record for op in executable.module.walk() if isinstance(op, tpu.Store))
+    stored = (tpu.buffer_of(op.operands[0]).record for op in _lowered(executable).walk() if isinstance(op, tpu.Store))
     return _run_on_rtl(
         executable, inputs, run, (slice(each.address, (each.address or 0) + each.bytes) for each in stored)
     )
 
 
 def _tpu_executed(executable: TpuExecutable) -> Counter[str]:
-    stream, counts = executable.assembly.stream, Counter[str]()
+    stream, counts = executable.stream, Counter[str]()
     for word, times in stream.runs().items():
         instruction = stream.instructions[word].instruction
         name = instruction.opcode.name.lower()
@@ -112,11 +132,11 @@ BY_HAND_ONLY = ("lds.16", "sts.16", "fence", "if.ne", "else", "while.ne")
 
 
 def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
-    for launch in disassemble(executable.binary()):
+    for launch in executable.launches:
         for instruction in launch.code:
             if instruction.written in (5, 6, 7):
                 raise CheckError(f"index register written: {instruction.opcode.mnemonic} writes r{instruction.d}")
-    stored = (op.place for op in executable.module.ops if isinstance(op, simt.Output | simt.Scratch))
+    stored = (op.place for op in _lowered(executable).ops if isinstance(op, simt.Output | simt.Scratch))
     result = _run_on_rtl(executable, inputs, run, stored, ("instructions", "global_loads", "global_stores"))
     for launch in executable.launches:
         if launch.shared_bytes:
@@ -130,6 +150,23 @@ def _gpu_executed(executable: GpuExecutable) -> Counter[str]:
         for instruction, threads in zip(launch.code, prediction.runs, strict=True):
             counts[instruction.opcode.mnemonic] += threads
     return counts
+
+
+# ---- vulkan ----
+
+# Only a hand-written kernel has a bool for a constant.
+SPIRV_INSTRUCTIONS = [op.name for op in spirv.Op if op not in (spirv.Op.ConstantTrue, spirv.Op.ConstantFalse)]
+
+
+def _run_on_vulkan(executable: VulkanExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
+    for code in executable.image.code:
+        validate(code)
+    executable.scramble(run.seed)
+    return executable.run(inputs)
+
+
+def _spirv_emitted(executable: VulkanExecutable) -> Counter[str]:
+    return Counter(op.name for code in executable.image.code for op, _ in spirv.decode(code))
 
 
 TARGETS = {
@@ -157,6 +194,16 @@ TARGETS = {
         _run_on_gpu,
         [opcode.mnemonic for opcode in simt_isa.Opcode if opcode.mnemonic not in BY_HAND_ONLY],
         _gpu_executed,
+    ),
+    "vulkan": Target(
+        [{}, {"threads": 32, "shared_kib": 1}, {"threads": 128}, {"threads": 512, "shared_kib": 3}],
+        _run_on_vulkan,
+        SPIRV_INSTRUCTIONS,
+        _spirv_emitted,
+        schedules=[
+            *[{"kind": "cpu"}, {"kind": "gpu"}] * 2,
+            {"kind": "gpu", "tile_m": 6, "thread_m": 2, "tile_n": 15, "thread_n": 3, "tile_k": 5},
+        ],
     ),
 }
 

@@ -78,6 +78,14 @@ class Node:
         return self.bounds
 
 
+def as_product(x: Array, w: Array, stride: int = 1, pad: Any = 0, dilation: int = 1, groups: int = 1) -> list[Array]:
+    """The two sides of the `@` that a conv1d stands for, which gives [batch, group, filter, place]."""
+    padded = np.pad(x, np.array([(0, 0), (0, 0), np.resize(pad, 2)]))
+    starts = range(0, padded.shape[2] - (w.shape[2] - 1) * dilation, stride)
+    met = np.stack([padded[:, :, start::dilation][:, :, : w.shape[2]] for start in starts], -1)
+    return [w.reshape(groups, len(w) // groups, -1), met.reshape(len(x), groups, -1, len(starts))]
+
+
 def in_order(roots: Iterable[Node]) -> list[Node]:
     """Every node under `roots` once, after its operands."""
     ordered: dict[Node, None] = {}

@@ -13,9 +13,9 @@ from random import Random
 
 import numpy as np
 
-from accy.driver import LEVELS
+from accy.backends.base import LEVELS
 from accy.fuzz.cases import Case
-from accy.fuzz.check import check
+from accy.fuzz.check import check, flushes_subnormals
 from accy.fuzz.source import STEM
 from accy.fuzz.subjects import check_bounds, check_refusal, subject_of
 from accy.fuzz.targets import TARGETS, Run
@@ -27,6 +27,7 @@ REF = Run("ref", 0)
 STALL_PERCENT = 35
 STALLED_SHARE = 1 / 8
 ROUND_TRIP_SHARE = 1 / 60
+SAVED_SHARE = 1 / 12
 # It includes waiting for Verilator to build a core.
 RUN_SECONDS = 900
 
@@ -73,6 +74,8 @@ def planned_runs(seed: int, number: int, targets: Sequence[str]) -> list[Run]:
         for level in LEVELS:
             stalls = STALL_PERCENT * (random.random() < STALLED_SHARE)
             runs.append(Run(target, level, hw, random.getrandbits(24), stalls, random.random() < ROUND_TRIP_SHARE))
+        runs[-1] = runs[-1]._replace(schedule=random.choice(TARGETS[target].schedules))
+        runs[-len(LEVELS) :] = (run._replace(saved=random.random() < SAVED_SHARE) for run in runs[-len(LEVELS) :])
     return runs
 
 
@@ -94,13 +97,13 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
                 subject = subject_of(case, loaded(case))
                 check(*subject, REF)
             for run in (run for run in runs if run.target in TARGETS):
-                if case.floats and not TARGETS[run.target].floats:
+                if not case.is_plain and not TARGETS[run.target].floats:
                     check_refusal(subject.program, run)
                     continue
                 outcome.runs += 1
                 with _time_limit():
                     executable, result = check(*subject, run)
-                if case.floats and subject.expected is case.outputs:
+                if case.floats and subject.expected is case.outputs and not flushes_subnormals(run.target):
                     check_bounds(subject, result.outputs)
                 executed = outcome.exercised.setdefault(f"{run.target} instructions", Counter())
                 executed.update(TARGETS[run.target].executed(executable))

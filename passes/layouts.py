@@ -8,8 +8,9 @@ import numpy as np
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
 from accy.dialects.views import View
-from accy.support.dtypes import DType, Interval, Shape
+from accy.support.dtypes import DType, Interval, Shape, TensorSpec
 
 # Operations that cost nothing: their result is the operand's memory, seen through other strides.
 VIEW_OPS = (tiny.Layout, tiny.Cast)
@@ -117,6 +118,24 @@ def readers(value: SSAValue) -> Iterator[Operation]:
                 yield use.operation
 
 
+def layout_for_output(value: SSAValue, spec: TensorSpec) -> Strided | None:
+    """The layout with which an output that transposes and reshapes `value`, or that is it, needs no copy."""
+    waiting: list[tuple[SSAValue, list[Operation]]] = [(value, [])]
+    for reached, path in waiting:
+        if any(isinstance(use.operation, tiny.Output) for use in reached.uses):
+            layout: Strided | None = Strided.rows(spec.dtype, spec_of(reached).shape)
+            for op in reversed(path):
+                if layout and isinstance(op, tiny.Transpose):
+                    layout = layout.transposed(np.argsort(op.record.axes).tolist())
+                elif layout:
+                    layout = layout.reshaped(spec_of(op.operands[0]).shape)
+            if layout:
+                return layout
+        moves = (use.operation for use in reached.uses if isinstance(use.operation, tiny.Transpose | tiny.Reshape))
+        waiting += [(op.results[0], [*path, op]) for op in moves]
+    return None
+
+
 class Tensor(NamedTuple):
     """A value that has a place in a buffer."""
 
@@ -149,7 +168,7 @@ class Space(NamedTuple):
         if not shape:
             shape, merged = (1,), [(0,)] * len(tensors)
         merged[0] += along
-        return Space._of(shape, reduce, tensors, merged)
+        return Space.of(shape, reduce, tensors, merged)
 
     @staticmethod
     def of_product(lhs: Tensor, rhs: Tensor, others: Sequence[Tensor]) -> "Space":
@@ -162,10 +181,10 @@ class Space(NamedTuple):
         if not shape or merged[1][-1]:
             shape, merged = (*shape, 1), [(*view, 0) for view in merged]
         merged = [view + whole[len(outer) :] for view, whole in zip(merged, strides, strict=True)]
-        return Space._of((*shape, columns), lhs.layout.shape[-1:], [lhs, rhs, *others], merged)
+        return Space.of((*shape, columns), lhs.layout.shape[-1:], [lhs, rhs, *others], merged)
 
     @staticmethod
-    def _of(shape: Shape, reduce: Shape, tensors: Sequence[Tensor], strides: Sequence[Shape]) -> "Space":
+    def of(shape: Shape, reduce: Shape, tensors: Sequence[Tensor], strides: Sequence[Shape]) -> "Space":
         buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
         views = [
             View(buffers.index(tensor.buffer), tensor.layout.dtype, view_strides, tensor.offset)

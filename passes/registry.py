@@ -42,6 +42,7 @@ BUILT_IN = {
     "kernel-spread-reductions": "kernel.spread_reductions:SpreadReductions",
     "kernel-tile-registers": "kernel.tile_registers:TileRegisters",
     "kernel-tile-shared": "kernel.tile_shared:TileShared",
+    "kernel-tile-by-kind": "kernel.tile_by_kind:TileByKind",
     "kernel-expand": "kernel.expand:Expand",
     "kernel-simplify-indices": "kernel.simplify_indices:SimplifyIndices",
     "kernel-vectorise": "kernel.vectorise:Vectorise",

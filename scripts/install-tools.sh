@@ -40,6 +40,15 @@ case $1 in
     verilator_is_recent || conda_install verilator ||
       fail "install Verilator 5 or later: from apt, Homebrew or conda-forge, as 'verilator'"
     ;;
+  vulkan)
+    if have apt-get; then
+      set -- libvulkan1 mesa-vulkan-drivers vulkan-validationlayers spirv-tools
+      [ "$(dpkg-query -W -f '${db:Status-Status}\n' "$@" 2>/dev/null | grep -cx installed)" = $# ] || apt_install "$@"
+    elif ! have spirv-val; then
+      { have brew && run brew install vulkan-loader molten-vk vulkan-validationlayers spirv-tools; } ||
+        fail "install the Vulkan loader, a driver such as Mesa's lavapipe, the validation layers and spirv-tools"
+    fi
+    ;;
   actionlint)
     have actionlint || conda_install actionlint || { have brew && run brew install actionlint; } ||
       fail "install actionlint, from conda-forge or Homebrew"

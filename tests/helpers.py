@@ -2,11 +2,12 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
 from typer.testing import CliRunner
 
 import accy
 from accy.cli import opt, run
-from accy.fuzz.check import by_ref, check
+from accy.fuzz.check import by_ref, check, flushes_subnormals
 from accy.fuzz.targets import TARGETS, Run
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
@@ -38,6 +39,11 @@ def agrees_with_ref(program, *, extremes=False, **settings):
     """Runs on the RTL with every check that the fuzzer makes, and returns the report."""
     inputs = sample_inputs(program.compile("ref").inputs, 0, extremes=extremes)
     return check(program, inputs, by_ref(program, inputs), Run(**settings))[1].report
+
+
+def at_the_devices_mercy(target, *arrays):
+    """Where one of them is subnormal, if this machine's device flushes those."""
+    return np.any([(each != 0) & (abs(each) < 2.0**-126) for each in arrays], 0) & flushes_subnormals(target)
 
 
 def accy_run(*words):

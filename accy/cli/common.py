@@ -13,12 +13,14 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from accy.driver import SOURCE_LIMITS
+from accy.driver import SUFFIXES, TARGETS
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
 
 INTERRUPTED = 128 + signal.SIGINT
-PAIR_OPTIONS = ("--hw", "--input")
+PAIR_OPTIONS = ("--hw", "--input", "--schedule")
+TARGET_NAMES = "|".join(TARGETS)
+WHOLE = r"-?[0-9]{1,18}"
 
 HardwareOption = Annotated[
     list[str] | None,
@@ -26,8 +28,19 @@ HardwareOption = Annotated[
         "--hw",
         metavar="KEY=VALUE",
         help="Hardware parameters. tpu: array, scratchpad_kib, accumulator_kib. "
-        "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes.",
+        "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes. vulkan: threads, shared_kib.",
     ),
+]
+ScheduleOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--schedule",
+        metavar="KEY=VALUE",
+        help="For vulkan at -O2: kind (cpu or gpu), tile_m, tile_n, tile_k, thread_m, thread_n.",
+    ),
+]
+DeviceOption = Annotated[
+    str | None, typer.Option(metavar="N|NAME", help="For vulkan: a device's number, or a part of its name.")
 ]
 
 
@@ -57,7 +70,7 @@ class PairsCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spelled: list[str] = []
         for word in args:
-            is_pair = re.match(r"\w+=", word) and not word.lower().endswith(tuple(SOURCE_LIMITS))
+            is_pair = re.match(r"\w+=", word) and not word.lower().endswith(SUFFIXES)
             if is_pair and len(spelled) >= 2 and spelled[-2] in PAIR_OPTIONS:
                 spelled.append(spelled[-2])
             spelled.append(word)
@@ -69,22 +82,29 @@ def pairs(option: str, words: Sequence[str]) -> dict[str, str]:
     for word in words:
         key, equals, value = word.partition("=")
         if not (key and equals and value):
-            raise UsageError(f"{option} takes {'KEY=VALUE' if option == '--hw' else 'NAME=FILE'}, not '{word}'")
+            raise UsageError(f"{option} takes {'NAME=FILE' if option == '--input' else 'KEY=VALUE'}, not '{word}'")
         if values.setdefault(key, value) != value:
             raise UsageError(f"{option} gives '{key}' twice")
     return values
 
 
 def hardware_settings(words: Sequence[str] | None) -> dict[str, int]:
-    settings = pairs("--hw", [part for word in words or () for part in re.split(r",(?=\w+=)", word)])
+    settings = _settings("--hw", words)
     for key, value in settings.items():
-        if not re.fullmatch(r"-?[0-9]{1,18}", value):
+        if not re.fullmatch(WHOLE, value):
             raise UsageError(f"hardware parameter {key} must be a whole number, not '{value}'")
     return {key: int(value) for key, value in settings.items()}
 
 
-def note(message: str) -> None:
-    print(f"note: {message}", file=sys.stderr)
+def schedule_settings(words: Sequence[str] | None) -> dict[str, int | str]:
+    return {
+        key: int(value) if re.fullmatch(WHOLE, value) else value
+        for key, value in _settings("--schedule", words).items()
+    }
+
+
+def _settings(option: str, words: Sequence[str] | None) -> dict[str, str]:
+    return pairs(option, [part for word in words or () for part in re.split(r",(?=\w+=)", word)])
 
 
 @contextmanager

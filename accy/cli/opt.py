@@ -12,15 +12,29 @@ import typer
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, get_pass_option_infos
 
-from accy.cli.common import HardwareOption, PairsCommand, VersionOption, hardware_settings, new_app, reporting_errors
+from accy.backends.base import Options
+from accy.cli.common import (
+    TARGET_NAMES,
+    DeviceOption,
+    HardwareOption,
+    PairsCommand,
+    ScheduleOption,
+    VersionOption,
+    hardware_settings,
+    new_app,
+    reporting_errors,
+    schedule_settings,
+)
 from accy.cli.expectations import split, verify_diagnostics
 from accy.dialects.parameters import Parameters
 from accy.dialects.text import print_module
-from accy.driver import default_target, find_backend, is_tiny, read_source
+from accy.driver import find_backend, is_tiny, read_source
 from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
-from accy.programs import Program
+from accy.programs import Program, load
+from accy.stages.files import SUFFIX, encoded
+from accy.stages.prepared import Prepared
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
 
@@ -31,13 +45,14 @@ class Emit(StrEnum):
     IR = "ir"
     ASM = "asm"
     BINARY = "binary"
+    ARTIFACT = "artifact"
 
 
 @app.command(cls=PairsCommand, no_args_is_help=True)
 def opt(
     program: Annotated[
         Path | None,
-        typer.Argument(help="A .tiny, .mlir or .simt file, or - for IR on standard input.", readable=False),
+        typer.Argument(help="A .tiny, .mlir, .simt or .accy file, or - for IR on standard input.", readable=False),
     ] = None,
     passes: Annotated[
         list[str] | None,
@@ -45,7 +60,7 @@ def opt(
     ] = None,
     target: Annotated[
         str | None,
-        typer.Option(metavar="ref|tpu|gpu", help="Then run this target's passes. -O and --emit imply the default one."),
+        typer.Option(metavar=TARGET_NAMES, help="Then run this target's passes. -O and --emit imply the default one."),
     ] = None,
     level: Annotated[
         int | None, typer.Option("-O", metavar="0|1|2", help="The target's optimisation level, by default 2.")
@@ -74,6 +89,8 @@ def opt(
         bool, typer.Option("--verify-diagnostics", help="Check errors against expected-error comments.")
     ] = False,
     hw: HardwareOption = None,
+    schedule: ScheduleOption = None,
+    device: DeviceOption = None,
     version: VersionOption = False,
 ) -> None:
     """Run passes on a program, and print its IR or its machine code."""
@@ -83,16 +100,20 @@ def opt(
             return
         if program is None:
             raise UsageError("no program is given")
-        settings = hardware_settings(hw)
-        compiles = bool(target or level is not None or emit is not Emit.IR or (settings and not passes))
-        level = 2 if level is None else level
-        find_backend(target or "ref", level)
+        settings, keys = hardware_settings(hw), schedule_settings(schedule)
+        compiles = bool(
+            target or level is not None or emit is not Emit.IR or keys or device or (settings and not passes)
+        )
+        find_backend(target or "ref")
+        Options(level or 0)
         job = _Job(
             [_with_hardware(step, settings) for each in passes or () for step in parse_passes(each)],
             compiles,
             target,
+            device,
             level,
             settings,
+            keys,
             {find_pass(name).name for names in disable or () for name in names.split(",")},
             emit,
             output,
@@ -104,17 +125,27 @@ def opt(
             and (target == "ref" or not compiles)
             and not any(isinstance(step, Parameters) for step in job.passes)
         ):
-            raise UsageError("--hw needs --target tpu or gpu, or a pass that takes hardware, such as lower-to-tpu")
-        if emit is Emit.BINARY and output is None and sys.stdout.isatty():
-            raise UsageError("--emit binary needs -o FILE or a pipe; --emit asm is for reading")
+            raise UsageError(
+                "--hw needs --target tpu, gpu or vulkan, or a pass that takes hardware, such as lower-to-tpu"
+            )
+        if emit in (Emit.BINARY, Emit.ARTIFACT) and output is None and sys.stdout.isatty():
+            raise UsageError(f"--emit {emit} needs -o FILE or a pipe; --emit asm is for reading")
+        if emit is Emit.ARTIFACT and split_input_file:
+            raise UsageError("an artifact holds one program, so --emit artifact cannot go with --split-input-file")
+        if output and output.suffix.lower() == SUFFIX and emit is not Emit.ARTIFACT:
+            raise UsageError(f"a file named {output.name} is an artifact, so it needs --emit artifact")
         if output and output.resolve() == program.resolve() and not (emit is Emit.IR and program.suffix == ".mlir"):
             raise UsageError(f"-o would replace the program, {program}")
         if print_after_all:
             job.manager.after_each = job.show
 
-        source = _standard_input() if str(program) == "-" else read_source(program)
-        parts = split(source) if split_input_file else [source]
-        result = b"// -----\n".join(map(job.expecting_errors if expect_errors else job.process, parts))
+        if program.suffix.lower() == SUFFIX:
+            result = job.process(load(program))
+        else:
+            source = _standard_input() if str(program) == "-" else read_source(program)
+            parts = split(source) if split_input_file else [source]
+            results = map(job.expecting_errors, parts) if expect_errors else map(job.process, map(Program.of, parts))
+            result = b"// -----\n".join(results)
         if output is None or str(output) == "-":
             sys.stdout.buffer.write(result)
         else:
@@ -134,17 +165,18 @@ class _Job:
     # Whether a target's passes follow.
     compiles: bool
     target: str | None
-    level: int
+    device: str | None
+    level: int | None
     hw: dict[str, int]
+    schedule: dict[str, int | str]
     disabled: set[str]
     emit: Emit
     output: Path | None
     locations: bool
     manager: PassManager
 
-    def process(self, source: Source) -> bytes:
-        program = Program.of(source)
-        module = program.module
+    def process(self, program: Program) -> bytes:
+        source, module = program.source, program.module
         if self.output and self.output.resolve() in map(Path.resolve, program.data_files):
             raise UsageError(f"-o would replace {self.output}, which the program loads")
         with source.quoted_in_errors():
@@ -152,17 +184,21 @@ class _Job:
             checks = bool(self.passes) if self.compiles else is_tiny(source)
             self._run([*[CheckRanges()] * checks, *self.passes], module)
             if self.compiles:
-                backend = find_backend(self.target or default_target(module), self.level)
-                self._run(backend.pipeline(module, self.level, self.hw), module)
+                handle = find_backend(self.target or program.default_target, self.device)
+                options = program.settled(handle, self.level, self.hw, self.schedule)[1]
+                original = module.clone() if self.emit is Emit.ARTIFACT else module
+                self._run(handle.pipeline(module, options), module)
+                prepared = Prepared(handle, options, source, original, module)
+                if self.emit is Emit.ARTIFACT:
+                    return b"".join(encoded(prepared.artifact().contents))
                 if self.emit is not Emit.IR:
-                    executable = backend.executable(module)
-                    return executable.binary() if self.emit is Emit.BINARY else executable.assembly_text().encode()
+                    return prepared.binary() if self.emit is Emit.BINARY else prepared.assembly().encode()
         return print_module(module, locations=self.locations).encode()
 
     def expecting_errors(self, source: Source) -> bytes:
         result, found = b"", None
         try:
-            result = self.process(source)
+            result = self.process(Program.of(source))
         except Error as error:
             found = error
         with source.quoted_in_errors():

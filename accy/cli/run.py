@@ -8,25 +8,29 @@ from typing import Annotated
 import typer
 
 from accy.arrays import array_names, read_array, write_arrays
-from accy.backends.base import Result
+from accy.backends.base import Options, Result
 from accy.backends.ref import Reference
 from accy.cli.common import (
+    TARGET_NAMES,
+    DeviceOption,
     HardwareOption,
     PairsCommand,
+    ScheduleOption,
     VersionOption,
     hardware_settings,
     new_app,
-    note,
     pairs,
     reporting_errors,
+    schedule_settings,
 )
 from accy.cli.summary import summary
 from accy.dialects.simt.hardware import Hardware as Gpu
 from accy.dialects.tpu.hardware import Hardware as Tpu
-from accy.driver import Compiled, default_target, find_backend
+from accy.driver import find_backend
 from accy.programs import load
+from accy.stages.artifact import Compiled
 from accy.support.comparison import agreement, differences
-from accy.support.diagnostics import CheckError, Error, UsageError, suggestion
+from accy.support.diagnostics import CheckError, Error, UsageError, note, suggestion
 from accy.support.dtypes import Array, Port
 from accy.support.sampling import sample_inputs
 
@@ -38,15 +42,15 @@ app = new_app()
 @app.command(cls=PairsCommand, no_args_is_help=True)
 def run(
     program: Annotated[
-        Path, typer.Argument(help="A .tiny file, the .mlir output of any stage, or a .simt listing.", readable=False)
+        Path, typer.Argument(help="A .tiny file, the .mlir of any stage, a .simt listing or an .accy.", readable=False)
     ],
     target: Annotated[
         str | None,
         typer.Option(
-            metavar="ref|tpu|gpu", help="Where to run: by default tpu, or gpu if the program is lowered for it."
+            metavar=TARGET_NAMES, help="Where to run: by default tpu, or what the program is already compiled for."
         ),
     ] = None,
-    level: Annotated[int, typer.Option("-O", metavar="0|1|2", help="Optimisation level.")] = 2,
+    level: Annotated[int | None, typer.Option("-O", metavar="0|1|2", help="Optimisation level, by default 2.")] = None,
     archives: Annotated[
         list[Path] | None,
         typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name.", readable=False),
@@ -65,12 +69,18 @@ def run(
     ] = False,
     estimate: Annotated[bool, typer.Option("--estimate", help="Predict the cycles, and run nothing.")] = False,
     hw: HardwareOption = None,
+    schedule: ScheduleOption = None,
+    device: DeviceOption = None,
     version: VersionOption = False,
 ) -> None:
     """Compile a program and run it."""
     with reporting_errors():
         settings, named_files = hardware_settings(hw), pairs("--input", files or ())
-        find_backend(target or "ref", level)
+        keys = schedule_settings(schedule)
+        find_backend(target or "ref")
+        Options(level or 0)
+        if target == "ref" and keys:
+            note("--schedule has no effect on ref")
         if target == "ref" and settings:
             fitting = (core for core in CORES if settings.keys() <= core.legal.keys())
             next(fitting, CORES[0]).with_settings(settings)
@@ -86,14 +96,14 @@ def run(
             _check_destination(
                 output, [program, *loaded.data_files, *(archives or ()), *map(Path, named_files.values())]
             )
-        target = target or default_target(loaded.module)
-        compiled = loaded.compile(target, level, settings)
+        compiled = loaded.compile(find_backend(target or loaded.default_target, device), level, settings, keys)
+        where = compiled.device
         seconds = {"compile": time.perf_counter() - started, "run": 0.0}
         verdict = None
         if estimate:
             result = Result({}, compiled.estimate())
         else:
-            reference = loaded.compile("ref") if check else None
+            reference = loaded.reference if check else None
             inputs = _gather_inputs(compiled.inputs, archives or [], named_files, seed)
             started = time.perf_counter()
             result = compiled.measure(inputs)
@@ -104,9 +114,9 @@ def run(
                 write_arrays(output, result.outputs)
 
         report = {
-            "target": target,
-            "opt": level,
-            "device": compiled.executable.device,
+            "target": compiled.artifact.target,
+            "opt": compiled.artifact.options.opt,
+            "device": where,
             "outputs": {
                 port.name: {"dtype": str(port.spec.dtype), "shape": port.spec.shape} for port in compiled.outputs
             },
@@ -163,7 +173,8 @@ def _check(result: Result, reference: Compiled, inputs: dict[str, Array]) -> str
     assert isinstance(reference.executable, Reference)
     expected, verdict = reference.run(inputs), "bit-identical to ref"
     if differences(result.outputs, expected):
-        allowed = reference.executable.enclosures(inputs)
+        flushes = not result.report.get("float_controls", {}).get("DenormPreserve", True)
+        allowed = reference.executable.enclosures(inputs, flushes)
         if found := differences(result.outputs, expected, allowed):
             raise CheckError(f"check failed: {found[0]}", notes=found[1:])
         verdict = agreement(result.outputs, expected, allowed)

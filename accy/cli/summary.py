@@ -1,6 +1,6 @@
 """The report of a run, for people."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -30,19 +30,26 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
             f"{cause} {cycles:,}" for cause, cycles in causes if cycles
         )
         facts["memory"] = f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
+    if report.get("kernel_seconds") is not None:
+        facts["kernels"] = f"{1000 * report['kernel_seconds']:,.3f} ms ({report['macs']:,} multiply-adds)"
     if verdict:
         facts["check"] = verdict.replace("\n", "\n" + " " * 13)
     lines += ["", *(f"{key:13}{fact}" for key, fact in facts.items())]
     if len(layers := report.get("layers", [])) > 1:
-        width = max(len("layer"), *(len(layer["name"]) for layer in layers[:SHOWN_LAYERS]))
-        lines += ["", f"{'layer':{width}}  {'line':>5}  {'cycles':>12}  {'multiply-adds':>14}"]
-        lines += [
-            f"{layer['name']:{width}}  {layer['line']:5}  {layer['cycles']:12,}  {layer['macs']:14,}"
-            for layer in layers[:SHOWN_LAYERS]
-        ]
-        if len(layers) > SHOWN_LAYERS:
-            lines.append(f"and {len(layers) - SHOWN_LAYERS:,} more; --json lists them all")
+        lines += _table("layer", "cycles", layers, [f"{layer['cycles']:,}" for layer in layers])
+    if len(kernels := report.get("kernels", [])) > 1 and report["kernel_seconds"] is not None:
+        lines += _table("kernel", "ms", kernels, [f"{1000 * kernel['seconds']:,.3f}" for kernel in kernels])
     return "\n".join(lines)
+
+
+def _table(title: str, unit: str, rows: Sequence[Report], times: Sequence[str]) -> list[str]:
+    width = max(len(title), *(len(row["name"]) for row in rows[:SHOWN_LAYERS]))
+    lines = ["", f"{title:{width}}  {'line':>5}  {unit:>12}  {'multiply-adds':>14}"]
+    lines += [
+        f"{row['name']:{width}}  {row['line']:5}  {time:>12}  {row['macs']:14,}"
+        for row, time in zip(rows[:SHOWN_LAYERS], times, strict=False)
+    ]
+    return lines + [f"and {len(rows) - SHOWN_LAYERS:,} more; --json lists them all"] * (len(rows) > SHOWN_LAYERS)
 
 
 def _count(report: Report, key: str) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from accy.dialects import tiny
-from accy.language.operators import binary, converted, elementwise, promoted
+from accy.language.operators import binary, converted, convolution, elementwise, promoted
 from accy.language.scope import Scope, listed
-from accy.language.values import Loaded, Number, Tensor, Term, Text, Word
+from accy.language.values import Items, Loaded, Number, Tensor, Term, Text, Word
 from accy.support.diagnostics import Error, Span, suggestion
 from accy.support.dtypes import DType
 
@@ -185,8 +185,45 @@ class _Call:
             result = build.op(tiny.Transpose, tensor.ssa, record=tiny.Axes(tuple(order)))
         return Tensor(result, tuple(tensor.axis_names[axis] for axis in order))
 
+    def conv1d(
+        self,
+        x: Term,
+        w: Term,
+        stride: Term | None = None,
+        pad: Term | None = None,
+        dilation: Term | None = None,
+        groups: Term | None = None,
+    ) -> Tensor:
+        record = tiny.Sliding(self._slides(1, stride, pad, dilation), self._whole(groups, "groups", 1))
+        return convolution(self.scope, self.name, self.scope.tensor(x), self.scope.tensor(w), record, self.span)
+
     def load(self, file: Term, key: Term | None = None) -> Loaded:
         return Loaded(self.scope.text(file, "the file"), self.scope.text(key, "the array's name") if key else None)
+
+    def _slides(
+        self, count: int, stride: Term | None, pad: Term | None, dilation: Term | None
+    ) -> tuple[tiny.Slide, ...]:
+        def by_axis(term: Term | None, role: str) -> Sequence[Term | None]:
+            if term is None or not isinstance(term.value, Items):
+                return [term] * count
+            if len(term.value.items) != count:
+                notes = ["for two different ends, write pad=[[low, high]]"] * (role == "pad")
+                raise Error(f"{self.name} takes one {role}, or a list with one for each spatial axis", term.span, notes)
+            return term.value.items
+
+        def slide(stride: Term | None, pad: Term | None, dilation: Term | None) -> tiny.Slide:
+            ends = [self._whole(end, "pad", 0) for end in (listed(pad) if pad else [None])]
+            if pad and len(ends) not in (1, 2):
+                raise Error("an axis has one pad, or [low, high]", pad.span)
+            return tiny.Slide(self._whole(stride, "stride", 1), ends[0], ends[-1], self._whole(dilation, "dilation", 1))
+
+        return tuple(map(slide, by_axis(stride, "stride"), by_axis(pad, "pad"), by_axis(dilation, "dilation")))
+
+    def _whole(self, term: Term | None, role: str, least: int) -> int:
+        """By default, the least that it can be."""
+        if term and (number := self.scope.integer(term, role)) < least:
+            raise Error(f"{role} must be at least {least}, not {number}", term.span)
+        return number if term else least
 
     def _term(self, value: Operand) -> Term:
         return value if isinstance(value, Term) else Term(Number(value) if isinstance(value, int) else value, self.span)
@@ -247,5 +284,5 @@ def _signature(function: Any) -> inspect.Signature:
 
 
 # The parameters that take no tensor.
-SETTINGS = ("T", "axes", "axis", "keepdims", "shape", "zero")
+SETTINGS = ("T", "axes", "axis", "dilation", "groups", "keepdims", "pad", "shape", "stride", "zero")
 FUNCTIONS = {name: _signature(member) for name, member in vars(_Call).items() if not name.startswith("_")}

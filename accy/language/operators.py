@@ -121,16 +121,27 @@ def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
     _merged_names([left.axis_names[-1:], (right.axis_names[-1 - len(columns)],)], span)
     names = _merged_names([left.axis_names[:-2], right.axis_names[:-2]], span)
     names += left.axis_names[-2:-1] + (right.axis_names[-1:] if columns else ())
-    if left.spec.dtype.is_float or right.spec.dtype.is_float:
-        # The product widens anything else itself, which is exact.
-        left, right = (
-            converted(scope, each, DType.F32, span) if each.spec.dtype is DType.I32 else each for each in (left, right)
-        )
+    left, right = _factors(scope, [left, right], span)
     with scope.building("'@'", span) as build:
         lhs = build.broadcast(left.ssa, (*batch, *(rows or (1,)), depth))
         rhs = right.ssa if columns else build.reshape(right.ssa, (depth, 1))
         product = build.op(tiny.Matmul, lhs, build.broadcast(rhs, (*batch, depth, *(columns or (1,)))))
         return Tensor(build.reshape(product, batch + rows + columns), names)
+
+
+def convolution(scope: Scope, subject: str, x: Tensor, w: Tensor, record: tiny.Sliding, span: Span) -> Tensor:
+    x, w = _factors(scope, [x, w], span)
+    with scope.building(subject, span) as build:
+        result = build.op(tiny.Conv, x.ssa, w.ssa, record=record)
+    _merged_names([x.axis_names[1:2], w.axis_names[1:2]], span)
+    return Tensor(result, (x.axis_names[0], w.axis_names[0], *x.axis_names[2:]))
+
+
+def _factors(scope: Scope, tensors: list[Tensor], span: Span) -> list[Tensor]:
+    """Beside a float, an i32 is rounded to f32. A product widens anything else itself, which is exact."""
+    if all(each.spec.dtype.is_integer for each in tensors):
+        return tensors
+    return [converted(scope, each, DType.F32, span) if each.spec.dtype is DType.I32 else each for each in tensors]
 
 
 def _broadcast(shapes: Sequence[Shape], subject: str, tensors: Sequence[Tensor], span: Span) -> Shape:

@@ -2,6 +2,7 @@
 
 import difflib
 import linecache
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -81,6 +82,10 @@ class Source:
         elif error.span and error.span.file.endswith((".py", ">")):
             error.source_line = linecache.getline(error.span.file, error.span.line).rstrip("\n") or None
         return error
+
+
+def note(message: str) -> None:
+    print(f"note: {message}", file=sys.stderr)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

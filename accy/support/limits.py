@@ -6,6 +6,7 @@ NESTING = 200
 RANK = 6
 TENSOR_ELEMENTS = 1 << 28
 DEVICE_BYTES = 1 << 31
+ARTIFACT_BYTES = 1 << 32
 # For code written by hand for the gpu: how often a thread may go round its loops, and how long a kernel may
 # run if data decides when its loops end.
 LOOP_ROUNDS = 1 << 20

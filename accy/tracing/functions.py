@@ -82,6 +82,17 @@ def transpose(x: Operand, axes: Sequence[int | str] | None = None) -> Tensor:
     return call("transpose", x, *([] if axes is None else [axes]))
 
 
+def conv1d(
+    x: Operand,
+    w: Operand,
+    stride: int | Sequence[int] = 1,
+    pad: int | Sequence[int | Sequence[int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Tensor:
+    return call("conv1d", x, w, stride, pad, dilation, groups)
+
+
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
     scope, span = current_scope("broadcast_to")
     value, sizes = scope.tensor(operand_term(x, scope, span)), DType.I32(shape).shape

@@ -9,6 +9,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from accy.backends.base import Options
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.driver import lower
@@ -80,7 +81,7 @@ class Lowering(Semantics):
             self.builder.location = value.owner.location
             self.builder.output(value, tiny.Name(name))
         module, self.builder = self.builder.draft().module, Writer()
-        return lower(module, self.target, self.opt, self.hw) if self.target else module
+        return lower(module, self.target, Options(self.opt, self.hw)) if self.target else module
 
 
 Rules = Layer | Mapping[str, Handler]

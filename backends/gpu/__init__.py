@@ -1,6 +1,5 @@
 """The `gpu` target: kernel bytecode for the SIMT core, run on its Verilator model."""
 
-from accy.backends.gpu.executable import GpuExecutable as executable
-from accy.backends.gpu.pipeline import pipeline
+from accy.backends.gpu.handle import Handle
 
-__all__ = ["executable", "pipeline"]
+__all__ = ["Handle"]

@@ -1,6 +1,5 @@
 """The `tpu` target: instruction streams for the systolic core, run on its Verilator model."""
 
-from accy.backends.tpu.executable import TpuExecutable as executable
-from accy.backends.tpu.pipeline import pipeline
+from accy.backends.tpu.handle import Handle
 
-__all__ = ["executable", "pipeline"]
+__all__ = ["Handle"]

@@ -10,11 +10,14 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
 from accy.dialects.kernel.memory import STORED_AS, TopLevel, element_type, memory_bytes
+from accy.dialects.kernel.sources import Source
 from accy.dialects.kernel.work import Work
 from accy.dialects.records import Empty, RecordOp
 from accy.dialects.tiny.base import require
 from accy.dialects.views import View
 from accy.support.dtypes import DType, Shape
+
+MOST_UNROLLED = 64
 
 
 def register_type(dtype: DType) -> Attribute:
@@ -67,10 +70,16 @@ class Schedule:
     step: int = 1
     # If not zero, a product's operands go through shared memory, this many of the last reduced axis at a time.
     depth: int = 0
+    # Each step takes all of the other reduced axes too, so that a convolution's taps share what they load.
+    unrolled: bool = False
 
     @property
     def threads(self) -> int:
         return self.spread * math.prod(split.threads for split in self.axes)
+
+    @property
+    def name(self) -> str:
+        return "shared" if self.depth else "spread" if self.spread > 1 else "registers"
 
     @property
     def held(self) -> int:
@@ -81,13 +90,14 @@ class Schedule:
 class Computation(Work):
     """For each point of `shape`: output = body(the sources combined over `reduce`, the operands).
 
-    A source has strides for `shape` and then for `reduce`. With no schedule, each point gets a thread.
+    A source has strides for `shape` and then for `reduce`. With no schedule, each point gets a thread, by one
+    of the BASELINES.
     """
 
     shape: Shape
     reduce: Shape = ()
     combine: Combine = Combine.NONE
-    sources: tuple[View, ...] = ()
+    sources: tuple[Source, ...] = ()
     operands: tuple[View, ...] = ()
     output: View
     schedule: Schedule | None = None
@@ -99,7 +109,7 @@ class Computation(Work):
     @property
     def total(self) -> DType:
         """The type in which the sources are combined."""
-        return DType.F32 if any(view.dtype.is_float for view in self.sources) else DType.I32
+        return DType.F32 if any(view.is_float for view in self.sources) else DType.I32
 
     @property
     def is_matrix_product(self) -> bool:
@@ -107,18 +117,21 @@ class Computation(Work):
 
         Their other strides are free, so a convolution is one.
         """
-        return (
-            self.combine is Combine.PRODUCT and len(self.shape) >= 2 and self.stride(0, -1) == self.stride(1, -2) == 0
-        )
+        return self.combine is Combine.PRODUCT and len(self.shape) >= 2 and not self.varies(0, -1) | self.varies(1, -2)
+
+    def varies(self, source: int, axis: int) -> bool:
+        """Along an axis of `shape`."""
+        windows = self.sources[source].windows
+        return bool(self.stride(source, axis)) or any(each.steps[axis % len(self.shape)] for each in windows)
 
     def stride(self, source: int, axis: int) -> int:
         """Along an axis of `shape`."""
-        return self.sources[source].strides[axis % len(self.shape)]
+        return self.sources[source].moves[axis % len(self.shape)]
 
     @property
     def spreads_across_lanes(self) -> bool:
         """Whether neighbouring threads should be neighbours along the reduced axis, not along the last one."""
-        moving = [view.strides for view in self.sources if view.strides[len(self.shape) - 1]]
+        moving = [view.moves for view in self.sources if view.moves[len(self.shape) - 1]]
         return all(strides[-1] < strides[len(self.shape) - 1] for strides in moving)
 
     def check(self) -> None:
@@ -127,10 +140,8 @@ class Computation(Work):
         require(self.points < 1 << 31, "has too many points for an index")
         require(len(self.sources) == self.combine.sources, f"needs {self.combine.sources} sources for its combine")
         require(bool(self.reduce) == bool(self.sources), "needs both reduce and combine, or neither")
-        if self.schedule:
-            self._check_schedule(self.schedule)
 
-    def _check_schedule(self, schedule: Schedule) -> None:
+    def check_schedule(self, schedule: Schedule) -> None:
         require(len(schedule.axes) == len(self.shape), f"needs a split for each of its {len(self.shape)} axes")
         for split, size in zip(schedule.axes, self.shape, strict=True):
             positive = min(split.threads, split.width, split.copies, split.rounds) > 0
@@ -138,6 +149,9 @@ class Computation(Work):
         require(schedule.spread > 0 and schedule.spread.bit_count() == 1, "needs a spread that is a power of two")
         require(schedule.step > 0 and schedule.depth >= 0, "needs a step and a depth above 0")
         require(bool(self.reduce) or schedule.spread == schedule.step == 1, "has no reduced axis to share out")
+        taps = math.prod(self.reduce[:-1])
+        fits = not schedule.unrolled or (not schedule.depth and taps <= MOST_UNROLLED)
+        require(fits, f"can unroll only up to {MOST_UNROLLED} taps, and none that are staged")
         if schedule.depth:
             one_matrix = schedule.spread == 1 and all(split.tile == 1 for split in schedule.axes[:-2])
             require(self.is_matrix_product and one_matrix, "can stage only one matrix product at a time, unspread")
@@ -162,10 +176,12 @@ class Compute(TopLevel[Computation]):
         super().check()
         record = self.record
         record.check()
-        for view in record.sources:
-            self._check_view(view, record.shape + record.reduce)
+        for source in record.sources:
+            self._check_view(source, record.shape + record.reduce)
         for view in (*record.operands, record.output):
             self._check_view(view, record.shape)
+        if record.schedule:
+            record.check_schedule(record.schedule)
         read = (view.buffer for view in (*record.sources, *record.operands))
         require(record.output.buffer not in read, "cannot read the buffer that it writes")
         types = [register_type(record.total)] * bool(record.sources) + [

@@ -20,6 +20,8 @@ class Device(Parameters):
     warps: int = 16
     registers: int = 32
     shared_kib: int = 16
+    # Where the module runs unless the user says otherwise.
+    target: str = "gpu"
 
     @property
     def threads(self) -> int:

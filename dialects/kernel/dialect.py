@@ -11,5 +11,6 @@ Kernel = Dialect(
         *(compute.Compute, compute.Yield),
         *(launch.Launch, launch.ThreadId, launch.BlockId, launch.GlobalId, launch.Shared, launch.Barrier),
         *(launch.LoadWord, launch.StoreWord, launch.Byte, launch.Pack, launch.Dot4, launch.Requant),
+        *(launch.LoadVector, launch.StoreVector, launch.Lane),
     ],
 )

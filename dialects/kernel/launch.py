@@ -1,7 +1,7 @@
 """A kernel as threads run it: these operations, with xDSL's scf, arith, math and memref.
 
 Indices fit 32 signed bits, and integer arithmetic wraps. Floats are computed in f32, and `arith.fptosi`
-saturates, and gives 0 for NaN.
+saturates, and gives 0 for NaN. Whether `math.fma` rounds its product is up to the target.
 """
 
 import math
@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar
 
-from xdsl.dialects import memref
-from xdsl.dialects.builtin import IndexType, f32, i8, i32
+from xdsl.dialects import arith, memref
+from xdsl.dialects.builtin import IndexType, VectorType, f32, i8, i32
 from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects.kernel.memory import TopLevel, element_type, memory_bytes
-from accy.dialects.kernel.work import Work
+from accy.dialects.kernel.work import BASELINES, Plan, Work
 from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tiny.base import require
 from accy.support.dtypes import DType, Interval, Shape
@@ -25,6 +25,7 @@ from accy.support.rounding import round_up
 
 INDEX = IndexType()
 WORD_BYTES = 4
+VECTOR_LANES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,8 @@ class Geometry(Work):
 
     grid: Shape = (1, 1, 1)
     block: Shape
+    # The name of the schedule that it was written out from.
+    schedule: str = ""
 
 
 class Launch(TopLevel[Geometry]):
@@ -47,12 +50,19 @@ class Launch(TopLevel[Geometry]):
     def shared_bytes(self) -> int:
         return sum(round_up(memory_bytes(op.result), WORD_BYTES) for op in self.body.ops if isinstance(op, Shared))
 
+    @property
+    def plan(self) -> Plan:
+        record = self.record
+        return Plan(schedule=record.schedule, grid=record.grid, block=record.block, arguments=len(self.operands))
+
     def check(self) -> None:
         super().check()
         record, device = self.record, self.device
         record.check()
         three = len(record.grid) == len(record.block) == 3
         require(three and min(record.grid + record.block) > 0, "needs a grid and a block of three positive sizes")
+        largest = BASELINES.get(record.schedule, record.block)
+        require(all(map(int.__le__, record.block, largest)), f"has a block beyond its schedule's, {list(largest)}")
         require(math.prod(record.grid + record.block) < 1 << 31, "has too many threads for an index")
         for what, needed, available in (
             ("threads in a block", math.prod(record.block), device.threads),
@@ -252,9 +262,66 @@ class Requant(OnBytes[Quantisation]):
         require(Interval.around(self.record.zero).within(DType.I32.range), "needs a zero point that fits i32")
 
 
+def vector_type(memory: SSAValue) -> Attribute:
+    return VectorType(element_type(memory), [VECTOR_LANES])
+
+
+def _require_words(memory: SSAValue, index: SSAValue) -> None:
+    require(element_type(memory) in (i32, f32) and index.type == INDEX, "takes a memref of i32 or f32, and an index")
+    require(not is_shared(memory), "takes a buffer, not shared memory")
+
+
+class LoadVector(RecordOp[Empty]):
+    """Four neighbouring words. The index is a multiple of 4."""
+
+    name = "kernel.load_vector"
+    traits = traits_def(MemoryReadEffect())
+    operand_count = 2
+    has_result = True
+
+    def check(self) -> None:
+        _require_words(*self.operands)
+        require(self.result.type == vector_type(self.operands[0]), f"gives {vector_type(self.operands[0])}")
+
+
+class StoreVector(RecordOp[Empty]):
+    """Four values, to neighbouring words. The index is a multiple of 4."""
+
+    name = "kernel.store_vector"
+    traits = traits_def(MemoryWriteEffect())
+    operand_count = VECTOR_LANES + 2
+
+    def check(self) -> None:
+        *values, memory, index = self.operands
+        _require_words(memory, index)
+        require(all(value.type == element_type(memory) for value in values), f"stores {element_type(memory)}")
+
+
+@dataclass(frozen=True)
+class Number:
+    index: int
+
+
+class Lane(RecordOp[Number]):
+    name = "kernel.lane"
+    traits = traits_def(Pure())
+    record_type = Number
+    operand_count = 1
+    has_result = True
+
+    def check(self) -> None:
+        fits = self.operands[0].type == VectorType(self.result.type, [VECTOR_LANES])
+        require(fits and 0 <= self.record.index < VECTOR_LANES, "takes a vector of four, and an index of 0 to 3")
+
+
 # Their last two operands are the memory and the index.
-LOADS = (memref.LoadOp, LoadWord)
-STORES = (memref.StoreOp, StoreWord)
+LOADS = (memref.LoadOp, LoadWord, LoadVector)
+STORES = (memref.StoreOp, StoreWord, StoreVector)
+
+
+def predicate_of(op: arith.CmpiOp | arith.CmpfOp) -> str:
+    names = arith.CMPF_COMPARISON_OPERATIONS if isinstance(op, arith.CmpfOp) else arith.CMPI_COMPARISON_OPERATIONS
+    return names[op.predicate.value.data]
 
 
 def is_shared(memory: SSAValue) -> bool:

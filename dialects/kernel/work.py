@@ -4,6 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from accy.dialects.tiny.base import require
+from accy.support.dtypes import Shape
+
+# The schedules of a kernel that no pass has tuned, each with its largest block.
+BASELINES: dict[str, Shape] = {"flat": (64, 1, 1), "matrix": (16, 16, 1)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """How a kernel is launched: by which schedule, in blocks of what shape, and with how many buffers."""
+
+    schedule: str = ""
+    grid: Shape = (1, 1, 1)
+    block: Shape
+    arguments: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Dialect
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from accy.dialects.kernel.work import Work
+from accy.dialects.kernel.work import Plan, Work
 from accy.dialects.locations import span_of
 from accy.dialects.ports import InputPort, OutputPort, Signature
 from accy.dialects.records import RecordOp
@@ -165,6 +165,8 @@ class Header(Work):
     shared_bytes: int = 0
     # No load reads what this kernel stores, so loads may move above stores.
     disjoint: bool = False
+    # Of a compiled kernel. The core itself knows only how many blocks and threads there are.
+    plan: Plan | None = None
 
 
 class Kernel(RecordOp[Header]):

@@ -8,6 +8,7 @@ are IEEE's, and no rewrite changes what they give.
 from xdsl.ir import Dialect
 
 from accy.dialects.tiny.base import Known, TinyOp
+from accy.dialects.tiny.convolution import Conv, Slide, Sliding
 from accy.dialects.tiny.custom import Callee, CustomCall
 from accy.dialects.tiny.elementwise import (
     Abs,
@@ -43,7 +44,7 @@ from accy.dialects.tiny.floats import (
     Where,
 )
 from accy.dialects.tiny.layout import Axes, Broadcast, Layout, Reshape, StopGradient, Transpose
-from accy.dialects.tiny.reductions import Matmul, Max, Offsets, Reduction, Sum
+from accy.dialects.tiny.reductions import Matmul, Max, Offsets, Product, Reduction, Sum
 from accy.dialects.tiny.structure import (
     Constant,
     Declaration,
@@ -59,15 +60,15 @@ from accy.dialects.tiny.structure import (
 PRIMITIVES = (
     *(Add, Sub, Mul, Neg, Abs, Shl, Shr, Maximum, Minimum, Cast, Wrap, Requant),
     *(Div, Sqrt, Round, Exp, Log, Tanh, Sigmoid, Erf, Convert, Compare, Where),
-    *(Broadcast, Reshape, Transpose, StopGradient, Sum, Max, Matmul),
+    *(Broadcast, Reshape, Transpose, StopGradient, Sum, Max, Matmul, Conv),
 )
 Tiny = Dialect("tiny", [Input, Constant, Output, Fusion, Yield, RangesChecked, CustomCall, *PRIMITIVES])
 
 __all__ = [
-    "PRIMITIVES", "Abs", "Add", "Amount", "Approximated", "Axes", "Broadcast", "Callee", "Cast", "Compare",
-    "Constant", "Convert", "CustomCall", "Declaration", "Div", "Elementwise", "Erf", "Exp", "Fusion", "Input",
-    "Known", "Layout", "Log", "Matmul", "Max", "Maximum", "Minimum", "Mul", "Name", "Neg", "Offsets", "Output",
-    "RangesChecked", "Reduction", "Relation", "Requant", "Reshape", "Round", "Shl", "Shr", "Sigmoid", "Sqrt",
-    "StopGradient", "Sub", "Sum", "Tanh", "Test", "Tiny", "TinyOp", "Transpose", "Values", "Where", "Wrap", "Yield",
-    "ZeroPoint",
+    "PRIMITIVES", "Abs", "Add", "Amount", "Approximated", "Axes", "Broadcast", "Callee", "Cast", "Compare", "Constant",
+    "Conv", "Convert", "CustomCall", "Declaration", "Div", "Elementwise", "Erf", "Exp", "Fusion", "Input", "Known",
+    "Layout", "Log", "Matmul", "Max", "Maximum", "Minimum", "Mul", "Name", "Neg", "Offsets", "Output", "Product",
+    "RangesChecked", "Reduction", "Relation", "Requant", "Reshape", "Round", "Shl", "Shr", "Sigmoid", "Slide",
+    "Sliding", "Sqrt", "StopGradient", "Sub", "Sum", "Tanh", "Test", "Tiny", "TinyOp", "Transpose", "Values", "Where",
+    "Wrap", "Yield", "ZeroPoint",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from accy.dialects.records import R
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.layout import Axes
@@ -57,25 +58,44 @@ class Max(Reduction):
         return operands[0].range
 
 
+class Product(TinyOp[R]):
+    """Each element is a sum of products of the two operands' elements."""
+
+    operand_count = 2
+    modular = True
+
+    @property
+    def depth(self) -> int:
+        """How many products."""
+        raise NotImplementedError
+
+    def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
+        """Those sums over other arrays of floats. Where the left one is padded, it holds `fill`."""
+        raise NotImplementedError
+
+
+def product_dtype(operands: Sequence[TensorSpec], *offsets: int) -> DType:
+    if (total := total_dtype(operands)).is_float:
+        narrow = all(operand.dtype is not DType.I32 for operand in operands)
+        require(narrow and not any(offsets), "takes neither i32 nor an offset together with floats")
+    return total
+
+
 @dataclass(frozen=True)
 class Offsets:
     lhs_offset: int = 0
     rhs_offset: int = 0
 
 
-class Matmul(TinyOp[Offsets]):
+class Matmul(Product[Offsets]):
     """(lhs + lhs_offset) @ (rhs + rhs_offset), on operands of rank 2 or more with the same batch axes."""
 
     name = "tiny.matmul"
     record_type = Offsets
-    operand_count = 2
-    modular = True
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: Offsets, dtype: DType, shape: Shape) -> TensorSpec:
-        if (total := total_dtype(operands)).is_float:
-            narrow = all(operand.dtype is not DType.I32 for operand in operands)
-            require(narrow and record == Offsets(), "takes neither i32 nor an offset together with floats")
+        total = product_dtype(operands, record.lhs_offset, record.rhs_offset)
         left, right = (operand.shape for operand in operands)
         require(
             len(left) == len(right) >= 2 and left[:-2] == right[:-2] and left[-1] == right[-2],
@@ -88,28 +108,35 @@ class Matmul(TinyOp[Offsets]):
     def offsets(self) -> tuple[int, int]:
         return self.record.lhs_offset, self.record.rhs_offset
 
+    @property
+    def depth(self) -> int:
+        return spec_of(self.operands[0]).shape[-1]
+
+    def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
+        return left @ right
+
     def evaluate(self, *operands: Array) -> Array:
         if self.spec.dtype.is_float:
-            return _float_product(*(np.asarray(operand, np.float64) for operand in operands))
-        # NumPy multiplies integers with a plain dot loop, which is fast only along contiguous memory.
-        rows, columns = (
-            np.ascontiguousarray(compact(operand, keep=2) + offset)
-            for operand, offset in zip((operands[0], operands[1].mT), self.offsets, strict=True)
-        )
-        return np.broadcast_to(np.einsum("...mk,...nk->...mn", rows, columns), self.spec.shape)
+            return float_product(*(np.asarray(operand, np.float64) for operand in operands))
+        shifted = (compact(operand, keep=2) + offset for operand, offset in zip(operands, self.offsets, strict=True))
+        return np.broadcast_to(integer_product(*shifted), self.spec.shape)
 
     def bounds(self, *operands: Known) -> Interval:
         ranges = [known.range.plus(offset) for known, offset in zip(operands, self.offsets, strict=True)]
-        depth = spec_of(self.operands[0]).shape[-1]
-        low, high = ranges[0].times(ranges[1]).times(Interval.around(depth))
+        low, high = ranges[0].times(ranges[1]).times(Interval.around(self.depth))
         for side, axis in ((0, -1), (1, -2)):
             if (constant := operands[side].constant) is not None:
-                tighter = _dot_bounds(compact(constant, keep=2) + self.offsets[side], axis, ranges[1 - side])
+                tighter = dot_bounds(compact(constant, keep=2) + self.offsets[side], axis, ranges[1 - side])
                 low, high = max(low, tighter.low), min(high, tighter.high)
         return Interval(low, high)
 
 
-def _float_product(a: Array, b: Array) -> Array:
+def integer_product(a: Array, b: Array) -> Array:
+    # NumPy multiplies integers with a plain dot loop, which is fast only along contiguous memory.
+    return np.asarray(np.einsum("...mk,...nk->...mn", np.ascontiguousarray(a), np.ascontiguousarray(b.mT)))
+
+
+def float_product(a: Array, b: Array) -> Array:
     total: Array = a @ b
     if total.all():
         return total
@@ -118,7 +145,7 @@ def _float_product(a: Array, b: Array) -> Array:
     return np.where((total == 0) & (signs[0] @ signs[1] == -a.shape[-1]), -0.0, total)
 
 
-def _dot_bounds(weights: Array, axis: int, other: Interval) -> Interval:
+def dot_bounds(weights: Array, axis: int, other: Interval) -> Interval:
     """The range of dot products with known weights: each weight meets the end of `other` that suits it."""
     positive = np.maximum(weights, 0).sum(axis).astype(object)
     negative = np.minimum(weights, 0).sum(axis).astype(object)

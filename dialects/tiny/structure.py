@@ -14,7 +14,7 @@ from accy.dialects.records import Empty, RecordOp
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.elementwise import Elementwise
-from accy.dialects.tiny.reductions import Matmul, Reduction
+from accy.dialects.tiny.reductions import Product, Reduction
 from accy.support.dtypes import Array, DType, Interval, Port, Shape, TensorSpec
 
 UNDECLARED_I32 = Interval(-(1 << 20), 1 << 20)
@@ -137,7 +137,7 @@ class Fusion(RecordOp[Empty]):
         require(isinstance(self.parent_op(), ModuleOp), "cannot be inside another fusion")
         require(len(ops) >= 2 and isinstance(ops[-1], Yield), "needs operations and then a yield")
         require(
-            isinstance(ops[0], Matmul | Reduction | Elementwise)
+            isinstance(ops[0], Product | Reduction | Elementwise)
             and all(isinstance(op, Elementwise) for op in ops[1:-1]),
             "holds one computation and then only elementwise operations",
         )

@@ -23,16 +23,34 @@ from accy.support.ieee import identical, maximum, minimum
 F32 = np.finfo(np.float32)
 
 
-def enclosures(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Enclosure]:
+def enclosures(module: ModuleOp, inputs: Mapping[str, Array], flushes: bool = False) -> dict[str, Enclosure]:
+    """With `flushes`, arithmetic may take a subnormal f32 for zero, and give zero in place of one."""
     with np.errstate(all="ignore"):
-        return output_values(module, inputs, Enclosure.exactly, _enclose)
+        return output_values(module, inputs, Enclosure.exactly, _enclose_flushing if flushes else _enclose)
+
+
+def _enclose_flushing(op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
+    if not op.computes:
+        return _enclose(op, *operands)
+    found = _enclose(op, *map(_or_zero, operands))
+    if op.spec.dtype.is_float and isinstance(op, tiny.Sum | tiny.Product):
+        # Each term, and each sum along the way.
+        terms = op.depth if isinstance(op, tiny.Product) else operands[0].low.size // op.spec.elements
+        lost = 2 * terms * float(F32.smallest_normal)
+        found = Enclosure(found.low - lost, found.high + lost)
+    return _or_zero(found)
+
+
+def _or_zero(x: Enclosure) -> Enclosure:
+    below, above = (x.low > 0) & (x.low < F32.smallest_normal), (x.high < 0) & (x.high > -F32.smallest_normal)
+    return Enclosure(np.where(below, 0.0, x.low), np.where(above, -0.0, x.high)) if (below | above).any() else x
 
 
 def _enclose(op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
     is_float = op.spec.dtype.is_float
     if is_float and isinstance(op, tiny.Sum):
         return _sum(op, *operands)
-    if is_float and isinstance(op, tiny.Matmul):
+    if is_float and isinstance(op, tiny.Product):
         return _product(op, *operands)
     if isinstance(op, tiny.Approximated):
         ends = [op.evaluate(end) for end in operands[0]]
@@ -104,17 +122,20 @@ def _sum(op: tiny.Sum, x: Enclosure) -> Enclosure:
     return _accumulated(exact, _growth(count - 1) * size, size, doubt, op)
 
 
-def _product(op: tiny.Matmul, a: Enclosure, b: Enclosure) -> Enclosure:
+def _product(op: tiny.Product[Any], a: Enclosure, b: Enclosure) -> Enclosure:
     middles = [np.where(identical(*each), each.low, (each.low + each.high) / 2) for each in (a, b)]
     radii = [_finite((each.high - each.low) / 2) for each in (a, b)]
     sizes = [abs(_finite(middle)) for middle in middles]
-    size, depth = (sizes[0] + radii[0]) @ (sizes[1] + radii[1]), a.low.shape[-1]
-    spread, middle = sizes[0] @ radii[1] + radii[0] @ (sizes[1] + radii[1]), op.evaluate(*middles)
+    size, depth = op.contract(sizes[0] + radii[0], sizes[1] + radii[1]), op.depth
+    spread, middle = op.contract(sizes[0], radii[1]) + op.contract(radii[0], sizes[1] + radii[1]), op.evaluate(*middles)
     # An infinity makes a known result only from a factor whose sign is known.
     vague = [~identical(*each) & ~(np.isfinite(each.low) & np.isfinite(each.high)) for each in (a, b)]
-    doubt = np.asarray(vague[0].any(-1, keepdims=True) | vague[1].any(-2, keepdims=True))
+    doubt = np.zeros(middle.shape, bool)
+    if vague[0].any() or vague[1].any():
+        doubt |= op.contract(1.0 * vague[0], np.ones(b.low.shape)) + op.contract(np.ones(a.low.shape), vague[1], 1) > 0
     if not np.isfinite(middle).all():
-        doubt |= 1.0 * np.isinf(middles[0]) @ b.spans_zero + 1.0 * a.spans_zero @ np.isinf(middles[1]) > 0
+        infinite = [1.0 * np.isinf(each) for each in middles]
+        doubt |= op.contract(infinite[0], b.spans_zero) + op.contract(a.spans_zero, infinite[1]) > 0
     underflow = np.where(size > 0, depth * float(F32.smallest_subnormal), 0)
     return _accumulated(Enclosure(middle, middle), spread + _growth(depth) * size + underflow, size, doubt, op)
 

@@ -6,8 +6,9 @@ loading its first page again.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -15,7 +16,7 @@ from xdsl.ir import Block, SSAValue
 
 from accy.dialects.locations import span_of
 from accy.dialects.tpu import isa, ops
-from accy.dialects.tpu.encoding import encode
+from accy.dialects.tpu.encoding import decode, encode
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES, Address, Bank, Unit
 from accy.dialects.tpu.timing import Milestone, Placed, Stream
@@ -33,11 +34,13 @@ PAGE_ALIGNMENT_WORDS = 4
 class Assembly:
     stream: Stream
     code: bytes
+    # The word address and the length of each. The code starts with the first.
+    pages: list[tuple[int, int]]
     layers: list[ops.Origin]
     # For each layer, how much has run when it is complete.
     milestones: list[Milestone]
-    # The index in `layers` of each instruction, by its word address.
-    owners: dict[int, int]
+    # The word address at which each stretch of one layer's instructions starts, and that layer's index, or -1.
+    owners: list[tuple[int, int]]
 
 
 class _Line(NamedTuple):
@@ -83,16 +86,26 @@ def assemble(module: ModuleOp, hardware: Hardware) -> Assembly:
     buffers = [op.record for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
     data_bytes = max(((storage.address or 0) + storage.bytes for storage in buffers), default=0)
     extents = _page_extents(pages, ceil_div(data_bytes, WORD_BYTES))
-    boot_word, boot_words = extents[0]
-    code, instructions, owners = bytearray(), {}, {}
+    code, instructions, owners = bytearray(), {}, list[tuple[int, int]]()
     for index, (word, _) in enumerate(extents):
-        code += bytes((word - boot_word) * WORD_BYTES - len(code))
+        code += bytes((word - extents[0][0]) * WORD_BYTES - len(code))
         for line in _framed(pages, index, extents, hardware):
-            instructions[word], owners[word] = Placed(line.instruction, line.words), line.layer
+            if not owners or owners[-1][1] != line.layer:
+                owners.append((word, line.layer))
+            instructions[word] = Placed(line.instruction, line.words)
             code += line.code
             word += line.words
-    stream = Stream(instructions, boot_word, boot_words)
-    return Assembly(stream, bytes(code), [layer.record for layer in layers], milestones, owners)
+    stream = Stream(instructions, *extents[0])
+    return Assembly(stream, bytes(code), extents, [layer.record for layer in layers], milestones, owners)
+
+
+def disassemble(code: bytes, pages: Sequence[Sequence[int]]) -> Stream:
+    (boot_word, boot_words), instructions = pages[0], dict[int, Placed]()
+    for word, words in pages:
+        start = (word - boot_word) * WORD_BYTES
+        found = dict(decode(code[start : start + words * WORD_BYTES]))
+        instructions |= {word + at: Placed(found[at], end - at) for at, end in pairwise([*found, words])}
+    return Stream(instructions, boot_word, boot_words)
 
 
 @dataclass

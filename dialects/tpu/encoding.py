@@ -6,7 +6,7 @@ goes on with address words: its origin, one word for each counter that it depend
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, fields
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from accy.dialects.tpu import isa
@@ -58,10 +58,10 @@ def decode(code: bytes) -> Iterator[tuple[int, Instruction]]:
     position = 0
     while position < len(words):
         header = _unpack(isa.HEADER_BITS, words[position])
-        kind = isa.INSTRUCTIONS[isa.Opcode(header["opcode"])]
+        kind: type = isa.INSTRUCTIONS[isa.Opcode(header["opcode"])]
         end = position + 1 + header["extra_words"]
         head = sum(word << (WORD_BITS * index) for index, word in enumerate(words[position:end]))
-        values = _unpack_fields(kind, head >> HEADER_WIDTH)
+        values = dict(_unpack_fields(kind, head >> HEADER_WIDTH))
         if issubclass(kind, Job):
             tail = words[end : end + 1 + header["terms"] + header["axes"]]
             values |= _decode_walk(kind, [_unpack(ADDRESS_WORD, word) for word in tail], header["terms"])
@@ -101,6 +101,7 @@ def _pack_fields(record: Any) -> int:
     return packed
 
 
+@lru_cache(maxsize=4096)
 def _unpack_fields(kind: type, packed: int) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for item in packed_fields(kind):

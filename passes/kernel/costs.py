@@ -12,15 +12,18 @@ from typing import NamedTuple
 from accy.dialects.kernel.compute import Combine, Computation, Schedule
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.launch import WORD_BYTES
+from accy.dialects.kernel.sources import Source
 from accy.dialects.views import View
 from accy.passes.kernel.expand import FAN_IN
-from accy.passes.kernel.staging import SIDE_AXES, comes_in_words, covers, pitch_bytes, staged_dtypes
+from accy.passes.kernel.staging import SIDE_AXES, comes_in_words, covers, shared_bytes, staged_dtypes
 from accy.support.rounding import ceil_div
 
 # A load takes a slot to issue, and another to write its result back.
 LOAD_SLOTS = 2
 LOOP_SLOTS = 6
 SET_UP_SLOTS = 4
+# For each element that is read through a window, or rounded as it is read.
+WINDOW_SLOTS, ROUNDING_SLOTS = 3, 2
 # Loads that a thread has under way at once, and the cycles that each wait takes beyond the latency.
 LOADS_AT_ONCE = 6
 WAIT_CYCLES = 10
@@ -47,6 +50,10 @@ class Phase(NamedTuple):
         return Phase(*(each * count for each in self))
 
 
+def _extra_slots(view: View) -> int:
+    return WINDOW_SLOTS * len(view.windows) + ROUNDING_SLOTS * bool(view.read_as) if isinstance(view, Source) else 0
+
+
 @dataclass(frozen=True)
 class Costs:
     record: Computation
@@ -57,12 +64,6 @@ class Costs:
 
     def blocks(self, schedule: Schedule) -> int:
         return math.prod(map(ceil_div, self.record.shape, (split.span for split in schedule.axes)))
-
-    def shared_bytes(self, schedule: Schedule) -> int:
-        if not schedule.depth:
-            return WORD_BYTES * schedule.held * schedule.threads * (schedule.spread > 1)
-        sides = zip(staged_dtypes(self.record), SIDE_AXES, strict=True)
-        return sum(schedule.axes[axis].tile * pitch_bytes(dtype, schedule.depth) for dtype, axis in sides)
 
     def registers(self, schedule: Schedule) -> int:
         if not self.record.is_matrix_product:
@@ -75,12 +76,12 @@ class Costs:
 
     def fits(self, schedule: Schedule) -> bool:
         enough = schedule.held == 1 or self.registers(schedule) <= self.device.registers
-        return enough and self.shared_bytes(schedule) <= self.device.shared_bytes
+        return enough and shared_bytes(self.record, schedule) <= self.device.shared_bytes
 
     def cycles(self, schedule: Schedule) -> float:
         device, blocks = self.device, self.blocks(schedule)
         block_warps = device.block_warps(schedule.threads)
-        resident = min(blocks, device.resident_blocks(schedule.threads, self.shared_bytes(schedule)))
+        resident = min(blocks, device.resident_blocks(schedule.threads, shared_bytes(self.record, schedule)))
         warps, waves, wait = blocks * block_warps, ceil_div(blocks, resident), device.latency + WAIT_CYCLES
         rounds = math.prod(split.rounds for split in schedule.axes)
         set_up = SET_UP_SLOTS * (1 + sum(split.threads > 1 for split in schedule.axes) + 2 * bool(schedule.depth))
@@ -115,7 +116,7 @@ class Costs:
             for view in self.record.sources:
                 loads, words = self._loads(view, schedule, step)
                 phase = phase.plus(loads)
-                in_words.append(words and (step > 1 or combine is Combine.SUM) and (step == 1 or view.strides[-1] == 1))
+                in_words.append(words and (step > 1 or combine is Combine.SUM) and (step == 1 or view.moves[-1] == 1))
             packed = combine is not Combine.MAX and all(in_words)
             arithmetic = schedule.held - phase.loads * WORD_BYTES if packed else schedule.held * step
             return phase.plus(Phase(arithmetic + 0.3)).times(count)
@@ -143,12 +144,11 @@ class Costs:
             copying = Phase(2 * LOOP_SLOTS)
             for side, (view, axis) in enumerate(zip(record.sources, SIDE_AXES, strict=True)):
                 for cover in covers(record, side, schedule.axes[axis].tile, depth, schedule.threads):
-                    strides = record.stride(side, axis), view.strides[-1] * cover.width
+                    strides = record.stride(side, axis), view.moves[-1] * cover.width
                     order = [(cover.threads[each], strides[each]) for each in (cover.near, 1 - cover.near)]
                     beats = self._beats(order, cover.width * view.dtype.size)
-                    copying = copying.plus(Phase(LOAD_SLOTS + 1.3, 1, beats).times(cover.trips)).plus(
-                        Phase(SET_UP_SLOTS)
-                    )
+                    trip = Phase(LOAD_SLOTS + 1.3 + _extra_slots(view), 1, beats)
+                    copying = copying.plus(trip.times(cover.trips)).plus(Phase(SET_UP_SLOTS))
             yield copying.times(count)
             steps, singles = divmod(depth, schedule.step)
             in_words = self.shared_operands and (schedule.step > 1 or not narrow)
@@ -158,16 +158,18 @@ class Costs:
     def _loads(self, view: View, schedule: Schedule, step: int) -> tuple[Phase, bool]:
         """What a thread's elements of `view` cost for one step, and whether they come four to a word."""
         record, rank = self.record, len(self.record.shape)
-        splits = list(zip(schedule.axes, view.strides, strict=False))
+        splits = list(zip(schedule.axes, view.moves, strict=False))
         count = step * math.prod(split.held for split, stride in splits if stride)
         wide = schedule.axes[-1].width > 1 and record.shape[-1] % WORD_BYTES == 0 and comes_in_words(view, rank - 1)
         words = wide or (step > 1 and comes_in_words(view, -1))
         order = [(split.threads, stride * split.width) for split, stride in reversed(splits)]
-        lane = schedule.spread, view.strides[-1] * step if len(view.strides) > rank else 0
+        lane = schedule.spread, view.moves[-1] * step if len(view.moves) > rank else 0
         order.insert(0 if schedule.spread > 1 and record.spreads_across_lanes else rank, lane)
         size = WORD_BYTES if words else view.dtype.size
         loads = count / WORD_BYTES if words else count
-        return Phase(loads * LOAD_SLOTS + count * words, loads, loads * self._beats(order, size)), words
+        return Phase(
+            loads * (LOAD_SLOTS + _extra_slots(view)) + count * words, loads, loads * self._beats(order, size)
+        ), words
 
     def _beats(self, order: list[tuple[int, int]], size: int) -> float:
         """For one warp's access. `order` has the threads and the stride along each axis, the fastest first."""

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationA
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from accy.dialects.kernel.launch import INDEX
-from accy.dialects.kernel.memory import element_type
+from accy.dialects.kernel.memory import STORED_AS, element_type
 from accy.dialects.records import R, RecordOp
 from accy.passes.kernel.indices import Linear
 from accy.support.dtypes import DType
@@ -114,6 +114,12 @@ class Emitter:
         if dtype.is_float:
             return self.op(arith.ExtFOp, value, result=f32)
         return self.op(arith.ExtSIOp if dtype is DType.I8 else arith.ExtUIOp, value, result=i32)
+
+    def rounded(self, value: SSAValue, dtype: DType) -> SSAValue:
+        """The f32 that is the nearest float of that type."""
+        return (
+            value if dtype is DType.F32 else self.widen(self.op(arith.TruncFOp, value, result=STORED_AS[dtype]), dtype)
+        )
 
     # ---- Indices ----
 

@@ -2,7 +2,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects import arith
@@ -15,15 +14,15 @@ from xdsl.rewriter import Rewriter
 from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split, Yield
 from accy.dialects.kernel.launch import Along, Axis, Barrier, BlockId, Geometry, GlobalId, Id, Launch, Shared, ThreadId
 from accy.dialects.kernel.memory import memory_type
+from accy.dialects.kernel.work import BASELINES
 from accy.dialects.records import EMPTY
-from accy.dialects.views import View
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Linear
+from accy.passes.kernel.places import IndexMap, Place, Reads
 from accy.passes.kernel.staging import SIDE_AXES, Cover, covers, pitch_bytes, staged_dtypes
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
-FLAT_THREADS = 64
 # How many totals a thread combines between two barriers.
 FAN_IN = 16
 
@@ -45,67 +44,34 @@ class Expand(ModulePass):
                 Rewriter.replace_op(compute, _Nest(compute).launch, [])
 
 
-class Place(NamedTuple):
-    """An index map: where a thread finds its elements of a tensor. Strides count elements."""
-
-    memory: SSAValue
-    dtype: DType
-    strides: tuple[int, ...]
-    start: Linear
-
-    def moved(self, axis: int, by: Linear) -> "Place":
-        return self._replace(start=self.start + by * self.strides[axis])
-
-    def at(self, point: Sequence[Linear]) -> "Place":
-        start = sum((by * stride for by, stride in zip(point, self.strides, strict=False)), self.start)
-        return self._replace(start=start)
-
-    def position(self, offsets: Shape) -> Linear:
-        return self.start + sum(offset * stride for offset, stride in zip(offsets, self.strides, strict=False))
-
-
-class _Reads:
-    """Loads each element at its first use, and only once."""
-
-    def __init__(self, emit: Emitter) -> None:
-        self.emit = emit
-        self.loaded: dict[tuple[SSAValue, Linear], SSAValue] = {}
-
-    def __call__(self, place: Place, offsets: Shape) -> SSAValue:
-        if (key := (place.memory, place.position(offsets))) not in self.loaded:
-            self.loaded[key] = self.emit.load(*key, place.dtype)
-        return self.loaded[key]
-
-
 class _Nest:
     def __init__(self, compute: Compute) -> None:
         self.compute, self.record = compute, (record := compute.record)
-        self.schedule = schedule = record.schedule or Schedule((Split(),) * len(record.shape))
+        is_matrix = record.is_matrix_product and min(record.shape[-2:]) > 1
+        name = record.schedule.name if record.schedule else "matrix" if is_matrix else "flat"
+        self.schedule = schedule = record.schedule or _baseline(compute, name)
         self.launch = Launch.of(Geometry(block=(), **record.work), compute.operands, location=compute.location)
         for buffer in compute.operands:
             self.launch.body.insert_arg(buffer.type, len(self.launch.body.args)).name_hint = buffer.name_hint
-        self.sources = [self._place(view) for view in record.sources]
-        self.operands = [self._place(view) for view in record.operands]
-        self.output = self._place(record.output)
+        self.sources, self.operands, (self.output,) = (
+            [Place.of(self.launch.body.args[view.buffer], view) for view in views]
+            for views in (record.sources, record.operands, [record.output])
+        )
         # A thread's points, counted from its first.
         self.points = list(product(*(_offsets(split) for split in schedule.axes)))
         self.repeats = any(split.rounds > 1 for split in schedule.axes)
         self.own, self.lane = [Linear()] * len(record.shape), Linear()
         emit = Emitter(self.launch.body, compute.location)
         self.shared = self._allocate(emit)
-        grid, block = self._scheduled(emit) if record.schedule else self._flat(emit)
-        self.launch.record = Geometry(grid=grid, block=block, **record.work)
-
-    def _place(self, view: View) -> Place:
-        size, memory = view.dtype.size, self.launch.body.args[view.buffer]
-        return Place(memory, view.dtype, tuple(each // size for each in view.strides), Linear() + view.offset // size)
+        grid, block = self._flat(emit) if name == "flat" else self._scheduled(emit)
+        self.launch.record = Geometry(grid=grid, block=block, schedule=name, **record.work)
 
     def _allocate(self, emit: Emitter) -> list[Place]:
         """Room for each staged source, or for the totals of a spread reduction."""
 
         def shared(dtype: DType, elements: int, strides: Sequence[int]) -> Place:
             memory = emit.add(Shared.of(EMPTY, result_type=memory_type(dtype, elements))).results[0]
-            return Place(memory, dtype, tuple(strides), Linear())
+            return Place(memory, dtype, (IndexMap(tuple(strides)),))
 
         schedule, places = self.schedule, []
         if schedule.spread > 1:
@@ -121,7 +87,7 @@ class _Nest:
 
     def _flat(self, emit: Emitter) -> tuple[Shape, Shape]:
         points, device = self.record.points, self.compute.device
-        threads = min(points, FLAT_THREADS, device.threads)
+        threads = min(points, BASELINES["flat"][0], device.threads)
         number = Linear.of(emit.ours(GlobalId, EMPTY))
         if points % threads:
             emit = emit.when(emit.is_below(number, points))
@@ -162,7 +128,7 @@ class _Nest:
     def _tile(self, emit: Emitter, corner: list[Linear]) -> None:
         def finish(emit: Emitter, total: Callable[[int], Totals]) -> None:
             *operands, output = (place.at(self.own).at(corner) for place in (*self.operands, self.output))
-            read = _Reads(emit)
+            read = Reads(emit)
             for number, point in enumerate(self.points):
                 result = self._body(emit, [*total(number), *(read(place, point) for place in operands)])
                 emit.store(result, output.memory, output.position(point))
@@ -209,7 +175,7 @@ class _Nest:
     def _reduce(self, emit: Emitter, sources: list[Place], totals: Totals, number: int) -> Totals:
         """Over the reduced axes from `number` on."""
         reduce = self.record.reduce
-        if number == len(reduce) - 1:
+        if number == len(reduce) - 1 or self.schedule.unrolled:
             return (self._staged if self.schedule.depth else self._walk)(emit, sources, totals, reduce[-1])
 
         def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
@@ -245,14 +211,15 @@ class _Nest:
         count: int,
         inside: SSAValue | None = None,
     ) -> Totals:
-        totals, read, order = list(totals), _Reads(emit), list(enumerate(self.points))
+        totals, read, order = list(totals), Reads(emit), list(enumerate(self.points))
         # The side with fewer elements stays in registers while the other one passes by.
         if self.record.is_matrix_product and self.schedule.axes[-2].held < self.schedule.axes[-1].held:
             order.sort(key=lambda each: each[1][-1])
-        for offset in range(count):
+        taps = self.record.reduce[:-1] if self.schedule.unrolled else ()
+        for offset, *tap in product(range(count), *map(range, taps)):
             places = [place.moved(-1, position + offset) for place in sources]
             for number, point in order:
-                factors = [read(place, point) for place in places]
+                factors = [read(place, (*point, *tap)) for place in places]
                 if inside is not None and self.record.total.is_integer:
                     factors[0] = emit.op(arith.SelectOp, inside, factors[0], emit.constant(0))
                 total = self._combine(emit, totals[number], *factors)
@@ -264,7 +231,8 @@ class _Nest:
 
     def _gather(self, emit: Emitter, totals: Totals) -> tuple[Emitter, Callable[[int], Totals]]:
         """A tree through shared memory. Gives the code of the threads that end up with a result."""
-        slots = self.shared[0]._replace(start=Linear.of(emit.ours(ThreadId, Along())))
+        own = IndexMap(self.shared[0].maps[0].strides, Linear.of(emit.ours(ThreadId, Along())))
+        slots = self.shared[0]._replace(maps=(own,))
         for number, total in enumerate(totals):
             emit.store(total, slots.memory, slots.position((number,)))
         count = self.schedule.spread
@@ -295,8 +263,7 @@ class _Nest:
         def chunk(emit: Emitter, first: Linear, depth: int, totals: Totals, *, is_last: bool) -> Totals:
             for side, axis in enumerate(SIDE_AXES):
                 source, target = (
-                    place._replace(strides=(place.strides[rank + axis], place.strides[-1]))
-                    for place in (sources[side].moved(-1, first), self.shared[side])
+                    place.along(rank + axis, -1) for place in (sources[side].moved(-1, first), self.shared[side])
                 )
                 rows = schedule.axes[axis].tile
                 for cover in covers(self.record, side, rows, depth, schedule.threads):
@@ -324,7 +291,7 @@ class _Nest:
             if not axes:
                 point = [point[0], point[1] * cover.width + cover.first]
                 for offset in range(cover.width):
-                    value = emit.load(source.memory, source.at(point).position((0, offset)), source.dtype)
+                    value = Reads(emit)(source.at(point), (0, offset))
                     value = emit.as_float(value) if target.dtype.is_float else value
                     emit.store(value, target.memory, target.at(point).position((0, offset)))
                 return
@@ -338,6 +305,15 @@ class _Nest:
                 trip_from(emit, Linear() + (count - threads))
 
         along(emit, own[::-1] if cover.near else own, [1 - cover.near, cover.near])
+
+
+def _baseline(compute: Compute, name: str) -> Schedule:
+    """A matrix's blocks are as small as they can be without there being more of them."""
+    splits = [Split()] * len(compute.record.shape)
+    if name == "matrix":
+        side = min(BASELINES[name][0], math.isqrt(compute.device.threads))
+        splits[-2:] = (Split(ceil_div(size, ceil_div(size, side))) for size in compute.record.shape[-2:])
+    return Schedule(tuple(splits))
 
 
 def _offsets(split: Split) -> list[int]:

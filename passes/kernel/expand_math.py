@@ -21,7 +21,8 @@ fired = Rewrites("kernel-expand-math", "exp", "log", "tanh", "erf")
 # Adding it leaves the nearest whole number in a float's lowest bits.
 ROUNDER = 1.5 * 2**23
 FRACTION_BITS = 23
-LN2_HIGH = float(np.float32(math.log(2)))
+# So short that its product with any exponent is exact.
+LN2_HIGH = round(math.log(2) * 2**15) / 2**15
 LN2_LOW = math.log(2) - LN2_HIGH
 TANH_NEAR_ZERO, ERF_NEAR_ZERO = 0.625, 1.0
 # From here on, erf rounds to 1.
@@ -33,14 +34,16 @@ class ExpandMath(ModulePass):
     """Write `exp`, `log`, `tanh` and `erf` out as multiply-adds, good to 4 units in the last place.
 
     Each reduces its argument to a short interval, where a polynomial meets the function at Chebyshev's points.
+    Without `fused`, a product and its sum are separate operations, and each rounds.
     """
 
     name = "kernel-expand-math"
+    fused: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for each in [each for each in op.walk() if type(each) in FUNCTIONS and each.results[0].type == f32]:
             fired(each.name.removeprefix("math."))
-            replace(each, [FUNCTIONS[type(each)](_Real(each.operands[0], Emitter.ahead_of(each))).value])
+            replace(each, [FUNCTIONS[type(each)](_Real(each.operands[0], Emitter.ahead_of(each), self.fused)).value])
 
 
 @dataclass
@@ -49,12 +52,19 @@ class _Real:
 
     value: SSAValue
     emit: Emitter
+    fused: bool
+
+    def like(self, value: SSAValue) -> "_Real":
+        return _Real(value, self.emit, self.fused)
+
+    def from_bits(self, bits: SSAValue) -> "_Real":
+        return self.like(self.emit.op(arith.BitcastOp, bits, result=f32))
 
     def apply(self, kind: type[Operation], *others: "_Real | float") -> "_Real":
-        return _Real(self.emit.op(kind, self.value, *map(self._operand, others)), self.emit)
+        return self.like(self.emit.op(kind, self.value, *map(self._operand, others)))
 
     def number(self, value: float) -> "_Real":
-        return _Real(self.emit.real(value), self.emit)
+        return self.like(self.emit.real(value))
 
     def _operand(self, other: "_Real | float") -> SSAValue:
         return other.value if isinstance(other, _Real) else self.emit.real(other)
@@ -66,11 +76,11 @@ class _Real:
         return self.apply(arith.MulfOp, other)
 
     def fma(self, factor: "_Real | float", addend: "_Real | float") -> "_Real":
-        return self.apply(math_ops.FmaOp, factor, addend)
+        return self.apply(math_ops.FmaOp, factor, addend) if self.fused else self * factor + addend
 
     def where(self, predicate: str, limit: float, then: "_Real | float", otherwise: "_Real | float") -> "_Real":
         test = self.emit.compare(predicate, self.value, self.emit.real(limit))
-        return _Real(self.emit.op(arith.SelectOp, test, self._operand(then), self._operand(otherwise)), self.emit)
+        return self.like(self.emit.op(arith.SelectOp, test, self._operand(then), self._operand(otherwise)))
 
     def polynomial(self, function: Callable[[float], float], low: float, high: float, degree: int) -> "_Real":
         total, *coefficients = _coefficients(function, low, high, degree)
@@ -82,10 +92,6 @@ class _Real:
     @property
     def bits(self) -> SSAValue:
         return self.emit.op(arith.BitcastOp, self.value, result=i32)
-
-
-def _from_bits(emit: Emitter, bits: SSAValue) -> _Real:
-    return _Real(emit.op(arith.BitcastOp, bits, result=f32), emit)
 
 
 def _integer(emit: Emitter, kind: type[Operation], left: SSAValue, right: SSAValue | int) -> SSAValue:
@@ -117,7 +123,7 @@ def _exp(x: _Real) -> _Real:
     both = _integer(x.emit, arith.AddiOp, shifted.bits, 2 * 127 - _bits(ROUNDER))
     half = _integer(x.emit, arith.ShRSIOp, both, 1)
     for exponent in (half, _integer(x.emit, arith.SubiOp, both, half)):
-        result = result * _from_bits(x.emit, _integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS))
+        result = result * x.from_bits(_integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS))
     return result
 
 
@@ -133,12 +139,10 @@ def _log(x: _Real) -> _Real:
         x.emit, arith.ShRSIOp, _integer(x.emit, arith.AddiOp, bits, -_bits(math.sqrt(0.5))), FRACTION_BITS
     )
     f = (
-        _from_bits(
-            x.emit, _integer(x.emit, arith.SubiOp, bits, _integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS))
-        )
+        x.from_bits(_integer(x.emit, arith.SubiOp, bits, _integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS)))
         + -1.0
     )
-    n = _Real(x.emit.op(arith.SIToFPOp, exponent, result=f32), x.emit)
+    n = x.like(x.emit.as_float(exponent))
     n = x.where("olt", smallest, n + -FRACTION_BITS, n)
     near_one = (f * f).fma(f.polynomial(_log_tail, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8), f)
     result = x.where("olt", math.inf, n.fma(LN2_HIGH, n.fma(LN2_LOW, near_one)), x)

@@ -100,10 +100,10 @@ class Indices:
         if (loop := loop_counted_by(value)) and (trips := self.trips(loop)):
             first = self.bounds(self.linear(loop.lb))
             return Interval(first.low, first.high + (trips - 1) * (constant_of(loop.step) or 0))
-        if isinstance(op, arith.MinSIOp | arith.DivUIOp | arith.RemUIOp):
+        if isinstance(op, arith.MinSIOp | arith.MaxSIOp | arith.DivUIOp | arith.RemUIOp):
             left, right = (self.bounds(self.linear(operand)) for operand in op.operands)
-            if isinstance(op, arith.MinSIOp):
-                return Interval(min(left.low, right.low), min(left.high, right.high))
+            if isinstance(op, arith.MinSIOp | arith.MaxSIOp):
+                return Interval(*map(min if isinstance(op, arith.MinSIOp) else max, left, right))
             if left.low >= 0 and right.low > 0:
                 if isinstance(op, arith.RemUIOp):
                     return Interval(0, min(left.high, right.high - 1))

@@ -14,24 +14,30 @@ from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.launch import WORD_BYTES
+from accy.dialects.kernel.sources import Source
 from accy.dialects.locations import label_of, span_of
 from accy.dialects.ports import Signature
 from accy.dialects.records import EMPTY
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.ranges import Ranges
-from accy.dialects.tiny.reductions import total_dtype
 from accy.dialects.views import View
+from accy.passes.kernel.convolutions import convolution_space
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.scalars import literal, scalar
-from accy.passes.layouts import Space, Strided, Tensor, is_view, readers
+from accy.passes.layouts import Space, Strided, Tensor, is_view, layout_for_output, readers
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
-from accy.support.dtypes import DType, Interval, TensorSpec
+from accy.support.dtypes import DType, Interval, Shape
 from accy.support.rounding import round_up
 
-fired = Rewrites("lower-to-kernel", "copy", "weights laid along the depth")
+fired = Rewrites("lower-to-kernel", "copy", "weights laid along the depth", "cast in the loads", "stored transposed")
 
-COMBINES: dict[type, Combine] = {tiny.Sum: Combine.SUM, tiny.Max: Combine.MAX, tiny.Matmul: Combine.PRODUCT}
+COMBINES: dict[type, Combine] = {
+    tiny.Sum: Combine.SUM,
+    tiny.Max: Combine.MAX,
+    tiny.Matmul: Combine.PRODUCT,
+    tiny.Conv: Combine.PRODUCT,
+}
 # A reduced axis that is shorter than this cannot keep a few warps busy.
 SHORT_AXIS = 64
 
@@ -43,7 +49,8 @@ class LowerToKernel(Device, ModulePass):
     """Give each tensor a buffer, and turn each computation or fusion into a `kernel.compute`.
 
     Inputs and outputs are dense and row-major. Layout operations and casts become strides, and a copy is
-    made only where strides cannot say it. The options describe the device.
+    made only where strides cannot say it. A cast to a float that only products read happens in their loads,
+    and an output's transposition in the stores that make it. The options describe the device.
     """
 
     name = "lower-to-kernel"
@@ -63,6 +70,8 @@ class _Lowering:
     def __init__(self, block: Block, ranges: Ranges, origin: Operation) -> None:
         self.block, self.ranges, self.origin = block, ranges, origin
         self.tensors: dict[SSAValue, Tensor] = {}
+        # The values whose buffers hold them as they were before a cast, with the type of that.
+        self.read_as: dict[SSAValue, DType] = {}
         self.from_host: set[SSAValue] = set()
         self.copies: dict[tuple[Tensor, DType, int], Tensor] = {}
 
@@ -76,6 +85,9 @@ class _Lowering:
             self._output(op)
         elif isinstance(op, tiny.Fusion):
             self._kernel(op.chain, op.result)
+        elif isinstance(op, tiny.Convert) and _is_left_to_loads(op):
+            fired("cast in the loads")
+            self.tensors[op.result], self.read_as[op.result] = self.tensors[op.operands[0]], op.spec.dtype
         elif isinstance(op, tiny.TinyOp) and is_view(op):
             self._view(op)
         elif isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
@@ -116,12 +128,13 @@ class _Lowering:
         layout = Strided.rows(dtype, shape)
         if op.record.values.array.size == 1:
             layout = Strided.rows(dtype, ()).broadcast(shape)
-        sides = {use.index if isinstance(use.operation, tiny.Matmul) else None for use in op.result.uses}
-        if sides in ({0}, {1}) and not layout.repeats:
+        depths = {_depth_axis(use.operation, use.index, shape) for use in op.result.uses}
+        if len(depths) == 1 and (depth := depths.pop()) is not None and not layout.repeats:
             fired("weights laid along the depth")
-            axes = [*range(len(shape) - 2), *((-1, -2) if sides == {1} else (-2, -1))]
-            pitch = round_up(shape[axes[-1]] * dtype.size, WORD_BYTES)
-            layout = Strided.rows(dtype, tuple(shape[axis] for axis in axes), pitch).transposed(axes)
+            axes = sorted(range(len(shape)), key=lambda axis: axis == depth)
+            pitch = round_up(shape[depth] * dtype.size, WORD_BYTES)
+            layout = Strided.rows(dtype, tuple(shape[axis] for axis in axes), pitch)
+            layout = layout.transposed([axes.index(axis) for axis in range(len(shape))])
         tensor = self._place(op.result, layout)
         stored = Elements.of(layout.scatter(op.array), dtype)
         self._add(memory.Constant.of(memory.Values(stored), [tensor.buffer]))
@@ -140,6 +153,8 @@ class _Lowering:
         layout = tensor.layout.through(op)
         assert layout is not None
         self.tensors[op.result] = Tensor(tensor.buffer, layout, self.ranges[op.result].range)
+        if op.operands[0] in self.read_as:
+            self.read_as[op.result] = self.read_as[op.operands[0]]
 
     def _copy(self, tensor: Tensor, dtype: DType, addend: int = 0) -> Tensor:
         def body(emit: Emitter, values: Sequence[SSAValue]) -> SSAValue:
@@ -148,13 +163,12 @@ class _Lowering:
         if (key := (tensor, dtype, addend)) not in self.copies:
             fired("copy")
             self.copies[key] = self._new(Strided.rows(dtype, tensor.layout.shape), tensor.range.plus(addend))
-            self._compute(Combine.NONE, [], [tensor], self.copies[key], body)
+            self._compute(None, [], [tensor], self.copies[key], body)
         return self.copies[key]
 
     def _kernel(self, chain: Sequence[tiny.TinyOp[Any]], result: SSAValue) -> None:
         first, spec = chain[0], spec_of(result)
-        combine = COMBINES.get(type(first), Combine.NONE)
-        elementwise = chain if combine is Combine.NONE else chain[1:]
+        elementwise = chain[type(first) in COMBINES :]
         made = {op.result for op in chain}
         needed = dict.fromkeys(value for op in elementwise for value in op.operands if value not in made)
         literals = {value: bits for value in needed if (bits := self.ranges.uniform_bits(value)) is not None}
@@ -171,34 +185,40 @@ class _Lowering:
         sources = self._sources(first)
         is_output = any(isinstance(op, tiny.Output) for op in readers(result))
         dtype = spec.dtype if is_output else self.ranges.storage(result)
-        output = self._place(result, Strided.rows(dtype, spec.shape))
-        self._compute(combine, sources, [self.tensors[value] for value in loaded], output, body)
+        rows = Strided.rows(dtype, spec.shape)
+        output = self._place(result, layout_for_output(result, spec) or rows)
+        fired("stored transposed", output.layout != rows)
+        self._compute(first, sources, [self.tensors[value] for value in loaded], output, body)
 
     def _sources(self, op: tiny.TinyOp[Any]) -> list[Tensor]:
         tensors = [self.tensors[operand] for operand in op.operands if operand in self.tensors]
         if isinstance(op, tiny.Reduction):
             return [tensors[0].reduced_last(op.record.axes)]
-        if not isinstance(op, tiny.Matmul):
+        if not isinstance(op, tiny.Product):
             return []
         if op.spec.dtype.is_float:
             return tensors
         # Bytes multiply four at a time, which repays a copy, but only if both sides can be bytes.
-        dtypes = [
-            DType.narrowest(tensor.range.plus(offset)) for tensor, offset in zip(tensors, op.offsets, strict=True)
-        ]
-        for side, (tensor, dtype, offset) in enumerate(zip(tensors, dtypes, op.offsets, strict=True)):
-            if offset or (DType.I32 not in dtypes and tensor.layout.dtype is DType.I32):
+        offsets = op.offsets if isinstance(op, tiny.Matmul) else (0, 0)
+        ranges = [tensor.range.plus(offset) for tensor, offset in zip(tensors, offsets, strict=True)]
+        if isinstance(op, tiny.Conv):
+            ranges[0] = Interval.around(*ranges[0], op.record.fill)
+        dtypes = list(map(DType.narrowest, ranges))
+        for side, (tensor, dtype, offset) in enumerate(zip(tensors, dtypes, offsets, strict=True)):
+            is_too_narrow = not ranges[side].within(tensor.layout.dtype.range)
+            if offset or is_too_narrow or (DType.I32 not in dtypes and tensor.layout.dtype is DType.I32):
                 copied = self._copy(tensor._replace(layout=tensor.layout.without_repeats()), dtype, offset)
                 tensors[side] = copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
         return tensors
 
     def _compute(
-        self, combine: Combine, sources: list[Tensor], operands: list[Tensor], output: Tensor, body: Body
+        self, first: tiny.TinyOp[Any] | None, sources: list[Tensor], operands: list[Tensor], output: Tensor, body: Body
     ) -> None:
+        """`first` is what combines the sources, if there are any."""
         others, label = [*operands, output], label_of(self.origin)
-        total = total_dtype([TensorSpec(tensor.layout.dtype, ()) for tensor in sources])
-        if combine is Combine.PRODUCT:
-            space = Space.of_product(sources[0], sources[1], others)
+        total = DType.F32 if first and first.spec.dtype.is_float else DType.I32
+        if isinstance(first, tiny.Product):
+            space = self._product_space(first, sources[0], sources[1], others)
             widest = WORD_BYTES if total.is_float else max(tensor.layout.dtype.size for tensor in sources)
             label |= {"macs": math.prod(space.shape + space.reduce), "mac_bytes": widest}
         else:
@@ -207,9 +227,8 @@ class _Lowering:
         *views, written = space.views[: len(sources) + len(others)]
         record = Computation(shape=space.shape, reduce=space.reduce, operands=tuple(views), output=written, **label)
         if space.reduce:
-            record = replace(
-                record, combine=combine, sources=tuple(views[: len(sources)]), operands=tuple(views[len(sources) :])
-            )
+            read = tuple(Source.of(view) for view in views[: len(sources)])
+            record = replace(record, combine=COMBINES[type(first)], sources=read, operands=tuple(views[len(sources) :]))
         self._add(compute := Compute.of(record, space.buffers))
         for kind in [register_type(total)] * len(sources[:1]) + [
             register_type(tensor.layout.dtype) for tensor in operands
@@ -217,6 +236,30 @@ class _Lowering:
             compute.body.insert_arg(kind, len(compute.body.args))
         emit = Emitter(compute.body, self.origin.location)
         emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))
+
+    def _product_space(self, op: tiny.Product[Any], left: Tensor, right: Tensor, others: list[Tensor]) -> Space:
+        if isinstance(op, tiny.Conv):
+            space, values = convolution_space(op, left, right, others), op.operands[::-1]
+        else:
+            space, values = Space.of_product(left, right, others), op.operands[:]
+        for side, value in enumerate(values):
+            space.views[side] = replace(Source.of(space.views[side]), read_as=self.read_as.get(value))
+        return space
+
+
+def _is_left_to_loads(op: tiny.Convert) -> bool:
+    """An i32 is not, since rounding it to f32 on the way could round it twice."""
+    is_exact = op.spec.dtype.is_float and spec_of(op.operands[0]).dtype is not DType.I32
+    return is_exact and all(isinstance(reader, tiny.Product) for reader in readers(op.result))
+
+
+def _depth_axis(op: Operation, side: int, shape: Shape) -> int | None:
+    """The axis of an operand that a product sums over last, if the operand is weights."""
+    if isinstance(op, tiny.Matmul):
+        return len(shape) - 1 - side
+    return (
+        max(1, *reversed(range(2, len(shape))), key=shape.__getitem__) if isinstance(op, tiny.Conv) and side else None
+    )
 
 
 def _arranged(space: Space) -> Space:

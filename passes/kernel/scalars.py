@@ -9,7 +9,6 @@ from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.kernel.launch import Quantisation, Requant
-from accy.dialects.kernel.memory import STORED_AS
 from accy.dialects.tensors import spec_of
 from accy.passes.kernel.emitter import Emitter
 from accy.support.dtypes import DType
@@ -57,12 +56,12 @@ def scalar(op: tiny.TinyOp[Any], operands: list[SSAValue], emit: Emitter) -> SSA
         case tiny.Convert():
             return _converted(first, spec_of(op.operands[0]).dtype, dtype, emit)
         case tiny.Sigmoid():
-            return _rounded(_sigmoid(first, emit), dtype, emit)
+            return emit.rounded(_sigmoid(first, emit), dtype)
         case _ if dtype.is_float and type(op) in EXACT_ON_FLOATS:
             return emit.op(EXACT_ON_FLOATS[type(op)], *operands)
         case _ if dtype.is_float:
             # An f32 has more than twice the bits of the others, so rounding again is the same as rounding once.
-            return _rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype, emit)
+            return emit.rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype)
         case tiny.Wrap() if dtype.size == 1:
             return emit.widen(emit.op(arith.TruncIOp, first, result=i8), dtype)
         case tiny.Cast() | tiny.Wrap():
@@ -81,10 +80,6 @@ def literal(bits: int, dtype: DType, emit: Emitter) -> SSAValue:
     return emit.constant(bits) if dtype.is_integer else emit.real(float(np.int32(bits).view(np.float32)))
 
 
-def _rounded(value: SSAValue, dtype: DType, emit: Emitter) -> SSAValue:
-    return value if dtype is DType.F32 else emit.widen(emit.op(arith.TruncFOp, value, result=STORED_AS[dtype]), dtype)
-
-
 def _converted(value: SSAValue, source: DType, dtype: DType, emit: Emitter) -> SSAValue:
     if dtype.is_integer:
         value = emit.op(arith.FPToSIOp, value, result=i32)
@@ -97,7 +92,7 @@ def _converted(value: SSAValue, source: DType, dtype: DType, emit: Emitter) -> S
         coarse = emit.op(arith.AndIOp, emit.op(arith.OrIOp, value, carried), emit.constant(-256))
         is_small = emit.compare("slt", emit.op(math.AbsIOp, value), emit.constant(1 << 24))
         value = emit.op(arith.SelectOp, is_small, value, coarse)
-    return _rounded(emit.op(arith.SIToFPOp, value, result=f32) if source.is_integer else value, dtype, emit)
+    return emit.rounded(emit.as_float(value), dtype)
 
 
 def _sigmoid(x: SSAValue, emit: Emitter) -> SSAValue:

@@ -26,6 +26,12 @@ COSTED = 120
 START_SLOTS = 40
 
 
+def is_open(compute: Compute) -> bool:
+    """A schedule that shares out any axis of the output has been chosen, by a pass or by a person."""
+    schedule = compute.record.schedule
+    return not schedule or (not schedule.depth and all(split.span == 1 for split in schedule.axes))
+
+
 def costs_of(compute: Compute, shared_operands: bool) -> Costs:
     """Kernels that differ only in name get equal costs, and so share one search."""
     record = replace(compute.record, name="", line=0, schedule=None)

@@ -88,9 +88,9 @@ class _Simplifier:
         indices = self.indices
         if isinstance(op, Id | GlobalId):
             return Linear() if op.count == 1 else None
-        if isinstance(op, arith.MinSIOp):
+        if isinstance(op, arith.MinSIOp | arith.MaxSIOp):
             left, right = map(indices.linear, op.operands)
-            lead = indices.bounds(left + right * -1)
+            lead = indices.bounds((left + right * -1) * (1 if isinstance(op, arith.MinSIOp) else -1))
             return left if lead.high <= 0 else right if lead.low >= 0 else None
         if not isinstance(op, arith.DivUIOp | arith.RemUIOp) or (divisor := constant_of(op.rhs) or 0) < 1:
             return None

@@ -9,6 +9,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
 from accy.dialects.kernel.memory import Buffer, Placement, memory_type
+from accy.dialects.kernel.sources import Source, Strides
 from accy.dialects.records import EMPTY
 from accy.dialects.views import View
 from accy.passes.layouts import Strided
@@ -50,14 +51,11 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
     def parts(first: int, number: int, size: int) -> Compute:
         # A reduced axis of one element goes, so that the next can be cut in turn.
         skipped = size == 1 and len(record.reduce) > 1
-        sources = tuple(
-            replace(
-                view,
-                strides=(view.strides[rank] * length, *view.strides[:rank], *view.strides[rank + skipped :]),
-                offset=view.offset + first * length * view.strides[rank],
-            )
-            for view in record.sources
-        )
+
+        def cut(old: Strides) -> tuple[Strides, int]:
+            return (old[rank] * length, *old[:rank], *old[rank + skipped :]), first * length * old[rank]
+
+        sources = tuple(view.reindexed(cut) for view in record.sources)
         part = replace(
             record,
             shape=(number, *record.shape),
@@ -79,7 +77,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
         record,
         reduce=(count,),
         combine=Combine.MAX if record.combine is Combine.MAX else Combine.SUM,
-        sources=(View(len(compute.operands), record.total, (*strides, part_bytes)),),
+        sources=(Source(len(compute.operands), record.total, (*strides, part_bytes)),),
         macs=0,
     )
     compute.record, compute.operands = _bound(last, buffers)
@@ -89,8 +87,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
 def _bound(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
     """Without the buffers that no view is of."""
     used = sorted({view.buffer for view in (*record.sources, *record.operands, record.output)})
-    sources, operands, (output,) = (
-        tuple(replace(view, buffer=used.index(view.buffer)) for view in views)
-        for views in (record.sources, record.operands, [record.output])
-    )
+    sources = tuple(replace(view, buffer=used.index(view.buffer)) for view in record.sources)
+    *others, output = (replace(view, buffer=used.index(view.buffer)) for view in (*record.operands, record.output))
+    operands = tuple(others)
     return replace(record, sources=sources, operands=operands, output=output), [buffers[number] for number in used]

@@ -7,7 +7,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from accy.dialects.kernel.compute import Computation
+from accy.dialects.kernel.compute import Computation, Schedule
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.views import View
 from accy.support.dtypes import DType
@@ -27,11 +27,24 @@ def pitch_bytes(dtype: DType, depth: int) -> int:
     return WORD_BYTES * (ceil_div(depth * dtype.size, WORD_BYTES) | 1)
 
 
+def shared_bytes(record: Computation, schedule: Schedule) -> int:
+    """For a product's operands, or for the totals of a spread reduction."""
+    if not schedule.depth:
+        return WORD_BYTES * schedule.held * schedule.threads * (schedule.spread > 1)
+    sides = zip(staged_dtypes(record), SIDE_AXES, strict=True)
+    return sum(schedule.axes[axis].tile * pitch_bytes(dtype, schedule.depth) for dtype, axis in sides)
+
+
 def comes_in_words(view: View, axis: int) -> bool:
     """Whether a view's bytes can be moved four at a time along `axis`."""
-    axis %= len(view.strides)
+    return view.dtype.size == 1 and comes_in_fours(view, axis)
+
+
+def comes_in_fours(view: View, axis: int) -> bool:
+    """Whether its bytes, or its words, can."""
+    axis, size = axis % len(view.strides), view.dtype.size
     others = math.gcd(view.offset, *view.strides[:axis], *view.strides[axis + 1 :])
-    return view.dtype.size == view.strides[axis] == 1 and others % WORD_BYTES == 0
+    return view.moves == view.strides and size == view.strides[axis] != 2 and others % (4 * size) == 0
 
 
 class Cover(NamedTuple):
@@ -51,7 +64,7 @@ class Cover(NamedTuple):
 
 def covers(record: Computation, side: int, rows: int, depth: int, threads: int) -> list[Cover]:
     view = record.sources[side]
-    across, along = record.stride(side, SIDE_AXES[side]), view.strides[-1]
+    across, along = record.stride(side, SIDE_AXES[side]), view.moves[-1]
     near = int(rows == 1 or (depth > 1 and along <= across))
     words = depth // WORD_BYTES if comes_in_words(view, -1) else 0
     parts = (0, WORD_BYTES, words), (words * WORD_BYTES, 1, depth - words * WORD_BYTES)

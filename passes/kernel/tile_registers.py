@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Compute
-from accy.passes.kernel.schedules import best_direct, best_staged, costs_of
+from accy.passes.kernel.schedules import best_direct, best_staged, costs_of, is_open
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-tile-registers", "several points", "rounds")
@@ -24,7 +24,7 @@ class TileRegisters(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for compute in op.ops:
-            if isinstance(compute, Compute) and _is_open(compute):
+            if isinstance(compute, Compute) and is_open(compute):
                 costs = costs_of(compute, self.shared_operands)
                 schedule, staged = best_direct(costs), best_staged(costs)
                 if staged and costs.cycles(staged) < costs.cycles(schedule):
@@ -32,9 +32,3 @@ class TileRegisters(ModulePass):
                 fired("several points", schedule.held > 1)
                 fired("rounds", any(split.rounds > 1 for split in schedule.axes))
                 compute.record = replace(compute.record, schedule=schedule)
-
-
-def _is_open(compute: Compute) -> bool:
-    """A schedule that shares out any axis of the output has been chosen, by a pass or by a person."""
-    schedule = compute.record.schedule
-    return not schedule or (not schedule.depth and all(split.span == 1 for split in schedule.axes))

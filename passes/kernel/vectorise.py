@@ -1,12 +1,28 @@
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, memref
 from xdsl.dialects.builtin import i32
 from xdsl.ir import Block, Operation, SSAValue
 
-from accy.dialects.kernel.launch import LOADS, STORES, WORD_BYTES, Barrier, Byte, LoadWord, Pack, Position, StoreWord
+from accy.dialects.kernel.launch import (
+    LOADS,
+    STORES,
+    WORD_BYTES,
+    Barrier,
+    Byte,
+    Lane,
+    LoadVector,
+    LoadWord,
+    Number,
+    Pack,
+    Position,
+    StoreVector,
+    StoreWord,
+    is_shared,
+    vector_type,
+)
 from accy.dialects.kernel.memory import element_bytes
 from accy.dialects.records import EMPTY
 from accy.passes.kernel.bodies import LaunchPass, blocks, replace
@@ -14,28 +30,39 @@ from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Indices, Linear
 from accy.passes.rewrites import Rewrites
 
-fired = Rewrites("kernel-vectorise", "load", "store", "word copied")
+fired = Rewrites("kernel-vectorise", "load", "store", "word copied", "vector load", "vector store")
 
-# The accesses to the bytes of one word, by their place in it, in program order.
+# The accesses to the bytes of one word, or the words of one vector, by their place in it, in program order.
 Quad = dict[int, Operation]
 
 
 @dataclass(frozen=True)
 class Vectorise(LaunchPass):
-    """Load or store four neighbouring bytes as one word, where their index is provably a multiple of 4."""
+    """Load or store four neighbouring bytes as one word, where their index is provably a multiple of 4.
+
+    With `words`, do the same for a buffer's words, as a vector.
+    """
 
     name = "kernel-vectorise"
+    words: bool = False
 
     def rewrite(self, body: Block) -> None:
         indices = Indices()
         for block in blocks(body):
-            for quad in list(_quads(block, memref.LoadOp, indices)):
-                _merge_loads(quad)
-            for quad in list(_quads(block, memref.StoreOp, indices)):
-                _merge_stores(quad)
+            for quad in list(_quads(block, memref.LoadOp, indices, self._can_merge)):
+                (_load_word if _is_of_bytes(quad[0]) else _load_vector)(quad)
+            for quad in list(_quads(block, memref.StoreOp, indices, self._can_merge)):
+                (_store_word if _is_of_bytes(quad[0]) else _store_vector)(quad)
+
+    def _can_merge(self, op: Operation) -> bool:
+        if _is_of_bytes(op):
+            return _holds_a_widened_byte(op)
+        return self.words and element_bytes(op.operands[-2]) == WORD_BYTES and not is_shared(op.operands[-2])
 
 
-def _quads(block: Block, kind: type[Operation], indices: Indices) -> Iterator[Quad]:
+def _quads(
+    block: Block, kind: type[Operation], indices: Indices, can_merge: Callable[[Operation], bool]
+) -> Iterator[Quad]:
     open_quads: dict[SSAValue, dict[Linear, Quad]] = defaultdict(dict)
     for op in block.ops:
         if op.regions or type(op) is Barrier:
@@ -44,7 +71,7 @@ def _quads(block: Block, kind: type[Operation], indices: Indices) -> Iterator[Qu
             continue
         memory, index = op.operands[-2], indices.linear(op.operands[-1])
         word, quads = index + -(place := index.constant % WORD_BYTES), open_quads[memory]
-        fits = type(op) is kind and _holds_a_widened_byte(op) and indices.divisor(word) % WORD_BYTES == 0
+        fits = type(op) is kind and can_merge(op) and indices.divisor(word) % WORD_BYTES == 0
         # Loads may pass each other. Nothing else on the same memory may come between a word's accesses.
         if not (kind is memref.LoadOp and type(op) in LOADS) and not (fits and word in quads):
             quads.clear()
@@ -56,16 +83,35 @@ def _quads(block: Block, kind: type[Operation], indices: Indices) -> Iterator[Qu
                 yield quads.pop(word)
 
 
+def _is_of_bytes(op: Operation) -> bool:
+    return element_bytes(op.operands[-2]) == 1
+
+
 def _holds_a_widened_byte(op: Operation) -> bool:
-    if element_bytes(op.operands[-2]) != 1:
-        return False
     if isinstance(op, memref.StoreOp):
         return isinstance(narrowing := op.value.owner, arith.TruncIOp) and narrowing.input.type == i32
     users = [use.operation for use in op.results[0].uses]
     return all(type(user) in (arith.ExtSIOp, arith.ExtUIOp) and user.results[0].type == i32 for user in users)
 
 
-def _merge_loads(quad: Quad) -> None:
+def _load_vector(quad: Quad) -> None:
+    fired("vector load")
+    place, first = next(iter(quad.items()))
+    emit, (memory, index) = Emitter.ahead_of(first), first.operands
+    vector = emit.add(LoadVector.of(EMPTY, [memory, emit.index(Linear.of(index) + -place)], vector_type(memory)))
+    for place, load in quad.items():
+        replace(load, Emitter.ahead_of(load).add(Lane.of(Number(place), vector.results, load.results[0].type)).results)
+
+
+def _store_vector(quad: Quad) -> None:
+    fired("vector store")
+    values = [quad[place].operands[0] for place in sorted(quad)]
+    Emitter.ahead_of(next(reversed(quad.values()))).add(StoreVector.of(EMPTY, [*values, *quad[0].operands[1:]]))
+    for store in quad.values():
+        replace(store)
+
+
+def _load_word(quad: Quad) -> None:
     fired("load")
     place, first = next(iter(quad.items()))
     emit, (memory, index) = Emitter.ahead_of(first), first.operands
@@ -75,7 +121,7 @@ def _merge_loads(quad: Quad) -> None:
             replace(user, [Emitter.ahead_of(user).ours(Byte, Position(place, type(user) is arith.ExtSIOp), word)])
 
 
-def _merge_stores(quad: Quad) -> None:
+def _store_word(quad: Quad) -> None:
     emit = Emitter.ahead_of(next(reversed(quad.values())))
     values = [op.operands[0] for place in sorted(quad) if isinstance(op := quad[place].operands[0].owner, Operation)]
     origins = [(op.operands[0], op.record.index) if isinstance(op := each.owner, Byte) else None for each in values]

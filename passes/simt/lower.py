@@ -78,6 +78,7 @@ def _kernel(launch: Launch) -> ops.Kernel:
         threads=math.prod(geometry.block),
         shared_bytes=launch.shared_bytes,
         disjoint=not any(rereads),
+        plan=launch.plan if geometry.schedule else None,
         **geometry.work,
     )
     kernel = ops.Kernel.of(header)

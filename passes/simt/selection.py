@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import FloatAttr, bf16, f16, f32, i1, i8, i32
 from xdsl.ir import Block, Operation, SSAValue
 
 from accy.dialects.kernel import launch as kernel
-from accy.dialects.kernel.launch import INDEX, LOADS, STORES, WORD_BYTES, Axis, Launch, is_shared
+from accy.dialects.kernel.launch import INDEX, LOADS, STORES, WORD_BYTES, Axis, Launch, is_shared, predicate_of
 from accy.dialects.kernel.memory import element_bytes, memory_bytes
 from accy.dialects.locations import span_of
 from accy.dialects.simt.isa import BLOCK_INDEX, GLOBAL_INDEX, THREAD_INDEX, ZERO, Mode, Opcode
@@ -105,7 +105,7 @@ class _Selector:
                 return number(int(np.float32(value.value.data).view(np.int32)))
             constant = constant_of(result)
             return number(constant & 1 if result.type == i1 else constant) if constant is not None else None
-        if kind in LOADS:
+        if kind in (memref.LoadOp, kernel.LoadWord):
             return self._load(op)
         if op.dialect_name() == "kernel":
             return self._ours(op)
@@ -116,7 +116,7 @@ class _Selector:
         if isinstance(op, arith.SelectOp):
             # The instruction itself compares with zero.
             test = op.cond.owner
-            is_plain = isinstance(test, arith.CmpiOp) and _predicate(test) == "ne" and constant_of(test.rhs) == 0
+            is_plain = isinstance(test, arith.CmpiOp) and predicate_of(test) == "ne" and constant_of(test.rhs) == 0
             choice = self._register(test.operands[0] if is_plain and isinstance(test, Operation) else op.cond)
             return code.compute(Opcode.SELECT, self._register(op.lhs), self._second(op.rhs), choice)
         if not op.operands:
@@ -180,7 +180,7 @@ class _Selector:
         ):
             divide = code.quotient if isinstance(op, arith.DivUIOp) else code.remainder
             return divide(self.values[op.lhs], divisor, self.indices.bounds(self.indices.linear(op.lhs)).high)
-        if isinstance(op, arith.CmpiOp | arith.CmpfOp) and (comparison := COMPARISONS.get(_predicate(op))):
+        if isinstance(op, arith.CmpiOp | arith.CmpfOp) and (comparison := COMPARISONS.get(predicate_of(op))):
             opcode, swapped, negated = comparison
             left, right = reversed(op.operands) if swapped else op.operands
             answer = code.compute(opcode, self._register(left), self._second(right))
@@ -234,7 +234,7 @@ class _Selector:
     # ---- Effects and control flow ----
 
     def _statement(self, op: Operation) -> None:
-        if isinstance(op, STORES):
+        if isinstance(op, memref.StoreOp | kernel.StoreWord):
             value, memory, index = op.operands
             opcodes = STORE_OPCODES[element_bytes(memory) if isinstance(op, memref.StoreOp) else WORD_BYTES]
             self.code.emit(opcodes[is_shared(memory)], a=self._register(value), b=self._address(memory, index))
@@ -289,7 +289,7 @@ class _Selector:
 
     def _choice(self, op: scf.IfOp) -> None:
         code, results = self.code, self._variables(op.results)
-        if isinstance(test := op.cond.owner, arith.CmpiOp) and _predicate(test) == "slt":
+        if isinstance(test := op.cond.owner, arith.CmpiOp) and predicate_of(test) == "slt":
             code.emit(Opcode.IF_LT, a=self._register(test.lhs), b=self.values[test.rhs])
         else:
             code.emit(Opcode.IF_NE, a=self._register(op.cond), b=number(0))
@@ -298,8 +298,3 @@ class _Selector:
             code.emit(Opcode.ELSE)
             self._body(op.false_region.block, results)
         code.emit(Opcode.END)
-
-
-def _predicate(op: arith.CmpiOp | arith.CmpfOp) -> str:
-    names = arith.CMPF_COMPARISON_OPERATIONS if isinstance(op, arith.CmpfOp) else arith.CMPI_COMPARISON_OPERATIONS
-    return names[op.predicate.value.data]

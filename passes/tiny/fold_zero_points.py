@@ -1,4 +1,6 @@
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
 from accy.support.dtypes import Array, DType, Interval, compact
 
-fired = Rewrites("fold-zero-points", "offset", "correction", "negated", "centred")
+fired = Rewrites("fold-zero-points", "offset", "correction", "negated", "centred", "fill")
 
 # The axis that a product sums over, in its left and in its right operand.
 DEPTH_AXES = (-1, -2)
@@ -30,7 +32,7 @@ class _Shifted(NamedTuple):
 
 @dataclass(frozen=True)
 class FoldZeroPoints(ModulePass):
-    """Take a zero point off a matmul's 8-bit operand, so that the operand stays 8 bits wide.
+    """Take a zero point off a product's 8-bit operand, so that the operand stays 8 bits wide.
 
     One number, with which the operand still fits `bits` signed bits, becomes the matmul's own offset:
 
@@ -41,18 +43,23 @@ class FoldZeroPoints(ModulePass):
 
         (A + c) @ B     ->   A @ B + c * sum(B, axis=-2)
 
-    So does the middle of a range that is narrow enough but lies too far from zero.
+    So does the middle of a range that is narrow enough but lies too far from zero. A convolution's input
+    loses one number in the same way, and its pads then hold what stood for zero:
+
+        conv(x - 3, w)  ->   conv(x, w) {fill = 3} - 3 * sum(w)
     """
 
     name = "fold-zero-points"
     bits: int = 9
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(each, tiny.Matmul) for each in op.ops):
+        if any(isinstance(each, tiny.Product) for each in op.ops):
             ranges = Ranges.of(op)
             rewrite(op, lambda each, build: self._fold(each, build, ranges))
 
     def _fold(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+        if isinstance(op, tiny.Conv) and op.spec.dtype.is_integer:
+            return _filled(op, build, ranges)
         if not isinstance(op, tiny.Matmul) or op.spec.dtype.is_float:
             return None
         limit = 1 << min(max(self.bits, 1), 32) - 1
@@ -61,7 +68,7 @@ class FoldZeroPoints(ModulePass):
             operands, offsets, values = list(op.operands), list(op.offsets), ranges[operand].range
             if offsets[side]:
                 continue
-            if found := _shifted(operand, DEPTH_AXES[side], ranges, build):
+            if found := _shifted(operand, ranges, build, partial(np.take, indices=[0], axis=DEPTH_AXES[side])):
                 operands[side] = found.value
                 low, high = Interval.of(found.shift)
                 if low == high and ranges[found.value].range.plus(low).within(fitting):
@@ -82,8 +89,27 @@ class FoldZeroPoints(ModulePass):
         return None
 
 
-def _shifted(operand: SSAValue, depth_axis: int, ranges: Ranges, build: Builder) -> _Shifted | None:
-    """`operand` as an 8-bit value plus a constant, looking through the layout operations on top of it."""
+def _filled(op: tiny.Conv, build: Builder, ranges: Ranges) -> SSAValue | None:
+    x, w = op.operands
+    found = _shifted(x, ranges, build, lambda shift: np.array(shift.flat[0]))
+    if not found:
+        return None
+    sign, shift = -1 if found.negated else 1, int(found.shift)
+    fill = sign * op.record.fill - shift
+    if not Interval.around(fill).within(spec_of(found.value).dtype.range):
+        return None
+    fired("fill")
+    product = build.op(tiny.Conv, found.value, w, record=replace(op.record, fill=fill))
+    filters, *summed = spec_of(w).shape
+    sums = build.op(tiny.Sum, w, record=tiny.Axes(tuple(range(1, 1 + len(summed)))))
+    bias = build.op(tiny.Mul, sums, build.constant(np.broadcast_to(found.shift, (filters,)), DType.I32))
+    bias = build.broadcast(build.reshape(bias, (filters, *[1] * (len(summed) - 1))), op.spec.shape)
+    total = build.op(tiny.Add, product, bias)
+    return build.op(tiny.Neg, total) if found.negated else total
+
+
+def _shifted(operand: SSAValue, ranges: Ranges, build: Builder, part: Callable[[Array], Array]) -> _Shifted | None:
+    """`operand` as an 8-bit value plus a constant that only repeats its `part`, looking through layout operations."""
     layouts: list[tiny.Layout[Any]] = []
     while isinstance(operand.owner, tiny.Layout | tiny.Cast):
         if isinstance(operand.owner, tiny.Layout):
@@ -101,7 +127,7 @@ def _shifted(operand: SSAValue, depth_axis: int, ranges: Ranges, build: Builder)
     for layout in layouts:
         shift = layout.evaluate(shift)
     shift = compact(shift)
-    first = shift.take([0], depth_axis)
+    first = part(shift)
     if (shift != first).any():
         return None
     for layout in layouts:

@@ -29,7 +29,7 @@ class FuseEpilogue(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         by_last_op: dict[object, Chain] = {}
         for each in op.ops:
-            if isinstance(each, tiny.Matmul | tiny.Reduction | tiny.Elementwise):
+            if isinstance(each, tiny.Product | tiny.Reduction | tiny.Elementwise):
                 chain = self._chain_to_extend(each, by_last_op)
                 chain.append(each)
                 by_last_op[each] = chain
@@ -49,7 +49,7 @@ class FuseEpilogue(ModulePass):
         if not chains:
             return []
         # A product's sums are the widest values, so they gain the most by staying on chip.
-        best = max(chains, key=lambda chain: (isinstance(chain[0], tiny.Matmul), len(chain)))
+        best = max(chains, key=lambda chain: (isinstance(chain[0], tiny.Product), len(chain)))
         return by_last_op.pop(best[-1])
 
 
@@ -57,7 +57,7 @@ def _wrap(chain: Chain, module: ModuleOp) -> None:
     first, last = chain[0], chain[-1]
     fired(
         "product"
-        if isinstance(first, tiny.Matmul)
+        if isinstance(first, tiny.Product)
         else "reduction"
         if isinstance(first, tiny.Reduction)
         else "elementwise"

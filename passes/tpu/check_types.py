@@ -13,15 +13,19 @@ from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
 LEGAL = (DType.I8, DType.U8, DType.I32)
+ELSEWHERE = "the targets that can run it are gpu, vulkan and ref"
 
 
 @dataclass(frozen=True)
 class CheckTypes(ModulePass):
-    """Refuse a program with floats or bools. An f32 constant may be moved, output, or used as a scale."""
+    """Refuse floats, bools and convolutions. An f32 constant may be moved, output, or used as a scale."""
 
     name = "tpu-check-types"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for each in operations(op):
+            if isinstance(each, tiny.Conv):
+                raise Error(f"conv{len(each.record.slides)}d cannot run on tpu", span_of(each), [ELSEWHERE])
         refused = [
             (each, dtype) for each in operations(op) if isinstance(each, tiny.TinyOp) and (dtype := _illegal(each))
         ]
@@ -33,7 +37,7 @@ class CheckTypes(ModulePass):
             raise Error(
                 f"{each.name.removeprefix('tiny.')} with {dtype} cannot run on tpu, which computes only with integers",
                 span_of(each),
-                ["the targets that can run it are gpu and ref"],
+                [ELSEWHERE],
             )
 
 

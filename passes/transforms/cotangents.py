@@ -7,6 +7,7 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
+from accy.passes.transforms.convolutions import input_cotangent, weights_cotangent
 from accy.passes.transforms.values import Value
 from accy.support.dtypes import TensorSpec
 
@@ -29,6 +30,12 @@ def _matmul(op: tiny.Matmul, ct: Value, index: int, operands: list[Operand]) -> 
     if not isinstance(other := operands[1 - index], Value):
         return None
     return (other.transposed @ ct if index else ct @ other.transposed).cast(spec_of(op.operands[index]).dtype)
+
+
+def _conv(op: tiny.Conv, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    if not isinstance(other := operands[1 - index], Value):
+        return None
+    return (weights_cotangent if index else input_cotangent)(op, ct, other).cast(spec_of(op.operands[index]).dtype)
 
 
 def _where(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
@@ -56,6 +63,7 @@ RULES: dict[type, Rule] = {
     tiny.Mul: _mul,
     tiny.Div: _div,
     tiny.Matmul: _matmul,
+    tiny.Conv: _conv,
     tiny.Where: _where,
     tiny.Convert: lambda op, ct, *_: ct.cast(spec_of(op.operands[0]).dtype),
     tiny.Broadcast: _broadcast,

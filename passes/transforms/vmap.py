@@ -8,11 +8,13 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.passes.rewrites import Rewrites
+from accy.passes.transforms import convolutions
 from accy.passes.transforms.calls import with_rule
 from accy.passes.transforms.drafts import Draft, Hooks, Transform, Writer, hooked, require_known, transforming
+from accy.passes.transforms.values import Value
 from accy.support.diagnostics import Error, UsageError
 
-fired = Rewrites("vmap", "unmapped value repeated", "batch axis moved", "broadcast", "transpose", "reduction")
+fired = Rewrites("vmap", "unmapped value repeated", "batch axis moved", "broadcast", "transpose", "reduction", "conv")
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,12 @@ class _Batcher:
             given = [self.unmapped.get(operand) or self.mapped[operand] for operand in operands]
             result: SSAValue = op.rule("batch", "vmap")(build, op, given, mapped, self.size)
             return result
+        if isinstance(op, tiny.Conv):
+            fired("conv")
+            x, w = (self.unmapped.get(operand) or self.mapped[operand] for operand in operands)
+            if operands[1] not in self.unmapped and op.record.groups > 1:
+                x = self._with_batch(operands[0], build)
+            return convolutions.batched(op, Value(x, build), Value(w, build), self.size).ssa
         values = [self._with_batch(operand, build) for operand in operands]
         if isinstance(op, tiny.Broadcast):
             fired("broadcast")

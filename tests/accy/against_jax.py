@@ -30,7 +30,7 @@ inputs = {name: random.standard_normal(shape, np.float32) / 2 for name, shape in
 theirs = jax.jit(jax.grad(lambda given: block(jax.nn.softmax, jax.lax.erf, jax.numpy.where)(**given)))(inputs)
 types = {name: accy.f32(shape) for name, shape in SHAPES.items()}
 gradient = accy.program(**types)(block(accy.softmax, accy.erf, accy.where)).grad()
-for target in ("ref", "gpu"):
+for target in ("ref", "gpu", "vulkan"):
     ours = gradient.run(inputs, target)
     for name in SHAPES:
         assert abs(theirs[name]).max() > 0.01

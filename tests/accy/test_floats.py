@@ -9,7 +9,7 @@ import pytest
 import accy
 from accy.support.dtypes import DType
 from accy.support.ieee import identical
-from tests.helpers import accy_run, agrees_with_ref, program
+from tests.helpers import accy_run, agrees_with_ref, at_the_devices_mercy, program
 
 INF, NAN = math.inf, math.nan
 HEAD = "input f : f32[2]\ninput h : f16[2]\ninput b : bf16[2]\ninput i : i8[2]\ninput m : bool[2]\nn = 3\n"
@@ -30,7 +30,7 @@ def test_types(dtype, expressions):
         assert str(program(f"{HEAD}y = {expression}\noutput y").outputs["y"].dtype) == dtype, expression
 
 
-@pytest.mark.parametrize("target", ["ref", "gpu"])
+@pytest.mark.parametrize("target", ["ref", "gpu", "vulkan"])
 @pytest.mark.parametrize(
     ("expression", "x", "expected"),
     [
@@ -59,7 +59,8 @@ def test_types(dtype, expressions):
 )
 def test_special_values(target, expression, x, expected):
     y = program(f"input x : f32[{len(x)}]\ny = {expression}\noutput y").run({"x": x}, target)["y"]
-    assert identical(y.astype(np.float64), np.array(expected, y.dtype).astype(np.float64)).all(), y
+    expected = np.array(expected, y.dtype).astype(np.float64)
+    assert (identical(y.astype(np.float64), expected) | at_the_devices_mercy(target, expected) & (y == 0)).all(), y
 
 
 @pytest.mark.parametrize(
@@ -72,15 +73,16 @@ def test_special_values(target, expression, x, expected):
         ("erf", np.vectorize(math.erf)),
     ],
 )
-def test_functions_are_within_four_ulp(name, function):
+@pytest.mark.parametrize("target", ["gpu", "vulkan"])
+def test_functions_are_within_four_ulp(name, function, target):
     random, count = np.random.default_rng(0), 1 << 16
     any_bits = random.integers(1 << 32, size=count, dtype=np.uint32).view(np.float32)
     x = np.concatenate([any_bits, *(random.uniform(-end, end, count).astype("f4") for end in (1.2, 5, 110))])
     x[:6] = 0.0, -0.0, INF, -INF, NAN, 1
-    y = program(f"input x : f32[{x.size}]\ny = {name}(x)\noutput y").run({"x": x}, "gpu")["y"]
+    y = program(f"input x : f32[{x.size}]\ny = {name}(x)\noutput y").run({"x": x}, target)["y"]
     with np.errstate(all="ignore"):
         exact = function(x.astype(np.float64))
-        is_right = identical(y, exact.astype(np.float32))
+        is_right = identical(y, exact.astype(np.float32)) | at_the_devices_mercy(target, x, exact)
         assert is_right[:5].all() and (np.signbit(y) == np.signbit(exact))[~np.isnan(exact)].all()
         assert (abs(y - exact) / DType.F32.ulp(exact))[~is_right].max() <= 4
 
@@ -101,7 +103,7 @@ def test_the_float_product_keeps_the_lanes_busy():
     [("exp(i)", "exp with f32"), ("f + 1", "add with f32"), ("i < 3", "compare with bool"), ("i", "input with f32")],
 )
 def test_the_tpu_refuses(expression, message, level):
-    with pytest.raises(accy.Error, match=rf"(?s)test.tiny:\d:\d+: error: {message} cannot run on tpu.*gpu and ref"):
+    with pytest.raises(accy.Error, match=rf"(?s)test.tiny:\d:\d+: error: {message} cannot run on tpu.*and ref"):
         program(f"{HEAD}y = {expression}\noutput y").compile("tpu", level)
 
 

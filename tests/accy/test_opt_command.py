@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import accy
+from accy.backends.base import Options
 from accy.dialects.tpu.encoding import decode
 from accy.dialects.tpu.isa import Halt
 from accy.driver import find_backend
@@ -97,7 +98,7 @@ def test_every_pass_is_listed_with_a_description_and_has_a_golden_test():
 
 
 def pass_names(target, level):
-    return [step.name for step in find_backend(target, level).pipeline(accy.load(DIGITS).module, level, {})]
+    return [step.name for step in find_backend(target).pipeline(accy.load(DIGITS).module, Options(level))]
 
 
 @pytest.mark.parametrize("target", ["tpu", "gpu"])

@@ -58,7 +58,7 @@ def test_it_is_the_same_program_as_in_tiny_and_runs_on_every_target(here):
     for target in ("ref", "tpu", "gpu"):
         assert (layer.run(inputs, target)["y"] == text.run(inputs, "ref")["y"]).all()
     (here / "p.mlir").write_text(layer.ir())
-    assert accy_opt("p.mlir", "--emit", "binary").stdout_bytes == text.compile().executable.binary()
+    assert accy_opt("p.mlir", "--emit", "binary").stdout_bytes == text.prepare().binary()
     assert isinstance(layer.lower(), ModuleOp) and "simt.kernel" in str(layer.lower("gpu"))
 
 

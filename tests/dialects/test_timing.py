@@ -31,7 +31,7 @@ def test_every_instruction_finishes_when_the_model_says(hw, monkeypatch):
     monkeypatch.setattr(timing._Sequencer, "_skip_laps", lambda *_: 0)
     cycles = executable.prediction.cycles
     memory = executable.memory_image(sample_inputs(executable.inputs, 0))
-    counters = run_core(memory, executable.assembly.stream, executable.hardware, cycles)
+    counters = run_core(memory, executable.stream, executable.hardware, cycles)
     assert sorted(predicted.values()) == sorted(counters.events[unit].tolist() for unit in isa.Unit)
 
 
@@ -60,8 +60,7 @@ def test_a_loop_longer_than_a_page_of_code():
     )
     source = program(text + "C = wrap(A @ B, i32)\noutput C")
     instructions = [
-        placed.instruction
-        for placed in source.compile(opt=1, hw=SMALL).executable.assembly.stream.instructions.values()
+        placed.instruction for placed in source.compile(opt=1, hw=SMALL).executable.stream.instructions.values()
     ]
     fetches = [each.memory.offset for each in instructions if isinstance(each, isa.Load) and each.bank is isa.Bank.CODE]
     assert fetches != sorted(fetches)

@@ -68,6 +68,7 @@ FLOAT_SAMPLES = {
     tiny.StopGradient: "softmax(x)",
     tiny.Sum: "sum(x, axis=1) * sum(h)",
     tiny.Max: "max(x, axis=0) * max(h)",
+    tiny.Conv: "conv1d(reshape(x, [3, 6, 5]), reshape(h, [2, 3, 3]), 2, [[4, 1]], 2, 2)",
     tiny.Matmul: "(x @ h) @ a + reshape(x, [5, 1, 18]) @ (transpose(x) @ x)",
 }
 each_sample = pytest.mark.parametrize("kind", SAMPLES, ids=lambda kind: kind.name)
@@ -117,6 +118,13 @@ def test_floats_on_the_rtl(kind, level):
         agrees_with_ref(
             each, target="gpu", opt=level, hw=GPU_HARDWARE[level // 2], round_trip=each is source and not level
         )
+
+
+@pytest.mark.parametrize(
+    ("kind", "floats"), [(kind, False) for kind in SAMPLES] + [(kind, True) for kind in FLOAT_SAMPLES]
+)
+def test_on_vulkan(kind, floats):
+    agrees_with_ref(sample(kind, floats), target="vulkan", extremes=True)
 
 
 @each_float_sample

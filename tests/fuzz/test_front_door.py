@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 import accy
+from accy.backends.base import Options
 from accy.dialects.text import print_module
 from accy.driver import find_backend
 from accy.passes.manager import PassManager
@@ -60,7 +61,7 @@ ODDITIES = [*"()[]{}<>,:=\"'#%^@\\-\n\t\0é", "\ufeff", "\u200b", "//", "None", 
 @cache
 def stage_text(name, target, stage):
     module = program(SOURCES[name]).module
-    for step in find_backend(target, 2).pipeline(module, 2, {}):
+    for step in find_backend(target).pipeline(module, Options()):
         PassManager().run([step], module)
         if step.name == stage:
             return print_module(module, locations=stage == "check-ranges")

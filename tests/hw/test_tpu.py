@@ -177,7 +177,7 @@ def test_two_units_at_one_port_fault(second):
 def test_a_fault_in_a_program_names_its_layer_and_line():
     executable = matmul(4, 4, 4).compile().executable
     memory = executable.memory_image({"A": np.zeros((4, 4)), "B": np.zeros((4, 4))})
-    memory[executable.assembly.stream.boot_word * 16] = 0
+    memory[executable.stream.boot_word * 16] = 0
     with pytest.raises(CheckError, match=r'illegal instruction at word \d+, in layer "C", line 3'):
         executable.run_image(memory)
 

@@ -47,8 +47,8 @@ def test_each_level_gains():
 
 @pytest.mark.parametrize("shape", [(120, 120, 120), (132, 132, 132), (127, 129, 131), (96, 256, 160), (512, 512, 512)])
 def test_other_products_are_fast_and_do_not_spill(shape):
-    compiled = matmul(*shape).compile("gpu")
-    assert compiled.estimate()["utilization"] > 0.45 and "spill" not in compiled.executable.assembly_text()
+    prepared = matmul(*shape).prepare("gpu")
+    assert prepared.artifact().load().estimate()["utilization"] > 0.45 and "spill" not in prepared.assembly()
 
 
 @pytest.mark.parametrize("size", [60_000, 65_535, 70_001, 655_360])
@@ -107,7 +107,7 @@ def test_a_product_is_tiled_through_any_index_map(channels, hw):
     y = sum(x[i : i + 4, j : j + 32] @ w[i, j] for i in range(3) for j in range(3)).astype(np.int32)
     source = program(text, "convolution.mlir")
     report = check(source, {"x": x, "w": w}, {"y": Answer.exactly(y)}, Run("gpu"))[1].report
-    assert "barrier" in source.compile().executable.assembly_text()
+    assert "barrier" in source.prepare().assembly()
     assert channels != 16 or report["utilization"] > 0.3
 
 
@@ -117,9 +117,9 @@ def test_spilled_values_come_back():
     sums = "".join(f"mad v0, v0, 3, {name}\n" for name in reversed(names[1:]))
     text = f"""input {{name = "x", dtype = i32, shape = [60]}} output {{name = "y", dtype = i32, shape = [48]}}
         kernel {{blocks = 8, threads = 6}} {loads} {sums} st.32 [y + 4*r7], v0 exit"""
-    compiled = program(text, "p.simt").compile(hw=GPU_HARDWARE[1])
-    result, expected = compiled.measure({"x": list(range(60))}), list(range(48))
+    prepared = program(text, "p.simt").prepare(hw=GPU_HARDWARE[1])
+    result, expected = prepared.artifact().load().measure({"x": list(range(60))}), list(range(48))
     for number in range(11, 0, -1):
         expected = [3 * total + index + number for index, total in enumerate(expected)]
-    assert "reload" in compiled.executable.assembly_text() and result.outputs["y"].tolist() == expected
+    assert "reload" in prepared.assembly() and result.outputs["y"].tolist() == expected
     assert result.report["predicted_cycles"] == [result.report["cycles"]] * 2

@@ -10,21 +10,25 @@ from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import try_case
 from tests.helpers import HARDWARE_OF, agrees_with_ref
 
+HERE = Path(__file__).parent
 # The last failure is left out until someone gives it a name.
-CORPUS = sorted(Path(__file__).parent.rglob("[!_]*.tiny"))
+CORPUS = sorted(HERE.rglob("[!_]*.tiny"))
 
 
 @pytest.mark.parametrize("size", [0, 1], ids=["default", "small"])
 @pytest.mark.parametrize(
     ("path", "target"),
-    [(path, target) for path in CORPUS for target in TARGETS if TARGETS[target].floats or path.parent.name != "floats"],
+    [(path, target) for path in CORPUS for target in TARGETS if TARGETS[target].floats or path.parent == HERE],
     ids=lambda each: getattr(each, "stem", each),
 )
 def test_program(path, size, target):
     source, hw = accy.load(path), HARDWARE_OF[target][size]
-    for level in (0, 1, 2):
+    schedules = TARGETS[target].schedules
+    for level in (0, 1):
         agrees_with_ref(source, target=target, opt=level, hw=hw, extremes=level == 1)
-    agrees_with_ref(source, target=target, hw=hw, stall_percent=30, round_trip=not size)
+    agrees_with_ref(source, target=target, hw=hw, schedule=schedules[0], saved=True)
+    last = schedules[-2:][size % len(schedules)]
+    agrees_with_ref(source, target=target, hw=hw, schedule=last, stall_percent=30, round_trip=not size)
     if path.with_suffix(".npz").exists():
         runs = [run._replace(opt=level) for run in saved_runs(path) for level in (0, 1, 2)]
         assert try_case(saved_case(path), runs).failure is None

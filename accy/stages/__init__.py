@@ -1,0 +1,1 @@
+"""Compiling in stages: a program is prepared, becomes an artifact, is loaded, and runs."""

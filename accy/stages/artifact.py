@@ -1,0 +1,141 @@
+"""A program's code, ready to be saved or loaded; and that code once it is loaded."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from accy.arrays import conform
+from accy.backends.base import Backend, Executable, Image, Options, Report, Result
+from accy.driver import find_backend
+from accy.stages.files import Contents, Provenance, read_artifact, write_artifact
+from accy.stages.summaries import KernelSummary, Stage
+from accy.support.diagnostics import Error, UsageError
+from accy.support.dtypes import Array, Port
+
+# By name, or all of them in order.
+Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Artifact(Stage):
+    target: str
+    revision: int
+    options: Options
+    image: Image
+    provenance: Provenance
+    label: str = ""
+    # The one that made it, if that was in this process.
+    handle: Backend | None = field(default=None)
+
+    @staticmethod
+    def read(path: Path) -> "Artifact":
+        return Artifact(*read_artifact(path))
+
+    def __repr__(self) -> str:
+        return self._described(self.target)
+
+    @property
+    def kernels(self) -> Sequence[KernelSummary]:
+        return self.provenance.kernels
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the program, the options, the code and the constants. Paths, lines and labels have no part in it."""
+        image, options = self.image, self.options
+        parts = [hashlib.sha256(part).hexdigest() for part in (*image.code, *(data for _, data in image.constants))]
+        facts = self.target, self.revision, options.opt, options.schedule, image.hardware, self.provenance.source_digest
+        return hashlib.sha256(json.dumps([facts, parts], sort_keys=True).encode()).hexdigest()
+
+    def save(self, path: str | Path) -> None:
+        """The file is replaced whole or left as it was."""
+        write_artifact(Path(path), self.contents)
+
+    @property
+    def contents(self) -> Contents:
+        return Contents(self.target, self.revision, self.options, self.image, self.provenance, self.label)
+
+    def load(self, target: Backend | None = None, label: str | None = None) -> "Compiled":
+        """With the handle that made it, or with another one on the same target."""
+        loaded = Compiled(self, target, label)
+        assert loaded.executable
+        return loaded
+
+
+class Compiled(Stage):
+    """A loaded program, which can be run many times."""
+
+    def __init__(self, artifact: Artifact, handle: Backend | None = None, label: str | None = None) -> None:
+        self.artifact, self.label = artifact, artifact.label if label is None else label
+        self.handle = find_backend(handle or artifact.handle or artifact.target)
+        if (self.handle.name, self.handle.revision) != (artifact.target, artifact.revision):
+            made, given = (
+                f"{name} (revision {revision})"
+                for name, revision in ((artifact.target, artifact.revision), (self.handle.name, self.handle.revision))
+            )
+            raise self.labelled(UsageError(f"this artifact is for {made}, not for {given}"))
+
+    def __repr__(self) -> str:
+        return self._described(self.artifact.target)
+
+    @cached_property
+    def executable(self) -> Executable:
+        """`Program.compile` leaves it until it is needed, so that a program can be saved where it cannot run."""
+        try:
+            return self.handle.load(self.artifact.image)
+        except Error as error:
+            raise self.labelled(error) from None
+
+    @property
+    def kernels(self) -> Sequence[KernelSummary]:
+        return self.artifact.kernels
+
+    @property
+    def device(self) -> str:
+        return self.executable.device
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [binding.port for binding in self.artifact.image.inputs]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [binding.port for binding in self.artifact.image.outputs]
+
+    def save(self, path: str | Path) -> None:
+        self.artifact.save(path)
+
+    def estimate(self) -> Report:
+        """The predicted cycles, in all and by layer. Nothing is run."""
+        return self.executable.estimate()
+
+    def measure(self, inputs: Inputs) -> Result:
+        """The outputs, and the target's counters. Arrays that are no input of the program are ignored."""
+        try:
+            arrays = self._conformed(inputs)
+            result = self.executable.run(arrays)
+        except Error as error:
+            raise self.labelled(error) from None
+        outputs = {port.name: np.asarray(result.outputs[port.name], port.spec.dtype.portable) for port in self.outputs}
+        return Result(outputs, result.report)
+
+    def run(self, inputs: Inputs) -> dict[str, Array]:
+        return self.measure(inputs).outputs
+
+    def _conformed(self, inputs: Inputs) -> dict[str, Array]:
+        ports = self.inputs
+        if isinstance(inputs, tuple | list) and len(inputs) == len(ports):
+            inputs = {port.name: array for port, array in zip(ports, inputs, strict=True)}
+        if not isinstance(inputs, Mapping):
+            names = ", ".join(port.name for port in ports)
+            problem = f"inputs are a mapping from names to arrays, or a list with one for each of ({names})"
+            raise Error(f"{problem}, not this {type(inputs).__name__}")
+        if missing := [port.name for port in ports if port.name not in inputs]:
+            given = ", ".join(map(repr, inputs)) or "nothing"
+            raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
+        return {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in ports}

@@ -1,0 +1,78 @@
+"""From `simt` IR to an image for the core."""
+
+import math
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.backends.base import Binding, Image, Kernel, Options
+from accy.backends.gpu.executable import GpuExecutable
+from accy.backends.gpu.pipeline import pipeline
+from accy.dialects.kernel.work import Plan
+from accy.dialects.locations import span_of
+from accy.dialects.simt import ops
+from accy.dialects.simt.binary import Launch, assemble, disassemble
+from accy.dialects.simt.hardware import Hardware
+from accy.dialects.simt.listing import print_listing
+from accy.dialects.text import verify
+from accy.support.diagnostics import Error
+
+
+class Handle:
+    name, format, revision = "gpu", "SIMT bytecode", 1
+
+    def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
+        options.refuse_schedule(self.name)
+        return pipeline(module, options.opt, options.hw)
+
+    def kernels(self, module: ModuleOp) -> list[Kernel]:
+        return [Kernel(op, op.record.name, op.record.line, _plan(op.record)) for op in _kernels(module)]
+
+    def build(self, module: ModuleOp) -> Image:
+        hardware, code = _checked(module)
+        return Image(
+            hardware.settings,
+            [Binding(op.record.input_port, op.place.start) for op in module.ops if isinstance(op, ops.Input)],
+            [Binding(op.record.port, op.place.start) for op in module.ops if isinstance(op, ops.Output)],
+            [(op.place.start, op.record.values.data) for op in module.ops if isinstance(op, ops.Constant)],
+            [code],
+            {"code_start": ops.data_bytes(module), "kernels": [op.record.work for op in _kernels(module)]},
+            module,
+        )
+
+    def load(self, image: Image) -> GpuExecutable:
+        return GpuExecutable(image)
+
+    def assembly(self, module: ModuleOp) -> str:
+        """The binary, disassembled."""
+        return print_listing(module, disassemble(self.binary(module)))
+
+    def binary(self, module: ModuleOp) -> bytes:
+        return _checked(module)[1]
+
+
+def _kernels(module: ModuleOp) -> list[ops.Kernel]:
+    return [op for op in module.ops if isinstance(op, ops.Kernel)]
+
+
+def _plan(header: ops.Header) -> Plan:
+    """A listing's kernel may have none, or have been edited since."""
+    if (plan := header.plan) and (math.prod(plan.grid), math.prod(plan.block)) == (header.blocks, header.threads):
+        return plan
+    return Plan(grid=(header.blocks, 1, 1), block=(header.threads, 1, 1))
+
+
+def _checked(module: ModuleOp) -> tuple[Hardware, bytes]:
+    for op in module.ops:
+        if op.dialect_name() != "simt":
+            hint = "is lowered for --target tpu" if op.dialect_name() == "tpu" else "needs lower-to-simt"
+            raise Error(f"{op.name} cannot run on gpu", span_of(op), [f"this program {hint}"])
+        if isinstance(op, ops.Kernel) and not op.is_allocated:
+            raise Error("this kernel has virtual registers; it needs simt-allocate-registers", span_of(op))
+    if (hardware := ops.hardware_of(module)) is None:
+        raise Error("the program does not say which hardware it is for; it needs simt-attach-core")
+    verify(module)
+    if not (kernels := _kernels(module)):
+        raise Error("the program has no kernel")
+    launches = [Launch(op.record.blocks, op.record.threads, op.record.shared_bytes, tuple(op.code)) for op in kernels]
+    return hardware, assemble(launches)

@@ -1,0 +1,5 @@
+"""The `vulkan` target: SPIR-V, run by the driver of a real GPU, or of a CPU."""
+
+from accy.backends.vulkan.handle import Handle
+
+__all__ = ["Handle"]

@@ -1,0 +1,137 @@
+"""An image on a device: the check that it fits, its pipelines, and a run of it."""
+
+import threading
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from accy.backends.base import Binding, Image, Report, Result
+from accy.backends.vulkan.devices import runtime
+from accy.dialects.spirv import isa
+from accy.dialects.spirv.isa import Capability, Mode, Op
+from accy.support.diagnostics import Error, UsageError
+from accy.support.dtypes import Array
+
+if TYPE_CHECKING:
+    from accy.backends.vulkan.runtime import Device, Limits
+
+# Constants go to the device in pieces of this size, or of that of the inputs or the outputs if it is more.
+STAGING_BYTES = 16 << 20
+
+
+class Step(NamedTuple):
+    """One dispatch, as an image's details have it."""
+
+    entry: str
+    name: str
+    line: int
+    macs: int
+    workgroups: list[int]
+    threads: int
+    shared_bytes: int
+    # The address and the size of each.
+    buffers: list[list[int]]
+
+
+class VulkanExecutable:
+    def __init__(self, image: Image, device: "Device") -> None:
+        self.image, self.device, self.lock = image, device.name, threading.Lock()
+        self.steps = [Step(**fields) for fields in image.details["steps"]]
+        self.memory_bytes: int = image.details["memory_bytes"]
+        self.float_controls = {name: name in device.limits.capabilities for name in isa.FLOAT_CONTROLS}
+        self._require("the program", "bytes of memory in one piece", self.memory_bytes, device.limits.memory_bytes)
+        # Kernels that differ only in their names share a pipeline.
+        first_of: dict[bytes, tuple[bytes, str]] = {}
+        dispatches = []
+        for step, code in zip(self.steps, image.code, strict=True):
+            instructions = self._fitted(step, list(isa.decode(code)), device.limits)
+            nameless = isa.encode((each for each in instructions if each.op not in (Op.Name, Op.EntryPoint)), 0)
+            shader = first_of.setdefault(nameless, (isa.encode(instructions, isa.id_bound(code)), step.entry))
+            places = [range(address, address + size) for address, size in step.buffers]
+            dispatches.append(runtime().Dispatch(*shader, tuple(step.workgroups), places))
+        sides = (sum(len(_place(binding)) for binding in side) for side in (image.inputs, image.outputs))
+        self.staging_bytes = max(*sides, min(self.memory_bytes, STAGING_BYTES))
+        self.session = runtime().Session(device, self.memory_bytes, self.staging_bytes, dispatches)
+        self._write_constants()
+
+    def _fitted(self, step: Step, code: list[isa.Instruction], limits: "Limits") -> list[isa.Instruction]:
+        """Without the float controls that the device does not offer."""
+        kernel = f"kernel '{step.name}' (line {step.line})"
+        self._require(kernel, "threads in a block", step.threads, limits.threads, "--hw threads= sets the most")
+        self._require(
+            kernel, "bytes of shared memory", step.shared_bytes, limits.shared_bytes, "--hw shared_kib= sets the most"
+        )
+        self._require(kernel, "buffers", len(step.buffers), limits.bindings, "-O0 fuses nothing, and binds at most 4")
+        self._require(
+            kernel, "bytes in one buffer", max((size for _, size in step.buffers), default=0), limits.binding_bytes
+        )
+        kept, lacking = [], {name for name, offered in self.float_controls.items() if not offered}
+        for instruction in code:
+            op, words = instruction
+            name = (
+                Capability(words[0]).name
+                if op is Op.Capability
+                else Mode(words[1]).name
+                if op is Op.ExecutionMode
+                else ""
+            )
+            if name in lacking:
+                continue
+            if op is Op.Capability and name not in limits.capabilities:
+                raise Error(f"{kernel} needs the feature {name}, which {self.device} lacks")
+            kept.append(instruction)
+        return kept
+
+    def _require(self, subject: str, what: str, needed: int, available: int, *notes: str) -> None:
+        if needed > available:
+            raise Error(f"{subject} needs {needed:,} {what}, but {self.device} allows {available:,}", notes=notes)
+
+    def _write(self, address: int, data: Array) -> None:
+        for start in range(0, data.size, self.staging_bytes):
+            self.session.write([(address + start, data[start : start + self.staging_bytes])])
+
+    def _write_constants(self) -> None:
+        for address, data in self.image.constants:
+            self._write(address, np.frombuffer(data, np.uint8))
+
+    def scramble(self, seed: int) -> None:
+        """Give all memory but the constants random contents, on which no result may depend."""
+        self._write(0, np.frombuffer(np.random.default_rng(seed).bytes(self.memory_bytes), np.uint8))
+        self._write_constants()
+
+    def run(self, inputs: Mapping[str, Array]) -> Result:
+        image = self.image
+        given = [np.ascontiguousarray(inputs[each.port.name], each.port.spec.dtype.numpy) for each in image.inputs]
+        with self.lock:
+            self.session.write(
+                [(to.address, x.reshape(-1).view(np.uint8)) for to, x in zip(image.inputs, given, strict=True)]
+            )
+            seconds = self.session.run()
+            fetched = self.session.read([_place(binding) for binding in image.outputs])
+        outputs = {
+            port.name: data.view(port.spec.dtype.numpy).reshape(port.spec.shape)
+            for (port, *_), data in zip(image.outputs, fetched, strict=True)
+        }
+        return Result(outputs, self._report(seconds))
+
+    def estimate(self) -> Report:
+        raise UsageError("vulkan has no cycles to estimate; use --target tpu or gpu")
+
+    def _report(self, seconds: list[float] | None) -> Report:
+        kernels = [
+            {"name": step.name, "line": step.line, "macs": step.macs, "seconds": seconds and seconds[number]}
+            for number, step in enumerate(self.steps)
+        ]
+        return {
+            "kernel_seconds": seconds and sum(seconds),
+            "macs": sum(step.macs for step in self.steps),
+            "device_bytes": self.memory_bytes,
+            "float_controls": dict(self.float_controls),
+            "kernels": kernels,
+        }
+
+
+def _place(binding: Binding) -> range:
+    spec = binding.port.spec
+    return range(binding.address, binding.address + spec.elements * spec.dtype.size)

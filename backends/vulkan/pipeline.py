@@ -1,0 +1,66 @@
+"""The passes of each optimisation level, and the device that they plan for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.backends.base import Options
+from accy.backends.kernels import at_level, to_computations
+from accy.dialects.kernel.device import Device
+from accy.dialects.kernel.memory import device_of
+from accy.dialects.parameters import Parameters
+from accy.passes.kernel.expand import Expand
+from accy.passes.kernel.licm import Licm
+from accy.passes.kernel.plan_memory import PlanBuffers
+from accy.passes.kernel.simplify_indices import SimplifyIndices
+from accy.passes.kernel.tile_by_kind import TileByKind
+from accy.passes.kernel.unroll import Unroll
+from accy.passes.kernel.vectorise import Vectorise
+from accy.support.diagnostics import UsageError
+
+# No device needs a buffer's offset to be a multiple of more.
+ALIGNMENT = 256
+# A quarter of the trips that a thread may make, since staging and nesting add some.
+LONGEST_REDUCTION = 1 << 14
+LANES = 32
+
+
+@dataclass(frozen=True)
+class Blocks(Parameters):
+    """The most that a block may take. Nearly every device has the defaults, so that an artifact runs on any."""
+
+    legal: ClassVar[dict[str, Sequence[int]]] = {"threads": (32, 64, 128, 256, 512, 1024), "shared_kib": range(1, 257)}
+    threads: int = 256
+    shared_kib: int = 16
+
+    @property
+    def device(self) -> Device:
+        return Device(lanes=LANES, warps=self.threads // LANES, shared_kib=self.shared_kib, target="vulkan")
+
+
+def settings_of(device: Device) -> dict[str, int]:
+    return {"threads": device.threads, "shared_kib": device.shared_kib}
+
+
+def pipeline(module: ModuleOp, options: Options, kind: str, blocks: Blocks) -> list[ModulePass]:
+    """`kind` and `blocks` are those of the device, which the options override."""
+    device, level = blocks.with_settings(options.hw).device, options.opt
+    if (lowered_for := device_of(module)) and not options.hw.items() <= settings_of(lowered_for).items():
+        raise UsageError("this IR is already lowered for the hardware in its first line, which --hw cannot change")
+    tiling = TileByKind.of({"kind": kind, **options.schedule})
+    if options.schedule and level < 2:
+        raise UsageError(f"--schedule needs -O2; at -O{level}, every kernel has a baseline schedule")
+    return to_computations(device, level, fused=False, longest=LONGEST_REDUCTION) + at_level(
+        level,
+        (2, tiling),
+        (0, Expand()),
+        (1, SimplifyIndices()),
+        (2, Vectorise(words=True)),
+        (1, Licm()),
+        (2, Unroll()),
+        (2, SimplifyIndices()),
+        (0, PlanBuffers(ALIGNMENT)),
+    )

@@ -1,0 +1,152 @@
+"""Convolution, along any number of spatial axes."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.base import Known, require
+from accy.dialects.tiny.reductions import Product, dot_bounds, float_product, integer_product, product_dtype
+from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
+
+# Positions along a padded axis must fit an index.
+LONGEST_AXIS = 1 << 30
+# `ref` gathers about this many of the input's elements at a time.
+GATHERED_ELEMENTS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How the kernel moves along one axis. The input's elements lie `input_dilation` apart, and then get `low` more
+    places before them and `high` after. A negative pad takes places off.
+    """
+
+    stride: int = 1
+    low: int = 0
+    high: int = 0
+    dilation: int = 1
+    input_dilation: int = 1
+
+    def padded(self, size: int) -> int:
+        return self.low + (size - 1) * self.input_dilation + 1 + self.high
+
+    def reach(self, taps: int) -> int:
+        return (taps - 1) * self.dilation + 1
+
+    def outputs(self, size: int, taps: int) -> int:
+        return (self.padded(size) - self.reach(taps)) // self.stride + 1
+
+    def giving(self, outputs: int, size: int, taps: int) -> "Slide":
+        """With the high pad that makes just that many outputs."""
+        return replace(self, high=self.high + (outputs - 1) * self.stride + self.reach(taps) - self.padded(size))
+
+    @property
+    def adds_places(self) -> bool:
+        return max(self.low, self.high, self.input_dilation - 1) > 0
+
+
+@dataclass(frozen=True)
+class Sliding:
+    slides: tuple[Slide, ...]
+    groups: int = 1
+    # What the pads hold, and the gaps that input dilation leaves.
+    fill: int = 0
+    # The kernel's taps run backwards along each axis.
+    flip: bool = False
+
+
+class SpatialAxis(NamedTuple):
+    slide: Slide
+    size: int
+    taps: int
+    outputs: int
+
+
+class Conv(Product[Sliding]):
+    """[N, C, ...] with weights [O, C / groups, ...] gives [N, O, ...]."""
+
+    name = "tiny.conv"
+    record_type = Sliding
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: Sliding, dtype: DType, shape: Shape) -> TensorSpec:
+        (x, w), slides, groups = operands, record.slides, record.groups
+        rank = len(slides) + 2
+        require(rank > 2, "needs a spatial axis")
+        require(len(x.shape) == len(w.shape) == rank, f"takes an input and weights of {rank} axes, not {x} and {w}")
+        require(groups > 0, f"needs at least 1 group, not {groups}")
+        for count, role in ((x.shape[1], "input"), (w.shape[0], "output")):
+            require(count % groups == 0, f"cannot split {count} {role} channels into {groups} groups")
+        each = " in each group" * (groups > 1)
+        require(
+            x.shape[1] == groups * w.shape[1],
+            f"has {x.shape[1] // groups} input channels{each} in {x}, but the weights {w} take {w.shape[1]}",
+        )
+        fits = record.fill == 0 if x.dtype.is_float else Interval.around(record.fill).within(x.dtype.range)
+        require(fits, f"cannot fill {x.dtype} with {record.fill}")
+        outputs = map(_checked_outputs, slides, x.shape[2:], w.shape[2:])
+        return TensorSpec(product_dtype(operands, record.fill), (x.shape[0], w.shape[0], *outputs))
+
+    @property
+    def axes(self) -> list[SpatialAxis]:
+        shapes = (spec_of(value).shape[2:] for value in (*self.operands, self.result))
+        return list(map(SpatialAxis, self.record.slides, *shapes))
+
+    @property
+    def depth(self) -> int:
+        return math.prod(spec_of(self.operands[1]).shape[1:])
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, w = operands
+        return self._summed(float_product if self.spec.dtype.is_float else integer_product, x, w, self.record.fill)
+
+    def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
+        return self._summed(np.matmul, left, right, fill)
+
+    def _summed(self, product: Callable[[Array, Array], Array], x: Array, w: Array, fill: float) -> Array:
+        groups, kind = self.record.groups, np.float64 if self.spec.dtype.is_float else np.int64
+        w = np.asarray(w, kind).reshape(groups, w.shape[0] // groups, w.shape[1], -1)
+        terms = (
+            product(w[..., taps].reshape(*w.shape[:2], -1), met.reshape(x.shape[0], groups, -1, met.shape[-1]))
+            for taps, met in self._gathered(np.asarray(x, kind), fill)
+        )
+        return reduce(np.add, terms).reshape(self.spec.shape)
+
+    def _gathered(self, x: Array, fill: float) -> Iterator[tuple[slice, Array]]:
+        """Some of the taps, and what they meet: [N, C, tap, output]."""
+        axes, x = self.axes, x.reshape(*x.shape[:2], -1)
+        shapes = [axis.taps for axis in axes], [axis.outputs for axis in axes]
+        taps, outputs = (np.unravel_index(np.arange(math.prod(shape)), shape) for shape in shapes)
+        count = max(1, GATHERED_ELEMENTS // (x.shape[0] * x.shape[1] * outputs[0].size))
+        for first in range(0, taps[0].size, count):
+            some, index, inside = slice(first, first + count), np.array(0), np.array(True)
+            for (slide, size, length, _), tap, output in zip(axes, taps, outputs, strict=True):
+                tap = length - 1 - tap[some, None] if self.record.flip else tap[some, None]
+                place, gap = np.divmod(output * slide.stride + tap * slide.dilation - slide.low, slide.input_dilation)
+                index, inside = (
+                    index * size + place.clip(0, size - 1),
+                    inside & (gap == 0) & (place >= 0) & (place < size),
+                )
+            yield some, np.where(inside, x[..., index], fill)
+
+    def bounds(self, *operands: Known) -> Interval:
+        x, w = operands
+        is_filled = any(slide.adds_places for slide in self.record.slides)
+        met = Interval.around(*x.range, *[self.record.fill] * is_filled)
+        if w.constant is None:
+            return met.times(w.range).times(Interval.around(self.depth))
+        return dot_bounds(w.constant.reshape(-1, self.depth), -1, met)
+
+
+def _checked_outputs(slide: Slide, size: int, taps: int) -> int:
+    for role in ("stride", "dilation", "input_dilation"):
+        require((step := getattr(slide, role)) > 0, f"needs a {role} of at least 1, not {step}")
+    longest = max(slide.stride, slide.dilation, abs(slide.low) + size * slide.input_dilation + abs(slide.high))
+    require(longest <= LONGEST_AXIS, f"reaches over {longest:,} places of an axis; the limit is {LONGEST_AXIS:,}")
+    reach, padded = slide.reach(taps), slide.padded(size)
+    require(reach <= padded, f"has a kernel that spans {reach} places, but the input with its pads has only {padded}")
+    return slide.outputs(size, taps)

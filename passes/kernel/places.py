@@ -1,0 +1,91 @@
+"""Where a thread finds its elements of a tensor, and the loads that fetch them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.dialects import arith
+from xdsl.ir import SSAValue
+
+from accy.dialects.kernel.sources import Source, Window
+from accy.dialects.views import View
+from accy.passes.kernel.emitter import Emitter
+from accy.passes.kernel.indices import Linear
+from accy.support.dtypes import DType, Shape
+
+
+class IndexMap(NamedTuple):
+    strides: tuple[int, ...]
+    start: Linear = Linear()
+
+    def at(self, point: Sequence[Linear]) -> "IndexMap":
+        start = sum((by * stride for by, stride in zip(point, self.strides, strict=False)), self.start)
+        return IndexMap(self.strides, start)
+
+    def position(self, offsets: Shape) -> Linear:
+        return self.start + sum(offset * stride for offset, stride in zip(offsets, self.strides, strict=False))
+
+
+class Place(NamedTuple):
+    memory: SSAValue
+    dtype: DType
+    # The first counts elements. The others give a place in each of the source's windows.
+    maps: tuple[IndexMap, ...]
+    source: Source | None = None
+
+    @staticmethod
+    def of(memory: SSAValue, view: View) -> "Place":
+        size, source = view.dtype.size, view if isinstance(view, Source) else None
+        address = IndexMap(tuple(each // size for each in view.strides), Linear() + view.offset // size)
+        windows = (IndexMap(each.steps, Linear() + each.start) for each in (source.windows if source else ()))
+        return Place(memory, view.dtype, (address, *windows), source)
+
+    def at(self, point: Sequence[Linear]) -> "Place":
+        return self._replace(maps=tuple(each.at(point) for each in self.maps))
+
+    def moved(self, axis: int, by: Linear) -> "Place":
+        return self._replace(maps=tuple(IndexMap(strides, start + by * strides[axis]) for strides, start in self.maps))
+
+    def along(self, *axes: int) -> "Place":
+        """With only these axes."""
+        maps = (IndexMap(tuple(strides[axis] for axis in axes), start) for strides, start in self.maps)
+        return self._replace(maps=tuple(maps))
+
+    def position(self, offsets: Shape) -> Linear:
+        return self.maps[0].position(offsets)
+
+
+class Reads:
+    """Loads each element at its first use, and only once."""
+
+    def __init__(self, emit: Emitter) -> None:
+        self.emit = emit
+        self.loaded: dict[tuple[object, ...], SSAValue] = {}
+
+    def __call__(self, place: Place, offsets: Shape) -> SSAValue:
+        positions = [each.position(offsets) for each in place.maps]
+        is_plain = not place.source or not (place.source.windows or place.source.read_as)
+        if (key := (place.memory, is_plain or id(place.source), *positions)) not in self.loaded:
+            self.loaded[key] = self._load(place, *positions)
+        return self.loaded[key]
+
+    def _load(self, place: Place, index: Linear, *in_windows: Linear) -> SSAValue:
+        emit, source, hits = self.emit, place.source, []
+        if source is None:
+            return emit.load(place.memory, index, place.dtype)
+        for window, position in zip(source.windows, in_windows, strict=True):
+            element, hit = self._nearest(window, position)
+            index += element * (window.stride // place.dtype.size)
+            hits.append(hit)
+        value = emit.load(place.memory, index, place.dtype)
+        for hit in hits:
+            fill = emit.real(source.fill) if place.dtype.is_float else emit.constant(source.fill)
+            value = emit.op(arith.SelectOp, hit, value, fill)
+        return emit.rounded(emit.as_float(value), source.read_as) if source.read_as else value
+
+    def _nearest(self, window: Window, position: Linear) -> tuple[Linear, SSAValue]:
+        """An element that is safe to load, and whether it is the one at `position`."""
+        emit = self.emit
+        element = emit.apply(arith.MinSIOp, emit.apply(arith.MaxSIOp, position, 0), window.last)
+        if window.gap > 1:
+            element = emit.apply(arith.DivUIOp, element, window.gap)
+        return element, emit.compare("eq", emit.index(element * window.gap), emit.index(position))

@@ -1,0 +1,90 @@
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.dialects.kernel.compute import Compute, Schedule
+from accy.dialects.locations import span_of
+from accy.passes.kernel.kinds import KINDS, product_schedule, split
+from accy.passes.kernel.schedules import costs_of, is_open
+from accy.passes.kernel.staging import shared_bytes
+from accy.passes.rewrites import Rewrites
+from accy.support.diagnostics import Error, UsageError, suggestion
+
+fired = Rewrites("kernel-tile-by-kind", "registers", "shared", "spread", "taps unrolled")
+
+LARGEST = {"tile_m": 1024, "tile_n": 1024, "tile_k": 1024, "thread_m": 16, "thread_n": 16}
+# The body is written out for each of a thread's points, and the driver's compiler takes its time over each.
+WRITTEN_OPS = 1500
+
+
+@dataclass(frozen=True)
+class TileByKind(ModulePass):
+    """Give each kernel the schedule that suits a `kind` of device that has no exact cost model: `cpu` or `gpu`.
+
+    On a CPU, loads and barriers are dear, so a thread keeps a large tile of a product and shares nothing. A GPU gets
+    its products through shared memory, and neighbouring threads on neighbouring elements.
+
+    The other options set a product's schedule: a block's rows and columns, a thread's, and how much of the depth
+    is staged at a time, with 0 for none. Each shrinks to fit a smaller product.
+    """
+
+    name = "kernel-tile-by-kind"
+    kind: str = "gpu"
+    tile_m: int | None = None
+    tile_n: int | None = None
+    tile_k: int | None = None
+    thread_m: int | None = None
+    thread_n: int | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        known = [each.name for each in fields(cls)]
+        for key in (key for key in settings if key not in known):
+            problem = f"unknown schedule key '{key}'{suggestion(str(key), known)}"
+            raise UsageError(problem, notes=[f"the keys are {', '.join(known)}"])
+        return cls(**settings)
+
+    def __post_init__(self) -> None:
+        if self.kind not in list(KINDS):
+            raise UsageError(f"schedule key kind cannot be {self.kind!r}; it takes {' or '.join(KINDS)}")
+        for key, largest in LARGEST.items():
+            value, least = getattr(self, key), int(key != "tile_k")
+            if value is not None and (type(value) is not int or not least <= value <= largest):
+                raise UsageError(f"schedule key {key} cannot be {value!r}; it takes {least} to {largest}")
+        for axis, tile, held in (("m", self.tile_m, self.thread_m), ("n", self.tile_n, self.thread_n)):
+            if tile and held and tile % held:
+                raise UsageError(f"tile_{axis}={tile} must be a multiple of thread_{axis}={held}")
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for compute in op.ops:
+            if isinstance(compute, Compute) and is_open(compute):
+                costs = costs_of(compute, shared_operands=False)
+                most_held = max(1, WRITTEN_OPS // (2 + costs.body_ops + 3 * len(costs.record.operands)))
+                schedule = KINDS[self.kind](costs.record, costs.device, most_held)
+                if costs.record.is_matrix_product and self != type(self)(self.kind):
+                    schedule = self._overridden(schedule, compute)
+                fired(schedule.name)
+                fired("taps unrolled", schedule.unrolled)
+                compute.record = replace(compute.record, schedule=schedule)
+
+    def _overridden(self, chosen: Schedule, compute: Compute) -> Schedule:
+        record, device, splits = compute.record, compute.device, []
+        depth = chosen.depth if self.tile_k is None else self.tile_k
+        asked = (self.tile_m, self.thread_m), (self.tile_n, self.thread_n)
+        for size, usual, (tile, held) in zip(record.shape[-2:], chosen.axes[-2:], asked, strict=True):
+            held = held or math.gcd(tile or 0, 1 << (usual.held - 1).bit_length())
+            splits.append(split(size, tile // held if tile else usual.threads, held, adjacent=not depth))
+        schedule = product_schedule(record, *splits, depth=depth)
+        for what, needed, available, key in (
+            ("threads in a block", schedule.threads, device.threads, "threads"),
+            ("bytes of shared memory", shared_bytes(record, schedule), device.shared_bytes, "shared_kib"),
+        ):
+            if needed > available:
+                problem = f"this schedule needs {needed:,} {what}, but {available:,} are available"
+                raise Error(problem, span_of(compute), [f"--hw {key}= raises that, for a device that has more"])
+        return schedule
