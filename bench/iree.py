@@ -1,9 +1,15 @@
 """IREE's Vulkan back end, as a peer. Its programs are written in JAX, or in linalg where that has the operation."""
 
+import multiprocessing
+import os
+import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,28 +17,77 @@ from iree import compiler, runtime
 
 from accy.support.dtypes import Array
 
-# Its default for any Vulkan device, and the GPU whose settings suit lavapipe best.
-TARGETS = {"default": [], "valhall4": ["--iree-vulkan-target=valhall4"]}
+T = TypeVar("T")
+
+# Its default for any Vulkan device, and a GPU whose settings can suit lavapipe better.
+TARGETS = [], ["--iree-vulkan-target=valhall4"]
+IDLE_CALLS = 200
 
 
-class Loaded:
-    """One program on the device, with its inputs already there."""
+class Peer:
+    """IREE's runtime, in a process that is stopped between its turns.
 
-    def __init__(self, text: str, flags: Sequence[str], inputs: Sequence[Array]) -> None:
-        binary = compiler.compile_str(text, extra_args=["--iree-hal-target-device=vulkan", *flags])
-        self.context = runtime.SystemContext(config=_config())
-        self.context.add_vm_module(module := runtime.VmModule.copy_buffer(self.context.instance, binary))
-        self.main = self.context.modules[module.name].main
-        self.inputs = [runtime.asdevicearray(_config().device, array) for array in inputs]
+    On lavapipe two of its threads poll without a pause, and take processor time from any kernel, its own too.
+    With `calm`, those threads get only the time that nothing else wants.
+    """
 
-    def outputs(self) -> list[Array]:
-        results = self.main(*self.inputs)
-        return [_fetched(each) for each in (results if isinstance(results, tuple) else [results])]
+    def __init__(self, *, calm: bool) -> None:
+        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pid = self.pool.submit(os.getpid).result()
+        inputs = [np.ones(1, np.float32)]
+        self.load(next(binaries([from_jax(lambda x: x + x, inputs)])), inputs)
+        if calm:
+            self._call(_calm)
+        # Its runtime gives no timestamps, so what a call costs with next to no work in it is taken off instead.
+        self.call_seconds = min(self._call(_seconds, 0) for _ in range(IDLE_CALLS))
 
-    def seconds(self) -> float:
-        started = time.perf_counter()
-        self.main(*self.inputs)
-        return time.perf_counter() - started
+    def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        os.kill(self.pid, signal.SIGCONT)
+        try:
+            return self.pool.submit(function, *arguments).result()
+        finally:
+            os.kill(self.pid, signal.SIGSTOP)
+
+    def load(self, binary: bytes, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
+        """A number for the program, whose inputs stay on the device, and its outputs."""
+        return self._call(_load, binary, inputs)
+
+    def seconds(self, number: int) -> float:
+        return self._call(_seconds, number) - self.call_seconds
+
+    def close(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+        self.pool.shutdown()
+
+
+_loaded: list[tuple[Any, list[Any]]] = []
+
+
+@cache
+def _config() -> Any:
+    return runtime.Config("vulkan")
+
+
+def _load(binary: bytes, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
+    context = runtime.SystemContext(config=_config())
+    context.add_vm_module(module := runtime.VmModule.copy_buffer(context.instance, binary))
+    main, given = context.modules[module.name].main, [runtime.asdevicearray(_config().device, each) for each in inputs]
+    _loaded.append((main, given))
+    results = main(*given)
+    return len(_loaded) - 1, [_fetched(each) for each in (results if isinstance(results, tuple) else [results])]
+
+
+def _seconds(number: int) -> float:
+    (main, given), started = _loaded[number], time.perf_counter()
+    main(*given)
+    return time.perf_counter() - started
+
+
+def _calm() -> None:
+    time.sleep(0.2)
+    for thread in Path("/proc/self/task").iterdir():
+        if (thread / "stat").read_text().rpartition(")")[2].split()[0] == "R" and int(thread.name) != os.getpid():
+            os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
 
 
 def _fetched(array: Any) -> Array:
@@ -49,27 +104,12 @@ def _fetched(array: Any) -> Array:
     return np.array(staging.map().asarray(array._buffer_view.shape, array.dtype))
 
 
-@cache
-def _config() -> Any:
-    return runtime.Config("vulkan")
-
-
-@cache
-def call_seconds() -> float:
-    """What a call costs with next to no work in it. Its runtime gives no timestamps, so this is taken off instead."""
-    one = np.ones(1, np.float32)
-    loaded = Loaded(from_jax(lambda x: x + x, [one]), [], [one])
-    return min(loaded.seconds() for _ in range(200))
-
-
-def variants(texts: Sequence[str], inputs: Sequence[Array]) -> Iterator[tuple[str, Loaded]]:
-    """Each text with each setting, but for those that it cannot compile or load."""
+def binaries(texts: Sequence[str]) -> Iterator[bytes]:
+    """Each text with each setting, but for those that it cannot compile."""
     for text in texts:
-        for name, flags in TARGETS.items():
-            try:
-                yield name, Loaded(text, flags, inputs)
-            except (compiler.CompilerToolError, RuntimeError, ValueError):
-                continue
+        for flags in TARGETS:
+            with suppress(compiler.CompilerToolError):
+                yield compiler.compile_str(text, extra_args=["--iree-hal-target-device=vulkan", *flags])
 
 
 def from_jax(function: Callable[..., Any], inputs: Sequence[Array]) -> str:

@@ -1,9 +1,9 @@
 """Prints the Vulkan table of docs/BENCHMARKS.md: kernel times beside IREE's, on the same device."""
 
-import math
 import statistics
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
@@ -26,60 +26,64 @@ VOCODER = (
 BATCH, FEATURES, HIDDEN, CLASSES = 64, 256, 128, 10
 
 
+class Work(NamedTuple):
+    program: accy.Program
+    in_jax: Callable[..., Any]
+    in_linalg: Sequence[str] = ()
+    # Another program of ours, which runs in the same turns.
+    yardstick: accy.Program | None = None
+
+
 class Race(NamedTuple):
     ours: float
-    theirs: float
-    setting: str
+    # As it comes, and with its polling calmed.
+    theirs: list[float]
     macs: int
-    # Of a program that ran in the same turns.
     yardstick_rate: float
 
     @property
-    def ratio(self) -> float:
-        return self.theirs / self.ours
+    def ratios(self) -> list[float]:
+        return [each / self.ours for each in self.theirs]
 
-    def row(self, work: str, goal: str = "", met: bool = True) -> list[str]:
-        times = f"{1000 * self.ours:.1f}", f"{1000 * self.theirs:.1f} ({self.setting})"
+    def row(self, work: str, goal: str, met: bool) -> list[str]:
         rate = f"{self.macs / self.ours / 1e9:.1f}" if self.macs else ""
-        return [work, *times, f"{self.ratio:.2f}", rate, goal and f"{goal}, {verdict(met)}"]
+        theirs = (f"{1000 * each:.1f} ({each / self.ours:.2f}x)" for each in self.theirs)
+        return [work, f"{1000 * self.ours:.1f}", rate, *theirs, f"{goal}, {verdict(met)}"]
 
 
-def race(
-    program: accy.Program,
-    function: Callable[..., Any],
-    texts: Sequence[str] = (),
-    yardstick: accy.Program | None = None,
-) -> Race:
+def race(work: Work, peers: Sequence[iree.Peer]) -> Race:
     """The median of each, taking turns. Of IREE's variants, the fastest with the right answer counts."""
-    ours = [each.compile("vulkan") for each in (program, yardstick) if each]
+    ours = [each.compile("vulkan") for each in (work.program, work.yardstick) if each]
     inputs = [list(sample_inputs(each.inputs, 0).values()) for each in ours]
-    expected = list(program.run(inputs[0], "ref").values())
+    first = [compiled.measure(given) for compiled, given in zip(ours, inputs, strict=True)]
+    binaries = list(iree.binaries([iree.from_jax(work.in_jax, inputs[0]), *work.in_linalg]))
+    expected = work.program.run(inputs[0], "ref").values()
 
-    def is_right(outputs: Sequence[Any]) -> bool:
+    def is_right(outputs: Iterable[Any]) -> bool:
         return all(np.linalg.norm(x - y) <= 1e-4 * np.linalg.norm(y) for x, y in zip(outputs, expected, strict=True))
 
-    variants = iree.variants([iree.from_jax(function, inputs[0]), *texts], inputs[0])
-    theirs = [(setting, loaded) for setting, loaded in variants if is_right(loaded.outputs())]
-    first = [compiled.measure(given) for compiled, given in zip(ours, inputs, strict=True)]
-    if not theirs or not is_right(list(first[0].outputs.values())):
-        sys.exit(f"error: {'our' if theirs else 'IREE'} outputs are wrong for {program!r}")
+    tried = [[peer.load(binary, inputs[0]) for binary in binaries] for peer in peers]
+    theirs = [[number for number, outputs in loaded if is_right(outputs)] for loaded in tried]
+    if not (theirs[0] and is_right(first[0].outputs.values())):
+        sys.exit(f"error: {'accy' if theirs[0] else 'IREE'} gives wrong outputs for {work.program!r}")
     rounds = [
-        [compiled.measure(given).report["kernel_seconds"] for compiled, given in zip(ours, inputs, strict=True)]
-        + [loaded.seconds() - iree.call_seconds() for _, loaded in theirs]
+        (
+            [compiled.measure(given).report["kernel_seconds"] for compiled, given in zip(ours, inputs, strict=True)],
+            [[peer.seconds(number) for number in loaded] for peer, loaded in zip(peers, theirs, strict=True)],
+        )
         for _ in range(ROUNDS)
     ]
-    medians = [statistics.median(times) for times in zip(*rounds, strict=True)]
-    best, setting = min(zip(medians[len(ours) :], (setting for setting, _ in theirs), strict=True))
-    return Race(medians[0], best, setting, first[0].report["macs"], first[-1].report["macs"] / medians[len(ours) - 1])
+    mine, others = (np.median(side, axis=0) for side in zip(*rounds, strict=True))
+    return Race(mine[0], others.min(axis=1).tolist(), first[0].report["macs"], first[-1].report["macs"] / mine[-1])
 
 
 def matmul(size: int) -> accy.Program:
     return accy.program(accy.f32(size, size), accy.f32(size, size))(lambda a, b: a @ b)
 
 
-def convolution(channels: int, filters: int, length: int, taps: int, pad: int, dilation: int) -> Race:
+def convolution(channels: int, filters: int, length: int, taps: int, pad: int, dilation: int) -> Work:
     types = accy.f32(1, channels, length), accy.f32(filters, channels, taps)
-    return race(
+    return Work(
         accy.program(*types)(lambda x, w: accy.conv1d(x, w, pad=pad, dilation=dilation)),
         lambda x, w: jax.lax.conv_general_dilated(x, w, [1], [(pad, pad)], rhs_dilation=[dilation]),
         [iree.linalg_conv1d(channels, filters, length, taps, pad, dilation)],
@@ -87,37 +91,38 @@ def convolution(channels: int, filters: int, length: int, taps: int, pad: int, d
     )
 
 
-def per_example_gradients() -> Race:
+def per_example_gradients() -> Work:
     def loss(relu: Callable[..., Any]) -> Callable[..., Any]:
         return lambda w1, b1, w2, b2, x, y: ((relu(x @ w1 + b1) @ w2 + b2 - y) ** 2).sum()
 
     shapes = (FEATURES, HIDDEN), (HIDDEN,), (HIDDEN, CLASSES), (CLASSES,), (FEATURES,), (CLASSES,)
     weights, axes = (0, 1, 2, 3), (None, None, None, None, 0, 0)
     ours = accy.program(*map(accy.f32, shapes))(loss(accy.relu)).grad(weights).vmap(BATCH, axes)
-    return race(ours, jax.vmap(jax.grad(loss(jax.nn.relu), weights), axes))
+    return Work(ours, jax.vmap(jax.grad(loss(jax.nn.relu), weights), axes))
 
 
-def rows() -> Iterator[list[str]]:
+def rows(peers: Sequence[iree.Peer]) -> Iterator[list[str]]:
     for size in (512, 1024):
-        found = race(matmul(size), lambda a, b: a @ b)
-        yield found.row(f"matmul, {size}^3", "2", found.ratio >= 2)
+        found = race(Work(matmul(size), lambda a, b: a @ b), peers)
+        yield found.row(f"matmul, {size}^3", "2x", found.ratios[0] >= 2)
     races = []
     for shape in VOCODER:
-        races.append(found := convolution(*shape))
+        races.append(found := race(convolution(*shape), peers))
         share = found.macs / found.ours / found.yardstick_rate
-        yield found.row(f"conv1d {shape}", f"{share:.0%} of the matmul's rate: 70%", share >= 0.7)
-    mean = math.prod(each.ratio for each in races) ** (1 / len(races))
-    yield ["conv1d, geometric mean", "", "", f"{mean:.2f}", "", f"2, {verdict(mean >= 2)}"]
+        yield found.row(f"conv1d {shape}", f"{share:.0%} of the matmul's rate; 70%", share >= 0.7)
+    means = [statistics.geometric_mean(each) for each in zip(*(found.ratios for found in races), strict=True)]
+    yield ["conv1d, geometric mean", "", "", *(f"{mean:.2f}x" for mean in means), f"2x, {verdict(means[0] >= 2)}"]
     softmax = accy.program(accy.f32(1024, 1024))(lambda x: accy.softmax(x))
-    found = race(softmax, jax.nn.softmax, [iree.linalg_softmax(1024, 1024)])
-    yield found.row("softmax, [1024, 1024]", "1", found.ratio >= 1)
-    found = per_example_gradients()
-    yield found.row(f"`vmap(grad)`, {FEATURES}-{HIDDEN}-{CLASSES}, batch {BATCH}", "1", found.ratio >= 1)
+    found = race(Work(softmax, jax.nn.softmax, [iree.linalg_softmax(1024, 1024)]), peers)
+    yield found.row("softmax, [1024, 1024]", "1x", found.ratios[0] >= 1)
+    found = race(per_example_gradients(), peers)
+    yield found.row(f"`vmap(grad)`, {FEATURES}-{HIDDEN}-{CLASSES}, batch {BATCH}", "1x", found.ratios[0] >= 1)
 
 
 def main() -> None:
-    head = ["Work", "accy, ms", "IREE, ms", "Times as fast", "Our 10^9 multiply-adds/s", "Goal"]
-    table(f"Vulkan, on {matmul(1).compile('vulkan').device}", head, rows())
+    head = ["Work", "accy, ms", "10^9 multiply-adds/s", "IREE, ms", "IREE calmed, ms", "Goal"]
+    with closing(iree.Peer(calm=False)) as plain, closing(iree.Peer(calm=True)) as calmed:
+        table(f"Vulkan, on {matmul(1).compile('vulkan').device}", head, rows([plain, calmed]))
 
 
 if __name__ == "__main__":

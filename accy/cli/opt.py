@@ -33,7 +33,7 @@ from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.programs import Program, load
-from accy.stages.files import SUFFIX, encoded
+from accy.stages.files import SUFFIX, encoded, require_suffix
 from accy.stages.prepared import Prepared
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
@@ -132,6 +132,8 @@ def opt(
             raise UsageError(f"--emit {emit} needs -o FILE or a pipe; --emit asm is for reading")
         if emit is Emit.ARTIFACT and split_input_file:
             raise UsageError("an artifact holds one program, so --emit artifact cannot go with --split-input-file")
+        if output and emit is Emit.ARTIFACT and str(output) != "-" and not output.is_char_device():
+            require_suffix(output)
         if output and output.suffix.lower() == SUFFIX and emit is not Emit.ARTIFACT:
             raise UsageError(f"a file named {output.name} is an artifact, so it needs --emit artifact")
         if output and output.resolve() == program.resolve() and not (emit is Emit.IR and program.suffix == ".mlir"):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 from accy.backends.base import Binding, Image, Options
 from accy.stages.summaries import KernelSummary, Schedule
 from accy.support import limits
-from accy.support.diagnostics import Error
+from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import DType, Interval, Port, TensorSpec
 from accy.support.files import replacing
 
@@ -62,9 +62,14 @@ class _Stored:
             raise Error(f"the source in this artifact is damaged: {error}") from None
 
 
-def write_artifact(path: Path, contents: Contents) -> None:
+def require_suffix(path: Path) -> None:
+    """Nothing would load it otherwise."""
     if path.suffix.lower() != SUFFIX:
-        raise Error(f"an artifact's name must end in {SUFFIX}, which {path} does not")
+        raise UsageError(f"an artifact's name must end in {SUFFIX}, which {path} does not")
+
+
+def write_artifact(path: Path, contents: Contents) -> None:
+    require_suffix(path)
     with replacing(path) as stream:
         stream.writelines(encoded(contents))
 

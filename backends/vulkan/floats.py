@@ -122,10 +122,11 @@ def divide(a: Value, b: Value) -> Value:
     sizes = a.bits & MAGNITUDE, b.bits & MAGNITUDE
     (top, top_exponent), (bottom, bottom_exponent) = map(_unpacked, sizes)
     is_less = top.test("<", bottom).as_word
-    top, divisor = top << is_less, bottom.nearest_real
-    quotient = (estimate_quotient(top.nearest_real, divisor) * 2.0**24).truncated
+    # Elements that share a divisor share this too.
+    top, inverse = top << is_less, estimate_quotient(Value.constant(a.module, a.type, 1), bottom.nearest_real)
+    quotient = (top.nearest_real * (inverse * 2.0**24)).truncated
     rest = (top << 24) - quotient * bottom
-    step = _whole_below(estimate_quotient(rest.nearest_real, divisor))
+    step = _whole_below(rest.nearest_real * inverse)
     quotient, rest = quotient + step, rest - step * bottom
     is_short = rest.test(">=", bottom)
     quotient, rest = quotient + is_short.as_word, rest.where(is_short, rest - bottom)

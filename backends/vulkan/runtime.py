@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
@@ -40,6 +40,8 @@ KINDS = {
 DEVICE_LOCAL, HOST_CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 HOST_VISIBLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
 MAPPABLE = HOST_VISIBLE | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
+# What a type of memory needs, should have, and had better not.
+FOR_KERNELS, FOR_STAGING = (0, DEVICE_LOCAL, HOST_VISIBLE), (MAPPABLE, HOST_CACHED, DEVICE_LOCAL)
 COPIES = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 # Each stage with its reads and its writes.
 COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_ACCESS_SHADER_READ_BIT, vk.VK_ACCESS_SHADER_WRITE_BIT
@@ -94,6 +96,10 @@ def devices() -> list["Device"]:
     recent = [each for each in handles if vk.vkGetPhysicalDeviceProperties(each).apiVersion >= API_VERSION]
     if not (found := [device for device in map(Device, recent) if device.family is not None]):
         raise ToolError("no device with Vulkan 1.2 or later is found", notes=NO_DRIVER)
+    return best_first(found)
+
+
+def best_first(found: Iterable["Device"]) -> list["Device"]:
     return sorted(found, key=lambda device: list(KINDS.values()).index(device.kind))
 
 
@@ -171,8 +177,8 @@ class Session:
             self.handle = device.handle
             self.queue = vk.vkGetDeviceQueue(self.handle, device.family, 0)
             usage = COPIES | vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
-            self.memory, _ = self._buffer(size, usage, 0, DEVICE_LOCAL, HOST_VISIBLE)
-            self.staging, mappable = self._buffer(staging_size, COPIES, MAPPABLE, HOST_CACHED, DEVICE_LOCAL)
+            self.memory, _ = self._buffer(size, usage, FOR_KERNELS)
+            self.staging, mappable = self._buffer(staging_size, COPIES, FOR_STAGING)
             self.mapped = np.frombuffer(vk.vkMapMemory(self.handle, mappable, 0, staging_size, 0), np.uint8)
             self.fence = self._create("Fence")
             self.clock = device.clock_bits and self._create(
@@ -216,10 +222,10 @@ class Session:
         self.owned.callback(getattr(vk, f"vkDestroy{kind}"), self.handle, made, None)
         return made
 
-    def _buffer(self, size: int, usage: int, needed: int, wanted: int, unwanted: int) -> tuple[Any, Any]:
+    def _buffer(self, size: int, usage: int, wishes: tuple[int, int, int]) -> tuple[Any, Any]:
         buffer = self._create("Buffer", size=round_up(size, 4), usage=usage)
         needs = vk.vkGetBufferMemoryRequirements(self.handle, buffer)
-        number = memory_type(self.device.memory_flags, needs.memoryTypeBits, needed, wanted, unwanted)
+        number = memory_type(self.device.memory_flags, needs.memoryTypeBits, *wishes)
         request = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=number)
         memory = vk.vkAllocateMemory(self.handle, request, None)
         self.owned.callback(vk.vkFreeMemory, self.handle, memory, None)

@@ -117,6 +117,6 @@ class Indices:
     def _divisor(self, value: SSAValue) -> int:
         if loop := loop_counted_by(value):
             return math.gcd(self.divisor(self.linear(loop.lb)), self.divisor(self.linear(loop.step)))
-        if isinstance(value.owner, arith.MinSIOp):
+        if isinstance(value.owner, arith.MinSIOp | arith.MaxSIOp):
             return math.gcd(*(self.divisor(self.linear(operand)) for operand in value.owner.operands))
         return 1

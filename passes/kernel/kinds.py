@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import product
+from operator import itemgetter
+from typing import NamedTuple
 
 from accy.dialects.kernel.compute import MOST_UNROLLED, Combine, Computation, Schedule, Split
 from accy.dialects.kernel.device import Device
@@ -60,78 +62,82 @@ def _step(record: Computation) -> int:
 # ---- A CPU ----
 
 
+class _Tile(NamedTuple):
+    """What one thread of a CPU does: how many neighbours it holds along each axis, and its steps."""
+
+    helds: Shape
+    step: int
+    unrolled: bool
+
+
 @lru_cache(maxsize=256)
 def for_a_cpu(record: Computation, device: Device, most_held: int) -> Schedule:
     """Loads and barriers are dear, so a thread keeps a large tile and shares nothing."""
-    threads, costed = min(CPU_THREADS, device.threads), []
-    for helds, step, unrolled in _cpu_tiles(record, most_held):
-        work, code = _thread_cost(record, helds, step, unrolled)
-        for total, across in {
-            (total, min(total, across)) for total in (threads, CPU_LANES) for across in (1, 8, threads)
-        }:
-            splits = [split(record.shape[-1], across, helds[-1], adjacent=True)]
-            for size in record.shape[-2:-1]:
-                splits.insert(0, split(size, total // splits[0].threads, helds[-2], adjacent=True))
-            schedule = Schedule(_filled(record.shape, splits, total), step=step, unrolled=unrolled)
+    threads, depth, costed = min(CPU_THREADS, device.threads), math.prod(record.reduce), []
+    is_uncached = record.is_matrix_product and WORD_BYTES * record.shape[-1] * depth > CPU_CACHE
+    for tile in _cpu_tiles(record, min(most_held, CPU_HELD)):
+        work, code = _thread_cost(record, tile)
+        for schedule in _cpu_blocks(record, tile, threads):
             blocks = math.prod(map(ceil_div, record.shape, (each.span for each in schedule.axes)))
             block = CPU_START + ceil_div(schedule.threads, CPU_LANES) * (CPU_START + work)
-            if record.is_matrix_product and 4 * record.shape[-1] * math.prod(record.reduce) > CPU_CACHE:
-                block += CPU_MISS * splits[-1].tile * math.prod(record.reduce)
-            # Lanes that lie apart along memory miss the cache more.
-            scattered = 1.05 if splits[-1].threads < CPU_LANES else 1
-            costed.append(((blocks + CPU_IDLE_CORES) * block * scattered + CPU_CODE * code, total, -across, schedule))
-    return min(costed, key=lambda each: each[:-1])[-1]
+            block += is_uncached * CPU_MISS * schedule.axes[-1].tile * depth
+            # Lanes that lie apart in memory miss the cache more.
+            scattered = 1.05 if schedule.axes[-1].threads < CPU_LANES else 1
+            costed.append(((blocks + CPU_IDLE_CORES) * block * scattered + CPU_CODE * code, schedule))
+    return min(costed, key=itemgetter(0))[1]
 
 
-def _cpu_tiles(record: Computation, most_held: int) -> Iterator[tuple[Shape, int, bool]]:
-    """What a thread holds along each axis, its step, and whether that takes all the taps."""
-    *others, columns = (
-        sorted({min(held, size) for held in (1, 2, 4, 8, 16)} | {ceil_div(size, ceil_div(size, 8))})
-        for size in record.shape
-    )
-    rows = others[-1:] if record.combine is Combine.PRODUCT else [[1]] * bool(others)
-    taps, steps = math.prod(record.reduce[:-1]), (1, VECTOR_LANES) if record.reduce else (1,)
-    for helds, step, unrolled in product(
-        product(*rows, columns), steps, (False, True)[: 1 + (1 < taps <= MOST_UNROLLED)]
-    ):
-        held = math.prod(helds)
-        if (
-            held <= min(most_held, CPU_HELD if record.combine is Combine.PRODUCT else 8)
-            and held * step * taps**unrolled <= CPU_STEP_OPS
-            and step <= (*record.reduce[-1:], 1)[0]
-        ):
-            yield (1,) * (len(others) - len(rows)) + helds, step, unrolled
+def _cpu_tiles(record: Computation, most_held: int) -> Iterator[_Tile]:
+    is_product, (*others, columns) = record.combine is Combine.PRODUCT, record.shape
+
+    def helds(size: int) -> list[int]:
+        """Powers of two, and what covers the axis with less overlap than the largest of them."""
+        powers = powers_of_two(16 if is_product else 8)
+        return sorted({min(held, size) for held in powers} | {ceil_div(size, ceil_div(size, powers[-1]))})
+
+    taps, rows = math.prod(record.reduce[:-1]), helds(others[-1]) if others and is_product else [1]
+    steps = (1, VECTOR_LANES) if record.reduce and record.reduce[-1] >= VECTOR_LANES else (1,)
+    ways = (False, True) if 1 < taps <= MOST_UNROLLED else (False,)
+    for row, column, step, unrolled in product(rows, helds(columns), steps, ways):
+        if row * column <= most_held and row * column * step * taps**unrolled <= CPU_STEP_OPS:
+            yield _Tile((*[1] * len(others), row, column)[1:], step, unrolled)
 
 
-def _thread_cost(record: Computation, helds: Shape, step: int, unrolled: bool) -> tuple[float, float]:
+def _cpu_blocks(record: Computation, tile: _Tile, threads: int) -> Iterator[Schedule]:
+    """One vector of threads or many, along the last axis or across it."""
+    lanes = min(CPU_LANES, threads)
+    for across, total in ((lanes, lanes), (1, lanes), (threads, threads), (lanes, threads), (1, threads)):
+        last = split(record.shape[-1], across, tile.helds[-1], adjacent=True)
+        rows = [split(size, total // last.threads, tile.helds[-2], adjacent=True) for size in record.shape[-2:-1]]
+        yield Schedule(_filled(record.shape, [*rows, last], total), step=tile.step, unrolled=tile.unrolled)
+
+
+def _thread_cost(record: Computation, tile: _Tile) -> tuple[float, float]:
     """The work of one thread, and the size of its code."""
+    helds, held = tile.helds, math.prod(tile.helds)
     loads = sum(_accesses(view, record.shape, helds) for view in record.operands)
-    finish = CPU_LOAD * loads + CPU_STORE * _accesses(record.output, record.shape, helds) + 4 * math.prod(helds)
+    finish = CPU_LOAD * loads + CPU_STORE * _accesses(record.output, record.shape, helds) + 4 * held
     if not record.reduce:
         return finish, finish / CPU_LOAD
-    taken = (*(size if unrolled else 1 for size in record.reduce[:-1]), step)
+    taken = (*(size if tile.unrolled else 1 for size in record.reduce[:-1]), tile.step)
     loads = sum(_accesses(view, record.shape + record.reduce, helds + taken) for view in record.sources)
     # Going round the loop costs about as much for each total as a multiply-add does.
-    each = math.prod(helds + taken) + math.prod(helds) + CPU_LOAD * (loads + 1)
+    each = held * (math.prod(taken) + 1) + CPU_LOAD * (loads + 1)
     return finish + each * math.prod(record.reduce) / math.prod(taken), finish / CPU_LOAD + each
 
 
 def _accesses(view: View, sizes: Shape, counts: Shape) -> float:
     """How many single accesses it is worth to reach `counts` neighbours along each axis."""
     windows, size = view.windows if isinstance(view, Source) else (), view.dtype.size
-    reached = {0}
-    for axis, count in enumerate(counts):
-        # Places in different windows are different elements.
-        move = view.strides[axis] // size + sum(each.steps[axis] << 32 * (n + 1) for n, each in enumerate(windows))
+    reached, alignment = {sum(each.start * each.stride for each in windows) + view.offset}, 0
+    for axis, (whole, count) in enumerate(zip(sizes, counts, strict=True)):
+        move = view.strides[axis] + sum(each.steps[axis] * each.stride for each in windows)
         reached = {start + move * offset for start in reached for offset in range(count)}
-    starts = (
-        stride * math.gcd(count, whole)
-        for stride, count, whole in zip(view.strides, counts, sizes, strict=True)
-        if count < whole
-    )
-    if windows or size == 2 or math.gcd(view.offset, *starts) % (VECTOR_LANES * size):
+        alignment = math.gcd(alignment, move * math.gcd(count, whole) * (count < whole))
+    vector = VECTOR_LANES * size
+    if size == 2 or alignment % vector or any(each.gap > 1 or each.size * each.stride % vector for each in windows):
         return len(reached)
-    fours = sum(not each % VECTOR_LANES and reached.issuperset(range(each, each + VECTOR_LANES)) for each in reached)
+    fours = sum(not each % vector and reached.issuperset(range(each, each + vector, size)) for each in reached)
     return len(reached) - (VECTOR_LANES - CPU_FOUR) * fours
 
 

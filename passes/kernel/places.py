@@ -1,15 +1,17 @@
 """Where a thread finds its elements of a tensor, and the loads that fetch them."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
+from accy.dialects.kernel.launch import VECTOR_LANES
 from accy.dialects.kernel.sources import Source, Window
 from accy.dialects.views import View
 from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.indices import Linear
+from accy.passes.kernel.indices import Indices, Linear
 from accy.support.dtypes import DType, Shape
 
 
@@ -84,7 +86,12 @@ class Reads:
 
     def _nearest(self, window: Window, position: Linear) -> tuple[Linear, SSAValue]:
         """An element that is safe to load, and whether it is the one at `position`."""
-        emit = self.emit
+        emit, lane = self.emit, position.constant % VECTOR_LANES
+        if window.gap == 1 and math.gcd(window.size, Indices().divisor(position + -lane)) % VECTOR_LANES == 0:
+            # Four neighbours hit or miss together, so they share one test, and can share one load.
+            first = emit.apply(arith.MaxSIOp, position + -lane, 0)
+            first = emit.apply(arith.MinSIOp, first, window.size - VECTOR_LANES)
+            return first + lane, emit.compare("eq", emit.index(first), emit.index(position + -lane))
         element = emit.apply(arith.MinSIOp, emit.apply(arith.MaxSIOp, position, 0), window.last)
         if window.gap > 1:
             element = emit.apply(arith.DivUIOp, element, window.gap)

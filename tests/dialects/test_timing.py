@@ -19,7 +19,7 @@ output Y
 
 @pytest.mark.parametrize("hw", HARDWARE, ids=str)
 def test_every_instruction_finishes_when_the_model_says(hw, monkeypatch):
-    executable = program(LAYERS).compile(hw=hw).executable
+    executable = (compiled := program(LAYERS).compile(hw=hw)).executable
     predicted = {}
     run = timing._UnitClock.run
 
@@ -30,7 +30,7 @@ def test_every_instruction_finishes_when_the_model_says(hw, monkeypatch):
     monkeypatch.setattr(timing._UnitClock, "run", recording)
     monkeypatch.setattr(timing._Sequencer, "_skip_laps", lambda *_: 0)
     cycles = executable.prediction.cycles
-    memory = executable.memory_image(sample_inputs(executable.inputs, 0))
+    memory = executable.memory_image(sample_inputs(compiled.inputs, 0))
     counters = run_core(memory, executable.stream, executable.hardware, cycles)
     assert sorted(predicted.values()) == sorted(counters.events[unit].tolist() for unit in isa.Unit)
 

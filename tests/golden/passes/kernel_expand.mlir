@@ -8,7 +8,7 @@ kernel.compute %a, %b {shape = [100], operands = [{buffer = 0, dtype = u8, strid
 ^bb0(%x: i32):
   kernel.yield %x
 }
-// CHECK:      kernel.launch %a, %b {grid = [2, 1, 1], block = [64, 1, 1]} {
+// CHECK:      kernel.launch %a, %b {grid = [2, 1, 1], block = [64, 1, 1], schedule = "flat"} {
 // CHECK-NEXT: ^bb0(%[[A:.*]]: memref<100xi8>, %[[B:.*]]: memref<100xi32>):
 // CHECK-NEXT:   %[[ID:.*]] = kernel.global_id
 // CHECK-NEXT:   %[[END:.*]] = arith.constant 100 : index
@@ -26,7 +26,7 @@ kernel.compute %a {shape = [2, 3, 10], output = {buffer = 0, dtype = i32, stride
   %one = arith.constant 1 : i32
   kernel.yield %one
 }
-// CHECK:      kernel.launch %a {grid = [3, 1, 1], block = [4, 3, 2]}
+// CHECK:      kernel.launch %a {grid = [3, 1, 1], block = [4, 3, 2], schedule = "registers"}
 // CHECK:      %[[LAST:.*]] = arith.constant 6 : index
 // CHECK-NEXT: arith.minsi %{{.*}}, %[[LAST]] : index
 // CHECK-NOT:  scf.if
@@ -41,7 +41,7 @@ kernel.compute %a, %s {shape = [1], reduce = [320], combine = sum, sources = [{b
 ^bb0(%x: i32):
   kernel.yield %x
 }
-// CHECK:      kernel.launch %a, %s {block = [32, 1, 1]}
+// CHECK:      kernel.launch %a, %s {block = [32, 1, 1], schedule = "spread"}
 // CHECK:      %[[SLOTS:.*]] = kernel.shared : memref<32xi32>
 // CHECK:      %[[TOTAL:.*]] = scf.for
 // CHECK:      memref.store %[[TOTAL]], %[[SLOTS]]

@@ -75,3 +75,31 @@ kernel.launch %m {block = [4, 1, 1]} {
 // -----
 // expected-error @below {{must be inside a kernel.launch}}
 %t = kernel.thread_id
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{has a block beyond its schedule's, [16, 16, 1]}}
+kernel.launch %m {block = [32, 2, 1], schedule = "matrix"} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{reaches outside its buffer}}
+kernel.compute %m {shape = [1], reduce = [9], combine = sum, sources = [{buffer = 0, dtype = i32, strides = [0, 0], windows = [{steps = [0, 1], start = 0, size = 5, stride = 4}]}], output = {buffer = 0, dtype = i32, strides = [4]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{has a window that is too long for an index}}
+kernel.compute %m {shape = [1], reduce = [9], combine = sum, sources = [{buffer = 0, dtype = i32, strides = [0, 0], windows = [{steps = [0, 1000000000], start = 0, size = 4, stride = 4}]}], output = {buffer = 0, dtype = i32, strides = [4]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi8>
+kernel.launch %m {block = [1, 1, 1]} {
+^bb0(%bytes: memref<4xi8>):
+  %t = kernel.thread_id
+  // expected-error @below {{takes a memref of i32 or f32}}
+  %v = kernel.load_vector %bytes, %t : vector<4xi8>
+}
