@@ -20,7 +20,7 @@ from accy.support.dtypes import Array
 T = TypeVar("T")
 
 # Its default for any Vulkan device, and a GPU whose settings can suit lavapipe better.
-TARGETS = [], ["--iree-vulkan-target=valhall4"]
+TARGETS: list[list[str]] = [[], ["--iree-vulkan-target=valhall4"]]
 IDLE_CALLS = 200
 
 
