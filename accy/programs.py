@@ -123,7 +123,7 @@ class Program:
         usual = stored.options if stored and stored.target == handle.name else Options()
         given = Options(usual.opt if opt is None else opt, hw or {}, schedule or {})
         keys = given.schedule or (usual.schedule if given.opt == usual.opt else {})
-        return handle, Options(given.opt, {**usual.hw, **given.hw}, keys)
+        return handle, handle.completed(Options(given.opt, {**usual.hw, **given.hw}, keys))
 
     def lower(
         self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None
@@ -151,6 +151,10 @@ class Program:
         if stored := self.artifact:
             handle, options = self.settled(target, opt, hw, schedule)
             if not (reason := self._unfit(stored, handle, options)):
+                suited = handle.completed(Options(options.opt)).schedule
+                if not schedule and not suited.items() <= options.schedule.items():
+                    flags = " ".join(f"{key}={value}" for key, value in suited.items())
+                    note(f"{self.source.name} is tuned for another kind of device; --schedule {flags} suits this one")
                 return Compiled(stored, handle, label or None)
             note(f"{self.source.name} was built for {reason}, so it is compiled again from its source")
             label = label or stored.label

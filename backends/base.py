@@ -111,13 +111,16 @@ class Executable(Protocol):
 
 @runtime_checkable
 class Backend(Protocol):
-    """A handle on a target. All but `pipeline` and `load` take a module that has been through the pipeline."""
+    """A handle on a target. Past `pipeline`, a module is one that has been through those passes."""
 
     name: str
     # Of the code in its images.
     format: str
     # It rises whenever an earlier image would no longer run right. Such a one is compiled again from its source.
     revision: int
+
+    def completed(self, options: Options) -> Options:
+        """With whatever the target would choose by looking at this machine, so that an artifact can record it."""
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
         """The passes that take `module` the rest of the way. Those it has been through leave it unchanged."""

@@ -9,13 +9,14 @@ from accy.passes.kernel.expand_math import ExpandMath
 from accy.passes.kernel.lower import LowerToKernel
 from accy.passes.kernel.split_reductions import SplitReductions
 from accy.passes.kernel.spread_reductions import SpreadReductions
+from accy.passes.tiny.expose_epilogues import ExposeEpilogues
 from accy.passes.tiny.levels import tiny_pipeline
 
 
 def to_computations(device: Device, level: int, *, fused: bool, longest: int) -> list[ModulePass]:
     """`fused` says that the device rounds a multiply-add once. No launch reduces more than `longest` elements."""
     # A dot product adds no offsets, so zero points go behind it.
-    lowered = [*tiny_pipeline(level, operand_bits=0), LowerToKernel(**asdict(device))]
+    lowered = [*tiny_pipeline(level, operand_bits=0, rewrites=[ExposeEpilogues()]), LowerToKernel(**asdict(device))]
     return [*lowered, ExpandMath(fused), SplitReductions(longest), SpreadReductions()]
 
 

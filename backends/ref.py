@@ -22,6 +22,9 @@ from accy.support.dtypes import Array
 class Handle:
     name, format, revision = "ref", "tiny IR", 1
 
+    def completed(self, options: Options) -> Options:
+        return options
+
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
         return [ExpandCalls(keep_numpy=True), CheckRanges()]
 
@@ -67,4 +70,4 @@ class Reference:
         return enclosures(self.module, inputs, flushes)
 
     def estimate(self) -> Report:
-        raise UsageError("ref has no cycles to estimate; use --target tpu or gpu")
+        raise UsageError("ref has no cycles to estimate; the targets that have are tpu and gpu")

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -25,7 +24,6 @@ from accy.passes.manager import PassManager
 from accy.passes.rewrites import counting_rewrites
 from accy.programs import Program
 from accy.stages.artifact import Artifact
-from accy.stages.files import decoded, encoded
 from accy.stages.prepared import Prepared
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, Source
@@ -68,7 +66,7 @@ def check(
 
 
 def through_a_file(artifact: Artifact, program: Program) -> Artifact:
-    read = Artifact(*decoded(Path("case.accy"), b"".join(encoded(artifact.contents))))
+    read = Artifact.from_bytes(bytes(artifact))
     if (read.image, read.kernels, read.fingerprint) != (artifact.image, artifact.kernels, artifact.fingerprint):
         raise CheckError("bad artifact: it changes on its way through a file")
     if not Program(program.source, read).module.is_structurally_equivalent(program.module):

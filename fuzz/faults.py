@@ -150,7 +150,7 @@ FAULTS = [
         (
             "gpu-unaligned-words",
             "passes/kernel/vectorise.py",
-            "indices.divisor(word) % WORD_BYTES == 0",
+            "indices.divisor(word) % FOUR == 0",
             "indices.divisor(word) % 2 == 0",
         ),
         ("gpu-unroll-drops-a-trip", "passes/kernel/unroll.py", "range(whole, trips)", "range(whole + 1, trips)"),
@@ -253,5 +253,16 @@ FAULTS = [
             "OpcodeFmax: result_o <= !ordered ? QuietNan : ",
             "OpcodeFmax: result_o <= ",
         ),
+    ),
+    # Convolutions, and Vulkan.
+    *_in(
+        "ref", ("conv-grad-not-flipped", "passes/transforms/convolutions.py", "flip=not op.record.flip", "flip=False")
+    ),
+    *_in(
+        "vulkan",
+        ("conv-pads-forget-zero-point", "passes/tiny/fold_zero_points.py", "op.record.fill - shift", "op.record.fill"),
+        ("conv-groups-share-channels", "passes/kernel/convolutions.py", "(by_channel * channels, 0,", "(0, 0,"),
+        ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'rest.test("!=", 0)', 'rest.test("<", 0)'),
+        ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "real.bits | self.unseen_zero", "real.bits"),
     ),
 ]

@@ -24,6 +24,7 @@ BUILT_IN = {
     "check-ranges": "tiny.check_ranges:CheckRanges",
     "canonicalise": "tiny.canonicalise:Canonicalise",
     "fold-zero-points": "tiny.fold_zero_points:FoldZeroPoints",
+    "expose-epilogues": "tiny.expose_epilogues:ExposeEpilogues",
     "fold": "tiny.fold:Fold",
     "cse": "tiny.cleanup:Cse",
     "dce": "tiny.cleanup:Dce",

@@ -33,7 +33,7 @@ from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.programs import Program, load
-from accy.stages.files import SUFFIX, encoded, require_suffix
+from accy.stages.files import SUFFIX, require_suffix
 from accy.stages.prepared import Prepared
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
@@ -192,7 +192,7 @@ class _Job:
                 self._run(handle.pipeline(module, options), module)
                 prepared = Prepared(handle, options, source, original, module)
                 if self.emit is Emit.ARTIFACT:
-                    return b"".join(encoded(prepared.artifact().contents))
+                    return bytes(prepared.artifact())
                 if self.emit is not Emit.IR:
                     return prepared.binary() if self.emit is Emit.BINARY else prepared.assembly().encode()
         return print_module(module, locations=self.locations).encode()

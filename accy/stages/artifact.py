@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from accy.arrays import conform
 from accy.backends.base import Backend, Executable, Image, Options, Report, Result
 from accy.driver import find_backend
-from accy.stages.files import Contents, Provenance, read_artifact, write_artifact
+from accy.stages.files import Contents, Provenance, decoded, encoded, read_artifact, write_artifact
 from accy.stages.summaries import KernelSummary, Stage
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array, Port
@@ -31,11 +31,22 @@ class Artifact(Stage):
     provenance: Provenance
     label: str = ""
     # The one that made it, if that was in this process.
-    handle: Backend | None = field(default=None)
+    handle: Backend | None = None
 
     @staticmethod
     def read(path: Path) -> "Artifact":
-        return Artifact(*read_artifact(path))
+        return Artifact(**read_artifact(path)._asdict())
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Artifact":
+        return Artifact(**decoded(Path("<bytes>"), data)._asdict())
+
+    def __bytes__(self) -> bytes:
+        return b"".join(encoded(self.contents))
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Artifact"], tuple[bytes]]:
+        """To another process it goes as its file would."""
+        return Artifact.from_bytes, (bytes(self),)
 
     def __repr__(self) -> str:
         return self._described(self.target)
@@ -63,7 +74,7 @@ class Artifact(Stage):
     def load(self, target: Backend | None = None, label: str | None = None) -> "Compiled":
         """With the handle that made it, or with another one on the same target."""
         loaded = Compiled(self, target, label)
-        assert loaded.executable
+        _ = loaded.executable
         return loaded
 
 

@@ -131,6 +131,7 @@ def _check_header(path: Path, head: bytes, size: int) -> None:
 
 
 def decoded(path: Path, data: bytes) -> Contents:
+    _check_header(path, data[: HEADER.size], len(data))
     _, version, _, manifest_bytes = HEADER.unpack_from(data)
     body = memoryview(data)[:-DIGEST_BYTES]
     if hashlib.sha256(body).digest() != data[-DIGEST_BYTES:]:

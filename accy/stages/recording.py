@@ -13,6 +13,9 @@ class RecordingBackend:
         self.name, self.format, self.revision = inner.name, inner.format, inner.revision
         self.preparations = self.creations = self.loads = 0
 
+    def completed(self, options: Options) -> Options:
+        return self.inner.completed(options)
+
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
         self.preparations += 1
         return self.inner.pipeline(module, options)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from accy.support.diagnostics import Error, suggestion
 from accy.support.dtypes import Shape
 
+LISTED = 20
 GENERATED, GIVEN = "generated from a tensor program", "given as lowered IR"
 
 
@@ -67,7 +68,9 @@ class Stage:
             return kernels[int(key)]
         ids = [kernel.work_item for kernel in kernels]
         if key not in ids:
-            raise self.labelled(UnknownWorkItemError(f"there is no work item {key!r}{suggestion(str(key), ids)}"))
+            notes = [f"the work items are {', '.join(ids[:LISTED])}{', ...' * (len(ids) > LISTED)}"] * bool(ids)
+            problem = f"there is no work item {key!r}{suggestion(str(key), ids)}"
+            raise self.labelled(UnknownWorkItemError(problem, notes=notes))
         return kernels[ids.index(str(key))]
 
     def labelled(self, error: Error) -> Error:

@@ -21,8 +21,11 @@ from accy.support.diagnostics import Error
 class Handle:
     name, format, revision = "gpu", "SIMT bytecode", 1
 
-    def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
+    def completed(self, options: Options) -> Options:
         options.refuse_schedule(self.name)
+        return options
+
+    def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
         return pipeline(module, options.opt, options.hw)
 
     def kernels(self, module: ModuleOp) -> list[Kernel]:

@@ -50,7 +50,7 @@ class VulkanExecutable:
             shader = first_of.setdefault(nameless, (isa.encode(instructions, isa.id_bound(code)), step.entry))
             places = [range(address, address + size) for address, size in step.buffers]
             dispatches.append(runtime().Dispatch(*shader, tuple(step.workgroups), places))
-        sides = (sum(len(_place(binding)) for binding in side) for side in (image.inputs, image.outputs))
+        sides = (sum(len(_elements_of(binding)) for binding in side) for side in (image.inputs, image.outputs))
         self.staging_bytes = max(*sides, min(self.memory_bytes, STAGING_BYTES))
         self.session = runtime().Session(device, self.memory_bytes, self.staging_bytes, dispatches)
         self._write_constants()
@@ -64,7 +64,11 @@ class VulkanExecutable:
         )
         self._require(kernel, "buffers", len(step.buffers), limits.bindings, "-O0 fuses nothing, and binds at most 4")
         self._require(
-            kernel, "bytes in one buffer", max((size for _, size in step.buffers), default=0), limits.binding_bytes
+            kernel,
+            "bytes in one buffer",
+            max((size for _, size in step.buffers), default=0),
+            limits.binding_bytes,
+            "a value between two kernels has a buffer too, and so have the partial sums of a long reduction",
         )
         kept, lacking = [], {name for name, offered in self.float_controls.items() if not offered}
         for instruction in code:
@@ -108,7 +112,7 @@ class VulkanExecutable:
                 [(to.address, x.reshape(-1).view(np.uint8)) for to, x in zip(image.inputs, given, strict=True)]
             )
             seconds = self.session.run()
-            fetched = self.session.read([_place(binding) for binding in image.outputs])
+            fetched = self.session.read([_elements_of(binding) for binding in image.outputs])
         outputs = {
             port.name: data.view(port.spec.dtype.numpy).reshape(port.spec.shape)
             for (port, *_), data in zip(image.outputs, fetched, strict=True)
@@ -116,7 +120,7 @@ class VulkanExecutable:
         return Result(outputs, self._report(seconds))
 
     def estimate(self) -> Report:
-        raise UsageError("vulkan has no cycles to estimate; use --target tpu or gpu")
+        raise UsageError("vulkan has no cycles to estimate; the targets that have are tpu and gpu")
 
     def _report(self, seconds: list[float] | None) -> Report:
         kernels = [
@@ -132,6 +136,6 @@ class VulkanExecutable:
         }
 
 
-def _place(binding: Binding) -> range:
+def _elements_of(binding: Binding) -> range:
     spec = binding.port.spec
     return range(binding.address, binding.address + spec.elements * spec.dtype.size)

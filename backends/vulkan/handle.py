@@ -1,7 +1,9 @@
 """From `kernel.launch` operations to an image of SPIR-V modules."""
 
 import math
+from dataclasses import replace
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -20,6 +22,9 @@ from accy.dialects.spirv.text import disassemble
 from accy.support.diagnostics import Error, ToolError
 from accy.support.rounding import powers_of_two, round_up
 
+if TYPE_CHECKING:
+    from accy.backends.vulkan.runtime import Device
+
 
 class Handle:
     name, format, revision = "vulkan", "SPIR-V 1.5", 1
@@ -27,16 +32,24 @@ class Handle:
     def __init__(self, device: int | str | None = None) -> None:
         self.wanted = devices.choice(device)
 
+    def completed(self, options: Options) -> Options:
+        if options.opt < 2:
+            return options
+        kind = "cpu" if (device := self._local_device()) and device.kind == "CPU" else "gpu"
+        return replace(options, schedule={"kind": kind, **options.schedule})
+
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
+        most = device.limits.threads if (device := self._local_device()) else Blocks.threads
+        return pipeline(module, self.completed(options), Blocks(threads=powers_of_two(min(Blocks.threads, most))[-1]))
+
+    def _local_device(self) -> "Device | None":
+        """With none, the program can only be meant for another machine."""
         try:
-            device = devices.find_device(self.wanted)
+            return devices.find_device(self.wanted)
         except ToolError:
             if self.wanted:
                 raise
-            # The program can only be meant for another machine.
-            return pipeline(module, options, "gpu", Blocks())
-        blocks = Blocks(threads=powers_of_two(min(Blocks.threads, device.limits.threads))[-1])
-        return pipeline(module, options, "cpu" if device.kind == "CPU" else "gpu", blocks)
+            return None
 
     def kernels(self, module: ModuleOp) -> list[Kernel]:
         return [Kernel(op, op.record.name, op.record.line, op.plan) for op in _launches(module).values()]

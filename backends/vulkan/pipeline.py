@@ -45,12 +45,12 @@ def settings_of(device: Device) -> dict[str, int]:
     return {"threads": device.threads, "shared_kib": device.shared_kib}
 
 
-def pipeline(module: ModuleOp, options: Options, kind: str, blocks: Blocks) -> list[ModulePass]:
-    """`kind` and `blocks` are those of the device, which the options override."""
+def pipeline(module: ModuleOp, options: Options, blocks: Blocks) -> list[ModulePass]:
+    """`blocks` are those that the device allows, which the options override."""
     device, level = blocks.with_settings(options.hw).device, options.opt
     if (lowered_for := device_of(module)) and not options.hw.items() <= settings_of(lowered_for).items():
         raise UsageError("this IR is already lowered for the hardware in its first line, which --hw cannot change")
-    tiling = TileByKind.of({"kind": kind, **options.schedule})
+    tiling = TileByKind.of(options.schedule)
     if options.schedule and level < 2:
         raise UsageError(f"--schedule needs -O2; at -O{level}, every kernel has a baseline schedule")
     return to_computations(device, level, fused=False, longest=LONGEST_REDUCTION) + at_level(

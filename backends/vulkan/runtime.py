@@ -27,7 +27,6 @@ except OSError:
     raise ToolError("running on vulkan needs the Vulkan loader and a driver", notes=NO_DRIVER) from None
 
 API_VERSION = vk.VK_MAKE_VERSION(1, 2, 0)
-FOREVER = (1 << 64) - 1
 PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 # From the most wanted.
 KINDS = {
@@ -73,7 +72,7 @@ def _reporting(device: str) -> Iterator[None]:
     except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory):
         raise Error(f"{device} has too little free memory for the program") from None
     except vk.VkErrorDeviceLost:
-        raise CheckError(f"{device} was lost; a kernel may have outlasted the driver's watchdog") from None
+        raise CheckError(f"{device} was lost; the run may have outlasted the driver's watchdog") from None
     except (vk.VkError, vk.VkException) as error:
         raise ToolError(f"the driver of {device} failed with {type(error).__name__}") from None
 
@@ -122,6 +121,8 @@ class Device:
         self.clock_bits: int = clocks[self.family] if self.family is not None else 0
         heaps = vk.vkGetPhysicalDeviceMemoryProperties(physical)
         self.memory_flags = [heaps.memoryTypes[number].propertyFlags for number in range(heaps.memoryTypeCount)]
+        usual = heaps.memoryTypes[memory_type(self.memory_flags, -1, *FOR_KERNELS)]
+        self.heap_bytes: int = heaps.memoryHeaps[usual.heapIndex].size
 
     @cached_property
     def limits(self) -> Limits:
@@ -147,7 +148,7 @@ class Device:
             limits.maxComputeSharedMemorySize,
             min(limits.maxPerStageDescriptorStorageBuffers, limits.maxDescriptorSetStorageBuffers),
             limits.maxStorageBufferRange,
-            allocations.maxMemoryAllocationSize,
+            min(allocations.maxMemoryAllocationSize, self.heap_bytes),
             frozenset(name for name, offered in capabilities.items() if offered),
         )
 
@@ -180,7 +181,6 @@ class Session:
             self.memory, _ = self._buffer(size, usage, FOR_KERNELS)
             self.staging, mappable = self._buffer(staging_size, COPIES, FOR_STAGING)
             self.mapped = np.frombuffer(vk.vkMapMemory(self.handle, mappable, 0, staging_size, 0), np.uint8)
-            self.fence = self._create("Fence")
             self.clock = device.clock_bits and self._create(
                 "QueryPool", queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=self.count + 1
             )
@@ -298,9 +298,11 @@ class Session:
 
     def _submit(self, commands: Any) -> None:
         with self.device.lock, _reporting(self.device.name):
-            vk.vkResetFences(self.handle, 1, [self.fence])
-            vk.vkQueueSubmit(self.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], self.fence)
-            vk.vkWaitForFences(self.handle, 1, [self.fence], True, FOREVER)
+            try:
+                vk.vkQueueSubmit(self.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], vk.VK_NULL_HANDLE)
+            finally:
+                # After an interrupt too, so that nothing is freed while the device uses it.
+                vk.vkQueueWaitIdle(self.queue)
 
 
 def _barrier(commands: Any, earlier: tuple[int, int, int], *later: tuple[int, int, int]) -> None:

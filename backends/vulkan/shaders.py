@@ -190,6 +190,8 @@ class _Shader:
             module.decorate(variable, Decoration.NonWritable)
         elif len({_access_bytes(use.operation) for use in memory.uses}) > 1:
             module.decorate(variable, Decoration.Aliased)
+        if _is_read_back(memory):
+            module.decorate(variable, Decoration.Coherent)
         return variable
 
     # ---- Control flow ----

@@ -136,6 +136,7 @@ class Decoration(IntEnum):
     ArrayStride = 6
     BuiltIn = 11
     Aliased = 20
+    Coherent = 23
     NonWritable = 24
     Binding = 33
     DescriptorSet = 34

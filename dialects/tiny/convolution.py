@@ -77,7 +77,10 @@ class Conv(Product[Sliding]):
         (x, w), slides, groups = operands, record.slides, record.groups
         rank = len(slides) + 2
         require(rank > 2, "needs a spatial axis")
-        require(len(x.shape) == len(w.shape) == rank, f"takes an input and weights of {rank} axes, not {x} and {w}")
+        require(
+            len(x.shape) == len(w.shape) == rank,
+            f"takes [N, C, ...] and [O, C / groups, ...] of {rank} axes, not {x} and {w}",
+        )
         require(groups > 0, f"needs at least 1 group, not {groups}")
         for count, role in ((x.shape[1], "input"), (w.shape[0], "output")):
             require(count % groups == 0, f"cannot split {count} {role} channels into {groups} groups")

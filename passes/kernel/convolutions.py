@@ -6,34 +6,40 @@ from dataclasses import replace
 from accy.dialects import tiny
 from accy.dialects.kernel.sources import Source, Window
 from accy.passes.layouts import Space, Tensor
+from accy.support.dtypes import Shape
+
+
+def depth_axis(weights: Shape) -> int:
+    """The one that is summed over last: the longest of the channels and the taps."""
+    return max(1, *reversed(range(2, len(weights))), key=weights.__getitem__)
 
 
 def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tensor]) -> Space:
-    """The rows are a group's filters, and the columns the longest of the batch and the spatial axes.
-
-    Of the channels and the taps, the longest is summed over last.
-    """
+    """The rows are a group's filters, and the columns the longest of the batch and the spatial axes."""
     groups, axes, count = op.record.groups, op.axes, len(op.axes)
     batch, filters, channels = op.spec.shape[0], op.spec.shape[1] // groups, w.layout.shape[1]
-    # The axes start out as: groups, filters, batch, the outputs; the taps, channels.
-    sizes = groups, filters, batch, *(axis.outputs for axis in axes), *(axis.taps for axis in axes), channels
+    # The axes start out as: groups, filters, batch, the outputs; channels, the taps.
+    sizes = groups, filters, batch, *(axis.outputs for axis in axes), *w.layout.shape[1:]
     rank, still = 3 + count, (0,) * count
     (by_batch, by_channel, *by_place), (by_filter, by_weight, *by_tap) = x.layout.strides, w.layout.strides
     strides = [
-        (by_filter * filters, by_filter, 0, *still, *by_tap, by_weight),
-        (by_channel * channels, 0, by_batch, *still, *still, by_channel),
+        (by_filter * filters, by_filter, 0, *still, by_weight, *by_tap),
+        (by_channel * channels, 0, by_batch, *still, by_channel, *still),
         *((each[1] * filters, each[1], each[0], *each[2:]) for each in (other.layout.strides for other in others)),
     ]
     space = Space.of(sizes[:rank], sizes[rank:], [w, x, *others], strides)
     weights, image = map(Source.of, space.views[:2])
     for number, ((slide, size, taps, _), stride) in enumerate(zip(axes, by_place, strict=True)):
         steps = [0] * len(sizes)
-        steps[3 + number], steps[rank + number] = slide.stride, -slide.dilation if op.record.flip else slide.dilation
+        steps[3 + number], steps[rank + 1 + number] = (
+            slide.stride,
+            -slide.dilation if op.record.flip else slide.dilation,
+        )
         start = (slide.reach(taps) - 1) * op.record.flip - slide.low
         image = _through(image, Window(tuple(steps), start, size, stride, slide.input_dilation), sizes)
     image = replace(image, fill=op.record.fill * bool(image.windows))
 
-    column, depth = (max(reversed(some), key=sizes.__getitem__) for some in (range(2, rank), range(rank, len(sizes))))
+    column, depth = max(reversed(range(2, rank)), key=sizes.__getitem__), rank - 1 + depth_axis(w.layout.shape)
     outer = [*(axis for axis in range(rank) if sizes[axis] > 1 and axis not in (1, column)), 1, column]
     inner = [*(axis for axis in range(rank, len(sizes)) if sizes[axis] > 1 and axis != depth), depth]
 

@@ -21,7 +21,7 @@ from accy.dialects.records import EMPTY
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.views import View
-from accy.passes.kernel.convolutions import convolution_space
+from accy.passes.kernel.convolutions import convolution_space, depth_axis
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.scalars import literal, scalar
 from accy.passes.layouts import Space, Strided, Tensor, is_view, layout_for_output, readers
@@ -128,7 +128,7 @@ class _Lowering:
         layout = Strided.rows(dtype, shape)
         if op.record.values.array.size == 1:
             layout = Strided.rows(dtype, ()).broadcast(shape)
-        depths = {_depth_axis(use.operation, use.index, shape) for use in op.result.uses}
+        depths = {_summed_last(use.operation, use.index, shape) for use in op.result.uses}
         if len(depths) == 1 and (depth := depths.pop()) is not None and not layout.repeats:
             fired("weights laid along the depth")
             axes = sorted(range(len(shape)), key=lambda axis: axis == depth)
@@ -253,13 +253,11 @@ def _is_left_to_loads(op: tiny.Convert) -> bool:
     return is_exact and all(isinstance(reader, tiny.Product) for reader in readers(op.result))
 
 
-def _depth_axis(op: Operation, side: int, shape: Shape) -> int | None:
+def _summed_last(op: Operation, side: int, shape: Shape) -> int | None:
     """The axis of an operand that a product sums over last, if the operand is weights."""
     if isinstance(op, tiny.Matmul):
         return len(shape) - 1 - side
-    return (
-        max(1, *reversed(range(2, len(shape))), key=shape.__getitem__) if isinstance(op, tiny.Conv) and side else None
-    )
+    return depth_axis(shape) if isinstance(op, tiny.Conv) and side else None
 
 
 def _arranged(space: Space) -> Space:

@@ -1,22 +1,27 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from itertools import product
 from typing import Any, Self
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from accy.dialects.kernel.compute import Compute, Schedule
+from accy.dialects.kernel.compute import Compute, Schedule, Split
 from accy.dialects.locations import span_of
-from accy.passes.kernel.kinds import KINDS, product_schedule, split
+from accy.passes.kernel.for_cpus import for_a_cpu
+from accy.passes.kernel.for_gpus import for_a_gpu
 from accy.passes.kernel.schedules import costs_of, is_open
+from accy.passes.kernel.splits import product_schedule, split
 from accy.passes.kernel.staging import shared_bytes
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error, UsageError, suggestion
+from accy.support.rounding import powers_of_two
 
 fired = Rewrites("kernel-tile-by-kind", "registers", "shared", "spread", "taps unrolled")
 
+KINDS = {"cpu": for_a_cpu, "gpu": for_a_gpu}
 LARGEST = {"tile_m": 1024, "tile_n": 1024, "tile_k": 1024, "thread_m": 16, "thread_n": 16}
 # The body is written out for each of a thread's points, and the driver's compiler takes its time over each.
 WRITTEN_OPS = 1500
@@ -73,18 +78,43 @@ class TileByKind(ModulePass):
                 compute.record = replace(compute.record, schedule=schedule)
 
     def _overridden(self, chosen: Schedule, compute: Compute) -> Schedule:
-        record, device, splits = compute.record, compute.device, []
-        depth = chosen.depth if self.tile_k is None else self.tile_k
+        """Of the schedules that the keys allow and that fit, the most like the one that was chosen."""
+        record, device = compute.record, compute.device
         asked = (self.tile_m, self.thread_m), (self.tile_n, self.thread_n)
-        for size, usual, (tile, held) in zip(record.shape[-2:], chosen.axes[-2:], asked, strict=True):
-            held = held or math.gcd(tile or 0, 1 << (usual.held - 1).bit_length())
-            splits.append(split(size, tile // held if tile else usual.threads, held, adjacent=not depth))
-        schedule = product_schedule(record, *splits, depth=depth)
+        depths = [self.tile_k] if self.tile_k is not None else [chosen.depth, *powers_of_two(chosen.depth)]
+        allowed = []
+        for depth in depths:
+            sides = [
+                _splits(size, *keys, adjacent=not depth) for size, keys in zip(record.shape[-2:], asked, strict=True)
+            ]
+            allowed += [product_schedule(record, *splits, depth=depth) for splits in product(*sides)]
+
+        def excess(schedule: Schedule) -> float:
+            return max(1, schedule.threads / device.threads, shared_bytes(record, schedule) / device.shared_bytes)
+
+        best = min(allowed, key=lambda schedule: (excess(schedule), _distance(schedule, chosen)))
         for what, needed, available, key in (
-            ("threads in a block", schedule.threads, device.threads, "threads"),
-            ("bytes of shared memory", shared_bytes(record, schedule), device.shared_bytes, "shared_kib"),
+            ("threads in a block", best.threads, device.threads, "threads"),
+            ("bytes of shared memory", shared_bytes(record, best), device.shared_bytes, "shared_kib"),
         ):
             if needed > available:
                 problem = f"this schedule needs {needed:,} {what}, but {available:,} are available"
-                raise Error(problem, span_of(compute), [f"--hw {key}= raises that, for a device that has more"])
-        return schedule
+                notes = [f"give smaller tiles or leave some keys open; or on a device that has more, raise --hw {key}"]
+                raise Error(problem, span_of(compute), notes)
+        return best
+
+
+def _splits(size: int, tile: int | None, held: int | None, *, adjacent: bool) -> list[Split]:
+    helds = [held] if held else [each for each in range(1, 17) if (tile or 16) % each == 0]
+    pairs = [(threads, each) for each in helds for threads in ([tile // each] if tile else powers_of_two(128))]
+    return list(dict.fromkeys(split(size, *pair, adjacent=adjacent) for pair in pairs))
+
+
+def _distance(one: Schedule, other: Schedule) -> float:
+    """How many doublings apart they are."""
+
+    def sizes(schedule: Schedule) -> list[int]:
+        rows, columns = schedule.axes[-2:]
+        return [rows.threads, rows.held, columns.threads, columns.held, schedule.threads, schedule.depth or 1]
+
+    return sum(abs(math.log2(mine / theirs)) for mine, theirs in zip(sizes(one), sizes(other), strict=True))

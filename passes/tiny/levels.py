@@ -13,12 +13,15 @@ from accy.passes.tiny.fold_zero_points import FoldZeroPoints
 from accy.passes.tiny.fuse_epilogue import FuseEpilogue
 
 
-def tiny_pipeline(level: int, operand_bits: int, checks: Sequence[ModulePass] = ()) -> list[ModulePass]:
+def tiny_pipeline(
+    level: int, operand_bits: int, checks: Sequence[ModulePass] = (), rewrites: Sequence[ModulePass] = ()
+) -> list[ModulePass]:
     """`operand_bits` is how wide a product's operand can be with its zero point taken off; 0 if it takes none.
 
-    A target's own `checks` see the source, so that every level accepts the same programs.
+    A target's own `checks` see the source, so that every level accepts the same programs. Its own
+    `rewrites` come before the clean-up.
     """
     checked = [ExpandCalls(), CheckRanges(), *checks]
     if level == 0:
         return checked
-    return [*checked, Canonicalise(), FoldZeroPoints(operand_bits), Fold(), Cse(), Dce(), FuseEpilogue()]
+    return [*checked, Canonicalise(), FoldZeroPoints(operand_bits), *rewrites, Fold(), Cse(), Dce(), FuseEpilogue()]

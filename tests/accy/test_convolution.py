@@ -103,6 +103,16 @@ def test_one_kernel_and_no_memory_but_the_inputs_and_the_output(target, size, le
     assert artifact.image.details[size] == 4 * (16 * 512 + 24 * 16 * 7 + 512 * 24)
 
 
+@pytest.mark.parametrize("target", ["gpu", "vulkan"])
+def test_a_bias_and_a_relu_after_the_transposition_fuse_too(target):
+    @accy.program(accy.f32(1, 8, 40), accy.f32(12, 8, 3), accy.f32(12))
+    def layer(x, w, b):
+        return accy.relu(accy.conv1d(x, w, pad=1).reshape(12, 40).transpose() + b)
+
+    assert len(layer.prepare(target).kernels) == 1
+    agrees_with_ref(layer, target=target)
+
+
 def test_the_casts_do_round():
     source = program("input x : f32[1, 1, 1]\ny = conv1d(cast(x, f16), cast(x, bf16))\noutput y")
     for target in ("ref", "gpu", "vulkan"):
@@ -142,7 +152,7 @@ def test_far_apart_outputs_take_no_memory():
         ("x, w, pad=[[1, 2, 3]]", r"one pad, or \[low, high\]"),
         ("x, w, pad=1.5", "pad must be a whole number"),
         ("x, w, pad=1 << 30", "the limit is 1,073,741,824"),
-        ("reshape(x, [4, 9]), w", "takes an input and weights of 3 axes"),
+        ("reshape(x, [4, 9]), w", r"takes \[N, C, ...\] and .* of 3 axes"),
         ("x << 20, w", "may not fit i32"),
         ("x, w", "(?s)conv1d cannot run on tpu.*gpu, vulkan and ref"),
     ],

@@ -88,6 +88,14 @@ def test_hardware_is_recorded_and_other_options_compile_again(here):
     assert "tiny.matmul" in accy_opt("p.accy").stdout
 
 
+def test_a_file_records_the_kind_of_device_that_it_is_tuned_for(here):
+    here_kind = accy.load(saved("vulkan")).artifact.options.schedule["kind"]
+    assert accy_run("p.accy", "--seed", 0, "--schedule", f"kind={here_kind}").stderr == ""
+    accy.load(SOURCE).compile("vulkan", schedule={"kind": {"cpu": "gpu", "gpu": "cpu"}[here_kind]}).save("p.accy")
+    done = accy_run("p.accy", "--seed", 0, "--check")
+    assert done.exit_code == 0 and f"--schedule kind={here_kind} suits this one" in done.stderr
+
+
 @every_target
 def test_an_older_instruction_set_is_compiled_again_with_a_notice(here, target):
     image = accy.load(SOURCE).prepare(target).artifact().image

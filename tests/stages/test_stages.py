@@ -1,6 +1,7 @@
 """Prepare, artifact, load and run, on every target."""
 
 import copy
+import pickle
 import subprocess
 import sys
 
@@ -47,7 +48,8 @@ def test_kernels_by_index_and_by_work_item(target, level):
         assert prepared.kernel(index) is prepared.kernel(kernel.work_item) is kernel and kernel.index == index
         assert prepared.kernel_ir(index) == prepared.kernel_ir(kernel.work_item)
         assert prepared.kernel_ir(index).fingerprint == kernel.fingerprint
-        assert all(np.less_equal(kernel.block, kernel.schedule.block)) and kernel.arguments >= 2
+        assert all(np.less_equal(kernel.block, kernel.schedule.block)) and np.prod(kernel.schedule.block) <= 256
+        assert kernel.arguments >= 2
         assert (kernel.format, kernel.origin) == (FORMATS[target], "generated from a tensor program")
     assert len({kernel.fingerprint for kernel in prepared.kernels}) == len(prepared.kernels)
 
@@ -94,6 +96,10 @@ def test_an_artifact_loads_many_times_with_no_compiling_and_no_change(target):
     assert (handle.preparations, handle.creations, handle.loads) == (1, 1, 2)
     assert ((artifact.image.details, artifact.image.code), b"".join(artifact.image.code)) == before
     assert artifact.label == "" and artifact.fingerprint == SOURCE.prepare(target).artifact().fingerprint
+
+
+def test_an_artifact_goes_to_another_process():
+    assert is_right(pickle.loads(pickle.dumps(SOURCE.prepare("vulkan").artifact())).load().run(INPUTS))
 
 
 def test_a_handle_of_ones_own(here):

@@ -78,6 +78,19 @@ def test_schedules(types, schedule, name, block):
     agrees_with_ref(source, target="vulkan", schedule=schedule)
 
 
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize(
+    "keys", [{"tile_m": 128}, {"tile_m": 128, "tile_n": 128}, {"thread_m": 8, "thread_n": 8}, {"tile_k": 64}], ids=str
+)
+def test_the_keys_that_are_left_open_make_the_others_fit(kind, keys):
+    (kernel,) = matmul(256, 256, 256, types=("f32", "f32")).prepare("vulkan", schedule={"kind": kind, **keys}).kernels
+    assert "tile_m" not in keys or kernel.grid[kernel.grid[1] > 1] == 2
+
+
+def test_a_deep_product_with_few_results_shares_its_depth_on_a_gpu():
+    assert matmul(4, 16384, 4).prepare("vulkan", schedule={"kind": "gpu"}).kernel(0).schedule.name == "spread"
+
+
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [

@@ -1,0 +1,84 @@
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.ranges import Ranges
+from accy.passes.rewrites import Rewrites
+from accy.passes.tiny.fuse_epilogue import FuseEpilogue
+from accy.passes.tiny.rewriting import rewrite
+
+fired = Rewrites("expose-epilogues", "relu", "transpose", "reshape")
+
+
+@dataclass(frozen=True)
+class ExposeEpilogues(ModulePass):
+    """Clear what keeps elementwise operations out of a product's fusion.
+
+        transpose(A @ B) + c   ->   transpose(A @ B + transpose(c))        where(x <= 0, 0, x)   ->   maximum(x, 0)
+
+    A reshape moves too, if it only adds or drops axes of one element. The second is a float's `relu`, which has
+    that form for the sake of its derivative, and so reads `x` twice.
+    """
+
+    name = "expose-epilogues"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if any(isinstance(each, tiny.Product) for each in op.ops):
+            ranges = Ranges.of(op)
+            rewrite(op, lambda each, build: _relu(each, build, ranges) or _before_layout(each, build))
+
+
+def _relu(op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+    if not isinstance(op, tiny.Where) or op.spec.dtype.is_integer:
+        return None
+    (condition, zero, x), test = op.operands, op.operands[0].owner
+    if not (isinstance(test, tiny.Compare) and test.record.relation is tiny.Relation.LE and test.operands[0] is x):
+        return None
+    if not condition.has_one_use() or not ranges.uniform_bits(zero) == ranges.uniform_bits(test.operands[1]) == 0:
+        return None
+    fired("relu")
+    return build.op(tiny.Maximum, x, zero)
+
+
+def _before_layout(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+    if not isinstance(op, tiny.Elementwise):
+        return None
+    moved = next((each for each in op.operands if _is_free(each.owner) and _follows_product(each, op)), None)
+    if moved is None or not isinstance(layout := moved.owner, tiny.Layout):
+        return None
+    fired(layout.name.removeprefix("tiny."))
+
+    def undone(value: SSAValue) -> SSAValue:
+        if value is moved:
+            return layout.operands[0]
+        if isinstance(layout, tiny.Transpose):
+            return build.transpose(value, np.argsort(layout.record.axes).tolist())
+        return build.reshape(value, spec_of(layout.operands[0]).shape)
+
+    return build.like(layout, build.like(op, *map(undone, op.operands)))
+
+
+def _is_free(op: object) -> bool:
+    """Whether strides can always undo it."""
+    if isinstance(op, tiny.Reshape):
+        old, new = ([size for size in spec_of(each).shape if size > 1] for each in (op.operands[0], op.result))
+        return old == new
+    return isinstance(op, tiny.Transpose)
+
+
+def _follows_product(value: SSAValue, user: Operation, reach: int = FuseEpilogue.limit) -> bool:
+    """Through values that nothing else uses."""
+    op = value.owner
+    if not reach or not isinstance(op, tiny.TinyOp) or any(use.operation is not user for use in value.uses):
+        return False
+    if isinstance(op, tiny.Elementwise) or _is_free(op):
+        return any(_follows_product(operand, op, reach - 1) for operand in dict.fromkeys(op.operands))
+    return isinstance(op, tiny.Product)
