@@ -13,7 +13,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from accy.driver import SUFFIXES, TARGETS
+from accy.backends.base import Options
+from accy.driver import SUFFIXES, TARGETS, find_backend
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
 
@@ -86,6 +87,12 @@ def pairs(option: str, words: Sequence[str]) -> dict[str, str]:
         if values.setdefault(key, value) != value:
             raise UsageError(f"{option} gives '{key}' twice")
     return values
+
+
+def check_target(target: str | None, level: int | None) -> None:
+    """Bad usage is named before the program is read."""
+    find_backend(target or "ref")
+    Options(level or 0)
 
 
 def hardware_settings(words: Sequence[str] | None) -> dict[str, int]:

@@ -12,7 +12,6 @@ import typer
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, get_pass_option_infos
 
-from accy.backends.base import Options
 from accy.cli.common import (
     TARGET_NAMES,
     DeviceOption,
@@ -20,6 +19,7 @@ from accy.cli.common import (
     PairsCommand,
     ScheduleOption,
     VersionOption,
+    check_target,
     hardware_settings,
     new_app,
     reporting_errors,
@@ -104,8 +104,7 @@ def opt(
         compiles = bool(
             target or level is not None or emit is not Emit.IR or keys or device or (settings and not passes)
         )
-        find_backend(target or "ref")
-        Options(level or 0)
+        check_target(target, level)
         job = _Job(
             [_with_hardware(step, settings) for each in passes or () for step in parse_passes(each)],
             compiles,

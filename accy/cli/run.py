@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from accy.arrays import array_names, read_array, write_arrays
-from accy.backends.base import Options, Result
+from accy.backends.base import Result
 from accy.backends.ref import Reference
 from accy.cli.common import (
     TARGET_NAMES,
@@ -17,6 +17,7 @@ from accy.cli.common import (
     PairsCommand,
     ScheduleOption,
     VersionOption,
+    check_target,
     hardware_settings,
     new_app,
     pairs,
@@ -77,8 +78,7 @@ def run(
     with reporting_errors():
         settings, named_files = hardware_settings(hw), pairs("--input", files or ())
         keys = schedule_settings(schedule)
-        find_backend(target or "ref")
-        Options(level or 0)
+        check_target(target, level)
         if target == "ref" and keys:
             note("--schedule has no effect on ref")
         if target == "ref" and settings:

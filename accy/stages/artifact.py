@@ -89,7 +89,12 @@ class Compiled(Stage):
                 f"{name} (revision {revision})"
                 for name, revision in ((artifact.target, artifact.revision), (self.handle.name, self.handle.revision))
             )
-            raise self.labelled(UsageError(f"this artifact is for {made}, not for {given}"))
+            raise self.labelled(
+                UsageError(
+                    f"this artifact is for {made}, not for {given}",
+                    notes=["accy.load(path).compile() compiles it again"],
+                )
+            )
 
     def __repr__(self) -> str:
         return self._described(self.artifact.target)

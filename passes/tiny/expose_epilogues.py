@@ -51,13 +51,14 @@ def _relu(op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | No
 def _before_layout(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
     if not isinstance(op, tiny.Elementwise):
         return None
-    moved = next((each for each in op.operands if _is_free(each.owner) and _follows_product(each, op)), None)
-    if moved is None or not isinstance(layout := moved.owner, tiny.Layout):
+    # With two products, what frees one would only get in the way of the other.
+    following = [each for each in dict.fromkeys(op.operands) if _follows_product(each, op)]
+    if len(following) != 1 or not (isinstance(layout := following[0].owner, tiny.Layout) and _is_free(layout)):
         return None
     fired(layout.name.removeprefix("tiny."))
 
     def undone(value: SSAValue) -> SSAValue:
-        if value is moved:
+        if value is layout.result:
             return layout.operands[0]
         if isinstance(layout, tiny.Transpose):
             return build.transpose(value, np.argsort(layout.record.axes).tolist())
