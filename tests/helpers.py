@@ -43,7 +43,7 @@ def agrees_with_ref(program, *, extremes=False, **settings):
 
 def at_the_devices_mercy(target, *arrays):
     """Where one of them is subnormal, if this machine's device flushes those."""
-    return np.any([(each != 0) & (abs(each) < 2.0**-126) for each in arrays], 0) & flushes_subnormals(target)
+    return np.any([(each != 0) & (abs(each) <= 2.0**-126) for each in arrays], 0) & flushes_subnormals(target)
 
 
 def accy_run(*words):

@@ -42,7 +42,8 @@ def _enclose_flushing(op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
 
 
 def _or_zero(x: Enclosure) -> Enclosure:
-    below, above = (x.low > 0) & (x.low < F32.smallest_normal), (x.high < 0) & (x.high > -F32.smallest_normal)
+    # The smallest normal number too, since a device may flush a result before it rounds it up to that.
+    below, above = (x.low > 0) & (x.low <= F32.smallest_normal), (x.high < 0) & (x.high >= -F32.smallest_normal)
     return Enclosure(np.where(below, 0.0, x.low), np.where(above, -0.0, x.high)) if (below | above).any() else x
 
 

@@ -170,7 +170,9 @@ def _log_erfc(beyond: float) -> float:
 
 def _erf(x: _Real) -> _Real:
     size = x.apply(math_ops.AbsFOp)
-    near = size.fma((x * x).polynomial(_erf_tail, 0, ERF_NEAR_ZERO**2, 6), size)
+    tail = (x * x).polynomial(_erf_tail, 0, ERF_NEAR_ZERO**2, 6)
+    # On its own, the product with the tail can be subnormal where the result is not, and a device may flush it.
+    near = size.fma(tail, size) if x.fused else size * (tail + 1)
     beyond = size.apply(arith.MinimumfOp, ERF_FLAT) + -ERF_NEAR_ZERO
     far = _exp(beyond.polynomial(_log_erfc, 0, ERF_FLAT - ERF_NEAR_ZERO, 8)).fma(-1.0, 1.0)
     return size.where("olt", ERF_NEAR_ZERO, near, far).apply(math_ops.CopySignOp, x)
