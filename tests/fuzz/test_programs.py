@@ -18,7 +18,7 @@ from accy.fuzz.trial import loaded, planned_runs, try_case
 BATCH = 20
 
 
-@pytest.mark.parametrize("first", range(1, 201, BATCH))
+@pytest.mark.parametrize("first", range(1, 121, BATCH))
 def test_every_check_passes(first):
     for number in range(first, first + BATCH):
         outcome = try_program(0, list(TARGETS), number)

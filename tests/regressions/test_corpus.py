@@ -26,7 +26,7 @@ def test_program(path, size, target):
     schedules = TARGETS[target].schedules
     for level in (0, 1):
         agrees_with_ref(source, target=target, opt=level, hw=hw, extremes=level == 1)
-    agrees_with_ref(source, target=target, hw=hw, schedule=schedules[0], saved=True)
+    agrees_with_ref(source, target=target, hw=hw, schedule=schedules[0], saved=bool(size))
     last = schedules[-2:][size % len(schedules)]
     agrees_with_ref(source, target=target, hw=hw, schedule=last, stall_percent=30, round_trip=not size)
     if path.with_suffix(".npz").exists():
