@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from itertools import combinations
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
@@ -16,7 +15,7 @@ from accy.backends.vulkan.pipeline import ALIGNMENT, Blocks, pipeline, settings_
 from accy.backends.vulkan.shaders import spirv, workgroups
 from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Compute
-from accy.dialects.kernel.launch import WORD_BYTES, Launch
+from accy.dialects.kernel.launch import WORD_BYTES, Launch, require_apart
 from accy.dialects.locations import span_of
 from accy.dialects.spirv.text import disassemble
 from accy.support.diagnostics import Error, ToolError
@@ -109,8 +108,7 @@ def _address(op: memory.Bound | memory.Constant) -> int:
 
 def _step(entry: str, launch: Launch) -> Step:
     record, places = launch.record, [_place(buffer) for buffer in launch.operands]
-    if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(places, 2)):
-        raise Error("kernel.launch binds buffers that overlap", span_of(launch))
+    require_apart(launch, places)
     return Step(
         *(entry, record.name, record.line, record.macs),
         *(list(workgroups(launch)), math.prod(record.block), launch.shared_bytes),

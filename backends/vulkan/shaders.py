@@ -11,7 +11,17 @@ from xdsl.ir import Block, Operation, SSAValue
 from accy.backends.vulkan.arithmetic import computed
 from accy.backends.vulkan.values import Value
 from accy.dialects.kernel import launch as kernel
-from accy.dialects.kernel.launch import LOADS, STORES, VECTOR_LANES, WORD_BYTES, Axis, Launch, is_shared, is_written
+from accy.dialects.kernel.launch import (
+    LOADS,
+    STORES,
+    VECTOR_LANES,
+    WORD_BYTES,
+    Axis,
+    Launch,
+    is_read_back,
+    is_shared,
+    is_written,
+)
 from accy.dialects.kernel.memory import element_bytes, element_type, memory_bytes
 from accy.dialects.locations import span_of
 from accy.dialects.spirv import isa
@@ -98,7 +108,7 @@ class _Shader:
             return self._control(op)
         if kind is kernel.Barrier:
             scope, order = isa.WORKGROUP_SCOPE, isa.ACQUIRE_RELEASE | isa.WORKGROUP_MEMORY
-            order |= isa.UNIFORM_MEMORY * any(map(_is_read_back, self.launch.body.args))
+            order |= isa.UNIFORM_MEMORY * any(map(is_read_back, self.launch.body.args))
             self.module.add(Op.ControlBarrier, *(self.zero.lift(each).id for each in (scope, scope, order)))
         if kind is kernel.Barrier or kind is kernel.Shared:
             return ()
@@ -190,7 +200,7 @@ class _Shader:
             module.decorate(variable, Decoration.NonWritable)
         elif len({_access_bytes(use.operation) for use in memory.uses}) > 1:
             module.decorate(variable, Decoration.Aliased)
-        if _is_read_back(memory):
+        if is_read_back(memory):
             module.decorate(variable, Decoration.Coherent)
         return variable
 
@@ -263,10 +273,6 @@ class _Shader:
                 inside = max(1, ceil_div(length, step)) * (inside + 1) + 1
             total += inside
         return total
-
-
-def _is_read_back(memory: SSAValue) -> bool:
-    return is_written(memory) and any(isinstance(use.operation, LOADS) for use in memory.uses)
 
 
 def _access_bytes(op: Operation) -> int:

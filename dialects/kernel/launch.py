@@ -5,8 +5,10 @@ saturates, and gives 0 for NaN. Whether `math.fma` rounds its product is up to t
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import combinations
 from typing import ClassVar
 
 from xdsl.dialects import arith, memref
@@ -18,8 +20,10 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects.kernel.memory import TopLevel, element_type, memory_bytes
 from accy.dialects.kernel.work import BASELINES, Plan, Work
+from accy.dialects.locations import span_of
 from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tiny.base import require
+from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, Interval, Shape
 from accy.support.rounding import round_up
 
@@ -330,3 +334,13 @@ def is_shared(memory: SSAValue) -> bool:
 
 def is_written(memory: SSAValue) -> bool:
     return any(isinstance(use.operation, STORES) for use in memory.uses)
+
+
+def is_read_back(memory: SSAValue) -> bool:
+    return is_written(memory) and any(isinstance(use.operation, LOADS) for use in memory.uses)
+
+
+def require_apart(launch: Launch, places: Iterable[range]) -> None:
+    """`places` are the bytes that its buffers take on the target."""
+    if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(places, 2)):
+        raise Error("kernel.launch binds buffers that overlap", span_of(launch))

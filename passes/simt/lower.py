@@ -1,6 +1,5 @@
 import math
 from dataclasses import asdict, dataclass
-from itertools import combinations
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -9,7 +8,7 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Compute
-from accy.dialects.kernel.launch import LOADS, Launch, is_written
+from accy.dialects.kernel.launch import Launch, is_read_back, require_apart
 from accy.dialects.locations import span_of
 from accy.dialects.simt import ops
 from accy.dialects.simt.hardware import Hardware
@@ -68,16 +67,12 @@ def _lowered(op: Operation) -> Operation | None:
 
 def _kernel(launch: Launch) -> ops.Kernel:
     geometry, places = launch.record, [_place(buffer) for buffer in launch.operands]
-    if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(places, 2)):
-        raise Error("kernel.launch binds buffers that overlap", span_of(launch))
-    rereads = (
-        is_written(each) and any(isinstance(use.operation, LOADS) for use in each.uses) for each in launch.body.args
-    )
+    require_apart(launch, places)
     header = ops.Header(
         blocks=math.prod(geometry.grid),
         threads=math.prod(geometry.block),
         shared_bytes=launch.shared_bytes,
-        disjoint=not any(rereads),
+        disjoint=not any(map(is_read_back, launch.body.args)),
         plan=launch.plan if geometry.schedule else None,
         **geometry.work,
     )
