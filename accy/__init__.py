@@ -46,14 +46,14 @@ from accy.tracing.operations import Operation
 from accy.tracing.semantics import Analysis, Layer, Lowering, Semantics
 from accy.tracing.tensor import Tensor
 
-i8, u8, i32, bool = DType.I8, DType.U8, DType.I32, DType.BOOL
+i4, i8, u8, i32, bool = DType.I4, DType.I8, DType.U8, DType.I32, DType.BOOL
 f32, f16, bf16 = DType.F32, DType.F16, DType.BF16
 
 __all__ = [
     "Analysis", "Artifact", "Backend", "Compiled", "Error", "KernelIndexError", "KernelSummary", "Layer", "Lowering",
     "Operation", "Prepared", "Program", "RecordingBackend", "Semantics", "Tensor", "Type", "UnknownWorkItemError",
     "abs", "argmax", "backend", "bf16", "bool", "broadcast_to", "cast", "clip", "constant", "conv1d", "custom_call",
-    "erf", "exp", "f16", "f32", "full", "i8", "i32", "load", "log", "max", "maximum", "mean", "minimum", "program",
+    "erf", "exp", "f16", "f32", "full", "i4", "i8", "i32", "load", "log", "max", "maximum", "mean", "minimum", "program",
     "register", "relu", "requant", "reshape", "round", "sigmoid", "softmax", "sqrt", "stop_gradient", "sum", "tanh",
     "transpose", "u8", "where", "wrap", "zeros",
 ]  # fmt: skip

@@ -11,7 +11,8 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.work import Plan
 from accy.support.diagnostics import UsageError
-from accy.support.dtypes import Array, Port, Shape
+from accy.support.dtypes import Array, DType, Port, Shape
+from accy.support.packing import packed
 
 LEVELS = (0, 1, 2)
 
@@ -57,16 +58,36 @@ class Binding(NamedTuple):
     shape: Shape | None = None
     strides: tuple[int, ...] | None = None
 
-    def _view(self, memory: Array) -> Array:
+    @property
+    def stored_size(self) -> int:
+        """The bytes that a dense port takes. An i4 input is packed, and an i4 output has a byte for each element."""
+        return self.port.stored_size
+
+    def to_bytes(self, array: Array) -> Array:
+        """A dense input as device memory holds it, in flat uint8."""
+        if (dtype := self.port.stored_dtype) is DType.I4:
+            return packed(array)
+        return np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
+
+    def from_bytes(self, data: Array) -> Array:
+        """A dense output, from its `stored_size` bytes."""
         spec = self.port.spec
-        return np.ndarray(self.shape or spec.shape, spec.dtype.numpy, memory, self.address, self.strides or None)
+        return data.view(self.port.stored_dtype.numpy).astype(spec.dtype.numpy, copy=False).reshape(spec.shape)
+
+    def _view(self, memory: Array) -> Array:
+        shape, dtype = self.shape or self.port.spec.shape, self.port.stored_dtype
+        return np.ndarray(shape, dtype.numpy, memory, self.address, self.strides or None)
 
     def write(self, memory: Array, array: Array) -> None:
-        view = self._view(memory)
-        view[...] = array.reshape(view.shape)
+        if self.port.stored_dtype is DType.I4:
+            memory[self.address : self.address + self.stored_size] = self.to_bytes(array)
+        else:
+            view = self._view(memory)
+            view[...] = array.reshape(view.shape)
 
     def read(self, memory: Array) -> Array:
-        return self._view(memory).copy().reshape(self.port.spec.shape)
+        spec = self.port.spec
+        return self._view(memory).astype(spec.dtype.numpy, order="C").reshape(spec.shape)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from accy.dialects.records import parse_value
 from accy.support.dtypes import Array, DType, Interval, TensorSpec
 
 ELEMENT_TYPES: dict[DType, Attribute] = {
+    DType.I4: IntegerType(4),
     DType.I8: i8,
     DType.U8: IntegerType(8, Signedness.UNSIGNED),
     DType.I32: i32,
@@ -44,7 +45,7 @@ def spec_of(value: SSAValue) -> TensorSpec:
                     _specs.clear()
                 _specs[id(attribute)] = attribute, (spec := TensorSpec(dtype, attribute.get_shape()))
                 return spec
-    raise VerifyException(f"{attribute} is not a tensor of i8, ui8, i32, i1, f32, f16 or bf16")
+    raise VerifyException(f"{attribute} is not a tensor of i4, i8, ui8, i32, i1, f32, f16 or bf16")
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Elements:
         if (digits := parser.parse_optional_str_literal()) is not None:
             try:
                 array = np.frombuffer(bytes.fromhex(digits), dtype.numpy)
+                # Of an i4's byte, only the low half counts.
+                array = array.astype(dtype.unpacked.numpy, copy=False)
                 return Elements.of(array.view(np.uint8) != 0 if dtype is DType.BOOL else array, dtype)
             except ValueError:
                 parser.raise_error(f"expected two hex digits for each byte of whole {dtype} elements", start)

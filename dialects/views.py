@@ -8,7 +8,10 @@ from accy.support.dtypes import DType, Shape
 
 @dataclass(frozen=True)
 class View:
-    """Elements in the kernel's operand number `buffer`, with a stride in bytes for each axis."""
+    """Elements in the kernel's operand number `buffer`, with a stride in bytes for each axis.
+
+    The strides and the offset of i4 count elements, of which a byte holds two, the earlier in its low half.
+    """
 
     buffer: int
     dtype: DType
@@ -20,8 +23,9 @@ class View:
         """How far a step along each axis goes in memory."""
         return self.strides
 
-    def require_inside(self, shape: Shape, buffer_bytes: int) -> None:
+    def require_inside(self, shape: Shape, room: int) -> None:
+        """`room` is the size of the buffer, in the unit of the strides."""
         require(len(self.strides) == len(shape), f"needs {len(shape)} strides, not {len(self.strides)}")
         reach = sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
-        inside = min((self.offset, *self.strides)) >= 0 and self.offset + reach + self.dtype.size <= buffer_bytes
+        inside = min((self.offset, *self.strides)) >= 0 and self.offset + reach + self.dtype.size <= room
         require(inside, "reaches outside its buffer")

@@ -52,6 +52,7 @@ class Interval(NamedTuple):
 
 
 class DType(Enum):
+    I4 = ml_dtypes.int4
     I8 = np.int8
     U8 = np.uint8
     I32 = np.int32
@@ -66,17 +67,32 @@ class DType(Enum):
 
     @cached_property
     def portable(self) -> np.dtype[Any]:
-        """What users get: NumPy's files have no bf16."""
-        return np.dtype(np.float32) if self is DType.BF16 else self.numpy
+        """What users get: NumPy's files have no bf16 and no i4."""
+        return np.dtype(np.float32) if self is DType.BF16 else self.unpacked.numpy
+
+    @cached_property
+    def unpacked(self) -> "DType":
+        """The type as which kernels write it. Two threads cannot each write half of a byte."""
+        return DType.I8 if self is DType.I4 else self
 
     @cached_property
     def size(self) -> int:
+        """The stride between neighbours. Strides count bytes, but those of i4 count its elements."""
         return self.numpy.itemsize
+
+    @cached_property
+    def units_per_byte(self) -> int:
+        """How much of a stride makes one byte."""
+        return 2 if self is DType.I4 else 1
+
+    def packed_bytes(self, elements: int) -> int:
+        """What that many take in device memory, as an input or a constant."""
+        return -(-elements * self.size // self.units_per_byte)
 
     @cached_property
     def is_integer(self) -> bool:
         """A bool is one too, from 0 to 1."""
-        return self.numpy.kind in "iub"
+        return self.unpacked.numpy.kind in "iub"
 
     @cached_property
     def is_float(self) -> bool:
@@ -84,7 +100,7 @@ class DType(Enum):
 
     @cached_property
     def range(self) -> Interval:
-        limits = np.iinfo(np.uint8 if self is DType.BOOL else self.numpy)
+        limits = ml_dtypes.iinfo(np.uint8 if self is DType.BOOL else self.numpy)
         return Interval(int(limits.min), 1 if self is DType.BOOL else int(limits.max))
 
     def widened(self, array: Array) -> Array:
@@ -161,3 +177,13 @@ class Port:
     name: str
     spec: TensorSpec
     range: Interval | None = None
+
+    @property
+    def stored_dtype(self) -> DType:
+        """In device memory. The host packs an i4 input, and kernels write an i4 output as i8."""
+        return self.spec.dtype if self.range else self.spec.dtype.unpacked
+
+    @property
+    def stored_size(self) -> int:
+        """In bytes, if it is dense."""
+        return self.stored_dtype.packed_bytes(self.spec.elements)

@@ -24,5 +24,6 @@ def sample_inputs(ports: Iterable[Port], seed: int, *, extremes: bool = False) -
         if extremes:
             arrays[port.name] = np.where(generator.integers(2, size=shape), low, high).astype(dtype.numpy)
         else:
-            arrays[port.name] = np.asarray(generator.integers(low, high, shape, dtype.numpy, endpoint=True))
+            drawn = generator.integers(low, high, shape, dtype.portable, endpoint=True)
+            arrays[port.name] = np.asarray(drawn, dtype.numpy)
     return arrays

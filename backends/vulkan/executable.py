@@ -106,17 +106,12 @@ class VulkanExecutable:
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
         image = self.image
-        given = [np.ascontiguousarray(inputs[each.port.name], each.port.spec.dtype.numpy) for each in image.inputs]
+        given = [(each.address, each.to_bytes(inputs[each.port.name])) for each in image.inputs]
         with self.lock:
-            self.session.write(
-                [(to.address, x.reshape(-1).view(np.uint8)) for to, x in zip(image.inputs, given, strict=True)]
-            )
+            self.session.write(given)
             seconds = self.session.run()
             fetched = self.session.read([_elements_of(binding) for binding in image.outputs])
-        outputs = {
-            port.name: data.view(port.spec.dtype.numpy).reshape(port.spec.shape)
-            for (port, *_), data in zip(image.outputs, fetched, strict=True)
-        }
+        outputs = {each.port.name: each.from_bytes(data) for each, data in zip(image.outputs, fetched, strict=True)}
         return Result(outputs, self._report(seconds))
 
     def estimate(self) -> Report:
@@ -137,5 +132,4 @@ class VulkanExecutable:
 
 
 def _elements_of(binding: Binding) -> range:
-    spec = binding.port.spec
-    return range(binding.address, binding.address + spec.elements * spec.dtype.size)
+    return range(binding.address, binding.address + binding.stored_size)

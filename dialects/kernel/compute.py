@@ -107,6 +107,11 @@ class Computation(Work):
         return math.prod(self.shape)
 
     @property
+    def read_views(self) -> tuple[View, ...]:
+        """The sources, their scales and the operands."""
+        return (*(view for source in self.sources for view in source.views), *self.operands)
+
+    @property
     def total(self) -> DType:
         """The type in which the sources are combined."""
         return DType.F32 if any(view.is_float for view in self.sources) else DType.I32
@@ -121,8 +126,8 @@ class Computation(Work):
 
     def varies(self, source: int, axis: int) -> bool:
         """Along an axis of `shape`."""
-        windows = self.sources[source].windows
-        return bool(self.stride(source, axis)) or any(each.steps[axis % len(self.shape)] for each in windows)
+        read, axis = self.sources[source], axis % len(self.shape)
+        return any(view.moves[axis] for view in read.views) or any(each.steps[axis] for each in read.windows)
 
     def stride(self, source: int, axis: int) -> int:
         """Along an axis of `shape`."""
@@ -176,13 +181,14 @@ class Compute(TopLevel[Computation]):
         super().check()
         record = self.record
         record.check()
-        for source in record.sources:
-            self._check_view(source, record.shape + record.reduce)
+        for view in (view for source in record.sources for view in source.views):
+            self._check_view(view, record.shape + record.reduce)
         for view in (*record.operands, record.output):
             self._check_view(view, record.shape)
         if record.schedule:
             record.check_schedule(record.schedule)
-        read = (view.buffer for view in (*record.sources, *record.operands))
+        require(record.output.dtype is not DType.I4, "cannot write i4, which is packed; its values are written as i8")
+        read = (view.buffer for view in record.read_views)
         require(record.output.buffer not in read, "cannot read the buffer that it writes")
         types = [register_type(record.total)] * bool(record.sources) + [
             register_type(view.dtype) for view in record.operands
@@ -199,4 +205,4 @@ class Compute(TopLevel[Computation]):
         memory = self.operands[view.buffer]
         require(element_type(memory) == STORED_AS[view.dtype], f"cannot view {memory.type} as {view.dtype}")
         require(all(each % view.dtype.size == 0 for each in (view.offset, *view.strides)), "has an unaligned view")
-        view.require_inside(shape, memory_bytes(memory))
+        view.require_inside(shape, memory_bytes(memory) * view.dtype.units_per_byte)

@@ -22,6 +22,13 @@ class Device(Parameters):
     shared_kib: int = 16
     # Where the module runs unless the user says otherwise.
     target: str = "gpu"
+    # A CUDA compute capability, such as 90 for 9.0, or 0 for any other device.
+    sm: int = 0
+
+    @property
+    def row_bytes(self) -> int:
+        """Rows of weights start on a multiple of this: a word, or what a CUDA tensor map needs."""
+        return 16 if self.sm else 4
 
     @property
     def threads(self) -> int:

@@ -15,6 +15,7 @@ from accy.support.dtypes import DType
 
 # Bytes are signless in memory. Whatever widens one says how.
 STORED_AS: dict[DType, Attribute] = {
+    DType.I4: i8,
     DType.I8: i8,
     DType.U8: i8,
     DType.I32: i32,
@@ -26,7 +27,7 @@ STORED_AS: dict[DType, Attribute] = {
 
 
 def memory_type(dtype: DType, elements: int) -> Attribute:
-    return MemRefType(STORED_AS[dtype], [elements])
+    return MemRefType(STORED_AS[dtype], [dtype.packed_bytes(elements) // dtype.size])
 
 
 def _flat(memory: SSAValue) -> MemRefType:
@@ -110,9 +111,9 @@ class HostOp(TopLevel[R]):
     operand_count = 1
 
     def require_room(self, dtype: DType, elements: int) -> None:
-        memory = self.operands[0]
-        fits = element_type(memory) == STORED_AS[dtype] and elements * dtype.size <= memory_bytes(memory)
-        require(fits, f"needs a buffer of at least {elements} x {STORED_AS[dtype]}")
+        memory, size = self.operands[0], dtype.packed_bytes(elements)
+        fits = element_type(memory) == STORED_AS[dtype] and size <= memory_bytes(memory)
+        require(fits, f"needs a buffer of at least {size // dtype.size} x {STORED_AS[dtype]}")
 
 
 class Bound(HostOp[Signature]):
@@ -121,7 +122,8 @@ class Bound(HostOp[Signature]):
     def check(self) -> None:
         super().check()
         self.record.check()
-        self.require_room(self.record.dtype, self.record.port.spec.elements)
+        port = self.record.input_port if isinstance(self, InputPort) else self.record.port
+        self.require_room(port.stored_dtype, port.spec.elements)
 
 
 class Input(Bound, InputPort):
@@ -143,4 +145,5 @@ class Constant(HostOp[Values]):
 
     def check(self) -> None:
         super().check()
+        require(self.record.values.dtype is not DType.I4, "holds i4 packed, as the u8 values of its bytes")
         self.require_room(self.record.values.dtype, self.record.values.array.size)

@@ -1,4 +1,4 @@
-"""What a reduction or a product reads: a view that may reach past its tensor's edges, and may round as it loads."""
+"""What a reduction or a product reads: a view that may reach past a tensor's edges, and may round or scale as it loads."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -36,11 +36,16 @@ class Window:
 
 @dataclass(frozen=True)
 class Source(View):
-    """A point that misses one of the `windows` reads `fill`. With `read_as`, each element is rounded to that type."""
+    """A point that misses one of the `windows` reads `fill`. With `read_as`, each element is rounded to that type.
+
+    With a `scale`, a view of that type over the same axes, it is the product of the two that is rounded. A scale for
+    each group of G along a depth of K takes the reduced axes (K // G, G), and has a stride of 0 along the last.
+    """
 
     windows: tuple[Window, ...] = ()
     fill: int = 0
     read_as: DType | None = None
+    scale: View | None = None
 
     @classmethod
     def of(cls, view: View) -> Self:
@@ -49,6 +54,11 @@ class Source(View):
     @property
     def is_float(self) -> bool:
         return self.dtype.is_float or self.read_as is not None
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """All that it loads from."""
+        return (self, self.scale) if self.scale else (self,)
 
     @cached_property
     def moves(self) -> Strides:
@@ -63,9 +73,12 @@ class Source(View):
         for window in self.windows:
             steps, by = change(window.steps)
             windows.append(replace(window, steps=tuple(steps), start=window.start + by))
-        return replace(self, strides=tuple(strides), offset=self.offset + shift, windows=tuple(windows))
+        if scale := self.scale:
+            steps, by = change(scale.strides)
+            scale = replace(scale, strides=tuple(steps), offset=scale.offset + by)
+        return replace(self, strides=tuple(strides), offset=self.offset + shift, windows=tuple(windows), scale=scale)
 
-    def require_inside(self, shape: Shape, buffer_bytes: int) -> None:
+    def require_inside(self, shape: Shape, room: int) -> None:
         for window in self.windows:
             require(len(window.steps) == len(shape), f"needs {len(shape)} steps in a window, not {len(window.steps)}")
             is_sound = min(window.size, window.gap) > 0 and window.stride >= 0 == window.stride % self.dtype.size
@@ -77,4 +90,7 @@ class Source(View):
             f"cannot fill {self.read_as or self.dtype} with {self.fill}",
         )
         require(self.read_as is None or self.read_as.is_float, "can round what it reads only to a float")
-        super().require_inside(shape, buffer_bytes - sum((each.size - 1) * each.stride for each in self.windows))
+        if self.scale:
+            require(self.scale.dtype is self.read_as, "needs a scale of the type that its source is read as")
+            require(self.dtype.is_integer and not self.windows, "can scale only integers, and not through a window")
+        super().require_inside(shape, room - sum((each.size - 1) * each.stride for each in self.windows))

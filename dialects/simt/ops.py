@@ -54,7 +54,7 @@ class Binding(Signature):
 
     @property
     def bytes(self) -> int:
-        return self.port.spec.elements * self.dtype.size
+        return self.port.stored_size
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,11 @@ class Bound(Stretch[Binding]):
 
 class Input(Bound, InputPort):
     name = "simt.input"
+
+    @property
+    def place(self) -> slice:
+        start = self.record.address or 0
+        return slice(start, start + self.record.input_port.stored_size)
 
 
 class Output(Bound, OutputPort):

@@ -153,8 +153,29 @@ class Emitter:
     # ---- Memory ----
 
     def load(self, memory: SSAValue, index: Linear, dtype: DType) -> SSAValue:
+        if dtype is DType.I4:
+            return self._load_nibble(memory, index)
         op = memref.LoadOp.create(operands=[memory, self.index(index)], result_types=[element_type(memory)])
         return self.widen(self.add(op).results[0], dtype)
+
+    def _load_nibble(self, memory: SSAValue, index: Linear) -> SSAValue:
+        """Only the odd terms of the index decide which half of a byte it is, and often there are none."""
+        odd = Linear(tuple(term for term in index.terms if term[1] % 2), index.constant % 2)
+        place = Linear(tuple((value, by // 2) for value, by in index.terms if not by % 2), index.constant // 2)
+        if odd.terms:
+            place += self.apply(arith.DivUIOp, odd, 2)
+        # No kernel writes packed memory, so both halves can share one load.
+        if (byte := self.known.get(key := (memory, place))) is None:
+            byte = self.known[key] = self.load(memory, place, DType.I8)
+
+        def on_top(half: int) -> SSAValue:
+            return self.op(arith.ShLIOp, byte, self.constant(28 - 4 * half))
+
+        if odd.terms:
+            is_low = self.is_below(self.apply(arith.RemUIOp, odd, 2), 1)
+            return self.op(arith.ShRSIOp, self.op(arith.SelectOp, is_low, on_top(0), on_top(1)), self.constant(28))
+        value, by = (byte, 4) if odd.constant else (on_top(0), 28)
+        return self.op(arith.ShRSIOp, value, self.constant(by))
 
     def store(self, value: SSAValue, memory: SSAValue, index: Linear) -> None:
         if isinstance(stored := element_type(memory), IntegerType) and stored.bitwidth == 8:

@@ -54,7 +54,7 @@ class _Nest:
         for buffer in compute.operands:
             self.launch.body.insert_arg(buffer.type, len(self.launch.body.args)).name_hint = buffer.name_hint
         self.sources, self.operands, (self.output,) = (
-            [Place.of(self.launch.body.args[view.buffer], view) for view in views]
+            [Place.of(self.launch.body.args, view) for view in views]
             for views in (record.sources, record.operands, [record.output])
         )
         # A thread's points, counted from its first.
@@ -290,8 +290,9 @@ class _Nest:
         def along(emit: Emitter, point: list[Linear], axes: Sequence[int]) -> None:
             if not axes:
                 point = [point[0], point[1] * cover.width + cover.first]
+                read = Reads(emit)
                 for offset in range(cover.width):
-                    value = Reads(emit)(source.at(point), (0, offset))
+                    value = read(source.at(point), (0, offset))
                     value = emit.as_float(value) if target.dtype.is_float else value
                     emit.store(value, target.memory, target.at(point).position((0, offset)))
                 return

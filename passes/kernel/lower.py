@@ -28,6 +28,7 @@ from accy.passes.layouts import Space, Strided, Tensor, is_view, layout_for_outp
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, Interval, Shape
+from accy.support.packing import packed
 from accy.support.rounding import round_up
 
 fired = Rewrites("lower-to-kernel", "copy", "weights laid along the depth", "cast in the loads", "stored transposed")
@@ -58,7 +59,7 @@ class LowerToKernel(Device, ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if op.ops and not any(each.dialect_name() == "tiny" for each in op.ops):
             return
-        lowering = _Lowering(Block([memory.Target.of(Device(**asdict(self)))]), Ranges.of(op), op)
+        lowering = _Lowering(Device(**asdict(self)), op)
         for each in op.ops:
             lowering.lower(each)
         lowering.drop_unread_constants()
@@ -67,8 +68,9 @@ class LowerToKernel(Device, ModulePass):
 
 
 class _Lowering:
-    def __init__(self, block: Block, ranges: Ranges, origin: Operation) -> None:
-        self.block, self.ranges, self.origin = block, ranges, origin
+    def __init__(self, device: Device, module: ModuleOp) -> None:
+        self.device, self.block, self.ranges = device, Block([memory.Target.of(device)]), Ranges.of(module)
+        self.origin: Operation = module
         self.tensors: dict[SSAValue, Tensor] = {}
         # The values whose buffers hold them as they were before a cast, with the type of that.
         self.read_as: dict[SSAValue, DType] = {}
@@ -123,8 +125,8 @@ class _Lowering:
         self.from_host.add(tensor.buffer)
 
     def _constant(self, op: tiny.Constant) -> None:
-        """Weights lie along the axis that is summed over, each run starting on a word."""
-        shape, dtype = op.spec.shape, self.ranges.storage(op.result)
+        """Weights lie along the axis that is summed over, each run starting where the device likes a row to."""
+        shape, dtype = op.spec.shape, DType.I4 if op.spec.dtype is DType.I4 else self.ranges.storage(op.result)
         layout = Strided.rows(dtype, shape)
         if op.record.values.array.size == 1:
             layout = Strided.rows(dtype, ()).broadcast(shape)
@@ -132,24 +134,25 @@ class _Lowering:
         if len(depths) == 1 and (depth := depths.pop()) is not None and not layout.repeats:
             fired("weights laid along the depth")
             axes = sorted(range(len(shape)), key=lambda axis: axis == depth)
-            pitch = round_up(shape[depth] * dtype.size, WORD_BYTES)
+            pitch = round_up(shape[depth] * dtype.size, self.device.row_bytes * dtype.units_per_byte)
             layout = Strided.rows(dtype, tuple(shape[axis] for axis in axes), pitch)
             layout = layout.transposed([axes.index(axis) for axis in range(len(shape))])
         tensor = self._place(op.result, layout)
-        stored = Elements.of(layout.scatter(op.array), dtype)
+        flat = layout.scatter(op.array)
+        stored = Elements.of(packed(flat), DType.U8) if dtype is DType.I4 else Elements.of(flat, dtype)
         self._add(memory.Constant.of(memory.Values(stored), [tensor.buffer]))
         self.from_host.add(tensor.buffer)
 
     def _output(self, op: tiny.Output) -> None:
         tensor, spec = self.tensors[op.operands[0]], op.port.spec
-        if tensor.buffer in self.from_host or tensor.layout != Strided.rows(spec.dtype, spec.shape):
-            tensor = self._copy(tensor, spec.dtype)
+        if tensor.buffer in self.from_host or tensor.layout != Strided.rows(spec.dtype.unpacked, spec.shape):
+            tensor = self._copy(tensor, spec.dtype.unpacked)
         self._add(memory.Output.of(Signature(op.record.name, spec.dtype, spec.shape), [tensor.buffer]))
 
     def _view(self, op: tiny.TinyOp[Any]) -> None:
         tensor = self.tensors[op.operands[0]]
         if tensor.layout.through(op) is None:
-            tensor = self._copy(tensor, tensor.layout.dtype)
+            tensor = self._copy(tensor, tensor.layout.dtype.unpacked)
         layout = tensor.layout.through(op)
         assert layout is not None
         self.tensors[op.result] = Tensor(tensor.buffer, layout, self.ranges[op.result].range)
@@ -184,9 +187,9 @@ class _Lowering:
 
         sources = self._sources(first)
         is_output = any(isinstance(op, tiny.Output) for op in readers(result))
-        dtype = spec.dtype if is_output else self.ranges.storage(result)
+        dtype = spec.dtype.unpacked if is_output else self.ranges.storage(result)
         rows = Strided.rows(dtype, spec.shape)
-        output = self._place(result, layout_for_output(result, spec) or rows)
+        output = self._place(result, layout_for_output(result, replace(spec, dtype=dtype)) or rows)
         fired("stored transposed", output.layout != rows)
         self._compute(first, sources, [self.tensors[value] for value in loaded], output, body)
 

@@ -1,7 +1,7 @@
 """Where a thread finds its elements of a tensor, and the loads that fetch them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import arith
@@ -33,24 +33,28 @@ class Place(NamedTuple):
     # The first counts elements. The others give a place in each of the source's windows.
     maps: tuple[IndexMap, ...]
     source: Source | None = None
+    scale: "Place | None" = None
 
     @staticmethod
-    def of(memory: SSAValue, view: View) -> "Place":
+    def of(buffers: Sequence[SSAValue], view: View) -> "Place":
         size, source = view.dtype.size, view if isinstance(view, Source) else None
         address = IndexMap(tuple(each // size for each in view.strides), Linear() + view.offset // size)
         windows = (IndexMap(each.steps, Linear() + each.start) for each in (source.windows if source else ()))
-        return Place(memory, view.dtype, (address, *windows), source)
+        scale = Place.of(buffers, source.scale) if source and source.scale else None
+        return Place(buffers[view.buffer], view.dtype, (address, *windows), source, scale)
+
+    def _mapped(self, change: Callable[[IndexMap], IndexMap]) -> "Place":
+        return self._replace(maps=tuple(map(change, self.maps)), scale=self.scale and self.scale._mapped(change))
 
     def at(self, point: Sequence[Linear]) -> "Place":
-        return self._replace(maps=tuple(each.at(point) for each in self.maps))
+        return self._mapped(lambda each: each.at(point))
 
     def moved(self, axis: int, by: Linear) -> "Place":
-        return self._replace(maps=tuple(IndexMap(strides, start + by * strides[axis]) for strides, start in self.maps))
+        return self._mapped(lambda each: IndexMap(each.strides, each.start + by * each.strides[axis]))
 
     def along(self, *axes: int) -> "Place":
         """With only these axes."""
-        maps = (IndexMap(tuple(strides[axis] for axis in axes), start) for strides, start in self.maps)
-        return self._replace(maps=tuple(maps))
+        return self._mapped(lambda each: IndexMap(tuple(each.strides[axis] for axis in axes), each.start))
 
     def position(self, offsets: Shape) -> Linear:
         return self.maps[0].position(offsets)
@@ -68,7 +72,10 @@ class Reads:
         is_plain = not place.source or not (place.source.windows or place.source.read_as)
         if (key := (place.memory, is_plain or id(place.source), *positions)) not in self.loaded:
             self.loaded[key] = self._load(place, *positions)
-        return self.loaded[key]
+        if not place.scale:
+            return self.loaded[key]
+        product = self.emit.op(arith.MulfOp, self.loaded[key], self(place.scale, offsets))
+        return self.emit.rounded(product, place.scale.dtype)
 
     def _load(self, place: Place, index: Linear, *in_windows: Linear) -> SSAValue:
         emit, source, hits = self.emit, place.source, []
@@ -82,7 +89,10 @@ class Reads:
         for hit in hits:
             fill = emit.real(source.fill) if place.dtype.is_float else emit.constant(source.fill)
             value = emit.op(arith.SelectOp, hit, value, fill)
-        return emit.rounded(emit.as_float(value), source.read_as) if source.read_as else value
+        if source.read_as is None:
+            return value
+        # Every float type holds all the values of a byte.
+        return emit.as_float(value) if place.dtype.size == 1 else emit.rounded(emit.as_float(value), source.read_as)
 
     def _nearest(self, window: Window, position: Linear) -> tuple[Linear, SSAValue]:
         """An element that is safe to load, and whether it is the one at `position`."""

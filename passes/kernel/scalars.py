@@ -62,6 +62,8 @@ def scalar(op: tiny.TinyOp[Any], operands: list[SSAValue], emit: Emitter) -> SSA
         case _ if dtype.is_float:
             # An f32 has more than twice the bits of the others, so rounding again is the same as rounding once.
             return emit.rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype)
+        case tiny.Wrap() if dtype is DType.I4:
+            return emit.op(arith.ShRSIOp, emit.op(arith.ShLIOp, first, emit.constant(28)), emit.constant(28))
         case tiny.Wrap() if dtype.size == 1:
             return emit.widen(emit.op(arith.TruncIOp, first, result=i8), dtype)
         case tiny.Cast() | tiny.Wrap():

@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,6 +18,8 @@ from accy.passes.rewrites import Rewrites
 from accy.support.limits import LOOP_ROUNDS
 
 fired = Rewrites("kernel-split-reductions", "split")
+
+V = TypeVar("V", bound=View)
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,11 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
 
 def _bound(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
     """Without the buffers that no view is of."""
-    used = sorted({view.buffer for view in (*record.sources, *record.operands, record.output)})
-    sources = tuple(replace(view, buffer=used.index(view.buffer)) for view in record.sources)
-    *others, output = (replace(view, buffer=used.index(view.buffer)) for view in (*record.operands, record.output))
-    operands = tuple(others)
+    used = sorted({view.buffer for view in (*record.read_views, record.output)})
+
+    def renumbered(view: V) -> V:
+        return replace(view, buffer=used.index(view.buffer))
+
+    sources = tuple(replace(renumbered(each), scale=each.scale and renumbered(each.scale)) for each in record.sources)
+    operands, output = tuple(map(renumbered, record.operands)), renumbered(record.output)
     return replace(record, sources=sources, operands=operands, output=output), [buffers[number] for number in used]
