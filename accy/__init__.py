@@ -3,6 +3,7 @@
 from accy.backends.base import Backend
 from accy.driver import find_backend as backend
 from accy.programs import Program, load, program
+from accy.quantise import pack_i4, quantize_i4, unpack_i4
 from accy.stages.artifact import Artifact, Compiled
 from accy.stages.prepared import Prepared
 from accy.stages.recording import RecordingBackend
@@ -53,7 +54,7 @@ __all__ = [
     "Analysis", "Artifact", "Backend", "Compiled", "Error", "KernelIndexError", "KernelSummary", "Layer", "Lowering",
     "Operation", "Prepared", "Program", "RecordingBackend", "Semantics", "Tensor", "Type", "UnknownWorkItemError",
     "abs", "argmax", "backend", "bf16", "bool", "broadcast_to", "cast", "clip", "constant", "conv1d", "custom_call",
-    "erf", "exp", "f16", "f32", "full", "i4", "i8", "i32", "load", "log", "max", "maximum", "mean", "minimum", "program",
-    "register", "relu", "requant", "reshape", "round", "sigmoid", "softmax", "sqrt", "stop_gradient", "sum", "tanh",
-    "transpose", "u8", "where", "wrap", "zeros",
+    "erf", "exp", "f16", "f32", "full", "i4", "i8", "i32", "load", "log", "max", "maximum", "mean", "minimum",
+    "pack_i4", "program", "quantize_i4", "register", "relu", "requant", "reshape", "round", "sigmoid", "softmax",
+    "sqrt", "stop_gradient", "sum", "tanh", "transpose", "u8", "unpack_i4", "where", "wrap", "zeros",
 ]  # fmt: skip

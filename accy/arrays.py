@@ -27,7 +27,7 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
     except ValueError as error:
         raise Error(f"{subject} is not an array: {error}") from None
     if array.dtype.type.__module__ == "ml_dtypes" and np.can_cast(array.dtype, np.float32):
-        array = array.astype(np.float32)
+        array = array.astype(np.int8 if np.can_cast(array.dtype, np.int8) else np.float32)
     _check_header(array.shape, array.dtype, port, subject)
     dtype = port.spec.dtype
     if array.dtype == dtype.numpy and dtype.is_float:
@@ -43,10 +43,10 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
         wide = array.astype(np.longdouble)
         problem = f"outside {'its range' if allowed != dtype.range else f'the range of {dtype},'} {allowed}"
         raise Error(_first_bad(array, ~((wide >= allowed.low) & (wide <= allowed.high)), subject, problem))
-    converted = array.astype(dtype.numpy)
+    converted = array.astype(dtype.portable)
     if array.dtype.kind == "f" and (fractional := converted != array).any():
         raise Error(_first_bad(array, fractional, subject, f"not a whole number, as {dtype} needs"))
-    return converted
+    return converted.astype(dtype.numpy, copy=False)
 
 
 def _first_bad(array: Array, bad: Array, subject: str, problem: str) -> str:
@@ -60,6 +60,7 @@ def _check_header(shape: Shape, dtype: np.dtype[np.generic], port: Port, subject
         raise Error(f"{subject} holds Python objects; accy reads only plain numbers, and never unpickles")
     if dtype.kind not in "biuf":
         notes = ["NumPy's files have no bf16; save it as float32"] * (dtype == "V2")
+        notes += ["NumPy's files have no i4; save it as int8"] * (dtype == "V1")
         raise Error(f"{subject} holds {dtype}, not real numbers", notes=notes)
     if shape != port.spec.shape:
         raise Error(f"{subject} has shape {list(shape)}, but is declared {port.spec}")

@@ -40,7 +40,7 @@ class Case:
     outputs: dict[str, Answer]
     # A pass that turns the source into the program to check.
     transform: str = ""
-    # Whether it has floats or bools, other than scales.
+    # Whether it has i4, bools, or floats other than scales.
     floats: bool = False
     operations: Counter[str] = field(default_factory=Counter)
     # Where it is saved, if it is.
@@ -87,6 +87,7 @@ class Forest:
         nodes = in_order([*self.unused, *outputs])
         inputs = {writer.name(node): node for node in nodes if node.operation == "input"}
         floating = any(node.band and (node.operation, node.type) != ("const", Type.F32) for node in nodes)
+        floating |= any(node.type is Type.I4 for node in nodes)
         arrays = {name: node.array for name, node in inputs.items()}
         case = Case(writer.text, writer.constants, arrays, answers, "", floating, writer.operations)
         if self.transform == "vmap" and inputs and max(node.array.ndim for node in nodes) < 6:

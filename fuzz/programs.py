@@ -9,6 +9,7 @@ from accy.fuzz.choices import Choices
 from accy.fuzz.convolution_moves import convolution
 from accy.fuzz.float_moves import FloatMoves, SmoothMoves
 from accy.fuzz.integer_moves import Moves
+from accy.fuzz.mixed_moves import mixed_input
 from accy.fuzz.trees import Node, in_order
 
 # The most elements in one tensor, and how often. The small cores make small programs cross their limits, so
@@ -21,6 +22,8 @@ INTEGER_KINDS = [(Moves, "")] * 14 + [(Moves, "vmap")]
 FLOAT_KINDS = [(FloatMoves, "")] * 6 + [(FloatMoves, "vmap"), (SmoothMoves, "jvp"), *[(SmoothMoves, "grad")] * 2]
 MOST_MOVES = 8
 CONVOLVING_SHARE = 0.2
+# Of the programs that have floats anyway, and of the others, which `tpu` then refuses.
+MIXED_SHARE, I4_SHARE = 0.3, 0.1
 PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 
 
@@ -50,6 +53,8 @@ def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
     prefix, seed = choose.one_of(PREFIXES), choose.below(1 << 16)
     if floats and choose.chance(CONVOLVING_SHARE):
         outputs.append(moves.bounded(convolution(moves, values[-1])))
+    if floats and choose.chance(MIXED_SHARE if isinstance(moves, FloatMoves) else I4_SHARE):
+        outputs.append(moves.bounded(mixed_input(moves)))
     return Forest(outputs, unused, prefix, transform, seed)
 
 

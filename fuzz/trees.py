@@ -14,6 +14,7 @@ Bounds = tuple[int, int]
 
 
 class Type(Enum):
+    I4 = ml_dtypes.int4
     I8 = np.int8
     U8 = np.uint8
     I32 = np.int32
@@ -28,7 +29,7 @@ class Type(Enum):
 
     @property
     def limits(self) -> Bounds:
-        found = np.iinfo(np.dtype(self.value).name)
+        found = ml_dtypes.iinfo(self.value)
         return int(found.min), int(found.max)
 
     def holds(self, bounds: Bounds) -> bool:

@@ -11,6 +11,7 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.views import View
 from accy.support.dtypes import DType, Interval, Shape, TensorSpec
+from accy.support.rounding import round_up
 
 # Operations that cost nothing: their result is the operand's memory, seen through other strides.
 VIEW_OPS = (tiny.Layout, tiny.Cast)
@@ -18,7 +19,7 @@ VIEW_OPS = (tiny.Layout, tiny.Cast)
 
 @dataclass(frozen=True)
 class Strided:
-    """Strides are in bytes, and zero along axes of one element. `dtype` is the type as stored."""
+    """Strides are in bytes, or for i4 in elements, and zero along axes of one element. `dtype` is as stored."""
 
     dtype: DType
     shape: Shape
@@ -32,6 +33,15 @@ class Strided:
             strides.append(stride if size > 1 else 0)
             stride = pitch if pitch and len(strides) == 1 else stride * size
         return Strided(dtype, shape, tuple(reversed(strides)))
+
+    @staticmethod
+    def along(dtype: DType, shape: Shape, depth: range, alignment: int) -> "Strided":
+        """In rows that run along the axes of `depth`, each starting on a multiple of `alignment` bytes."""
+        outer = [axis for axis in range(len(shape)) if axis not in depth]
+        sizes, row = tuple(shape[axis] for axis in outer), Strided.rows(dtype, shape[depth.start : depth.stop])
+        pitch = round_up(row.bytes, alignment * dtype.units_per_byte)
+        strides = Strided.rows(dtype, (*sizes, 1), pitch).strides[:-1]
+        return Strided(dtype, shape, (*strides[: depth.start], *row.strides, *strides[depth.start :]))
 
     @property
     def bytes(self) -> int:
@@ -173,15 +183,21 @@ class Space(NamedTuple):
     @staticmethod
     def of_product(lhs: Tensor, rhs: Tensor, others: Sequence[Tensor]) -> "Space":
         """Batch axes, rows and columns, and the depth. Batches over which `rhs` stays the same become rows."""
+        return Space.of_factors([lhs], [rhs.reduced_last([len(rhs.layout.shape) - 2])], others)
+
+    @staticmethod
+    def of_factors(lefts: Sequence[Tensor], rights: Sequence[Tensor], others: Sequence[Tensor]) -> "Space":
+        """A product with several tensors on each side. Each has the batch, its rows or columns, and `reduce`."""
         *outer, columns = others[0].layout.shape
-        left, right = lhs.layout.strides, rhs.layout.strides
-        strides = [(*left[:-1], 0, left[-1]), (*right[:-2], 0, right[-1], right[-2])]
+        rank, strides = len(outer), []
+        for tensors, axis in ((lefts, rank), (rights, rank - 1)):
+            strides += [(*each.layout.strides[:axis], 0, *each.layout.strides[axis:]) for each in tensors]
         strides += [tensor.layout.strides for tensor in others]
         shape, merged = merge_axes(tuple(outer), strides)
-        if not shape or merged[1][-1]:
+        if not shape or any(view[-1] for view in merged[len(lefts) :][: len(rights)]):
             shape, merged = (*shape, 1), [(*view, 0) for view in merged]
-        merged = [view + whole[len(outer) :] for view, whole in zip(merged, strides, strict=True)]
-        return Space.of((*shape, columns), lhs.layout.shape[-1:], [lhs, rhs, *others], merged)
+        merged = [view + whole[rank:] for view, whole in zip(merged, strides, strict=True)]
+        return Space.of((*shape, columns), lefts[0].layout.shape[rank:], [*lefts, *rights, *others], merged)
 
     @staticmethod
     def of(shape: Shape, reduce: Shape, tensors: Sequence[Tensor], strides: Sequence[Shape]) -> "Space":

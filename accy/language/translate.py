@@ -93,7 +93,7 @@ class _Translator:
                 raise Error(f"'{name}' is already an output", span)
             self.outputs.add(str(name))
             tensor = self.scope.tensor(Term(Word(str(name)), span))
-            self._reserve(tensor.spec, span)
+            self._reserve(tensor.spec.dtype.unpacked.packed_bytes(tensor.spec.elements), span)
             self.scope.builder.block.add_op(
                 tiny.Output.of(
                     tiny.Name(str(name), tensor.declared_names), [tensor.ssa], location=location(span, str(name))
@@ -109,11 +109,11 @@ class _Translator:
         with self.scope.building(f"'{name}'", self._span(node)):
             check_shape(shape)
             check_size(spec := TensorSpec(dtype, shape))
-        self._reserve(spec, self._span(node))
+        self._reserve(dtype.packed_bytes(spec.elements), self._span(node))
         return spec, axis_names
 
-    def _reserve(self, spec: TensorSpec, span: Span) -> None:
-        self.bytes += spec.elements * spec.dtype.size
+    def _reserve(self, size: int, span: Span) -> None:
+        self.bytes += size
         if self.bytes > DEVICE_BYTES:
             raise Error(f"inputs, constants and outputs come to more than the limit of {DEVICE_BYTES >> 30} GiB", span)
 

@@ -1,4 +1,4 @@
-"""What a reduction or a product reads: a view that may reach past a tensor's edges, and may round or scale as it loads."""
+"""What a reduction or a product reads: a view that may reach past its tensor's edges, and may round or scale."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

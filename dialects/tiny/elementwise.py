@@ -156,7 +156,7 @@ class Conversion(Elementwise[Empty]):
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
         require_integers(operands)
-        require(dtype.is_integer and dtype is not DType.BOOL, "gives i8, u8 or i32")
+        require(dtype.is_integer and dtype is not DType.BOOL, "gives i4, i8, u8 or i32")
         return dtype
 
 

@@ -16,14 +16,15 @@ from accy.dialects.kernel.sources import Source
 from accy.dialects.views import View
 from accy.passes.kernel.expand import FAN_IN
 from accy.passes.kernel.staging import SIDE_AXES, comes_in_words, covers, shared_bytes, staged_dtypes
+from accy.support.dtypes import DType
 from accy.support.rounding import ceil_div
 
 # A load takes a slot to issue, and another to write its result back.
 LOAD_SLOTS = 2
 LOOP_SLOTS = 6
 SET_UP_SLOTS = 4
-# For each element that is read through a window, or rounded as it is read.
-WINDOW_SLOTS, ROUNDING_SLOTS = 3, 2
+# For each element that is read through a window, rounded or scaled as it is read, or taken from half of a byte.
+WINDOW_SLOTS, ROUNDING_SLOTS, SCALING_SLOTS, NIBBLE_SLOTS = 3, 2, 2, 2
 # Loads that a thread has under way at once, and the cycles that each wait takes beyond the latency.
 LOADS_AT_ONCE = 6
 WAIT_CYCLES = 10
@@ -52,6 +53,12 @@ class Phase(NamedTuple):
 
 def _extra_slots(view: View) -> int:
     return WINDOW_SLOTS * len(view.windows) + ROUNDING_SLOTS * bool(view.read_as) if isinstance(view, Source) else 0
+
+
+def _widening_slots(view: View) -> int:
+    """For each element, even of those that come in words."""
+    is_scaled = isinstance(view, Source) and view.scale is not None
+    return SCALING_SLOTS * is_scaled + NIBBLE_SLOTS * (view.dtype is DType.I4)
 
 
 @dataclass(frozen=True)
@@ -116,6 +123,10 @@ class Costs:
             for view in self.record.sources:
                 loads, words = self._loads(view, schedule, step)
                 phase = phase.plus(loads)
+                if view.scale:
+                    phase = phase.plus(self._loads(view.scale, schedule, step if view.scale.moves[-1] else 1)[0])
+                # A dot product takes whole bytes, as they lie.
+                words = words and not _widening_slots(view)
                 in_words.append(words and (step > 1 or combine is Combine.SUM) and (step == 1 or view.moves[-1] == 1))
             packed = combine is not Combine.MAX and all(in_words)
             arithmetic = schedule.held - phase.loads * WORD_BYTES if packed else schedule.held * step
@@ -146,8 +157,10 @@ class Costs:
                 for cover in covers(record, side, schedule.axes[axis].tile, depth, schedule.threads):
                     strides = record.stride(side, axis), view.moves[-1] * cover.width
                     order = [(cover.threads[each], strides[each]) for each in (cover.near, 1 - cover.near)]
-                    beats = self._beats(order, cover.width * view.dtype.size)
-                    trip = Phase(LOAD_SLOTS + 1.3 + _extra_slots(view), 1, beats)
+                    beats = self._beats(order, cover.width * view.dtype.size) / view.dtype.units_per_byte
+                    loads = len(view.views) + (view.dtype is DType.I4 and cover.width > 1)
+                    slots = loads * LOAD_SLOTS + 1.3 + _extra_slots(view) + cover.width * _widening_slots(view)
+                    trip = Phase(slots, loads, beats)
                     copying = copying.plus(trip.times(cover.trips)).plus(Phase(SET_UP_SLOTS))
             yield copying.times(count)
             steps, singles = divmod(depth, schedule.step)
@@ -167,9 +180,10 @@ class Costs:
         order.insert(0 if schedule.spread > 1 and record.spreads_across_lanes else rank, lane)
         size = WORD_BYTES if words else view.dtype.size
         loads = count / WORD_BYTES if words else count
-        return Phase(
-            loads * (LOAD_SLOTS + _extra_slots(view)) + count * words, loads, loads * self._beats(order, size)
-        ), words
+        beats = loads * self._beats(order, size) / view.dtype.units_per_byte
+        loads *= view.dtype.units_per_byte if words else 1
+        slots = loads * (LOAD_SLOTS + _extra_slots(view)) + count * (words + _widening_slots(view))
+        return Phase(slots, loads, beats), words
 
     def _beats(self, order: list[tuple[int, int]], size: int) -> float:
         """For one warp's access. `order` has the threads and the stride along each axis, the fastest first."""

@@ -66,7 +66,9 @@ def _tiles(record: Computation, most_held: int) -> Iterator[_Tile]:
         return sorted({min(held, size) for held in powers} | {ceil_div(size, ceil_div(size, powers[-1]))})
 
     taps, rows = math.prod(record.reduce[:-1]), helds(others[-1]) if others and is_product else [1]
-    steps = (1, VECTOR_LANES) if record.reduce and record.reduce[-1] >= VECTOR_LANES else (1,)
+    # It takes eight of i4 to make a word.
+    wide = {VECTOR_LANES * view.dtype.units_per_byte for view in record.sources}
+    steps = [1, *sorted(step for step in wide if step <= record.reduce[-1])]
     ways = (False, True) if 1 < taps <= MOST_UNROLLED else (False,)
     for row, column, step, unrolled in product(rows, helds(columns), steps, ways):
         if row * column <= most_held and row * column * step * taps**unrolled <= STEP_OPS:
@@ -90,7 +92,8 @@ def _thread_cost(record: Computation, tile: _Tile) -> tuple[float, float]:
     if not record.reduce:
         return finish, finish / LOAD
     taken = (*(size if tile.unrolled else 1 for size in record.reduce[:-1]), tile.step)
-    loads = sum(_accesses(view, record.shape + record.reduce, helds + taken) for view in record.sources)
+    views = (view for source in record.sources for view in source.views)
+    loads = sum(_accesses(view, record.shape + record.reduce, helds + taken) for view in views)
     # Going round the loop costs about as much for each total as a multiply-add does.
     each = held * (math.prod(taken) + 1) + LOAD * (loads + 1)
     return (finish if loads <= STEP_LOADS else math.inf) + each * math.prod(record.reduce) / math.prod(
@@ -106,8 +109,12 @@ def _accesses(view: View, sizes: Shape, counts: Shape) -> float:
         move = view.strides[axis] + sum(each.steps[axis] * each.stride for each in windows)
         reached = {start + move * offset for start in reached for offset in range(count)}
         alignment = math.gcd(alignment, move * math.gcd(count, whole) * (count < whole))
-    vector = VECTOR_LANES * size
-    if size == 2 or alignment % vector or any(each.gap > 1 or each.size * each.stride % vector for each in windows):
+    units, vector = view.dtype.units_per_byte, VECTOR_LANES * size
+    if not alignment % units:
+        # Both halves of a byte come in one load.
+        reached = {each // units for each in reached}
+    apart = (alignment, *(each.size * each.stride for each in windows))
+    if size == 2 or any(each % (vector * units) for each in apart) or any(each.gap > 1 for each in windows):
         return len(reached)
     fours = sum(not each % vector and reached.issuperset(range(each, each + vector, size)) for each in reached)
     return len(reached) - (VECTOR_LANES - FOUR) * fours

@@ -24,14 +24,23 @@ from accy.dialects.views import View
 from accy.passes.kernel.convolutions import convolution_space, depth_axis
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.scalars import literal, scalar
+from accy.passes.kernel.scaled_loads import Factor, plain_factor, scaled_factor, scaled_space, summed_axes
 from accy.passes.layouts import Space, Strided, Tensor, is_view, layout_for_output, readers
+from accy.passes.mixed_inputs import mixed_inputs
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, Interval, Shape
 from accy.support.packing import packed
-from accy.support.rounding import round_up
 
-fired = Rewrites("lower-to-kernel", "copy", "weights laid along the depth", "cast in the loads", "stored transposed")
+fired = Rewrites(
+    "lower-to-kernel",
+    "copy",
+    "weights laid along the depth",
+    "cast in the loads",
+    "scale in the loads",
+    "scale for each group",
+    "stored transposed",
+)
 
 COMBINES: dict[type, Combine] = {
     tiny.Sum: Combine.SUM,
@@ -51,7 +60,8 @@ class LowerToKernel(Device, ModulePass):
 
     Inputs and outputs are dense and row-major. Layout operations and casts become strides, and a copy is
     made only where strides cannot say it. A cast to a float that only products read happens in their loads,
-    and an output's transposition in the stores that make it. The options describe the device.
+    as does the scaling of a matmul's narrow integers, and an output's transposition in the stores that make it.
+    The options describe the device.
     """
 
     name = "lower-to-kernel"
@@ -61,7 +71,8 @@ class LowerToKernel(Device, ModulePass):
             return
         lowering = _Lowering(Device(**asdict(self)), op)
         for each in op.ops:
-            lowering.lower(each)
+            if each not in lowering.deferred:
+                lowering.lower(each)
         lowering.drop_unread_constants()
         op.body.erase_block(0, safe_erase=False)
         op.body.add_block(lowering.block)
@@ -76,6 +87,10 @@ class _Lowering:
         self.read_as: dict[SSAValue, DType] = {}
         self.from_host: set[SSAValue] = set()
         self.copies: dict[tuple[Tensor, DType, int], Tensor] = {}
+        self.mixed = mixed_inputs(module)
+        # What a matmul may do in its loads is lowered only once something else needs it. Each has its place in order.
+        scaling = {op for mixed in self.mixed.values() if mixed.scale for op in mixed.ops}
+        self.deferred = {op: place for place, op in enumerate(module.ops) if op in scaling}
 
     def lower(self, op: Operation) -> None:
         self.origin = op
@@ -89,7 +104,7 @@ class _Lowering:
             self._kernel(op.chain, op.result)
         elif isinstance(op, tiny.Convert) and _is_left_to_loads(op):
             fired("cast in the loads")
-            self.tensors[op.result], self.read_as[op.result] = self.tensors[op.operands[0]], op.spec.dtype
+            self.tensors[op.result], self.read_as[op.result] = self._tensor(op.operands[0]), op.spec.dtype
         elif isinstance(op, tiny.TinyOp) and is_view(op):
             self._view(op)
         elif isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
@@ -103,6 +118,25 @@ class _Lowering:
             if isinstance(op, memory.Constant) and (buffer := memory.buffer_of(op.operands[0])).result.has_one_use():
                 self.block.erase_op(op)
                 self.block.erase_op(buffer)
+
+    def _tensor(self, value: SSAValue) -> Tensor:
+        """Lowers the deferred operations that lead to it, if there are any."""
+        needed, waiting, origin = [], [value.owner], self.origin
+        while waiting:
+            if isinstance(op := waiting.pop(), tiny.TinyOp) and op in self.deferred:
+                needed.append((self.deferred.pop(op), op))
+                waiting += [operand.owner for operand in op.operands]
+        ops = [op for _, op in sorted(needed)]
+        # A cast and the scaling that alone reads it share a kernel.
+        casts = [op for op in ops if isinstance(op, tiny.Convert) and _only_scaled_by(op) in ops]
+        for op in ops:
+            if isinstance(op, tiny.Mul):
+                self.origin = op
+                self._kernel([*(each for each in casts if _only_scaled_by(each) is op), op], op.result)
+            elif op not in casts:
+                self.lower(op)
+        self.origin = origin
+        return self.tensors[value]
 
     def _add(self, op: Operation) -> None:
         op.location = self.origin.location
@@ -130,27 +164,32 @@ class _Lowering:
         layout = Strided.rows(dtype, shape)
         if op.record.values.array.size == 1:
             layout = Strided.rows(dtype, ()).broadcast(shape)
-        depths = {_summed_last(use.operation, use.index, shape) for use in op.result.uses}
-        if len(depths) == 1 and (depth := depths.pop()) is not None and not layout.repeats:
+        if len(depths := self._depths(op.result)) == 1 and (depth := depths.pop()) and not layout.repeats:
             fired("weights laid along the depth")
-            axes = sorted(range(len(shape)), key=lambda axis: axis == depth)
-            pitch = round_up(shape[depth] * dtype.size, self.device.row_bytes * dtype.units_per_byte)
-            layout = Strided.rows(dtype, tuple(shape[axis] for axis in axes), pitch)
-            layout = layout.transposed([axes.index(axis) for axis in range(len(shape))])
+            layout = Strided.along(dtype, shape, depth, self.device.row_bytes)
         tensor = self._place(op.result, layout)
         flat = layout.scatter(op.array)
         stored = Elements.of(packed(flat), DType.U8) if dtype is DType.I4 else Elements.of(flat, dtype)
         self._add(memory.Constant.of(memory.Values(stored), [tensor.buffer]))
         self.from_host.add(tensor.buffer)
 
+    def _depths(self, value: SSAValue) -> set[range | None]:
+        """For each reader, the axes that it sums over last, or None if it is no product that takes them as weights."""
+        mixed = [(each, side) for (_, side), each in self.mixed.items() if each.elements.root is value]
+        on_the_way = {op for each, _ in mixed for op in each.ops}
+        uses = (use for use in value.uses if use.operation not in on_the_way)
+        axes = (_summed_last(use.operation, use.index, spec_of(value).shape) for use in uses)
+        direct = {None if axis is None else range(axis, axis + 1) for axis in axes}
+        return direct | {summed_axes(each.elements, side) for each, side in mixed}
+
     def _output(self, op: tiny.Output) -> None:
-        tensor, spec = self.tensors[op.operands[0]], op.port.spec
+        tensor, spec = self._tensor(op.operands[0]), op.port.spec
         if tensor.buffer in self.from_host or tensor.layout != Strided.rows(spec.dtype.unpacked, spec.shape):
             tensor = self._copy(tensor, spec.dtype.unpacked)
         self._add(memory.Output.of(Signature(op.record.name, spec.dtype, spec.shape), [tensor.buffer]))
 
     def _view(self, op: tiny.TinyOp[Any]) -> None:
-        tensor = self.tensors[op.operands[0]]
+        tensor = self._tensor(op.operands[0])
         if tensor.layout.through(op) is None:
             tensor = self._copy(tensor, tensor.layout.dtype.unpacked)
         layout = tensor.layout.through(op)
@@ -185,20 +224,37 @@ class _Lowering:
                 scalars[op.result] = scalar(op, [scalars[operand] for operand in op.operands], emit)
             return scalars[chain[-1].result]
 
-        sources = self._sources(first)
+        factors, operands = self._scaled_factors(first), list(map(self._tensor, loaded))
+        sources = [factor.elements.tensor for factor in factors] or self._sources(first)
         is_output = any(isinstance(op, tiny.Output) for op in readers(result))
         dtype = spec.dtype.unpacked if is_output else self.ranges.storage(result)
         rows = Strided.rows(dtype, spec.shape)
         output = self._place(result, layout_for_output(result, replace(spec, dtype=dtype)) or rows)
         fired("stored transposed", output.layout != rows)
-        self._compute(first, sources, [self.tensors[value] for value in loaded], output, body)
+        self._compute(first, sources, operands, output, body, factors)
+
+    def _scaled_factors(self, op: tiny.TinyOp[Any]) -> list[Factor]:
+        """Both operands of a matmul that scales one or both in its loads, or else nothing."""
+        left, right = (
+            scaled_factor(mixed, side, self._tensor) if (mixed := self.mixed.get((op, side))) else None
+            for side in range(2)
+        )
+        if left and right and len(left.groups | right.groups) > 1:
+            # The larger operand has more to gain.
+            is_left_larger = op.spec.shape[-2] >= op.spec.shape[-1]
+            left, right = (left, None) if is_left_larger else (None, right)
+        if not (left or right):
+            return []
+        fired("scale in the loads")
+        fired("scale for each group", any(each.groups for each in (left, right) if each))
+        return [each or plain_factor(self._tensor(op.operands[side]), side) for side, each in enumerate((left, right))]
 
     def _sources(self, op: tiny.TinyOp[Any]) -> list[Tensor]:
-        tensors = [self.tensors[operand] for operand in op.operands if operand in self.tensors]
         if isinstance(op, tiny.Reduction):
-            return [tensors[0].reduced_last(op.record.axes)]
+            return [self._tensor(op.operands[0]).reduced_last(op.record.axes)]
         if not isinstance(op, tiny.Product):
             return []
+        tensors = list(map(self._tensor, op.operands))
         if op.spec.dtype.is_float:
             return tensors
         # Bytes multiply four at a time, which repays a copy, but only if both sides can be bytes.
@@ -215,13 +271,19 @@ class _Lowering:
         return tensors
 
     def _compute(
-        self, first: tiny.TinyOp[Any] | None, sources: list[Tensor], operands: list[Tensor], output: Tensor, body: Body
+        self,
+        first: tiny.TinyOp[Any] | None,
+        sources: list[Tensor],
+        operands: list[Tensor],
+        output: Tensor,
+        body: Body,
+        factors: Sequence[Factor] = (),
     ) -> None:
-        """`first` is what combines the sources, if there are any."""
+        """`first` is what combines the sources, if there are any. If it scales them, `factors` say how."""
         others, label = [*operands, output], label_of(self.origin)
         total = DType.F32 if first and first.spec.dtype.is_float else DType.I32
         if isinstance(first, tiny.Product):
-            space = self._product_space(first, sources[0], sources[1], others)
+            space = self._product_space(first, sources, factors, others)
             widest = WORD_BYTES if total.is_float else max(tensor.layout.dtype.size for tensor in sources)
             label |= {"macs": math.prod(space.shape + space.reduce), "mac_bytes": widest}
         else:
@@ -240,14 +302,23 @@ class _Lowering:
         emit = Emitter(compute.body, self.origin.location)
         emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))
 
-    def _product_space(self, op: tiny.Product[Any], left: Tensor, right: Tensor, others: list[Tensor]) -> Space:
+    def _product_space(
+        self, op: tiny.Product[Any], sources: list[Tensor], factors: Sequence[Factor], others: list[Tensor]
+    ) -> Space:
         if isinstance(op, tiny.Conv):
-            space, values = convolution_space(op, left, right, others), op.operands[::-1]
+            space, values = convolution_space(op, sources[0], sources[1], others), op.operands[::-1]
+        elif factors:
+            space, values = scaled_space(op, factors[0], factors[1], others), op.operands[:]
         else:
-            space, values = Space.of_product(left, right, others), op.operands[:]
+            space, values = Space.of_product(sources[0], sources[1], others), op.operands[:]
         for side, value in enumerate(values):
-            space.views[side] = replace(Source.of(space.views[side]), read_as=self.read_as.get(value))
+            source = Source.of(space.views[side])
+            space.views[side] = replace(source, read_as=source.read_as or self.read_as.get(value))
         return space
+
+
+def _only_scaled_by(op: tiny.Convert) -> Operation | None:
+    return user if isinstance(user := op.result.get_user_of_unique_use(), tiny.Mul) else None
 
 
 def _is_left_to_loads(op: tiny.Convert) -> bool:

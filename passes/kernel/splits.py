@@ -33,5 +33,6 @@ def filled(shape: Shape, splits: list[Split], threads: int) -> tuple[Split, ...]
 
 
 def step_of(record: Computation) -> int:
-    in_fours = any(comes_in_fours(view, -1) for view in record.sources)
-    return VECTOR_LANES if in_fours and record.reduce[-1] >= VECTOR_LANES else 1
+    """Four neighbours, or the eight of i4 that make a word."""
+    units = [view.dtype.units_per_byte for view in record.sources if comes_in_fours(view, -1)]
+    return max((VECTOR_LANES * each for each in units if VECTOR_LANES * each <= record.reduce[-1]), default=1)

@@ -36,7 +36,7 @@ def shared_bytes(record: Computation, schedule: Schedule) -> int:
 
 
 def comes_in_words(view: View, axis: int) -> bool:
-    """Whether a view's bytes can be moved four at a time along `axis`."""
+    """Whether a view's bytes can be moved four at a time along `axis`. Four of i4 come as two bytes."""
     return view.dtype.size == 1 and comes_in_fours(view, axis)
 
 
@@ -68,8 +68,9 @@ def covers(record: Computation, side: int, rows: int, depth: int, threads: int) 
     near = int(rows == 1 or (depth > 1 and along <= across))
     words = depth // WORD_BYTES if comes_in_words(view, -1) else 0
     parts = (0, WORD_BYTES, words), (words * WORD_BYTES, 1, depth - words * WORD_BYTES)
+    bytes_of = view.dtype.packed_bytes
     return [
-        Cover(first, width, (rows, count), _arrangement(rows, count, threads, near, width * view.dtype.size), near)
+        Cover(first, width, (rows, count), _arrangement(rows, count, threads, near, bytes_of(width)), near)
         for first, width, count in parts
         if count
     ]

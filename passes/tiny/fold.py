@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 from accy.dialects import tiny
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
+from accy.passes.mixed_inputs import widening_ops
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
 
@@ -22,16 +23,17 @@ class Fold(ModulePass):
         transpose(W) * 2   ->   one constant
 
     A broadcast stays a broadcast of a small constant, and a result much larger than its operands, such as
-    an outer product, is left for the device to compute.
+    an outer product, is left for the device to compute. So are the cast and the scaling of a matmul's narrow weights.
     """
 
     name = "fold"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        ranges = Ranges.of(op)
+        ranges, widening = Ranges.of(op), widening_ops(op)
 
         def fold(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
-            if isinstance(op, tiny.Constant | tiny.Broadcast) or (value := ranges[op.result].constant) is None:
+            stays = isinstance(op, tiny.Constant | tiny.Broadcast) or op in widening
+            if stays or (value := ranges[op.result].constant) is None:
                 return None
             fired("constant result")
             return build.constant(value, op.spec.dtype)

@@ -7,6 +7,7 @@ from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
 from accy.dialects.records import EMPTY
+from accy.passes.mixed_inputs import widening_ops
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("fuse-epilogue", "product", "reduction", "elementwise")
@@ -20,7 +21,8 @@ class FuseEpilogue(ModulePass):
 
         Z = X @ W;  H = requant(relu(Z + b), s, i8)   ->   H = fusion { matmul, add, maximum, requant }
 
-    A chain ends at a value that anything else uses, or at `limit` operations.
+    A chain ends at a value that anything else uses, or at `limit` operations. The cast and the scaling of a
+    matmul's narrow operand join none, since they belong in its loads.
     """
 
     name = "fuse-epilogue"
@@ -28,8 +30,9 @@ class FuseEpilogue(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         by_last_op: dict[object, Chain] = {}
+        widening = widening_ops(op)
         for each in op.ops:
-            if isinstance(each, tiny.Product | tiny.Reduction | tiny.Elementwise):
+            if isinstance(each, tiny.Product | tiny.Reduction | tiny.Elementwise) and each not in widening:
                 chain = self._chain_to_extend(each, by_last_op)
                 chain.append(each)
                 by_last_op[each] = chain

@@ -18,7 +18,7 @@ ELSEWHERE = "the targets that can run it are gpu, vulkan and ref"
 
 @dataclass(frozen=True)
 class CheckTypes(ModulePass):
-    """Refuse floats, bools and convolutions. An f32 constant may be moved, output, or used as a scale."""
+    """Refuse floats, bools, i4 and convolutions. An f32 constant may be moved, output, or used as a scale."""
 
     name = "tpu-check-types"
 
@@ -34,11 +34,9 @@ class CheckTypes(ModulePass):
             each, dtype = min(
                 refused, key=lambda pair: isinstance(pair[0], tiny.Input | tiny.Convert) or not pair[0].computes
             )
-            raise Error(
-                f"{each.name.removeprefix('tiny.')} with {dtype} cannot run on tpu, which computes only with integers",
-                span_of(each),
-                [ELSEWHERE],
-            )
+            reason = "whose narrowest type is a byte" if dtype is DType.I4 else "which computes only with integers"
+            problem = f"{each.name.removeprefix('tiny.')} with {dtype} cannot run on tpu, {reason}"
+            raise Error(problem, span_of(each), [ELSEWHERE])
 
 
 def _illegal(op: tiny.TinyOp[Any]) -> DType | None:

@@ -103,3 +103,29 @@ kernel.launch %m {block = [1, 1, 1]} {
   // expected-error @below {{takes a memref of i32 or f32}}
   %v = kernel.load_vector %bytes, %t : vector<4xi8>
 }
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi8>
+// expected-error @below {{reaches outside its buffer}}
+kernel.compute %m {shape = [1], reduce = [9], combine = sum, sources = [{buffer = 0, dtype = i4, strides = [0, 1]}], output = {buffer = 0, dtype = i8, strides = [0]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi8>
+// expected-error @below {{cannot write i4}}
+kernel.compute %m {shape = [8], output = {buffer = 0, dtype = i4, strides = [1]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi8>
+%s = kernel.buffer : memref<1xf32>
+// expected-error @below {{needs a scale of the type that its source is read as}}
+kernel.compute %m, %s {shape = [1], reduce = [8], combine = sum, sources = [{buffer = 0, dtype = i4, strides = [0, 1], read_as = f16, scale = {buffer = 1, dtype = f32, strides = [0, 0]}}], output = {buffer = 1, dtype = f32, strides = [0]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi8>
+%s = kernel.buffer : memref<1xf32>
+// expected-error @below {{cannot read the buffer that it writes}}
+kernel.compute %m, %s {shape = [1], reduce = [8], combine = sum, sources = [{buffer = 0, dtype = i4, strides = [0, 1], read_as = f32, scale = {buffer = 1, dtype = f32, strides = [0, 0]}}], output = {buffer = 1, dtype = f32, strides = [0]}} {}

@@ -21,7 +21,7 @@
 %y = tiny.add %x, %z : tensor<2x3xi32>
 
 // -----
-// expected-error @below {{is not a tensor of i8, ui8, i32, i1, f32, f16 or bf16}}
+// expected-error @below {{is not a tensor of i4, i8, ui8, i32, i1, f32, f16 or bf16}}
 %x = tiny.input {name = "x"} : tensor<2xi16>
 
 // -----
@@ -75,7 +75,7 @@
 %c = tiny.constant {values = i32 "0102"} : tensor<1xi32>
 
 // -----
-// expected-error @below {{expected one of i8, u8, i32, bool, f32}}
+// expected-error @below {{expected one of i4, i8, u8, i32, bool, f32}}
 %c = tiny.constant {values = i7 [1]} : tensor<1xi8>
 
 // -----

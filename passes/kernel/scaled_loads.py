@@ -1,0 +1,148 @@
+"""A matmul whose operands are scaled in its loads: the strides of each one's elements, and of its scale.
+
+`reshape(cast(A, T) * scale, [M, K])` repeats each scale along a part of K, which no one stride can say. So an axis
+is followed through the layout operations as a series of runs, and a depth of two runs becomes two reduced axes.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from operator import mul
+from typing import Any, NamedTuple
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.kernel.sources import Source
+from accy.dialects.tensors import spec_of
+from accy.passes.layouts import Space, Strided, Tensor, merge_axes
+from accy.passes.mixed_inputs import MixedInput, Path
+from accy.support.dtypes import DType, Shape
+
+
+class Run(NamedTuple):
+    size: int
+    stride: int
+
+
+# One axis, the outermost run first. An axis of one element has none.
+Runs = tuple[Run, ...]
+
+
+class Walk(NamedTuple):
+    """How a matmul goes through a tensor: with a stride for each axis but the depth, and runs along that."""
+
+    tensor: Tensor
+    strides: tuple[int, ...]
+    depth: Runs
+
+    def over(self, shape: Shape, reduce: Shape) -> Tensor:
+        """With the axes `shape` and then `reduce`, of which the last is a group if there are two."""
+        strides = [run.stride for run in self.depth] or [0]
+        if len(strides) < len(reduce):
+            strides.insert(0, strides[0] * reduce[-1])
+        layout = Strided(self.tensor.layout.dtype, shape + reduce, (*self.strides, *strides))
+        return self.tensor._replace(layout=layout)
+
+
+class Factor(NamedTuple):
+    elements: Walk
+    scale: Walk | None = None
+
+    @property
+    def walks(self) -> tuple[Walk, ...]:
+        return (self.elements, self.scale) if self.scale else (self.elements,)
+
+    @property
+    def groups(self) -> set[int]:
+        """The sizes of the groups into which it needs the depth cut."""
+        return {walk.depth[-1].size for walk in self.walks if len(walk.depth) > 1}
+
+
+def plain_factor(tensor: Tensor, side: int) -> Factor:
+    walk = _walk(tensor, (), side)
+    assert walk is not None
+    return Factor(walk)
+
+
+def scaled_factor(mixed: MixedInput, side: int, tensor_of: Callable[[SSAValue], Tensor]) -> Factor | None:
+    """None if it has no scale, or if strides cannot say where its elements and their scales are."""
+    if mixed.scale is None:
+        return None
+    elements, scale = (_walk(tensor_of(path.root), path.views, side) for path in (mixed.elements, mixed.scale))
+    return factor if elements and scale and len((factor := Factor(elements, scale)).groups) <= 1 else None
+
+
+def scaled_space(op: tiny.Product[Any], left: Factor, right: Factor, others: Sequence[Tensor]) -> Space:
+    """The two have no groups, or the same ones."""
+    *batch, rows, columns = op.spec.shape
+    reduce = next(((op.depth // group, group) for group in left.groups | right.groups), (op.depth,))
+    lefts, rights = (
+        [walk.over((*batch, size), reduce) for walk in factor.walks]
+        for factor, size in ((left, rows), (right, columns))
+    )
+    space = Space.of_factors(lefts, rights, others)
+    views, sources = iter(space.views), []
+    for factor in (left, right):
+        source = Source.of(next(views))
+        sources.append(replace(source, scale=(scale := next(views)), read_as=scale.dtype) if factor.scale else source)
+    return space._replace(views=[*sources, *views])
+
+
+def summed_axes(path: Path, side: int) -> range | None:
+    """The axes of the path's root that together are the depth of the operand at its end."""
+    shape = spec_of(path.root).shape
+    axes = _through(Strided.rows(DType.I8, shape), path.views)
+    if axes is None or len(axes[-1 - side]) != 1:
+        return None
+    ((size, stride),) = axes[-1 - side]
+    # How many elements the axes from each one on hold.
+    tails = [*accumulate(reversed(shape), mul, initial=1)][::-1]
+    return range(tails.index(size * stride), tails.index(stride)) if {size * stride, stride} <= set(tails) else None
+
+
+def _walk(tensor: Tensor, views: Sequence[tiny.Layout[Any]], side: int) -> Walk | None:
+    if (axes := _through(tensor.layout, views)) is None:
+        return None
+    depth = axes.pop(-1 - side)
+    if len(depth) > 2 or any(len(runs) > 1 for runs in axes):
+        return None
+    return Walk(tensor, tuple(runs[0].stride if runs else 0 for runs in axes), depth)
+
+
+def _through(layout: Strided, views: Sequence[tiny.Layout[Any]]) -> list[Runs] | None:
+    axes = [_merged([run]) for run in map(Run, layout.shape, layout.strides)]
+    for op in views:
+        shape = op.spec.shape
+        if isinstance(op, tiny.Transpose):
+            axes = [axes[axis] for axis in op.record.axes]
+        elif not isinstance(op, tiny.Reshape):
+            old = [()] * (len(shape) - len(axes)) + axes
+            axes = [runs or _merged([Run(size, 0)]) for runs, size in zip(old, shape, strict=True)]
+        elif (reshaped := _reshaped(axes, shape)) is None:
+            return None
+        else:
+            axes = reshaped
+    return axes
+
+
+def _reshaped(axes: Sequence[Runs], shape: Shape) -> list[Runs] | None:
+    """None if a new axis ends inside a run that it does not divide."""
+    waiting, reshaped = list(_merged([run for runs in axes for run in runs])), list[Runs]()
+    for size in reversed(shape):
+        runs: Runs = ()
+        while size > 1:
+            run = waiting.pop()
+            taken = min(size, run.size)
+            if max(size, run.size) % taken:
+                return None
+            if taken < run.size:
+                waiting.append(Run(run.size // taken, run.stride * taken))
+            runs, size = (Run(taken, run.stride), *runs), size // taken
+        reshaped.insert(0, runs)
+    return reshaped
+
+
+def _merged(runs: Sequence[Run]) -> Runs:
+    sizes, (strides,) = merge_axes(tuple(run.size for run in runs), [[run.stride for run in runs]])
+    return tuple(map(Run, sizes, strides))

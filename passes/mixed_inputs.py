@@ -1,0 +1,85 @@
+"""Finds the operands of matmuls that are narrow integers cast to a float, and perhaps scaled.
+
+Such an operand is widened in the product's loads, so no pass may give it a wide place in memory first.
+"""
+
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.passes.layouts import readers
+from accy.support.dtypes import DType
+
+NARROW = (DType.I4, DType.I8, DType.U8)
+
+
+class Path(NamedTuple):
+    """A value as some layout operations show it. They are in the order in which they apply."""
+
+    root: SSAValue
+    views: tuple[tiny.Layout[Any], ...]
+
+    @staticmethod
+    def to(value: SSAValue) -> "Path":
+        views = []
+        while isinstance(op := value.owner, tiny.Layout):
+            views.append(op)
+            value = op.operands[0]
+        return Path(value, tuple(reversed(views)))
+
+    def then(self, other: "Path") -> "Path":
+        """With the views that follow an elementwise operation on its end."""
+        return Path(self.root, self.views + other.views)
+
+
+class MixedInput(NamedTuple):
+    """`cast(elements, T)` or `cast(elements, T) * scale`. Both paths end with the shape of the matmul's operand."""
+
+    elements: Path
+    convert: tiny.Convert
+    scale: Path | None = None
+    multiply: tiny.Mul | None = None
+
+    @property
+    def ops(self) -> list[Operation]:
+        """All that lie between the roots and the matmul."""
+        scaling = (*self.scale.views, self.multiply) if self.scale and self.multiply else ()
+        return [*self.elements.views, self.convert, *scaling]
+
+
+def mixed_inputs(module: ModuleOp) -> dict[tuple[Operation, int], MixedInput]:
+    """By the matmul, and the number of its operand."""
+    operands = ((op, side) for op in module.walk() if isinstance(op, tiny.Matmul) for side in range(2))
+    return {(op, side): found for op, side in operands if (found := _mixed_input(op.operands[side]))}
+
+
+def widening_ops(module: ModuleOp) -> set[Operation]:
+    """The operations of mixed inputs whose results are larger than what the loads read."""
+    ops: set[Operation] = set()
+    for mixed in mixed_inputs(module).values():
+        ops.update(filter(None, (mixed.convert, mixed.multiply)))
+        for op in mixed.ops:
+            if isinstance(op, tiny.Broadcast) or op.operands[0].owner in ops:
+                ops.add(op)
+    return ops
+
+
+def _mixed_input(operand: SSAValue) -> MixedInput | None:
+    outer = Path.to(operand)
+    if not all(isinstance(reader, tiny.Matmul) for reader in readers(outer.root)):
+        return None
+    if not isinstance(multiply := outer.root.owner, tiny.Mul):
+        return _cast(outer)
+    for factor, scale in (multiply.operands, multiply.operands[::-1]):
+        if mixed := _cast(Path.to(factor).then(outer)):
+            return mixed._replace(scale=Path.to(scale).then(outer), multiply=multiply)
+    return None
+
+
+def _cast(path: Path) -> MixedInput | None:
+    if isinstance(op := path.root.owner, tiny.Convert) and spec_of(op.operands[0]).dtype in NARROW:
+        return MixedInput(Path.to(op.operands[0]).then(path), op)
+    return None
