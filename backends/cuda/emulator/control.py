@@ -1,0 +1,187 @@
+"""Branches, the barriers of warps, blocks and clusters, and what else threads do together."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from accy.backends.cuda.emulator.batch import Batch
+from accy.backends.cuda.emulator.cluster import LANES, WARP_OF, Meeting, Warpgroup
+from accy.backends.cuda.emulator.decoding import SM_90A, Operands, instruction, integer, malformed
+from accy.backends.cuda.emulator.faults import Fault, forbid
+from accy.backends.cuda.emulator.lanes import EXIT, WARP, WARPGROUP, Lanes, Mask, Move, Step, gathered
+
+BARRIERS = 16
+WHOLE_WARP = 0xFFFFFFFF
+
+
+@instruction("bra(?:.uni)?")
+def branch(operands: Operands) -> Step:
+    target = operands.label(operands.exactly(1)[0])
+    return lambda lanes: [Move(lanes.active, target)]
+
+
+@instruction("ret|exit")
+def leave(operands: Operands) -> Step:
+    operands.exactly(0)
+    return lambda lanes: [Move(lanes.active, EXIT)]
+
+
+def _attend(group: Warpgroup, meeting: Meeting, lanes: Mask, name: str) -> Move:
+    def passes() -> bool:
+        if meeting.over:
+            group.acquire(meeting.clock, lanes)
+        return meeting.over
+
+    return Move(lanes, group.pc + 1, passes, name)
+
+
+@instruction("(?:bar.(sync|arrive)|barrier.(sync|arrive).aligned)")
+def block_barrier(operands: Operands, *actions: str | None) -> Step:
+    waits = "sync" in actions
+    texts = operands.exactly(1 if waits and len(operands.texts) < 2 else 2)
+    operands.slots.concurrent |= texts != ["0"]
+    name, *count = map(operands.source, texts)
+
+    def meet(group: Warpgroup) -> Sequence[Move] | None:
+        block, moves, names = group.block, [], group.registers[name]
+        expected = group.uniform(count[0]) if count else None
+        if expected is not None and (expected % WARP or not expected):
+            raise Fault("bad barrier", f"{expected} threads are not whole warps")
+        for barrier in sorted(set(group.get(name).tolist())):
+            lanes = group.active & (names == barrier)
+            if barrier >= BARRIERS:
+                raise Fault("bad barrier", f"there is no barrier {barrier}")
+            meeting = block.meetings.setdefault(barrier, Meeting(group.cluster.agents.clock(), expected))
+            meeting.arrived += WARP * len(group.warps_of(lanes))
+            if meeting.expected != expected or meeting.arrived > (expected or meeting.arrived):
+                raise Fault("bad barrier", f"barrier {barrier} expects {meeting.expected or 'all'} threads")
+            group.release(meeting.clock, lanes)
+            moves.append(_attend(group, meeting, lanes, f"barrier {barrier}"))
+        block.settle()
+        return moves if waits else None
+
+    by_warps = gathered(meet, WARP)
+
+    def step(lanes: Batch | Warpgroup) -> Sequence[Move] | None:
+        return lanes.synchronise() if isinstance(lanes, Batch) else by_warps(lanes)
+
+    return step
+
+
+@instruction("barrier.cluster.arrive(?:.release|(.relaxed))?", sm=90, concurrent=True)
+@instruction("barrier.cluster.arrive(?:.release|(.relaxed))?.aligned", sm=90, together=WARP)
+def cluster_arrive(operands: Operands, relaxed: str | None) -> Step:
+    operands.exactly(0)
+
+    def step(group: Warpgroup) -> None:
+        cluster, arrivals = group.cluster, group.pick(group.cluster_arrivals)
+        forbid(arrivals != group.pick(group.cluster_waits), "bad barrier", "a second arrival, with no wait between")
+        for number in sorted(set(arrivals.tolist())):
+            if number == len(cluster.meetings):
+                cluster.meetings.append(Meeting(cluster.agents.clock()))
+            clock = cluster.meetings[number].clock
+            if relaxed:
+                np.maximum(clock, group.fenced_mbarriers, out=clock)
+            else:
+                group.release(clock, group.active & (group.cluster_arrivals == number))
+        group.cluster_arrivals += group.active
+        cluster.settle()
+
+    return step
+
+
+@instruction("barrier.cluster.wait(?:.acquire)?", sm=90, concurrent=True)
+@instruction("barrier.cluster.wait(?:.acquire)?.aligned", sm=90, together=WARP)
+def cluster_wait(operands: Operands) -> Step:
+    operands.exactly(0)
+
+    def step(group: Warpgroup) -> Sequence[Move]:
+        waits = group.cluster_waits
+        forbid(
+            group.pick(waits == group.cluster_arrivals), "deadlock", "a wait at the cluster's barrier with no arrival"
+        )
+        group.cluster_waits = waits + group.active
+        return [
+            _attend(group, group.cluster.meetings[number], group.active & (waits == number), "the cluster's barrier")
+            for number in sorted(set(group.pick(waits).tolist()))
+        ]
+
+    return step
+
+
+def _check_members(lanes: Lanes, members: int) -> None:
+    if lanes.uniform(members) != WHOLE_WARP:
+        raise Fault("unsupported", "a member mask that is not the whole warp")
+
+
+@instruction("bar.warp.sync", together=WARP)
+def warp_barrier(operands: Operands) -> Step:
+    members = operands.source(operands.exactly(1)[0])
+
+    def step(group: Warpgroup) -> None:
+        _check_members(group, members)
+        group.order_warps()
+
+    return step
+
+
+@instruction("shfl.sync.(idx|bfly).b32", together=WARP)
+def shuffle(operands: Operands, mode: str) -> Step:
+    target_text, *texts = operands.exactly(5)
+    target, (value, choice, limits, members) = operands.target(target_text), map(operands.source, texts)
+
+    def step(group: Warpgroup) -> None:
+        _check_members(group, members)
+        registers, own = group.registers, LANES % WARP
+        chosen, segment = registers[choice] % WARP, (registers[limits] >> 8) % WARP
+        last = (own & segment) | (registers[limits] % WARP & ~segment)
+        wanted = (own & segment) | (chosen & ~segment) if mode == "idx" else own ^ chosen
+        sources = WARP_OF * WARP + np.where(wanted <= last, wanted, own)
+        forbid(group.pick(~group.active[sources]), "divergence", "this reads a register of a thread that has exited")
+        group.set(target, registers[value][sources] if len(registers[value]) > 1 else registers[value])
+
+    return step
+
+
+@instruction("elect.sync", sm=90, together=WARP)
+def elect(operands: Operands) -> Step:
+    targets_text, members_text = operands.exactly(2)
+    leader_text, _, elected_text = targets_text.partition("|")
+    leader, elected = operands.target(leader_text.strip()), operands.target(elected_text.strip(), 1)
+    members = operands.source(members_text)
+
+    def step(group: Warpgroup) -> None:
+        _check_members(group, members)
+        first = group.active.reshape(-1, WARP).argmax(axis=1).repeat(WARP)
+        group.set(leader, first.astype(np.uint32))
+        group.set(elected, first == LANES % WARP)
+
+    return step
+
+
+@instruction("setmaxnreg.(inc|dec).sync.aligned.u32", sm=SM_90A, together=WARPGROUP)
+def set_register_limit(operands: Operands, direction: str) -> Step:
+    limit = integer(operands.exactly(1)[0])
+    if limit % 8 or not 24 <= limit <= 256:
+        raise malformed("the count must be a multiple of 8 from 24 to 256")
+
+    def step(group: Warpgroup) -> Sequence[Move]:
+        if group.register_limit is None:
+            raise Fault("bad launch", "setmaxnreg needs .maxnreg, .maxntid or .reqntid to say what it starts from")
+        more = limit - group.register_limit
+        if more < 0 if direction == "inc" else more > 0:
+            raise Fault(
+                "bad launch", f"a thread has {group.register_limit} registers, and cannot {direction} to {limit}"
+            )
+
+        def granted() -> bool:
+            if more > group.block.spare_registers:
+                return False
+            group.block.spare_registers -= more
+            group.register_limit = limit
+            return True
+
+        group.order_warps()
+        return [Move(group.active, group.pc + 1, granted, f"{more} more registers a thread from the block's pool")]
+
+    return step

@@ -1,0 +1,72 @@
+"""The emulator as a machine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from accy.backends.cuda.emulator.batch import run_batches
+from accy.backends.cuda.emulator.cluster import run_clusters
+from accy.backends.cuda.emulator.faults import Fault
+from accy.backends.cuda.emulator.launch import Kernel, Launch, check_limits
+from accy.backends.cuda.emulator.memory import Heap
+from accy.backends.cuda.emulator.program import Module
+from accy.backends.cuda.machine import Bytes, Call
+
+# So few that a persistent kernel loops even over a small problem.
+MULTIPROCESSORS, LEAST_CLUSTERS = 4, 2
+
+
+@contextmanager
+def _reported(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        raise fault.at(place) from None
+
+
+class Emulator:
+    """The seed decides what unwritten memory holds, and the order of all that has none."""
+
+    def __init__(self, seed: int = 0, sm: int = 90) -> None:
+        self.name, self.sm = f"PTX emulator (sm_{sm})", sm
+        self._random = np.random.default_rng(seed)
+        self._heap = Heap(self._random)
+
+    def allocate(self, size: int) -> int:
+        return self._heap.allocate(size)
+
+    def free(self, address: int) -> None:
+        with _reported("a call of free"):
+            self._heap.free(address)
+
+    def write(self, address: int, data: Bytes) -> None:
+        with _reported("a write by the host"):
+            self._heap.exactly(address, data.size)[:] = data.ravel()
+
+    def read(self, address: int, size: int) -> Bytes:
+        with _reported("a read by the host"):
+            return self._heap.exactly(address, size).copy()
+
+    def load(self, ptx: str) -> Module:
+        return Module(ptx, self.sm)
+
+    def resident_clusters(self, module: Module, call: Call) -> int:
+        self._kernel(module, call)
+        return max(LEAST_CLUSTERS, MULTIPROCESSORS // call.cluster)
+
+    def run(self, module: Module, calls: Sequence[Call]) -> list[float] | None:
+        for call in calls:
+            kernel = self._kernel(module, call)
+            with _reported(f"the launch of {call.entry}"):
+                launch = Launch(kernel, call, self._heap, self._random)
+            with np.errstate(all="ignore"):
+                (run_clusters if kernel.slots.concurrent or call.cluster > 1 else run_batches)(launch)
+        return None
+
+    def _kernel(self, module: Module, call: Call) -> Kernel:
+        with _reported(f"the launch of {call.entry}"):
+            if call.entry not in module.kernels:
+                raise Fault("bad launch", "the module has no such entry")
+            check_limits(module.kernels[call.entry], call, self.sm)
+        return module.kernels[call.entry]

@@ -1,0 +1,108 @@
+"""One call of a kernel: an H100's limits on it, its arguments, and the registers that its threads start with."""
+
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.backends.cuda.emulator.decoding import PARAMETER_STRIDE, PARAMETER_WINDOW, SHARED_BASE, Slots
+from accy.backends.cuda.emulator.faults import Fault
+from accy.backends.cuda.emulator.lanes import UNSIGNED, WARP, Step, Values
+from accy.backends.cuda.emulator.memory import Heap, Reachable, garbage, rounded_up
+from accy.backends.cuda.emulator.syntax import TENSOR_MAP_BYTES, Entry
+from accy.backends.cuda.emulator.tensor_maps import Tensor, row_bytes, validate
+from accy.backends.cuda.machine import Call, Pointer, TensorMap
+
+MOST_THREADS, MOST_SHARED_BYTES, MOST_CLUSTER, MOST_BLOCKS = 1024, 232_448, 8, (1 << 31) - 1
+REGISTERS_PER_SM = 65_536
+# A shared address has its block's rank in the cluster from this bit up.
+RANK_SHIFT = 24
+
+
+class Kernel(NamedTuple):
+    entry: Entry
+    slots: Slots
+    steps: list[Step]
+
+    def registers_per_thread(self) -> int | None:
+        """What `setmaxnreg` starts from: as many as the directives let a thread have, if they say."""
+        directives = self.entry.directives
+        limits = [directives["maxnreg"]] if "maxnreg" in directives else []
+        if threads := directives.get("reqntid", directives.get("maxntid")):
+            resident = rounded_up(threads, 4 * WARP) * directives.get("minnctapersm", 1)
+            limits.append(REGISTERS_PER_SM // resident // 8 * 8)
+        return min(*limits, 256) if limits else None
+
+
+def check_limits(kernel: Kernel, call: Call, sm: int) -> None:
+    directives = kernel.entry.directives
+    limits = [
+        ("threads in a block", call.threads, 1, min(MOST_THREADS, directives.get("maxntid", MOST_THREADS))),
+        ("threads in a block", call.threads, *[directives.get("reqntid", call.threads)] * 2),
+        ("bytes of shared memory", call.shared_bytes, 0, MOST_SHARED_BYTES),
+        ("blocks in a cluster", call.cluster, 1, MOST_CLUSTER if sm >= 90 else 1),
+        ("blocks in a cluster", call.cluster, *[directives.get("reqnctapercluster", call.cluster)] * 2),
+        ("blocks", call.blocks, 1, MOST_BLOCKS),
+        ("registers in a block", call.threads * directives.get("maxnreg", 0), 0, REGISTERS_PER_SM),
+    ]
+    for what, asked, least, most in limits:
+        if not least <= asked <= most:
+            allowed = f"{least} to {most}" if least < most else most
+            raise Fault("bad launch", f"{asked} {what}, where there must be {allowed}")
+    if call.blocks % call.cluster:
+        raise Fault("bad launch", f"{call.blocks} blocks do not make whole clusters of {call.cluster}")
+
+
+class Launch:
+    def __init__(self, kernel: Kernel, call: Call, heap: Heap, random: np.random.Generator) -> None:
+        self.kernel, self.call, self.random = kernel, call, random
+        parameters = kernel.entry.parameters
+        if len(call.arguments) != len(parameters):
+            raise Fault("bad launch", f"{len(call.arguments)} arguments for {len(parameters)} parameters")
+        self.scalars: dict[int, int] = {}
+        maps: dict[int, TensorMap] = {}
+        pointers = []
+        for index, (argument, (name, size)) in enumerate(zip(call.arguments, parameters, strict=True)):
+            if isinstance(argument, TensorMap) and size == TENSOR_MAP_BYTES:
+                validate(argument)
+                maps[PARAMETER_WINDOW + index * PARAMETER_STRIDE] = argument
+                pointers.append(argument.memory)
+            elif isinstance(argument, Pointer) and size == 8:
+                self.scalars[index] = argument.address
+                pointers.append(argument)
+            elif isinstance(argument, int) and size <= 8 and -(1 << 8 * size - 1) <= argument < 1 << 8 * size:
+                self.scalars[index] = argument % (1 << 8 * size)
+            else:
+                raise Fault("bad launch", f"{name} has {size} bytes and cannot take {argument}")
+        grain = kernel.slots.smallest_store["global"]
+        if kernel.slots.stores_tensors:
+            grain = gcd(grain, *map(row_bytes, maps.values()))
+        self.memory = Reachable(heap, pointers, grain)
+        self.tensors = {address: Tensor(described, self.memory) for address, described in maps.items()}
+
+    def registers(self, blocks: Values, threads: Values) -> list[Values]:
+        """For lanes with these indices."""
+        call, slots = self.call, self.kernel.slots
+        noise = garbage(self.random, 8 * len(threads))
+        unset = {width: noise.view(dtype)[: len(threads)] for width, dtype in UNSIGNED.items()}
+        unset[1] = unset[8] > 127
+        registers = [unset[width] for width in slots.widths]
+        for slot, value in slots.constants.items():
+            registers[slot] = value
+        if blocks[0] == blocks[-1]:
+            blocks = blocks[:1]
+        ranks = blocks % call.cluster if call.cluster > 1 else np.zeros(1, np.int64)
+        specials = {
+            "%tid.x": threads,
+            "%ntid.x": [call.threads],
+            "%laneid": threads % WARP,
+            "%ctaid.x": blocks,
+            "%nctaid.x": [call.blocks],
+            "%cluster_ctarank": ranks,
+            "%cluster_nctarank": [call.cluster],
+            "%clusterid.x": blocks // call.cluster,
+            "%nclusterid.x": [call.blocks // call.cluster],
+        } | dict.fromkeys(slots.shared_names, ranks << RANK_SHIFT | SHARED_BASE)
+        for name, slot in slots.specials.items():
+            registers[slot] = np.array(specials[name], np.uint32)
+        return registers

@@ -1,0 +1,100 @@
+"""What `cuTensorMapEncodeTiled` accepts, and the boxes that a tensor map cuts from global memory."""
+
+from math import prod
+
+import numpy as np
+
+from accy.backends.cuda.emulator.epochs import BULK_STAMP, chunk
+from accy.backends.cuda.emulator.faults import Fault
+from accy.backends.cuda.emulator.lanes import Values
+from accy.backends.cuda.emulator.memory import Reachable
+from accy.backends.cuda.machine import Bytes, TensorMap
+
+ELEMENT_BYTES = {"u8": 1, "i32": 4, "f16": 2, "bf16": 2, "f32": 4}
+
+
+def swizzled(addresses: Values, span: int) -> Values:
+    """A swizzle works on shared addresses, whatever the tile: bits from 7 up flip those from 4 up."""
+    return addresses ^ ((addresses >> 3) & (span - 16)) if span else addresses
+
+
+def row_bytes(described: TensorMap) -> int:
+    return described.shape[0] * ELEMENT_BYTES[described.dtype]
+
+
+def validate(described: TensorMap) -> None:
+    memory, dtype, shape, strides, box, swizzle = described
+
+    def require(holds: bool, rule: str) -> None:
+        if not holds:
+            raise Fault("bad tensor map", f"{rule}: {described}")
+
+    require(dtype in ELEMENT_BYTES, "the type is unknown")
+    require(1 <= len(shape) <= 5, "there must be 1 to 5 axes")
+    require(len(box) == len(shape) == len(strides) + 1, "the shape, strides and box disagree on the number of axes")
+    require(memory.address % 16 == 0, "the address must be a multiple of 16")
+    require(all(1 <= extent <= 1 << 32 for extent in shape), "an axis must have 1 to 2^32 elements")
+    require(
+        all(0 <= step < 1 << 40 and step % 16 == 0 for step in strides), "a stride must be a multiple of 16 below 2^40"
+    )
+    require(all(1 <= extent <= 256 for extent in box), "a side of the box must have 1 to 256 elements")
+    box_row = box[0] * ELEMENT_BYTES[dtype]
+    require(box_row % 16 == 0, "a row of the box must be a multiple of 16 bytes")
+    require(swizzle in (0, 32, 64, 128), "the swizzle must be 0, 32, 64 or 128")
+    require(not swizzle or box_row <= swizzle, "a row of the box must not exceed the swizzle")
+    # The driver takes these, but the manual does not say where their rows go.
+    require(box_row >= swizzle, "the emulator has no layout for rows shorter than the swizzle")
+    reach = row_bytes(described) + sum((extent - 1) * step for extent, step in zip(shape[1:], strides, strict=True))
+    require(reach <= memory.size, f"the tensor spans {reach} bytes, which is more than its memory")
+
+
+class Tensor:
+    """Here the innermost axis comes last, and counts bytes."""
+
+    def __init__(self, described: TensorMap, reachable: Reachable) -> None:
+        self.rank, self.swizzle, self._element = len(described.shape), described.swizzle, ELEMENT_BYTES[described.dtype]
+        self._shape = (*described.shape[:0:-1], row_bytes(described))
+        self._box = (*described.box[:0:-1], described.box[0] * self._element)
+        self._strides = (*described.strides[::-1], 1)
+        self.box_bytes = prod(self._box)
+        holder = reachable.holding(*described.memory)
+        assert holder
+        self._memory, self._offset = holder.memory, described.memory.address - holder.origin
+        self._bytes: Bytes = np.ndarray(self._shape, np.uint8, self._memory.data, self._offset, self._strides)
+
+    def _overlap(self, corner: list[int]) -> tuple[list[slice], list[slice]]:
+        """What the tensor and a box have in common, as a part of each."""
+        starts = (*corner[:0:-1], corner[0] * self._element)
+        if starts[-1] % 16:
+            raise Fault("misaligned", f"the box starts {starts[-1]} bytes into a row, which is no multiple of 16")
+        in_tensor, in_box = [], []
+        for start, side, extent in zip(starts, self._box, self._shape, strict=True):
+            low = max(start, 0)
+            high = max(min(start + side, extent), low)
+            in_tensor.append(slice(low, high))
+            in_box.append(slice(low - start, high - start))
+        return in_tensor, in_box
+
+    def _cell_offsets(self, part: list[slice]) -> Values:
+        offsets = np.array(self._offset)
+        for axis, stride in zip(part[:-1], self._strides, strict=False):
+            offsets = np.add.outer(offsets, np.arange(axis.start, axis.stop) * stride)
+        return np.add.outer(offsets, np.arange(part[-1].start, part[-1].stop, self._memory.grain)).ravel()
+
+    def load(self, corner: list[int]) -> Values:
+        """The box in units of 16 bytes."""
+        in_tensor, in_box = self._overlap(corner)
+        self._memory.load_bulk((self, *corner), lambda: self._cell_offsets(in_tensor))
+        box = np.zeros(self._box, np.uint8)
+        box[tuple(in_box)] = self._bytes[tuple(in_tensor)]
+        return box.ravel().view(chunk(16))
+
+    def store(self, corner: list[int], units: Values) -> None:
+        if min(corner) < 0:
+            raise Fault("out of bounds", f"a box that is stored cannot start before the tensor, as at {corner}")
+        in_tensor, in_box = self._overlap(corner)
+        values = units.view(np.uint8).reshape(self._box)[tuple(in_box)].ravel().view(chunk(self._memory.grain))
+        try:
+            self._memory.store(self._cell_offsets(in_tensor), values, np.full(len(values), BULK_STAMP))
+        except Fault as fault:
+            raise Fault(fault.kind, fault.reason) from None
