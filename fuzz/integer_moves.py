@@ -83,7 +83,8 @@ class Moves:
     def _range(self, kind: Type) -> Bounds:
         choose, (low, high) = self.choose, kind.limits
         if kind is not Type.I32:
-            return choose.one_of([(low, high)] * 7 + [(0, high), (low, low + 1), (3, min(high, 100)), (max(low, -1), 1)])
+            narrower = [(0, high), (low, low + 1), (3, min(high, 100)), (max(low, -1), 1)]
+            return choose.one_of([(low, high)] * 7 + narrower)
         reach = choose.one_of(REACHES)
         centred = (-reach, reach), (-reach - 1, reach), (0, reach)
         return choose.one_of((UNDECLARED_I32, *centred * 2, (max(reach - 200, 0), reach)))
