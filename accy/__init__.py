@@ -1,5 +1,9 @@
 """accy compiles tensor programs to its own systolic and SIMT cores, which run as RTL, and to Vulkan GPUs."""
 
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from accy.backends.base import Backend
 from accy.driver import find_backend as backend
 from accy.programs import Program, load, program
@@ -58,3 +62,13 @@ __all__ = [
     "pack_i4", "program", "quantize_i4", "register", "relu", "requant", "reshape", "round", "sigmoid", "softmax",
     "sqrt", "stop_gradient", "sum", "tanh", "transpose", "u8", "unpack_i4", "where", "wrap", "zeros",
 ]  # fmt: skip
+
+if TYPE_CHECKING:
+    from accy import ops as ops
+else:
+
+    def __getattr__(name: str) -> ModuleType:
+        """`accy.ops` imports the GPUs' back ends, so it waits until it is asked for."""
+        if name != "ops":
+            raise AttributeError(f"module 'accy' has no attribute '{name}'")
+        return import_module("accy.ops")

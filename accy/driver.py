@@ -17,21 +17,26 @@ from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error, Source, UsageError
 
 # Back ends and the assembler are imported when they are needed.
-TARGETS = ("ref", "tpu", "gpu", "vulkan")
+TARGETS = ("ref", "tpu", "gpu", "vulkan", "cuda")
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
 SUFFIXES = (*SOURCE_LIMITS, ".accy")
 
 
-def find_backend(target: str | Backend, device: int | str | None = None) -> Backend:
-    """A handle on a target. On `vulkan`, `device` is a device's number, or a part of its name."""
+def find_backend(target: str | Backend, device: int | str | None = None, *, emulate: bool = False) -> Backend:
+    """A handle on a target. `device` is a GPU's number, or a part of its name. `emulate` runs cuda without one."""
     if isinstance(target, Backend):
+        if emulate:
+            raise UsageError('emulate goes with the name of a target; for a handle, use backend("cuda", emulate=True)')
         return target
     if target not in TARGETS:
         raise UsageError(f"unknown target '{target}'; the targets are {', '.join(TARGETS)}")
-    if device is not None and target != "vulkan":
-        raise UsageError(f"{target} has only one device; --device is for vulkan")
-    return cast(Backend, import_module(f"accy.backends.{target}").Handle(*[device] * (device is not None)))
+    if device is not None and target not in ("vulkan", "cuda"):
+        raise UsageError(f"{target} has only one device; --device is for vulkan and cuda")
+    if emulate and target != "cuda":
+        raise UsageError(f"--emulate is for --target cuda, not for {target}")
+    settings = ({"device": device} if device is not None else {}) | ({"emulate": True} if emulate else {})
+    return cast(Backend, import_module(f"accy.backends.{target}").Handle(**settings))
 
 
 def default_target(module: ModuleOp) -> str:

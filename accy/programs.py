@@ -145,9 +145,18 @@ class Program:
         return Prepared(handle, options, self.source, self.module, lowered, label)
 
     def compile(
-        self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None, label: str = ""
+        self,
+        target: Target = None,
+        opt: int | None = None,
+        hw: Hardware = None,
+        schedule: Keys = None,
+        label: str = "",
+        *,
+        emulate: bool = False,
     ) -> Compiled:
         """All the stages in one. A program from an artifact is compiled only if that will not do."""
+        if emulate:
+            target = driver.find_backend(target or self.default_target, emulate=True)
         if stored := self.artifact:
             handle, options = self.settled(target, opt, hw, schedule)
             if not (reason := self._unfit(stored, handle, options)):
@@ -171,9 +180,16 @@ class Program:
         return "other options" if options != stored.options else None
 
     def run(
-        self, inputs: Inputs, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None
+        self,
+        inputs: Inputs,
+        target: Target = None,
+        opt: int | None = None,
+        hw: Hardware = None,
+        schedule: Keys = None,
+        *,
+        emulate: bool = False,
     ) -> dict[str, Array]:
-        return self.compile(target, opt, hw, schedule).run(inputs)
+        return self.compile(target, opt, hw, schedule, emulate=emulate).run(inputs)
 
     @property
     def reference(self) -> Compiled:

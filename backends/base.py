@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.work import Plan
+from accy.support.comparison import STRICT, Leeway
 from accy.support.diagnostics import UsageError
 from accy.support.dtypes import Array, DType, Port, Shape
 from accy.support.packing import packed
@@ -119,6 +120,7 @@ class Image:
 class Result:
     outputs: dict[str, Array]
     report: Report = field(default_factory=dict)
+    leeway: Leeway = STRICT
 
 
 class Executable(Protocol):

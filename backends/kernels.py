@@ -1,16 +1,26 @@
-"""The passes from a source program to `kernel.compute` operations, which every kind of GPU shares."""
+"""The passes that know no particular GPU."""
 
 from dataclasses import asdict
 
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.device import Device
+from accy.passes.kernel.expand import Expand
 from accy.passes.kernel.expand_math import ExpandMath
+from accy.passes.kernel.licm import Licm
 from accy.passes.kernel.lower import LowerToKernel
+from accy.passes.kernel.pack_dots import PackDots
+from accy.passes.kernel.plan_memory import PlanBuffers
+from accy.passes.kernel.simplify_indices import SimplifyIndices
 from accy.passes.kernel.split_reductions import SplitReductions
 from accy.passes.kernel.spread_reductions import SpreadReductions
+from accy.passes.kernel.unroll import Unroll
+from accy.passes.kernel.vectorise import Vectorise
 from accy.passes.tiny.expose_epilogues import ExposeEpilogues
 from accy.passes.tiny.levels import tiny_pipeline
+
+# No driver needs a buffer's address to be a multiple of more.
+ALIGNMENT = 256
 
 
 def to_computations(device: Device, level: int, *, fused: bool, longest: int) -> list[ModulePass]:
@@ -18,6 +28,21 @@ def to_computations(device: Device, level: int, *, fused: bool, longest: int) ->
     # A dot product adds no offsets, so zero points go behind it.
     lowered = [*tiny_pipeline(level, operand_bits=0, rewrites=[ExposeEpilogues()]), LowerToKernel(**asdict(device))]
     return [*lowered, ExpandMath(fused), SplitReductions(longest), SpreadReductions()]
+
+
+def to_launches(level: int, *, dots: bool) -> list[ModulePass]:
+    """For a device whose driver has a compiler of its own. `dots` says that it has a 4-way dot product."""
+    return at_level(
+        level,
+        (0, Expand()),
+        (1, SimplifyIndices()),
+        (2, Vectorise(words=True)),
+        *[(2, PackDots())] * dots,
+        (1, Licm()),
+        (2, Unroll()),
+        (2, SimplifyIndices()),
+        (0, PlanBuffers(ALIGNMENT)),
+    )
 
 
 def at_level(level: int, *passes: tuple[int, ModulePass]) -> list[ModulePass]:

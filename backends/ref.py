@@ -14,7 +14,7 @@ from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
 from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.tiny.expand_calls import ExpandCalls
-from accy.support.comparison import Enclosure
+from accy.support.comparison import STRICT, Enclosure, Leeway
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.dtypes import Array
 
@@ -39,7 +39,7 @@ class Handle:
         return Reference(image.module or parse_module(Source("<artifact>", image.code[0].decode())))
 
     def assembly(self, module: ModuleOp) -> str:
-        raise UsageError("ref has no machine code; use --target tpu, gpu or vulkan")
+        raise UsageError("ref has no machine code; use --target tpu, gpu, vulkan or cuda")
 
     def binary(self, module: ModuleOp) -> bytes:
         return self.assembly(module).encode()
@@ -65,9 +65,9 @@ class Reference:
     def run(self, inputs: Mapping[str, Array]) -> Result:
         return Result(evaluate(self.module, inputs))
 
-    def enclosures(self, inputs: Mapping[str, Array], flushes: bool = False) -> dict[str, Enclosure]:
-        """What another target may give, if it `flushes` subnormals or if it does not."""
-        return enclosures(self.module, inputs, flushes)
+    def enclosures(self, inputs: Mapping[str, Array], leeway: Leeway = STRICT) -> dict[str, Enclosure]:
+        """What another target may give."""
+        return enclosures(self.module, inputs, leeway)
 
     def estimate(self) -> Report:
         raise UsageError("ref has no cycles to estimate; the targets that have are tpu and gpu")

@@ -29,6 +29,7 @@ DIALECTS = {
     "tiny": "accy.dialects.tiny:Tiny",
     "tpu": "accy.dialects.tpu.ops:Tpu",
     "kernel": "accy.dialects.kernel.dialect:Kernel",
+    "hopper": "accy.dialects.hopper.dialect:Hopper",
     "simt": "accy.dialects.simt.ops:Simt",
     "arith": "xdsl.dialects.arith:Arith",
     "math": "xdsl.dialects.math:Math",

@@ -15,7 +15,7 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.interpreter import apply, results
 from accy.dialects.tiny.ranges import Ranges
-from accy.driver import find_backend, is_lowered
+from accy.driver import is_lowered
 from accy.fuzz.cases import Answer
 from accy.fuzz.floats import admits
 from accy.fuzz.targets import TARGETS, Run
@@ -26,6 +26,7 @@ from accy.programs import Program
 from accy.stages.artifact import Artifact
 from accy.stages.prepared import Prepared
 from accy.support.collector import collector_paused
+from accy.support.comparison import STRICT, Leeway
 from accy.support.diagnostics import CheckError, Error, Source
 from accy.support.dtypes import Array, DType, Interval, compact
 
@@ -36,7 +37,7 @@ UNPLACED = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.devic
 
 
 def pipeline(program: Program, run: Run) -> list[ModulePass]:
-    return find_backend(run.target).pipeline(program.module, run.options)
+    return run.handle.pipeline(program.module, run.options)
 
 
 @collector_paused()
@@ -53,13 +54,14 @@ def check(
         if run.round_trip:
             check_text(module)
         previous = step.name
-    handle = find_backend(run.target)
+    handle = run.handle
     artifact = Prepared(handle, run.options, program.source, program.module, module).artifact()
     executable = handle.load(
         replace(through_a_file(artifact, program).image, module=module) if run.saved else artifact.image
     )
     result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)
-    check_outputs(result.outputs, by_ref(program, inputs, True) if flushes_subnormals(run.target) else expected)
+    leeway = leeway_of(run, result)
+    check_outputs(result.outputs, by_ref(program, inputs, leeway) if any(leeway) else expected)
     if not is_lowered(module):
         check_ranges(module, inputs)
     return executable, result
@@ -74,18 +76,25 @@ def through_a_file(artifact: Artifact, program: Program) -> Artifact:
     return read
 
 
+def leeway_of(run: Run, result: Result) -> Leeway:
+    """The oracle knows nothing of any, so where there is some, ref's bounds stand in."""
+    if result.leeway.tf32 and run.options.schedule.get("precision") != "tf32":
+        raise CheckError("wrong precision: it uses tf32, which was not asked for")
+    return result.leeway._replace(flushes=flushes_subnormals(run.target))
+
+
 @cache
 def flushes_subnormals(target: str) -> bool:
-    """A Vulkan device may, whatever it says of itself. The oracle knows nothing of that, so ref's bounds stand in."""
+    """A Vulkan device may, whatever it says of itself."""
     square = Source("probe.tiny", "input x : f32[]\ny = x * x\noutput y")
     with counting_rewrites():
         return target == "vulkan" and not Program.of(square).run([1e-20], target)["y"]
 
 
-def by_ref(program: Program, inputs: Arrays, flushes: bool = False) -> dict[str, Answer]:
+def by_ref(program: Program, inputs: Arrays, leeway: Leeway = STRICT) -> dict[str, Answer]:
     """What `accy-run --check` allows."""
     reference = Reference(program.lower("ref"))
-    values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs, flushes)
+    values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs, leeway)
     return {
         name: Answer(Type(array.dtype.type), Band(*(np.asarray(each, np.float64) for each in (array, *allowed[name]))))
         for name, array in values.items()

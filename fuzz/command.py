@@ -1,4 +1,4 @@
-"""accy-fuzz: try random programs on the RTL and on Vulkan, and shrink the first that fails."""
+"""accy-fuzz: try random programs on the RTL, on Vulkan and in the PTX emulator, and shrink the first that fails."""
 
 import json
 import secrets

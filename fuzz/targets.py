@@ -1,12 +1,15 @@
 """What the fuzzer needs to know of each target. To fuzz a new one, add it to TARGETS."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from accy.backends.base import Options, Result
+from accy.backends import cuda
+from accy.backends.base import Backend, Options, Result
+from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.gpu.executable import GpuExecutable
 from accy.backends.tpu.executable import TpuExecutable
 from accy.backends.vulkan.executable import VulkanExecutable
@@ -15,17 +18,24 @@ from accy.dialects.simt import ops as simt
 from accy.dialects.spirv import isa as spirv
 from accy.dialects.tpu import isa as tpu_isa
 from accy.dialects.tpu import ops as tpu
+from accy.driver import find_backend
+from accy.fuzz import ptx
 from accy.fuzz.races import check_races
 from accy.fuzz.spirv import validate
+from accy.passes.hopper.tile import HOPPER
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
+
+# With this set, cuda runs on the machine's GPU, and drivers take the place of spirv-val and ptxas.
+ON_A_GPU = bool(os.environ.get("ACCY_CHECK_GPU"))
 
 
 class Run(NamedTuple):
     target: str = "tpu"
     opt: int = 2
     hw: Mapping[str, int] | None = None
-    # Decides what memories and registers hold at the start, and in which cycles the port stalls.
+    # Decides what memories and registers hold at the start, in which cycles the port stalls, and the
+    # order of the emulator's events.
     seed: int = 0
     stall_percent: int = 0
     # Whether to print and parse the IR after each pass.
@@ -38,8 +48,16 @@ class Run(NamedTuple):
     def options(self) -> Options:
         return Options(self.opt, self.hw or {}, self.schedule or {})
 
+    @property
+    def emulated(self) -> bool:
+        return self.target == "cuda" and not ON_A_GPU
+
+    @property
+    def handle(self) -> Backend:
+        return cuda.Handle(emulate=True, seed=self.seed) if self.emulated else find_backend(self.target)
+
     def __str__(self) -> str:
-        words = [f"--target {self.target}", *[f"-O{self.opt}"] * (self.target != "ref")]
+        words = [f"--target {self.target}", *["--emulate"] * self.emulated, *[f"-O{self.opt}"] * (self.target != "ref")]
         for flag, settings in (("--hw", self.hw), ("--schedule", self.schedule)):
             words += [flag, *(f"{key}={value}" for key, value in settings.items())] if settings else []
         return " ".join(words)
@@ -50,13 +68,17 @@ class Target(NamedTuple):
     hardware: Sequence[Mapping[str, int]]
     # Runs an executable, and checks everything but its outputs.
     run: Callable[[Any, Mapping[str, Array], Run], Result]
-    # The instructions that the compiler can emit, and how often an executable runs each, or on vulkan has it.
+    # The instructions that the compiler can emit, and how often an executable runs each, or on vulkan and cuda has it.
     instructions: Sequence[str]
     executed: Callable[[Any], Counter[str]]
     # Or else it must refuse them, and bools and convolutions.
     floats: bool = True
     # For -O2.
     schedules: Sequence[Mapping[str, int | str]] = ({},)
+
+    def schedules_for(self, hw: Mapping[str, int]) -> Sequence[Mapping[str, int | str]]:
+        """Only Hopper takes cuda's keys."""
+        return self.schedules if hw.get("sm", HOPPER) == HOPPER else ({},)
 
 
 def _lowered(executable: TpuExecutable | GpuExecutable) -> ModuleOp:
@@ -159,7 +181,7 @@ SPIRV_INSTRUCTIONS = [op.name for op in spirv.Op if op not in (spirv.Op.Constant
 
 
 def _run_on_vulkan(executable: VulkanExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
-    for code in executable.image.code:
+    for code in () if ON_A_GPU else executable.image.code:
         validate(code)
     executable.scramble(run.seed)
     return executable.run(inputs)
@@ -167,6 +189,15 @@ def _run_on_vulkan(executable: VulkanExecutable, inputs: Mapping[str, Array], ru
 
 def _spirv_emitted(executable: VulkanExecutable) -> Counter[str]:
     return Counter(op.name for code in executable.image.code for op, _ in spirv.decode(code))
+
+
+# ---- cuda ----
+
+
+def _run_on_cuda(executable: CudaExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
+    if run.emulated:
+        ptx.assemble(executable.image.code[0].decode())
+    return executable.run(inputs)
 
 
 TARGETS = {
@@ -203,6 +234,19 @@ TARGETS = {
         schedules=[
             *[{"kind": "cpu"}, {"kind": "gpu"}] * 2,
             {"kind": "gpu", "tile_m": 6, "thread_m": 2, "tile_n": 15, "thread_n": 3, "tile_k": 5},
+        ],
+    ),
+    "cuda": Target(
+        [{}, {"sm": HOPPER}, {}, {"sm": 80}],
+        _run_on_cuda,
+        ptx.INSTRUCTIONS,
+        lambda executable: ptx.emitted(executable.image.code[0].decode()),
+        # A key sends even the smallest product to the tensor cores, and tf32 lets them take any floats.
+        schedules=[
+            {},
+            {"precision": "tf32", "tile_m": 64, "tile_n": 64, "swizzle": 32, "stages": 2},
+            {"precision": "tf32", "tile_m": 128, "tile_n": 64, "swizzle": 64, "stages": 3, "cluster_n": 2},
+            {"precision": "tf32", "tile_m": 64, "tile_n": 128, "cluster_m": 2, "cluster_n": 2},
         ],
     ),
 }

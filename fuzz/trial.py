@@ -15,7 +15,7 @@ import numpy as np
 
 from accy.backends.base import LEVELS
 from accy.fuzz.cases import Case
-from accy.fuzz.check import check, flushes_subnormals
+from accy.fuzz.check import check, leeway_of
 from accy.fuzz.source import STEM
 from accy.fuzz.subjects import check_bounds, check_refusal, subject_of
 from accy.fuzz.targets import TARGETS, Run
@@ -74,7 +74,7 @@ def planned_runs(seed: int, number: int, targets: Sequence[str]) -> list[Run]:
         for level in LEVELS:
             stalls = STALL_PERCENT * (random.random() < STALLED_SHARE)
             runs.append(Run(target, level, hw, random.getrandbits(24), stalls, random.random() < ROUND_TRIP_SHARE))
-        runs[-1] = runs[-1]._replace(schedule=random.choice(TARGETS[target].schedules))
+        runs[-1] = runs[-1]._replace(schedule=random.choice(TARGETS[target].schedules_for(hw)))
         runs[-len(LEVELS) :] = (run._replace(saved=random.random() < SAVED_SHARE) for run in runs[-len(LEVELS) :])
     return runs
 
@@ -103,7 +103,7 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
                 outcome.runs += 1
                 with _time_limit():
                     executable, result = check(*subject, run)
-                if case.floats and subject.expected is case.outputs and not flushes_subnormals(run.target):
+                if case.floats and subject.expected is case.outputs and not any(leeway_of(run, result)):
                     check_bounds(subject, result.outputs)
                 executed = outcome.exercised.setdefault(f"{run.target} instructions", Counter())
                 executed.update(TARGETS[run.target].executed(executable))

@@ -52,6 +52,8 @@ BUILT_IN = {
     "kernel-unroll": "kernel.unroll:Unroll",
     "kernel-strength-reduce": "kernel.strength_reduce:StrengthReduce",
     "kernel-plan-memory": "kernel.plan_memory:PlanBuffers",
+    "hopper-tile": "hopper.tile:TileForHopper",
+    "hopper-expand": "hopper.expand:ExpandForHopper",
     "lower-to-simt": "simt.lower:LowerToSimt",
     "simt-attach-core": "simt.attach_core:AttachCore",
     "simt-recompute": "simt.recompute:Recompute",

@@ -2,15 +2,19 @@ import pytest
 
 from accy.backends.vulkan import handle
 from accy.fuzz.spirv import validate
+from accy.fuzz.targets import ON_A_GPU
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the expected diagnostics")
     parser.addoption("--mutants", type=int, default=30, help="how many mutations of each text to try")
     parser.addoption("--mutant-seed", type=int, default=0, help="decides the mutations")
+    parser.addoption("--draws", type=int, default=24, help="how many of Hopper's schedules to run")
+    parser.addoption("--draw-seed", type=int, default=0, help="decides the schedules")
+    parser.addoption("--largest", type=int, default=512, help="the longest side of their products")
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=not ON_A_GPU)
 def valid_spirv(monkeypatch):
     """Every module that a test makes goes through spirv-val."""
     emit = handle.spirv

@@ -29,7 +29,7 @@ HardwareOption = Annotated[
         "--hw",
         metavar="KEY=VALUE",
         help="Hardware parameters. tpu: array, scratchpad_kib, accumulator_kib. "
-        "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes. vulkan: threads, shared_kib.",
+        "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes. vulkan: threads, shared_kib. cuda: sm.",
     ),
 ]
 ScheduleOption = Annotated[
@@ -37,11 +37,12 @@ ScheduleOption = Annotated[
     typer.Option(
         "--schedule",
         metavar="KEY=VALUE",
-        help="For vulkan at -O2: kind (cpu or gpu), tile_m, tile_n, tile_k, thread_m, thread_n.",
+        help="At -O2. vulkan: kind (cpu or gpu), tile_m, tile_n, tile_k, thread_m, thread_n. "
+        "cuda: stages, swizzle, tile_m, tile_n, grid_tile_n, cluster_m, cluster_n, precision (f32 or tf32).",
     ),
 ]
 DeviceOption = Annotated[
-    str | None, typer.Option(metavar="N|NAME", help="For vulkan: a device's number, or a part of its name.")
+    str | None, typer.Option(metavar="N|NAME", help="For vulkan and cuda: a device's number, or a part of its name.")
 ]
 
 

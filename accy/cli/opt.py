@@ -125,7 +125,7 @@ def opt(
             and not any(isinstance(step, Parameters) for step in job.passes)
         ):
             raise UsageError(
-                "--hw needs --target tpu, gpu or vulkan, or a pass that takes hardware, such as lower-to-tpu"
+                "--hw needs --target tpu, gpu, vulkan or cuda, or a pass that takes hardware, such as lower-to-tpu"
             )
         if emit in (Emit.BINARY, Emit.ARTIFACT) and output is None and sys.stdout.isatty():
             raise UsageError(f"--emit {emit} needs -o FILE or a pipe; --emit asm is for reading")

@@ -72,6 +72,7 @@ def run(
     hw: HardwareOption = None,
     schedule: ScheduleOption = None,
     device: DeviceOption = None,
+    emulate: Annotated[bool, typer.Option("--emulate", help="For cuda: run the PTX in the emulator.")] = False,
     version: VersionOption = False,
 ) -> None:
     """Compile a program and run it."""
@@ -96,7 +97,8 @@ def run(
             _check_destination(
                 output, [program, *loaded.data_files, *(archives or ()), *map(Path, named_files.values())]
             )
-        compiled = loaded.compile(find_backend(target or loaded.default_target, device), level, settings, keys)
+        handle = find_backend(target or loaded.default_target, device, emulate=emulate)
+        compiled = loaded.compile(handle, level, settings, keys)
         where = compiled.device
         seconds = {"compile": time.perf_counter() - started, "run": 0.0}
         verdict = None
@@ -173,8 +175,7 @@ def _check(result: Result, reference: Compiled, inputs: dict[str, Array]) -> str
     assert isinstance(reference.executable, Reference)
     expected, verdict = reference.run(inputs), "bit-identical to ref"
     if differences(result.outputs, expected):
-        flushes = not result.report.get("float_controls", {}).get("DenormPreserve", True)
-        allowed = reference.executable.enclosures(inputs, flushes)
+        allowed = reference.executable.enclosures(inputs, result.leeway)
         if found := differences(result.outputs, expected, allowed):
             raise CheckError(f"check failed: {found[0]}", notes=found[1:])
         verdict = agreement(result.outputs, expected, allowed)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -138,7 +138,7 @@ class Compiled(Stage):
         except Error as error:
             raise self.labelled(error) from None
         outputs = {port.name: np.asarray(result.outputs[port.name], port.spec.dtype.portable) for port in self.outputs}
-        return Result(outputs, result.report)
+        return replace(result, outputs=outputs)
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         return self.measure(inputs).outputs

@@ -9,6 +9,20 @@ from accy.support.dtypes import Array
 from accy.support.ieee import identical, precedes
 
 
+class Leeway(NamedTuple):
+    """How a run may stray further than the language's bounds allow."""
+
+    # Arithmetic may take a subnormal f32 for zero, and give zero in place of one.
+    flushes: bool = False
+    # A product's sums may be cut short, not rounded, and a zero among them may have either sign.
+    tensor_cores: bool = False
+    # A product's factors may lose all but 10 bits of their fractions.
+    tf32: bool = False
+
+
+STRICT = Leeway()
+
+
 class Enclosure(NamedTuple):
     """The least and the most that each element may be. From -inf to inf it may be anything, NaN too."""
 

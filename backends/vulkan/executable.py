@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from accy.backends.base import Binding, Image, Report, Result
+from accy.backends.launches import kernel_report
 from accy.backends.vulkan.devices import runtime
 from accy.dialects.spirv import isa
 from accy.dialects.spirv.isa import Capability, Mode, Op
+from accy.support.comparison import Leeway
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array
 
@@ -112,23 +114,14 @@ class VulkanExecutable:
             seconds = self.session.run()
             fetched = self.session.read([_elements_of(binding) for binding in image.outputs])
         outputs = {each.port.name: each.from_bytes(data) for each, data in zip(image.outputs, fetched, strict=True)}
-        return Result(outputs, self._report(seconds))
+        return Result(outputs, self._report(seconds), Leeway(flushes=not self.float_controls["DenormPreserve"]))
 
     def estimate(self) -> Report:
         raise UsageError("vulkan has no cycles to estimate; the targets that have are tpu and gpu")
 
     def _report(self, seconds: list[float] | None) -> Report:
-        kernels = [
-            {"name": step.name, "line": step.line, "macs": step.macs, "seconds": seconds and seconds[number]}
-            for number, step in enumerate(self.steps)
-        ]
-        return {
-            "kernel_seconds": seconds and sum(seconds),
-            "macs": sum(step.macs for step in self.steps),
-            "device_bytes": self.memory_bytes,
-            "float_controls": dict(self.float_controls),
-            "kernels": kernels,
-        }
+        facts = {"device_bytes": self.memory_bytes, "float_controls": dict(self.float_controls)}
+        return kernel_report(self.steps, seconds) | facts
 
 
 def _elements_of(binding: Binding) -> range:

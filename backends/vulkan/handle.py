@@ -5,21 +5,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from accy.backends.base import Binding, Image, Kernel, Options, entry_name
+from accy.backends.base import Image, Kernel, Options
+from accy.backends.launches import image_of, kernels_of, launches_of, places_of
 from accy.backends.vulkan import devices
 from accy.backends.vulkan.executable import Step, VulkanExecutable
-from accy.backends.vulkan.pipeline import ALIGNMENT, Blocks, pipeline, settings_of
+from accy.backends.vulkan.pipeline import Blocks, pipeline, settings_of
 from accy.backends.vulkan.shaders import spirv, workgroups
-from accy.dialects.kernel import memory
-from accy.dialects.kernel.compute import Compute
-from accy.dialects.kernel.launch import WORD_BYTES, Launch, require_apart
-from accy.dialects.locations import span_of
+from accy.dialects.kernel.launch import Launch
+from accy.dialects.kernel.memory import device_of
 from accy.dialects.spirv.text import disassemble
-from accy.support.diagnostics import Error, ToolError
-from accy.support.rounding import powers_of_two, round_up
+from accy.support.diagnostics import ToolError
+from accy.support.rounding import powers_of_two
 
 if TYPE_CHECKING:
     from accy.backends.vulkan.runtime import Device
@@ -51,21 +49,13 @@ class Handle:
             return None
 
     def kernels(self, module: ModuleOp) -> list[Kernel]:
-        return [Kernel(op, op.record.name, op.record.line, op.plan) for op in _launches(module).values()]
+        return kernels_of(launches_of(module, self.name))
 
     def build(self, module: ModuleOp) -> Image:
-        launches, device = _launches(module), memory.device_of(module)
+        launches, device = launches_of(module, self.name), device_of(module)
         assert device is not None
-        size = max((_place(op.result).stop for op in module.ops if isinstance(op, memory.Buffer)), default=0)
-        return Image(
-            settings_of(device),
-            [Binding(op.record.input_port, _address(op)) for op in module.ops if isinstance(op, memory.Input)],
-            [Binding(op.record.port, _address(op)) for op in module.ops if isinstance(op, memory.Output)],
-            [(_address(op), op.record.values.data) for op in module.ops if isinstance(op, memory.Constant)],
-            [spirv({entry: launch}) for entry, launch in launches.items()],
-            {"memory_bytes": size, "steps": [_step(*each)._asdict() for each in launches.items()]},
-            module,
-        )
+        code = [spirv({entry: launch}) for entry, launch in launches.items()]
+        return image_of(module, settings_of(device), code, [_step(*each)._asdict() for each in launches.items()])
 
     def load(self, image: Image) -> VulkanExecutable:
         return VulkanExecutable(image, devices.find_device(self.wanted))
@@ -75,42 +65,13 @@ class Handle:
 
     def binary(self, module: ModuleOp) -> bytes:
         """One module, with an entry point for each kernel."""
-        return spirv(_launches(module))
-
-
-def _launches(module: ModuleOp) -> dict[str, Launch]:
-    for op in module.ops:
-        if not isinstance(op, memory.Target | memory.Buffer | memory.HostOp | Launch):
-            hints = {"tpu": "is lowered for --target tpu", "simt": "is lowered for --target gpu"}
-            hint = hints.get(
-                op.dialect_name(), f"needs {'kernel-expand' if isinstance(op, Compute) else 'lower-to-kernel'}"
-            )
-            raise Error(f"{op.name} cannot run on vulkan", span_of(op), [f"this program {hint}"])
-    if not (launches := [op for op in module.ops if isinstance(op, Launch)]):
-        raise Error("the program has no kernel")
-    return {entry_name(index, op.record.name): op for index, op in enumerate(launches)}
-
-
-def _place(buffer: SSAValue) -> range:
-    """In whole words, since bytes may be read as those."""
-    op = memory.buffer_of(buffer)
-    if (address := op.record.address) is None or address % ALIGNMENT:
-        problem = f"this buffer needs an address that is a multiple of {ALIGNMENT}"
-        raise Error(
-            problem, span_of(op), [f"kernel-plan-memory{{alignment={ALIGNMENT}}} gives one to each that has none"]
-        )
-    return range(address, address + round_up(memory.memory_bytes(buffer), WORD_BYTES))
-
-
-def _address(op: memory.Bound | memory.Constant) -> int:
-    return _place(op.operands[0]).start
+        return spirv(launches_of(module, self.name))
 
 
 def _step(entry: str, launch: Launch) -> Step:
-    record, places = launch.record, [_place(buffer) for buffer in launch.operands]
-    require_apart(launch, places)
+    record = launch.record
     return Step(
         *(entry, record.name, record.line, record.macs),
         *(list(workgroups(launch)), math.prod(record.block), launch.shared_bytes),
-        [[place.start, len(place)] for place in places],
+        [[place.start, len(place)] for place in places_of(launch)],
     )

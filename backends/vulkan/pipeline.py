@@ -8,21 +8,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.backends.base import Options
-from accy.backends.kernels import at_level, to_computations
+from accy.backends.kernels import at_level, to_computations, to_launches
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.parameters import Parameters
-from accy.passes.kernel.expand import Expand
-from accy.passes.kernel.licm import Licm
-from accy.passes.kernel.plan_memory import PlanBuffers
-from accy.passes.kernel.simplify_indices import SimplifyIndices
 from accy.passes.kernel.tile_by_kind import TileByKind
-from accy.passes.kernel.unroll import Unroll
-from accy.passes.kernel.vectorise import Vectorise
 from accy.support.diagnostics import UsageError
 
-# No device needs a buffer's offset to be a multiple of more.
-ALIGNMENT = 256
 # A quarter of the trips that a thread may make, since staging and nesting add some.
 LONGEST_REDUCTION = 1 << 14
 LANES = 32
@@ -53,14 +45,5 @@ def pipeline(module: ModuleOp, options: Options, blocks: Blocks) -> list[ModuleP
     tiling = TileByKind.of(options.schedule)
     if options.schedule and level < 2:
         raise UsageError(f"--schedule needs -O2; at -O{level}, every kernel has a baseline schedule")
-    return to_computations(device, level, fused=False, longest=LONGEST_REDUCTION) + at_level(
-        level,
-        (2, tiling),
-        (0, Expand()),
-        (1, SimplifyIndices()),
-        (2, Vectorise(words=True)),
-        (1, Licm()),
-        (2, Unroll()),
-        (2, SimplifyIndices()),
-        (0, PlanBuffers(ALIGNMENT)),
-    )
+    computations = to_computations(device, level, fused=False, longest=LONGEST_REDUCTION)
+    return computations + at_level(level, (2, tiling)) + to_launches(level, dots=False)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import ClassVar
 
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import Attribute
@@ -173,7 +174,7 @@ class Yield(RecordOp[Empty]):
 
 class Compute(TopLevel[Computation]):
     name = "kernel.compute"
-    record_type = Computation
+    record_type: ClassVar[type] = Computation
     operand_count = None
     has_body = True
 

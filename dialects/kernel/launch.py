@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise, starmap
 from typing import ClassVar
 
 from xdsl.dialects import arith, memref
@@ -46,13 +46,24 @@ class Launch(TopLevel[Geometry]):
     """Its body has an argument for each buffer that it binds, and uses nothing else from outside."""
 
     name = "kernel.launch"
-    record_type = Geometry
+    record_type: ClassVar[type] = Geometry
     operand_count = None
     has_body = True
 
     @property
+    def shared_places(self) -> dict[SSAValue, range]:
+        memories = [op.result for op in self.body.ops if isinstance(op, Shared)]
+        ends = accumulate((round_up(memory_bytes(memory), WORD_BYTES) for memory in memories), initial=0)
+        return dict(zip(memories, starmap(range, pairwise(ends)), strict=True))
+
+    @property
     def shared_bytes(self) -> int:
-        return sum(round_up(memory_bytes(op.result), WORD_BYTES) for op in self.body.ops if isinstance(op, Shared))
+        return max((place.stop for place in self.shared_places.values()), default=0)
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The most threads in a block, and bytes of shared memory."""
+        return self.device.threads, self.device.shared_bytes
 
     @property
     def plan(self) -> Plan:
@@ -61,7 +72,7 @@ class Launch(TopLevel[Geometry]):
 
     def check(self) -> None:
         super().check()
-        record, device = self.record, self.device
+        record, (threads, shared_bytes) = self.record, self.limits
         record.check()
         three = len(record.grid) == len(record.block) == 3
         require(three and min(record.grid + record.block) > 0, "needs a grid and a block of three positive sizes")
@@ -69,8 +80,8 @@ class Launch(TopLevel[Geometry]):
         require(all(map(int.__le__, record.block, largest)), f"has a block beyond its schedule's, {list(largest)}")
         require(math.prod(record.grid + record.block) < 1 << 31, "has too many threads for an index")
         for what, needed, available in (
-            ("threads in a block", math.prod(record.block), device.threads),
-            ("bytes of shared memory", self.shared_bytes, device.shared_bytes),
+            ("threads in a block", math.prod(record.block), threads),
+            ("bytes of shared memory", self.shared_bytes, shared_bytes),
         ):
             require(needed <= available, f"needs {needed} {what}, but the device has {available}")
         require(tuple(self.body.arg_types) == tuple(self.operand_types), "needs a body that takes its buffers")

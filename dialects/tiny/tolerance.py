@@ -6,7 +6,7 @@ and one value to one value. Only sums, whose order is free, and the approximated
 
 import math
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -16,23 +16,24 @@ from xdsl.dialects.builtin import ModuleOp
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import apply, output_values
-from accy.support.comparison import Enclosure
+from accy.support.comparison import STRICT, Enclosure, Leeway
 from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical, maximum, minimum
 
 F32 = np.finfo(np.float32)
+TF32_BITS = 0xFFFF_E000
 
 
-def enclosures(module: ModuleOp, inputs: Mapping[str, Array], flushes: bool = False) -> dict[str, Enclosure]:
-    """With `flushes`, arithmetic may take a subnormal f32 for zero, and give zero in place of one."""
+def enclosures(module: ModuleOp, inputs: Mapping[str, Array], leeway: Leeway = STRICT) -> dict[str, Enclosure]:
+    step = partial(_enclose_flushing if leeway.flushes else _enclose, leeway)
     with np.errstate(all="ignore"):
-        return output_values(module, inputs, Enclosure.exactly, _enclose_flushing if flushes else _enclose)
+        return output_values(module, inputs, Enclosure.exactly, step)
 
 
-def _enclose_flushing(op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
+def _enclose_flushing(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
     if not op.computes:
-        return _enclose(op, *operands)
-    found = _enclose(op, *map(_or_zero, operands))
+        return _enclose(leeway, op, *operands)
+    found = _enclose(leeway, op, *map(_or_zero, operands))
     if op.spec.dtype.is_float and isinstance(op, tiny.Sum | tiny.Product):
         # Each term, and each sum along the way.
         terms = op.depth if isinstance(op, tiny.Product) else operands[0].low.size // op.spec.elements
@@ -47,12 +48,12 @@ def _or_zero(x: Enclosure) -> Enclosure:
     return Enclosure(np.where(below, 0.0, x.low), np.where(above, -0.0, x.high)) if (below | above).any() else x
 
 
-def _enclose(op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
+def _enclose(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
     is_float = op.spec.dtype.is_float
     if is_float and isinstance(op, tiny.Sum):
         return _sum(op, *operands)
     if is_float and isinstance(op, tiny.Product):
-        return _product(op, *operands)
+        return _product(op, *map(_or_tf32, operands) if leeway.tf32 else operands, cut=leeway.tensor_cores)
     if isinstance(op, tiny.Approximated):
         ends = [op.evaluate(end) for end in operands[0]]
         slack = [np.where(np.isfinite(end), op.ULPS * DType.F32.ulp(end), 0) for end in ends]
@@ -123,7 +124,14 @@ def _sum(op: tiny.Sum, x: Enclosure) -> Enclosure:
     return _accumulated(exact, _growth(count - 1) * size, size, doubt, op)
 
 
-def _product(op: tiny.Product[Any], a: Enclosure, b: Enclosure) -> Enclosure:
+def _or_tf32(x: Enclosure) -> Enclosure:
+    low, high = ((np.asarray(end, np.float32).view(np.uint32) & TF32_BITS).view(np.float32) for end in x)
+    return Enclosure(minimum(x.low, low.astype(np.float64)), maximum(x.high, high.astype(np.float64)))
+
+
+def _product(op: tiny.Product[Any], *operands: Enclosure, cut: bool) -> Enclosure:
+    """A sum that is `cut` can lose a whole last place at each step, not half of one."""
+    a, b = operands
     middles = [np.where(identical(*each), each.low, (each.low + each.high) / 2) for each in (a, b)]
     radii = [_finite((each.high - each.low) / 2) for each in (a, b)]
     sizes = [abs(_finite(middle)) for middle in middles]
@@ -137,8 +145,9 @@ def _product(op: tiny.Product[Any], a: Enclosure, b: Enclosure) -> Enclosure:
     if not np.isfinite(middle).all():
         infinite = [1.0 * np.isinf(each) for each in middles]
         doubt |= op.contract(infinite[0], b.spans_zero) + op.contract(a.spans_zero, infinite[1]) > 0
-    underflow = np.where(size > 0, depth * float(F32.smallest_subnormal), 0)
-    return _accumulated(Enclosure(middle, middle), spread + _growth(depth) * size + underflow, size, doubt, op)
+    roundings = depth * (1 + cut)
+    underflow = np.where((size > 0) | cut, roundings * float(F32.smallest_subnormal), 0)
+    return _accumulated(Enclosure(middle, middle), spread + _growth(roundings) * size + underflow, size, doubt, op)
 
 
 def _accumulated(exact: Enclosure, error: Array, size: Array, doubt: Array, op: tiny.TinyOp[Any]) -> Enclosure:

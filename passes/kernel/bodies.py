@@ -21,7 +21,8 @@ ALSO_PURE = (arith.DivUIOp, arith.RemUIOp, arith.CmpiOp, arith.ExtSIOp, arith.Ex
 class LaunchPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for launch in op.ops:
-            if isinstance(launch, Launch):
+            # A launch of another dialect has effects that these passes know nothing of.
+            if type(launch) is Launch:
                 self.rewrite(launch.body)
                 sweep(launch.body)
 

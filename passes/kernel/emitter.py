@@ -93,6 +93,19 @@ class Emitter:
     def ours(self, kind: type[RecordOp[R]], record: R, *operands: SSAValue) -> SSAValue:
         return self._once((kind, operands, record), lambda: kind.of(record, operands))
 
+    def does(self, kind: type[RecordOp[R]], record: R, *operands: SSAValue | Linear) -> RecordOp[R]:
+        """For an operation with effects, which happens each time that it is asked for."""
+        self.add(op := kind.of(record, [self.index(each) if isinstance(each, Linear) else each for each in operands]))
+        return op
+
+    def inline(self, body: Block, arguments: Sequence[SSAValue]) -> SSAValue:
+        """What the body of a `kernel.compute` yields."""
+        values: dict[SSAValue, SSAValue] = dict(zip(body.args, arguments, strict=True))
+        *ops, last = body.ops
+        for op in ops:
+            self.add(op.clone_without_regions(values), op.location)
+        return values[last.operands[0]]
+
     def constant(self, value: int, *, is_index: bool = False) -> SSAValue:
         return self._once(
             (value, is_index),
@@ -158,6 +171,12 @@ class Emitter:
         op = memref.LoadOp.create(operands=[memory, self.index(index)], result_types=[element_type(memory)])
         return self.widen(self.add(op).results[0], dtype)
 
+    def load_once(self, memory: SSAValue, index: Linear, dtype: DType) -> SSAValue:
+        """From memory that the kernel does not write."""
+        if (key := (memory, index, dtype)) not in self.known:
+            self.known[key] = self.load(memory, index, dtype)
+        return self.known[key]
+
     def _load_nibble(self, memory: SSAValue, index: Linear) -> SSAValue:
         """Only the odd terms of the index decide which half of a byte it is, and often there are none."""
         odd = Linear(tuple(term for term in index.terms if term[1] % 2), index.constant % 2)
@@ -165,8 +184,7 @@ class Emitter:
         if odd.terms:
             place += self.apply(arith.DivUIOp, odd, 2)
         # No kernel writes packed memory, so both halves can share one load.
-        if (byte := self.known.get(key := (memory, place))) is None:
-            byte = self.known[key] = self.load(memory, place, DType.I8)
+        byte = self.load_once(memory, place, DType.I8)
 
         def on_top(half: int) -> SSAValue:
             return self.op(arith.ShLIOp, byte, self.constant(28 - 4 * half))
@@ -192,14 +210,27 @@ class Emitter:
         """`body` gets the trip's number and the carried values, and gives their next ones."""
         if trips <= 1:
             return (body(self, Linear(), carried) or ()) if trips else carried
+        return self.loop_from(Linear(), trips, Linear() + 1, body, carried)
+
+    def loop_from(
+        self, first: Linear, end: int, by: Linear, body: LoopBody, carried: Sequence[SSAValue] = ()
+    ) -> Sequence[SSAValue]:
         block = Block(arg_types=[INDEX, *(value.type for value in carried)])
-        start, stop, step = (self.constant(number, is_index=True) for number in (0, trips, 1))
+        start, stop, step = map(self.index, (first, Linear() + end, by))
         inner = self.inside(block)
         inner.add(scf.YieldOp(*body(inner, Linear.of(block.args[0]), block.args[1:]) or ()))
         return self.add(scf.ForOp(start, stop, step, carried, block)).results
 
     def when(self, condition: SSAValue) -> "Emitter":
+        self.add(scf.IfOp(condition, [], Region((then := self._branch()).block)))
+        return then
+
+    def either(self, condition: SSAValue) -> tuple["Emitter", "Emitter"]:
+        then, otherwise = self._branch(), self._branch()
+        self.add(scf.IfOp(condition, [], Region(then.block), Region(otherwise.block)))
+        return then, otherwise
+
+    def _branch(self) -> "Emitter":
         inner = self.inside(Block())
         inner.before = inner.add(scf.YieldOp())
-        self.add(scf.IfOp(condition, [], Region(inner.block)))
         return inner

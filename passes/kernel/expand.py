@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split, Yield
+from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
 from accy.dialects.kernel.launch import Along, Axis, Barrier, BlockId, Geometry, GlobalId, Id, Launch, Shared, ThreadId
 from accy.dialects.kernel.memory import memory_type
 from accy.dialects.kernel.work import BASELINES
@@ -130,7 +130,7 @@ class _Nest:
             *operands, output = (place.at(self.own).at(corner) for place in (*self.operands, self.output))
             read = Reads(emit)
             for number, point in enumerate(self.points):
-                result = self._body(emit, [*total(number), *(read(place, point) for place in operands)])
+                result = emit.inline(self.compute.body, [*total(number), *(read(place, point) for place in operands)])
                 emit.store(result, output.memory, output.position(point))
 
         if not self.sources:
@@ -146,14 +146,6 @@ class _Nest:
         finish(*self._gather(emit, totals))
         if self.repeats:
             emit.add(Barrier.of(EMPTY))
-
-    def _body(self, emit: Emitter, arguments: Sequence[SSAValue]) -> SSAValue:
-        values: dict[SSAValue, SSAValue] = dict(zip(self.compute.body.args, arguments, strict=True))
-        for op in self.compute.body.ops:
-            if isinstance(op, Yield):
-                break
-            emit.add(op.clone_without_regions(values), op.location)
-        return values[op.operands[0]]
 
     # ---- Reductions ----
 

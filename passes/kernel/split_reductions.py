@@ -68,7 +68,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
             output=View(len(compute.operands), record.total, (part_bytes, *strides), first * part_bytes),
             macs=record.macs * number * size // record.reduce[0],
         )
-        part, operands = _bound(part, buffers)
+        part, operands = bound(part, buffers)
         op = Compute.of(part, operands, location=compute.location)
         op.body.add_op(Yield.of(EMPTY, [op.body.insert_arg(register_type(record.total), 0)], location=compute.location))
         return op
@@ -83,11 +83,11 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
         sources=(Source(len(compute.operands), record.total, (*strides, part_bytes)),),
         macs=0,
     )
-    compute.record, compute.operands = _bound(last, buffers)
+    compute.record, compute.operands = bound(last, buffers)
     return launches
 
 
-def _bound(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
+def bound(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
     """Without the buffers that no view is of."""
     used = sorted({view.buffer for view in (*record.read_views, record.output)})
 

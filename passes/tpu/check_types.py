@@ -13,7 +13,7 @@ from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
 LEGAL = (DType.I8, DType.U8, DType.I32)
-ELSEWHERE = "the targets that can run it are gpu, vulkan and ref"
+ELSEWHERE = "the targets that can run it are gpu, vulkan, cuda and ref"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,105 @@
+"""An image on a machine: its module, its memory, and a run of it."""
+
+import threading
+import weakref
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from accy.backends.base import Image, Report, Result
+from accy.backends.cuda.machine import Call, Machine
+from accy.backends.cuda.steps import Step
+from accy.backends.launches import kernel_report
+from accy.dialects.hopper.designs import COPY_BYTES
+from accy.passes.hopper.tile import HOPPER
+from accy.support.comparison import Leeway
+from accy.support.diagnostics import Error, UsageError
+from accy.support.dtypes import Array
+
+# By a port's name.
+Addresses = Mapping[str, int]
+
+
+class CudaExecutable:
+    def __init__(self, image: Image, machine: Machine) -> None:
+        self.image, self.machine, self.device, self.lock = image, machine, machine.name, threading.Lock()
+        self.steps = [Step(**fields) for fields in image.details["steps"]]
+        precisions = {step.schedule["precision"] for step in self.steps if step.schedule}
+        if precisions and machine.sm != HOPPER:
+            problem = f"this program has kernels for sm_90a, which {machine.name} (sm_{machine.sm}) cannot run"
+            raise Error(problem, notes=[f"--hw sm={machine.sm} compiles it for that card"])
+        self.leeway = Leeway(tensor_cores=bool(precisions), tf32="tf32" in precisions)
+        self.module = machine.load(image.code[0].decode())
+        places = [(each.address, each.stored_size) for each in (*image.inputs, *image.outputs)]
+        places += [(address, len(data)) for address, data in image.constants]
+        self.memory = _Memory(
+            machine, [*places, *((start, size) for step in self.steps for start, size in step.buffers)]
+        )
+        for address, data in image.constants:
+            machine.write(self.memory.on_device(address), np.frombuffer(data, np.uint8))
+        self._resident: dict[str, int] = {}
+
+    def run(self, inputs: Mapping[str, Array]) -> Result:
+        return self.run_in_place(inputs, {}, {})
+
+    def run_in_place(self, inputs: Mapping[str, Array], reads: Addresses, writes: Addresses) -> Result:
+        """The inputs in `reads` and the outputs in `writes` are dense tensors of the device's, and are not copied."""
+        image, machine, given = self.image, self.machine, dict[int, int]()
+        for bindings, addresses in ((image.inputs, reads), (image.outputs, writes)):
+            for binding in (each for each in bindings if each.port.name in addresses):
+                if (address := addresses[binding.port.name]) % COPY_BYTES:
+                    raise Error(f"'{binding.port.name}' must start at a multiple of {COPY_BYTES} bytes on the device")
+                if given.setdefault(binding.address, address) != address:
+                    raise Error(f"'{binding.port.name}' is the same value as another output, so it cannot have a place")
+
+        def on_device(address: int) -> int:
+            return given.get(address) or self.memory.on_device(address)
+
+        with self.lock:
+            for binding in (each for each in image.inputs if each.port.name not in reads):
+                machine.write(on_device(binding.address), binding.to_bytes(inputs[binding.port.name]))
+            seconds = machine.run(self.module, [self._fitted(step, step.call(on_device)) for step in self.steps])
+            outputs = {
+                binding.port.name: binding.from_bytes(machine.read(on_device(binding.address), binding.stored_size))
+                for binding in image.outputs
+                if binding.port.name not in writes
+            }
+        report = kernel_report(self.steps, seconds) | {"device_bytes": image.details["memory_bytes"]}
+        for kernel, step in zip(report["kernels"], self.steps, strict=True):
+            kernel["schedule"] = step.schedule and dict(step.schedule)
+        return Result(outputs, report | {"emulated": seconds is None}, self.leeway)
+
+    def _fitted(self, step: Step, call: Call) -> Call:
+        """A persistent kernel gets no more clusters than run at once."""
+        if not step.schedule:
+            return call
+        if step.entry not in self._resident:
+            self._resident[step.entry] = self.machine.resident_clusters(self.module, call)
+        if not self._resident[step.entry]:
+            raise Error(f"{self.device} has no room for a cluster of kernel '{step.name}' (line {step.line})")
+        return call._replace(blocks=min(call.blocks, self._resident[step.entry] * call.cluster))
+
+    def estimate(self) -> Report:
+        raise UsageError("cuda has no cycles to estimate; the targets that have are tpu and gpu")
+
+
+class _Memory:
+    """Buffers that overlap share an allocation. Each is made at its first use, so a caller's tensor costs none."""
+
+    def __init__(self, machine: Machine, places: Iterable[tuple[int, int]]) -> None:
+        self.machine, self.regions = machine, list[range]()
+        for start, size in sorted(places):
+            if self.regions and start < (last := self.regions[-1]).stop:
+                self.regions[-1] = range(last.start, max(last.stop, start + size))
+            else:
+                self.regions.append(range(start, start + size))
+        self.allocated: dict[range, int] = {}
+
+    def on_device(self, address: int) -> int:
+        region = self.regions[bisect_right(self.regions, address, key=lambda each: each.start) - 1]
+        if region not in self.allocated:
+            self.allocated[region] = start = self.machine.allocate(len(region))
+            # At exit, the process gives it all back.
+            weakref.finalize(self, self.machine.free, start).atexit = False
+        return self.allocated[region] + address - region.start

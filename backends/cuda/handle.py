@@ -1,0 +1,79 @@
+"""From launches to an image of one PTX module."""
+
+from importlib import import_module
+from typing import cast
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.backends.base import Image, Kernel, Options
+from accy.backends.cuda.executable import CudaExecutable
+from accy.backends.cuda.machine import Machine
+from accy.backends.cuda.pipeline import OLDEST, Card, pipeline
+from accy.backends.cuda.ptx.module import VERSION, entry_text, module_text, needs_hopper
+from accy.backends.cuda.steps import Step
+from accy.backends.launches import image_of, kernels_of, launches_of
+from accy.dialects.kernel.launch import Launch
+from accy.dialects.kernel.memory import device_of
+from accy.support.diagnostics import Error, ToolError, UsageError
+
+
+class Handle:
+    name, format, revision = "cuda", f"PTX {VERSION}", 1
+
+    def __init__(self, device: int | str | None = None, *, emulate: bool = False, seed: int = 0) -> None:
+        """`seed` decides the order of what the emulator runs at once."""
+        if emulate and device is not None:
+            raise UsageError("--emulate uses no device, so it cannot go with --device")
+        self.wanted, self.emulate, self.seed = "" if device is None else str(device), emulate, seed
+
+    def completed(self, options: Options) -> Options:
+        return options
+
+    def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
+        return pipeline(module, options, Card() if self.emulate or options.hw else self._local_card())
+
+    def _local_card(self) -> Card:
+        """With none, the program can only be meant for another machine."""
+        try:
+            return Card(sm=max(OLDEST, self._gpu().sm))
+        except ToolError:
+            if self.wanted:
+                raise
+            return Card()
+
+    def _gpu(self) -> Machine:
+        return cast(Machine, import_module("accy.backends.cuda.runtime").find_device(self.wanted))
+
+    def kernels(self, module: ModuleOp) -> list[Kernel]:
+        return kernels_of(self._launches(module))
+
+    def _launches(self, module: ModuleOp) -> dict[str, Launch]:
+        return launches_of(module, self.name)
+
+    def build(self, module: ModuleOp) -> Image:
+        """Kernels that differ only in their names share an entry, which the driver then compiles once."""
+        launches, device, first_of = self._launches(module), device_of(module), dict[str, str]()
+        assert device is not None
+        steps = [Step.of(first_of.setdefault(entry_text(launch), name), launch) for name, launch in launches.items()]
+        text = module_text({name: text for text, name in first_of.items()}, for_hopper=needs_hopper(launches.values()))
+        return image_of(module, {"sm": device.sm or Card.sm}, [text.encode()], [step._asdict() for step in steps])
+
+    def load(self, image: Image) -> CudaExecutable:
+        if self.emulate:
+            emulator = import_module("accy.backends.cuda.emulator").Emulator
+            return CudaExecutable(image, emulator(self.seed, image.hardware["sm"]))
+        if (gpu := self._gpu()).sm < OLDEST:
+            raise Error(
+                f"{gpu.name} is sm_{gpu.sm}, and accy needs sm_{OLDEST} or later", notes=["--emulate needs none"]
+            )
+        return CudaExecutable(image, gpu)
+
+    def assembly(self, module: ModuleOp) -> str:
+        launches = self._launches(module)
+        entries = {name: entry_text(launch) for name, launch in launches.items()}
+        return module_text(entries, for_hopper=needs_hopper(launches.values()))
+
+    def binary(self, module: ModuleOp) -> bytes:
+        """The driver takes the text itself."""
+        return self.assembly(module).encode()

@@ -1,0 +1,50 @@
+"""The passes of each optimisation level, and the card that they plan for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from accy.backends.base import Options
+from accy.backends.kernels import at_level, to_computations, to_launches
+from accy.dialects.kernel.device import Device
+from accy.dialects.kernel.memory import device_of
+from accy.dialects.parameters import Parameters
+from accy.passes.hopper.expand import ExpandForHopper
+from accy.passes.hopper.tile import HOPPER, TileForHopper
+from accy.passes.kernel.tile_by_kind import TileByKind
+from accy.support.diagnostics import UsageError
+
+OLDEST = 80
+# Past this, a reduction's parts go to blocks of their own.
+LONGEST_REDUCTION = 1 << 16
+
+
+@dataclass(frozen=True)
+class Card(Parameters):
+    legal: ClassVar[dict[str, Sequence[int]]] = {"sm": range(OLDEST, 200)}
+    # The compute capability.
+    sm: int = HOPPER
+
+    @property
+    def device(self) -> Device:
+        """What the portable kernels may take, which every card has without asking for more."""
+        return Device(lanes=32, warps=8, shared_kib=48, target="cuda", sm=self.sm)
+
+
+def pipeline(module: ModuleOp, options: Options, card: Card) -> list[ModulePass]:
+    """`card` is this machine's, which the options override."""
+    if (lowered_for := device_of(module)) and lowered_for.sm:
+        card = Card(sm=lowered_for.sm).unchanged_by(options.hw, "first line")
+    card, level = card.with_settings(options.hw), options.opt
+    tiling = TileForHopper.of(options.schedule)
+    if options.schedule and level < 2:
+        raise UsageError(f"--schedule needs -O2; at -O{level}, every kernel has a baseline schedule")
+    if tiling.keys and card.sm != HOPPER:
+        problem = f"schedule key {next(iter(tiling.keys))} is for Hopper's products, and this is for sm_{card.sm}"
+        raise UsageError(problem, notes=[f"--hw sm={HOPPER} compiles for Hopper"])
+    tiled = at_level(level, (2, tiling), (0, ExpandForHopper()), (2, TileByKind("gpu")))
+    computations = to_computations(card.device, level, fused=True, longest=LONGEST_REDUCTION)
+    return computations + tiled + to_launches(level, dots=True)

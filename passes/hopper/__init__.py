@@ -1,0 +1,1 @@
+"""Passes that turn matrix products into pipelines for Hopper's tensor cores."""

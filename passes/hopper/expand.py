@@ -1,0 +1,59 @@
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from accy.dialects.hopper.copies import Fence, Hazard, Ordered, SyncCluster
+from accy.dialects.hopper.designs import CONSUMER_REGISTERS, PRODUCER_REGISTERS
+from accy.dialects.hopper.launch import Budget, Launch, Registers
+from accy.dialects.hopper.matmul import Matmul
+from accy.dialects.kernel.launch import Barrier
+from accy.dialects.records import EMPTY
+from accy.passes.hopper.consumer import Consumer
+from accy.passes.hopper.epilogue import Epilogue, leader
+from accy.passes.hopper.frame import Frame
+from accy.passes.hopper.producer import produce
+from accy.passes.kernel.bodies import sweep
+from accy.passes.kernel.emitter import Emitter
+from accy.passes.kernel.simplify_indices import SimplifyIndices
+
+
+@dataclass(frozen=True)
+class ExpandForHopper(ModulePass):
+    """Write out each `hopper.matmul` as a persistent `hopper.launch`.
+
+    One thread of the last warpgroup has the copy engine fill a ring of stages, sharing its loads with the cluster.
+    The other warpgroups multiply, apply the body to their totals, and store, while the next tile's stages fill.
+    """
+
+    name = "hopper-expand"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for matmul in list(op.ops):
+            if isinstance(matmul, Matmul):
+                Rewriter.replace_op(matmul, _launch(Frame(matmul)), [])
+
+
+def _launch(frame: Frame) -> Launch:
+    emit, design, epilogue = frame.emit, frame.design, Epilogue(frame)
+    _set_up(frame, emit)
+    consuming, producing = emit.either(emit.is_below(frame.warpgroup, design.consumers))
+    # With one consumer, every thread can have all the registers that it can name.
+    if design.consumers > 1:
+        consuming.does(Registers, Budget(CONSUMER_REGISTERS, grows=True))
+        producing.does(Registers, Budget(PRODUCER_REGISTERS))
+    Consumer(frame, consuming, epilogue)
+    produce(frame, leader(frame, producing))
+    SimplifyIndices().rewrite(frame.launch.body)
+    sweep(frame.launch.body)
+    return frame.launch
+
+
+def _set_up(frame: Frame, emit: Emitter) -> None:
+    first = emit.when(emit.is_below(frame.thread, 1))
+    frame.ring.initialise(first)
+    first.does(Fence, Ordered(Hazard.BARRIERS))
+    first.does(Fence, Ordered(Hazard.SHARED))
+    emit.does(SyncCluster if frame.design.cluster > 1 else Barrier, EMPTY)

@@ -1,0 +1,133 @@
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self, TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from accy.dialects.hopper.designs import CHOICES, check_choices
+from accy.dialects.hopper.layouts import MOST_AXES, depth_of
+from accy.dialects.hopper.matmul import Matmul, Pipelined, can_fetch, exact_type, is_widened
+from accy.dialects.kernel.compute import Computation, Compute
+from accy.dialects.kernel.sources import Source
+from accy.dialects.locations import span_of
+from accy.dialects.views import View
+from accy.passes.hopper.choices import best_design
+from accy.passes.hopper.repack import repack
+from accy.passes.rewrites import Rewrites
+from accy.support.diagnostics import Error, UsageError, suggestion
+from accy.support.dtypes import DType
+
+fired = Rewrites("hopper-tile", "product", "widened in registers", "operands swapped", "repacked")
+
+HOPPER = 90
+PRECISIONS = ("f32", "tf32")
+# With less depth, or with fewer rows and columns, a pipeline does not repay its start.
+LEAST_DEPTH, LEAST_SIDE = 16, 32
+
+V = TypeVar("V", bound=View)
+
+
+@dataclass(frozen=True)
+class TileForHopper(ModulePass):
+    """On sm_90, turn each matrix product that the tensor cores can do into a `hopper.matmul`.
+
+    That is one of f16 or bf16, perhaps with narrow integers on one side, or with `precision=tf32` one of any
+    floats. An operand that cannot be fetched as it lies is first copied. The other options set the design, which
+    is otherwise chosen by a rough count of cycles.
+    """
+
+    name = "hopper-tile"
+    precision: str = "f32"
+    stages: int | None = None
+    swizzle: int | None = None
+    tile_m: int | None = None
+    tile_n: int | None = None
+    grid_tile_n: int | None = None
+    cluster_m: int | None = None
+    cluster_n: int | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        known = [each.name for each in fields(cls)]
+        for key in (key for key in settings if key not in known):
+            problem = f"unknown schedule key '{key}'{suggestion(str(key), known)}"
+            raise UsageError(problem, notes=[f"the keys are {', '.join(known)}"])
+        return cls(**settings)
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise UsageError(f"schedule key precision cannot be {self.precision!r}; it takes f32 or tf32")
+        check_choices(self.keys)
+
+    @property
+    def keys(self) -> dict[str, int]:
+        return {key: value for key in CHOICES if (value := getattr(self, key)) is not None}
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        products = [each for each in op.ops if type(each) is Compute and each.device.sm == HOPPER and _suits(each)]
+        allowed = [each for each in products if self.precision == "tf32" or _multiplied_as(each.record).size == 2]
+        if self.keys and products and not allowed:
+            problem = f"this product is in full-precision f32, which wgmma cannot do, so {next(iter(self.keys))}"
+            notes = ["tf32 keeps 10 bits of each factor's fraction; or make both operands f16, or both bf16"]
+            raise Error(f"{problem} needs precision=tf32", span_of(products[0]), notes)
+        for compute in allowed:
+            record = compute.record
+            if self.keys or (math.prod(record.reduce) >= LEAST_DEPTH and max(record.shape[-2:]) >= LEAST_SIDE):
+                self._plan(compute, _multiplied_as(record))
+
+    def _plan(self, compute: Compute, dtype: DType) -> None:
+        fired("product")
+        lhs, rhs = compute.record.sources
+        if dtype.size == 2 and rhs.dtype.size == 1 < lhs.dtype.size:
+            fired("operands swapped")
+            compute.record = _swapped(compute.record)
+        fired("widened in registers", is_widened(compute.record, 0, dtype))
+        for side in (0, 1):
+            if not can_fetch(compute.record, side, dtype):
+                fired("repacked")
+                repack(compute, side, dtype)
+        record, stored = compute.record, compute.record.sources[0].dtype
+        design = best_design(record.shape, math.prod(record.reduce), dtype, stored, self.keys)
+        if shortfalls := list(design.shortfalls(stored)):
+            keys = " ".join(f"{key}={design.keys[key]}" for key in ("stages", "swizzle", "tile_m", "tile_n"))
+            notes = [f"that is with {keys}; give smaller ones, or leave some keys open"]
+            raise Error(f"this schedule needs {'; and '.join(shortfalls)}", span_of(compute), notes)
+        pipelined = Pipelined(design=design, **{each.name: getattr(record, each.name) for each in fields(record)})
+        matmul = Matmul.of(pipelined, compute.operands, location=compute.location)
+        matmul.regions[0].erase_block(0)
+        compute.regions[0].move_blocks(matmul.regions[0])
+        Rewriter.replace_op(compute, matmul, [])
+
+
+def _suits(compute: Compute) -> bool:
+    """Convolutions do only if they have one tap, since the others read no plain matrix."""
+    record = compute.record
+    if record.schedule or not (record.is_matrix_product and record.total.is_float):
+        return False
+    is_plain = all(not source.windows and depth_of(record, source) for source in record.sources)
+    return is_plain and len(record.shape) <= MOST_AXES
+
+
+def _multiplied_as(record: Computation) -> DType:
+    types = {dtype for source in record.sources if (dtype := exact_type(source))} or {DType.BF16}
+    return types.pop() if len(types) == 1 else DType.F32
+
+
+def _swapped(record: Computation) -> Computation:
+    """The same product, as transpose(B) @ transpose(A)."""
+    rank = len(record.shape)
+
+    def turned(each: tuple[int, ...]) -> tuple[int, ...]:
+        return (*each[: rank - 2], each[rank - 1], each[rank - 2], *each[rank:])
+
+    def view(each: V) -> V:
+        if isinstance(each, Source) and each.scale:
+            each = replace(each, scale=view(each.scale))
+        return replace(each, strides=turned(each.strides))
+
+    sources, operands = tuple(map(view, record.sources[::-1])), tuple(map(view, record.operands))
+    return replace(record, shape=turned(record.shape), sources=sources, operands=operands, output=view(record.output))
