@@ -130,7 +130,7 @@ class Warpgroup(Lanes):
         # The mbarriers whose initialisation has been fenced, which even a relaxed arrival makes known.
         self.fenced_mbarriers = agents.clock()
         self.cluster_arrivals, self.cluster_waits = np.zeros(WARPGROUP, int), np.zeros(WARPGROUP, int)
-        self.register_limit = kernel.registers_per_thread()
+        self.register_limits = np.full(WARPGROUP // WARP, kernel.registers_per_thread())
         self.tensor_core = TensorCore()
         # For each lane that has issued bulk stores: how many, and how many it had at each commit.
         self.stores: dict[int, int] = {}

@@ -8,7 +8,7 @@ from accy.backends.cuda.emulator.batch import Batch
 from accy.backends.cuda.emulator.cluster import LANES, WARP_OF, Meeting, Warpgroup
 from accy.backends.cuda.emulator.decoding import SM_90A, Operands, instruction, integer, malformed
 from accy.backends.cuda.emulator.faults import Fault, forbid
-from accy.backends.cuda.emulator.lanes import EXIT, WARP, WARPGROUP, Lanes, Mask, Move, Step, gathered
+from accy.backends.cuda.emulator.lanes import EXIT, WARP, Lanes, Mask, Move, Step, gathered
 
 BARRIERS = 16
 WHOLE_WARP = 0xFFFFFFFF
@@ -35,9 +35,10 @@ def _attend(group: Warpgroup, meeting: Meeting, lanes: Mask, name: str) -> Move:
     return Move(lanes, group.pc + 1, passes, name)
 
 
-@instruction("(?:bar.(sync|arrive)|barrier.(sync|arrive).aligned)")
-def block_barrier(operands: Operands, *actions: str | None) -> Step:
-    waits = "sync" in actions
+@instruction("bar.(sync|arrive)")
+@instruction("barrier.(sync|arrive)(?:.aligned)?")
+def block_barrier(operands: Operands, action: str) -> Step:
+    waits = action == "sync"
     texts = operands.exactly(1 if waits and len(operands.texts) < 2 else 2)
     operands.slots.concurrent |= texts != ["0"]
     name, *count = map(operands.source, texts)
@@ -159,29 +160,31 @@ def elect(operands: Operands) -> Step:
     return step
 
 
-@instruction("setmaxnreg.(inc|dec).sync.aligned.u32", sm=SM_90A, together=WARPGROUP)
+# The manual wants a whole warpgroup at one instruction, but Triton has its warps at different ones.
+@instruction("setmaxnreg.(inc|dec).sync.aligned.u32", sm=SM_90A, together=WARP)
 def set_register_limit(operands: Operands, direction: str) -> Step:
     limit = integer(operands.exactly(1)[0])
     if limit % 8 or not 24 <= limit <= 256:
         raise malformed("the count must be a multiple of 8 from 24 to 256")
+    operands.slots.most_registers = max(operands.slots.most_registers, limit)
 
     def step(group: Warpgroup) -> Sequence[Move]:
-        if group.register_limit is None:
-            raise Fault("bad launch", "setmaxnreg needs .maxnreg, .maxntid or .reqntid to say what it starts from")
-        more = limit - group.register_limit
-        if more < 0 if direction == "inc" else more > 0:
-            raise Fault(
-                "bad launch", f"a thread has {group.register_limit} registers, and cannot {direction} to {limit}"
-            )
+        warps = group.warps_of(group.active)
+        held = group.register_limits[warps]
+        if not held.all():
+            raise Fault("bad launch", "ptxas ignores setmaxnreg without .maxnreg, or .maxntid and .minnctapersm")
+        if (held > limit if direction == "inc" else held < limit).any():
+            raise Fault("bad launch", f"a thread has {held[0]} registers, and cannot {direction} to {limit}")
+        more = WARP * int((limit - held).sum())
 
         def granted() -> bool:
             if more > group.block.spare_registers:
                 return False
             group.block.spare_registers -= more
-            group.register_limit = limit
+            group.register_limits[warps] = limit
             return True
 
         group.order_warps()
-        return [Move(group.active, group.pc + 1, granted, f"{more} more registers a thread from the block's pool")]
+        return [Move(group.active, group.pc + 1, granted, f"{more} registers from the block's pool")]
 
     return step

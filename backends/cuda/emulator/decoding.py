@@ -92,6 +92,8 @@ class Slots:
         self.concurrent = False
         self.wgmma_slots: set[int] = set()
         self.stores_tensors = False
+        # That any `setmaxnreg` asks for.
+        self.most_registers = 0
         # Races are looked for in cells of this many bytes.
         self.smallest_store = {"global": 16, "shared": 16}
         self._immediates: dict[tuple[str, int], int] = {}

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from accy.backends.cuda.emulator.faults import Fault
+from accy.backends.cuda.emulator.faults import Fault, forbid
 from accy.backends.cuda.emulator.lanes import UNSIGNED, Mask, Values
 from accy.backends.cuda.machine import Bytes
 
@@ -88,9 +88,12 @@ class Watched:
         self._written = self._read = False
         self._reads, self._listed = [], 0
 
-    def load(self, offsets: Values, size: int, stamps: Values) -> Values:
+    def load(self, offsets: Values, size: int, stamps: Values, coherent: bool = True) -> Values:
         if self._written:
-            self._check(self._writers[cells_of(offsets, size, self.grain)], stamps, "reads", "written")
+            writers = self._writers[cells_of(offsets, size, self.grain)]
+            self._check(writers, stamps, "reads", "written")
+            if not coherent:
+                forbid(writers, "race", "the read-only cache may not show what this launch has written")
         self._reads.append((offsets, size, stamps))
         self._listed += len(offsets) + 64
         if self._listed > MOST_LISTED:

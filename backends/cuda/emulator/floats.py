@@ -147,6 +147,18 @@ def to_half(operands: Operands, kind: str) -> Step:
     return conversion(operands, "b16", "f32", lambda a: narrowed(a, kind))
 
 
+@instruction("cvt.rn.(f16).([su](?:8|16))")
+@instruction("cvt.rn.(bf16).([su](?:8|16))", sm=90)
+def integer_to_half(operands: Operands, to: str, of: str) -> Step:
+    return conversion(operands, "b16", of, lambda a: narrowed(a.astype(np.float32), to))
+
+
+@instruction("cvt.rn.(bf16).(f16)", sm=90)
+@instruction("cvt.rn.(f16).(bf16)", sm=90)
+def between_halves(operands: Operands, to: str, of: str) -> Step:
+    return conversion(operands, "b16", "b16", lambda a: narrowed(widened(a, of), to))
+
+
 @instruction("cvt.rn.(f16|bf16)x2.f32")
 def to_halves(operands: Operands, kind: str) -> Step:
     return operands.compute(

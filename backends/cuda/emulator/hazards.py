@@ -89,7 +89,7 @@ class SharedMemory:
         if np.count_nonzero(multiplied_at := self._multiplied_at[:, units[:, 0]]):
             forbid(who.clocks[:, self._cores].min(axis=2)[who.warps[:, 0]] < multiplied_at.T, "race", WGMMA_READS)
         if np.count_nonzero(self._read[units]):
-            missed = who.miss(self._reader[:, cells], self._read_at[:, cells]).any(axis=0)
+            missed = who.miss(self._reader[:, cells], self._read_at[:, cells]).swapaxes(0, 1)
             forbid(missed, "race", "this writes shared memory that another thread reads, with no barrier between")
         changed = grains[cells] != values
         grains[cells] = values

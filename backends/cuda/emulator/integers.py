@@ -113,7 +113,8 @@ def _permute(low: Values, high: Values, selector: Values) -> Values:
     pool = low | (high.astype(np.uint64) << 32)
     if len(selector) == 1 and not int(selector[0]) & 0x8888:
         chosen = [int(selector[0]) >> shift & 7 for shift in (0, 4, 8, 12)]
-        return pool.view(np.uint8).reshape(-1, 8).take(chosen, axis=1).view(np.uint32).ravel()
+        picked: Values = pool.view(np.uint8).reshape(-1, 8).take(chosen, axis=1)
+        return picked.view(np.uint32).ravel()
     result = np.zeros(1, np.uint64)
     for position in range(4):
         nibble = selector >> (4 * position)
@@ -161,7 +162,10 @@ def compare(operands: Operands, relation: str, kind: str) -> Step:
 
 @instruction(f"selp.{ANY}")
 def select(operands: Operands, kind: str) -> Step:
-    return operands.compute(lambda a, b, holds: np.where(holds, a, b), kind, kind, kind, "pred")
+    def choose(a: Values, b: Values, holds: Values) -> Values:
+        return np.where(holds, a, b)
+
+    return operands.compute(choose, kind, kind, kind, "pred")
 
 
 @instruction(f"mov.{ANY}")

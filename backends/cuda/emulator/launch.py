@@ -7,7 +7,7 @@ import numpy as np
 
 from accy.backends.cuda.emulator.decoding import PARAMETER_STRIDE, PARAMETER_WINDOW, SHARED_BASE, Slots
 from accy.backends.cuda.emulator.faults import Fault
-from accy.backends.cuda.emulator.lanes import UNSIGNED, WARP, Step, Values
+from accy.backends.cuda.emulator.lanes import UNSIGNED, WARP, WARPGROUP, Step, Values
 from accy.backends.cuda.emulator.memory import Heap, Reachable, garbage, rounded_up
 from accy.backends.cuda.emulator.syntax import TENSOR_MAP_BYTES, Entry
 from accy.backends.cuda.emulator.tensor_maps import Tensor, row_bytes, validate
@@ -24,26 +24,27 @@ class Kernel(NamedTuple):
     slots: Slots
     steps: list[Step]
 
-    def registers_per_thread(self) -> int | None:
-        """What `setmaxnreg` starts from: as many as the directives let a thread have, if they say."""
+    def registers_per_thread(self) -> int:
+        """What `setmaxnreg` starts from, or 0 if unknown. ptxas gives the most that is asked for, where it may."""
         directives = self.entry.directives
-        limits = [directives["maxnreg"]] if "maxnreg" in directives else []
-        if threads := directives.get("reqntid", directives.get("maxntid")):
-            resident = rounded_up(threads, 4 * WARP) * directives.get("minnctapersm", 1)
-            limits.append(REGISTERS_PER_SM // resident // 8 * 8)
-        return min(*limits, 256) if limits else None
+        allowed = directives.get("maxnreg", 0)
+        threads = directives.get("reqntid", directives.get("maxntid", 0))
+        if not allowed and (resident := rounded_up(threads, WARPGROUP) * directives.get("minnctapersm", 0)):
+            allowed = REGISTERS_PER_SM // resident // 8 * 8
+        return min(allowed, self.slots.most_registers)
 
 
 def check_limits(kernel: Kernel, call: Call, sm: int) -> None:
     directives = kernel.entry.directives
+    threads, cluster = directives.get("reqntid", call.threads), directives.get("reqnctapercluster", call.cluster)
     limits = [
         ("threads in a block", call.threads, 1, min(MOST_THREADS, directives.get("maxntid", MOST_THREADS))),
-        ("threads in a block", call.threads, *[directives.get("reqntid", call.threads)] * 2),
+        ("threads in a block", call.threads, threads, threads),
         ("bytes of shared memory", call.shared_bytes, 0, MOST_SHARED_BYTES),
         ("blocks in a cluster", call.cluster, 1, MOST_CLUSTER if sm >= 90 else 1),
-        ("blocks in a cluster", call.cluster, *[directives.get("reqnctapercluster", call.cluster)] * 2),
+        ("blocks in a cluster", call.cluster, cluster, cluster),
         ("blocks", call.blocks, 1, MOST_BLOCKS),
-        ("registers in a block", call.threads * directives.get("maxnreg", 0), 0, REGISTERS_PER_SM),
+        ("registers in a block", call.threads * kernel.registers_per_thread(), 0, REGISTERS_PER_SM),
     ]
     for what, asked, least, most in limits:
         if not least <= asked <= most:

@@ -80,10 +80,10 @@ class Reachable:
         index = bisect_right(self._starts, address) - 1
         return self._ranges[index] if index >= 0 and address + size <= self._ranges[index].end else None
 
-    def load(self, addresses: Values, size: int, stamps: Values) -> Values:
+    def load(self, addresses: Values, size: int, stamps: Values, coherent: bool) -> Values:
         values = np.empty(len(addresses), chunk(size))
         for memory, lanes, offsets in self._parts(addresses, size):
-            values[lanes] = memory.load(offsets, size, stamps[lanes])
+            values[lanes] = memory.load(offsets, size, stamps[lanes], coherent)
         return values
 
     def store(self, addresses: Values, values: Values, stamps: Values) -> bool:

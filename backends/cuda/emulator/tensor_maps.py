@@ -79,7 +79,8 @@ class Tensor:
         offsets = np.array(self._offset)
         for axis, stride in zip(part[:-1], self._strides, strict=False):
             offsets = np.add.outer(offsets, np.arange(axis.start, axis.stop) * stride)
-        return np.add.outer(offsets, np.arange(part[-1].start, part[-1].stop, self._memory.grain)).ravel()
+        offsets = np.add.outer(offsets, np.arange(part[-1].start, part[-1].stop, self._memory.grain))
+        return offsets.ravel()
 
     def load(self, corner: list[int]) -> Values:
         """The box in units of 16 bytes."""

@@ -90,7 +90,7 @@ def load(operands: Operands, rank: str, space: str, multicast: str | None) -> St
 
 
 def _send(group: Warpgroup, lane: int, block: Block, box: Values, offset: int, swizzle: int, signalled: int) -> None:
-    mbarrier = find(group, block, block.base + signalled, lane == LANES)
+    mbarrier = find(group, block, block.base + signalled, np.equal(LANES, lane))
     placed, units = _placement(offset, box.nbytes, swizzle)
     block.shared.begin_load(units, group.clocks[lane // WARP], group.as_agents[lane], mbarrier.agent)
     pc = group.pc

@@ -19,7 +19,7 @@ from accy.backends.cuda.emulator.faults import Fault
 from accy.backends.cuda.emulator.lanes import UNSIGNED, WARP, Step, Values
 
 SHAPE = "(?:.v([24]))?.([bsu](?:8|16|32|64)|f32)"
-ADDRESS_BITS = {"global": 64, "shared": 32}
+ADDRESS_BITS = {"global": 64, "global.nc": 64, "shared": 32}
 MATRICES = ".sync.aligned.m8n8.x([124])(.trans)?.shared(?:::cta)?.b16"
 
 
@@ -46,7 +46,7 @@ def _vector(text: str, count: int, width: int = 32) -> list[str]:
     return names
 
 
-@instruction(f"ld.(global)(?:.nc)?{SHAPE}")
+@instruction(f"ld.(global(?:.nc)?){SHAPE}")
 @instruction(f"ld.(shared)(?:::cta)?{SHAPE}")
 def load(operands: Operands, space: str, vector: str | None, kind: str) -> Step:
     targets_text, address_text = operands.exactly(2)
@@ -60,7 +60,7 @@ def load(operands: Operands, space: str, vector: str | None, kind: str) -> Step:
         if space == "shared":
             loaded = lanes.load_shared(address(lanes), size)
         else:
-            loaded = lanes.launch.memory.load(address(lanes), size, lanes.stamps())
+            loaded = lanes.launch.memory.load(address(lanes), size, lanes.stamps(), coherent=space == "global")
         columns = loaded.view(element).reshape(-1, count).T.astype(held, order="C", copy=False)
         for index, target in enumerate(targets):
             lanes.put(target, columns[index])

@@ -36,17 +36,12 @@ def operand_units(descriptor: int, extent: int, k_major: bool, limit: int) -> Va
     """The units of shared memory that make an operand: `extent` rows of two, or if it is not K-major, 16 rows."""
     start, leading, stride = ((descriptor >> shift & 0x3FFF) * UNIT for shift in (0, 16, 32))
     swizzle = SWIZZLES[descriptor >> 62]
-    if descriptor >> 49 & 7:
-        raise Fault("unsupported", "a matrix descriptor with a base offset")
+    if descriptor >> 49 & 7 or not swizzle:
+        raise Fault("unsupported", "a matrix descriptor with a base offset, or with no swizzle")
     row, unit = np.ogrid[:extent, :2] if k_major else np.ogrid[:16, : extent // 8]
-    if not swizzle:
-        # Blocks of eight units. `leading` steps along K.
-        down, across = (stride, leading) if k_major else (leading, stride)
-        addresses = row // 8 * down + row % 8 * UNIT + unit * across
-    else:
-        # Blocks of eight rows as long as the swizzle. K never reaches a second block across.
-        addresses = row // 8 * stride + row % 8 * swizzle + unit * UNIT // swizzle * leading + unit * UNIT % swizzle
-    offsets = swizzled(start + addresses, swizzle) - SHARED_BASE
+    # Blocks of eight rows as long as the swizzle. K never reaches a second block across.
+    addresses = row // 8 * stride + row % 8 * swizzle + unit * UNIT // swizzle * leading + unit * UNIT % swizzle
+    offsets: Values = swizzled(start + addresses, swizzle) - SHARED_BASE
     for offset in (int(offsets.min()), int(offsets.max())):
         if not 0 <= offset <= limit - UNIT:
             raise outside(offset, UNIT, limit)
