@@ -54,6 +54,7 @@ def wgmma(columns: int, kind: str, flags: str, a: str = r"%rd\d+") -> str:
 
 
 def cases() -> Iterator[Case]:
+    shows: tuple[str, ...]
     for swizzle in (32, 64, 128):
         side, both = swizzle // 2, (swizzle, swizzle)
         for kind in ("f16", "bf16"):

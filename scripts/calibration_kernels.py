@@ -3,6 +3,8 @@
 Triton reads these functions' source, and takes an annotation for a type of its own, so most parameters have none.
 """
 
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
+
 import triton
 import triton.language as tl
 from triton.experimental import gluon

@@ -76,7 +76,7 @@ class Tensor:
         return in_tensor, in_box
 
     def _cell_offsets(self, part: list[slice]) -> Values:
-        offsets = np.array(self._offset)
+        offsets: Values = np.array(self._offset)
         for axis, stride in zip(part[:-1], self._strides, strict=False):
             offsets = np.add.outer(offsets, np.arange(axis.start, axis.stop) * stride)
         offsets = np.add.outer(offsets, np.arange(part[-1].start, part[-1].stop, self._memory.grain))
