@@ -1,0 +1,68 @@
+"""NVIDIA's driver, through `cuda-bindings`: whether there is one, and its calls with their failures as errors."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from accy.support.diagnostics import CheckError, Error, ToolError
+
+# As the driver counts versions. The first compiles our PTX, and the second has all that we call in cuda-bindings 13.
+CUDA_12_0, CUDA_12_8 = 12000, 12080
+# What a kernel or a call of ours can have done wrong. Any other failure is the machine's.
+OUR_FAULTS = ("ILLEGAL_", "MISALIGNED_", "LAUNCH_", "INVALID_PTX", "INVALID_VALUE", "INVALID_PC", "INVALID_ADDRESS")
+
+
+@cache
+def bindings() -> Any:
+    """Compiling and emulating work without the package, so it is imported only to look for a device."""
+    return import_module("cuda.bindings.driver")
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """Its result, if it has one."""
+    status, *results = getattr(bindings(), function)(*arguments)
+    if status:
+        raise failure(function, status)
+    return results[0] if results else None
+
+
+def failure(function: str, status: Any, *notes: str) -> Error:
+    reason = status.name.removeprefix("CUDA_ERROR_")
+    if reason == "OUT_OF_MEMORY":
+        return Error("the CUDA GPU has too little free memory for the program", notes=notes)
+    kind = CheckError if reason.startswith(OUR_FAULTS) else ToolError
+    return kind(f"the CUDA driver's {function} failed with {status.name}", notes=notes)
+
+
+def require_driver() -> None:
+    if obstacle := _obstacle():
+        reason, *remedies = obstacle
+        raise no_gpu(reason, *remedies)
+
+
+def no_gpu(reason: str, *remedies: str) -> ToolError:
+    emulation = "--emulate (in Python, emulate=True) runs the PTX without a GPU"
+    return ToolError(f"there is no usable CUDA GPU: {reason}", notes=[*remedies, emulation])
+
+
+@cache
+def _obstacle() -> tuple[str, ...]:
+    """Why the driver cannot be used, and then what to do about it. Every compilation asks."""
+    try:
+        driver = bindings()
+    except ImportError:
+        return "the cuda-bindings package is not installed", "pip install 'accy[cuda]'"
+    try:
+        (status,) = driver.cuInit(0)
+    except (RuntimeError, OSError):
+        return ("NVIDIA's driver is not installed, or is older than CUDA 12.0",)
+    if status:
+        is_absent = status == driver.CUresult.CUDA_ERROR_NO_DEVICE
+        return ("the driver finds no device" if is_absent else f"the driver does not start, with {status.name}",)
+    version = call("cuDriverGetVersion")
+    offered = f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}"
+    if version < CUDA_12_0:
+        return f"{offered}, and accy needs 12.0", "install release 525 of the driver, or a later one"
+    if version < CUDA_12_8 and driver.CUDA_VERSION >= 13000:
+        return f"{offered}, which is too old for this cuda-bindings", "pip install 'cuda-bindings<13'"
+    return ()
