@@ -11,19 +11,11 @@ import numpy as np
 
 import accy
 from accy.support.sampling import sample_inputs
-from bench import iree
+from bench import iree, programs
+from bench.programs import BATCH, CLASSES, FEATURES, HIDDEN, VOCODER, matmul
 from bench.tables import table, verdict
 
 ROUNDS = 9
-# In channels, out channels, length, kernel, pad and dilation.
-VOCODER = (
-    (64, 128, 512, 7, 3, 1),
-    (128, 128, 512, 3, 1, 1),
-    (128, 128, 512, 3, 3, 3),
-    (128, 128, 512, 3, 9, 9),
-    (96, 96, 501, 7, 3, 1),
-)
-BATCH, FEATURES, HIDDEN, CLASSES = 64, 256, 128, 10
 
 
 class Work(NamedTuple):
@@ -77,14 +69,9 @@ def race(work: Work, peers: Sequence[iree.Peer]) -> Race:
     return Race(mine[0], others.min(axis=1).tolist(), first[0].report["macs"], first[-1].report["macs"] / mine[-1])
 
 
-def matmul(size: int) -> accy.Program:
-    return accy.program(accy.f32(size, size), accy.f32(size, size))(lambda a, b: a @ b)
-
-
 def convolution(channels: int, filters: int, length: int, taps: int, pad: int, dilation: int) -> Work:
-    types = accy.f32(1, channels, length), accy.f32(filters, channels, taps)
     return Work(
-        accy.program(*types)(lambda x, w: accy.conv1d(x, w, pad=pad, dilation=dilation)),
+        programs.convolution(channels, filters, length, taps, pad, dilation),
         lambda x, w: jax.lax.conv_general_dilated(x, w, [1], [(pad, pad)], rhs_dilation=[dilation]),
         [iree.linalg_conv1d(channels, filters, length, taps, pad, dilation)],
         matmul(512),
@@ -92,13 +79,8 @@ def convolution(channels: int, filters: int, length: int, taps: int, pad: int, d
 
 
 def per_example_gradients() -> Work:
-    def loss(relu: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda w1, b1, w2, b2, x, y: ((relu(x @ w1 + b1) @ w2 + b2 - y) ** 2).sum()
-
-    shapes = (FEATURES, HIDDEN), (HIDDEN,), (HIDDEN, CLASSES), (CLASSES,), (FEATURES,), (CLASSES,)
-    weights, axes = (0, 1, 2, 3), (None, None, None, None, 0, 0)
-    ours = accy.program(*map(accy.f32, shapes))(loss(accy.relu)).grad(weights).vmap(BATCH, axes)
-    return Work(ours, jax.vmap(jax.grad(loss(jax.nn.relu), weights), axes))
+    in_jax = jax.vmap(jax.grad(programs.loss(jax.nn.relu), programs.WEIGHTS), programs.BATCH_AXES)
+    return Work(programs.per_example_gradients(), in_jax)
 
 
 def rows(peers: Sequence[iree.Peer]) -> Iterator[list[str]]:
@@ -112,8 +94,7 @@ def rows(peers: Sequence[iree.Peer]) -> Iterator[list[str]]:
         yield found.row(f"conv1d {shape}", f"{share:.0%} of the matmul's rate; 70%", share >= 0.7)
     means = [statistics.geometric_mean(each) for each in zip(*(found.ratios for found in races), strict=True)]
     yield ["conv1d, geometric mean", "", "", *(f"{mean:.2f}x" for mean in means), f"2x, {verdict(means[0] >= 2)}"]
-    softmax = accy.program(accy.f32(1024, 1024))(lambda x: accy.softmax(x))
-    found = race(Work(softmax, jax.nn.softmax, [iree.linalg_softmax(1024, 1024)]), peers)
+    found = race(Work(programs.softmax(1024), jax.nn.softmax, [iree.linalg_softmax(1024, 1024)]), peers)
     yield found.row("softmax, [1024, 1024]", "1x", found.ratios[0] >= 1)
     found = race(per_example_gradients(), peers)
     yield found.row(f"`vmap(grad)`, {FEATURES}-{HIDDEN}-{CLASSES}, batch {BATCH}", "1x", found.ratios[0] >= 1)
