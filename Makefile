@@ -6,7 +6,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
-.PHONY: demo train test lint goldens bench bench-cores bench-vulkan fuzz faults workflows synth isa digits simulator vulkan clean
+.PHONY: demo train test lint goldens bench bench-cores bench-vulkan bench-cuda gpu-check fuzz faults schedules calibrate
+.PHONY: workflows synth isa digits simulator vulkan ptxas clean
 
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
@@ -14,7 +15,7 @@ demo: .venv/base simulator
 train: .venv/base simulator
 	$(BIN)/python examples/train_digits.py
 
-test: lint vulkan
+test: lint vulkan ptxas
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/dev simulator
@@ -35,16 +36,36 @@ bench-vulkan: .venv/dev vulkan
 	$(PIP) --editable '.[bench]'
 	$(BIN)/python -m bench.vulkan
 
+# These two need an NVIDIA GPU. PYTHON's PyTorch, if it has one, is the benchmark's peer.
+gpu-check:
+	$(PYTHON) scripts/gpu_check.py
+
+bench-cuda: .venv/dev
+	$(BIN)/python -m bench.cuda
+
 bench-cores: .venv/base .tools/scalesim simulator
 	$(BIN)/python -m bench --scalesim .tools/scalesim/bin/python
 
 # Many more programs than `make test` tries. Without SEED, they are fresh ones.
 PROGRAMS ?= 5000
-fuzz: .venv/dev simulator vulkan
+fuzz: .venv/dev simulator vulkan ptxas
 	$(BIN)/accy-fuzz --programs $(PROGRAMS) --fail-fast $(if $(SEED),--seed $(SEED))
 
-faults: .venv/dev simulator vulkan
+faults: .venv/dev simulator vulkan ptxas
 	$(BIN)/python -m accy.fuzz.plant $(FAULTS) $(if $(SEED),--seed $(SEED))
+
+# Many more of Hopper's schedules than `make test` tries, and larger products.
+SEEDS ?= 1 2 3 4 5
+schedules: .venv/dev ptxas
+	for seed in $(SEEDS); do \
+	  $(BIN)/pytest -qs tests/cuda/test_schedules.py -k drawn --draws 100 --draw-seed $$seed --largest 2048 || exit; \
+	done
+	$(BIN)/pytest -q tests/cuda/test_schedules.py -k each_cluster --largest 2048
+
+# Runs kernels that Triton compiled in the PTX emulator.
+calibrate: .venv/base
+	$(PIP) --editable '.[calibrate]'
+	$(BIN)/python scripts/calibrate.py
 
 workflows:
 	@scripts/install-tools.sh actionlint
@@ -68,6 +89,10 @@ simulator:
 # Lavapipe, the validation layer and the SPIR-V tools.
 vulkan:
 	@scripts/install-tools.sh vulkan
+
+# NVIDIA's assembler, without the compiler that its package asks for.
+ptxas: | $(BIN)/python
+	@command -v ptxas >/dev/null || $(PIP) --no-deps nvidia-cuda-nvcc==13.0.88
 
 $(BIN)/python:
 	@scripts/install-tools.sh venv $(PYTHON)

@@ -1,4 +1,4 @@
-"""accy compiles tensor programs to its own systolic and SIMT cores, which run as RTL, and to Vulkan GPUs."""
+"""accy compiles tensor programs to its own systolic and SIMT cores, which run as RTL, and to Vulkan and CUDA."""
 
 from importlib import import_module
 from types import ModuleType

@@ -265,4 +265,18 @@ FAULTS = [
         ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'rest.test("!=", 0)', 'rest.test("<", 0)'),
         ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "real.bits | self.unseen_zero", "real.bits"),
     ),
+    *_in(
+        "cuda",
+        (
+            "cuda-quotient-rounded-down",
+            "backends/cuda/ptx/arithmetic.py",
+            "ceil_div(1 << 31 + bits, by)",
+            "(1 << 31 + bits) // by",
+        ),
+        ("cuda-max-drops-nan", "backends/cuda/ptx/arithmetic.py", '"max.NaN.f32"', '"max.f32"'),
+        ("hopper-wait-dropped", "passes/hopper/ring.py", "emit.does(Wait, EMPTY, self.full, *turn)", "pass"),
+        ("hopper-wrong-parity", "passes/hopper/ring.py", "(0, int(producing))", "(0, 1)"),
+        ("hopper-wrong-swizzle", "backends/cuda/ptx/hopper.py", "{128: 1, 64: 2, 32: 3}", "{128: 1, 64: 3, 32: 2}"),
+        ("hopper-fence-dropped", "passes/hopper/epilogue.py", "emit.does(Fence, Ordered(Hazard.SHARED))", "pass"),
+    ),
 ]

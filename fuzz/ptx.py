@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 
 from accy.backends.cuda.ptx import arithmetic, hopper
+from accy.dialects.hopper.designs import WARPGROUP
 from accy.support.diagnostics import CheckError, ToolError
 
 # It says with these that it had to serialise `wgmma`, wait for one or ignore `setmaxnreg`, and still exits with 0.
@@ -59,7 +60,18 @@ def assemble(ptx: str, architecture: str = "") -> str:
         raise CheckError(f"bad PTX: {done.stdout.strip()}")
     if warning := SLOW_CODE.search(done.stdout):
         raise CheckError(f"slow PTX: {warning[0]}")
+    for entry in ptx.split(".entry ")[1:]:
+        _check_budget(entry, done.stdout)
     return done.stdout
+
+
+def _check_budget(entry: str, report: str) -> None:
+    """`setmaxnreg.inc` waits for ever for registers that the block did not start with."""
+    if budgets := dict(re.findall(r"setmaxnreg\.(\w+)\S* (\d+)", entry)):
+        warpgroups = int(re.findall(r"\.maxntid (\d+)", entry)[0]) // WARPGROUP
+        given = int(re.findall(r"Used (\d+) registers", report.partition(f"'{entry.partition('(')[0]}'")[2])[0])
+        if int(budgets.get("dec", given)) + int(budgets.get("inc", given)) * (warpgroups - 1) > given * warpgroups:
+            raise CheckError(f"bad PTX: a kernel starts with {given} registers a thread, too few for {budgets}")
 
 
 def spilled_bytes(ptx: str) -> int:

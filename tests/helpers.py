@@ -31,6 +31,11 @@ def matmul(rows, depth, columns, expression="A @ B", types=("i8", "i8")):
     )
 
 
+def handle_of(target):
+    """cuda is emulated, unless the tests are told to use a GPU."""
+    return Run(target).handle
+
+
 def cycles(program, opt=2, hw=None, target="tpu"):
     return program.compile(target, opt, hw).estimate()["predicted_cycles"][0]
 

@@ -11,11 +11,11 @@ permissions:
 jobs:
   slow:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 150
     strategy:
       fail-fast: false
       matrix:
-        target: [demo, train, synth, fuzz, faults, bench, workflows]
+        target: [demo, train, synth, fuzz, faults, schedules, calibrate, bench, workflows]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

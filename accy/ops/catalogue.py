@@ -13,7 +13,7 @@ from accy.ops.metadata import PORTABLE_SM, OperatorMetadata, swaps_operands
 from accy.ops.operators import Operator, bound_of, obstacle
 from accy.ops.problems import HALVES, NARROW, ArgumentError, Matrix, Problem, Types
 from accy.ops.tensors import TYPES
-from accy.passes.hopper.choices import best_design, cycles
+from accy.passes.hopper.choices import best_design, rank
 from accy.passes.hopper.tile import HOPPER, LEAST_DEPTH, LEAST_SIDE
 from accy.support.diagnostics import ToolError
 from accy.support.dtypes import DType
@@ -105,5 +105,5 @@ def _designs(problem: Problem) -> list[Design]:
     for tile_m, tile_n, swizzle, cluster in product(CHOICES["tile_m"], CHOICES["tile_n"], CHOICES["swizzle"], CLUSTERS):
         depths = (Design(dtype, tile_m, tile_n, swizzle, n, best.grid_tile_n, *cluster) for n in CHOICES["stages"])
         designs += [design for design in depths if not any(design.shortfalls(held))][-1:]
-    designs.sort(key=lambda design: (design.stages < 3, -design.swizzle, cycles(design, shape, problem.depth)))
+    designs.sort(key=lambda design: rank(design, shape, problem.depth))
     return list(dict.fromkeys([best, *designs]))

@@ -37,11 +37,16 @@ def _best(shape: Shape, depth: int, dtype: DType, lhs: DType, options: tuple[tup
     most = max(2, min(each["cluster_m"] * each["cluster_n"] for each in settings))
     designs = [Design(dtype, **each) for each in settings if each["cluster_m"] * each["cluster_n"] <= most]
     if fitting := [design for design in designs if not any(design.shortfalls(lhs))]:
-        return min(fitting, key=lambda design: (design.stages < 3, -design.swizzle, cycles(design, shape, depth)))
+        return min(fitting, key=lambda design: rank(design, shape, depth))
     return min(designs, key=lambda design: (design.totals, design.shared_bytes(lhs)))
 
 
-def cycles(design: Design, shape: Shape, depth: int) -> float:
+def rank(design: Design, shape: Shape, depth: int) -> tuple[bool, int, float]:
+    """The least is the best. The count of cycles takes for granted that loads run ahead, and in whole lines."""
+    return design.stages < 3, -design.swizzle, _cycles(design, shape, depth)
+
+
+def _cycles(design: Design, shape: Shape, depth: int) -> float:
     *batch, rows, columns = shape
     down, across = ceil_div(rows, design.tile_m * design.cluster_m), ceil_div(columns, design.tile_n * design.cluster_n)
     waves = ceil_div(math.prod(batch) * down * across, MULTIPROCESSORS // design.cluster)

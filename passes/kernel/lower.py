@@ -59,8 +59,8 @@ class LowerToKernel(Device, ModulePass):
     """Give each tensor a buffer, and turn each computation or fusion into a `kernel.compute`.
 
     Inputs and outputs are dense and row-major. Layout operations and casts become strides, and a copy is
-    made only where strides cannot say it. A cast to a float that only products read happens in their loads,
-    as does the scaling of a matmul's narrow integers, and an output's transposition in the stores that make it.
+    made only where strides cannot say it. Loads widen floats, cast to a float what only products read,
+    and scale a matmul's narrow integers. An output's transposition happens in the stores that make it.
     The options describe the device.
     """
 
@@ -88,6 +88,7 @@ class _Lowering:
         self.from_host: set[SSAValue] = set()
         self.copies: dict[tuple[Tensor, DType, int], Tensor] = {}
         self.mixed = mixed_inputs(module)
+        self.scales = {mixed.scale.root for mixed in self.mixed.values() if mixed.scale}
         # What a matmul may do in its loads is lowered only once something else needs it. Each has its place in order.
         scaling = {op for mixed in self.mixed.values() if mixed.scale for op in mixed.ops}
         self.deferred = {op: place for place, op in enumerate(module.ops) if op in scaling}
@@ -102,7 +103,7 @@ class _Lowering:
             self._output(op)
         elif isinstance(op, tiny.Fusion):
             self._kernel(op.chain, op.result)
-        elif isinstance(op, tiny.Convert) and _is_left_to_loads(op):
+        elif isinstance(op, tiny.Convert) and self._is_left_to_loads(op):
             fired("cast in the loads")
             self.tensors[op.result], self.read_as[op.result] = self._tensor(op.operands[0]), op.spec.dtype
         elif isinstance(op, tiny.TinyOp) and is_view(op):
@@ -118,6 +119,15 @@ class _Lowering:
             if isinstance(op, memory.Constant) and (buffer := memory.buffer_of(op.operands[0])).result.has_one_use():
                 self.block.erase_op(op)
                 self.block.erase_op(buffer)
+
+    def _is_left_to_loads(self, op: tiny.Convert) -> bool:
+        """An i32 is not, since rounding it to f32 on the way could round it twice."""
+        source, dtype = spec_of(op.operands[0]).dtype, op.spec.dtype
+        if source.is_float and dtype is DType.F32:
+            # Every load does that. But a product rounds its scaled factors to the type that their scale is stored as.
+            return op.result not in self.scales
+        is_exact = dtype.is_float and source is not DType.I32
+        return is_exact and all(isinstance(reader, tiny.Product) for reader in readers(op.result))
 
     def _tensor(self, value: SSAValue) -> Tensor:
         """Lowers the deferred operations that lead to it, if there are any."""
@@ -319,12 +329,6 @@ class _Lowering:
 
 def _only_scaled_by(op: tiny.Convert) -> Operation | None:
     return user if isinstance(user := op.result.get_user_of_unique_use(), tiny.Mul) else None
-
-
-def _is_left_to_loads(op: tiny.Convert) -> bool:
-    """An i32 is not, since rounding it to f32 on the way could round it twice."""
-    is_exact = op.spec.dtype.is_float and spec_of(op.operands[0]).dtype is not DType.I32
-    return is_exact and all(isinstance(reader, tiny.Product) for reader in readers(op.result))
 
 
 def _summed_last(op: Operation, side: int, shape: Shape) -> int | None:

@@ -13,7 +13,7 @@ from accy.dialects.tiny import Slide, Sliding
 from accy.dialects.tiny.interpreter import unrounded
 from accy.passes.kernel import convolutions
 from accy.support.sampling import sample_inputs
-from tests.helpers import SMALL_GPU, agrees_with_ref, program
+from tests.helpers import SMALL_GPU, agrees_with_ref, handle_of, program
 
 # In channels, out channels, length, kernel, pad and dilation.
 VOCODER = [
@@ -49,7 +49,7 @@ def bad_cases(target, staged, shapes=VOCODER, **schedule):
     """A line for each, since a slip in the indices still sounds like audio."""
     lines = []
     for shape in shapes:
-        compiled = vocoder_layer(shape, staged).compile(target, schedule=schedule)
+        compiled = vocoder_layer(shape, staged).compile(handle_of(target), schedule=schedule)
         inputs = sample_inputs(compiled.inputs, 0)
         found, expected = compiled.run(inputs)["y"], plain_loop(inputs["x"][0], inputs["w"], *shape[4:])
         if not (error := np.linalg.norm(found - expected) / np.linalg.norm(expected)) <= RMS_ERRORS[staged]:
@@ -68,8 +68,9 @@ def bad_cases(target, staged, shapes=VOCODER, **schedule):
         ("ref", {}, VOCODER),
         *(("vulkan", {"kind": kind}, VOCODER) for kind in ("cpu", "gpu")),
         ("gpu", {}, VOCODER[-1:]),
+        ("cuda", {}, VOCODER[-1:]),
     ],
-    ids=["ref", "vulkan-cpu", "vulkan-gpu", "gpu"],
+    ids=["ref", "vulkan-cpu", "vulkan-gpu", "gpu", "cuda"],
 )
 def test_a_vocoders_layers(target, schedule, shapes, staged):
     if found := bad_cases(target, staged, shapes, **schedule):

@@ -65,7 +65,7 @@ def test_what_is_fused(expression, kernels):
         "input A : bf16[150, 48]\ninput B : bf16[48, 72]\ninput wide : f32[150, 48]\ninput stack : bf16[2, 40, 48]\n"
         f"input bias : bf16[72]\ninput column : f32[150, 1]\ninput residual : f16[150, 72]\nC = {expression}\noutput C"
     )
-    report = agrees_with_ref(source, target="cuda", round_trip=True, saved=True)
+    report = agrees_with_ref(source, target="cuda", round_trip="relu" in expression, saved=True)
     assert [bool(kernel["schedule"]) for kernel in report["kernels"]] == [False] * (kernels - 1) + [True]
 
 

@@ -101,7 +101,7 @@ def test_default_schedules_neither_spill_nor_serialise(product, precision):
 
 def test_a_large_product_gets_all_that_the_fastest_kernels_have():
     ptx = program(Product(8192, 8192, 8192, out="bf16").text).prepare("cuda", hw={"sm": 90}).assembly()
-    for feature in ("m64n256k16", "multicast::cluster", "setmaxnreg.inc", "%nclusterid", "global.shared::cta"):
+    for feature in ("m64n256k16", "multicast::cluster", "setmaxnreg.inc", "%nctaid", "global.shared::cta"):
         assert feature in ptx
     assert ptx.count("wgmma.mma_async") == 4 and ptx.count(".entry") == 1
 

@@ -123,8 +123,9 @@ def test_floats_on_the_rtl(kind, level):
 @pytest.mark.parametrize(
     ("kind", "floats"), [(kind, False) for kind in SAMPLES] + [(kind, True) for kind in FLOAT_SAMPLES]
 )
-def test_on_vulkan(kind, floats):
-    agrees_with_ref(sample(kind, floats), target="vulkan", extremes=True)
+@pytest.mark.parametrize("target", ["vulkan", "cuda"])
+def test_through_a_driver(kind, floats, target):
+    agrees_with_ref(sample(kind, floats), target=target, extremes=True)
 
 
 @each_float_sample

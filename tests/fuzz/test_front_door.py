@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 import accy
 from accy.backends.base import Options
 from accy.dialects.text import print_module
-from accy.driver import find_backend
 from accy.passes.manager import PassManager
 from accy.support.sampling import sample_inputs
-from tests.helpers import program
+from tests.helpers import handle_of, program
 
 SECONDS = 120
 SOURCES = {
@@ -45,6 +44,12 @@ q = argmax(sqrt(abs(p)) >= 1e-3, axis=0) + cast(round(mean(x)), i8)
 output p, q
 """,
 }
+HOPPER = """input A : i4[40, 2, 16]
+input s : bf16[40, 2, 1]
+input B : bf16[32, 8]
+C = cast(reshape(cast(A, bf16) * s, [40, 32]) @ B, f16)
+output C
+"""
 STAGES = {
     "tpu": ("check-ranges", "fuse-epilogue", "tpu-keep-on-chip", "tpu-tile", "tpu-plan-memory", "tpu-synchronise"),
     "gpu": (
@@ -60,8 +65,8 @@ ODDITIES = [*"()[]{}<>,:=\"'#%^@\\-\n\t\0é", "\ufeff", "\u200b", "//", "None", 
 
 @cache
 def stage_text(name, target, stage):
-    module = program(SOURCES[name]).module
-    for step in find_backend(target).pipeline(module, Options()):
+    module = program(SOURCES.get(name, HOPPER)).module
+    for step in handle_of(target).pipeline(module, Options()):
         PassManager().run([step], module)
         if step.name == stage:
             return print_module(module, locations=stage == "check-ranges")
@@ -115,7 +120,7 @@ def in_time():
 def runs(text, name, target):
     with in_time():
         try:
-            compiled = program(text, name).compile(target)
+            compiled = program(text, name).compile(handle_of(target))
             outputs = compiled.run(sample_inputs(compiled.inputs, 0))
         except accy.Error as error:
             assert "error: " in str(error) and len(str(error)) < 2000
@@ -156,3 +161,8 @@ def test_tiny(pytestconfig, name, target):
 @pytest.mark.parametrize(("name", "target", "stage"), [(*pair, stage) for pair in PAIRS for stage in STAGES[pair[1]]])
 def test_ir(pytestconfig, name, target, stage):
     try_mutants(pytestconfig, stage_text(name, target, stage), "mutant.mlir", target)
+
+
+@pytest.mark.parametrize("stage", ["lower-to-kernel", "hopper-tile", "kernel-plan-memory"])
+def test_ir_for_hopper(pytestconfig, stage):
+    try_mutants(pytestconfig, stage_text("hopper", "cuda", stage), "mutant.mlir", "cuda")

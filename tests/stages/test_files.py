@@ -11,7 +11,7 @@ import pytest
 import accy
 from accy.driver import TARGETS
 from accy.stages import files
-from tests.helpers import ROOT, SMALL, accy_opt, accy_run, program
+from tests.helpers import ROOT, SMALL, accy_opt, accy_run, handle_of, program
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SOURCE = FIXTURES / "layer.tiny"
@@ -25,6 +25,10 @@ def saved(target="ref", **changes):
     return path
 
 
+def emulating(target):
+    return ["--emulate"] * (target == "cuda")
+
+
 def refusal(path):
     done = accy_run(path)
     assert (done.exit_code, done.stdout) == (1, "")
@@ -34,9 +38,14 @@ def refusal(path):
 @every_target
 def test_the_committed_files_still_run(target):
     path = FIXTURES / f"{target}-1.accy"
-    done = accy_run(path, "--check", "--json")
+    done = accy_run(path, "--check", "--json", *emulating(target))
     assert done.exit_code == 0 and json.loads(done.stdout)["target"] == target
-    assert accy.load(path).run({"X": X})["top"].tolist() == EXPECTED_TOP
+    assert accy.load(path).run({"X": X}, emulate=target == "cuda")["top"].tolist() == EXPECTED_TOP
+
+
+def test_the_committed_file_for_hopper_still_runs():
+    done = accy_run(FIXTURES / "hopper-1.accy", "--check", "--json", "--emulate")
+    assert done.exit_code == 0 and json.loads(done.stdout)["kernels"][0]["schedule"]["cluster_m"] == 2
 
 
 @pytest.mark.parametrize(("target", "revision", "digest"), [("tpu", 1, "9bad4975aa8b"), ("gpu", 1, "ee79ac751475")])
@@ -51,15 +60,15 @@ def test_a_file_runs_and_checks_without_its_source_or_any_compiling(here, target
     np.save("w.npy", np.arange(400).reshape(20, 20) % 7)
     Path("p.tiny").write_text('input größe : i8[3, 20]\nconst w : i8[20, 20] = load("w.npy")\ny = größe @ w\noutput y')
     assert accy_opt(here / "p.tiny", "--target", target, "-O1", "--emit", "artifact", "-o", "p.accy").exit_code == 0
-    direct = json.loads(accy_run("p.tiny", "--target", target, "-O1", "--json").stdout)
+    direct = json.loads(accy_run("p.tiny", "--target", target, "-O1", "--json", *emulating(target)).stdout)
     for name in ("p.tiny", "w.npy"):
         Path(name).unlink()
-    done = accy_run("p.accy", "--check", "--json", "--seed", 0)
+    done = accy_run("p.accy", "--check", "--json", "--seed", 0, *emulating(target))
     assert (done.exit_code, done.stderr) == (0, "")
     for key in direct.keys() - {"seconds", "kernel_seconds", "kernels"}:
         assert json.loads(done.stdout)[key] == direct[key]
     loaded = accy.load("p.accy")
-    loaded.run([np.ones((3, 20))], handle := accy.RecordingBackend(target))
+    loaded.run([np.ones((3, 20))], handle := accy.RecordingBackend(handle_of(target)))
     assert (handle.preparations, handle.creations, handle.loads) == (0, 0, 1) and "module" not in vars(loaded)
     assert str(here) not in loaded.ir(locations=True) and '"p.tiny":3' in loaded.ir(locations=True)
 
@@ -99,7 +108,8 @@ def test_a_file_records_the_kind_of_device_that_it_is_tuned_for(here):
 @every_target
 def test_an_older_instruction_set_is_compiled_again_with_a_notice(here, target):
     image = accy.load(SOURCE).prepare(target).artifact().image
-    done = accy_run(saved(target, revision=0, image=replace(image, code=[b"old"], details={})), "--check", "--seed", 0)
+    path = saved(target, revision=0, image=replace(image, code=[b"old"], details={}))
+    done = accy_run(path, "--check", "--seed", 0, *emulating(target))
     assert done.exit_code == 0 and "built for an older instruction set (revision 0" in done.stderr
 
 

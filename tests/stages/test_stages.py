@@ -11,7 +11,7 @@ import pytest
 import accy
 from accy.driver import TARGETS
 from accy.support.sampling import sample_inputs
-from tests.helpers import program
+from tests.helpers import handle_of, program
 
 TEXT = """input X : i8[40, 30]
 const W : i8[30, 20] = 3
@@ -21,7 +21,7 @@ output H, top
 """
 SOURCE = program(TEXT)
 INPUTS = sample_inputs(SOURCE.reference.inputs, 0)
-FORMATS = {"tpu": "TPU instruction words", "gpu": "SIMT bytecode", "vulkan": "SPIR-V 1.5"}
+FORMATS = {"tpu": "TPU instruction words", "gpu": "SIMT bytecode", "vulkan": "SPIR-V 1.5", "cuda": "PTX 8.0"}
 every_target = pytest.mark.parametrize("target", TARGETS)
 with_kernels = pytest.mark.parametrize("target", FORMATS)
 
@@ -32,7 +32,7 @@ def is_right(outputs):
 
 @every_target
 def test_the_stages_agree_with_each_other_and_with_one_call(target):
-    prepared = SOURCE.prepare(target)
+    prepared = SOURCE.prepare(handle_of(target))
     loaded = (artifact := prepared.artifact()).load()
     assert prepared.kernels == artifact.kernels == loaded.kernels == SOURCE.compile(target).kernels
     assert bool(prepared.kernels) == (target != "ref") and is_right(loaded.run(INPUTS))
@@ -74,7 +74,7 @@ def test_lowered_ir_has_another_origin():
 
 @every_target
 def test_two_distinct_errors_at_every_stage(target):
-    prepared = SOURCE.prepare(target)
+    prepared = SOURCE.prepare(handle_of(target))
     for find in (prepared.kernel, prepared.kernel_ir, prepared.artifact().kernel, prepared.artifact().load().kernel):
         for key in (-1, len(prepared.kernels)):
             with pytest.raises(accy.KernelIndexError, match=f"no kernel {key};") as caught:
@@ -87,7 +87,7 @@ def test_two_distinct_errors_at_every_stage(target):
 
 @every_target
 def test_an_artifact_loads_many_times_with_no_compiling_and_no_change(target):
-    handle = accy.RecordingBackend(target)
+    handle = accy.RecordingBackend(handle_of(target))
     artifact = SOURCE.prepare(handle).artifact()
     before = copy.deepcopy((artifact.image.details, artifact.image.code)), b"".join(artifact.image.code)
     assert (handle.preparations, handle.creations, handle.loads) == (1, 1, 0)
@@ -161,4 +161,4 @@ for target in {TARGETS}:
         (folder / "script.py").write_text(script)
         command = ["env", f"PYTHONHASHSEED={seed}", sys.executable, folder / "script.py"]
         printed.append(subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout)
-    assert printed[0] == printed[1] and printed[0].count(b"\n") == 7
+    assert printed[0] == printed[1] and printed[0].count(b"\n") == 9

@@ -14,7 +14,8 @@ from accy.dialects.hopper.designs import BARRIER_BYTES, MMA_DEPTH_BYTES, MMA_ROW
 from accy.dialects.hopper.launch import Role
 from accy.support.dtypes import DType
 
-SPECIAL_REGISTERS = {Role.RANK: "%cluster_ctarank", Role.CLUSTER: "%clusterid.x", Role.CLUSTERS: "%nclusterid.x"}
+# Blocks are counted, not clusters, since a cluster of one block is launched as no cluster.
+BLOCK_NUMBERS = {Role.CLUSTER: "%ctaid.x", Role.CLUSTERS: "%nctaid.x"}
 FENCES = {
     Hazard.BARRIERS: "fence.mbarrier_init.release.cluster",
     Hazard.SHARED: "fence.proxy.async.shared::cta",
@@ -51,8 +52,11 @@ class HopperKernel(Kernel):
             case hopper.Number() if op.record.of is Role.WARP:
                 warp = quotient(code, code.get("mov.u32", "%tid.x"), WARP)
                 return [code.get("shfl.sync.idx.b32", warp, 0, WARP - 1, ALL_LANES)]
+            case hopper.Number() if op.record.of is Role.RANK:
+                return [code.get("mov.u32", "%cluster_ctarank")]
             case hopper.Number():
-                return [code.get("mov.u32", SPECIAL_REGISTERS[op.record.of])]
+                assert isinstance(self.launch, hopper.Launch)
+                return [quotient(code, code.get("mov.u32", BLOCK_NUMBERS[op.record.of]), self.launch.design.cluster)]
             case hopper.Elect():
                 code.do("elect.sync", f"_|{(elected := code.register(TRUTH))}", ALL_LANES)
                 return [elected]
