@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
-.PHONY: demo train test lint goldens bench bench-cores bench-vulkan bench-cuda gpu-check fuzz faults schedules calibrate
+.PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check fuzz faults schedules calibrate
 .PHONY: workflows synth isa digits simulator vulkan ptxas clean
 
 demo: .venv/base simulator
@@ -36,12 +36,9 @@ bench-vulkan: .venv/dev vulkan
 	$(PIP) --editable '.[bench]'
 	$(BIN)/python -m bench.vulkan
 
-# These two need an NVIDIA GPU. PYTHON's PyTorch, if it has one, is the benchmark's peer.
+# It needs an NVIDIA GPU. PYTHON's PyTorch, if it has one, is the benchmark's peer.
 gpu-check:
 	$(PYTHON) scripts/gpu_check.py
-
-bench-cuda: .venv/dev
-	$(BIN)/python -m bench.cuda
 
 bench-cores: .venv/base .tools/scalesim simulator
 	$(BIN)/python -m bench --scalesim .tools/scalesim/bin/python

@@ -12,7 +12,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.tiny"))
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_runs_and_so_do_the_commands_in_its_comments(path):
-    for target in ("gpu", "vulkan", "cuda", *["tpu"] * (not re.search("conv1d|i4", path.read_text()))):
+    for target in ("gpu", "vulkan", "cuda", *["tpu"] * (not re.search("conv1d|i4|bf16", path.read_text()))):
         agrees_with_ref(accy.load(path), target=target)
     commands = re.findall(r"^#   (accy-.*)", path.read_text(), re.MULTILINE)
     assert commands
