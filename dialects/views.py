@@ -26,6 +26,6 @@ class View:
     def require_inside(self, shape: Shape, room: int) -> None:
         """`room` is the size of the buffer, in the unit of the strides."""
         require(len(self.strides) == len(shape), f"needs {len(shape)} strides, not {len(self.strides)}")
-        reach = sum((size - 1) * stride for size, stride in zip(shape, self.strides, strict=True))
-        inside = min((self.offset, *self.strides)) >= 0 and self.offset + reach + self.dtype.size <= room
-        require(inside, "reaches outside its buffer")
+        reaches = [(size - 1) * stride for size, stride in zip(shape, self.strides, strict=True)]
+        first, last = (self.offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))
+        require(first >= 0 and last + self.dtype.size <= room, "reaches outside its buffer")

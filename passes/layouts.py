@@ -154,9 +154,19 @@ class Tensor(NamedTuple):
     range: Interval
     offset: int = 0
 
+    def sliced(self, steps: tiny.Steps, shape: Shape) -> "Tensor":
+        """A negative step gives a negative stride, which only a copy should read."""
+        old = self.layout.strides
+        strides = (stride * step * (size > 1) for stride, step, size in zip(old, steps.steps, shape, strict=True))
+        offset = self.offset + sum(stride * start for stride, start in zip(old, steps.starts, strict=True))
+        return self._replace(layout=Strided(self.layout.dtype, shape, tuple(strides)), offset=offset)
+
+    def transposed(self, axes: Sequence[int]) -> "Tensor":
+        return self._replace(layout=self.layout.transposed(axes))
+
     def reduced_last(self, axes: Sequence[int]) -> "Tensor":
         kept = (axis for axis in range(len(self.layout.shape)) if axis not in axes)
-        return self._replace(layout=self.layout.transposed([*kept, *axes]))
+        return self.transposed([*kept, *axes])
 
 
 class Space(NamedTuple):

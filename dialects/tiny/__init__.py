@@ -44,6 +44,9 @@ from accy.dialects.tiny.floats import (
     Where,
 )
 from accy.dialects.tiny.layout import Axes, Broadcast, Layout, Reshape, StopGradient, Transpose
+from accy.dialects.tiny.pieces import Along, Concat, Gather, Pad, Pieces, Slice, Steps
+from accy.dialects.tiny.pooling import MaxPool, Pooling
+from accy.dialects.tiny.quantised import Dequantise, Grid, Quantise, RequantAdd, Weights
 from accy.dialects.tiny.reductions import Matmul, Max, Offsets, Product, Reduction, Sum
 from accy.dialects.tiny.structure import (
     Constant,
@@ -61,14 +64,16 @@ PRIMITIVES = (
     *(Add, Sub, Mul, Neg, Abs, Shl, Shr, Maximum, Minimum, Cast, Wrap, Requant),
     *(Div, Sqrt, Round, Exp, Log, Tanh, Sigmoid, Erf, Convert, Compare, Where),
     *(Broadcast, Reshape, Transpose, StopGradient, Sum, Max, Matmul, Conv),
+    *(Slice, Pad, Concat, Gather, MaxPool, RequantAdd, Quantise, Dequantise),
 )
 Tiny = Dialect("tiny", [Input, Constant, Output, Fusion, Yield, RangesChecked, CustomCall, *PRIMITIVES])
 
 __all__ = [
-    "PRIMITIVES", "Abs", "Add", "Amount", "Approximated", "Axes", "Broadcast", "Callee", "Cast", "Compare", "Constant",
-    "Conv", "Convert", "CustomCall", "Declaration", "Div", "Elementwise", "Erf", "Exp", "Fusion", "Input", "Known",
-    "Layout", "Log", "Matmul", "Max", "Maximum", "Minimum", "Mul", "Name", "Neg", "Offsets", "Output", "Product",
-    "RangesChecked", "Reduction", "Relation", "Requant", "Reshape", "Round", "Shl", "Shr", "Sigmoid", "Slide",
-    "Sliding", "Sqrt", "StopGradient", "Sub", "Sum", "Tanh", "Test", "Tiny", "TinyOp", "Transpose", "Values", "Where",
-    "Wrap", "Yield", "ZeroPoint",
+    "PRIMITIVES", "Abs", "Add", "Along", "Amount", "Approximated", "Axes", "Broadcast", "Callee", "Cast", "Compare",
+    "Concat", "Constant", "Conv", "Convert", "CustomCall", "Declaration", "Dequantise", "Div", "Elementwise", "Erf",
+    "Exp", "Fusion", "Gather", "Grid", "Input", "Known", "Layout", "Log", "Matmul", "Max", "MaxPool", "Maximum",
+    "Minimum", "Mul", "Name", "Neg", "Offsets", "Output", "Pad", "Pieces", "Pooling", "Product", "Quantise",
+    "RangesChecked", "Reduction", "Relation", "Requant", "RequantAdd", "Reshape", "Round", "Shl", "Shr", "Sigmoid",
+    "Slice", "Slide", "Sliding", "Sqrt", "Steps", "StopGradient", "Sub", "Sum", "Tanh", "Test", "Tiny", "TinyOp",
+    "Transpose", "Values", "Weights", "Where", "Wrap", "Yield", "ZeroPoint",
 ]  # fmt: skip

@@ -57,6 +57,8 @@ class Sliding:
     fill: int = 0
     # The kernel's taps run backwards along each axis.
     flip: bool = False
+    # Of the convolution that this one stands for, if a rewrite has added products with zeros.
+    useful_macs: int | None = None
 
 
 class SpatialAxis(NamedTuple):
@@ -91,7 +93,7 @@ class Conv(Product[Sliding]):
         )
         fits = record.fill == 0 if x.dtype.is_float else Interval.around(record.fill).within(x.dtype.range)
         require(fits, f"cannot fill {x.dtype} with {record.fill}")
-        outputs = map(_checked_outputs, slides, x.shape[2:], w.shape[2:])
+        outputs = map(checked_outputs, slides, x.shape[2:], w.shape[2:])
         return TensorSpec(product_dtype(operands, record.fill), (x.shape[0], w.shape[0], *outputs))
 
     @property
@@ -145,7 +147,7 @@ class Conv(Product[Sliding]):
         return dot_bounds(w.constant.reshape(-1, self.depth), -1, met)
 
 
-def _checked_outputs(slide: Slide, size: int, taps: int) -> int:
+def checked_outputs(slide: Slide, size: int, taps: int) -> int:
     for role in ("stride", "dilation", "input_dilation"):
         require((step := getattr(slide, role)) > 0, f"needs a {role} of at least 1, not {step}")
     longest = max(slide.stride, slide.dilation, abs(slide.low) + size * slide.input_dilation + abs(slide.high))

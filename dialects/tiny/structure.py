@@ -14,6 +14,7 @@ from accy.dialects.records import Empty, RecordOp
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.elementwise import Elementwise
+from accy.dialects.tiny.pooling import MaxPool
 from accy.dialects.tiny.reductions import Product, Reduction
 from accy.support.dtypes import Array, DType, Interval, Port, Shape, TensorSpec
 
@@ -137,7 +138,7 @@ class Fusion(RecordOp[Empty]):
         require(isinstance(self.parent_op(), ModuleOp), "cannot be inside another fusion")
         require(len(ops) >= 2 and isinstance(ops[-1], Yield), "needs operations and then a yield")
         require(
-            isinstance(ops[0], Product | Reduction | Elementwise)
+            isinstance(ops[0], Product | Reduction | MaxPool | Elementwise)
             and all(isinstance(op, Elementwise) for op in ops[1:-1]),
             "holds one computation and then only elementwise operations",
         )

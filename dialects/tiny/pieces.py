@@ -1,0 +1,121 @@
+"""Operations that take tensors apart and put them together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from accy.dialects.records import R
+from accy.dialects.tiny.base import Known, TinyOp, require, shared_dtype
+from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
+
+
+class Pieces(TinyOp[R]):
+    """Each element of the result is one of an operand's."""
+
+    modular = True
+    computes = False
+
+    def bounds(self, *operands: Known) -> Interval:
+        return Interval.around(*(end for operand in operands for end in operand.range))
+
+
+@dataclass(frozen=True)
+class Steps:
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+class Slice(Pieces[Steps]):
+    """As many elements as the result's shape says, from `starts` on. A step may be negative."""
+
+    name = "tiny.slice"
+    record_type = Steps
+    operand_count = 1
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: Steps, dtype: DType, shape: Shape) -> TensorSpec:
+        (source,) = operands
+        ranks = {len(each) for each in (source.shape, shape, record.starts, record.steps)}
+        require(len(ranks) == 1, f"needs a start, a step and a size for each axis of {source}")
+        for size, start, step, count in zip(source.shape, record.starts, record.steps, shape, strict=True):
+            require(0 < abs(step) <= size, f"needs steps that are not 0, and no longer than their axis, not {step}")
+            require(0 <= start < size and 0 <= start + (count - 1) * step < size, f"reaches outside {source}")
+        return TensorSpec(source.dtype, shape)
+
+    def evaluate(self, *operands: Array) -> Array:
+        axes = zip(self.record.starts, self.record.steps, strict=True)
+        onwards = operands[0][(*(slice(start, None, step) for start, step in axes), ...)]
+        return onwards[(*map(slice, self.spec.shape), ...)]
+
+
+class Pad(Pieces[Steps]):
+    """The reverse of a slice: the first operand at those places, and the second, a scalar, at all others."""
+
+    name = "tiny.pad"
+    record_type = Steps
+    operand_count = 2
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: Steps, dtype: DType, shape: Shape) -> TensorSpec:
+        source, value = operands
+        require(not value.shape and min(record.steps, default=1) > 0, "needs a scalar to pad with, and steps above 0")
+        padded = TensorSpec(shared_dtype(operands), shape)
+        Slice.infer([padded], record, dtype, source.shape)
+        return padded
+
+    def evaluate(self, *operands: Array) -> Array:
+        source, value = operands
+        padded, axes = (
+            np.full(self.spec.shape, value),
+            zip(self.record.starts, self.record.steps, source.shape, strict=True),
+        )
+        padded[(*(slice(start, start + count * step, step) for start, step, count in axes), ...)] = source
+        return padded
+
+
+@dataclass(frozen=True)
+class Along:
+    axis: int
+
+
+class Concat(Pieces[Along]):
+    name = "tiny.concat"
+    record_type = Along
+    operand_count = None
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: Along, dtype: DType, shape: Shape) -> TensorSpec:
+        axis = record.axis
+        require(bool(operands) and all(0 <= axis < len(each.shape) for each in operands), f"has no axis {axis}")
+        before, after = operands[0].shape[:axis], operands[0].shape[axis + 1 :]
+        for other in operands:
+            fits = other.shape == (*before, other.shape[axis], *after)
+            require(fits, f"cannot join {operands[0]} and {other} along axis {axis}")
+        return TensorSpec(shared_dtype(operands), (*before, sum(each.shape[axis] for each in operands), *after))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.concatenate(operands, self.record.axis)
+
+
+class Gather(Pieces[Along]):
+    """NumPy's `take`. The range check proves that the indices, which may count from the end, are on the axis."""
+
+    name = "tiny.gather"
+    record_type = Along
+    operand_count = 2
+    modular = False
+
+    @classmethod
+    def infer(cls, operands: Sequence[TensorSpec], record: Along, dtype: DType, shape: Shape) -> TensorSpec:
+        (source, indices), axis = operands, record.axis
+        require(0 <= axis < len(source.shape), f"has no axis {axis} in {source}")
+        require(indices.dtype.is_integer and indices.dtype is not DType.BOOL, f"needs integer indices, not {indices}")
+        return TensorSpec(source.dtype, (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :]))
+
+    def evaluate(self, *operands: Array) -> Array:
+        # Constants are worked out before the range check has had its say.
+        return np.asarray(np.take(operands[0], operands[1] % operands[0].shape[self.record.axis], self.record.axis))
+
+    def bounds(self, *operands: Known) -> Interval:
+        return operands[0].range

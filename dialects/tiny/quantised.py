@@ -1,0 +1,151 @@
+"""The operations of quantised networks that no others compose to the bit, or that a target must know when it sees."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from accy.dialects.tensors import Elements
+from accy.dialects.tiny.base import Known, require
+from accy.dialects.tiny.elementwise import Elementwise
+from accy.support.dtypes import Array, DType, Interval, TensorSpec
+
+BYTES = (DType.I8, DType.U8)
+
+
+def fma(whole: Array, factor: float, addend: Array | float) -> Array:
+    """Of a small integer and two float32s, rounded once. The sum is rounded to odd, so that no tie is made up."""
+    product = whole * np.float64(factor)
+    total = np.asarray(product + addend)
+    lost = (product - (total - (late := total - product))) + (addend - late)
+    is_even = total.view(np.int64) & 1 == 0
+    odd = np.where((lost != 0) & is_even & np.isfinite(total), np.nextafter(total, np.copysign(np.inf, lost)), total)
+    return odd.astype(np.float32).astype(np.float64)
+
+
+class Fixed(NamedTuple):
+    """Weights as integers over 2^`fraction_bits`."""
+
+    left: int
+    right: int
+    constant: int
+    fraction_bits: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    # Three float32s: what each operand is multiplied by, and what is added.
+    weights: Elements
+
+    @classmethod
+    def of(cls, scales: Sequence[float], zeros: Sequence[int]) -> Self:
+        """From those of the two operands and of the result, as onnxruntime works them out."""
+        with np.errstate(all="ignore"):
+            left, right = np.array(scales[:2], np.float32) / np.float32(scales[2])
+            constant = np.float32(zeros[2]) - fma(np.array(zeros[0]), left, float(right * np.float32(zeros[1])))
+            return cls(Elements.of(np.array([left, right, constant]), DType.F32))
+
+    @property
+    def numbers(self) -> list[float]:
+        return [*map(float, self.weights.array)]
+
+    @property
+    def fixed(self) -> Fixed:
+        fractions = [*map(Fraction, self.numbers)]
+        denominator = math.lcm(*(each.denominator for each in fractions))
+        left, right, constant = (int(each * denominator) for each in fractions)
+        return Fixed(left, right, constant, denominator.bit_length() - 1)
+
+
+class RequantAdd(Elementwise[Weights]):
+    """saturate(round_half_even(fma(a, left, fma(b, right, constant)))) in float32, which is ONNX's QLinearAdd."""
+
+    name = "tiny.requant_add"
+    record_type = Weights
+    operand_count = 2
+    # Far past any use, and far from where a float32 overflows or is subnormal.
+    LEAST, MOST = 2.0**-60, 2.0**60
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Weights, dtype: DType) -> DType:
+        first, second = (operand.dtype for operand in operands)
+        require(first is second and first in BYTES, f"takes two of i8 or two of u8, not {first} and {second}")
+        require(record.weights.dtype is DType.F32 and len(record.numbers) == 3, "needs three f32 weights")
+        *factors, constant = record.numbers
+        is_sound = all(cls.LEAST <= each <= cls.MOST for each in factors) and math.isfinite(constant)
+        require(is_sound, "needs scales that are positive, and within a factor of 2^60 of the result's")
+        return first
+
+    def evaluate(self, *operands: Array) -> Array:
+        left, right, constant = self.record.numbers
+        total = fma(operands[0], left, fma(operands[1], right, constant))
+        return np.asarray(np.clip(np.rint(total), *self.spec.dtype.range), np.int64)
+
+    def bounds(self, *operands: Known) -> Interval:
+        return Interval.of(self.evaluate(*(np.array(operand.range) for operand in operands)))
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The floats that integers stand for: (integer - `zero`) * `scale`."""
+
+    scale: Elements
+    zero: int = 0
+
+    @classmethod
+    def of(cls, scale: float, zero: int) -> Self:
+        return cls(Elements.of(np.array([scale]), DType.F32), zero)
+
+    def check(self, dtype: DType) -> None:
+        require(dtype in BYTES, f"is between f32 and i8 or u8, not {dtype}")
+        require(self.scale.dtype is DType.F32 and self.scale.array.size == 1, "needs one f32 for its scale")
+        require(Interval.around(self.zero).within(dtype.range), f"needs a zero point that fits {dtype}")
+
+    def nearest(self, x: Array, dtype: DType) -> Array:
+        """NaN gives the least."""
+        with np.errstate(all="ignore"):
+            steps = np.rint(np.asarray(x, np.float32) / self.scale.array[0]).astype(np.float64)
+        return np.asarray(np.clip(np.nan_to_num(steps + self.zero, nan=-np.inf), *dtype.range), np.int64)
+
+    def floats(self, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray((np.asarray(x, np.int32) - self.zero).astype(np.float32) * self.scale.array[0])
+
+
+class Quantise(Elementwise[Grid]):
+    """saturate(round_half_even(x / scale) + zero). A core without floats leaves that of an input to the host."""
+
+    name = "tiny.quantise"
+    record_type = Grid
+    operand_count = 1
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Grid, dtype: DType) -> DType:
+        require(operands[0].dtype is DType.F32, f"takes f32, not {operands[0].dtype}")
+        record.check(dtype)
+        return dtype
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.record.nearest(operands[0], self.spec.dtype)
+
+    def bounds(self, *operands: Known) -> Interval:
+        return self.spec.dtype.range
+
+
+class Dequantise(Elementwise[Grid]):
+    """f32(x - zero) * scale. A core without floats leaves that of an output to the host."""
+
+    name = "tiny.dequantise"
+    record_type = Grid
+    operand_count = 1
+
+    @classmethod
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Grid, dtype: DType) -> DType:
+        record.check(operands[0].dtype)
+        return DType.F32
+
+    def evaluate(self, *operands: Array) -> Array:
+        return self.record.floats(operands[0]).astype(np.float64)
