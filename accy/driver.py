@@ -16,11 +16,12 @@ from accy.support import limits
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error, Source, UsageError
 
-# Back ends and the assembler are imported when they are needed.
+# Back ends, the assembler and the ONNX importer are imported when they are needed.
 TARGETS = ("ref", "tpu", "gpu", "vulkan", "cuda")
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
+IMPORTER = "accy.onnx.program:load"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
-SUFFIXES = (*SOURCE_LIMITS, ".accy")
+SUFFIXES = (*SOURCE_LIMITS, ".onnx", ".accy")
 
 
 def find_backend(target: str | Backend, device: int | str | None = None, *, emulate: bool = False) -> Backend:
@@ -62,6 +63,10 @@ def read_source(path: Path) -> Source:
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     return Source(str(path), text)
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
 
 
 def is_tiny(source: Source) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -25,7 +26,7 @@ from accy.stages.files import SUFFIX
 from accy.stages.prepared import Prepared
 from accy.stages.summaries import with_label
 from accy.support.collector import collector_paused
-from accy.support.diagnostics import Error, Source, note, suggestion
+from accy.support.diagnostics import Error, Source, UsageError, note, suggestion
 from accy.support.dtypes import Array, TensorSpec
 from accy.tracing import semantics as walking
 from accy.tracing.bodies import trace
@@ -312,8 +313,13 @@ def program(*positional: Any, **named: Any) -> Callable[[Callable[..., Any]], Pr
     return decorate
 
 
-def load(path: str | Path) -> Program:
-    """Read a .tiny, .mlir, .simt or .accy file."""
-    if (path := Path(path)).suffix.lower() == SUFFIX:
+def load(path: str | Path, *, dims: Mapping[str, int] | None = None, inputs: Inputs | None = None) -> Program:
+    """Read a .tiny, .onnx, .mlir, .simt or .accy file. `dims` and `inputs` settle an ONNX model's shapes."""
+    if driver.is_onnx(path := Path(path)):
+        model: Program = resolve_name(driver.IMPORTER)(path, dims or {}, inputs or {})
+        return model
+    if dims or inputs:
+        raise UsageError(f"only an .onnx file has dimensions to settle, and {path} is none")
+    if path.suffix.lower() == SUFFIX:
         return Program(Source(str(path), ""), Artifact.read(path))
     return Program.of(driver.read_source(path))

@@ -76,7 +76,8 @@ class Source:
     def quoted_in(self, error: Error) -> Error:
         """Give an error that points into this text, or into Python code, the line that it points at."""
         if error.span and error.span.file == self.name:
-            lines = self.text.split("\n")
+            # A binary file has no text.
+            lines = self.text.split("\n") if self.text else []
             if 1 <= error.span.line <= len(lines):
                 error.source_line = lines[error.span.line - 1]
         elif error.span and error.span.file.endswith((".py", ">")):

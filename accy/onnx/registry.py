@@ -1,0 +1,63 @@
+"""Which function translates each operator, and the rewrites of a graph that come before that."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from accy.onnx.graph import Graph, Node
+from accy.onnx.tensors import Tensor
+
+Function = Callable[..., Tensor | Sequence[Tensor]]
+F = TypeVar("F", bound=Function)
+Rewrite = Callable[[Graph], Graph]
+
+
+@dataclass(frozen=True)
+class Handler:
+    """Its function takes a NodeBuilder, then the node's inputs by position and its attributes by keyword.
+
+    The signature says what is implemented: a node with any other attribute is refused.
+    """
+
+    function: Function
+    signature: inspect.Signature
+
+    def objections(self, node: Node) -> Iterator[str]:
+        _, *parameters = self.signature.parameters.values()
+        attributes = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
+        for name, value in node.attributes.items():
+            if name not in attributes or value is None:
+                yield f"has the attribute {name!r}, which is not supported"
+        for name, each in attributes.items():
+            if each.default is each.empty and name not in node.attributes:
+                yield f"needs the attribute {name!r}"
+        inputs = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
+        for each, name in zip(inputs, (*node.inputs, *[""] * len(inputs)), strict=False):
+            if each.default is each.empty and not name:
+                yield f"needs the input {each.name!r}"
+        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
+            if not all(node.inputs):
+                yield "has an input with no name"
+        elif len(node.inputs) > len(inputs):
+            yield f"has {len(node.inputs)} inputs, and takes at most {len(inputs)}"
+
+
+# By domain and type.
+HANDLERS: dict[tuple[str, str], Handler] = {}
+REWRITES: list[Rewrite] = []
+
+
+def handles(*op_types: str, domain: str = "") -> Callable[[F], F]:
+    def register(function: F) -> F:
+        for op_type in op_types:
+            HANDLERS[domain, op_type] = Handler(function, inspect.signature(function))
+        return function
+
+    return register
+
+
+def rewrites(rewrite: Rewrite) -> Rewrite:
+    """It gets a pruned graph, and gives one with the same outputs. Nodes that it leaves unused are dropped."""
+    REWRITES.append(rewrite)
+    return rewrite

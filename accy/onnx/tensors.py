@@ -1,0 +1,49 @@
+"""The values that flow along a graph's edges while it is translated."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from accy.support.dtypes import Array, DType, Shape
+
+ElementType = np.dtype[Any]
+BOOL, I8, U8, I32, F32 = (each.numpy for each in (DType.BOOL, DType.I8, DType.U8, DType.I32, DType.F32))
+I64, F64 = np.dtype(np.int64), np.dtype(np.float64)
+# The types that a running program can hold, and what holds each. Constants can have others until they are needed.
+CARRIERS = {dtype.numpy: dtype for dtype in DType if dtype is not DType.I4} | {I64: DType.I32}
+FLOATS = (F64, *(dtype.numpy for dtype in DType if dtype.is_float))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """It has an `array` if its elements are known, as an empty one's always are, and else an `ssa`."""
+
+    # ONNX's, as NumPy has it.
+    dtype: ElementType
+    shape: Shape
+    array: Array | None = None
+    ssa: SSAValue | None = None
+
+    @staticmethod
+    def of(elements: Any, dtype: ElementType | None = None) -> "Tensor":
+        with np.errstate(all="ignore"):
+            array = np.asarray(elements, dtype)
+        return Tensor(array.dtype, array.shape, array)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in FLOATS
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
