@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from accy.dialects import tiny
+from accy.dialects.tiny.quantised import BYTES
 from accy.language.operators import binary, converted, convolution, elementwise, promoted
-from accy.language.scope import Scope, listed
+from accy.language.pieces import joined, padded
+from accy.language.scope import Scope, check_fits, listed
 from accy.language.values import Items, Loaded, Number, Tensor, Term, Text, Word
 from accy.support.diagnostics import Error, Span, suggestion
 from accy.support.dtypes import DType
@@ -194,30 +196,98 @@ class _Call:
         dilation: Term | None = None,
         groups: Term | None = None,
     ) -> Tensor:
-        record = tiny.Sliding(self._slides(1, stride, pad, dilation), self._whole(groups, "groups", 1))
-        return convolution(self.scope, self.name, self.scope.tensor(x), self.scope.tensor(w), record, self.span)
+        return self._convolution(x, w, self._slides(1, stride, pad, dilation), groups)
+
+    def conv2d(
+        self,
+        x: Term,
+        w: Term,
+        stride: Term | None = None,
+        pad: Term | None = None,
+        dilation: Term | None = None,
+        groups: Term | None = None,
+    ) -> Tensor:
+        return self._convolution(x, w, self._slides(2, stride, pad, dilation), groups)
+
+    def maxpool2d(self, x: Term, size: Term, stride: Term | None = None, pad: Term | None = None) -> Tensor:
+        value, sizes = (
+            self.scope.tensor(x),
+            tuple(self._whole(each, "size", 1) for each in self._by_axis(2, size, "size")),
+        )
+        record = tiny.Pooling(
+            sizes, self._slides(2, stride if stride and stride.value != Word("None") else size, pad, None)
+        )
+        with self.scope.building(self.name, self.span) as build:
+            return Tensor(build.op(tiny.MaxPool, value.ssa, record=record), value.axis_names)
+
+    def concat(self, tensors: Term, axis: Term | None = None) -> Tensor:
+        if not isinstance(tensors.value, Items) or not tensors.value.items:
+            raise Error("concat takes a list of tensors, such as [a, b]", tensors.span)
+        parts = promoted(self.scope, tensors.value.items, self.span)
+        named = next((part for part in parts if axis and axis.value in map(Text, part.axis_names)), parts[0])
+        return joined(self.scope, parts, self._axis(named, axis), self.span)
+
+    def pad(self, x: Term, widths: Term, value: Term | None = None) -> Tensor:
+        return padded(self.scope, x, widths, value, self.span)
+
+    def gather(self, x: Term, indices: Term, axis: Term | None = None) -> Tensor:
+        table, places = self.scope.tensor(x), self.scope.tensor(indices)
+        along, names = self._axis(table, axis), table.axis_names
+        with self.scope.building(self.name, self.span) as build:
+            result = build.op(tiny.Gather, table.ssa, places.ssa, record=tiny.Along(along))
+        return Tensor(result, (*names[:along], *places.axis_names, *names[along + 1 :]))
+
+    def requant_add(
+        self, a: Term, a_scale: Term, a_zero: Term, b: Term, b_scale: Term, b_zero: Term, scale: Term, zero: Term
+    ) -> Tensor:
+        operands = promoted(self.scope, [a, b], self.span)
+        scales, zeros = [], []
+        for term in (a_scale, b_scale, scale):
+            check_fits(number := self._known(term, "a scale"), DType.F32, term.span)
+            if not 0 < number < math.inf:
+                raise Error(f"a scale must be positive and finite, not {number}", term.span)
+            scales.append(number)
+        for term in (a_zero, b_zero, zero):
+            dtype = operands[0].spec.dtype
+            check_fits(number := self._known(term, "a zero point"), dtype if dtype in BYTES else DType.I32, term.span)
+            zeros.append(int(number))
+        return elementwise(
+            self.scope, self.name, tiny.RequantAdd, operands, self.span, record=tiny.Weights.of(scales, zeros)
+        )
 
     def load(self, file: Term, key: Term | None = None) -> Loaded:
         return Loaded(self.scope.text(file, "the file"), self.scope.text(key, "the array's name") if key else None)
 
+    def _convolution(self, x: Term, w: Term, slides: tuple[tiny.Slide, ...], groups: Term | None) -> Tensor:
+        record = tiny.Sliding(slides, self._whole(groups, "groups", 1))
+        return convolution(self.scope, self.name, self.scope.tensor(x), self.scope.tensor(w), record, self.span)
+
+    def _known(self, term: Term, role: str) -> float:
+        if isinstance(value := self.scope.operand(term), Number):
+            return value.value
+        if not isinstance(constant := value.ssa.owner, tiny.Constant) or value.spec.shape:
+            raise Error(f"{role} of {self.name} must be a number or a scalar `const`", term.span)
+        return float(constant.evaluate())
+
+    def _by_axis(self, count: int, term: Term | None, role: str) -> Sequence[Term | None]:
+        if term is None or not isinstance(term.value, Items):
+            return [term] * count
+        if len(term.value.items) != count:
+            notes = [f"for two different ends, write pad=[{', '.join(['[low, high]'] * count)}]"] * (role == "pad")
+            raise Error(f"{self.name} takes one {role}, or a list with one for each spatial axis", term.span, notes)
+        return term.value.items
+
     def _slides(
         self, count: int, stride: Term | None, pad: Term | None, dilation: Term | None
     ) -> tuple[tiny.Slide, ...]:
-        def by_axis(term: Term | None, role: str) -> Sequence[Term | None]:
-            if term is None or not isinstance(term.value, Items):
-                return [term] * count
-            if len(term.value.items) != count:
-                notes = ["for two different ends, write pad=[[low, high]]"] * (role == "pad")
-                raise Error(f"{self.name} takes one {role}, or a list with one for each spatial axis", term.span, notes)
-            return term.value.items
-
         def slide(stride: Term | None, pad: Term | None, dilation: Term | None) -> tiny.Slide:
             ends = [self._whole(end, "pad", 0) for end in (listed(pad) if pad else [None])]
             if pad and len(ends) not in (1, 2):
                 raise Error("an axis has one pad, or [low, high]", pad.span)
             return tiny.Slide(self._whole(stride, "stride", 1), ends[0], ends[-1], self._whole(dilation, "dilation", 1))
 
-        return tuple(map(slide, by_axis(stride, "stride"), by_axis(pad, "pad"), by_axis(dilation, "dilation")))
+        given = {"stride": stride, "pad": pad, "dilation": dilation}
+        return tuple(map(slide, *(self._by_axis(count, term, role) for role, term in given.items())))
 
     def _whole(self, term: Term | None, role: str, least: int) -> int:
         """By default, the least that it can be."""
@@ -258,6 +328,12 @@ class _Call:
                 return Tensor(build.reshape(result, kept), names)
         return Tensor(result, tuple(name for index, name in enumerate(names) if index not in axes))
 
+    def _axis(self, tensor: Tensor, term: Term | None) -> int:
+        """By default, the first."""
+        if term and isinstance(term.value, Items):
+            raise Error(f"{self.name} takes one axis", term.span)
+        return self._axes(tensor, term or self._term(0))[0]
+
     def _axes(self, tensor: Tensor, term: Term) -> list[int]:
         names, axes = tensor.axis_names, list[int]()
         for item in listed(term):
@@ -283,6 +359,20 @@ def _signature(function: Any) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
-# The parameters that take no tensor.
-SETTINGS = ("T", "axes", "axis", "dilation", "groups", "keepdims", "pad", "shape", "stride", "zero")
+# The parameters that take something other than one tensor.
+SETTINGS = (
+    "T",
+    "axes",
+    "axis",
+    "dilation",
+    "groups",
+    "keepdims",
+    "pad",
+    "shape",
+    "size",
+    "stride",
+    "tensors",
+    "widths",
+    "zero",
+)
 FUNCTIONS = {name: _signature(member) for name, member in vars(_Call).items() if not name.startswith("_")}

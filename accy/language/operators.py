@@ -100,7 +100,7 @@ def elementwise(
     **settings: Any,
 ) -> Tensor:
     shape = _broadcast([tensor.spec.shape for tensor in tensors], subject, tensors, span)
-    names = _merged_names([tensor.axis_names for tensor in tensors], span)
+    names = merged_names([tensor.axis_names for tensor in tensors], span)
     with scope.building(subject, span) as build:
         return Tensor(build.op(kind, *(build.broadcast(tensor.ssa, shape) for tensor in tensors), **settings), names)
 
@@ -118,8 +118,8 @@ def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
             span,
         )
     batch = _broadcast([left_shape[:-2], right_shape[:-2]], "'@'", [left, right], span)
-    _merged_names([left.axis_names[-1:], (right.axis_names[-1 - len(columns)],)], span)
-    names = _merged_names([left.axis_names[:-2], right.axis_names[:-2]], span)
+    merged_names([left.axis_names[-1:], (right.axis_names[-1 - len(columns)],)], span)
+    names = merged_names([left.axis_names[:-2], right.axis_names[:-2]], span)
     names += left.axis_names[-2:-1] + (right.axis_names[-1:] if columns else ())
     left, right = _factors(scope, [left, right], span)
     with scope.building("'@'", span) as build:
@@ -133,7 +133,7 @@ def convolution(scope: Scope, subject: str, x: Tensor, w: Tensor, record: tiny.S
     x, w = _factors(scope, [x, w], span)
     with scope.building(subject, span) as build:
         result = build.op(tiny.Conv, x.ssa, w.ssa, record=record)
-    _merged_names([x.axis_names[1:2], w.axis_names[1:2]], span)
+    merged_names([x.axis_names[1:2], w.axis_names[1:2]], span)
     return Tensor(result, (x.axis_names[0], w.axis_names[0], *x.axis_names[2:]))
 
 
@@ -152,7 +152,7 @@ def _broadcast(shapes: Sequence[Shape], subject: str, tensors: Sequence[Tensor],
     return tuple(max(options, default=1) for options in sizes)
 
 
-def _merged_names(all_names: Sequence[AxisNames], span: Span) -> AxisNames:
+def merged_names(all_names: Sequence[AxisNames], span: Span) -> AxisNames:
     rank = max(map(len, all_names))
     merged = []
     for column in zip(*(("",) * (rank - len(names)) + names for names in all_names), strict=True):

@@ -18,9 +18,9 @@ RESERVED = {"INPUT", "CONST", "OUTPUT"}
 # What to say was expected, most telling first.
 EXPECTATIONS = {
     "NUMBER": "an expression",
-    "COLON": "':' and a type",
     "RPAR": "',' or ')'",
     "RSQB": "',' or ']'",
+    "COLON": "':' and a type",
     "INPUT": "a statement",
     "_NEWLINE": "the end of the line",
     "EQUAL": "'='",

@@ -17,10 +17,10 @@ from accy.dialects import tiny
 from accy.dialects.locations import location
 from accy.dialects.tiny.base import check_shape, check_size
 from accy.dialects.tiny.builder import Builder
-from accy.language import functions, operators, syntax
+from accy.language import functions, operators, pieces, syntax
 from accy.language.scope import Scope, check_fits, listed
 from accy.language.syntax import Node
-from accy.language.values import AxisNames, Items, Loaded, Number, Tensor, Term, Text, Word
+from accy.language.values import AxisNames, Items, Loaded, Number, Stretch, Tensor, Term, Text, Word
 from accy.support.diagnostics import Error, Source, Span
 from accy.support.dtypes import Port, Shape, TensorSpec
 from accy.support.limits import DEVICE_BYTES
@@ -176,10 +176,17 @@ class _Translator:
                 return Term(Number(_number(parts[0], span)), span)
             case "string":
                 return Term(Text(parts[0][1:-1]), span)
-            case "name":
+            case "name" | "rest":
                 return Term(Word(str(parts[0])), span)
-            case "list":
+            case "list" | "subscript":
                 return Term(Items(tuple(parts)), span)
+            case "stretch":
+                return Term(_stretch(parts), span)
+            case "indexed":
+                tensor = self.scope.tensor(parts[0])
+                for subscript in parts[1:]:
+                    tensor = pieces.indexed(self.scope, tensor, listed(subscript), span)
+                return Term(tensor, span)
             case "keyword":
                 return Term(parts[1].value, parts[1].span, keyword=str(parts[0]))
             case "call":
@@ -204,6 +211,14 @@ class _Translator:
 
 def _joined(first: Span, last: Span) -> Span:
     return Span(first.file, first.line, first.column, last.end_line, last.end_column)
+
+
+def _stretch(parts: Sequence[Term | Token]) -> Stretch:
+    """From its colons, and the terms that are between them."""
+    terms: list[Term | None] = [None]
+    for part in parts:
+        terms[-1:] = [part] if isinstance(part, Term) else [terms[-1], None]
+    return Stretch(*terms)
 
 
 def _number(text: str, span: Span) -> int | float:

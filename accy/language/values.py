@@ -52,6 +52,15 @@ class Items:
 
 
 @dataclass(frozen=True)
+class Stretch:
+    """`start:stop:step` in an index."""
+
+    start: "Term | None" = None
+    stop: "Term | None" = None
+    step: "Term | None" = None
+
+
+@dataclass(frozen=True)
 class Loaded:
     """A call of `load`, which reads its file once the declared type is known."""
 
@@ -61,6 +70,6 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Term:
-    value: Tensor | Number | Word | Text | Items | Loaded
+    value: Tensor | Number | Word | Text | Items | Stretch | Loaded
     span: Span
     keyword: str | None = None

@@ -93,6 +93,46 @@ def conv1d(
     return call("conv1d", x, w, stride, pad, dilation, groups)
 
 
+def conv2d(
+    x: Operand,
+    w: Operand,
+    stride: int | Sequence[int] = 1,
+    pad: int | Sequence[int | Sequence[int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Tensor:
+    return call("conv2d", x, w, stride, pad, dilation, groups)
+
+
+def maxpool2d(
+    x: Operand,
+    size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    pad: int | Sequence[int | Sequence[int]] = 0,
+) -> Tensor:
+    return call("maxpool2d", x, size, stride, pad)
+
+
+def concat(tensors: Sequence[Operand], axis: int | str = 0) -> Tensor:
+    if isinstance(tensors, tuple | list):
+        tensors = [constant(each) if isinstance(each, tuple | list) else each for each in tensors]
+    return call("concat", tensors, axis)
+
+
+def pad(x: Operand, widths: int | Sequence[Sequence[int]], value: Operand | None = None) -> Tensor:
+    return call("pad", x, widths, *([] if value is None else [value]))
+
+
+def gather(x: Operand, indices: Operand, axis: int | str = 0) -> Tensor:
+    return call("gather", x, indices, axis)
+
+
+def requant_add(
+    a: Operand, a_scale: float, a_zero: int, b: Operand, b_scale: float, b_zero: int, scale: float, zero: int
+) -> Tensor:
+    return call("requant_add", a, a_scale, a_zero, b, b_scale, b_zero, scale, zero)
+
+
 def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
     scope, span = current_scope("broadcast_to")
     value, sizes = scope.tensor(operand_term(x, scope, span)), DType.I32(shape).shape

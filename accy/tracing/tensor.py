@@ -12,9 +12,9 @@ import numpy as np
 from accy.arrays import conform
 from accy.dialects import tiny
 from accy.dialects.tensors import Elements
-from accy.language import functions, operators, values
+from accy.language import functions, operators, pieces, values
 from accy.language.scope import Scope
-from accy.language.values import Items, Number, Term, Text, Word
+from accy.language.values import Items, Number, Stretch, Term, Text, Word
 from accy.support.diagnostics import Error, Span
 from accy.support.dtypes import DType, Port, Shape, TensorSpec
 from accy.tracing.traces import current_scope, located
@@ -46,7 +46,7 @@ UFUNC_METHODS = {
 # By their full names: to NumPy, "i8" is eight bytes.
 NAMEABLE = ("int64", "float64", *(each.numpy.name for each in DType))
 BAD_POWER = "'**' takes a number of halves as its power, such as 3 or -0.5; else write exp(y * log(x))"
-NUMPY_NAMES = {"absolute": "abs", "rint": "round", "amax": "max"}
+NUMPY_NAMES = {"absolute": "abs", "rint": "round", "amax": "max", "concatenate": "concat"}
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
@@ -120,6 +120,9 @@ class Tensor:
     def transpose(self, *axes: Any) -> "Tensor":
         return call("transpose", self, *([_spread(axes)] if axes and axes != (None,) else []))
 
+    def take(self, indices: Any, axis: int | str) -> "Tensor":
+        return call("gather", self, indices, axis)
+
     def astype(self, dtype: Any) -> "Tensor":
         return call("cast", self, dtype)
 
@@ -189,17 +192,9 @@ class Tensor:
         raise located(Error("a traced value cannot be changed; make a new one with accy.where"))
 
     def __getitem__(self, index: Any) -> "Tensor":
-        """Only to add axes, as in `x[:, None]`."""
-        items = index if isinstance(index, tuple) else (index,)
-        adds_axes = all(
-            item is None or item is ... or (isinstance(item, slice) and item == slice(None)) for item in items
-        )
-        if not adds_axes or items.count(slice(None)) > self.ndim or items.count(...) > 1:
-            raise located(Error("an index can only add axes, with `None`, `:` and `...`"))
-        # A view with no elements of its own, whose sizes tell the old axes from the new.
-        marks = np.broadcast_to(0, range(2, self.ndim + 2))[index].shape
-        result = self.reshape([self.shape[mark - 2] if mark > 1 else 1 for mark in marks])
-        return result.named(*(self._value.axis_names[mark - 2] if mark > 1 else None for mark in marks))
+        scope, span = current_scope("an index")
+        items = [_index_term(item, scope, span) for item in (index if isinstance(index, tuple) else (index,))]
+        return Tensor(scope, pieces.indexed(scope, scope.tensor(operand_term(self, scope, span)), items, span))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -292,6 +287,12 @@ def _setting_term(value: Any, scope: Scope, span: Span) -> Term:
     if isinstance(value, Integral):
         return Term(Number(int(value)), span)
     return Term(Text(value), span) if isinstance(value, str) else operand_term(value, scope, span)
+
+
+def _index_term(item: Any, scope: Scope, span: Span) -> Term:
+    if isinstance(item, slice):
+        return Term(Stretch(*(_setting_term(part, scope, span) for part in (item.start, item.stop, item.step))), span)
+    return Term(pieces.REST, span) if item is ... else _setting_term(item, scope, span)
 
 
 def named_dtype(name: Any, span: Span) -> DType:

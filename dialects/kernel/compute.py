@@ -1,7 +1,7 @@
 """A kernel before it has threads: what it computes, and the schedule by which threads will share the work."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import ClassVar
 
@@ -11,7 +11,7 @@ from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
 from accy.dialects.kernel.memory import STORED_AS, TopLevel, element_type, memory_bytes
-from accy.dialects.kernel.sources import Source
+from accy.dialects.kernel.sources import Lookup, Source
 from accy.dialects.kernel.work import Work
 from accy.dialects.records import Empty, RecordOp
 from accy.dialects.tiny.base import require
@@ -100,6 +100,7 @@ class Computation(Work):
     combine: Combine = Combine.NONE
     sources: tuple[Source, ...] = ()
     operands: tuple[View, ...] = ()
+    lookup: Lookup | None = None
     output: View
     schedule: Schedule | None = None
 
@@ -146,6 +147,13 @@ class Computation(Work):
         require(self.points < 1 << 31, "has too many points for an index")
         require(len(self.sources) == self.combine.sources, f"needs {self.combine.sources} sources for its combine")
         require(bool(self.reduce) == bool(self.sources), "needs both reduce and combine, or neither")
+        require(self.combine is not Combine.MAX or not self.sources[0].fill, "has no use for a fill in a maximum")
+        if self.lookup:
+            has_index = not self.sources and len(self.operands) > 1 and self.operands[1].dtype.is_integer
+            require(has_index, "can look up only with a table and integers as its first operands, and no sources")
+            size, stride = self.lookup.size, self.lookup.stride
+            is_sound = 0 < size < 1 << 31 and stride >= 0 == stride % self.operands[0].dtype.size
+            require(is_sound, "needs a lookup of whole elements, with a size above 0")
 
     def check_schedule(self, schedule: Schedule) -> None:
         require(len(schedule.axes) == len(self.shape), f"needs a split for each of its {len(self.shape)} axes")
@@ -186,6 +194,9 @@ class Compute(TopLevel[Computation]):
             self._check_view(view, record.shape + record.reduce)
         for view in (*record.operands, record.output):
             self._check_view(view, record.shape)
+        if lookup := record.lookup:
+            table = record.operands[0]
+            self._check_view(replace(table, strides=(*table.strides, lookup.stride)), (*record.shape, lookup.size))
         if record.schedule:
             record.check_schedule(record.schedule)
         require(record.output.dtype is not DType.I4, "cannot write i4, which is packed; its values are written as i8")

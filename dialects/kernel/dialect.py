@@ -10,7 +10,7 @@ Kernel = Dialect(
         *(memory.Target, memory.Buffer, memory.Input, memory.Constant, memory.Output),
         *(compute.Compute, compute.Yield),
         *(launch.Launch, launch.ThreadId, launch.BlockId, launch.GlobalId, launch.Shared, launch.Barrier),
-        *(launch.LoadWord, launch.StoreWord, launch.Byte, launch.Pack, launch.Dot4, launch.Requant),
+        *(launch.LoadWord, launch.StoreWord, launch.Byte, launch.Pack, launch.Dot4, launch.Requant, launch.ByteFma),
         *(launch.LoadVector, launch.StoreVector, launch.Lane),
     ],
 )

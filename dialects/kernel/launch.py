@@ -277,6 +277,18 @@ class Requant(OnBytes[Quantisation]):
         require(Interval.around(self.record.zero).within(DType.I32.range), "needs a zero point that fits i32")
 
 
+class ByteFma(OnBytes[Empty]):
+    """The first operand, a byte's value, times the second, plus the third. It rounds once on every target.
+
+    The others are finite, and either 0 or at least 2^-100 in size. `kernel-expand-math` writes it out.
+    """
+
+    name = "kernel.byte_fma"
+    takes = (f32,) * 3
+    operand_count = 3
+    fixed_type = f32
+
+
 def vector_type(memory: SSAValue) -> Attribute:
     return VectorType(element_type(memory), [VECTOR_LANES])
 

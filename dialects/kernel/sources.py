@@ -1,4 +1,4 @@
-"""What a reduction or a product reads: a view that may reach past its tensor's edges, and may round or scale."""
+"""How a kernel reads where strides cannot say it: past a tensor's edges, rounded, scaled, or by an index."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -35,8 +35,20 @@ class Window:
 
 
 @dataclass(frozen=True)
+class Lookup:
+    """An axis of a kernel's first operand along which the second one gives the place: `size` elements, `stride` apart.
+
+    A negative index counts from the end. One that is still off the axis takes the nearest end.
+    """
+
+    size: int
+    stride: int
+
+
+@dataclass(frozen=True)
 class Source(View):
-    """A point that misses one of the `windows` reads `fill`. With `read_as`, each element is rounded to that type.
+    """A point that misses one of the `windows` reads `fill`, or in a maximum counts for nothing. With `read_as`, each
+    element is rounded to that type.
 
     With a `scale`, a view of that type over the same axes, it is the product of the two that is rounded. A scale for
     each group of G along a depth of K takes the reduced axes (K // G, G), and has a stride of 0 along the last.

@@ -71,5 +71,12 @@ class Builder:
             return value
         return self.op(tiny.Convert if source.is_float or dtype.is_float else tiny.Cast, value, dtype=dtype)
 
+    def slice(self, value: SSAValue, places: Sequence[range]) -> SSAValue:
+        """With the places to take along each axis."""
+        if list(places) == [*map(range, spec_of(value).shape)]:
+            return value
+        steps = tiny.Steps(tuple(each[0] for each in places), tuple(each.step if each[1:] else 1 for each in places))
+        return self.op(tiny.Slice, value, record=steps, shape=[*map(len, places)])
+
     def transpose(self, value: SSAValue, axes: Sequence[int]) -> SSAValue:
         return value if list(axes) == sorted(axes) else self.op(tiny.Transpose, value, record=tiny.Axes(tuple(axes)))

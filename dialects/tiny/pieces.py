@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
 from accy.dialects.records import R
+from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require, shared_dtype
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
@@ -43,6 +46,12 @@ class Slice(Pieces[Steps]):
             require(0 <= start < size and 0 <= start + (count - 1) * step < size, f"reaches outside {source}")
         return TensorSpec(source.dtype, shape)
 
+    @property
+    def places(self) -> list[range]:
+        """Those that it takes along each axis."""
+        axes = zip(self.record.starts, self.record.steps, self.spec.shape, strict=True)
+        return [range(start, start + count * step, step) for start, step, count in axes]
+
     def evaluate(self, *operands: Array) -> Array:
         axes = zip(self.record.starts, self.record.steps, strict=True)
         onwards = operands[0][(*(slice(start, None, step) for start, step in axes), ...)]
@@ -66,10 +75,8 @@ class Pad(Pieces[Steps]):
 
     def evaluate(self, *operands: Array) -> Array:
         source, value = operands
-        padded, axes = (
-            np.full(self.spec.shape, value),
-            zip(self.record.starts, self.record.steps, source.shape, strict=True),
-        )
+        padded = np.full(self.spec.shape, value)
+        axes = zip(self.record.starts, self.record.steps, source.shape, strict=True)
         padded[(*(slice(start, start + count * step, step) for start, step, count in axes), ...)] = source
         return padded
 
@@ -94,6 +101,11 @@ class Concat(Pieces[Along]):
             require(fits, f"cannot join {operands[0]} and {other} along axis {axis}")
         return TensorSpec(shared_dtype(operands), (*before, sum(each.shape[axis] for each in operands), *after))
 
+    @cached_property
+    def edges(self) -> list[int]:
+        """Where each operand starts along the axis, and where the last one ends."""
+        return [*accumulate((spec_of(operand).shape[self.record.axis] for operand in self.operands), initial=0)]
+
     def evaluate(self, *operands: Array) -> Array:
         return np.concatenate(operands, self.record.axis)
 
@@ -113,9 +125,16 @@ class Gather(Pieces[Along]):
         require(indices.dtype.is_integer and indices.dtype is not DType.BOOL, f"needs integer indices, not {indices}")
         return TensorSpec(source.dtype, (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :]))
 
+    @property
+    def limits(self) -> Interval:
+        """Of the indices."""
+        size = spec_of(self.operands[0]).shape[self.record.axis]
+        return Interval(-size, size - 1)
+
     def evaluate(self, *operands: Array) -> Array:
         # Constants are worked out before the range check has had its say.
-        return np.asarray(np.take(operands[0], operands[1] % operands[0].shape[self.record.axis], self.record.axis))
+        table, indices = operands
+        return np.asarray(table[(*[slice(None)] * self.record.axis, indices % table.shape[self.record.axis])])
 
     def bounds(self, *operands: Known) -> Interval:
         return operands[0].range

@@ -85,13 +85,16 @@ def _constant_result(op: tiny.TinyOp[Any], operands: list[Known]) -> Array | Non
     arrays = [operand.constant for operand in operands if operand.constant is not None]
     if isinstance(op, tiny.Input | tiny.CustomCall) or len(arrays) < len(operands):
         return None
-    if isinstance(op, tiny.Constant | tiny.Broadcast | tiny.Transpose | tiny.StopGradient):
+    if isinstance(op, tiny.Constant | tiny.Broadcast | tiny.Transpose | tiny.StopGradient | tiny.Slice):
         return op.evaluate(*arrays)
     stored = [compact(array) for array in arrays]
     if isinstance(op, tiny.Elementwise):
         arrays, elements = stored, np.broadcast(*stored).size
     else:
         elements = op.spec.elements
-    if elements > max(GROWN_ELEMENTS, *(array.size for array in stored)):
+    sizes = {operand: array.size for operand, array in zip(op.operands, stored, strict=True)}.values()
+    # These hold all of their operands, so only what they add counts as growth.
+    is_join = isinstance(op, tiny.Pad | tiny.Concat)
+    if elements > (GROWN_ELEMENTS + sum(sizes) if is_join else max(GROWN_ELEMENTS, *sizes)):
         return None
     return np.broadcast_to(op.exact(*arrays), op.spec.shape)

@@ -21,7 +21,7 @@ from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical, maximum, minimum
 
 F32 = np.finfo(np.float32)
-TF32_BITS = 0xFFFF_E000
+TF32_BITS, F16_NORMAL = 0xFFFF_E000, 2.0**-14
 
 
 def enclosures(module: ModuleOp, inputs: Mapping[str, Array], leeway: Leeway = STRICT) -> dict[str, Enclosure]:
@@ -66,8 +66,15 @@ def _enclose(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Encl
         return _loosened(found, operands[0].is_open | (np.isnan(low) != np.isnan(high)), op)
     if all(each.low is each.high for each in operands):
         return Enclosure.exactly(apply(op, *(each.low for each in operands)))
-    if isinstance(op, tiny.Layout):
-        return Enclosure(*(apply(op, end) for end in operands[0]))
+    if isinstance(op, tiny.Gather):
+        table, (low, high) = operands
+        is_open = (low != high).reshape(low.shape + (1,) * (table.low.ndim - 1 - op.record.axis))
+        return _loosened(Enclosure(*(apply(op, end, low) for end in table)), is_open, op)
+    if isinstance(op, tiny.Layout | tiny.Pieces):
+        return Enclosure(*(apply(op, *ends) for ends in zip(*operands, strict=True)))
+    if isinstance(op, tiny.MaxPool):
+        found = Enclosure(*(apply(op, end) for end in operands[0]))
+        return _loosened(found, op.evaluate(1.0 * operands[0].is_open) > 0, op)
     if isinstance(op, tiny.Max):
         found = Enclosure(*(apply(op, end) for end in operands[0]))
         return _loosened(found, np.asarray(operands[0].is_open.any(op.record.axes)), op)
@@ -126,7 +133,9 @@ def _sum(op: tiny.Sum, x: Enclosure) -> Enclosure:
 
 def _or_tf32(x: Enclosure) -> Enclosure:
     low, high = ((np.asarray(end, np.float32).view(np.uint32) & TF32_BITS).view(np.float32) for end in x)
-    return Enclosure(minimum(x.low, low.astype(np.float64)), maximum(x.high, high.astype(np.float64)))
+    low, high = minimum(x.low, low.astype(np.float64)), maximum(x.high, high.astype(np.float64))
+    # A NaN whose payload is all in the bits that go becomes an infinity.
+    return Enclosure(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
 
 
 def _product(op: tiny.Product[Any], *operands: Enclosure, cut: bool) -> Enclosure:
@@ -146,6 +155,13 @@ def _product(op: tiny.Product[Any], *operands: Enclosure, cut: bool) -> Enclosur
         infinite = [1.0 * np.isinf(each) for each in middles]
         doubt |= op.contract(infinite[0], b.spans_zero) + op.contract(a.spans_zero, infinite[1]) > 0
     roundings = depth * (1 + cut)
+    if cut:
+        # Terms are lined up by their factors' exponents, which for a subnormal is that of the least normal number.
+        floors = (F16_NORMAL if spec_of(each).dtype is DType.F16 else F32.smallest_normal for each in op.operands)
+        largest = map(np.add, sizes, radii)
+        size = op.contract(
+            *(np.where(x > 0, np.maximum(x, floor), 0) for x, floor in zip(largest, floors, strict=True))
+        )
     underflow = np.where((size > 0) | cut, roundings * float(F32.smallest_subnormal), 0)
     return _accumulated(Enclosure(middle, middle), spread + _growth(roundings) * size + underflow, size, doubt, op)
 

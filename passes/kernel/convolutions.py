@@ -1,4 +1,4 @@
-"""A convolution as a matrix product whose right operand is read through windows, so that no column matrix exists."""
+"""Convolutions and pools read their input through windows, so that no column matrix exists."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ def depth_axis(weights: Shape) -> int:
 
 
 def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tensor]) -> Space:
-    """The rows are a group's filters, and the columns the longest of the batch and the spatial axes."""
+    """A matrix product, with a group's filters as rows, and the longest of the batch and spatial axes as columns."""
     groups, axes, count = op.record.groups, op.axes, len(op.axes)
     batch, filters, channels = op.spec.shape[0], op.spec.shape[1] // groups, w.layout.shape[1]
     # The axes start out as: groups, filters, batch, the outputs; channels, the taps.
@@ -42,12 +42,33 @@ def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tens
     column, depth = max(reversed(range(2, rank)), key=sizes.__getitem__), rank - 1 + depth_axis(w.layout.shape)
     outer = [*(axis for axis in range(rank) if sizes[axis] > 1 and axis not in (1, column)), 1, column]
     inner = [*(axis for axis in range(rank, len(sizes)) if sizes[axis] > 1 and axis != depth), depth]
+    return _over(space, [weights, image], outer, inner)
+
+
+def pooling_space(op: tiny.MaxPool, x: Tensor, others: Sequence[Tensor]) -> Space:
+    rank, sizes = len(op.spec.shape), op.spec.shape + op.record.sizes
+    strides = [(*x.layout.strides[:2], *[0] * (len(sizes) - 2)), *(other.layout.strides for other in others)]
+    space = Space.of(sizes[:rank], sizes[rank:], [x, *others], strides)
+    image = Source.of(space.views[0])
+    for number, ((slide, size, _, _), stride) in enumerate(zip(op.axes, x.layout.strides[2:], strict=True)):
+        steps = [0] * len(sizes)
+        steps[2 + number], steps[rank + number] = slide.stride, slide.dilation
+        image = _through(image, Window(tuple(steps), -slide.low, size, stride), sizes)
+    outer, inner = (
+        [axis for axis in axes if sizes[axis] > 1] or [axes[0]] for axes in (range(rank), range(rank, len(sizes)))
+    )
+    return _over(space, [image], outer, inner)
+
+
+def _over(space: Space, sources: Sequence[Source], outer: list[int], inner: list[int]) -> Space:
+    """With only those axes, in that order, and with `sources` in place of its first views."""
+    sizes = space.shape + space.reduce
 
     def ordered(factors: Sequence[int], kept: Sequence[int]) -> tuple[int, ...]:
         return tuple(factors[axis] * (sizes[axis] > 1) for axis in kept)
 
-    sources = [each.reindexed(lambda factors: (ordered(factors, outer + inner), 0)) for each in (weights, image)]
-    views = [replace(view, strides=ordered(view.strides, outer)) for view in space.views[2:]]
+    sources = [each.reindexed(lambda factors: (ordered(factors, outer + inner), 0)) for each in sources]
+    views = [replace(view, strides=ordered(view.strides, outer)) for view in space.views[len(sources) :]]
     shape, reduce = (tuple(sizes[axis] for axis in kept) for kept in (outer, inner))
     return Space(shape, reduce, space.buffers, [*sources, *views])
 

@@ -191,7 +191,7 @@ class Costs:
         reached = []
         for threads, stride in order:
             if lanes > 1 and threads > 1 and stride:
-                reached.append((stride, min(threads, lanes)))
+                reached.append((abs(stride), min(threads, lanes)))
             lanes /= threads
         runs, length, alignment = 1.0, float(size), bus
         for stride, count in sorted(reached):
@@ -200,5 +200,5 @@ class Costs:
             else:
                 runs *= count
         for threads, stride in order:
-            alignment = math.gcd(alignment, stride * threads if stride <= length else stride)
+            alignment = math.gcd(alignment, stride * threads if abs(stride) <= length else stride)
         return runs * max(1, (length + bus - min(max(alignment, size), length)) / bus)

@@ -179,8 +179,10 @@ class Emitter:
 
     def _load_nibble(self, memory: SSAValue, index: Linear) -> SSAValue:
         """Only the odd terms of the index decide which half of a byte it is, and often there are none."""
-        odd = Linear(tuple(term for term in index.terms if term[1] % 2), index.constant % 2)
-        place = Linear(tuple((value, by // 2) for value, by in index.terms if not by % 2), index.constant // 2)
+        # Division is unsigned, so a negative term gives only its lowest bit.
+        odd = Linear(tuple((value, max(by, 1)) for value, by in index.terms if by % 2), index.constant % 2)
+        even = index + odd * -1
+        place = Linear(tuple((value, by // 2) for value, by in even.terms), even.constant // 2)
         if odd.terms:
             place += self.apply(arith.DivUIOp, odd, 2)
         # No kernel writes packed memory, so both halves can share one load.

@@ -130,7 +130,10 @@ class _Nest:
             *operands, output = (place.at(self.own).at(corner) for place in (*self.operands, self.output))
             read = Reads(emit)
             for number, point in enumerate(self.points):
-                result = emit.inline(self.compute.body, [*total(number), *(read(place, point) for place in operands)])
+                places = operands
+                if lookup := self.record.lookup:
+                    places = [read.looked_up(operands[0], lookup, read(operands[1], point)), *operands[1:]]
+                result = emit.inline(self.compute.body, [*total(number), *(read(place, point) for place in places)])
                 emit.store(result, output.memory, output.position(point))
 
         if not self.sources:
@@ -203,7 +206,8 @@ class _Nest:
         count: int,
         inside: SSAValue | None = None,
     ) -> Totals:
-        totals, read, order = list(totals), Reads(emit), list(enumerate(self.points))
+        read = Reads(emit, self._nothing(emit) if self.record.combine is Combine.MAX else None)
+        totals, order = list(totals), list(enumerate(self.points))
         # The side with fewer elements stays in registers while the other one passes by.
         if self.record.is_matrix_product and self.schedule.axes[-2].held < self.schedule.axes[-1].held:
             order.sort(key=lambda each: each[1][-1])

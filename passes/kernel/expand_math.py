@@ -12,11 +12,12 @@ from xdsl.dialects.builtin import ModuleOp, f32, i32
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
+from accy.dialects.kernel.launch import ByteFma
 from accy.passes.kernel.bodies import replace
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.rewrites import Rewrites
 
-fired = Rewrites("kernel-expand-math", "exp", "log", "tanh", "erf")
+fired = Rewrites("kernel-expand-math", "exp", "log", "tanh", "erf", "byte_fma")
 
 # Adding it leaves the nearest whole number in a float's lowest bits.
 ROUNDER = 1.5 * 2**23
@@ -34,7 +35,8 @@ class ExpandMath(ModulePass):
     """Write `exp`, `log`, `tanh` and `erf` out as multiply-adds, good to 4 units in the last place.
 
     Each reduces its argument to a short interval, where a polynomial meets the function at Chebyshev's points.
-    Without `fused`, a product and its sum are separate operations, and each rounds.
+    Without `fused`, a product and its sum are separate operations, and each rounds; `kernel.byte_fma` then
+    works out what they lose, and adds it back.
     """
 
     name = "kernel-expand-math"
@@ -42,8 +44,9 @@ class ExpandMath(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for each in [each for each in op.walk() if type(each) in FUNCTIONS and each.results[0].type == f32]:
-            fired(each.name.removeprefix("math."))
-            replace(each, [FUNCTIONS[type(each)](_Real(each.operands[0], Emitter.ahead_of(each), self.fused)).value])
+            fired(each.name.partition(".")[2])
+            emit = Emitter.ahead_of(each)
+            replace(each, [FUNCTIONS[type(each)](*(_Real(value, emit, self.fused) for value in each.operands)).value])
 
 
 @dataclass
@@ -71,6 +74,9 @@ class _Real:
 
     def __add__(self, other: "_Real | float") -> "_Real":
         return self.apply(arith.AddfOp, other)
+
+    def __sub__(self, other: "_Real | float") -> "_Real":
+        return self.apply(arith.SubfOp, other)
 
     def __mul__(self, other: "_Real | float") -> "_Real":
         return self.apply(arith.MulfOp, other)
@@ -178,7 +184,29 @@ def _erf(x: _Real) -> _Real:
     return size.where("olt", ERF_NEAR_ZERO, near, far).apply(math_ops.CopySignOp, x)
 
 
-FUNCTIONS: dict[type, Callable[[_Real], _Real]] = {
+def _exact_sum(a: _Real, b: _Real) -> tuple[_Real, _Real]:
+    """The rounded sum, and what rounding it lost."""
+    total = a + b
+    late = total - a
+    return total, (a - (total - late)) + (b - late)
+
+
+def _byte_fma(byte: _Real, factor: _Real, addend: _Real) -> _Real:
+    """Boldo and Melquiond's: the two errors are added with rounding to odd, so that the last sum meets no false tie."""
+    if byte.fused:
+        return byte.fma(factor, addend)
+    emit, product = byte.emit, byte * factor
+    # A byte's product with 16 bits of the factor is exact.
+    head = factor.from_bits(_integer(emit, arith.AndIOp, factor.bits, -256))
+    total, lost = _exact_sum(addend, product)
+    error, rest = _exact_sum(lost, (byte * head - product) + byte * (factor - head))
+    inwards = _integer(emit, arith.ShRSIOp, _integer(emit, arith.XOrIOp, error.bits, rest.bits), 31)
+    odd = _integer(emit, arith.OrIOp, _integer(emit, arith.AddiOp, error.bits, inwards), 1)
+    return total + rest.where("oeq", 0, error, error.from_bits(odd))
+
+
+FUNCTIONS: dict[type, Callable[..., _Real]] = {
+    ByteFma: _byte_fma,
     math_ops.ExpOp: _exp,
     math_ops.LogOp: _log,
     math_ops.TanhOp: _tanh,

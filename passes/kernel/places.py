@@ -7,8 +7,8 @@ from typing import NamedTuple
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from accy.dialects.kernel.launch import VECTOR_LANES
-from accy.dialects.kernel.sources import Source, Window
+from accy.dialects.kernel.launch import INDEX, VECTOR_LANES
+from accy.dialects.kernel.sources import Lookup, Source, Window
 from accy.dialects.views import View
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Indices, Linear
@@ -61,10 +61,10 @@ class Place(NamedTuple):
 
 
 class Reads:
-    """Loads each element at its first use, and only once."""
+    """Loads each element at its first use, and only once. `missed` takes the place of the sources' fills."""
 
-    def __init__(self, emit: Emitter) -> None:
-        self.emit = emit
+    def __init__(self, emit: Emitter, missed: SSAValue | None = None) -> None:
+        self.emit, self.missed = emit, missed
         self.loaded: dict[tuple[object, ...], SSAValue] = {}
 
     def __call__(self, place: Place, offsets: Shape) -> SSAValue:
@@ -77,6 +77,15 @@ class Reads:
         product = self.emit.op(arith.MulfOp, self.loaded[key], self(place.scale, offsets))
         return self.emit.rounded(product, place.scale.dtype)
 
+    def looked_up(self, table: Place, lookup: Lookup, index: SSAValue) -> Place:
+        """The table, moved along the lookup's axis to `index`."""
+        emit = self.emit
+        turn = emit.op(arith.AndIOp, emit.op(arith.ShRSIOp, index, emit.constant(31)), emit.constant(lookup.size))
+        row = Linear.of(emit.op(arith.IndexCastOp, emit.op(arith.AddiOp, index, turn), result=INDEX))
+        row = emit.apply(arith.MinSIOp, emit.apply(arith.MaxSIOp, row, 0), lookup.size - 1)
+        (address,) = table.maps
+        return table._replace(maps=(address._replace(start=address.start + row * (lookup.stride // table.dtype.size)),))
+
     def _load(self, place: Place, index: Linear, *in_windows: Linear) -> SSAValue:
         emit, source, hits = self.emit, place.source, []
         if source is None:
@@ -86,13 +95,13 @@ class Reads:
             index += element * (window.stride // place.dtype.size)
             hits.append(hit)
         value = emit.load(place.memory, index, place.dtype)
+        if source.read_as:
+            # Every float type holds all the values of a byte.
+            value = emit.rounded(emit.as_float(value), DType.F32 if place.dtype.size == 1 else source.read_as)
         for hit in hits:
-            fill = emit.real(source.fill) if place.dtype.is_float else emit.constant(source.fill)
+            fill = self.missed or (emit.real(source.fill) if source.is_float else emit.constant(source.fill))
             value = emit.op(arith.SelectOp, hit, value, fill)
-        if source.read_as is None:
-            return value
-        # Every float type holds all the values of a byte.
-        return emit.as_float(value) if place.dtype.size == 1 else emit.rounded(emit.as_float(value), source.read_as)
+        return value
 
     def _nearest(self, window: Window, position: Linear) -> tuple[Linear, SSAValue]:
         """An element that is safe to load, and whether it is the one at `position`."""

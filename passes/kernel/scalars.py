@@ -8,10 +8,11 @@ from xdsl.dialects.builtin import f32, i1, i8, i32
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
-from accy.dialects.kernel.launch import Quantisation, Requant
+from accy.dialects.kernel.launch import ByteFma, Quantisation, Requant
+from accy.dialects.records import EMPTY
 from accy.dialects.tensors import spec_of
 from accy.passes.kernel.emitter import Emitter
-from accy.support.dtypes import DType
+from accy.support.dtypes import DType, Interval
 
 ON_INTEGERS: dict[type, type[Operation]] = {
     tiny.Add: arith.AddiOp,
@@ -40,6 +41,8 @@ ON_FLOATS: dict[type, type[Operation]] = {
     tiny.Tanh: math.TanhOp,
     tiny.Erf: math.ErfOp,
 }
+# Smaller numbers, or their last places, may be subnormal, which a device may flush.
+SMALLEST_SAFE = 2.0**-100
 
 
 def scalar(op: tiny.TinyOp[Any], operands: list[SSAValue], emit: Emitter) -> SSAValue:
@@ -55,6 +58,12 @@ def scalar(op: tiny.TinyOp[Any], operands: list[SSAValue], emit: Emitter) -> SSA
             return emit.op(arith.SelectOp, test, *operands[1:])
         case tiny.Convert():
             return _converted(first, spec_of(op.operands[0]).dtype, dtype, emit)
+        case tiny.RequantAdd():
+            return _requant_add(op, first, operands[1], emit)
+        case tiny.Quantise():
+            return _quantised(first, op.record, dtype, emit)
+        case tiny.Dequantise():
+            return _dequantised(first, op.record, emit)
         case tiny.Sigmoid():
             return emit.rounded(_sigmoid(first, emit), dtype)
         case _ if dtype.is_float and type(op) in EXACT_ON_FLOATS:
@@ -85,9 +94,7 @@ def literal(bits: int, dtype: DType, emit: Emitter) -> SSAValue:
 def _converted(value: SSAValue, source: DType, dtype: DType, emit: Emitter) -> SSAValue:
     if dtype.is_integer:
         value = emit.op(arith.FPToSIOp, value, result=i32)
-        for kind, end in zip((arith.MaxSIOp, arith.MinSIOp), dtype.range if dtype.size == 1 else (), strict=False):
-            value = emit.op(kind, value, emit.constant(end))
-        return value
+        return _clamped(value, dtype.range, emit) if dtype.size == 1 else value
     if (source, dtype) == (DType.I32, DType.BF16):
         # Rounding to f32 first could make a tie. So a large number's low byte becomes one bit above it.
         carried = emit.op(arith.AddiOp, emit.op(arith.AndIOp, value, emit.constant(255)), emit.constant(255))
@@ -95,6 +102,37 @@ def _converted(value: SSAValue, source: DType, dtype: DType, emit: Emitter) -> S
         is_small = emit.compare("slt", emit.op(math.AbsIOp, value), emit.constant(1 << 24))
         value = emit.op(arith.SelectOp, is_small, value, coarse)
     return emit.rounded(emit.as_float(value), dtype)
+
+
+def _clamped(value: SSAValue, limits: Interval, emit: Emitter) -> SSAValue:
+    return emit.op(arith.MinSIOp, emit.op(arith.MaxSIOp, value, emit.constant(limits.low)), emit.constant(limits.high))
+
+
+def _nearest_integer(value: SSAValue, limits: Interval, emit: Emitter) -> SSAValue:
+    return _clamped(emit.op(arith.FPToSIOp, emit.op(math.RoundEvenOp, value), result=i32), limits, emit)
+
+
+def _requant_add(op: tiny.RequantAdd, a: SSAValue, b: SSAValue, emit: Emitter) -> SSAValue:
+    left, right, constant = op.record.numbers
+    # A constant that small can only break a tie, for which its sign is enough.
+    total = emit.real(np.sign(constant) * max(abs(constant), SMALLEST_SAFE))
+    for byte, weight in ((b, right), (a, left)):
+        total = emit.ours(ByteFma, EMPTY, emit.as_float(byte), emit.real(weight), total)
+    return _nearest_integer(total, op.spec.dtype.range, emit)
+
+
+def _quantised(x: SSAValue, grid: tiny.Grid, dtype: DType, emit: Emitter) -> SSAValue:
+    steps = emit.op(arith.DivfOp, x, emit.real(grid.scale.array[0]))
+    value = emit.op(arith.AddiOp, _nearest_integer(steps, dtype.range.plus(-grid.zero), emit), emit.constant(grid.zero))
+    return emit.op(arith.SelectOp, emit.compare("une", steps, steps), emit.constant(dtype.range.low), value)
+
+
+def _dequantised(x: SSAValue, grid: tiny.Grid, emit: Emitter) -> SSAValue:
+    value, scale = emit.as_float(emit.op(arith.SubiOp, x, emit.constant(grid.zero))), float(grid.scale.array[0])
+    # A subnormal scale comes in two parts, since the product may be normal.
+    for factor in (scale / SMALLEST_SAFE, SMALLEST_SAFE) if abs(scale) < SMALLEST_SAFE else (scale,):
+        value = emit.op(arith.MulfOp, value, emit.real(factor))
+    return value
 
 
 def _sigmoid(x: SSAValue, emit: Emitter) -> SSAValue:

@@ -32,12 +32,16 @@ fired = Rewrites(
     "needless sum",
     "needless max",
     "needless neg",
+    "needless slice",
+    "needless pad",
+    "needless concat",
     "times zero",
     "minus itself",
     "constant last",
     "subtraction to addition",
     "constants merged",
     "transposes merged",
+    "slices merged",
     "reshapes, broadcasts or casts merged",
 )
 FLOAT_ONE = 0x3F80_0000
@@ -50,7 +54,7 @@ class Canonicalise(ModulePass):
         3 + x             ->  x + 3           x * 1, x + 0, x >> 0, --x        ->  x
         x - c             ->  x + (-c)        x * 0, x - x                     ->  0
         (x + 1) + 2       ->  x + 3           relu(x), where x is not negative ->  x
-        two transposes, reshapes, broadcasts or casts  ->  one, or none
+        two transposes, reshapes, broadcasts, slices or casts  ->  one, or none
 
     A result keeps its type, so `x + 0` on i8 becomes a cast to i32. Floats get only the identities that hold for
     every value: those of layouts, `--x`, and `x * 1`.
@@ -70,7 +74,7 @@ class _Simplifier:
         if (same := self._unchanged_operand(op)) is not None:
             fired("needless layout" if isinstance(op, tiny.Layout) else f"needless {op.name.removeprefix('tiny.')}")
             return build.cast(same, op.spec.dtype)
-        if isinstance(op, tiny.Layout | tiny.Cast):
+        if isinstance(op, tiny.Layout | tiny.Slice | tiny.Cast):
             return _merge_with_producer(op, build)
         if isinstance(op, tiny.Add | tiny.Sub | tiny.Mul | tiny.Maximum | tiny.Minimum) and op.spec.dtype.is_integer:
             return self._binary(op, build)
@@ -103,6 +107,10 @@ class _Simplifier:
                 unchanged = self.ranges[first].range.within(op.spec.dtype.range)
             case tiny.Cast() | tiny.Reshape() | tiny.Broadcast():
                 unchanged = spec_of(first) == op.spec
+            case tiny.Slice():
+                unchanged = op.places == [*map(range, spec_of(first).shape)]
+            case tiny.Pad() | tiny.Concat():
+                unchanged = spec_of(first).shape == op.spec.shape
             case tiny.Transpose():
                 unchanged = list(op.record.axes) == sorted(op.record.axes)
             case tiny.Reduction():
@@ -159,5 +167,9 @@ def _merge_with_producer(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | Non
             source,
             record=tiny.Axes(tuple(inner.record.axes[axis] for axis in op.record.axes)),
         )
+    if isinstance(op, tiny.Slice) and isinstance(inner, tiny.Slice):
+        fired("slices merged")
+        pairs = zip(inner.places, op.places, strict=True)
+        return build.slice(source, [first[then.start :: then.step][: len(then)] for first, then in pairs])
     fired("reshapes, broadcasts or casts merged")
     return build.op(type(op), source, dtype=spec.dtype, shape=spec.shape)

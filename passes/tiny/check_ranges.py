@@ -1,4 +1,4 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.context import Context
@@ -13,7 +13,7 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import operations, outputs_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.support.diagnostics import Error
-from accy.support.dtypes import Array, compact
+from accy.support.dtypes import Array, Interval, compact
 
 WAYS_OUT = (
     "declare a smaller range on an input (`in [low, high]`), narrow the value first with `clip` or `requant`, "
@@ -25,6 +25,9 @@ WAYS_OUT = (
 class CheckRanges(ModulePass):
     """Prove that no integer overflows and that every scale is a positive, normal constant.
 
+    Prove too that a gather's indices are on its axis. An input that is such indices gets the axis's limits as its
+    range instead, so that they are checked before each run.
+
     The proof is about the source. The pass marks the module and does nothing to a marked one, so that
     rewritten IR, whose bounds may be looser, is never refused.
     """
@@ -34,10 +37,13 @@ class CheckRanges(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not outputs_of(op) or any(isinstance(each, tiny.RangesChecked) for each in op.ops):
             return
+        narrow_indices(op)
         ranges, needed = Ranges.of(op), _values_that_need_a_range(op)
         for each in operations(op):
             if isinstance(each, tiny.Requant):
                 _check_scale(each, ranges[each.operands[1]].constant)
+            if isinstance(each, tiny.Gather):
+                _check_indices(each, ranges[each.operands[1]].range)
             if isinstance(each, tiny.TinyOp) and each.result in ranges.overflows and each.result in needed:
                 dtype = spec_of(each.result).dtype
                 raise Error(
@@ -48,6 +54,32 @@ class CheckRanges(ModulePass):
                 )
         assert op.body.block.first_op is not None
         op.body.block.insert_op_before(tiny.RangesChecked.of(Seal()), op.body.block.first_op)
+
+
+def narrow_indices(module: ModuleOp) -> None:
+    """Cuts the range of each input that a gather takes as its indices down to what that allows."""
+    for op in module.ops:
+        if isinstance(op, tiny.Gather):
+            source = op.operands[1].owner
+            while isinstance(source, tiny.Layout | tiny.Slice | tiny.Cast):
+                source = source.operands[0].owner
+            if isinstance(source, tiny.Input) and not (held := source.bounds()).within(op.limits):
+                low, high = max(held.low, op.limits.low), min(held.high, op.limits.high)
+                if low <= high:
+                    source.record = replace(source.record, range=(low, high))
+
+
+def _check_indices(op: tiny.Gather, reach: Interval) -> None:
+    if not reach.within(op.limits):
+        raise Error(
+            f"the indices of gather can reach {reach}, but axis {op.record.axis} of {spec_of(op.operands[0])} "
+            f"takes {op.limits}",
+            span_of(op),
+            [
+                f"bring them into range with `clip(indices, {op.limits.low}, {op.limits.high})`, declare a smaller "
+                "range on an input (`in [low, high]`), or make them an input, which is checked before each run"
+            ],
+        )
 
 
 def _values_that_need_a_range(module: ModuleOp) -> set[SSAValue]:

@@ -12,6 +12,7 @@ from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("fuse-epilogue", "product", "reduction", "elementwise")
 
+HEADS = (tiny.Product, tiny.Reduction, tiny.MaxPool, tiny.Elementwise)
 Chain = list[tiny.TinyOp[Any]]
 
 
@@ -32,7 +33,7 @@ class FuseEpilogue(ModulePass):
         by_last_op: dict[object, Chain] = {}
         widening = widening_ops(op)
         for each in op.ops:
-            if isinstance(each, tiny.Product | tiny.Reduction | tiny.Elementwise) and each not in widening:
+            if isinstance(each, HEADS) and each not in widening:
                 chain = self._chain_to_extend(each, by_last_op)
                 chain.append(each)
                 by_last_op[each] = chain
@@ -62,7 +63,7 @@ def _wrap(chain: Chain, module: ModuleOp) -> None:
         "product"
         if isinstance(first, tiny.Product)
         else "reduction"
-        if isinstance(first, tiny.Reduction)
+        if isinstance(first, tiny.Reduction | tiny.MaxPool)
         else "elementwise"
     )
     fusion = tiny.Fusion.of(EMPTY, (), last.result.type, last.location)

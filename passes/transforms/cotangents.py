@@ -7,6 +7,7 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
+from accy.passes.transforms import pieces
 from accy.passes.transforms.convolutions import input_cotangent, weights_cotangent
 from accy.passes.transforms.values import Value
 from accy.support.dtypes import TensorSpec
@@ -44,6 +45,10 @@ def _where(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | N
     return test.choose(ct, ct.lift(0.0)) if index == 1 else test.choose(ct.lift(0.0), ct)
 
 
+def _gather(op: tiny.Gather, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    return pieces.gather_cotangent(op, ct, indices) if isinstance(indices := operands[1], Value) else None
+
+
 def _broadcast(op: tiny.Broadcast, ct: Value, *_: Any) -> Value:
     source, shape = spec_of(op.operands[0]), op.spec.shape
     padded = (1,) * (len(shape) - len(source.shape)) + source.shape
@@ -70,4 +75,8 @@ RULES: dict[type, Rule] = {
     tiny.Reshape: lambda op, ct, *_: ct.reshape(spec_of(op.operands[0]).shape),
     tiny.Transpose: lambda op, ct, *_: ct.lift(ct.build.transpose(ct.ssa, np.argsort(op.record.axes).tolist())),
     tiny.Sum: _sum,
+    tiny.Slice: pieces.slice_cotangent,
+    tiny.Pad: pieces.pad_cotangent,
+    tiny.Concat: pieces.concat_cotangent,
+    tiny.Gather: _gather,
 }

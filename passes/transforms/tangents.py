@@ -11,6 +11,7 @@ from typing import Any
 
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
+from accy.passes.transforms.pieces import pool_tangent
 from accy.passes.transforms.values import Value
 from accy.support.dtypes import DType
 
@@ -33,6 +34,10 @@ def _partials(*terms: Callable[..., Value]) -> Rule:
 
 def _linear(op: tiny.TinyOp[Any], y: Value, operands: list[Value], tangents: Tangents) -> Value:
     return y.lift(y.build.like(op, *(d.ssa for d in tangents if d)))
+
+
+def _joined(op: tiny.Pieces[Any], y: Value, operands: list[Value], tangents: Tangents) -> Value:
+    return _linear(op, y, operands, [d or x.lift(0.0) for x, d in zip(operands, tangents, strict=True)])
 
 
 def _sub(op: Any, y: Value, operands: list[Value], tangents: Tangents) -> Value:
@@ -102,6 +107,11 @@ RULES: dict[type, Rule] = {
     tiny.Minimum: _extremum(Relation.LT),
     tiny.Where: _where,
     tiny.Max: _max,
+    tiny.MaxPool: lambda op, y, operands, tangents: pool_tangent(op, y, operands[0], _only(tangents)),
+    tiny.Slice: _linear,
+    tiny.Pad: _joined,
+    tiny.Concat: _joined,
+    tiny.Gather: lambda op, y, operands, tangents: _linear(op, y, operands, [tangents[0], operands[1]]),
     tiny.Sqrt: _partials(lambda d, y, x: d / (y + y)),
     tiny.Exp: _partials(lambda d, y, x: d * y),
     tiny.Log: _partials(lambda d, y, x: d / x),

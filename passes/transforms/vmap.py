@@ -8,13 +8,17 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.passes.rewrites import Rewrites
-from accy.passes.transforms import convolutions
+from accy.passes.transforms import convolutions, pieces
 from accy.passes.transforms.calls import with_rule
 from accy.passes.transforms.drafts import Draft, Hooks, Transform, Writer, hooked, require_known, transforming
 from accy.passes.transforms.values import Value
 from accy.support.diagnostics import Error, UsageError
 
-fired = Rewrites("vmap", "unmapped value repeated", "batch axis moved", "broadcast", "transpose", "reduction", "conv")
+fired = Rewrites(
+    "vmap",
+    *("unmapped value repeated", "batch axis moved", "broadcast", "transpose", "reduction", "conv"),
+    *("slice", "pad", "concat", "gather", "pool"),
+)
 
 
 @dataclass(frozen=True)
@@ -102,17 +106,28 @@ class _Batcher:
 
     def _step(self, op: tiny.TinyOp[Any], operands: list[SSAValue]) -> SSAValue:
         build, record, shape = self.write.generating(op, self.source), op.record, op.spec.shape
+        mapped = [operand not in self.unmapped for operand in operands]
+        given = [self.unmapped.get(operand) or self.mapped[operand] for operand in operands]
         if isinstance(op, tiny.CustomCall):
-            mapped = [operand not in self.unmapped for operand in operands]
-            given = [self.unmapped.get(operand) or self.mapped[operand] for operand in operands]
             result: SSAValue = op.rule("batch", "vmap")(build, op, given, mapped, self.size)
             return result
         if isinstance(op, tiny.Conv):
             fired("conv")
-            x, w = (self.unmapped.get(operand) or self.mapped[operand] for operand in operands)
-            if operands[1] not in self.unmapped and op.record.groups > 1:
+            x, w = given
+            if mapped[1] and op.record.groups > 1:
                 x = self._with_batch(operands[0], build)
             return convolutions.batched(op, Value(x, build), Value(w, build), self.size).ssa
+        if isinstance(op, tiny.Gather):
+            fired("gather")
+            return pieces.batched_gather(op, Value(given[0], build), Value(given[1], build), mapped).ssa
+        if isinstance(op, tiny.Pad):
+            fired("pad")
+            return pieces.batched_pad(
+                op, Value(self._with_batch(operands[0], build), build), Value(given[1], build)
+            ).ssa
+        if isinstance(op, tiny.MaxPool):
+            fired("pool")
+            return pieces.batched_pool(op, Value(given[0], build)).ssa
         values = [self._with_batch(operand, build) for operand in operands]
         if isinstance(op, tiny.Broadcast):
             fired("broadcast")
@@ -121,5 +136,11 @@ class _Batcher:
         elif isinstance(op, tiny.Transpose | tiny.Reduction):
             fired("transpose" if (moves := isinstance(op, tiny.Transpose)) else "reduction")
             record = tiny.Axes((0,) * moves + tuple(axis + 1 for axis in record.axes))
+        elif isinstance(op, tiny.Slice):
+            fired("slice")
+            record = pieces.batched_steps(record)
+        elif isinstance(op, tiny.Concat):
+            fired("concat")
+            record = tiny.Along(record.axis + 1)
         build = self.write.copying(op, self.source)
         return build.op(type(op), *values, record=record, dtype=op.spec.dtype, shape=(self.size, *shape))
