@@ -1,0 +1,78 @@
+"""`make resnet`: classifies a photograph of a cat with a quantised ResNet, every layer of it on the RTL."""
+
+import argparse
+import sys
+import time
+
+import numpy as np
+
+import accy
+from accy.backends.base import Report
+from accy.onnx.comparison import compare
+from accy.onnx.program import load
+from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
+
+EGYPTIAN_CAT = 285
+CATS = {281: "tabby cat", 282: "tiger cat", 283: "Persian cat", 284: "Siamese cat", EGYPTIAN_CAT: "Egyptian cat"}
+USUAL_SIZE = 224
+
+
+def print_layers(report: Report) -> None:
+    rows = [*report["layers"], {"name": "total", "cycles": report["cycles"], "macs": report["macs"]}]
+    peak = report["macs"] / report["cycles"] / report["utilization"]
+    width = max(len(row["name"]) for row in rows)
+    print(f"{'layer':{width}}  {'cycles':>12}  {'multiply-adds':>14}  utilisation")
+    for row in rows:
+        share = f"{row['macs'] / row['cycles'] / peak:.1%}" if row["macs"] and row["cycles"] else ""
+        print(f"{row['name']:{width}}  {row['cycles']:12,}  {row['macs']:14,}  {share:>11}".rstrip())
+    print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--depth", type=int, choices=(18, 34, 50), default=18, help="which ResNet")
+    parser.add_argument("--size", type=int, default=USUAL_SIZE, help="the image's side, in pixels")
+    parser.add_argument("--form", choices=("qoperator", "qdq"), default="qoperator", help="how the file is quantised")
+    parser.add_argument("--target", default="tpu")
+    options = parser.parse_args()
+    if options.size < 1:
+        parser.error("--size must be at least 1")
+
+    path = resnet(options.depth, options.size, options.form)
+    inputs = {"input": photograph(PHOTOGRAPHS[0], options.size)}
+    started = time.perf_counter()
+    model = load(path, {}, {})
+    compiled = model.compile(options.target)
+    ready = time.perf_counter()
+    result = compiled.measure(inputs)
+    finished = time.perf_counter()
+
+    report, answer = result.report, int(np.argmax(result.outputs["logits"]))
+    facts = {"model": str(path), "class": f"{answer} ({CATS.get(answer, 'not a cat')})"}
+    is_predicted = True
+    if "cycles" in report:
+        print_layers(report)
+        low, high = report["predicted_cycles"]
+        is_predicted = low <= report["cycles"] <= high
+        predicted = " to ".join(f"{bound:,}" for bound in dict.fromkeys((low, high)))
+        facts["cycles"] = f"{report['cycles']:,} measured, {predicted} predicted"
+    facts["seconds"] = f"{ready - started:.1f} to compile, {finished - ready:.1f} to run on {compiled.device}"
+    facts["logits"] = (
+        compare(model, inputs, result.outputs, lambda layers: layers.run(inputs, options.target)) or "not compared"
+    )
+    for name, fact in facts.items():
+        print(f"{name:9}{fact}")
+    if not is_predicted:
+        sys.exit("error: the RTL does not agree with the compiler")
+    # At other sizes the network itself may answer otherwise.
+    if options.size == USUAL_SIZE and options.depth == 18 and answer != EGYPTIAN_CAT:
+        sys.exit(f"error: the class should be {EGYPTIAN_CAT}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except accy.Error as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("interrupted")
