@@ -1,5 +1,7 @@
 """Arrays from users' files and code, checked against the program's types; and arrays back to files."""
 
+import math
+import reprlib
 import tokenize
 import zipfile
 import zlib
@@ -12,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import ArrayLike
 
+from accy.support import limits
 from accy.support.diagnostics import Error, suggestion
 from accy.support.dtypes import Array, Port, Shape
 from accy.support.files import replacing
@@ -49,20 +52,33 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
     return converted.astype(dtype.numpy, copy=False)
 
 
+def check_fixed(inputs: Mapping[str, ArrayLike], fixed: Mapping[str, object]) -> None:
+    """An input that a program was specialised on can be left out, or given with the same value."""
+    for name, value in fixed.items():
+        if name in inputs and (value is None or np.asarray(inputs[name], object).tolist() != value):
+            compiled_for = "its initializer" if value is None else f"the value {reprlib.repr(value)}"
+            raise Error(
+                f"input '{name}' cannot change: the program was compiled for {compiled_for}",
+                notes=["load the ONNX model again, with this input"],
+            )
+
+
 def _first_bad(array: Array, bad: Array, subject: str, problem: str) -> str:
     index = np.unravel_index(np.argmax(bad), array.shape)
     others = f" (and {count - 1} more like it)" if (count := np.count_nonzero(bad)) > 1 else ""
     return f"{subject} has {array[index]} at {[int(each) for each in index]}, which is {problem}{others}"
 
 
-def _check_header(shape: Shape, dtype: np.dtype[np.generic], port: Port, subject: str) -> None:
+def _check_header(shape: Shape, dtype: np.dtype[np.generic], port: Port | None, subject: str) -> None:
     if dtype.hasobject:
         raise Error(f"{subject} holds Python objects; accy reads only plain numbers, and never unpickles")
     if dtype.kind not in "biuf":
         notes = ["NumPy's files have no bf16; save it as float32"] * (dtype == "V2")
         notes += ["NumPy's files have no i4; save it as int8"] * (dtype == "V1")
         raise Error(f"{subject} holds {dtype}, not real numbers", notes=notes)
-    if shape != port.spec.shape:
+    if port is None and math.prod(shape) > limits.TENSOR_ELEMENTS:
+        raise Error(f"{subject} has shape {list(shape)}; the limit is {limits.TENSOR_ELEMENTS:,} elements")
+    if port and shape != port.spec.shape:
         raise Error(f"{subject} has shape {list(shape)}, but is declared {port.spec}")
 
 
@@ -122,13 +138,17 @@ def read_arrays(path: Path) -> dict[str, Array]:
         return {name: npy.read_array(file.open(f"{name}.npy"), allow_pickle=False) for name in _names(file)}
 
 
-def read_array(path: Path, key: str | None, port: Port, role: str) -> Array:
-    """An .npy file, or the array `key` of an .npz file: by default its only one, or the one named like `port`."""
-    subject = f"{role} '{port.name}' in {path}"
+def read_array(path: Path, key: str | None, use: Port | str, role: str) -> Array:
+    """An .npy file, or the array `key` of an .npz file: by default its only one, or the one named like `use`.
+
+    For a port it is conformed to that, and for a bare name it comes as it is.
+    """
+    port, name = (use, use.name) if isinstance(use, Port) else (None, use)
+    subject = f"{role} '{name}' in {path}"
     with _opened(path) as file:
         if isinstance(file, zipfile.ZipFile):
             names = _names(file)
-            key = key if key is not None else names[0] if len(names) == 1 else port.name
+            key = key if key is not None else names[0] if len(names) == 1 else name
             if key not in names:
                 raise Error(
                     f"{path} has no array '{key}'{suggestion(key, names)}",
@@ -141,13 +161,14 @@ def read_array(path: Path, key: str | None, port: Port, role: str) -> Array:
         return _read_npy(file, port, subject)
 
 
-def _read_npy(stream: IO[bytes], port: Port, subject: str) -> Array:
+def _read_npy(stream: IO[bytes], port: Port | None, subject: str) -> Array:
     # The header is checked first, so that a wrong one cannot make NumPy allocate what it claims.
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     shape, _, dtype = read_header(stream)
     _check_header(shape, dtype, port, subject)
     stream.seek(0)
-    return conform(npy.read_array(stream, allow_pickle=False), port, subject)
+    array: Array = npy.read_array(stream, allow_pickle=False)
+    return conform(array, port, subject) if port else array
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -1,6 +1,6 @@
 """A program, from a file or from Python, and all that users can do with one."""
 
-from collections.abc import Callable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -22,7 +22,7 @@ from accy.passes.transforms.grad import grad
 from accy.passes.transforms.jvp import jvp
 from accy.passes.transforms.vmap import vmap
 from accy.stages.artifact import Artifact, Compiled, Inputs
-from accy.stages.files import SUFFIX
+from accy.stages.files import SUFFIX, FixedInputs
 from accy.stages.prepared import Prepared
 from accy.stages.summaries import with_label
 from accy.support.collector import collector_paused
@@ -47,8 +47,15 @@ Keys = Mapping[str, int | str] | None
 class Program:
     """Nothing changes one: each transform gives a new program."""
 
-    def __init__(self, source: Source, module: ModuleOp | Artifact, data_files: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        source: Source,
+        module: ModuleOp | Artifact,
+        data_files: Sequence[Path] = (),
+        fixed: FixedInputs | None = None,
+    ) -> None:
         """`data_files` are those that its constants came from."""
+        self._fixed = module.provenance.fixed_inputs if isinstance(module, Artifact) else fixed or {}
         self.source, self.data_files, self._origin = source, data_files, module
         self.artifact = module if isinstance(module, Artifact) else None
 
@@ -85,6 +92,15 @@ class Program:
         """In order, without the parameters."""
         return [Operation(op) for op, _ in self._draft.steps]
 
+    @property
+    def fixed_inputs(self) -> FixedInputs:
+        return self._fixed
+
+    @property
+    def open_inputs(self) -> Collection[str]:
+        """The inputs that `specialised` looks at."""
+        return ()
+
     def out(self, name: str) -> int:
         """An output's position."""
         with self._reporting():
@@ -113,6 +129,10 @@ class Program:
         return self
 
     # ---- Running it ----
+
+    def specialised(self, inputs: Inputs) -> "Program":
+        """The program for these inputs. Only that of an ONNX model can depend on them."""
+        return self
 
     @property
     def default_target(self) -> str:
@@ -143,7 +163,7 @@ class Program:
             lowered = driver.lower(self.module.clone(), handle, options)
         except Error as error:
             raise with_label(self.source.quoted_in(error), label) from None
-        return Prepared(handle, options, self.source, self.module, lowered, label)
+        return Prepared(handle, options, self.source, self.module, lowered, label, self.fixed_inputs)
 
     def compile(
         self,
@@ -264,7 +284,7 @@ class Program:
 
     def _derived(self, draft: Draft) -> "Program":
         verify(draft.module)
-        return Program(self.source, draft.module, self.data_files)
+        return Program(self.source, draft.module, self.data_files, self.fixed_inputs)
 
     def _names(self, selection: Selection) -> list[str] | None:
         if selection is None:
@@ -316,7 +336,7 @@ def program(*positional: Any, **named: Any) -> Callable[[Callable[..., Any]], Pr
 def load(path: str | Path, *, dims: Mapping[str, int] | None = None, inputs: Inputs | None = None) -> Program:
     """Read a .tiny, .onnx, .mlir, .simt or .accy file. `dims` and `inputs` settle an ONNX model's shapes."""
     if driver.is_onnx(path := Path(path)):
-        model: Program = resolve_name(driver.IMPORTER)(path, dims or {}, inputs or {})
+        model: Program = resolve_name(driver.IMPORTER)(path, dims or {}, {} if inputs is None else inputs)
         return model
     if dims or inputs:
         raise UsageError(f"only an .onnx file has dimensions to settle, and {path} is none")

@@ -19,7 +19,8 @@ from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
 
 INTERRUPTED = 128 + signal.SIGINT
-PAIR_OPTIONS = ("--hw", "--input", "--schedule")
+PAIR_OPTIONS = ("--dim", "--hw", "--input", "--schedule")
+PAIR_FORMS = {"--dim": "NAME=SIZE", "--input": "NAME=FILE"}
 TARGET_NAMES = "|".join(TARGETS)
 WHOLE = r"-?[0-9]{1,18}"
 
@@ -40,6 +41,9 @@ ScheduleOption = Annotated[
         help="At -O2. vulkan: kind (cpu or gpu), tile_m, tile_n, tile_k, thread_m, thread_n. "
         "cuda: stages, swizzle, tile_m, tile_n, grid_tile_n, cluster_m, cluster_n, precision (f32 or tf32).",
     ),
+]
+DimensionOption = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="A symbolic dimension of an ONNX model.")
 ]
 DeviceOption = Annotated[
     str | None, typer.Option(metavar="N|NAME", help="For vulkan and cuda: a device's number, or a part of its name.")
@@ -72,7 +76,7 @@ class PairsCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spelled: list[str] = []
         for word in args:
-            is_pair = re.match(r"\w+=", word) and not word.lower().endswith(SUFFIXES)
+            is_pair = re.match(r"[^-=][^=]*=", word) and not word.lower().endswith(SUFFIXES)
             if is_pair and len(spelled) >= 2 and spelled[-2] in PAIR_OPTIONS:
                 spelled.append(spelled[-2])
             spelled.append(word)
@@ -84,7 +88,7 @@ def pairs(option: str, words: Sequence[str]) -> dict[str, str]:
     for word in words:
         key, equals, value = word.partition("=")
         if not (key and equals and value):
-            raise UsageError(f"{option} takes {'NAME=FILE' if option == '--input' else 'KEY=VALUE'}, not '{word}'")
+            raise UsageError(f"{option} takes {PAIR_FORMS.get(option, 'KEY=VALUE')}, not '{word}'")
         if values.setdefault(key, value) != value:
             raise UsageError(f"{option} gives '{key}' twice")
     return values
@@ -102,6 +106,14 @@ def hardware_settings(words: Sequence[str] | None) -> dict[str, int]:
         if not re.fullmatch(WHOLE, value):
             raise UsageError(f"hardware parameter {key} must be a whole number, not '{value}'")
     return {key: int(value) for key, value in settings.items()}
+
+
+def dimension_sizes(words: Sequence[str] | None) -> dict[str, int]:
+    sizes = _settings("--dim", words)
+    for name, size in sizes.items():
+        if not re.fullmatch(WHOLE, size):
+            raise UsageError(f"the dimension '{name}' must be a whole number, not '{size}'")
+    return {name: int(size) for name, size in sizes.items()}
 
 
 def schedule_settings(words: Sequence[str] | None) -> dict[str, int | str]:

@@ -15,20 +15,24 @@ from xdsl.passes import ModulePass, get_pass_option_infos
 from accy.cli.common import (
     TARGET_NAMES,
     DeviceOption,
+    DimensionOption,
     HardwareOption,
     PairsCommand,
     ScheduleOption,
     VersionOption,
     check_target,
+    dimension_sizes,
     hardware_settings,
     new_app,
+    pairs,
     reporting_errors,
     schedule_settings,
 )
 from accy.cli.expectations import split, verify_diagnostics
+from accy.cli.inputs import InputFiles
 from accy.dialects.parameters import Parameters
 from accy.dialects.text import print_module
-from accy.driver import find_backend, is_tiny, read_source
+from accy.driver import find_backend, is_onnx, is_tiny, read_source
 from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
@@ -52,7 +56,7 @@ class Emit(StrEnum):
 def opt(
     program: Annotated[
         Path | None,
-        typer.Argument(help="A .tiny, .mlir, .simt or .accy file, or - for IR on standard input.", readable=False),
+        typer.Argument(help="A .tiny, .onnx, .mlir, .simt or .accy file, or - for IR on stdin.", readable=False),
     ] = None,
     passes: Annotated[
         list[str] | None,
@@ -88,6 +92,11 @@ def opt(
     expect_errors: Annotated[
         bool, typer.Option("--verify-diagnostics", help="Check errors against expected-error comments.")
     ] = False,
+    dims: DimensionOption = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME=FILE.npy", help="An input that settles an ONNX model's shapes."),
+    ] = None,
     hw: HardwareOption = None,
     schedule: ScheduleOption = None,
     device: DeviceOption = None,
@@ -140,7 +149,15 @@ def opt(
         if print_after_all:
             job.manager.after_each = job.show
 
-        if program.suffix.lower() == SUFFIX:
+        if is_onnx(program):
+            given = InputFiles([], pairs("--input", files or ()))
+            if output and output.resolve() in map(Path.resolve, given.paths):
+                raise UsageError(f"-o would replace the input {output}")
+            model = load(program, dims=dimension_sizes(dims))
+            result = job.process(model.specialised(given.as_they_are(model.open_inputs)))
+        elif dims or files:
+            raise UsageError(f"{'--dim' if dims else '--input'} is for an .onnx file, and {program} is none")
+        elif program.suffix.lower() == SUFFIX:
             result = job.process(load(program))
         else:
             source = _standard_input() if str(program) == "-" else read_source(program)
@@ -182,14 +199,14 @@ class _Job:
             raise UsageError(f"-o would replace {self.output}, which the program loads")
         with source.quoted_in_errors():
             # The range check is about the source, so it comes before anything that rewrites.
-            checks = bool(self.passes) if self.compiles else is_tiny(source)
+            checks = bool(self.passes) if self.compiles else is_tiny(source) or is_onnx(Path(source.name))
             self._run([*[CheckRanges()] * checks, *self.passes], module)
             if self.compiles:
                 handle = find_backend(self.target or program.default_target, self.device)
                 options = program.settled(handle, self.level, self.hw, self.schedule)[1]
                 original = module.clone() if self.emit is Emit.ARTIFACT else module
                 self._run(handle.pipeline(module, options), module)
-                prepared = Prepared(handle, options, source, original, module)
+                prepared = Prepared(handle, options, source, original, module, fixed_inputs=program.fixed_inputs)
                 if self.emit is Emit.ARTIFACT:
                     return bytes(prepared.artifact())
                 if self.emit is not Emit.IR:

@@ -2,38 +2,42 @@
 
 import json
 import time
+from collections.abc import Callable
+from operator import methodcaller
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from accy.arrays import array_names, read_array, write_arrays
+from accy.arrays import write_arrays
 from accy.backends.base import Result
 from accy.backends.ref import Reference
 from accy.cli.common import (
     TARGET_NAMES,
     DeviceOption,
+    DimensionOption,
     HardwareOption,
     PairsCommand,
     ScheduleOption,
     VersionOption,
     check_target,
+    dimension_sizes,
     hardware_settings,
     new_app,
     pairs,
     reporting_errors,
     schedule_settings,
 )
+from accy.cli.inputs import InputFiles
 from accy.cli.summary import summary
 from accy.dialects.simt.hardware import Hardware as Gpu
 from accy.dialects.tpu.hardware import Hardware as Tpu
-from accy.driver import find_backend
-from accy.programs import load
+from accy.driver import find_backend, is_onnx
+from accy.programs import Program, load
 from accy.stages.artifact import Compiled
 from accy.support.comparison import agreement, differences
-from accy.support.diagnostics import CheckError, Error, UsageError, note, suggestion
-from accy.support.dtypes import Array, Port
-from accy.support.sampling import sample_inputs
+from accy.support.diagnostics import CheckError, Error, UsageError, note
+from accy.support.dtypes import Array
 
 CORES = (Tpu(), Gpu())
 
@@ -43,7 +47,8 @@ app = new_app()
 @app.command(cls=PairsCommand, no_args_is_help=True)
 def run(
     program: Annotated[
-        Path, typer.Argument(help="A .tiny file, the .mlir of any stage, a .simt listing or an .accy.", readable=False)
+        Path,
+        typer.Argument(help="A .tiny or .onnx file, the .mlir of any stage, a .simt or an .accy.", readable=False),
     ],
     target: Annotated[
         str | None,
@@ -57,6 +62,7 @@ def run(
         typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name.", readable=False),
     ] = None,
     files: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="One input.")] = None,
+    dims: DimensionOption = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="Draw the inputs that are not given from this seed.")
     ] = None,
@@ -66,7 +72,9 @@ def run(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     check: Annotated[
         bool,
-        typer.Option("--check", help="Compare the outputs with ref, and the cycles with the prediction."),
+        typer.Option(
+            "--check", help="Compare the outputs with ref and onnxruntime, and the cycles with the prediction."
+        ),
     ] = False,
     estimate: Annotated[bool, typer.Option("--estimate", help="Predict the cycles, and run nothing.")] = False,
     hw: HardwareOption = None,
@@ -77,7 +85,7 @@ def run(
 ) -> None:
     """Compile a program and run it."""
     with reporting_errors():
-        settings, named_files = hardware_settings(hw), pairs("--input", files or ())
+        settings, given = hardware_settings(hw), InputFiles(archives or [], pairs("--input", files or ()))
         keys = schedule_settings(schedule)
         check_target(target, level)
         if target == "ref" and keys:
@@ -92,11 +100,10 @@ def run(
             raise UsageError("--seed cannot be negative")
 
         started = time.perf_counter()
-        loaded = load(program)
+        loaded = load(program, dims=dimension_sizes(dims))
+        loaded = loaded.specialised(given.as_they_are(loaded.open_inputs))
         if output:
-            _check_destination(
-                output, [program, *loaded.data_files, *(archives or ()), *map(Path, named_files.values())]
-            )
+            _check_destination(output, [program, *loaded.data_files, *given.paths])
         handle = find_backend(target or loaded.default_target, device, emulate=emulate)
         compiled = loaded.compile(handle, level, settings, keys)
         where = compiled.device
@@ -106,12 +113,15 @@ def run(
             result = Result({}, compiled.estimate())
         else:
             reference = loaded.reference if check else None
-            inputs = _gather_inputs(compiled.inputs, archives or [], named_files, seed)
+            inputs = given.gathered(compiled, seed)
             started = time.perf_counter()
             result = compiled.measure(inputs)
             seconds["run"] = time.perf_counter() - started
             if reference:
-                verdict = _check(result, reference, inputs)
+                # This comes first, since it can name the layer that is wrong.
+                again = methodcaller("run", inputs, handle, level, settings, keys)
+                peer = _check_onnx(loaded, inputs, result, again) if is_onnx(program) else None
+                verdict = "\n".join(filter(None, (_check(result, reference, inputs), peer)))
             if output:
                 write_arrays(output, result.outputs)
 
@@ -138,37 +148,14 @@ def _check_destination(output: Path, sources: list[Path]) -> None:
         raise UsageError("--output writes an archive of named arrays, so give it the suffix .npz")
 
 
-def _gather_inputs(
-    ports: list[Port], archives: list[Path], files: dict[str, str], seed: int | None
-) -> dict[str, Array]:
-    by_name = {port.name: port for port in ports}
-    places: dict[str, tuple[Path, str | None]] = {}
-    for archive in archives:
-        held = array_names(archive)
-        if by_name and by_name.keys().isdisjoint(held):
-            raise Error(
-                f"{archive} has none of the program's inputs, which are {', '.join(by_name)}",
-                notes=[f"it holds {', '.join(held) or 'nothing'}; name arrays with np.savez(file, NAME=array)"],
-            )
-        places |= {name: (archive, name) for name in held if name in by_name}
-    for name, file in files.items():
-        if name not in by_name:
-            raise Error(
-                f"the program has no input '{name}'{suggestion(name, by_name)}",
-                notes=[f"its inputs: {', '.join(by_name) or 'none'}"],
-            )
-        places[name] = Path(file).expanduser(), None
-    missing = [port for port in ports if port.name not in places]
-    if missing and seed is None:
-        if archives or files:
-            names = ", ".join(f"'{port.name}'" for port in missing)
-            raise Error(
-                f"no value is given for the input {names}",
-                notes=["give it with --input NAME=FILE.npy, or draw it with --seed N"],
-            )
-        note("no inputs are given, so they are drawn from seed 0")
-    given = {name: read_array(path, key, by_name[name], "input") for name, (path, key) in places.items()}
-    return given | sample_inputs(missing, seed or 0)
+def _check_onnx(
+    model: Program, inputs: dict[str, Array], result: Result, run: Callable[[Program], dict[str, Array]]
+) -> str | None:
+    from accy.onnx.comparison import compare
+    from accy.onnx.program import Model
+
+    assert isinstance(model, Model)
+    return compare(model, inputs, result.outputs, run)
 
 
 def _check(result: Result, reference: Compiled, inputs: dict[str, Array]) -> str:

@@ -14,11 +14,13 @@ from accy.dialects.tensors import spec_of, tensor_type
 from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
 from accy.onnx.graph import Node
+from accy.onnx.narrowing import Demand
 from accy.onnx.tensors import BOOL, CARRIERS, F32, F64, FLOATS, I32, I64, ElementType, Tensor
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
 # A number takes the type of the tensor beside it.
 Operand = Tensor | float
+NUMPY_AXES = 32
 
 
 class NotKnown(Exception):
@@ -39,6 +41,7 @@ class NodeBuilder:
     builder: Builder
     # The constants that are in the program already.
     placed: dict[Tensor, SSAValue]
+    demands: list[Demand]
 
     # ---- Reading the node ----
 
@@ -54,6 +57,10 @@ class NodeBuilder:
     def integers(self, tensor: Tensor, role: str) -> list[int]:
         require(tensor.dtype.kind in "iu" and tensor.rank <= 1, f"needs a list of integers as its {role}, not {tensor}")
         return [int(each) for each in self.known(tensor, role).flat]
+
+    def demand(self, tensor: Tensor, allowed: Interval, role: str) -> None:
+        """Its values must be proved to lie in that range, if need be by narrowing the ranges of inputs."""
+        self.demands.append(Demand(self.ssa(tensor), allowed, self.node, role))
 
     # ---- To and from the IR ----
 
@@ -91,8 +98,11 @@ class NodeBuilder:
             return _folded(kind, operands, record or kind.record_type(), dtype, tuple(shape), wide)
         value = self.builder.op(kind, *map(self.ssa, operands), record=record, dtype=dtype, shape=shape)
         result = self.tensor(value, wide.get(spec_of(value).dtype))
-        if result.dtype == I32 and kind.computes and (kind.modular or kind is tiny.Abs):
-            return self.tensor(self.builder.op(tiny.Wrap, value))
+        if kind.computes and (kind.modular or kind is tiny.Abs):
+            if result.dtype == I32:
+                return self.tensor(self.builder.op(tiny.Wrap, value))
+            if result.dtype == I64:
+                self.demand(result, DType.I32.range, "int64 values, carried as i32,")
         return result
 
     # ---- Elementwise ----
@@ -100,6 +110,8 @@ class NodeBuilder:
     def each(self, kind: type[tiny.Elementwise[Any]], *operands: Operand, record: Any = None) -> Tensor:
         """Broadcasts as NumPy does. The result has the type of the last tensor, but for a comparison's."""
         dtype = [operand.dtype for operand in operands if isinstance(operand, Tensor)][-1]
+        is_whole = all(isinstance(each, Tensor) or float(each).is_integer() for each in operands)
+        require(is_whole or dtype in FLOATS, f"takes floats, not {dtype}")
         tensors = [each if isinstance(each, Tensor) else Tensor.of(each, dtype) for each in operands]
         shape, dtype = broadcast_shape(*(each.shape for each in tensors)), BOOL if kind is tiny.Compare else dtype
         if 0 in shape:
@@ -120,7 +132,7 @@ class NodeBuilder:
         require(not (x.is_float and dtype == I64), "makes int64 from floats at run time, which may not fit i32")
         if x.is_float or dtype in FLOATS:
             return self.op(tiny.Convert, x, dtype=carrier(dtype))
-        is_same = carrier(x.dtype) is carrier(dtype) and dtype == I64
+        is_same = carrier(x.dtype) is carrier(dtype)
         value = self.ssa(x) if is_same else self.builder.op(tiny.Wrap, self.ssa(x), dtype=carrier(dtype))
         return self.tensor(value, dtype)
 
@@ -134,13 +146,14 @@ class NodeBuilder:
         if x.shape == tuple(shape):
             return x
         require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, f"cannot reshape {x} to {list(shape)}")
+        require_within_limits(shape)
         return self.op(tiny.Reshape, x, shape=shape) if x.array is None else Tensor.of(x.array.reshape(shape))
 
     def broadcast(self, x: Tensor, shape: Shape) -> Tensor:
         if x.shape == shape:
             return x
         require(broadcast_shape(x.shape, shape) == shape, f"cannot stretch {x} to {list(shape)}")
-        check_size(TensorSpec(DType.I32, shape))
+        require_within_limits(shape)
         if 0 in shape:
             return Tensor.of(np.empty(shape, x.dtype))
         return (
@@ -164,8 +177,14 @@ class NodeBuilder:
 
 
 def carrier(dtype: ElementType) -> DType:
-    require(dtype in CARRIERS, f"needs the type {dtype} at run time, which is not supported")
+    require(dtype in CARRIERS, f"has the type {dtype}, which only constants can have")
     return CARRIERS[dtype]
+
+
+def require_within_limits(shape: Sequence[int]) -> None:
+    """Of a constant, which may have more axes than the IR allows, and empty ones."""
+    require(len(shape) <= NUMPY_AXES, f"has {len(shape)} axes")
+    check_size(TensorSpec(DType.I32, tuple(size for size in shape if size)))
 
 
 def axis_of(x: Tensor, axis: int) -> int:
@@ -204,6 +223,7 @@ def _folded(
 ) -> Tensor:
     """By the operation's own evaluation, but with all 64 bits."""
     for each in operands:
+        require(each.dtype == F64 or each.dtype in CARRIERS, f"computes with {each.dtype}, which is not supported")
         require(each.size > 0, f"takes the empty tensor {each}, which is not supported")
     specs = [TensorSpec(DType.F32 if each.dtype == F64 else carrier(each.dtype), each.shape) for each in operands]
     spec = kind.infer(specs, record, dtype, shape)

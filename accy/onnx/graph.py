@@ -1,6 +1,6 @@
 """A model's graph in plain Python, with no protobuf left in it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -35,10 +35,13 @@ class Node:
 
 @dataclass(frozen=True)
 class Declared:
-    """An input. A size is a number, a symbolic dimension's name, or None. So is the shape, if the rank is unknown."""
+    """An input. A size is a number or a symbolic dimension's name. There is no shape if the rank is unknown."""
 
     dtype: np.dtype[Any]
-    shape: tuple[int | str | None, ...] | None
+    shape: tuple[int | str, ...] | None
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{'...' if self.shape is None else ', '.join(map(str, self.shape))}]"
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,15 @@ class Graph:
 
     def with_outputs(self, names: Iterable[str]) -> "Graph":
         return replace(self, outputs=tuple(dict.fromkeys((*self.outputs, *names))))
+
+    def with_inputs(self, names: Collection[str]) -> "Graph":
+        """With no initializer standing in for those."""
+        return replace(
+            self,
+            inputs=self.inputs | {name: each for name, each in self.defaulted.items() if name in names},
+            constants={name: array for name, array in self.constants.items() if name not in names},
+            defaulted={name: each for name, each in self.defaulted.items() if name not in names},
+        )
 
     def pruned(self) -> "Graph":
         """Without the nodes, and the outputs of nodes, that lead to no output."""

@@ -1,12 +1,13 @@
 """From an .onnx file to a Graph."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper, inliner
 
 from accy.onnx.graph import Declared, Graph, Node
 from accy.onnx.storage import Storage, numpy_type
@@ -32,7 +33,9 @@ def read_graph(path: Path) -> Graph:
 def graph_of(model: ModelProto, path: Path) -> Graph:
     if not (model.ir_version and model.graph.output and (model.opset_import or model.ir_version < 3)):
         raise Error(f"{path} is not an ONNX model, or it is cut short: it lacks a version, an opset or outputs")
-    model = _supported_version(model, path)
+    if not all(isinstance(text, str) for text in _texts(model)):
+        raise Error(f"{path} is damaged: it has a name that is not UTF-8")
+    model = _supported_version(_inlined(model, path), path)
     graph, opsets, storage = model.graph, _opsets(model), Storage(path)
     if graph.sparse_initializer:
         raise Error(f"{path} has sparse initializers, which are not supported")
@@ -52,12 +55,30 @@ def graph_of(model: ModelProto, path: Path) -> Graph:
     return Graph(path, opsets, inputs, constants, tuple(nodes), outputs, tuple(storage.files), defaulted)
 
 
+def _texts(model: ModelProto) -> Iterator[object]:
+    """Protobuf gives bytes for those that it cannot decode."""
+    graph = model.graph
+    yield from (each.domain for each in model.opset_import)
+    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+    yield from (size.dim_param for each in graph.input for size in each.type.tensor_type.shape.dim)
+    for node in (*graph.node, *(node for function in model.functions for node in function.node)):
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (each.name for each in node.attribute)
+
+
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
 def _opsets(model: ModelProto) -> dict[str, int]:
     return {_domain(each.domain): each.version for each in model.opset_import} or {"": 1}
+
+
+def _inlined(model: ModelProto, path: Path) -> ModelProto:
+    try:
+        return inliner.inline_local_functions(model) if model.functions else model
+    except Exception as error:  # Its C++ raises many kinds.
+        raise Error(f"onnx cannot inline the functions of {path}", notes=[str(error)]) from None
 
 
 def _supported_version(model: ModelProto, path: Path) -> ModelProto:
@@ -79,10 +100,15 @@ def _declared(value: ValueInfoProto, path: Path) -> Declared:
         raise Error(f"the input {value.name!r} of {path} must be a tensor, not of {kind or 'no type'}")
     tensor = value.type.tensor_type
     sizes = tuple(
-        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else size.dim_param or None
-        for size in tensor.shape.dim
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else _symbol(size.dim_param, value, axis)
+        for axis, size in enumerate(tensor.shape.dim)
     )
     return Declared(numpy_type(tensor.elem_type), sizes if tensor.HasField("shape") else None)
+
+
+def _symbol(name: str, value: ValueInfoProto, axis: int) -> str:
+    """A dimension with no name of its own is called after its place."""
+    return name if name not in ("", "?") else f"{value.name}[{axis}]"
 
 
 def _node(proto: NodeProto, number: int, storage: Storage) -> Node:

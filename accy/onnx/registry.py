@@ -29,6 +29,8 @@ class Handler:
         for name, value in node.attributes.items():
             if name not in attributes or value is None:
                 yield f"has the attribute {name!r}, which is not supported"
+            elif type(default := attributes[name].default) in (int, float, str) and type(value) is not type(default):
+                yield f"needs its attribute {name!r} to be of type {type(default).__name__.upper()}"
         for name, each in attributes.items():
             if each.default is each.empty and name not in node.attributes:
                 yield f"needs the attribute {name!r}"

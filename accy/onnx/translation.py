@@ -15,15 +15,21 @@ from accy.dialects.locations import location, suggest_name
 from accy.dialects.tiny.base import require
 from accy.dialects.tiny.builder import Builder
 from accy.onnx.building import NodeBuilder, NotKnown, carrier
+from accy.onnx.dimensions import Unresolved
 from accy.onnx.graph import Graph, Node
+from accy.onnx.narrowing import Demand, narrow_inputs
 from accy.onnx.registry import HANDLERS, REWRITES
+from accy.onnx.schemas import attribute_objections, type_objections
 from accy.onnx.tensors import Tensor
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType, Shape
 
 # Importing one registers its handlers and rewrites.
-HANDLER_MODULES = ("products", "windows")
+HANDLER_MODULES = (
+    *("elementwise", "normalisations", "pieces", "powers", "products", "reductions", "shapes", "windows"),
+    *("quantisation", "integer_products", "integer_elementwise", "qdq"),
+)
 for _name in HANDLER_MODULES:
     import_module(f"accy.onnx.{_name}")
 
@@ -35,30 +41,29 @@ class Translated:
     fixed: dict[str, Array]
 
 
-class Unresolved(Error):
-    """The model cannot be translated until more is known of its inputs."""
-
-
 @collector_paused()
-def translate(graph: Graph, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> Translated:
+def translate(graph: Graph, shapes: Mapping[str, Shape | Unresolved], given: Mapping[str, Array]) -> Translated:
     """`shapes` has every input's. Of the `given` inputs, those that decide shapes or axes become constants."""
     graph = graph.pruned()
     for rewrite in REWRITES:
         graph = rewrite(graph).pruned()
-    fixed = {name: np.empty(shape, graph.inputs[name].dtype) for name, shape in shapes.items() if 0 in shape}
+    empty = {name: shape for name, shape in shapes.items() if isinstance(shape, tuple) and 0 in shape}
+    fixed = {name: np.empty(shape, graph.inputs[name].dtype) for name, shape in empty.items()}
     while True:
-        walk = _Walk(graph, shapes, fixed)
-        try:
+        walk = _Walk(graph, shapes, given, fixed)
+        walk.visit_all()
+        if not walk.wanted:
             return Translated(walk.module(), fixed)
-        except NotKnown as need:
-            names = _inputs_behind(need.value)
-            if missing := [name for name in names if name not in given]:
-                raise Unresolved(
-                    f"{walk.node} takes its {need.role} from the input {missing[0]!r}, whose value is not given",
-                    graph.span(walk.node),
-                    ["shapes are static, so give it with --input, or with accy.load(path, inputs=...)"],
-                ) from None
-            fixed |= {name: np.array(given[name], graph.inputs[name].dtype) for name in names}
+        fixed |= {name: _exactly(given[name], graph, name) for name in walk.wanted}
+
+
+def _exactly(array: Array, graph: Graph, name: str) -> Array:
+    declared = graph.inputs[name]
+    converted = Tensor.of(array, declared.dtype)
+    assert converted.array is not None
+    if not (converted.is_float or np.array_equal(converted.array, array)):
+        raise Error(f"input {name!r} has values that do not fit {declared}")
+    return converted.array.copy()
 
 
 def _inputs_behind(value: SSAValue) -> list[str]:
@@ -74,28 +79,34 @@ def _inputs_behind(value: SSAValue) -> list[str]:
 
 @dataclass
 class _Walk:
+    """It goes on past a node that it cannot translate, so that one error can name them all."""
+
     graph: Graph
-    shapes: Mapping[str, Shape]
+    shapes: Mapping[str, Shape | Unresolved]
+    given: Mapping[str, Array]
     fixed: Mapping[str, Array]
-    node: Node | None = None
     block: Block = field(default_factory=Block)
-    # None for the outputs of a node that was refused.
+    # None for what could not be translated.
     values: dict[str, Tensor | None] = field(default_factory=dict)
     placed: dict[Tensor, SSAValue] = field(default_factory=dict)
+    demands: list[Demand] = field(default_factory=list)
     refusals: list[tuple[Node, str]] = field(default_factory=list)
+    unresolved: list[Unresolved] = field(default_factory=list)
+    # The given inputs that another walk needs as constants.
+    wanted: list[str] = field(default_factory=list)
+
+    def visit_all(self) -> None:
+        self.values |= {name: Tensor.of(array) for name, array in {**self.graph.constants, **self.fixed}.items()}
+        for name in self.graph.inputs:
+            if name not in self.fixed:
+                self._declare(name)
+        for node in self.graph.nodes:
+            self._visit(node)
 
     def module(self) -> ModuleOp:
-        self.values |= {name: Tensor.of(array) for name, array in {**self.graph.constants, **self.fixed}.items()}
-        for name, declared in self.graph.inputs.items():
-            if name not in self.fixed:
-                with self._port("input", name) as build:
-                    dtype = carrier(declared.dtype)
-                    record = tiny.Declaration(name, tuple(dtype.range) if dtype is DType.I32 else ())
-                    value = build.builder.op(tiny.Input, record=record, dtype=dtype, shape=self.shapes[name])
-                    self._define(name, build.tensor(value, declared.dtype))
-        for self.node in self.graph.nodes:
-            self._visit(self.node)
         self._report()
+        if self.unresolved:
+            raise self.unresolved[0]
         for name in self.graph.outputs:
             with self._port("output", name) as build:
                 tensor = self.values.get(name)
@@ -103,20 +114,41 @@ class _Walk:
                     raise VerifyException("is made by no node")
                 require(tensor.size > 0, f"is the empty tensor {tensor}, which is not supported")
                 build.builder.insert(tiny.Output.of(tiny.Name(name), [build.ssa(tensor)], None, build.builder.location))
+        self.refusals += narrow_inputs(self.demands)
+        self._report()
+        for op in reversed(self.block.ops):
+            if isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and op.result.first_use is None:
+                self.block.erase_op(op)
         return ModuleOp(Region(self.block))
 
+    def _declare(self, name: str) -> None:
+        declared, shape = self.graph.inputs[name], self.shapes[name]
+        self.values[name] = None
+        if isinstance(shape, Unresolved):
+            self.unresolved.append(shape)
+            return
+        try:
+            build, dtype = self._builder(Node("input", (), (), {}, name, 0)), carrier(declared.dtype)
+            record = tiny.Declaration(name, tuple(dtype.range) if dtype is DType.I32 else ())
+            value = build.builder.op(tiny.Input, record=record, dtype=dtype, shape=shape)
+            self._define(name, build.tensor(value, declared.dtype))
+        except VerifyException as error:
+            self.refusals.append((Node("the input", (), (), {}, name, 0), str(error)))
+
     def _visit(self, node: Node) -> None:
-        handler = HANDLERS.get((node.domain, node.op_type))
-        objections = list(handler.objections(node)) if handler else ["is not a supported operator"]
-        objections += [
-            f"reads {name!r}, which nothing before it makes" for name in node.inputs if name and name not in self.values
-        ]
+        build, handler = self._builder(node), HANDLERS.get((node.domain, node.op_type))
+        objections = ["is not a supported operator"]
+        if handler:
+            objections = [*handler.objections(node)] or [*attribute_objections(node, build.opset)]
+        missing = [name for name in node.inputs if name and name not in self.values]
+        objections += [f"reads {name!r}, which nothing before it makes" for name in missing]
         operands = [self.values.get(name) if name else None for name in node.inputs]
+        objections = objections or [*type_objections(node, build.opset, operands)]
         is_reached = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
         self.values |= dict.fromkeys(filter(None, node.outputs))
         if handler and is_reached and not objections:
             try:
-                made = handler.function(self._builder(node), *operands, **node.attributes)
+                made = handler.function(build, *operands, **node.attributes)
                 results = [made] if isinstance(made, Tensor) else made
                 for index, name in enumerate(node.outputs):
                     if name:
@@ -124,7 +156,21 @@ class _Walk:
                         self._define(name, results[index])
             except VerifyException as error:
                 objections.append(str(error))
+            except Error as error:
+                objections.append(f"cannot be imported: {error.message}")
+            except NotKnown as need:
+                self._specialise(node, need)
         self.refusals += [(node, objection) for objection in objections]
+
+    def _specialise(self, node: Node, need: NotKnown) -> None:
+        names = _inputs_behind(need.value)
+        if missing := [name for name in names if name not in self.given]:
+            message = f"{node} takes its {need.role} from the input {missing[0]!r}, whose value is not given"
+            advice = "the program is compiled for one value of it: give it with --input, or to accy.load as inputs="
+            self.unresolved.append(Unresolved(message, self.graph.span(node), [advice]))
+        else:
+            assert names
+            self.wanted += names
 
     def _define(self, name: str, tensor: Tensor) -> None:
         self.values[name] = tensor
@@ -133,7 +179,7 @@ class _Walk:
 
     def _builder(self, node: Node) -> NodeBuilder:
         builder = Builder(self.block, location(self.graph.span(node), node.name))
-        return NodeBuilder(node, self.graph.opsets.get(node.domain, 1), builder, self.placed)
+        return NodeBuilder(node, self.graph.opsets.get(node.domain, 1), builder, self.placed, self.demands)
 
     @contextmanager
     def _port(self, kind: str, name: str) -> Iterator[NodeBuilder]:
@@ -146,8 +192,7 @@ class _Walk:
     def _report(self) -> None:
         if len(self.refusals) == 1:
             node, objection = self.refusals[0]
-            raise Error(f"{node} {objection}", self.graph.span(node))
+            raise Error(f"{node} {objection}", self.graph.span(node) if node.number else None)
         if self.refusals:
-            count = len({node.number for node, _ in self.refusals})
-            notes = [f"node {node.number}: {node} {objection}" for node, objection in self.refusals]
-            raise Error(f"{count} of the nodes of {self.graph.path} cannot be imported", notes=notes)
+            notes = [f"node {node.number}: " * (node.number > 0) + f"{node} {why}" for node, why in self.refusals]
+            raise Error(f"{self.graph.path} cannot be imported, for {len(notes)} reasons", notes=notes)

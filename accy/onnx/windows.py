@@ -120,8 +120,13 @@ def average_pool(
     totals = build.op(tiny.Conv, planes, ones, record=tiny.Sliding(slides))
     counts = []
     for axis, (slide, size, taps) in enumerate(zip(slides, x.shape[2:], kernel_shape, strict=True)):
-        # The places that ceil_mode adds never count.
+        # The places that ceil_mode adds do not count, as in onnxruntime and PyTorch. ONNX's reference counts them.
+        # PyTorch has no dilation, so with one there is no majority to follow.
         high = pads[len(slides) + axis] if pads and auto_pad == "NOTSET" else slide.high * (auto_pad != "NOTSET")
+        require(
+            not (count_include_pad and slide.dilation > 1 and slide.high > high),
+            "has a dilation, ceil_mode and count_include_pad, for which onnxruntime and ONNX's reference disagree",
+        )
         first, end = (-slide.low, size + high) if count_include_pad else (0, size)
         starts = np.arange(slide.outputs(size, taps)) * slide.stride - slide.low
         before, until = (np.clip(-((starts - edge) // slide.dilation), 0, taps) for edge in (first, end))

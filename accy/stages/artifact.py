@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from accy.arrays import conform
+from accy.arrays import check_fixed, conform
 from accy.backends.base import Backend, Executable, Image, Options, Report, Result
 from accy.driver import find_backend
 from accy.stages.files import Contents, Provenance, decoded, encoded, read_artifact, write_artifact
@@ -151,6 +151,7 @@ class Compiled(Stage):
             names = ", ".join(port.name for port in ports)
             problem = f"inputs are a mapping from names to arrays, or a list with one for each of ({names})"
             raise Error(f"{problem}, not this {type(inputs).__name__}")
+        check_fixed(inputs, self.artifact.provenance.fixed_inputs)
         if missing := [port.name for port in ports if port.name not in inputs]:
             given = ", ".join(map(repr, inputs)) or "nothing"
             raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])

@@ -4,7 +4,7 @@ import hashlib
 import json
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -24,6 +24,8 @@ VERSION = 1
 # The magic, the version, and the sizes of the file and of the manifest. Every version starts so.
 HEADER = struct.Struct("<8sIQQ")
 DIGEST_BYTES = hashlib.sha256().digest_size
+# The inputs of an ONNX model that became constants: each one's value in nested lists, or None for its initializer.
+FixedInputs = Mapping[str, Any]
 
 
 class Provenance(Protocol):
@@ -37,6 +39,9 @@ class Provenance(Protocol):
 
     @property
     def source_digest(self) -> str: ...
+
+    @property
+    def fixed_inputs(self) -> FixedInputs: ...
 
 
 class Contents(NamedTuple):
@@ -53,6 +58,7 @@ class _Stored:
     kernels: Sequence[KernelSummary]
     source_digest: str
     packed_source: bytes
+    fixed_inputs: FixedInputs
 
     @property
     def source_ir(self) -> str:
@@ -95,7 +101,7 @@ def encoded(contents: Contents) -> Iterator[bytes]:
         "source": {"bytes": len(parts[0]), "digest": provenance.source_digest},
         "code": [len(part) for part in image.code],
         "constants": [{"address": address, "bytes": len(data)} for address, data in image.constants],
-    }
+    } | ({"fixed_inputs": provenance.fixed_inputs} if provenance.fixed_inputs else {})
     text, digest = json.dumps(manifest, sort_keys=True).encode(), hashlib.sha256()
     size = HEADER.size + len(text) + sum(map(len, parts)) + DIGEST_BYTES
     for part in (HEADER.pack(MAGIC, VERSION, size, len(text)), text, *parts):
@@ -154,12 +160,13 @@ def _contents(manifest: dict[str, Any], payload: memoryview) -> Contents:
     count, addresses = len(manifest["code"]), (each["address"] for each in manifest["constants"])
     inputs, outputs = ([_binding(**each) for each in manifest[side]] for side in ("inputs", "outputs"))
     constants = list(zip(addresses, parts[count:], strict=True))
+    kernels = tuple(_summary(**each) for each in manifest["kernels"])
     return Contents(
         manifest["target"],
         int(manifest["revision"]),
         Options(manifest["opt"], manifest["hw"], manifest["schedule"]),
         Image(manifest["hw"], inputs, outputs, constants, parts[:count], manifest["details"]),
-        _Stored(tuple(_summary(**each) for each in manifest["kernels"]), manifest["source"]["digest"], source),
+        _Stored(kernels, manifest["source"]["digest"], source, dict(manifest.get("fixed_inputs", {}))),
         manifest["label"],
     )
 

@@ -19,6 +19,7 @@ from accy.dialects.text import print_module
 from accy.driver import is_lowered
 from accy.passes.tiny.expand_calls import expand_calls
 from accy.stages.artifact import Artifact
+from accy.stages.files import FixedInputs
 from accy.stages.summaries import GENERATED, GIVEN, KernelIR, KernelSummary, Schedule, Stage
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error, Source
@@ -28,9 +29,16 @@ class Prepared(Stage):
     """`lowered` is what the handle's pipeline made of `original`. Nothing changes either."""
 
     def __init__(
-        self, handle: Backend, options: Options, source: Source, original: ModuleOp, lowered: ModuleOp, label: str = ""
+        self,
+        handle: Backend,
+        options: Options,
+        source: Source,
+        original: ModuleOp,
+        lowered: ModuleOp,
+        label: str = "",
+        fixed_inputs: FixedInputs | None = None,
     ) -> None:
-        self.handle, self.options, self.label = handle, options, label
+        self.handle, self.options, self.label, self.fixed_inputs = handle, options, label, fixed_inputs or {}
         self._source, self._original, self._lowered = source, original, lowered
 
     def __repr__(self) -> str:

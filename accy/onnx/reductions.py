@@ -1,0 +1,168 @@
+"""Operators that combine elements along axes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from accy.dialects import tiny
+from accy.dialects.tiny import Relation
+from accy.dialects.tiny.base import require
+from accy.onnx.building import NodeBuilder, axes_of, axis_of, kept_shape
+from accy.onnx.graph import Graph, Node
+from accy.onnx.powers import divide
+from accy.onnx.registry import handles, rewrites
+from accy.onnx.schemas import attribute_objections
+from accy.onnx.shapes import listed
+from accy.onnx.tensors import BOOL, I64, Tensor
+
+Axes = Sequence[int]
+# The domain of the ReduceLogSumExp that a rewrite makes, which takes its axes as ReduceSum does in any opset.
+JOINED = "accy"
+
+
+# ---- These keep the axes, with a size of 1. ----
+
+
+def sum_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    if not x.size:
+        return build.broadcast(Tensor.of(0, x.dtype), kept_shape(x, axes))
+    return build.reduce(tiny.Sum, x, axes, keep=True)
+
+
+def mean_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    total = sum_of(build, x, axes)
+    return divide(build, total, Tensor.of(math.prod(x.shape[axis] for axis in axes), total.dtype))
+
+
+def _sum_of_squares(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    wide = build.widened(x)
+    return sum_of(build, build.each(tiny.Mul, wide, wide), axes)
+
+
+def _length(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    return build.each(tiny.Sqrt, _sum_of_squares(build, x, axes))
+
+
+def _product(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    """Exporters use it on shapes."""
+    require(x.array is not None, "takes a tensor that is not constant, which is not supported")
+    with np.errstate(all="ignore"):
+        return Tensor.of(build.known(x, "factors").prod(tuple(axes), x.dtype, keepdims=True))
+
+
+def max_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    if not x.size:
+        lowest = -math.inf if x.is_float else False if x.dtype == BOOL else np.iinfo(x.dtype).min
+        return build.broadcast(Tensor.of(lowest, x.dtype), kept_shape(x, axes))
+    return build.reduce(tiny.Max, x, axes, keep=True)
+
+
+def min_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    return _mirrored(build, max_of(build, _mirrored(build, x), axes))
+
+
+def _mirrored(build: NodeBuilder, x: Tensor) -> Tensor:
+    """In reverse order. For integers it inverts the bits, since negation can overflow."""
+    if x.is_float:
+        return build.each(tiny.Neg, x)
+    return build.each(tiny.Sub, Tensor.of(np.invert(np.zeros((), x.dtype))), x)
+
+
+def _log_sum_exp(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    require(x.is_float, "takes integers, which is not supported")
+    if not x.size:
+        return max_of(build, x, axes)
+    wide = build.widened(x)
+    most = build.op(tiny.StopGradient, max_of(build, wide, axes))
+    shift = build.each(tiny.Where, build.compare(build.each(tiny.Abs, most), Relation.LT, math.inf), most, 0)
+    return build.each(tiny.Add, shift, log_of_powers(build, build.each(tiny.Sub, wide, shift), axes))
+
+
+def log_of_powers(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    """log(sum(exp(x))) where the maximum is 0. Its power, 1, stays out of the sum, in which it would drown the rest."""
+    ones = build.cast(build.compare(x, Relation.EQ, 0), x.dtype)
+    others = sum_of(build, build.each(tiny.Sub, build.each(tiny.Exp, x), ones), axes)
+    excess = build.each(tiny.Add, others, build.each(tiny.Sub, sum_of(build, ones, axes), 1))
+    total = build.each(tiny.Add, excess, 1)
+    # What that addition rounded off, times the logarithm's slope. It is NaN where the logarithm is infinite.
+    lost = build.each(tiny.Div, build.each(tiny.Sub, excess, build.each(tiny.Sub, total, 1)), total)
+    lost = build.each(tiny.Where, build.compare(lost, Relation.EQ, lost), lost, 0)
+    return build.each(tiny.Add, build.each(tiny.Log, total), lost)
+
+
+REDUCTIONS: dict[str, Callable[[NodeBuilder, Tensor, Axes], Tensor]] = {
+    "ReduceSum": sum_of,
+    "ReduceMean": mean_of,
+    "ReduceSumSquare": _sum_of_squares,
+    "ReduceL2": _length,
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceProd": _product,
+    "ReduceMax": max_of,
+    "ReduceMin": min_of,
+}
+POOLS = {"GlobalAveragePool": mean_of, "GlobalMaxPool": max_of}
+
+
+def _without(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+@handles(*REDUCTIONS)
+@handles("ReduceLogSumExp", domain=JOINED)
+def reduction(
+    build: NodeBuilder,
+    x: Tensor,
+    axes_input: Tensor | None = None,
+    *,
+    axes: Axes | None = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Tensor:
+    chosen = axes_of(x, listed(build, axes_input, axes, "axes") or range(0 if noop_with_empty_axes else x.rank))
+    result = build.cast(REDUCTIONS[build.node.op_type](build, x, chosen), x.dtype)
+    return result if keepdims else _without(build, result, chosen)
+
+
+@handles(*POOLS)
+def global_pool(build: NodeBuilder, x: Tensor) -> Tensor:
+    return build.cast(POOLS[build.node.op_type](build, x, range(2, x.rank)), x.dtype)
+
+
+@handles("ArgMax", "ArgMin")
+def arg_extremum(
+    build: NodeBuilder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Tensor:
+    """Each place that holds the extreme, or a NaN, makes an offer by its position. The highest wins."""
+    axis = axis_of(x, axis)
+    require((last := x.shape[axis] - 1) >= 0, f"has nothing to choose from in {x}")
+    wins = build.compare(x, Relation.EQ, (max_of if build.node.op_type == "ArgMax" else min_of)(build, x, [axis]))
+    if x.is_float:
+        wins = build.each(tiny.Maximum, wins, build.compare(x, Relation.NE, x))
+    offers = build.along(Tensor.of(np.arange(last + 1)[:: 1 if select_last_index else -1], I64), axis, x.rank)
+    best = max_of(build, build.each(tiny.Where, wins, offers, 0), [axis])
+    place = best if select_last_index else build.each(tiny.Sub, last, best)
+    return place if keepdims else _without(build, place, [axis])
+
+
+@rewrites
+def join_log_sum_exp(graph: Graph) -> Graph:
+    """Step by step, as in an inlined LogSoftmax, it loses the small terms."""
+    opset = graph.opsets.get("", 1)
+    makers = {name: node for node in graph.nodes for name in node.outputs if name}
+
+    def is_plain(node: Node, operator: str) -> bool:
+        return node.operator == operator and len(node.inputs) == 1 and not node.attributes
+
+    def joined(node: Node) -> Node:
+        total = makers.get(node.inputs[0]) if is_plain(node, "Log") else None
+        if not (total and total.operator == "ReduceSum" and not any(attribute_objections(total, opset))):
+            return node
+        powers = makers.get(total.inputs[0]) if total.inputs else None
+        if not (powers and is_plain(powers, "Exp")):
+            return node
+        inputs = powers.inputs + total.inputs[1:]
+        return replace(node, domain=JOINED, op_type="ReduceLogSumExp", inputs=inputs, attributes=total.attributes)
+
+    return replace(graph, nodes=tuple(map(joined, graph.nodes)))

@@ -1,0 +1,166 @@
+"""What ONNX's own cases leave out: older opsets, the ends of integer ranges, and folding."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import accy
+from tests.onnx_import.texts import agrees_with_onnxruntime, normal, saved
+
+LOWEST, HIGHEST = -(2**31), 2**31 - 1
+TARGETS = ["ref", "vulkan"]
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+@pytest.mark.parametrize(
+    ("opset", "nodes"),
+    [
+        (7, "y = Softmax <axis = 1> (x)"),
+        (9, "s = Slice <starts = [1], ends = [3], axes = [2]> (x) y = Clip <min = -0.5, max = 0.5> (s)"),
+        (9, "y = Pad <pads = [0, 1, 2, 0, 0, 1], value = 1.5> (x)"),
+        (11, "y = Softmax(x)"),
+        (11, "y = LogSoftmax <axis = 0> (x)"),
+        (13, "y = Softmax <axis = 1> (x)"),
+        (11, "u = Unsqueeze <axes = [-1, 0]> (x) y = Squeeze <axes = [0]> (u)"),
+        (11, "a, b = Split <axis = 2, split = [1, 4]> (x) y = Mul(a, b)"),
+        (11, "y = ReduceSum <axes = [0, -1], keepdims = 0> (x)"),
+        (11, "y = Dropout <ratio = 0.3> (x)"),
+        (13, "y = ReduceMean <axes = [1]> (x)"),
+        (11, "e = Exp(x) s = ReduceSum <axes = [1]> (e) y = Log(s)"),
+        (19, "y = AveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1> (x)"),
+        (19, "y = AveragePool <kernel_shape = [3], strides = [3], pads = [1, 1], ceil_mode = 1> (x)"),
+        (12, "y = MaxPool <kernel_shape = [2], strides = [2], dilations = [2], pads = [1, 0], ceil_mode = 1> (x)"),
+    ],
+)
+def test_opsets(tmp_path, opset, nodes):
+    path = saved(tmp_path, f"(float[2, 3, 5] x) => (float[] y) {{ {nodes} }}", opset)
+    agrees_with_onnxruntime(path, {"x": normal(2, 3, 5)})
+
+
+@pytest.mark.parametrize("of_constant", [False, True])
+def test_slices(tmp_path, of_constant):
+    graph = "(float[5] x, int64[1] a, int64[1] b, int64[1] c) => (float[] y) {{ s = Slice({}, a, b, zero, c) {} }}"
+    graph = graph.format("table" if of_constant else "x", "y = Concat <axis = 0> (s, x)")
+    path = saved(tmp_path, graph, constants={"zero": ints(0), "table": np.arange(5, dtype=np.float32)})
+    for a, b, c in itertools.product([-(2**63), -6, -2, 0, 9], [-(2**63), -6, -1, 3, 2**63 - 2], [-7, -2, 1, 3]):
+        agrees_with_onnxruntime(path, {"x": normal(5), "a": ints(a), "b": ints(b), "c": ints(c)})
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+@pytest.mark.parametrize("pads", [(2, 0, 1, 3), (-1, 2, 1, -1)])
+def test_pads(tmp_path, mode, pads):
+    graph = f'(float[4, 5] x) => (float[] y) {{ y = Pad <mode = "{mode}"> (x, pads) }}'
+    agrees_with_onnxruntime(saved(tmp_path, graph, constants={"pads": ints(*pads)}), {"x": normal(4, 5)})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32"])
+def test_integers_wrap(tmp_path, dtype, target):
+    limits = np.iinfo(dtype)
+    a, b = np.random.default_rng(0).integers(limits.min, limits.max, (2, 64), dtype, endpoint=True)
+    a[:2] = limits.min, limits.max
+    nodes = "p = Mul(a, b) s = Add(p, a) m = Abs(a) d = Sub(m, b) y = Max(s, d) z = ReduceMin(a)"
+    path = saved(tmp_path, f"({dtype}[64] a, {dtype}[64] b) => ({dtype}[] y, {dtype}[] z) {{ {nodes} }}")
+    found = accy.load(path).run([a, b], target)
+    assert (found["y"] == np.maximum(a * b + a, abs(a) - b)).all() and found["z"] == limits.min
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_integer_division_is_exact(tmp_path, target):
+    generator, ends = np.random.default_rng(0), [LOWEST, LOWEST + 1, -(2**24) - 1, -3, -1, 1, 2, 7, 2**24 + 1, HIGHEST]
+    drawn = generator.integers(LOWEST, HIGHEST, (2, 20_000)) >> generator.integers(0, 31, (2, 20_000))
+    a, b = np.concatenate([np.array([*itertools.product(ends, ends)]).T, drawn], axis=1)
+    b[b == 0] = 1
+    # Quotients that are whole, or nearly so, are the ones that floats get wrong.
+    a[-9000:] = (a // b * b + generator.integers(-1, 2, a.size)).clip(LOWEST, HIGHEST)[-9000:]
+    nodes = "q = Div(a, b) r = Mod <fmod = 1> (a, b) m = Mod(a, b)"
+    path = saved(tmp_path, f"(int32[N] a, int32[N] b) => (int32[N] q, int32[N] r, int32[N] m) {{ {nodes} }}")
+    found = accy.load(path).run([a, b], target)
+    assert (found["q"] == ((a - np.fmod(a, b)) // b).astype(np.int32)).all()
+    assert (found["r"] == np.fmod(a, b)).all() and (found["m"] == a % b).all()
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_powers(tmp_path, is_constant):
+    values = np.float32([-np.inf, -3, -2, -1, -0.5, -0.0, 0, 0.5, 1, 2, 2.5, 17, np.inf, np.nan])
+    for exponent in values:
+        graph = f"(float[14] x{'' if is_constant else ', float e'}) => (float[14] y) {{ y = Pow(x, e) }}"
+        path = saved(tmp_path, graph, constants={"e": np.array(exponent)} if is_constant else {})
+        found = accy.load(path).run({"x": values} | ({} if is_constant else {"e": exponent}), "ref")["y"]
+        with np.errstate(all="ignore"):
+            expected = np.power(values, np.full_like(values, exponent))
+        np.testing.assert_allclose(found, expected, 1e-5)
+        assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+def test_constants_are_folded_with_64_bits(tmp_path):
+    nodes = """s = Shape(x) n = ReduceProd(s) big = Mul(n, huge) again = Div(big, huge) y = Reshape(x, again)
+        d = Cast <to = 11> (big) small = Div(d, scale) z = Cast <to = 1> (small)"""
+    constants = {"huge": ints(2**55 + 1), "scale": np.array(2.0**55)}
+    path = saved(tmp_path, f"(float[2, 3] x) => (float[6] y, float[1] z) {{ {nodes} }}", constants=constants)
+    assert {op.name for op in accy.load(path).operations} <= {"reshape", "constant", "broadcast"}
+    agrees_with_onnxruntime(path, {"x": normal(2, 3)})
+
+
+def test_int64_bounds_past_i32_clip_nothing(tmp_path):
+    constants = {"low": np.array(-(2**63)), "high": np.array(2**63 - 1)}
+    path = saved(tmp_path, "(int64[2] x) => (int64[2] y) { y = Clip(x, low, high) }", constants=constants)
+    agrees_with_onnxruntime(path, {"x": ints(LOWEST, HIGHEST)})
+
+
+def test_int64_inputs_get_the_range_that_is_exact(tmp_path):
+    program = accy.load(saved(tmp_path, "(int64[2] a, int64[2] b) => (int64[2] y, int64[2] b) { y = Mul(a, a) }"))
+    assert [port.range for port in program.compile("ref").inputs] == [(-46340, 46340), (LOWEST, HIGHEST)]
+    assert program.run([ints(-46340, 3), ints(LOWEST, HIGHEST)], "ref")["y"].tolist() == [46340**2, 9]
+    for a, b in ((46341, 0), (0, 2**31)):
+        with pytest.raises(accy.Error, match="outside"):
+            program.run([ints(a, 0), ints(b, 0)], "ref")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_indices_get_the_range_of_their_axis(tmp_path, target):
+    graph = "(int64[3] i) => (float[3, 2] y) { j = Add(i, two) y = Gather(table, j) }"
+    path = saved(tmp_path, graph, constants={"two": ints(2), "table": normal(10, 2)})
+    agrees_with_onnxruntime(path, {"i": ints(-12, 0, 7)}, target)
+    with pytest.raises(accy.Error, match=r"has 8 at \[2\], which is outside its range \[-12, 7\]"):
+        accy.load(path).run([ints(0, 0, 8)], target)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = Add(i, huge)", "Add 'y' needs int64 values in .* do not fit i32"),
+        ("y = Cast <to = 7> (x)", "makes int64 from floats"),
+        ("f = Cast <to = 6> (x) j = Cast <to = 7> (f) y = Add(j, j)", "Add 'y' has int64 values.* can reach"),
+        ("j = Cast <to = 6> (x) y = Gather(i, j)", r"has indices .* must lie in \[-2, 1\]"),
+        ("y = Gather(i, huge)", "axis 0 of int64.2. has 2 places"),
+        ("z = Sub(huge, huge) y = Div(i, z)", "divides integers by zero"),
+    ],
+)
+def test_what_may_not_be_exact_is_refused(tmp_path, nodes, message):
+    path = saved(tmp_path, f"(float[2] x, int64[2] i) => (int64[] y) {{ {nodes} }}", constants={"huge": ints(2**40)})
+    with pytest.raises(accy.Error, match=message):
+        accy.load(path)
+
+
+@pytest.mark.parametrize("target", ["ref", "gpu", "vulkan"])
+def test_network(tmp_path, target):
+    nodes = """c = Conv <pads = [1, 0, 1, 1], strides = [1, 2], group = 2> (x, w, b)
+        n = BatchNormalization(c, b, b, b, variance) r = Relu(n)
+        p = MaxPool <kernel_shape = [2, 2], auto_pad = "SAME_LOWER"> (r) a = AveragePool <kernel_shape = [2, 2]> (p)
+        g = GlobalAveragePool(a) f = Flatten(g) l = LayerNormalization(f, b, b) e = Gelu(l)
+        s = Gemm <transB = 1, alpha = 0.5> (e, dense) y = LogSoftmax(s) best = ArgMax <axis = 1> (s)"""
+    constants = {"w": normal(4, 1, 3, 3), "b": normal(4), "variance": 1 + normal(4) ** 2, "dense": normal(3, 4)}
+    path = saved(tmp_path, f"(float[N, 2, 5, 6] x) => (float[] y, int64[] best) {{ {nodes} }}", constants=constants)
+    agrees_with_onnxruntime(path, {"x": normal(2, 2, 5, 6)}, target)
+
+
+def test_gradient(tmp_path):
+    graph = "(float[4] x) => (float[1] y) { l = LogSoftmax(x) y = Gather(l, one) }"
+    x, program = normal(4), accy.load(saved(tmp_path, graph, constants={"one": np.array(1)}))
+    (found,) = program.grad().run([x], "ref").values()
+    np.testing.assert_allclose(found, np.eye(4)[1] - np.exp(x) / np.exp(x).sum(), 1e-5)
