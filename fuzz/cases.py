@@ -15,6 +15,8 @@ from accy.fuzz.trees import Array, Band, Node, Type, in_order
 
 # The step of the finite differences, and how far from the true slope their own rounding may take them.
 STEP, SLOPE_ERROR = 1e-6, 1e-5
+# The functions that `tpu` refuses even on integers.
+NOT_PLAIN = {"gather"}
 
 
 class Answer(NamedTuple):
@@ -49,7 +51,7 @@ class Case:
     @property
     def is_plain(self) -> bool:
         """Whether `tpu` takes it."""
-        return not self.floats and "conv1d(" not in self.source
+        return not self.floats and not any(f"{name}(" in self.source for name in NOT_PLAIN)
 
     @property
     def statements(self) -> int:

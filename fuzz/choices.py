@@ -8,10 +8,9 @@ from typing import TypeVar
 import numpy as np
 from hypothesis import strategies as st
 
-from accy.fuzz.trees import Array, Bounds
+from accy.fuzz.trees import Array, Bounds, Shape
 
 T = TypeVar("T")
-Shape = tuple[int, ...]
 
 # Words, lanes, tiles, blocks, banks and the limits on loops are powers of two or small multiples of them.
 SHORT_SIZES = (1, 1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9, 10, 12, 15, 16, 16, 17, 18, 20, 24, 31, 32, 33, 34, 48, 63, 64, 65)

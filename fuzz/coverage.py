@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Options
 from accy.driver import find_backend
+from accy.fuzz.cases import NOT_PLAIN
 from accy.fuzz.floats import OPERATIONS as ON_FLOATS
 from accy.fuzz.oracle import OPERATIONS as ON_INTEGERS
 from accy.fuzz.targets import TARGETS, runs_floats
@@ -27,14 +28,15 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
     passes = {step.name for core in cores for step in find_backend(core).pipeline(empty, Options())}
     floats = runs_floats(targets)
     passes |= {"jvp", "grad", "vmap"} if floats else {"vmap"}
-    operations = (*OPERATORS, "negate", *FUNCTIONS)
+    operations = (*OPERATORS, "negate", "[]", *FUNCTIONS)
+    refused = ON_FLOATS.keys() - ON_INTEGERS.keys() | NOT_PLAIN
     rows = {
-        "operations": [
-            name
-            for name in operations
-            if floats or (name != "conv1d" and (name in ON_INTEGERS or name not in ON_FLOATS))
-        ],
-        "rewrites": sorted(label for label in Rewrites.declared if label.partition(":")[0] in passes),
+        "operations": [name for name in operations if floats or name not in refused],
+        "rewrites": sorted(
+            label
+            for label in Rewrites.declared
+            if label.partition(":")[0] in passes and (floats or label.partition(": ")[2] not in NOT_PLAIN)
+        ),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},
     }
     return {title: dict.fromkeys(names, 0) | dict(exercised.get(title, {})) for title, names in rows.items() if names}

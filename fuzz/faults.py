@@ -265,6 +265,38 @@ FAULTS = [
         ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'rest.test("!=", 0)', 'rest.test("<", 0)'),
         ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "real.bits | self.unseen_zero", "real.bits"),
     ),
+    # Slices, pads, gathers and pools.
+    *_in(
+        "ref",
+        ("slice-grad-not-reversed", "passes/transforms/pieces.py", "1 if each.step > 0 else -1", "1"),
+    ),
+    *_in(
+        "vulkan",
+        (
+            "view-forgets-offset",
+            "passes/kernel/lower.py",
+            "_replace(layout=layout)",
+            "_replace(layout=layout, offset=0)",
+        ),
+        ("pool-pads-with-zeros", "passes/kernel/places.py", "fill = self.missed or (", "fill = ("),
+        ("gather-not-from-the-end", "passes/kernel/places.py", "emit.constant(lookup.size))", "emit.constant(0))"),
+    ),
+    *_in(
+        "tpu",
+        (
+            "tpu-pads-not-bounded",
+            "passes/tpu/tiling/images.py",
+            "(slide.low, slide.low + size) if",
+            "(0, slide.low + size) if",
+        ),
+        ("tpu-blend-not-swapped", "passes/tpu/stages.py", "swapped=op.operands[0] is not running", "swapped=False"),
+        (
+            "tpu-rtl-blend-truncates",
+            "hw/tpu/tpu_blender.sv",
+            "rounded(total_q, blend_i.fraction_bits) >>>",
+            "total_q >>>",
+        ),
+    ),
     *_in(
         "cuda",
         (

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from accy.fuzz import floats, oracle
-from accy.fuzz.choices import Shape
 from accy.fuzz.integer_moves import INTEGERS, Moves, move
 from accy.fuzz.oracle import literal
-from accy.fuzz.trees import Array, Node, Type, in_order
+from accy.fuzz.trees import Array, Node, Shape, Type, in_order
 
 FLOATS = (Type.F32, Type.F32, Type.F32, Type.F16, Type.BF16)
 LITERALS = (1, 1.0, 0.5, 2, 0, -0.0, 0.1, -3.25, 1e-3, 1000.0, 2049)
@@ -20,7 +19,7 @@ EDGES += [2.0**-126, 2.0**-133, 2.0**-149, floats.LARGEST, np.inf, np.nan]
 class FloatMoves(Moves):
     """Each move takes a float and gives one, though it may pass through integers and bools."""
 
-    near_ties = on_the_edge = requant = shift = None  # type: ignore[assignment]
+    near_ties = on_the_edge = requant = requant_add = shift = None  # type: ignore[assignment]
 
     def lets_overflow(self, name: str) -> bool:
         return False
@@ -57,7 +56,7 @@ class FloatMoves(Moves):
         if choose.chance(0.2) and len(shape) >= 2:
             turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=False)
             return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
-        return self.leaf(shape, constant=choose.chance(0.35))
+        return self.part_of_a_leaf(shape) if choose.chance(0.1) else self.leaf(shape, constant=choose.chance(0.35))
 
     def number(self, x: Node) -> Node:
         return literal(self.choose.one_of(LITERALS))

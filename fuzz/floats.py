@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from accy.fuzz.trees import Array, Band, Node, Type, as_product
+from accy.fuzz.trees import CONVOLUTIONS, Array, Band, Node, Type, as_product, padded, pooled
 
 ULPS = 4
 # The most by which rounding to f32 changes a number: relative to it, and among the subnormals.
@@ -247,14 +247,30 @@ def _product(left: Node, right: Node) -> Result:
     return Type.F32, Band(*(each.reshape(shape) for each in total))
 
 
-def _conv1d(x: Node, w: Node, **settings: Any) -> Result:
-    sides = zip(*(as_product(*ends, **settings) for ends in zip(_as_f32(x), _as_f32(w), strict=True)), strict=True)
+def _convolution(x: Node, w: Node, **settings: Any) -> Result:
+    ends = zip(_as_f32(x), _as_f32(w), strict=True)
+    *sides, shapes = zip(*(as_product(*each, **settings) for each in ends), strict=True)
     kind, band = _product(*(Node("input", Type.F32, side[0], None, band=Band(*side)) for side in sides))
-    return kind, Band(*(each.reshape(x.shape[0], w.shape[0], -1) for each in band))
+    return kind, Band(*(each.reshape(shapes[0]) for each in band))
+
+
+def _pool(x: Node, size: Any, **settings: Any) -> Result:
+    return x.type, _most(Band(*(pooled(each, size, -np.inf, **settings) for each in converted(x, x.type))), 2)
+
+
+# ---- Moving elements ----
 
 
 def _moved(function: Callable[..., Array]) -> Callable[..., Result]:
-    return lambda x, *settings: (x.type, Band(*(function(each, *settings) for each in converted(x, x.type))))
+    return lambda x, *settings: (
+        x.type,
+        Band(*(np.asarray(function(each, *settings)) for each in converted(x, x.type))),
+    )
+
+
+def _joined(function: Callable[..., Array], operands: list[Node]) -> Result:
+    kind = joint_type(operands)
+    return kind, Band(*map(function, *(converted(each, kind) for each in operands)))
 
 
 RELATIONS = {
@@ -295,7 +311,12 @@ OPERATIONS: dict[str, Callable[..., Result]] = {
     "softmax": _softmax,
     "argmax": _argmax,
     "@": _product,
-    "conv1d": _conv1d,
+    **dict.fromkeys(CONVOLUTIONS, _convolution),
+    "maxpool2d": _pool,
+    "[]": _moved(operator.getitem),
+    "pad": lambda x, widths, *value: _joined(lambda each, *fill: padded(each, widths, *fill), [x, *value]),
+    "concat": lambda *parts, axis=0: _joined(lambda *each: np.concatenate(each, axis), [*parts]),
+    "gather": lambda x, indices, axis=0: _moved(np.take)(x, indices.array, axis),
     "reshape": _moved(np.reshape),
     "transpose": _moved(np.transpose),
     "stop_gradient": _moved(np.asarray),

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from accy.fuzz import oracle
-from accy.fuzz.choices import Choices, Shape
+from accy.fuzz.choices import Choices
 from accy.fuzz.oracle import literal
 from accy.fuzz.source import UNDECLARED_I32, NamedAxis, SpelledAsSum
-from accy.fuzz.trees import Array, Bounds, Node, Type, in_order
+from accy.fuzz.trees import CONVOLUTIONS, Array, Bounds, Node, Shape, Type, in_order
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Node])
@@ -103,7 +103,19 @@ class Moves:
             turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=choose.chance(0.25))
             turned = self.unary(turned) if choose.chance(0.6) else turned
             return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
+        if choose.chance(0.1):
+            return self.part_of_a_leaf(shape)
         return self.leaf(shape, constant=choose.chance(0.45), signs=signs if choose.chance(0.15) else None)
+
+    def part_of_a_leaf(self, shape: Shape, kind: Type | None = None) -> Node:
+        """Its start in memory, and the distance between its rows, are often unaligned."""
+        if not shape:
+            return self.apply("[]", self.leaf((3,), constant=False, kind=kind), (1,))
+        choose, axis = self.choose, self.choose.below(len(shape))
+        start, more = (choose.one_of([each for each in (1, 0, 2, 4, 16) if each <= shape[axis]]) for _ in range(2))
+        sizes = tuple(size + (start + more) * (each == axis) for each, size in enumerate(shape))
+        whole = self.leaf(sizes, constant=choose.chance(0.2), kind=kind)
+        return self.apply("[]", whole, (*[slice(None)] * axis, slice(start, start + shape[axis])))
 
     def _edge(self, x: Node) -> int:
         """At an end of the range of `x`, or next to it."""
@@ -167,9 +179,11 @@ class Moves:
         return self.apply("cast" if self.choose.chance(0.7) and x.bounds and kind.holds(x.bounds) else "wrap", x, kind)
 
     @move(3)
-    def requant(self, x: Node) -> Node:
+    def requant(self, x: Node, shape: Shape | None = None) -> Node:
+        """`shape` is the scale's."""
         choose, x = self.choose, self.bounded(x)
-        shape = choose.one_of(((), (), x.shape[-1:], x.shape[-1:], choose.stretchable(x.shape)))
+        if shape is None:
+            shape = choose.one_of(((), (), x.shape[-1:], x.shape[-1:], choose.stretchable(x.shape)))
         scale = choose.numbers().uniform(30, 300, shape) / max(1, abs(x.array).max())
         # Powers of two make ties.
         scale = choose.one_of(
@@ -181,6 +195,19 @@ class Moves:
         factor = oracle.floating("const", Type.F32, scale) if scale.ndim or self.choose.chance(0.2) else float(scale)
         zero = self.choose.one_of((None, None, 0, 5, -3, 128, -128, 1000))
         return self.apply("requant", x, factor, self.choose.one_of(INTEGERS[:2]), **{"zero": zero} if zero else {})
+
+    @move(2)
+    def requant_add(self, x: Node) -> Node:
+        choose, numbers = self.choose, self.choose.numbers()
+        x = x if x.type in INTEGERS[:2] else self.requant(x)
+        other = self.partner(choose.stretchable(x.shape) if choose.chance(0.25) else x.shape)
+        other = other if other.type is x.type else self.apply("wrap", other, x.type)
+        # Mostly near 1, where little saturates. Powers of two make ties, and tenths make sums that are nearly ties.
+        ratios = np.exp(numbers.uniform(-1, 1, 2) * choose.one_of((1, 1, math.log(35))))
+        ratios = choose.one_of((ratios, np.exp2(np.rint(np.log2(ratios))), np.ceil(ratios * 10) / 10))
+        scale, zeros = choose.one_of((1.0, 0.0419)), numbers.integers(*x.type.limits, 3, endpoint=True).tolist()
+        (a, b), (left, right) = choose.shuffled([x, other]), (ratios * scale).tolist()
+        return self.apply("requant_add", a, left, zeros[0], b, right, zeros[1], scale, zeros[2])
 
     @move(1)
     def near_ties(self, x: Node) -> Node:
@@ -205,7 +232,7 @@ class Moves:
             return self.unary(x)
         if (
             self.choose.chance(0.7)
-            and x.operation not in ("@", "conv1d", "sum", "max", "where", "cast")
+            and x.operation not in ("@", *CONVOLUTIONS, "sum", "max", "where", "cast")
             and x.operands[0].shape == x.shape
         ):
             first = x.arguments.index(x.operands[0])
@@ -230,7 +257,72 @@ class Moves:
         sizes.insert(choose.below(len(sizes) + 1), -1 if choose.chance(0.2) else left)
         return self.apply("reshape", x, sizes)
 
+    def with_rank(self, x: Node, rank: int) -> Node:
+        return x if len(x.shape) == rank else self.apply("reshape", x, [-1, *((1,) * rank + x.shape)[1 - rank :]])
+
+    # ---- Pieces ----
+
+    @move(4)
+    def index(self, x: Node) -> Node:
+        choose = self.choose
+        items: list[Any] = [self._index(size) for size in x.shape]
+        first, last = sorted(choose.below(len(items) + 1) for _ in range(2))
+        if choose.chance(0.3) or not items:
+            items[first:last] = [...]
+        if choose.chance(0.15) and len(x.shape) < 6:
+            items.insert(first, None)
+        part = self.apply("[]", x, tuple(items))
+        return self.index(part) if choose.chance(0.2) else part
+
+    def _index(self, size: int) -> int | slice:
+        choose = self.choose
+        if choose.chance(0.12):
+            return choose.below(2 * size) - size
+        # Mostly near the ends, so that much is left.
+        near = [each for each in (1, 2, 3, 4, 16, size // 2) if 0 < each < size]
+        start, stop = (
+            choose.one_of([None, None, -size - 1, *near]),
+            choose.one_of([None, None, size + 5, *(-each for each in near)]),
+        )
+        step = choose.one_of((None, None, None, None, 1, 2, 3, -1, -1, -2, size))
+        taken = slice(stop, start, step) if step and step < 0 else slice(start, stop, step)
+        return taken if range(size)[taken] else slice(None, None, step)
+
+    @move(3)
+    def pad(self, x: Node) -> Node:
+        choose, shape, widths = self.choose, list(x.shape), list[list[int]]()
+        for axis, size in enumerate(x.shape):
+            spare = max(self.room * size // math.prod(shape) - size, 2 * (shape == list(x.shape)))
+            widths.append([min(choose.one_of((0, 0, 1, 1, 2, 3, 4, 16)), spare // 2) for _ in range(2)])
+            shape[axis] += sum(widths[-1])
+        if choose.chance(0.6):
+            return self.apply("pad", x, widths, self.partner(()) if choose.chance(0.25) else self.number(x))
+        return self.apply("pad", x, widths)
+
+    @move(3)
+    def concat(self, x: Node) -> Node:
+        choose, x = self.choose, x if x.shape else self.with_rank(x, 1)
+        axis, parts, spare = choose.below(rank := len(x.shape)), [x], self.room // x.array.size
+        for _ in range(min(choose.one_of((1, 1, 1, 2, 4, 0)), spare)):
+            size = choose.size(x.shape[axis])
+            parts.append(x if choose.chance(0.2) else self.partner((*x.shape[:axis], size, *x.shape[axis + 1 :])))
+        keywords = {"axis": axis - rank * choose.chance(0.3)} if axis else {}
+        return self.apply("concat", *choose.shuffled(parts), **keywords)
+
     # ---- Reductions and products ----
+
+    @move(2)
+    def pool(self, x: Node) -> Node:
+        choose, x = self.choose, self.with_rank(x, 4)
+        sizes = [min(choose.one_of((2, 2, 3, 3, 1, 5, 7)), length + 2) for length in x.shape[2:]]
+        pads = [
+            [min(max(choose.one_of((0, 0, 1, 3)), size - length), size - 1) for _ in range(2)]
+            for size, length in zip(sizes, x.shape[2:], strict=True)
+        ]
+        keywords: dict[str, Any] = {"pad": pads} if np.any(pads) else {}
+        if choose.chance(0.7):
+            keywords["stride"] = choose.one_of((1, 2, 2, [1, 2], [3, 1]))
+        return self.apply("maxpool2d", x, sizes[0] if sizes[0] == sizes[1] else sizes, **keywords)
 
     @move(4)
     def reduce(self, x: Node) -> Node:

@@ -2,11 +2,10 @@
 
 import math
 
-from accy.fuzz.choices import Shape
 from accy.fuzz.float_moves import FloatMoves
 from accy.fuzz.integer_moves import WORK, Moves
 from accy.fuzz.oracle import literal
-from accy.fuzz.trees import Node, Type
+from accy.fuzz.trees import Node, Shape, Type
 
 NARROW = (Type.I4, Type.I4, Type.I4, Type.I8, Type.U8)
 GROUPS = (2, 1, 3, 4, 8, 8, 16, 32, 33, 64)
@@ -67,12 +66,16 @@ def _weights(moves: FloatMoves, shape: Shape, group: int) -> Node:
     declared, integers = choose.one_of((shape, scaled)), Moves(choose, moves.room, [])
     is_turned = choose.chance(0.2)
     stored = (*declared[:-2], declared[-1], declared[-2]) if is_turned else declared
-    x = integers.leaf(stored, constant=choose.chance(0.4), kind=choose.one_of(NARROW))
+    if choose.chance(0.15):
+        x = integers.part_of_a_leaf(stored, choose.one_of(NARROW))
+    else:
+        x = integers.leaf(stored, constant=choose.chance(0.4), kind=choose.one_of(NARROW))
     x = _turned(moves, x) if is_turned else x
     x = reshaped(moves.apply("cast", reshaped(x, choose.one_of((declared, scaled))), kind), scaled)
     if choose.chance(0.1):
         return reshaped(x, shape)
-    scale = moves.leaf(choose.one_of((scales, (math.prod(scales),))), constant=choose.chance(0.4), kind=kind)
+    sizes = choose.one_of((scales, (math.prod(scales),)))
+    scale = moves.part_of_a_leaf(sizes) if choose.chance(0.15) else moves.leaf(sizes, constant=choose.chance(0.4))
     scale = reshaped(scale if scale.type is kind else moves.apply("cast", scale, kind), scales)
     return reshaped(moves.apply("*", *choose.shuffled([x, scale])), shape)
 

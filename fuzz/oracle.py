@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from accy.fuzz import floats
-from accy.fuzz.trees import Array, Band, Bounds, Node, Type, as_product, in_order
+from accy.fuzz.trees import CONVOLUTIONS, Array, Band, Bounds, Node, Type, as_product, in_order, padded, pooled
 
 
 class Operation(NamedTuple):
@@ -25,6 +25,8 @@ class Operation(NamedTuple):
     type: Callable[..., Type]
     # Its low 32 bits depend only on those of its operands.
     modular: bool = False
+    # `value` takes the result's type first.
+    typed: bool = False
 
 
 def apply(name: str, *arguments: Any, inline: bool = False, **keywords: Any) -> Node:
@@ -33,12 +35,14 @@ def apply(name: str, *arguments: Any, inline: bool = False, **keywords: Any) -> 
             kind, band = floats.OPERATIONS[name](*arguments, **keywords)
             return Node(name, kind, band.true, None, arguments, keywords, inline, band)
         operation = OPERATIONS[name]
-        array = operation.value(*(each.array if isinstance(each, Node) else each for each in arguments), **keywords)
+        kind = operation.type(*arguments)
+        given = (each.array if isinstance(each, Node) else each for each in arguments)
+        array = operation.value(*[kind] * operation.typed, *given, **keywords)
     bounds = (
         operation.bounds(*arguments, **keywords) if name == "wrap" or not any(map(may_overflow, arguments)) else None
     )
     bounds = bounds if bounds and Type.I32.holds(bounds) else None
-    return Node(name, operation.type(*arguments), np.asarray(array), bounds, arguments, keywords, inline)
+    return Node(name, kind, np.asarray(array), bounds, arguments, keywords, inline)
 
 
 def _is_floating(argument: Any) -> bool:
@@ -88,8 +92,9 @@ def _named(*arguments: Any) -> Type:
     return next(argument for argument in arguments if isinstance(argument, Type))
 
 
-def _shared(*operands: Node) -> Type:
+def _shared(*arguments: Any) -> Type:
     """Operands join from the left. A literal takes the type of the other side if it fits."""
+    operands = (each for each in arguments if isinstance(each, Node))
     first, *others = sorted(operands, key=lambda node: node.operation == "literal")
     agree = (
         first.type.holds(each.proved) if each.operation == "literal" else each.type is first.type for each in others
@@ -113,6 +118,10 @@ def _at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
 
 def _unchanged(x: Node, *_: Any, **__: Any) -> Bounds:
     return x.proved
+
+
+def _of_any(*operands: Node, **_: Any) -> Bounds:
+    return min(each.proved[0] for each in operands), max(each.proved[1] for each in operands)
 
 
 def _magnitudes(x: Node) -> Bounds:
@@ -147,8 +156,25 @@ def _convolved(x: Node, w: Node, **settings: Any) -> Bounds:
 # ---- Values ----
 
 
-def _conv1d(x: Array, w: Array, **settings: Any) -> Array:
-    return np.asarray(np.matmul(*as_product(x, w, **settings))).reshape(len(x), len(w), -1)
+def _convolution(x: Array, w: Array, **settings: Any) -> Array:
+    filters, met, shape = as_product(x, w, **settings)
+    return np.asarray(filters @ met).reshape(shape)
+
+
+def _pool(x: Array, size: Any, **settings: Any) -> Array:
+    return np.asarray(pooled(x, size, Type.I32.limits[0], **settings).max(2))
+
+
+def _requant_add(kind: Type, *arguments: Any) -> Array:
+    """With ratios of scales from 1/50 to 50, float64 holds each multiply-add exactly."""
+
+    def f32(x: Any) -> Array:
+        return np.asarray(x, np.float32).astype(np.float64)
+
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = arguments
+    left, right = (f32(f32(each) / f32(scale)) for each in (a_scale, b_scale))
+    constant = f32(zero - f32(left * a_zero + f32(right * b_zero)))
+    return np.asarray(np.clip(np.rint(f32(a * left + f32(b * right + constant))), *kind.limits), np.int64)
 
 
 def _requant(x: Array, scale: Array | float, kind: Type, zero: int = 0) -> Array:
@@ -168,7 +194,7 @@ OPERATIONS = {
     ">>": _arithmetic(operator.rshift, modular=False),
     "negate": _arithmetic(operator.neg),
     "@": Operation(np.matmul, _dot_products, _wide, modular=True),
-    "conv1d": Operation(_conv1d, _convolved, _wide, modular=True),
+    **dict.fromkeys(CONVOLUTIONS, Operation(_convolution, _convolved, _wide, modular=True)),
     "abs": Operation(np.abs, _magnitudes, _wide),
     "relu": Operation(lambda x: x * (x > 0), _at_corners(lambda x: max(x, 0)), _first),
     "maximum": Operation(np.maximum, _at_corners(max), _shared),
@@ -181,4 +207,10 @@ OPERATIONS = {
     "max": Operation(np.max, _unchanged, _first),
     "reshape": Operation(np.reshape, _unchanged, _first, modular=True),
     "transpose": Operation(np.transpose, _unchanged, _first, modular=True),
+    "[]": Operation(operator.getitem, _unchanged, _first, modular=True),
+    "pad": Operation(padded, lambda x, _, value=None: _of_any(x, value or literal(0)), _shared, modular=True),
+    "concat": Operation(lambda *parts, axis=0: np.concatenate(parts, axis), _of_any, _shared, modular=True),
+    "gather": Operation(lambda x, indices, axis=0: np.take(x, indices, axis), _unchanged, _first),
+    "maxpool2d": Operation(_pool, _unchanged, _first),
+    "requant_add": Operation(_requant_add, lambda a, *_: a.type.limits, _first, typed=True),
 }

@@ -8,6 +8,7 @@ from accy.fuzz.cases import Forest
 from accy.fuzz.choices import Choices
 from accy.fuzz.convolution_moves import convolution
 from accy.fuzz.float_moves import FloatMoves, SmoothMoves
+from accy.fuzz.gather_moves import gather
 from accy.fuzz.integer_moves import Moves
 from accy.fuzz.mixed_moves import mixed_input
 from accy.fuzz.trees import Node, in_order
@@ -21,9 +22,10 @@ LARGEST_TRANSFORMED = 1500
 INTEGER_KINDS = [(Moves, "")] * 14 + [(Moves, "vmap")]
 FLOAT_KINDS = [(FloatMoves, "")] * 6 + [(FloatMoves, "vmap"), (SmoothMoves, "jvp"), *[(SmoothMoves, "grad")] * 2]
 MOST_MOVES = 8
-CONVOLVING_SHARE = 0.2
+CONVOLVING_SHARE = 0.25
 # Of the programs that have floats anyway, and of the others, which `tpu` then refuses.
 MIXED_SHARE, I4_SHARE = 0.3, 0.1
+FLOAT_GATHER_SHARE, INTEGER_GATHER_SHARE = 0.2, 0.06
 PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 
 
@@ -51,10 +53,12 @@ def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
     outputs = [moves.bounded(node) for node in dict.fromkeys(shown)]
     unused = [node for node in unused if node not in outputs]
     prefix, seed = choose.one_of(PREFIXES), choose.below(1 << 16)
-    if floats and choose.chance(CONVOLVING_SHARE):
+    if choose.chance(CONVOLVING_SHARE):
         outputs.append(moves.bounded(convolution(moves, values[-1])))
     if floats and choose.chance(MIXED_SHARE if isinstance(moves, FloatMoves) else I4_SHARE):
         outputs.append(moves.bounded(mixed_input(moves)))
+    if floats and choose.chance(FLOAT_GATHER_SHARE if isinstance(moves, FloatMoves) else INTEGER_GATHER_SHARE):
+        outputs.append(moves.bounded(gather(moves, values[-1])))
     return Forest(outputs, unused, prefix, transform, seed)
 
 

@@ -72,9 +72,12 @@ class Writer:
 
     def _expression(self, node: Node) -> tuple[str, int]:
         name, arguments = node.operation, node.arguments
+        if name == "[]":
+            return f"{self._argument(arguments[0], ATOM)}[{', '.join(map(_index, arguments[1]))}]", ATOM
         if (binding := PRECEDENCE.get(name)) is None:
+            given = ", ".join(map(self._argument, arguments))
             keywords = (f"{keyword}={value!r}" for keyword, value in node.keywords.items())
-            return f"{name}({', '.join([*map(self._argument, arguments), *keywords])})", ATOM
+            return f"{name}({', '.join([f'[{given}]' if name == 'concat' else given, *keywords])})", ATOM
         if name == "negate":
             return f"-{self._argument(arguments[0], binding)}", binding
         return (
@@ -86,6 +89,12 @@ class Writer:
         """With only the brackets that it needs, so that the parser's precedence is tested too."""
         text, binding = self.texts[argument] if isinstance(argument, Node) else (repr(argument), ATOM)
         return text if binding >= needed else f"({text})"
+
+
+def _index(item: Any) -> str:
+    if not isinstance(item, slice):
+        return "..." if item is ... else repr(item)
+    return ":".join("" if part is None else repr(part) for part in (item.start, item.stop, item.step)).removesuffix(":")
 
 
 def _declared(node: Node) -> str:

@@ -73,7 +73,7 @@ def check_refusal(program: Program, run: Run) -> None:
         if error.span and f"cannot run on {run.target}" in error.message:
             return
         raise
-    raise CheckError(f"not refused: {run.target} takes a program with floats, bools, i4 or a convolution")
+    raise CheckError(f"not refused: {run.target} takes a program with floats, bools, i4 or a gather")
 
 
 def check_bounds(subject: Subject, outputs: Mapping[str, Array]) -> None:

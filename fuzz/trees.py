@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Bounds = tuple[int, int]
+Shape = tuple[int, ...]
+
+# By the number of spatial axes, from 1.
+CONVOLUTIONS = ("conv1d", "conv2d")
 
 
 class Type(Enum):
@@ -79,12 +83,30 @@ class Node:
         return self.bounds
 
 
-def as_product(x: Array, w: Array, stride: int = 1, pad: Any = 0, dilation: int = 1, groups: int = 1) -> list[Array]:
-    """The two sides of the `@` that a conv1d stands for, which gives [batch, group, filter, place]."""
-    padded = np.pad(x, np.array([(0, 0), (0, 0), np.resize(pad, 2)]))
-    starts = range(0, padded.shape[2] - (w.shape[2] - 1) * dilation, stride)
-    met = np.stack([padded[:, :, start::dilation][:, :, : w.shape[2]] for start in starts], -1)
-    return [w.reshape(groups, len(w) // groups, -1), met.reshape(len(x), groups, -1, len(starts))]
+def windows(x: Array, taps: Any, fill: float, stride: Any, pad: Any = 0, dilation: Any = 1) -> Array:
+    """What a window meets: [batch, channel, tap, *places]. A setting is one number, or has an entry for each axis."""
+    count = x.ndim - 2
+    taps, strides, dilations = (np.resize(each, count) for each in (taps, stride, dilation))
+    pads = np.broadcast_to(np.reshape(pad, (count, -1)) if np.ndim(pad) else pad, (count, 2))
+    padded = np.pad(x, np.array([(0, 0), (0, 0), *pads]), constant_values=fill)
+    starts = padded.shape[2:] - (taps - 1) * dilations
+    firsts = (tap * dilations for tap in np.ndindex(*taps))
+    return np.stack([padded[:, :, *map(slice, first, first + starts, strides)] for first in firsts], 2)
+
+
+def as_product(x: Array, w: Array, stride: Any = 1, groups: int = 1, **settings: Any) -> tuple[Array, Array, Shape]:
+    """The sides of the `@` that a convolution stands for, which gives [batch, group, filter, place], and its shape."""
+    met = windows(x, w.shape[2:], 0, stride, **settings)
+    filters = w.reshape(groups, len(w) // groups, -1)
+    return filters, met.reshape(len(x), groups, filters.shape[-1], -1), (len(x), len(w), *met.shape[3:])
+
+
+def pooled(x: Array, size: Any, least: float, stride: Any = None, pad: Any = 0) -> Array:
+    return windows(x, size, least, stride or size, pad)
+
+
+def padded(x: Array, widths: Any, value: Any = 0) -> Array:
+    return np.pad(x, widths, constant_values=value) if x.ndim else x
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:

@@ -37,9 +37,10 @@ class PassManager:
                     verify(module)
                 except Error as error:
                     raise CheckError(f"pass '{step.name}' left bad IR: {error.message}", error.span) from None
-                if isinstance(step, Transform):
+                # The range check may narrow what an input takes.
+                if isinstance(step, Transform) or (check_values and isinstance(step, CheckRanges)):
                     check_values = _value_check(module)
-                elif check_values and not isinstance(step, CheckRanges):
+                elif check_values:
                     check_values(step)
 
 

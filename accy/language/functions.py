@@ -224,7 +224,7 @@ class _Call:
         if not isinstance(tensors.value, Items) or not tensors.value.items:
             raise Error("concat takes a list of tensors, such as [a, b]", tensors.span)
         parts = promoted(self.scope, tensors.value.items, self.span)
-        named = next((part for part in parts if axis and axis.value in map(Text, part.axis_names)), parts[0])
+        named = next((part for part in parts if axis and axis.value in [*map(Text, part.axis_names)]), parts[0])
         return joined(self.scope, parts, self._axis(named, axis), self.span)
 
     def pad(self, x: Term, widths: Term, value: Term | None = None) -> Tensor:

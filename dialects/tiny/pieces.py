@@ -9,7 +9,7 @@ import numpy as np
 
 from accy.dialects.records import R
 from accy.dialects.tensors import spec_of
-from accy.dialects.tiny.base import Known, TinyOp, require, shared_dtype
+from accy.dialects.tiny.base import Known, TinyOp, check_shape, require, shared_dtype
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
 
@@ -27,6 +27,13 @@ class Pieces(TinyOp[R]):
 class Steps:
     starts: tuple[int, ...]
     steps: tuple[int, ...]
+
+
+def _part(array: Array, record: Steps, shape: Shape) -> Array:
+    """A view, even of a scalar."""
+    for axis, (start, step, count) in enumerate(zip(record.starts, record.steps, shape, strict=True)):
+        array = array.swapaxes(0, axis)[start::step][:count].swapaxes(0, axis)
+    return array
 
 
 class Slice(Pieces[Steps]):
@@ -53,9 +60,7 @@ class Slice(Pieces[Steps]):
         return [range(start, start + count * step, step) for start, step, count in axes]
 
     def evaluate(self, *operands: Array) -> Array:
-        axes = zip(self.record.starts, self.record.steps, strict=True)
-        onwards = operands[0][(*(slice(start, None, step) for start, step in axes), ...)]
-        return onwards[(*map(slice, self.spec.shape), ...)]
+        return _part(operands[0], self.record, self.spec.shape)
 
 
 class Pad(Pieces[Steps]):
@@ -76,8 +81,7 @@ class Pad(Pieces[Steps]):
     def evaluate(self, *operands: Array) -> Array:
         source, value = operands
         padded = np.full(self.spec.shape, value)
-        axes = zip(self.record.starts, self.record.steps, source.shape, strict=True)
-        padded[(*(slice(start, start + count * step, step) for start, step, count in axes), ...)] = source
+        _part(padded, self.record, source.shape)[...] = source
         return padded
 
 
@@ -123,7 +127,8 @@ class Gather(Pieces[Along]):
         (source, indices), axis = operands, record.axis
         require(0 <= axis < len(source.shape), f"has no axis {axis} in {source}")
         require(indices.dtype.is_integer and indices.dtype is not DType.BOOL, f"needs integer indices, not {indices}")
-        return TensorSpec(source.dtype, (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :]))
+        check_shape(shape := (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :]))
+        return TensorSpec(source.dtype, shape)
 
     @property
     def limits(self) -> Interval:

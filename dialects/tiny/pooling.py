@@ -35,7 +35,8 @@ class MaxPool(TinyOp[Pooling]):
         outputs = tuple(map(checked_outputs, record.slides, x.shape[2:], record.sizes))
         for slide, size, taps, count in zip(record.slides, x.shape[2:], record.sizes, outputs, strict=True):
             require(slide.input_dilation == 1, "cannot dilate its input")
-            starts = np.arange(count) * slide.stride - slide.low
+            # Past that many, the windows that start in the pads meet their first elements in the same order again.
+            starts = np.append(np.arange(min(count, size + 1)), count - 1) * slide.stride - slide.low
             first = np.where(starts < 0, starts % slide.dilation, starts)
             require(bool((first < np.minimum(size, starts + slide.reach(taps))).all()), "has a window of only pads")
         return TensorSpec(x.dtype, (*x.shape[:2], *outputs))

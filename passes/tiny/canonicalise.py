@@ -32,7 +32,6 @@ fired = Rewrites(
     "needless sum",
     "needless max",
     "needless neg",
-    "needless slice",
     "needless pad",
     "needless concat",
     "times zero",
@@ -72,7 +71,8 @@ class _Simplifier:
 
     def simplify(self, op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
         if (same := self._unchanged_operand(op)) is not None:
-            fired("needless layout" if isinstance(op, tiny.Layout) else f"needless {op.name.removeprefix('tiny.')}")
+            is_layout = isinstance(op, tiny.Layout | tiny.Slice)
+            fired("needless layout" if is_layout else f"needless {op.name.removeprefix('tiny.')}")
             return build.cast(same, op.spec.dtype)
         if isinstance(op, tiny.Layout | tiny.Slice | tiny.Cast):
             return _merge_with_producer(op, build)
@@ -139,20 +139,29 @@ class _Simplifier:
                 left,
                 build.broadcast(build.constant(np.asarray(-compact(constant)), DType.I32), op.spec.shape),
             )
-        inner = left.owner
-        if isinstance(op, tiny.Add | tiny.Mul) and type(inner) is type(op) and left.has_one_use():
-            assert isinstance(inner, tiny.TinyOp)
-            if (earlier := self.ranges[inner.operands[1]].constant) is not None:
-                parts = compact(earlier), compact(constant)
-                # Two constants along different axes would merge into one as large as both together.
-                if parts[0].shape == parts[1].shape or min(part.size for part in parts) == 1:
-                    fired("constants merged")
-                    merged = build.constant(np.asarray(op.evaluate(*parts)), DType.I32)
-                    return build.op(type(op), inner.operands[0], build.broadcast(merged, op.spec.shape))
-        return None
+        return merge_constants(op, build, self.ranges)
 
     def _is(self, value: SSAValue, number: int) -> bool:
         return self.ranges[value].range == Interval(number, number)
+
+
+def merge_constants(op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+    """(x + a) + b as x + (a + b), and the same for a product, on integers."""
+    if not isinstance(op, tiny.Add | tiny.Mul) or op.spec.dtype.is_float:
+        return None
+    (left, right), inner = op.operands, op.operands[0].owner
+    if not (isinstance(inner, tiny.TinyOp) and type(inner) is type(op) and left.has_one_use()):
+        return None
+    earlier, later = ranges[inner.operands[1]].constant, ranges[right].constant
+    if earlier is None or later is None:
+        return None
+    parts = compact(earlier), compact(later)
+    # Two constants along different axes would merge into one as large as both together.
+    if parts[0].shape != parts[1].shape and min(part.size for part in parts) > 1:
+        return None
+    fired("constants merged")
+    merged = build.constant(np.asarray(op.evaluate(*parts)), DType.I32)
+    return build.op(type(op), inner.operands[0], build.broadcast(merged, op.spec.shape))
 
 
 def _merge_with_producer(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:

@@ -31,7 +31,7 @@ def _windows(op: tiny.MaxPool, x: Value, fill: float) -> Value:
     for axis, (slide, _, taps, outputs) in enumerate(op.axes, 2):
         firsts = (max(-slide.low, 0) + tap * slide.dilation for tap in range(taps))
         parts = [_along(x, axis, range(first, first + outputs * slide.stride, slide.stride)) for first in firsts]
-        x = parts[0].apply(tiny.Concat, *parts[1:], record=tiny.Along(0))
+        x = _joined(parts, 0)
     return x.reshape((math.prod(op.record.sizes), op.spec.elements))
 
 
@@ -77,8 +77,18 @@ def batched_pad(op: tiny.Pad, x: Value, value: Value) -> Value:
     record, shape = batched_steps(op.record), (x.spec.shape[0], *op.spec.shape)
     if not value.spec.shape:
         return _padded(x, value, record, shape)
-    values = value.unreduced(tuple(range(1, len(shape))), shape)
-    return _is_pad(op, x).unreduced((0,), shape).choose(values, _padded(x, 0, record, shape))
+    axes = tuple(range(1, len(shape)))
+    if max(record.steps) > 1:
+        return _is_pad(op, x).unreduced((0,), shape).choose(value.unreduced(axes, shape), _padded(x, 0, record, shape))
+    # Joining needs no bools, which a core may lack.
+    for axis in axes:
+        sizes, low = x.spec.shape, record.starts[axis]
+        before, after = (
+            [value.unreduced(axes, (*sizes[:axis], width, *sizes[axis + 1 :]))] if width else []
+            for width in (low, shape[axis] - sizes[axis] - low)
+        )
+        x = _joined([*before, x, *after], axis)
+    return x.cast(op.spec.dtype)
 
 
 def batched_gather(op: tiny.Gather, table: Value, indices: Value, mapped: Sequence[bool]) -> Value:
@@ -109,6 +119,10 @@ def _padded(x: Value, value: Value | float, record: tiny.Steps, shape: Shape) ->
         return x
     filler = value.ssa if isinstance(value, Value) else x.build.filled(value, x.spec.dtype)
     return x.lift(x.build.op(tiny.Pad, x.ssa, filler, record=record, shape=shape))
+
+
+def _joined(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0].apply(tiny.Concat, *parts[1:], record=tiny.Along(axis)) if parts[1:] else parts[0]
 
 
 def _is_pad(op: tiny.Pad, beside: Value) -> Value:

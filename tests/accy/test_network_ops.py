@@ -12,7 +12,7 @@ from accy.dialects import tiny
 from accy.dialects.kernel.compute import Compute
 from accy.dialects.tiny.interpreter import unrounded
 from accy.support.sampling import sample_inputs
-from tests.helpers import agrees_with_ref, handle_of, program
+from tests.helpers import accy_opt, accy_run, agrees_with_ref, handle_of, program
 
 GPUS = ["gpu", "vulkan", "cuda"]
 EVERYWHERE = pytest.mark.parametrize("target", ["ref", *GPUS])
@@ -163,6 +163,12 @@ def test_an_input_of_indices_is_checked_before_each_run(target, opt):
             run(each, {"x": np.ones(5), "i": np.array([[-5, 5]])}, target, opt)
 
 
+def test_the_commands_draw_valid_indices(here):
+    (here / "p.tiny").write_text("input x : f32[5]\ninput i : i32[9]\ny = gather(x, i)\noutput y")
+    assert accy_run("p.tiny", "--target", "vulkan", "--seed", 1, "--check").exit_code == 0
+    assert "range = [-5, 4]" in accy_opt("p.tiny", "-p", "check-ranges,cse", "--verify-each").stdout
+
+
 @pytest.mark.parametrize("target", GPUS)
 def test_a_lookup_stays_in_its_table_and_copies_nothing(target):
     made = traced(lambda x, i: accy.gather(x, i), x=i8(300, 8), i=i32(3))
@@ -220,7 +226,8 @@ def test_quantising_and_back_is_exact(target, scale):
     grid = f"{{scale = f32 [{scale}], zero = 3}}"
     made = program(
         f'%x = tiny.input {{name = "x"}} : tensor<604xf32>\n%q = tiny.quantise %x {grid} : tensor<604xi8>\n'
-        f'%y = tiny.dequantise %q {grid} : tensor<604xf32>\ntiny.output %q {{name = "q"}}\ntiny.output %y {{name = "y"}}',
+        f"%y = tiny.dequantise %q {grid} : tensor<604xf32>\n"
+        'tiny.output %q {name = "q"}\ntiny.output %y {name = "y"}',
         "grid.mlir",
     )
     inputs = {"x": np.float32([*np.arange(-300, 300) / 2 * float(scale), np.nan, np.inf, -np.inf, 3e38])}

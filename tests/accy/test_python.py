@@ -93,7 +93,7 @@ accy.program(accy.f32(3))(lambda x: LEAKED.append(x) or x)
         (lambda x: np.reshape(x, (3, 2), "F"), "at most two arguments"),
         (lambda x: x.astype(np.uint32), "is no element type"),
         (lambda x: 2**x, "a number of halves"),
-        (lambda x: x[0], "can only add axes"),
+        (lambda x: x[x], "must be a whole number or a slice"),
         (lambda x: x.astype(accy.f16) * 1e9, "too large for f16"),
         (lambda x: x.astype(accy.i32) + 1, "may not fit i32"),
     ],

@@ -42,6 +42,12 @@ SAMPLES = {
     tiny.Max: "max(c, axis=0)",
     tiny.Matmul: "b @ c",
     tiny.StopGradient: "stop_gradient(a) + 1",
+    tiny.Conv: "conv2d(reshape(b, [1, 3, 5, 6]) - 9, reshape(a, [5, 3, 2, 3]), [2, 1], 1)",
+    tiny.Slice: "a[1:, ::-2] + b[-1, 3:12]",
+    tiny.Pad: "pad(a, [[1, 0], [2, 3]], -7) + pad(b, [[0, 1], [5, 0]], max(c))",
+    tiny.Concat: "concat([a, transpose(c), b])",
+    tiny.MaxPool: "maxpool2d(reshape(a, [1, 2, 5, 9]), 3, 2, 1)",
+    tiny.RequantAdd: "requant_add(a, 0.02, 3, wrap(b, i8), 0.05, -9, 0.06, 1)",
 }
 FLOAT_SAMPLES = {
     tiny.Add: "x + h",
@@ -70,13 +76,23 @@ FLOAT_SAMPLES = {
     tiny.Max: "max(x, axis=0) * max(h)",
     tiny.Conv: "conv1d(reshape(x, [3, 6, 5]), reshape(h, [2, 3, 3]), 2, [[4, 1]], 2, 2)",
     tiny.Matmul: "(x @ h) @ a + reshape(x, [5, 1, 18]) @ (transpose(x) @ x)",
+    tiny.Slice: "x[::-2, 1::3] * h[2:8]",
+    tiny.Pad: "pad(x, [[1, 0], [2, 3]], sum(h)) * pad(x, [[0, 1], [3, 2]], 0.5)",
+    tiny.Concat: "concat([x, h[None], a, x * x])",
+    tiny.Gather: "gather(x, clip(a, -18, 17), axis=1) * gather(h, b)",
+    tiny.MaxPool: "maxpool2d(reshape(x, [1, 2, 5, 9]), [2, 3], [1, 2], [[1, 0], [2, 1]])",
+}
+# The language has no spelling for these.
+IR_SAMPLES = {
+    tiny.Quantise: ("f32", "{scale = f32 [2.0e-02], zero = -3}", "i8"),
+    tiny.Dequantise: ("ui8", "{scale = f32 [3.0e-01], zero = 100}", "f32"),
 }
 each_sample = pytest.mark.parametrize("kind", SAMPLES, ids=lambda kind: kind.name)
 each_float_sample = pytest.mark.parametrize("kind", FLOAT_SAMPLES, ids=lambda kind: kind.name)
 
 
 def test_every_primitive_has_a_sample():
-    assert SAMPLES.keys() | FLOAT_SAMPLES.keys() == set(tiny.PRIMITIVES)
+    assert SAMPLES.keys() | FLOAT_SAMPLES.keys() | IR_SAMPLES.keys() == set(tiny.PRIMITIVES)
 
 
 def sample(kind, floats=False):
@@ -126,6 +142,20 @@ def test_floats_on_the_rtl(kind, level):
 @pytest.mark.parametrize("target", ["vulkan", "cuda"])
 def test_through_a_driver(kind, floats, target):
     agrees_with_ref(sample(kind, floats), target=target, extremes=True)
+
+
+@pytest.mark.parametrize("kind", IR_SAMPLES, ids=lambda kind: kind.name)
+@pytest.mark.parametrize("target", ["gpu", "vulkan", "cuda"])
+def test_from_ir(kind, target):
+    taken, record, given = IR_SAMPLES[kind]
+    source = program(
+        f'%x = tiny.input {{name = "x"}} : tensor<5x18x{taken}>\n'
+        f"%y = {kind.name} %x {record} : tensor<5x18x{given}>\n"
+        'tiny.output %y {name = "y"}',
+        "sample.mlir",
+    )
+    for each in (source, source.vmap(2)):
+        agrees_with_ref(each, target=target, round_trip=True)
 
 
 @each_float_sample

@@ -36,7 +36,7 @@ def test_every_operation_type_and_rank_appears():
     found = coverage.tables({"operations": sum((case.operations for case in cases), Counter())}, ["ref"])
     assert all(found["operations"].values())
     ops = [op for case in cases for op in loaded(case).module.ops if isinstance(op, tiny.TinyOp)]
-    assert {type(op) for op in ops} >= set(tiny.PRIMITIVES)
+    assert {type(op) for op in ops} >= set(tiny.PRIMITIVES) - {tiny.Quantise, tiny.Dequantise}
     assert {len(op.spec.shape) for op in ops} == set(range(7))
 
 

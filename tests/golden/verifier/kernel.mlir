@@ -129,3 +129,15 @@ kernel.device
 %s = kernel.buffer : memref<1xf32>
 // expected-error @below {{cannot read the buffer that it writes}}
 kernel.compute %m, %s {shape = [1], reduce = [8], combine = sum, sources = [{buffer = 0, dtype = i4, strides = [0, 1], read_as = f32, scale = {buffer = 1, dtype = f32, strides = [0, 0]}}], output = {buffer = 1, dtype = f32, strides = [0]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{reaches outside its buffer}}
+kernel.compute %m {shape = [1], operands = [{buffer = 0, dtype = i32, strides = [0]}, {buffer = 0, dtype = i32, strides = [0]}], lookup = {size = 5, stride = 4}, output = {buffer = 0, dtype = i32, strides = [4]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{can look up only with a table and integers}}
+kernel.compute %m {shape = [1], lookup = {size = 4, stride = 4}, output = {buffer = 0, dtype = i32, strides = [4]}} {}
