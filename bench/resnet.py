@@ -97,7 +97,7 @@ def rows(model: Path, size: int, photographs: int) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--depth", type=int, choices=(18, 34, 50), default=18, help="which ResNet")
+    parser.add_argument("--depth", type=int, choices=(18, 50), default=18, help="which ResNet")
     parser.add_argument("--size", type=int, default=224, help="the image's side, in pixels")
     parser.add_argument("--photographs", type=int, choices=range(1, len(PHOTOGRAPHS) + 1), default=len(PHOTOGRAPHS))
     options = parser.parse_args()

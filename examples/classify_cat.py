@@ -30,7 +30,7 @@ def print_layers(report: Report) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--depth", type=int, choices=(18, 34, 50), default=18, help="which ResNet")
+    parser.add_argument("--depth", type=int, choices=(18, 50), default=18, help="which ResNet")
     parser.add_argument("--size", type=int, default=USUAL_SIZE, help="the image's side, in pixels")
     parser.add_argument("--form", choices=("qoperator", "qdq"), default="qoperator", help="how the file is quantised")
     parser.add_argument("--target", default="tpu")

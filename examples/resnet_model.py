@@ -119,7 +119,11 @@ def trained_weights(depth: int) -> dict[str, Floats]:
     from huggingface_hub import hf_hub_download
     from safetensors.numpy import load_file
 
-    return dict(load_file(hf_hub_download(f"timm/resnet{depth}.a1_in1k", "model.safetensors")))
+    repository = f"timm/resnet{depth}.a1_in1k"
+    try:
+        return dict(load_file(hf_hub_download(repository, "model.safetensors")))
+    except OSError as error:
+        raise SystemExit(f"error: cannot download {repository}: {error}") from None
 
 
 def photograph(name: str, size: int) -> Floats:

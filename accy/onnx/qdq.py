@@ -272,6 +272,8 @@ class Fusion:
             factor, bias_name = sorted(node.inputs, key=self.statics.__contains__)
             if (matmul := self.makers.get(factor)) is None or matmul.op_type != "MatMul" or factor in self.unfused:
                 return None
+            if (addend := self.statics.get(bias_name)) is None or addend.ndim > 1:
+                return None
             node = replace(matmul, op_type="Gemm", inputs=(*matmul.inputs, bias_name))
         if node.op_type not in ("Conv", "Gemm", "MatMul"):
             return None

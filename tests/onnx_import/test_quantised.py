@@ -4,6 +4,7 @@ import itertools
 import sys
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -166,6 +167,12 @@ def test_quantising_and_dequantising(agrees, dtype, target):
     for source in (x, s.Abs(x), s.input(np.zeros(3, np.float32))):
         outputs += s.DynamicQuantizeLinear(source, outputs=3)
     agrees(s, *outputs, floats=None, target=target)
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int16, np.uint16])
+def test_constants_of_other_widths_dequantise(agrees, dtype):
+    s = Sketch()
+    agrees(s, s.DequantizeLinear(np.arange(8).astype(dtype), 0.3, np.array(5).astype(dtype)))
 
 
 def test_scales_at_run_time(agrees):
