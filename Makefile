@@ -7,6 +7,8 @@ TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
 .PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check fuzz faults schedules calibrate
+.PHONY: conformance minilm
+.PHONY: resnet bench-resnet
 .PHONY: workflows synth isa digits simulator vulkan ptxas clean
 
 demo: .venv/base simulator
@@ -14,6 +16,10 @@ demo: .venv/base simulator
 
 train: .venv/base simulator
 	$(BIN)/python examples/train_digits.py
+
+# OPTIONS="--depth 50 --size 160" tries another network or size.
+resnet: .venv/resnet simulator
+	$(BIN)/python -m examples.classify_cat $(OPTIONS)
 
 test: lint vulkan ptxas
 	$(BIN)/pytest -n 2 --dist worksteal
@@ -30,7 +36,10 @@ lint: .venv/dev simulator
 goldens: .venv/dev
 	$(BIN)/pytest tests/golden --update-goldens
 
-bench: bench-cores bench-vulkan
+bench: bench-cores bench-resnet bench-vulkan
+
+bench-resnet: .venv/resnet simulator
+	$(BIN)/python -m bench.resnet $(OPTIONS)
 
 bench-vulkan: .venv/dev vulkan
 	$(PIP) --editable '.[bench]'
@@ -53,11 +62,20 @@ faults: .venv/dev simulator vulkan ptxas
 
 # Many more of Hopper's schedules than `make test` tries, and larger products.
 SEEDS ?= 1 2 3 4 5
-schedules: .venv/dev ptxas
+schedules: .venv/dev ptxas .tools/ptxas-12.0
+	PATH=$(TOOLS)/ptxas-12.0/nvidia/cuda_nvcc/bin:$$PATH $(BIN)/pytest -q tests/cuda/test_schedules.py -k spill
 	for seed in $(SEEDS); do \
 	  $(BIN)/pytest -qs tests/cuda/test_schedules.py -k drawn --draws 100 --draw-seed $$seed --largest 2048 || exit; \
 	done
 	$(BIN)/pytest -q tests/cuda/test_schedules.py -k each_cluster --largest 2048
+
+# ONNX's own cases, which `make test` runs on ref.
+conformance: .venv/dev vulkan
+	$(BIN)/pytest -qs tests/onnx_import/test_conformance.py --onnx-target vulkan
+
+# It downloads the model, of 90 MB.
+minilm: .venv/dev vulkan
+	$(BIN)/python scripts/minilm.py
 
 # Runs kernels that Triton compiled in the PTX emulator.
 calibrate: .venv/base
@@ -102,6 +120,14 @@ $(BIN)/python:
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[dev]'
 	@touch $@ .venv/base
+
+.venv/resnet: pyproject.toml | $(BIN)/python
+	$(PIP) --editable '.[resnet]'
+	@touch $@ .venv/base
+
+# A driver compiles our PTX with an assembler of its own age. This is the oldest.
+.tools/ptxas-12.0: | $(BIN)/python
+	$(PIP) --no-deps --target $@ nvidia-cuda-nvcc-cu12==12.0.140
 
 # SCALE-Sim fails under later NumPy releases, so it has an environment of its own.
 .tools/scalesim:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
-from onnx import AttributeProto, defs
+from onnx import defs
 
 from accy.onnx.graph import Node
 from accy.onnx.tensors import Tensor
@@ -34,7 +34,7 @@ def attribute_objections(node: Node, opset: int) -> Iterator[str]:
         if name not in schema.attributes:
             yield f"has the attribute {name!r}, which opset {opset} does not define"
             continue
-        kind = AttributeProto.AttributeType.Name(int(schema.attributes[name].type))
+        kind = str(schema.attributes[name].type).removeprefix("AttrType.")
         whole, item = KINDS.get(kind, (object, None))
         if not isinstance(value, whole) or (item and not all(isinstance(each, item) for each in node.attributes[name])):
             yield f"needs its attribute {name!r} to be of type {kind}"

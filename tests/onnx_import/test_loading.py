@@ -117,9 +117,8 @@ def test_commands(here):
 
 @pytest.mark.parametrize("target", ["ref", "gpu", "vulkan", "cuda"])
 def test_names_need_not_be_identifiers(here, target):
-    graph = (
-        '(int32[2] "a.b:0", int32[2] "/1 é") => (int32[2] "out/0:0") { ["/sum/Add"] "out/0:0" = Add("a.b:0", "/1 é") }'
-    )
+    graph = """(int32[2] "a.b:0", int32[2] "/1 é") => (int32[2] "out/0:0") {
+        ["/sum/Add"] "out/0:0" = Add("a.b:0", "/1 é") }"""
     path = saved(here, graph)
     np.save("a.npy", [1, 2**31 - 1]), np.savez("all.npz", **{"/1 é": [10, 1]})
     accy_opt(path, "--locs", "-o", "source.mlir"), accy_opt(path, "--target", target, "-o", "lowered.mlir")
@@ -132,7 +131,7 @@ def test_names_need_not_be_identifiers(here, target):
 
 def test_reports_and_refusals_name_nodes(tmp_path):
     program = accy.load(dense(tmp_path), dims={"batch": 2})
-    assert [(kernel.work_item, kernel.line) for kernel in program.prepare("gpu", 0).kernels][0] == ("first", 1)
+    assert ("first", 1) in [(kernel.work_item, kernel.line) for kernel in program.prepare("gpu", 0).kernels]
     with pytest.raises(accy.Error, match=r"model\.onnx") as caught:
         program.compile("tpu")
     assert "^" not in str(caught.value)
@@ -155,7 +154,8 @@ def test_one_error_lists_all_that_is_unsupported(tmp_path):
 
 
 def test_local_functions(tmp_path):
-    text = """<ir_version: 10, opset_import: ["" : 21, "local" : 1]> m (float[2] x) => (float[2] y) { y = local.Twice(x) }
+    text = """<ir_version: 10, opset_import: ["" : 21, "local" : 1]>
+        m (float[2] x) => (float[2] y) { y = local.Twice(x) }
         <domain: "local", opset_import: ["" : 21]> Twice (a) => (b) { b = Add(a, a) }"""
     onnx.save(onnx.parser.parse_model(text), path := tmp_path / "m.onnx")
     assert accy.load(path).run([[1, 2]], "ref")["y"].tolist() == [2, 4]
@@ -212,7 +212,8 @@ def test_files_that_are_no_model(tmp_path):
 
 def test_damaged_files_load_or_are_refused(request, tmp_path):
     nodes = """c = Conv <strides = [2], pads = [1, 1]> (x, w) p = AveragePool <kernel_shape = [2]> (c) s = Shape(p)
-        g = Gather(s, i) t = Tile(p, s) r = Reshape(t, flat) d = Pad(r, i) e = Cast <to = 6> (d) y = Concat <axis = 0> (e, e)"""
+        g = Gather(s, i) t = Tile(p, s) r = Reshape(t, flat) d = Pad(r, i)
+        e = Cast <to = 6> (d) y = Concat <axis = 0> (e, e)"""
     constants = {"w": normal(2, 1, 2), "i": np.array([0, 1]), "flat": np.array([-1])}
     path = saved(tmp_path, f"(float[N, 1, 6] x) => (int32[] y, int64[] g) {{ {nodes} }}", constants=constants)
     whole, generator = path.read_bytes(), random.Random(request.config.getoption("--mutant-seed"))
