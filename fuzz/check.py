@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from accy.backends.base import Executable, Result
 from accy.backends.ref import Reference
+from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.text import parse_module, print_module
@@ -54,7 +55,7 @@ def check(
         if run.round_trip:
             check_text(module)
         previous = step.name
-    handle = run.handle
+    handle, run = run.handle, run._replace(gathers=any(isinstance(op, tiny.Gather) for op in program.module.ops))
     artifact = Prepared(handle, run.options, program.source, program.module, module).artifact()
     executable = handle.load(
         replace(through_a_file(artifact, program).image, module=module) if run.saved else artifact.image

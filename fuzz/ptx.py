@@ -25,7 +25,7 @@ INSTRUCTIONS = sorted(
         *filter(None, arithmetic.CONVERSIONS.values()),
         *(f"setp.{test}" for test in arithmetic.TESTS.values()),
         *(each for table in (hopper.FENCES, hopper.COMMITS, hopper.DRAINS) for each in table.values()),
-        *("selp", "copysign", "bfe", "prmt", "dp4a", "mul.hi", "cvt.rni.s32", "cvt.rni.s64", "bar.sync", "bra"),
+        *("selp", "copysign", "bfe", "prmt", "dp4a", "mul.hi", "cvt.rni.s32", "bar.sync", "bra"),
         *(f"{access}.{kind}" for access in ("ld.global.nc", "st.global") for kind in ("u8", "b16", "b32", "v4")),
         *(f"{access}.shared.{kind}" for access in ("ld", "st") for kind in ("u8", "b32")),
         *("cp.async.bulk.tensor", "mbarrier.arrive.shared::cta", "mbarrier.arrive.shared::cluster", "setmaxnreg"),

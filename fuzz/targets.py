@@ -22,7 +22,7 @@ from accy.driver import find_backend
 from accy.fuzz import ptx
 from accy.fuzz.races import check_races
 from accy.fuzz.spirv import validate
-from accy.passes.hopper.tile import HOPPER
+from accy.dialects.hopper.designs import HOPPER, OLDEST
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 
@@ -43,6 +43,8 @@ class Run(NamedTuple):
     schedule: Mapping[str, int | str] | None = None
     # Whether the artifact goes through a file.
     saved: bool = False
+    # Whether the program has a gather, so that data decides some addresses. `check` sets it.
+    gathers: bool = False
 
     @property
     def options(self) -> Options:
@@ -71,7 +73,7 @@ class Target(NamedTuple):
     # The instructions that the compiler can emit, and how often an executable runs each, or on vulkan and cuda has it.
     instructions: Sequence[str]
     executed: Callable[[Any], Counter[str]]
-    # Or else it must refuse them, and bools and convolutions.
+    # Or else it must refuse them, and bools, i4 and gathers.
     floats: bool = True
     # For -O2.
     schedules: Sequence[Mapping[str, int | str]] = ({},)
@@ -103,12 +105,13 @@ def _run_on_rtl(
     report, estimate = result.report, executable.estimate()
     if sum(report["cycles_by_cause"].values()) != report["cycles"]:
         raise CheckError(f"wrong count: the causes {report['cycles_by_cause']} do not add up to {report['cycles']}")
-    # No data decides a compiled program's path, so both bounds must be the measurement itself.
+    # No data decides a compiled program's path, so without a gather both bounds must be the measurement itself.
     for key in ("cycles", *counts):
         measured, bounds = report[key], estimate[f"predicted_{key}"]
-        if bounds != [measured] * 2 and not (key == "cycles" and run.stall_percent):
+        holds = bounds[0] <= measured <= bounds[1] if key == "cycles" and run.gathers else bounds == [measured] * 2
+        if not holds and not (key == "cycles" and run.stall_percent):
             raise CheckError(f"wrong count: measured {measured} {key}, but predicted {bounds}")
-    if not run.stall_percent and report["layers"] != estimate["layers"]:
+    if not (run.stall_percent or run.gathers) and report["layers"] != estimate["layers"]:
         raise CheckError(f"wrong count: measured {report['layers']}, but predicted {estimate['layers']}")
     return result
 
@@ -116,8 +119,8 @@ def _run_on_rtl(
 # ---- tpu ----
 
 TPU_MODES = {
-    "matrix": ("accumulate", "transposed", "trim"),
-    "vector": ("from_stream", "splat", "across", "bias", "clamp", "narrow"),
+    "matrix": ("accumulate", "transposed", "trim", "bounded"),
+    "vector": ("from_stream", "splat", "across", "bias", "clamp", "narrow", "bounded"),
 }
 VECTOR_SETTINGS = {"op": tpu_isa.Alu, "fold": tpu_isa.Fold, "scale_from": tpu_isa.Scale, "other": tpu_isa.Other}
 
@@ -197,6 +200,7 @@ def _spirv_emitted(executable: VulkanExecutable) -> Counter[str]:
 def _run_on_cuda(executable: CudaExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
     if run.emulated:
         ptx.assemble(executable.image.code[0].decode())
+    executable.scramble(run.seed)
     return executable.run(inputs)
 
 
@@ -237,7 +241,7 @@ TARGETS = {
         ],
     ),
     "cuda": Target(
-        [{}, {"sm": HOPPER}, {}, {"sm": 80}],
+        [{}, {"sm": HOPPER}, {}, {"sm": OLDEST}],
         _run_on_cuda,
         ptx.INSTRUCTIONS,
         lambda executable: ptx.emitted(executable.image.code[0].decode()),

@@ -30,6 +30,7 @@ BUILT_IN = {
     "dce": "tiny.cleanup:Dce",
     "fuse-epilogue": "tiny.fuse_epilogue:FuseEpilogue",
     "tpu-check-types": "tpu.check_types:CheckTypes",
+    "tpu-fill-lanes": "tpu.fill_lanes:FillLanes",
     "lower-to-tpu": "tpu.lower:LowerToTpu",
     "tpu-skip-zero-tiles": "tpu.skip_zero_tiles:SkipZeroTiles",
     "tpu-keep-on-chip": "tpu.keep_on_chip:KeepOnChip",

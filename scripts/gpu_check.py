@@ -4,13 +4,15 @@ It needs only Python 3.11 with pip, and NVIDIA's driver. Packages that are missi
 """
 
 import argparse
+import ctypes
+import json
 import os
 import signal
 import subprocess
 import sys
 import time
 import tomllib
-from importlib import metadata
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,8 +21,16 @@ PACKAGES = ROOT / ".tools/gpu-check" / sys.implementation.cache_tag
 TEST_PACKAGES = ["pytest", "pytest-xdist"]
 # Only the cores need it.
 UNUSED = "pyverilator-mm"
-FIND_CUDA = "from accy.backends.cuda.runtime import find_device as f; d = f(''); print(f'{d.name}, sm_{d.sm}')"
-FIND_VULKAN = "from accy.backends.vulkan.devices import find_device as f; d = f(''); print(f'{d.name}, {d.kind}')"
+FIRST_FOR_BINDINGS_13 = 12080
+DEVICE_MODULES = {"cuda": "accy.backends.cuda.runtime", "vulkan": "accy.backends.vulkan.devices"}
+FIND = """
+import sys, accy, {module}
+try:
+    device = {module}.find_device("")
+    print(device.name, device.kind, sep=", ")
+except accy.Error as error:
+    print(error, file=sys.stderr)
+"""
 HOPPER = "sm_90"
 
 
@@ -51,23 +61,38 @@ def steps(has_cuda: bool, has_hopper: bool, has_vulkan: bool) -> list[Step]:
 BENCHMARK = Step("the benchmark", 240, "-m bench.cuda")
 
 
-def install_missing() -> None:
+def driver_version() -> int:
+    """As CUDA counts them, or 0 with no driver."""
+    version = ctypes.c_int()
+    with suppress(OSError):
+        ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def install_missing(environment: dict[str, str]) -> None:
+    """pip says which packages this Python lacks, or has in a version that will not do."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    wanted = [*project["dependencies"], *extras["cuda"], *extras["vulkan"], *TEST_PACKAGES]
-    present = {each.name.lower().replace("_", "-") for each in metadata.distributions(path=[str(PACKAGES), *sys.path])}
-    names = (each.replace(">", "=").partition("=")[0] for each in wanted)
-    if missing := [each for each, name in zip(wanted, names, strict=True) if name not in {*present, UNUSED}]:
-        print(f"installing {', '.join(missing)} into {PACKAGES}", flush=True)
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-        if subprocess.run([*pip, "--target", PACKAGES, *missing]).returncode:
-            sys.exit("error: pip failed; with no network, name a folder of wheels in PIP_FIND_LINKS")
+    wanted = [each for each in project["dependencies"] if not each.startswith(UNUSED)]
+    wanted += [*extras["cuda"], *extras["vulkan"], *TEST_PACKAGES]
+    wanted += ["cuda-bindings<13"] * (0 < driver_version() < FIRST_FOR_BINDINGS_13)
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    try:
+        plan = subprocess.check_output([*pip, "--dry-run", "--report", "-", *wanted], env=environment)
+        if missing := ["{name}=={version}".format_map(each["metadata"]) for each in json.loads(plan)["install"]]:
+            print(f"installing {', '.join(missing)} into {PACKAGES}", flush=True)
+            subprocess.check_call([*pip, "--no-deps", "--upgrade", "--target", PACKAGES, *missing])
+    except subprocess.CalledProcessError:
+        sys.exit("error: pip failed; with no network, set PIP_NO_INDEX=1 and name a folder of wheels in PIP_FIND_LINKS")
 
 
-def device(script: str, environment: dict[str, str]) -> str:
-    """Its description, or nothing."""
-    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, capture_output=True, text=True)
-    print(done.stdout.strip() or done.stderr.rpartition("Error: ")[2].strip(), flush=True)
+def device(target: str, environment: dict[str, str]) -> str:
+    """Its description, or nothing if the target says that there is none."""
+    script = FIND.format(module=DEVICE_MODULES[target])
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(f"error: the search for a {target} device crashed")
+    print(f"{target}: {done.stdout.strip() or 'no device'}", flush=True)
     return done.stdout.strip()
 
 
@@ -90,11 +115,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="run the tests with the emulator and any Vulkan driver")
     rehearse = parser.parse_args().rehearse
-    install_missing()
-    # What this Python already has comes first, since PyTorch rests on it.
-    path = [str(ROOT), *filter(None, sys.path[1:]), str(PACKAGES)]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(path)} | ({} if rehearse else {"ACCY_CHECK_GPU": "1"})
-    cuda, vulkan = (HOPPER if rehearse else device(FIND_CUDA, environment)), device(FIND_VULKAN, environment)
+    path = os.pathsep.join(filter(None, [str(ROOT), str(PACKAGES), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path} | ({} if rehearse else {"ACCY_CHECK_GPU": "1"})
+    install_missing(environment)
+    cuda, vulkan = (HOPPER if rehearse else device("cuda", environment)), device("vulkan", environment)
     has_vulkan = bool(vulkan) and (rehearse or not vulkan.endswith("CPU"))
     if not (cuda or has_vulkan):
         sys.exit("error: this machine has no GPU; --rehearse runs the tests without one")
@@ -103,6 +127,8 @@ def main() -> None:
     print()
     for step in (*steps(True, True, True), BENCHMARK):
         print(f"{step.title:24}{verdicts.get(step.title, 'NOT RUN: this machine has no device for it')}")
+    if driver_version() and not cuda:
+        sys.exit("error: NVIDIA's driver is installed, but cuda could not use it")
     sys.exit(not all(word.startswith("passed") for word in verdicts.values()))
 
 

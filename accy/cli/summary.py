@@ -8,7 +8,7 @@ from accy.backends.base import Report
 from accy.support.dtypes import Array
 
 SHOWN_ELEMENTS = 64
-SHOWN_LAYERS = 40
+SHOWN_LAYERS = 80
 COUNTS = {"cycles": "cycles", "instructions": "instructions", "global_loads": "loads", "global_stores": "stores"}
 
 
@@ -32,6 +32,8 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
         facts["memory"] = f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
     if report.get("kernel_seconds") is not None:
         facts["kernels"] = f"{1000 * report['kernel_seconds']:,.3f} ms ({report['macs']:,} multiply-adds)"
+    if report["host_ops"]:
+        facts["on the host"] = ", ".join(report["host_ops"])
     if verdict:
         facts["check"] = verdict.replace("\n", "\n" + " " * 13)
     lines += ["", *(f"{key:13}{fact}" for key, fact in facts.items())]
@@ -43,11 +45,12 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
 
 
 def _table(title: str, unit: str, rows: Sequence[Report], times: Sequence[str]) -> list[str]:
-    width = max(len(title), *(len(row["name"]) for row in rows[:SHOWN_LAYERS]))
+    names = [" .. ".join(filter(None, (row.get("first"), row["name"]))) for row in rows[:SHOWN_LAYERS]]
+    width = max(len(title), *map(len, names))
     lines = ["", f"{title:{width}}  {'line':>5}  {unit:>12}  {'multiply-adds':>14}"]
     lines += [
-        f"{row['name']:{width}}  {row['line']:5}  {time:>12}  {row['macs']:14,}"
-        for row, time in zip(rows[:SHOWN_LAYERS], times, strict=False)
+        f"{name:{width}}  {row['line']:5}  {time:>12}  {row['macs']:14,}"
+        for name, row, time in zip(names, rows, times, strict=False)
     ]
     return lines + [f"and {len(rows) - SHOWN_LAYERS:,} more; --json lists them all"] * (len(rows) > SHOWN_LAYERS)
 

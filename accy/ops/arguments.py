@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from accy.ops.problems import HALVES, NARROW, ArgumentError, Matrix, Problem
+from accy.ops.problems import HALVES, ArgumentError, Matrix, Problem
 from accy.ops.tensors import TYPES, Operand
 from accy.passes.hopper.tile import PRECISIONS
+from accy.passes.mixed_inputs import NARROW
 from accy.support.dtypes import DType
 
 TYPE_NAMES = TYPES | {str(dtype): dtype for dtype in TYPES.values()} | {"half": DType.F16, "float": DType.F32}

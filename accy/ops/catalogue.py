@@ -7,14 +7,15 @@ from itertools import product
 
 from accy.backends.cuda import runtime
 from accy.backends.vulkan import devices as vulkan
-from accy.dialects.hopper.designs import CHOICES, Design
+from accy.dialects.hopper.designs import CHOICES, HOPPER, OLDEST, Design
 from accy.ops.arguments import GemmArguments
-from accy.ops.metadata import PORTABLE_SM, OperatorMetadata, swaps_operands
+from accy.ops.metadata import OperatorMetadata, swaps_operands
 from accy.ops.operators import Operator, bound_of, obstacle
-from accy.ops.problems import HALVES, NARROW, ArgumentError, Matrix, Problem, Types
+from accy.ops.problems import HALVES, ArgumentError, Matrix, Problem, Types
 from accy.ops.tensors import TYPES
 from accy.passes.hopper.choices import best_design, rank
-from accy.passes.hopper.tile import HOPPER, LEAST_DEPTH, LEAST_SIDE
+from accy.passes.hopper.tile import repays_a_pipeline
+from accy.passes.mixed_inputs import NARROW
 from accy.support.diagnostics import ToolError
 from accy.support.dtypes import DType
 
@@ -52,7 +53,7 @@ def _local_sm(gpu: int | None) -> int | None:
     if gpu is not None:
         return runtime.find_device(str(gpu)).sm
     with suppress(ToolError):
-        if (sm := runtime.find_device("").sm) >= PORTABLE_SM:
+        if (sm := runtime.find_device("").sm) >= OLDEST:
             return sm
     try:
         vulkan.find_device(vulkan.choice(None))
@@ -75,12 +76,11 @@ def _offered(problem: Problem, sm: int | None) -> list[OperatorMetadata]:
         return [OperatorMetadata("vulkan", types, problem)]
     portable = [OperatorMetadata("cuda", types, problem)]
     if sm != HOPPER:
-        return portable * (sm >= (HOPPER if types.is_mixed else PORTABLE_SM))
+        return portable * (sm >= (HOPPER if types.is_mixed else OLDEST))
     hopper = [OperatorMetadata("cuda", types, problem, design) for design in _designs(problem)]
     if types.is_mixed:
         return hopper
-    is_tiny = problem.depth < LEAST_DEPTH or max(problem.out.shape[-2:]) < LEAST_SIDE
-    return portable + hopper if is_tiny else hopper + portable
+    return hopper + portable if repays_a_pipeline(problem.out.shape, problem.depth) else portable + hopper
 
 
 def _is_computed(types: Types) -> bool:

@@ -4,17 +4,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from accy.backends.base import Options
-from accy.dialects.hopper.designs import Design
+from accy.dialects.hopper.designs import HOPPER, OLDEST, Design
 from accy.dialects.kernel.compute import Compute, Split
 from accy.driver import find_backend
 from accy.ops.problems import Problem, Types
-from accy.passes.hopper.tile import HOPPER
 from accy.passes.kernel.tile_by_kind import TileByKind
 from accy.passes.manager import PassManager
 from accy.support.dtypes import DType
-
-# PTX for this runs on every later card.
-PORTABLE_SM = 80
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class OperatorMetadata:
         """As `--hw` and `--schedule` would give them."""
         if self.pipelined:
             return Options(hw={"sm": HOPPER}, schedule={**self.pipelined.keys, "precision": self.design.precision})
-        return Options(hw={"sm": PORTABLE_SM} if self.target == "cuda" else {})
+        return Options(hw={"sm": OLDEST} if self.target == "cuda" else {})
 
     @cached_property
     def design(self) -> OperatorDesign:

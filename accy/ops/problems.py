@@ -8,7 +8,7 @@ from accy.support.dtypes import DType, Shape, TensorSpec
 from accy.tracing.functions import cast, reshape, transpose, wrap
 from accy.tracing.tensor import Tensor
 
-NARROW, HALVES = (DType.I4, DType.I8, DType.U8), (DType.F16, DType.BF16)
+HALVES = DType.F16, DType.BF16
 
 
 class ArgumentError(Error, ValueError):

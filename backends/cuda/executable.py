@@ -11,8 +11,7 @@ from accy.backends.base import Image, Report, Result
 from accy.backends.cuda.machine import Call, Machine
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import kernel_report
-from accy.dialects.hopper.designs import COPY_BYTES
-from accy.passes.hopper.tile import HOPPER
+from accy.dialects.hopper.designs import COPY_BYTES, HOPPER
 from accy.support.comparison import Leeway
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array
@@ -36,9 +35,19 @@ class CudaExecutable:
         self.memory = _Memory(
             machine, [*places, *((start, size) for step in self.steps for start, size in step.buffers)]
         )
-        for address, data in image.constants:
-            machine.write(self.memory.on_device(address), np.frombuffer(data, np.uint8))
         self._resident: dict[str, int] = {}
+        self._write_constants()
+
+    def _write_constants(self) -> None:
+        for address, data in self.image.constants:
+            self.machine.write(self.memory.on_device(address), np.frombuffer(data, np.uint8))
+
+    def scramble(self, seed: int) -> None:
+        """Give all memory but the constants random contents. A GPU's may still hold an earlier run's answer."""
+        for region in self.memory.regions:
+            noise = np.frombuffer(np.random.default_rng(seed).bytes(len(region)), np.uint8)
+            self.machine.write(self.memory.on_device(region.start), noise)
+        self._write_constants()
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
         return self.run_in_place(inputs, {}, {})

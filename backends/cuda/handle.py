@@ -9,10 +9,11 @@ from xdsl.passes import ModulePass
 from accy.backends.base import Image, Kernel, Options
 from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.cuda.machine import Machine
-from accy.backends.cuda.pipeline import OLDEST, Card, pipeline
+from accy.backends.cuda.pipeline import Card, pipeline
 from accy.backends.cuda.ptx.module import VERSION, entry_text, module_text, needs_hopper
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import image_of, kernels_of, launches_of
+from accy.dialects.hopper.designs import OLDEST
 from accy.dialects.kernel.launch import Launch
 from accy.dialects.kernel.memory import device_of
 from accy.support.diagnostics import Error, ToolError, UsageError

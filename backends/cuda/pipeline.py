@@ -9,15 +9,15 @@ from xdsl.passes import ModulePass
 
 from accy.backends.base import Options
 from accy.backends.kernels import at_level, to_computations, to_launches
+from accy.dialects.hopper.designs import HOPPER, OLDEST
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.parameters import Parameters
 from accy.passes.hopper.expand import ExpandForHopper
-from accy.passes.hopper.tile import HOPPER, TileForHopper
+from accy.passes.hopper.tile import TileForHopper
 from accy.passes.kernel.tile_by_kind import TileByKind
 from accy.support.diagnostics import UsageError
 
-OLDEST = 80
 # Past this, a reduction's parts go to blocks of their own.
 LONGEST_REDUCTION = 1 << 16
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from accy.backends.base import Image, Report, Result
 from accy.backends.tpu.core import run_core
+from accy.backends.tpu.edges import Edges
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import blank_memory
 from accy.dialects.records import format_value
@@ -27,6 +28,7 @@ class TpuExecutable:
         self.image, self.hardware = image, (hardware := Hardware(**image.hardware))
         self.stream = disassemble(image.code[0], image.details["pages"])
         self.milestones = [Milestone(*each) for each in image.details["milestones"]]
+        self.edges = Edges(image)
         self.device = f"{hardware.array}x{hardware.array} systolic core, RTL under Verilator"
 
     @cached_property
@@ -52,7 +54,7 @@ class TpuExecutable:
         size = round_up(start + len(code), self.hardware.line_bytes)
         memory = blank_memory(size, background)
         memory[start : start + len(code)] = np.frombuffer(code, np.uint8)
-        self.image.fill(memory, inputs)
+        self.edges.stored.fill(memory, self.edges.quantised(inputs))
         return memory
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
@@ -64,7 +66,7 @@ class TpuExecutable:
         if counters.fault:
             problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_place
             raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")
-        outputs = self.image.results(memory)
+        outputs = self.edges.dequantised(self.edges.stored.results(memory))
         return Result(outputs, counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters)))
 
     def _layer_finishes(self, counters: Counters) -> list[int]:
@@ -79,6 +81,7 @@ class TpuExecutable:
         # The cycle in which the core halts goes to the last layer.
         ends = [0, *accumulate(finishes[:-1], max), cycles]
         return {
+            "host_ops": self.edges.names,
             "hw": self.hardware.settings,
             "predicted_cycles": [self.prediction.cycles] * 2,
             "macs": macs,

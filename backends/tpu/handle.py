@@ -1,11 +1,13 @@
 """From `tpu` layers to an image for the core."""
 
 from dataclasses import asdict
+from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.backends.base import Binding, Image, Kernel, Options
+from accy.backends.tpu.edges import Edge
 from accy.backends.tpu.executable import TpuExecutable
 from accy.backends.tpu.pipeline import pipeline
 from accy.dialects.kernel.work import Plan
@@ -32,12 +34,14 @@ class Handle:
 
     def build(self, module: ModuleOp) -> Image:
         assembly = assemble(module, hardware := _hardware(module))
-        details = {
+        details: dict[str, Any] = {
             "pages": [list(page) for page in assembly.pages],
             "owners": [list(each) for each in assembly.owners],
             "layers": [asdict(layer) for layer in assembly.layers],
             "milestones": [list(each) for each in assembly.milestones],
         }
+        if edges := [Edge.of(op)._asdict() for op in module.ops if isinstance(op, ops.Bound) and op.record.host]:
+            details["edges"] = edges
         inputs, outputs = (
             [_binding(op) for op in module.ops if isinstance(op, kind)] for kind in (ops.Input, ops.Output)
         )

@@ -12,6 +12,7 @@ from accy.dialects.tpu.ops import hardware_of
 from accy.passes.tiny.levels import tiny_pipeline
 from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.double_buffer import DoubleBuffer
+from accy.passes.tpu.fill_lanes import FillLanes
 from accy.passes.tpu.keep_on_chip import KeepOnChip
 from accy.passes.tpu.lower import LowerToTpu
 from accy.passes.tpu.plan_memory import PlanMemory
@@ -23,7 +24,8 @@ from accy.passes.tpu.tile import Tile
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
     hardware = lowered_for.unchanged_by(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
-    lowered = [*tiny_pipeline(level, OPERAND_BITS, [CheckTypes()]), LowerToTpu(**asdict(hardware))]
+    simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], [FillLanes(hardware.array)])
+    lowered = [*simplified, LowerToTpu(**asdict(hardware))]
     if level == 0:
         return [*lowered, Tile(), PlanMemory(), Synchronise()]
     return [

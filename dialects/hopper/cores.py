@@ -29,7 +29,7 @@ class Width:
 
 
 class Accumulator(Inner[Width]):
-    """The f32 totals of 64 rows, in a warpgroup's registers. They start with any contents.
+    """The f32 totals of 64 rows, in a warpgroup's registers. They start at zero.
 
     Lane l of warp w has, as number 4c + 2h + e, the one in row 16w + 8h + l / 4 and column 8c + 2(l % 4) + e.
     """

@@ -53,9 +53,10 @@ def source_layout(record: Computation, side: int) -> Layout | None:
 
 
 def output_layout(record: Computation) -> Layout | None:
-    view = record.output
+    """A store is cut off at the end of a row only to the next 16 bytes, so rows must be made of those."""
+    view, size = record.output, record.output.dtype.size
     layout = _layout(record, view, *map(Axis, record.shape[-2:], view.strides[-2:]))
-    return layout if layout and not layout.transposed and view.dtype.size > 1 else None
+    return layout if layout and not layout.transposed and size > 1 and layout.length * size % COPY_BYTES == 0 else None
 
 
 def batch_axes(record: Computation, view: View) -> dict[int, Axis]:

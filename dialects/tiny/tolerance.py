@@ -159,9 +159,8 @@ def _product(op: tiny.Product[Any], *operands: Enclosure, cut: bool) -> Enclosur
         # Terms are lined up by their factors' exponents, which for a subnormal is that of the least normal number.
         floors = (F16_NORMAL if spec_of(each).dtype is DType.F16 else F32.smallest_normal for each in op.operands)
         largest = map(np.add, sizes, radii)
-        size = op.contract(
-            *(np.where(x > 0, np.maximum(x, floor), 0) for x, floor in zip(largest, floors, strict=True))
-        )
+        left, right = (np.where(x > 0, np.maximum(x, floor), 0) for x, floor in zip(largest, floors, strict=True))
+        size = op.contract(left, right)
     underflow = np.where((size > 0) | cut, roundings * float(F32.smallest_subnormal), 0)
     return _accumulated(Enclosure(middle, middle), spread + _growth(roundings) * size + underflow, size, doubt, op)
 

@@ -84,7 +84,7 @@ def assemble(module: ModuleOp, hardware: Hardware) -> Assembly:
         milestones.append(Milestone(issued[Unit.VECTOR], issued[Unit.STORE]))
 
     buffers = [op.record for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
-    data_bytes = max(((storage.address or 0) + storage.bytes for storage in buffers), default=0)
+    data_bytes = max(((storage.address or 0) + storage.bytes + storage.margin for storage in buffers), default=0)
     extents = _page_extents(pages, ceil_div(data_bytes, WORD_BYTES))
     code, instructions, owners = bytearray(), {}, list[tuple[int, int]]()
     for index, (word, _) in enumerate(extents):

@@ -17,7 +17,7 @@ from accy.dialects.records import parse_value
 from accy.support.dtypes import Interval
 
 WORD_BYTES = 16
-HEAD_WORDS = 3
+HEAD_WORDS = 4
 PAGE_WORDS = 512
 AXES = 6
 AXIS_COUNT = 1 << 16
@@ -26,6 +26,9 @@ COUNTERS = 16
 QUEUE_DEPTH = 8
 LONGEST_LAG = 254
 OPERAND_BITS = 9
+BLEND_BITS = 48
+# A window's coordinates count modulo this.
+WINDOW_SIDE = 1 << 16
 # What one pass through the array can multiply, and what a requantised value can be clamped to.
 OPERAND_RANGE = Interval(-(1 << OPERAND_BITS - 1), (1 << OPERAND_BITS - 1) - 1)
 
@@ -84,6 +87,7 @@ class Alu(IntEnum):
     ABS = 9
     WRAP_I8 = 10
     WRAP_U8 = 11
+    REQUANT_ADD = 12
 
 
 class Other(IntEnum):
@@ -288,6 +292,17 @@ class Feed:
 
 
 @dataclass(frozen=True)
+class Blend:
+    """The weights of `requant_add`, as integers over 2^`fraction_bits`. The left one is `first`'s unless `swapped`."""
+
+    left: int = bits(BLEND_BITS - 8)
+    right: int = bits(BLEND_BITS - 8)
+    base: int = bits(BLEND_BITS, signed=True)
+    fraction_bits: int = bits(6)
+    swapped: bool = bits(1, False)
+
+
+@dataclass(frozen=True)
 class Matrix(Job):
     """Multiply rows by weight tiles into the accumulators.
 
@@ -333,7 +348,8 @@ class Vector(Job):
 
     `first` is the accumulator row, or the stream with `from_stream`. The stream is folded over the first
     `fold_axes` axes, and with `across` over its lanes too, the next axis then picking the result's lane.
-    Bias and per-channel scale are read at each step of the last axis.
+    Bias and per-channel scale are read at each step of the last axis. `requant_add` takes the place of all that
+    follows the bias, but for the saturation.
     """
 
     opcode = Opcode.VECTOR
@@ -369,6 +385,7 @@ class Vector(Job):
     zero: int = bits(32, signed=True)
     fill: int = bits(32, signed=True)
     bounds: Window = field(default=Window(), metadata={"group": Window})
+    blend: Blend = field(default=Blend(), metadata={"group": Blend})
 
     @property
     def reads_stream(self) -> bool:

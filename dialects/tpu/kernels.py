@@ -1,10 +1,12 @@
 """Kernels: whole layers over strided views of buffers, before they are cut into tiles."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from accy.dialects.tpu.isa import Alu, Feed, Fold
+from accy.dialects.tiny import Slide
+from accy.dialects.tpu.isa import Alu, Blend, Feed, Fold
 from accy.dialects.views import View
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
@@ -15,7 +17,8 @@ class Stage:
     """One elementwise step on the kernel's running value.
 
     The other operand is `view`, or the running value with `same`, or else `immediate`. With `requant`, the
-    step is a requantisation to that type and the other operand is its scale, as float32 bits.
+    step is a requantisation to that type and the other operand is its scale, as float32 bits. With a `blend`, it is
+    the sum of the two that is requantised.
     """
 
     op: Alu = Alu.COPY
@@ -24,6 +27,7 @@ class Stage:
     same: bool = False
     immediate: int = 0
     zero: int = 0
+    blend: Blend | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +40,8 @@ class Kernel:
 
     name: str = field(compare=False)
     line: int = field(default=0, compare=False)
+    # The name of the statement where it starts, if that is another.
+    first: str = field(default="", compare=False)
     shape: Shape
     reduce: Shape = ()
     stages: tuple[Stage, ...] = ()
@@ -44,6 +50,12 @@ class Kernel:
     @property
     def sources(self) -> tuple[View, ...]:
         raise NotImplementedError
+
+    @property
+    def spans(self) -> list[tuple[View, Shape]]:
+        """Each view, with the sizes of its axes."""
+        sources = [(view, self.shape + self.reduce) for view in self.sources]
+        return sources + [(view, self.shape) for view in (*self.stage_views, self.output)]
 
     @property
     def stage_views(self) -> list[View]:
@@ -87,6 +99,11 @@ class LiveTiles:
         return sum(group.count("1") for group in self.groups) / sum(map(len, self.groups))
 
 
+def limb_products(lhs: Sequence[Feed], rhs: Sequence[Feed]) -> list[tuple[Feed, Feed]]:
+    """The pairs of limbs whose product reaches the low 32 bits."""
+    return [(left, right) for left in lhs for right in rhs if left.limb + right.limb < 4]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Matmul(Kernel):
     """The value is a matrix product. `shape` is batch axes, rows and columns; `reduce` is the depth."""
@@ -105,8 +122,7 @@ class Matmul(Kernel):
 
     @property
     def products(self) -> list[tuple[Feed, Feed]]:
-        """The pairs of limbs whose product reaches the low 32 bits."""
-        return [(left, right) for left in self.lhs_limbs for right in self.rhs_limbs if left.limb + right.limb < 4]
+        return limb_products(self.lhs_limbs, self.rhs_limbs)
 
     @property
     def transposed(self) -> bool:
@@ -125,3 +141,71 @@ class Matmul(Kernel):
             if tiles[tile] == "1"
         )
         return dense // (extent * depth) * live_elements
+
+
+# The axes of a sliding kernel's `shape`, and then of its `reduce`. Only a convolution has the last.
+BATCH, GROUP, DOWN, ACROSS, LANE, TAP_DOWN, TAP_ACROSS, DEPTH = range(8)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sliding(Kernel):
+    """The value comes from a window on `image`, whose axes are the batch, the groups, `sizes` and the channels."""
+
+    image: View
+    sizes: Shape
+    slides: tuple[Slide, ...]
+
+    @property
+    def channel_axis(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def spans(self) -> list[tuple[View, Shape]]:
+        channels = (self.shape + self.reduce)[self.channel_axis]
+        return [(self.image, (*self.shape[:DOWN], *self.sizes, channels)), *super().spans]
+
+    def is_padded(self, side: int) -> bool:
+        """Whether a window reaches past the image, down it for side 0 and across it for side 1."""
+        return self.slides[side].low > 0 or self.reach(side) > self.slides[side].low + self.sizes[side]
+
+    def reach(self, side: int) -> int:
+        """How many places all the windows cover, from the first pad on."""
+        slide = self.slides[side]
+        return (self.shape[DOWN + side] - 1) * slide.stride + slide.reach(self.reduce[side])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pool(Sliding):
+    """The value is the window's maximum."""
+
+    @property
+    def channel_axis(self) -> int:
+        return LANE
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        return ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conv(Sliding):
+    """The value is the sum of the window's products with `weights`. Pads hold `fill`."""
+
+    weights: View
+    image_limbs: tuple[Feed, ...]
+    weight_limbs: tuple[Feed, ...]
+    fill: int = 0
+    # The useful ones.
+    macs: int = field(default=0, compare=False)
+
+    @property
+    def channel_axis(self) -> int:
+        return DEPTH
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        return (self.weights,)
+
+    @property
+    def products(self) -> list[tuple[Feed, Feed]]:
+        return limb_products(self.image_limbs, self.weight_limbs)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
@@ -13,6 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 from accy.dialects.ports import InputPort, OutputPort, Signature
 from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tensors import Elements
+from accy.dialects.tiny import Grid
 from accy.dialects.tiny.base import require
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.encoding import encode
@@ -23,6 +24,7 @@ from accy.support.dtypes import DType, Interval, Port, Shape, TensorSpec
 from accy.support.rounding import ceil_div
 
 K = TypeVar("K", bound=kernels.Kernel)
+S = TypeVar("S", bound=kernels.Sliding)
 J = TypeVar("J", bound=isa.Job)
 
 
@@ -70,6 +72,8 @@ class Storage:
     bank: Bank = Bank.MEMORY
     slots: int = 1
     address: int | None = None
+    # Loads may reach this many bytes outside it, for pads that nothing reads. That must still be in memory.
+    margin: int = 0
 
     @property
     def footprint(self) -> int:
@@ -90,7 +94,8 @@ class Buffer(TpuOp[Storage]):
         capacity = hardware.capacity(storage.bank)
         start = storage.address or 0
         require(start >= 0 and start % hardware.line_bytes == 0, "must start on a line")
-        require(start + storage.footprint <= capacity, f"ends past the {capacity} bytes of its bank")
+        require(storage.margin >= 0, "cannot have a negative margin")
+        require(start + storage.footprint + storage.margin <= capacity, f"ends past the {capacity} bytes of its bank")
 
 
 def buffer_of(value: SSAValue) -> Buffer:
@@ -100,8 +105,19 @@ def buffer_of(value: SSAValue) -> Buffer:
 
 
 @dataclass(frozen=True)
+class HostStep:
+    """The host quantises an input, or dequantises an output."""
+
+    name: str
+    grid: Grid
+
+
+@dataclass(frozen=True)
 class Binding:
-    """Where the host finds a tensor: its elements in order, read as `stored_shape` with `strides` in bytes."""
+    """Where the host finds a tensor: its elements in order, read as `stored_shape` with `strides` in bytes.
+
+    With a `host` step, users see an f32, and the rest describes the integers that it stands for.
+    """
 
     name: str
     dtype: DType
@@ -110,9 +126,12 @@ class Binding:
     stored_shape: Shape | None = None
     offset: int = 0
     range: tuple[int, ...] = ()
+    host: HostStep | None = None
 
     @property
     def port(self) -> Port:
+        if self.host:
+            return Port(self.name, TensorSpec(DType.F32, self.shape))
         return Port(self.name, TensorSpec(self.dtype, self.shape), Interval(*self.range) if self.range else None)
 
     @property
@@ -142,6 +161,8 @@ class Bound(HostOp[Binding]):
             len(binding.range) == (2 if isinstance(self, Input) else 0),
             "has a range exactly if it is an input",
         )
+        if binding.host:
+            binding.host.grid.check(binding.dtype)
         view = View(0, binding.dtype, binding.strides, binding.offset)
         view.require_inside(binding.view_shape, buffer_of(self.operands[0]).record.bytes)
 
@@ -177,8 +198,7 @@ class KernelOp(TpuOp[K]):
         require(bool(kernel.shape) and min(kernel.shape + kernel.reduce) > 0, "needs a shape that is not empty")
         require(max(kernel.shape + kernel.reduce) < 1 << 31, "has an axis that is too long for a loop")
         require(len(kernel.shape + kernel.reduce) <= isa.LOOP_COUNTERS, "has more axes than there are loops")
-        spans = [(view, kernel.shape + kernel.reduce) for view in kernel.sources]
-        for view, shape in spans + [(view, kernel.shape) for view in (*kernel.stage_views, kernel.output)]:
+        for view, shape in kernel.spans:
             require(0 <= view.buffer < len(self.operands), f"has no operand {view.buffer}")
             view.require_inside(shape, buffer_of(self.operands[view.buffer]).record.bytes)
 
@@ -210,11 +230,45 @@ class Matmul(KernelOp[kernels.Matmul]):
             require([len(group) for group in live.groups] == [tiles] * groups, "needs a 0 or 1 for each tile")
 
 
+class SlidingOp(KernelOp[S]):
+    reduced_axes: ClassVar[int]
+
+    def check(self) -> None:
+        kernel = self.record
+        ranks = [len(each) for each in (kernel.shape, kernel.reduce, kernel.sizes, kernel.slides)]
+        require(ranks == [5, self.reduced_axes, 2, 2], f"needs 5 axes, {self.reduced_axes} to reduce, and 2 slides")
+        for side, slide in enumerate(kernel.slides):
+            steps = slide.stride, slide.dilation, kernel.sizes[side]
+            require(min(steps) > 0 <= slide.low and slide.input_dilation == 1, "needs plain slides over an image")
+            fits = (
+                not kernel.is_padded(side) or max(kernel.reach(side), slide.low + kernel.sizes[side]) < isa.WINDOW_SIDE
+            )
+            require(fits, f"can pad an axis only to {isa.WINDOW_SIDE - 1} places")
+        super().check()
+
+
+class Pool(SlidingOp[kernels.Pool]):
+    name = "tpu.pool"
+    record_type = kernels.Pool
+    reduced_axes = 2
+
+
+class Conv(SlidingOp[kernels.Conv]):
+    name = "tpu.conv"
+    record_type = kernels.Conv
+    reduced_axes = 3
+
+    def check(self) -> None:
+        super().check()
+        require(bool(self.record.products), "needs a limb of each operand")
+
+
 @dataclass(frozen=True)
 class Origin:
     name: str
     line: int = 0
     macs: int = 0
+    first: str = ""
 
 
 class Layer(TpuOp[Origin]):
@@ -348,6 +402,8 @@ Tpu = Dialect(
         Constant,
         Map,
         Matmul,
+        Conv,
+        Pool,
         Layer,
         Loop,
         Rotate,

@@ -11,7 +11,7 @@ from accy.dialects.tpu.hardware import SCRATCHPAD_EIGHTHS
 from accy.dialects.verilog import logic, struct
 
 ENUM_BITS: dict[type[IntEnum], int] = {isa.Opcode: isa.HEADER_BITS["opcode"], isa.Unit: 2, isa.Fault: 3, isa.Cause: 4}
-STRUCTS = (isa.Feed, isa.Window, isa.Repeat, isa.Transfer, isa.Matrix, isa.Vector)
+STRUCTS = (isa.Feed, isa.Window, isa.Blend, isa.Repeat, isa.Transfer, isa.Matrix, isa.Vector)
 
 
 def package() -> str:
@@ -23,6 +23,7 @@ def package() -> str:
         "Counters": isa.COUNTERS,
         "QueueDepth": isa.QUEUE_DEPTH,
         "OperandBits": isa.OPERAND_BITS,
+        "BlendBits": isa.BLEND_BITS,
         "Units": len(isa.Unit),
     } | {f"{verilog.camel(bank.name)}Eighths": share for bank, share in SCRATCHPAD_EIGHTHS.items()}
     enums = ENUM_BITS | {

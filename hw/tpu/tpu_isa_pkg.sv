@@ -2,12 +2,13 @@
 package tpu_isa_pkg;
 
   localparam int unsigned WordBytes = 16;
-  localparam int unsigned BodyBits = 338;
+  localparam int unsigned BodyBits = 466;
   localparam int unsigned PageWords = 512;
   localparam int unsigned Axes = 6;
   localparam int unsigned Counters = 16;
   localparam int unsigned QueueDepth = 8;
   localparam int unsigned OperandBits = 9;
+  localparam int unsigned BlendBits = 48;
   localparam int unsigned Units = 4;
   localparam int unsigned LhsEighths = 2;
   localparam int unsigned RhsEighths = 2;
@@ -86,7 +87,8 @@ package tpu_isa_pkg;
     AluShr = 4'd8,
     AluAbs = 4'd9,
     AluWrapI8 = 4'd10,
-    AluWrapU8 = 4'd11
+    AluWrapU8 = 4'd11,
+    AluRequantAdd = 4'd12
   } alu_e;
 
   typedef enum logic [1:0] {
@@ -138,6 +140,14 @@ package tpu_isa_pkg;
   } window_t;
 
   typedef struct packed {
+    logic swapped;
+    logic [5:0] fraction_bits;
+    logic [47:0] base;
+    logic [39:0] right;
+    logic [39:0] left;
+  } blend_t;
+
+  typedef struct packed {
     logic [9:0] target;
     logic [31:0] count;
     logic [3:0] counter;
@@ -165,6 +175,7 @@ package tpu_isa_pkg;
   } matrix_t;
 
   typedef struct packed {
+    blend_t blend;
     window_t bounds;
     logic [31:0] fill;
     logic [31:0] zero;

@@ -113,7 +113,7 @@ module tpu_sequencer
   always_comb begin
     illegal = state_q >= Head && 17'(pc_q) >= page_words_q;
     if (state_q == Head) begin
-      if (is_job) illegal |= 32'(header.axes) > Axes || header.extra_words == 3;
+      if (is_job) illegal |= 32'(header.axes) > Axes;
       else illegal |= !(is_count || header.opcode inside {OpcodeTurn, OpcodeHalt});
     end
     report_o.fault = illegal ? FaultIllegalInstruction : FaultNone;
@@ -210,7 +210,8 @@ module tpu_sequencer
       end
       Extra: begin
         if (index_q == 0) job_o.body[FirstBodyBits+:WordBits] <= word;
-        else job_o.body[FirstBodyBits+WordBits+:WordBits] <= word;
+        else if (index_q == 1) job_o.body[FirstBodyBits+WordBits+:WordBits] <= word;
+        else job_o.body[FirstBodyBits+2*WordBits+:WordBits] <= word;
       end
       Origin: job_o.walk.origin <= is_fetch ? add_streams(address_word.streams, idle_page) : address_word.streams;
       Terms: begin

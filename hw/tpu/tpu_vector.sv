@@ -108,7 +108,7 @@ module tpu_vector
     endcase
     report_o = '{fault: FaultNone, word: word_q};
     if (walking_q) begin
-      if (write_bytes == 0 || !(job_q.stream_bank inside {BankOperand, BankResident}) || job_q.op > AluWrapU8 ||
+      if (write_bytes == 0 || !(job_q.stream_bank inside {BankOperand, BankResident}) || job_q.op > AluRequantAdd ||
           job_q.element > ElementU8 || job_q.fold > FoldMax || job_q.other > OtherSame)
         report_o.fault = FaultIllegalInstruction;
       else if (((reads_channel || reads_stream) && bad_access(read_address, read_size, read_bytes)) ||

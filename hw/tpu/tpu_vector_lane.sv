@@ -1,4 +1,4 @@
-// One lane of the vector unit: requant(clamp(op(first + bias, other))). Four register stages.
+// One lane of the vector unit: requant(clamp(op(first + bias, other))), or a blend of the two. Four register stages.
 module tpu_vector_lane
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
@@ -14,15 +14,17 @@ module tpu_vector_lane
     output lane_t         result_o
 );
 
-  lane_t computed_q, clamped, clamped_q, passing_q, passed_q;
+  lane_t first, other, computed_q, clamped, clamped_q, passing_q, passed_q;
   logic [30:0] scale_q;
-  logic signed [8:0] quantised;
+  logic signed [8:0] quantised, blended;
+  logic blends;
+
+  assign first  = (job_i.from_stream ? stream_i : accumulator_i) + (job_i.bias ? bias_i : '0);
+  assign other  = job_i.other == OtherStream ? stream_i : job_i.other == OtherSame ? first : job_i.immediate;
+  assign blends = job_i.op == AluRequantAdd;
 
   always_ff @(posedge clk_i) begin
     if (take_i[0]) begin
-      lane_t first, other;
-      first = (job_i.from_stream ? stream_i : accumulator_i) + (job_i.bias ? bias_i : '0);
-      other = job_i.other == OtherStream ? stream_i : job_i.other == OtherSame ? first : job_i.immediate;
       case (job_i.op)
         AluAdd:     computed_q <= first + other;
         AluSub:     computed_q <= first - other;
@@ -68,7 +70,18 @@ module tpu_vector_lane
       .result_o(quantised)
   );
 
-  assign result_o = job_i.scale_from == ScaleNone ? passed_q : 32'(quantised);
+  tpu_blender u_blender (
+      .clk_i,
+      .take_i  (blends ? take_i : '0),
+      .first_i (operand_t'(first)),
+      .other_i (operand_t'(other)),
+      .blend_i (job_i.blend),
+      .low_i   (job_i.saturate_low),
+      .high_i  (job_i.saturate_high),
+      .result_o(blended)
+  );
+
+  assign result_o = blends ? 32'(blended) : job_i.scale_from == ScaleNone ? passed_q : 32'(quantised);
 
   logic unused_fields;
   assign unused_fields = ^job_i;

@@ -81,6 +81,9 @@ class Consumer:
             self.design.dtype, self._matrix(frame.rhs), None if self.widening else self._matrix(frame.lhs)
         )
         adds = emit.compare("ne", emit.index(Linear() + 1 if step else trip), emit.index(Linear()))
+        if frame.trips == 1 and not step:
+            # If the assembler can see that it is false, it moves the totals' first use above their wait, and warns.
+            adds = emit.is_below(Linear.of(turn.stage), 0)
         for totals, left in zip(self.totals, lefts, strict=True):
             emit.does(Mma, record, totals, adds, *self._operand(frame.rhs, turn, Linear(), step), *left)
 

@@ -22,12 +22,11 @@ from accy.dialects.hopper.copies import (
 )
 from accy.dialects.hopper.cores import Halves, Pair, Total
 from accy.dialects.hopper.designs import MMA_ROWS, PIECE_BUFFERS, PIECE_BYTES
-from accy.dialects.hopper.launch import Elect
 from accy.dialects.hopper.layouts import output_layout
 from accy.dialects.kernel.launch import WORD_BYTES, Number, StoreWord
 from accy.dialects.kernel.memory import STORED_AS
 from accy.dialects.records import EMPTY
-from accy.passes.hopper.frame import CHUNK_BYTES, Boxes, Frame, swizzled
+from accy.passes.hopper.frame import CHUNK_BYTES, COLUMN_GROUP, ROW_HALVES, Boxes, Frame, swizzled
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Linear
 from accy.passes.rewrites import Rewrites
@@ -35,23 +34,8 @@ from accy.support.rounding import ceil_div
 
 fired = Rewrites("hopper-expand", "stored by the copy engine", "stored by threads")
 
-# Four lanes share a row, with two neighbours each in every eight columns. Each has the row eight further down too.
-QUAD, COLUMN_GROUP, ROW_HALVES, WARP_ROWS = 4, 8, (0, 8), 16
-
 # The result that is so far down and across from a thread's first.
 Results = Callable[[Emitter, int, int], SSAValue]
-
-
-def thread_in_tile(frame: Frame, emit: Emitter) -> tuple[Linear, Linear]:
-    """Its first row among a warpgroup's 64, and its place among the lanes that share that."""
-    quad, row = emit.digits(frame.lane, [QUAD, COLUMN_GROUP])
-    return Linear.of(emit.index(frame.warp * WARP_ROWS + row)), quad
-
-
-def leader(frame: Frame, emit: Emitter) -> Emitter:
-    """The code of one thread of the warpgroup."""
-    emit = emit.when(emit.is_below(frame.warp, 1))
-    return emit.when(emit.does(Elect, EMPTY).result)
 
 
 class Epilogue:
@@ -65,7 +49,7 @@ class Epilogue:
 
     def write(self, emit: Emitter, corner: list[Linear], rows: Sequence[Linear], totals: Sequence[SSAValue]) -> None:
         """`totals` are those of the 64 rows from each of `rows` on."""
-        row, quad = thread_in_tile(self.frame, emit)
+        row, quad = self.frame.thread_in_tile(emit)
         width = PIECE_BYTES // self.output.dtype.size if self.boxes else self.columns
         pieces = list(product(zip(rows, totals, strict=True), range(0, self.columns, width)))
         for number, ((first, held), start) in enumerate(pieces):
@@ -82,7 +66,7 @@ class Epilogue:
     def finish(self, emit: Emitter) -> None:
         """Shared memory must outlast the stores that read it."""
         if self.boxes:
-            leader(self.frame, emit).does(Drain, Backlog(Queue.STORE))
+            self.frame.leader(emit).does(Drain, Backlog(Queue.STORE))
 
     def _piece(
         self,
@@ -95,9 +79,9 @@ class Epilogue:
         leave: int,
     ) -> None:
         frame, size = self.frame, self.output.dtype.size
-        row, quad = thread_in_tile(frame, emit)
+        row, quad = frame.thread_in_tile(emit)
         tile = (frame.warpgroup * PIECE_BUFFERS + number % PIECE_BUFFERS) * (MMA_ROWS * PIECE_BYTES)
-        leader(frame, emit).does(Drain, Backlog(Queue.STORE, leave))
+        frame.leader(emit).does(Drain, Backlog(Queue.STORE, leave))
         emit.does(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
         # A quad's pairs fill one chunk, or two.
         within, part = emit.digits(quad, [CHUNK_BYTES // (2 * size), size // 2])
@@ -108,7 +92,7 @@ class Epilogue:
                 emit.does(StoreWord, EMPTY, word, frame.pieces, index + offset * WORD_BYTES)
         emit.does(Fence, Ordered(Hazard.SHARED))
         emit.does(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
-        emit, box = leader(frame, emit), boxes.corner(origin, origin[-1] + columns.start, origin[-2])
+        emit, box = frame.leader(emit), boxes.corner(origin, origin[-1] + columns.start, origin[-2])
         emit.does(Store, EMPTY, boxes.map, frame.pieces, tile, *box)
         emit.does(Commit, Groups(Queue.STORE))
 

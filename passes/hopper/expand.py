@@ -12,7 +12,7 @@ from accy.dialects.hopper.matmul import Matmul
 from accy.dialects.kernel.launch import Barrier
 from accy.dialects.records import EMPTY
 from accy.passes.hopper.consumer import Consumer
-from accy.passes.hopper.epilogue import Epilogue, leader
+from accy.passes.hopper.epilogue import Epilogue
 from accy.passes.hopper.frame import Frame
 from accy.passes.hopper.producer import produce
 from accy.passes.kernel.bodies import sweep
@@ -45,7 +45,7 @@ def _launch(frame: Frame) -> Launch:
         consuming.does(Registers, Budget(CONSUMER_REGISTERS, grows=True))
         producing.does(Registers, Budget(PRODUCER_REGISTERS))
     Consumer(frame, consuming, epilogue)
-    produce(frame, leader(frame, producing))
+    produce(frame, frame.leader(producing))
     SimplifyIndices().rewrite(frame.launch.body)
     sweep(frame.launch.body)
     return frame.launch

@@ -8,7 +8,7 @@ from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from accy.dialects.hopper.designs import WARP, WARPGROUP
-from accy.dialects.hopper.launch import Clustered, Launch, Number, Role, TensorMap, Tiling, Which
+from accy.dialects.hopper.launch import Clustered, Elect, Launch, Number, Role, TensorMap, Tiling, Which
 from accy.dialects.hopper.layouts import ACROSS, Layout, source_layout
 from accy.dialects.hopper.matmul import Matmul
 from accy.dialects.kernel.launch import Along, Shared, ThreadId
@@ -26,6 +26,8 @@ from accy.support.rounding import ceil_div
 MOST_CLUSTERS = 1024
 # A swizzle trades chunks of this many bytes, by the number of the line of this many that they are in.
 CHUNK_BYTES, LINE_BYTES = 16, 128
+# Four lanes share a row, with two neighbours each in every eight columns. Each has the row eight further down too.
+QUAD, COLUMN_GROUP, ROW_HALVES, WARP_ROWS = 4, 8, (0, 8), 16
 
 
 class Boxes(NamedTuple):
@@ -90,6 +92,16 @@ class Frame:
 
     def number(self, emit: Emitter, role: Role) -> Linear:
         return Linear.of(emit.ours(Number, Which(role)))
+
+    def thread_in_tile(self, emit: Emitter) -> tuple[Linear, Linear]:
+        """Its first row among a warpgroup's 64, and its place among the lanes that share that."""
+        quad, row = emit.digits(self.lane, [QUAD, COLUMN_GROUP])
+        return Linear.of(emit.index(self.warp * WARP_ROWS + row)), quad
+
+    def leader(self, emit: Emitter) -> Emitter:
+        """The code of one thread of the warpgroup."""
+        emit = emit.when(emit.is_below(self.warp, 1))
+        return emit.when(emit.does(Elect, EMPTY).result)
 
     def place_of(self, view: View) -> Place:
         return Place.of(self.launch.body.args, view)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from accy.dialects.hopper.designs import CHOICES, check_choices
+from accy.dialects.hopper.designs import CHOICES, HOPPER, check_choices
 from accy.dialects.hopper.layouts import MOST_AXES, depth_of
 from accy.dialects.hopper.matmul import Matmul, Pipelined, can_fetch, exact_type, is_widened
 from accy.dialects.kernel.compute import Computation, Compute
@@ -18,12 +18,11 @@ from accy.dialects.views import View
 from accy.passes.hopper.choices import best_design
 from accy.passes.hopper.repack import repack
 from accy.passes.rewrites import Rewrites
-from accy.support.diagnostics import Error, UsageError, suggestion
-from accy.support.dtypes import DType
+from accy.support.diagnostics import Error, UsageError, note, suggestion
+from accy.support.dtypes import DType, Shape
 
 fired = Rewrites("hopper-tile", "product", "widened in registers", "operands swapped", "repacked")
 
-HOPPER = 90
 PRECISIONS = ("f32", "tf32")
 # With less depth, or with fewer rows and columns, a pipeline does not repay its start.
 LEAST_DEPTH, LEAST_SIDE = 16, 32
@@ -74,9 +73,11 @@ class TileForHopper(ModulePass):
             problem = f"this product is in full-precision f32, which wgmma cannot do, so {next(iter(self.keys))}"
             notes = ["tf32 keeps 10 bits of each factor's fraction; or make both operands f16, or both bf16"]
             raise Error(f"{problem} needs precision=tf32", span_of(products[0]), notes)
+        if self.keys and not allowed and any(type(each) is Compute for each in op.ops):
+            note("--schedule has no effect: the program has no product that the tensor cores can take")
         for compute in allowed:
             record = compute.record
-            if self.keys or (math.prod(record.reduce) >= LEAST_DEPTH and max(record.shape[-2:]) >= LEAST_SIDE):
+            if self.keys or repays_a_pipeline(record.shape, math.prod(record.reduce)):
                 self._plan(compute, _multiplied_as(record))
 
     def _plan(self, compute: Compute, dtype: DType) -> None:
@@ -101,6 +102,10 @@ class TileForHopper(ModulePass):
         matmul.regions[0].erase_block(0)
         compute.regions[0].move_blocks(matmul.regions[0])
         Rewriter.replace_op(compute, matmul, [])
+
+
+def repays_a_pipeline(shape: Shape, depth: int) -> bool:
+    return depth >= LEAST_DEPTH and max(shape[-2:]) >= LEAST_SIDE
 
 
 def _suits(compute: Compute) -> bool:

@@ -17,8 +17,7 @@ from accy.dialects.hopper.cores import Arithmetic, Halves, OnHalves, Pair, Pairw
 from accy.dialects.hopper.designs import MMA_DEPTH_BYTES
 from accy.dialects.kernel.launch import WORD_BYTES, LoadWord
 from accy.dialects.records import EMPTY
-from accy.passes.hopper.epilogue import QUAD, ROW_HALVES, thread_in_tile
-from accy.passes.hopper.frame import CHUNK_BYTES, Frame, swizzled
+from accy.passes.hopper.frame import CHUNK_BYTES, QUAD, ROW_HALVES, Frame, swizzled
 from accy.passes.hopper.ring import Turn
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Linear
@@ -36,7 +35,7 @@ class Widening:
     def __init__(self, frame: Frame, emit: Emitter) -> None:
         self.frame, self.source, self.dtype = frame, frame.record.sources[0], frame.design.dtype
         self.is_packed = self.source.dtype is DType.I4
-        self.row, self.quad = thread_in_tile(frame, emit)
+        self.row, self.quad = frame.thread_in_tile(emit)
         # A pair is one byte of a word, or two. The picks move those to the low ends of the halves, beside a filler.
         if self.is_packed:
             self.word, picks = Linear(), self.quad + 0x4440

@@ -14,6 +14,7 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.rewrites import Rewrites
+from accy.passes.tiny.canonicalise import merge_constants
 from accy.passes.tiny.rewriting import rewrite
 from accy.support.dtypes import Array, DType, Interval, compact
 
@@ -47,6 +48,8 @@ class FoldZeroPoints(ModulePass):
     loses one number in the same way, and its pads then hold what stood for zero:
 
         conv(x - 3, w)  ->   conv(x, w) {fill = 3} - 3 * sum(w)
+
+    A bias that comes of this merges with one that follows.
     """
 
     name = "fold-zero-points"
@@ -55,7 +58,7 @@ class FoldZeroPoints(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(each, tiny.Product) for each in op.ops):
             ranges = Ranges.of(op)
-            rewrite(op, lambda each, build: self._fold(each, build, ranges))
+            rewrite(op, lambda each, build: self._fold(each, build, ranges) or merge_constants(each, build, ranges))
 
     def _fold(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
         if isinstance(op, tiny.Conv) and op.spec.dtype.is_integer:

@@ -3,40 +3,77 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
-from accy.dialects.locations import span_of
+from accy.dialects.locations import span_of, statement_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import operations
+from accy.dialects.tpu.isa import BLEND_BITS
+from accy.passes.tpu.stages import blend_bits
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
 LEGAL = (DType.I8, DType.U8, DType.I32)
 ELSEWHERE = "the targets that can run it are gpu, vulkan, cuda and ref"
+MOVES = (tiny.Reshape, tiny.Transpose)
 
 
 @dataclass(frozen=True)
 class CheckTypes(ModulePass):
-    """Refuse floats, bools, i4 and convolutions. An f32 constant may be moved, output, or used as a scale."""
+    """Refuse floats, bools, i4, `gather`, and the windows and the `requant_add` that are beyond the core.
+
+    An f32 constant may be moved, output, or used as a scale. The host quantises an input that nothing else reads, and
+    dequantises what only outputs read.
+    """
 
     name = "tpu-check-types"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for each in operations(op):
-            if isinstance(each, tiny.Conv):
-                raise Error(f"conv{len(each.record.slides)}d cannot run on tpu", span_of(each), [ELSEWHERE])
-        refused = [
-            (each, dtype) for each in operations(op) if isinstance(each, tiny.TinyOp) and (dtype := _illegal(each))
-        ]
-        if refused:
+        ops = [each for each in operations(op) if isinstance(each, tiny.TinyOp)]
+        on_host = {each for edge in ops for each in _host_part(edge)}
+        if refused := [(each, dtype) for each in ops if each not in on_host and (dtype := _illegal(each))]:
             # What the user asked for says more than what leads up to it.
-            each, dtype = min(
-                refused, key=lambda pair: isinstance(pair[0], tiny.Input | tiny.Convert) or not pair[0].computes
-            )
+            each, dtype = min(refused, key=lambda pair: _only_leads_up(pair[0]))
             reason = "whose narrowest type is a byte" if dtype is DType.I4 else "which computes only with integers"
-            problem = f"{each.name.removeprefix('tiny.')} with {dtype} cannot run on tpu, {reason}"
-            raise Error(problem, span_of(each), [ELSEWHERE])
+            raise _refusal(each, f" with {dtype}", reason)
+        for each in ops:
+            if obstacle := _obstacle(each):
+                raise _refusal(each, "", obstacle)
+
+
+def _refusal(op: tiny.TinyOp[Any], detail: str, reason: str) -> Error:
+    span, name = span_of(op), op.name.removeprefix("tiny.")
+    # A model has no line to show.
+    node = f" (in '{statement_of(op)}')" if span and span.file.lower().endswith(".onnx") else ""
+    return Error(f"{name}{detail}{node} cannot run on tpu, {reason}", span, [ELSEWHERE])
+
+
+def _only_leads_up(op: tiny.TinyOp[Any]) -> bool:
+    return isinstance(op, tiny.Input | tiny.Convert | tiny.Quantise | tiny.Dequantise) or not op.computes
+
+
+def _host_part(op: tiny.TinyOp[Any]) -> list[Operation]:
+    """If it is a quantisation or a dequantisation that the host can do, that and the input that it reads."""
+    if isinstance(op, tiny.Dequantise):
+        return [op] * _only_leaves(op.result)
+    if not isinstance(op, tiny.Quantise):
+        return []
+    value = op.operands[0]
+    while value.has_one_use() and isinstance(value.owner, MOVES):
+        value = value.owner.operands[0]
+    return [op, value.owner] if value.has_one_use() and isinstance(value.owner, tiny.Input) else []
+
+
+def _only_leaves(value: SSAValue) -> bool:
+    waiting = [value]
+    while waiting:
+        for user in (use.operation for use in waiting.pop().uses):
+            if not isinstance(user, (tiny.Output, tiny.Yield, *MOVES)):
+                return False
+            waiting += fusion.results if isinstance(user, tiny.Yield) and (fusion := user.parent_op()) else user.results
+    return True
 
 
 def _illegal(op: tiny.TinyOp[Any]) -> DType | None:
@@ -44,3 +81,18 @@ def _illegal(op: tiny.TinyOp[Any]) -> DType | None:
         return None
     dtypes = [spec_of(value).dtype for value in (*op.operands[::-1], op.result)]
     return next((dtype for dtype in dtypes if dtype not in LEGAL), None)
+
+
+def _obstacle(op: tiny.TinyOp[Any]) -> str | None:
+    if isinstance(op, tiny.Gather):
+        return "whose addresses cannot depend on data"
+    if isinstance(op, tiny.RequantAdd) and (bits := blend_bits(op)) > BLEND_BITS:
+        return f"which adds in {BLEND_BITS} bits; scales as far apart as these need {bits}"
+    if not isinstance(op, tiny.Conv | tiny.MaxPool):
+        return None
+    if len(op.record.slides) > 2:
+        return "whose windows have one or two axes"
+    is_plain = all(slide.low >= 0 and slide.input_dilation == 1 for slide in op.record.slides)
+    if not is_plain or (isinstance(op, tiny.Conv) and op.record.flip):
+        return "whose windows cannot be flipped, start inside their input or find gaps in it"
+    return None

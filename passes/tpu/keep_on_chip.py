@@ -20,8 +20,8 @@ class KeepOnChip(ModulePass):
     """Move small values that pass between kernels from memory to the resident bank.
 
     The vector unit then writes them where the next kernel reads them, with no store and no load. A value
-    stays in memory if it does not fit beside those alive with it, if it is used as weights, or if a kernel
-    sees it through strides that do not fall on whole vectors.
+    stays in memory if it does not fit beside those alive with it, if it is used as weights or as an image, or if
+    a kernel sees it through strides that do not fall on whole vectors.
     """
 
     name = "tpu-keep-on-chip"
@@ -45,10 +45,12 @@ class KeepOnChip(ModulePass):
 
 
 def _can_move(buffer: ops.Buffer, hardware: Hardware) -> bool:
-    return buffer.record.bytes <= hardware.bytes_in(Bank.RESIDENT) and all(
-        isinstance(use.operation, ops.KernelOp) and _reads_in_place(use.operation.record, use.index, hardware)
-        for use in buffer.result.uses
-    )
+    uses = [(use.operation.record, use.index) for use in buffer.result.uses if isinstance(use.operation, ops.KernelOp)]
+    if buffer.record.bytes > hardware.bytes_in(Bank.RESIDENT) or len(uses) < buffer.result.uses.get_length():
+        return False
+    # A kernel writes whole vectors there, and so would spoil another's part.
+    writers = sum(kernel.output.buffer == number for kernel, number in uses)
+    return writers == 1 and all(_reads_in_place(*use, hardware) for use in uses)
 
 
 def _reads_in_place(kernel: Any, buffer: int, hardware: Hardware) -> bool:
@@ -63,7 +65,9 @@ def _reads_in_place(kernel: Any, buffer: int, hardware: Hardware) -> bool:
         in_lanes = sizes[lane] == 1 or view.strides[lane] == view.dtype.size
         return in_lanes and all(step % (array * view.dtype.size) == 0 for step in others)
 
-    if isinstance(kernel, kernels.Matmul):
+    if isinstance(kernel, kernels.Sliding):
+        sources = all(view.buffer != buffer for view in (kernel.image, *kernel.sources))
+    elif isinstance(kernel, kernels.Matmul):
         sources = kernel.rhs.buffer != buffer and on_vectors(kernel.lhs, len(sizes) - 1, or_splat=False)
     elif kernel.across:
         # A small operand bank makes tiles narrower than a vector, and a ragged one reads rows past the end.

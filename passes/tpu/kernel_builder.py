@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
@@ -52,6 +52,13 @@ class KernelBuilder:
     # Constants go into the module when a kernel first reads them, so immediates take no memory.
     _unread: dict[SSAValue, ops.Constant] = field(default_factory=dict)
     _identity: Tensor | None = None
+    # The first of the operations that end with `origin`, if there are several.
+    head: Operation | None = None
+
+    @property
+    def label(self) -> dict[str, Any]:
+        label, first = label_of(self.origin), label_of(self.head or self.origin)["name"]
+        return label | {"first": "" if first == label["name"] else first}
 
     def buffer(self, layout: Strided) -> SSAValue:
         storage = ops.Storage(round_up(layout.bytes, self.hardware.line_bytes))
@@ -78,10 +85,10 @@ class KernelBuilder:
         others = [output, *(link.operand for link in links if link.operand)]
         shape, reduce, buffers, (source_view, output_view, *views) = Space.of_map(source, others)
         record = kernels.Map(
-            **label_of(self.origin),
+            **self.label,
             shape=shape,
             reduce=reduce,
-            stages=_stages(links, views),
+            stages=stages_of(links, views),
             output=output_view,
             source=source_view,
             fold=fold if reduce else Fold.NONE,
@@ -101,10 +108,10 @@ class KernelBuilder:
         others = [output, *(link.operand for link in links if link.operand)]
         shape, reduce, buffers, (lhs_view, rhs_view, output_view, *views) = Space.of_product(lhs, rhs, others)
         record = kernels.Matmul(
-            **label_of(self.origin),
+            **self.label,
             shape=shape,
             reduce=reduce,
-            stages=_stages(links, views),
+            stages=stages_of(links, views),
             output=output_view,
             lhs=lhs_view,
             rhs=rhs_view,
@@ -116,12 +123,21 @@ class KernelBuilder:
 
     def copy(self, source: Tensor, layout: Strided) -> Tensor:
         output = Tensor(self.buffer(layout), layout, source.range)
+        # Lanes run along whichever axis the copy does.
+        order = sorted(range(len(layout.shape)), key=lambda axis: (layout.shape[axis] > 1, -layout.strides[axis]))
+        self.move(source.transposed(order), output.transposed(order))
+        return output
+
+    def move(self, source: Tensor, output: Tensor) -> None:
         if (axis := self.crosswise_axis(source.layout)) is None:
             self.map(source, (), output)
         else:
             fired("transposition by the array")
             self._transpose(source, output, axis)
-        return output
+
+    def fill(self, number: int, output: Tensor) -> None:
+        scalar = self.constant(np.array(number), Strided.rows(output.layout.dtype, ()), Interval(number, number))
+        self.map(scalar._replace(layout=scalar.layout.broadcast(output.layout.shape)), (), output)
 
     def crosswise_axis(self, layout: Strided) -> int | None:
         """The axis that `layout` runs along, if that is not its last and the array should transpose it."""
@@ -147,7 +163,9 @@ class KernelBuilder:
             *batch, row_stride, column_stride = layout.strides
             cut = (*layout.shape[:-2], count, rows, layout.shape[-1])
             strides = (*batch, rows * row_stride, row_stride, column_stride)
-            return tensor._replace(layout=Strided(layout.dtype, cut, strides), offset=start * row_stride)
+            return tensor._replace(
+                layout=Strided(layout.dtype, cut, strides), offset=tensor.offset + start * row_stride
+            )
 
         for start, count, rows in ((0, whole, array), (whole * array, 1, rest)):
             if count and rows:
@@ -157,6 +175,6 @@ class KernelBuilder:
                 self.matmul(operands, (), blocks(output, start, count, rows), moves_only=True)
 
 
-def _stages(links: Sequence[Link], views: list[View]) -> tuple[Stage, ...]:
+def stages_of(links: Sequence[Link], views: list[View]) -> tuple[Stage, ...]:
     remaining = iter(views)
     return tuple(replace(link.stage, view=next(remaining)) if link.operand else link.stage for link in links)

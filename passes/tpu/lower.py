@@ -1,8 +1,8 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -11,38 +11,35 @@ from xdsl.passes import ModulePass
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
-from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Fold
 from accy.dialects.tpu.kernels import Stage
-from accy.passes.layouts import Strided, Tensor, is_view, readers
+from accy.passes.layouts import Strided, Tensor, is_view
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.kernel_builder import KernelBuilder, Link
-from accy.passes.tpu.padding import choose_layout
+from accy.passes.tpu.places import Places, stands_for
+from accy.passes.tpu.sliding import Windows
+from accy.passes.tpu.stages import stage_of
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
-fired = Rewrites("lower-to-tpu", "layout left to the host", "copy", "long chain cut")
+fired = Rewrites("lower-to-tpu", "long chain cut", "reversal")
 
-BINARY: dict[type, Alu] = {
-    tiny.Add: Alu.ADD,
-    tiny.Sub: Alu.SUB,
-    tiny.Mul: Alu.MUL,
-    tiny.Maximum: Alu.MAX,
-    tiny.Minimum: Alu.MIN,
-}
-WRAPS = {DType.I8: Alu.WRAP_I8, DType.U8: Alu.WRAP_U8}
 FOLDS: dict[type, Fold] = {tiny.Sum: Fold.SUM, tiny.Max: Fold.MAX}
+
+# From a tensor with a value's axes to one with a kernel's.
+Arrange = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class LowerToTpu(Hardware, ModulePass):
     """Give each tensor a place in memory, and turn each computation or fusion into a kernel.
 
-    Layout operations and casts become strides; a copy is made only where strides cannot say it, or where
-    a kernel would otherwise read element by element. The options are the `--hw` parameters.
+    Layout operations, slices and casts become strides; a copy is made only where strides cannot say it, or where
+    a kernel would otherwise read element by element. Images have their channels last. The options are the `--hw`
+    parameters.
     """
 
     name = "lower-to-tpu"
@@ -53,7 +50,7 @@ class LowerToTpu(Hardware, ModulePass):
         CheckTypes().apply(ctx, op)
         hardware = Hardware(**asdict(self))
         lowered = Block([ops.Core.of(hardware)])
-        lowering = _Lowering(KernelBuilder(hardware, lowered, op), Ranges.of(op))
+        lowering = _Lowering(Places(KernelBuilder(hardware, lowered, op), op))
         for each in op.ops:
             lowering.lower(each)
         op.body.erase_block(0, safe_erase=False)
@@ -61,128 +58,90 @@ class LowerToTpu(Hardware, ModulePass):
 
 
 class _Lowering:
-    def __init__(self, build: KernelBuilder, ranges: Ranges) -> None:
-        self.build = build
-        self.hardware = build.hardware
-        self.ranges = ranges
-        self.tensors: dict[SSAValue, Tensor] = {}
-        self.from_host: set[SSAValue] = set()
-        self.absorbed: set[Operation] = set()
-        self.copies: dict[tuple[Tensor, Strided], Tensor] = {}
+    def __init__(self, places: Places) -> None:
+        self.places, self.build, self.ranges = places, places.build, places.ranges
 
     def lower(self, op: Operation) -> None:
-        self.build.origin = op
-        if isinstance(op, tiny.RangesChecked) or op in self.absorbed:
+        places, self.build.origin, self.build.head = self.places, op, None
+        if isinstance(op, tiny.RangesChecked) or op in places.absorbed:
             return
-        if isinstance(op, tiny.Input | tiny.Constant):
-            self._place(op)
+        if isinstance(op, tiny.Input):
+            places.input(op)
+        elif isinstance(op, tiny.Constant):
+            places.constant(op)
         elif isinstance(op, tiny.Output):
-            self._output(op)
-        elif isinstance(op, tiny.Fusion):
-            # The smallest tile takes a line of the operand bank for its source, and one for each operation.
-            longest = self.hardware.operand_lines - 1
-            chain = op.chain
-            fired("long chain cut", len(chain) > longest)
-            for start in range(0, len(chain), longest):
-                part = chain[start : start + longest]
-                self._kernel(part, op.result if part[-1] is chain[-1] else part[-1].result)
+            places.output(op)
         elif isinstance(op, tiny.TinyOp) and is_view(op):
-            self._view(op)
-        elif isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
-            self._kernel([op], op.result)
+            places.view(op)
+        elif isinstance(op, tiny.Pieces):
+            self._pieces(op)
+        elif isinstance(op, tiny.Fusion | tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
+            self._chain(op.chain if isinstance(op, tiny.Fusion) else [op])
         else:
             notes = ["this program is lowered for --target gpu"] * (op.dialect_name() in ("kernel", "simt"))
             raise Error(f"{op.name} cannot run on tpu", span_of(op), notes)
 
-    def _place(self, op: tiny.Input | tiny.Constant) -> None:
-        """Lay an input or constant out as its one reader wants it, since the host's copy can permute."""
-        value, stored_shape = op.result, op.spec.shape
-        axes = list(range(len(stored_shape)))
-        while value.has_one_use():
-            reader = next(iter(value.uses)).operation
-            if isinstance(reader, tiny.Reshape) and axes == sorted(axes):
-                stored_shape = reader.spec.shape
-                axes = list(range(len(stored_shape)))
-            elif isinstance(reader, tiny.Transpose):
-                axes = [axes[axis] for axis in reader.record.axes]
-            else:
-                break
-            fired("layout left to the host")
-            self.absorbed.add(reader)
-            value = reader.result
-        dtype, known = op.spec.dtype, self.ranges[op.result]
-        # A bias stays 32 bits wide, as the drain reads it; weights take no more room than they need.
-        if isinstance(op, tiny.Constant) and any(isinstance(each, tiny.Matmul) for each in readers(value)):
-            dtype = DType.narrowest(known.range)
-        layout = choose_layout(value, spec_of(value).shape, dtype, self.hardware, computed=False)
-        if isinstance(op, tiny.Constant):
-            tensor = self.build.constant(op.array.reshape(stored_shape).transpose(axes), layout, known.range)
+    def _pieces(self, op: tiny.Pieces[Any]) -> None:
+        sources, order = [self.places[operand] for operand in op.operands], self.places.orders[op.result]
+        if isinstance(op, tiny.Slice) and min(op.record.steps, default=1) > 0:
+            self.places.tensors[op.result] = sources[0].sliced(op.record, op.spec.shape)
+            return
+        whole = self.places.new(op.result)
+        if isinstance(op, tiny.Slice):
+            fired("reversal")
+            parts = [(sources[0].sliced(op.record, op.spec.shape), whole)]
+        elif isinstance(op, tiny.Pad):
+            everywhere = sources[1]._replace(layout=sources[1].layout.broadcast(op.spec.shape))
+            parts = [(everywhere, whole), (sources[0], whole.sliced(op.record, sources[0].layout.shape))]
         else:
-            tensor = Tensor(self.build.buffer(layout), layout, known.range)
-            strides = layout.transposed(np.argsort(axes).tolist()).strides
-            stored = None if stored_shape == op.spec.shape else stored_shape
-            binding = ops.Binding(op.record.name, dtype, op.spec.shape, strides, stored, range=tuple(known.range))
-            self.build.add(ops.Input.of(binding, [tensor.buffer]))
-        tensor.buffer.name_hint = op.result.name_hint
-        self.tensors[value] = tensor
-        self.from_host.add(tensor.buffer)
+            parts, starts = [], [0] * len(order)
+            for source in sources:
+                parts.append((source, whole.sliced(tiny.Steps((*starts,), (1,) * len(order)), source.layout.shape)))
+                starts[op.record.axis] += source.layout.shape[op.record.axis]
+        for source, target in parts:
+            self.build.move(source.transposed(order), target.transposed(order))
 
-    def _output(self, op: tiny.Output) -> None:
-        tensor, spec = self.tensors[op.operands[0]], op.port.spec
-        # The host only permutes what the core wrote: it neither converts nor repeats an element.
-        if tensor.buffer in self.from_host or tensor.layout.dtype is not spec.dtype or tensor.layout.repeats:
-            tensor = self._copy(tensor, Strided.rows(spec.dtype, spec.shape))
-        binding = ops.Binding(op.record.name, spec.dtype, spec.shape, tensor.layout.strides)
-        self.build.add(ops.Output.of(binding, [tensor.buffer]))
-
-    def _view(self, op: tiny.TinyOp[Any]) -> None:
-        tensor = self.tensors[op.operands[0]]
-        if tensor.layout.through(op) is None:
-            tensor = self._copy(tensor, Strided.rows(tensor.layout.dtype, tensor.layout.shape))
-        layout = tensor.layout.through(op)
-        assert layout is not None
-        self.tensors[op.result] = Tensor(tensor.buffer, layout, self.ranges[op.result].range)
-
-    def _copy(self, tensor: Tensor, layout: Strided) -> Tensor:
-        if (tensor, layout) not in self.copies:
-            fired("copy")
-            self.copies[tensor, layout] = self.build.copy(tensor, layout)
-        return self.copies[tensor, layout]
-
-    def _along_lanes(self, tensor: Tensor) -> Tensor:
-        """The same elements, transposed in memory first if a kernel would have to read them one by one."""
-        stored = tensor.layout.without_repeats()
-        if self.build.crosswise_axis(stored) is None:
-            return tensor
-        copied = self._copy(tensor._replace(layout=stored), Strided.rows(stored.dtype, stored.shape))
-        return copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
+    def _chain(self, chain: Sequence[tiny.TinyOp[Any]]) -> None:
+        """All but what the host does at its two ends."""
+        computed = [op for op in chain if op not in self.places.absorbed and not isinstance(op, tiny.Dequantise)]
+        # The smallest tile takes a line of the operand bank for its source, and one for each operation.
+        longest = self.build.hardware.operand_lines - 1
+        fired("long chain cut", len(computed) > longest)
+        for start in range(0, len(computed), longest):
+            part = computed[start : start + longest]
+            self.build.head, self.build.origin = part[0], part[-1]
+            self._kernel(part, stands_for(part[-1].result))
+        if isinstance(chain[-1], tiny.Dequantise):
+            self.places.dequantise(chain[-1])
 
     def _kernel(self, chain: Sequence[tiny.TinyOp[Any]], result: SSAValue) -> None:
-        first, spec, known = chain[0], spec_of(result), self.ranges[result]
-        is_output = any(isinstance(op, tiny.Output) for op in readers(result))
-        dtype = spec.dtype if is_output else DType.narrowest(known.range)
-        layout = choose_layout(result, spec.shape, dtype, self.hardware, computed=True)
-        output = self.tensors[result] = Tensor(self.build.buffer(layout), layout, known.range)
-        output.buffer.name_hint = result.name_hint
-
+        first, places, output = chain[0], self.places, self.places.new(result)
+        in_order = partial(Tensor.transposed, axes=places.orders[result])
         if isinstance(first, tiny.Elementwise):
             running = min(first.operands, key=self._rank_as_source)
-            self.build.map(self._along_lanes(self.tensors[running]), self._links(chain, running), output)
+            source = places.along_lanes(in_order(places[running]))
+            self.build.map(source, self._links(chain, running, in_order), in_order(output))
         elif isinstance(first, tiny.Matmul):
-            lhs, lhs_offset = self._matmul_operand(first, 0)
-            rhs, rhs_offset = self._matmul_operand(first, 1)
-            self.build.matmul((lhs, rhs), self._links(chain[1:], first.result), output, (lhs_offset, rhs_offset))
+            (lhs, lhs_offset), (rhs, rhs_offset) = (self._matmul_operand(first, side) for side in (0, 1))
+            links = self._links(chain[1:], first.result, lambda tensor: tensor)
+            self.build.matmul((lhs, rhs), links, output, (lhs_offset, rhs_offset))
+        elif isinstance(first, tiny.Conv | tiny.MaxPool):
+            windows = Windows(first, places)
+            windows.lower(self._links(chain[1:], first.result, windows.arranged), windows.arranged(output))
         else:
-            source = self.tensors[first.operands[0]].reduced_last(first.record.axes)
-            self.build.map(source, self._links(chain[1:], first.result), output, FOLDS[type(first)])
+            source = places[first.operands[0]].reduced_last(first.record.axes)
+            source = source.transposed(
+                [*places.orders[result], *range(len(first.spec.shape), len(source.layout.shape))]
+            )
+            self.build.map(source, self._links(chain[1:], first.result, in_order), in_order(output), FOLDS[type(first)])
 
     def _rank_as_source(self, value: SSAValue) -> tuple[bool, bool, bool]:
         """Lowest for the operand that a chain should start from: the others may be immediates or biases."""
         is_scale = not spec_of(value).dtype.is_integer
-        return is_scale, self.ranges.uniform_bits(value) is not None, self.tensors[value].layout.repeats
+        return is_scale, self.ranges.uniform_bits(value) is not None, self.places[value].layout.repeats
 
     def _matmul_operand(self, op: tiny.Matmul, side: int) -> tuple[Tensor, int]:
-        tensor, offset = self.tensors[op.operands[side]], op.offsets[side]
+        tensor, offset = self.places[op.operands[side]], op.offsets[side]
         if offset and not tensor.range.plus(offset).within(OPERAND_RANGE):
             values = tensor.range.plus(offset)
             layout = Strided.rows(DType.I32, tensor.layout.shape)
@@ -195,39 +154,19 @@ class _Lowering:
             return shifted, 0
         # The array takes its weights by rows or by columns, but its activations only by rows.
         readable = tensor.layout.runs_along(-1) or (side == 1 and tensor.layout.runs_along(-2))
-        return tensor if readable else self._along_lanes(tensor), offset
+        return tensor if readable else self.places.along_lanes(tensor), offset
 
-    def _links(self, chain: Sequence[tiny.TinyOp[Any]], running: SSAValue) -> list[Link]:
+    def _links(self, chain: Sequence[tiny.TinyOp[Any]], running: SSAValue, arrange: Arrange) -> list[Link]:
         links = []
         for op in chain:
             other = next((value for value in op.operands if value is not running), None)
-            if (stage := _stage(op, running)) is not None:
+            if (stage := stage_of(op, running)) is not None:
                 immediate = None if other is None else self.ranges.uniform_bits(other)
                 if other is None:
                     links.append(Link(replace(stage, same=len(op.operands) == 2)))
                 elif immediate is None:
-                    links.append(Link(stage, self._along_lanes(self.tensors[other])))
+                    links.append(Link(stage, self.places.along_lanes(arrange(self.places[other]))))
                 else:
                     links.append(Link(replace(stage, immediate=immediate)))
             running = op.result
         return links
-
-
-def _stage(op: tiny.TinyOp[Any], running: SSAValue) -> Stage | None:
-    """What `op` does to the running value, but for its second operand. None if lanes hold that already."""
-    match op:
-        case tiny.Cast():
-            return None
-        case tiny.Wrap():
-            return Stage(WRAPS[op.spec.dtype]) if op.spec.dtype in WRAPS else None
-        case tiny.Requant():
-            return Stage(requant=op.spec.dtype, zero=op.record.zero)
-        case tiny.Neg():
-            return Stage(Alu.SUB_FROM)
-        case tiny.Abs():
-            return Stage(Alu.ABS)
-        case tiny.Shl() | tiny.Shr():
-            return Stage(Alu.SHL if isinstance(op, tiny.Shl) else Alu.SHR, immediate=op.record.amount)
-        case tiny.Sub() if op.operands[0] is not running:
-            return Stage(Alu.SUB_FROM)
-    return Stage(BINARY[type(op)])

@@ -12,6 +12,7 @@ from accy.dialects.tpu.isa import Bank
 from accy.passes.arena import plan_device_memory
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
+from accy.support.rounding import round_up
 
 fired = Rewrites("tpu-plan-memory", "bank started over")
 
@@ -30,16 +31,17 @@ class PlanMemory(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if (hardware := ops.hardware_of(op)) is None:
             return
-        _plan_memory(op)
+        _plan_memory(op, hardware)
         ends: Counter[Bank] = Counter()
         for layer in op.ops:
             if isinstance(layer, ops.Layer):
                 _plan_layer(layer, ends, hardware)
 
 
-def _plan_memory(module: ModuleOp) -> None:
+def _plan_memory(module: ModuleOp, hardware: Hardware) -> None:
     buffers = [op for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
     end = max((op.record.address + op.record.bytes for op in buffers if op.record.address is not None), default=0)
+    end = max(end, *(round_up(op.record.margin, hardware.line_bytes) for op in buffers), 0)
     sizes = {buffer: buffer.record.bytes for buffer in buffers if buffer.record.address is None}
     lasting = {ops.buffer_of(op.operands[0]) for op in module.ops if isinstance(op, ops.HostOp)}
     for buffer, address in plan_device_memory(module, sizes, lasting, end).items():

@@ -1,6 +1,7 @@
-from collections.abc import Hashable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,14 +11,25 @@ from xdsl.passes import ModulePass
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Bank
 from accy.dialects.tpu.timing import predict
 from accy.passes.rewrites import counting_rewrites
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
+from accy.passes.tpu.tiling.conv_plans import ConvTiler
 from accy.passes.tpu.tiling.map import MapTiler
 from accy.passes.tpu.tiling.matmul_plans import MatmulTiler
 from accy.passes.tpu.tiling.nest import LayerWriter
+from accy.passes.tpu.tiling.pool import PoolTiler
+from accy.passes.tpu.tiling.pooled_conv import Pair, PooledConvTiler
+
+TILERS: dict[type, Callable[..., Any]] = {
+    kernels.Map: MapTiler,
+    kernels.Matmul: MatmulTiler,
+    kernels.Conv: ConvTiler,
+    kernels.Pool: PoolTiler,
+}
 
 
 @dataclass(frozen=True)
@@ -28,7 +40,7 @@ class Tile(ModulePass):
 
     Where a tile size does not divide an axis, the short tile runs first, outside the loop. With `search`,
     an estimate shortlists tile sizes and loop orders and the exact cost model picks among them, once for
-    all kernels that are alike.
+    all kernels that are alike. A convolution then also shares its layer with a pool, where that gains.
     """
 
     name = "tpu-tile"
@@ -38,51 +50,86 @@ class Tile(ModulePass):
         if (hardware := ops.hardware_of(op)) is None:
             return
         plans: dict[Hashable, Any] = {}
-        kernel_ops = [each for each in op.ops if isinstance(each, ops.KernelOp)]
-        for index, kernel in enumerate(kernel_ops):
-            key = (
-                kernel.record,
-                index > 0,
-                *(ops.buffer_of(operand).record.bank for operand in kernel.operands),
-            )
-            if key not in plans:
-                tiler = _tiler(kernel.record, kernel.operands, hardware)
-                candidates = tiler.candidates() if self.search else [tiler.default_plan()]
-                plans[key] = _fastest(candidates, kernel, hardware, ctx, follows_layer=index > 0)
-            layer = _layer(kernel, kernel.operands, plans[key], hardware, follows_layer=index > 0)
-            op.body.block.insert_op_before(layer, kernel)
-            op.body.block.erase_op(kernel)
+        resident = [
+            each.record for each in op.ops if isinstance(each, ops.Buffer) and each.record.bank is Bank.RESIDENT
+        ]
+        taken = max(((each.address or 0) + each.bytes for each in resident), default=0)
+        free, follows_layer = range(taken, hardware.bytes_in(Bank.RESIDENT)), False
+        waiting = deque(each for each in op.ops if isinstance(each, ops.KernelOp))
+        while waiting:
+            work = _Work((waiting.popleft(),), hardware, free, follows_layer)
+            if self.search and waiting and (both := work.with_pool(waiting[0])):
+                work, _ = both, waiting.popleft()
+            if work.key not in plans:
+                tiler = work.tiler(lambda buffer: buffer)
+                plans[work.key] = work.fastest(tiler.candidates() if self.search else [tiler.default_plan()], ctx)
+            work.replace(plans[work.key])
+            follows_layer = True
 
 
-def _tiler(kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> Any:
-    if isinstance(kernel, kernels.Matmul):
-        return MatmulTiler(kernel, buffers, hardware)
-    assert isinstance(kernel, kernels.Map)
-    return MapTiler(kernel, buffers, hardware)
+class _Work(NamedTuple):
+    """What becomes one layer: a kernel, or a convolution and its pool."""
 
+    kernels: tuple[ops.KernelOp[Any], ...]
+    hardware: Hardware
+    free: range
+    follows_layer: bool
 
-def _layer(
-    op: ops.KernelOp[Any], buffers: Sequence[SSAValue], plan: Any, hardware: Hardware, *, follows_layer: bool
-) -> ops.Layer:
-    kernel, macs = op.record, 0
-    if isinstance(kernel, kernels.Matmul):
-        macs = (kernel if plan.sparse else replace(kernel, live=None)).macs(hardware.array)
-    layer = ops.Layer.of(ops.Origin(kernel.name, kernel.line, macs), location=op.location)
-    _tiler(kernel, buffers, hardware).write(LayerWriter(layer, hardware, follows_layer=follows_layer), plan)
-    return layer
+    @property
+    def key(self) -> Hashable:
+        banks = (ops.buffer_of(operand).record.bank for op in self.kernels for operand in op.operands)
+        return (*(op.record for op in self.kernels), self.follows_layer, *banks)
 
+    def tiler(self, stand_in: Callable[[SSAValue], SSAValue]) -> Any:
+        records, buffers = [op.record for op in self.kernels], [[*map(stand_in, op.operands)] for op in self.kernels]
+        if len(records) > 1:
+            return PooledConvTiler(Pair(*records), buffers[0], buffers[1], self.hardware, self.free)
+        return TILERS[type(records[0])](records[0], buffers[0], self.hardware)
 
-def _fastest(
-    plans: Sequence[Any], op: ops.KernelOp[Any], hardware: Hardware, ctx: Context, *, follows_layer: bool
-) -> Any:
-    def cycles(plan: Any) -> int:
-        buffers = [ops.Buffer.of(ops.buffer_of(operand).record, location=op.location) for operand in op.operands]
-        layer = _layer(op, [buffer.result for buffer in buffers], plan, hardware, follows_layer=follows_layer)
-        alone = ModuleOp([ops.Core.of(hardware), *buffers, layer])
-        for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
-            step.apply(ctx, alone)
-        return predict(assemble(alone, hardware).stream, hardware).cycles
+    def with_pool(self, pool: ops.KernelOp[Any]) -> "_Work | None":
+        (conv,) = self.kernels
+        if not (isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and Pair(conv.record, pool.record).can_fuse):
+            return None
+        between = conv.operands[conv.record.output.buffer]
+        if between is not pool.operands[pool.record.image.buffer] or between.uses.get_length() > 2:
+            return None
+        choices = [self._replace(kernels=each) for each in ((conv, pool), (conv,), (pool,))]
+        tilers = (choice.tiler(lambda buffer: buffer) for choice in choices)
+        together, *apart = ([*map(tiler.estimate, tiler.candidates()[:1])] for tiler in tilers)
+        return choices[0] if together and together[0] < sum(cycles for (cycles,) in apart) else None
 
-    # Trials are no part of the program.
-    with counting_rewrites():
-        return plans[0] if len(plans) == 1 else min(plans, key=cycles)
+    def layer(self, plan: Any, stand_in: Callable[[SSAValue], SSAValue]) -> ops.Layer:
+        first, last, tiler, macs = self.kernels[0], self.kernels[-1], self.tiler(stand_in), 0
+        if isinstance(first, ops.Matmul):
+            macs = (first.record if plan.sparse else replace(first.record, live=None)).macs(self.hardware.array)
+        elif isinstance(first, ops.Conv):
+            macs = first.record.macs
+        if isinstance(first, ops.SlidingOp):
+            image = ops.buffer_of(stand_in(first.operands[first.record.image.buffer]))
+            image.record = replace(image.record, margin=max(image.record.margin, tiler.margin(plan)))
+        name, start = last.record.name, first.record.first or first.record.name
+        layer = ops.Layer.of(ops.Origin(name, last.record.line, macs, start * (start != name)), location=last.location)
+        tiler.write(LayerWriter(layer, self.hardware, follows_layer=self.follows_layer), plan)
+        return layer
+
+    def replace(self, plan: Any) -> None:
+        block = self.kernels[-1].parent
+        assert block is not None
+        block.insert_op_before(self.layer(plan, lambda buffer: buffer), self.kernels[-1])
+        between = [op.operands[op.record.output.buffer] for op in self.kernels[:-1]]
+        for op in (*self.kernels, *map(ops.buffer_of, between)):
+            block.erase_op(op)
+
+    def fastest(self, plans: Sequence[Any], ctx: Context) -> Any:
+        def cycles(plan: Any) -> int:
+            originals = (ops.buffer_of(operand) for op in self.kernels for operand in op.operands)
+            buffers = {each.result: ops.Buffer.of(each.record, location=each.location) for each in originals}
+            layer = self.layer(plan, lambda buffer: buffers[buffer].result)
+            alone = ModuleOp([ops.Core.of(self.hardware), *buffers.values(), layer])
+            for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
+                step.apply(ctx, alone)
+            return predict(assemble(alone, self.hardware).stream, self.hardware).cycles
+
+        # Trials are no part of the program.
+        with counting_rewrites():
+            return plans[0] if len(plans) == 1 else min(plans, key=cycles)

@@ -21,7 +21,9 @@ def drawn(dtype, shape, seed=0):
 
 def compiled(text, seed=0, **keys):
     loaded = program(text).compile(Run("cuda", seed=seed).handle, schedule=keys)
-    if not ON_A_GPU:
+    if ON_A_GPU:
+        loaded.executable.scramble(seed)
+    else:
         assemble(ptx_of(loaded))
     return loaded
 

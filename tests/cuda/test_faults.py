@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 
-import accy
 from accy.backends.cuda import Handle
 from accy.fuzz.ptx import assemble
 from accy.support.diagnostics import CheckError
@@ -65,7 +64,7 @@ def test_a_planted_fault_is_caught(name):
         assert error.message.startswith("slow PTX")
     artifact = replace(sound.artifact, image=replace(sound.artifact.image, code=[ptx.encode()]))
     for seed in range(2):
-        with pytest.raises((accy.Error, AssertionError)) as caught:
+        with pytest.raises((CheckError, AssertionError)) as caught:
             product.check(artifact.load(Handle(emulate=True, seed=seed)))
         message = caught.value.message if isinstance(caught.value, CheckError) else f"wrong answer: {caught.value}"
         assert re.search(reports, message.partition(":")[0]), message

@@ -6,7 +6,7 @@ import pytest
 
 from accy.fuzz.ptx import spilled_bytes
 from tests.cuda.products import TYPES, Product, compiled, drawn, ptx_of, schedules
-from tests.helpers import agrees_with_ref, program
+from tests.helpers import accy_run, agrees_with_ref, program
 
 CLUSTERED = {"tile_m": 128, "tile_n": 64, "cluster_m": 2, "cluster_n": 2, "swizzle": 64, "stages": 2, "grid_tile_n": 2}
 
@@ -20,7 +20,9 @@ CLUSTERED = {"tile_m": 128, "tile_n": 64, "cluster_m": 2, "cluster_n": 2, "swizz
         (Product(70, 40, 24, batch=(2, 3)), 1),
         (Product(130, 75, 64, transposed=True), 1),
         (Product(1, 1, 1), 1),
+        (Product(2, 1, 8, "f16", "f16", "f16"), 1),
         (Product(1, 300, 200, transposed=True), 1),
+        (Product(1, 75, 64, out="bf16", transposed=True), 1),
         (Product(90, 72, 80, "i8", "f16", batch=(2,)), 1),
         # Rows that are no multiple of 16 bytes are copied first.
         (Product(129, 131, 77, out="bf16"), 3),
@@ -127,4 +129,12 @@ def test_an_infinite_scale_does_not_reach_what_pads_the_depth():
 
 
 def test_a_depth_that_is_cut_into_parts():
-    agrees_with_ref(program(Product(32, 8, 70_000).text), target="cuda")
+    report = agrees_with_ref(program(Product(32, 8, 70_000).text), target="cuda")
+    assert [kernel["macs"] for kernel in report["kernels"] if kernel["schedule"]] == [256 * 65_536, 256 * 4_464]
+
+
+def test_a_nan_that_tf32_turns_into_an_infinity_passes_the_check(here):
+    (here / "p.tiny").write_text(Product(64, 64, 32, "f32", "f32").text)
+    np.savez("in.npz", A=np.full((64, 32), 0x7F80_0001, np.uint32).view(np.float32), B=np.ones((32, 64)))
+    words = "p.tiny --target cuda --emulate --check --inputs in.npz --schedule precision=tf32"
+    assert accy_run(*words.split()).exit_code == 0

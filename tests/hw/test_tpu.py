@@ -221,3 +221,28 @@ def test_requant_matches_float32_bit_for_bit(dtype, zero, target, here):
     if abs(zero) < 256:
         # These cases tell float32 from exact arithmetic, so a simpler scheme would fail them.
         assert (np.clip(np.rint(sums * scales.astype(np.float64)) + zero, limits.min, limits.max) != expected).any()
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_requant_add_matches_float32_on_every_pair_of_operands(dtype):
+    """Halves make ties, and unequal scales make sums that the roundings to 24 bits change."""
+    random, least = np.random.default_rng(1), np.iinfo(dtype.replace("i", "int").replace("u", "uint")).min
+    scales = [
+        (0.5, 0.25),
+        (1.5, 0.5),
+        (1 / 3, 1 / 6),
+        (0.1, 0.3),
+        (0.0007, 1.3),
+        (5.9, 0.003),
+        *2 ** random.uniform(-6, 2, (4, 2)),
+    ]
+    text = f"input a : {dtype}[256, 1]\ninput b : {dtype}[256]\n"
+    for number, (left, right) in enumerate(scales):
+        za, zb, zy = random.integers(least, least + 256, 3)
+        # The second has its running value on the right.
+        text += f"y{number} = requant_add(a, {left}, {za}, b, {right}, {zb}, 1.0, {zy})\n"
+        text += f"z{number} = requant_add(a, {left}, {za}, maximum(b, transpose(a)), {right}, {zb}, 1.0, {zy})\n"
+        text += f"output y{number}, z{number}\n"
+    source, values = program(text), np.arange(256) + least
+    found, expected = (source.run([values[:, None], values], target) for target in ("tpu", "ref"))
+    assert all((found[name] == expected[name]).all() for name in expected)

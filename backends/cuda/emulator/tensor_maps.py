@@ -90,6 +90,10 @@ class Tensor:
         box[tuple(in_box)] = self._bytes[tuple(in_tensor)]
         return box.ravel().view(chunk(16))
 
+    def overruns(self, corner: list[int]) -> bool:
+        """Whether a stored box has the end of a row that stops short of a multiple of 16 bytes."""
+        return self._shape[-1] % 16 != 0 and 0 < self._shape[-1] - corner[0] * self._element < self._box[-1]
+
     def store(self, corner: list[int], units: Values) -> None:
         if min(corner) < 0:
             raise Fault("out of bounds", f"a box that is stored cannot start before the tensor, as at {corner}")

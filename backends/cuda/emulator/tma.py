@@ -117,6 +117,8 @@ def store(operands: Operands, rank: str) -> Step:
     def step(group: Warpgroup) -> None:
         group.effects += 1
         for (lane, tensor, corner), address in zip(boxes(group), source(group).tolist(), strict=True):
+            if tensor.overruns(corner):
+                raise Fault("out of bounds", "a card cuts a stored row off only at a multiple of 16 bytes")
             offset = group.block.offset(address, tensor.box_bytes, ALIGNMENT)
             placed, _ = _placement(offset, tensor.box_bytes, tensor.swizzle)
             time = group.stores[lane] = group.stores.get(lane, 0) + 1

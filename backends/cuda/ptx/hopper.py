@@ -61,7 +61,8 @@ class HopperKernel(Kernel):
                 code.do("elect.sync", f"_|{(elected := code.register(TRUTH))}", ALL_LANES)
                 return [elected]
             case cores.Accumulator():
-                self.groups[op.result] = [code.register() for _ in range(op.record.registers)]
+                # Before CUDA 12.9, the assembler serialises a `wgmma` whose totals have never been set.
+                self.groups[op.result] = [code.get("mov.b32", 0) for _ in range(op.record.registers)]
                 return ()
             case cores.Total():
                 return [self.groups[op.operands[0]][op.record.index]]

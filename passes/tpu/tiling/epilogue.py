@@ -43,7 +43,7 @@ class _Pass:
     scale: View | None = None
 
     def take(self, stage: Stage, per_channel: bool) -> bool:
-        if stage.requant:
+        if stage.requant and not stage.blend:
             return self._requant(stage, stage.requant, per_channel)
         if stage.op in (Alu.MIN, Alu.MAX) and not (stage.view or stage.same):
             return self._clamp(min if stage.op is Alu.MIN else max, stage.immediate)
@@ -55,7 +55,14 @@ class _Pass:
         other = Other.STREAM if stage.view else Other.SAME if stage.same else Other.IMMEDIATE
         self.fields |= {"op": stage.op, "other": other, "immediate": stage.immediate}
         self.reached = _Reached.ALU
+        if stage.requant:
+            self.fields["blend"] = stage.blend
+            self._saturate(stage.requant)
         return True
+
+    def _saturate(self, dtype: DType) -> None:
+        self.fields |= {"saturate_low": dtype.range.low, "saturate_high": dtype.range.high}
+        self.reached = _Reached.REQUANT
 
     def _take_stream(self, view: View | None) -> bool:
         if view and (self.from_source or self.stream):
@@ -81,10 +88,8 @@ class _Pass:
             "scale_from": Scale.CHANNEL if per_channel else Scale.STREAM if stage.view else Scale.IMMEDIATE,
             "scale": stage.immediate % (1 << 32),
             "zero": stage.zero,
-            "saturate_low": dtype.range.low,
-            "saturate_high": dtype.range.high,
         }
-        self.reached = _Reached.REQUANT
+        self._saturate(dtype)
         return True
 
 
@@ -95,6 +100,8 @@ class Source(NamedTuple):
     lane: int
     walk: Sequence[Step] = ()
     fields: dict[str, Any] | None = None
+    # The coordinates by which `fields` bound it, if they do.
+    window: Block | None = None
 
 
 class Needs(NamedTuple):
@@ -106,11 +113,12 @@ class Needs(NamedTuple):
 
 
 class Epilogue:
-    def __init__(self, kernel: Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
+    def __init__(self, kernel: Kernel, buffers: Sequence[SSAValue], hardware: Hardware, *, kept: bool = False) -> None:
+        """A result that is `kept` goes to whatever block on chip the writer is then given for its output."""
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
         self.lane = len(kernel.shape) - 1
         self.loaded = [view for view in dict.fromkeys(kernel.stage_views) if not is_resident(buffers[view.buffer])]
-        self.stored = not is_resident(buffers[kernel.output.buffer])
+        self.stored = not (kept or is_resident(buffers[kernel.output.buffer]))
         self.drain = self.passes(from_source=False)
 
     def passes(self, *, from_source: bool) -> list[_Pass]:
@@ -137,6 +145,15 @@ class Epilogue:
             sum(self._layout(view, sizes).bytes for view in self.loaded),
             math.prod(sizes[: self.lane]) * round_up(sizes[self.lane], self.hardware.array) * 4,
             lay_out(self.kernel.output, sizes, self.lane, self.hardware).bytes if self.stored else 0,
+        )
+
+    def fits(self, sizes: Sequence[int], slots: int, source_bytes: int = 0) -> bool:
+        """Whether the banks hold that many tiles, each with a source of so many bytes among its operands."""
+        needs, capacity = self.needs(sizes), self.hardware.bytes_in
+        return (
+            needs.accumulator <= capacity(Bank.ACCUMULATOR)
+            and slots * (source_bytes + needs.operand) <= capacity(Bank.OPERAND)
+            and slots * needs.result <= capacity(Bank.RESULT)
         )
 
     def _layout(self, view: View, sizes: Sequence[int]) -> ChipLayout:
@@ -220,6 +237,8 @@ class EpilogueWriter:
                 "element": ELEMENTS[block.view.dtype],
                 "splat": not block.view.strides[stream.lane],
             }
+            if stream.window:
+                fields["window"] = stream.window.address(tiles, folded + outer)
             buffers.append(block.buffer)
         if channel:
             fields["channel_at"] = channel[0].address(tiles, walk)

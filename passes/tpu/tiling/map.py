@@ -83,13 +83,7 @@ class MapTiler:
         return lay_out(view, sizes, splat_or(view, self.source_lane), self.hardware)
 
     def _fits(self, sizes: Sequence[int], share: int) -> bool:
-        needs, capacity = self.epilogue.needs(sizes), self.hardware.bytes_in
-        source = 0 if is_resident(self.home) else self._source_layout(sizes).bytes
-        return (
-            (source + needs.operand) * share <= capacity(Bank.OPERAND)
-            and needs.result * share <= capacity(Bank.RESULT)
-            and needs.accumulator <= capacity(Bank.ACCUMULATOR)
-        )
+        return self.epilogue.fits(sizes, share, 0 if is_resident(self.home) else self._source_layout(sizes).bytes)
 
     def write(self, layer: LayerWriter, sizes: Shape) -> None:
         kernel, rank = self.kernel, self.rank

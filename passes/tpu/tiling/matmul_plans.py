@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
-from accy.dialects.tpu.isa import AXIS_COUNT, Bank
+from accy.dialects.tpu.isa import AXIS_COUNT
 from accy.passes.tpu.tiling.matmul import MatmulShape, MatmulWriter, Plan
 from accy.passes.tpu.tiling.matmul_estimate import estimate
 from accy.passes.tpu.tiling.nest import LayerWriter, balanced
@@ -51,12 +51,7 @@ class MatmulTiler(MatmulShape):
         return plan.rows % self.hardware.array == 0 or plan.rows == self.extents[self.row]
 
     def _sums_fit(self, plan: Plan) -> bool:
-        needs, capacity = self.epilogue.needs(self.sizes(plan)), self.hardware.bytes_in
-        return (
-            needs.accumulator <= capacity(Bank.ACCUMULATOR)
-            and 2 * needs.operand <= capacity(Bank.OPERAND)
-            and 2 * needs.result <= capacity(Bank.RESULT)
-        )
+        return self.epilogue.fits(self.sizes(plan), slots=2)
 
     def _plans(self) -> Iterator[Plan]:
         array = self.hardware.array

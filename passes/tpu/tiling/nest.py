@@ -34,12 +34,12 @@ class LayerWriter:
         # The first tile is kept out of all loops, so that it alone has to wait for earlier layers.
         self._before_first_tile = follows_layer
 
-    def buffer(self, name: str, bank: isa.Bank, size: int) -> SSAValue:
+    def buffer(self, name: str, bank: isa.Bank, size: int, address: int | None = None) -> SSAValue:
         # A unit has an accumulator bank's ports to itself, so a slot there is the whole bank.
         size = (
             self.hardware.bytes_in(bank) if bank is isa.Bank.ACCUMULATOR else round_up(size, self.hardware.line_bytes)
         )
-        op = ops.Buffer.of(ops.Storage(size, bank), location=self._layer.location)
+        op = ops.Buffer.of(ops.Storage(size, bank, address=address), location=self._layer.location)
         op.result.name_hint = name
         self._layer.body.add_op(op)
         return op.result

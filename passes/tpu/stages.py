@@ -1,0 +1,53 @@
+"""What each elementwise `tiny` operation is as a stage of a kernel."""
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tpu.isa import BLEND_BITS, Alu, Blend
+from accy.dialects.tpu.kernels import Stage
+from accy.support.dtypes import DType
+
+BINARY: dict[type, Alu] = {
+    tiny.Add: Alu.ADD,
+    tiny.Sub: Alu.SUB,
+    tiny.Mul: Alu.MUL,
+    tiny.Maximum: Alu.MAX,
+    tiny.Minimum: Alu.MIN,
+}
+WRAPS = {DType.I8: Alu.WRAP_I8, DType.U8: Alu.WRAP_U8}
+
+
+def stage_of(op: tiny.TinyOp[Any], running: SSAValue) -> Stage | None:
+    """What `op` does to the running value, but for its second operand. None if lanes hold that already."""
+    match op:
+        case tiny.Cast():
+            return None
+        case tiny.Wrap():
+            return Stage(WRAPS[op.spec.dtype]) if op.spec.dtype in WRAPS else None
+        case tiny.Requant():
+            return Stage(requant=op.spec.dtype, zero=op.record.zero)
+        case tiny.RequantAdd():
+            blend = Blend(*op.record.fixed, swapped=op.operands[0] is not running)
+            return Stage(Alu.REQUANT_ADD, op.spec.dtype, blend=blend)
+        case tiny.Neg():
+            return Stage(Alu.SUB_FROM)
+        case tiny.Abs():
+            return Stage(Alu.ABS)
+        case tiny.Shl() | tiny.Shr():
+            return Stage(Alu.SHL if isinstance(op, tiny.Shl) else Alu.SHR, immediate=op.record.amount)
+        case tiny.Sub() if op.operands[0] is not running:
+            return Stage(Alu.SUB_FROM)
+    return Stage(BINARY[type(op)])
+
+
+def blend_bits(op: tiny.RequantAdd) -> int:
+    """The signed bits that hold each of its sums, for any operands of their type and after each rounding."""
+    left, right, base, fraction_bits = op.record.fixed
+    ends = spec_of(op.operands[0]).dtype.range
+    largest = max(abs(a * left + b * right + base) for a in (0, *ends) for b in ends)
+    # Each rounding to 24 bits adds less than 2^-23 of it, and the last rounding a half.
+    largest += (largest >> 21) + 2 + (1 << fraction_bits >> 1)
+    return max(largest.bit_length() + 1, BLEND_BITS + 1 if max(left, right) >> BLEND_BITS - 8 else 0)

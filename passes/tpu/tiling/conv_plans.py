@@ -1,0 +1,127 @@
+"""Chooses how to tile a convolution: the plans that fit, ranked by a quick estimate of their cycles."""
+
+import heapq
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from xdsl.ir import SSAValue
+
+from accy.dialects.tpu import kernels
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import WORD_BYTES, Bank, Unit
+from accy.dialects.tpu.kernels import ACROSS, DEPTH, DOWN, LANE, TAP_DOWN
+from accy.dialects.tpu.timing import pipeline_cycles
+from accy.dialects.views import View
+from accy.passes.tpu.tiling import images
+from accy.passes.tpu.tiling.conv import ConvWriter, Plan, weights_layout
+from accy.passes.tpu.tiling.epilogue import Epilogue
+from accy.passes.tpu.tiling.nest import LayerWriter, balanced
+from accy.support.dtypes import Shape
+from accy.support.rounding import ceil_div
+
+# How many of the best plans by the estimate go on to the exact model.
+FINALISTS = 2
+# Tile sizes to try, in vectors.
+VECTORS = (1, 2, 4, 8, 16, 64)
+# Roughly the words of code for a step's two loads, for one matrix instruction, and for a tile's epilogue.
+LOAD_WORDS, MATRIX_WORDS, EPILOGUE_WORDS = 18, 13, 36
+
+
+class ConvTiler:
+    def __init__(
+        self, kernel: kernels.Conv, buffers: Sequence[SSAValue], hardware: Hardware, *, kept: bool = False
+    ) -> None:
+        self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
+        self.epilogue, self.pipeline = Epilogue(kernel, buffers, hardware, kept=kept), pipeline_cycles(hardware)
+
+    def write(self, layer: LayerWriter, plan: Plan) -> None:
+        ConvWriter(self.kernel, self.buffers, self.epilogue, layer, plan).write()
+
+    def margin(self, plan: Plan) -> int:
+        return images.margin(self.kernel)
+
+    def default_plan(self) -> Plan:
+        return self.candidates()[0]
+
+    def candidates(self) -> list[Plan]:
+        array, filters = self.hardware.array, self.kernel.shape[LANE]
+        tiles = (
+            (1, 1, *pixels, width)
+            for width in self.widths(filters)
+            for pixels in images.pixel_tiles(self.kernel, self.most_pixels(width))
+        )
+        smallest = Plan((1, 1, 1, 1, min(filters, array), 1, 1, min(self.kernel.reduce[-1], array)))
+        return heapq.nsmallest(FINALISTS, self.plans(tiles, (False, True)), self.estimate) or [smallest]
+
+    def widths(self, extent: int) -> list[int]:
+        array = self.hardware.array
+        return sorted({balanced(extent, vectors * array, array) for vectors in VECTORS})
+
+    def most_pixels(self, filters: int) -> int:
+        vectors = self.hardware.bytes_in(Bank.ACCUMULATOR) // self.hardware.wide_bytes
+        return max(1, vectors // ceil_div(filters, self.hardware.array))
+
+    def plans(self, tiles: Iterable[Shape], orders: Sequence[bool]) -> Iterator[Plan]:
+        """For each tile of outputs, those with the most taps of which two steps fit."""
+        kernel, depths = self.kernel, self.widths(self.kernel.reduce[-1])
+        for tile in (tile for tile in tiles if self.epilogue.fits(tile, 2)):
+            for taps in images.tap_tiles(kernel):
+                fitting = [sizes for depth in depths if self._fits(sizes := (*tile, *taps, depth))]
+                for sizes in fitting:
+                    yield from (
+                        Plan(sizes, each) for each in (orders if sizes[TAP_DOWN:] == kernel.reduce else orders[-1:])
+                    )
+                if fitting:
+                    break
+
+    def _fits(self, sizes: Shape) -> bool:
+        kernel, hardware = self.kernel, self.hardware
+        layouts = (Bank.RHS, weights_layout), (Bank.LHS, images.image_layout)
+        return all(2 * layout(kernel, sizes, hardware).bytes <= hardware.bytes_in(bank) for bank, layout in layouts)
+
+    def estimate(self, plan: Plan, vector_cycles: float = 0) -> float:
+        """The busiest unit's work, with the time before it can start and after it has ended.
+
+        The vector unit has `vector_cycles` of other work.
+        """
+        kernel, hardware, sizes, array = self.kernel, self.hardware, plan.sizes, self.hardware.array
+        counts = [*map(ceil_div, kernel.shape + kernel.reduce, sizes)]
+        tiles, steps, taps = math.prod(counts[:TAP_DOWN]), math.prod(counts[TAP_DOWN:]), sizes[TAP_DOWN:DEPTH]
+        passes = ceil_div(kernel.shape[LANE], array) * ceil_div(kernel.reduce[-1], array) * math.prod(kernel.reduce[:2])
+        matrix = math.prod(kernel.shape[:DOWN]) * self._row_cycles(sizes) * passes * len(kernel.products)
+
+        pixels = sizes[DOWN] * sizes[ACROSS]
+        image = images.image_beats(kernel, sizes, hardware)
+        weights = math.prod(taps) * sizes[DEPTH] * self._beats(kernel.weights, sizes[LANE], LANE)
+        image_laps = counts[LANE] if steps == 1 and not plan.filters_outer else 1
+        weight_laps = counts[DOWN] * counts[ACROSS] if steps == 1 and plan.filters_outer else 1
+        operands = sum(
+            self._beats(view, sizes[LANE], LANE) * (pixels if any(view.strides[DOWN:LANE]) else 1)
+            for view in self.epilogue.loaded
+        )
+        loads = tiles * (steps * (image / image_laps + weights / weight_laps) + operands)
+
+        drain = len(self.epilogue.drain) * (pixels * ceil_div(sizes[LANE], array) + self.pipeline[Unit.VECTOR])
+        store = pixels * self._beats(kernel.output, sizes[LANE], LANE) * self.epilogue.stored
+        words = LOAD_WORDS + MATRIX_WORDS * len(kernel.products)
+        # An accumulator bank is filled, then drained, and there are two. So are the slots of each operand.
+        hand_over = (matrix + tiles * (drain + self.pipeline[Unit.MATRIX]) + vector_cycles) / 2
+        round_trips = (matrix + loads + tiles * steps * (self.pipeline[Unit.LOAD] + self.pipeline[Unit.MATRIX])) / 2
+        issue = tiles * (steps * words + EPILOGUE_WORDS)
+        busiest = max(matrix, loads, tiles * drain + vector_cycles, tiles * store, hand_over, round_trips, issue)
+        fetch = (words + EPILOGUE_WORDS) * (1 << sum(count > 1 for count in counts)) * WORD_BYTES / hardware.bus_bytes
+        return busiest + image + weights / 2 + drain + store + fetch / 4 + loads / 1000
+
+    def _row_cycles(self, sizes: Shape) -> int:
+        """For all pixels to pass one tile of weights, which takes no less time than the weights do."""
+        down, across = (
+            [(size, extent // size), (extent % size, extent % size > 0)]
+            for extent, size in zip(self.kernel.shape[DOWN:LANE], sizes[DOWN:LANE], strict=True)
+        )
+        return sum(max(tall * wide, self.hardware.array) * m * n for tall, m in down for wide, n in across)
+
+    def _beats(self, view: View, count: int, axis: int) -> int:
+        is_run = view.strides[axis] == view.dtype.size
+        return (
+            ceil_div(count * view.dtype.size, self.hardware.bus_bytes) if is_run else count if view.strides[axis] else 1
+        )

@@ -1,0 +1,83 @@
+"""Tiles a maximum over windows."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+
+from xdsl.ir import SSAValue
+
+from accy.dialects.tpu import kernels
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Alu, Bank, Fold
+from accy.dialects.tpu.kernels import ACROSS, DOWN, LANE, TAP_ACROSS, TAP_DOWN
+from accy.passes.tpu.tiling import images
+from accy.passes.tpu.tiling.blocks import Block, Step
+from accy.passes.tpu.tiling.epilogue import Epilogue, Source
+from accy.passes.tpu.tiling.nest import LayerWriter, Tiles, balanced
+from accy.support.dtypes import DType, Shape
+from accy.support.rounding import ceil_div
+
+# Roughly the cycles that a tile takes besides its own steps.
+TILE_CYCLES = 24
+VECTORS = (1, 4, 16)
+
+
+def pooled(kernel: kernels.Pool, block: Block, tiles: Tiles) -> Source:
+    """The maximum of `block` over the taps of `tiles`."""
+    walk = [Step(axis, tiles[axis].size) for axis in (TAP_ACROSS, TAP_DOWN) if tiles[axis].size > 1]
+    window, bounds = images.window_of(kernel, block.home)
+    fill = {"fill": DType.I32.range.low} if window else {}
+    return Source(block, LANE, walk, {"fold": Fold.MAX, "fold_axes": len(walk), **bounds, **fill}, window)
+
+
+class PoolTiler:
+    """A plan is a tile size for each axis of the kernel's shape and then of its window."""
+
+    def __init__(self, kernel: kernels.Pool, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
+        self.kernel, self.hardware, self.home = kernel, hardware, buffers[kernel.image.buffer]
+        self.epilogue = Epilogue(kernel, buffers, hardware)
+
+    def default_plan(self) -> Shape:
+        kernel, hardware = self.kernel, self.hardware
+        lanes = {balanced(kernel.shape[LANE], each * hardware.array, hardware.array) for each in VECTORS}
+        room = hardware.bytes_in(Bank.ACCUMULATOR) // hardware.wide_bytes
+        plans = [
+            (1, 1, *pixels, width, *taps)
+            for width, taps in product(sorted(lanes), images.tap_tiles(kernel))
+            for pixels in images.pixel_tiles(kernel, max(1, room // ceil_div(width, hardware.array)))
+        ]
+        smallest = 1, 1, 1, 1, min(lanes), 1, 1
+        return min(filter(self._fits, plans), key=self.estimate, default=smallest)
+
+    def candidates(self) -> list[Shape]:
+        return [self.default_plan()]
+
+    def _fits(self, sizes: Shape) -> bool:
+        return self.epilogue.fits(sizes[:TAP_DOWN], 2, images.image_layout(self.kernel, sizes, self.hardware).bytes)
+
+    def estimate(self, sizes: Shape) -> float:
+        kernel, hardware = self.kernel, self.hardware
+        tiles = math.prod(map(ceil_div, kernel.shape + kernel.reduce, sizes))
+        steps = sizes[DOWN] * sizes[ACROSS] * ceil_div(sizes[LANE], hardware.array) * math.prod(sizes[TAP_DOWN:])
+        load = images.image_beats(kernel, sizes, hardware)
+        return tiles * max(steps + TILE_CYCLES, load, hardware.latency) + min(steps, load)
+
+    def margin(self, sizes: Shape) -> int:
+        return images.margin(self.kernel)
+
+    def write(self, layer: LayerWriter, sizes: Shape) -> None:
+        kernel, image = self.kernel, images.Image(self.kernel, self.home, layer, Bank.OPERAND, sizes)
+        at_once = sizes[TAP_DOWN:] == kernel.reduce
+        epilogue = self.epilogue.writer(layer, sizes, from_source=at_once)
+        for outer in layer.nest(kernel.shape, sizes[:TAP_DOWN]):
+            if epilogue.sums:
+                layer.rotate(epilogue.sums.buffer)
+            for taps in layer.nest(kernel.reduce, sizes[TAP_DOWN:], peel=True):
+                image.load(tiles := outer + taps)
+                source = pooled(kernel, image.block, tiles)
+                if at_once:
+                    epilogue.finish(tiles, source)
+                else:
+                    epilogue.accumulate(tiles, source, None if all(tile.first for tile in taps) else Alu.MAX)
+            if not at_once:
+                epilogue.finish(outer)

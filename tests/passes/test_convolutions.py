@@ -1,0 +1,111 @@
+"""Convolutions and pools on the systolic core: the cycles that networks rest on, and the odd cases."""
+
+import numpy as np
+import pytest
+
+import accy
+from accy.passes.rewrites import counting_rewrites
+from tests.helpers import HARDWARE, agrees_with_ref, program
+
+RANDOM = np.random.default_rng(0)
+
+
+def layer(channels, filters, side, taps, then=lambda y, x: y, dtype=np.int8, zero=0, **settings):
+    weights = RANDOM.integers(
+        np.iinfo(dtype).min, np.iinfo(dtype).max + 1, (filters, channels // settings.get("groups", 1), taps, taps)
+    )
+    bias, scales = RANDOM.integers(-9999, 9999, (filters, 1, 1)), RANDOM.uniform(1e-4, 1e-3, (filters, 1, 1))
+
+    @accy.program(accy.i8(1, channels, side, side))
+    def network(x):
+        w = accy.constant(weights.astype(dtype)) - zero
+        sums = accy.conv2d(x + 5, w, **{"pad": taps // 2} | settings) + accy.constant(bias.astype(np.int32))
+        return then(accy.requant(sums, accy.constant(scales.astype(np.float32)), accy.i8, zero=-3), x)
+
+    return network
+
+
+def residual(y, x):
+    return accy.requant_add(y, 0.07, 3, x, 0.02, -128, 0.05, -100)
+
+
+def pool(y, x):
+    return accy.maxpool2d(y, 3, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "least"),
+    [
+        (layer(64, 64, 56, 3, residual), 0.99),
+        (layer(512, 512, 7, 3), 0.99),
+        (layer(128, 256, 28, 3, stride=2), 0.99),
+        (layer(64, 128, 56, 1, stride=2), 0.97),
+        (layer(64, 256, 56, 1), 0.99),
+        (layer(48, 80, 37, 5, dilation=2), 0.99),
+        (layer(512, 512, 7, 3, dtype=np.uint8, zero=100), 0.99),
+        # 147 products of each 256 are of use.
+        (layer(3, 64, 224, 7, pool, stride=2), 0.57),
+        # And here, one of each 16.
+        (layer(96, 96, 28, 3, groups=96), 0.06),
+    ],
+    ids=["residual", "7x7", "strided", "downsample", "pointwise", "dilated", "uint8", "first", "depthwise"],
+)
+def test_a_layer_is_one_kernel_that_keeps_the_array_busy(source, least):
+    report = source.compile().estimate()
+    assert len(report["layers"]) == 1 and least <= report["utilization"] < 1
+
+
+def test_memory_holds_no_column_matrix():
+    compiled = layer(16, 16, 40, 3).compile()
+    image, weights = 16 * 40 * 40, 16 * 16 * 9
+    assert compiled.executable.stream.boot_word * 16 < 2 * image + weights + 2048
+
+
+@pytest.mark.parametrize("hw", HARDWARE[:3], ids=str)
+@pytest.mark.parametrize(
+    ("source", "rewrite"),
+    [
+        (layer(3, 20, 22, 7, pool, stride=2), "tpu-fill-lanes: space to depth"),
+        (layer(1, 40, 23, 5, stride=(2, 3)), "tpu-fill-lanes: space to depth"),
+        (layer(12, 24, 9, 3, groups=12), "tpu-fill-lanes: groups merged"),
+        (layer(17, 17, 11, 3, residual, np.uint8, 100), "lower-to-tpu: weights kept to a byte"),
+    ],
+    ids=["even", "odd", "groups", "uint8"],
+)
+def test_rewrites_keep_the_answer_and_the_count(source, rewrite, hw):
+    with counting_rewrites() as fired:
+        report = agrees_with_ref(source, hw=hw, round_trip=not hw, saved=True)
+    assert (fired[rewrite] or hw) and report["macs"] == source.compile(opt=0).estimate()["macs"]
+
+
+@pytest.mark.parametrize(
+    ("side", "size", "stride", "pad"), [(16, 3, 2, 1), (15, 3, 2, 0), (17, 2, 2, 0), (14, 2, 2, 1), (12, 3, 1, 1)]
+)
+def test_a_pool_in_the_drain(side, size, stride, pad):
+    source = layer(32, 24, side, 3, lambda y, x: accy.maxpool2d(y, size, stride, pad) + 1)
+    assert len(agrees_with_ref(source, stall_percent=20)["layers"]) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "input x : u8[1, 2, 70000]\ninput w : i8[3, 2, 5]\ny = conv1d(x - 7, w, pad=2)",
+        "input x : i8[1, 1, 2, 70000]\ny = maxpool2d(x, [1, 3], 1, [0, 1])",
+        "input x : i32[2, 5, 6, 7] in [-70000, 70000]\ninput w : i32[4, 5, 3, 2] in [-300, 300]\ny = conv2d(x, w, pad=2)",
+        "input x : i8[1, 4, 5, 5]\ninput w : i8[4, 4, 2, 2]\ny = conv2d(x, w, stride=9, pad=40, dilation=17)",
+        "input x : i8[3, 20, 600]\ninput w : i8[2, 20, 301]\ny = conv1d(x, w, pad=150)",
+    ],
+    ids=["long", "long pool", "limbs", "mostly pads", "many taps"],
+)
+def test_what_is_past_the_windows_fields_or_the_banks(text):
+    for hw in HARDWARE[:2]:
+        agrees_with_ref(program(f"{text}\noutput y"), hw=hw)
+
+
+def test_a_requant_add_is_refused_only_past_48_bits():
+    def add(scale):
+        return program(f"input a : u8[9]\ny = requant_add(a, {scale}, 3, a, 1.1, 7, 1.0, 9)\noutput y")
+
+    agrees_with_ref(add(1.1 / 2**15), extremes=True)
+    with pytest.raises(accy.Error, match=r"(?s)adds in 48 bits; scales as far apart as these need 49.*gpu, vulkan"):
+        add(1.1 / 2**16).compile()
