@@ -13,6 +13,7 @@ from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.gpu.executable import GpuExecutable
 from accy.backends.tpu.executable import TpuExecutable
 from accy.backends.vulkan.executable import VulkanExecutable
+from accy.dialects.hopper.designs import HOPPER, OLDEST
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.simt import ops as simt
 from accy.dialects.spirv import isa as spirv
@@ -22,7 +23,6 @@ from accy.driver import find_backend
 from accy.fuzz import ptx
 from accy.fuzz.races import check_races
 from accy.fuzz.spirv import validate
-from accy.dialects.hopper.designs import HOPPER, OLDEST
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 

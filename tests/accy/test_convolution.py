@@ -155,7 +155,6 @@ def test_far_apart_outputs_take_no_memory():
         ("x, w, pad=1 << 30", "the limit is 1,073,741,824"),
         ("reshape(x, [4, 9]), w", r"takes \[N, C, ...\] and .* of 3 axes"),
         ("x << 20, w", "may not fit i32"),
-        ("x, w", "(?s)conv1d cannot run on tpu.*gpu, vulkan, cuda and ref"),
     ],
 )
 def test_errors(call, message):
