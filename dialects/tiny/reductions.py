@@ -148,7 +148,7 @@ def float_product(a: Array, b: Array) -> Array:
 def dot_bounds(weights: Array, axis: int, other: Interval) -> Interval:
     """The range of dot products with known weights: each weight meets the end of `other` that suits it."""
     positive = np.maximum(weights, 0).sum(axis).astype(object)
-    negative = np.minimum(weights, 0).sum(axis).astype(object)
+    negative = weights.sum(axis).astype(object) - positive
     return Interval(
         (positive * other.low + negative * other.high).min(),
         (positive * other.high + negative * other.low).max(),

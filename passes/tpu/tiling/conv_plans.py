@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from xdsl.ir import SSAValue
 
@@ -20,7 +20,8 @@ from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
 # How many of the best plans by the estimate go on to the exact model.
-FINALISTS = 2
+FINALISTS = 3
+NEAR_THE_LIMIT = 1.005
 # Tile sizes to try, in vectors.
 VECTORS = (1, 2, 4, 8, 16, 64)
 # Roughly the words of code for a step's two loads, for one matrix instruction, and for a tile's epilogue.
@@ -51,7 +52,20 @@ class ConvTiler:
             for pixels in images.pixel_tiles(self.kernel, self.most_pixels(width))
         )
         smallest = Plan((1, 1, 1, 1, min(filters, array), 1, 1, min(self.kernel.reduce[-1], array)))
-        return heapq.nsmallest(FINALISTS, self.plans(tiles, (False, True)), self.estimate) or [smallest]
+        return self.finalists(self.plans(tiles, (False, True)), self.estimate) or [smallest]
+
+    def finalists(self, plans: Iterable[Plan], estimate: Callable[[Plan], float]) -> list[Plan]:
+        """Only the best, if that leaves the array so little idle that no other could gain much."""
+        best = heapq.nsmallest(FINALISTS, plans, estimate)
+        least = math.prod(self.kernel.shape[:LANE]) * self._passes
+        return best[:1] if best and estimate(best[0]) < NEAR_THE_LIMIT * least else best
+
+    @property
+    def _passes(self) -> int:
+        """How many tiles of weights each pixel meets."""
+        kernel, array = self.kernel, self.hardware.array
+        vectors = ceil_div(kernel.shape[LANE], array) * ceil_div(kernel.reduce[-1], array)
+        return vectors * math.prod(kernel.reduce[:2]) * len(kernel.products)
 
     def widths(self, extent: int) -> list[int]:
         array = self.hardware.array
@@ -87,8 +101,7 @@ class ConvTiler:
         kernel, hardware, sizes, array = self.kernel, self.hardware, plan.sizes, self.hardware.array
         counts = [*map(ceil_div, kernel.shape + kernel.reduce, sizes)]
         tiles, steps, taps = math.prod(counts[:TAP_DOWN]), math.prod(counts[TAP_DOWN:]), sizes[TAP_DOWN:DEPTH]
-        passes = ceil_div(kernel.shape[LANE], array) * ceil_div(kernel.reduce[-1], array) * math.prod(kernel.reduce[:2])
-        matrix = math.prod(kernel.shape[:DOWN]) * self._row_cycles(sizes) * passes * len(kernel.products)
+        matrix = math.prod(kernel.shape[:DOWN]) * self._row_cycles(sizes) * self._passes
 
         pixels = sizes[DOWN] * sizes[ACROSS]
         image = images.image_beats(kernel, sizes, hardware)

@@ -4,7 +4,6 @@ The convolution is drained a band of rows at a time into the resident bank. Whil
 vector unit pools this one, and moves the rows that the next windows share with it to the top.
 """
 
-import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +20,7 @@ from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling import images
 from accy.passes.tpu.tiling.blocks import Block
 from accy.passes.tpu.tiling.conv import ConvWriter, Plan
-from accy.passes.tpu.tiling.conv_plans import FINALISTS, ConvTiler
+from accy.passes.tpu.tiling.conv_plans import ConvTiler
 from accy.passes.tpu.tiling.epilogue import ELEMENTS, Epilogue
 from accy.passes.tpu.tiling.nest import LayerWriter, Tile, balanced
 from accy.passes.tpu.tiling.pool import pooled
@@ -84,7 +83,7 @@ class PooledConvTiler:
             for shift in (0, 1)
         ]
         plans = self.conv.plans(filter(self._fits, dict.fromkeys(tiles)), (True,))
-        return heapq.nsmallest(FINALISTS, plans, self.estimate)
+        return self.conv.finalists(plans, self.estimate)
 
     def _pool_sizes(self, sizes: Shape) -> Shape:
         return 1, 1, sizes[DOWN] // self.stride, self.pair.pool.shape[ACROSS], sizes[LANE]
