@@ -91,7 +91,8 @@ def test_a_pool_in_the_drain(side, size, stride, pad):
     [
         "input x : u8[1, 2, 70000]\ninput w : i8[3, 2, 5]\ny = conv1d(x - 7, w, pad=2)",
         "input x : i8[1, 1, 2, 70000]\ny = maxpool2d(x, [1, 3], 1, [0, 1])",
-        "input x : i32[2, 5, 6, 7] in [-70000, 70000]\ninput w : i32[4, 5, 3, 2] in [-300, 300]\ny = conv2d(x, w, pad=2)",
+        "input x : i32[2, 5, 6, 7] in [-70000, 70000]\ninput w : i32[4, 5, 3, 2] in [-300, 300]\n"
+        "y = conv2d(x, w, pad=2)",
         "input x : i8[1, 4, 5, 5]\ninput w : i8[4, 4, 2, 2]\ny = conv2d(x, w, stride=9, pad=40, dilation=17)",
         "input x : i8[3, 20, 600]\ninput w : i8[2, 20, 301]\ny = conv1d(x, w, pad=150)",
     ],
