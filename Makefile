@@ -9,7 +9,7 @@ export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin
 .PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check fuzz faults schedules calibrate
 .PHONY: conformance minilm
 .PHONY: resnet bench-resnet
-.PHONY: workflows synth isa digits simulator vulkan ptxas clean
+.PHONY: workflows synth isa digits simulator vulkan ptxas browser clean
 
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
@@ -21,7 +21,7 @@ train: .venv/base simulator
 resnet: .venv/resnet simulator
 	$(BIN)/python -m examples.classify_cat $(OPTIONS)
 
-test: lint vulkan ptxas
+test: lint vulkan ptxas browser
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/dev simulator
@@ -104,6 +104,9 @@ simulator:
 # Lavapipe, the validation layer and the SPIR-V tools.
 vulkan:
 	@scripts/install-tools.sh vulkan
+
+browser:
+	@scripts/install-tools.sh chromium
 
 # NVIDIA's assembler, without the compiler that its package asks for.
 ptxas: | $(BIN)/python

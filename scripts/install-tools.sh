@@ -49,6 +49,12 @@ case $1 in
         fail "install the Vulkan loader, a driver such as Mesa's lavapipe, the validation layers and spirv-tools"
     fi
     ;;
+  chromium)
+    if ! have chromium && ! have google-chrome; then
+      { have apt-get && apt_install chromium; } || { have brew && run brew install --cask chromium; } ||
+        fail "the tests of pages need chromium or google-chrome on PATH"
+    fi
+    ;;
   actionlint)
     have actionlint || conda_install actionlint || { have brew && run brew install actionlint; } ||
       fail "install actionlint, from conda-forge or Homebrew"

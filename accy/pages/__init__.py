@@ -1,0 +1,1 @@
+"""What the HTML pages share. Each is one file that needs no network."""
