@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
+from accy.backends.watching import Timeline, Watch
 from accy.dialects.kernel.work import Plan
 from accy.support.comparison import STRICT, Leeway
 from accy.support.diagnostics import UsageError
@@ -121,6 +122,7 @@ class Result:
     outputs: dict[str, Array]
     report: Report = field(default_factory=dict)
     leeway: Leeway = STRICT
+    timeline: Timeline | None = None
 
 
 class Executable(Protocol):
@@ -130,6 +132,13 @@ class Executable(Protocol):
         """`inputs` already have their ports' types and ranges."""
 
     def estimate(self) -> Report: ...
+
+
+@runtime_checkable
+class Core(Protocol):
+    """An executable that runs as RTL."""
+
+    def watched(self, inputs: Mapping[str, Array], watch: Watch) -> Result: ...
 
 
 @runtime_checkable

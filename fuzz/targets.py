@@ -134,7 +134,7 @@ def _run_on_tpu(executable: TpuExecutable, inputs: Mapping[str, Array], run: Run
 
 def _tpu_executed(executable: TpuExecutable) -> Counter[str]:
     stream, counts = executable.stream, Counter[str]()
-    for word, times in stream.runs().items():
+    for word, times in Counter(stream.path()).items():
         instruction = stream.instructions[word].instruction
         name = instruction.opcode.name.lower()
         details = [mode for mode in TPU_MODES.get(name, ()) if getattr(instruction, mode)]

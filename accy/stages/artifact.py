@@ -5,13 +5,15 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from accy.arrays import check_fixed, conform
-from accy.backends.base import Backend, Executable, Image, Options, Report, Result
+from accy.backends.base import Backend, Core, Executable, Image, Options, Report, Result
+from accy.backends.watching import Watch, Wave
 from accy.driver import find_backend
 from accy.stages.files import Contents, Provenance, decoded, encoded, read_artifact, write_artifact
 from accy.stages.summaries import KernelSummary, Stage
@@ -130,11 +132,22 @@ class Compiled(Stage):
         """The predicted cycles, in all and by layer. Nothing is run."""
         return self.executable.estimate()
 
-    def measure(self, inputs: Inputs) -> Result:
-        """The outputs, and the target's counters. Arrays that are no input of the program are ignored."""
+    def measure(
+        self, inputs: Inputs, *, timeline: bool = False, wave: str | Path | None = None, layer: int | str | None = None
+    ) -> Result:
+        """The outputs, and the target's counters. Arrays that are no input of the program are ignored.
+
+        A core can also give its `timeline`, and write a `wave`: of the whole run, or of one `layer`.
+        """
         try:
-            arrays = self._conformed(inputs)
-            result = self.executable.run(arrays)
+            arrays, executable = self._conformed(inputs), self.executable
+            if isinstance(executable, Core):
+                recorded = Wave(Path(wave), None if layer is None else self._cycles_of(layer)) if wave else None
+                result = executable.watched(arrays, Watch(timeline, recorded))
+            elif wave:
+                raise UsageError(f"{self.artifact.target} has no waveforms; the targets that have are tpu and gpu")
+            else:
+                result = executable.run(arrays)
         except Error as error:
             raise self.labelled(error) from None
         outputs = {port.name: np.asarray(result.outputs[port.name], port.spec.dtype.portable) for port in self.outputs}
@@ -142,6 +155,13 @@ class Compiled(Stage):
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         return self.measure(inputs).outputs
+
+    def _cycles_of(self, layer: int | str) -> range:
+        index, estimate = self.kernel(layer).index, self.estimate()
+        low, high = estimate["predicted_cycles"]
+        edges = [0, *accumulate(each["cycles"] for each in estimate["layers"])]
+        # Where the data decides the cycles, this takes in all that the layer could be running in.
+        return range(edges[index], edges[index + 1] + high - low)
 
     def _conformed(self, inputs: Inputs) -> dict[str, Array]:
         ports = self.inputs

@@ -12,17 +12,23 @@ from accy.support.diagnostics import Error
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    with drafted(path) as draft, draft.open("wb") as stream:
+        yield stream
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file to write, which becomes `path` if all goes well."""
     try:
         if path.exists() and not path.is_file():
             # A pipe or a device cannot be renamed over, and has no contents to lose.
-            with path.open("wb") as stream:
-                yield stream
+            yield path
             return
         target = path.resolve()
         draft = target.with_name(f".accy-{secrets.token_hex(8)}")
         try:
-            with draft.open("xb") as stream:
-                yield stream
+            draft.touch(exist_ok=False)
+            yield draft
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)

@@ -10,6 +10,7 @@ from accy.backends.base import Image, Report, Result
 from accy.backends.gpu.core import design
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import Overrun, PortTiming, blank_memory, simulate
+from accy.backends.watching import UNWATCHED, Spans, Timeline, Watch
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.kernel.work import Work
 from accy.dialects.locations import span_of
@@ -74,12 +75,15 @@ class GpuExecutable:
     def run(self, inputs: Mapping[str, Array]) -> Result:
         return self.run_image(self.memory_image(inputs))
 
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0) -> Result:
+    def watched(self, inputs: Mapping[str, Array], watch: Watch) -> Result:
+        return self.run_image(self.memory_image(inputs), watch=watch)
+
+    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
         boot, longest = (self.code_start, self.launches[0].chunks), self.bounds[1].cycles
         open_ended = [number for number, each in enumerate(self.predictions) if each.open_ended]
         port = PortTiming(self.hardware.latency, stall_percent, seed)
         try:
-            counters = simulate(design(self.hardware), memory, boot, port, longest, patient=not open_ended)
+            counters = simulate(design(self.hardware), memory, boot, port, longest, patient=not open_ended, watch=watch)
         except Overrun as overrun:
             if (number := min(overrun.finished, len(self.kernels) - 1)) not in open_ended:
                 raise
@@ -91,19 +95,30 @@ class GpuExecutable:
             raise self._fault(counters)
         outputs = self.image.results(memory)
         measured = Outcome(counters.cycles, *counters.tallies[:3])._asdict() | counters.report(Cause)
-        return Result(outputs, measured | self._report(counters.events[0].tolist()))
+        report = measured | self._report(counters.events[0].tolist())
+        if not watch.timeline:
+            return Result(outputs, report)
+        return Result(outputs, counters.with_breakdown(report, Cause), timeline=self._timeline(counters))
+
+    def _timeline(self, counters: Counters) -> Timeline:
+        (edges, turns), tracks = counters.actor_steps(), {}
+        for warp in range(self.hardware.warps):
+            own = np.flatnonzero(turns == warp + 1)
+            layers = np.searchsorted(counters.events[0], edges[own], "right")
+            tracks[f"warp {warp}"] = Spans(edges[own], edges[own + 1], layers)
+        return Timeline(counters.cause_steps(), [cause.name.lower() for cause in Cause], tracks)
 
     def _report(self, finishes: Sequence[int]) -> Report:
         headers, lanes = self.kernels, self.hardware.lanes
-        at_peak = sum(header.macs * header.mac_bytes / (WORD_BYTES * lanes) for header in headers)
+        at_peak = [header.macs * header.mac_bytes / (WORD_BYTES * lanes) for header in headers]
         return {
             "hw": self.hardware.settings,
             **{f"predicted_{name}": [low, high] for name, low, high in zip(Outcome._fields, *self.bounds, strict=True)},
             "macs": sum(header.macs for header in headers),
-            "utilization": at_peak / finishes[-1],
+            "utilization": sum(at_peak) / finishes[-1],
             "layers": [
-                {"name": header.name, "line": header.line, "macs": header.macs, "cycles": end - start}
-                for header, (start, end) in zip(headers, pairwise([0, *finishes]), strict=True)
+                {"name": each.name, "line": each.line, "macs": each.macs, "cycles": end - start, "cycles_at_peak": peak}
+                for each, (start, end), peak in zip(headers, pairwise([0, *finishes]), at_peak, strict=True)
             ],
         }
 

@@ -13,10 +13,11 @@ from accy.backends.tpu.core import run_core
 from accy.backends.tpu.edges import Edges
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import blank_memory
+from accy.backends.watching import UNWATCHED, Spans, Timeline, Watch
 from accy.dialects.records import format_value
 from accy.dialects.tpu.assembler import disassemble
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Unit
+from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Job, Unit
 from accy.dialects.tpu.timing import Milestone, Prediction, predict
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
@@ -60,14 +61,34 @@ class TpuExecutable:
     def run(self, inputs: Mapping[str, Array]) -> Result:
         return self.run_image(self.memory_image(inputs))
 
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0) -> Result:
-        stream, expected = self.stream, self.prediction.cycles
-        counters = run_core(memory, stream, self.hardware, expected, stall_percent=stall_percent, seed=seed)
+    def watched(self, inputs: Mapping[str, Array], watch: Watch) -> Result:
+        return self.run_image(self.memory_image(inputs), watch=watch)
+
+    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
+        stream, hardware, expected = self.stream, self.hardware, self.prediction.cycles
+        counters = run_core(memory, stream, hardware, expected, stall_percent=stall_percent, seed=seed, watch=watch)
         if counters.fault:
             problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_place
             raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")
         outputs = self.edges.dequantised(self.edges.stored.results(memory))
-        return Result(outputs, counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters)))
+        report = counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters))
+        if not watch.timeline:
+            return Result(outputs, report)
+        return Result(outputs, counters.with_breakdown(report, Cause), timeline=self._timeline(counters))
+
+    def _timeline(self, counters: Counters) -> Timeline:
+        # The core loads its first page by itself.
+        layers: dict[Unit, list[int]] = {unit: [0] * (unit is Unit.LOAD) for unit in Unit}
+        for word in self.stream.path():
+            if isinstance(job := self.stream.instructions[word].instruction, Job):
+                layers[job.unit].append(self._owner(word))
+        tracks = {}
+        for unit in Unit:
+            starts, finishes = counters.events[len(Unit) + unit] - 1, counters.events[unit]
+            # A unit starts an instruction while the last one is still in its pipeline.
+            ends = np.minimum(finishes, np.append(starts[1:], counters.cycles))
+            tracks[unit.name.lower()] = Spans(starts, ends, np.array(layers[unit], np.int64))
+        return Timeline(counters.cause_steps(), [cause.name.lower() for cause in Cause], tracks)
 
     def _layer_finishes(self, counters: Counters) -> list[int]:
         def finish(unit: Unit, count: int) -> int:
@@ -77,7 +98,7 @@ class TpuExecutable:
 
     def _report(self, cycles: int, finishes: Sequence[int]) -> Report:
         layers = self.image.details["layers"]
-        macs = sum(layer["macs"] for layer in layers)
+        macs, peak = sum(layer["macs"] for layer in layers), self.hardware.array**2
         # The cycle in which the core halts goes to the last layer.
         ends = [0, *accumulate(finishes[:-1], max), cycles]
         return {
@@ -85,18 +106,19 @@ class TpuExecutable:
             "hw": self.hardware.settings,
             "predicted_cycles": [self.prediction.cycles] * 2,
             "macs": macs,
-            "utilization": macs / (cycles * self.hardware.array**2),
+            "utilization": macs / (cycles * peak),
             "layers": [
-                layer | {"cycles": end - start} for layer, (start, end) in zip(layers, pairwise(ends), strict=False)
+                layer | {"cycles": end - start, "cycles_at_peak": layer["macs"] / peak}
+                for layer, (start, end) in zip(layers, pairwise(ends), strict=False)
             ],
         }
 
+    def _owner(self, word: int) -> int:
+        owners: list[list[int]] = self.image.details["owners"]
+        return owners[bisect_right(owners, word, key=itemgetter(0)) - 1][1]
+
     def _describe_layer(self, word: int) -> str:
-        owners = self.image.details["owners"]
-        if (
-            word not in self.stream.instructions
-            or (index := owners[bisect_right(owners, word, key=itemgetter(0)) - 1][1]) < 0
-        ):
+        if word not in self.stream.instructions or (index := self._owner(word)) < 0:
             return "no layer"
         layer = self.image.details["layers"][index]
         return f"layer {format_value(layer['name'])}, line {layer['line']}"

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from pyverilator import PyVerilator
 
-SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique", "--output-split", "12000", "sim/no_trace.vlt"]
+SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique", "--output-split", "12000"]
+WAVES = ["--timescale-override", "1ns/100ps", "--trace-structs", "--no-trace-params", "--trace-max-width", "1024"]
 # conda-forge's Verilator brings a compiler whose libstdc++ is newer than the system's, which NumPy has already
 # loaded. So a model carries its own, wherever the compiler has one to give.
 OWN_RUNTIME = (
@@ -18,18 +19,20 @@ OWN_RUNTIME = (
 )
 
 
-def build(top: str, harness: str, arguments: list[str], library: str) -> None:
+def build(top: str, harness: str, arguments: list[str], library: str, wave: str | None) -> None:
     # pyverilator names the C++ class after the top file, and the harness knows every core as Vcore.
     Path("core.sv").write_text(f'`include "{top}"\n')
     os.environ["MAKEFLAGS"] = f"-j{os.cpu_count()} OPT_FAST=-O2 OPT_GLOBAL=-O1"
     # A compiler that is killed leaves its temporary files, so they go where they will be removed.
     os.environ["TMPDIR"] = str(Path.cwd())
+    traced = [*WAVES, "sim/waves.vlt"] if wave else ["sim/no_trace.vlt"]
     PyVerilator.build(
         "core.sv",
         preceding_files=f"../{harness}",
-        args=[*SPEED, "-LDFLAGS", OWN_RUNTIME, "--prefix", "Vcore", *arguments],
+        args=[*SPEED, *traced, "-LDFLAGS", OWN_RUNTIME, "--prefix", "Vcore", *arguments],
         cargs="--std=c++17",
-        dump_en=False,
+        dump_en=bool(wave),
+        dump_fst=wave == "fst",
     )
     Path("obj_dir", "Vcore").rename(library)
 

@@ -1,14 +1,19 @@
-"""What the host reads after a run of either core: the registers of hw/common/status.sv, and its events."""
+"""What the host reads after a run of either core: the registers of hw/common/status.sv, and the harness's logs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+import numpy as np
+
 from accy.backends.base import Report
+from accy.backends.watching import Steps
 from accy.support.dtypes import Array
 
 STATUS_REGISTERS = 32
 FIRST_TALLY, FIRST_CAUSE = 5, 16
+LOGS = 10
+ACTIVITY_BITS, CAUSE_BITS = 16, 4
 
 
 @dataclass(frozen=True)
@@ -23,12 +28,44 @@ class Counters:
     causes: Sequence[int]
     # For each kind of event, the cycles by which it had happened.
     events: Sequence[Array]
+    # Only a watched run has these: each change of the core's `activity_o`, below its cycle; and for each cycle with
+    # an event, a row of that cycle and the bytes read and written by then.
+    activity: Array
+    traffic: Array
 
     @staticmethod
-    def of(status: Sequence[int], events: Sequence[Array]) -> "Counters":
+    def of(status: Sequence[int], logs: Sequence[Array]) -> "Counters":
         cycles, fault, place, read, written = status[:FIRST_TALLY]
         tallies, causes = status[FIRST_TALLY:FIRST_CAUSE], status[FIRST_CAUSE:]
-        return Counters(cycles, fault, place, read, written, tallies, causes, events)
+        *events, activity, traffic = logs
+        return Counters(cycles, fault, place, read, written, tallies, causes, events, activity, traffic.reshape(-1, 3))
+
+    def cause_steps(self) -> Steps:
+        return self._steps(self.activity % (1 << CAUSE_BITS))
+
+    def actor_steps(self) -> Steps:
+        """The bits of the activity above its cause."""
+        return self._steps(self.activity % (1 << ACTIVITY_BITS) >> CAUSE_BITS)
+
+    def _steps(self, values: Array) -> Steps:
+        return Steps(np.append(self.activity >> ACTIVITY_BITS, self.cycles), values).merged()
+
+    def with_breakdown(self, report: Report, causes: type[IntEnum]) -> Report:
+        """`report`, with each layer's share of the counters: what they counted during its cycles."""
+        edges = np.cumsum([0, *(layer["cycles"] for layer in report["layers"])])
+        steps = self.cause_steps()
+        by_cause = {cause.name.lower(): np.diff(steps.cycles_before(cause, edges)) for cause in causes}
+        traffic = np.vstack([[0, 0, 0], self.traffic, [self.cycles, self.bytes_read, self.bytes_written]])
+        read, written = np.diff(traffic[np.searchsorted(traffic[:, 0], edges, "right") - 1, 1:], axis=0).T.tolist()
+        shares = (
+            {
+                "bytes_read": read[index],
+                "bytes_written": written[index],
+                "cycles_by_cause": {name: int(cycles[index]) for name, cycles in by_cause.items()},
+            }
+            for index in range(len(read))
+        )
+        return report | {"layers": [layer | share for layer, share in zip(report["layers"], shares, strict=True)]}
 
     def report(self, causes: type[IntEnum]) -> Report:
         return {

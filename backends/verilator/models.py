@@ -29,6 +29,7 @@ HW = Path(__file__).parents[2] / "hw"
 BUILD_SCRIPT = Path(__file__).with_name("build_model.py")
 POLL_SECONDS = 0.2
 OLDEST_VERILATOR = 5
+FST_NEEDS = "FST needs the headers of zlib and LZ4 (`sudo apt-get install zlib1g-dev liblz4-dev`); VCD needs neither"
 
 # For each program: its packages for apt, Homebrew and conda-forge.
 PACKAGES = {
@@ -47,6 +48,8 @@ class Design:
     parameters: Mapping[str, int]
     harness: str = "sim/harness.cpp"
     root: Path = HW
+    # The format of the waveforms that it can write. With none, it runs at full speed.
+    wave: str | None = None
 
     @property
     def folders(self) -> list[str]:
@@ -70,9 +73,8 @@ def cache_folder() -> Path:
 
 
 def model_library(design: Design) -> Path:
-    digest = hashlib.sha256(
-        repr((_verilator_version(), platform.machine(), design.verilator_arguments(), design.harness)).encode()
-    )
+    facts = _verilator_version(), platform.machine(), design.verilator_arguments(), design.harness, design.wave
+    digest = hashlib.sha256(repr(facts).encode())
     for path in (*design.sources(), BUILD_SCRIPT):
         digest.update(hashlib.sha256(path.name.encode() + path.read_bytes()).digest())
     library = cache_folder() / f"{Path(design.top).stem}-{digest.hexdigest()[:24]}.so"
@@ -140,7 +142,7 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)
         log, built = Path(scratch, "build.log"), Path(scratch, "model.so")
-        request = json.dumps([design.top, design.harness, design.verilator_arguments(), built.name])
+        request = json.dumps([design.top, design.harness, design.verilator_arguments(), built.name, design.wave])
         with log.open("wb") as output:
             command = [sys.executable, "-P", str(BUILD_SCRIPT), request]
             build = subprocess.Popen(command, cwd=scratch, stdout=output, stderr=output, start_new_session=True)
@@ -155,7 +157,8 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
                 build.wait()
         if build.returncode:
             lines = log.read_text(errors="replace").splitlines()
-            raise ToolError("Verilator could not build the core", notes=[line for line in lines if "rror" in line][:10])
+            notes = [line for line in lines if "rror" in line][:10] + [FST_NEEDS] * (design.wave == "fst")
+            raise ToolError("Verilator could not build the core", notes=notes)
         with replacing(library) as stream:
             stream.write(built.read_bytes())
             stream.flush()

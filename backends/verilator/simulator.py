@@ -1,22 +1,26 @@
 """Drives hw/sim/harness.cpp: starts a core on a memory image and waits for it."""
 
 import ctypes
-from ctypes import POINTER, c_int, c_uint32, c_uint64, c_void_p
+import os
+from contextlib import ExitStack
+from ctypes import c_char, c_int, c_uint32, c_uint64, c_void_p
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from accy.backends.verilator.counters import STATUS_REGISTERS, Counters
+from accy.backends.verilator.counters import LOGS, STATUS_REGISTERS, Counters
 from accy.backends.verilator.models import Design, model_library
+from accy.backends.watching import UNWATCHED, Watch
 from accy.support.diagnostics import CheckError, ToolError
 from accy.support.dtypes import Array
+from accy.support.files import drafted
 from accy.support.progress import progress
 
-EVENT_KINDS = 8
 # Python sees an interrupt only between calls, so each one is short.
-CYCLES_PER_CALL = 20_000
+CYCLES_PER_CALL, WAVE_CYCLES_PER_CALL = 20_000, 2_000
 SPARE_CYCLES = 10_000
 
 
@@ -52,8 +56,9 @@ def _harness(library: Path) -> ctypes.CDLL:
         ("accy_open", c_void_p, [c_void_p, *[c_uint32] * 6]),
         ("accy_run", c_int, [c_void_p, c_uint64]),
         ("accy_status", c_uint64, [c_void_p, c_uint32]),
-        ("accy_event_count", c_uint64, [c_void_p, c_uint32]),
-        ("accy_events", POINTER(c_uint64), [c_void_p, c_uint32]),
+        ("accy_watch", None, [c_void_p]),
+        ("accy_log_size", c_uint64, [c_void_p, c_uint32]),
+        ("accy_log", c_void_p, [c_void_p, c_uint32]),
         ("accy_close", None, [c_void_p]),
     ):
         function = getattr(harness, name)
@@ -69,36 +74,44 @@ def simulate(
     expected_cycles: int,
     *,
     patient: bool = True,
+    watch: Watch = UNWATCHED,
 ) -> Counters:
     """Changes `memory` as the program does.
 
     `boot` is the first instructions' address and their length in words. A core that runs past
     `expected_cycles`, or if `patient` far past, counts as hung.
     """
-    harness = _harness(model_library(design))
+    wave = watch.wave
+    harness = _harness(model_library(replace(design, wave=wave.format) if wave else design))
     slowdown = 1 if port.stall_percent in (0, 100) else (100 / (100 - port.stall_percent)) ** 2
     limit = int(slowdown * expected_cycles)
     if patient:
         limit = 2 * limit + SPARE_CYCLES
-    simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
-    try:
+    with ExitStack() as stack:
+        draft = stack.enter_context(drafted(wave.path)) if wave else ""
+        simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
+        stack.callback(harness.accy_close, simulation)
+        if watch.timeline:
+            harness.accy_watch(simulation)
+        if wave:
+            cycles = range(limit) if wave.cycles is None else wave.cycles
+            harness.accy_wave(c_void_p(simulation), os.fsencode(draft), c_uint64(cycles.start), c_uint64(cycles.stop))
         with progress("simulating", expected_cycles) as update:
-            cycle = 0
-            while (state := harness.accy_run(simulation, cycle := min(cycle + CYCLES_PER_CALL, limit))) == 0:
-                if cycle == limit:
-                    overrun = Overrun(
-                        f"the core hangs: it is not done after {limit:,} cycles, and should take {expected_cycles:,}"
-                    )
-                    overrun.finished = harness.accy_event_count(simulation, 0)
-                    raise overrun
+            cycle, stride = 0, WAVE_CYCLES_PER_CALL if wave else CYCLES_PER_CALL
+            while not (state := harness.accy_run(simulation, cycle := min(cycle + stride, limit))) and cycle < limit:
                 update(cycle)
-        if state < 0:
-            raise CheckError("an assertion in the core's RTL failed")
         status = [harness.accy_status(simulation, index) for index in range(STATUS_REGISTERS)]
-        events = [
-            np.array(harness.accy_events(simulation, kind)[: harness.accy_event_count(simulation, kind)], np.uint64)
-            for kind in range(EVENT_KINDS)
-        ]
-        return Counters.of(status, events)
-    finally:
-        harness.accy_close(simulation)
+        counters = Counters.of(status, [_log(harness, simulation, log) for log in range(LOGS)])
+    # By now the waveform is in its place. It is wanted most when the run goes wrong.
+    if state < 0:
+        raise CheckError("an assertion in the core's RTL failed")
+    if state == 0:
+        overrun = Overrun(f"the core hangs: it is not done after {limit:,} cycles, and should take {expected_cycles:,}")
+        overrun.finished = len(counters.events[0])
+        raise overrun
+    return counters
+
+
+def _log(harness: ctypes.CDLL, simulation: int, log: int) -> Array:
+    size = np.dtype(np.int64).itemsize * harness.accy_log_size(simulation, log)
+    return np.frombuffer(bytes((c_char * size).from_address(harness.accy_log(simulation, log) or 0)), np.int64)

@@ -6,7 +6,7 @@ its timing repeats. docs/TPU.md derives the constants.
 """
 
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
@@ -33,16 +33,16 @@ class Stream:
     boot_word: int
     boot_words: int
 
-    def runs(self) -> Counter[int]:
-        """How often the instruction at each word runs."""
-        runs, laps = Counter[int](), Counter[int]()
+    def path(self) -> Iterator[int]:
+        """The word of each instruction that runs, in order."""
+        laps = Counter[int]()
         word = page = fetched = self.boot_word
         while True:
-            runs[word] += 1
+            yield word
             instruction, words = self.instructions[word]
             word += words
             if isinstance(instruction, isa.Halt):
-                return runs
+                return
             if isinstance(instruction, isa.Turn):
                 word = page = fetched
             elif isinstance(instruction, isa.Load) and instruction.bank is isa.Bank.CODE:

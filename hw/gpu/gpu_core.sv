@@ -24,6 +24,8 @@ module gpu_core
     output logic                  done_o,
     // High for a cycle as a kernel finishes.
     output logic                  events_o,
+    // The warp whose turn it is, counted from 1, above this cycle's cause.
+    output logic [           9:0] activity_o,
     input  logic [           4:0] status_index_i,
     output logic [          63:0] status_o,
     output logic                  read_valid_o,
@@ -218,6 +220,7 @@ module gpu_core
   assign fault = bad_address ? FaultBadAddress : dispatch_fault != FaultNone ? dispatch_fault : issue_fault;
   assign fault_pc = bad_address ? current.pc : running ? issued.pc : '0;
   assign unused_fields = ^current;
+  assign activity_o = {running && !exited ? 6'(issued.warp) + 6'd1 : 6'd0, cause};
 
   always_comb begin
     if (!running) cause = launch ? CauseDispatch : CauseFetch;

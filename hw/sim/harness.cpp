@@ -11,10 +11,22 @@
 #include "Vcore.h"
 #include "verilated.h"
 
+// Only a model that is built for waveforms has any code for them.
+#if defined(DUMP_FST)
+#include "verilated_fst_c.h"
+using WaveFile = VerilatedFstC;
+#elif defined(DUMP_LEVEL)
+#include "verilated_vcd_c.h"
+using WaveFile = VerilatedVcdC;
+#endif
+
 namespace {
 
 constexpr size_t kBusBytes = sizeof(std::remove_reference_t<decltype(Vcore::read_data_i)>);
-constexpr int kEventKinds = 8;
+// The first logs hold the cycles of each kind of event. The last two stay empty unless the run is watched.
+enum { kEventKinds = 8, kActivityLog = kEventKinds, kTrafficLog, kLogs };
+constexpr int kActivityBits = 16;
+constexpr int kTicksPerCycle = 10;
 
 struct Beat {
   uint64_t due;
@@ -32,7 +44,14 @@ struct Simulation {
   std::minstd_rand random;
   uint64_t cycle = 0;
   std::deque<Beat> reads, writes;
-  std::vector<uint64_t> events[kEventKinds];
+  std::vector<uint64_t> logs[kLogs];
+  bool watched = false;
+  uint32_t activity = ~0u;
+  uint64_t bytes_read = 0, bytes_written = 0;
+#ifdef DUMP_LEVEL
+  WaveFile wave;
+  uint64_t wave_start = 0, wave_end = 0;
+#endif
 
   bool flows() { return stall_percent == 0 || random() % 100 >= stall_percent; }
 
@@ -66,8 +85,25 @@ struct Simulation {
       std::memcpy(writes.back().data, &core->write_data_o, kBusBytes);
     }
     for (unsigned bits = core->events_o, kind = 0; bits; bits >>= 1, kind++) {
-      if (bits & 1) events[kind].push_back(cycle + 1);
+      if (bits & 1) logs[kind].push_back(cycle + 1);
     }
+  }
+
+  // Logs each change of activity, and the traffic so far at each event.
+  void watch() {
+    if (core->activity_o != activity) {
+      activity = core->activity_o;
+      logs[kActivityLog].push_back(cycle << kActivityBits | activity);
+    }
+    if (core->read_valid_o && core->read_ready_i) bytes_read += kBusBytes;
+    if (core->write_valid_o && core->write_ready_i) bytes_written += __builtin_popcountll(core->write_strobe_o);
+    if (core->events_o) logs[kTrafficLog].insert(logs[kTrafficLog].end(), {cycle + 1, bytes_read, bytes_written});
+  }
+
+  void dump(uint64_t tick) {
+#ifdef DUMP_LEVEL
+    if (wave_start <= tick && tick <= wave_end) wave.dump(tick);
+#endif
   }
 
   void clock(bool high) {
@@ -87,6 +123,9 @@ Simulation* accy_open(uint8_t* memory, uint32_t memory_bytes, uint32_t boot_addr
   simulation->context.randReset(2);
   simulation->context.randSeed(seed + 1);
   simulation->context.fatalOnError(false);
+#ifdef DUMP_LEVEL
+  simulation->context.traceEverOn(true);
+#endif
   simulation->core = std::make_unique<Vcore>(&simulation->context);
   simulation->memory = memory;
   simulation->latency = latency;
@@ -109,6 +148,19 @@ Simulation* accy_open(uint8_t* memory, uint32_t memory_bytes, uint32_t boot_addr
   return simulation;
 }
 
+void accy_watch(Simulation* simulation) { simulation->watched = true; }
+
+#ifdef DUMP_LEVEL
+// Records the cycles from `start` up to `end`.
+void accy_wave(Simulation* simulation, const char* path, uint64_t start, uint64_t end) {
+  simulation->wave_start = kTicksPerCycle * start;
+  simulation->wave_end = kTicksPerCycle * end;
+  simulation->core->trace(&simulation->wave, 99);
+  simulation->wave.open(path);
+  simulation->dump(0);
+}
+#endif
+
 // Runs until `cycle_limit` cycles have passed in all. Gives 1 when the core is done, -1 when one of
 // its assertions failed, else 0.
 int accy_run(Simulation* simulation, uint64_t cycle_limit) {
@@ -117,8 +169,11 @@ int accy_run(Simulation* simulation, uint64_t cycle_limit) {
   for (; simulation->cycle < cycle_limit && !core.done_o; simulation->cycle++) {
     simulation->drive_port();
     simulation->clock(false);
+    simulation->dump(kTicksPerCycle * simulation->cycle + kTicksPerCycle / 2);
     simulation->sample_port();
+    if (simulation->watched) simulation->watch();
     simulation->clock(true);
+    simulation->dump(kTicksPerCycle * (simulation->cycle + 1));
     core.start_i = 0;
   }
   return simulation->context.gotError() ? -1 : core.done_o;
@@ -130,9 +185,9 @@ uint64_t accy_status(Simulation* simulation, uint32_t index) {
   return simulation->core->status_o;
 }
 
-uint64_t accy_event_count(Simulation* simulation, uint32_t kind) { return simulation->events[kind].size(); }
+uint64_t accy_log_size(Simulation* simulation, uint32_t log) { return simulation->logs[log].size(); }
 
-const uint64_t* accy_events(Simulation* simulation, uint32_t kind) { return simulation->events[kind].data(); }
+const uint64_t* accy_log(Simulation* simulation, uint32_t log) { return simulation->logs[log].data(); }
 
 void accy_close(Simulation* simulation) { delete simulation; }
 }

@@ -22,8 +22,10 @@ module tpu_core
     input  logic [          16:0] boot_words_i,
     input  logic [          31:0] memory_bytes_i,
     output logic                  done_o,
-    // Bit n is high for a cycle as an instruction of unit n finishes.
-    output logic [     Units-1:0] events_o,
+    // Bit n is high for a cycle as an instruction of unit n finishes, and bit Units + n as one starts.
+    output logic [   2*Units-1:0] events_o,
+    // This cycle's cause.
+    output logic [           3:0] activity_o,
     input  logic [           4:0] status_index_i,
     output logic [          63:0] status_o,
     // Reads. The core asks only for what it has room for, so it takes each answer at once.
@@ -152,8 +154,8 @@ module tpu_core
         .blocked_o   (blocked)
     );
 
-    assign started[unit]  = start;
-    assign events_o[unit] = retire;
+    assign started[unit] = start;
+    assign {events_o[Units+unit], events_o[unit]} = {start, retire};
     always_ff @(posedge clk_i) finished_q[unit] <= rst_ni ? finished_q[unit] + 32'(retire) : '0;
 
     logic unused_blocked;
@@ -328,6 +330,7 @@ module tpu_core
     else cause = CauseIssue;
   end
 
+  assign activity_o = cause;
   assign conflict_report.word = matrix_report.word;
   assign conflict_report.fault =
       accumulator_conflict || (matrix_resident_read && vector_resident_read) ? FaultPortConflict : FaultNone;

@@ -1,0 +1,67 @@
+"""Looking inside a core while it runs: what to record, and the timeline that comes of it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.support.diagnostics import UsageError
+from accy.support.dtypes import Array
+
+WAVE_FORMATS = ("fst", "vcd")
+
+
+@dataclass(frozen=True)
+class Wave:
+    path: Path
+    # None is the whole run.
+    cycles: range | None = None
+
+    def __post_init__(self) -> None:
+        if self.format not in WAVE_FORMATS:
+            raise UsageError(f"a waveform's file must end in .fst or .vcd, and {self.path} does not")
+
+    @property
+    def format(self) -> str:
+        return self.path.suffix.lower().removeprefix(".")
+
+
+class Watch(NamedTuple):
+    timeline: bool = False
+    wave: Wave | None = None
+
+
+UNWATCHED = Watch()
+
+
+class Steps(NamedTuple):
+    """A value in each cycle: `values[n]` holds from `edges[n]` until `edges[n + 1]`."""
+
+    edges: Array
+    values: Array
+
+    def merged(self) -> "Steps":
+        changes = np.flatnonzero(np.diff(self.values, prepend=self.values[0] + 1))
+        return Steps(np.append(self.edges[changes], self.edges[-1]), self.values[changes])
+
+    def cycles_before(self, value: int, times: Array) -> Array:
+        """For each of `times`, in how many earlier cycles it had `value`."""
+        so_far = np.append(0, np.cumsum(np.diff(self.edges) * (self.values == value)))
+        return np.interp(times, self.edges, so_far).round().astype(np.int64)
+
+
+class Spans(NamedTuple):
+    """What one unit or warp worked on. They are in order, and do not overlap."""
+
+    starts: Array
+    ends: Array
+    layers: Array
+
+
+@dataclass(frozen=True)
+class Timeline:
+    causes: Steps
+    cause_names: Sequence[str]
+    tracks: Mapping[str, Spans]
