@@ -1,17 +1,17 @@
-"""onnxruntime's own operators on quantised tensors that are no products, with its arithmetic, to the bit."""
+"""onnxruntime's own operators on quantised tensors that are neither products nor means."""
 
-import math
+from dataclasses import replace
 
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.onnx.building import NodeBuilder, axis_of, broadcast_shape, kept_shape
-from accy.onnx.integer_products import MICROSOFT
+from accy.onnx.building import NodeBuilder, axis_of, broadcast_shape
+from accy.onnx.normalisations import softmax
 from accy.onnx.quantisation import dequantised, quantised
-from accy.onnx.registry import handles
-from accy.onnx.requantising import Accumulator, equivalent_scale, ratio, requantised, scalar, zero_for
+from accy.onnx.registry import MICROSOFT, handles
+from accy.onnx.requantising import Accumulator, Quantised, equivalent_scale, ratio, requantised, scalar, zero_for
 from accy.onnx.tensors import F32, I32, Tensor
 
 
@@ -64,7 +64,10 @@ def qlinear_mul(
     if not (b and b_scale and y_scale):
         raise VerifyException("needs two operands and three scales")
     a_zero, b_zero, zero = (zero_for(build, each, a.dtype) for each in (a_zero, b_zero, y_zero))
-    scale, sums = ratio(build, scalar(build, a_scale), scalar(build, b_scale), y_scale), Accumulator.within(build)
+    scale, sums = (
+        ratio(build, *(scalar(build, each) for each in (a_scale, b_scale, y_scale))),
+        Accumulator.within(build),
+    )
     shape = broadcast_shape(a.shape, b.shape)
     total = sums.op(tiny.Mul, *(sums.broadcast(sums.centred(*side), shape) for side in ((a, a_zero), (b, b_zero))))
 
@@ -80,37 +83,21 @@ def qlinear_mul(
     return in_floats(total)
 
 
-@handles("QLinearGlobalAveragePool", domain=MICROSOFT)
-def qlinear_global_average_pool(
-    build: NodeBuilder,
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-    *,
-    channels_last: int = 0,
-) -> Tensor:
-    require(x.rank > 2, f"needs a batch, channels and spatial axes, not {x}")
-    axes = range(1, x.rank - 1) if channels_last else range(2, x.rank)
-    count, sums = math.prod(x.shape[axis] for axis in axes), Accumulator.within(build)
-    offset = build.each(tiny.Mul, build.cast(zero_for(build, x_zero, x.dtype), I32), -count)
-    scale = ratio(build, scalar(build, x_scale), Tensor.of(1, F32), build.each(tiny.Mul, y_scale, count))
-    means = requantised(build, sums.total(sums.reduce(tiny.Sum, x, axes), offset), scale, y_zero)
-    return build.reshape(means, kept_shape(x, axes))
+def _rescaled(build: NodeBuilder, x: Quantised, scale: Tensor, zero: Tensor, factor: float = 1) -> Tensor:
+    """What dequantising, multiplying by `factor` and quantising again gives."""
 
+    def in_floats(source: Quantised) -> Tensor:
+        floats = dequantised(build, *source)
+        return quantised(build, floats if factor == 1 else build.each(tiny.Mul, floats, factor), scale, zero)
 
-def _rescaled(build: NodeBuilder, x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    """What dequantising and quantising again gives."""
-    x_scale, x_zero = scalar(build, x_scale), zero_for(build, x_zero, x.dtype)
-    if _are_known(x_scale, x_zero, scale, zero):
-        if x.dtype == zero.dtype and x_scale.array == scale.array and x_zero.array == zero.array:
-            return x
-        every = _distances(build, x_zero)
-        wanted = quantised(build, dequantised(build, every, x_scale, Tensor.of(0, I32)), scale, zero)
-        if near := equivalent_scale(build, every, wanted, ratio(build, x_scale, Tensor.of(1, F32), scale), zero):
-            return requantised(build, Accumulator.within(build).centred(x, x_zero), near, zero)
-    return quantised(build, dequantised(build, x, x_scale, x_zero), scale, zero)
+    if _are_known(x.scale, x.zero, scale, zero):
+        if factor == 1 and x.zero.dtype == zero.dtype and x.scale.array == scale.array and x.zero.array == zero.array:
+            return x.integers
+        every = _distances(build, x.zero)
+        wanted = in_floats(Quantised(every, x.scale, Tensor.of(0, I32)))
+        if near := equivalent_scale(build, every, wanted, ratio(build, x.scale, Tensor.of(factor, F32), scale), zero):
+            return requantised(build, Accumulator.within(build).centred(x.integers, x.zero), near, zero)
+    return in_floats(x)
 
 
 @handles("QLinearConcat", domain=MICROSOFT)
@@ -118,7 +105,84 @@ def qlinear_concat(build: NodeBuilder, y_scale: Tensor, y_zero: Tensor, *parts: 
     require(bool(parts) and len(parts) % 3 == 0, "needs a scale and a zero point with each tensor")
     scale, zero = scalar(build, y_scale), zero_for(build, y_zero, y_zero.dtype)
     first, *others = (
-        _rescaled(build, x, x_scale, x_zero, scale, zero)
-        for x, x_scale, x_zero in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+        _rescaled(build, Quantised.of(build, *parts[start : start + 3]), scale, zero)
+        for start in range(0, len(parts), 3)
     )
     return build.op(tiny.Concat, first, *others, record=tiny.Along(axis_of(first, axis))) if others else first
+
+
+@handles("QLinearWhere", domain=MICROSOFT)
+def qlinear_where(
+    build: NodeBuilder,
+    condition: Tensor,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    scale, zero = scalar(build, y_scale), zero_for(build, y_zero, a.dtype)
+    sides = Quantised.of(build, a, a_scale, a_zero), Quantised.of(build, b, b_scale, b_zero)
+    return build.each(tiny.Where, condition, *(_rescaled(build, side, scale, zero) for side in sides))
+
+
+# ---- Activations ----
+
+
+def _ends(
+    build: NodeBuilder, x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor | None, y_zero: Tensor | None
+) -> tuple[Quantised, Tensor, Tensor]:
+    """The operand, and the result's scale and zero point."""
+    if not y_scale:
+        raise VerifyException("needs a scale for its result")
+    return Quantised.of(build, x, x_scale, x_zero), scalar(build, y_scale), zero_for(build, y_zero, x.dtype)
+
+
+@handles("QLinearLeakyRelu", domain=MICROSOFT)
+def qlinear_leaky_relu(
+    build: NodeBuilder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    alpha: float = 0.01,
+) -> Tensor:
+    """Rounding keeps the order of the two lines, so it can come before the choice between them."""
+    ends = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
+    return build.each(tiny.Maximum if alpha <= 1 else tiny.Minimum, *(_rescaled(build, *ends, by) for by in (1, alpha)))
+
+
+@handles("QLinearSigmoid", domain=MICROSOFT)
+def qlinear_sigmoid(
+    build: NodeBuilder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+) -> Tensor:
+    source, scale, zero = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
+    return quantised(build, build.each(tiny.Sigmoid, dequantised(build, *source)), scale, zero)
+
+
+@handles("QLinearSoftmax", domain=MICROSOFT)
+def qlinear_softmax(
+    build: NodeBuilder,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    opset: int,
+    axis: int | None = None,
+) -> Tensor:
+    """`opset` is that of the Softmax that it stands for."""
+    require(isinstance(opset, int) and isinstance(axis, int | None), "needs 'opset' and 'axis' to be of type INT")
+    source, scale, zero = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
+    return quantised(build, softmax(replace(build, opset=opset), dequantised(build, *source), axis=axis), scale, zero)

@@ -4,12 +4,10 @@ from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder
 from accy.onnx.products import gemm_factors, product
-from accy.onnx.registry import handles
+from accy.onnx.registry import MICROSOFT, Numbers, handles
 from accy.onnx.requantising import Accumulator, ratio, requantised, scalar
 from accy.onnx.tensors import F32, Tensor
-from accy.onnx.windows import Numbers, conv_slides
-
-MICROSOFT = "com.microsoft"
+from accy.onnx.windows import conv_slides
 
 
 def _by_channel(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -80,7 +78,7 @@ def qlinear_conv(
 ) -> Tensor:
     sliding = tiny.Sliding(conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
     total = _convolved(build, x, w, x_zero, w_zero, sliding, bias)
-    scale = ratio(build, scalar(build, x_scale), _by_channel(build, w_scale, total, 1), y_scale)
+    scale = ratio(build, scalar(build, x_scale), _by_channel(build, w_scale, total, 1), scalar(build, y_scale))
     return requantised(build, total, scale, y_zero)
 
 
@@ -110,7 +108,7 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    scale = ratio(build, _by_row(build, a_scale), b_scale, y_scale)
+    scale = ratio(build, _by_row(build, a_scale), b_scale, scalar(build, y_scale))
     return requantised(build, _multiplied(build, a, b, a_zero, b_zero), scale, y_zero)
 
 
@@ -137,5 +135,5 @@ def qgemm(
         a, b = gemm_factors(build, a, b, transA, transB)
     total = _multiplied(build, a, b, scalar(build, a_zero), b_zero, bias)
     factor = build.each(tiny.Mul, scalar(build, a_scale), alpha)
-    scale = ratio(build, factor, b_scale, y_scale or Tensor.of(1, F32))
+    scale = ratio(build, factor, b_scale, scalar(build, y_scale or Tensor.of(1, F32)))
     return requantised(build, total, scale, y_zero) if y_zero else build.each(tiny.Mul, build.cast(total, F32), scale)

@@ -19,7 +19,7 @@ def softmax(build: NodeBuilder, x: Tensor, *, axis: int | None = None) -> Tensor
     if not x.size:
         return x
     # ONNX defines Softmax by steps that each round to the operand's type.
-    is_plain = build.node.op_type == "Softmax"
+    is_plain = build.node.op_type != "LogSoftmax"
     scores = x if is_plain else build.widened(x)
     # Taking the maximum off keeps exp from overflowing, and changes neither the result nor its derivative.
     lowered = build.each(tiny.Sub, scores, build.op(tiny.StopGradient, max_of(build, scores, axes)))

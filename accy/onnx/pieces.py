@@ -8,8 +8,8 @@ import numpy as np
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axes_of, axis_of, require_within_limits
-from accy.onnx.registry import handles
-from accy.onnx.shapes import Numbers, listed
+from accy.onnx.registry import Numbers, handles
+from accy.onnx.shapes import listed
 from accy.onnx.tensors import I64, Tensor
 from accy.support.dtypes import Array, Interval
 
@@ -29,7 +29,7 @@ def _sliced(build: NodeBuilder, x: Tensor, places: dict[int, range]) -> Tensor:
     return build.op(tiny.Slice, x, record=tiny.Steps(starts, steps), shape=shape)
 
 
-def _taken(build: NodeBuilder, x: Tensor, indices: Array, axis: int) -> Tensor:
+def taken(build: NodeBuilder, x: Tensor, indices: Array, axis: int) -> Tensor:
     """NumPy's `take`. Evenly spaced indices make a slice, which every target has."""
     size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
     require_within_limits(shape)
@@ -92,7 +92,7 @@ def gather(build: NodeBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> 
     axis = axis_of(x, axis)
     require(indices.dtype.kind == "i", f"needs int32 or int64 indices, not {indices}")
     if indices.array is not None:
-        return _taken(build, x, indices.array, axis)
+        return taken(build, x, indices.array, axis)
     result = build.op(tiny.Gather, x, indices, record=tiny.Along(axis))
     build.demand(indices, Interval(-x.shape[axis], x.shape[axis] - 1), "indices")
     return result
@@ -154,6 +154,6 @@ def _padded_with_itself(build: NodeBuilder, x: Tensor, added: Sequence[tuple[int
         if mode == "reflect":
             places = size - 1 - abs(places % max(2 * size - 2, 1) - (size - 1))
         places = places.clip(0, size - 1) if mode == "edge" else places % size
-        before, after = (_taken(build, x, each, axis) for each in (places[:low], places[low + size :]))
+        before, after = (taken(build, x, each, axis) for each in (places[:low], places[low + size :]))
         x = concat(build, before, x, after, axis=axis)
     return x

@@ -9,17 +9,25 @@ import numpy as np
 from accy.dialects import tiny
 from accy.onnx.building import carrier
 from accy.onnx.graph import Graph, Node
-from accy.onnx.integer_products import MICROSOFT
 from accy.onnx.quantisation import BYTES
-from accy.onnx.registry import rewrites
+from accy.onnx.registry import MICROSOFT, OWN, rewrites
 from accy.onnx.statics import Statics, is_supported
 from accy.onnx.storage import numpy_type
 from accy.onnx.tensors import F32, I32, U8, ElementType
 from accy.support.dtypes import Array
 
 # Each element of the result is one of the first input's, whichever increasing function is applied to them first.
-MOVERS = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Gather", "MaxPool")
-ARITHMETIC = ("Conv", "Gemm", "MatMul", "Add", "Mul", "GlobalAveragePool")
+MOVERS = (
+    *("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile"),
+    *("Gather", "Resize", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"),
+)
+PRODUCTS = ("Conv", "Gemm", "MatMul")
+# The others that have a QLinear form: how many of their inputs are quantised, and that form's domain.
+QLINEAR = {
+    **dict.fromkeys(("Add", "Mul"), (2, MICROSOFT)),
+    **dict.fromkeys(("LeakyRelu", "AveragePool", "GlobalAveragePool"), (1, MICROSOFT)),
+    "ReduceMean": (1, OWN),
+}
 # Between these, quantising undoes dequantising.
 LEAST_SCALE, MOST_SCALE = 2.0**-126, 2.0**100
 # A bias with a scale this near to that of the products is added as it is, as in onnxruntime.
@@ -47,6 +55,10 @@ class Held(NamedTuple):
 
     name: str
     scaling: Scaling
+
+
+def _is_mover(node: Node) -> bool:
+    return node.op_type in MOVERS and node.attributes.get("mode", "nearest") == "nearest"
 
 
 @rewrites
@@ -79,10 +91,11 @@ class Fusion:
         # The floats of each bias whose scale is not that of the products, by the result that it is added to.
         self.rescaled_biases: dict[str, Array] = {}
         for node in graph.nodes:
-            is_plain = (
-                is_supported(node, graph) and not node.domain and bool(node.outputs) and not any(node.outputs[1:])
-            )
-            self.nodes.append(self._visit(node) if is_plain else node)
+            is_plain = is_supported(node, graph) and not node.domain and bool(node.outputs)
+            if is_plain and node.op_type == "Split" and (whole := self._bytes(node.inputs[0])):
+                self._split(node, whole)
+            else:
+                self.nodes.append(self._visit(node) if is_plain and not any(node.outputs[1:]) else node)
         self.result = replace(graph, nodes=tuple(self._measuring_integers()), constants=self.constants).pruned()
 
     def _visit(self, node: Node) -> Node:
@@ -90,7 +103,8 @@ class Fusion:
         output = node.outputs[0]
         if node.op_type == "QuantizeLinear" and (scaling := self._scaling(node, self._quantised_type(node))):
             self.types[output] = scaling.zero.dtype
-            if scaling.axis is None and node.inputs[0] in self.makers and (same := self._rise(node.inputs[0], scaling)):
+            is_varying = node.inputs[0] in self.makers or node.inputs[0] in self.graph.inputs
+            if scaling.axis is None and is_varying and (same := self._rise(node.inputs[0], scaling, node)):
                 return replace(node, op_type="Identity", inputs=(same,), attributes={})
         elif node.op_type == "DequantizeLinear":
             source = node.inputs[0]
@@ -98,9 +112,7 @@ class Fusion:
             if scaling := self._scaling(node, self.types.get(source) if array is None else array.dtype):
                 self.held[output] = Held(source if array is None else self._constant(array), scaling)
         elif held := self._sink(node):
-            self.held[output], axis = held, held.scaling.axis
-            attributes = {} if axis is None else {"axis": axis}
-            node = replace(node, op_type="DequantizeLinear", inputs=self._operands(held), attributes=attributes)
+            node = self._dequantiser(node, output, held)
         self.makers[output] = node
         return node
 
@@ -179,9 +191,14 @@ class Fusion:
         self.nodes.append(replace(like, inputs=inputs, outputs=(name,), **changes))
         return name
 
+    def _dequantiser(self, like: Node, output: str, held: Held) -> Node:
+        self.held[output], axis = held, held.scaling.axis
+        inputs, attributes = self._operands(held), {} if axis is None else {"axis": axis}
+        return replace(like, op_type="DequantizeLinear", inputs=inputs, outputs=(output,), attributes=attributes)
+
     def _moved(self, node: Node, source: str, scaling: Scaling) -> str | None:
         """A mover, a Pad, a Relu or a Clip, on the integers."""
-        if node.op_type in MOVERS:
+        if _is_mover(node):
             return self._emit(node, source, *node.inputs[1:])
         if node.op_type == "Pad":
             if (value := self._numbers(node, [0], start=2)) is None:
@@ -215,26 +232,34 @@ class Fusion:
             parts = [held.name for held in map(self.held.get, node.inputs) if held and held.scaling.key == scaling.key]
             return Held(self._emit(node, *parts), scaling) if len(parts) == len(node.inputs) else None
         fill = self._numbers(node, [0], start=2) if node.op_type == "Pad" else None
-        if node.op_type in (*MOVERS, "Relu") or (fill is not None and not fill.any()):
+        if _is_mover(node) or node.op_type == "Relu" or (fill is not None and not fill.any()):
             moved = self._moved(node, source.name, scaling)
             return Held(moved, scaling) if moved else None
         return None
 
+    def _split(self, node: Node, whole: Held) -> None:
+        parts = tuple(name and self._fresh(f"{name}_quantised") for name in node.outputs)
+        self.nodes.append(replace(node, inputs=(whole.name, *node.inputs[1:]), outputs=parts))
+        for output, part in zip(node.outputs, parts, strict=True):
+            if output:
+                self.makers[output] = self._dequantiser(node, output, Held(part, whole.scaling))
+                self.nodes.append(self.makers[output])
+
     # ---- QuantizeLinear rises ----
 
-    def _rise(self, name: str, scaling: Scaling) -> str | None:
+    def _rise(self, name: str, scaling: Scaling, quantiser: Node) -> str | None:
         """A tensor that is this one quantised, and that no floats lead to but the graph's inputs and constants."""
         forms = self.risen.setdefault(name, {})
         if scaling.key not in forms:
-            forms[scaling.key] = self._integer_form(name, scaling) if scaling.zero.dtype in BYTES else None
+            forms[scaling.key] = self._integer_form(name, scaling, quantiser) if scaling.zero.dtype in BYTES else None
         return forms[scaling.key]
 
-    def _integer_form(self, name: str, scaling: Scaling) -> str | None:
+    def _integer_form(self, name: str, scaling: Scaling, quantiser: Node) -> str | None:
         node = self.makers.get(name)
         if node is None:
             if name not in self.graph.inputs and name not in self.graph.constants:
                 return None
-            return self._emit(Node("QuantizeLinear", (), (name,), {}, name, 0), name, *self._parameters(scaling))
+            return self._emit(quantiser, name, *self._parameters(scaling), attributes={})
         if held := self._bytes(name):
             if held.scaling.key == scaling.key:
                 return held.name
@@ -242,28 +267,30 @@ class Fusion:
             operands = *self._parameters(scaling), *self._operands(held)
             return self._emit(node, *operands, op_type="QLinearConcat", domain=MICROSOFT, attributes={"axis": 0})
         if node.op_type == "Concat":
-            parts = [part for each in node.inputs if (part := self._rise(each, scaling))]
+            parts = [part for each in node.inputs if (part := self._rise(each, scaling, quantiser))]
             return self._emit(node, *parts) if len(parts) == len(node.inputs) else None
-        if node.op_type in (*MOVERS, "Pad", "Relu", "Clip"):
-            source = self._rise(node.inputs[0], scaling)
+        if _is_mover(node) or node.op_type in ("Pad", "Relu", "Clip"):
+            source = self._rise(node.inputs[0], scaling, quantiser)
             return self._moved(node, source, scaling) if source else None
-        if node.op_type not in ARITHMETIC or name in self.unfused:
+        if node.op_type not in (*PRODUCTS, *QLINEAR) or name in self.unfused:
             return None
-        result = self._elementwise(node, scaling) or self._product(node, scaling)
+        result = self._qlinear(node, scaling) or self._product(node, scaling)
         if result:
             self.fused.add(name)
         return result
 
-    def _elementwise(self, node: Node, scaling: Scaling) -> str | None:
-        sides = [
-            held for held in map(self._bytes, node.inputs) if held and held.scaling.zero.dtype == scaling.zero.dtype
-        ]
-        if node.op_type not in ("Add", "Mul", "GlobalAveragePool") or len(sides) < len(node.inputs):
+    def _qlinear(self, node: Node, scaling: Scaling) -> str | None:
+        attributes = dict(node.attributes)
+        if node.op_type not in QLINEAR or any(step != 1 for step in attributes.pop("dilations", ())):
             return None
-        operands = (name for held in sides for name in self._operands(held))
-        return self._emit(
-            node, *operands, *self._parameters(scaling), op_type=f"QLinear{node.op_type}", domain=MICROSOFT
-        )
+        count, domain = QLINEAR[node.op_type]
+        held = map(self._bytes, node.inputs[:count])
+        sides = [each for each in held if each and each.scaling.zero.dtype == scaling.zero.dtype]
+        if len(sides) < count:
+            return None
+        inputs = *(name for side in sides for name in self._operands(side)), *self._parameters(scaling)
+        changes = {"op_type": f"QLinear{node.op_type}", "domain": domain, "attributes": attributes}
+        return self._emit(node, *inputs, *node.inputs[count:], **changes)
 
     def _product(self, node: Node, scaling: Scaling) -> str | None:
         result = node.outputs[0]
@@ -275,7 +302,7 @@ class Fusion:
             if (addend := self.statics.get(bias_name)) is None or addend.ndim > 1:
                 return None
             node = replace(matmul, op_type="Gemm", inputs=(*matmul.inputs, bias_name))
-        if node.op_type not in ("Conv", "Gemm", "MatMul"):
+        if node.op_type not in PRODUCTS:
             return None
         attributes, bias_name = dict(node.attributes), (*node.inputs, "")[2]
         channel_axis = 0 if node.op_type == "Conv" or attributes.get("transB") else -1

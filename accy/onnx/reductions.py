@@ -12,14 +12,12 @@ from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axes_of, axis_of, kept_shape
 from accy.onnx.graph import Graph, Node
 from accy.onnx.powers import divide
-from accy.onnx.registry import handles, rewrites
+from accy.onnx.registry import OWN, Numbers, handles, rewrites
 from accy.onnx.schemas import attribute_objections
 from accy.onnx.shapes import listed
 from accy.onnx.tensors import BOOL, I64, Tensor
 
 Axes = Sequence[int]
-# The domain of the ReduceLogSumExp that a rewrite makes, which takes its axes as ReduceSum does in any opset.
-JOINED = "accy"
 
 
 # ---- These keep the axes, with a size of 1. ----
@@ -109,18 +107,22 @@ def _without(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
+def reduced_axes(build: NodeBuilder, x: Tensor, given: Tensor | None, attribute: Numbers, none_if_empty: int) -> Axes:
+    return axes_of(x, listed(build, given, attribute, "axes") or range(0 if none_if_empty else x.rank))
+
+
 @handles(*REDUCTIONS)
-@handles("ReduceLogSumExp", domain=JOINED)
+@handles("ReduceLogSumExp", domain=OWN)
 def reduction(
     build: NodeBuilder,
     x: Tensor,
     axes_input: Tensor | None = None,
     *,
-    axes: Axes | None = None,
+    axes: Numbers = None,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
-    chosen = axes_of(x, listed(build, axes_input, axes, "axes") or range(0 if noop_with_empty_axes else x.rank))
+    chosen = reduced_axes(build, x, axes_input, axes, noop_with_empty_axes)
     result = build.cast(REDUCTIONS[build.node.op_type](build, x, chosen), x.dtype)
     return result if keepdims else _without(build, result, chosen)
 
@@ -162,7 +164,8 @@ def join_log_sum_exp(graph: Graph) -> Graph:
         powers = makers.get(total.inputs[0]) if total.inputs else None
         if not (powers and is_plain(powers, "Exp")):
             return node
+        # In our own domain, it takes its axes as ReduceSum does in any opset.
         inputs = powers.inputs + total.inputs[1:]
-        return replace(node, domain=JOINED, op_type="ReduceLogSumExp", inputs=inputs, attributes=total.attributes)
+        return replace(node, domain=OWN, op_type="ReduceLogSumExp", inputs=inputs, attributes=total.attributes)
 
     return replace(graph, nodes=tuple(map(joined, graph.nodes)))

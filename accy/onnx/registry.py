@@ -11,6 +11,11 @@ from accy.onnx.tensors import Tensor
 Function = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Function)
 Rewrite = Callable[[Graph], Graph]
+# An attribute that is a list, and may be left out.
+Numbers = Sequence[int] | None
+MICROSOFT = "com.microsoft"
+# The domain of the operators that only rewrites make.
+OWN = "accy"
 
 
 @dataclass(frozen=True)

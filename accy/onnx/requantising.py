@@ -1,7 +1,7 @@
 """What quantised operators share: a sum in i32, and its way back to a byte."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,10 +66,22 @@ def zero_for(build: NodeBuilder, zero: Tensor | None, dtype: ElementType) -> Ten
     return scalar(build, zero) if zero else Tensor.of(0, dtype)
 
 
+class Quantised(NamedTuple):
+    """Bytes with one scale and one zero point."""
+
+    integers: Tensor
+    scale: Tensor
+    zero: Tensor
+
+    @staticmethod
+    def of(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor | None) -> "Quantised":
+        return Quantised(x, scalar(build, scale), zero_for(build, zero, x.dtype))
+
+
 def ratio(build: NodeBuilder, first: Tensor, second: Tensor, result: Tensor) -> Tensor:
     for each in (first, second, result):
         require(each.is_float and each.dtype == result.dtype, f"needs scales of one float type, not {each}")
-    return build.cast(build.each(tiny.Div, build.each(tiny.Mul, first, second), scalar(build, result)), F32)
+    return build.cast(build.each(tiny.Div, build.each(tiny.Mul, first, second), result), F32)
 
 
 def requantised(build: NodeBuilder, total: Tensor, scale: Tensor, zero: Tensor) -> Tensor:

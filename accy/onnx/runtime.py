@@ -14,8 +14,8 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 from accy.dialects import tiny
 from accy.dialects.tiny.quantised import fma
 from accy.onnx.graph import Graph
-from accy.onnx.integer_products import MICROSOFT
 from accy.onnx.qdq import Fusion
+from accy.onnx.registry import MICROSOFT
 from accy.onnx.unsigning import make_unsigned
 from accy.support.diagnostics import ToolError
 from accy.support.dtypes import Array
@@ -29,6 +29,10 @@ SETTINGS = {
     "session.qdq_matmulnbits_accuracy_level": "1",
 }
 FATAL = 4
+# onnxruntime works these out in floats, whose roundings are its own.
+IN_FLOATS = ("QLinearAveragePool", "QLinearSigmoid", "QLinearSoftmax")
+# Shapes, axes and pads have at most this many elements.
+SHORT = 64
 # What marks a tensor that this module adds to a model.
 MARK = "accy:"
 
@@ -58,6 +62,7 @@ class Runtime:
         self.graph, self.fusion = graph, Fusion.of(graph.pruned())
         with _reported():
             self.model = onnx.load(graph.path, load_external_data=False)
+            self._embed_shapes()
             self._respect_bias_scales()
             make_unsigned(self.model.graph, self.fusion.statics, self._types)
 
@@ -91,6 +96,13 @@ class Runtime:
         present = {each.name for each in model.graph.output}
         model.graph.output.extend(ValueInfoProto(name=name) for name in names if name not in present)
         return model
+
+    def _embed_shapes(self) -> None:
+        """onnxruntime infers shapes before it reads external data."""
+        for tensor in self.model.graph.initializer:
+            array = self.graph.constants.get(tensor.name)
+            if tensor.data_location == tensor.EXTERNAL and array is not None and array.size <= SHORT:
+                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
     def _respect_bias_scales(self) -> None:
         """onnxruntime may ignore the scale of an int32 bias. It rounds a float one to the right units, as we do."""
@@ -135,7 +147,7 @@ def _run(
 def _rounded(optimised: ModelProto) -> set[str]:
     inputs, found = {each.name for each in optimised.graph.input}, set[str]()
     for node in optimised.graph.node:
-        rounds = node.op_type == "QuantizeLinear" and node.input[0] not in inputs
+        rounds = node.op_type in IN_FLOATS or (node.op_type == "QuantizeLinear" and node.input[0] not in inputs)
         if rounds or not found.isdisjoint(node.input) or (node.op_type == "QLinearAdd" and not _adds_with_fma()):
             found.update(node.output)
     return found

@@ -8,12 +8,10 @@ import numpy as np
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axes_of, broadcast_shape
-from accy.onnx.registry import handles
+from accy.onnx.registry import Numbers, handles
 from accy.onnx.tensors import BOOL, F32, F64, I64, Tensor
 from accy.support import limits
 from accy.support.dtypes import Array, Shape
-
-Numbers = Sequence[int] | None
 
 
 def listed(build: NodeBuilder, given: Tensor | None, attribute: Numbers, role: str) -> Numbers:

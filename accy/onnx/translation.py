@@ -27,8 +27,8 @@ from accy.support.dtypes import Array, DType, Shape
 
 # Importing one registers its handlers and rewrites.
 HANDLER_MODULES = (
-    *("elementwise", "normalisations", "pieces", "powers", "products", "reductions", "shapes", "windows"),
-    *("quantisation", "integer_products", "integer_elementwise", "qdq"),
+    *("elementwise", "normalisations", "pieces", "powers", "products", "reductions", "resizing", "shapes", "windows"),
+    *("quantisation", "integer_products", "integer_elementwise", "integer_means", "qdq"),
 )
 for _name in HANDLER_MODULES:
     import_module(f"accy.onnx.{_name}")

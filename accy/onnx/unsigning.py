@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from accy.onnx.qdq import MOVERS
+from accy.onnx.qdq import MOVERS, PRODUCTS
 from accy.onnx.statics import Statics
 
 SIGNED, UNSIGNED = "tensor(int8)", "tensor(uint8)"
@@ -52,7 +52,7 @@ def _products(graph: GraphProto) -> Iterator[tuple[Factor, ...]]:
     for number, node in enumerate(graph.node):
         if node.op_type in FACTORS:
             yield tuple(Factor(number, *places) for places in FACTORS[node.op_type])
-        elif node.op_type in ("Conv", "Gemm", "MatMul"):
+        elif node.op_type in PRODUCTS:
             left, right = map(dequantiser, node.input[:2])
             if left is not None and right is not None:
                 yield Factor(left, 0, 2), Factor(right, 0, 2)

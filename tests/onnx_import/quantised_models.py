@@ -6,8 +6,6 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-MICROSOFT = ("QLinearAdd", "QLinearMul", "QLinearConcat", "QLinearGlobalAveragePool", "QGemm")
-
 
 class Sketch:
     """`sketch.Conv(x, w, pads=..)` adds a node. An operand is a tensor's name, a constant, or None to leave it out."""
@@ -20,7 +18,7 @@ class Sketch:
     def __getattr__(self, operator):
         def add(*operands, name=None, outputs=1, **attributes):
             made = [next(self.names) for _ in range(outputs)]
-            domain = "com.microsoft" * (operator in MICROSOFT)
+            domain = "com.microsoft" * (not onnx.defs.has(operator))
             self.nodes.append(
                 helper.make_node(operator, map(self.named, operands), made, name, None, domain, **attributes)
             )

@@ -11,7 +11,7 @@ import accy
 from accy.support.diagnostics import CheckError, ToolError
 from tests.helpers import handle_of
 
-CASES, PASSING = 2228, 924
+CASES, PASSING = 2228, 949
 
 
 def as_array(value):

@@ -175,6 +175,12 @@ def test_external_data(here, opset):
         accy.load(path)
 
 
+def test_check_compares_a_model_whose_shapes_are_external(tmp_path):
+    graph, constants = "(float[6] x) => (float[2, 3] y) { y = Reshape(x, s) }", {"s": np.array([2, 3])}
+    path = saved(tmp_path, graph, constants=constants, save_as_external_data=True, size_threshold=0)
+    assert "bit-identical to onnxruntime" in accy_run(path, "--target", "ref", "--check").stdout
+
+
 def test_external_data_stays_in_the_folder(tmp_path):
     (folder := tmp_path / "model").mkdir()
     (outside := tmp_path / "outside.bin").write_bytes(WEIGHTS["w"].tobytes())

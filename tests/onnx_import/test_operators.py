@@ -22,6 +22,7 @@ def ints(*values):
         (7, "y = Softmax <axis = 1> (x)"),
         (9, "s = Slice <starts = [1], ends = [3], axes = [2]> (x) y = Clip <min = -0.5, max = 0.5> (s)"),
         (9, "y = Pad <pads = [0, 1, 2, 0, 0, 1], value = 1.5> (x)"),
+        (7, "y = Upsample <scales = [1.0, 1.0, 2.5]> (x)"),
         (11, "y = Softmax(x)"),
         (11, "y = LogSoftmax <axis = 0> (x)"),
         (13, "y = Softmax <axis = 1> (x)"),
@@ -55,6 +56,32 @@ def test_slices(tmp_path, of_constant):
 def test_pads(tmp_path, mode, pads):
     graph = f'(float[4, 5] x) => (float[] y) {{ y = Pad <mode = "{mode}"> (x, pads) }}'
     agrees_with_onnxruntime(saved(tmp_path, graph, constants={"pads": ints(*pads)}), {"x": normal(4, 5)})
+
+
+@pytest.mark.parametrize("places", ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize("form", ['mode = "linear"', 'mode = "nearest"', 'nearest_mode = "floor"'])
+def test_resizing(tmp_path, form, places):
+    node = f'y = Resize <{form}, coordinate_transformation_mode = "{places}">'
+    scales = [("x, , by", np.float32([1, 1, *each])) for each in ((2, 3), (0.5, 0.6), (1.1, 2.7))]
+    for operands, by in (*scales, ("x, , , by", ints(1, 2, 1, 49)), ("x, , , by", ints(1, 2, 13, 7))):
+        path = saved(tmp_path, f"(float[1, 2, 5, 7] x) => (float[] y) {{ {node} ({operands}) }}", constants={"by": by})
+        agrees_with_onnxruntime(path, {"x": normal(1, 2, 5, 7)})
+
+
+@pytest.mark.parametrize("by", [[1, 0], [1, -2], [1, np.nan], [1, np.inf], [1, 1e30], [2], []], ids=str)
+def test_bad_scales_are_refused(tmp_path, by):
+    graph = "(float[2, 5] x) => (float[] y) { y = Resize(x, , by) }"
+    with pytest.raises(accy.Error, match="Resize 'y'"):
+        accy.load(saved(tmp_path, graph, constants={"by": np.float32(by)}))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_transposed_convolutions(tmp_path, target):
+    nodes = """y = ConvTranspose <strides = [2, 3], pads = [1, 0, 3, 2], output_padding = [1, 2]> (x, w)
+        z = ConvTranspose <group = 2, dilations = [2, 1], strides = [2, 2]> (x, w, b)"""
+    graph = f"(float[2, 4, 5, 7] x) => (float[] y, float[] z) {{ {nodes} }}"
+    path = saved(tmp_path, graph, constants={"w": normal(4, 3, 3, 2), "b": normal(6)})
+    agrees_with_onnxruntime(path, {"x": normal(2, 4, 5, 7)}, target)
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -147,6 +147,51 @@ def test_global_average_pool(agrees, dtype):
     agrees(s, *(s.QLinearGlobalAveragePool(*operands, channels_last=last) for last in (0, 1)))
 
 
+WINDOWS = [
+    {"kernel_shape": [1, 1]},
+    {"kernel_shape": [7, 6]},
+    {"kernel_shape": [3, 3], "pads": [1, 0, 2, 1]},
+    {"kernel_shape": [3, 3], "pads": [1, 1, 1, 1], "count_include_pad": 1},
+    {"kernel_shape": [2, 3], "strides": [2, 2], "ceil_mode": 1},
+    {"kernel_shape": [2, 3], "strides": [2, 2], "ceil_mode": 1, "count_include_pad": 1},
+    {"kernel_shape": [2, 3], "strides": [2, 1], "auto_pad": "SAME_LOWER", "channels_last": 1},
+]
+
+
+@either_byte
+@pytest.mark.parametrize("target", ["ref", "tpu"])
+def test_average_pools(agrees, dtype, target):
+    s = Sketch(dtype)
+    operands = s.input(s.bytes(2, 20, 7, 6)), 0.03, s.zero(-9), 0.021713, s.zero(-30)
+    agrees(s, *(s.QLinearAveragePool(*operands, **window) for window in WINDOWS), target=target)
+
+
+def test_an_average_pool_rounds_ties_to_even_and_check_allows_that(agrees):
+    s = Sketch()
+    grid, x = (0.03, s.zero(3)), s.bytes(1, 8, 400)
+    y = s.QLinearAveragePool(s.input(x), *grid, *grid, kernel_shape=[2], strides=[2])
+    found = agrees(s, y, expected="each layer agrees")[y]
+    assert (found == np.rint(x.reshape(1, 8, -1, 2).mean(-1) - 3) + 3).all()
+
+
+@either_byte
+@pytest.mark.parametrize("alpha", [0.1, 0.0, -0.3, 1.7])
+def test_leaky_relu(agrees, dtype, alpha):
+    s = Sketch(dtype)
+    y = s.QLinearLeakyRelu(s.input(np.arange(256).astype(dtype)), 0.03, s.zero(9), 0.0217, s.zero(-90), alpha=alpha)
+    agrees(s, y, floats=() if alpha > 0 else None, target="tpu" if alpha > 0 else "ref")
+
+
+@either_byte
+def test_operators_that_need_floats_or_bools(agrees, dtype):
+    s = Sketch(dtype)
+    x, chances = (s.input(s.bytes(50, 4, 6)), 0.05, s.zero(9)), (1 / 255, s.zero(-128))
+    other = s.input(s.bytes(6)), 0.0713, s.zero(0)
+    agrees(s, s.QLinearWhere(s.input(s.bytes(50, 4, 6) % 2 == 0), *x, *other, 0.0713, s.zero(0)))
+    softmaxes = (s.QLinearSoftmax(*x, *chances, axis=1, opset=opset) for opset in (11, 13))
+    agrees(s, s.QLinearSigmoid(*x, *chances), *softmaxes, floats=None, expected="onnxruntime")
+
+
 @either_byte
 @pytest.mark.parametrize("target", ["ref", "vulkan"])
 def test_quantising_and_dequantising(agrees, dtype, target):
@@ -228,6 +273,11 @@ def shared(s):
     return s.Add(s.pair(s.Add(x, twin), 0.47), x)
 
 
+def split(s):
+    first, _, last = s.Split(s.floats(2, 9, 5), [2, 3, 4], axis=1, outputs=3)
+    return s.Concat(s.pair(last), first, axis=1)
+
+
 PATTERNS = {
     "conv": convolution,
     "near bias scale": lambda s: convolution(s, 1.005),
@@ -241,6 +291,14 @@ PATTERNS = {
     "two activations": lambda s: s.MatMul(s.floats(9, 2), s.floats(2, 9)),
     "dense": lambda s: s.Add(s.MatMul(s.floats(9, 20), s.weights(20, 6, axis=1)[0]), s.scales(6, 3)),
     "pool": lambda s: s.GlobalAveragePool(s.floats(1, 40, 3, 3, scale=0.53)),
+    "windows": lambda s: s.AveragePool(s.floats(1, 4, 7, 7, scale=0.53), kernel_shape=[3, 2]),
+    "mean": lambda s: s.ReduceMean(s.floats(1, 40, 3, 3, scale=0.53), [-1, -2], keepdims=0),
+    "leaky": lambda s: s.LeakyRelu(s.floats(300, scale=0.53), alpha=0.2),
+    "maxima": lambda s: s.ReduceMin(s.ReduceMax(s.GlobalMaxPool(s.floats(9, 4, 2, 2)), [0]), [2]),
+    "repeats": lambda s: s.Tile(
+        s.Dropout(s.Resize(s.floats(1, 4, 3, 3), None, np.float32([1, 1, 2, 3]))), [2, 1, 1, 1]
+    ),
+    "split": split,
     "movers": moved,
     "shared": shared,
     "pairs in a row": lambda s: s.pair(s.pair(s.floats(300), 0.0713, -4), 0.0713, -4),
@@ -253,6 +311,28 @@ PATTERNS = {
 def test_patterns_fuse(agrees, dtype, name):
     s = Sketch(dtype)
     agrees(s, s.quantised(PATTERNS[name](s), 0.3137, -2))
+
+
+@pytest.mark.parametrize("name", ["windows", "mean", "leaky", "maxima", "repeats", "split"])
+def test_patterns_on_the_core(agrees, name):
+    s = Sketch()
+    agrees(s, s.quantised(PATTERNS[name](s), 0.3137, -2), target="tpu")
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_only_a_dilated_average_pool_stays_float(tmp_path, dilation):
+    s = Sketch()
+    y = s.quantised(s.AveragePool(s.floats(1, 2, 9), kernel_shape=[2], dilations=[dilation]))
+    assert bool(float_operations(accy.load(s.save(tmp_path / "model.onnx", y)))) == (dilation > 1)
+
+
+def test_an_input_is_quantised_once_and_under_its_nodes_name(tmp_path):
+    s = Sketch()
+    x, grid = s.input(IMAGES[0]), (0.05, s.zero(3))
+    sides = [s.DequantizeLinear(s.QuantizeLinear(s.Flatten(x), *grid, name=name), *grid) for name in "ab"]
+    direct = s.QuantizeLinear(x, *grid)
+    path = s.save(tmp_path / "model.onnx", s.quantised(s.Add(*sides), 0.11), direct)
+    assert accy.load(path).compile("tpu").measure(s.inputs).report["host_ops"] == ["a"]
 
 
 @pytest.mark.parametrize("zero", [-128, 0])
@@ -273,7 +353,8 @@ def test_what_does_not_fuse_stays_float(agrees, tmp_path):
     y = convolution(s)
     by_input_channel = s.Conv(s.floats(1, 4, 5, 5), s.weights(4, 4, 1, 1, axis=1)[0])
     with_beta = s.Gemm(s.floats(3, 4), s.weights(4, 4, axis=1)[0], s.scales(4, 9), beta=0.5)
-    others = s.Sigmoid(s.floats(99)), s.Add(s.floats(99), 0.3), by_input_channel, with_beta
+    blended = s.Resize(s.floats(1, 2, 5, 5), None, np.float32([1, 1, 2, 2]), mode="linear")
+    others = s.Sigmoid(s.floats(99)), s.Add(s.floats(99), 0.3), by_input_channel, with_beta, blended
     outputs = [y, *(s.quantised(each, 0.11) for each in (y, *others))]
     agrees(s, *outputs, floats=None, expected="onnxruntime")
     assert sum(isinstance(op, tiny.Requant) for op in accy.load(tmp_path / "model.onnx").module.ops) == 0
