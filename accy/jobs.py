@@ -3,15 +3,19 @@
 import hashlib
 import multiprocessing
 import os
+import pickle
+import shutil
 import signal
 import sys
+import tempfile
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NoReturn, Protocol, TypeVar
@@ -34,7 +38,10 @@ class Died:
 
 class Workers(Protocol):
     def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
-        """The function, the items and the answers travel as pickles. A job may run more than once."""
+        """The function, the items and the answers travel as pickles. A job may run more than once.
+
+        Bind large data that all jobs need to the function: it travels only once to each worker.
+        """
 
 
 @contextmanager
@@ -57,14 +64,17 @@ def cores() -> int:
 
 class _Local:
     def __init__(self, count: int) -> None:
-        self.count = count
+        self.count, self.folder = count, tempfile.TemporaryDirectory(prefix="accy-")
         self.executor = self._started()
 
     def _started(self) -> Executor:
-        return ProcessPoolExecutor(self.count, multiprocessing.get_context("spawn"), _prepare_process)
+        context = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(self.count, context, _prepare_process, (self.folder.name,))
 
     def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
         source, waiting, futures = iter(items), deque[Item](), deque[Future[Answer]]()
+        with tempfile.NamedTemporaryFile(dir=self.folder.name, delete=False) as pickled:
+            pickle.dump(function, pickled)
         suspect = False
         while True:
             waiting.extend(islice(source, AHEAD - len(waiting)))
@@ -73,7 +83,7 @@ class _Local:
             try:
                 # A death takes the whole pool with it. Run alone, the oldest job shows whether it was the cause.
                 for item in list(islice(waiting, len(futures), 1 if suspect else None)):
-                    futures.append(self.executor.submit(_run_in_process, function, item))
+                    futures.append(self.executor.submit(_run_in_process, pickled.name, item))
                 yield futures.popleft().result()
             except BrokenProcessPool:
                 self.executor.shutdown()
@@ -91,32 +101,42 @@ class _Local:
         for process in processes:
             process.terminate()
         self.executor.shutdown(cancel_futures=True)
+        self.folder.cleanup()
 
 
-def _prepare_process() -> None:
-    def leave(*_: object) -> NoReturn:
-        raise SystemExit
-
+def _prepare_process(folder: str) -> None:
     def follow_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
+            shutil.rmtree(folder, ignore_errors=True)
             os.kill(os.getpid(), signal.SIGTERM)
 
     # The parent takes Ctrl-C, and then asks each job to stop, which lets it end a Verilator build.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, leave)
     threading.Thread(target=follow_parent, daemon=True).start()
     # Standard output is for the command's results.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     progress.silence()
 
 
-def _run_in_process(function: Callable[[Item], Answer], item: Item) -> Answer:
+@lru_cache(maxsize=1)
+def _unpickled(path: str) -> Any:
+    return pickle.loads(Path(path).read_bytes())
+
+
+def _run_in_process(function: str, item: object) -> Any:
+    def leave(*_: object) -> NoReturn:
+        raise SystemExit
+
     try:
-        return function(item)
+        # Only in a job: a process that unwinds from the pool's queue leaves half a message for the next.
+        signal.signal(signal.SIGTERM, leave)
+        return _unpickled(function)(item)
     except SystemExit:
         # The pool would report it as the job's answer, and go on to the next.
         os._exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 class _Cluster:
@@ -140,9 +160,13 @@ class _Cluster:
 
     def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
         source, futures = iter(items), deque[Any]()
+        with warnings.catch_warnings():
+            # Dask advises scattering large data, but that is lost with its worker, and a task's answer is not.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            pickled = self.client.submit(bytes, pickle.dumps(function), pure=False)
         while True:
             for item in islice(source, AHEAD - len(futures)):
-                futures.append(self.client.submit(_run_on_worker, _source_digest(), function, item, pure=False))
+                futures.append(self.client.submit(_run_on_worker, source_digest(), pickled, item, pure=False))
             if not futures:
                 return
             try:
@@ -174,7 +198,8 @@ class _Cluster:
 
 
 @cache
-def _source_digest() -> str:
+def source_digest() -> str:
+    """Of the compiler and the RTL, as this process first found them."""
     digest, package = hashlib.sha256(), Path(__file__).parent
     for folder, folders, files in os.walk(package, followlinks=True):
         folders.sort()
@@ -184,11 +209,11 @@ def _source_digest() -> str:
     return digest.hexdigest()
 
 
-def _run_on_worker(digest: str, function: Callable[[Item], Answer], item: Item) -> Answer:
-    if digest != _source_digest():
+def _run_on_worker(digest: str, function: bytes, item: object) -> object:
+    if digest != source_digest():
         raise ToolError(
             "a Dask worker has other sources of accy than this command, so its answers would be about those",
             notes=["install the same accy on each worker, and start it again"],
         )
     progress.silence()
-    return function(item)
+    return pickle.loads(function)(item)
