@@ -8,7 +8,7 @@ export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin
 
 .PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check fuzz faults schedules calibrate
 .PHONY: conformance minilm
-.PHONY: resnet bench-resnet
+.PHONY: resnet bench-resnet bench-sweep cells
 .PHONY: workflows synth isa digits simulator vulkan ptxas browser clean
 
 demo: .venv/base simulator
@@ -36,10 +36,13 @@ lint: .venv/dev simulator
 goldens: .venv/dev
 	$(BIN)/pytest tests/golden --update-goldens
 
-bench: bench-cores bench-resnet bench-vulkan
+bench: bench-cores bench-resnet bench-sweep bench-vulkan
 
 bench-resnet: .venv/resnet simulator
 	$(BIN)/python -m bench.resnet $(OPTIONS)
+
+bench-sweep: .venv/resnet
+	$(BIN)/python -m bench.sweep
 
 bench-vulkan: .venv/dev vulkan
 	$(PIP) --editable '.[bench]'
@@ -88,7 +91,13 @@ workflows:
 
 synth: .venv/base
 	@scripts/install-tools.sh yosys
+	$(BIN)/python scripts/check_rtl.py costs
 	$(BIN)/python scripts/check_rtl.py synth
+
+# Yosys's cell counts for each array size, or for SIZES="4 8".
+cells: .venv/base
+	@scripts/install-tools.sh yosys
+	$(BIN)/python scripts/check_rtl.py cells $(SIZES)
 
 isa: .venv/base
 	$(BIN)/python -m accy.dialects.tpu.verilog > hw/tpu/tpu_isa_pkg.sv

@@ -1,8 +1,11 @@
-"""Checks of the RTL itself: `lint` with Verilator, or `synth` with Yosys."""
+"""Checks of the RTL itself: `lint` with Verilator; `synth`, `costs` and `cells [SIZE ...]` with Yosys."""
 
+import json
 import re
 import subprocess
 import sys
+import tempfile
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from accy.backends.gpu import core as gpu
@@ -35,9 +38,9 @@ YOSYS_STEPS = (
     "opt_clean",
     "check -assert",
     "select -assert-none t:$*latch* t:$_*LATCH* t:$sr t:$_SR_*",
-    "tee -o {folder}/cells.txt stat",
-    "tee -q -o {folder}/memories.txt dump t:$mem_v2",
 )
+# Enough to tell constants, and too little to take a bit out of a memory.
+ELABORATION_STEPS = ("opt_expr", "opt_clean", "memory_collect")
 # Anything deeper than a register file has to be a real SRAM.
 REGISTER_FILE_WORDS = 16
 
@@ -59,30 +62,69 @@ def lint() -> None:
 
 def synth() -> None:
     for hardware in SYNTHESISED:
-        _synthesise(hardware)
+        cells, memories = _yosys(hardware, YOSYS_STEPS, "stat", "dump t:$mem_v2")
+        print(cells)
+        for name, setting in _memories(memories).items():
+            print(f"{name}: {setting['SIZE']} x {setting['WIDTH']} bits")
+            ports = setting["RD_PORTS"], setting["WR_PORTS"], setting["RD_CLK_ENABLE"]
+            if int(setting["SIZE"]) > REGISTER_FILE_WORDS and ports != ("1", "1", "1'1"):
+                sys.exit(f"error: {name} does not have one synchronous read port and one write port")
+        print(f"Yosys synthesised {design(hardware).top}, {hardware.settings}, with no latch.", flush=True)
 
 
-def _synthesise(hardware: Tpu | Gpu) -> None:
-    core, folder = design(hardware), Path("build").resolve()
-    folder.mkdir(exist_ok=True)
+def costs() -> None:
+    """What accy-sweep counts against what the RTL instantiates."""
+    for hardware in LINTED:
+        products, memories = _yosys(hardware, ELABORATION_STEPS, "dump t:$mul", "dump t:$mem_v2")
+        # An operand that names no wire is a constant.
+        operands = (re.findall(r"connect \\[AB] (.*)", cell) for cell in products.split("cell $mul ")[1:])
+        multipliers = sum(all(re.search(r"[$\\]", operand) for operand in pair) for pair in operands)
+        bits = sum(
+            int(setting["SIZE"]) * int(setting["WIDTH"])
+            for name, setting in _memories(memories).items()
+            if name.endswith(("lines_q", "entries_q"))
+        )
+        print(f"{multipliers:,} multipliers and {bits:,} bits in SRAMs and FIFOs: {hardware.settings}", flush=True)
+        if (multipliers, bits) != (hardware.multipliers, hardware.memory_bits):
+            sys.exit(f"error: hardware.py counts {hardware.multipliers:,} and {hardware.memory_bits:,}")
+
+
+def cells(*sizes: str) -> None:
+    """The table in docs/SWEEPS.md."""
+    print("| `array` | Multipliers | Cells | Flip-flops among them |\n|---|---|---|---|", flush=True)
+    for size in sizes or Tpu.legal["array"]:
+        hardware = Tpu(array=int(size))
+        counts = json.loads(_yosys(hardware, YOSYS_STEPS, "stat -json")[0])["design"]["num_cells_by_type"]
+        gates = sum(count for kind, count in counts.items() if kind.startswith("$_"))
+        flops = sum(count for kind, count in counts.items() if "DFF" in kind)
+        print(f"| {size} | {hardware.multipliers:,} | {gates:,} | {flops:,} |", flush=True)
+
+
+def _yosys(hardware: Tpu | Gpu, steps: Sequence[str], *questions: str) -> list[str]:
+    """What each of the questions prints, after the steps."""
+    core, log = design(hardware), Path("build/yosys.log").resolve()
+    log.parent.mkdir(exist_ok=True)
     modules = [str(path.relative_to(core.root)) for path in core.sources() if path.suffix == ".sv"]
     files = dict.fromkeys([*core.packages, *modules])
     settings = " ".join(f"-G {name}={value}" for name, value in core.parameters.items())
     read = f"read_slang --ignore-assertions --top {Path(core.top).stem} {settings} {' '.join(files)}"
-    script = "; ".join([read, *(step.format(folder="../build") for step in YOSYS_STEPS)])
-    subprocess.run(["yosys", "-q", "-l", str(folder / "yosys.log"), "-p", script], cwd=core.root, check=True)
-    print((folder / "cells.txt").read_text())
-    for cell in (folder / "memories.txt").read_text().split("cell $mem_v2 ")[1:]:
-        name, setting = cell.split()[0], dict(re.findall(r"parameter (?:signed )?\\(\w+) (\S+)", cell))
-        print(f"{name}: {setting['SIZE']} x {setting['WIDTH']} bits")
-        ports = setting["RD_PORTS"], setting["WR_PORTS"], setting["RD_CLK_ENABLE"]
-        if int(setting["SIZE"]) > REGISTER_FILE_WORDS and ports != ("1", "1", "1'1"):
-            sys.exit(f"error: {name} does not have one synchronous read port and one write port")
-    print(f"Yosys synthesised {core.top}, {hardware.settings}, with no latch.")
+    with tempfile.TemporaryDirectory() as folder:
+        asked = [f"tee -q -o {folder}/{number} {question}" for number, question in enumerate(questions)]
+        subprocess.run(["yosys", "-q", "-l", log, "-p", "; ".join([read, *steps, *asked])], cwd=core.root, check=True)
+        return [Path(folder, str(number)).read_text() for number in range(len(questions))]
+
+
+def _memories(dump: str) -> dict[str, dict[str, str]]:
+    """Each one's parameters, by its name."""
+    return {
+        cell.split()[0]: dict(re.findall(r"parameter (?:signed )?\\(\w+) (\S+)", cell))
+        for cell in dump.split("cell $mem_v2 ")[1:]
+    }
 
 
 if __name__ == "__main__":
+    checks: dict[str, Callable[..., None]] = {"lint": lint, "synth": synth, "costs": costs, "cells": cells}
     try:
-        {"lint": lint, "synth": synth}[sys.argv[1]]()
+        checks[sys.argv[1]](*sys.argv[2:])
     except subprocess.CalledProcessError as error:
         sys.exit(error.returncode)

@@ -108,6 +108,16 @@ def hardware_settings(words: Sequence[str] | None) -> dict[str, int]:
     return {key: int(value) for key, value in settings.items()}
 
 
+def hardware_choices(words: Sequence[str] | None) -> dict[str, list[int]]:
+    """Each key has several values, with commas between them."""
+    choices = {}
+    for key, values in _settings("--hw", words).items():
+        if not re.fullmatch(f"{WHOLE}(,{WHOLE})*", values):
+            raise UsageError(f"hardware parameter {key} takes whole numbers with commas between them, not '{values}'")
+        choices[key] = list(dict.fromkeys(map(int, values.split(","))))
+    return choices
+
+
 def dimension_sizes(words: Sequence[str] | None) -> dict[str, int]:
     sizes = _settings("--dim", words)
     for name, size in sizes.items():

@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from accy.dialects.parameters import PORT_VALUES, Parameters
+from accy.dialects.tpu import isa
 from accy.dialects.tpu.isa import Bank
 from accy.support.diagnostics import UsageError
 from accy.support.limits import DEVICE_BYTES
 from accy.support.rounding import power_of_two_above
 
 SCRATCHPAD_EIGHTHS = {Bank.LHS: 2, Bank.RHS: 2, Bank.RESIDENT: 2, Bank.OPERAND: 1, Bank.RESULT: 1}
+# In each lane of the vector unit: the ALU's, the requantiser's and the blender's two.
+LANE_MULTIPLIERS = 4
+# The widths of queue entries in hw/tpu: a job_t with its tickets, and a load's and a store's beat in flight.
+JOB_ENTRY_BITS = 1381 + 132
+BEAT_ENTRY_BITS = 57 + 1
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,17 @@ class Hardware(Parameters):
     @property
     def operand_lines(self) -> int:
         return self.bytes_in(Bank.OPERAND) // self.line_bytes
+
+    @property
+    def multipliers(self) -> int:
+        """In the RTL, of any width: the array's, the vector unit's, and the sequencer's for each address stream."""
+        return self.array**2 + self.array * LANE_MULTIPLIERS + len(isa.STREAM_BITS)
+
+    @property
+    def memory_bits(self) -> int:
+        """In the RTL's SRAMs and FIFOs."""
+        banks = sum(map(self.capacity, (*SCRATCHPAD_EIGHTHS, Bank.ACCUMULATOR))) + 2 * isa.PAGE_WORDS * isa.WORD_BYTES
+        return 8 * banks + len(isa.Unit) * isa.QUEUE_DEPTH * JOB_ENTRY_BITS + self.outstanding * BEAT_ENTRY_BITS
 
     def bytes_in(self, bank: Bank) -> int:
         """The capacity of a bank. The accumulators are two banks, each of this size."""

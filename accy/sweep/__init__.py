@@ -1,0 +1,1 @@
+"""Sweeps: one program, costed on many sets of hardware parameters."""
