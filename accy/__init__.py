@@ -8,6 +8,7 @@ from accy.backends.base import Backend
 from accy.driver import find_backend as backend
 from accy.programs import Program, load, program
 from accy.quantise import pack_i4, quantize_i4, unpack_i4
+from accy.report.exploration import Exploration, explore
 from accy.stages.artifact import Artifact, Compiled
 from accy.stages.prepared import Prepared
 from accy.stages.recording import RecordingBackend
@@ -61,13 +62,13 @@ i4, i8, u8, i32, bool = DType.I4, DType.I8, DType.U8, DType.I32, DType.BOOL
 f32, f16, bf16 = DType.F32, DType.F16, DType.BF16
 
 __all__ = [
-    "Analysis", "Artifact", "Backend", "Compiled", "Error", "KernelIndexError", "KernelSummary", "Layer", "Lowering",
-    "Operation", "Prepared", "Program", "RecordingBackend", "Semantics", "Tensor", "Type", "UnknownWorkItemError",
-    "abs", "argmax", "backend", "bf16", "bool", "broadcast_to", "cast", "clip", "concat", "constant", "conv1d",
-    "conv2d", "custom_call", "erf", "exp", "f16", "f32", "full", "gather", "i4", "i8", "i32", "load", "log", "max",
-    "maximum", "maxpool2d", "mean", "minimum", "pack_i4", "pad", "program", "quantize_i4", "register", "relu",
-    "requant", "requant_add", "reshape", "round", "sigmoid", "softmax", "sqrt", "stop_gradient", "sum", "tanh",
-    "transpose", "u8", "unpack_i4", "where", "wrap", "zeros",
+    "Analysis", "Artifact", "Backend", "Compiled", "Error", "Exploration", "KernelIndexError", "KernelSummary", "Layer",
+    "Lowering", "Operation", "Prepared", "Program", "RecordingBackend", "Semantics", "Tensor", "Type",
+    "UnknownWorkItemError", "abs", "argmax", "backend", "bf16", "bool", "broadcast_to", "cast", "clip", "concat",
+    "constant", "conv1d", "conv2d", "custom_call", "erf", "exp", "explore", "f16", "f32", "full", "gather", "i4", "i8",
+    "i32", "load", "log", "max", "maximum", "maxpool2d", "mean", "minimum", "pack_i4", "pad", "program", "quantize_i4",
+    "register", "relu", "requant", "requant_add", "reshape", "round", "sigmoid", "softmax", "sqrt", "stop_gradient",
+    "sum", "tanh", "transpose", "u8", "unpack_i4", "where", "wrap", "zeros",
 ]  # fmt: skip
 
 if TYPE_CHECKING:

@@ -15,7 +15,8 @@ from accy import driver
 from accy.backends.base import Backend, Options
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.dialects.text import new_context, parse_module, print_module, verify
+from accy.dialects.text import abridged, new_context, parse_module, print_module, verify
+from accy.pages.frame import rendered
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.transforms.drafts import Draft, Hooks, require_known
 from accy.passes.transforms.grad import grad
@@ -120,6 +121,18 @@ class Program:
             ", ".join(f"{name}: {spec}" for name, spec in side.items()) for side in (self.parameters, self.outputs)
         )
         return "<Program ({}) -> ({})>".format(*sides)
+
+    def _repr_html_(self) -> str:
+        sides = {} if driver.is_lowered(self.module) else {"input": self.parameters, "output": self.outputs}
+        ports = [(role, *port) for role, side in sides.items() for port in side.items()]
+        return rendered(
+            "pages/program.html", name=self.source.name, ports=ports, lines=abridged(self.ir()).splitlines()
+        )
+
+    @property
+    def readable_source(self) -> Source:
+        """The text that its operations' lines are lines of."""
+        return self.source
 
     def verify(self) -> "Program":
         """Raise an Error if it is malformed or may overflow."""

@@ -36,6 +36,7 @@ DIALECTS = {
     "memref": "xdsl.dialects.memref:MemRef",
     "scf": "xdsl.dialects.scf:Scf",
 }
+LONG_CONSTANT = re.compile(r'(values = \w+ (?:"\w{32}(?=\w{32})|\[(?:[^\],]+, ){8}))[^"\]]++')
 
 
 def new_context() -> Context:
@@ -55,6 +56,11 @@ def print_module(module: ModuleOp, *, locations: bool = False) -> str:
     for claim in claims:
         claim.record = Seal()
     return text
+
+
+def abridged(text: str) -> str:
+    """For people: with only the start of each long constant."""
+    return LONG_CONSTANT.sub(r"\1...", text)
 
 
 def _drop_lapsed_claims(module: ModuleOp) -> None:

@@ -28,18 +28,20 @@ from accy.cli.common import (
     reporting_errors,
     schedule_settings,
 )
+from accy.cli.destinations import check_destinations
 from accy.cli.inputs import InputFiles
 from accy.cli.summary import summary
 from accy.dialects.simt.hardware import Hardware as Gpu
 from accy.dialects.tpu.hardware import Hardware as Tpu
 from accy.driver import find_backend, is_onnx
 from accy.programs import Program, load
+from accy.report.exploration import Exploration
 from accy.stages.artifact import Compiled
 from accy.support.comparison import agreement, differences
-from accy.support.diagnostics import CheckError, Error, UsageError, note
+from accy.support.diagnostics import CheckError, UsageError, note
 from accy.support.dtypes import Array
 
-CORES = (Tpu(), Gpu())
+CORES = {"tpu": Tpu(), "gpu": Gpu()}
 
 app = new_app()
 
@@ -81,6 +83,19 @@ def run(
     schedule: ScheduleOption = None,
     device: DeviceOption = None,
     emulate: Annotated[bool, typer.Option("--emulate", help="For cuda: run the PTX in the emulator.")] = False,
+    page: Annotated[
+        Path | None,
+        typer.Option("--report", metavar="FILE.html", help="Write a page of where the cycles go.", readable=False),
+    ] = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Write a core's timeline, for Perfetto.", readable=False)
+    ] = None,
+    wave: Annotated[
+        Path | None, typer.Option(metavar="FILE.fst|vcd", help="Write a core's waveforms.", readable=False)
+    ] = None,
+    wave_layer: Annotated[
+        str | None, typer.Option(metavar="NAME|N", help="Only those of this layer. Layers count from 0.")
+    ] = None,
     version: VersionOption = False,
 ) -> None:
     """Compile a program and run it."""
@@ -91,20 +106,26 @@ def run(
         if target == "ref" and keys:
             note("--schedule has no effect on ref")
         if target == "ref" and settings:
-            fitting = (core for core in CORES if settings.keys() <= core.legal.keys())
-            next(fitting, CORES[0]).with_settings(settings)
+            fitting = (core for core in CORES.values() if settings.keys() <= core.legal.keys())
+            next(fitting, Tpu()).with_settings(settings)
             note("--hw has no effect on ref")
-        if estimate and (output or check):
-            raise UsageError(f"--estimate runs nothing, so it cannot go with {'--output' if output else '--check'}")
+        written = {"--output": output, "--trace": trace, "--wave": wave}
+        if estimate and (flags := [flag for flag, value in (written | {"--check": check}).items() if value]):
+            raise UsageError(f"--estimate runs nothing, so it cannot go with {flags[0]}")
+        if output and output.suffix.lower() == ".npy":
+            raise UsageError("--output writes an archive of named arrays, so give it the suffix .npz")
+        if wave_layer is not None and not wave:
+            raise UsageError("--wave-layer goes with --wave")
         if seed is not None and seed < 0:
             raise UsageError("--seed cannot be negative")
 
         started = time.perf_counter()
         loaded = load(program, dims=dimension_sizes(dims))
         loaded = loaded.specialised(given.as_they_are(loaded.open_inputs))
-        if output:
-            _check_destination(output, [program, *loaded.data_files, *given.paths])
+        check_destinations(written | {"--report": page}, [program, *loaded.data_files, *given.paths])
         handle = find_backend(target or loaded.default_target, device, emulate=emulate)
+        if (trace or wave) and handle.name not in CORES:
+            raise UsageError(f"{'--trace' if trace else '--wave'} is for tpu and gpu, not for {handle.name}")
         compiled = loaded.compile(handle, level, settings, keys)
         where = compiled.device
         seconds = {"compile": time.perf_counter() - started, "run": 0.0}
@@ -115,7 +136,9 @@ def run(
             reference = loaded.reference if check else None
             inputs = given.gathered(compiled, seed)
             started = time.perf_counter()
-            result = compiled.measure(inputs)
+            result = compiled.measure(
+                inputs, timeline=bool(page or trace), wave=wave, layer=_layer(wave_layer, compiled)
+            )
             seconds["run"] = time.perf_counter() - started
             if reference:
                 # This comes first, since it can name the layer that is wrong.
@@ -124,6 +147,10 @@ def run(
                 verdict = "\n".join(filter(None, (_check(result, reference, inputs), peer)))
             if output:
                 write_arrays(output, result.outputs)
+        if page:
+            Exploration(loaded, compiled, result).save(page)
+        if trace:
+            Exploration(loaded, compiled, result).save_trace(trace)
 
         report = {
             "target": compiled.artifact.target,
@@ -138,14 +165,11 @@ def run(
         print(json.dumps(report) if as_json else summary(report, {} if output else result.outputs, verdict))
 
 
-def _check_destination(output: Path, sources: list[Path]) -> None:
-    """Refuse before a long run, not after it."""
-    if output.is_dir() or not output.parent.is_dir():
-        raise Error(f"cannot write {output}: {'it is a folder' if output.is_dir() else 'its folder does not exist'}")
-    if any(output.resolve() == source.resolve() for source in sources):
-        raise UsageError(f"--output would replace {output}, which this run reads")
-    if output.suffix.lower() == ".npy":
-        raise UsageError("--output writes an archive of named arrays, so give it the suffix .npz")
+def _layer(word: str | None, compiled: Compiled) -> int | str | None:
+    """An ONNX node's name can be a number too, and then the name wins."""
+    if word is None or not word.isdecimal() or any(kernel.work_item == word for kernel in compiled.kernels):
+        return word
+    return int(word)
 
 
 def _check_onnx(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from accy.backends.base import Report
+from accy.stages.summaries import layer_title
 from accy.support.dtypes import Array
 
 SHOWN_ELEMENTS = 64
@@ -45,7 +46,7 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
 
 
 def _table(title: str, unit: str, rows: Sequence[Report], times: Sequence[str]) -> list[str]:
-    names = [" .. ".join(filter(None, (row.get("first"), row["name"]))) for row in rows[:SHOWN_LAYERS]]
+    names = [layer_title(row) for row in rows[:SHOWN_LAYERS]]
     width = max(len(title), *map(len, names))
     lines = ["", f"{title:{width}}  {'line':>5}  {unit:>12}  {'multiply-adds':>14}"]
     lines += [

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,15 @@ class Model(Program):
             return super().__repr__()
         inputs = ", ".join(f"{name}: {declared}" for name, declared in self.graph.inputs.items())
         return f"<Program ({inputs}) -> ({', '.join(self.graph.outputs)})>"
+
+    def _repr_html_(self) -> str:
+        return super()._repr_html_() if isinstance(self._translated, Translated) else f"<pre>{escape(repr(self))}</pre>"
+
+    @property
+    def readable_source(self) -> Source:
+        """A node on each line. One that the importer has dropped leaves its line empty."""
+        nodes = {node.number: f"{node} ({', '.join(map(repr, node.inputs))})" for node in self.graph.nodes}
+        return Source(self.source.name, "\n".join(nodes.get(line + 1, "") for line in range(max(nodes, default=0))))
 
     def specialised(self, inputs: Inputs) -> "Model":
         inputs = _by_name(self.graph, inputs)

@@ -176,6 +176,7 @@ def _page_extents(pages: list[_Page], word: int) -> list[tuple[int, int]]:
 def _framed(pages: list[_Page], index: int, extents: list[tuple[int, int]], hardware: Hardware) -> list[_Line]:
     page = pages[index]
     layer = page.closes[0].layer if page.closes else page.lines[0].layer if page.lines else -1
+    last_layer = page.lines[-1].layer if page.lines else layer
 
     def fetch(page_index: int) -> _Line:
         address, size = (words * WORD_BYTES for words in extents[page_index])
@@ -183,7 +184,7 @@ def _framed(pages: list[_Page], index: int, extents: list[tuple[int, int]], hard
         return _Line.of(isa.Load(memory=Address(address), bank=Bank.CODE, run=size, beats=beats), layer)
 
     if page is pages[-1]:
-        return [*page.lines, _Line.of(isa.Halt(), page.lines[-1].layer if page.lines else layer)]
+        return [*page.lines, _Line.of(isa.Halt(), last_layer)]
     # Jump targets were counted without the fetch that now opens the page.
     lines = [
         _Line.of(replace(line.instruction, target=line.instruction.target + FETCH_WORDS), line.layer)
@@ -191,7 +192,7 @@ def _framed(pages: list[_Page], index: int, extents: list[tuple[int, int]], hard
         else line
         for line in page.lines
     ]
-    turn = _Line.of(isa.Turn(), layer)
+    turn = _Line.of(isa.Turn(), last_layer)
     if page.closes is None:
         return [fetch(index + 1), *lines, turn]
     loop, first_page = page.closes

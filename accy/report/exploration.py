@@ -1,0 +1,104 @@
+"""One run of a program, with all that can be shown of it."""
+
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+from accy.backends.base import Report, Result
+from accy.pages.frame import page, rendered
+from accy.programs import Hardware, Keys, Program, Target
+from accy.report.listings import listings
+from accy.report.losses import MEANINGS, Loss
+from accy.report.series import packed_timeline
+from accy.report.sources import SourceRows
+from accy.report.trace import write_trace
+from accy.stages.artifact import Compiled, Inputs
+from accy.stages.summaries import layer_title
+from accy.support.collector import collector_paused
+from accy.support.diagnostics import UsageError
+from accy.support.files import replacing
+from accy.support.sampling import sample_inputs
+
+WORST_LAYERS = 3
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Exploration:
+    program: Program
+    compiled: Compiled
+    result: Result
+
+    def __repr__(self) -> str:
+        return f"<Exploration of {self._name} on {self.compiled.artifact.target}>"
+
+    def _repr_html_(self) -> str:
+        return rendered("report/notebook.html", document=self.html())
+
+    def save(self, path: str | Path) -> None:
+        document = self.html()
+        with replacing(Path(path)) as stream:
+            stream.write(document.encode())
+
+    def save_trace(self, path: str | Path) -> None:
+        if self.result.timeline is None:
+            raise UsageError("only a run on tpu or gpu has a timeline")
+        write_trace(Path(path), self.result.timeline, self.result.report["layers"], self.compiled.device)
+
+    @collector_paused()
+    def html(self) -> str:
+        artifact, report, timeline = self.compiled.artifact, self.result.report, self.result.timeline
+        rows = SourceRows(self.program.readable_source, self.program.module)
+        stages, kernels = listings(self.program.module, self.compiled.handle, artifact.options, rows)
+        layers = [self._described(layer) for layer in report.get("layers", report.get("kernels", []))]
+        data = {
+            "source": rows.labelled(),
+            "layersOfRow": rows.kernels_by_row(kernels),
+            "rowOfLayer": [rows.row_of(kernel.op) for kernel in kernels],
+            "listings": [each.packed() for each in stages],
+            "layers": layers,
+            "busBytes": report.get("hw", {}).get("bus_bytes"),
+            "timeline": timeline and packed_timeline(timeline, len(layers)),
+        }
+        on_a_core = [layer for layer in layers if "loss" in layer]
+        return page(
+            "report/page.html",
+            data,
+            name=self._name,
+            artifact=artifact,
+            device=self.compiled.device,
+            report=report,
+            layers=layers,
+            timeline=data["timeline"],
+            total=Loss.of(_as_one_layer(report), artifact.target) if on_a_core else None,
+            worst=sorted(enumerate(on_a_core), key=lambda each: -each[1]["loss"].lost)[:WORST_LAYERS],
+            meanings=MEANINGS.get(artifact.target, {}),
+        )
+
+    @property
+    def _name(self) -> str:
+        return self.compiled.label or PurePath(self.program.source.name).name or "a Python program"
+
+    def _described(self, layer: Report) -> dict[str, Any]:
+        loss = {"loss": Loss.of(layer, self.compiled.artifact.target)} if "cycles" in layer else {}
+        return layer | {"title": layer_title(layer)} | loss
+
+
+def _as_one_layer(report: Report) -> Report:
+    return report | {key: sum(layer[key] for layer in report["layers"]) for key in ("cycles", "cycles_at_peak")}
+
+
+def explore(
+    program: Program,
+    inputs: Inputs | None = None,
+    target: Target = None,
+    opt: int | None = None,
+    hw: Hardware = None,
+    schedule: Keys = None,
+    *,
+    emulate: bool = False,
+) -> Exploration:
+    """Runs `program` as its `run` does. Without `inputs`, they are drawn from seed 0."""
+    program = program if inputs is None else program.specialised(inputs)
+    compiled = program.compile(target, opt, hw, schedule, emulate=emulate)
+    inputs = sample_inputs(compiled.inputs, 0) if inputs is None else inputs
+    return Exploration(program, compiled, compiled.measure(inputs, timeline=True))

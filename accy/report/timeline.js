@@ -1,0 +1,126 @@
+// The timeline. Whatever is in view is summed into a fixed number of columns, so a long run draws as fast as a short one.
+
+const COLUMNS = 600;
+const CAUSES_HEIGHT = 130;
+const timeline = document.getElementById("timeline");
+let view = [0, data.timeline.cycles];
+
+function sums(steps) {
+  const result = new Float64Array(steps.length + 1);
+  steps.forEach((step, index) => (result[index + 1] = result[index] + step));
+  return result;
+}
+
+// How many of the sorted `values` are at most `limit`.
+function rank(values, limit) {
+  let [low, high] = [0, values.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    [low, high] = values[middle] <= limit ? [middle + 1, high] : [low, middle];
+  }
+  return low;
+}
+
+// For each series, a function that gives its active cycles between two times.
+function measures(group) {
+  return Object.entries(group).map(([name, series]) => {
+    const [times, totals] = [sums(series.lengths), sums(series.amounts)];
+    const before = (time) => {
+      const step = rank(times, time) - 1;
+      return totals[step] + (time > times[step] ? (series.amounts[step] * (time - times[step])) / series.lengths[step] : 0);
+    };
+    return { ...series, name, active: (start, end) => (start < end ? before(end) - before(start) : 0) };
+  });
+}
+
+const [causes, tracks] = [measures(data.timeline.causes), measures(data.timeline.tracks)];
+const layerEdges = sums(data.layers.map((layer) => layer.cycles));
+const layerAt = (ends, time) => Math.min(rank(ends, time), data.layers.length - 1);
+
+function columnsInView() {
+  const { cycles } = data.timeline;
+  const first = Math.min(Math.max(0, Math.floor(view[0])), cycles - 1);
+  const last = Math.max(Math.min(cycles, Math.ceil(view[1])), first + 1);
+  const width = Math.ceil((last - first) / COLUMNS);
+  return Array.from({ length: Math.ceil((last - first) / width) }, (_, index) => {
+    const start = first + index * width;
+    return [start, Math.min(start + width, last)];
+  });
+}
+
+function causeTraces(columns, edges) {
+  const layerEnds = layerEdges.subarray(1);
+  const shares = causes.map((cause) => columns.map(([start, end]) => cause.active(start, end) / (end - start)));
+  const areas = causes.map((cause, index) => ({
+    type: "scatter", name: cause.name, x: edges, y: [...shares[index], shares[index].at(-1)], stackgroup: "causes",
+    mode: "lines", line: { shape: "hv", width: 0 }, fillcolor: colour(cause.name), hoverinfo: "skip",
+  }));
+  const layers = columns.map(([start]) => layerAt(layerEnds, start));
+  const text = layers.map((layer, column) => [
+    label(data.layers[layer].title),
+    ...causes.flatMap(({ name }, index) => (shares[index][column] ? `${name} ${share(shares[index][column])}` : [])),
+  ].join("<br>"));
+  // It is there to be pointed at.
+  const cover = {
+    type: "heatmap", x: edges, y: [0, 1], z: [layers], customdata: [layers], text: [text],
+    opacity: 0, showscale: false, hoverinfo: "text",
+  };
+  return [...areas, cover];
+}
+
+function trackTraces(columns, edges) {
+  const cells = (each) => tracks.map((track) => columns.map(([start, end]) => each(track, start, end)));
+  const layer = (track, start) => layerAt(track.ends, start);
+  const part = (track, start, end) => track.active(start, end) / (end - start);
+  const selected = (track, start, end) => {
+    let cycles = 0;
+    for (let each = layer(track, start); each < track.starts.length && track.starts[each] < end; each++) {
+      if (selection.layers.has(each)) cycles += track.active(Math.max(start, track.starts[each]), Math.min(end, track.ends[each]));
+    }
+    return cycles / (end - start) || null;
+  };
+  const heatmap = (name, tint, z, more) => ({
+    type: "heatmap", name, yaxis: "y2", x: edges, y: tracks.map((track) => track.name), z, zmin: 0, zmax: 1, ygap: 2,
+    // Even the briefest work shows.
+    colorscale: [[0, colour("panel")], [1e-9, colour(tint[0])], [1, colour(tint[1])]], showscale: false, ...more,
+  });
+  const describe = (track, start, end) =>
+    `${label(data.layers[layer(track, start)].title)}<br>${track.name}: ${share(part(track, start, end))} ` +
+    `of cycles ${count(start)} to ${count(end)}`;
+  return [
+    heatmap("spans", ["padding", "useful"], cells(part), { hoverinfo: "text", text: cells(describe), customdata: cells(layer) }),
+    heatmap("selected", ["marked", "mark"], cells(selected), { hoverinfo: "skip" }),
+  ];
+}
+
+function layerLines() {
+  const inView = [...layerEdges].filter((edge) => view[0] < edge && edge < view[1]);
+  return (inView.length > COLUMNS / 4 ? [] : inView).map((edge) => ({
+    type: "line", x0: edge, x1: edge, yref: "paper", y0: 0, y1: 1, opacity: 0.35, line: { color: colour("ink"), width: 1 },
+  }));
+}
+
+function drawTimeline() {
+  const columns = columnsInView();
+  const edges = [...columns.map(([start]) => start), columns.at(-1)[1]];
+  const tracksHeight = tracks.length * (tracks.length > 4 ? 16 : 24);
+  const whole = CAUSES_HEIGHT + tracksHeight + 10;
+  return plot(timeline, [...causeTraces(columns, edges), ...trackTraces(columns, edges)], {
+    height: whole + 72,
+    legend: { orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false },
+    shapes: layerLines(),
+    xaxis: { range: [...view], title: { text: "cycle", standoff: 4 }, anchor: "y2", showgrid: false, tickformat: "," },
+    yaxis: { domain: [1 - CAUSES_HEIGHT / whole, 1], range: [0, 1], tickformat: ".0%", fixedrange: true, showgrid: false },
+    yaxis2: { domain: [0, tracksHeight / whole], autorange: "reversed", dtick: 1, fixedrange: true, showgrid: false },
+  }, { doubleClick: "autosize", modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]] });
+}
+
+await themed(drawTimeline);
+followers.push(drawTimeline);
+timeline.on("plotly_relayout", (change) => {
+  if (change["xaxis.autorange"]) view = [0, data.timeline.cycles];
+  else if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) view = [...timeline.layout.xaxis.range];
+  else return;
+  drawTimeline();
+});
+timeline.on("plotly_click", ({ points: [point], event }) => event.detail < 2 && selectLayer(point.customdata));
