@@ -15,6 +15,8 @@ from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
 from accy.onnx.graph import Node
 from accy.onnx.narrowing import Demand
+from accy.onnx.registry import HANDLERS
+from accy.onnx.schemas import type_objections
 from accy.onnx.tensors import BOOL, CARRIERS, F32, F64, FLOATS, I32, I64, ElementType, Tensor
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
@@ -42,6 +44,13 @@ class NodeBuilder:
     # The constants that are in the program already.
     placed: dict[Tensor, SSAValue]
     demands: list[Demand]
+
+    def translated(self, operands: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        """The node's results, from its operator's handler."""
+        for objection in type_objections(self.node, self.opset, operands):
+            raise VerifyException(objection)
+        made = HANDLERS[self.node.domain, self.node.op_type].function(self, *operands, **self.node.attributes)
+        return [made] if isinstance(made, Tensor) else made
 
     # ---- Reading the node ----
 
@@ -185,6 +194,10 @@ def require_within_limits(shape: Sequence[int]) -> None:
     """Of a constant, which may have more axes than the IR allows, and empty ones."""
     require(len(shape) <= NUMPY_AXES, f"has {len(shape)} axes")
     check_size(TensorSpec(DType.I32, tuple(size for size in shape if size)))
+
+
+def require_f32_stash(stash_type: int) -> None:
+    require(stash_type == 1, f"has the stash_type {stash_type}, and only float (1) is supported")
 
 
 def axis_of(x: Tensor, axis: int) -> int:

@@ -64,6 +64,9 @@ class Graph:
         line = node.number if node else 0
         return Span(str(self.path), line, 1, line, 1)
 
+    def opset_of(self, node: Node) -> int:
+        return self.opsets.get(node.domain, 1)
+
     def with_outputs(self, names: Iterable[str]) -> "Graph":
         return replace(self, outputs=tuple(dict.fromkeys((*self.outputs, *names))))
 

@@ -183,6 +183,5 @@ def qlinear_softmax(
     axis: int | None = None,
 ) -> Tensor:
     """`opset` is that of the Softmax that it stands for."""
-    require(isinstance(opset, int) and isinstance(axis, int | None), "needs 'opset' and 'axis' to be of type INT")
     source, scale, zero = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
     return quantised(build, softmax(replace(build, opset=opset), dequantised(build, *source), axis=axis), scale, zero)

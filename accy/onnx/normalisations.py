@@ -1,10 +1,8 @@
 """Softmax, and the normalisations of a network's layers."""
 
-from onnx import TensorProto
-
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.onnx.building import NodeBuilder, axis_of
+from accy.onnx.building import NodeBuilder, axis_of, require_f32_stash
 from accy.onnx.reductions import Axes, log_of_powers, max_of, mean_of, sum_of
 from accy.onnx.registry import handles
 from accy.onnx.tensors import Tensor
@@ -33,10 +31,6 @@ def _root_mean_square(build: NodeBuilder, x: Tensor, axes: Axes, epsilon: float)
     return build.each(tiny.Sqrt, build.each(tiny.Add, mean_of(build, build.each(tiny.Mul, x, x), axes), epsilon))
 
 
-def _require_f32(stash_type: int) -> None:
-    require(stash_type == TensorProto.FLOAT, f"has the stash_type {stash_type}, and only float (1) is supported")
-
-
 @handles("LayerNormalization")
 def layer_normalisation(
     build: NodeBuilder,
@@ -46,9 +40,9 @@ def layer_normalisation(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = TensorProto.FLOAT,
+    stash_type: int = 1,
 ) -> list[Tensor]:
-    _require_f32(stash_type)
+    require_f32_stash(stash_type)
     wide, axes = build.widened(x), range(axis_of(x, axis), x.rank)
     centred = build.each(tiny.Sub, wide, mean := mean_of(build, wide, axes))
     deviation = _root_mean_square(build, centred, axes, epsilon)
@@ -67,9 +61,9 @@ def rms_normalisation(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = TensorProto.FLOAT,
+    stash_type: int = 1,
 ) -> Tensor:
-    _require_f32(stash_type)
+    require_f32_stash(stash_type)
     wide = build.widened(x)
     result = build.each(tiny.Div, wide, _root_mean_square(build, wide, range(axis_of(x, axis), x.rank), epsilon))
     return build.cast(build.each(tiny.Mul, result, build.broadcast(build.widened(scale), x.shape)), scale.dtype)

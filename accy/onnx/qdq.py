@@ -10,8 +10,8 @@ from accy.dialects import tiny
 from accy.onnx.building import carrier
 from accy.onnx.graph import Graph, Node
 from accy.onnx.quantisation import BYTES
-from accy.onnx.registry import MICROSOFT, OWN, rewrites
-from accy.onnx.statics import Statics, is_supported
+from accy.onnx.registry import MICROSOFT, OWN, objections, rewrites
+from accy.onnx.statics import Statics
 from accy.onnx.storage import numpy_type
 from accy.onnx.tensors import F32, I32, U8, ElementType
 from accy.support.dtypes import Array
@@ -91,7 +91,7 @@ class Fusion:
         # The floats of each bias whose scale is not that of the products, by the result that it is added to.
         self.rescaled_biases: dict[str, Array] = {}
         for node in graph.nodes:
-            is_plain = is_supported(node, graph) and not node.domain and bool(node.outputs)
+            is_plain = bool(node.outputs) and not node.domain and not objections(node, graph)
             if is_plain and node.op_type == "Split" and (whole := self._bytes(node.inputs[0])):
                 self._split(node, whole)
             else:

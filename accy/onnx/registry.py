@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from accy.onnx.graph import Graph, Node
+from accy.onnx.schemas import attribute_objections, is_of_kind
 from accy.onnx.tensors import Tensor
+from accy.support.dtypes import Shape
 
 Function = Callable[..., Tensor | Sequence[Tensor]]
 F = TypeVar("F", bound=Function)
@@ -16,6 +18,8 @@ Numbers = Sequence[int] | None
 MICROSOFT = "com.microsoft"
 # The domain of the operators that only rewrites make.
 OWN = "accy"
+# ONNX's name for the kind of attribute that each annotation takes. Other domains have no schema to say so.
+ANNOTATIONS = {int: "INT", int | None: "INT", float: "FLOAT", str: "STRING", Numbers: "INTS", Shape: "INTS"}
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ class Handler:
         for name, value in node.attributes.items():
             if name not in attributes or value is None:
                 yield f"has the attribute {name!r}, which is not supported"
-            elif type(default := attributes[name].default) in (int, float, str) and type(value) is not type(default):
-                yield f"needs its attribute {name!r} to be of type {type(default).__name__.upper()}"
+            elif (kind := ANNOTATIONS.get(attributes[name].annotation)) and not is_of_kind(value, kind):
+                yield f"needs its attribute {name!r} to be of type {kind}"
         for name, each in attributes.items():
             if each.default is each.empty and name not in node.attributes:
                 yield f"needs the attribute {name!r}"
@@ -53,6 +57,13 @@ class Handler:
 # By domain and type.
 HANDLERS: dict[tuple[str, str], Handler] = {}
 REWRITES: list[Rewrite] = []
+
+
+def objections(node: Node, graph: Graph) -> list[str]:
+    """What is wrong with a node, whatever its operands are."""
+    if (handler := HANDLERS.get((node.domain, node.op_type))) is None:
+        return ["is not a supported operator"]
+    return [*handler.objections(node)] or [*attribute_objections(node, graph.opset_of(node))]
 
 
 def handles(*op_types: str, domain: str = "") -> Callable[[F], F]:

@@ -28,7 +28,8 @@ def _sources(mode: str, size: int, count: int, scale: float) -> Array:
         case "asymmetric":
             return places / scale
         case "align_corners":
-            return np.divide(places * (size - 1), max(count - 1, 1), out=places)
+            stretched: Array = places * (size - 1)
+            return stretched / max(count - 1, 1)
         case "tf_half_pixel_for_nn":
             return (places + 0.5) / scale
         case "pytorch_half_pixel" if count == 1:

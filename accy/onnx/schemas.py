@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 from onnx import defs
@@ -25,6 +26,12 @@ def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
 
 
+def is_of_kind(value: Any, kind: str) -> bool:
+    whole, item = KINDS.get(kind, (object, None))
+    items = value if isinstance(value, tuple) else ()
+    return isinstance(value, whole) and (item is None or all(isinstance(each, item) for each in items))
+
+
 def attribute_objections(node: Node, opset: int) -> Iterator[str]:
     if not (schema := _schema(node.domain, node.op_type, opset)):
         if not node.domain:
@@ -35,8 +42,7 @@ def attribute_objections(node: Node, opset: int) -> Iterator[str]:
             yield f"has the attribute {name!r}, which opset {opset} does not define"
             continue
         kind = str(schema.attributes[name].type).removeprefix("AttrType.")
-        whole, item = KINDS.get(kind, (object, None))
-        if not isinstance(value, whole) or (item and not all(isinstance(each, item) for each in node.attributes[name])):
+        if not is_of_kind(value, kind):
             yield f"needs its attribute {name!r} to be of type {kind}"
 
 

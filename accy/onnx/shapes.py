@@ -7,7 +7,7 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.onnx.building import NodeBuilder, axes_of, broadcast_shape
+from accy.onnx.building import NodeBuilder, axes_of, broadcast_shape, require_f32_stash
 from accy.onnx.registry import Numbers, handles
 from accy.onnx.tensors import BOOL, F32, F64, I64, Tensor
 from accy.support import limits
@@ -151,7 +151,7 @@ def constant_of_shape(build: NodeBuilder, shape: Tensor, *, value: Array | None 
 
 @handles("Range")
 def arange(build: NodeBuilder, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    require(stash_type == 1, f"has the stash_type {stash_type}, and only float (1) is supported")
+    require_f32_stash(stash_type)
     first, end, step = (
         build.known(build.reshape(build.widened(each), ()), "range").item() for each in (start, limit, delta)
     )

@@ -9,18 +9,10 @@ from accy.dialects.locations import location
 from accy.dialects.tiny.builder import Builder
 from accy.onnx.building import NodeBuilder, NotKnown
 from accy.onnx.graph import Graph, Node
-from accy.onnx.registry import HANDLERS
-from accy.onnx.schemas import attribute_objections, type_objections
+from accy.onnx.registry import objections
 from accy.onnx.tensors import Tensor
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
-
-
-def is_supported(node: Node, graph: Graph) -> bool:
-    handler = HANDLERS.get((node.domain, node.op_type))
-    if handler is None or any(handler.objections(node)):
-        return False
-    return not any(attribute_objections(node, graph.opsets.get(node.domain, 1)))
 
 
 class Statics:
@@ -30,7 +22,7 @@ class Statics:
         self.graph, self.arrays = graph, dict(graph.constants)
         self.pending: dict[str, Node] = {}
         for node in graph.nodes:
-            if all(name in self for name in node.inputs if name) and is_supported(node, graph):
+            if all(name in self for name in node.inputs if name) and not objections(node, graph):
                 self.pending |= {name: node for name in node.outputs if name and name not in self}
 
     def __contains__(self, name: str) -> bool:
@@ -47,11 +39,8 @@ class Statics:
         if any(self.get(name) is None for name in node.inputs if name):
             return
         builder = Builder(Block(), location(self.graph.span(node), node.name))
-        build = NodeBuilder(node, self.graph.opsets.get(node.domain, 1), builder, {}, [])
+        build = NodeBuilder(node, self.graph.opset_of(node), builder, {}, [])
         operands = [Tensor.of(self.arrays[name]) if name else None for name in node.inputs]
-        if any(type_objections(node, build.opset, operands)):
-            return
-        made = HANDLERS[node.domain, node.op_type].function(build, *operands, **node.attributes)
-        for name, tensor in zip(node.outputs, [made] if isinstance(made, Tensor) else made, strict=False):
+        for name, tensor in zip(node.outputs, build.translated(operands), strict=False):
             if name and tensor.array is not None:
                 self.arrays[name] = tensor.array

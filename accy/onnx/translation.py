@@ -1,7 +1,6 @@
 """The walk over a graph that makes a `tiny` module of it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 
@@ -18,8 +17,7 @@ from accy.onnx.building import NodeBuilder, NotKnown, carrier
 from accy.onnx.dimensions import Unresolved
 from accy.onnx.graph import Graph, Node
 from accy.onnx.narrowing import Demand, narrow_inputs
-from accy.onnx.registry import HANDLERS, REWRITES
-from accy.onnx.schemas import attribute_objections, type_objections
+from accy.onnx.registry import REWRITES, objections
 from accy.onnx.tensors import Tensor
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import Error
@@ -108,12 +106,7 @@ class _Walk:
         if self.unresolved:
             raise self.unresolved[0]
         for name in self.graph.outputs:
-            with self._port("output", name) as build:
-                tensor = self.values.get(name)
-                if tensor is None:
-                    raise VerifyException("is made by no node")
-                require(tensor.size > 0, f"is the empty tensor {tensor}, which is not supported")
-                build.builder.insert(tiny.Output.of(tiny.Name(name), [build.ssa(tensor)], None, build.builder.location))
+            self._output(name)
         self.refusals += narrow_inputs(self.demands)
         self._report()
         for op in reversed(self.block.ops):
@@ -136,31 +129,26 @@ class _Walk:
             self.refusals.append((Node("the input", (), (), {}, name, 0), str(error)))
 
     def _visit(self, node: Node) -> None:
-        build, handler = self._builder(node), HANDLERS.get((node.domain, node.op_type))
-        objections = ["is not a supported operator"]
-        if handler:
-            objections = [*handler.objections(node)] or [*attribute_objections(node, build.opset)]
+        faults = objections(node, self.graph)
         missing = [name for name in node.inputs if name and name not in self.values]
-        objections += [f"reads {name!r}, which nothing before it makes" for name in missing]
+        faults += [f"reads {name!r}, which nothing before it makes" for name in missing]
         operands = [self.values.get(name) if name else None for name in node.inputs]
-        objections = objections or [*type_objections(node, build.opset, operands)]
         is_reached = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
         self.values |= dict.fromkeys(filter(None, node.outputs))
-        if handler and is_reached and not objections:
+        if is_reached and not faults:
             try:
-                made = handler.function(build, *operands, **node.attributes)
-                results = [made] if isinstance(made, Tensor) else made
+                results = self._builder(node).translated(operands)
                 for index, name in enumerate(node.outputs):
                     if name:
                         require(index < len(results), f"has the further output {name!r}, which is not supported")
                         self._define(name, results[index])
             except VerifyException as error:
-                objections.append(str(error))
+                faults.append(str(error))
             except Error as error:
-                objections.append(f"cannot be imported: {error.message}")
+                faults.append(f"cannot be imported: {error.message}")
             except NotKnown as need:
                 self._specialise(node, need)
-        self.refusals += [(node, objection) for objection in objections]
+        self.refusals += [(node, fault) for fault in faults]
 
     def _specialise(self, node: Node, need: NotKnown) -> None:
         names = _inputs_behind(need.value)
@@ -179,15 +167,18 @@ class _Walk:
 
     def _builder(self, node: Node) -> NodeBuilder:
         builder = Builder(self.block, location(self.graph.span(node), node.name))
-        return NodeBuilder(node, self.graph.opsets.get(node.domain, 1), builder, self.placed, self.demands)
+        return NodeBuilder(node, self.graph.opset_of(node), builder, self.placed, self.demands)
 
-    @contextmanager
-    def _port(self, kind: str, name: str) -> Iterator[NodeBuilder]:
+    def _output(self, name: str) -> None:
         number = next((node.number for node in self.graph.nodes if name in node.outputs), 0)
+        build, tensor = self._builder(Node("output", (), (), {}, name, number)), self.values.get(name)
         try:
-            yield self._builder(Node(kind, (), (), {}, name, number))
+            if tensor is None:
+                raise VerifyException("is made by no node")
+            require(tensor.size > 0, f"is the empty tensor {tensor}, which is not supported")
+            build.builder.insert(tiny.Output.of(tiny.Name(name), [build.ssa(tensor)], None, build.builder.location))
         except VerifyException as error:
-            raise Error(f"the {kind} {name!r} of {self.graph.path} {error}") from None
+            raise Error(f"the output {name!r} of {self.graph.path} {error}") from None
 
     def _report(self) -> None:
         if len(self.refusals) == 1:

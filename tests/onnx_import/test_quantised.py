@@ -234,6 +234,8 @@ def test_scales_at_run_time(agrees):
         (lambda s, x: s.MatMulInteger(x, s.bytes(3, 3), np.uint8(1)), "one type|zero point"),
         (lambda s, x: s.QLinearAdd(x, s.scales(3), None, x, 0.1, None, 0.1), "one scale"),
         (lambda s, x: s.QLinearAdd(x, 0.0, None, x, 0.1, None, 0.1), "positive"),
+        (lambda s, x: s.QLinearConcat(0.1, s.zero(0), x, 0.1, s.zero(0), axis="last"), "'axis' to be of type INT"),
+        (lambda s, x: s.QLinearAveragePool(x, 0.1, None, 0.1, kernel_shape=2), "'kernel_shape' to be of type INTS"),
         (lambda s, x: s.quantised(s.MatMul(s.floats(3, 3), s.floats(3, 3), odd=1)), "'odd'"),
     ],
 )
