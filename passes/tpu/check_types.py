@@ -3,7 +3,7 @@ from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
@@ -11,13 +11,13 @@ from accy.dialects.locations import span_of, statement_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import operations
 from accy.dialects.tpu.isa import BLEND_BITS
+from accy.passes.tpu.host import input_behind, only_leaves
 from accy.passes.tpu.stages import blend_bits
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
 LEGAL = (DType.I8, DType.U8, DType.I32)
 ELSEWHERE = "the targets that can run it are gpu, vulkan, cuda and ref"
-MOVES = (tiny.Reshape, tiny.Transpose)
 
 
 @dataclass(frozen=True)
@@ -57,23 +57,8 @@ def _only_leads_up(op: tiny.TinyOp[Any]) -> bool:
 def _host_part(op: tiny.TinyOp[Any]) -> list[Operation]:
     """If it is a quantisation or a dequantisation that the host can do, that and the input that it reads."""
     if isinstance(op, tiny.Dequantise):
-        return [op] * _only_leaves(op.result)
-    if not isinstance(op, tiny.Quantise):
-        return []
-    value = op.operands[0]
-    while value.has_one_use() and isinstance(value.owner, MOVES):
-        value = value.owner.operands[0]
-    return [op, value.owner] if value.has_one_use() and isinstance(value.owner, tiny.Input) else []
-
-
-def _only_leaves(value: SSAValue) -> bool:
-    waiting = [value]
-    while waiting:
-        for user in (use.operation for use in waiting.pop().uses):
-            if not isinstance(user, (tiny.Output, tiny.Yield, *MOVES)):
-                return False
-            waiting += fusion.results if isinstance(user, tiny.Yield) and (fusion := user.parent_op()) else user.results
-    return True
+        return [op] * only_leaves(op.result)
+    return [op, source] if isinstance(op, tiny.Quantise) and (source := input_behind(op.operands[0])) else []
 
 
 def _illegal(op: tiny.TinyOp[Any]) -> DType | None:

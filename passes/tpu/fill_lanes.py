@@ -15,6 +15,7 @@ from accy.dialects.tiny.convolution import SpatialAxis
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
+from accy.passes.tpu.host import input_behind
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
@@ -81,7 +82,7 @@ class FillLanes(ModulePass):
         saved = math.prod(old_taps) * self._vectors(channels) - math.prod(taps) * self._vectors(depth)
         # The host permutes an input for nothing. The core moves an element a cycle, and as much again to pad.
         is_whole = all(axis.size % axis.slide.stride == 0 for axis in axes)
-        if saved * self._vectors(filters) <= (0 if is_whole and _comes_from_the_host(x) else 2 * depth):
+        if saved * self._vectors(filters) <= (0 if is_whole and input_behind(x) else 2 * depth):
             return None
         fired("space to depth")
         blocks = tuple(ceil_div(axis.size, axis.slide.stride) for axis in axes)
@@ -90,12 +91,6 @@ class FillLanes(ModulePass):
         return build.op(
             tiny.Conv, x, _to_depth(build, w, leads, taps, strides, 0), record=replace(record, slides=slides)
         )
-
-
-def _comes_from_the_host(value: SSAValue) -> bool:
-    while value.has_one_use() and isinstance(value.owner, tiny.Reshape | tiny.Transpose | tiny.Quantise):
-        value = value.owner.operands[0]
-    return value.has_one_use() and isinstance(value.owner, tiny.Input)
 
 
 def _over_blocks(axis: SpatialAxis, lead: int, blocks: int, taps: int) -> tiny.Slide:

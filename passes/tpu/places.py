@@ -14,6 +14,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.passes.layouts import Strided, Tensor, readers
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.host import ON_THE_WAY_IN
 from accy.passes.tpu.kernel_builder import KernelBuilder
 from accy.passes.tpu.orders import Orders
 from accy.passes.tpu.padding import choose_layout
@@ -149,7 +150,7 @@ class Places:
 def _moves(value: SSAValue) -> list[tiny.TinyOp[Any]]:
     """The reshapes and transposes that alone read it, one after another, and the quantisation of a float."""
     moves: list[tiny.TinyOp[Any]] = []
-    while isinstance(op := stands_for(value).get_user_of_unique_use(), tiny.Reshape | tiny.Transpose | tiny.Quantise):
+    while isinstance(op := stands_for(value).get_user_of_unique_use(), ON_THE_WAY_IN):
         moves.append(op)
         value = op.result
     return moves
