@@ -41,6 +41,8 @@ YOSYS_STEPS = (
 )
 # Enough to tell constants, and too little to take a bit out of a memory.
 ELABORATION_STEPS = ("opt_expr", "opt_clean", "memory_collect")
+# Modules whose instances are all alike.
+REPEATED = ("tpu_pe", "tpu_vector_lane")
 # Anything deeper than a register file has to be a real SRAM.
 REGISTER_FILE_WORDS = 16
 
@@ -94,20 +96,26 @@ def cells(*sizes: str) -> None:
     print("| `array` | Multipliers | Cells | Flip-flops among them |\n|---|---|---|---|", flush=True)
     for size in sizes or Tpu.legal["array"]:
         hardware = Tpu(array=int(size))
-        counts = json.loads(_yosys(hardware, YOSYS_STEPS, "stat -json")[0])["design"]["num_cells_by_type"]
+        # The front end makes a module for each instance. One of each kind is enough to synthesise.
+        modules = _yosys(hardware, (), "ls", flat=False)[0].split()
+        firsts = {kind: next(name for name in modules if name.startswith(f"{kind}$")) for kind in REPEATED}
+        steps = [f"chtype -set {first} t:{kind}$*" for kind, first in firsts.items()]
+        (stat,) = _yosys(hardware, [*steps, *YOSYS_STEPS], "stat -json", flat=False)
+        counts = json.loads(stat)["design"]["num_cells_by_type"]
         gates = sum(count for kind, count in counts.items() if kind.startswith("$_"))
         flops = sum(count for kind, count in counts.items() if "DFF" in kind)
         print(f"| {size} | {hardware.multipliers:,} | {gates:,} | {flops:,} |", flush=True)
 
 
-def _yosys(hardware: Tpu | Gpu, steps: Sequence[str], *questions: str) -> list[str]:
+def _yosys(hardware: Tpu | Gpu, steps: Sequence[str], *questions: str, flat: bool = True) -> list[str]:
     """What each of the questions prints, after the steps."""
     core, log = design(hardware), Path("build/yosys.log").resolve()
     log.parent.mkdir(exist_ok=True)
     modules = [str(path.relative_to(core.root)) for path in core.sources() if path.suffix == ".sv"]
     files = dict.fromkeys([*core.packages, *modules])
     settings = " ".join(f"-G {name}={value}" for name, value in core.parameters.items())
-    read = f"read_slang --ignore-assertions --top {Path(core.top).stem} {settings} {' '.join(files)}"
+    flags = "--ignore-assertions" + " --keep-hierarchy" * (not flat)
+    read = f"read_slang {flags} --top {Path(core.top).stem} {settings} {' '.join(files)}"
     with tempfile.TemporaryDirectory() as folder:
         asked = [f"tee -q -o {folder}/{number} {question}" for number, question in enumerate(questions)]
         subprocess.run(["yosys", "-q", "-l", log, "-p", "; ".join([read, *steps, *asked])], cwd=core.root, check=True)

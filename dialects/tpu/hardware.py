@@ -14,6 +14,8 @@ from accy.support.rounding import power_of_two_above
 SCRATCHPAD_EIGHTHS = {Bank.LHS: 2, Bank.RHS: 2, Bank.RESIDENT: 2, Bank.OPERAND: 1, Bank.RESULT: 1}
 # In each lane of the vector unit: the ALU's, the requantiser's and the blender's two.
 LANE_MULTIPLIERS = 4
+# The sequencer's for each stream, and one that sizes the vector unit's reads.
+ADDRESS_MULTIPLIERS = len(isa.STREAM_BITS) + 1
 # The widths of queue entries in hw/tpu: a job_t with its tickets, and a load's and a store's beat in flight.
 JOB_ENTRY_BITS = 1381 + 132
 BEAT_ENTRY_BITS = 57 + 1
@@ -54,8 +56,8 @@ class Hardware(Parameters):
 
     @property
     def multipliers(self) -> int:
-        """In the RTL, of any width: the array's, the vector unit's, and the sequencer's for each address stream."""
-        return self.array**2 + self.array * LANE_MULTIPLIERS + len(isa.STREAM_BITS)
+        """In the RTL, of any width."""
+        return self.array**2 + self.array * LANE_MULTIPLIERS + ADDRESS_MULTIPLIERS
 
     @property
     def memory_bits(self) -> int:
