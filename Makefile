@@ -9,7 +9,7 @@ export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin
 .PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check fuzz faults schedules calibrate
 .PHONY: conformance minilm
 .PHONY: resnet bench-resnet bench-sweep cells
-.PHONY: workflows synth isa digits simulator vulkan ptxas browser clean
+.PHONY: workflows synth isa digits simulator vulkan ptxas browser fst clean
 
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
@@ -21,7 +21,7 @@ train: .venv/base simulator
 resnet: .venv/resnet simulator
 	$(BIN)/python -m examples.classify_cat $(OPTIONS)
 
-test: lint vulkan ptxas browser
+test: lint vulkan ptxas browser fst
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/dev simulator
@@ -113,6 +113,9 @@ simulator:
 # Lavapipe, the validation layer and the SPIR-V tools.
 vulkan:
 	@scripts/install-tools.sh vulkan
+
+fst:
+	@scripts/install-tools.sh fst
 
 browser:
 	@scripts/install-tools.sh chromium

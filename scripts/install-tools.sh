@@ -49,6 +49,12 @@ case $1 in
         fail "install the Vulkan loader, a driver such as Mesa's lavapipe, the validation layers and spirv-tools"
     fi
     ;;
+  fst)
+    # Verilator's writer of FST files includes these.
+    if have apt-get && ! { [ -e /usr/include/zlib.h ] && [ -e /usr/include/lz4.h ]; }; then
+      apt_install zlib1g-dev liblz4-dev
+    fi
+    ;;
   chromium)
     if ! have chromium && ! have google-chrome; then
       { have apt-get && apt_install chromium; } || { have brew && run brew install --cask chromium; } ||

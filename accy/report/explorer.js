@@ -55,11 +55,12 @@ const markOf = (row) => (row < 0 ? "" : row === selection.row ? "marked" : kerne
 const withoutChanges = (lines) => lines.filter(({ change }) => change !== "-").map((line) => ({ ...line, change: " " }));
 
 const stages = [];
-for (const { title, texts, rows, changes } of data.listings) {
+for (const { title, isPass, texts, rows, changes } of data.listings) {
   const lines = texts.length ? texts.map((text, index) => ({ text, row: rows[index], change: changes[index] })) : null;
   const [added, removed] = ["+", "-"].map((sign) => changes.split(sign).length - 1);
   const button = document.getElementById("stages").appendChild(element("button", ""));
-  const summary = lines ? [added && `+${count(added)}`, removed && `\u2212${count(removed)}`].filter(Boolean).join(" ") : "same";
+  const counts = [added && `+${count(added)}`, removed && `\u2212${count(removed)}`].filter(Boolean).join(" ");
+  const summary = !isPass ? "" : !lines ? "same" : counts || "reordered";
   button.append(element("span", "title", title), element("small", "", summary), element("mark", ""));
   const stage = { button, lines: lines ?? withoutChanges(stages.at(-1).lines) };
   button.addEventListener("click", () => showStage(stage));

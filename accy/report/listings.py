@@ -39,10 +39,11 @@ class Listing(NamedTuple):
     lines: Sequence[Line]
     # A character for each line.
     changes: str
+    is_pass: bool = True
 
     def packed(self) -> dict[str, Any]:
         texts, rows = [line.text for line in self.lines], [line.row for line in self.lines]
-        return {"title": self.title, "texts": texts, "rows": rows, "changes": self.changes}
+        return {"title": self.title, "isPass": self.is_pass, "texts": texts, "rows": rows, "changes": self.changes}
 
 
 def listings(
@@ -51,14 +52,14 @@ def listings(
     """Compiles a copy of `module`."""
     module = module.clone()
     before = _printed(module, rows)
-    found = [Listing("as written", before, KEPT * len(before))]
+    found = [Listing("as written", before, KEPT * len(before), is_pass=False)]
 
     def record(step: ModulePass, module: ModuleOp) -> None:
         nonlocal before
         after = _printed(module, rows)
         changes, lines = zip(*_compared(before, after), strict=True)
         # The page shows the last listing again for a pass that changed nothing.
-        is_same = set(changes) == {KEPT} and [line.key for line in before] == [line.key for line in after]
+        is_same = [line.key for line in before] == [line.key for line in after]
         found.append(Listing(step.name, (), "") if is_same else Listing(step.name, lines, "".join(changes)))
         before = after
 
@@ -66,7 +67,7 @@ def listings(
     kernels = handle.kernels(module)
     if start := KERNEL_STARTS.get(handle.name):
         lines = list(_assembly(handle.assembly(module), re.compile(start), [rows.row_of(each.op) for each in kernels]))
-        found.append(Listing(handle.format, lines, KEPT * len(lines)))
+        found.append(Listing(handle.format, lines, KEPT * len(lines), is_pass=False))
     return found, kernels
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from pyverilator import PyVerilator
 
 SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique", "--output-split", "12000"]
-WAVES = ["--timescale-override", "1ns/100ps", "--trace-structs", "--no-trace-params", "--trace-max-width", "1024"]
+WAVES = ["--trace-structs", "--no-trace-params", "--trace-max-width", "1024"]
 # conda-forge's Verilator brings a compiler whose libstdc++ is newer than the system's, which NumPy has already
 # loaded. So a model carries its own, wherever the compiler has one to give.
 OWN_RUNTIME = (

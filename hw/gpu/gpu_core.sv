@@ -214,13 +214,14 @@ module gpu_core
   logic [7:0] threads;
   fault_e fault;
   pc_t fault_pc;
-  logic unused_fields;
+  logic has_turn, unused_fields;
 
   assign threads = executes ? 8'($countones(mask)) : '0;
   assign fault = bad_address ? FaultBadAddress : dispatch_fault != FaultNone ? dispatch_fault : issue_fault;
   assign fault_pc = bad_address ? current.pc : running ? issued.pc : '0;
   assign unused_fields = ^current;
-  assign activity_o = {running && !exited ? 6'(issued.warp) + 6'd1 : 6'd0, cause};
+  assign has_turn = running && !exited && cause != CauseSwitch && cause != CauseBarrier;
+  assign activity_o = {has_turn ? 6'(issued.warp) + 6'd1 : 6'd0, cause};
 
   always_comb begin
     if (!running) cause = launch ? CauseDispatch : CauseFetch;

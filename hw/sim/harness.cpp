@@ -156,6 +156,8 @@ void accy_wave(Simulation* simulation, const char* path, uint64_t start, uint64_
   simulation->wave_start = kTicksPerCycle * start;
   simulation->wave_end = kTicksPerCycle * end;
   simulation->core->trace(&simulation->wave, 99);
+  // A nanosecond is a cycle.
+  simulation->wave.spTrace()->set_time_resolution("100ps");
   simulation->wave.open(path);
   simulation->dump(0);
 }
