@@ -10,6 +10,7 @@ import accy
 from accy.backends.base import Report
 from accy.onnx.comparison import compare
 from accy.onnx.program import load
+from accy.stages.summaries import layer_title
 from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
 
 EGYPTIAN_CAT = 285
@@ -18,12 +19,12 @@ USUAL_SIZE = 224
 
 
 def print_layers(report: Report) -> None:
-    rows = [*report["layers"], {"name": "total", "cycles": report["cycles"], "macs": report["macs"]}]
-    peak = report["macs"] / report["cycles"] / report["utilization"]
+    rows = [layer | {"name": layer_title(layer)} for layer in report["layers"]]
+    rows.append(report | {"name": "total", "cycles_at_peak": report["cycles"] * report["utilization"]})
     width = max(len(row["name"]) for row in rows)
     print(f"{'layer':{width}}  {'cycles':>12}  {'multiply-adds':>14}  utilisation")
     for row in rows:
-        share = f"{row['macs'] / row['cycles'] / peak:.1%}" if row["macs"] and row["cycles"] else ""
+        share = f"{row['cycles_at_peak'] / row['cycles']:.1%}" if row["macs"] and row["cycles"] else ""
         print(f"{row['name']:{width}}  {row['cycles']:12,}  {row['macs']:14,}  {share:>11}".rstrip())
     print()
 
@@ -34,6 +35,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=USUAL_SIZE, help="the image's side, in pixels")
     parser.add_argument("--form", choices=("qoperator", "qdq"), default="qoperator", help="how the file is quantised")
     parser.add_argument("--target", default="tpu")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page of where the cycles go")
     options = parser.parse_args()
     if options.size < 1:
         parser.error("--size must be at least 1")
@@ -44,8 +46,10 @@ def main() -> None:
     model = load(path, {}, {})
     compiled = model.compile(options.target)
     ready = time.perf_counter()
-    result = compiled.measure(inputs)
+    result = compiled.measure(inputs, timeline=bool(options.report))
     finished = time.perf_counter()
+    if options.report:
+        accy.Exploration(model, compiled, result).save(options.report)
 
     report, answer = result.report, int(np.argmax(result.outputs["logits"]))
     facts = {"model": str(path), "class": f"{answer} ({CATS.get(answer, 'not a cat')})"}
