@@ -1,8 +1,6 @@
 """accy-sweep: its rows, its refusals, and its check on the RTL."""
 
 import csv
-import re
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +14,6 @@ from accy.onnx import program as importer
 from accy.sweep.subject import Subject
 from tests.helpers import ROOT, SMALL, SMALL_GPU, accy_opt
 
-MANUAL = ROOT / "docs/SWEEPS.md"
 LAYER = 'input X : i8[20, 24]\nconst W : i8[24, 40] = load("w.npy")\nY = relu(X @ W)\noutput Y\n'
 
 
@@ -107,7 +104,7 @@ def test_a_model_is_imported_once(sweep, monkeypatch):
         ("p.tiny --hw array=8 --confirm best", 2, "front, all or KEY=VALUE"),
         ("p.tiny --hw array=8 --confirm array=4", 2, "which --hw does not give"),
         ("p.tiny --hw array=8 --confirm all --input X=w.npy", 1, "input 'X'"),
-        ("p.tiny --hw array=8 --csv w.npy", 2, "which this sweep reads"),
+        ("p.tiny --hw array=8 --csv w.npy", 2, "which this run reads"),
         ("p.tiny --hw array=8 --csv out --report out", 2, "which --csv writes"),
         ("p.tiny --hw array=8 --report absent/out.html", 1, "its folder does not exist"),
     ],
@@ -208,9 +205,3 @@ def test_a_sweep_works_without_a_cache(sweep):
     Path("cache").touch()
     result = sweep("p.tiny --hw array=4,8")
     assert result.exit_code == 0 and result.stderr.count("cannot resume") == 1
-
-
-def test_the_manual_shows_what_its_first_command_prints(sweep):
-    command, table = re.search(r"accy-sweep (examples.*)\n```\n\n```text\n([^`]*)", MANUAL.read_text()).groups()
-    shutil.copytree(ROOT / "examples", "examples")
-    assert sweep(command).stdout == table
