@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from importlib import import_module
 from importlib.metadata import entry_points
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, cast
+from inspect import getmembers, isclass
+from pkgutil import iter_modules
+from typing import TYPE_CHECKING
 
 from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import parse_pipeline
@@ -15,53 +17,17 @@ from accy.support.diagnostics import Error, UsageError, suggestion
 if TYPE_CHECKING:
     from xdsl.universe import Universe
 
-# Under accy.passes. Each is imported when it is asked for.
-BUILT_IN = {
-    "jvp": "transforms.jvp:Jvp",
-    "grad": "transforms.grad:Grad",
-    "vmap": "transforms.vmap:Vmap",
-    "expand-calls": "tiny.expand_calls:ExpandCalls",
-    "check-ranges": "tiny.check_ranges:CheckRanges",
-    "canonicalise": "tiny.canonicalise:Canonicalise",
-    "fold-zero-points": "tiny.fold_zero_points:FoldZeroPoints",
-    "expose-epilogues": "tiny.expose_epilogues:ExposeEpilogues",
-    "fold": "tiny.fold:Fold",
-    "cse": "tiny.cleanup:Cse",
-    "dce": "tiny.cleanup:Dce",
-    "fuse-epilogue": "tiny.fuse_epilogue:FuseEpilogue",
-    "tpu-check-types": "tpu.check_types:CheckTypes",
-    "tpu-fill-lanes": "tpu.fill_lanes:FillLanes",
-    "lower-to-tpu": "tpu.lower:LowerToTpu",
-    "tpu-skip-zero-tiles": "tpu.skip_zero_tiles:SkipZeroTiles",
-    "tpu-keep-on-chip": "tpu.keep_on_chip:KeepOnChip",
-    "tpu-tile": "tpu.tile:Tile",
-    "tpu-double-buffer": "tpu.double_buffer:DoubleBuffer",
-    "tpu-plan-memory": "tpu.plan_memory:PlanMemory",
-    "tpu-synchronise": "tpu.synchronise:Synchronise",
-    "lower-to-kernel": "kernel.lower:LowerToKernel",
-    "kernel-expand-math": "kernel.expand_math:ExpandMath",
-    "kernel-split-reductions": "kernel.split_reductions:SplitReductions",
-    "kernel-spread-reductions": "kernel.spread_reductions:SpreadReductions",
-    "kernel-tile-registers": "kernel.tile_registers:TileRegisters",
-    "kernel-tile-shared": "kernel.tile_shared:TileShared",
-    "kernel-tile-by-kind": "kernel.tile_by_kind:TileByKind",
-    "kernel-expand": "kernel.expand:Expand",
-    "kernel-simplify-indices": "kernel.simplify_indices:SimplifyIndices",
-    "kernel-vectorise": "kernel.vectorise:Vectorise",
-    "kernel-pack-dots": "kernel.pack_dots:PackDots",
-    "kernel-licm": "kernel.licm:Licm",
-    "kernel-unroll": "kernel.unroll:Unroll",
-    "kernel-strength-reduce": "kernel.strength_reduce:StrengthReduce",
-    "kernel-plan-memory": "kernel.plan_memory:PlanBuffers",
-    "hopper-tile": "hopper.tile:TileForHopper",
-    "hopper-expand": "hopper.expand:ExpandForHopper",
-    "lower-to-simt": "simt.lower:LowerToSimt",
-    "simt-attach-core": "simt.attach_core:AttachCore",
-    "simt-recompute": "simt.recompute:Recompute",
-    "simt-batch-loads": "simt.batch_loads:BatchLoads",
-    "simt-fill-stalls": "simt.fill_stalls:FillStalls",
-    "simt-allocate-registers": "simt.allocate:AllocateRegisters",
-}
+# A pass is found in any module of these folders of accy.passes. They are imported in turn, until it is.
+FOLDERS = ("tiny", "transforms", "tpu", "kernel", "hopper", "simt")
+
+
+def built_in_passes() -> Iterator[type[ModulePass]]:
+    for folder in FOLDERS:
+        package = import_module(f"accy.passes.{folder}")
+        for found in iter_modules(package.__path__, f"{package.__name__}."):
+            for _, kind in getmembers(import_module(found.name), isclass):
+                if kind.__module__ == found.name and issubclass(kind, ModulePass) and hasattr(kind, "name"):
+                    yield kind
 
 
 def _universes() -> Iterator["Universe"]:
@@ -80,12 +46,14 @@ def _plug_ins() -> dict[str, Callable[[], type[ModulePass]]]:
 
 
 def pass_names() -> list[str]:
-    return list(dict.fromkeys([*BUILT_IN, *_plug_ins()]))
+    return list(dict.fromkeys([*(kind.name for kind in built_in_passes()), *_plug_ins()]))
 
 
+@cache
 def find_pass(name: str) -> type[ModulePass]:
-    if name in BUILT_IN:
-        return cast(type[ModulePass], resolve_name(f"accy.passes.{BUILT_IN[name]}"))
+    for kind in built_in_passes():
+        if kind.name == name:
+            return kind
     if name in _plug_ins():
         return _plug_ins()[name]()
     raise UsageError(

@@ -1,7 +1,8 @@
 """The language's functions, for Python. docs/LANGUAGE.md says what each gives."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from inspect import getmodule
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike
 
@@ -157,3 +158,8 @@ def full(type: TensorSpec, number: float) -> Tensor:
 
 def zeros(type: TensorSpec) -> Tensor:
     return full(type, 0)
+
+
+# `accy` exports every function of this module. Type checkers work that out themselves, but cannot read this list.
+if not TYPE_CHECKING:
+    __all__ = [name for name, each in globals().items() if name[0] != "_" and getmodule(each) is getmodule(_unary)]

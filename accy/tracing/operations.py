@@ -17,7 +17,7 @@ from accy.support.dtypes import Array, Interval, TensorSpec
 from accy.tracing.tensor import Tensor, of_type, traced
 from accy.tracing.traces import current_scope, located
 
-NAMES = [kind.name.removeprefix("tiny.") for kind in (tiny.Input, tiny.Constant, *tiny.PRIMITIVES, tiny.CustomCall)]
+NAMES = [kind.name.removeprefix("tiny.") for kind in tiny.Tiny.operations if issubclass(kind, tiny.TinyOp)]
 
 
 @dataclass(frozen=True, repr=False)

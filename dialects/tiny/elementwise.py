@@ -14,6 +14,8 @@ from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compa
 
 class Elementwise(TinyOp[R]):
     commutative: ClassVar[bool] = False
+    # Whether it falls to zero at zero and rises again, so that its least value is at no end of its operand's range.
+    even: ClassVar[bool] = False
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:
@@ -81,6 +83,7 @@ class Neg(Elementwise[Empty]):
 class Abs(Elementwise[Empty]):
     name = "tiny.abs"
     operand_count = 1
+    even = True
 
     def evaluate(self, *operands: Array) -> Array:
         return abs(operands[0])

@@ -95,7 +95,7 @@ def _at_corners(op: tiny.Elementwise[Any], operands: tuple[Enclosure, ...]) -> E
         doubt |= ((operands[0].high == 1) & operands[1].is_open) | ((operands[0].low == 0) & last.is_open)
     else:
         doubt |= reduce(np.logical_or, (each.is_open for each in operands))
-    if isinstance(op, tiny.Abs):
+    if op.even:
         low = np.where(last.spans_zero, 0, low)
     elif isinstance(op, tiny.Div):
         doubt |= last.spans_zero

@@ -24,4 +24,5 @@ def tiny_pipeline(
     checked = [ExpandCalls(), CheckRanges(), *checks]
     if level == 0:
         return checked
-    return [*checked, Canonicalise(), FoldZeroPoints(operand_bits), *rewrites, Fold(), Cse(), Dce(), FuseEpilogue()]
+    simplified = [Canonicalise(), FoldZeroPoints(operand_bits), *rewrites]
+    return [*checked, *simplified, Fold(), Cse(), Dce(), FuseEpilogue()]

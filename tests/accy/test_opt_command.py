@@ -11,7 +11,7 @@ from accy.backends.base import Options
 from accy.dialects.tpu.encoding import decode
 from accy.dialects.tpu.isa import Halt
 from accy.driver import find_backend
-from accy.passes.registry import BUILT_IN
+from accy.passes.registry import built_in_passes
 from tests.helpers import ENVIRONMENT, ROOT, accy_opt, accy_run
 
 DIGITS = ROOT / "examples/digits.tiny"
@@ -92,7 +92,9 @@ def test_every_pass_is_listed_with_a_description_and_has_a_golden_test():
     run_lines = "".join(
         re.findall(r"RUN: .*", "".join(path.read_text() for path in (ROOT / "tests/golden/passes").iterdir()))
     )
-    for name in BUILT_IN:
+    names = [kind.name for kind in built_in_passes()]
+    assert len(names) == len(set(names))
+    for name in names:
         assert re.search(rf"^{name} +[A-Z].*\.$", listing, re.MULTILINE)
         assert re.search(rf"[ ',]{name}[ ',{{]", run_lines)
 
