@@ -163,7 +163,7 @@ class _Lowering:
             if (stage := stage_of(op, running)) is not None:
                 immediate = None if other is None else self.ranges.uniform_bits(other)
                 if other is None:
-                    links.append(Link(replace(stage, same=len(op.operands) == 2)))
+                    links.append(Link(replace(stage, same=True) if len(op.operands) == 2 else stage))
                 elif immediate is None:
                     links.append(Link(stage, self.places.along_lanes(arrange(self.places[other]))))
                 else:
