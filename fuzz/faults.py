@@ -150,7 +150,7 @@ FAULTS = [
         (
             "gpu-unaligned-words",
             "passes/kernel/vectorise.py",
-            "indices.divisor(word) % FOUR == 0",
+            "indices.divisor(word) % VECTOR_LANES == 0",
             "indices.divisor(word) % 2 == 0",
         ),
         ("gpu-unroll-drops-a-trip", "passes/kernel/unroll.py", "range(whole, trips)", "range(whole + 1, trips)"),

@@ -89,6 +89,18 @@ class Strided:
             return self.transposed(op.record.axes)
         return self.reshaped(op.spec.shape) if isinstance(op, tiny.Reshape) else self.broadcast(op.spec.shape)
 
+    def before(self, moves: Sequence[Operation]) -> "Strided | None":
+        """The layout that these transposes and reshapes, one after another, turn into this one."""
+        layout = self
+        for op in reversed(moves):
+            if isinstance(op, tiny.Transpose):
+                layout = layout.transposed(np.argsort(op.record.axes).tolist())
+            elif reshaped := layout.reshaped(spec_of(op.operands[0]).shape):
+                layout = reshaped
+            else:
+                return None
+        return layout
+
     def scatter(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         """The flat contents of a buffer that holds `array`."""
         flat = np.zeros(self.bytes // self.dtype.size, self.dtype.numpy)
@@ -132,15 +144,9 @@ def layout_for_output(value: SSAValue, spec: TensorSpec) -> Strided | None:
     """The layout with which an output that transposes and reshapes `value`, or that is it, needs no copy."""
     waiting: list[tuple[SSAValue, list[Operation]]] = [(value, [])]
     for reached, path in waiting:
-        if any(isinstance(use.operation, tiny.Output) for use in reached.uses):
-            layout: Strided | None = Strided.rows(spec.dtype, spec_of(reached).shape)
-            for op in reversed(path):
-                if layout and isinstance(op, tiny.Transpose):
-                    layout = layout.transposed(np.argsort(op.record.axes).tolist())
-                elif layout:
-                    layout = layout.reshaped(spec_of(op.operands[0]).shape)
-            if layout:
-                return layout
+        is_output = any(isinstance(use.operation, tiny.Output) for use in reached.uses)
+        if is_output and (layout := Strided.rows(spec.dtype, spec_of(reached).shape).before(path)):
+            return layout
         moves = (use.operation for use in reached.uses if isinstance(use.operation, tiny.Transpose | tiny.Reshape))
         waiting += [(op.results[0], [*path, op]) for op in moves]
     return None

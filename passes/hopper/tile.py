@@ -1,11 +1,9 @@
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self, TypeVar
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from accy.dialects.hopper.designs import CHOICES, HOPPER, check_choices
@@ -17,8 +15,9 @@ from accy.dialects.locations import span_of
 from accy.dialects.views import View
 from accy.passes.hopper.choices import best_design
 from accy.passes.hopper.repack import repack
+from accy.passes.kernel.schedule_keys import KeyedPass
 from accy.passes.rewrites import Rewrites
-from accy.support.diagnostics import Error, UsageError, note, suggestion
+from accy.support.diagnostics import Error, UsageError, note
 from accy.support.dtypes import DType, Shape
 
 fired = Rewrites("hopper-tile", "product", "widened in registers", "operands swapped", "repacked")
@@ -31,7 +30,7 @@ V = TypeVar("V", bound=View)
 
 
 @dataclass(frozen=True)
-class TileForHopper(ModulePass):
+class TileForHopper(KeyedPass):
     """On sm_90, turn each matrix product that the tensor cores can do into a `hopper.matmul`.
 
     That is one of f16 or bf16, perhaps with narrow integers on one side, or with `precision=tf32` one of any
@@ -48,14 +47,6 @@ class TileForHopper(ModulePass):
     grid_tile_n: int | None = None
     cluster_m: int | None = None
     cluster_n: int | None = None
-
-    @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> Self:
-        known = [each.name for each in fields(cls)]
-        for key in (key for key in settings if key not in known):
-            problem = f"unknown schedule key '{key}'{suggestion(str(key), known)}"
-            raise UsageError(problem, notes=[f"the keys are {', '.join(known)}"])
-        return cls(**settings)
 
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:

@@ -69,6 +69,11 @@ class Costs:
     # An instruction can take one of its operands straight from shared memory.
     shared_operands: bool
 
+    @property
+    def point_ops(self) -> int:
+        """The operations that are written out for each of a thread's points."""
+        return 2 + self.body_ops + 3 * len(self.record.operands)
+
     def blocks(self, schedule: Schedule) -> int:
         return math.prod(map(ceil_div, self.record.shape, (split.span for split in schedule.axes)))
 

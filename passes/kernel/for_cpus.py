@@ -23,7 +23,7 @@ IDLE_CORES = 4
 # What lavapipe spends, in a vector's multiply-adds: on a load, a store, and starting a vector or a block.
 LOAD, STORE, START = 14, 40, 150
 # Four at once cost about as much as this many alone.
-FOUR = 2
+VECTOR_ACCESS = 2
 # Compiling an operation takes far longer than this, but happens once. It keeps small kernels' code small.
 CODE = 60
 # The most outputs for a thread, and the most multiply-adds and loads in a step, past which compiling takes seconds.
@@ -117,4 +117,4 @@ def _accesses(view: View, sizes: Shape, counts: Shape) -> float:
     if size == 2 or any(each % (vector * units) for each in apart) or any(each.gap > 1 for each in windows):
         return len(reached)
     fours = sum(not each % vector and reached.issuperset(range(each, each + vector, size)) for each in reached)
-    return len(reached) - (VECTOR_LANES - FOUR) * fours
+    return len(reached) - (VECTOR_LANES - VECTOR_ACCESS) * fours

@@ -71,7 +71,7 @@ def _waste(size: int, split: Split) -> float:
 
 
 def _most_held(costs: Costs) -> int:
-    return min(costs.device.registers, max(1, WRITTEN_OPS // (2 + costs.body_ops + 3 * len(costs.record.operands))))
+    return min(costs.device.registers, max(1, WRITTEN_OPS // costs.point_ops))
 
 
 def _direct_schedules(costs: Costs) -> Iterator[Schedule]:

@@ -1,22 +1,20 @@
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, Self
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Compute, Schedule, Split
 from accy.dialects.locations import span_of
 from accy.passes.kernel.for_cpus import for_a_cpu
 from accy.passes.kernel.for_gpus import for_a_gpu
+from accy.passes.kernel.schedule_keys import KeyedPass
 from accy.passes.kernel.schedules import costs_of, is_open
 from accy.passes.kernel.splits import product_schedule, split
 from accy.passes.kernel.staging import shared_bytes
 from accy.passes.rewrites import Rewrites
-from accy.support.diagnostics import Error, UsageError, suggestion
+from accy.support.diagnostics import Error, UsageError
 from accy.support.rounding import powers_of_two
 
 fired = Rewrites("kernel-tile-by-kind", "registers", "shared", "spread", "taps unrolled")
@@ -28,7 +26,7 @@ WRITTEN_OPS = 1500
 
 
 @dataclass(frozen=True)
-class TileByKind(ModulePass):
+class TileByKind(KeyedPass):
     """Give each kernel the schedule that suits a `kind` of device that has no exact cost model: `cpu` or `gpu`.
 
     On a CPU, loads and barriers are dear, so a thread keeps a large tile of a product and shares nothing. A GPU gets
@@ -46,14 +44,6 @@ class TileByKind(ModulePass):
     thread_m: int | None = None
     thread_n: int | None = None
 
-    @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> Self:
-        known = [each.name for each in fields(cls)]
-        for key in (key for key in settings if key not in known):
-            problem = f"unknown schedule key '{key}'{suggestion(str(key), known)}"
-            raise UsageError(problem, notes=[f"the keys are {', '.join(known)}"])
-        return cls(**settings)
-
     def __post_init__(self) -> None:
         if self.kind not in list(KINDS):
             raise UsageError(f"schedule key kind cannot be {self.kind!r}; it takes {' or '.join(KINDS)}")
@@ -69,7 +59,7 @@ class TileByKind(ModulePass):
         for compute in op.ops:
             if isinstance(compute, Compute) and is_open(compute):
                 costs = costs_of(compute, shared_operands=False)
-                most_held = max(1, WRITTEN_OPS // (2 + costs.body_ops + 3 * len(costs.record.operands)))
+                most_held = max(1, WRITTEN_OPS // costs.point_ops)
                 schedule = KINDS[self.kind](costs.record, costs.device, most_held)
                 if costs.record.is_matrix_product and self != type(self)(self.kind):
                     schedule = self._overridden(schedule, compute)

@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from accy.dialects.kernel.launch import (
     LOADS,
     STORES,
+    VECTOR_LANES,
     WORD_BYTES,
     Barrier,
     Byte,
@@ -34,7 +35,6 @@ fired = Rewrites("kernel-vectorise", "load", "store", "word copied", "vector loa
 
 # The accesses to the bytes of one word, or the words of one vector, by their place in it, in program order.
 Quad = dict[int, Operation]
-FOUR = 4
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,8 @@ def _quads(
         if type(op) not in LOADS + STORES:
             continue
         memory, index = op.operands[-2], indices.linear(op.operands[-1])
-        word, quads = index + -(place := index.constant % FOUR), open_quads[memory]
-        fits = type(op) is kind and can_merge(op) and indices.divisor(word) % FOUR == 0
+        word, quads = index + -(place := index.constant % VECTOR_LANES), open_quads[memory]
+        fits = type(op) is kind and can_merge(op) and indices.divisor(word) % VECTOR_LANES == 0
         # Loads may pass each other. Nothing else on the same memory may come between a word's accesses.
         if not (kind is memref.LoadOp and type(op) in LOADS) and not (fits and word in quads):
             quads.clear()
@@ -80,7 +80,7 @@ def _quads(
             if place in quads.setdefault(word, {}):
                 quads[word] = {}
             quads[word][place] = op
-            if len(quads[word]) == FOUR:
+            if len(quads[word]) == VECTOR_LANES:
                 yield quads.pop(word)
 
 

@@ -159,13 +159,7 @@ def _moves(value: SSAValue) -> list[tiny.TinyOp[Any]]:
 def _before(layout: Strided, moves: Sequence[tiny.TinyOp[Any]]) -> Strided | None:
     """How the elements lie in their first order, if after the moves they are to lie so."""
     transposes = [index for index, op in enumerate(moves) if isinstance(op, tiny.Transpose)]
-    seen: Strided | None = layout
-    for op in reversed(moves[transposes[0] :] if transposes else ()):
-        if seen and isinstance(op, tiny.Transpose):
-            seen = seen.transposed(np.argsort(op.record.axes).tolist())
-        elif seen:
-            seen = seen.reshaped(spec_of(op.operands[0]).shape)
-    return seen
+    return layout.before(moves[transposes[0] :]) if transposes else layout
 
 
 def _host_step(op: tiny.Quantise | tiny.Dequantise) -> ops.HostStep:
