@@ -30,10 +30,10 @@ MATMULS = (
 )
 # Programs that the port holds back, and the bytes that they must move in its busier direction.
 STREAMS = (
-    ("relu(A + B)", "A: i32[65536]", "B: i32[65536]", 8 * 65536),
-    ("sum(A)", "A: i8[262144]", "", 262144),
-    ("max(A, axis=1)", "A: i8[1024, 256]", "", 262144),
-    ("reshape(transpose(relu(A)), [-1])", "A: i8[512, 512]", "", 2 * 262144),
+    ("relu(A + B)", ("A: i32[65536]", "B: i32[65536]"), 8 * 65536),
+    ("sum(A)", ("A: i8[262144]",), 262144),
+    ("max(A, axis=1)", ("A: i8[1024, 256]",), 262144),
+    ("reshape(transpose(relu(A)), [-1])", ("A: i8[512, 512]",), 2 * 262144),
 )
 # On the SIMT core: the expression, its inputs, the cycles that the ALUs or the port need, and any goal.
 KERNELS = (
@@ -78,8 +78,12 @@ def traced(operations: int) -> accy.Program:
     return chain
 
 
+def parsed(source: str) -> accy.Program:
+    return accy.Program.of(Source("bench.tiny", source))
+
+
 def measured(source: str, target: str = "tpu", level: int = 2) -> Report:
-    program = accy.Program.of(Source("bench.tiny", source))
+    program = parsed(source)
     compiled = program.compile(target, level)
     inputs = sample_inputs(compiled.inputs, 0)
     result = compiled.measure(inputs)
@@ -108,7 +112,7 @@ def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
     for rows, depth, columns, goal in MATMULS:
         cycles, macs = measured(matmul(rows, depth, columns))["cycles"], rows * depth * columns
         limit = max(math.ceil(macs / 256), depth * columns // 16)
-        peer = min(peers.scalesim(scalesim, rows, depth, columns, dataflow).cycles for dataflow in ("ws", "os"))
+        peer = min(peers.scalesim(scalesim, rows, depth, columns, dataflow) for dataflow in ("ws", "os"))
         shape = f"{rows} x {depth} x {columns}"
         yield [
             shape,
@@ -121,8 +125,7 @@ def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
 
 
 def stream_rows() -> Iterator[list[str]]:
-    for expression, first, second, moved in STREAMS:
-        inputs = [declaration for declaration in (first, second) if declaration]
+    for expression, inputs, moved in STREAMS:
         cycles = measured(expression_of(expression, *inputs))["cycles"]
         yield [
             f"`{expression}`",
@@ -162,7 +165,7 @@ def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
         return lambda: subprocess.run(words, check=True, capture_output=True)
 
     def compiler(source: str) -> Callable[[], object]:
-        return lambda: accy.Program.of(Source("bench.tiny", source)).compile().estimate()
+        return lambda: parsed(source).compile().estimate()
 
     def row(what: str, ours: str, theirs: str, ratio: float, goal: str, met: bool) -> list[str]:
         return [what, ours, theirs, f"{ratio:.2f}", f"{goal}, {verdict(met)}"]
@@ -179,7 +182,7 @@ def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
         ratio <= 0.5,
     )
 
-    compiled = accy.Program.of(Source("bench.tiny", matmul(512, 512, 512))).compile()
+    compiled = parsed(matmul(512, 512, 512)).compile()
     inputs, cycles = sample_inputs(compiled.inputs, 0), compiled.estimate()["predicted_cycles"][0]
     bare = peers.bare_array()
     core_rate, bare_rate = (
@@ -195,7 +198,7 @@ def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
         ratio >= 0.25,
     )
 
-    simt = accy.Program.of(Source("bench.tiny", matmul(256, 256, 256))).compile("gpu")
+    simt = parsed(matmul(256, 256, 256)).compile("gpu")
     operands = sample_inputs(simt.inputs, 0)
     simt_rate = simt.estimate()["predicted_cycles"][0] / best_seconds(lambda: simt.run(operands))[0]
     rates = f"{simt_rate:,.0f} cycles/s", f"`tpu`: {core_rate:,.0f}", f"{simt_rate / core_rate:.2f}"

@@ -6,10 +6,8 @@ import ctypes
 import shutil
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 from accy.backends.verilator.models import HW, Design, model_library
 
@@ -21,13 +19,8 @@ scalesim(save_disk_space=True, verbose=False, config="scale.cfg", topology="gemm
 """
 
 
-class PeerRun(NamedTuple):
-    cycles: int
-    seconds: float
-
-
-def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -> PeerRun:
-    """One GEMM on a 16 x 16 array. The cycles are those of computing: it assumes that memory keeps up."""
+def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -> int:
+    """The cycles of one GEMM on a 16 x 16 array. They are those of computing: it assumes that memory keeps up."""
     config = configparser.ConfigParser()
     banks = {
         f"{side}SRAMBank{key}": value
@@ -60,11 +53,9 @@ def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -
             config.write(stream)
         Path(folder, "gemm.csv").write_text(f"Layer,M,N,K,\ngemm,{rows},{columns},{depth},\n")
         Path(folder, "layout.csv").write_text("Layer,\n")
-        started = time.perf_counter()
         subprocess.run([python.absolute(), "-c", SCALESIM_DRIVER], cwd=folder, check=True, capture_output=True)
-        seconds = time.perf_counter() - started
         with Path(folder, "run", "COMPUTE_REPORT.csv").open() as stream:
-            return PeerRun(int(next(csv.DictReader(stream, skipinitialspace=True))["Total Cycles"]), seconds)
+            return int(next(csv.DictReader(stream, skipinitialspace=True))["Total Cycles"])
 
 
 def bare_array() -> Callable[[int], object]:
