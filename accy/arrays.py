@@ -95,16 +95,9 @@ def _opened(path: Path) -> Iterator[IO[bytes] | zipfile.ZipFile]:
             elif magic == npy.MAGIC_PREFIX:
                 yield stream
             else:
-                kind = (
-                    "a pickle, which accy never loads,"
-                    if magic.startswith(PICKLE_MAGIC)
-                    else "empty"
-                    if not magic
-                    else ""
-                )
-                raise Error(
-                    f"{path} is {kind + ' and ' if kind else ''}not an .npy or .npz file; write it with numpy.save"
-                )
+                kind = "a pickle, which accy never loads, and " if magic.startswith(PICKLE_MAGIC) else ""
+                kind = kind if magic else "empty and "
+                raise Error(f"{path} is {kind}not an .npy or .npz file; write it with numpy.save")
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from None
     except (

@@ -9,7 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Backend, Options
 from accy.dialects.kernel.memory import device_of
+from accy.dialects.simt.hardware import Hardware as Gpu
 from accy.dialects.text import parse_module
+from accy.dialects.tpu.hardware import Hardware as Tpu
 from accy.language.translate import translate
 from accy.passes.manager import PassManager
 from accy.support import limits
@@ -21,7 +23,10 @@ TARGETS = ("ref", "tpu", "gpu", "vulkan", "cuda")
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
 IMPORTER = "accy.onnx.program:load"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
-SUFFIXES = (*SOURCE_LIMITS, ".onnx", ".accy")
+ONNX_SUFFIX, ARTIFACT_SUFFIX = ".onnx", ".accy"
+SUFFIXES = (*SOURCE_LIMITS, ONNX_SUFFIX, ARTIFACT_SUFFIX)
+# The targets that run as RTL, with their usual hardware.
+CORES: dict[str, Tpu | Gpu] = {"tpu": Tpu(), "gpu": Gpu()}
 
 
 def find_backend(target: str | Backend, device: int | str | None = None, *, emulate: bool = False) -> Backend:
@@ -66,7 +71,11 @@ def read_source(path: Path) -> Source:
 
 
 def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ".onnx"
+    return path.suffix.lower() == ONNX_SUFFIX
+
+
+def is_artifact(path: Path) -> bool:
+    return path.suffix.lower() == ARTIFACT_SUFFIX
 
 
 def is_tiny(source: Source) -> bool:

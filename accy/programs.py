@@ -23,7 +23,7 @@ from accy.passes.transforms.grad import grad
 from accy.passes.transforms.jvp import jvp
 from accy.passes.transforms.vmap import vmap
 from accy.stages.artifact import Artifact, Compiled, Inputs
-from accy.stages.files import SUFFIX, FixedInputs
+from accy.stages.files import FixedInputs
 from accy.stages.prepared import Prepared
 from accy.stages.summaries import with_label
 from accy.support.collector import collector_paused
@@ -353,6 +353,6 @@ def load(path: str | Path, *, dims: Mapping[str, int] | None = None, inputs: Inp
         return model
     if dims or inputs:
         raise UsageError(f"only an .onnx file has dimensions to settle, and {path} is none")
-    if path.suffix.lower() == SUFFIX:
+    if driver.is_artifact(path):
         return Program(Source(str(path), ""), Artifact.read(path))
     return Program.of(driver.read_source(path))

@@ -1,5 +1,6 @@
 """The one interface through which the rest of accy reaches a target."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -9,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from accy.backends.watching import Timeline, Watch
+from accy.backends.watching import UNWATCHED, Timeline, Watch
 from accy.dialects.kernel.work import Plan
 from accy.support.comparison import STRICT, Leeway
 from accy.support.diagnostics import UsageError
@@ -40,6 +41,10 @@ class Options:
     def refuse_schedule(self, target: str) -> None:
         if self.schedule:
             raise UsageError(f"{target} takes no --schedule: its cost model chooses")
+
+    def check_schedule_level(self) -> None:
+        if self.schedule and self.opt < 2:
+            raise UsageError(f"--schedule needs -O2; at -O{self.opt}, every kernel has a baseline schedule")
 
 
 class Kernel(NamedTuple):
@@ -134,11 +139,24 @@ class Executable(Protocol):
     def estimate(self) -> Report: ...
 
 
-@runtime_checkable
-class Core(Protocol):
+class Core(ABC):
     """An executable that runs as RTL."""
 
-    def watched(self, inputs: Mapping[str, Array], watch: Watch) -> Result: ...
+    image: Image
+
+    @abstractmethod
+    def estimate(self) -> Report: ...
+
+    @abstractmethod
+    def memory_image(self, inputs: Mapping[str, Array], background: int | None = None) -> Array:
+        """Device memory before a run. With a `background` seed, bytes that hold nothing yet are random."""
+
+    @abstractmethod
+    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
+        """Changes `memory` as the program does."""
+
+    def run(self, inputs: Mapping[str, Array], watch: Watch = UNWATCHED) -> Result:
+        return self.run_image(self.memory_image(inputs), watch=watch)
 
 
 @runtime_checkable
@@ -167,6 +185,10 @@ class Backend(Protocol):
     def assembly(self, module: ModuleOp) -> str: ...
 
     def binary(self, module: ModuleOp) -> bytes: ...
+
+
+def no_estimate(target: str) -> UsageError:
+    return UsageError(f"{target} has no cycles to estimate; the targets that have are tpu and gpu")
 
 
 def entry_name(index: int, name: str) -> str:

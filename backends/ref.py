@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from accy.backends.base import Binding, Image, Kernel, Options, Report, Result
+from accy.backends.base import Binding, Image, Kernel, Options, Report, Result, no_estimate
 from accy.dialects.locations import span_of
 from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
@@ -70,4 +70,4 @@ class Reference:
         return enclosures(self.module, inputs, leeway)
 
     def estimate(self) -> Report:
-        raise UsageError("ref has no cycles to estimate; the targets that have are tpu and gpu")
+        raise no_estimate("ref")

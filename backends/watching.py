@@ -49,7 +49,7 @@ class Steps(NamedTuple):
     def cycles_before(self, value: int, times: Array) -> Array:
         """For each of `times`, in how many earlier cycles it had `value`."""
         so_far = np.append(0, np.cumsum(np.diff(self.edges) * (self.values == value)))
-        return np.interp(times, self.edges, so_far).round().astype(np.int64)
+        return np.asarray(np.interp(times, self.edges, so_far).round(), np.int64)
 
 
 class Spans(NamedTuple):

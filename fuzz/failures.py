@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from accy.arrays import read_arrays, write_arrays
-from accy.driver import find_backend, read_source
+from accy.driver import read_source
 from accy.fuzz.cases import Answer, Case
 from accy.fuzz.source import STEM
 from accy.fuzz.targets import Run
@@ -86,11 +86,13 @@ def _settings(path: Path, prefix: str, read: Callable[[Any], T]) -> list[T]:
 
 
 def saved_runs(path: Path) -> list[Run]:
-    runs = _settings(path, RUN_PREFIX, lambda fields: Run(**fields))
-    for run in runs:
-        find_backend(run.target)
-        assert run.options
-    return runs
+    def read(fields: dict[str, Any]) -> Run:
+        run = Run(**fields)
+        # Each of these refuses what makes no sense.
+        _ = run.handle, run.options
+        return run
+
+    return _settings(path, RUN_PREFIX, read)
 
 
 def saved_case(path: Path) -> Case:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends import cuda
-from accy.backends.base import Backend, Options, Result
+from accy.backends.base import Backend, Core, Options, Result
 from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.gpu.executable import GpuExecutable
 from accy.backends.tpu.executable import TpuExecutable
@@ -83,13 +83,13 @@ class Target(NamedTuple):
         return self.schedules if hw.get("sm", HOPPER) == HOPPER else ({},)
 
 
-def _lowered(executable: TpuExecutable | GpuExecutable) -> ModuleOp:
+def _lowered(executable: Core) -> ModuleOp:
     assert executable.image.module is not None
     return executable.image.module
 
 
 def _run_on_rtl(
-    executable: TpuExecutable | GpuExecutable,
+    executable: Core,
     inputs: Mapping[str, Array],
     run: Run,
     writable: Iterator[slice],

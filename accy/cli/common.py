@@ -5,9 +5,10 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -24,6 +25,11 @@ PAIR_FORMS = {"--dim": "NAME=SIZE", "--input": "NAME=FILE"}
 TARGET_NAMES = "|".join(TARGETS)
 WHOLE = r"-?[0-9]{1,18}"
 
+LevelOption = Annotated[int | None, typer.Option("-O", metavar="0|1|2", help="Optimisation level, by default 2.")]
+ArchivesOption = Annotated[
+    list[Path] | None, typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name.", readable=False)
+]
+InputOption = Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="One input.")]
 HardwareOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -83,11 +89,15 @@ class PairsCommand(TyperCommand):
         return super().parse_args(ctx, spelled)
 
 
-def pairs(option: str, words: Sequence[str]) -> dict[str, str]:
+def before_equals(word: str) -> str:
+    return word.partition("=")[0]
+
+
+def pairs(option: str, words: Sequence[str], key_of: Callable[[str], str] = before_equals) -> dict[str, str]:
     values: dict[str, str] = {}
     for word in words:
-        key, equals, value = word.partition("=")
-        if not (key and equals and value):
+        key = key_of(word)
+        if not (key and (value := word[len(key) + 1 :])):
             raise UsageError(f"{option} takes {PAIR_FORMS.get(option, 'KEY=VALUE')}, not '{word}'")
         if values.setdefault(key, value) != value:
             raise UsageError(f"{option} gives '{key}' twice")

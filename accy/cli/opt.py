@@ -24,7 +24,6 @@ from accy.cli.common import (
     dimension_sizes,
     hardware_settings,
     new_app,
-    pairs,
     reporting_errors,
     schedule_settings,
 )
@@ -32,12 +31,12 @@ from accy.cli.expectations import split, verify_diagnostics
 from accy.cli.inputs import InputFiles
 from accy.dialects.parameters import Parameters
 from accy.dialects.text import print_module
-from accy.driver import find_backend, is_onnx, is_tiny, read_source
+from accy.driver import find_backend, is_artifact, is_onnx, is_tiny, read_source
 from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.programs import Program, load
-from accy.stages.files import SUFFIX, require_suffix
+from accy.stages.files import require_suffix
 from accy.stages.prepared import Prepared
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
@@ -136,28 +135,18 @@ def opt(
             raise UsageError(
                 "--hw needs --target tpu, gpu, vulkan or cuda, or a pass that takes hardware, such as lower-to-tpu"
             )
-        if emit in (Emit.BINARY, Emit.ARTIFACT) and output is None and sys.stdout.isatty():
-            raise UsageError(f"--emit {emit} needs -o FILE or a pipe; --emit asm is for reading")
-        if emit is Emit.ARTIFACT and split_input_file:
-            raise UsageError("an artifact holds one program, so --emit artifact cannot go with --split-input-file")
-        if output and emit is Emit.ARTIFACT and str(output) != "-" and not output.is_char_device():
-            require_suffix(output)
-        if output and output.suffix.lower() == SUFFIX and emit is not Emit.ARTIFACT:
-            raise UsageError(f"a file named {output.name} is an artifact, so it needs --emit artifact")
-        if output and output.resolve() == program.resolve() and not (emit is Emit.IR and program.suffix == ".mlir"):
-            raise UsageError(f"-o would replace the program, {program}")
+        _check_output(program, output, emit, is_split=split_input_file)
         if print_after_all:
             job.manager.after_each = job.show
 
         if is_onnx(program):
-            given = InputFiles([], pairs("--input", files or ()))
+            given = InputFiles.of(None, files)
             if output and output.resolve() in map(Path.resolve, given.paths):
                 raise UsageError(f"-o would replace the input {output}")
-            model = load(program, dims=dimension_sizes(dims))
-            result = job.process(model.specialised(given.as_they_are(model.open_inputs)))
+            result = job.process(given.loaded(program, dimension_sizes(dims)))
         elif dims or files:
             raise UsageError(f"{'--dim' if dims else '--input'} is for an .onnx file, and {program} is none")
-        elif program.suffix.lower() == SUFFIX:
+        elif is_artifact(program):
             result = job.process(load(program))
         else:
             source = _standard_input() if str(program) == "-" else read_source(program)
@@ -170,11 +159,24 @@ def opt(
             with replacing(output) as stream:
                 stream.write(result)
         if time_passes:
-            for name, seconds in [
-                *job.manager.seconds,
-                ("total", sum(each for _, each in job.manager.seconds)),
-            ]:
+            total = sum(seconds for _, seconds in job.manager.seconds)
+            for name, seconds in (*job.manager.seconds, ("total", total)):
                 print(f"{1000 * seconds:10.1f} ms  {name}", file=sys.stderr)
+
+
+def _check_output(program: Path, output: Path | None, emit: Emit, *, is_split: bool) -> None:
+    if emit in (Emit.BINARY, Emit.ARTIFACT) and output is None and sys.stdout.isatty():
+        raise UsageError(f"--emit {emit} needs -o FILE or a pipe; --emit asm is for reading")
+    if emit is Emit.ARTIFACT and is_split:
+        raise UsageError("an artifact holds one program, so --emit artifact cannot go with --split-input-file")
+    if output is None:
+        return
+    if emit is Emit.ARTIFACT and str(output) != "-" and not output.is_char_device():
+        require_suffix(output)
+    if is_artifact(output) and emit is not Emit.ARTIFACT:
+        raise UsageError(f"a file named {output.name} is an artifact, so it needs --emit artifact")
+    if output.resolve() == program.resolve() and not (emit is Emit.IR and program.suffix == ".mlir"):
+        raise UsageError(f"-o would replace the program, {program}")
 
 
 @dataclass

@@ -7,7 +7,10 @@ from typing import Annotated
 import typer
 
 from accy.cli.common import (
+    ArchivesOption,
     DimensionOption,
+    InputOption,
+    LevelOption,
     PairsCommand,
     VersionOption,
     check_target,
@@ -15,13 +18,13 @@ from accy.cli.common import (
     hardware_choices,
     hardware_settings,
     new_app,
-    pairs,
     reporting_errors,
 )
+from accy.cli.destinations import check_destinations
 from accy.cli.inputs import InputFiles
 from accy.driver import is_lowered
 from accy.jobs import workers
-from accy.programs import Program, load
+from accy.programs import Program
 from accy.support.diagnostics import CheckError, Error, UsageError, note
 from accy.support.files import replacing
 from accy.sweep import tables
@@ -51,7 +54,7 @@ def sweep(
     target: Annotated[
         str | None, typer.Option(metavar="tpu|gpu", help="By default tpu, or what the program is already compiled for.")
     ] = None,
-    level: Annotated[int | None, typer.Option("-O", metavar="0|1|2", help="Optimisation level, by default 2.")] = None,
+    level: LevelOption = None,
     csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the table here.", readable=False)] = None,
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page with the Pareto front.", readable=False)
@@ -63,10 +66,8 @@ def sweep(
             help="Run these points on the RTL, and compare the cycles with the prediction and the outputs with ref.",
         ),
     ] = None,
-    archives: Annotated[
-        list[Path] | None, typer.Option("--inputs", metavar="FILE.npz", help="Inputs by name.", readable=False)
-    ] = None,
-    files: Annotated[list[str] | None, typer.Option("--input", metavar="NAME=FILE.npy", help="One input.")] = None,
+    archives: ArchivesOption = None,
+    files: InputOption = None,
     dims: DimensionOption = None,
     seed: Annotated[
         int | None, typer.Option(metavar="N", help="For --confirm: draw the inputs that are not given from this seed.")
@@ -77,23 +78,20 @@ def sweep(
 ) -> None:
     """Compile a program for every combination of some hardware parameters, and predict its cycles on each."""
     with reporting_errors():
-        choices, given = hardware_choices(hw), InputFiles(archives or [], pairs("--input", files or ()))
+        choices, given = hardware_choices(hw), InputFiles.of(archives, files, seed)
         check_target(target, level)
         check_count(choices)
         if target:
             check_keys(choices, core_of(target))
         wanted = [_wanted(word, choices) for word in confirm or ()]
-        if seed is not None and seed < 0:
-            raise UsageError("--seed cannot be negative")
 
         with workers(jobs, cluster) as pool:
-            loaded = load(program, dims=dimension_sizes(dims))
-            loaded = loaded.specialised(given.as_they_are(loaded.open_inputs))
-            _check_destinations({"--csv": csv, "--report": report}, [program, *loaded.data_files, *given.paths])
+            loaded = given.loaded(program, dimension_sizes(dims))
+            check_destinations({"--csv": csv, "--report": report}, [program, *loaded.data_files, *given.paths])
             target = target or loaded.default_target
             check_keys(choices, core_of(target))
             subject = Subject.of(loaded, target, level)
-            trial = _trial(loaded, given, seed) if wanted else None
+            trial = _trial(loaded, given) if wanted else None
 
             points, work = all_points(choices, subject.base), Sweep(subject, pool)
             work.estimate(points)
@@ -135,11 +133,11 @@ def _chosen(possible: Sequence[Point], wanted: Sequence[Settings | None]) -> lis
     return [each for each in possible if any(each.is_on_front if want is None else each.has(want) for want in wanted)]
 
 
-def _trial(program: Program, given: InputFiles, seed: int | None) -> Trial:
+def _trial(program: Program, given: InputFiles) -> Trial:
     if is_lowered(program.module):
         raise Error(f"--confirm compares with ref, which cannot run {program.source.name}: it is already lowered")
     reference = program.reference
-    return Trial(reference, given.gathered(reference, seed))
+    return Trial(reference, given.gathered(reference))
 
 
 def _blame_program(program: Program, subject: Subject, points: Sequence[Point]) -> None:
@@ -150,19 +148,6 @@ def _blame_program(program: Program, subject: Subject, points: Sequence[Point]) 
         except Error as error:
             if reasons == {reason_for(error)}:
                 raise
-
-
-def _check_destinations(flags: Mapping[str, Path | None], sources: Sequence[Path]) -> None:
-    """Refuse before a long sweep, not after it."""
-    taken = {source.resolve(): "this sweep reads" for source in sources}
-    for flag, path in flags.items():
-        if path is None:
-            continue
-        if path.is_dir() or not path.parent.is_dir():
-            raise Error(f"cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}")
-        if use := taken.get(path.resolve()):
-            raise UsageError(f"{flag} would replace {path}, which {use}")
-        taken[path.resolve()] = f"{flag} writes"
 
 
 def _write(path: Path, text: str) -> None:

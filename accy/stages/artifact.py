@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from accy.arrays import check_fixed, conform
-from accy.backends.base import Backend, Core, Executable, Image, Options, Report, Result
+from accy.backends.base import Backend, Core, Executable, Report, Result
 from accy.backends.watching import Watch, Wave
 from accy.driver import find_backend
-from accy.stages.files import Contents, Provenance, decoded, encoded, read_artifact, write_artifact
+from accy.stages.files import Contents, decoded, encoded, read_artifact, write_artifact
 from accy.stages.summaries import KernelSummary, Stage
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array, Port
@@ -25,26 +25,20 @@ Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Artifact(Stage):
-    target: str
-    revision: int
-    options: Options
-    image: Image
-    provenance: Provenance
-    label: str = ""
+class Artifact(Contents, Stage):
     # The one that made it, if that was in this process.
     handle: Backend | None = None
 
     @staticmethod
     def read(path: Path) -> "Artifact":
-        return Artifact(**read_artifact(path)._asdict())
+        return Artifact(**vars(read_artifact(path)))
 
     @staticmethod
     def from_bytes(data: bytes) -> "Artifact":
-        return Artifact(**decoded(Path("<bytes>"), data)._asdict())
+        return Artifact(**vars(decoded(Path("<bytes>"), data)))
 
     def __bytes__(self) -> bytes:
-        return b"".join(encoded(self.contents))
+        return b"".join(encoded(self))
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Artifact"], tuple[bytes]]:
         """To another process it goes as its file would."""
@@ -67,11 +61,7 @@ class Artifact(Stage):
 
     def save(self, path: str | Path) -> None:
         """The file is replaced whole or left as it was."""
-        write_artifact(Path(path), self.contents)
-
-    @property
-    def contents(self) -> Contents:
-        return Contents(self.target, self.revision, self.options, self.image, self.provenance, self.label)
+        write_artifact(Path(path), self)
 
     def load(self, target: Backend | None = None, label: str | None = None) -> "Compiled":
         """With the handle that made it, or with another one on the same target."""
@@ -143,7 +133,7 @@ class Compiled(Stage):
             arrays, executable = self._conformed(inputs), self.executable
             if isinstance(executable, Core):
                 recorded = Wave(Path(wave), None if layer is None else self._cycles_of(layer)) if wave else None
-                result = executable.watched(arrays, Watch(timeline, recorded))
+                result = executable.run(arrays, Watch(timeline, recorded))
             elif wave:
                 raise UsageError(f"{self.artifact.target} has no waveforms; the targets that have are tpu and gpu")
             else:

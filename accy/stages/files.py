@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from accy.backends.base import Binding, Image, Options
+from accy.driver import ARTIFACT_SUFFIX, is_artifact
 from accy.stages.summaries import KernelSummary, Schedule
 from accy.support import limits
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import DType, Interval, Port, TensorSpec
 from accy.support.files import replacing
 
-SUFFIX = ".accy"
 # As in PNG, a transfer that takes the file for text spoils these bytes.
 MAGIC = b"\x89ACCY\r\n\x1a"
 VERSION = 1
@@ -44,13 +44,16 @@ class Provenance(Protocol):
     def fixed_inputs(self) -> FixedInputs: ...
 
 
-class Contents(NamedTuple):
+@dataclass(frozen=True, repr=False, eq=False)
+class Contents:
+    """What a file holds of an artifact."""
+
     target: str
     revision: int
     options: Options
     image: Image
     provenance: Provenance
-    label: str
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,8 @@ class _Stored:
 
 def require_suffix(path: Path) -> None:
     """Nothing would load it otherwise."""
-    if path.suffix.lower() != SUFFIX:
-        raise UsageError(f"an artifact's name must end in {SUFFIX}, which {path} does not")
+    if not is_artifact(path):
+        raise UsageError(f"an artifact's name must end in {ARTIFACT_SUFFIX}, which {path} does not")
 
 
 def write_artifact(path: Path, contents: Contents) -> None:
@@ -81,16 +84,16 @@ def write_artifact(path: Path, contents: Contents) -> None:
 
 
 def encoded(contents: Contents) -> Iterator[bytes]:
-    target, revision, options, image, provenance, label = contents
+    options, image, provenance = contents.options, contents.image, contents.provenance
     if len(source := provenance.source_ir.encode()) > limits.IR_BYTES:
         raise Error(
             f"the program's IR, which an artifact holds, is larger than the limit of {limits.IR_BYTES >> 20} MiB"
         )
     parts = [zlib.compress(source, 1), *image.code, *(data for _, data in image.constants)]
     manifest = {
-        "target": target,
-        "revision": revision,
-        "label": label,
+        "target": contents.target,
+        "revision": contents.revision,
+        "label": contents.label,
         "opt": options.opt,
         "hw": image.hardware,
         "schedule": options.schedule,

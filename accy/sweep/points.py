@@ -9,14 +9,13 @@ import numpy as np
 
 from accy.dialects.simt.hardware import Hardware as Gpu
 from accy.dialects.tpu.hardware import Hardware as Tpu
+from accy.driver import CORES
 from accy.support.diagnostics import UsageError
 
 MOST_POINTS = 10_000
 
 Core = Tpu | Gpu
 Settings = Mapping[str, int]
-
-CORES: dict[str, Core] = {"tpu": Tpu(), "gpu": Gpu()}
 
 
 @dataclass

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from accy.backends.base import Image, Report, Result
+from accy.backends.base import Image, Report, Result, no_estimate
 from accy.backends.cuda.machine import Call, Machine
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import kernel_report
 from accy.dialects.hopper.designs import COPY_BYTES, HOPPER
 from accy.support.comparison import Leeway
-from accy.support.diagnostics import Error, UsageError
+from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 
 # By a port's name.
@@ -90,7 +90,7 @@ class CudaExecutable:
         return call._replace(blocks=min(call.blocks, self._resident[step.entry] * call.cluster))
 
     def estimate(self) -> Report:
-        raise UsageError("cuda has no cycles to estimate; the targets that have are tpu and gpu")
+        raise no_estimate("cuda")
 
 
 class _Memory:

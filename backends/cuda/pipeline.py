@@ -40,8 +40,7 @@ def pipeline(module: ModuleOp, options: Options, card: Card) -> list[ModulePass]
         card = Card(sm=lowered_for.sm).unchanged_by(options.hw, "first line")
     card, level = card.with_settings(options.hw), options.opt
     tiling = TileForHopper.of(options.schedule)
-    if options.schedule and level < 2:
-        raise UsageError(f"--schedule needs -O2; at -O{level}, every kernel has a baseline schedule")
+    options.check_schedule_level()
     if tiling.keys and card.sm != HOPPER:
         problem = f"schedule key {next(iter(tiling.keys))} is for Hopper's products, and this is for sm_{card.sm}"
         raise UsageError(problem, notes=[f"--hw sm={HOPPER} compiles for Hopper"])

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from accy.backends.base import Image, Report, Result
+from accy.backends.base import Core, Image, Report, Result
 from accy.backends.gpu.core import design
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import Overrun, PortTiming, blank_memory, simulate
@@ -33,7 +33,7 @@ FAULTS = {
 }
 
 
-class GpuExecutable:
+class GpuExecutable(Core):
     def __init__(self, image: Image) -> None:
         self.image, self.hardware = image, (hardware := Hardware().with_settings(image.hardware))
         self.launches = list(disassemble(image.code[0]))
@@ -65,18 +65,11 @@ class GpuExecutable:
         return self._report(list(finishes)[1:])
 
     def memory_image(self, inputs: Mapping[str, Array], background: int | None = None) -> Array:
-        """Device memory before a run. With a `background` seed, bytes that hold nothing yet are random."""
         code = np.frombuffer(self.image.code[0], np.uint8)
         memory = blank_memory(self.code_start + code.size, background)
         memory[self.code_start :] = code
         self.image.fill(memory, inputs)
         return memory
-
-    def run(self, inputs: Mapping[str, Array]) -> Result:
-        return self.run_image(self.memory_image(inputs))
-
-    def watched(self, inputs: Mapping[str, Array], watch: Watch) -> Result:
-        return self.run_image(self.memory_image(inputs), watch=watch)
 
     def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
         boot, longest = (self.code_start, self.launches[0].chunks), self.bounds[1].cycles

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from accy.backends.base import Image, Report, Result
+from accy.backends.base import Core, Image, Report, Result
 from accy.backends.tpu.core import run_core
 from accy.backends.tpu.edges import Edges
 from accy.backends.verilator.counters import Counters
@@ -24,7 +24,7 @@ from accy.support.dtypes import Array
 from accy.support.rounding import round_up
 
 
-class TpuExecutable:
+class TpuExecutable(Core):
     def __init__(self, image: Image) -> None:
         self.image, self.hardware = image, (hardware := Hardware(**image.hardware))
         self.stream = disassemble(image.code[0], image.details["pages"])
@@ -50,19 +50,12 @@ class TpuExecutable:
         return "\n".join(lines) + "\n"
 
     def memory_image(self, inputs: Mapping[str, Array], background: int | None = None) -> Array:
-        """Device memory before a run. With a `background` seed, bytes that hold nothing yet are random."""
         code, start = self.image.code[0], self.stream.boot_word * WORD_BYTES
         size = round_up(start + len(code), self.hardware.line_bytes)
         memory = blank_memory(size, background)
         memory[start : start + len(code)] = np.frombuffer(code, np.uint8)
         self.edges.stored.fill(memory, self.edges.quantised(inputs))
         return memory
-
-    def run(self, inputs: Mapping[str, Array]) -> Result:
-        return self.run_image(self.memory_image(inputs))
-
-    def watched(self, inputs: Mapping[str, Array], watch: Watch) -> Result:
-        return self.run_image(self.memory_image(inputs), watch=watch)
 
     def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
         stream, hardware, expected = self.stream, self.hardware, self.prediction.cycles

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from accy.backends.base import Binding, Image, Report, Result
+from accy.backends.base import Binding, Image, Report, Result, no_estimate
 from accy.backends.launches import kernel_report
 from accy.backends.vulkan.devices import runtime
 from accy.dialects.spirv import isa
 from accy.dialects.spirv.isa import Capability, Mode, Op
 from accy.support.comparison import Leeway
-from accy.support.diagnostics import Error, UsageError
+from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 
 if TYPE_CHECKING:
@@ -49,9 +49,10 @@ class VulkanExecutable:
         for step, code in zip(self.steps, image.code, strict=True):
             instructions = self._fitted(step, list(isa.decode(code)), device.limits)
             nameless = isa.encode((each for each in instructions if each.op not in (Op.Name, Op.EntryPoint)), 0)
-            shader = first_of.setdefault(nameless, (isa.encode(instructions, isa.id_bound(code)), step.entry))
+            if nameless not in first_of:
+                first_of[nameless] = isa.encode(instructions, isa.id_bound(code)), step.entry
             places = [range(address, address + size) for address, size in step.buffers]
-            dispatches.append(runtime().Dispatch(*shader, tuple(step.workgroups), places))
+            dispatches.append(runtime().Dispatch(*first_of[nameless], tuple(step.workgroups), places))
         sides = (sum(len(_elements_of(binding)) for binding in side) for side in (image.inputs, image.outputs))
         self.staging_bytes = max(*sides, min(self.memory_bytes, STAGING_BYTES))
         self.session = runtime().Session(device, self.memory_bytes, self.staging_bytes, dispatches)
@@ -72,21 +73,11 @@ class VulkanExecutable:
             limits.binding_bytes,
             "a value between two kernels has a buffer too, and so have the partial sums of a long reduction",
         )
-        kept, lacking = [], {name for name, offered in self.float_controls.items() if not offered}
-        for instruction in code:
-            op, words = instruction
-            name = (
-                Capability(words[0]).name
-                if op is Op.Capability
-                else Mode(words[1]).name
-                if op is Op.ExecutionMode
-                else ""
-            )
-            if name in lacking:
-                continue
-            if op is Op.Capability and name not in limits.capabilities:
+        lacking = {name for name, offered in self.float_controls.items() if not offered}
+        kept = [instruction for instruction in code if _feature_of(instruction) not in lacking]
+        for name in (_feature_of(instruction) for instruction in kept if instruction.op is Op.Capability):
+            if name not in limits.capabilities:
                 raise Error(f"{kernel} needs the feature {name}, which {self.device} lacks")
-            kept.append(instruction)
         return kept
 
     def _require(self, subject: str, what: str, needed: int, available: int, *notes: str) -> None:
@@ -117,11 +108,19 @@ class VulkanExecutable:
         return Result(outputs, self._report(seconds), Leeway(flushes=not self.float_controls["DenormPreserve"]))
 
     def estimate(self) -> Report:
-        raise UsageError("vulkan has no cycles to estimate; the targets that have are tpu and gpu")
+        raise no_estimate("vulkan")
 
     def _report(self, seconds: list[float] | None) -> Report:
         facts = {"device_bytes": self.memory_bytes, "float_controls": dict(self.float_controls)}
         return kernel_report(self.steps, seconds) | facts
+
+
+def _feature_of(instruction: isa.Instruction) -> str | None:
+    """The capability or the execution mode that it declares."""
+    op, words = instruction
+    if op is Op.Capability:
+        return Capability(words[0]).name
+    return Mode(words[1]).name if op is Op.ExecutionMode else None
 
 
 def _elements_of(binding: Binding) -> range:

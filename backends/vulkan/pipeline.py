@@ -43,7 +43,6 @@ def pipeline(module: ModuleOp, options: Options, blocks: Blocks) -> list[ModuleP
     if (lowered_for := device_of(module)) and not options.hw.items() <= settings_of(lowered_for).items():
         raise UsageError("this IR is already lowered for the hardware in its first line, which --hw cannot change")
     tiling = TileByKind.of(options.schedule)
-    if options.schedule and level < 2:
-        raise UsageError(f"--schedule needs -O2; at -O{level}, every kernel has a baseline schedule")
+    options.check_schedule_level()
     computations = to_computations(device, level, fused=False, longest=LONGEST_REDUCTION)
     return computations + at_level(level, (2, tiling)) + to_launches(level, dots=False)

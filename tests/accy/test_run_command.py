@@ -94,6 +94,7 @@ def test_seeds():
         ("p.tiny --inputs both.npz --output both.npz", 2, "would replace both.npz"),
         ("p.tiny --target cpu", 2, "the targets are ref, tpu"),
         ("p.tiny -O3", 2, "the levels are 0, 1 and 2"),
+        ("p.tiny --seed 0 --input A=~no-such-user/a.npy", 1, "cannot read ~no-such-user/a.npy"),
         ("p.tiny --seed -1", 2, "cannot be negative"),
         ("p.tiny --hw aray=8", 2, "did you mean 'array'?"),
         ("p.tiny --hw aray=8 --target ref", 2, "did you mean 'array'?"),
@@ -119,7 +120,7 @@ def test_a_mistake_gets_one_message_and_changes_no_file(words, status, message, 
 
 
 def test_a_failed_check_names_the_worst_element(monkeypatch):
-    def run(self, inputs):
+    def run(self, inputs, watch):
         product = (A @ B + [[0, 1], [0, 0], [-9, 0]]).astype(np.int32)
         return Result({"C": product, "m": np.array((A @ B).max(), np.int32)})
 

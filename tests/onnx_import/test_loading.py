@@ -129,6 +129,14 @@ def test_names_need_not_be_identifiers(here, target):
         assert np.load("out.npz")["out/0:0"].tolist() == [11, -(2**31)]
 
 
+def test_an_input_and_its_file_may_both_have_equals_signs(here):
+    path = saved(here, '(float[1] x, float[1] "x=1") => (float[1] y) { y = Sub(x, "x=1") }')
+    np.save("n=5.npy", [5.0]), np.save("v.npy", [3.0])
+    result = accy_run(path, "--target", "ref", "--input", "x=n=5.npy", "x=1=v.npy")
+    assert "y : f32[1] = [2.]" in result.stdout, result.stderr
+    assert "cannot read 1=w.npy" in accy_run(path, "--target", "ref", "--input", "x=1=w.npy").stderr
+
+
 def test_reports_and_refusals_name_nodes(tmp_path):
     program = accy.load(dense(tmp_path), dims={"batch": 2})
     assert ("first", 1) in [(kernel.work_item, kernel.line) for kernel in program.prepare("gpu", 0).kernels]
