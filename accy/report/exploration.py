@@ -49,7 +49,7 @@ class Exploration:
         artifact, report, timeline = self.compiled.artifact, self.result.report, self.result.timeline
         rows = SourceRows(self.program.readable_source, self.program.module)
         stages, kernels = listings(self.program.module, self.compiled.handle, artifact.options, rows)
-        layers = [self._described(layer) for layer in report.get("layers", report.get("kernels", []))]
+        layers = [self._described(layer) for layer in report.get("layers") or report.get("kernels", [])]
         data = {
             "source": rows.labelled(),
             "layersOfRow": rows.kernels_by_row(kernels),

@@ -1,6 +1,5 @@
 """A timeline as the page draws it: for each cause and each track, the cycles that it has had by each time."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,7 @@ def _series(starts: Array, ends: Array, cycles: int, most: int) -> dict[str, Any
     return {"grain": grain, "lengths": np.diff(times).tolist(), "amounts": np.diff(so_far).tolist()}
 
 
-def _extents(spans: Spans, layers: int) -> Mapping[str, Any]:
+def _extents(spans: Spans, layers: int) -> dict[str, Any]:
     """A track takes layers in order, so each has one stretch of it, which is empty if it has no span there."""
     first, last = (np.searchsorted(spans.layers, np.arange(layers), side) for side in ("left", "right"))
     ends = np.append(0, spans.ends)[last]
