@@ -1,8 +1,10 @@
 """The differential check of one run. Each failed check raises a CheckError that starts with its kind."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stderr
 from dataclasses import replace
 from functools import cache
+from io import StringIO
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -51,7 +53,9 @@ def check(
         # Lowering narrows values by their ranges. Those of the source are checked on ref.
         if step.name.startswith("lower-to") and "check" not in previous and not is_lowered(module):
             check_ranges(module, inputs)
-        PassManager().run([step], module)
+        # A drawn schedule often has nothing to act on, and the note that says so is for users.
+        with redirect_stderr(StringIO()):
+            PassManager().run([step], module)
         if run.round_trip:
             check_text(module)
         previous = step.name

@@ -3,8 +3,9 @@
 A program's choices come from bytes that depend on those alone, so it is the same in any process and any order.
 """
 
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -26,6 +27,13 @@ class _Found(Exception):
     pass
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with suppress(_Found), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Generating overly large repr")
+        yield
+
+
 def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], bool]) -> Any:
     """A Hypothesis test that has seen this one program. If that was wanted, calling the test shrinks it."""
 
@@ -44,7 +52,7 @@ def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], 
         if is_wanted(forest):
             raise _Found
 
-    with suppress(_Found):
+    with _quietly():
         test.hypothesis.fuzz_one_input(Random(f"{seed} {number}").randbytes(CHOICE_BYTES))  # type: ignore[attr-defined]
     return test
 
@@ -75,7 +83,7 @@ def shrunk(seed: int, number: int, floats: bool, fails: Callable[[Case], bool]) 
 
     test = _search(seed, number, floats, judge)
     if len(failing) > 1:
-        with suppress(_Found):
+        with _quietly():
             test()
     forest = failing[-1]
     while smaller := next((each for each in _cuts(forest) if judge(each, float("inf"))), None):

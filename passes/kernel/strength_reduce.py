@@ -2,7 +2,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.traits import MemoryReadEffect
 
 from accy.dialects.kernel.launch import INDEX
 from accy.passes.kernel.bodies import LaunchPass, blocks, has_barrier, is_outside, loops, replace, sweep
@@ -20,7 +21,8 @@ class StrengthReduce(LaunchPass):
         for i in 0..8: load a[t + 64 * i]   ->   for p in t..t + 512 step 64: load a[p]
 
     The first index takes the counter's place if nothing else needs that, except around a barrier, where all
-    threads must visibly make the same trips. A loop with more than `limit` such indices stays as it is.
+    threads must visibly make the same trips, and if it comes from data, which would hide the trips from the cost
+    model. A loop with more than `limit` such indices stays as it is.
     """
 
     name = "kernel-strength-reduce"
@@ -52,6 +54,19 @@ def _pointers(loop: scf.ForOp) -> Pointers:
     return pointers
 
 
+def _is_data(value: SSAValue) -> bool:
+    """Whether a load has a part in it."""
+    waiting, seen = [value], set[Operation]()
+    while waiting:
+        op = owner.parent_op() if isinstance(owner := waiting.pop().owner, Block) else owner
+        if op is not None and op not in seen:
+            if op.has_trait(MemoryReadEffect):
+                return True
+            seen.add(op)
+            waiting += op.operands
+    return False
+
+
 def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
     block, emit = loop.body.block, Emitter.ahead_of(loop)
     counter, last, trips = block.args[0], block.last_op, Indices().trips(loop)
@@ -68,7 +83,7 @@ def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
             replace(op, [Emitter.ahead_of(op).index(carried + constant)])
     sweep(block)
     bounds, added = [loop.lb, loop.ub, loop.step], list(block.args[-len(pointers) :])
-    if not counter.uses and trips is not None and strides[0] > 0 and not has_barrier(loop):
+    if not counter.uses and trips is not None and strides[0] > 0 and not (has_barrier(loop) or _is_data(firsts[0])):
         fired("counter replaced")
         first, stride = firsts.pop(0), strides.pop(0)
         bounds = [first, emit.index(Linear.of(first) + trips * stride), emit.constant(stride, is_index=True)]

@@ -126,8 +126,8 @@ def test_check_allows_rounding_and_no_more(here, monkeypatch, factor, status):
     (here / "p.tiny").write_text("input x : f32[8, 40]\ny = softmax(x @ transpose(x) / 40)\noutput y")
     measure = accy.Compiled.measure
 
-    def skewed(self, inputs):
-        result = measure(self, inputs)
+    def skewed(self, inputs, **watching):
+        result = measure(self, inputs, **watching)
         result.outputs["y"][3, 3] *= factor if result.report else 1
         return result
 

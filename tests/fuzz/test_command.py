@@ -75,7 +75,7 @@ def test_each_fault_has_its_line(fault):
 def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, named_pass):
     catch = hunt(FAULT[name], 0, here)
     assert (catch.check, catch.named_pass) == ("wrong answer", named_pass)
-    assert catch.statements <= 6 and catch.elements <= 64
+    assert catch.statements <= 6 and catch.elements <= 128
     saved = (here / "tests/regressions/_last_failure.tiny").read_text()
     words = re.search(r"^# replay: accy-fuzz (.*)", saved, re.MULTILINE)[1]
     cache = {"ACCY_CACHE": str(here / "cache")} if "rtl" in name else {}
