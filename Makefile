@@ -107,7 +107,7 @@ digits: .venv/base
 	$(PIP) --editable '.[digits]'
 	$(BIN)/python examples/make_digits.py
 
-simulator:
+simulator: | $(BIN)/python
 	@scripts/install-tools.sh verilator
 
 # Lavapipe, the validation layer and the SPIR-V tools.

@@ -10,7 +10,7 @@ import accy
 from accy.backends.base import Report
 from accy.onnx.comparison import compare
 from accy.onnx.program import load
-from accy.stages.summaries import layer_title
+from accy.stages.layers import layer_title
 from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
 
 EGYPTIAN_CAT = 285

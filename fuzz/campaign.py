@@ -7,7 +7,6 @@ from functools import partial
 
 from hypothesis.configuration import set_hypothesis_home_dir
 
-from accy.backends.verilator.models import cache_folder
 from accy.fuzz.blame import culprit
 from accy.fuzz.cases import Case
 from accy.fuzz.failures import Finding
@@ -15,6 +14,7 @@ from accy.fuzz.search import drawn, shrunk
 from accy.fuzz.targets import Run, runs_floats
 from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
 from accy.jobs import Died, Workers
+from accy.support.files import cache_folder
 from accy.support.progress import progress
 
 CRASH = Failure(None, "crash: the process died")
@@ -88,7 +88,7 @@ def shrink(seed: int, targets: Sequence[str], number: int, failure: Failure) -> 
         return case.key in found
 
     # By default Hypothesis leaves its caches in the working folder.
-    set_hypothesis_home_dir(cache_folder().with_name("hypothesis"))
+    set_hypothesis_home_dir(cache_folder("hypothesis"))
     case = shrunk(seed, number, runs_floats(targets), fails)
     failure = found.get(case.key, failure)
     return Finding(seed, number, case, runs, failure, culprit(case, failure))

@@ -37,8 +37,10 @@ case $1 in
     if ! have verilator || ! have c++; then
       if have apt-get; then apt_install verilator g++; elif have brew; then run brew install verilator; fi
     fi
-    verilator_is_recent || conda_install verilator ||
+    verilator_is_recent || conda_install verilator zlib lz4-c ||
       fail "install Verilator 5 or later: from apt, Homebrew or conda-forge, as 'verilator'"
+    # So that it is on PATH wherever accy's commands are.
+    [ ! -e .tools/verilator ] || ln -sf ../../.tools/verilator/bin/verilator .venv/bin/verilator
     ;;
   vulkan)
     if have apt-get; then

@@ -122,9 +122,7 @@ def run(
             reference = loaded.reference if check else None
             inputs = given.gathered(compiled)
             started = time.perf_counter()
-            result = compiled.measure(
-                inputs, timeline=bool(page or trace), wave=wave, layer=_layer(wave_layer, compiled)
-            )
+            result = compiled.measure(inputs, timeline=bool(page or trace), wave=wave, layer=wave_layer)
             seconds["run"] = time.perf_counter() - started
             if reference:
                 # This comes first, since it can name the layer that is wrong.
@@ -161,10 +159,3 @@ def _report(compiled: Compiled, seconds: Mapping[str, float]) -> Report:
         "seconds": seconds,
         "host_ops": [],
     }
-
-
-def _layer(word: str | None, compiled: Compiled) -> int | str | None:
-    """An ONNX node's name can be a number too, and then the name wins."""
-    if word is None or not word.isdecimal() or any(kernel.work_item == word for kernel in compiled.kernels):
-        return word
-    return int(word)

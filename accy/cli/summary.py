@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from accy.backends.base import Report
-from accy.stages.summaries import layer_title
+from accy.stages.layers import layer_title
 from accy.support.dtypes import Array
 
 SHOWN_ELEMENTS = 64

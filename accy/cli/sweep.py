@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from accy.backends.verilator.models import require_tools
 from accy.cli.common import (
     ArchivesOption,
     DimensionOption,
@@ -84,6 +85,8 @@ def sweep(
         if target:
             check_keys(choices, core_of(target))
         wanted = [_wanted(word, choices) for word in confirm or ()]
+        if wanted and not cluster:
+            require_tools()
 
         with workers(jobs, cluster) as pool:
             loaded = given.loaded(program, dimension_sizes(dims))
@@ -92,6 +95,8 @@ def sweep(
             check_keys(choices, core_of(target))
             subject = Subject.of(loaded, target, level)
             trial = _trial(loaded, given) if wanted else None
+            if given.paths and not (trial or loaded.open_inputs):
+                note("inputs have no effect without --confirm")
 
             points, work = all_points(choices, subject.base), Sweep(subject, pool)
             work.estimate(points)

@@ -40,6 +40,18 @@ function plot(element, traces, layout, config = {}) {
   });
 }
 
+// Lets a click on a table's heading sort it by `valueOf` each row, and the next one reverse that.
+function sortsBy(heading, valueOf) {
+  heading.addEventListener("click", () => {
+    const [sign, body] = [heading.ariaSort === "ascending" ? -1 : 1, heading.closest("table").tBodies[0]];
+    for (const each of heading.parentNode.cells) each.ariaSort = null;
+    heading.ariaSort = sign > 0 ? "ascending" : "descending";
+    // Empty cells go last either way.
+    const order = (a, b) => (a === null) - (b === null) || sign * ((a > b) - (a < b));
+    body.append(...[...body.rows].sort((a, b) => order(valueOf(a), valueOf(b))));
+  });
+}
+
 // Calls `draw` now, and whenever the theme changes.
 const drawings = [];
 function themed(draw) {

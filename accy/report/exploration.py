@@ -1,19 +1,21 @@
 """One run of a program, with all that can be shown of it."""
 
+import statistics
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
 from accy.backends.base import Report, Result
+from accy.dialects.locations import statement_of
 from accy.pages.frame import page, rendered
 from accy.programs import Hardware, Keys, Program, Target
 from accy.report.listings import listings
-from accy.report.losses import MEANINGS, Loss
+from accy.report.losses import MEANINGS, losses, total
 from accy.report.series import packed_timeline
 from accy.report.sources import SourceRows
 from accy.report.trace import write_trace
 from accy.stages.artifact import Compiled, Inputs
-from accy.stages.summaries import layer_title
+from accy.stages.layers import layer_title
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import UsageError
 from accy.support.files import replacing
@@ -49,7 +51,7 @@ class Exploration:
         artifact, report, timeline = self.compiled.artifact, self.result.report, self.result.timeline
         rows = SourceRows(self.program.readable_source, self.program.module)
         stages, kernels = listings(self.program.module, self.compiled.handle, artifact.options, rows)
-        layers = [self._described(layer) for layer in report.get("layers") or report.get("kernels", [])]
+        layers = _described(report, artifact.target)
         data = {
             "source": rows.labelled(),
             "layersOfRow": rows.kernels_by_row(kernels),
@@ -69,22 +71,28 @@ class Exploration:
             report=report,
             layers=layers,
             timeline=data["timeline"],
-            total=Loss.of(_as_one_layer(report), artifact.target) if on_a_core else None,
+            total=total([layer["loss"] for layer in on_a_core]) if on_a_core else None,
             worst=sorted(enumerate(on_a_core), key=lambda each: -each[1]["loss"].lost)[:WORST_LAYERS],
             meanings=MEANINGS.get(artifact.target, {}),
         )
 
     @property
     def _name(self) -> str:
-        return self.compiled.label or PurePath(self.program.source.name).name or "a Python program"
-
-    def _described(self, layer: Report) -> dict[str, Any]:
-        loss = {"loss": Loss.of(layer, self.compiled.artifact.target)} if "cycles" in layer else {}
-        return layer | {"title": layer_title(layer)} | loss
+        """Most operations of a program from Python bear its function's name."""
+        statements = (statement_of(op) or "" for op in self.program.module.ops)
+        return self.compiled.label or PurePath(self.program.source.name).name or statistics.mode(statements)
 
 
-def _as_one_layer(report: Report) -> Report:
-    return report | {key: sum(layer[key] for layer in report["layers"]) for key in ("cycles", "cycles_at_peak")}
+def _described(report: Report, target: str) -> list[dict[str, Any]]:
+    """The layers or the kernels, with what the page shows of them."""
+    layers = [each | {"title": layer_title(each)} for each in report.get("layers") or report.get("kernels", [])]
+    for layer, loss in zip(layers, losses(report.get("layers", []), target), strict=False):
+        layer |= {"loss": loss, "utilisation": loss.utilisation}
+        if "bytes_read" in layer:
+            # The port reads and writes at once.
+            moved = max(layer["bytes_read"], layer["bytes_written"])
+            layer["port"] = moved / report["hw"]["bus_bytes"] / max(loss.cycles, 1)
+    return layers
 
 
 def explore(
@@ -98,6 +106,8 @@ def explore(
     emulate: bool = False,
 ) -> Exploration:
     """Runs `program` as its `run` does. Without `inputs`, they are drawn from seed 0."""
+    if not isinstance(program, Program):
+        raise UsageError(f"explore takes a Program, as accy.load gives, not this {type(program).__name__}")
     program = program if inputs is None else program.specialised(inputs)
     compiled = program.compile(target, opt, hw, schedule, emulate=emulate)
     inputs = sample_inputs(compiled.inputs, 0) if inputs is None else inputs

@@ -17,13 +17,14 @@ from accy.passes.manager import PassManager
 from accy.report.sources import NOWHERE, SourceRows
 
 KEPT, ADDED, REMOVED = " ", "+", "-"
-# The line with which each kernel starts in a target's assembly.
+# The line with which each kernel starts in a target's assembly. That of a user's own target is shown unmarked.
 KERNEL_STARTS = {
     "tpu": "; layer ",
     "gpu": r"kernel \{",
     "vulkan": r" *%\w+ = OpFunction ",
     "cuda": r"\.visible \.entry ",
 }
+NO_LINE = "(?!)"
 NUMBERING = re.compile(r"(%[\w.]*?)(?:(?<=%)|_)\d+\b")
 
 
@@ -65,8 +66,9 @@ def listings(
 
     PassManager(after_each=record).run(handle.pipeline(module, options), module)
     kernels = handle.kernels(module)
-    if start := KERNEL_STARTS.get(handle.name):
-        lines = list(_assembly(handle.assembly(module), re.compile(start), [rows.row_of(each.op) for each in kernels]))
+    if kernels:
+        start = re.compile(KERNEL_STARTS.get(handle.name, NO_LINE))
+        lines = list(_assembly(handle.assembly(module), start, [rows.row_of(each.op) for each in kernels]))
         found.append(Listing(handle.format, lines, KEPT * len(lines), is_pass=False))
     return found, kernels
 

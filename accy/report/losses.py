@@ -1,5 +1,6 @@
 """The cycles that each layer takes beyond those that its multiply-adds would take at the peak, and why."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from accy.backends.base import Report
@@ -9,7 +10,7 @@ USEFUL, PADDING, OVERHEAD = "useful", "padding", "overhead"
 MEANINGS = {
     "tpu": {
         USEFUL: "multiply-adds, at the peak",
-        PADDING: "the array takes rows, but its cells multiply padding or further limbs",
+        PADDING: "the array works on sizes padded to whole tiles, or on wide integers a byte at a time",
         "weights": "tiles have so few rows that the array waits to take their weights",
         "load": "waiting for loads",
         "vector": "the array waits while the vector unit works",
@@ -42,21 +43,38 @@ NOTABLE = 0.1
 
 class Loss(NamedTuple):
     cycles: int
+    useful: int
     # Each cycle is in one of these. An estimate has none.
     parts: dict[str, int]
-    lost: int
 
-    @staticmethod
-    def of(layer: Report, target: str) -> "Loss":
-        cycles, causes = layer["cycles"], dict(layer.get("cycles_by_cause", {}))
-        # Neighbours overlap a little, so some of a layer's work can fall in the cycles of the one before.
-        busy = causes.pop("busy", cycles)
-        useful = min(round(layer["cycles_at_peak"]), busy)
-        parts = {USEFUL: useful, PADDING if target == "tpu" else OVERHEAD: busy - useful, **causes}
-        return Loss(cycles, parts if causes else {}, cycles - useful)
+    @property
+    def lost(self) -> int:
+        return self.cycles - self.useful
+
+    @property
+    def utilisation(self) -> float:
+        return self.useful / max(self.cycles, 1)
 
     @property
     def reasons(self) -> list[tuple[str, int]]:
         """The largest first."""
         notable = (each for each in self.parts.items() if each[0] != USEFUL and each[1] > NOTABLE * self.lost)
         return sorted(notable, key=lambda each: -each[1])
+
+
+def losses(layers: Sequence[Report], target: str) -> list[Loss]:
+    """Neighbours overlap, so the work that a layer's own cycles cannot hold was done in those before it."""
+    found, unplaced = [], 0.0
+    for layer in reversed(layers):
+        cycles, causes = layer["cycles"], dict(layer.get("cycles_by_cause", {}))
+        busy, unplaced = causes.pop("busy", cycles), unplaced + layer["cycles_at_peak"]
+        useful = min(round(unplaced), busy)
+        unplaced -= useful
+        parts = {USEFUL: useful, PADDING if target == "tpu" else OVERHEAD: busy - useful, **causes}
+        found.append(Loss(cycles, useful, parts if causes else {}))
+    return found[::-1]
+
+
+def total(each: Sequence[Loss]) -> Loss:
+    parts = {name: sum(loss.parts[name] for loss in each) for name in each[0].parts}
+    return Loss(sum(loss.cycles for loss in each), sum(loss.useful for loss in each), parts)

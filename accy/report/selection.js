@@ -24,15 +24,9 @@ followers.push(() => {
   }
 });
 
-// Figures sort from the largest, and the columns that say which layer it is from the first.
-const NAMING_COLUMNS = 3;
-const collator = new Intl.Collator("en", { numeric: true });
-document.querySelectorAll("#layers th").forEach((heading, column) => {
-  heading.addEventListener("click", () => {
-    const body = heading.closest("table").tBodies[0];
-    const text = (row) => row.cells[column].textContent;
-    const figure = (row) => parseFloat(text(row).replaceAll(",", ""));
-    const order = column < NAMING_COLUMNS ? (a, b) => collator.compare(text(a), text(b)) : (a, b) => figure(b) - figure(a);
-    body.append(...[...body.rows].sort(order));
+for (const heading of document.querySelectorAll("#layers th")) {
+  sortsBy(heading, ({ cells }) => {
+    const { textContent, classList } = cells[heading.cellIndex];
+    return classList.contains("text") ? textContent : parseFloat(textContent.replaceAll(",", ""));
   });
-});
+}

@@ -1,6 +1,7 @@
 // The timeline. Whatever is in view is summed into a fixed number of columns, so a long run draws as fast as a short one.
 
 const COLUMNS = 600;
+const DOUBLE_CLICK_MS = 300;
 const CAUSES_HEIGHT = 130;
 const timeline = document.getElementById("timeline");
 let view = [0, data.timeline.cycles];
@@ -65,7 +66,12 @@ function causeTraces(columns, edges) {
     type: "heatmap", x: edges, y: [0, 1], z: [layers], customdata: [layers], text: [text],
     opacity: 0, showscale: false, hoverinfo: "text",
   };
-  return [...areas, cover];
+  const useful = layers.map((layer) => data.layers[layer].utilisation);
+  const line = {
+    type: "scatter", name: "useful, over the layer", x: edges, y: [...useful, useful.at(-1)], mode: "lines",
+    line: { shape: "hv", width: 2, color: colour("ink") }, hoverinfo: "skip",
+  };
+  return [...areas, line, cover];
 }
 
 function trackTraces(columns, edges) {
@@ -109,10 +115,14 @@ function drawTimeline() {
     height: whole + 72,
     legend: { orientation: "h", y: 1, yanchor: "bottom", traceorder: "normal", itemclick: false, itemdoubleclick: false },
     shapes: layerLines(),
-    xaxis: { range: [...view], title: { text: "cycle", standoff: 4 }, anchor: "y2", showgrid: false, tickformat: "," },
+    dragmode: timeline.layout?.dragmode ?? "zoom",
+    xaxis: {
+      range: [...view], minallowed: 0, maxallowed: data.timeline.cycles,
+      title: { text: "cycle", standoff: 4 }, anchor: "y2", showgrid: false, tickformat: ",",
+    },
     yaxis: { domain: [1 - CAUSES_HEIGHT / whole, 1], range: [0, 1], tickformat: ".0%", fixedrange: true, showgrid: false },
     yaxis2: { domain: [0, tracksHeight / whole], autorange: "reversed", dtick: 1, fixedrange: true, showgrid: false },
-  }, { doubleClick: "autosize", modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]] });
+  }, { doubleClick: "autosize", doubleClickDelay: DOUBLE_CLICK_MS, modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]] });
 }
 
 await themed(drawTimeline);
@@ -123,4 +133,11 @@ timeline.on("plotly_relayout", (change) => {
   else return;
   drawTimeline();
 });
-timeline.on("plotly_click", ({ points: [point], event }) => event.detail < 2 && selectLayer(point.customdata));
+
+// A click waits to see whether it is half of a double-click.
+let click;
+timeline.on("plotly_click", ({ points: [point] }) => {
+  clearTimeout(click);
+  click = setTimeout(() => selectLayer(point.customdata), DOUBLE_CLICK_MS);
+});
+timeline.on("plotly_doubleclick", () => setTimeout(() => clearTimeout(click)));

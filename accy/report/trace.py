@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from accy.backends.base import Report
 from accy.backends.watching import Timeline
+from accy.stages.layers import layer_edges, layer_title
 from accy.support.files import replacing
 
 
@@ -28,12 +29,12 @@ def _events(timeline: Timeline, layers: Sequence[Report], device: str) -> Iterat
     for track, name in enumerate(["layers", "idle", *timeline.tracks], 1):
         yield {"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": {"name": name}}
         yield {"ph": "M", "pid": 1, "tid": track, "name": "thread_sort_index", "args": {"sort_index": track}}
-    extents = pairwise([0, *accumulate(layer["cycles"] for layer in layers)])
-    for layer, extent in zip(layers, extents, strict=True):
-        yield span(1, layer["name"], *extent) | {"args": layer}
+    titles = [layer_title(layer) for layer in layers]
+    for layer, title, extent in zip(layers, titles, pairwise(layer_edges(layers)), strict=True):
+        yield span(1, title, *extent) | {"args": layer}
     for cause, extent in zip(timeline.causes.values, pairwise(timeline.causes.edges), strict=True):
         if (name := timeline.cause_names[cause]) != "busy":
             yield span(2, name, *extent)
     for track, spans in enumerate(timeline.tracks.values(), 3):
         for start, end, index in zip(*spans, strict=True):
-            yield span(track, layers[index]["name"], start, end)
+            yield span(track, titles[index], start, end)

@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from accy.backends.base import Backend, Core, Executable, Report, Result
 from accy.backends.watching import Watch, Wave
 from accy.driver import find_backend
 from accy.stages.files import Contents, decoded, encoded, read_artifact, write_artifact
+from accy.stages.layers import cycles_of
 from accy.stages.summaries import KernelSummary, Stage
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array, Port
@@ -131,8 +131,11 @@ class Compiled(Stage):
         """
         try:
             arrays, executable = self._conformed(inputs), self.executable
+            if layer is not None and not wave:
+                raise UsageError("a layer goes with a wave")
             if isinstance(executable, Core):
-                recorded = Wave(Path(wave), None if layer is None else self._cycles_of(layer)) if wave else None
+                cycles = None if layer is None else cycles_of(layer, self.estimate())
+                recorded = Wave(Path(wave), cycles) if wave else None
                 result = executable.run(arrays, Watch(timeline, recorded))
             elif wave:
                 raise UsageError(f"{self.artifact.target} has no waveforms; the targets that have are tpu and gpu")
@@ -145,13 +148,6 @@ class Compiled(Stage):
 
     def run(self, inputs: Inputs) -> dict[str, Array]:
         return self.measure(inputs).outputs
-
-    def _cycles_of(self, layer: int | str) -> range:
-        index, estimate = self.kernel(layer).index, self.estimate()
-        low, high = estimate["predicted_cycles"]
-        edges = [0, *accumulate(each["cycles"] for each in estimate["layers"])]
-        # Where the data decides the cycles, this takes in all that the layer could be running in.
-        return range(edges[index], edges[index + 1] + high - low)
 
     def _conformed(self, inputs: Inputs) -> dict[str, Array]:
         ports = self.inputs

@@ -1,10 +1,10 @@
 """What every stage says of its kernels."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from accy.support.diagnostics import Error, suggestion
 from accy.support.dtypes import Shape
@@ -78,11 +78,6 @@ class Stage:
 
     def _described(self, target: str) -> str:
         return f"<{type(self).__name__} {f'{self.label!r} ' * bool(self.label)}for {target}>"
-
-
-def layer_title(layer: Mapping[str, Any]) -> str:
-    """Of a layer or a kernel in a report."""
-    return " .. ".join(filter(None, (layer.get("first"), layer["name"])))
 
 
 def with_label(error: Error, label: str) -> Error:

@@ -1,5 +1,6 @@
-"""Writing a file so that it is replaced whole or left as it was."""
+"""Where accy keeps files, and writing one so that it is replaced whole or left as it was."""
 
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -7,7 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import platformdirs
+
 from accy.support.diagnostics import Error
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("ACCY_CACHE") or platformdirs.user_cache_dir("accy")) / name
 
 
 @contextmanager

@@ -69,6 +69,7 @@ function lineOf(row) {
   for (const { key, cells, is_text } of columns) {
     Object.assign(line.insertCell(), { textContent: cells[row.index], className: is_text ? `text ${key}` : "" });
   }
+  line.dataset.index = row.index;
   line.classList.toggle("beaten", row.front !== "yes");
   line.addEventListener("click", () => mark(row));
   return line;
@@ -81,20 +82,11 @@ function mark(row) {
   return drawAll();
 }
 
-function sortBy(head, key) {
-  const sign = head.ariaSort === "ascending" ? -1 : 1;
-  for (const each of head.parentNode.cells) each.ariaSort = null;
-  head.ariaSort = sign > 0 ? "ascending" : "descending";
-  // Empty cells go last either way.
-  const order = (a, b) => (a === null) - (b === null) || sign * ((a > b) - (a < b));
-  table.tBodies[0].append(...rows.toSorted((a, b) => order(a[key], b[key])).map((row) => lines.get(row)));
-}
-
 for (const { key, title, is_text } of columns) {
   const head = table.tHead.rows[0].appendChild(document.createElement("th"));
   head.classList.toggle("text", is_text);
   head.append(Object.assign(document.createElement("button"), { type: "button", textContent: title }));
-  head.addEventListener("click", () => sortBy(head, key));
+  sortsBy(head, (line) => rows[line.dataset.index][key]);
 }
 table.tBodies[0].append(...lines.values());
 onlyFront.addEventListener("change", () => {

@@ -11,15 +11,14 @@ from contextlib import suppress
 import numpy as np
 
 from accy.backends.base import Report
-from accy.backends.verilator.models import cache_folder
 from accy.jobs import source_digest
 from accy.support.diagnostics import Error, note
-from accy.support.files import replacing
+from accy.support.files import cache_folder, replacing
 
 
 class Store:
     def __init__(self, subject: str) -> None:
-        self._folder = cache_folder().with_name("sweeps") / _hashed([subject, source_digest(), np.__version__])
+        self._folder = cache_folder("sweeps") / _hashed([subject, source_digest(), np.__version__])
         self._is_writable = True
 
     def get(self, question: object) -> Report | None:

@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import platform
+import re
 import shutil
 import signal
 import subprocess
@@ -19,17 +20,18 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
 from accy.support.diagnostics import ToolError
-from accy.support.files import replacing
+from accy.support.files import cache_folder, replacing
 from accy.support.progress import progress
 
 HW = Path(__file__).parents[2] / "hw"
 BUILD_SCRIPT = Path(__file__).with_name("build_model.py")
 POLL_SECONDS = 0.2
 OLDEST_VERILATOR = 5
-FST_NEEDS = "FST needs the headers of zlib and LZ4 (`sudo apt-get install zlib1g-dev liblz4-dev`); VCD needs neither"
+FST_NEEDS = (
+    "FST needs zlib and LZ4, and VCD does not: `sudo apt-get install zlib1g-dev liblz4-dev`, "
+    "or for conda's Verilator, `conda install -c conda-forge zlib lz4-c`"
+)
 
 # For each program: its packages for apt, Homebrew and conda-forge.
 PACKAGES = {
@@ -68,18 +70,14 @@ class Design:
         return sorted(path for folder in folders for path in (self.root / folder).iterdir() if path.is_file())
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("ACCY_CACHE") or platformdirs.user_cache_dir("accy")) / "models"
-
-
 def model_library(design: Design) -> Path:
     facts = _verilator_version(), platform.machine(), design.verilator_arguments(), design.harness, design.wave
     digest = hashlib.sha256(repr(facts).encode())
     for path in (*design.sources(), BUILD_SCRIPT):
         digest.update(hashlib.sha256(path.name.encode() + path.read_bytes()).digest())
-    library = cache_folder() / f"{Path(design.top).stem}-{digest.hexdigest()[:24]}.so"
+    library = cache_folder("models") / f"{Path(design.top).stem}-{digest.hexdigest()[:24]}.so"
     if not library.exists():
-        _require("make", "c++")
+        _require("make", *([] if _conda_prefix() else ["c++"]))
         try:
             library.parent.mkdir(parents=True, exist_ok=True)
             _build_once(design, library)
@@ -89,6 +87,11 @@ def model_library(design: Design) -> Path:
                 notes=["set ACCY_CACHE to use another folder"],
             ) from None
     return library
+
+
+def require_tools() -> None:
+    """For work that would otherwise miss them only late."""
+    _verilator_version()
 
 
 def _require(*programs: str) -> None:
@@ -102,6 +105,21 @@ def _require(*programs: str) -> None:
                 "--estimate, --target ref and accy-opt work without",
             ],
         )
+
+
+def _conda_prefix() -> Path | None:
+    """That of the Verilator on PATH, which may be a link to it. conda's brings a compiler of its own."""
+    prefix = Path(shutil.which("verilator") or "").resolve().parent.parent
+    return prefix if (prefix / "conda-meta").is_dir() else None
+
+
+def _build_environment() -> dict[str, str]:
+    """conda's compiler is not on PATH unless its environment is active, and never sees the system's headers."""
+    environment = dict(os.environ)
+    if prefix := _conda_prefix():
+        for name, folder in (("PATH", "bin"), ("CPATH", "include"), ("LIBRARY_PATH", "lib")):
+            environment[name] = os.pathsep.join(filter(None, (str(prefix / folder), environment.get(name))))
+    return environment
 
 
 @cache
@@ -145,7 +163,9 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
         request = json.dumps([design.top, design.harness, design.verilator_arguments(), built.name, design.wave])
         with log.open("wb") as output:
             command = [sys.executable, "-P", str(BUILD_SCRIPT), request]
-            build = subprocess.Popen(command, cwd=scratch, stdout=output, stderr=output, start_new_session=True)
+            build = subprocess.Popen(
+                command, cwd=scratch, env=_build_environment(), stdout=output, stderr=output, start_new_session=True
+            )
         try:
             while build.poll() is None:
                 with contextlib.suppress(subprocess.TimeoutExpired):
@@ -157,7 +177,9 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
                 build.wait()
         if build.returncode:
             lines = log.read_text(errors="replace").splitlines()
-            notes = [line for line in lines if "rror" in line][:10] + [FST_NEEDS] * (design.wave == "fst")
+            notes = [line for line in lines if re.search("%Error|error[: ]", line)][:10] + [FST_NEEDS] * (
+                design.wave == "fst"
+            )
             raise ToolError("Verilator could not build the core", notes=notes)
         with replacing(library) as stream:
             stream.write(built.read_bytes())

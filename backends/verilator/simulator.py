@@ -59,7 +59,7 @@ def _harness(library: Path) -> ctypes.CDLL:
         ("accy_watch", None, [c_void_p]),
         ("accy_log_size", c_uint64, [c_void_p, c_uint32]),
         ("accy_log", c_void_p, [c_void_p, c_uint32]),
-        ("accy_close", None, [c_void_p]),
+        ("accy_close", c_int, [c_void_p]),
     ):
         function = getattr(harness, name)
         function.restype, function.argtypes = result, arguments
@@ -90,7 +90,7 @@ def simulate(
     with ExitStack() as stack:
         draft = stack.enter_context(drafted(wave.path)) if wave else ""
         simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
-        stack.callback(harness.accy_close, simulation)
+        stack.callback(_close, harness, simulation)
         if watch.timeline:
             harness.accy_watch(simulation)
         if wave:
@@ -110,6 +110,11 @@ def simulate(
         overrun.finished = len(counters.events[0])
         raise overrun
     return counters
+
+
+def _close(harness: ctypes.CDLL, simulation: int) -> None:
+    if number := harness.accy_close(simulation):
+        raise OSError(number, os.strerror(number))
 
 
 def _log(harness: ctypes.CDLL, simulation: int, log: int) -> Array:

@@ -1,6 +1,7 @@
 // The clock loop, and the memory behind a core's port. Nothing here computes a program's results.
 // backends/verilator/simulator.py calls the functions at the end.
 
+#include <cerrno>
 #include <cstdint>
 #include <cstring>
 #include <deque>
@@ -17,7 +18,18 @@
 using WaveFile = VerilatedFstC;
 #elif defined(DUMP_LEVEL)
 #include "verilated_vcd_c.h"
-using WaveFile = VerilatedVcdC;
+// Verilator hangs after a write that fails, so it is not told. The failure stays in errno.
+struct VcdOutput : VerilatedVcdFile {
+  ssize_t write(const char* bytes, ssize_t count) override {
+    const ssize_t written = VerilatedVcdFile::write(bytes, count);
+    return written < 0 && errno != EINTR && errno != EAGAIN ? count : written;
+  }
+};
+struct WaveFile : private VcdOutput, VerilatedVcdC {
+  WaveFile() : VerilatedVcdC(static_cast<VcdOutput*>(this)) {}
+  using VerilatedVcdC::close;
+  using VerilatedVcdC::open;
+};
 #endif
 
 namespace {
@@ -48,6 +60,7 @@ struct Simulation {
   bool watched = false;
   uint32_t activity = ~0u;
   uint64_t bytes_read = 0, bytes_written = 0;
+  int write_error = 0;
 #ifdef DUMP_LEVEL
   WaveFile wave;
   uint64_t wave_start = 0, wave_end = 0;
@@ -100,9 +113,17 @@ struct Simulation {
     if (core->events_o) logs[kTrafficLog].insert(logs[kTrafficLog].end(), {cycle + 1, bytes_read, bytes_written});
   }
 
+  // The writer of FST ignores its errors, so errno is all that shows them.
+  template <typename Action>
+  void writing(Action action) {
+    errno = 0;
+    action();
+    if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO || errno == EPIPE) write_error = errno;
+  }
+
   void dump(uint64_t tick) {
 #ifdef DUMP_LEVEL
-    if (wave_start <= tick && tick <= wave_end) wave.dump(tick);
+    if (wave_start <= tick && tick <= wave_end) writing([&] { wave.dump(tick); });
 #endif
   }
 
@@ -158,13 +179,13 @@ void accy_wave(Simulation* simulation, const char* path, uint64_t start, uint64_
   simulation->core->trace(&simulation->wave, 99);
   // A nanosecond is a cycle.
   simulation->wave.spTrace()->set_time_resolution("100ps");
-  simulation->wave.open(path);
+  simulation->writing([&] { simulation->wave.open(path); });
   simulation->dump(0);
 }
 #endif
 
 // Runs until `cycle_limit` cycles have passed in all. Gives 1 when the core is done, -1 when one of
-// its assertions failed, else 0.
+// its assertions failed or its waveform cannot be written, else 0.
 int accy_run(Simulation* simulation, uint64_t cycle_limit) {
   Vcore& core = *simulation->core;
   Verilated::threadContextp(&simulation->context);
@@ -178,7 +199,7 @@ int accy_run(Simulation* simulation, uint64_t cycle_limit) {
     simulation->dump(kTicksPerCycle * (simulation->cycle + 1));
     core.start_i = 0;
   }
-  return simulation->context.gotError() ? -1 : core.done_o;
+  return simulation->context.gotError() || simulation->write_error ? -1 : core.done_o;
 }
 
 uint64_t accy_status(Simulation* simulation, uint32_t index) {
@@ -191,5 +212,12 @@ uint64_t accy_log_size(Simulation* simulation, uint32_t log) { return simulation
 
 const uint64_t* accy_log(Simulation* simulation, uint32_t log) { return simulation->logs[log].data(); }
 
-void accy_close(Simulation* simulation) { delete simulation; }
+// Gives the errno with which writing the waveform failed, or 0.
+int accy_close(Simulation* simulation) {
+  const std::unique_ptr<Simulation> owned(simulation);
+#ifdef DUMP_LEVEL
+  simulation->writing([&] { simulation->wave.close(); });
+#endif
+  return simulation->write_error;
+}
 }

@@ -81,6 +81,17 @@ def test_the_timeline_zooms_to_single_cycles_and_selects(written, opened):
     page.wait_for_selector("#timeline .hovertext")
     page.mouse.click(*point_at(page, 0.5))
     assert "scores =" in page.inner_text("#source .marked")
+
+    page.click("#timeline [data-title='Pan']")
+    for _ in range(3):
+        page.mouse.move(*point_at(page, 0.9))
+        page.mouse.down()
+        page.mouse.move(*point_at(page, 0.1), steps=3)
+        page.mouse.up()
+    page.wait_for_function("(cycles) => timeline.data[0].x.at(-1) === cycles", arg=cycles)
+    assert (
+        page.evaluate("timeline.layout.dragmode") == "pan" and page.evaluate("timeline.layout.xaxis.range")[1] <= cycles
+    )
     page.click("#timeline [data-title='Autoscale']")
     page.wait_for_function(
         "(cycles) => timeline.data[0].x[0] === 0 && timeline.data[0].x.at(-1) === cycles", arg=cycles
@@ -94,7 +105,7 @@ def test_changes_sorting_and_themes(written, opened):
     assert "tiny.fusion" in page.inner_text("#listing .added") and page.locator("#listing .removed").count() > 0
     page.uncheck("#changes")
     assert page.locator("#listing .added, #listing .removed").count() == 0
-    page.click("#layers th:has-text('lost')")
+    page.dblclick("#layers th:has-text('lost')")
     assert page.locator("#layers .name").all_inner_texts() == ["scores", "hidden"]
 
     background = "getComputedStyle(document.body).backgroundColor"

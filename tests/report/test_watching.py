@@ -1,6 +1,9 @@
 """Timelines, each layer's share of the counters, traces and waveforms."""
 
 import json
+import resource
+import subprocess
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -13,10 +16,11 @@ from accy.backends.verilator import models
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.tpu import isa as tpu_isa
 from accy.report import series
-from accy.report.losses import MEANINGS, OVERHEAD, PADDING, USEFUL, Loss
+from accy.report.losses import MEANINGS, OVERHEAD, PADDING, USEFUL, losses, total
+from accy.stages.layers import cycles_of
 from accy.support.diagnostics import CheckError
 from accy.support.sampling import sample_inputs
-from tests.helpers import ROOT, SMALL, SMALL_GPU, accy_run, program
+from tests.helpers import BIN, ROOT, SMALL, SMALL_GPU, accy_run, program
 
 DIGITS = ROOT / "examples/digits.tiny"
 TWO_LAYERS = "input X : i8[9, 12]\ninput W : i8[12, 12]\nH = requant(X @ W, 0.01, i8)\nY = H @ W\noutput Y"
@@ -85,8 +89,29 @@ def test_each_cause_has_a_meaning_and_a_colour(target):
 
 def test_a_loss_names_its_larger_reasons():
     causes = {"busy": 60, "load": 35, "fetch": 5}
-    loss = Loss.of({"cycles": 100, "cycles_at_peak": 40.0, "cycles_by_cause": causes}, "tpu")
+    (loss,) = losses([{"cycles": 100, "cycles_at_peak": 40.0, "cycles_by_cause": causes}], "tpu")
     assert (loss.lost, loss.reasons, sum(loss.parts.values())) == (60, [("load", 35), (PADDING, 20)], 100)
+
+
+def test_work_that_overlaps_the_layer_before_counts_there():
+    text = (
+        "input X : u8[64, 16]\ninput W : i8[16, 512]\ninput P : u8[32, 64]\ninput Q : i8[64, 16]\n"
+        "A = X @ W\nB = requant(P @ Q, 0.01, i8)\nC = requant(B @ W, 0.01, i8)\noutput A, C"
+    )
+    report = accy.explore(program(text)).result.report
+    assert report["layers"][1]["cycles_at_peak"] > report["layers"][1]["cycles"]
+    found = losses(report["layers"], "tpu")
+    assert all(loss.utilisation <= 1 and loss.parts[PADDING] == 0 for loss in found)
+    assert total(found).useful == report["macs"] / 256 and total(found).cycles == report["cycles"]
+
+
+def test_layers_are_found_by_any_of_their_names():
+    layers = [
+        {"name": name, "first": first, "cycles": 10} for first, name in [("c", "p"), ("", "h"), ("", "h"), ("", "0")]
+    ]
+    estimate = {"layers": layers, "predicted_cycles": [40, 40]}
+    wanted = {"c": (0, 10), "p": (0, 10), "c .. p": (0, 10), "h": (10, 30), "2": (20, 30), "0": (30, 40), 0: (0, 10)}
+    assert all(cycles_of(name, estimate) == range(*cycles) for name, cycles in wanted.items())
 
 
 @pytest.mark.parametrize("points", [series.POINTS, 600])
@@ -152,6 +177,19 @@ kernel {name = "k", blocks = 1, threads = 4}
     assert [value for _, value in signal(tmp_path / "w.vcd", "done_o")] == [0, 1]
 
 
+@pytest.mark.parametrize(("target", "hw", "file"), [("tpu", SMALL, "w.fst"), ("gpu", SMALL_GPU, "w.vcd")])
+def test_a_waveform_that_cannot_be_written_leaves_the_old_file(here, target, hw, file):
+    # The limit must leave room for the scratch files of FST's writer.
+    (here / "p.tiny").write_text(TWO_LAYERS.replace("[9, 12]", "[400, 12]" if file == "w.fst" else "[9, 12]"))
+    words = ["p.tiny", "--seed", "0", "--target", target, "--wave", file, "--hw", *(f"{k}={v}" for k, v in hw.items())]
+    assert accy_run(*words).exit_code == 0
+    old = (here / file).read_bytes()
+    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, [len(old) // 2] * 2)
+    done = subprocess.run([BIN / "accy-run", *words], preexec_fn=limit, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1 and f"cannot write {file}: File too large" in done.stderr
+    assert (here / file).read_bytes() == old and len(list(here.iterdir())) == 2
+
+
 def test_a_run_without_waves_has_no_code_for_them():
     hardware = program(TWO_LAYERS).compile("tpu", hw=SMALL).executable.hardware
     assert b"accy_wave" not in models.model_library(design(hardware)).read_bytes()
@@ -162,8 +200,8 @@ def test_a_run_without_waves_has_no_code_for_them():
     [
         ("--wave w.txt", 2, "must end in .fst or .vcd"),
         ("--wave-layer H", 2, "goes with --wave"),
-        ("--wave w.fst --wave-layer nope", 1, "are H, Y"),
-        ("--wave w.fst --wave-layer 2", 1, "the program has 2"),
+        ("--wave w.fst --wave-layer nope", 1, "no layer 'nope'"),
+        ("--wave w.fst --wave-layer 2", 1, "from 0 to 1"),
         ("--wave w.fst --estimate", 2, "runs nothing"),
         ("--trace t.json --estimate", 2, "runs nothing"),
         ("--wave w.fst --target ref", 2, "--wave is for tpu and gpu"),

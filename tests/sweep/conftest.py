@@ -22,7 +22,7 @@ class InProcess:
 @pytest.fixture
 def pool(here, monkeypatch):
     """No point is kept from elsewhere, but the Verilator models are."""
-    monkeypatch.setattr(store, "cache_folder", lambda: here / "cache/models")
+    monkeypatch.setattr(store, "cache_folder", lambda name: here / "cache" / name)
     workers = InProcess()
     monkeypatch.setattr(command, "workers", contextmanager(lambda *_: (yield workers)))
     return workers

@@ -1,0 +1,32 @@
+"""The layers of a run's report: what they are called, and when they run."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from accy.backends.base import Report
+from accy.support.diagnostics import Error, suggestion
+
+
+def layer_title(layer: Report) -> str:
+    return " .. ".join(filter(None, (layer.get("first"), layer["name"])))
+
+
+def layer_edges(layers: Sequence[Report]) -> list[int]:
+    """The cycle at which each starts, and that at which the last ends."""
+    return [0, *accumulate(layer["cycles"] for layer in layers)]
+
+
+def cycles_of(wanted: int | str, estimate: Report) -> range:
+    """Those of the layer with that number, or from the first to the last of those with that name."""
+    layers = estimate["layers"]
+    names = [{layer["name"], layer.get("first") or layer["name"], layer_title(layer)} for layer in layers]
+    # An ONNX node's name can be a number too, and then the name wins.
+    found = [index for index, each in enumerate(names) if wanted in each]
+    if not (found := found or [index for index in range(len(layers)) if str(index) == str(wanted)]):
+        raise Error(
+            f"there is no layer {wanted!r}{suggestion(str(wanted), set[str]().union(*names))}",
+            notes=[f"give a name that --estimate lists, or a number from 0 to {len(layers) - 1}"],
+        )
+    edges, (low, high) = layer_edges(layers), estimate["predicted_cycles"]
+    # Where the data decides the cycles, this takes in all that the layer could be running in.
+    return range(edges[found[0]], edges[found[-1] + 1] + high - low)
