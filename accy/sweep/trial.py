@@ -35,11 +35,12 @@ class Trial:
     def judged(self, point: Point, result: Result) -> Report:
         """Marks the point as failed unless the run agrees with ref and with the prediction."""
         assert point.cycles
-        cycles, predicted = result.report["cycles"], point.cycles[0]
+        cycles, (low, high) = result.report["cycles"], point.cycles
         wrong = differences(result.outputs, self._expected)
         wrong = wrong and differences(result.outputs, self._expected, self._allowed)
-        if cycles != predicted:
-            wrong.append(f"the RTL took {cycles:,} cycles, but the prediction was {predicted:,}")
+        if not low <= cycles <= high:
+            predicted = " to ".join(f"{bound:,}" for bound in dict.fromkeys(point.cycles))
+            wrong.append(f"the RTL took {cycles:,} cycles, but the prediction was {predicted}")
         if wrong:
             point.fail("; ".join(wrong))
         return {"cycles": cycles}

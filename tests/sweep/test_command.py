@@ -139,6 +139,12 @@ def test_the_rtl_confirms_the_chosen_points(sweep, target, flags, expected):
     assert column("rtl") == expected
 
 
+def test_a_gather_is_confirmed_within_its_bounds(sweep):
+    Path("p.tiny").write_text("input x : f32[500]\ninput at : i32[64] in [0, 499]\ny = gather(x, at)\noutput y\n")
+    assert sweep(f"p.tiny --target gpu --hw {built(SMALL_GPU)} --confirm all --csv out.csv").exit_code == 0
+    assert set(column("rtl")) == {"confirmed"} and column("cycles") != column("most_cycles")
+
+
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
