@@ -3,6 +3,7 @@
 Such an operand is widened in the product's loads, so no pass may give it a wide place in memory first.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -53,7 +54,12 @@ class MixedInput(NamedTuple):
 def mixed_inputs(module: ModuleOp) -> dict[tuple[Operation, int], MixedInput]:
     """By the matmul, and the number of its operand."""
     operands = ((op, side) for op in module.walk() if isinstance(op, tiny.Matmul) for side in range(2))
-    return {(op, side): found for op, side in operands if (found := _mixed_input(op.operands[side]))}
+    candidates = {(op, side): found for op, side in operands if (found := _mixed_input(op.operands[side]))}
+    # Weights may be shared by thousands of products, which must not each ask about all the others.
+    only_multiplied = cache(lambda value: all(isinstance(reader, tiny.Matmul) for reader in readers(value)))
+    return {
+        key: mixed for key, mixed in candidates.items() if only_multiplied((mixed.multiply or mixed.convert).result)
+    }
 
 
 def widening_ops(module: ModuleOp) -> set[Operation]:
@@ -69,8 +75,6 @@ def widening_ops(module: ModuleOp) -> set[Operation]:
 
 def _mixed_input(operand: SSAValue) -> MixedInput | None:
     outer = Path.to(operand)
-    if not all(isinstance(reader, tiny.Matmul) for reader in readers(outer.root)):
-        return None
     if not isinstance(multiply := outer.root.owner, tiny.Mul):
         return _cast(outer)
     for factor, scale in (multiply.operands, multiply.operands[::-1]):
