@@ -35,18 +35,28 @@ class Pane {
     if (test && !this.lines.slice(top, top + this.frame.clientHeight / LINE_HEIGHT).some(test)) {
       this.frame.scrollTop = (this.lines.findIndex(test) - 3) * LINE_HEIGHT;
     }
+    this.window.replaceChildren();
     this.draw();
   }
 
+  // Lines that stay near the view keep their elements: a click on one that is replaced would be lost.
   draw() {
     const first = Math.max(0, Math.floor(this.frame.scrollTop / LINE_HEIGHT) - SPARE_LINES);
-    const shown = this.lines.slice(first, first + this.frame.clientHeight / LINE_HEIGHT + 2 * SPARE_LINES);
+    const end = first + Math.ceil(this.frame.clientHeight / LINE_HEIGHT) + 2 * SPARE_LINES;
+    const indexOf = (line) => Number(line.dataset.index);
+    for (const line of [...this.window.children]) if (indexOf(line) < first || indexOf(line) >= end) line.remove();
+    const kept = this.window.firstChild ? indexOf(this.window.firstChild) : end;
+    this.window.prepend(...this.elements(first, kept));
+    this.window.append(...this.elements(first + this.window.childElementCount, end));
     this.page.style.paddingTop = `${first * LINE_HEIGHT}px`;
-    this.window.replaceChildren(...shown.map(({ label, text, row, change }) => {
+  }
+
+  elements(first, end) {
+    return this.lines.slice(first, end).map(({ label, text, row, change }, offset) => {
       const line = element("div", `line ${CHANGE_CLASSES[change]} ${markOf(row)}`, text);
-      Object.assign(line.dataset, { label, row });
+      Object.assign(line.dataset, { label, row, index: first + offset });
       return line;
-    }));
+    });
   }
 }
 

@@ -161,3 +161,29 @@ def test_notebooks(opened, tmp_path):
     assert source.source.name in page.inner_text("strong") and "tiny.matmul" in page.inner_text("pre")
     assert page.locator("td").all_inner_texts() == ["input", "x", "i8[4, 4]", "output", "y", "i32[4, 4]"]
     assert MARKUP in page.frame_locator("iframe").locator("#source .line").first.inner_text()
+
+
+def test_a_click_counts_while_its_pane_scrolls(written, opened):
+    page = opened(written()[0])
+    line = page.locator("#listing .line:has-text('tiny.matmul')").first
+    line.hover(position={"x": 20, "y": 9})
+    page.mouse.down()
+    page.locator("#listing").dispatch_event("scroll")
+    page.mouse.up()
+    assert "@" in page.inner_text("#source .marked", timeout=5000)
+
+
+def test_a_long_listing_shows_the_same_lines_however_it_got_there(written, opened):
+    page = opened(written("--target", "gpu")[0])
+    page.click("#stages button:last-child")
+
+    def lines_after(*tops):
+        scroll = "(pane, top) => { pane.scrollTop = top; pane.dispatchEvent(new Event('scroll')); }"
+        for top in tops:
+            page.locator("#listing").evaluate(scroll, top)
+        return page.locator("#listing .line").all_inner_texts()
+
+    start, middle = lines_after(0), lines_after(5000, 1800)
+    assert start != middle and len(middle) < 100
+    assert lines_after(1500, 1800) == lines_after(2100, 1800) == lines_after(0, 1800) == middle
+    assert lines_after(900, 0) == start
