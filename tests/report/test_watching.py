@@ -1,9 +1,7 @@
 """Timelines, each layer's share of the counters, traces and waveforms."""
 
 import json
-import resource
 import subprocess
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -184,8 +182,8 @@ def test_a_waveform_that_cannot_be_written_leaves_the_old_file(here, target, hw,
     words = ["p.tiny", "--seed", "0", "--target", target, "--wave", file, "--hw", *(f"{k}={v}" for k, v in hw.items())]
     assert accy_run(*words).exit_code == 0
     old = (here / file).read_bytes()
-    limit = partial(resource.setrlimit, resource.RLIMIT_FSIZE, [len(old) // 2] * 2)
-    done = subprocess.run([BIN / "accy-run", *words], preexec_fn=limit, capture_output=True, text=True, timeout=120)
+    limited = ["sh", "-c", f'ulimit -f {len(old) // 2 // 512} && exec "$@"', "sh"]
+    done = subprocess.run([*limited, BIN / "accy-run", *words], capture_output=True, text=True, timeout=120)
     assert done.returncode == 1 and f"cannot write {file}: File too large" in done.stderr
     assert (here / file).read_bytes() == old and len(list(here.iterdir())) == 2
 
