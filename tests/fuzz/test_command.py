@@ -70,12 +70,13 @@ def test_each_fault_has_its_line(fault):
 
 
 @pytest.mark.parametrize(
-    ("name", "named_pass"), [("zero-point-sign-lost", "fold-zero-points"), ("tpu-rtl-narrow-sums", "")]
+    ("name", "named_pass", "most_elements"),
+    [("zero-point-sign-lost", "fold-zero-points", 64), ("tpu-rtl-narrow-sums", "", 96)],
 )
-def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, named_pass):
+def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, named_pass, most_elements):
     catch = hunt(FAULT[name], 0, here)
     assert (catch.check, catch.named_pass) == ("wrong answer", named_pass)
-    assert catch.statements <= 6 and catch.elements <= 128
+    assert catch.statements <= 6 and catch.elements <= most_elements
     saved = (here / "tests/regressions/_last_failure.tiny").read_text()
     words = re.search(r"^# replay: accy-fuzz (.*)", saved, re.MULTILINE)[1]
     cache = {"ACCY_CACHE": str(here / "cache")} if "rtl" in name else {}
