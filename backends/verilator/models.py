@@ -177,9 +177,9 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
                 build.wait()
         if build.returncode:
             lines = log.read_text(errors="replace").splitlines()
-            notes = [line for line in lines if re.search("%Error|error[: ]", line)][:10] + [FST_NEEDS] * (
-                design.wave == "fst"
-            )
+            notes = [line for line in lines if re.search("%Error|error[: ]", line)][:10]
+            if design.wave == "fst":
+                notes.append(FST_NEEDS)
             raise ToolError("Verilator could not build the core", notes=notes)
         with replacing(library) as stream:
             stream.write(built.read_bytes())
