@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,6 +17,7 @@ from accy.backends.base import Options
 from accy.driver import SUFFIXES, TARGETS, find_backend
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
+from accy.support.version import __version__
 
 INTERRUPTED = 128 + signal.SIGINT
 PAIR_OPTIONS = ("--dim", "--hw", "--input", "--schedule")
@@ -58,7 +58,7 @@ DeviceOption = Annotated[
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"accy {metadata.version('accy')}")
+        print(f"accy {__version__}")
         raise typer.Exit
 
 

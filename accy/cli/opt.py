@@ -251,3 +251,7 @@ def _pass_list() -> str:
         if options := [f"{option.name}={option.default_value or ''}" for option in get_pass_option_infos(kind)]:
             lines.append(f"{'':26}{{{' '.join(options)}}}")
     return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    app()

@@ -158,3 +158,7 @@ def _blame_program(program: Program, subject: Subject, points: Sequence[Point]) 
 def _write(path: Path, text: str) -> None:
     with replacing(path) as stream:
         stream.write(text.encode(errors="replace"))
+
+
+if __name__ == "__main__":
+    app()
