@@ -94,10 +94,12 @@ class VulkanExecutable:
 
     def scramble(self, seed: int) -> None:
         """Give all memory but the constants random contents, on which no result may depend."""
+        runtime().FORK_GUARD.claim()
         self._write(0, np.frombuffer(np.random.default_rng(seed).bytes(self.memory_bytes), np.uint8))
         self._write_constants()
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
+        runtime().FORK_GUARD.claim()
         image = self.image
         given = [(each.address, each.to_bytes(inputs[each.port.name])) for each in image.inputs]
         with self.lock:

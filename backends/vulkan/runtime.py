@@ -1,7 +1,6 @@
 """All use of the `vulkan` package: finding a device, and running a list of dispatches on one stretch of its memory."""
 
 import threading
-import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from accy.backends.forks import ForkGuard
 from accy.support.diagnostics import CheckError, Error, ToolError
 from accy.support.dtypes import Array
 from accy.support.rounding import round_up
@@ -26,6 +26,7 @@ except ImportError:
 except OSError:
     raise ToolError("running on vulkan needs the Vulkan loader and a driver", notes=NO_DRIVER) from None
 
+FORK_GUARD = ForkGuard("Vulkan")
 API_VERSION = vk.VK_MAKE_VERSION(1, 2, 0)
 PORTABILITY_SUBSET = "VK_KHR_portability_subset"
 # From the most wanted.
@@ -80,6 +81,7 @@ def _reporting(device: str) -> Iterator[None]:
 @cache
 def devices() -> list["Device"]:
     """Those that have Vulkan 1.2 and a queue for kernels, real GPUs first."""
+    FORK_GUARD.claim()
     offered = {each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)}
     # Without this, the loader hides drivers that lie on top of another API, as on macOS.
     extensions = sorted(offered & {vk.VK_KHR_PORTABILITY_ENUMERATION_EXTENSION_NAME})
@@ -123,9 +125,10 @@ class Device:
         self.memory_flags = [heaps.memoryTypes[number].propertyFlags for number in range(heaps.memoryTypeCount)]
         usual = heaps.memoryTypes[memory_type(self.memory_flags, -1, *FOR_KERNELS)]
         self.heap_bytes: int = heaps.memoryHeaps[usual.heapIndex].size
+        # Read now, so that a forked process can compile for the device without calling the driver.
+        self.limits = self._queried_limits()
 
-    @cached_property
-    def limits(self) -> Limits:
+    def _queried_limits(self) -> Limits:
         floats = vk.VkPhysicalDeviceFloatControlsProperties()
         allocations = vk.VkPhysicalDeviceMaintenance3Properties(pNext=floats)
         properties = vk.VkPhysicalDeviceProperties2(pNext=allocations)
@@ -172,8 +175,9 @@ class Session:
     """Memory on the device, and a recording of the dispatches. The host reaches that memory only through copies."""
 
     def __init__(self, device: Device, size: int, staging_size: int, dispatches: Sequence[Dispatch]) -> None:
+        FORK_GUARD.claim()
         self.device, self.count, self.owned = device, len(dispatches), ExitStack()
-        weakref.finalize(self, self.owned.close)
+        FORK_GUARD.finalize(self, self.owned.close)
         with device.lock, _reporting(device.name):
             self.handle = device.handle
             self.queue = vk.vkGetDeviceQueue(self.handle, device.family, 0)

@@ -58,6 +58,58 @@ for kind in ("cpu", "gpu"):
     assert "SYNC-HAZARD" in faulty.stdout + faulty.stderr
 
 
+FORKING = """import gc, multiprocessing, os, signal, sys
+import numpy as np
+import accy
+
+double = accy.program(accy.f32(64))(lambda x: x + x)
+
+def attempt(what):
+    # A hang ends the worker, and so fails the test.
+    signal.alarm(60)
+    try:
+        if what == "compile":
+            return double.prepare("vulkan").kernels[0].schedule.name
+        return (kept if what == "inherited" else double.compile("vulkan")).run([np.ones(64)])["out"].sum()
+    except accy.Error as error:
+        return "spawn" in error.message and "refused"
+
+def fork(*attempts):
+    global dropped
+    sys.stdout.flush()
+    if not os.fork():
+        print(*map(attempt, attempts))
+        dropped = None
+        gc.collect()
+        sys.exit()
+    print(os.wait()[1])
+
+fork("fresh")
+kept, dropped = double.compile("vulkan"), double.compile("vulkan")
+print(attempt("inherited"), attempt("compile"))
+fork("inherited", "fresh", "compile")
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply(attempt, ["fresh"]))
+print(attempt("inherited"))
+"""
+
+
+def test_a_forked_process_runs_or_is_told_to_spawn():
+    """A child of a parent that has used the driver can still compile, and exits without releasing anything."""
+    done = command(sys.executable, "-c", FORKING)
+    assert done.returncode == 0, done.stderr
+    schedule = done.stdout.split()[3]
+    assert done.stdout.splitlines() == [
+        "128.0",
+        "0",
+        f"128.0 {schedule}",
+        f"refused refused {schedule}",
+        "0",
+        "refused",
+        "128.0",
+    ]
+
+
 def test_the_report(mixed):
     report = json.loads(accy_run(mixed, "--target", "vulkan", "--check", "--json").stdout)
     assert report["device"] == devices.find_device(devices.choice(None)).name and report["host_ops"] == []
