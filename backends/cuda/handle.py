@@ -20,7 +20,7 @@ from accy.support.diagnostics import Error, ToolError, UsageError
 
 
 class Handle:
-    name, format, revision = "cuda", f"PTX {VERSION}", 1
+    name, format, revision = "cuda", f"PTX {VERSION}", 2
 
     def __init__(self, device: int | str | None = None, *, emulate: bool = False, seed: int = 0) -> None:
         """`seed` decides the order of what the emulator runs at once."""
