@@ -1,14 +1,16 @@
 """Reads a DLPack capsule. NumPy's own reader takes neither bf16 nor a GPU's memory."""
 
 import ctypes
+import math
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from accy.ops.problems import ArgumentError
-from accy.support.dtypes import Array, DType
+from accy.ops.problems import ArgumentError, turned
+from accy.support.dtypes import Array, DType, Shape
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
 # Where our kernels run. The producer makes it wait for whatever still writes the tensor.
@@ -37,14 +39,52 @@ _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetN
 _pointer_of = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
 
 
-class Borrowed(NamedTuple):
-    # If it is a GPU's memory, this only says where the elements are, and must never be read.
-    array: Array
-    gpu: int | None
+@dataclass(frozen=True)
+class TensorRef:
+    """Where a tensor's elements are, as plain numbers.
+
+    A debugger may print any object, and printing an ndarray over a GPU's memory would crash the process.
+    """
+
+    address: int
+    dtype: np.dtype[np.generic]
+    shape: Shape
+    # In bytes.
+    strides: tuple[int, ...]
+    is_writable: bool
+    # The number of the CUDA GPU that holds the elements, or None for the host.
+    gpu: int | None = None
+    # Keeps the memory alive.
+    owner: object = field(default=None, repr=False, compare=False)
+
+    @staticmethod
+    def of(array: Array) -> "TensorRef":
+        return TensorRef(array.ctypes.data, array.dtype, array.shape, array.strides, array.flags.writeable, None, array)
+
+    @property
+    def transposed(self) -> "TensorRef":
+        return replace(self, shape=turned(self.shape), strides=turned(self.strides))
+
+    @property
+    def is_row_major(self) -> bool:
+        """True if the tensor is dense. An axis of one element may have any stride."""
+        dense = _row_major_strides(self.shape, self.dtype.itemsize)
+        return all(size == 1 or one == other for size, one, other in zip(self.shape, self.strides, dense, strict=True))
+
+    def on_host(self) -> Array:
+        """An array over the same memory, which must be the host's."""
+        assert self.gpu is None
+        layout = {"typestr": f"|V{self.dtype.itemsize}", "shape": self.shape, "strides": self.strides}
+        interface = {"version": 3, "data": (self.address, not self.is_writable), **layout}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner)).view(self.dtype)
 
 
-def borrow(producer: Any, name: str) -> Borrowed:
-    """The array keeps the capsule unconsumed, so the producer's own destructor gives the tensor back."""
+def _row_major_strides(shape: Shape, itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def borrow(producer: Any, name: str) -> TensorRef:
+    """The reference keeps the capsule unconsumed, so the producer's own destructor gives the tensor back."""
     try:
         device, number = producer.__dlpack_device__()
         if device not in (CPU, CUDA_PINNED, CUDA, CUDA_MANAGED):
@@ -61,7 +101,7 @@ def borrow(producer: Any, name: str) -> Borrowed:
         tensor, is_read_only = managed.tensor, is_read_only or bool(managed.flags & (READ_ONLY | COPIED))
     else:
         raise ArgumentError(f"{name} comes in version {managed.major} of DLPack, and accy reads version {VERSION[0]}")
-    return Borrowed(_array(tensor, capsule, name, is_read_only=is_read_only), gpu)
+    return TensorRef((tensor.data or 0) + tensor.byte_offset, *_layout(tensor, name), not is_read_only, gpu, capsule)
 
 
 def _exported(producer: Any, settings: dict[str, int]) -> Any:
@@ -71,18 +111,13 @@ def _exported(producer: Any, settings: dict[str, int]) -> Any:
         return producer.__dlpack__(**settings)
 
 
-def _array(tensor: _Tensor, capsule: Any, name: str, *, is_read_only: bool) -> Array:
+def _layout(tensor: _Tensor, name: str) -> tuple[np.dtype[np.generic], Shape, tuple[int, ...]]:
+    """The tensor's type, its shape, and its strides in bytes."""
     element = f"{KINDS[tensor.code]}{tensor.bits}" if tensor.code in KINDS else f"DLPack's type {tensor.code}"
     if (dtype := TYPES.get(element)) is None or tensor.lanes != 1:
         lanes = f" in vectors of {tensor.lanes}" * (tensor.lanes != 1)
         raise ArgumentError(f"{name} holds {element}{lanes}; through DLPack, the types are {', '.join(TYPES)}")
-    if 0 in (shape := tuple(tensor.shape[axis] for axis in range(tensor.ndim))):
-        return np.empty(shape, dtype.numpy)
-    interface = {
-        "version": 3,
-        "typestr": f"|V{dtype.size}",
-        "shape": shape,
-        "strides": tuple(dtype.size * tensor.strides[axis] for axis in range(len(shape))) if tensor.strides else None,
-        "data": ((tensor.data or 0) + tensor.byte_offset, is_read_only),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, capsule=capsule)).view(dtype.numpy)
+    shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
+    if not tensor.strides:
+        return dtype.numpy, shape, _row_major_strides(shape, dtype.size)
+    return dtype.numpy, shape, tuple(dtype.size * tensor.strides[axis] for axis in range(tensor.ndim))

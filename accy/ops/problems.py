@@ -24,12 +24,12 @@ class Matrix(NamedTuple):
 
     @property
     def stored(self) -> TensorSpec:
-        shape = _turned(self.shape) if self.column_major else self.shape
+        shape = turned(self.shape) if self.column_major else self.shape
         return TensorSpec(self.dtype, shape, range=self.dtype.range if self.dtype.is_integer else None)
 
     def seen(self, tensor: Tensor) -> Tensor:
         """From how it is stored to how it is multiplied, or back."""
-        return transpose(tensor, _turned(tuple(range(len(self.shape))))) if self.column_major else tensor
+        return transpose(tensor, turned(tuple(range(len(self.shape))))) if self.column_major else tensor
 
     def __str__(self) -> str:
         return f"{'column-major ' * self.column_major}{TensorSpec(self.dtype, self.shape)}"
@@ -87,5 +87,6 @@ class Problem(NamedTuple):
         return ", ".join(f"{name}: {matrix}" for name, matrix in (self.operands | {"out": self.out}).items())
 
 
-def _turned(axes: Shape) -> Shape:
+def turned(axes: Shape) -> Shape:
+    """`axes` with the last two swapped."""
     return (*axes[:-2], axes[-1], axes[-2])

@@ -1,12 +1,13 @@
 """The runtime, through NVIDIA's real bindings, on a stand-in for the driver."""
 
+import copy
 import gc
 import io
 import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 
 import ml_dtypes
 import numpy as np
@@ -199,6 +200,36 @@ def test_cuda_tensors_that_cannot_be_used(driver):
             ops.GemmArguments(*tensors)
     with pytest.raises(ValueError, match="emulator cannot reach"):
         ops.get_operators(args := ops.GemmArguments(good, good, out))[0].run(args, emulate=True)
+
+
+def arrays_within(value):
+    """The NumPy arrays that a debugger reaches from `value` through accy's own objects and through containers."""
+    if isinstance(value, np.ndarray):
+        return [value]
+    is_ours = type(value).__module__.startswith("accy.ops")
+    parts = value if isinstance(value, tuple | list) else vars(value).values() if is_ours else ()
+    return [array for part in parts for array in arrays_within(part)]
+
+
+@on_stand_in
+def test_no_array_lies_over_a_cuda_tensor(driver):
+    """Printing one, as `pytest -l` does with the locals of a traceback, would read the GPU's address on the host."""
+    good, out = (CudaTensor(driver, whole_numbers(BF16, 64, 64)) for _ in range(2))
+    with pytest.raises(ValueError, match="out overlaps B") as raised:
+        ops.GemmArguments(good, out, out)
+    values = [value for entry in raised.traceback for value in entry.locals.values()]
+    assert not arrays_within([ops.GemmArguments(good, good, out).bound(), *values])
+    assert f"address={out.address}" in str(raised.getrepr(showlocals=True))
+
+
+@pytest.mark.parametrize(("gap", "overlaps"), [(0, False), (-16, True)])
+@on_stand_in
+def test_neighbouring_cuda_tensors(driver, gap, overlaps):
+    first = CudaTensor(driver, whole_numbers(BF16, 64, 64))
+    (second := copy.copy(first)).offset = first.memory.nbytes + gap
+    for tensors in ((first, first, second), (second, second, first)):
+        with pytest.raises(ValueError, match="out overlaps A") if overlaps else nullcontext():
+            ops.GemmArguments(*tensors)
 
 
 # ---- The benchmark ----
