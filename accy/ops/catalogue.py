@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import product
 
 from accy.backends.cuda import runtime
@@ -52,14 +51,17 @@ def _local_sm(gpu: int | None) -> int | None:
     """None stands for Vulkan."""
     if gpu is not None:
         return runtime.find_device(str(gpu)).sm
-    with suppress(ToolError):
+    try:
         if (sm := runtime.find_device("").sm) >= OLDEST:
             return sm
+        no_cuda = f"the CUDA GPU is sm_{sm}, and accy needs sm_{OLDEST} or later"
+    except ToolError as error:
+        no_cuda = error.message
     try:
         vulkan.find_device(vulkan.choice(None))
     except ToolError as error:
         notes = [*error.notes, "target_sm='90' lists CUDA operators, and emulate=True runs one without a GPU"]
-        raise ToolError(f"there is no usable CUDA GPU, and {error.message}", notes=notes) from None
+        raise ToolError(f"{no_cuda}; and {error.message}", notes=notes) from None
     return None
 
 

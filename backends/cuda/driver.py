@@ -4,12 +4,14 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from accy.backends.forks import ForkGuard
 from accy.support.diagnostics import CheckError, Error, ToolError
 
 # As the driver counts versions. The first compiles our PTX, and the second has all that we call in cuda-bindings 13.
 CUDA_12_0, CUDA_12_8 = 12000, 12080
 # What a kernel or a call of ours can have done wrong. Any other failure is the machine's.
 OUR_FAULTS = ("ILLEGAL_", "MISALIGNED_", "LAUNCH_", "INVALID_PTX", "INVALID_VALUE", "INVALID_PC", "INVALID_ADDRESS")
+FORK_GUARD = ForkGuard("CUDA")
 
 
 @cache
@@ -56,9 +58,14 @@ def _obstacle() -> tuple[str, ...]:
         (status,) = driver.cuInit(0)
     except (RuntimeError, OSError):
         return ("NVIDIA's driver is not installed, or is older than CUDA 12.0",)
+    if status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED:
+        # The guard knows nothing of a parent that initialised the driver through another library, such as PyTorch.
+        cause = "as in a process that was forked after its parent had used CUDA; start workers with the 'spawn' method"
+        return (f"the driver does not start, with {status.name}, {cause}",)
     if status:
         is_absent = status == driver.CUresult.CUDA_ERROR_NO_DEVICE
         return ("the driver finds no device" if is_absent else f"the driver does not start, with {status.name}",)
+    FORK_GUARD.claim()
     version = call("cuDriverGetVersion")
     offered = f"the driver is for CUDA {version // 1000}.{version % 1000 // 10}"
     if version < CUDA_12_0:

@@ -65,6 +65,8 @@ class CudaExecutable:
         def on_device(address: int) -> int:
             return given.get(address) or self.memory.on_device(address)
 
+        # A thread of the parent may have held the lock when this process was forked.
+        machine.require_usable()
         with self.lock:
             for binding in (each for each in image.inputs if each.port.name not in reads):
                 machine.write(on_device(binding.address), binding.to_bytes(inputs[binding.port.name]))

@@ -47,6 +47,9 @@ class Machine(Protocol):
     # The compute capability: 90 for 9.0.
     sm: int
 
+    def require_usable(self) -> None:
+        """Raise an `Error` if this process cannot use the machine, as a forked one cannot use its parent's GPU."""
+
     def allocate(self, size: int) -> int:
         """The address, a multiple of 256, of memory with any contents."""
 

@@ -71,9 +71,13 @@ class Gpu:
         """It takes time and memory, which a compilation does not need. It lasts as long as the process."""
         return driver.call("cuDevicePrimaryCtxRetain", self.handle)
 
+    def require_usable(self) -> None:
+        driver.FORK_GUARD.claim()
+
     @contextmanager
     def _current(self) -> Iterator[None]:
         """In this thread, which afterwards has whatever context it had."""
+        self.require_usable()
         driver.call("cuCtxPushCurrent", self._context)
         try:
             yield
@@ -81,7 +85,7 @@ class Gpu:
             driver.bindings().cuCtxPopCurrent()
 
     def _release(self, function: str, handle: Any) -> None:
-        """After a kernel's fault every call fails, and that has been reported once."""
+        """Errors are ignored: a kernel's fault has been reported once, and a forked process frees nothing."""
         with suppress(Error), self._current():
             driver.call(function, handle)
 

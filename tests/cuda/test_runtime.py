@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import json
+import multiprocessing
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -131,6 +133,49 @@ def test_no_package_or_no_driver(preparation, reason):
     result = subprocess.run(words, capture_output=True, text=True)
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert all(each in result.stderr for each in ("no usable CUDA GPU", reason, "--emulate"))
+
+
+def in_a_fork(function):
+    """What `function` returns in a forked process, or the message of its `accy.Error`."""
+    receiver, sender = multiprocessing.Pipe()
+
+    def work():
+        # A hang ends the worker, and so fails the test.
+        signal.alarm(60)
+        try:
+            sender.send(function())
+        except accy.Error as error:
+            sender.send(error.message)
+
+    (worker := multiprocessing.get_context("fork").Process(target=work)).start()
+    worker.join()
+    assert worker.exitcode == 0
+    return receiver.recv()
+
+
+@on_stand_in
+def test_a_forked_worker_runs_or_is_told_to_spawn(driver):
+    driver.cards = [Card("Stand-in A100", 80)]
+    program, ones = matmul(8, 8, 8), [np.ones((8, 8), np.int8)] * 2
+    assert in_a_fork(lambda: program.run(ones, "cuda")["C"].sum()) == 512
+    held = [program.compile("cuda")]
+    assert "'spawn'" in in_a_fork(lambda: program.run(ones, "cuda"))
+    held[0].run(ones)
+    with held[0].executable.lock:
+        assert "'spawn'" in in_a_fork(lambda: held[0].run(ones))
+    assert "'spawn'" in in_a_fork(
+        lambda: ops.get_operators(args := ops.GemmArguments(*ones, np.ones((8, 8), "i4")))[0].run(args)
+    )
+    assert in_a_fork(lambda: program.compile("cuda").artifact.image.hardware) == {"sm": 80}
+    assert in_a_fork(lambda: program.run(ones, "cuda", emulate=True)["C"].sum()) == 512
+    assert in_a_fork(lambda: (held.clear(), gc.collect(), driver.calls)[-1]) == driver.calls
+    assert held[0].run(ones)["C"].sum() == 512
+
+
+@on_stand_in
+def test_a_fork_after_another_library_initialised_the_driver(driver):
+    loader.bindings().cuInit(0)
+    assert "'spawn'" in in_a_fork(lambda: matmul(8, 8, 8).run([np.ones((8, 8))] * 2, "cuda"))
 
 
 @on_stand_in

@@ -33,6 +33,9 @@ class Emulator:
         self._random = np.random.default_rng(seed)
         self._heap = Heap(self._random)
 
+    def require_usable(self) -> None:
+        """A forked process has its own copy of the emulator, which works."""
+
     def allocate(self, size: int) -> int:
         return self._heap.allocate(size)
 

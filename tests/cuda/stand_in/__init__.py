@@ -43,6 +43,7 @@ def _run(module, name, parameters):
     gc.collect()
     drivers[:] = [driver := Driver()]
     loader._obstacle.cache_clear()
+    loader.FORK_GUARD.owner = None
     runtime._devices.cache_clear()
     try:
         getattr(import_module(module), name).__wrapped__(driver, **parameters)

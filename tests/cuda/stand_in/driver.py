@@ -1,6 +1,7 @@
 """NVIDIA's driver as cuda.h describes it, on the emulator. Its numbers and structures are taken from that header."""
 
 import ctypes
+import os
 import re
 import threading
 import traceback
@@ -135,6 +136,8 @@ class Driver:
     def answer(self, name, arguments):
         self.calls[name] += 1
         try:
+            if self.is_started and os.getpid() != self.process:
+                raise Refusal(NOT_INITIALIZED)
             require(self.is_started or name in ("cuInit", "cuDriverGetVersion"), "cuInit comes first", NOT_INITIALIZED)
             if name not in WITHOUT_CONTEXT:
                 require(self.contexts.stack, "a context is current", INVALID_CONTEXT)
@@ -159,7 +162,7 @@ class Driver:
         require(flags == 0, "the flags are 0")
         if not self.cards:
             raise Refusal(NO_DEVICE)
-        self.is_started = True
+        self.is_started, self.process = True, os.getpid()
 
     def cuDriverGetVersion(self, out):
         out[0] = self.version
