@@ -53,9 +53,14 @@ def allocate(module: ModuleOp, sizes: Mapping[B, int], arena: Arena) -> dict[B, 
     return addresses
 
 
-def plan_device_memory(module: ModuleOp, sizes: Mapping[B, int], lasting: Container[B], start: int) -> dict[B, int]:
-    """`lasting` buffers, which the host touches, get space of their own. The others share."""
-    addresses, arena = {}, Arena(start, DEVICE_BYTES)
+def plan_device_memory(
+    module: ModuleOp, sizes: Mapping[B, int], lasting: Container[B], start: int, capacity: int = DEVICE_BYTES
+) -> dict[B, int]:
+    """`lasting` buffers, which the host touches, get space of their own. The others share.
+
+    `capacity` is the device's memory in bytes, and by default a core's.
+    """
+    addresses, arena = {}, Arena(start, capacity)
     for buffer, size in sizes.items():
         if buffer in lasting and (address := arena.take(size)) is not None:
             addresses[buffer] = address
@@ -63,7 +68,7 @@ def plan_device_memory(module: ModuleOp, sizes: Mapping[B, int], lasting: Contai
     for buffer in sizes:
         if buffer not in addresses:
             raise Error(
-                f"with this value, the program needs more than the device's {DEVICE_BYTES >> 30} GiB of memory",
+                f"with this value, the program needs more than the device's {capacity >> 30} GiB of memory",
                 span_of(buffer),
             )
     return addresses

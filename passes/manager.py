@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.text import new_context, verify
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
+from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.transforms.drafts import Transform
 from accy.support.comparison import differences
@@ -46,6 +47,7 @@ class PassManager:
 
 def _value_check(module: ModuleOp) -> Callable[[ModulePass], None]:
     """A check that `module`, while it is still `tiny`, gives the outputs that it gives now."""
+    check_simulated_sizes(module, "ref")
     interface = inputs_of(module), outputs_of(module)
     samples = [sample_inputs(interface[0], seed=0), sample_inputs(interface[0], seed=1, extremes=True)]
     expected = [evaluate(module, inputs) for inputs in samples]

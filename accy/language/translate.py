@@ -23,7 +23,7 @@ from accy.language.syntax import Node
 from accy.language.values import AxisNames, Items, Loaded, Number, Stretch, Tensor, Term, Text, Word
 from accy.support.diagnostics import Error, Source, Span
 from accy.support.dtypes import Port, Shape, TensorSpec
-from accy.support.limits import DEVICE_BYTES
+from accy.support.limits import CONSTANT_BYTES
 
 LONGEST_NUMBER = 400
 
@@ -49,7 +49,7 @@ class _Translator:
         self.scope = Scope(Builder(Block()))
         self.outputs: set[str] = set()
         self.files: list[Path] = []
-        self.bytes = 0
+        self.constant_bytes = 0
 
     def input_statement(self, name: Token, type_node: Tree[Token], bounds: Tree[Token] | None = None) -> None:
         spec, axis_names = self._declared(name, type_node)
@@ -63,6 +63,7 @@ class _Translator:
 
     def const_statement(self, name: Token, type_node: Tree[Token], expression: Node) -> None:
         spec, axis_names = self._declared(name, type_node)
+        self._count_constant(spec, self._span(type_node))
         term = self._evaluate(expression)
         if isinstance(term.value, Loaded):
             self.files.append(self.folder / term.value.file)
@@ -93,7 +94,6 @@ class _Translator:
                 raise Error(f"'{name}' is already an output", span)
             self.outputs.add(str(name))
             tensor = self.scope.tensor(Term(Word(str(name)), span))
-            self._reserve(tensor.spec.dtype.unpacked.packed_bytes(tensor.spec.elements), span)
             self.scope.builder.block.add_op(
                 tiny.Output.of(
                     tiny.Name(str(name), tensor.declared_names), [tensor.ssa], location=location(span, str(name))
@@ -109,13 +109,13 @@ class _Translator:
         with self.scope.building(f"'{name}'", self._span(node)):
             check_shape(shape)
             check_size(spec := TensorSpec(dtype, shape))
-        self._reserve(dtype.packed_bytes(spec.elements), self._span(node))
         return spec, axis_names
 
-    def _reserve(self, size: int, span: Span) -> None:
-        self.bytes += size
-        if self.bytes > DEVICE_BYTES:
-            raise Error(f"inputs, constants and outputs come to more than the limit of {DEVICE_BYTES >> 30} GiB", span)
+    def _count_constant(self, spec: TensorSpec, span: Span) -> None:
+        self.constant_bytes += spec.dtype.packed_bytes(spec.elements)
+        if self.constant_bytes > CONSTANT_BYTES:
+            problem = f"constants come to more than the compiler's limit of {CONSTANT_BYTES >> 30} GiB"
+            raise Error(problem, span, ["on vulkan and cuda, inputs can be larger"])
 
     def _range(self, node: Tree[Any]) -> tuple[int, ...]:
         word, bounds = node.children

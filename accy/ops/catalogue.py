@@ -33,12 +33,22 @@ def get_operators(
         raise ArgumentError(f"metadata_filter must be a function, not {type(metadata_filter).__name__}")
     bound = None if args is None else bound_of(args)
     sm = _local_sm(bound.gpu if bound else None) if target_sm is None else _parsed_sm(target_sm)
-    return [
+    found = [
         Operator(metadata)
         for problem in ([bound.problem] if bound else _usual_problems())
         for metadata in _offered(problem, sm)
         if not (bound and obstacle(metadata, bound)) and (metadata_filter is None or metadata_filter(metadata))
     ]
+    return found if args is None else _within_limits(found, args)
+
+
+def _within_limits(operators: list[Operator], args: GemmArguments) -> list[Operator]:
+    """Hopper's designs all need the same buffers, so one compilation answers for the hundred of them."""
+    fits: dict[bool, bool] = {}
+    for operator in operators:
+        if (is_hopper := bool(operator.metadata.pipelined)) not in fits:
+            fits[is_hopper] = bool(operator.supports(args))
+    return [operator for operator in operators if fits[bool(operator.metadata.pipelined)]]
 
 
 def _parsed_sm(given: str | int) -> int:

@@ -9,6 +9,7 @@ from accy.driver import find_backend
 from accy.ops.arguments import Bound, GemmArguments
 from accy.ops.metadata import OperatorMetadata
 from accy.ops.problems import ArgumentError, Problem
+from accy.support.diagnostics import Error
 
 # Each holds a module, and the device's copies of any tensors that are the host's.
 KEPT_COMPILATIONS = 16
@@ -51,7 +52,7 @@ class CompiledOperator:
 
 
 class Operator:
-    """It takes any sizes and layouts of its types."""
+    """A kernel for matrix products of some types, in any layout and of any size that the compiler takes."""
 
     def __init__(self, metadata: OperatorMetadata) -> None:
         self.metadata = metadata
@@ -61,7 +62,8 @@ class Operator:
         return f"<Operator {self.metadata.operator_name}>"
 
     def supports(self, args: GemmArguments) -> Status:
-        return Status(obstacle(self.metadata, bound_of(args)))
+        """True exactly if `compile` takes `args`. Whether they fit a GPU's memory shows only when they run there."""
+        return Status(self._refusal(bound_of(args)))
 
     def compile(self, args: GemmArguments) -> CompiledOperator:
         """It needs no device."""
@@ -71,7 +73,7 @@ class Operator:
         self, args: GemmArguments, compiled_artifact: CompiledOperator | None = None, emulate: bool = False
     ) -> None:
         """Fill `args.out`, and wait until that is done."""
-        bound, name = self._supported(args), self.metadata.operator_name
+        bound, name = self._supported(args, is_compiled=compiled_artifact is not None), self.metadata.operator_name
         if emulate and self.metadata.target != "cuda":
             raise ArgumentError(f"{name} is not for CUDA, so it cannot be emulated", notes=["list with target_sm=90"])
         if emulate and bound.gpu is not None:
@@ -84,10 +86,20 @@ class Operator:
             raise ArgumentError("compiled_artifact is for other shapes or layouts", notes=notes)
         compiled._run(bound, emulate=emulate)
 
-    def _supported(self, args: GemmArguments) -> Bound:
-        if reason := obstacle(self.metadata, bound := bound_of(args)):
+    def _supported(self, args: GemmArguments, *, is_compiled: bool = False) -> Bound:
+        if reason := self._refusal(bound := bound_of(args), is_compiled=is_compiled):
             raise ArgumentError(f"{self.metadata.operator_name} does not support these arguments: {reason}")
         return bound
+
+    def _refusal(self, bound: Bound, *, is_compiled: bool = False) -> str:
+        """Only the compiler knows which sizes it takes, so this compiles, and keeps the code for later calls."""
+        if (reason := obstacle(self.metadata, bound)) or is_compiled:
+            return reason
+        try:
+            self._compiled(bound.problem)
+        except Error as error:
+            return error.message
+        return ""
 
 
 def bound_of(args: GemmArguments) -> Bound:
@@ -97,6 +109,7 @@ def bound_of(args: GemmArguments) -> Bound:
 
 
 def obstacle(metadata: OperatorMetadata, bound: Bound) -> str:
+    """Why the operator cannot take the arguments at any size, or else an empty string."""
     if (types := bound.problem.types) != metadata.operands:
         return f"it multiplies {metadata.operands}; the arguments are {types}"
     if metadata.pipelined and metadata.design.precision not in ("f32", bound.problem.precision):

@@ -68,9 +68,11 @@ class CudaExecutable:
         # A thread of the parent may have held the lock when this process was forked.
         machine.require_usable()
         with self.lock:
+            # This allocates, so a program that the card has no room for is refused before any input is copied.
+            calls = [self._fitted(step, step.call(on_device)) for step in self.steps]
             for binding in (each for each in image.inputs if each.port.name not in reads):
                 machine.write(on_device(binding.address), binding.to_bytes(inputs[binding.port.name]))
-            seconds = machine.run(self.module, [self._fitted(step, step.call(on_device)) for step in self.steps])
+            seconds = machine.run(self.module, calls)
             outputs = {
                 binding.port.name: binding.from_bytes(machine.read(on_device(binding.address), binding.stored_size))
                 for binding in image.outputs

@@ -17,6 +17,7 @@ from accy.dialects.hopper.designs import OLDEST
 from accy.dialects.kernel.launch import Launch
 from accy.dialects.kernel.memory import device_of
 from accy.support.diagnostics import Error, ToolError, UsageError
+from accy.support.limits import DEVICE_BYTES
 
 
 class Handle:
@@ -62,6 +63,9 @@ class Handle:
 
     def load(self, image: Image) -> CudaExecutable:
         if self.emulate:
+            if (needed := image.details["memory_bytes"]) > DEVICE_BYTES:
+                problem = f"the program needs {needed:,} bytes of memory, but the emulator has {DEVICE_BYTES:,}"
+                raise Error(problem, notes=["on a GPU, the limit is the card's free memory"])
             emulator = import_module("accy.backends.cuda.emulator").Emulator
             return CudaExecutable(image, emulator(self.seed, image.hardware["sm"]))
         if (gpu := self._gpu()).sm < OLDEST:
