@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime import quantization
 
+from accy.support.files import is_intact, record_checksum
+
 Floats = NDArray[np.float32]
 Form = Literal["qoperator", "qdq"]
 CACHE = platformdirs.user_cache_path("accy") / "models"
@@ -181,6 +183,7 @@ def quantise(
 def resnet(depth: int = 18, size: int = 224, form: Form = "qoperator") -> Path:
     """timm's network in int8, with a scale for each channel. It is built once, and kept in the user's cache."""
     path = CACHE / f"resnet{depth}_{size}_{form}.onnx"
-    if not path.exists():
+    if not is_intact(path):
         quantise(trained_weights(depth), [photograph(name, size) for name in PHOTOGRAPHS], path, form)
+        record_checksum(path)
     return path

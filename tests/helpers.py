@@ -1,4 +1,6 @@
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -49,6 +51,16 @@ def agrees_with_ref(program, *, extremes=False, **settings):
 def at_the_devices_mercy(target, *arrays):
     """Where one of them is subnormal, if this machine's device flushes those."""
     return np.any([(each != 0) & (abs(each) <= 2.0**-126) for each in arrays], 0) & flushes_subnormals(target)
+
+
+def interruptible_process(command, **settings):
+    """A child that SIGINT stops. A shell's background job ignores that signal, and its children inherit that."""
+    # exec resets a signal that has a handler to its default.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, **settings)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
 
 
 def accy_run(*words):

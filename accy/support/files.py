@@ -1,5 +1,6 @@
-"""Where accy keeps files, and writing one so that it is replaced whole or left as it was."""
+"""Where accy caches files, how it knows that one is intact, and how it replaces a file whole or not at all."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -17,6 +18,29 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("ACCY_CACHE") or platformdirs.user_cache_dir("accy")) / name
 
 
+def record_checksum(path: Path) -> None:
+    """Mark a cached file as complete, with its SHA-256 in a file beside it."""
+    with replacing(_checksum_file(path)) as stream:
+        stream.write(_checksum(path))
+
+
+def is_intact(path: Path) -> bool:
+    """Whether a cached file still has the contents that `record_checksum` saw. If not, it must be made again."""
+    try:
+        return _checksum_file(path).read_bytes() == _checksum(path)
+    except OSError:
+        return False
+
+
+def _checksum_file(path: Path) -> Path:
+    return path.with_name(f"{path.name}.sha256")
+
+
+def _checksum(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest().encode()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     with drafted(path) as draft, draft.open("wb") as stream:
@@ -31,7 +55,7 @@ def drafted(path: Path) -> Iterator[Path]:
             # A pipe or a device cannot be renamed over, and has no contents to lose.
             yield path
             return
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         draft = target.with_name(f".accy-{secrets.token_hex(8)}")
         try:
             draft.touch(exist_ok=False)

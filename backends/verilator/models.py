@@ -1,7 +1,8 @@
 """Verilator models as shared libraries, built once for each user.
 
 A model's name is a hash of everything that goes into it. It is built in a scratch folder and renamed into
-the cache, so the cache only ever holds whole models, whatever happens to a build.
+the cache, so a build that stops leaves nothing there. A model that is damaged later can kill the process that
+loads it, or simulate wrongly, so one that does not match its checksum is built again.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ from functools import cache
 from pathlib import Path
 
 from accy.support.diagnostics import ToolError
-from accy.support.files import cache_folder, replacing
+from accy.support.files import cache_folder, is_intact, record_checksum, replacing
 from accy.support.progress import progress
 
 HW = Path(__file__).parents[2] / "hw"
@@ -76,7 +77,7 @@ def model_library(design: Design) -> Path:
     for path in (*design.sources(), BUILD_SCRIPT):
         digest.update(hashlib.sha256(path.name.encode() + path.read_bytes()).digest())
     library = cache_folder("models") / f"{Path(design.top).stem}-{digest.hexdigest()[:24]}.so"
-    if not library.exists():
+    if not is_intact(library):
         _require("make", *([] if _conda_prefix() else ["c++"]))
         try:
             library.parent.mkdir(parents=True, exist_ok=True)
@@ -146,8 +147,9 @@ def _build_once(design: Design, library: Path) -> None:
                 lock.acquire(POLL_SECONDS)
             update(0)
         try:
-            if not library.exists():
+            if not is_intact(library):
                 _build(design, library, update)
+                record_checksum(library)
         finally:
             lock.release()
 
@@ -183,5 +185,3 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
             raise ToolError("Verilator could not build the core", notes=notes)
         with replacing(library) as stream:
             stream.write(built.read_bytes())
-            stream.flush()
-            os.fsync(stream.fileno())

@@ -13,12 +13,21 @@ from accy.backends.tpu.core import design
 from accy.backends.verilator import models
 from accy.dialects.tpu.hardware import Hardware
 from accy.support.diagnostics import ToolError
-from tests.helpers import ENVIRONMENT, SMALL, agrees_with_ref, matmul
+from examples import resnet_model
+from tests.helpers import ENVIRONMENT, SMALL, agrees_with_ref, interruptible_process, matmul
+
+
+@pytest.fixture(autouse=True)
+def as_a_background_job():
+    """`make test &` ignores SIGINT, and these tests must pass there too."""
+    inherited = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 def start(*words, **variables):
     command = ["accy-run", "p.tiny", "--seed", "0", *words]
-    return subprocess.Popen(
+    return interruptible_process(
         command, env=ENVIRONMENT | variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     )
 
@@ -55,6 +64,40 @@ def test_an_interrupted_build_leaves_nothing_and_concurrent_first_runs_build_onc
     assert [run.returncode for run in runs] == [0, 0, 0]
     assert all("bit-identical to ref" in output and "building the core" in errors for output, errors in printed)
     assert len(Path("builds").read_text().split()) == 2 and len(list(here.rglob("*.so"))) == 1
+
+
+DAMAGE = {
+    "truncated": lambda data: data[: len(data) // 3],
+    "empty": lambda data: b"",
+    "zeroed": lambda data: data[:4096] + bytes(len(data) - 4096),
+    "one bit": lambda data: data[:-1] + bytes([data[-1] ^ 1]),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_model_is_built_again_and_never_loaded(damage, here, monkeypatch):
+    core, builds = design(Hardware(**SMALL)), []
+    whole = models.model_library(core).read_bytes()
+    monkeypatch.setenv("ACCY_CACHE", str(here))
+    # A real build takes a minute, and the test above has those.
+    monkeypatch.setattr(models, "_build", lambda design, library, update: builds.append(library.write_bytes(whole)))
+    library = models.model_library(core)
+    assert models.model_library(core) == library and len(builds) == 1
+    library.write_bytes(DAMAGE[damage](whole))
+    assert models.model_library(core).read_bytes() == whole and len(builds) == 2
+    agrees_with_ref(matmul(3, 4, 5), hw=SMALL)
+    assert len(builds) == 2
+
+
+def test_a_damaged_resnet_is_built_again(here, monkeypatch):
+    builds = []
+    monkeypatch.setattr(resnet_model, "CACHE", here)
+    monkeypatch.setattr(resnet_model, "trained_weights", lambda depth: {})
+    monkeypatch.setattr(resnet_model, "PHOTOGRAPHS", ())
+    monkeypatch.setattr(resnet_model, "quantise", lambda *given: builds.append(given[2].write_bytes(b"a model")))
+    resnet_model.resnet()
+    resnet_model.resnet().write_bytes(b"a mod")
+    assert resnet_model.resnet().read_bytes() == b"a model" and len(builds) == 2
 
 
 def test_a_model_needs_no_cpp_runtime_from_the_process():
