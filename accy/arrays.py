@@ -16,11 +16,19 @@ from numpy.typing import ArrayLike
 
 from accy.support import limits
 from accy.support.diagnostics import Error, suggestion
-from accy.support.dtypes import Array, Port, Shape
+from accy.support.dtypes import Array, Interval, Port, Shape
 from accy.support.files import replacing
 
 ZIP_MAGIC = b"PK"
 PICKLE_MAGIC = b"\x80"
+
+
+class OutOfRange(Error):
+    """Values that fit an integer input's type, but not its range."""
+
+    port: Port
+    # From the least of the values to the greatest.
+    found: Interval
 
 
 def conform(values: ArrayLike, port: Port, subject: str) -> Array:
@@ -40,12 +48,14 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
         if (overflows := np.isinf(rounded) & np.isfinite(array)).any():
             raise Error(_first_bad(array, overflows, subject, f"too large for {dtype}"))
         return rounded.astype(dtype.numpy)
-    allowed = port.range or dtype.range
     # Compared as Python numbers, since a narrow float would round the bounds.
-    if not allowed.low <= array.min().item() <= array.max().item() <= allowed.high:
-        wide = array.astype(np.longdouble)
-        problem = f"outside {'its range' if allowed != dtype.range else f'the range of {dtype},'} {allowed}"
-        raise Error(_first_bad(array, ~((wide >= allowed.low) & (wide <= allowed.high)), subject, problem))
+    least, greatest = array.min().item(), array.max().item()
+    if not dtype.range.low <= least <= greatest <= dtype.range.high:
+        raise Error(_first_outside(array, dtype.range, subject, f"the range of {dtype},"))
+    if port.range and not port.range.low <= least <= greatest <= port.range.high:
+        outside = OutOfRange(_first_outside(array, port.range, subject, "its range"))
+        outside.port, outside.found = port, Interval(math.floor(least), math.ceil(greatest))
+        raise outside
     converted = array.astype(dtype.portable)
     if array.dtype.kind == "f" and (fractional := converted != array).any():
         raise Error(_first_bad(array, fractional, subject, f"not a whole number, as {dtype} needs"))
@@ -61,6 +71,11 @@ def check_fixed(inputs: Mapping[str, ArrayLike], fixed: Mapping[str, object]) ->
                 f"input '{name}' cannot change: the program was compiled for {compiled_for}",
                 notes=["load the ONNX model again, with this input"],
             )
+
+
+def _first_outside(array: Array, allowed: Interval, subject: str, limit: str) -> str:
+    wide = array.astype(np.longdouble)
+    return _first_bad(array, ~((wide >= allowed.low) & (wide <= allowed.high)), subject, f"outside {limit} {allowed}")
 
 
 def _first_bad(array: Array, bad: Array, subject: str, problem: str) -> str:

@@ -9,6 +9,7 @@ from accy.arrays import array_names, read_array
 from accy.cli.common import before_equals, pairs
 from accy.programs import Program, load
 from accy.stages.artifact import Compiled
+from accy.stages.input_ranges import explaining_default_ranges
 from accy.support.diagnostics import Error, UsageError, note, suggestion
 from accy.support.dtypes import Array
 from accy.support.sampling import sample_inputs
@@ -52,7 +53,10 @@ class InputFiles:
                     notes=["give it with --input NAME=FILE.npy, or draw it with --seed N"],
                 )
             note("no inputs are given, so they are drawn from seed 0")
-        given = {name: read_array(path, key, ports.get(name, name), "input") for name, (path, key) in places.items()}
+        with explaining_default_ranges(compiled.artifact.provenance):
+            given = {
+                name: read_array(path, key, ports.get(name, name), "input") for name, (path, key) in places.items()
+            }
         return given | sample_inputs(missing, self.seed or 0)
 
     def _places(self, names: Collection[str]) -> dict[str, tuple[Path, str | None]]:

@@ -15,6 +15,7 @@ from accy.backends.base import Backend, Core, Executable, Report, Result
 from accy.backends.watching import Watch, Wave
 from accy.driver import find_backend
 from accy.stages.files import Contents, decoded, encoded, read_artifact, write_artifact
+from accy.stages.input_ranges import explaining_default_ranges
 from accy.stages.layers import cycles_of
 from accy.stages.summaries import KernelSummary, Stage
 from accy.support.diagnostics import Error, UsageError
@@ -161,4 +162,5 @@ class Compiled(Stage):
         if missing := [port.name for port in ports if port.name not in inputs]:
             given = ", ".join(map(repr, inputs)) or "nothing"
             raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
-        return {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in ports}
+        with explaining_default_ranges(self.artifact.provenance):
+            return {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in ports}

@@ -7,6 +7,7 @@ import pytest
 import accy
 from accy.arrays import conform, read_array, write_arrays
 from accy.support.dtypes import DType, Interval, Port, TensorSpec
+from tests.helpers import accy_opt, accy_run, program
 
 PORT = Port("x", TensorSpec(DType.I32, (2, 3)), Interval(-5, 100))
 VALUES = np.array([[0, 1, 2], [3, 4, 100]])
@@ -43,6 +44,44 @@ def test_values_that_do_not_fit(values, message):
 def test_a_float_just_past_the_range_is_not_rounded_into_it():
     with pytest.raises(accy.Error, match="outside the range of i32"):
         conform(np.float32(2**31), Port("x", TensorSpec(DType.I32, ())), "x")
+
+
+WIDER = "[-1048576, 3000000]"
+
+
+@pytest.mark.parametrize(
+    ("making", "advice"),
+    [
+        (None, f"add `in {WIDER}` to the declaration of 'x' on line 2 of p.tiny"),
+        ("--emit artifact -o p.accy", f"add `in {WIDER}` to the declaration of 'x' on line 2 of p.tiny"),
+        ("-o p.mlir", f"give the tiny.input of 'x' the attribute `range = {WIDER}`"),
+        ("--target tpu -o p.mlir", f"declare the range {WIDER} in its source"),
+    ],
+)
+def test_a_value_past_the_default_range_is_told_how_to_widen_it(making, advice, here):
+    Path("p.tiny").write_text("# Undeclared.\ninput x : i32[2]\ny = x + 1\noutput y\n")
+    np.save("x.npy", [5, 3_000_000])
+    if making:
+        accy_opt("p.tiny", *making.split())
+    result = accy_run(making.split()[-1] if making else "p.tiny", "--input", "x=x.npy")
+    assert result.exit_code == 1 and "is the default for an i32 input" in result.stderr and advice in result.stderr
+
+
+def test_a_python_program_is_told_in_python_and_the_advice_works():
+    for transform in (lambda each: each, lambda each: each.vmap(1), lambda each: each.rewrite({})):
+        undeclared = transform(accy.program(x=accy.i32(1))(lambda x: x + 1))
+        with pytest.raises(
+            accy.Error, match=r"(?s)default.*within\(-1048576, 3000000\)` on line \d+ of test_arrays.py"
+        ):
+            undeclared(np.full(undeclared.parameters["x"].shape, 3_000_000))
+    assert accy.program(x=accy.i32(1).within(-1048576, 3000000))(lambda x: x + 1)([3_000_000]) == 3_000_001
+
+
+@pytest.mark.parametrize(("declared", "value"), [("in [-1048576, 1048576]", 2**21), ("in [0, 9]", 10), ("", 2**31)])
+def test_no_default_is_blamed_for_a_declared_range_or_for_the_type(declared, value):
+    with pytest.raises(accy.Error, match="outside") as caught:
+        program(f"input x : i32 {declared}\noutput x")(value)
+    assert not caught.value.notes
 
 
 class Bomb:

@@ -1,0 +1,46 @@
+"""Tells the user how to widen the default range of an i32 input, in the syntax of the program's front end."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePath
+
+from accy.arrays import OutOfRange
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.dialects.text import parse_module
+from accy.dialects.tiny.structure import UNDECLARED_I32
+from accy.stages.files import Provenance
+from accy.support.diagnostics import Source
+from accy.support.dtypes import Interval
+
+SOURCE_IR = "source.mlir"
+
+
+@contextmanager
+def explaining_default_ranges(provenance: Provenance) -> Iterator[None]:
+    try:
+        yield
+    except OutOfRange as error:
+        # A port does not say where its range came from. The source does, and only this error pays for reading it.
+        if error.port.range == UNDECLARED_I32:
+            module = parse_module(Source(SOURCE_IR, provenance.source_ir))
+            inputs = {op.record.name: op for op in module.ops if isinstance(op, tiny.Input)}
+            declaration, wider = inputs.get(error.port.name), Interval.around(*UNDECLARED_I32, *error.found)
+            if not (declaration and declaration.record.range):
+                error.notes += (
+                    "that range is the default for an i32 input, and the proof against overflow relies on it",
+                    _how_to_widen(declaration, wider),
+                )
+        raise
+
+
+def _how_to_widen(declaration: tiny.Input | None, wider: Interval) -> str:
+    if declaration is None:
+        return f"this program is already lowered; declare the range {wider} in its source, and compile that again"
+    span, subject = span_of(declaration), f"'{declaration.record.name}'"
+    if span is None or (suffix := PurePath(span.file).suffix.lower()) == ".mlir":
+        return f"to widen it, give the tiny.input of {subject} the attribute `range = {wider}`"
+    line = f"line {span.line} of {span.file}"
+    if suffix == ".tiny":
+        return f"to widen it, add `in {wider}` to the declaration of {subject} on {line}"
+    return f"to widen it, give {subject} the type `accy.i32(...).within({wider.low}, {wider.high})` on {line}"
