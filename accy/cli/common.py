@@ -1,6 +1,5 @@
 """What the commands share: options, and the turning of errors into messages and exit statuses."""
 
-import io
 import os
 import re
 import signal
@@ -14,6 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from accy.backends.base import Options
+from accy.cli.streams import guard_standard_streams
 from accy.driver import SUFFIXES, TARGETS, find_backend
 from accy.support.collector import collector_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
@@ -67,8 +67,19 @@ VersionOption = Annotated[
 ]
 
 
+class _App(typer.Typer):
+    def __call__(self, *arguments: object, **settings: object) -> object:
+        """A command's entry point. Typer prints help, the version and usage errors outside `reporting_errors`."""
+        guard_standard_streams()
+        try:
+            return super().__call__(*arguments, **settings)
+        except Error as error:
+            print(error, file=sys.stderr)
+            sys.exit(error.exit_status)
+
+
 def new_app() -> typer.Typer:
-    return typer.Typer(
+    return _App(
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
@@ -165,11 +176,10 @@ def reporting_errors() -> Iterator[None]:
         print(Error("this machine has too little memory for the program"), file=sys.stderr)
         raise typer.Exit(Error.exit_status) from None
     except BrokenPipeError:
+        # The reader has all that it wants, so Typer ends the command with no message.
         raise
     except OSError as error:
         print(Error(f"{error.filename or 'input or output'}: {error.strerror}"), file=sys.stderr)
-        # What is left in the buffer would fail again at exit.
-        sys.stdout = io.StringIO()
         raise typer.Exit(Error.exit_status) from None
     except Exception as error:
         if os.environ.get("ACCY_TRACEBACK"):

@@ -27,6 +27,7 @@ from accy.cli.common import (
     reporting_errors,
     schedule_settings,
 )
+from accy.cli.destinations import check_destinations
 from accy.cli.expectations import split, verify_diagnostics
 from accy.cli.inputs import InputFiles
 from accy.dialects.parameters import Parameters
@@ -40,6 +41,9 @@ from accy.stages.files import require_suffix
 from accy.stages.prepared import Prepared
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.files import replacing
+
+# As the program it is standard input, and after -o standard output.
+STANDARD_STREAM = Path("-")
 
 app = new_app()
 
@@ -123,7 +127,7 @@ def opt(
             keys,
             {find_pass(name).name for names in disable or () for name in names.split(",")},
             emit,
-            output,
+            None if output == STANDARD_STREAM else output,
             locs,
             PassManager(verify_each),
         )
@@ -135,28 +139,28 @@ def opt(
             raise UsageError(
                 "--hw needs --target tpu, gpu, vulkan or cuda, or a pass that takes hardware, such as lower-to-tpu"
             )
-        _check_output(program, output, emit, is_split=split_input_file)
+        _check_output(output, emit, is_split=split_input_file)
+        check_destinations({"-o": job.output}, [sys.stdin if program == STANDARD_STREAM else program])
         if print_after_all:
             job.manager.after_each = job.show
 
         if is_onnx(program):
             given = InputFiles.of(None, files)
-            if output and output.resolve() in map(Path.resolve, given.paths):
-                raise UsageError(f"-o would replace the input {output}")
+            check_destinations({"-o": job.output}, given.paths)
             result = job.process(given.loaded(program, dimension_sizes(dims)))
         elif dims or files:
             raise UsageError(f"{'--dim' if dims else '--input'} is for an .onnx file, and {program} is none")
         elif is_artifact(program):
             result = job.process(load(program))
         else:
-            source = _standard_input() if str(program) == "-" else read_source(program)
+            source = _standard_input() if program == STANDARD_STREAM else read_source(program)
             parts = split(source) if split_input_file else [source]
             results = map(job.expecting_errors, parts) if expect_errors else map(job.process, map(Program.of, parts))
             result = b"// -----\n".join(results)
-        if output is None or str(output) == "-":
+        if job.output is None:
             sys.stdout.buffer.write(result)
         else:
-            with replacing(output) as stream:
+            with replacing(job.output) as stream:
                 stream.write(result)
         if time_passes:
             total = sum(seconds for _, seconds in job.manager.seconds)
@@ -164,19 +168,17 @@ def opt(
                 print(f"{1000 * seconds:10.1f} ms  {name}", file=sys.stderr)
 
 
-def _check_output(program: Path, output: Path | None, emit: Emit, *, is_split: bool) -> None:
+def _check_output(output: Path | None, emit: Emit, *, is_split: bool) -> None:
     if emit in (Emit.BINARY, Emit.ARTIFACT) and output is None and sys.stdout.isatty():
         raise UsageError(f"--emit {emit} needs -o FILE or a pipe; --emit asm is for reading")
     if emit is Emit.ARTIFACT and is_split:
         raise UsageError("an artifact holds one program, so --emit artifact cannot go with --split-input-file")
     if output is None:
         return
-    if emit is Emit.ARTIFACT and str(output) != "-" and not output.is_char_device():
+    if emit is Emit.ARTIFACT and output != STANDARD_STREAM and not output.is_char_device():
         require_suffix(output)
     if is_artifact(output) and emit is not Emit.ARTIFACT:
         raise UsageError(f"a file named {output.name} is an artifact, so it needs --emit artifact")
-    if output.resolve() == program.resolve() and not (emit is Emit.IR and program.suffix == ".mlir"):
-        raise UsageError(f"-o would replace the program, {program}")
 
 
 @dataclass
@@ -197,8 +199,7 @@ class _Job:
 
     def process(self, program: Program) -> bytes:
         source, module = program.source, program.module
-        if self.output and self.output.resolve() in map(Path.resolve, program.data_files):
-            raise UsageError(f"-o would replace {self.output}, which the program loads")
+        check_destinations({"-o": self.output}, program.data_files)
         with source.quoted_in_errors():
             # The range check is about the source, so it comes before anything that rewrites.
             checks = bool(self.passes) if self.compiles else is_tiny(source) or is_onnx(Path(source.name))
@@ -236,7 +237,11 @@ class _Job:
 
 
 def _standard_input() -> Source:
-    return Source("<stdin>", io.TextIOWrapper(io.BytesIO(sys.stdin.buffer.read()), "utf-8-sig", "replace").read())
+    try:
+        data = sys.stdin.buffer.read()
+    except OSError as error:
+        raise Error(f"cannot read standard input: {error.strerror}") from None
+    return Source("<stdin>", io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read())
 
 
 def _with_hardware(step: ModulePass, settings: dict[str, int]) -> ModulePass:

@@ -86,7 +86,9 @@ class Source:
 
 
 def note(message: str) -> None:
-    print(f"note: {message}", file=sys.stderr)
+    # With standard error closed, `print` would put the note among the results.
+    if sys.stderr:
+        print(f"note: {message}", file=sys.stderr)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

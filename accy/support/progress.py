@@ -32,7 +32,7 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], N
 
     def update(done: int) -> None:
         nonlocal show
-        if time.monotonic() >= due and not _silent:
+        if time.monotonic() >= due and not _silent and sys.stderr:
             show = show or (stack.enter_context(_bar(title, total)) if sys.stderr.isatty() else log)
             show(done)
 
