@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, TensorSpec
 from accy.tracing import tensor
-from accy.tracing.tensor import Axis, Tensor, call, operand_term, traced
+from accy.tracing.tensor import Axis, Tensor, as_tensor, call, operand_term, traced
 from accy.tracing.traces import current_scope
 
 Operand = Tensor | ArrayLike
@@ -35,7 +35,12 @@ def minimum(a: Operand, b: Operand) -> Tensor:
     return call("minimum", a, b)
 
 
-def clip(x: Operand, lo: Operand, hi: Operand) -> Tensor:
+def clip(x: Operand, lo: Operand | None, hi: Operand | None) -> Tensor:
+    """None leaves that side unbounded."""
+    if lo is None:
+        return as_tensor(x) if hi is None else minimum(x, hi)
+    if hi is None:
+        return maximum(x, lo)
     return call("clip", x, lo, hi)
 
 

@@ -1,6 +1,7 @@
 """The value that a Python program computes with. It has the meaning that the same text has in `.tiny`."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, repeat
@@ -39,6 +40,7 @@ UFUNCS = {
 # And for those that are methods: with the traced value first, and with it second.
 UFUNC_METHODS = {
     "negative": ("__neg__", ""),
+    "positive": ("__pos__", ""),
     "invert": ("__invert__", ""),
     "power": ("__pow__", "__rpow__"),
     **{f"bitwise_{name}": (f"__{name}__", f"__r{name}__") for name in ("and", "or", "xor")},
@@ -46,11 +48,24 @@ UFUNC_METHODS = {
 # By their full names: to NumPy, "i8" is eight bytes.
 NAMEABLE = ("int64", "float64", *(each.numpy.name for each in DType))
 BAD_POWER = "'**' takes a number of halves as its power, such as 3 or -0.5; else write exp(y * log(x))"
-NUMPY_NAMES = {"absolute": "abs", "rint": "round", "amax": "max", "concatenate": "concat"}
+# The ufuncs that the language has under other names.
+UFUNC_FUNCTIONS = {"absolute": "abs", "rint": "round"}
+# NumPy's other functions, by name. numpy_api.py registers them.
+NUMPY_FUNCTIONS: dict[str, Callable[..., "Tensor"]] = {}
 
 
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
     return lambda self, other: operate(symbol, *((other, self) if reflected else (self, other)))
+
+
+def _numpy_method(name: str) -> Callable[..., "Tensor"]:
+    """An array method that takes the arguments of NumPy's function of that name."""
+
+    def method(self: "Tensor", *arguments: object, **keywords: object) -> "Tensor":
+        return _numpy_call(name, (self, *arguments), keywords)
+
+    method.__name__ = name
+    return method
 
 
 def _refused(what: str, hint: str) -> Callable[..., NoReturn]:
@@ -102,29 +117,13 @@ class Tensor:
             raise located(Error(f"{self.type} needs a name, or None, for each of its {self.ndim} axes, not {names}"))
         return Tensor(self._scope, values.Tensor(self._value.ssa, tuple(name or "" for name in names)))
 
-    def sum(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
-        return call("sum", self, axis, keepdims=keepdims)
+    sum, max, mean, argmax, take, astype = map(_numpy_method, ("sum", "max", "mean", "argmax", "take", "astype"))
 
-    def max(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
-        return call("max", self, axis, keepdims=keepdims)
-
-    def mean(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
-        return call("mean", self, axis, keepdims=keepdims)
-
-    def argmax(self, axis: Axis = None, *, keepdims: bool = False) -> "Tensor":
-        return call("argmax", self, axis, keepdims=keepdims)
-
-    def reshape(self, *shape: Any) -> "Tensor":
-        return call("reshape", self, _spread(shape))
+    def reshape(self, *shape: Any, **keywords: object) -> "Tensor":
+        return _numpy_call("reshape", (self, _spread(shape)), keywords)
 
     def transpose(self, *axes: Any) -> "Tensor":
-        return call("transpose", self, *([_spread(axes)] if axes and axes != (None,) else []))
-
-    def take(self, indices: Any, axis: int | str) -> "Tensor":
-        return call("gather", self, indices, axis)
-
-    def astype(self, dtype: Any) -> "Tensor":
-        return call("cast", self, dtype)
+        return call("transpose", self, *([_spread(axes)] if axes and axes[0] is not None else []))
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
@@ -150,7 +149,7 @@ class Tensor:
         return call("abs", self)
 
     def __round__(self, digits: int | None = None) -> "Tensor":
-        return call("round", self, *([] if digits is None else [digits]))
+        return _numpy_call("round", (self, digits or 0), {})
 
     def __and__(self, other: Any) -> "Tensor":
         return _bools("&", call("minimum", self, other))
@@ -168,7 +167,7 @@ class Tensor:
 
     def __pow__(self, power: Any) -> "Tensor":
         """By squaring, so that a negative base is right."""
-        if not isinstance(power, Real) or not (2 * float(power)).is_integer() or not power:
+        if not _is_halves(power):
             raise located(Error(BAD_POWER))
         (whole, half), inverts = divmod(int(abs(2 * float(power))), 2), power < 0
         result = None
@@ -203,28 +202,49 @@ class Tensor:
 
     __bool__ = _refused("a Python `if`, `while`, `and`, `or` or `not`", "choose with accy.where(condition, a, b)")
     __float__ = __int__ = __index__ = _refused("a Python number", "use accy's functions, such as accy.exp(x)")
-    __array__ = _refused("a NumPy array", "use accy's functions, or return the value and run the program")
+    __array__ = _refused(
+        "a NumPy array",
+        "use accy's functions, make the other operand traced with accy.constant(array), or run the program",
+    )
     __iter__ = _refused("a Python loop", "compute on the whole tensor, or write one case and use vmap")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **settings: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **settings: Any) -> "Tensor":
         name = ufunc.__name__ + f".{method}" * (method != "__call__")
-        if name in UFUNCS and not settings:
-            return operate(UFUNCS[name], *operands)
-        if name in UFUNC_METHODS and not settings:
-            method, other_way = UFUNC_METHODS[name]
-            return (
-                getattr(self, method)(*operands[1:]) if operands[0] is self else getattr(self, other_way)(operands[0])
-            )
-        return _numpy_call(name, operands, settings)
+        if not (name in UFUNCS or name in UFUNC_METHODS or UFUNC_FUNCTIONS.get(name, name) in functions.FUNCTIONS):
+            raise _not_traceable(f"numpy.{name}")
+        _refuse_out(name, settings)
+        if settings.pop("where", True) is not True:
+            raise located(Error(f"{name} of a traced value cannot take `where`; choose with np.where"))
+        # The rest choose a memory layout, a subclass, or which conversions are errors. None changes a value.
+        if unknown := sorted(settings.keys() - {"dtype", "casting", "order", "subok"}):
+            raise located(Error(f"{name} of a traced value cannot take `{unknown[0]}`"))
+        if (dtype := settings.get("dtype")) is None:
+            return _ufunc(name, *operands)
+        if UFUNCS.get(name) not in operators.COMPARISONS:
+            operands = tuple(each if isinstance(each, Real) else call("cast", each, dtype) for each in operands)
+        return call("cast", _ufunc(name, *operands), dtype)
 
-    def __array_function__(self, function: Any, types: Any, arguments: Any, settings: Any) -> "Tensor":
-        # Past the axis, NumPy's reductions have other parameters than ours.
-        if function.__name__ not in ("clip", "where") and len(arguments) > 2:
-            raise located(Error(f"numpy.{function.__name__} of a traced value takes at most two arguments by position"))
-        return _numpy_call(function.__name__, arguments, settings)
+    def __array_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        arguments: Sequence[object],
+        keywords: Mapping[str, object],
+    ) -> "Tensor":
+        # NumPy's submodules reuse names for other functions, as np.emath.sqrt does.
+        if function.__name__ not in NUMPY_FUNCTIONS or function is not getattr(np, function.__name__):
+            raise _not_traceable(f"{function.__module__}.{function.__name__}")
+        return _numpy_call(function.__name__, arguments, keywords)
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
+
+
+def _is_halves(power: object) -> bool:
+    """Whether a power is a multiple of a half, other than zero."""
+    with suppress(OverflowError):
+        return isinstance(power, Real) and (2 * float(power)).is_integer() and power != 0
+    return False
 
 
 def _bools(symbol: str, value: Tensor) -> Tensor:
@@ -234,19 +254,54 @@ def _bools(symbol: str, value: Tensor) -> Tensor:
 
 
 def _spread(sizes: tuple[Any, ...]) -> Any:
-    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes
+    return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list | range | np.ndarray) else sizes
 
 
-def _numpy_call(name: str, arguments: Sequence[Any], settings: dict[str, Any]) -> Tensor:
-    if (ours := NUMPY_NAMES.get(name, name)) not in functions.FUNCTIONS:
-        raise located(
-            Error(f"numpy.{name} cannot take a traced value", notes=[f"accy has {', '.join(functions.FUNCTIONS)}"])
-        )
-    return call(ours, *arguments, **settings)
+def _ufunc(name: str, first: Any, *others: Any) -> Tensor:
+    if name in UFUNCS:
+        return operate(UFUNCS[name], first, *others)
+    if name not in UFUNC_METHODS:
+        return call(UFUNC_FUNCTIONS.get(name, name), first, *others)
+    method, reflected = UFUNC_METHODS[name]
+    result: Tensor = (
+        getattr(first, method)(*others) if isinstance(first, Tensor) else getattr(others[0], reflected)(first)
+    )
+    return result
+
+
+def _numpy_call(name: str, arguments: Sequence[object], keywords: Mapping[str, object]) -> Tensor:
+    function = NUMPY_FUNCTIONS[name]
+    try:
+        bound = inspect.signature(function).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise located(Error(f"bad call of {name} on a traced value: {error}")) from None
+    _refuse_out(name, bound.arguments)
+    try:
+        return function(*arguments, **keywords)
+    except Error as error:
+        raise located(error) from None
+
+
+def _refuse_out(name: str, arguments: Mapping[str, object]) -> None:
+    if arguments.get("out") is not None:
+        notes = ["use the value that it returns; for an array `a`, write `a = a + x` in place of `a += x`"]
+        raise located(Error(f"{name} cannot write a traced value into `out`", notes=notes))
+
+
+def _not_traceable(name: str) -> Error:
+    return located(Error(f"{name} cannot take a traced value", notes=[f"accy has {', '.join(functions.FUNCTIONS)}"]))
+
+
+def as_tensor(value: object) -> Tensor:
+    """A traced value as it is, or a number or an array as a constant."""
+    scope, span = current_scope("this function")
+    return Tensor(scope, scope.tensor(operand_term(value, scope, span)))
 
 
 def operate(symbol: str, left: Any, right: Any) -> Tensor:
     scope, span = current_scope(f"'{symbol}'")
+    if symbol in operators.SHIFTS and isinstance(right, np.integer):
+        right = int(right)
     terms = (operand_term(each, scope, span) for each in (left, right))
     return _tensor(scope, operators.binary(scope, symbol, next(terms), next(terms), span), span)
 
@@ -257,6 +312,8 @@ def call(name: str, *arguments: Any, **keywords: Any) -> Tensor:
 
     def term(value: Any, parameter: str) -> Term:
         value = named_dtype(value, span) if parameter == "T" else value
+        if isinstance(value, np.ndarray) and parameter in functions.SETTINGS and parameter != "tensors":
+            value = value.tolist()
         return (_setting_term if parameter in functions.SETTINGS else operand_term)(value, scope, span)
 
     terms = [*map(term, arguments, chain(functions.FUNCTIONS[name].parameters, repeat("")))]
@@ -292,6 +349,8 @@ def _setting_term(value: Any, scope: Scope, span: Span) -> Term:
 def _index_term(item: Any, scope: Scope, span: Span) -> Term:
     if isinstance(item, slice):
         return Term(Stretch(*(_setting_term(part, scope, span) for part in (item.start, item.stop, item.step))), span)
+    if isinstance(item, np.ndarray) and not item.ndim:
+        item = item.item()
     return Term(pieces.REST, span) if item is ... else _setting_term(item, scope, span)
 
 

@@ -10,12 +10,14 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import CodeType
 
+import numpy as np
+
 from accy.dialects.tiny.builder import Builder
 from accy.language.scope import Scope
 from accy.support.diagnostics import Error, Source, Span
 
-# The package, and the frames that its context managers add.
-OURS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__)
+# The package, the frames that its context managers add, and NumPy's, through which users' calls can come.
+OURS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__, f"{Path(np.__file__).parent}{os.sep}")
 PYTHON = Source("", "")
 REMEMBERED_FUNCTIONS = 256
 
