@@ -1,6 +1,7 @@
 """Convolution, along any number of spatial axes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -57,7 +58,8 @@ class Sliding:
     fill: int = 0
     # The kernel's taps run backwards along each axis.
     flip: bool = False
-    # Of the convolution that this one stands for, if a rewrite has added products with zeros.
+    # The multiply-adds that this stands for in the user's model, if those are not its own: fewer if a rewrite has
+    # added products with zeros, and none for an average pool.
     useful_macs: int | None = None
 
 
@@ -66,6 +68,26 @@ class SpatialAxis(NamedTuple):
     size: int
     taps: int
     outputs: int
+
+    def products(self, *, transposed: bool) -> int:
+        """How many pairs of a tap and an output fall on no gap of the input dilation, were the input endless.
+
+        For a `transposed` convolution: the pairs of a tap and an input element that fall on no gap of the stride.
+        """
+        slide = self.slide
+        count, step, period, start = self.outputs, slide.stride, slide.input_dilation, -slide.low
+        if transposed:
+            count, step, period, start = self.size, period, step, slide.low - slide.reach(self.taps) + 1
+        positions, taps = _residues(start, step, count, period), _residues(0, -slide.dilation, self.taps, period)
+        return sum(positions[residue] * number for residue, number in taps.items())
+
+
+def _residues(start: int, step: int, count: int, modulus: int) -> Counter[int]:
+    """How many terms of an arithmetic progression have each residue."""
+    found = Counter[int]()
+    for index in range(min(count, modulus)):
+        found[(start + index * step) % modulus] += len(range(index, count, modulus))
+    return found
 
 
 class Conv(Product[Sliding]):
@@ -104,6 +126,18 @@ class Conv(Product[Sliding]):
     @property
     def depth(self) -> int:
         return math.prod(spec_of(self.operands[1]).shape[1:])
+
+    @property
+    def macs(self) -> int:
+        """The multiply-adds of the user's model: border taps count, and the zeros between strides do not.
+
+        A flipped kernel makes a transposed convolution, in which each input element meets each tap. It has the count
+        of the convolution whose input gradient it is.
+        """
+        if self.record.useful_macs is not None:
+            return self.record.useful_macs
+        per_axis = (axis.products(transposed=self.record.flip) for axis in self.axes)
+        return self.spec.shape[0] * math.prod(spec_of(self.operands[1]).shape[:2]) * math.prod(per_axis)
 
     def evaluate(self, *operands: Array) -> Array:
         x, w = operands

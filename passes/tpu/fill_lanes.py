@@ -44,7 +44,7 @@ class FillLanes(ModulePass):
     def _widened(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
         if not isinstance(op, tiny.Conv) or op.spec.dtype.is_float or op.record.flip or len(op.axes) > 2:
             return None
-        record = replace(op.record, useful_macs=op.record.useful_macs or op.spec.elements * op.depth)
+        record = replace(op.record, useful_macs=op.macs)
         if record.groups > 1:
             return self._merged(op, record, build, ranges)
         return self._deepened(op, record, build)

@@ -47,7 +47,7 @@ class Windows:
                 "image_limbs": limbs(image),
                 "weight_limbs": feeds,
                 "fill": op.record.fill,
-                "macs": op.record.useful_macs or op.spec.elements * op.depth,
+                "macs": op.macs,
             }
         fields |= self.build.label | {"image": image_view, "output": output_view}
         kind: type[ops.SlidingOp[Any]] = ops.Pool if isinstance(op, tiny.MaxPool) else ops.Conv
