@@ -8,10 +8,11 @@ let marked = null;
 
 // ---- Charts ----
 
-function described(row) {
-  const settings = keys.map((key) => `${key}=${row[key]}`).join(" ");
+const settingsOf = (row) => label(keys.map((key) => `${key}=${row[key]}`).join(" "));
+
+function inFull(row) {
   return [
-    `<b>${label(settings)}</b>`,
+    `<b>${settingsOf(row)}</b>`,
     `${count(row.cycles)} cycles, ${share(row.utilization)} utilisation`,
     `${count(row.multipliers)} multipliers, ${count(row.memory_bits)} memory bits`,
     ...(row.rtl ? [`RTL: ${row.rtl}`] : []),
@@ -35,21 +36,22 @@ function axis(key, title) {
   return { title: { text: title }, exponentformat: "SI", ...scale };
 }
 
-function draw(cost) {
+function draw(cost, pileOf) {
   const at = (some) => ({ x: some.map((row) => row[cost]), y: some.map((row) => row.cycles) });
   const dots = (name, some, marker) => ({
-    ...at(some), name, marker, mode: "markers", text: some.map(described), hoverinfo: "text",
-    customdata: some.map((row) => row.index),
+    ...at(some), name, marker, mode: "markers", hoverinfo: "text",
+    text: some.map((row) => pileText(pileOf(row), inFull, settingsOf)), customdata: some.map((row) => row.index),
   });
   const whereFrontIs = (answer) => possible.filter((row) => row.front === answer);
   const unlisted = { hoverinfo: "skip", showlegend: false };
   const traces = [
     { ...at(staircase(cost)), ...unlisted, mode: "lines", line: { shape: "hv", width: 1.5, color: colour("accent") } },
-    dots("beaten", whereFrontIs("no"), { size: 8, symbol: "circle-open", color: colour("quiet") }),
-    dots("on the front", whereFrontIs("yes"), { size: 9, color: colour("accent") }),
+    // A ring is wider than a dot, so that it shows around one.
+    dots("beaten", whereFrontIs("no"), { size: 13, symbol: "circle-open", color: colour("quiet") }),
+    dots("on the front", whereFrontIs("yes"), { size: 8, color: colour("accent") }),
     {
       ...at(possible.filter((row) => row === marked)), ...unlisted, mode: "markers",
-      marker: { size: 18, symbol: "circle-open", color: colour("mark"), line: { width: 3 } },
+      marker: { size: 20, symbol: "circle-open", color: colour("mark"), line: { width: 3 } },
     },
   ];
   return plot(document.getElementById(cost), traces, {
@@ -58,7 +60,7 @@ function draw(cost) {
   });
 }
 
-const drawAll = () => Promise.all(possible.length ? Object.keys(COSTS).map(draw) : []);
+const redraws = [];
 
 // ---- Table ----
 
@@ -79,7 +81,12 @@ function mark(row) {
   lines.get(marked)?.classList.remove("marked");
   marked = row === marked ? null : row;
   lines.get(marked)?.classList.add("marked");
-  return drawAll();
+  filterLines();
+  redraws.forEach((redraw) => redraw());
+}
+
+function filterLines() {
+  for (const [row, line] of lines) line.hidden = onlyFront.checked && row.front !== "yes" && row !== marked;
 }
 
 for (const { key, title, is_text } of columns) {
@@ -89,16 +96,19 @@ for (const { key, title, is_text } of columns) {
   sortsBy(head, (line) => rows[line.dataset.index][key]);
 }
 table.tBodies[0].append(...lines.values());
-onlyFront.addEventListener("change", () => {
-  for (const [row, line] of lines) line.hidden = onlyFront.checked && row.front !== "yes";
-});
+onlyFront.addEventListener("change", filterLines);
 
-await themed(drawAll);
+function markFromChart(row) {
+  mark(row);
+  // Only the table scrolls, so that the charts stay in view.
+  const line = lines.get(marked);
+  if (line) table.parentNode.scrollTop = line.offsetTop - 2 * line.offsetHeight;
+}
+
 for (const chart of document.querySelectorAll(".charts > div")) {
-  chart.on("plotly_click", ({ points }) => {
-    mark(rows[points[0].customdata]);
-    // Only the table scrolls, so that the charts stay in view.
-    const line = lines.get(marked);
-    if (line) table.parentNode.scrollTop = line.offsetTop - 2 * line.offsetHeight;
-  });
+  redraws.push(await piledChart(chart, {
+    points: possible.toSorted((a, b) => a.cycles - b.cycles), position: (row) => ({ x: row[chart.id], y: row.cycles }),
+    draw: (pileOf) => draw(chart.id, pileOf), isChosen: (row) => row === marked, toggle: markFromChart,
+    isPreferred: (row) => row.front === "yes",
+  }));
 }

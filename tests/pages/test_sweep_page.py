@@ -57,6 +57,40 @@ def test_a_point_and_its_row_are_marked_together(opened, report):
     assert page.locator("tr.marked").count() == 1
 
 
+@pytest.mark.parametrize("beaten_cycles", [9000, 9100])
+def test_a_point_on_the_front_comes_before_those_that_it_covers(opened, tmp_path, beaten_cycles):
+    points = all_points({"array": (8, 32), "scratchpad_kib": (256, 64, 128)}, Tpu())
+    for point, cycles in zip(points, (beaten_cycles, 9000, beaten_cycles, 700, 2000, 1500), strict=True):
+        point.cycles, point.utilization = (cycles, cycles), 500 / cycles
+    page = opened(write(tmp_path / "sweep.html", points))
+    page.get_by_label("Only the front").check()
+    dot = page.locator("#multipliers .scatterlayer .trace").nth(2).locator(".point").first
+    dot.hover(force=True)
+    page.wait_for_selector("#multipliers .hovertext")
+    lines = page.locator("#multipliers .hovertext .line").all_text_contents()
+    assert [line for line in lines if "=" in line] == [f"array=8 scratchpad_kib={kib}" for kib in (64, 256, 128)]
+    marked = []
+    for _ in range(4):
+        dot.click(force=True)
+        marked += [page.locator("tr.marked:visible td").all_inner_texts()[:2]]
+    assert marked == [["8", "64"], ["8", "256"], ["8", "128"], []]
+
+
+def test_zooming_in_separates_points(opened, tmp_path):
+    points = all_points({"array": (8,), "scratchpad_kib": (64, 256)}, Tpu())
+    for point, cycles in zip(points, (9000, 9100), strict=True):
+        point.cycles, point.utilization = (cycles, cycles), 0.5
+    page, tooltip = opened(write(tmp_path / "sweep.html", points)), "multipliers.data[1].text[0]"
+    assert page.evaluate(tooltip).startswith("<b>array=8 scratchpad_kib=64")
+    box = page.locator("#multipliers .scatterlayer .point").first.bounding_box()
+    page.mouse.move(box["x"] - 30, box["y"] - 8)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 20, box["y"] + 22, steps=3)
+    page.mouse.up()
+    page.wait_for_function(f"() => {tooltip}.startsWith('<b>array=8 scratchpad_kib=256')")
+    assert page.evaluate("multipliers.layout.yaxis.range")[0] > 8000
+
+
 def test_the_charts_follow_the_theme(opened, report):
     page, ink = opened(report, "dark"), "document.getElementById('multipliers').layout.font.color"
     before = page.evaluate(ink)
