@@ -8,6 +8,7 @@ import numpy as np
 
 import accy
 from accy.backends.base import Report
+from accy.backends.utilisation import rating
 from accy.onnx.comparison import compare
 from accy.onnx.program import load
 from accy.stages.layers import layer_title
@@ -19,12 +20,15 @@ USUAL_SIZE = 224
 
 
 def print_layers(report: Report) -> None:
-    rows = [layer | {"name": layer_title(layer)} for layer in report["layers"]]
-    rows.append(report | {"name": "total", "cycles_at_peak": report["cycles"] * report["utilization"]})
+    rows = [
+        layer | rating(layer["cycles"], layer["cycles_at_peak"]) | {"name": layer_title(layer)}
+        for layer in report["layers"]
+    ]
+    rows.append(report | {"name": "total"})
     width = max(len(row["name"]) for row in rows)
     print(f"{'layer':{width}}  {'cycles':>12}  {'multiply-adds':>14}  utilisation")
     for row in rows:
-        share = f"{row['cycles_at_peak'] / row['cycles']:.1%}" if row["macs"] and row["cycles"] else ""
+        share = f"{row['utilization']:.1%}" if row["macs"] else ""
         print(f"{row['name']:{width}}  {row['cycles']:12,}  {row['macs']:14,}  {share:>11}".rstrip())
     print()
 

@@ -1,16 +1,20 @@
 """One run of a program, with all that can be shown of it."""
 
 import statistics
+from collections import Counter
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path, PurePath
-from typing import Any
 
 from accy.backends.base import Report, Result
+from accy.backends.tpu.executable import TpuExecutable
+from accy.backends.utilisation import rating
 from accy.dialects.locations import statement_of
 from accy.pages.frame import page, rendered
 from accy.programs import Hardware, Keys, Program, Target
+from accy.report.gains import Gain, WhatIfs, bounded_gains
 from accy.report.listings import listings
-from accy.report.losses import MEANINGS, losses, total
+from accy.report.losses import MEANINGS, REMOVABLE, cycles_by_part, lost_cycles
 from accy.report.series import packed_timeline
 from accy.report.sources import SourceRows
 from accy.report.trace import write_trace
@@ -61,7 +65,6 @@ class Exploration:
             "busBytes": report.get("hw", {}).get("bus_bytes"),
             "timeline": timeline and packed_timeline(timeline, len(layers)),
         }
-        on_a_core = [layer for layer in layers if "loss" in layer]
         return page(
             "report/page.html",
             data,
@@ -71,10 +74,21 @@ class Exploration:
             report=report,
             layers=layers,
             timeline=data["timeline"],
-            total=total([layer["loss"] for layer in on_a_core]) if on_a_core else None,
-            worst=sorted(enumerate(on_a_core), key=lambda each: -each[1]["loss"].lost)[:WORST_LAYERS],
+            total=_total(report, layers) if report.get("layers") else None,
+            worst=self._worst(layers) if report.get("layers") else [],
             meanings=MEANINGS.get(artifact.target, {}),
+            removable=REMOVABLE.get(artifact.target, {}),
         )
+
+    def _worst(self, layers: list[Report]) -> list[tuple[int, list[Gain]]]:
+        """The numbers of the layers that lose the most cycles, each with what it could gain."""
+        numbers = sorted(range(len(layers)), key=lambda number: -layers[number]["lost"])[:WORST_LAYERS]
+        if "parts" not in layers[0]:
+            return [(number, []) for number in numbers]
+        if isinstance(core := self.compiled.executable, TpuExecutable):
+            what_ifs = WhatIfs(core.layer_cycles_without)
+            return [(number, what_ifs.gains(number, layers[number]["lost"])) for number in numbers]
+        return [(number, bounded_gains(*itemgetter("parts", "port", "lost")(layers[number]))) for number in numbers]
 
     @property
     def _name(self) -> str:
@@ -83,16 +97,28 @@ class Exploration:
         return self.compiled.label or PurePath(self.program.source.name).name or statistics.mode(statements)
 
 
-def _described(report: Report, target: str) -> list[dict[str, Any]]:
+def _described(report: Report, target: str) -> list[Report]:
     """The layers or the kernels, with what the page shows of them."""
     layers = [each | {"title": layer_title(each)} for each in report.get("layers") or report.get("kernels", [])]
-    for layer, loss in zip(layers, losses(report.get("layers", []), target), strict=False):
-        layer |= {"loss": loss, "utilisation": loss.utilisation}
-        if "bytes_read" in layer:
+    if not report.get("layers"):
+        return layers
+    for layer in layers:
+        layer |= rating(layer["cycles"], layer["cycles_at_peak"])
+        layer["lost"] = lost_cycles(layer, layer["cycles"])
+    if "cycles_by_cause" in layers[0]:
+        for layer, parts in zip(layers, cycles_by_part(layers, target), strict=True):
             # The port reads and writes at once.
             moved = max(layer["bytes_read"], layer["bytes_written"])
-            layer["port"] = moved / report["hw"]["bus_bytes"] / max(loss.cycles, 1)
+            layer |= {"parts": parts, "port": moved / report["hw"]["bus_bytes"] / max(layer["cycles"], 1)}
     return layers
+
+
+def _total(report: Report, layers: list[Report]) -> Report:
+    """The cycles, lost cycles and parts of a whole run on a core. An estimate has no parts."""
+    cycles, parts = sum(layer["cycles"] for layer in layers), Counter[str]()
+    for layer in layers:
+        parts.update(layer.get("parts", {}))
+    return {"cycles": cycles, "lost": lost_cycles(report, cycles), "parts": parts}
 
 
 def explore(

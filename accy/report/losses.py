@@ -1,12 +1,12 @@
 """The cycles that each layer takes beyond those that its multiply-adds would take at the peak, and why."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from accy.backends.base import Report
 
 # The RTL's `busy` cycles are split in two: those that useful work accounts for, and the rest.
 USEFUL, PADDING, OVERHEAD = "useful", "padding", "overhead"
+PORT = "moving bytes through the memory port"
 MEANINGS = {
     "tpu": {
         USEFUL: "multiply-adds, at the peak",
@@ -37,44 +37,34 @@ MEANINGS = {
         "fetch": "waiting for a kernel to be fetched",
     },
 }
-# A reason is named if it has this share of a layer's lost cycles.
-NOTABLE = 0.1
+# The causes that a layer's gains can name. `accy.report.gains` finds them.
+REMOVABLE = {
+    "tpu": MEANINGS["tpu"]
+    | {
+        "port": PORT,
+        "latency": "waiting for memory to answer loads and stores",
+        "vector": "the vector unit's work",
+    },
+    "gpu": MEANINGS["gpu"] | {"port": PORT},
+}
 
 
-class Loss(NamedTuple):
-    cycles: int
-    useful: int
-    # Each cycle is in one of these. An estimate has none.
-    parts: dict[str, int]
-
-    @property
-    def lost(self) -> int:
-        return self.cycles - self.useful
-
-    @property
-    def utilisation(self) -> float:
-        return self.useful / max(self.cycles, 1)
-
-    @property
-    def reasons(self) -> list[tuple[str, int]]:
-        """The largest first."""
-        notable = (each for each in self.parts.items() if each[0] != USEFUL and each[1] > NOTABLE * self.lost)
-        return sorted(notable, key=lambda each: -each[1])
+def lost_cycles(rated: Report, cycles: int) -> int:
+    """The `cycles` of a layer, or of a whole run, that its utilisation does not account for."""
+    utilisation: float = rated["utilization"]
+    return cycles - round(cycles * utilisation)
 
 
-def losses(layers: Sequence[Report], target: str) -> list[Loss]:
-    """Neighbours overlap, so the work that a layer's own cycles cannot hold was done in those before it."""
+def cycles_by_part(layers: Sequence[Report], target: str) -> list[dict[str, int]]:
+    """Each measured layer's cycles by cause, with `busy` split into the useful cycles and the rest.
+
+    Neighbours overlap, so the multiply-adds that a layer's own busy cycles cannot hold were done in those before it.
+    """
     found, unplaced = [], 0.0
     for layer in reversed(layers):
-        cycles, causes = layer["cycles"], dict(layer.get("cycles_by_cause", {}))
-        busy, unplaced = causes.pop("busy", cycles), unplaced + layer["cycles_at_peak"]
+        causes = dict(layer["cycles_by_cause"])
+        busy, unplaced = causes.pop("busy"), unplaced + layer["cycles_at_peak"]
         useful = min(round(unplaced), busy)
         unplaced -= useful
-        parts = {USEFUL: useful, PADDING if target == "tpu" else OVERHEAD: busy - useful, **causes}
-        found.append(Loss(cycles, useful, parts if causes else {}))
+        found.append({USEFUL: useful, PADDING if target == "tpu" else OVERHEAD: busy - useful, **causes})
     return found[::-1]
-
-
-def total(each: Sequence[Loss]) -> Loss:
-    parts = {name: sum(loss.parts[name] for loss in each) for name in each[0].parts}
-    return Loss(sum(loss.cycles for loss in each), sum(loss.useful for loss in each), parts)

@@ -36,7 +36,24 @@ function measures(group) {
 
 const [causes, tracks] = [measures(data.timeline.causes), measures(data.timeline.tracks)];
 const layerEdges = sums(data.layers.map((layer) => layer.cycles));
-const layerAt = (ends, time) => Math.min(rank(ends, time), data.layers.length - 1);
+// The run as a track on which each layer is at work in all of its own cycles.
+const run = { starts: layerEdges.subarray(0, -1), ends: layerEdges.subarray(1), active: (start, end) => end - start };
+
+// Each layer that `track` works on between two times, with the cycles that it spends on that layer.
+function layersOn(track, start, end) {
+  const found = [];
+  for (let layer = rank(track.ends, start); layer < track.starts.length && track.starts[layer] < end; layer++) {
+    const cycles = track.active(Math.max(start, track.starts[layer]), Math.min(end, track.ends[layer]));
+    if (cycles > 0) found.push({ layer, cycles });
+  }
+  return found;
+}
+
+// The layer that `track` works on most between two times. Where it is idle, the layer that those cycles count for.
+function mainLayer(track, start, end) {
+  const found = layersOn(track, start, end);
+  return (found.length ? found : layersOn(run, start, end)).reduce((a, b) => (b.cycles > a.cycles ? b : a)).layer;
+}
 
 function columnsInView() {
   const { cycles } = data.timeline;
@@ -50,13 +67,12 @@ function columnsInView() {
 }
 
 function causeTraces(columns, edges) {
-  const layerEnds = layerEdges.subarray(1);
   const shares = causes.map((cause) => columns.map(([start, end]) => cause.active(start, end) / (end - start)));
   const areas = causes.map((cause, index) => ({
     type: "scatter", name: cause.name, x: edges, y: [...shares[index], shares[index].at(-1)], stackgroup: "causes",
     mode: "lines", line: { shape: "hv", width: 0 }, fillcolor: colour(cause.name), hoverinfo: "skip",
   }));
-  const layers = columns.map(([start]) => layerAt(layerEnds, start));
+  const layers = columns.map(([start, end]) => mainLayer(run, start, end));
   const text = layers.map((layer, column) => [
     label(data.layers[layer].title),
     ...causes.flatMap(({ name }, index) => (shares[index][column] ? `${name} ${share(shares[index][column])}` : [])),
@@ -66,7 +82,7 @@ function causeTraces(columns, edges) {
     type: "heatmap", x: edges, y: [0, 1], z: [layers], customdata: [layers], text: [text],
     opacity: 0, showscale: false, hoverinfo: "text",
   };
-  const useful = layers.map((layer) => data.layers[layer].utilisation);
+  const useful = layers.map((layer) => data.layers[layer].utilization);
   const line = {
     type: "scatter", name: "useful, over the layer", x: edges, y: [...useful, useful.at(-1)], mode: "lines",
     line: { shape: "hv", width: 2, color: colour("ink") }, hoverinfo: "skip",
@@ -76,25 +92,23 @@ function causeTraces(columns, edges) {
 
 function trackTraces(columns, edges) {
   const cells = (each) => tracks.map((track) => columns.map(([start, end]) => each(track, start, end)));
-  const layer = (track, start) => layerAt(track.ends, start);
   const part = (track, start, end) => track.active(start, end) / (end - start);
   const selected = (track, start, end) => {
-    let cycles = 0;
-    for (let each = layer(track, start); each < track.starts.length && track.starts[each] < end; each++) {
-      if (selection.layers.has(each)) cycles += track.active(Math.max(start, track.starts[each]), Math.min(end, track.ends[each]));
-    }
-    return cycles / (end - start) || null;
+    const found = layersOn(track, start, end).filter(({ layer }) => selection.layers.has(layer));
+    return found.reduce((sum, { cycles }) => sum + cycles, 0) / (end - start) || null;
   };
   const heatmap = (name, tint, z, more) => ({
     type: "heatmap", name, yaxis: "y2", x: edges, y: tracks.map((track) => track.name), z, zmin: 0, zmax: 1, ygap: 2,
     // Even the briefest work shows.
     colorscale: [[0, colour("panel")], [1e-9, colour(tint[0])], [1, colour(tint[1])]], showscale: false, ...more,
   });
-  const describe = (track, start, end) =>
-    `${label(data.layers[layer(track, start)].title)}<br>${track.name}: ${share(part(track, start, end))} ` +
-    `of cycles ${count(start)} to ${count(end)}`;
+  const describe = (track, start, end) => {
+    const work = part(track, start, end) ? `${share(part(track, start, end))} of` : "idle in";
+    const title = label(data.layers[mainLayer(track, start, end)].title);
+    return `${title}<br>${track.name}: ${work} cycles ${count(start)} to ${count(end)}`;
+  };
   return [
-    heatmap("spans", ["padding", "useful"], cells(part), { hoverinfo: "text", text: cells(describe), customdata: cells(layer) }),
+    heatmap("spans", ["padding", "useful"], cells(part), { hoverinfo: "text", text: cells(describe), customdata: cells(mainLayer) }),
     heatmap("selected", ["marked", "mark"], cells(selected), { hoverinfo: "skip" }),
   ];
 }

@@ -1,7 +1,8 @@
 """A loaded image: the core's memory, its predicted cycles, and a run of it on the RTL."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
 from operator import itemgetter
@@ -11,14 +12,16 @@ import numpy as np
 from accy.backends.base import Core, Image, Report, Result
 from accy.backends.tpu.core import run_core
 from accy.backends.tpu.edges import Edges
+from accy.backends.utilisation import rating, utilisation
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import blank_memory
 from accy.backends.watching import UNWATCHED, Spans, Timeline, Watch
 from accy.dialects.records import format_value
 from accy.dialects.tpu.assembler import disassemble
+from accy.dialects.tpu.bottlenecks import without
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Job, Unit
-from accy.dialects.tpu.timing import Milestone, Prediction, predict
+from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Job, Matrix, Unit
+from accy.dialects.tpu.timing import Milestone, Prediction, Timing, predict
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 from accy.support.rounding import round_up
@@ -38,6 +41,23 @@ class TpuExecutable(Core):
 
     def estimate(self) -> Report:
         return self._report(*self.prediction)
+
+    def layer_cycles_without(self, bottlenecks: Collection[str]) -> list[int]:
+        """Each layer's predicted cycles, were the same instructions run on a core that is free of `bottlenecks`."""
+        stream, hardware = self.stream, self.hardware
+        timing = without(bottlenecks, Timing.of(stream, hardware), stream, self._useful_shares)
+        return _layer_cycles(*predict(stream, hardware, self.milestones, timing))
+
+    @cached_property
+    def _useful_shares(self) -> dict[int, float]:
+        """For each matrix instruction's word, the share of its layer's busy cycles that is not padding."""
+        owners, busy = {}, Counter[int]()
+        for word, runs in Counter(self.stream.path()).items():
+            if isinstance(job := self.stream.instructions[word].instruction, Matrix):
+                owners[word] = self._owner(word)
+                busy[owners[word]] += runs * job.busy_cycles
+        layers, peak = self.image.details["layers"], self.hardware.array**2
+        return {word: utilisation(busy[layer], layers[layer]["macs"] / peak) for word, layer in owners.items()}
 
     def listing(self) -> str:
         """Each line starts with the instruction's word address."""
@@ -92,17 +112,15 @@ class TpuExecutable(Core):
     def _report(self, cycles: int, finishes: Sequence[int]) -> Report:
         layers = self.image.details["layers"]
         macs, peak = sum(layer["macs"] for layer in layers), self.hardware.array**2
-        # The cycle in which the core halts goes to the last layer.
-        ends = [0, *accumulate(finishes[:-1], max), cycles]
         return {
             "host_ops": self.edges.names,
             "hw": self.hardware.settings,
             "predicted_cycles": [self.prediction.cycles] * 2,
             "macs": macs,
-            "utilization": macs / (cycles * peak),
+            "utilization": utilisation(cycles, macs / peak),
             "layers": [
-                layer | {"cycles": end - start, "cycles_at_peak": layer["macs"] / peak}
-                for layer, (start, end) in zip(layers, pairwise(ends), strict=False)
+                layer | rating(own, layer["macs"] / peak)
+                for layer, own in zip(layers, _layer_cycles(cycles, finishes), strict=False)
             ],
         }
 
@@ -115,3 +133,8 @@ class TpuExecutable(Core):
             return "no layer"
         layer = self.image.details["layers"][index]
         return f"layer {format_value(layer['name'])}, line {layer['line']}"
+
+
+def _layer_cycles(cycles: int, finishes: Sequence[int]) -> list[int]:
+    """From each layer's finish to the next one's. The cycle in which the core halts goes to the last layer."""
+    return [end - start for start, end in pairwise([0, *accumulate(finishes[:-1], max), cycles])]

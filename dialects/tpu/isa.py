@@ -337,6 +337,11 @@ class Matrix(Job):
             Access("accumulator", Bank.ACCUMULATOR, True),
         ]
 
+    @property
+    def busy_cycles(self) -> int:
+        """The cycles in which the array takes a row."""
+        return math.prod(self.counts)
+
     def issue_cycles(self, array: int) -> int:
         rows = math.prod(self.counts[: self.row_axes])
         return max(rows, array) * math.prod(self.counts[self.row_axes :])

@@ -75,6 +75,27 @@ def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
     }
 
 
+class Timing(NamedTuple):
+    """The durations that the cost model adds up. `Timing.of` gives the RTL's, and a what-if has shorter ones."""
+
+    # The cycles in which each job, by its word, feeds its unit's pipeline.
+    steps: Mapping[int, int]
+    pipelines: Mapping[Unit, int]
+    # From a vector instruction's last step until its unit is free.
+    vector_recovery: int = VECTOR_STAGES
+    # The sequencer's cycles for each word of an instruction.
+    word_cycles: int = 1
+
+    @staticmethod
+    def of(stream: Stream, hardware: Hardware) -> "Timing":
+        steps = {
+            word: job.issue_cycles(hardware.array)
+            for word, (job, _) in stream.instructions.items()
+            if isinstance(job, isa.Job)
+        }
+        return Timing(steps, pipeline_cycles(hardware))
+
+
 class _UnitClock:
     def __init__(self, pipeline: int, recovery: int) -> None:
         self.pipeline = pipeline
@@ -114,13 +135,12 @@ class _Lap(NamedTuple):
 
 
 class _Sequencer:
-    def __init__(self, stream: Stream, hardware: Hardware) -> None:
-        self.array = hardware.array
+    def __init__(self, stream: Stream, hardware: Hardware, timing: Timing) -> None:
+        self.steps, self.word_cycles = timing.steps, timing.word_cycles
         self.units = [
-            _UnitClock(cycles, VECTOR_STAGES if unit is Unit.VECTOR else 0)
-            for unit, cycles in pipeline_cycles(hardware).items()
+            _UnitClock(cycles, timing.vector_recovery if unit is Unit.VECTOR else 0)
+            for unit, cycles in timing.pipelines.items()
         ]
-        self.issue_cycles: dict[int, int] = {}
         self.indices: dict[int, int] = {}
         self.laps: dict[int, dict[object, _Lap]] = {}
         self.now = 1
@@ -136,20 +156,18 @@ class _Sequencer:
 
     def dispatch(self, job: isa.Job, words: int) -> None:
         unit = self.units[job.unit]
-        self.now = max(self.now, unit.starts[0] + 1) + words
+        self.now = max(self.now, unit.starts[0] + 1) + words * self.word_cycles
         earliest = self.now + QUEUE_CYCLES
         for other, lag in zip(self.units, job.wait, strict=True):
             if lag is not None:
                 earliest = max(earliest, other.finishes[-1 - lag])
-        if self.word not in self.issue_cycles:
-            self.issue_cycles[self.word] = job.issue_cycles(self.array)
-        unit.run(earliest, self.issue_cycles[self.word])
+        unit.run(earliest, self.steps[self.word])
         if isinstance(job, isa.Load) and job.bank is isa.Bank.CODE:
             self.fetched_word, self.fetched_at = job.memory.offset // isa.WORD_BYTES, unit.finishes[-1]
         self.word += words
 
     def repeat(self, loop: isa.Repeat, words: int) -> None:
-        self.now += words
+        self.now += words * self.word_cycles
         index = self.indices.get(loop.counter, 0) + 1
         if index >= loop.count:
             self.indices[loop.counter] = 0
@@ -176,8 +194,10 @@ class _Sequencer:
         return periods * (index - earlier.number)
 
 
-def predict(stream: Stream, hardware: Hardware, milestones: Sequence[Milestone] = ()) -> Prediction:
-    sequencer = _Sequencer(stream, hardware)
+def predict(
+    stream: Stream, hardware: Hardware, milestones: Sequence[Milestone] = (), timing: Timing | None = None
+) -> Prediction:
+    sequencer = _Sequencer(stream, hardware, timing or Timing.of(stream, hardware))
     vector, store = sequencer.units[Unit.VECTOR], sequencer.units[Unit.STORE]
     finishes: list[int] = []
     while True:
@@ -189,7 +209,7 @@ def predict(stream: Stream, hardware: Hardware, milestones: Sequence[Milestone] 
         elif isinstance(instruction, isa.Repeat):
             sequencer.repeat(instruction, words)
         elif isinstance(instruction, isa.Rotate):
-            sequencer.now += words
+            sequencer.now += words * sequencer.word_cycles
             sequencer.word += words
         elif isinstance(instruction, isa.Turn):
             sequencer.turn()

@@ -1,12 +1,16 @@
 """The explorer report, clicked through in a browser."""
 
 import json
+import re
+from itertools import pairwise
 
 import onnx
 import pytest
 
 import accy
-from tests.helpers import ROOT, accy_run, program
+from examples.classify_cat import print_layers
+from tests.helpers import ROOT, accy_run, matmul, program
+from tests.report.test_watching import OVERLAPPING
 
 DIGITS = ROOT / "examples/digits.tiny"
 MARKUP = "<img src=x onerror=alert(1)><a href='x'>%{x}{{7*7}}</a>&amp;<!--<script>"
@@ -96,6 +100,69 @@ def test_the_timeline_zooms_to_single_cycles_and_selects(written, opened):
     page.wait_for_function(
         "(cycles) => timeline.data[0].x[0] === 0 && timeline.data[0].x.at(-1) === cycles", arg=cycles
     )
+
+
+@pytest.fixture
+def explored(opened, tmp_path):
+    def explore(source, target="tpu"):
+        (run := accy.explore(source, target=target)).save(path := tmp_path / "report.html")
+        return opened(path), run.result
+
+    return explore
+
+
+def test_a_layer_has_one_utilisation_everywhere(explored, capsys):
+    page, result = explored(program(OVERLAPPING))
+    layers = result.report["layers"]
+    expected = [f"{min(1, layer['macs'] / 256 / layer['cycles']):.1%}" for layer in layers]
+    assert page.locator("#layers tbody td:nth-child(7)").all_inner_texts() == expected and "100.0%" in expected
+    assert [f"{layer['utilization']:.1%}" for layer in layers] == expected
+    print_layers(result.report)
+    assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()[1:4]] == expected
+    tooltips = page.evaluate("roofline.data.at(-1).text")
+    assert [text.split("<br>")[1] for text in tooltips] == [f"{each} of the peak" for each in expected]
+
+
+def test_the_port_does_not_lead_where_a_wider_one_gains_little(explored):
+    """Like ResNet's last stage on a small image: 9 rows pass each tile, whose weights also fill the port."""
+    page, result = explored(matmul(9, 512, 256, "requant(A @ B, 0.001, i8)"))
+    (layer,), (lost,) = result.report["layers"], figures(page, "#worst b")
+    assert layer["bytes_read"] > 0.9 * 16 * layer["cycles"]
+    saved, causes = page.inner_text("#worst li div").split(":")[0].split(maxsplit=1)
+    assert causes == "weights and port together" and int(saved.replace(",", "")) > 0.8 * lost
+
+
+def test_an_idle_stretch_names_and_selects_the_layer_that_is_running(explored):
+    page, result = explored(accy.load(DIGITS))
+    # The first layer stays on chip, so the store unit has nothing to do until the second.
+    fraction = result.timeline.tracks["store"].starts[0] / 2 / result.report["cycles"]
+    x, _ = point_at(page, fraction)
+    box = page.locator("#timeline .nsewdrag").last.bounding_box()
+    page.mouse.move(x, y := box["y"] + 0.9 * box["height"], steps=3)
+    assert page.text_content("#timeline .hovertext").startswith("hiddenstore: idle")
+    page.mouse.click(x, y)
+    assert page.inner_text("#layers .marked .name") == "hidden"
+
+    spans = page.evaluate("timeline.data.find((trace) => trace.name === 'spans')")
+    boundary = result.report["layers"][0]["cycles"]
+    for shares, layers in zip(spans["z"], spans["customdata"], strict=True):
+        for (start, end), share, layer in zip(pairwise(spans["x"]), shares, layers, strict=True):
+            assert share or start < boundary < end or layer == (start >= boundary)
+
+
+def test_layers_that_coincide_on_the_roofline_can_all_be_reached(explored):
+    lines = [f"h{n + 1} = requant(h{n} @ W, 0.004, i8)" for n in range(4)]
+    page, _ = explored(
+        program("\n".join(["input h0 : i8[16, 32]", "input W : i8[32, 32]", *lines, "output h4"])), "gpu"
+    )
+    page.locator("#roofline .point").last.hover(force=True)
+    tooltip, box = page.text_content("#roofline .hovertext"), page.locator("#roofline .point").last.bounding_box()
+    selected = []
+    for _ in range(5):
+        page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
+        selected.append(page.locator("#layers .marked .name").all_inner_texts())
+    assert sorted(selected[:4]) == [["h1"], ["h2"], ["h3"], ["h4"]] and selected[4] == []
+    assert re.findall(r"h\d", tooltip) == [name for (name,) in selected[:4]]
 
 
 def test_changes_sorting_and_themes(written, opened):

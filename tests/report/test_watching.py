@@ -14,7 +14,7 @@ from accy.backends.verilator import models
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.tpu import isa as tpu_isa
 from accy.report import series
-from accy.report.losses import MEANINGS, OVERHEAD, PADDING, USEFUL, losses, total
+from accy.report.losses import MEANINGS, OVERHEAD, PADDING, REMOVABLE, USEFUL, cycles_by_part
 from accy.stages.layers import cycles_of
 from accy.support.diagnostics import CheckError
 from accy.support.sampling import sample_inputs
@@ -25,6 +25,11 @@ TWO_LAYERS = "input X : i8[9, 12]\ninput W : i8[12, 12]\nH = requant(X @ W, 0.01
 # More code than a page holds.
 MANY_LAYERS = "input h0 : i8[5, 20]\ninput W : i8[20, 20]\n{}\noutput h60".format(
     "\n".join(f"h{n + 1} = requant(h{n} @ W, 0.004, i8)" for n in range(60))
+)
+# B's multiply-adds start while A's results are still being stored.
+OVERLAPPING = (
+    "input X : u8[64, 16]\ninput W : i8[16, 512]\ninput P : u8[32, 64]\ninput Q : i8[64, 16]\n"
+    "A = X @ W\nB = requant(P @ Q, 0.01, i8)\nC = requant(B @ W, 0.01, i8)\noutput A, C"
 )
 CAUSES = {"tpu": tpu_isa.Cause, "gpu": simt_isa.Cause}
 
@@ -82,25 +87,23 @@ def test_the_core_is_busy_only_within_spans(run):
 def test_each_cause_has_a_meaning_and_a_colour(target):
     causes = {cause.name.lower() for cause in CAUSES[target]} - {"busy"}
     assert MEANINGS[target].keys() - {USEFUL, PADDING, OVERHEAD} == causes
-    assert all(f"--{name}:" in (ROOT / "accy/report/page.css").read_text() for name in MEANINGS[target])
+    assert all(f"--{name}:" in (ROOT / "accy/report/page.css").read_text() for name in REMOVABLE[target])
 
 
-def test_a_loss_names_its_larger_reasons():
-    causes = {"busy": 60, "load": 35, "fetch": 5}
-    (loss,) = losses([{"cycles": 100, "cycles_at_peak": 40.0, "cycles_by_cause": causes}], "tpu")
-    assert (loss.lost, loss.reasons, sum(loss.parts.values())) == (60, [("load", 35), (PADDING, 20)], 100)
+def test_busy_cycles_split_into_useful_ones_and_padding():
+    layer = {"cycles_at_peak": 40.0, "cycles_by_cause": {"busy": 60, "load": 35, "fetch": 5}}
+    assert cycles_by_part([layer], "tpu") == [{USEFUL: 40, PADDING: 20, "load": 35, "fetch": 5}]
 
 
 def test_work_that_overlaps_the_layer_before_counts_there():
-    text = (
-        "input X : u8[64, 16]\ninput W : i8[16, 512]\ninput P : u8[32, 64]\ninput Q : i8[64, 16]\n"
-        "A = X @ W\nB = requant(P @ Q, 0.01, i8)\nC = requant(B @ W, 0.01, i8)\noutput A, C"
-    )
-    report = accy.explore(program(text)).result.report
+    report = accy.explore(program(OVERLAPPING)).result.report
     assert report["layers"][1]["cycles_at_peak"] > report["layers"][1]["cycles"]
-    found = losses(report["layers"], "tpu")
-    assert all(loss.utilisation <= 1 and loss.parts[PADDING] == 0 for loss in found)
-    assert total(found).useful == report["macs"] / 256 and total(found).cycles == report["cycles"]
+    assert [layer["utilization"] for layer in report["layers"]] == [
+        min(1, layer["macs"] / 256 / layer["cycles"]) for layer in report["layers"]
+    ]
+    found = cycles_by_part(report["layers"], "tpu")
+    assert all(parts[PADDING] == 0 for parts in found)
+    assert sum(parts[USEFUL] for parts in found) == report["macs"] / 256
 
 
 def test_layers_are_found_by_any_of_their_names():
