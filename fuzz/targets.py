@@ -14,6 +14,7 @@ from accy.backends.gpu.executable import GpuExecutable
 from accy.backends.tpu.executable import TpuExecutable
 from accy.backends.vulkan.executable import VulkanExecutable
 from accy.dialects.hopper.designs import HOPPER, OLDEST
+from accy.dialects.kernel.launch import Launch
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.simt import ops as simt
 from accy.dialects.spirv import isa as spirv
@@ -23,6 +24,7 @@ from accy.driver import find_backend
 from accy.fuzz import ptx
 from accy.fuzz.races import check_races
 from accy.fuzz.spirv import validate
+from accy.fuzz.writers import check_writers
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 
@@ -83,7 +85,7 @@ class Target(NamedTuple):
         return self.schedules if hw.get("sm", HOPPER) == HOPPER else ({},)
 
 
-def _lowered(executable: Core) -> ModuleOp:
+def _lowered(executable: Core | VulkanExecutable) -> ModuleOp:
     assert executable.image.module is not None
     return executable.image.module
 
@@ -164,8 +166,7 @@ def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run
     stored = (op.place for op in _lowered(executable).ops if isinstance(op, simt.Output | simt.Scratch))
     result = _run_on_rtl(executable, inputs, run, stored, ("instructions", "global_loads", "global_stores"))
     for launch in executable.launches:
-        if launch.shared_bytes:
-            check_races(launch, executable.hardware)
+        check_races(launch, executable.hardware)
     return result
 
 
@@ -186,6 +187,9 @@ SPIRV_INSTRUCTIONS = [op.name for op in spirv.Op if op not in (spirv.Op.Constant
 def _run_on_vulkan(executable: VulkanExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
     for code in () if ON_A_GPU else executable.image.code:
         validate(code)
+    for launch in _lowered(executable).ops:
+        if isinstance(launch, Launch):
+            check_writers(launch)
     executable.scramble(run.seed)
     return executable.run(inputs)
 

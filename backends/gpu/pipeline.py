@@ -41,7 +41,7 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
             level,
             (2, TileRegisters(shared_operands=True)),
             (2, TileShared(shared_operands=True)),
-            (0, Expand()),
+            (0, Expand(duplicate_staging=True)),
             (1, SimplifyIndices()),
             (2, Vectorise()),
             (2, PackDots()),

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Handle:
-    name, format, revision = "vulkan", "SPIR-V 1.5", 1
+    name, format, revision = "vulkan", "SPIR-V 1.5", 2
 
     def __init__(self, device: int | str | None = None) -> None:
         self.wanted = devices.choice(device)

@@ -42,7 +42,8 @@ class Split:
     """How a block covers its span of one axis. From the innermost outwards:
 
     `width` neighbours for each of `threads`; `copies` of that, all in registers; and a loop of `rounds`.
-    The last block's span is moved back to end with the axis, so no thread needs a bounds check.
+    The last block's span is moved back to end with the axis, so no load needs a bounds check. That block does not
+    store the outputs that it then shares with the block before it.
     """
 
     threads: int = 1
@@ -61,6 +62,11 @@ class Split:
     @property
     def span(self) -> int:
         return self.tile * self.rounds
+
+    @property
+    def offsets(self) -> list[int]:
+        """A thread's positions in one tile, counted from its first."""
+        return [copy * self.threads * self.width + each for copy in range(self.copies) for each in range(self.width)]
 
 
 @dataclass(frozen=True)

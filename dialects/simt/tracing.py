@@ -132,7 +132,9 @@ class Tracer:
         self._launched = thread < launch.threads
         resident = hardware.resident_blocks(launch.threads, launch.shared_bytes)
         self._spill_lanes = Known(0, block % resident * block_warps * hardware.lanes + thread)
-        self._indices = Known(0), Known(0, block), Known(0, thread), Known(0, block * launch.threads + thread)
+        # Each lane's global index.
+        self.threads = block * launch.threads + thread
+        self._indices = Known(0), Known(0, block), Known(0, thread), Known(0, self.threads)
         self._arithmetic = lanes.Arithmetic()
         self._table_numbers: dict[bytes, int] = {}
         self._costs: dict[tuple[int, ...], tuple[int, object]] = {}

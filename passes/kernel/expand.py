@@ -1,5 +1,6 @@
 import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -18,6 +19,7 @@ from accy.dialects.kernel.work import BASELINES
 from accy.dialects.records import EMPTY
 from accy.passes.kernel.emitter import Emitter
 from accy.passes.kernel.indices import Linear
+from accy.passes.kernel.overlaps import Overlap, Overlaps, hoisted
 from accy.passes.kernel.places import IndexMap, Place, Reads
 from accy.passes.kernel.staging import SIDE_AXES, Cover, covers, pitch_bytes, staged_dtypes
 from accy.support.dtypes import DType, Shape
@@ -25,6 +27,8 @@ from accy.support.rounding import ceil_div
 
 # How many totals a thread combines between two barriers.
 FAN_IN = 16
+# A loop with more operations than this is not unrolled, so peeling it would only triple its code.
+PEELED_OPS = 64
 
 Totals = Sequence[SSAValue]
 
@@ -34,19 +38,23 @@ class Expand(ModulePass):
     """Write out each `kernel.compute` as a `kernel.launch`, with the threads and loops of its schedule.
 
     The code moves and multiplies one element at a time. Later passes find the words and the dot products.
+
+    Each element of memory has one writer. With `duplicate_staging`, spare threads store the same values to shared
+    memory as others do, which saves a branch. The SIMT core allows that; in Vulkan and PTX it is a data race.
     """
 
     name = "kernel-expand"
+    duplicate_staging: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for compute in list(op.ops):
             if isinstance(compute, Compute):
-                Rewriter.replace_op(compute, _Nest(compute).launch, [])
+                Rewriter.replace_op(compute, _Nest(compute, self.duplicate_staging).launch, [])
 
 
 class _Nest:
-    def __init__(self, compute: Compute) -> None:
-        self.compute, self.record = compute, (record := compute.record)
+    def __init__(self, compute: Compute, duplicate_staging: bool) -> None:
+        self.compute, self.record, self.duplicate_staging = compute, (record := compute.record), duplicate_staging
         is_matrix = record.is_matrix_product and min(record.shape[-2:]) > 1
         name = record.schedule.name if record.schedule else "matrix" if is_matrix else "flat"
         self.schedule = schedule = record.schedule or _baseline(compute, name)
@@ -58,7 +66,7 @@ class _Nest:
             for views in (record.sources, record.operands, [record.output])
         )
         # A thread's points, counted from its first.
-        self.points = list(product(*(_offsets(split) for split in schedule.axes)))
+        self.points = list(product(*(split.offsets for split in schedule.axes)))
         self.repeats = any(split.rounds > 1 for split in schedule.axes)
         self.own, self.lane = [Linear()] * len(record.shape), Linear()
         emit = Emitter(self.launch.body, compute.location)
@@ -91,7 +99,7 @@ class _Nest:
         number = Linear.of(emit.ours(GlobalId, EMPTY))
         if points % threads:
             emit = emit.when(emit.is_below(number, points))
-        self._tile(emit, emit.digits(number, self.record.shape[::-1])[::-1])
+        self._tile(emit, emit.digits(number, self.record.shape[::-1])[::-1], {})
         return (ceil_div(points, threads), 1, 1), (threads, 1, 1)
 
     def _scheduled(self, emit: Emitter) -> tuple[Shape, Shape]:
@@ -105,36 +113,71 @@ class _Nest:
         grid, ids = _ids(
             emit, BlockId, [ceil_div(size, split.span) for size, split in zip(shape, splits, strict=True)][::-1]
         )
-        corner = [
-            emit.apply(arith.MinSIOp, number * split.span, size - split.span)
-            if size % split.span
-            else number * split.span
-            for number, split, size in zip(reversed(ids), splits, shape, strict=True)
-        ]
-        self._rounds(emit, corner, 0)
+        corner, overlaps = [number * split.span for number, split in zip(reversed(ids), splits, strict=True)], {}
+        for axis, (split, size) in enumerate(zip(splits, shape, strict=True)):
+            if length := -size % split.span:
+                unmoved, corner[axis] = corner[axis], emit.apply(arith.MinSIOp, corner[axis], size - split.span)
+                overlaps[axis] = Overlap(split, length, unmoved + (corner[axis] + self.own[axis]) * -1, split.rounds)
+        self._rounds(emit, corner, overlaps, 0)
         return grid, block
 
-    def _rounds(self, emit: Emitter, corner: list[Linear], axis: int) -> None:
+    def _rounds(self, emit: Emitter, corner: list[Linear], overlaps: Overlaps, axis: int) -> None:
         if axis == len(corner):
-            self._tile(emit, corner)
+            self._tile(emit, corner, overlaps)
             return
         split = self.schedule.axes[axis]
 
-        def body(emit: Emitter, trip: Linear, _: Totals) -> None:
-            self._rounds(emit, [*corner[:axis], corner[axis] + trip * split.tile, *corner[axis + 1 :]], axis + 1)
+        def loop(emit: Emitter, tiles: range, overlaps: Overlaps) -> None:
+            def body(emit: Emitter, trip: Linear, _: Totals) -> None:
+                tile = trip + tiles.start
+                inner = {each: overlaps[each].within(tiles, tile) for each in overlaps.keys() & {axis}}
+                moved = [*corner[:axis], corner[axis] + tile * split.tile, *corner[axis + 1 :]]
+                self._rounds(emit, moved, overlaps | inner, axis + 1)
 
-        emit.loop(split.rounds, body)
+            emit.loop(len(tiles), body)
 
-    def _tile(self, emit: Emitter, corner: list[Linear]) -> None:
+        # A branch in each iteration would keep a streaming loop's loads from being batched across iterations.
+        is_streaming = split.rounds > 1 and not self.sources
+        if is_streaming:
+            emit, overlaps = hoisted(emit, overlaps, axis)
+        innermost = max(
+            (each for each, overlap in overlaps.items() if each >= axis and overlap.tiles > 1), default=None
+        )
+        if not is_streaming or axis != innermost or len(self.compute.body.ops) * len(self.points) > PEELED_OPS:
+            loop(emit, range(split.rounds), overlaps)
+            return
+        # So the loop is peeled: the tiles after the overlap, the one in which that ends, and those wholly inside it.
+        overlap, others = overlaps[axis], {each: overlaps[each] for each in overlaps if each != axis}
+        inside, after = overlap.length // split.tile, ceil_div(overlap.length, split.tile)
+        loop(emit, range(after, split.rounds), others)
+        loop(emit, range(inside, after), overlaps)
+        if inside:
+            loop(emit.when(overlap.owns(emit, overlap.length - split.tile)), range(inside), others)
+
+    def _tile(self, emit: Emitter, corner: list[Linear], overlaps: Overlaps) -> None:
         def finish(emit: Emitter, total: Callable[[int], Totals]) -> None:
             *operands, output = (place.at(self.own).at(corner) for place in (*self.operands, self.output))
             read = Reads(emit)
-            for number, point in enumerate(self.points):
-                places = operands
+
+            def result(number: int) -> SSAValue:
+                places, point = operands, self.points[number]
                 if lookup := self.record.lookup:
                     places = [read.looked_up(operands[0], lookup, read(operands[1], point)), *operands[1:]]
-                result = emit.inline(self.compute.body, [*total(number), *(read(place, point) for place in places)])
-                emit.store(result, output.memory, output.position(point))
+                return emit.inline(self.compute.body, [*total(number), *(read(place, point) for place in places)])
+
+            groups: dict[tuple[int | None, ...], list[int]] = defaultdict(list)
+            for number, point in enumerate(self.points):
+                groups[tuple(overlap.representative(point[axis]) for axis, overlap in overlaps.items())].append(number)
+            for offsets, numbers in groups.items():
+                results: Iterable[SSAValue] = map(result, numbers)
+                owner = emit
+                for overlap, offset in zip(overlaps.values(), offsets, strict=True):
+                    if offset is not None:
+                        # Only the stores are conditional, so that all of the groups share their operands' loads.
+                        results = list(results)
+                        owner = owner.when(overlap.owns(owner, offset))
+                for number, value in zip(numbers, results, strict=True):
+                    owner.store(value, output.memory, output.position(self.points[number]))
 
         if not self.sources:
             finish(emit, lambda _: ())
@@ -277,11 +320,13 @@ class _Nest:
         return chunk(emit, Linear() + whole * schedule.depth, rest, totals, is_last=True) if rest else totals
 
     def _copy(self, emit: Emitter, source: Place, target: Place, cover: Cover) -> None:
-        """Spare threads repeat the work of others, and so does a last trip that would run past the end."""
+        """Threads that have no element left to copy skip the copy, or with `duplicate_staging` repeat another's."""
         near, far = cover.threads[cover.near], cover.threads[1 - cover.near]
-        own = emit.digits(
-            Linear.of(emit.ours(ThreadId, Along())), [near, far, ceil_div(self.schedule.threads, near * far)]
-        )[:2]
+        thread = Linear.of(emit.ours(ThreadId, Along()))
+        if near * far < self.schedule.threads and not self.duplicate_staging:
+            emit = emit.when(emit.is_below(thread, near * far))
+        own = emit.digits(thread, [near, far, ceil_div(self.schedule.threads, near * far)])[:2]
+        own = own[::-1] if cover.near else own
 
         def along(emit: Emitter, point: list[Linear], axes: Sequence[int]) -> None:
             if not axes:
@@ -298,10 +343,12 @@ class _Nest:
                 along(emit, [each + first if number == axis else each for number, each in enumerate(point)], axes[1:])
 
             emit.loop(count // threads, lambda emit, trip, _: trip_from(emit, trip * threads))
-            if count % threads:
+            if (rest := count % threads) and self.duplicate_staging:
                 trip_from(emit, Linear() + (count - threads))
+            elif rest:
+                trip_from(emit.when(emit.is_below(own[axis], rest)), Linear() + (count - rest))
 
-        along(emit, own[::-1] if cover.near else own, [1 - cover.near, cover.near])
+        along(emit, own, [1 - cover.near, cover.near])
 
 
 def _baseline(compute: Compute, name: str) -> Schedule:
@@ -311,10 +358,6 @@ def _baseline(compute: Compute, name: str) -> Schedule:
         side = min(BASELINES[name][0], math.isqrt(compute.device.threads))
         splits[-2:] = (Split(ceil_div(size, ceil_div(size, side))) for size in compute.record.shape[-2:])
     return Schedule(tuple(splits))
-
-
-def _offsets(split: Split) -> list[int]:
-    return [copy * split.threads * split.width + each for copy in range(split.copies) for each in range(split.width)]
 
 
 def _ids(emit: Emitter, kind: type[Id], sizes: Sequence[int]) -> tuple[Shape, list[Linear]]:

@@ -162,13 +162,13 @@ def test_blocks_pass_different_numbers_of_barriers_and_some_threads_exit(start):
 @pytest.mark.parametrize(
     "body",
     [
-        "st.global.u32 [%d0], 7; st.global.u32 [%d0], 7;",
+        "st.global.u32 [%d1], 7; st.global.u32 [%d1], 8; bar.sync 0; st.global.u32 [%d1], 9;",
         "st.shared.u32 [base], block; bar.sync 0; ld.shared.u32 %r2, [base];",
         "cvt.u64.u32 %d2, %r0; add.u64 %d2, %d2, %d0; st.global.u8 [%d2], thread; ld.global.u8 %r2, [%d2];",
         "xor.b64 %d2, %d1, 4; ld.global.u32 %r2, [%d2]; bar.sync 0; st.global.u32 [%d1], %r2;",
     ],
 )
-def test_equal_values_neighbouring_bytes_and_ordered_accesses_are_no_race(start, body):
+def test_one_writer_equal_shared_values_neighbouring_bytes_and_ordered_accesses_are_no_race(start, body):
     run(start + body)
 
 
@@ -178,6 +178,10 @@ def test_equal_values_neighbouring_bytes_and_ordered_accesses_are_no_race(start,
     [
         ("race", "different values", "st.shared.u32 [base], thread;"),
         ("race", "different values", "st.global.u32 [%d0], thread;"),
+        ("race", "second writer", "st.global.u32 [%d0], 7;"),
+        ("race", "second writer", "setp.eq.u32 %p0, thread, 0; @%p0 st.global.u32 [%d0], 7;"),
+        ("race", "second writer", "st.global.u32 [%d1], 0; xor.b64 %d2, %d1, 256; st.global.u8 [%d2+3], 0;"),
+        ("race", "second writer", "st.global.u32 [%d1], 1; bar.sync 0; xor.b64 %d2, %d1, 4; st.global.u32 [%d2], 1;"),
         ("race", "global", "st.global.u32 [%d0], block;"),
         ("race", "another value", "st.global.u32 [%d1], 1; xor.b64 %d2, %d1, 4; st.global.u32 [%d2], 2;"),
         ("race", "global", "xor.b64 %d2, %d1, 256; ld.global.u32 %r2, [%d2]; bar.sync 0; st.global.u32 [%d1], 1;"),

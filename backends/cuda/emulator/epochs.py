@@ -15,6 +15,7 @@ from accy.backends.cuda.emulator.lanes import UNSIGNED, Mask, Values
 from accy.backends.cuda.machine import Bytes
 
 EPOCH_SHIFT, BLOCK_SHIFT = 11, 35
+EPOCH_BITS = (1 << BLOCK_SHIFT) - (1 << EPOCH_SHIFT)
 SEVERAL_THREADS, SEVERAL_BLOCKS = (1 << EPOCH_SHIFT) - 1, -1
 # Of a bulk copy. It is ordered with nothing else in its launch, and is noted as several blocks.
 BULK_STAMP = -1 << 62
@@ -72,7 +73,11 @@ def _who(mark: int) -> str:
 
 
 class Watched:
-    """Memory in which no store is smaller than `grain`."""
+    """Memory in which no store is smaller than `grain`.
+
+    A cell of global memory may have one writer in a launch, whatever the values and the barriers. Threads may store the
+    same value to a cell of shared memory.
+    """
 
     def __init__(self, data: Bytes, grain: int, space: str) -> None:
         self.data, self.grain, self.space = data, grain, space
@@ -121,12 +126,26 @@ class Watched:
         if np.count_nonzero(overwritten := grains[cells] != values):
             reason = f"threads write different values to one place in {self.space} memory"
             raise Fault("race", reason, int(np.nonzero(overwritten)[0][0]))
-        if len(stamps) and stamps[0] == BULK_STAMP:
-            self._writers[cells] = SEVERAL_BLOCKS
+        if self.space == "global":
+            self._claim(cells, stamps[:, None])
         else:
             _note(self._writers, cells, stamps[:, None])
         self._written = True
         return bool(np.count_nonzero(changed))
+
+    def _claim(self, cells: Values, stamps: Values) -> None:
+        """Notes the writers of `cells`, and raises a fault if one has another: a thread, or a bulk copy."""
+        earlier = self._writers[cells]
+        others = earlier * ((earlier ^ stamps) & ~EPOCH_BITS != 0)
+        if not np.count_nonzero(others):
+            # Of lanes that share a cell, only one leaves its stamp.
+            self._writers[cells] = noted = np.where(stamps == BULK_STAMP, SEVERAL_BLOCKS, stamps)
+            kept = self._writers[cells]
+            others = kept * (kept != noted)
+        if np.count_nonzero(others):
+            lane, cell = np.argwhere(others)[0]
+            reason = f"this is a second writer of global memory that is written by {_who(int(others[lane, cell]))}"
+            raise Fault("race", reason, int(lane))
 
     def _note_reads(self) -> None:
         for offsets, size, stamps in self._reads:

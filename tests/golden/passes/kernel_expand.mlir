@@ -19,7 +19,7 @@ kernel.compute %a, %b {shape = [100], operands = [{buffer = 0, dtype = u8, strid
 // CHECK-NEXT:     memref.store %[[WIDE]], %[[B]][%[[ID]]]
 
 // -----
-// Three axes of threads. The last block along x is moved back, so nothing is guarded.
+// Three axes of threads. The last block along x is moved back, and stores only what the one before it does not.
 kernel.device
 %a = kernel.buffer : memref<60xi32>
 kernel.compute %a {shape = [2, 3, 10], output = {buffer = 0, dtype = i32, strides = [120, 40, 4]}, schedule = {axes = [{threads = 2}, {threads = 3}, {threads = 4}]}} {
@@ -29,8 +29,9 @@ kernel.compute %a {shape = [2, 3, 10], output = {buffer = 0, dtype = i32, stride
 // CHECK:      kernel.launch %a {grid = [3, 1, 1], block = [4, 3, 2], schedule = "registers"}
 // CHECK:      %[[LAST:.*]] = arith.constant 6 : index
 // CHECK-NEXT: arith.minsi %{{.*}}, %[[LAST]] : index
-// CHECK-NOT:  scf.if
+// CHECK:      scf.if
 // CHECK:      memref.store
+// CHECK-NOT:  memref.store
 
 // -----
 // 32 threads share a sum, and meet in two steps.
