@@ -34,6 +34,8 @@ class Step(NamedTuple):
     shared_bytes: int
     # The address and the size of each.
     buffers: list[list[int]]
+    # The most operations of `kernel` IR that one thread executes.
+    operations: int
 
 
 class VulkanExecutable:
@@ -52,7 +54,8 @@ class VulkanExecutable:
             if nameless not in first_of:
                 first_of[nameless] = isa.encode(instructions, isa.id_bound(code)), step.entry
             places = [range(address, address + size) for address, size in step.buffers]
-            dispatches.append(runtime().Dispatch(*first_of[nameless], tuple(step.workgroups), places))
+            operations = step.operations * step.threads
+            dispatches.append(runtime().Dispatch(*first_of[nameless], tuple(step.workgroups), places, operations))
         sides = (sum(len(_elements_of(binding)) for binding in side) for side in (image.inputs, image.outputs))
         self.staging_bytes = max(*sides, min(self.memory_bytes, STAGING_BYTES))
         self.session = runtime().Session(device, self.memory_bytes, self.staging_bytes, dispatches)

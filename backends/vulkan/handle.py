@@ -12,7 +12,7 @@ from accy.backends.launches import image_of, kernels_of, launches_of, places_of
 from accy.backends.vulkan import devices
 from accy.backends.vulkan.executable import Step, VulkanExecutable
 from accy.backends.vulkan.pipeline import Blocks, pipeline, settings_of
-from accy.backends.vulkan.shaders import spirv, workgroups
+from accy.backends.vulkan.shaders import operations, spirv, workgroups
 from accy.dialects.kernel.launch import Launch
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.spirv.text import disassemble
@@ -74,4 +74,5 @@ def _step(entry: str, launch: Launch) -> Step:
         *(entry, record.name, record.line, record.macs),
         *(list(workgroups(launch)), math.prod(record.block), launch.shared_bytes),
         [[place.start, len(place)] for place in places_of(launch)],
+        operations(launch.body),
     )

@@ -1,6 +1,8 @@
 """All use of the `vulkan` package: finding a device, and running a list of dispatches on one stretch of its memory."""
 
+import math
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from accy.backends.forks import ForkGuard
+from accy.backends.vulkan.pacing import Load, Pacer, Slice, copy_batches, cut_at_multiples
 from accy.support.diagnostics import CheckError, Error, ToolError
 from accy.support.dtypes import Array
 from accy.support.rounding import round_up
@@ -43,6 +46,8 @@ MAPPABLE = HOST_VISIBLE | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 # What a type of memory needs, should have, and had better not.
 FOR_KERNELS, FOR_STAGING = (0, DEVICE_LOCAL, HOST_VISIBLE), (MAPPABLE, HOST_CACHED, DEVICE_LOCAL)
 COPIES = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
+# The package has this flag only in its C declarations.
+DISPATCH_BASE = vk.lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT
 # Each stage with its reads and its writes.
 COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_ACCESS_SHADER_READ_BIT, vk.VK_ACCESS_SHADER_WRITE_BIT
 TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT, vk.VK_ACCESS_TRANSFER_READ_BIT, vk.VK_ACCESS_TRANSFER_WRITE_BIT
@@ -64,6 +69,20 @@ class Dispatch(NamedTuple):
     entry: str
     workgroups: tuple[int, int]
     bindings: Sequence[range]
+    operations_per_workgroup: int
+
+
+# An opaque pointer from the `vulkan` package.
+VkHandle = object
+
+
+class _Bound(NamedTuple):
+    """What a command buffer binds for one dispatch, and the workgroups in each row of its grid."""
+
+    pipeline: VkHandle
+    layout: VkHandle
+    descriptors: VkHandle
+    width: int
 
 
 @contextmanager
@@ -172,7 +191,7 @@ class Device:
 
 
 class Session:
-    """Memory on the device, and a recording of the dispatches. The host reaches that memory only through copies."""
+    """Memory on the device, and the dispatches that run on it. The host reaches that memory only through copies."""
 
     def __init__(self, device: Device, size: int, staging_size: int, dispatches: Sequence[Dispatch]) -> None:
         FORK_GUARD.claim()
@@ -192,7 +211,11 @@ class Session:
             pool = self._create("CommandPool", flags=resettable, queueFamilyIndex=device.family)
             request = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=2)
             self.copying, self.work = vk.vkAllocateCommandBuffers(self.handle, request)
-            self._record_work(dispatches)
+            self.dispatches = list(self._bound(dispatches))
+        loads = [Load(math.prod(each.workgroups), each.operations_per_workgroup) for each in dispatches]
+        self.pacer = Pacer(loads, device.kind)
+        # What `work` holds. A short run is one submission, which is recorded only once.
+        self.recorded: list[Slice] | None = None
 
     def write(self, parts: Sequence[tuple[int, Array]]) -> None:
         """Bytes to their addresses. Together they fit the staging buffer."""
@@ -210,10 +233,22 @@ class Session:
 
     def run(self) -> list[float] | None:
         """The seconds that each dispatch took, if the device has a clock."""
-        self._submit(self.work)
-        if not self.clock:
-            return None
-        ticks = vk.ffi.new("uint64_t[]", self.count + 1)
+        totals = [0.0] * self.count
+        for slices in self.pacer.submissions():
+            if slices != self.recorded:
+                self._record_work(slices)
+            start = time.perf_counter()
+            self._submit(self.work)
+            # With no clock, the submission's time is an upper bound for each slice in it.
+            seconds = self._timestamped(len(slices)) if self.clock else [time.perf_counter() - start] * len(slices)
+            for done, taken in zip(slices, seconds, strict=True):
+                self.pacer.observe(done, taken)
+                totals[done.dispatch] += taken
+        return totals if self.clock else None
+
+    def _timestamped(self, count: int) -> list[float]:
+        """The seconds that each of the last submission's `count` slices took."""
+        ticks = vk.ffi.new("uint64_t[]", count + 1)
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         with _reporting(self.device.name):
             vk.vkGetQueryPoolResults(self.handle, self.clock, 0, len(ticks), 8 * len(ticks), ticks, 8, flags)
@@ -248,22 +283,18 @@ class Session:
         layout = self._create("PipelineLayout", pSetLayouts=[set_layout])
         module = self._create("ShaderModule", codeSize=len(code), pCode=code)
         stage = vk.VkPipelineShaderStageCreateInfo(stage=vk.VK_SHADER_STAGE_COMPUTE_BIT, module=module, pName=entry)
-        request = vk.VkComputePipelineCreateInfo(stage=stage, layout=layout)
+        request = vk.VkComputePipelineCreateInfo(flags=DISPATCH_BASE, stage=stage, layout=layout)
         pipeline = vk.vkCreateComputePipelines(self.handle, vk.VK_NULL_HANDLE, 1, [request], None)[0]
         self.owned.callback(vk.vkDestroyPipeline, self.handle, pipeline, None)
         return pipeline, layout, set_layout
 
-    def _record_work(self, dispatches: Sequence[Dispatch]) -> None:
-        work, storage, compute = self.work, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_PIPELINE_BIND_POINT_COMPUTE
+    def _bound(self, dispatches: Sequence[Dispatch]) -> Iterator[_Bound]:
+        storage = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
         room = vk.VkDescriptorPoolSize(storage, max(1, sum(len(each.bindings) for each in dispatches)))
         pool = self._create("DescriptorPool", maxSets=max(1, self.count), pPoolSizes=[room])
         distinct = dict.fromkeys((each.code, each.entry, len(each.bindings)) for each in dispatches)
         pipelines = {key: self._pipeline(*key) for key in distinct}
-        vk.vkBeginCommandBuffer(work, vk.VkCommandBufferBeginInfo())
-        if self.clock:
-            vk.vkCmdResetQueryPool(work, self.clock, 0, self.count + 1)
-        self._stamp(0)
-        for number, (code, entry, workgroups, bindings) in enumerate(dispatches, 1):
+        for code, entry, (width, _), bindings, _ in dispatches:
             pipeline, layout, set_layout = pipelines[code, entry, len(bindings)]
             request = vk.VkDescriptorSetAllocateInfo(descriptorPool=pool, pSetLayouts=[set_layout])
             (descriptors,) = vk.vkAllocateDescriptorSets(self.handle, request)
@@ -278,26 +309,47 @@ class Session:
                 for slot, place in enumerate(bindings)
             ]
             vk.vkUpdateDescriptorSets(self.handle, len(writes), writes or None, 0, None)
-            vk.vkCmdBindPipeline(work, compute, pipeline)
-            vk.vkCmdBindDescriptorSets(work, compute, layout, 0, 1, [descriptors], 0, None)
-            vk.vkCmdDispatch(work, *workgroups, 1)
-            _barrier(work, COMPUTE, COMPUTE, TRANSFER)
-            self._stamp(number)
-        vk.vkEndCommandBuffer(work)
+            yield _Bound(pipeline, layout, descriptors, width)
+
+    @contextmanager
+    def _recording(self, commands: VkHandle) -> Iterator[None]:
+        with _reporting(self.device.name):
+            # An interrupt may have left it half recorded, and a buffer in that state cannot be begun.
+            vk.vkResetCommandBuffer(commands, 0)
+            vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
+            yield
+            vk.vkEndCommandBuffer(commands)
+
+    def _record_work(self, slices: list[Slice]) -> None:
+        work, compute, self.recorded = self.work, vk.VK_PIPELINE_BIND_POINT_COMPUTE, None
+        with self._recording(work):
+            if self.clock:
+                vk.vkCmdResetQueryPool(work, self.clock, 0, len(slices) + 1)
+            self._stamp(0)
+            for number, (dispatch, workgroups) in enumerate(slices, 1):
+                pipeline, layout, descriptors, width = self.dispatches[dispatch]
+                vk.vkCmdBindPipeline(work, compute, pipeline)
+                vk.vkCmdBindDescriptorSets(work, compute, layout, 0, 1, [descriptors], 0, None)
+                for row, columns in cut_at_multiples(workgroups, width):
+                    if row or columns.start:
+                        vk.vkCmdDispatchBase(work, columns.start, row, 0, len(columns), 1, 1)
+                    else:
+                        # The validation layer looks for missing barriers only around this form.
+                        vk.vkCmdDispatch(work, len(columns), 1, 1)
+                _barrier(work, COMPUTE, COMPUTE, TRANSFER)
+                self._stamp(number)
+        self.recorded = slices
 
     def _stamp(self, number: int) -> None:
         if self.clock:
             vk.vkCmdWriteTimestamp(self.work, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self.clock, number)
 
-    def _copy(self, source: Any, target: Any, regions: Sequence[tuple[int, int, int]]) -> None:
-        if regions:
-            with _reporting(self.device.name):
-                vk.vkBeginCommandBuffer(self.copying, vk.VkCommandBufferBeginInfo())
-                vk.vkCmdCopyBuffer(
-                    self.copying, source, target, len(regions), [vk.VkBufferCopy(*each) for each in regions]
-                )
+    def _copy(self, source: VkHandle, target: VkHandle, regions: Sequence[tuple[int, int, int]]) -> None:
+        """Each region is an offset in `source`, one in `target`, and a size."""
+        for batch in copy_batches(regions):
+            with self._recording(self.copying):
+                vk.vkCmdCopyBuffer(self.copying, source, target, len(batch), [vk.VkBufferCopy(*each) for each in batch])
                 _barrier(self.copying, TRANSFER, COMPUTE, TRANSFER, HOST)
-                vk.vkEndCommandBuffer(self.copying)
             self._submit(self.copying)
 
     def _submit(self, commands: Any) -> None:

@@ -67,7 +67,7 @@ class _Shader:
 
     def write(self, name: str) -> None:
         module, launch = self.module, self.launch
-        if (trips := self._trips(launch.body)) >= LOOP_TRIPS:
+        if (trips := _trips(launch.body)) >= LOOP_TRIPS:
             count = "an unknown number of" if trips == math.inf else f"{trips:,}"
             problem = (
                 f"a thread of this kernel would loop {count} times, and some Vulkan drivers stop at {LOOP_TRIPS:,}"
@@ -260,19 +260,33 @@ class _Shader:
             phi.words.extend((value.id, again))
         return results
 
-    def _trips(self, block: Block) -> float:
-        """The most that a thread makes of the loops in `block`, and one more each time that it leaves one."""
-        total: float = 0
-        for op in block.ops:
-            inside = sum(self._trips(inner) for region in op.regions for inner in region.blocks) if op.regions else 0
-            if isinstance(op, scf.ForOp):
-                length = self.indices.bounds(self.indices.linear(op.ub) + self.indices.linear(op.lb) * -1).high
-                step = constant_of(op.step) or 0
-                if step < 1 or length >= (1 << 31) - 1:
-                    return math.inf
-                inside = max(1, ceil_div(length, step)) * (inside + 1) + 1
-            total += inside
-        return total
+
+def operations(block: Block) -> int:
+    """The most operations that a thread executes in `block`, counting one for entering it. Its loops are bounded."""
+    return 1 + sum(
+        1 + int(_iterations(op) if isinstance(op, scf.ForOp) else 1) * sum(map(operations, _inner_blocks(op)))
+        for op in block.ops
+    )
+
+
+def _trips(block: Block) -> float:
+    """The most that a thread makes of the loops in `block`, and one more each time that it leaves one."""
+    total: float = 0
+    for op in block.ops:
+        inside = sum(map(_trips, _inner_blocks(op)))
+        total += _iterations(op) * (inside + 1) + 1 if isinstance(op, scf.ForOp) else inside
+    return total
+
+
+def _inner_blocks(op: Operation) -> list[Block]:
+    return [inner for region in op.regions for inner in region.blocks]
+
+
+def _iterations(loop: scf.ForOp) -> float:
+    """An upper bound of at least 1, which is infinite if none can be proved."""
+    indices, step = Indices(), constant_of(loop.step) or 0
+    length = indices.bounds(indices.linear(loop.ub) + indices.linear(loop.lb) * -1).high
+    return math.inf if step < 1 or length >= (1 << 31) - 1 else max(1, ceil_div(length, step))
 
 
 def _access_bytes(op: Operation) -> int:

@@ -39,11 +39,13 @@ def command(name, *words, **variables):
 def test_under_the_validation_layer(mixed):
     """With its checks for hazards between commands. It must find the barriers if they go."""
     script = """import accy, gc, sys
-from accy.backends.vulkan import runtime
+from accy.backends.vulkan import pacing, runtime
 from accy.support.sampling import sample_inputs
 if sys.argv[1:]:
     runtime._barrier = lambda *_: None
 for kind in ("cpu", "gpu"):
+    # One run is whole, and the other has a submission for each workgroup.
+    pacing.SUBMISSION_SECONDS = {"cpu": 100, "gpu": 1e-12}[kind]
     compiled = accy.load("p.tiny").compile("vulkan", schedule={"kind": kind})
     for seed in (0, 1):
         compiled.run(sample_inputs(compiled.inputs, seed))
