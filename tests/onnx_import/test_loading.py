@@ -4,12 +4,14 @@ import json
 import random
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import onnx
 import pytest
 
 import accy
+from accy.dialects.tiny.ranges import Ranges
 from accy.support.diagnostics import CheckError
 from tests.helpers import accy_opt, accy_run
 from tests.onnx_import.texts import normal, saved
@@ -240,6 +242,49 @@ def test_damaged_files_load_or_are_refused(request, tmp_path):
             accy.load(path, dims={"N": 1}).ir(locations=True)
         except accy.Error as error:
             assert not isinstance(error, CheckError)
+
+
+def with_int64_inputs(folder, names, nodes, output):
+    graph = f"({', '.join(f'int64[1] {name}' for name in names)}) => (int64[1] {output}) {{ {nodes} }}"
+    numbers = {"one": 1, "ten": 10, "thousand": 1000, "table": np.arange(10), "large_table": np.arange(1000)}
+    return accy.load(saved(folder, graph, constants={name: np.array(each) for name, each in numbers.items()}))
+
+
+@pytest.mark.parametrize(
+    "link",
+    [
+        "x{next} = Add(x{n}, one)",
+        "x{next} = Add(x{n}, a{n})",
+        "g{n} = Gather(table, a{n}) x{next} = Add(x{n}, g{n})",
+        "s{n} = Add(x{n}, a{n}) x{next} = Clip(s{n}, one, thousand)",
+    ],
+)
+def test_range_analysis_of_int64_chains_is_linear(tmp_path, monkeypatch, link):
+    calls, add = Counter(), Ranges.add
+    monkeypatch.setattr(Ranges, "add", lambda self, op: (calls.update([length]), add(self, op)))
+    for length in (5, 50):
+        nodes = " ".join(link.format(n=n, next=n + 1) for n in range(length))
+        with_int64_inputs(tmp_path, ["x0", *(f"a{n}" for n in range(length))], nodes, f"x{length}")
+    assert 0 < calls[50] <= 12 * calls[5]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "a", "b"),
+    [
+        ("y = Add(a, b)", (-(2**30), 2**30 - 1), (-(2**30), 2**30 - 1)),
+        # An input that something binds tightly leaves the rest of the room to the other, whichever node comes first.
+        ("p = Mul(a, b) g = Gather(table, a) y = Max(p, g)", (-10, 9), (-214748364, 214748364)),
+        ("g = Gather(table, a) y = Add(b, g)", (-10, 9), (-(2**31), 2**31 - 10)),
+        ("t = Mul(b, thousand) s = Add(t, a) q = Mul(a, a) y = Max(s, q)", (-46340, 46340), (-2147437, 2147437)),
+        (
+            "t = Mul(b, ten) s = Add(t, a) h = Gather(large_table, s) g = Gather(table, a) y = Max(g, h)",
+            (-10, 9),
+            (-99, 99),
+        ),
+    ],
+)
+def test_inputs_share_the_room_in_i32(tmp_path, nodes, a, b):
+    assert [port.range for port in with_int64_inputs(tmp_path, "ab", nodes, "y").compile("ref").inputs] == [a, b]
 
 
 def test_onnx_is_an_extra(tmp_path):
