@@ -24,6 +24,7 @@ from accy.passes.transforms.drafts import (
 from accy.passes.transforms.jvp import linearize, tangent_names
 from accy.passes.transforms.values import Value
 from accy.support.diagnostics import Error
+from accy.support.dtypes import DType
 
 fired = Rewrites("grad", *(kind.__name__.lower() for kind in RULES), "shared weights")
 
@@ -67,8 +68,10 @@ def grad(source: Draft, wrt: Sequence[str] | None, of: str | None, hooks: Hooks,
         write.copying(output, linear).output(pullback.known[value], replace(output.record, name=name))
     for name, tangent in tangents.items():
         build, parameter = write.generating(source.inputs[name], source), source.inputs[name]
-        gradient = pullback.cotangents.get(tangent.result) if tangent else None
-        gradient = gradient or build.filled(0, parameter.spec.dtype, parameter.spec.shape)
+        if tangent and tangent.result in pullback.cotangents:
+            gradient = pullback.cotangent(tangent.result, build)
+        else:
+            gradient = build.filled(0, parameter.spec.dtype, parameter.spec.shape)
         build.output(gradient, tiny.Name(name, parameter.record.axis_names))
     return hooked(write.draft(lambda _: True), "pullback", hooks)
 
@@ -85,12 +88,18 @@ def _objective(source: Draft, of: str | None) -> str:
     return of
 
 
+def _accumulated(total: Value, term: Value) -> Value:
+    """Their sum in f32. In bf16, a value's 257th use would add nothing to its gradient."""
+    return total.cast(DType.F32) + term.cast(DType.F32)
+
+
 class _Pullback:
     """Copies what does not depend on the tangents, and then runs the rest backwards."""
 
     def __init__(self, draft: Draft, linear: set[SSAValue]) -> None:
         self.draft, self.linear, self.write = draft, linear, Writer()
         self.known: dict[SSAValue, SSAValue] = {}
+        # The sum of each value's terms so far. Several 16-bit terms have an f32 accumulator, which `cotangent` rounds.
         self.cotangents: dict[SSAValue, SSAValue] = {}
         self._copy(draft)
 
@@ -106,11 +115,16 @@ class _Pullback:
         self.cotangents[tangent] = self.known[seed.outputs["seed"][1]]
         for op, operands in reversed(self.draft.steps):
             if op.result in self.cotangents and op.result in self.linear:
-                ct = Value(self.cotangents.pop(op.result), self.write.generating(op, self.draft))
+                build = self.write.generating(op, self.draft)
+                ct = Value(self.cotangent(op.result, build), build)
                 with transforming("grad", op):
                     for operand, term in self._terms(op, operands, ct):
                         earlier = self.cotangents.get(operand)
-                        self.cotangents[operand] = (ct.lift(earlier) + term if earlier else term).ssa
+                        self.cotangents[operand] = (_accumulated(ct.lift(earlier), term) if earlier else term).ssa
+
+    def cotangent(self, value: SSAValue, build: Writer) -> SSAValue:
+        """The sum of all of a value's terms, in the value's type."""
+        return build.cast(self.cotangents[value], spec_of(value).dtype)
 
     def _terms(self, op: tiny.TinyOp[Any], operands: list[SSAValue], ct: Value) -> Iterator[tuple[SSAValue, Value]]:
         given: list[Operand] = [
