@@ -1,7 +1,7 @@
 """What a handler builds with: `tiny` operations on Tensors, worked out at once where the operands are known."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -129,6 +129,19 @@ class NodeBuilder:
 
     def compare(self, left: Operand, relation: tiny.Relation, right: Operand) -> Tensor:
         return self.each(tiny.Compare, left, right, record=tiny.Test(relation))
+
+    def piecewise(self, condition: Tensor, piece: Callable[[Tensor], Tensor], x: Tensor, otherwise: Operand) -> Tensor:
+        """`piece(x)` where the condition holds, for a function whose derivative may be infinite or NaN elsewhere.
+
+        In reverse mode, a plain `where` would multiply that derivative by a cotangent of 0, which gives NaN. A second
+        `where` on the function's operand drops the NaN.
+        """
+        if isinstance(otherwise, Tensor) and condition.array is not None and not condition.array.any():
+            return otherwise
+        return self.each(tiny.Where, condition, piece(self.each(tiny.Where, condition, x, 1)), otherwise)
+
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return self.op(tiny.StopGradient, x) if x.is_float and x.array is None else x
 
     def cast(self, x: Tensor, dtype: ElementType) -> Tensor:
         """Integers wrap. A float is truncated and saturates, where ONNX leaves the result open."""

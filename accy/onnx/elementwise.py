@@ -24,7 +24,7 @@ BINARY: dict[str, type[tiny.Elementwise[Any]]] = {
     "And": tiny.Minimum,
     "Or": tiny.Maximum,
 }
-VARIADIC: dict[str, type[tiny.Elementwise[Any]]] = {"Min": tiny.Minimum, "Max": tiny.Maximum, "Sum": tiny.Add}
+VARIADIC: dict[str, type[tiny.Elementwise[Any]]] = {"Min": tiny.Minimum, "Max": tiny.Maximum}
 RELATIONS = {
     "Equal": Relation.EQ,
     "Xor": Relation.NE,
@@ -33,6 +33,8 @@ RELATIONS = {
     "Greater": Relation.GT,
     "GreaterOrEqual": Relation.GE,
 }
+# Past this magnitude, the tanh in Gelu is 1 or -1 even in float64.
+GELU_SATURATION = 16
 
 
 @handles(*UNARY)
@@ -50,10 +52,11 @@ def variadic(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
     return reduce(partial(build.each, VARIADIC[build.node.op_type]), others, first)
 
 
-@handles("Mean")
-def mean(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
+@handles("Sum", "Mean")
+def sum_or_mean(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
     total = reduce(partial(build.each, tiny.Add), map(build.widened, (first, *others)))
-    return build.cast(build.each(tiny.Div, total, 1 + len(others)), first.dtype)
+    is_mean = build.node.op_type == "Mean"
+    return build.cast(build.each(tiny.Div, total, 1 + len(others)) if is_mean else total, first.dtype)
 
 
 @handles("Reciprocal")
@@ -74,6 +77,8 @@ def ceil(build: NodeBuilder, x: Tensor) -> Tensor:
 
 @handles("Sign")
 def sign(build: NodeBuilder, x: Tensor) -> Tensor:
+    # Zeros and NaN are their own signs, but the derivative is 0 there too.
+    x = build.stop_gradient(x)
     unless_positive = x if x.dtype.kind == "u" else build.each(tiny.Where, build.compare(x, Relation.LT, 0), -1, x)
     return build.each(tiny.Where, build.compare(x, Relation.GT, 0), 1, unless_positive)
 
@@ -153,7 +158,8 @@ def prelu(build: NodeBuilder, x: Tensor, slope: Tensor) -> Tensor:
 @handles("LeakyRelu")
 def leaky_relu(build: NodeBuilder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
     require(x.is_float, f"takes floats, not {x}")
-    return prelu(build, x, Tensor.of(alpha, x.dtype))
+    wide = build.widened(x)
+    return build.cast(prelu(build, wide, Tensor.of(alpha, wide.dtype)), x.dtype)
 
 
 @handles("HardSigmoid")
@@ -173,7 +179,9 @@ def gelu(build: NodeBuilder, x: Tensor, *, approximate: str = "none") -> Tensor:
     require(approximate in ("none", "tanh"), f"has the unknown approximation {approximate!r}")
     wide, times = build.widened(x), partial(build.each, tiny.Mul)
     if approximate == "tanh":
-        cubic = build.each(tiny.Add, wide, times(times(times(wide, wide), wide), 0.044715))
+        # Where tanh is flat, a square that overflowed would make the derivative 0 * inf.
+        clipped = build.each(tiny.Minimum, build.each(tiny.Maximum, wide, -GELU_SATURATION), GELU_SATURATION)
+        cubic = build.each(tiny.Add, clipped, times(times(times(clipped, clipped), clipped), 0.044715))
         step = build.each(tiny.Tanh, times(cubic, math.sqrt(2 / math.pi)))
     else:
         step = build.each(tiny.Erf, times(wide, math.sqrt(0.5)))

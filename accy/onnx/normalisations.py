@@ -1,11 +1,13 @@
 """Softmax, and the normalisations of a network's layers."""
 
+from functools import partial
+
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axis_of, require_f32_stash
 from accy.onnx.reductions import Axes, log_of_powers, max_of, mean_of, sum_of
 from accy.onnx.registry import handles
-from accy.onnx.tensors import Tensor
+from accy.onnx.tensors import F16, Tensor
 
 
 @handles("Softmax", "LogSoftmax")
@@ -16,15 +18,25 @@ def softmax(build: NodeBuilder, x: Tensor, *, axis: int | None = None) -> Tensor
         axes = range(axis := axis_of(x, -1 if axis is None else axis), axis + 1)
     if not x.size:
         return x
-    # ONNX defines Softmax by steps that each round to the operand's type.
-    is_plain = build.node.op_type != "LogSoftmax"
-    scores = x if is_plain else build.widened(x)
+    wide = build.widened(x)
     # Taking the maximum off keeps exp from overflowing, and changes neither the result nor its derivative.
-    lowered = build.each(tiny.Sub, scores, build.op(tiny.StopGradient, max_of(build, scores, axes)))
-    if is_plain:
-        powers = build.each(tiny.Exp, lowered)
-        return build.each(tiny.Div, powers, build.cast(sum_of(build, powers, axes), x.dtype))
-    return build.cast(build.each(tiny.Sub, lowered, log_of_powers(build, lowered, axes)), x.dtype)
+    lowered = build.each(tiny.Sub, wide, build.stop_gradient(max_of(build, wide, axes)))
+    if build.node.op_type == "LogSoftmax":
+        return build.cast(build.each(tiny.Sub, lowered, log_of_powers(build, lowered, axes)), x.dtype)
+    # ONNX defines Softmax by steps that each round, and its float16 conformance cases depend on these two roundings.
+    step = partial(_with_f16_precision, build) if x.dtype == F16 else lambda exact: exact
+    powers = step(build.each(tiny.Exp, lowered))
+    return build.cast(build.each(tiny.Div, powers, step(sum_of(build, powers, axes))), x.dtype)
+
+
+def _with_f16_precision(build: NodeBuilder, x: Tensor) -> Tensor:
+    """An f32 rounded to float16's 11 significant bits by Veltkamp's splitting, so it neither overflows nor underflows.
+
+    The derivative is that of `x`.
+    """
+    scaled = build.each(tiny.Mul, x, 2 ** (24 - 11) + 1)
+    rounded = build.each(tiny.Sub, scaled, build.each(tiny.Sub, scaled, x))
+    return build.each(tiny.Add, x, build.stop_gradient(build.each(tiny.Sub, rounded, x)))
 
 
 def _root_mean_square(build: NodeBuilder, x: Tensor, axes: Axes, epsilon: float) -> Tensor:

@@ -1,6 +1,7 @@
 """Powers, and the division of integers. The IR has neither, so they are composed."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -112,21 +113,63 @@ def _multiplied(build: NodeBuilder, x: Tensor, exponents: Array) -> Tensor:
 
 
 def _by_logarithm(build: NodeBuilder, x: Tensor, exponent: Tensor) -> Tensor:
-    """With the special cases of C's pow."""
-    y, size, test = build.cast(exponent, x.dtype), build.each(tiny.Abs, x), build.compare
+    """x^y as a sign times exp(y * log|x|), with the special cases of C's pow."""
+    y, test = build.cast(exponent, x.dtype), build.compare
     both, either, choose = (partial(build.each, kind) for kind in (tiny.Minimum, tiny.Maximum, tiny.Where))
-    result = build.each(tiny.Exp, build.each(tiny.Mul, y, build.each(tiny.Log, size)))
+    is_negative, is_zero = test(x, Relation.LT, 0), test(x, Relation.EQ, 0)
+    is_whole, size = test(build.each(tiny.Round, y), Relation.EQ, y), build.each(tiny.Abs, x)
+    # A logarithm of 0 would make both derivatives NaN, so the powers of 0 are chosen afterwards.
+    logarithm = build.each(tiny.Log, choose(is_zero, 1, size))
+    product = build.each(tiny.Mul, _undifferentiable(build, y, is_negative) if exponent.is_float else y, logarithm)
+    # These powers are 1 even if the product is NaN. Elsewhere exp(0) gives their 1, along with its derivatives.
     is_unit = either(test(x, Relation.EQ, 1), both(test(x, Relation.EQ, -1), test(y, Relation.EQ, y)))
-    result = choose(either(is_unit, test(y, Relation.EQ, 0)), 1, result)
+    is_one = both(either(is_unit, test(y, Relation.EQ, 0)), test(product, Relation.NE, product))
+    result = build.each(tiny.Exp, choose(is_one, 0, product))
+    has_minus = either(is_negative, test(build.each(tiny.Div, 1, x), Relation.LT, 0))
+    # A whole power takes -0 as the limit from below, where the slope of |x| is -1.
+    result = _with_powers_of_zero(build, choose(both(has_minus, is_whole), build.each(tiny.Neg, x), size), y, result)
     half = build.each(tiny.Mul, y, 0.5)
-    is_whole = test(build.each(tiny.Round, y), Relation.EQ, y)
     if exponent.is_float:
         is_odd = both(is_whole, test(build.each(tiny.Round, half), Relation.NE, half))
     else:
         # A large odd integer is even as a float.
         is_odd = test(build.each(tiny.Mul, build.cast(exponent, np.dtype(np.uint8)), 128), Relation.NE, 0)
-    is_negative = test(x, Relation.LT, 0)
-    has_minus = either(is_negative, test(build.each(tiny.Div, 1, x), Relation.LT, 0))
-    result = choose(both(has_minus, is_odd), build.each(tiny.Neg, result), result)
     is_complex = both(both(is_negative, test(x, Relation.GT, -math.inf)), test(is_whole, Relation.EQ, 0))
-    return choose(is_complex, math.nan, result)
+    # As a factor, the NaN of a complex power reaches the derivatives too.
+    sign = choose(is_complex, math.nan, choose(both(has_minus, is_odd), -1, Tensor.of(1, x.dtype)))
+    return build.each(tiny.Mul, result, sign)
+
+
+def _with_powers_of_zero(build: NodeBuilder, size: Tensor, y: Tensor, result: Tensor) -> Tensor:
+    """Where `size` is 0 and `y` is not, the result comes from a function that has the value and slope of size^y."""
+    test, both = build.compare, partial(build.each, tiny.Minimum)
+    pieces: list[tuple[Tensor, Callable[[Tensor], Tensor]]] = [
+        (test(y, Relation.LT, 0), partial(build.each, tiny.Div, 1)),
+        (both(test(y, Relation.GT, 0), test(y, Relation.LT, 1)), partial(build.each, tiny.Sqrt)),
+        (test(y, Relation.EQ, 1), lambda zero: zero),
+        (test(y, Relation.GT, 1), build.stop_gradient),
+    ]
+    is_zero = test(size, Relation.EQ, 0)
+    for applies, piece in pieces:
+        result = build.piecewise(_conjunction(build, is_zero, applies), piece, size, result)
+    return result
+
+
+def _undifferentiable(build: NodeBuilder, y: Tensor, condition: Tensor) -> Tensor:
+    """`y`, with a derivative of NaN where the condition holds. A negative base has powers only at whole exponents."""
+    if y.array is not None:
+        return y
+
+    def plus_zero(finite: Tensor) -> Tensor:
+        return build.each(tiny.Add, finite, build.each(tiny.Sqrt, build.each(tiny.Sub, finite, finite)))
+
+    is_finite = build.compare(build.each(tiny.Abs, y), Relation.LT, math.inf)
+    return build.piecewise(_conjunction(build, condition, is_finite), plus_zero, y, y)
+
+
+def _conjunction(build: NodeBuilder, a: Tensor, b: Tensor) -> Tensor:
+    """a and b. If either is known to be false, so is the result, and the case that it selects is never built."""
+    for each in (a, b):
+        if each.array is not None and not each.array.any():
+            return each
+    return build.each(tiny.Minimum, a, b)

@@ -47,7 +47,7 @@ def gemm(
         b = build.transpose(b, (1, 0)) if transB else b
     else:
         a, b = gemm_factors(build, a, b, transA, transB)
-    total = product(build, a, b)
+    total = build.widened(product(build, a, b))
     if alpha != 1:
         total = build.each(tiny.Mul, total, alpha)
     if c and beta:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from accy.onnx.powers import divide
 from accy.onnx.registry import OWN, Numbers, handles, rewrites
 from accy.onnx.schemas import attribute_objections
 from accy.onnx.shapes import listed
-from accy.onnx.tensors import BOOL, I64, Tensor
+from accy.onnx.tensors import BOOL, F64, I64, Tensor
 
 Axes = Sequence[int]
 
@@ -40,14 +41,16 @@ def _sum_of_squares(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
 
 
 def _length(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    return build.each(tiny.Sqrt, _sum_of_squares(build, x, axes))
+    """The L2 norm. Its gradient at the origin is the subgradient 0, where that of the square root would give NaN."""
+    squares = _sum_of_squares(build, x, axes)
+    return build.piecewise(build.compare(squares, Relation.NE, 0), partial(build.each, tiny.Sqrt), squares, 0)
 
 
 def _product(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     """Exporters use it on shapes."""
     require(x.array is not None, "takes a tensor that is not constant, which is not supported")
     with np.errstate(all="ignore"):
-        return Tensor.of(build.known(x, "factors").prod(tuple(axes), x.dtype, keepdims=True))
+        return Tensor.of(build.known(x, "factors").prod(tuple(axes), F64 if x.is_float else x.dtype, keepdims=True))
 
 
 def max_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
@@ -73,7 +76,7 @@ def _log_sum_exp(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     if not x.size:
         return max_of(build, x, axes)
     wide = build.widened(x)
-    most = build.op(tiny.StopGradient, max_of(build, wide, axes))
+    most = build.stop_gradient(max_of(build, wide, axes))
     shift = build.each(tiny.Where, build.compare(build.each(tiny.Abs, most), Relation.LT, math.inf), most, 0)
     return build.each(tiny.Add, shift, log_of_powers(build, build.each(tiny.Sub, wide, shift), axes))
 

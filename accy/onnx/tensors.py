@@ -11,7 +11,7 @@ from accy.support.dtypes import Array, DType, Shape
 
 ElementType = np.dtype[Any]
 BOOL, I8, U8, I32, F32 = (each.numpy for each in (DType.BOOL, DType.I8, DType.U8, DType.I32, DType.F32))
-I64, F64 = np.dtype(np.int64), np.dtype(np.float64)
+I64, F16, F64 = np.dtype(np.int64), DType.F16.numpy, np.dtype(np.float64)
 # The types that a running program can hold, and what holds each. Constants can have others until they are needed.
 CARRIERS = {dtype.numpy: dtype for dtype in DType if dtype is not DType.I4} | {I64: DType.I32}
 FLOATS = (F64, *(dtype.numpy for dtype in DType if dtype.is_float))
