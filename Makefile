@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
-.PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check fuzz faults schedules calibrate
+.PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
 .PHONY: conformance minilm
 .PHONY: resnet bench-resnet bench-sweep cells
 .PHONY: workflows synth isa digits simulator vulkan ptxas browser fst clean
@@ -49,8 +49,13 @@ bench-vulkan: .venv/dev vulkan
 	$(BIN)/python -m bench.vulkan
 
 # It needs an NVIDIA GPU. PYTHON's PyTorch, if it has one, is the benchmark's peer.
+# OPTIONS="hopper benchmark" runs only those steps, and OPTIONS=--rehearse needs no GPU.
 gpu-check:
-	$(PYTHON) scripts/gpu_check.py
+	$(PYTHON) scripts/gpu_check.py $(OPTIONS)
+
+# Gathers into .tools/gpu-bundle what gpu-check needs on a machine with no network. OPTIONS="--python 3.13" for another.
+gpu-bundle:
+	$(PYTHON) scripts/gpu_bundle.py $(OPTIONS)
 
 bench-cores: .venv/base .tools/scalesim simulator
 	$(BIN)/python -m bench --scalesim .tools/scalesim/bin/python

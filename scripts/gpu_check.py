@@ -1,6 +1,7 @@
 """Tests and benchmarks `cuda` and `vulkan` on this machine's GPU, in under ten minutes.
 
-It needs only Python 3.11 with pip, and NVIDIA's driver. Packages that are missing go to .tools/gpu-check.
+It needs only Python 3.11 with pip, and NVIDIA's driver. Packages that are missing go to .tools/gpu-check. They come
+from the network, or from .tools/gpu-bundle if `make gpu-bundle` has gathered that.
 """
 
 import argparse
@@ -11,16 +12,17 @@ import signal
 import subprocess
 import sys
 import time
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).resolve().parents[1]
+from gpu_bundle import BUNDLE, LIBRARIES, PIP, ROOT, WHEELS, requirements
+
 PACKAGES = ROOT / ".tools/gpu-check" / sys.implementation.cache_tag
-TEST_PACKAGES = ["pytest", "pytest-xdist"]
-# Only the cores need it.
-UNUSED = "pyverilator-mm"
+# With this folder on its path, a Python process gets the tests' stand-in for NVIDIA's driver.
+STAND_IN = ROOT / "tests/cuda/stand_in/everywhere"
+# For the whole run, set-up included.
+SECONDS = 570
 FIRST_FOR_BINDINGS_13 = 12080
 DEVICE_MODULES = {"cuda": "accy.backends.cuda.runtime", "vulkan": "accy.backends.vulkan.devices"}
 FIND = """
@@ -33,60 +35,87 @@ except accy.Error as error:
 """
 HOPPER = "sm_90"
 
+Environment = dict[str, str]
+
 
 class Step(NamedTuple):
-    title: str
-    # Its share of the ten minutes.
-    seconds: int
+    name: str
+    # The device that it runs on: cuda, hopper or vulkan.
+    needs: str
+    # Its weight, when the time that is left is shared out among the steps that are left.
+    share: int
     words: str
 
 
-def steps(has_cuda: bool, has_hopper: bool, has_vulkan: bool) -> list[Step]:
+def steps(rehearse: bool) -> list[Step]:
+    """The emulator is far slower than a GPU, so a rehearsal has smaller products and fewer programs."""
     jobs = min(8, os.cpu_count() or 1)
-    tests, fuzz = f"-m pytest -q -n {jobs} -p no:cacheprovider", f"-m accy.fuzz.command --seed 0 --jobs {jobs}"
+    draws, largest, programs = (6, 256, 6) if rehearse else (60, 2048, 60)
+    tests = f"-m pytest -q -n {jobs} -p no:cacheprovider"
+    fuzz = f"-m accy.fuzz.command --seed 0 --jobs {jobs} --programs {programs} --json --targets"
     shared = "tests/regressions tests/dialects/test_tiny.py tests/accy/test_floats.py tests/accy/test_convolution.py"
-    hopper = "tests/cuda/test_schedules.py tests/cuda/test_products.py --draws 60 --largest 2048 -k not(spill)"
-    # On another card, the fuzzer's schedules are refused.
-    planned = [
-        (has_hopper, Step("Hopper's products", 100, f"{tests} {hopper}")),
-        (has_hopper, Step("the corpus on cuda", 50, f"{tests} {shared} -k cuda")),
-        (has_hopper, Step("the fuzzer on cuda", 40, f"{fuzz} --programs 60 --targets cuda --json")),
-        (has_cuda, Step("portable cuda", 40, f"{tests} tests/cuda/test_portable.py -k not(assemble)")),
-        (has_vulkan, Step("the corpus on vulkan", 60, f"{tests} {shared} tests/vulkan/test_arithmetic.py -k vulkan")),
-        (has_vulkan, Step("the fuzzer on vulkan", 40, f"{fuzz} --programs 60 --targets vulkan --json")),
+    hopper = f"tests/cuda/test_schedules.py tests/cuda/test_products.py --draws {draws} --largest {largest}"
+    # On a card other than Hopper, the schedules of the corpus and of the fuzzer are refused.
+    return [
+        Step("hopper", "hopper", 10, f"{tests} {hopper} -k not(spill)"),
+        Step("cuda-corpus", "hopper", 5, f"{tests} {shared} -k cuda"),
+        Step("cuda-fuzz", "hopper", 4, f"{fuzz} cuda"),
+        Step("cuda-portable", "cuda", 4, f"{tests} tests/cuda/test_portable.py -k not(assemble)"),
+        Step("vulkan-corpus", "vulkan", 6, f"{tests} {shared} tests/vulkan/test_arithmetic.py -k vulkan"),
+        Step("vulkan-fuzz", "vulkan", 4, f"{fuzz} vulkan"),
+        *[Step("benchmark", "cuda", 20, "-m bench.cuda")] * (not rehearse),
     ]
-    return [step for possible, step in planned if possible]
 
 
-BENCHMARK = Step("the benchmark", 240, "-m bench.cuda")
+class Driver(NamedTuple):
+    # As CUDA counts versions.
+    version: int
+    # The folder that holds its lib and share folders.
+    prefix: Path
 
 
-def driver_version() -> int:
-    """As CUDA counts them, or 0 with no driver."""
+def nvidia_driver() -> Driver | None:
     version = ctypes.c_int()
     with suppress(OSError):
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
-    return version.value
+        mapped = next(line for line in Path("/proc/self/maps").read_text().splitlines() if "/libcuda.so" in line)
+        return Driver(version.value, Path(mapped.split(maxsplit=5)[-1]).parents[1])
+    return None
 
 
-def install_missing(environment: dict[str, str]) -> None:
+def extended(environment: Environment, name: str, *folders: Path, default: str = "") -> Environment:
+    """With `folders` at the end of the search path `name`, which is `default` while it is not set."""
+    return environment | {name: os.pathsep.join(filter(None, [environment.get(name, default), *map(str, folders)]))}
+
+
+def environment_for(driver: Driver | None) -> Environment:
+    """The tree is not installed, and a container may have the driver's manifests where no loader looks for them."""
+    path = os.pathsep.join(filter(None, [str(ROOT), str(PACKAGES), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path, "PYTHONUNBUFFERED": "1", "ACCY_CHECK_GPU": "1"}
+    if BUNDLE.is_dir():
+        environment = extended(environment, "LD_LIBRARY_PATH", BUNDLE / LIBRARIES)
+    if driver and (shared := driver.prefix / "share").is_dir():
+        environment = extended(environment, "XDG_DATA_DIRS", shared, default="/usr/local/share:/usr/share")
+        vendors, usual = shared / "glvnd/egl_vendor.d", "/etc/glvnd/egl_vendor.d:/usr/share/glvnd/egl_vendor.d"
+        environment = extended(environment, "__EGL_VENDOR_LIBRARY_DIRS", vendors, default=usual)
+    return environment
+
+
+def install_missing(environment: Environment, driver: Driver | None) -> None:
     """pip says which packages this Python lacks, or has in a version that will not do."""
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = project["optional-dependencies"]
-    wanted = [each for each in project["dependencies"] if not each.startswith(UNUSED)]
-    wanted += [*extras["cuda"], *extras["vulkan"], *TEST_PACKAGES]
-    wanted += ["cuda-bindings<13"] * (0 < driver_version() < FIRST_FOR_BINDINGS_13)
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    wanted = requirements() + ["cuda-bindings<13"] * bool(driver and 0 < driver.version < FIRST_FOR_BINDINGS_13)
+    pip = [*PIP, "install", *["--no-index", f"--find-links={BUNDLE / WHEELS}"] * BUNDLE.is_dir()]
     try:
         plan = subprocess.check_output([*pip, "--dry-run", "--report", "-", *wanted], env=environment)
         if missing := ["{name}=={version}".format_map(each["metadata"]) for each in json.loads(plan)["install"]]:
             print(f"installing {', '.join(missing)} into {PACKAGES}", flush=True)
             subprocess.check_call([*pip, "--no-deps", "--upgrade", "--target", PACKAGES, *missing])
     except subprocess.CalledProcessError:
-        sys.exit("error: pip failed; with no network, set PIP_NO_INDEX=1 and name a folder of wheels in PIP_FIND_LINKS")
+        gather = f"make gpu-bundle OPTIONS='--python {sys.version_info.major}.{sys.version_info.minor}'"
+        sys.exit(f"error: pip failed; with no network, run `{gather}` elsewhere, and copy {BUNDLE.relative_to(ROOT)}")
 
 
-def device(target: str, environment: dict[str, str]) -> str:
+def device(target: str, environment: Environment) -> str:
     """Its description, or nothing if the target says that there is none."""
     script = FIND.format(module=DEVICE_MODULES[target])
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
@@ -96,39 +125,59 @@ def device(target: str, environment: dict[str, str]) -> str:
     return done.stdout.strip()
 
 
-def verdict(step: Step, environment: dict[str, str], limit: float | None) -> str:
-    print(f"\n==== {step.title}: python {step.words}", flush=True)
+def verdict(step: Step, environment: Environment, limit: float | None) -> str:
+    print(f"\n==== {step.name}: python {step.words}", flush=True)
     started = time.monotonic()
     # A kernel that hangs takes its process with it, so the whole group is ended.
     with subprocess.Popen([sys.executable, *step.words.split()], cwd=ROOT, env=environment, process_group=0) as run:
         try:
             word = "FAILED" if run.wait(limit) else "passed"
         except subprocess.TimeoutExpired:
-            word = "TIMED OUT"
+            word = f"TIMED OUT; alone, as `make gpu-check OPTIONS={step.name}`, it has all the time"
         finally:
             if run.poll() is None:
                 os.killpg(run.pid, signal.SIGKILL)
     return f"{word} ({time.monotonic() - started:.0f} s)"
 
 
-def main() -> None:
+def chosen_steps() -> tuple[list[Step], bool]:
+    """The steps that the command line asks for, and whether this is a rehearsal."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rehearse", action="store_true", help="run the tests with the emulator and any Vulkan driver")
-    rehearse = parser.parse_args().rehearse
-    path = os.pathsep.join(filter(None, [str(ROOT), str(PACKAGES), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {"PYTHONPATH": path} | ({} if rehearse else {"ACCY_CHECK_GPU": "1"})
-    install_missing(environment)
-    cuda, vulkan = (HOPPER if rehearse else device("cuda", environment)), device("vulkan", environment)
-    has_vulkan = bool(vulkan) and (rehearse or not vulkan.endswith("CPU"))
-    if not (cuda or has_vulkan):
-        sys.exit("error: this machine has no GPU; --rehearse runs the tests without one")
-    planned = steps(bool(cuda), cuda.endswith(HOPPER), has_vulkan) + [BENCHMARK] * bool(cuda and not rehearse)
-    verdicts = {step.title: verdict(step, environment, None if rehearse else step.seconds) for step in planned}
+    parser.add_argument(
+        "--rehearse", action="store_true", help="use a stand-in for NVIDIA's driver, and any Vulkan one"
+    )
+    parser.add_argument("steps", nargs="*", help=f"only these of: {', '.join(step.name for step in steps(False))}")
+    arguments = parser.parse_args()
+    offered = {step.name: step for step in steps(arguments.rehearse)}
+    if unknown := set(arguments.steps) - offered.keys():
+        parser.error(f"there is no step {min(unknown)}; the steps are {', '.join(offered)}")
+    return [step for name, step in offered.items() if name in (arguments.steps or offered)], arguments.rehearse
+
+
+def main() -> None:
+    deadline, (wanted, rehearse), driver = time.monotonic() + SECONDS, chosen_steps(), nvidia_driver()
+    install_missing(environment := environment_for(driver), driver)
+    if rehearse:
+        environment["PYTHONPATH"] = f"{STAND_IN}{os.pathsep}{environment['PYTHONPATH']}"
+    cuda, vulkan = device("cuda", environment), device("vulkan", environment)
+    present = {
+        "cuda": cuda,
+        "hopper": cuda.endswith(HOPPER),
+        "vulkan": vulkan and (rehearse or not vulkan.endswith("CPU")),
+    }
+    if not (planned := [step for step in wanted if present[step.needs]]):
+        sys.exit("error: this machine has no GPU for these steps; --rehearse runs the tests without one")
+    verdicts = {}
+    for number, step in enumerate(planned):
+        limit = (deadline - time.monotonic()) * step.share / sum(each.share for each in planned[number:])
+        verdicts[step.name] = verdict(step, environment, None if rehearse else limit)
     print()
-    for step in (*steps(True, True, True), BENCHMARK):
-        print(f"{step.title:24}{verdicts.get(step.title, 'NOT RUN: this machine has no device for it')}")
-    if driver_version() and not cuda:
-        sys.exit("error: NVIDIA's driver is installed, but cuda could not use it")
+    for step in wanted:
+        print(f"{step.name:16}{verdicts.get(step.name, 'NOT RUN: this machine has no device for it')}")
+    if (driver or rehearse) and not cuda:
+        sys.exit("error: there is a CUDA driver, but cuda could not use it")
+    if len(planned) < len(wanted) < len(steps(rehearse)):
+        sys.exit("error: a step that was asked for by name could not run")
     sys.exit(not all(word.startswith("passed") for word in verdicts.values()))
 
 

@@ -37,7 +37,8 @@ def _process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _run(module, name, parameters):
+def install_driver():
+    """A fresh stand-in becomes this process's driver."""
     _library()
     # What the last test left goes back to its own driver.
     gc.collect()
@@ -45,6 +46,11 @@ def _run(module, name, parameters):
     loader._obstacle.cache_clear()
     loader.FORK_GUARD.owner = None
     runtime._devices.cache_clear()
+    return driver
+
+
+def _run(module, name, parameters):
+    driver = install_driver()
     try:
         getattr(import_module(module), name).__wrapped__(driver, **parameters)
     except pytest.fail.Exception as failure:
