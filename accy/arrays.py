@@ -5,7 +5,7 @@ import reprlib
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -21,6 +21,9 @@ from accy.support.files import replacing
 
 ZIP_MAGIC = b"PK"
 PICKLE_MAGIC = b"\x80"
+
+# Arrays for a program's inputs or outputs: by name, or all of them in order.
+PortValues = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
 
 class OutOfRange(Error):
@@ -62,10 +65,25 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
     return converted.astype(dtype.numpy, copy=False)
 
 
-def check_fixed(inputs: Mapping[str, ArrayLike], fixed: Mapping[str, object]) -> None:
+def conform_all(values: PortValues, ports: Sequence[Port], role: str) -> dict[str, Array]:
+    """An array for each port, from `values` by name or in order. `role` is "input" or "output"."""
+    if isinstance(values, tuple | list) and len(values) == len(ports):
+        values = {port.name: array for port, array in zip(ports, values, strict=True)}
+    if not isinstance(values, Mapping):
+        names = ", ".join(port.name for port in ports)
+        problem = f"{role}s are a mapping from names to arrays, or a list with one for each of ({names})"
+        raise Error(f"{problem}, not this {type(values).__name__}")
+    if missing := [port.name for port in ports if port.name not in values]:
+        given = ", ".join(map(repr, values)) or "nothing"
+        raise Error(f"no value is given for the {role} '{missing[0]}'", notes=[f"given: {given}"])
+    return {port.name: conform(values[port.name], port, f"{role} '{port.name}'") for port in ports}
+
+
+def check_fixed(inputs: PortValues, fixed: Mapping[str, object]) -> None:
     """An input that a program was specialised on can be left out, or given with the same value."""
+    given = inputs if isinstance(inputs, Mapping) else {}
     for name, value in fixed.items():
-        if name in inputs and (value is None or np.asarray(inputs[name], object).tolist() != value):
+        if name in given and (value is None or np.asarray(given[name], object).tolist() != value):
             compiled_for = "its initializer" if value is None else f"the value {reprlib.repr(value)}"
             raise Error(
                 f"input '{name}' cannot change: the program was compiled for {compiled_for}",

@@ -1,6 +1,6 @@
 """A program, from a file or from Python, and all that users can do with one."""
 
-from collections.abc import Callable, Collection, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -9,13 +9,18 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from accy import driver
-from accy.backends.base import Backend, Options
+from accy.arrays import PortValues, check_fixed, conform_all
+from accy.backends.base import Backend, Options, Result
+from accy.checking.checker import Checker, compare_cycles
+from accy.checking.verdict import Comparison, NotPassedError, Verdict
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.text import abridged, new_context, parse_module, print_module, verify
+from accy.dialects.tiny.interpreter import inputs_of, outputs_of
 from accy.pages.frame import rendered
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.transforms.drafts import Draft, Hooks, require_known
@@ -27,6 +32,7 @@ from accy.stages.files import FixedInputs
 from accy.stages.prepared import Prepared
 from accy.stages.summaries import with_label
 from accy.support.collector import collector_paused
+from accy.support.comparison import ANY_TARGET
 from accy.support.diagnostics import Error, Source, UsageError, note, suggestion
 from accy.support.dtypes import Array, TensorSpec
 from accy.tracing import semantics as walking
@@ -43,6 +49,8 @@ Layers = Mapping[str, Rules] | None
 Target = str | Backend | None
 Hardware = Mapping[str, int] | None
 Keys = Mapping[str, int | str] | None
+# A run's result, its arrays, or the array of a program's only output.
+Outputs = Result | PortValues | Array
 
 
 class Program:
@@ -229,6 +237,40 @@ class Program:
     def reference(self) -> Compiled:
         """Its source on `ref`."""
         return Compiled(self.prepare("ref").artifact())
+
+    def check(self, inputs: Inputs, outputs: Outputs, *, compiled: Compiled | None = None) -> Verdict:
+        """Raise an Error unless `outputs` are right for `inputs`.
+
+        A `Result` also has its cycles compared with the prediction. Given the `compiled` program that the outputs came
+        from, the check can run its target again, to compare one operation at a time.
+        """
+        check_fixed(inputs, self.fixed_inputs)
+        module = self.lower("ref")
+        arrays = conform_all(inputs, inputs_of(module), "input")
+        values = [outputs] if isinstance(outputs, np.ndarray | np.generic) else outputs
+        got = conform_all(values.outputs if isinstance(values, Result) else values, outputs_of(module), "output")
+        result = outputs if isinstance(outputs, Result) else Result(got, leeway=ANY_TARGET)
+
+        def run_again(variant: Program) -> dict[str, Array]:
+            if not compiled:
+                return variant.run(arrays, "ref")
+            options = compiled.artifact.options
+            return variant.run(arrays, compiled.handle, options.opt, options.hw, options.schedule)
+
+        rerun = (lambda variant: run_again(Program(self.source, variant))) if compiled else None
+        comparisons = [Checker(module, arrays).compare(got, result.leeway, rerun)]
+        comparisons += self._compared_with_peers(arrays, got, run_again)
+        if "cycles" in result.report:
+            comparisons.append(compare_cycles(result.report["cycles"], result.report["predicted_cycles"]))
+        if not (verdict := Verdict(comparisons)).passed:
+            raise self.source.quoted_in(NotPassedError(verdict))
+        return verdict
+
+    def _compared_with_peers(
+        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], run: Callable[["Program"], dict[str, Array]]
+    ) -> Iterable[Comparison]:
+        """Comparisons with other runtimes that read the program's file. `run` runs a variant of the program."""
+        return ()
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """In a trace, it becomes part of that program. Outside one, `ref` runs it. Several outputs come as a dict."""

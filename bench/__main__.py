@@ -11,8 +11,6 @@ from pathlib import Path
 
 import accy
 from accy.backends.base import Report
-from accy.backends.ref import Reference
-from accy.support.comparison import differences
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
 from bench import peers
@@ -87,13 +85,7 @@ def measured(source: str, target: str = "tpu", level: int = 2) -> Report:
     compiled = program.compile(target, level)
     inputs = sample_inputs(compiled.inputs, 0)
     result = compiled.measure(inputs)
-    cycles: int = result.report["cycles"]
-    allowed = Reference(program.lower("ref")).enclosures(inputs)
-    if (
-        differences(result.outputs, program.run(inputs, "ref"), allowed)
-        or result.report["predicted_cycles"][0] != cycles
-    ):
-        sys.exit(f"error: wrong outputs or a wrong prediction for\n{source}")
+    program.check(inputs, result, compiled=compiled)
     return result.report
 
 

@@ -9,7 +9,6 @@ import numpy as np
 import accy
 from accy.backends.base import Report
 from accy.backends.utilisation import rating
-from accy.onnx.comparison import compare
 from accy.onnx.program import load
 from accy.stages.layers import layer_title
 from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
@@ -57,21 +56,15 @@ def main() -> None:
 
     report, answer = result.report, int(np.argmax(result.outputs["logits"]))
     facts = {"model": str(path), "class": f"{answer} ({CATS.get(answer, 'not a cat')})"}
-    is_predicted = True
     if "cycles" in report:
         print_layers(report)
         low, high = report["predicted_cycles"]
-        is_predicted = low <= report["cycles"] <= high
         predicted = " to ".join(f"{bound:,}" for bound in dict.fromkeys((low, high)))
         facts["cycles"] = f"{report['cycles']:,} measured, {predicted} predicted"
     facts["seconds"] = f"{ready - started:.1f} to compile, {finished - ready:.1f} to run on {compiled.device}"
-    facts["logits"] = (
-        compare(model, inputs, result.outputs, lambda layers: layers.run(inputs, options.target)) or "not compared"
-    )
     for name, fact in facts.items():
-        print(f"{name:9}{fact}")
-    if not is_predicted:
-        sys.exit("error: the RTL does not agree with the compiler")
+        print(f"{name:9}{fact}", flush=True)
+    print(f"{'logits':9}" + ", ".join(str(model.check(inputs, result, compiled=compiled)).splitlines()))
     # At other sizes the network itself may answer otherwise.
     if options.size == USUAL_SIZE and options.depth == 18 and answer != EGYPTIAN_CAT:
         sys.exit(f"error: the class should be {EGYPTIAN_CAT}")

@@ -97,7 +97,7 @@ def flushes_subnormals(target: str) -> bool:
 
 
 def by_ref(program: Program, inputs: Arrays, leeway: Leeway = STRICT) -> dict[str, Answer]:
-    """What `accy-run --check` allows."""
+    """The worst case that the language allows, by ref's own bounds."""
     reference = Reference(program.lower("ref"))
     values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs, leeway)
     return {

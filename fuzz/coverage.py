@@ -39,7 +39,8 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
         ),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},
     }
-    return {title: dict.fromkeys(names, 0) | dict(exercised.get(title, {})) for title, names in rows.items() if names}
+    found = {title: dict.fromkeys(names, 0) | dict(exercised.get(title, {})) for title, names in rows.items() if names}
+    return found | {title: dict(counts) for title, counts in exercised.items() if title not in rows}
 
 
 def gaps(found: Tables) -> list[str]:

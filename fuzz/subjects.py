@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from accy.arrays import conform
+from accy.backends.base import Result
+from accy.checking.checker import IDENTICAL, Checker
+from accy.checking.verdict import Status
 from accy.dialects import tiny
 from accy.dialects.tiny.interpreter import inputs_of, unrounded
 from accy.fuzz.cases import Answer, Case
@@ -76,6 +79,9 @@ def check_refusal(program: Program, run: Run) -> None:
     raise CheckError(f"not refused: {run.target} takes a program with floats, bools, i4 or a gather")
 
 
-def check_bounds(subject: Subject, outputs: Mapping[str, Array]) -> None:
-    """The product has error bounds of its own, which a right answer must meet too."""
-    check_values(outputs, by_ref(subject.program, subject.inputs), "outside the bounds of --check")
+def check_verdict(checker: Checker, result: Result) -> str:
+    """A right answer must not fail `--check`. Returns the verdict, as a row of the table."""
+    found = checker.compare(result.outputs, result.leeway)
+    if found.status is Status.FAILED:
+        raise CheckError(f"false alarm: --check fails a right answer: {found.message}")
+    return "bit-identical" if found is IDENTICAL else found.status.value

@@ -14,10 +14,11 @@ from random import Random
 import numpy as np
 
 from accy.backends.base import LEVELS
+from accy.checking.checker import Checker
 from accy.fuzz.cases import Case
-from accy.fuzz.check import check, leeway_of
+from accy.fuzz.check import check
 from accy.fuzz.source import STEM
-from accy.fuzz.subjects import check_bounds, check_refusal, subject_of
+from accy.fuzz.subjects import check_refusal, check_verdict, subject_of
 from accy.fuzz.targets import TARGETS, Run
 from accy.passes.rewrites import counting_rewrites
 from accy.programs import Program, load
@@ -96,6 +97,7 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
             with _time_limit():
                 subject = subject_of(case, loaded(case))
                 check(*subject, REF)
+            checker = None
             for run in (run for run in runs if run.target in TARGETS):
                 if not case.is_plain and not TARGETS[run.target].floats:
                     check_refusal(subject.program, run)
@@ -103,8 +105,9 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
                 outcome.runs += 1
                 with _time_limit():
                     executable, result = check(*subject, run)
-                if case.floats and subject.expected is case.outputs and not any(leeway_of(run, result)):
-                    check_bounds(subject, result.outputs)
+                if case.floats:
+                    checker = checker or Checker(subject.program.lower("ref"), subject.inputs)
+                    outcome.exercised.setdefault("--check", Counter())[check_verdict(checker, result)] += 1
                 executed = outcome.exercised.setdefault(f"{run.target} instructions", Counter())
                 executed.update(TARGETS[run.target].executed(executable))
         except (ToolError, MemoryError):

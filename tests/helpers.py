@@ -45,7 +45,9 @@ def cycles(program, opt=2, hw=None, target="tpu"):
 def agrees_with_ref(program, *, extremes=False, **settings):
     """Runs on the RTL with every check that the fuzzer makes, and returns the report."""
     inputs = sample_inputs(program.compile("ref").inputs, 0, extremes=extremes)
-    return check(program, inputs, by_ref(program, inputs), Run(**settings))[1].report
+    result = check(program, inputs, by_ref(program, inputs), Run(**settings))[1]
+    program.check(inputs, result)
+    return result.report
 
 
 def at_the_devices_mercy(target, *arrays):

@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Mapping
-from operator import methodcaller
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +10,7 @@ import typer
 
 from accy.arrays import write_arrays
 from accy.backends.base import Report, Result
-from accy.cli.checks import check_with_onnxruntime, check_with_ref
+from accy.checking.verdict import NotPassedError, Verdict
 from accy.cli.common import (
     TARGET_NAMES,
     ArchivesOption,
@@ -33,7 +32,7 @@ from accy.cli.common import (
 from accy.cli.destinations import check_destinations
 from accy.cli.inputs import InputFiles
 from accy.cli.summary import summary
-from accy.driver import CORES, find_backend, is_onnx
+from accy.driver import CORES, find_backend
 from accy.report.exploration import Exploration
 from accy.stages.artifact import Compiled
 from accy.support.diagnostics import UsageError, note
@@ -119,16 +118,20 @@ def run(
         if estimate:
             result = Result({}, compiled.estimate())
         else:
-            reference = loaded.reference if check else None
+            if check:
+                # A program that ref cannot run is refused before it runs anywhere else.
+                _ = loaded.reference
             inputs = given.gathered(compiled)
             started = time.perf_counter()
             result = compiled.measure(inputs, timeline=bool(page or trace), wave=wave, layer=wave_layer)
             seconds["run"] = time.perf_counter() - started
-            if reference:
-                # This comes first, since it can name the layer that is wrong.
-                again = methodcaller("run", inputs, handle, level, settings, keys)
-                peer = check_with_onnxruntime(loaded, inputs, result, again) if is_onnx(program) else None
-                verdict = "\n".join(filter(None, (check_with_ref(result, reference, inputs), peer)))
+            if check:
+                try:
+                    verdict = loaded.check(inputs, result, compiled=compiled)
+                except NotPassedError as error:
+                    if as_json:
+                        print(json.dumps(_report(compiled, seconds, result, error.verdict)))
+                    raise
             if output:
                 write_arrays(output, result.outputs)
         if page:
@@ -136,8 +139,9 @@ def run(
         if trace:
             Exploration(loaded, compiled, result).save_trace(trace)
 
-        report = _report(compiled, seconds) | result.report
-        print(json.dumps(report) if as_json else summary(report, {} if output else result.outputs, verdict))
+        report = _report(compiled, seconds, result, verdict)
+        shown = {} if output else result.outputs
+        print(json.dumps(report) if as_json else summary(report, shown, str(verdict or "")))
 
 
 def _note_unused(hw: Mapping[str, int], schedule: Mapping[str, int | str]) -> None:
@@ -149,8 +153,8 @@ def _note_unused(hw: Mapping[str, int], schedule: Mapping[str, int | str]) -> No
         note("--hw has no effect on ref")
 
 
-def _report(compiled: Compiled, seconds: Mapping[str, float]) -> Report:
-    """The fields of `--json` that every target has."""
+def _report(compiled: Compiled, seconds: Mapping[str, float], result: Result, verdict: Verdict | None) -> Report:
+    """The fields of `--json`."""
     return {
         "target": compiled.artifact.target,
         "opt": compiled.artifact.options.opt,
@@ -158,4 +162,6 @@ def _report(compiled: Compiled, seconds: Mapping[str, float]) -> Report:
         "outputs": {port.name: {"dtype": str(port.spec.dtype), "shape": port.spec.shape} for port in compiled.outputs},
         "seconds": seconds,
         "host_ops": [],
+        **result.report,
+        **({"check": verdict.fields} if verdict else {}),
     }

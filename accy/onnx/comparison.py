@@ -1,16 +1,19 @@
 """Compares a model's outputs with onnxruntime's, and finds the first layer that differs."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from accy.checking.verdict import Comparison, Status
 from accy.onnx.graph import Graph, Node
-from accy.onnx.program import Model
 from accy.onnx.runtime import Runtime, Unavailable
 from accy.programs import Program
-from accy.support.diagnostics import CheckError, Error, note
+from accy.support.diagnostics import Error, Span, note
 from accy.support.dtypes import Array
+
+if TYPE_CHECKING:
+    from accy.onnx.program import Model
 
 # A float may be off by this share of its tensor's largest magnitude, by the narrowest float type on the way to it.
 SINGLE, HALF = 1e-3, 2e-2
@@ -60,10 +63,10 @@ class Gap(NamedTuple):
         )
 
 
-def compare(model: Model, inputs: Arrays, outputs: Arrays, run: Runner | None = None) -> str | None:
-    """How the outputs agree, or None after a note on why they cannot be compared. Raises CheckError if they differ.
+def compare(model: "Model", inputs: Arrays, outputs: Arrays, run: Runner) -> Comparison | None:
+    """None, after a note on the reason, if onnxruntime cannot run the model.
 
-    After a mismatch, `run` gives the outputs of the same model with every layer written out. By default `ref` does.
+    After a mismatch, `run` gives the outputs of the same model with every layer written out.
     """
     try:
         comparison = _Comparison(model, {**model.given, **inputs})
@@ -72,31 +75,35 @@ def compare(model: Model, inputs: Arrays, outputs: Arrays, run: Runner | None = 
         note(f"the outputs are not compared with onnxruntime's: {error.message}")
         return None
     gaps = [comparison.gap(name, outputs[name], theirs[name]) for name in model.graph.outputs]
-    widest = max(gaps, key=lambda gap: gap.widest)
-    if not (wrong := [gap for gap in gaps if gap.is_excessive]):
-        if not widest.widest:
-            return "bit-identical to onnxruntime"
-        return f"up to {widest.widest:.2g} from onnxruntime, where up to {widest.allowed:.2g} is allowed"
+    worst = max(gaps, key=lambda gap: (gap.is_excessive, gap.widest))
 
-    failure, notes = "check failed: the outputs differ from onnxruntime's", [f"output {gap}" for gap in wrong]
+    def outcome(status: Status, message: str, notes: Iterable[str] = (), span: Span | None = None) -> Comparison:
+        return Comparison("onnxruntime", status, message, worst.name, worst.widest, worst.allowed, span, [*notes])
+
+    if not worst.is_excessive:
+        near = f"up to {worst.widest:.2g} from onnxruntime, where up to {worst.allowed:.2g} is allowed"
+        return outcome(Status.PASSED, near if worst.widest else "bit-identical to onnxruntime")
+
+    failure, notes = "the outputs differ from onnxruntime's", [f"output {gap}" for gap in gaps if gap.is_excessive]
     try:
-        layers = comparison.by_layer(outputs, run or (lambda program: program.run(inputs, "ref")))
+        layers = comparison.by_layer(outputs, run)
     except Error as error:
-        raise CheckError(failure, notes=[*notes, f"the layers cannot be compared: {error.message}"]) from None
+        return outcome(Status.FAILED, failure, [*notes, f"the layers cannot be compared: {error.message}"])
     for node, gap in layers:
         if gap.is_excessive:
-            problem = f"check failed: the first layer that differs from onnxruntime is {node}"
-            raise CheckError(problem, model.graph.span(node), dict.fromkeys([f"its result {gap}", *notes]))
+            problem = f"the first layer that differs from onnxruntime is {node}"
+            return outcome(Status.FAILED, problem, dict.fromkeys([f"its result {gap}", *notes]), model.graph.span(node))
     if not (first := next((node for node, gap in layers if gap.widest), None)):
-        raise CheckError(failure, notes=[*notes, "no layer differs when each is written out"])
-    return (
+        return outcome(Status.FAILED, failure, [*notes, "no layer differs when each is written out"])
+    return outcome(
+        Status.PASSED,
         f"each layer agrees with onnxruntime on the same operands, but floats round differently from {first} on, "
-        f"which grows to {widest.widest:.2g} in '{widest.name}'"
+        f"which grows to {worst.widest:.2g} in '{worst.name}'",
     )
 
 
 class _Comparison:
-    def __init__(self, model: Model, inputs: Arrays) -> None:
+    def __init__(self, model: "Model", inputs: Arrays) -> None:
         self.model, self.inputs, self.runtime = model, inputs, Runtime(model.graph)
         self.fused = self.runtime.fusion.result
         self.makers = {name: node for node in self.fused.nodes for name in node.outputs if name}
@@ -140,7 +147,7 @@ class _Comparison:
         return next((each for each in self.model.graph.nodes if each.number == node.number), node)
 
 
-def _varying(fused: Graph, model: Model) -> list[str]:
+def _varying(fused: Graph, model: "Model") -> list[str]:
     """The tensors that depend on the program's inputs, but for dequantised ones, which fused patterns read."""
     varying, names = set(model.parameters), []
     for node in fused.nodes:

@@ -1,6 +1,6 @@
 """An ONNX model as a Program."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from accy.checking.verdict import Comparison, Verdict
+from accy.onnx.comparison import compare
 from accy.onnx.dimensions import Unresolved, input_shapes
 from accy.onnx.graph import Graph
 from accy.onnx.reading import read_graph
 from accy.onnx.translation import Translated, translate
-from accy.programs import Program
-from accy.stages.artifact import Inputs
+from accy.programs import Outputs, Program
+from accy.stages.artifact import Compiled, Inputs
 from accy.support.diagnostics import Error, Source, suggestion
 from accy.support.dtypes import Array
 
@@ -77,6 +79,15 @@ class Model(Program):
             given = ", ".join(map(repr, inputs)) or "nothing"
             raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
         return Program.run(self.specialised(inputs), inputs, *settings, **named)
+
+    def check(self, inputs: Inputs, outputs: Outputs, *, compiled: Compiled | None = None) -> Verdict:
+        inputs = _by_name(self.graph, inputs)
+        return Program.check(self.specialised(inputs), inputs, outputs, compiled=compiled)
+
+    def _compared_with_peers(
+        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], run: Callable[[Program], dict[str, Array]]
+    ) -> Iterable[Comparison]:
+        return filter(None, [compare(self, inputs, outputs, run)])
 
     def with_outputs(self, names: Iterable[str]) -> "Model":
         """With those of the graph's tensors as further outputs."""

@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from accy.arrays import check_fixed, conform
+from accy.arrays import PortValues, check_fixed, conform_all
 from accy.backends.base import Backend, Core, Executable, Report, Result
 from accy.backends.watching import Watch, Wave
 from accy.driver import find_backend
@@ -21,8 +20,7 @@ from accy.stages.summaries import KernelSummary, Stage
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array, Port
 
-# By name, or all of them in order.
-Inputs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
+Inputs = PortValues
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -151,16 +149,6 @@ class Compiled(Stage):
         return self.measure(inputs).outputs
 
     def _conformed(self, inputs: Inputs) -> dict[str, Array]:
-        ports = self.inputs
-        if isinstance(inputs, tuple | list) and len(inputs) == len(ports):
-            inputs = {port.name: array for port, array in zip(ports, inputs, strict=True)}
-        if not isinstance(inputs, Mapping):
-            names = ", ".join(port.name for port in ports)
-            problem = f"inputs are a mapping from names to arrays, or a list with one for each of ({names})"
-            raise Error(f"{problem}, not this {type(inputs).__name__}")
         check_fixed(inputs, self.artifact.provenance.fixed_inputs)
-        if missing := [port.name for port in ports if port.name not in inputs]:
-            given = ", ".join(map(repr, inputs)) or "nothing"
-            raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
         with explaining_default_ranges(self.artifact.provenance):
-            return {port.name: conform(inputs[port.name], port, f"input '{port.name}'") for port in ports}
+            return conform_all(inputs, self.inputs, "input")

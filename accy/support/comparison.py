@@ -16,11 +16,13 @@ class Leeway(NamedTuple):
     flushes: bool = False
     # A product's sums may be cut short, not rounded, and a zero among them may have either sign.
     tensor_cores: bool = False
-    # A product's factors may lose all but 10 bits of their fractions.
+    # A product's f32 factors may be rounded to 10 bits of fraction.
     tf32: bool = False
 
 
 STRICT = Leeway()
+# What some target does unasked. Only a flag lowers the precision to tf32.
+ANY_TARGET = Leeway(flushes=True, tensor_cores=True)
 
 
 class Enclosure(NamedTuple):
@@ -42,43 +44,31 @@ class Enclosure(NamedTuple):
         """Whether it may or may not be a zero, or may be either."""
         return np.asarray((self.low <= 0) & (self.high >= 0) & ~identical(self.low, self.high))
 
+    def radius(self, centre: Array) -> Array:
+        """How far from `centre` each element may be."""
+        return np.asarray(np.fmax(self.high - centre, centre - self.low))
+
     def holds(self, array: Array) -> Array:
         outside = precedes(array, self.low) | precedes(self.high, array) | (np.isnan(array) != np.isnan(self.low))
         return np.asarray(~outside | self.is_open)
 
 
-def differences(
-    actual: Mapping[str, Array],
-    expected: Mapping[str, Array],
-    allowed: Mapping[str, Enclosure] | None = None,
-) -> list[str]:
-    """A sentence for each output that is not what is `allowed`: by default, the same bit for bit but for NaNs."""
-    found = []
-    for name, array in expected.items():
-        got, wanted = (np.asarray(each, np.float64) for each in (actual[name], array))
-        bounds = (allowed or {}).get(name) or Enclosure.exactly(wanted)
-        if count := np.count_nonzero(wrong := ~bounds.holds(got)):
-            with np.errstate(invalid="ignore"):
-                worst = np.unravel_index(np.argmax(np.where(wrong, abs(got - wanted), -1)), wanted.shape)
-            low, high = (end[worst] for end in bounds)
-            found.append(
-                f"output '{name}': {count} of {wanted.size} elements differ; the worst is at "
-                f"{[int(index) for index in worst]}: {actual[name][worst]!s}, where ref gives {array[worst]!s}"
-                + (f" and allows {low:.9g} to {high:.9g}" if low < high else "")
-            )
-    return found
+def difference(got: Array, expected: Array, allowed: Enclosure) -> str | None:
+    """Says which elements of `got` are not what is `allowed`, if any."""
+    if not (count := np.count_nonzero(wrong := ~allowed.holds(got))):
+        return None
+    with np.errstate(invalid="ignore"):
+        worst = np.unravel_index(np.argmax(np.where(wrong, abs(got - expected), -1)), expected.shape)
+    low, high = (end[worst] for end in allowed)
+    return (
+        f"{count} of {expected.size} elements differ; the worst is at {[int(index) for index in worst]}: "
+        f"{got[worst]:.10g}, where ref gives {expected[worst]:.10g}"
+        + (f" and allows {low:.10g} to {high:.10g}" if low < high else "")
+    )
 
 
-def agreement(actual: Mapping[str, Array], expected: Mapping[str, Array], allowed: Mapping[str, Enclosure]) -> str:
-    """How close outputs are that are within their bounds, and how much that says. A line for each."""
-    lines = ["within the error bounds"]
-    for name, bounds in allowed.items():
-        got, wanted = (np.asarray(arrays[name], np.float64) for arrays in (actual, expected))
-        with np.errstate(invalid="ignore"):
-            distance = np.where(identical(got, wanted), 0, abs(got - wanted)).max()
-            room = np.asarray(np.fmax(bounds.high - wanted, wanted - bounds.low))
-        widest = room[np.isfinite(room)].max(initial=0)
-        line = f"{name}: up to {distance:.2g} from ref, where up to {widest:.2g} is allowed"
-        unbounded = np.count_nonzero(bounds.is_open)
-        lines.append(line + f"; {unbounded:,} of its {got.size:,} elements have no bound" * bool(unbounded))
-    return "\n".join(lines)
+def differences(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[str]:
+    """A sentence for each output that is not the same bit for bit, but for NaNs."""
+    pairs = {name: [np.asarray(each, np.float64) for each in (actual[name], array)] for name, array in expected.items()}
+    found = {name: difference(got, wanted, Enclosure.exactly(wanted)) for name, (got, wanted) in pairs.items()}
+    return [f"output '{name}': {problem}" for name, problem in found.items() if problem]

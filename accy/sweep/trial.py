@@ -2,23 +2,25 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 
+from accy.arrays import conform_all
 from accy.backends.base import Report, Result
 from accy.backends.ref import Reference
+from accy.checking.checker import Checker, compare_cycles
+from accy.checking.verdict import Status
 from accy.stages.artifact import Compiled
-from accy.support.comparison import Enclosure, differences
 from accy.support.dtypes import Array
 from accy.sweep.points import Point
 
 
 class Trial:
     def __init__(self, reference: Compiled, inputs: Mapping[str, Array]) -> None:
-        self.inputs, self._reference = inputs, reference
+        assert isinstance(reference.executable, Reference)
+        self.inputs = inputs
         # Bad inputs show here, before any point is worked on.
-        self._expected = reference.run(inputs)
+        self._checker = Checker(reference.executable.module, conform_all(inputs, reference.inputs, "input"))
 
     @property
     def digest(self) -> str:
@@ -27,20 +29,11 @@ class Trial:
             digest.update(repr((name, array.dtype, array.shape)).encode() + np.asarray(array).tobytes())
         return digest.hexdigest()
 
-    @cached_property
-    def _allowed(self) -> Mapping[str, Enclosure]:
-        assert isinstance(self._reference.executable, Reference)
-        return self._reference.executable.enclosures(self.inputs)
-
     def judged(self, point: Point, result: Result) -> Report:
         """Marks the point as failed unless the run agrees with ref and with the prediction."""
         assert point.cycles
-        cycles, (low, high) = result.report["cycles"], point.cycles
-        wrong = differences(result.outputs, self._expected)
-        wrong = wrong and differences(result.outputs, self._expected, self._allowed)
-        if not low <= cycles <= high:
-            predicted = " to ".join(f"{bound:,}" for bound in dict.fromkeys(point.cycles))
-            wrong.append(f"the RTL took {cycles:,} cycles, but the prediction was {predicted}")
-        if wrong:
+        cycles = result.report["cycles"]
+        comparisons = self._checker.compare(result.outputs, result.leeway), compare_cycles(cycles, point.cycles)
+        if wrong := [each.message for each in comparisons if each.status is not Status.PASSED]:
             point.fail("; ".join(wrong))
         return {"cycles": cycles}

@@ -21,17 +21,17 @@ from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical, maximum, minimum
 
 F32 = np.finfo(np.float32)
-TF32_BITS, F16_NORMAL = 0xFFFF_E000, 2.0**-14
+TF32_BITS, TF32_DROPPED, F16_NORMAL = 0xFFFF_E000, 0x1FFF, 2.0**-14
 
 
 def enclosures(module: ModuleOp, inputs: Mapping[str, Array], leeway: Leeway = STRICT) -> dict[str, Enclosure]:
-    step = partial(_enclose_flushing if leeway.flushes else _enclose, leeway)
     with np.errstate(all="ignore"):
-        return output_values(module, inputs, Enclosure.exactly, step)
+        return output_values(module, inputs, Enclosure.exactly, partial(enclose, leeway))
 
 
-def _enclose_flushing(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
-    if not op.computes:
+def enclose(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
+    """The bounds on one operation's result."""
+    if not (leeway.flushes and op.computes):
         return _enclose(leeway, op, *operands)
     found = _enclose(leeway, op, *map(_or_zero, operands))
     if op.spec.dtype.is_float and isinstance(op, tiny.Sum | tiny.Product):
@@ -132,8 +132,11 @@ def _sum(op: tiny.Sum, x: Enclosure) -> Enclosure:
 
 
 def _or_tf32(x: Enclosure) -> Enclosure:
-    low, high = ((np.asarray(end, np.float32).view(np.uint32) & TF32_BITS).view(np.float32) for end in x)
-    low, high = minimum(x.low, low.astype(np.float64)), maximum(x.high, high.astype(np.float64))
+    """A factor may also be either of the tf32 values around it."""
+    patterns = [np.asarray(end, np.float32).view(np.uint32) for end in x]
+    rounded = [(bits + np.uint32(carry)) & TF32_BITS for bits in patterns for carry in (0, TF32_DROPPED)]
+    ends = [*x, *(bits.view(np.float32).astype(np.float64) for bits in rounded)]
+    low, high = reduce(minimum, ends), reduce(maximum, ends)
     # A NaN whose payload is all in the bits that go becomes an infinity.
     return Enclosure(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
 

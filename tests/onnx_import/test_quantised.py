@@ -12,7 +12,6 @@ import pytest
 import accy
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.onnx.comparison import compare
 from accy.onnx.runtime import Runtime
 from accy.support.diagnostics import CheckError
 from examples.resnet_model import quantise, seeded_weights
@@ -37,7 +36,7 @@ def network(tmp_path_factory):
 
 def verdict(path, inputs, target="ref"):
     model = accy.load(path)
-    return compare(model, inputs, model.run(inputs, target))
+    return model.check(inputs, model.run(inputs, target)).comparisons[1].message
 
 
 def float_operations(model):
@@ -415,7 +414,7 @@ def test_a_float_that_rounds_the_other_way_is_no_failure(tmp_path):
 def test_a_fault_that_writing_the_layers_out_hides_still_fails(network):
     model, inputs = accy.load(network()), {"input": IMAGES[0]}
     with pytest.raises(CheckError, match="differs from onnxruntime"):
-        compare(model, inputs, {"logits": model.run(inputs, "ref")["logits"] + 1e-5})
+        model.check(inputs, {"logits": model.run(inputs, "ref")["logits"] + 1e-5})
 
 
 def test_products_of_mixed_signs_reach_onnxruntime_unsigned(tmp_path):

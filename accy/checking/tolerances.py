@@ -1,0 +1,139 @@
+"""What right results for one output have in common, learnt from samples, and whether that says enough to pass one."""
+
+from copy import copy
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from accy.checking.rounding import MARGIN
+from accy.checking.sampling import SMALLEST_NORMAL, Sample
+from accy.support.comparison import Enclosure
+from accy.support.dtypes import Array, DType
+from accy.support.ieee import identical
+
+# A tolerance can pass an output only if it would refuse an error of twice this share of the output.
+RESOLUTION = 0.005
+# The share of an output's elements that may have a wider tolerance, such as those next to a rounding's threshold.
+WIDE_SHARE = 0.05
+# Where rounding alone moves an output by more than this share of its norm, its statistics mean nothing.
+CHAOS = 0.1
+
+
+class ElementError(NamedTuple):
+    """An element's absolute error as a share of what it is allowed, and those two."""
+
+    share: float
+    error: float
+    allowed: float
+
+
+@dataclass
+class Tolerance:
+    """Each element has an interval. A float output also has limits on its gain and on its root-mean-square error,
+    which average the noise of 16-bit floats and of quantisation out.
+    """
+
+    dtype: DType
+    expected: Array
+    # The language's worst case, which caps each interval.
+    bound: Enclosure
+    # The least and the greatest of all samples, and of the natural ones alone.
+    hull: Enclosure = field(init=False)
+    natural_hull: Enclosure = field(init=False)
+    # The elements that are infinite or NaN in only some samples.
+    unstable: Array = field(init=False)
+    gains: list[float] = field(default_factory=list)
+    rms_errors: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.hull = self.natural_hull = Enclosure.exactly(self.expected)
+        self.unstable = np.zeros(self.expected.shape, bool)
+
+    def copy(self) -> "Tolerance":
+        twin = copy(self)
+        twin.gains, twin.rms_errors = [*self.gains], [*self.rms_errors]
+        return twin
+
+    def admit(self, sample: Sample) -> None:
+        self.natural_hull = _including(self.natural_hull, sample.natural)
+        for array in (sample.natural, *sample.magnified):
+            self.hull = _including(self.hull, array)
+            is_finite = np.isfinite(array) & np.isfinite(self.expected)
+            self.unstable = self.unstable | ~(is_finite | identical(array, self.expected))
+        gain, rms_error = self.statistics(sample.natural)
+        self.gains.append(abs(gain))
+        self.rms_errors.append(rms_error)
+
+    def statistics(self, array: Array) -> tuple[float, float]:
+        """By what share of the expected values `array` is scaled, and its error's norm as a share of theirs."""
+        counted = np.isfinite(self.expected) & ~self.unstable
+        expected = self.expected[counted].astype(np.float64)
+        error, magnitude = array[counted] - expected, abs(expected).sum()
+        if not magnitude:
+            return 0, 0
+        return float(error @ np.sign(expected) / magnitude), float(np.linalg.norm(error) / np.linalg.norm(expected))
+
+    @property
+    def allowed(self) -> Enclosure:
+        # Magnified errors go no further than natural ones in a function that saturates or oscillates.
+        spread = np.nan_to_num(self.natural_hull.high - self.natural_hull.low, posinf=0) * self.dtype.is_float
+        slack = np.where(self.hull.low < self.hull.high, spread + SMALLEST_NORMAL, 0)
+        low, high = self.hull.low - slack, self.hull.high + slack
+        # Zeros of both signs are inside an interval that touches zero. The bound knows where the sign is fixed.
+        low, high = np.where(low == 0, -0.0, low), np.where(high == 0, 0.0, high)
+        is_bounded = ~self.bound.is_open
+        return Enclosure(
+            np.where(self.unstable | (is_bounded & (self.bound.low >= low)), self.bound.low, low),
+            np.where(self.unstable | (is_bounded & (self.bound.high <= high)), self.bound.high, high),
+        )
+
+    @property
+    def limits(self) -> tuple[float, float] | None:
+        """The most that each of the `statistics` may be."""
+        least, most = min(self.rms_errors, default=0), max(self.rms_errors, default=0)
+        if not self.dtype.is_float or not 0 < most < CHAOS:
+            return None
+        floor = RESOLUTION / 2
+        return max(MARGIN * max(self.gains), floor), max(2 * most + MARGIN * (most - least), floor)
+
+    def departure(self, array: Array) -> str | None:
+        """How the statistics of `array` are beyond their limits, if they are."""
+        if not (limits := self.limits):
+            return None
+        gain, rms_error = self.statistics(array)
+        if abs(gain) > limits[0]:
+            return f"it is ref's times {1 + gain:.4g}, where rounding explains a change of {limits[0]:.2%}"
+        if rms_error > limits[1]:
+            return f"its root-mean-square error is {rms_error:.2%}, where rounding explains {limits[1]:.2%}"
+        return None
+
+    def worst_element(self, array: Array) -> ElementError:
+        """The element of `array` that uses most of its interval."""
+        allowed, expected = self.allowed, self.expected
+        error = np.where(identical(array, expected), 0, np.nan_to_num(abs(array - expected), nan=np.inf, posinf=np.inf))
+        limit = np.nan_to_num(abs(np.where(array < expected, allowed.low, allowed.high) - expected), posinf=np.inf)
+        share = np.nan_to_num(error / limit, posinf=np.inf)
+        at = np.argmax(np.where(share == share.max(), error, -1))
+        return ElementError(float(share.flat[at]), float(error.flat[at]), float(limit.flat[at]))
+
+    def doubt(self, array: Array) -> str | None:
+        """Why `array` cannot be passed although it is within the tolerance, if that is so."""
+        allowed, expected = self.allowed, self.expected
+        if count := np.count_nonzero(allowed.is_open & ~identical(array, expected)):
+            return f"rounding alone can make {count:,} of its {expected.size:,} elements infinite or NaN"
+        width, sizes = allowed.radius(expected), abs(expected[np.isfinite(expected) & (expected != 0)])
+        resolved = RESOLUTION * np.maximum(abs(expected), np.median(sizes) if sizes.size else 0)
+        # No tolerance can be finer than the type.
+        is_wide = width > np.maximum(resolved, self.dtype.ulp(expected) + SMALLEST_NORMAL if self.dtype.is_float else 0)
+        count = np.count_nonzero(is_wide)
+        # Zeros that stay zeros would not show an error of scale.
+        if count <= WIDE_SHARE * np.count_nonzero(is_wide | (expected != 0)):
+            return None
+        if (limits := self.limits) and limits[0] <= RESOLUTION:
+            return None
+        return f"rounding alone can move {count:,} of its {expected.size:,} elements by more than {RESOLUTION:.1%}"
+
+
+def _including(hull: Enclosure, array: Array) -> Enclosure:
+    return Enclosure(np.fmin(hull.low, array), np.fmax(hull.high, array))
