@@ -1,7 +1,7 @@
 """Answers that outlast a sweep, so that the next one need not work them out again.
 
 Each is a file that is named by a hash of all that it depends on, and renamed into place. So a kill leaves no half
-of one, and two sweeps can only write the same thing.
+of one, and two sweeps can only write the same thing. One that does not match its checksum is worked out again.
 """
 
 import hashlib
@@ -13,7 +13,7 @@ import numpy as np
 from accy.backends.base import Report
 from accy.jobs import source_digest
 from accy.support.diagnostics import Error, note
-from accy.support.files import cache_folder, replacing
+from accy.support.files import cache_folder, is_intact, record_checksum, replacing
 
 
 class Store:
@@ -22,9 +22,10 @@ class Store:
         self._is_writable = True
 
     def get(self, question: object) -> Report | None:
-        with suppress(OSError, ValueError):
-            answer = json.loads((self._folder / _hashed(question)).read_bytes())
-            if isinstance(answer, dict):
+        # The cache folder can be deleted at any time.
+        with suppress(OSError):
+            if is_intact(path := self._folder / _hashed(question)):
+                answer: Report = json.loads(path.read_bytes())
                 return answer
         return None
 
@@ -33,8 +34,9 @@ class Store:
             return
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with replacing(self._folder / _hashed(question)) as stream:
+            with replacing(path := self._folder / _hashed(question)) as stream:
                 stream.write(json.dumps(answer).encode())
+            record_checksum(path)
         except (OSError, Error):
             self._is_writable = False
             note(f"cannot write in {self._folder.parent}, so this sweep cannot resume; ACCY_CACHE sets another folder")

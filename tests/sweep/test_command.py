@@ -192,6 +192,13 @@ def test_an_interrupted_sweep_resumes(sweep, pool, monkeypatch):
     assert sweep(words).stdout == resumed.stdout and len(pool.asked) == 4
 
 
+def test_a_damaged_answer_that_is_still_json_is_not_used(sweep, pool):
+    first = sweep("p.tiny --hw array=8")
+    for path in Path("cache/sweeps").glob("*/*"):
+        path.write_bytes(path.read_bytes().replace(b'"cycles": [', b'"cycles": [1'))
+    assert sweep("p.tiny --hw array=8").stdout == first.stdout and len(pool.asked) == 1
+
+
 def test_no_point_is_stale(sweep, pool, monkeypatch):
     def is_costed(words="p.tiny --hw array=8"):
         assert sweep(words).exit_code == 0
