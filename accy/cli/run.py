@@ -165,3 +165,7 @@ def _report(compiled: Compiled, seconds: Mapping[str, float], result: Result, ve
         **result.report,
         **({"check": verdict.fields} if verdict else {}),
     }
+
+
+if __name__ == "__main__":
+    app()
