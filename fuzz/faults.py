@@ -215,7 +215,7 @@ FAULTS = [
         (
             "grad-forgets-earlier-uses",
             "passes/transforms/grad.py",
-            "ct.lift(earlier) + term if earlier else term",
+            "_accumulated(ct.lift(earlier), term) if earlier else term",
             "term",
         ),
         (
