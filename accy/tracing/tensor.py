@@ -169,6 +169,9 @@ class Tensor:
         """By squaring, so that a negative base is right."""
         if not _is_halves(power):
             raise located(Error(BAD_POWER))
+        if self.dtype in (DType.F16, DType.BF16) and power not in (1, 2, -1, 0.5):
+            # Any other power takes several steps, and each squaring would double the rounding error before it.
+            return self.astype(DType.F32).__pow__(power).astype(self.dtype)
         (whole, half), inverts = divmod(int(abs(2 * float(power))), 2), power < 0
         result = None
         if half and whole and not inverts:

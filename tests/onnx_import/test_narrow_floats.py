@@ -105,3 +105,10 @@ def test_gemm_of_empty_factors_gives_its_bias(tmp_path):
     graph = "(float16[2] c) => (float16[1, 2] y) { y = Gemm(a, b, c) }"
     path = saved(tmp_path, graph, constants={"a": np.zeros((1, 0), np.float16), "b": np.zeros((0, 2), np.float16)})
     assert accy.load(path).run([[1, 2]], "ref")["y"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("power", [16, -7, 2.5])
+@pytest.mark.parametrize(("dtype", "name"), [(accy.f16, "float16"), (accy.bf16, "bfloat16")])
+def test_pythons_powers_round_once(dtype, name, power):
+    x = 1 + np.arange(64) / 128
+    assert_rounded(accy.program(x=dtype(64))(lambda x: x**power).run([x], "ref")["out"], x**power, name, 0.51)
