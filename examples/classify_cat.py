@@ -8,7 +8,6 @@ import numpy as np
 
 import accy
 from accy.backends.base import Report
-from accy.backends.utilisation import rating
 from accy.onnx.program import load
 from accy.stages.layers import layer_title
 from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
@@ -19,10 +18,7 @@ USUAL_SIZE = 224
 
 
 def print_layers(report: Report) -> None:
-    rows = [
-        layer | rating(layer["cycles"], layer["cycles_at_peak"]) | {"name": layer_title(layer)}
-        for layer in report["layers"]
-    ]
+    rows = [layer | {"name": layer_title(layer)} for layer in report["layers"]]
     rows.append(report | {"name": "total"})
     width = max(len(row["name"]) for row in rows)
     print(f"{'layer':{width}}  {'cycles':>12}  {'multiply-adds':>14}  utilisation")

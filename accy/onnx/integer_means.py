@@ -90,7 +90,8 @@ def qlinear_average_pool(
     else:
         sums, channels = Accumulator.within(build), x.shape[1]
         ones = build.broadcast(Tensor.of(1, I8), (channels, 1, *kernel_shape))
-        total = sums.op(tiny.Conv, sums.centred(x, source.zero), ones, record=tiny.Sliding(slides, channels))
+        sliding = tiny.Sliding(slides, channels, useful_macs=0)
+        total = sums.op(tiny.Conv, sums.centred(x, source.zero), ones, record=sliding)
         # Unlike onnxruntime's float operator, this one counts the places that ceil_mode adds as pads.
         counted = [(slide.low, slide.high) if count_include_pad else (0, 0) for slide in slides]
         means = _divided(

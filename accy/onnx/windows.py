@@ -163,7 +163,7 @@ def average_pool(
     slides = slides_of(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
     planes = build.reshape(x, (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
     ones = build.broadcast(Tensor.of(1, x.dtype), (1, 1, *kernel_shape))
-    totals = build.op(tiny.Conv, planes, ones, record=tiny.Sliding(slides))
+    totals = build.op(tiny.Conv, planes, ones, record=tiny.Sliding(slides, useful_macs=0))
     # The places that ceil_mode adds do not count, as in onnxruntime and PyTorch. ONNX's reference counts them.
     # PyTorch has no dilation, so with one there is no majority to follow.
     counted = [(0, 0)] * len(slides)

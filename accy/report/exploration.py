@@ -8,7 +8,6 @@ from pathlib import Path, PurePath
 
 from accy.backends.base import Report, Result
 from accy.backends.tpu.executable import TpuExecutable
-from accy.backends.utilisation import rating
 from accy.dialects.locations import statement_of
 from accy.pages.frame import page, rendered
 from accy.programs import Hardware, Keys, Program, Target
@@ -103,7 +102,6 @@ def _described(report: Report, target: str) -> list[Report]:
     if not report.get("layers"):
         return layers
     for layer in layers:
-        layer |= rating(layer["cycles"], layer["cycles_at_peak"])
         layer["lost"] = lost_cycles(layer, layer["cycles"])
     if "cycles_by_cause" in layers[0]:
         for layer, parts in zip(layers, cycles_by_part(layers, target), strict=True):

@@ -8,6 +8,7 @@ import numpy as np
 
 from accy.backends.base import Core, Image, Report, Result
 from accy.backends.gpu.core import design
+from accy.backends.utilisation import rating, utilisation
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import Overrun, PortTiming, blank_memory, simulate
 from accy.backends.watching import UNWATCHED, Spans, Timeline, Watch
@@ -108,9 +109,9 @@ class GpuExecutable(Core):
             "hw": self.hardware.settings,
             **{f"predicted_{name}": [low, high] for name, low, high in zip(Outcome._fields, *self.bounds, strict=True)},
             "macs": sum(header.macs for header in headers),
-            "utilization": sum(at_peak) / finishes[-1],
+            "utilization": utilisation(finishes[-1], sum(at_peak)),
             "layers": [
-                {"name": each.name, "line": each.line, "macs": each.macs, "cycles": end - start, "cycles_at_peak": peak}
+                {"name": each.name, "line": each.line, "macs": each.macs} | rating(end - start, peak)
                 for each, (start, end), peak in zip(headers, pairwise([0, *finishes]), at_peak, strict=True)
             ],
         }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -69,6 +69,11 @@ class Product(TinyOp[R]):
         """How many products."""
         raise NotImplementedError
 
+    @property
+    def macs(self) -> int:
+        """The multiply-adds of the user's model that this operation stands for."""
+        raise NotImplementedError
+
     def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
         """Those sums over other arrays of floats. Where the left one is padded, it holds `fill`."""
         raise NotImplementedError
@@ -85,6 +90,8 @@ def product_dtype(operands: Sequence[TensorSpec], *offsets: int) -> DType:
 class Offsets:
     lhs_offset: int = 0
     rhs_offset: int = 0
+    # One operand is a one-hot matrix that the compiler made to scatter or gather, so no multiply-add is the model's.
+    moves_only: bool = field(default=False, kw_only=True)
 
 
 class Matmul(Product[Offsets]):
@@ -102,6 +109,7 @@ class Matmul(Product[Offsets]):
             f"cannot multiply {list(left)} by {list(right)}",
         )
         require(Interval.around(record.lhs_offset, record.rhs_offset).within(DType.I32.range), "needs i32 offsets")
+        require(total.is_float or not record.moves_only, "takes moves_only with floats alone")
         return TensorSpec(total, (*left[:-1], right[-1]))
 
     @property
@@ -111,6 +119,10 @@ class Matmul(Product[Offsets]):
     @property
     def depth(self) -> int:
         return spec_of(self.operands[0]).shape[-1]
+
+    @property
+    def macs(self) -> int:
+        return 0 if self.record.moves_only else self.spec.elements * self.depth
 
     def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
         return left @ right

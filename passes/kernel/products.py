@@ -1,6 +1,5 @@
 """Lowers a matmul or a convolution: which tensors it reads, and what its loads do to them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -43,8 +42,7 @@ class Product:
             source = Source.of(space.views[side])
             space.views[side] = replace(source, read_as=source.read_as or self.buffers.read_as.get(value))
         widest = WORD_BYTES if op.spec.dtype.is_float else max(tensor.layout.dtype.size for tensor in self.sources)
-        macs = math.prod(space.shape + space.reduce)
-        self.buffers.compute(space, body, Combine.PRODUCT, macs=macs, mac_bytes=widest)
+        self.buffers.compute(space, body, Combine.PRODUCT, macs=op.macs, mac_bytes=widest)
 
     def _scaled_factors(self, mixed: Sequence[MixedInput | None]) -> list[Factor]:
         """Both operands of a matmul that scales one or both in its loads, or else nothing."""

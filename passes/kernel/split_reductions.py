@@ -59,6 +59,8 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
             return (old[rank] * length, *old[:rank], *old[rank + skipped :]), first * length * old[rank]
 
         sources = tuple(view.reindexed(cut) for view in record.sources)
+        # Rounding each launch's share by itself would lose multiply-adds from the total.
+        before, after = (record.macs * (first * length + done) // record.reduce[0] for done in (0, number * size))
         part = replace(
             record,
             shape=(number, *record.shape),
@@ -66,7 +68,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
             sources=sources,
             operands=(),
             output=View(len(compute.operands), record.total, (part_bytes, *strides), first * part_bytes),
-            macs=record.macs * number * size // record.reduce[0],
+            macs=after - before,
         )
         part, operands = bound(part, buffers)
         op = Compute.of(part, operands, location=compute.location)

@@ -17,7 +17,7 @@ def input_cotangent(op: tiny.Conv, ct: Value, w: Value) -> Value:
         for slide, size, taps, outputs in op.axes
     )
     turned = _regrouped(w, 2, (groups, filters // groups, channels), (0, 2, 1), (groups * channels, filters // groups))
-    return ct.apply(tiny.Conv, turned, record=Sliding(slides, groups, flip=not op.record.flip))
+    return ct.apply(tiny.Conv, turned, record=_gradient_record(op, slides, flip=not op.record.flip))
 
 
 def weights_cotangent(op: tiny.Conv, ct: Value, x: Value) -> Value:
@@ -28,7 +28,7 @@ def weights_cotangent(op: tiny.Conv, ct: Value, x: Value) -> Value:
             replace(slide, stride=slide.dilation, dilation=slide.stride).giving(taps, size, outputs)
             for slide, size, taps, outputs in op.axes
         )
-        return _swapped(_over_the_batch(x, ct, Sliding(slides, groups)))
+        return _swapped(_over_the_batch(x, ct, _gradient_record(op, slides)))
     slides = tuple(
         Slide(slide.dilation, slide.reach(taps) - 1 - slide.low, 0, slide.input_dilation, slide.stride).giving(
             taps, outputs, size
@@ -36,8 +36,13 @@ def weights_cotangent(op: tiny.Conv, ct: Value, x: Value) -> Value:
         for slide, size, taps, outputs in op.axes
     )
     filters, channels = (each.spec.shape[1] // groups for each in (ct, x))
-    summed = _over_the_batch(ct, x, Sliding(slides, groups))
+    summed = _over_the_batch(ct, x, _gradient_record(op, slides))
     return _regrouped(summed, 2, (filters, groups, channels), (1, 0, 2), (groups * filters, channels))
+
+
+def _gradient_record(op: tiny.Conv, slides: tuple[Slide, ...], *, flip: bool = False) -> Sliding:
+    """Each gradient of a convolution has as many multiply-adds as the convolution."""
+    return Sliding(slides, op.record.groups, flip=flip, useful_macs=op.record.useful_macs)
 
 
 def _over_the_batch(x: Value, kernel: Value, record: Sliding) -> Value:
@@ -49,6 +54,7 @@ def _over_the_batch(x: Value, kernel: Value, record: Sliding) -> Value:
 def batched(op: tiny.Conv, x: Value, w: Value, size: int) -> Value:
     """The operands that differ from case to case have one axis more, and so does `x` if `w` does and has groups."""
     (batch, filters, *_), rank, record = op.spec.shape, len(op.spec.shape), op.record
+    record = replace(record, useful_macs=record.useful_macs and size * record.useful_macs)
     if len(w.spec.shape) == rank:
         result = x.reshape((size * batch, *x.spec.shape[2:])).apply(tiny.Conv, w, record=record)
         return result.reshape((size, *op.spec.shape))

@@ -30,7 +30,8 @@ def _div(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | Non
 def _matmul(op: tiny.Matmul, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     if not isinstance(other := operands[1 - index], Value):
         return None
-    return (other.transposed @ ct if index else ct @ other.transposed).cast(spec_of(op.operands[index]).dtype)
+    left, right = (other.transposed, ct) if index else (ct, other.transposed)
+    return left.product_like(op, right).cast(spec_of(op.operands[index]).dtype)
 
 
 def _conv(op: tiny.Conv, ct: Value, index: int, operands: list[Operand]) -> Value | None:

@@ -141,7 +141,7 @@ class _Pullback:
                 fired("shared weights")
                 rows = math.prod(ct.spec.shape[:-1])
                 left, flat = (each.reshape((rows, each.spec.shape[-1])) for each in (left, ct))
-                yield source, (left.transposed @ flat).cast(spec_of(source).dtype)
+                yield source, left.transposed.product_like(op, flat).cast(spec_of(source).dtype)
                 return
         for index, operand in enumerate(operands):
             if operand in self.linear:

@@ -62,7 +62,8 @@ def gather_cotangent(op: tiny.Gather, ct: Value, indices: Value) -> Value:
     taken = _from_the_start(indices, size).reshape((count,)).unreduced((0,), (size, count))
     is_taken = _counting(ct, size).unreduced((1,), (size, count)).test(tiny.Relation.EQ, taken)
     rows = _moved(ct.reshape((before, count, after)), 1, 0).reshape((count, before * after))
-    return _moved((is_taken @ rows).cast(table.dtype).reshape((size, before, after)), 0, 1).reshape(table.shape)
+    scattered = is_taken.apply(tiny.Matmul, rows, record=tiny.Offsets(moves_only=True))
+    return _moved(scattered.cast(table.dtype).reshape((size, before, after)), 0, 1).reshape(table.shape)
 
 
 # ---- Batches ----

@@ -83,11 +83,9 @@ def _bell(x: Value) -> Value:
     return (-(x * x)).apply(tiny.Exp) * (2 / math.sqrt(math.pi))
 
 
-def _conv(op: tiny.Conv, y: Value, operands: list[Value], tangents: Tangents) -> Value:
-    def conv(x: Value, w: Value) -> Value:
-        return x.apply(tiny.Conv, w, record=op.record)
-
-    return _partials(lambda d, y, x, w: conv(d, w), lambda d, y, x, w: conv(x, d))(op, y, operands, tangents)
+def _product(op: tiny.Matmul | tiny.Conv, y: Value, operands: list[Value], tangents: Tangents) -> Value:
+    rule = _partials(lambda d, y, a, b: d.product_like(op, b), lambda d, y, a, b: a.product_like(op, d))
+    return rule(op, y, operands, tangents)
 
 
 def _only(tangents: Tangents) -> Value:
@@ -100,8 +98,7 @@ RULES: dict[type, Rule] = {
     tiny.Sub: _sub,
     tiny.Mul: _mul,
     tiny.Div: _div,
-    tiny.Matmul: _partials(lambda d, y, a, b: d @ b, lambda d, y, a, b: a @ d),
-    tiny.Conv: _conv,
+    **dict.fromkeys((tiny.Matmul, tiny.Conv), _product),
     tiny.Abs: _partials(lambda d, y, x: x.test(Relation.GE, 0.0).choose(d, -d)),
     tiny.Maximum: _extremum(Relation.GT),
     tiny.Minimum: _extremum(Relation.LT),

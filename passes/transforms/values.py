@@ -45,8 +45,9 @@ class Value:
     def __truediv__(self, other: "Value | float") -> "Value":
         return self.apply(tiny.Div, other)
 
-    def __matmul__(self, other: "Value") -> "Value":
-        return self.apply(tiny.Matmul, other)
+    def product_like(self, op: tiny.Matmul | tiny.Conv, other: "Value") -> "Value":
+        """A product with `other` that has the kind and the settings of `op`."""
+        return self.apply(type(op), other, record=op.record)
 
     def __neg__(self) -> "Value":
         return self.apply(tiny.Neg)
