@@ -19,7 +19,7 @@ from accy.support.diagnostics import Error
 
 
 class Handle:
-    name, format, revision = "gpu", "SIMT bytecode", 1
+    name, format, revision = "gpu", "SIMT bytecode", 2
 
     def completed(self, options: Options) -> Options:
         options.refuse_schedule(self.name)
