@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from accy import driver
 from accy.arrays import PortValues, check_fixed, conform_all
 from accy.backends.base import Backend, Options, Result
+from accy.backends.ref import Reference
 from accy.checking.checker import Checker, compare_cycles
 from accy.checking.verdict import Comparison, NotPassedError, Verdict
 from accy.dialects import tiny
@@ -245,7 +246,7 @@ class Program:
         from, the check can run its target again, to compare one operation at a time.
         """
         check_fixed(inputs, self.fixed_inputs)
-        module = self.lower("ref")
+        module = Reference(self.lower("ref")).module
         arrays = conform_all(inputs, inputs_of(module), "input")
         values = [outputs] if isinstance(outputs, np.ndarray | np.generic) else outputs
         got = conform_all(values.outputs if isinstance(values, Result) else values, outputs_of(module), "output")

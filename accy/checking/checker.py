@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from accy.checking.operations import Rerun, compare_operations
 from accy.checking.rounding import NoiseLevel, is_inexact
@@ -90,7 +91,7 @@ class Checker:
     def _module(self) -> ModuleOp:
         """The primitives that a target runs: calls are expanded, fusions opened, and unused operations dropped."""
         expand_calls(module := self._source.clone(), lambda call: call.has_rule("expand"))
-        draft, writer, copies = Draft(module), Writer(), {}
+        draft, writer, copies = Draft(module), Writer(), dict[SSAValue, SSAValue]()
         for op, operands in draft.inputs_and_steps:
             copies[op.result] = writer.copy(op, (copies[operand] for operand in operands), draft)
         for output, value in draft.outputs.values():

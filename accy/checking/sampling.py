@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, OpResult
 
 from accy.checking.rounding import (
     MARGIN,
+    Accumulation,
     Noise,
     NoiseLevel,
     accumulation_noise,
@@ -89,7 +90,8 @@ class Sampler:
         if is_accumulation(op) and op in self._cone:
             self._centres[op] = result
         is_flushed = self._leeway.flushes and op.computes and any(_is_subnormal(x).any() for x in (*operands, result))
-        if is_flushed or any(is_inexact(x.owner) or x.owner in self._perturbed for x in op.operands):
+        producers = (operand.op for operand in op.operands if isinstance(operand, OpResult))
+        if is_flushed or any(is_inexact(producer) or producer in self._perturbed for producer in producers):
             self._perturbed.add(op)
         return result
 
@@ -113,7 +115,7 @@ class Sampler:
         directions = range(2 if is_magnified else 0)
         extremes = [[flushed(x.magnified[side] if x.magnified else x.natural) for x in operands] for side in directions]
         if isinstance(op, tiny.Approximated):
-            noise = function_noise(op, *natural, level=self._level)
+            noise = function_noise(op, natural[0], self._level)
             share = sign * noise.drawn(random) / DType.F32.ulp(noise.exact)
             exacts = [noise.exact, *(op.evaluate(*each) for each in extremes)]
             results = [_missed(op, x, share * gain) for x, gain in zip(exacts, (1, MARGIN, -MARGIN), strict=False)]
@@ -121,7 +123,7 @@ class Sampler:
             results = [apply(op, *each) for each in (natural, *extremes)]
         return Sample(flushed(results[0]), tuple(map(flushed, results[1:])))
 
-    def _magnified(self, op: tiny.TinyOp[object], result: Array) -> tuple[Array, ...]:
+    def _magnified(self, op: Accumulation, result: Array) -> tuple[Array, ...]:
         centre = self._centres[op]
         deviation = np.where(result == centre, 0, MARGIN * (result - centre))
         extremes = _plus(centre, deviation), _plus(centre, -deviation)

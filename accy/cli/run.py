@@ -10,6 +10,7 @@ import typer
 
 from accy.arrays import write_arrays
 from accy.backends.base import Report, Result
+from accy.backends.ref import Reference
 from accy.checking.verdict import NotPassedError, Verdict
 from accy.cli.common import (
     TARGET_NAMES,
@@ -120,7 +121,7 @@ def run(
         else:
             if check:
                 # A program that ref cannot run is refused before it runs anywhere else.
-                _ = loaded.reference
+                Reference(loaded.lower("ref"))
             inputs = given.gathered(compiled)
             started = time.perf_counter()
             result = compiled.measure(inputs, timeline=bool(page or trace), wave=wave, layer=wave_layer)
