@@ -20,7 +20,7 @@ class TensorMap(NamedTuple):
     """The arguments of `cuTensorMapEncodeTiled`, innermost axis first. Elements outside the tensor read as zero."""
 
     memory: Pointer
-    # u8, i32, f16, bf16 or f32.
+    # u8, i32, f16, bf16 or f32; or tf32, for f32 elements that a load rounds to the nearest tf32.
     dtype: str
     shape: tuple[int, ...]
     # In bytes, of all axes but the innermost.

@@ -17,7 +17,7 @@ from accy.support.diagnostics import Error
 
 DEFAULT_STREAM = 0
 NAME_BYTES, LOG_BYTES, MAP_BYTES = 256, 1 << 14, 128
-MAP_TYPES = {"u8": "UINT8", "i32": "INT32", "f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32"}
+MAP_TYPES = {"u8": "UINT8", "i32": "INT32", "f16": "FLOAT16", "bf16": "BFLOAT16", "f32": "FLOAT32", "tf32": "TFLOAT32"}
 
 
 def devices() -> list["Gpu"]:

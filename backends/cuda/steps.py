@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from accy.backends.cuda.machine import Call, Pointer, TensorMap
 from accy.backends.launches import places_of
 from accy.dialects.hopper import launch as hopper
+from accy.dialects.hopper.copies import Load, Multicast
+from accy.dialects.hopper.cores import Mma
 from accy.dialects.kernel.launch import Launch
 from accy.support.dtypes import DType
 
@@ -51,7 +53,14 @@ def _map_fields(op: hopper.TensorMap, launch: Launch) -> dict[str, Any]:
     record = op.record
     place = {"buffer": launch.body.args.index(op.operands[0]), "offset": record.offset}
     axes = {name: list(getattr(record, name)) for name in ("shape", "strides", "box")}
-    return {**place, **axes, "dtype": str(record.dtype), "swizzle": record.swizzle}
+    dtype = "tf32" if record.dtype is DType.F32 and _feeds_wgmma(op) else str(record.dtype)
+    return {**place, **axes, "dtype": dtype, "swizzle": record.swizzle}
+
+
+def _feeds_wgmma(op: hopper.TensorMap) -> bool:
+    """`wgmma` truncates an f32 factor to tf32, which shrinks every product, so TMA must round the factor first."""
+    tiles = {use.operation.operands[1] for use in op.result.uses if isinstance(use.operation, Load | Multicast)}
+    return any(isinstance(use.operation, Mma) for tile in tiles for use in tile.uses)
 
 
 def _tensor_map(

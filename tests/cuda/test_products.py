@@ -1,12 +1,16 @@
 """The shapes, layouts, types and epilogues that Hopper's product takes."""
 
+import json
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
 
+import accy
 from accy.fuzz.ptx import spilled_bytes
 from tests.cuda.products import TYPES, Product, compiled, drawn, ptx_of, schedules
-from tests.helpers import accy_run, agrees_with_ref, program
+from tests.helpers import accy_run, agrees_with_ref, handle_of, program
 
 CLUSTERED = {"tile_m": 128, "tile_n": 64, "cluster_m": 2, "cluster_n": 2, "swizzle": 64, "stages": 2, "grid_tile_n": 2}
 
@@ -83,6 +87,50 @@ def test_tf32_is_close_and_is_not_f32():
     full, reduced = (abs(compiled(text, precision=each).run([a, b])["C"] - exact).max() for each in ("f32", "tf32"))
     assert full < 1e-4 and 1e-3 < reduced < 0.1
     agrees_with_ref(program(text), target="cuda", schedule={"precision": "tf32"})
+
+
+def relative_bias(found, exact):
+    return np.mean(found / exact - 1)
+
+
+@pytest.mark.parametrize(
+    ("product", "keys"),
+    [
+        (Product(64, 64, 64, "f32", "f32", transposed=True), {}),
+        (Product(64, 64, 63, "f32", "f32"), {}),
+        (Product(128, 128, 64, "f32", "f32", transposed=True), CLUSTERED | {"tile_m": 64}),
+        (Product(64, 64, 64, "f16", "f32"), {}),
+        (Product(64, 64, 64, "f32", "u8"), {}),
+    ],
+    ids=["in place", "repacked", "multicast", "with f16", "with u8"],
+)
+def test_tf32_products_have_no_bias(product, keys):
+    """Truncation takes 3.5e-4 off each f32 factor, on average."""
+    random, types = np.random.default_rng(0), (product.lhs, product.rhs)
+    a, b = (random.uniform(1, 64, shape).astype(TYPES[t]) for t, shape in zip(types, product.shapes, strict=True))
+    loaded = compiled(product.text, precision="tf32", **keys)
+    exact = a.astype(float) @ (b.T if product.transposed else b).astype(float)
+    assert schedules(loaded)[-1] == "wgmma" and abs(relative_bias(loaded.run([a, b])["C"], exact)) < 2e-5
+
+
+def test_tf32_rounds_factors_to_nearest_even_and_leaves_the_epilogue_and_the_result_in_f32():
+    ulp = 2.0**-10
+    given = 1 + ulp * np.resize([0.25, 0.5, 0.75, 1.5, 1023.5, 1], (64, 32))
+    rounded = 1 + ulp * np.resize([0, 0, 1, 2, 1024, 1], (64, 32))
+    signs, addend = np.resize([1, -1], (64, 1)), np.full((64, 32), 2.0**-10 + 2.0**-22)
+    text = "input A : f32[64, 32]\ninput B : f32[32, 32]\ninput D : f32[64, 32]\nC = A @ B + D\noutput C"
+    found = compiled(text, precision="tf32").run([signs * given, np.eye(32), addend])["C"]
+    np.testing.assert_array_equal(found, signs * rounded + addend)
+
+
+def test_an_artifact_with_a_truncating_tf32_kernel_is_compiled_again(tmp_path):
+    """Revision 1 loaded tf32 factors through FLOAT32 tensor maps."""
+    artifact = compiled(Product(64, 64, 64, "f32", "f32", transposed=True).text, precision="tf32").artifact
+    details = json.loads(json.dumps(artifact.image.details).replace('"dtype": "tf32"', '"dtype": "f32"'))
+    replace(artifact, revision=1, image=replace(artifact.image, details=details)).save(path := tmp_path / "old.accy")
+    a, b = np.random.default_rng(0).uniform(1, 2, (2, 64, 64)).astype(np.float32)
+    loaded = accy.load(path).compile(handle_of("cuda"))
+    assert schedules(loaded) == ["wgmma"] and abs(relative_bias(loaded.run([a, b])["C"], a.astype(float) @ b.T)) < 2e-5
 
 
 @pytest.mark.parametrize("swizzle", [32, 64, 128])

@@ -76,6 +76,13 @@ def test_a_hopper_kernel(driver, tmp_path, cluster, blocks):
 
 
 @on_stand_in
+def test_only_the_factors_of_a_tf32_product_get_tfloat32_maps(driver):
+    a, program = np.full((64, 64), 1 + 0.75 / 1024), matmul(64, 64, 64, "A @ transpose(B)", ("f32", "f32"))
+    assert (program.run([a, a], "cuda", schedule={"precision": "tf32"})["C"] == 64 * (1 + 1 / 1024) ** 2).all()
+    assert [each.dtype for each in driver.maps] == ["tf32", "tf32", "f32"]
+
+
+@on_stand_in
 def test_runs_share_their_setup_in_any_thread_and_leave_nothing(driver):
     compiled = matmul(64, 64, 64, types=("bf16", "bf16")).compile("cuda")
     assert driver.is_started and not driver.cards[0].is_retained

@@ -10,6 +10,7 @@ from accy.backends.cuda.emulator.lanes import Step, Values
 ARITHMETIC: dict[str, Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 ROUNDINGS: dict[str, Function] = {"rni": np.rint, "rzi": np.trunc, "rmi": np.floor, "rpi": np.ceil}
 NAN = np.uint32(0x7FFFFFFF)
+EXPONENT_BITS, TF32_BITS = np.uint32(0x7F800000), np.uint32(0xFFFFE000)
 # Looking an f16 up is several times faster than NumPy's conversion.
 with np.errstate(invalid="ignore"):
     F16_VALUES = np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)
@@ -30,6 +31,12 @@ def narrowed(values: Values, kind: str) -> Values:
     bits = values.astype(np.float16 if kind == "f16" else ml_dtypes.bfloat16).view(np.uint16)
     bits[np.isnan(values)] = 0x7FFF
     return bits
+
+
+def nearest_tf32(bits: Values) -> Values:
+    """f32 bits as TMA loads them through a TFLOAT32 map: to nearest, ties to even, with infinities and NaNs intact."""
+    rounded = (bits + (0xFFF + (bits >> 13 & 1))) & TF32_BITS
+    return np.where(bits & EXPONENT_BITS == EXPONENT_BITS, bits, rounded)
 
 
 def fused(a: Values, b: Values, c: Values) -> Values:

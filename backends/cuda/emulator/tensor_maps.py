@@ -6,11 +6,12 @@ import numpy as np
 
 from accy.backends.cuda.emulator.epochs import BULK_STAMP, chunk
 from accy.backends.cuda.emulator.faults import Fault
+from accy.backends.cuda.emulator.floats import nearest_tf32
 from accy.backends.cuda.emulator.lanes import Values
 from accy.backends.cuda.emulator.memory import Reachable
 from accy.backends.cuda.machine import Bytes, TensorMap
 
-ELEMENT_BYTES = {"u8": 1, "i32": 4, "f16": 2, "bf16": 2, "f32": 4}
+ELEMENT_BYTES = {"u8": 1, "i32": 4, "f16": 2, "bf16": 2, "f32": 4, "tf32": 4}
 
 
 def swizzled(addresses: Values, span: int) -> Values:
@@ -56,7 +57,7 @@ class Tensor:
         self._shape = (*described.shape[:0:-1], row_bytes(described))
         self._box = (*described.box[:0:-1], described.box[0] * self._element)
         self._strides = (*described.strides[::-1], 1)
-        self.box_bytes = prod(self._box)
+        self.box_bytes, self._is_tf32 = prod(self._box), described.dtype == "tf32"
         holder = reachable.holding(*described.memory)
         assert holder
         self._memory, self._offset = holder.memory, described.memory.address - holder.origin
@@ -88,13 +89,15 @@ class Tensor:
         self._memory.load_bulk((self, *corner), lambda: self._cell_offsets(in_tensor))
         box = np.zeros(self._box, np.uint8)
         box[tuple(in_box)] = self._bytes[tuple(in_tensor)]
-        return box.ravel().view(chunk(16))
+        return (nearest_tf32(box.view(np.uint32)) if self._is_tf32 else box).ravel().view(chunk(16))
 
     def overruns(self, corner: list[int]) -> bool:
         """Whether a stored box has the end of a row that stops short of a multiple of 16 bytes."""
         return self._shape[-1] % 16 != 0 and 0 < self._shape[-1] - corner[0] * self._element < self._box[-1]
 
     def store(self, corner: list[int], units: Values) -> None:
+        if self._is_tf32:
+            raise Fault("unsupported", "a store through a TFLOAT32 tensor map, whose rounding is not documented")
         if min(corner) < 0:
             raise Fault("out of bounds", f"a box that is stored cannot start before the tensor, as at {corner}")
         in_tensor, in_box = self._overlap(corner)

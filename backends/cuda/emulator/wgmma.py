@@ -20,14 +20,13 @@ from accy.backends.cuda.emulator.decoding import (
     malformed,
 )
 from accy.backends.cuda.emulator.faults import Fault
-from accy.backends.cuda.emulator.floats import widened
+from accy.backends.cuda.emulator.floats import TF32_BITS, widened
 from accy.backends.cuda.emulator.hazards import UNIT, outside
 from accy.backends.cuda.emulator.lanes import WARP, WARPGROUP, Move, Step, Values
 from accy.backends.cuda.emulator.tensor_core import ROWS, left_operand
 from accy.backends.cuda.emulator.tensor_maps import swizzled
 
 SWIZZLES = 0, 128, 64, 32
-TF32_BITS = np.uint32(0xFFFFE000)
 MULTIPLY = "wgmma.mma_async.sync.aligned.m64n([0-9]+)"
 
 
