@@ -15,7 +15,7 @@ from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
 from accy.onnx.graph import Node
 from accy.onnx.narrowing import Demand
-from accy.onnx.registry import HANDLERS
+from accy.onnx.registry import handler_for
 from accy.onnx.schemas import type_objections
 from accy.onnx.tensors import BOOL, CARRIERS, F32, F64, FLOATS, I32, I64, ElementType, Tensor
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
@@ -47,9 +47,10 @@ class NodeBuilder:
 
     def translated(self, operands: Sequence[Tensor | None]) -> Sequence[Tensor]:
         """The node's results, from its operator's handler."""
-        for objection in type_objections(self.node, self.opset, operands):
+        for objection in type_objections(self.node, operands):
             raise VerifyException(objection)
-        made = HANDLERS[self.node.domain, self.node.op_type].function(self, *operands, **self.node.attributes)
+        handler = handler_for(self.node.domain, self.node.op_type, self.opset)
+        made = handler.function(self, *operands, **self.node.attributes)
         return [made] if isinstance(made, Tensor) else made
 
     # ---- Reading the node ----

@@ -24,6 +24,8 @@ class Node:
     # Its place in the file, from 1.
     number: int
     domain: str = ""
+    # Of its domain, as the model or the local function around it imports it; 0 if neither does.
+    opset: int = 0
 
     @property
     def operator(self) -> str:
@@ -47,8 +49,6 @@ class Declared:
 @dataclass(frozen=True)
 class Graph:
     path: Path
-    # By domain. ONNX's own is "".
-    opsets: dict[str, int]
     inputs: dict[str, Declared]
     # The initializers, and the tensors of Constant nodes.
     constants: dict[str, Array]
@@ -63,9 +63,6 @@ class Graph:
         """A node's number is its line."""
         line = node.number if node else 0
         return Span(str(self.path), line, 1, line, 1)
-
-    def opset_of(self, node: Node) -> int:
-        return self.opsets.get(node.domain, 1)
 
     def with_outputs(self, names: Iterable[str]) -> "Graph":
         return replace(self, outputs=tuple(dict.fromkeys((*self.outputs, *names))))

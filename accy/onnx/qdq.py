@@ -1,6 +1,6 @@
 """Rewrites float operators between DequantizeLinear and QuantizeLinear as the integer ones that they stand for."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from accy.onnx.quantisation import BYTES
 from accy.onnx.registry import MICROSOFT, OWN, objections, rewrites
 from accy.onnx.statics import Statics
 from accy.onnx.storage import numpy_type
-from accy.onnx.tensors import F32, I32, U8, ElementType
+from accy.onnx.tensors import F32, I32, I64, U8, ElementType
 from accy.support.dtypes import Array
 
 # Each element of the result is one of the first input's, whichever increasing function is applied to them first.
@@ -28,6 +28,8 @@ QLINEAR = {
     **dict.fromkeys(("LeakyRelu", "AveragePool", "GlobalAveragePool"), (1, MICROSOFT)),
     "ReduceMean": (1, OWN),
 }
+# The opset that brought quantisation, and that of the nodes which stand for another operator than the file's.
+FIRST_OPSET, REWRITTEN_OPSET = 10, 13
 # Between these, quantising undoes dequantising.
 LEAST_SCALE, MOST_SCALE = 2.0**-126, 2.0**100
 # A bias with a scale this near to that of the products is added as it is, as in onnxruntime.
@@ -91,7 +93,7 @@ class Fusion:
         # The floats of each bias whose scale is not that of the products, by the result that it is added to.
         self.rescaled_biases: dict[str, Array] = {}
         for node in graph.nodes:
-            is_plain = bool(node.outputs) and not node.domain and not objections(node, graph)
+            is_plain = bool(node.outputs) and not node.domain and node.opset >= FIRST_OPSET and not objections(node)
             if is_plain and node.op_type == "Split" and (whole := self._bytes(node.inputs[0])):
                 self._split(node, whole)
             else:
@@ -158,11 +160,12 @@ class Fusion:
         fits = channel_axis is not None and rank > 1 and axis in (channel_axis % rank, channel_axis % rank - rank)
         return held if fits else None
 
-    def _numbers(self, node: Node, defaults: Sequence[float], start: int = 1) -> Array | None:
-        """Optional scalar inputs, if they are known."""
+    def _numbers(self, node: Node, defaults: Mapping[str, float], start: int = 1) -> Array | None:
+        """Optional scalar inputs, if they are known. Before opset 11 they are the attributes that `defaults` names."""
         names = (*node.inputs[start:], *[""] * len(defaults))
         arrays = [
-            self.statics.get(name) if name else np.array(usual) for name, usual in zip(names, defaults, strict=False)
+            self.statics.get(name) if name else np.array(node.attributes.get(attribute, usual))
+            for name, (attribute, usual) in zip(names, defaults.items(), strict=False)
         ]
         numbers = [float(array.item()) for array in arrays if array is not None and array.size == 1]
         return np.array(numbers) if len(numbers) == len(arrays) and not np.isnan(numbers).any() else None
@@ -188,30 +191,35 @@ class Fusion:
     def _emit(self, like: Node, *inputs: str, **changes: Any) -> str:
         """It has the name and the place of the node that it stands for."""
         name = self._fresh(f"{like.outputs[0]}_quantised")
+        if "op_type" in changes:
+            changes["opset"] = REWRITTEN_OPSET
         self.nodes.append(replace(like, inputs=inputs, outputs=(name,), **changes))
         return name
 
     def _dequantiser(self, like: Node, output: str, held: Held) -> Node:
         self.held[output], axis = held, held.scaling.axis
         inputs, attributes = self._operands(held), {} if axis is None else {"axis": axis}
-        return replace(like, op_type="DequantizeLinear", inputs=inputs, outputs=(output,), attributes=attributes)
+        return Node("DequantizeLinear", inputs, (output,), attributes, like.name, like.number, opset=REWRITTEN_OPSET)
 
     def _moved(self, node: Node, source: str, scaling: Scaling) -> str | None:
         """A mover, a Pad, a Relu or a Clip, on the integers."""
         if _is_mover(node):
             return self._emit(node, source, *node.inputs[1:])
         if node.op_type == "Pad":
-            if (value := self._numbers(node, [0], start=2)) is None:
+            if (value := self._numbers(node, {"value": 0}, start=2)) is None:
                 return None
-            return self._emit(node, source, node.inputs[1], self._constant(scaling.nearest(value[0])), *node.inputs[3:])
-        if (ends := self._numbers(node, [0 if node.op_type == "Relu" else -np.inf, np.inf])) is None:
+            pads = self._constant(np.array(node.attributes["pads"], I64)) if node.opset < 11 else node.inputs[1]
+            inputs = source, pads, self._constant(scaling.nearest(value[0])), *node.inputs[3:]
+            mode = node.attributes.get("mode", "constant")
+            return self._emit(node, *inputs, attributes={"mode": mode}, opset=max(node.opset, 11))
+        if (ends := self._numbers(node, {"min": 0 if node.op_type == "Relu" else -np.inf, "max": np.inf})) is None:
             return None
         limits = carrier(scaling.zero.dtype).range
         bounds = [
             self._constant(np.asarray(end)) * (int(end) != limit)
             for end, limit in zip(scaling.nearest(ends), limits, strict=True)
         ]
-        return self._emit(node, source, *bounds, op_type="Clip") if any(bounds) else source
+        return self._emit(node, source, *bounds, op_type="Clip", attributes={}) if any(bounds) else source
 
     # ---- DequantizeLinear sinks ----
 
@@ -231,7 +239,7 @@ class Fusion:
         if node.op_type == "Concat":
             parts = [held.name for held in map(self.held.get, node.inputs) if held and held.scaling.key == scaling.key]
             return Held(self._emit(node, *parts), scaling) if len(parts) == len(node.inputs) else None
-        fill = self._numbers(node, [0], start=2) if node.op_type == "Pad" else None
+        fill = self._numbers(node, {"value": 0}, start=2) if node.op_type == "Pad" else None
         if _is_mover(node) or node.op_type == "Relu" or (fill is not None and not fill.any()):
             moved = self._moved(node, source.name, scaling)
             return Held(moved, scaling) if moved else None

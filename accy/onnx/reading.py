@@ -1,19 +1,19 @@
 """From an .onnx file to a Graph."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import AttributeProto, ModelProto, NodeProto, ValueInfoProto, helper, inliner
+from onnx import AttributeProto, ModelProto, ValueInfoProto, helper
 
 from accy.onnx.graph import Declared, Graph, Node
+from accy.onnx.inlining import Inlined, inlined_nodes
 from accy.onnx.storage import Storage, numpy_type
 from accy.support.diagnostics import Error
 
-OLDEST_OPSET = 11
 # Protobuf's own limit.
 LARGEST_FILE = 1 << 31
 
@@ -35,8 +35,8 @@ def graph_of(model: ModelProto, path: Path) -> Graph:
         raise Error(f"{path} is not an ONNX model, or it is cut short: it lacks a version, an opset or outputs")
     if not all(isinstance(text, str) for text in _texts(model)):
         raise Error(f"{path} is damaged: it has a name that is not UTF-8")
-    model = _supported_version(_inlined(model, path), path)
-    graph, opsets, storage = model.graph, _opsets(model), Storage(path)
+    graph, inlined, storage = model.graph, inlined_nodes(model, path), Storage(path)
+    _require_known_opset(inlined, path)
     if graph.sparse_initializer:
         raise Error(f"{path} has sparse initializers, which are not supported")
     constants = {tensor.name: storage.array(tensor) for tensor in graph.initializer}
@@ -44,15 +44,15 @@ def graph_of(model: ModelProto, path: Path) -> Graph:
     inputs = {name: each for name, each in declared.items() if name not in constants}
     defaulted = {name: each for name, each in declared.items() if name in constants}
     nodes = []
-    for number, proto in enumerate(graph.node, 1):
-        node = _node(proto, number, storage)
+    for number, each in enumerate(inlined, 1):
+        node = _node(each, number, storage)
         value = node.attributes.get("value") if node.operator == "Constant" and len(node.attributes) == 1 else None
         if isinstance(value, np.ndarray) and len(node.outputs) == 1:
             constants[node.outputs[0]] = value
         else:
             nodes.append(node)
     outputs = tuple(dict.fromkeys(each.name for each in graph.output))
-    return Graph(path, opsets, inputs, constants, tuple(nodes), outputs, tuple(storage.files), defaulted)
+    return Graph(path, inputs, constants, tuple(nodes), outputs, tuple(storage.files), defaulted)
 
 
 def _texts(model: ModelProto) -> Iterator[object]:
@@ -61,38 +61,17 @@ def _texts(model: ModelProto) -> Iterator[object]:
     yield from (each.domain for each in model.opset_import)
     yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
     yield from (size.dim_param for each in graph.input for size in each.type.tensor_type.shape.dim)
+    yield from (name for function in model.functions for name in (*function.input, *function.output))
     for node in (*graph.node, *(node for function in model.functions for node in function.node)):
         yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
         yield from (each.name for each in node.attribute)
 
 
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def _opsets(model: ModelProto) -> dict[str, int]:
-    return {_domain(each.domain): each.version for each in model.opset_import} or {"": 1}
-
-
-def _inlined(model: ModelProto, path: Path) -> ModelProto:
-    try:
-        return inliner.inline_local_functions(model) if model.functions else model
-    except Exception as error:  # Its C++ raises many kinds.
-        raise Error(f"onnx cannot inline the functions of {path}", notes=[str(error)]) from None
-
-
-def _supported_version(model: ModelProto, path: Path) -> ModelProto:
-    opset, newest = _opsets(model).get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+def _require_known_opset(nodes: Iterable[Inlined], path: Path) -> None:
+    """The checks of a node need its schema, which comes from the installed onnx."""
+    opset, newest = max((node.opset for node in nodes if not node.domain), default=0), onnx.defs.onnx_opset_version()
     if opset > newest:
         raise Error(f"{path} has opset {opset}, and the installed onnx knows up to {newest}", notes=["upgrade onnx"])
-    if opset >= OLDEST_OPSET:
-        return model
-    try:
-        return onnx.version_converter.convert_version(model, OLDEST_OPSET)
-    except Exception as error:  # Its C++ raises many kinds.
-        raise Error(
-            f"{path} has opset {opset}, and onnx cannot convert it to opset {OLDEST_OPSET}", notes=[str(error)]
-        ) from None
 
 
 def _declared(value: ValueInfoProto, path: Path) -> Declared:
@@ -111,10 +90,12 @@ def _symbol(name: str, value: ValueInfoProto, axis: int) -> str:
     return name if name not in ("", "?") else f"{value.name}[{axis}]"
 
 
-def _node(proto: NodeProto, number: int, storage: Storage) -> Node:
-    name = proto.name or next(filter(None, proto.output), "")
-    attributes = {each.name: _attribute(each, storage) for each in proto.attribute}
-    return Node(proto.op_type, tuple(proto.input), tuple(proto.output), attributes, name, number, _domain(proto.domain))
+def _node(node: Inlined, number: int, storage: Storage) -> Node:
+    attributes = {name: _attribute(each, storage) for name, each in node.attributes.items()}
+    if not node.domain and node.opset < 6:
+        # A hint about which buffers may be reused, with no effect on any result.
+        attributes.pop("consumed_inputs", None)
+    return Node(node.op_type, node.inputs, node.outputs, attributes, node.name, number, node.domain, node.opset)
 
 
 def _attribute(attribute: AttributeProto, storage: Storage) -> Any:

@@ -154,7 +154,6 @@ def arg_extremum(
 @rewrites
 def join_log_sum_exp(graph: Graph) -> Graph:
     """Step by step, as in an inlined LogSoftmax, it loses the small terms."""
-    opset = graph.opsets.get("", 1)
     makers = {name: node for node in graph.nodes for name in node.outputs if name}
 
     def is_plain(node: Node, operator: str) -> bool:
@@ -162,7 +161,7 @@ def join_log_sum_exp(graph: Graph) -> Graph:
 
     def joined(node: Node) -> Node:
         total = makers.get(node.inputs[0]) if is_plain(node, "Log") else None
-        if not (total and total.operator == "ReduceSum" and not any(attribute_objections(total, opset))):
+        if not (total and total.operator == "ReduceSum" and not any(attribute_objections(total))):
             return node
         powers = makers.get(total.inputs[0]) if total.inputs else None
         if not (powers and is_plain(powers, "Exp")):

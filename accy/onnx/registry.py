@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from accy.onnx.graph import Graph, Node
-from accy.onnx.schemas import attribute_objections, is_of_kind
+from accy.onnx.schemas import attribute_objections, is_of_kind, version_objection
 from accy.onnx.tensors import Tensor
 from accy.support.dtypes import Shape
 
@@ -32,9 +32,12 @@ class Handler:
     function: Function
     signature: inspect.Signature
 
+    @property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        return {name: each for name, each in self.signature.parameters.items() if each.kind is each.KEYWORD_ONLY}
+
     def objections(self, node: Node) -> Iterator[str]:
-        _, *parameters = self.signature.parameters.values()
-        attributes = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
+        (_, *parameters), attributes = self.signature.parameters.values(), self.attributes
         for name, value in node.attributes.items():
             if name not in attributes or value is None:
                 yield f"has the attribute {name!r}, which is not supported"
@@ -54,22 +57,38 @@ class Handler:
             yield f"has {len(node.inputs)} inputs, and takes at most {len(inputs)}"
 
 
-# By domain and type.
+# For each operator's current version, by domain and type.
 HANDLERS: dict[tuple[str, str], Handler] = {}
+# For the older versions that differ from it: by domain and type, and then by the first opset that they are not for.
+OLDER_HANDLERS: dict[tuple[str, str], dict[int, Handler]] = {}
 REWRITES: list[Rewrite] = []
 
 
-def objections(node: Node, graph: Graph) -> list[str]:
+def handler_for(domain: str, op_type: str, opset: int) -> Handler:
+    older = OLDER_HANDLERS.get((domain, op_type), {})
+    ends = [end for end in older if opset < end]
+    return older[min(ends)] if ends else HANDLERS[domain, op_type]
+
+
+def objections(node: Node) -> list[str]:
     """What is wrong with a node, whatever its operands are."""
-    if (handler := HANDLERS.get((node.domain, node.op_type))) is None:
+    if (node.domain, node.op_type) not in HANDLERS:
         return ["is not a supported operator"]
-    return [*handler.objections(node)] or [*attribute_objections(node, graph.opset_of(node))]
+    if objection := version_objection(node):
+        return [objection]
+    return [*handler_for(node.domain, node.op_type, node.opset).objections(node)] or [*attribute_objections(node)]
 
 
-def handles(*op_types: str, domain: str = "") -> Callable[[F], F]:
+def handles(*op_types: str, domain: str = "", before: int | None = None) -> Callable[[F], F]:
+    """With `before`, the function is for the opsets below that one, down to where a still older handler ends."""
+
     def register(function: F) -> F:
+        handler = Handler(function, inspect.signature(function))
         for op_type in op_types:
-            HANDLERS[domain, op_type] = Handler(function, inspect.signature(function))
+            if before is None:
+                HANDLERS[domain, op_type] = handler
+            else:
+                OLDER_HANDLERS.setdefault((domain, op_type), {})[before] = handler
         return function
 
     return register

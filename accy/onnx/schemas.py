@@ -10,6 +10,8 @@ from onnx import defs
 from accy.onnx.graph import Node
 from accy.onnx.tensors import Tensor
 
+# The handlers were written against every version of their operators up to this opset. A later version may mean anything.
+NEWEST_OPSET = 29
 # For each kind of attribute: its Python type, and that of its items.
 KINDS: dict[str, tuple[type, type | None]] = {
     "INT": (int, None),
@@ -23,7 +25,24 @@ KINDS: dict[str, tuple[type, type | None]] = {
 
 @cache
 def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
-    return defs.get_schema(op_type, opset, domain) if defs.has(op_type, opset, domain) else None
+    """Only the operators of ONNX's own domain have one."""
+    return defs.get_schema(op_type, opset) if not domain and opset > 0 and defs.has(op_type, opset) else None
+
+
+def version_objection(node: Node) -> str | None:
+    """Why the node's opset has no version of its operator that a handler was written for."""
+    if node.domain:
+        return None
+    if not node.opset:
+        return "is in ONNX's own domain, for which the model imports no opset"
+    if not (schema := _schema(node.domain, node.op_type, node.opset)) or schema.deprecated:
+        return f"is not in opset {node.opset}"
+    if schema.since_version > NEWEST_OPSET:
+        return (
+            f"was redefined in opset {schema.since_version}, and accy knows the definitions up to opset {NEWEST_OPSET}; "
+            "export the model with an older opset, or upgrade accy"
+        )
+    return None
 
 
 def is_of_kind(value: Any, kind: str) -> bool:
@@ -32,22 +51,20 @@ def is_of_kind(value: Any, kind: str) -> bool:
     return isinstance(value, whole) and (item is None or all(isinstance(each, item) for each in items))
 
 
-def attribute_objections(node: Node, opset: int) -> Iterator[str]:
-    if not (schema := _schema(node.domain, node.op_type, opset)):
-        if not node.domain:
-            yield f"is not in opset {opset}"
+def attribute_objections(node: Node) -> Iterator[str]:
+    if not (schema := _schema(node.domain, node.op_type, node.opset)):
         return
     for name, value in node.attributes.items():
         if name not in schema.attributes:
-            yield f"has the attribute {name!r}, which opset {opset} does not define"
+            yield f"has the attribute {name!r}, which opset {node.opset} does not define"
             continue
         kind = str(schema.attributes[name].type).removeprefix("AttrType.")
         if not is_of_kind(value, kind):
             yield f"needs its attribute {name!r} to be of type {kind}"
 
 
-def type_objections(node: Node, opset: int, operands: Sequence[Tensor | None]) -> Iterator[str]:
-    schema = _schema(node.domain, node.op_type, opset)
+def type_objections(node: Node, operands: Sequence[Tensor | None]) -> Iterator[str]:
+    schema = _schema(node.domain, node.op_type, node.opset)
     if not schema or not (formals := schema.inputs):
         return
     first: dict[str, Tensor] = {}

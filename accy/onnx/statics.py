@@ -22,7 +22,7 @@ class Statics:
         self.graph, self.arrays = graph, dict(graph.constants)
         self.pending: dict[str, Node] = {}
         for node in graph.nodes:
-            if all(name in self for name in node.inputs if name) and not objections(node, graph):
+            if all(name in self for name in node.inputs if name) and not objections(node):
                 self.pending |= {name: node for name in node.outputs if name and name not in self}
 
     def __contains__(self, name: str) -> bool:
@@ -39,7 +39,7 @@ class Statics:
         if any(self.get(name) is None for name in node.inputs if name):
             return
         builder = Builder(Block(), location(self.graph.span(node), node.name))
-        build = NodeBuilder(node, self.graph.opset_of(node), builder, {}, [])
+        build = NodeBuilder(node, node.opset, builder, {}, [])
         operands = [Tensor.of(self.arrays[name]) if name else None for name in node.inputs]
         for name, tensor in zip(node.outputs, build.translated(operands), strict=False):
             if name and tensor.array is not None:

@@ -26,7 +26,7 @@ from accy.support.dtypes import Array, DType, Shape
 # Importing one registers its handlers and rewrites.
 HANDLER_MODULES = (
     *("elementwise", "normalisations", "pieces", "powers", "products", "reductions", "resizing", "shapes", "windows"),
-    *("quantisation", "integer_products", "integer_elementwise", "integer_means", "qdq"),
+    *("quantisation", "integer_products", "integer_elementwise", "integer_means", "qdq", "legacy"),
 )
 for _name in HANDLER_MODULES:
     import_module(f"accy.onnx.{_name}")
@@ -129,7 +129,7 @@ class _Walk:
             self.refusals.append((Node("the input", (), (), {}, name, 0), str(error)))
 
     def _visit(self, node: Node) -> None:
-        faults = objections(node, self.graph)
+        faults = objections(node)
         missing = [name for name in node.inputs if name and name not in self.values]
         faults += [f"reads {name!r}, which nothing before it makes" for name in missing]
         operands = [self.values.get(name) if name else None for name in node.inputs]
@@ -167,7 +167,7 @@ class _Walk:
 
     def _builder(self, node: Node) -> NodeBuilder:
         builder = Builder(self.block, location(self.graph.span(node), node.name))
-        return NodeBuilder(node, self.graph.opset_of(node), builder, self.placed, self.demands)
+        return NodeBuilder(node, node.opset, builder, self.placed, self.demands)
 
     def _output(self, name: str) -> None:
         number = next((node.number for node in self.graph.nodes if name in node.outputs), 0)
