@@ -237,7 +237,9 @@ def broadcast_shape(*shapes: Shape) -> Shape:
 
 
 def _narrow(dtype: ElementType) -> list[DType]:
-    return [DType.I32] if dtype == I64 else [DType.F32] if dtype == F64 else []
+    """What stands for a type that the IR lacks, while an operation on constants of it is folded."""
+    is_other_integer = dtype == I64 or (dtype.kind in "iu" and dtype not in CARRIERS)
+    return [DType.I32] if is_other_integer else [DType.F32] if dtype == F64 else []
 
 
 def _folded(
@@ -249,10 +251,12 @@ def _folded(
     wide: dict[DType, ElementType],
 ) -> Tensor:
     """By the operation's own evaluation, but with all 64 bits."""
+    only_moves = not kind.computes or kind is tiny.Where
     for each in operands:
-        require(each.dtype == F64 or each.dtype in CARRIERS, f"computes with {each.dtype}, which is not supported")
+        is_supported = each.dtype == F64 or each.dtype in CARRIERS or (only_moves and each.dtype.kind in "iu")
+        require(is_supported, f"computes with {each.dtype}, which is not supported")
         require(each.size > 0, f"takes the empty tensor {each}, which is not supported")
-    specs = [TensorSpec(DType.F32 if each.dtype == F64 else carrier(each.dtype), each.shape) for each in operands]
+    specs = [TensorSpec((_narrow(each.dtype) or [carrier(each.dtype)])[0], each.shape) for each in operands]
     spec = kind.infer(specs, record, dtype, shape)
     check_size(spec)
     op = kind.of(record, Block(arg_types=map(tensor_type, specs)).args, tensor_type(spec), None)
@@ -261,7 +265,7 @@ def _folded(
         arrays = [compact(array) for array in arrays]
     # NumPy rounds these correctly in their own type, so weights need no wider copy.
     is_native = kind in (tiny.Add, tiny.Sub, tiny.Mul, tiny.Div, tiny.Neg) and spec.dtype is DType.F32
-    if kind.computes and not is_native:
+    if not (only_moves or is_native):
         arrays = [each.dtype.widened(array) for each, array in zip(specs, arrays, strict=True)]
     with np.errstate(all="ignore"):
         result = np.asarray(op.evaluate(*arrays))

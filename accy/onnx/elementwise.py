@@ -4,6 +4,8 @@ import math
 from functools import partial, reduce
 from typing import Any
 
+import ml_dtypes
+
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.base import require
@@ -89,6 +91,10 @@ def clip(build: NodeBuilder, x: Tensor, low: Tensor | None = None, high: Tensor 
         # Exporters write the ends of int64 for no bound, and those do not fit the i32 that carries it.
         low = None if low and low.array is not None and (low.array <= DType.I32.range.low).all() else low
         high = None if high and high.array is not None and (high.array >= DType.I32.range.high).all() else high
+    if x.is_float:
+        # A bound that is left out is the type's last finite number, so an infinity is still clipped.
+        limits = ml_dtypes.finfo(x.dtype)
+        low, high = low or Tensor.of(limits.min, x.dtype), high or Tensor.of(limits.max, x.dtype)
     for kind, bound in ((tiny.Maximum, low), (tiny.Minimum, high)):
         if bound:
             x = build.each(kind, x, build.reshape(bound, ()))

@@ -106,12 +106,12 @@ class _Inliner:
             raise Error(f"{subject} is called more than {limits.NESTING} calls deep")
         if self.count > MOST_INLINED_NODES:
             raise Error(f"the functions of {self.path} expand to more than {MOST_INLINED_NODES:,} nodes")
-        for role, actual, formal in (
+        for role, actuals, formals in (
             ("inputs", call.inputs, function.input),
             ("outputs", call.outputs, function.output),
         ):
-            if len(actual) > len(formal):
-                raise Error(f"{subject} has {len(formal)} {role}, but the call {call.name!r} has {len(actual)}")
+            if len(actuals) > len(formals):
+                raise Error(f"{subject} has {len(formals)} {role}, but the call {call.name!r} has {len(actuals)}")
         results = [(formal, actual) for formal, actual in zip(function.output, call.outputs, strict=False) if actual]
         # An input that the call leaves out is left out wherever the body reads it.
         tensors = (

@@ -180,8 +180,8 @@ def qlinear_softmax(
     y_zero: Tensor | None = None,
     *,
     opset: int,
-    axis: int | None = None,
+    axis: int = -1,
 ) -> Tensor:
-    """`opset` is that of the Softmax that it stands for."""
+    """`opset` is that of the Softmax that it stands for. The default axis is the last whatever that opset is."""
     source, scale, zero = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
     return quantised(build, softmax(replace(build, opset=opset), dequantised(build, *source), axis=axis), scale, zero)

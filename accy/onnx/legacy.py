@@ -4,6 +4,7 @@ Each handler restates its node for the handler of the current version. onnx's ve
 the meaning of some nodes, and which ones depends on the release.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -161,15 +162,13 @@ def cast_by_name(build: NodeBuilder, x: Tensor, *, to: str) -> Tensor:
 
 
 @handles("Clip", before=6)
-def clip_with_optional_bounds(
-    build: NodeBuilder, x: Tensor, *, min: float | None = None, max: float | None = None
-) -> Tensor:
-    return clip(build, x, *(None if bound is None else _like(build, bound, x) for bound in (min, max)))
+def clip_without_defaults(build: NodeBuilder, x: Tensor, *, min: float = -math.inf, max: float = math.inf) -> Tensor:
+    return clip(build, x, _like(build, min, x), _like(build, max, x))
 
 
 @handles("Clip", before=11)
 def clip_with_attributes(build: NodeBuilder, x: Tensor, *, min: float = -FLOAT_MAX, max: float = FLOAT_MAX) -> Tensor:
-    return clip_with_optional_bounds(build, x, min=min, max=max)
+    return clip_without_defaults(build, x, min=min, max=max)
 
 
 @handles("Concat", before=4)
@@ -229,16 +228,19 @@ def tile_one_axis(build: NodeBuilder, x: Tensor, tiles: Tensor, axis: Tensor) ->
 
 @handles("Resize", before=11)
 def resize_asymmetrically(build: NodeBuilder, x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
-    """ONNX's text gives no coordinates. These are onnxruntime's, which ONNX's own cases for opset 10 have too.
+    """ONNX's text gives no coordinates. These are onnxruntime's.
 
-    The nearest element is the one below on an axis that grows, and the one above on an axis that shrinks.
+    The nearest element is the one below on an axis that grows, and the one above on an axis that shrinks. Scales that
+    change no size change no element either.
     """
     resized = partial(resize, build, coordinate_transformation_mode="asymmetric", mode=mode)
-    if mode != "nearest":
-        return resized(x, scales=scales)
-    factors = build.known(scales, "scales")
-    shrunk = resized(x, scales=Tensor.of(np.minimum(factors, 1)), nearest_mode="ceil")
-    return resized(shrunk, scales=Tensor.of(np.maximum(factors, 1)), nearest_mode="floor")
+    if mode == "nearest":
+        factors = build.known(scales, "scales")
+        shrunk = resized(x, scales=Tensor.of(np.minimum(factors, 1)), nearest_mode="ceil")
+        y = resized(shrunk, scales=Tensor.of(np.maximum(factors, 1)), nearest_mode="floor")
+    else:
+        y = resized(x, scales=scales)
+    return x if y.shape == x.shape else y
 
 
 @handles("Upsample")

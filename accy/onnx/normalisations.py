@@ -7,7 +7,7 @@ from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axis_of, require_f32_stash
 from accy.onnx.reductions import Axes, log_of_powers, max_of, mean_of, sum_of
 from accy.onnx.registry import handles
-from accy.onnx.tensors import F16, Tensor
+from accy.onnx.tensors import F16, F32, Tensor
 
 
 @handles("Softmax", "LogSoftmax")
@@ -62,7 +62,9 @@ def layer_normalisation(
     for kind, operand in ((tiny.Mul, scale), (tiny.Add, bias)):
         if operand:
             result = build.each(kind, result, build.broadcast(build.widened(operand), x.shape))
-    return [build.cast(result, x.dtype), mean, *([build.each(tiny.Div, 1, deviation)] if build.wants(2) else [])]
+    statistics = [mean, *([build.each(tiny.Div, 1, deviation)] if build.wants(2) else [])]
+    # The statistics have the stash type, even those of doubles.
+    return [build.cast(result, x.dtype), *(build.cast(each, F32) for each in statistics)]
 
 
 @handles("RMSNormalization")

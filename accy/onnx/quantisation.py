@@ -6,6 +6,7 @@ import numpy as np
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axis_of, carrier
+from accy.onnx.pieces import taken
 from accy.onnx.registry import handles
 from accy.onnx.storage import numpy_type
 from accy.onnx.tensors import F32, I8, U8, ElementType, Tensor
@@ -32,14 +33,14 @@ def saturated(build: NodeBuilder, steps: Tensor, zero: Tensor) -> Tensor:
 
 
 def quantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    if x.dtype == F32 and (grid := grid_of(scale, zero)):
+    if x.size and x.dtype == F32 and (grid := grid_of(scale, zero)):
         return build.op(tiny.Quantise, x, record=grid, dtype=carrier(zero.dtype))
     return saturated(build, build.each(tiny.Div, build.cast(x, scale.dtype), scale), zero)
 
 
 def dequantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     """In f32."""
-    if x.dtype in BYTES and (grid := grid_of(scale, zero)):
+    if x.size and x.dtype in BYTES and (grid := grid_of(scale, zero)):
         return build.op(tiny.Dequantise, x, record=grid)
     steps = build.cast(x, F32)
     if not is_zero(zero):
@@ -57,8 +58,7 @@ def _spread(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int, block_s
         return build.along(parameter, axis, x.rank)
     blocks = (*x.shape[:axis], -(-x.shape[axis] // block_size), *x.shape[axis + 1 :])
     require(block_size > 0 and parameter.shape == blocks, f"cannot lay {parameter} over {x} in blocks of {block_size}")
-    owners = Tensor.of(np.arange(x.shape[axis]) // block_size, np.dtype(np.int32))
-    return build.op(tiny.Gather, parameter, owners, record=tiny.Along(axis))
+    return taken(build, parameter, np.arange(x.shape[axis]) // block_size, axis)
 
 
 def _float_type(code: int, scale: Tensor) -> ElementType:

@@ -11,12 +11,15 @@ from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axes_of, axis_of, kept_shape
+from accy.onnx.elementwise import sign
 from accy.onnx.graph import Graph, Node
+from accy.onnx.pieces import pad
 from accy.onnx.powers import divide
 from accy.onnx.registry import OWN, Numbers, handles, rewrites
 from accy.onnx.schemas import attribute_objections
 from accy.onnx.shapes import listed
-from accy.onnx.tensors import BOOL, F64, I64, Tensor
+from accy.onnx.tensors import BOOL, F64, I32, I64, Tensor
+from accy.support.dtypes import DType
 
 Axes = Sequence[int]
 
@@ -31,8 +34,37 @@ def sum_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
 
 
 def mean_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    count = math.prod(x.shape[axis] for axis in axes)
+    # The sum of int64 at run time is proved to fit, and that of bytes is an i32.
+    if x.size and (x.dtype == I32 or (x.dtype == I64 and x.array is not None)):
+        kept = [axis for axis in range(x.rank) if axis not in axes]
+        rows = build.reshape(build.transpose(x, [*kept, *axes]), (x.size // count, count))
+        return build.reshape(_integer_means(build, rows), kept_shape(x, axes))
     total = sum_of(build, x, axes)
-    return divide(build, total, Tensor.of(math.prod(x.shape[axis] for axis in axes), total.dtype))
+    return divide(build, total, Tensor.of(count, total.dtype))
+
+
+def _integer_means(build: NodeBuilder, rows: Tensor) -> Tensor:
+    """The truncated mean of each row, which fits its type even where the row's sum does not.
+
+    Each element is split into a multiple of the row's length and a remainder. The remainders are added up in groups
+    too small to overflow, and the groups' sums are split again, until one remainder is left.
+    """
+    (height, length), means = rows.shape, Tensor.of(0, rows.dtype)
+    count = Tensor.of(length, rows.dtype)
+    while True:
+        quotients = divide(build, rows, count)
+        means = build.each(tiny.Add, means, sum_of(build, quotients, [1]))
+        rows = build.each(tiny.Sub, rows, build.each(tiny.Mul, quotients, count))
+        if (width := rows.shape[1]) == 1:
+            break
+        group = min(width, DType.I32.range.high // length)
+        padded = pad(build, rows, Tensor.of([0, 0, 0, -width % group], I64))
+        rows = build.reduce(tiny.Sum, build.reshape(padded, (height, -(-width // group), group)), [2])
+    # A remainder against the sign of the quotients means that they have rounded away from zero.
+    remainder_sign = sign(build, rows)
+    is_opposed = build.compare(build.each(tiny.Mul, sign(build, means), remainder_sign), Relation.LT, 0)
+    return build.each(tiny.Add, means, build.each(tiny.Where, is_opposed, remainder_sign, 0))
 
 
 def _sum_of_squares(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:

@@ -10,7 +10,7 @@ from onnx import defs
 from accy.onnx.graph import Node
 from accy.onnx.tensors import Tensor
 
-# The handlers were written against every version of their operators up to this opset. A later version may mean anything.
+# The handlers follow every version of their operators up to this opset. A later version may mean anything.
 NEWEST_OPSET = 29
 # For each kind of attribute: its Python type, and that of its items.
 KINDS: dict[str, tuple[type, type | None]] = {
@@ -39,7 +39,7 @@ def version_objection(node: Node) -> str | None:
         return f"is not in opset {node.opset}"
     if schema.since_version > NEWEST_OPSET:
         return (
-            f"was redefined in opset {schema.since_version}, and accy knows the definitions up to opset {NEWEST_OPSET}; "
+            f"was redefined in opset {schema.since_version}, and accy knows the definitions up to {NEWEST_OPSET}; "
             "export the model with an older opset, or upgrade accy"
         )
     return None

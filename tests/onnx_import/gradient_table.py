@@ -41,6 +41,7 @@ class Row:
     constants: dict = field(default_factory=dict)
     # A row that relies on exact results of exp and log also runs on a target that approximates them.
     targets: tuple = ("ref",)
+    opset: int = 23
 
     def __post_init__(self):
         self.inputs = dict(zip("abcde", (np.asarray(each, np.float32) for each in self.inputs), strict=False))
@@ -244,6 +245,7 @@ ROWS = [
         )
         for mode in ("nearest", "linear")
     ),
+    Row("y = Upsample(a, k)", lambda a: a.repeat(2, 2), [IMAGE], {"k": np.float32([1, 1, 2, 1])}, opset=9),
     *(Row(f"y = {node}", function, [MATRIX], {"k": k}) for node, (function, k) in LAYOUTS.items()),
     Row("y = Squeeze(a)", jnp.squeeze, [IMAGE]),
     Row("y = Concat <axis = 1> (a, b, a)", lambda a, b: jnp.hstack([a, b, a]), [MATRIX, normal(5, 1)]),
@@ -299,7 +301,7 @@ def by_accy(row, shape, folder, target):
     parameters = ", ".join(f"float{list(x.shape) or ''} {name}" for name, x in row.inputs.items())
     nodes = f"{row.nodes} weighted = Mul(y, cotangent) loss = ReduceSum <keepdims = 0> (weighted)"
     constants = {name: np.asarray(each) for name, each in row.constants.items()} | {"cotangent": weights(shape, 0)}
-    program = accy.load(saved(folder, f"({parameters}) => (float[] y, float loss) {{ {nodes} }}", 23, constants))
+    program = accy.load(saved(folder, f"({parameters}) => (float[] y, float loss) {{ {nodes} }}", row.opset, constants))
     found = {f"grad by {name}": each for name, each in program.grad(of="loss").run(row.inputs, target).items()}
     for name, x in row.inputs.items():
         outputs = program.jvp(name).run(row.inputs | {f"d_{name}": weights(x.shape, 1)}, target)

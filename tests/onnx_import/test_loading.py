@@ -176,7 +176,7 @@ def test_external_data(here, opset):
     path = dense(here, opset=opset, save_as_external_data=True, location="weights.npz", size_threshold=0)
     check_dense(accy.load(path))
     assert "which this run reads" in accy_run(path, "--dim=batch=1", "--output", "weights.npz").stderr
-    assert "which the program loads" in accy_opt(path, "--dim=batch=1", "-o", "weights.npz").stderr
+    assert "which this run reads" in accy_opt(path, "--dim=batch=1", "-o", "weights.npz").stderr
     (here / "weights.npz").write_bytes(bytes(10))
     with pytest.raises(accy.Error, match="cut short"):
         accy.load(path)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import accy
+from tests.onnx_import.quantised_models import Sketch
 from tests.onnx_import.texts import agrees_with_onnxruntime, normal, saved
 
 LOWEST, HIGHEST = -(2**31), 2**31 - 1
@@ -191,3 +192,58 @@ def test_gradient(tmp_path):
     x, program = normal(4), accy.load(saved(tmp_path, graph, constants={"one": np.array(1)}))
     (found,) = program.grad().run([x], "ref").values()
     np.testing.assert_allclose(found, np.eye(4)[1] - np.exp(x) / np.exp(x).sum(), 1e-5)
+
+
+@pytest.mark.parametrize("length", [1, 3, 50_000])
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_the_mean_of_integers_whose_sum_overflows(tmp_path, is_constant, length):
+    rows = np.random.default_rng(0).integers(LOWEST, HIGHEST, (6, length), np.int32)
+    # The third row has the largest remainders there are.
+    rows[:4] = [[LOWEST], [HIGHEST], [length - 1], [-5]]
+    rows[3, 0] = 1
+    graph = (
+        f"({'' if is_constant else f'int32[6, {length}] x'}) => (int32[6, 1] y) {{ y = ReduceMean <axes = [1]> (x) }}"
+    )
+    path = saved(tmp_path, graph, 13, {"x": rows} if is_constant else {})
+    totals = rows.sum(1, np.int64, keepdims=True)
+    found = accy.load(path).run([] if is_constant else [rows], "ref")["y"]
+    assert (found == np.sign(totals) * (abs(totals) // length)).all()
+
+
+@pytest.mark.parametrize("opset", [6, 11, 13])
+def test_clip_has_finite_defaults(tmp_path, opset):
+    path, x = saved(tmp_path, "(float[3] x) => (float[3] y) { y = Clip(x) }", opset), np.float32([-np.inf, 1, np.inf])
+    assert (accy.load(path).run([x], "ref")["y"] == np.nan_to_num(x)).all()
+
+
+def test_constants_of_other_integers_can_be_padded_and_masked(tmp_path):
+    graph = "() => (float[] y) { p = Pad(table, pads) t = Trilu(p) y = Cast <to = 1> (t) }"
+    path = saved(tmp_path, graph, constants={"table": np.uint64([[1, 2**63], [3, 4]]), "pads": ints(0, 0, 0, 1)})
+    assert accy.load(path).run([], "ref")["y"].tolist() == [[1, 2**63, 0], [0, 4, 0]]
+
+
+def test_the_statistics_of_doubles_are_floats(tmp_path):
+    graph = "() => (float[] mean) { y, mean = LayerNormalization(x, x) }"
+    assert accy.load(saved(tmp_path, graph, constants={"x": np.float64([1, 2])})).run([], "ref")["mean"] == 1.5
+
+
+def test_an_empty_tensor_can_be_quantised(tmp_path):
+    nodes = "e = Slice(x, zero, zero) q = QuantizeLinear(e, s) f = DequantizeLinear(q, s) y = Concat <axis = 0> (f, x)"
+    path = saved(
+        tmp_path, f"(float[2] x) => (float[2] y) {{ {nodes} }}", constants={"zero": ints(0), "s": np.float32(1)}
+    )
+    agrees_with_onnxruntime(path, {"x": normal(2)})
+
+
+def test_blocks_of_16_bit_weights_with_zero_points(tmp_path):
+    constants = {"w": np.int16([[-30000, 2, 3, 4]]), "s": np.float32([[0.5, 2]]), "z": np.int16([[30000, -1]])}
+    graph = "() => (float[] y) { y = DequantizeLinear <block_size = 2> (w, s, z) }"
+    agrees_with_onnxruntime(saved(tmp_path, graph, constants=constants), {})
+
+
+def test_the_default_axis_of_a_quantised_softmax_is_the_last(tmp_path):
+    sketch = Sketch(np.uint8)
+    y = sketch.QLinearSoftmax(
+        sketch.input(np.zeros((1, 2, 4), np.uint8)), 0.1, np.uint8(0), 1 / 256, np.uint8(0), opset=11
+    )
+    agrees_with_onnxruntime(sketch.save(tmp_path / "model.onnx", y), sketch.inputs)
