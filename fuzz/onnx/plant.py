@@ -1,0 +1,110 @@
+"""Plants faults in a scratch copy of the importer, and says how many models the fuzzer needs to catch each."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from accy.cli.common import new_app, reporting_errors
+from accy.fuzz.faults import Fault
+from accy.fuzz.onnx.command import Trial
+from accy.fuzz.plant import planted
+from accy.jobs import cores
+from accy.support.diagnostics import CheckError
+
+MOST_MODELS = 1000
+
+# Each fault's name, file, right and wrong text, and the operator or pattern that is drawn to catch it.
+ROWS = (
+    ("axis-of-old-broadcast", "legacy", "(a.rank - b.rank - axis)))", "0))", "Sub"),
+    ("old-slopes-along-last-axis", "legacy", "build.along(slope, 1, x.rank)", "slope", "PRelu"),
+    ("old-resize-rounds-down", "legacy", 'nearest_mode="ceil"', 'nearest_mode="floor"', "Resize"),
+    ("old-concat-default", "legacy", "*others: Tensor, axis: int = 1", "*others: Tensor, axis: int = 0", "Concat"),
+    ("function-defaults-lost", "inlining", "in function.attribute_proto}", "in ()}", "Flatten"),
+    ("softmax-flattens-in-13", "normalisations", "if build.opset < 13:", "if build.opset <= 13:", "Softmax"),
+    ("hard-sigmoid-default", "elementwise", "beta: float = 0.5", "beta: float = 0.6", "HardSigmoid"),
+    (
+        "mean-has-no-slope",
+        "normalisations",
+        "wide, mean := mean_of(build, wide, axes))",
+        "wide, mean := build.stop_gradient(mean_of(build, wide, axes)))",
+        "LayerNormalization",
+    ),
+    (
+        "gate-has-no-slope",
+        "elementwise",
+        "hard_sigmoid(build, wide,",
+        "hard_sigmoid(build, build.stop_gradient(wide),",
+        "HardSwish",
+    ),
+    ("same-lower-pads-high", "windows", 'auto_pad == "SAME_LOWER"', 'auto_pad == "SAME_UPPER"', "Conv"),
+    ("window-starts-in-pad", "windows", "* stride >= low + size", "* stride > low + size", "MaxPool"),
+    ("last-index-ignored", "reductions", "select_last_index else -1]", "select_last_index else 1]", "ArgMax"),
+    ("slice-start-not-clamped", "pieces", "[max(start, -x.shape[axis]) :", "[max(start, -2) :", "Slice"),
+    ("remainder-sign", "powers", "    if not fmod:", "    if fmod:", "Mod"),
+    ("folded-remainder-sign", "powers", "np.fmod if fmod else np.mod", "np.fmod", "Mod"),
+    (
+        "blocks-interleaved",
+        "quantisation",
+        "axis]) // block_size, axis)",
+        "axis]) % blocks[axis], axis)",
+        "QuantizeLinear",
+    ),
+    (
+        "row-zero-points-as-columns",
+        "integer_products",
+        "build.along(parameter, 0, 2) if",
+        "parameter if",
+        "MatMulInteger",
+    ),
+    ("qdq-pads-with-zero", "qdq", "scaling.nearest(value[0])", "scaling.zero * 0", "QDQ movers"),
+    ("qdq-bias-scale-ignored", "qdq", "BIAS_TOLERANCE = 0.01", "BIAS_TOLERANCE = 1", "QDQ products"),
+    ("empty-matmul-refused", "products", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
+)
+FAULTS = {Fault(name, f"onnx/{file}.py", right, wrong, "ref"): subject for name, file, right, wrong, subject in ROWS}
+
+app = new_app()
+
+
+def hunt(seed: int, fault: Fault) -> int | None:
+    """How many models of the fault's subject it takes to catch it."""
+    options = [f"--models={MOST_MODELS}", f"--seed={seed}", "--jobs=1", "--fail-fast", FAULTS[fault]]
+    with tempfile.TemporaryDirectory(prefix="accy-") as folder:
+        planted(fault, Path(folder))
+        done = subprocess.run(
+            [sys.executable, "-m", "accy.fuzz.onnx.command", *options],
+            cwd=folder,
+            env=os.environ | {"PYTHONPATH": folder},
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode == 0:
+        return None
+    if not done.stdout:
+        raise CheckError(f"the fuzzer could not run with the fault {fault.name}", notes=done.stderr.splitlines()[-5:])
+    count = int(done.stdout.split()[0])
+    if isinstance(problem := Trial(seed, count - 1, [FAULTS[fault]]).run(), str):
+        raise CheckError(f"the model that catches {fault.name} fails without the fault too: {problem}")
+    return count
+
+
+@app.command()
+def plant(seed: Annotated[int, typer.Option(metavar="N", min=0, help="Decides the models.")] = 0) -> None:
+    """Show that the importer's fuzzer catches each planted fault."""
+    with reporting_errors(), ThreadPoolExecutor(cores()) as pool:
+        missed = []
+        for (fault, subject), count in zip(FAULTS.items(), pool.map(partial(hunt, seed), FAULTS), strict=True):
+            print(f"{fault.name:30}{f'caught by model {count} of {subject}' if count else 'missed'}", flush=True)
+            missed += [fault.name] * (count is None)
+        if missed:
+            raise CheckError(f"{MOST_MODELS} models did not catch {', '.join(missed)}")
+
+
+if __name__ == "__main__":
+    app()
