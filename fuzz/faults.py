@@ -264,6 +264,12 @@ FAULTS = [
         ("conv-groups-share-channels", "passes/kernel/convolutions.py", "(by_channel * channels, 0,", "(0, 0,"),
         ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'rest.test("!=", 0)', 'rest.test("<", 0)'),
         ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "real.bits | self.unseen_zero", "real.bits"),
+        (
+            "overlap-stored-twice",
+            "passes/kernel/overlaps.py",
+            "self.first_owned, offset + 1",
+            "self.first_owned, offset + 2",
+        ),
     ),
     # Slices, pads, gathers and pools.
     *_in(
