@@ -11,6 +11,7 @@ from accy.backends.base import Binding, Image, Kernel, Options, Report, Result, 
 from accy.dialects.locations import span_of
 from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
+from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.tiny.expand_calls import ExpandCalls
@@ -53,6 +54,7 @@ def _checked(module: ModuleOp) -> ModuleOp:
                 span_of(op),
                 ["lowered IR runs only on the target that it is lowered for, and cannot be given to --check"],
             )
+    check_simulated_sizes(module, "ref")
     return module
 
 

@@ -15,6 +15,7 @@ from accy.dialects.simt.binary import Launch, assemble, disassemble
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.listing import print_listing
 from accy.dialects.text import verify
+from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.support.diagnostics import Error
 
 
@@ -26,6 +27,7 @@ class Handle:
         return options
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
+        check_simulated_sizes(module, self.name)
         return pipeline(module, options.opt, options.hw)
 
     def kernels(self, module: ModuleOp) -> list[Kernel]:

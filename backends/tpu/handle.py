@@ -12,6 +12,7 @@ from accy.backends.tpu.executable import TpuExecutable
 from accy.backends.tpu.pipeline import pipeline
 from accy.dialects.kernel.work import Plan
 from accy.dialects.locations import span_of
+from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.hardware import Hardware
@@ -26,6 +27,7 @@ class Handle:
         return options
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
+        check_simulated_sizes(module, self.name)
         return pipeline(module, options.opt, options.hw)
 
     def kernels(self, module: ModuleOp) -> list[Kernel]:

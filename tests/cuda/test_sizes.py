@@ -76,6 +76,14 @@ def test_the_device_says_what_does_not_fit(driver):
         ops.get_operators(args := untouched(*[16_384] * 3, np.float32))[0].run(args)
 
 
+@pytest.mark.parametrize("target", ["ref", "tpu", "gpu"])
+def test_ref_and_the_cores_keep_their_limits(target):
+    with pytest.raises(accy.Error, match=f"525,336,576 elements; on {target}, the limit for one tensor is 268,435,456"):
+        matmul(16, 4096, 128_256).compile(target)
+    with pytest.raises(accy.Error, match=f"outputs come to more than {target}'s limit of 2 GiB"):
+        matmul(16_384, 16_384, 16_384, "wrap(A @ B, i32)", ("i32", "i32")).compile(target)
+
+
 def test_verify_each_keeps_to_the_limits_of_ref(here):
     (here / "large.tiny").write_text(Product(16, 128_256, 4096).text)
     assert accy_opt("large.tiny", "--target", "cuda", "--emit", "asm").exit_code == 0
