@@ -8,8 +8,10 @@ import numpy as np
 from typer.testing import CliRunner
 
 import accy
+from accy.checking.checker import Checker
 from accy.cli import opt, run
 from accy.fuzz.check import by_ref, check, flushes_subnormals
+from accy.fuzz.subjects import check_verdict
 from accy.fuzz.targets import TARGETS, Run
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
@@ -46,7 +48,7 @@ def agrees_with_ref(program, *, extremes=False, **settings):
     """Runs on the RTL with every check that the fuzzer makes, and returns the report."""
     inputs = sample_inputs(program.compile("ref").inputs, 0, extremes=extremes)
     result = check(program, inputs, by_ref(program, inputs), Run(**settings))[1]
-    program.check(inputs, result)
+    check_verdict(Checker(program.lower("ref"), inputs), result)
     return result.report
 
 

@@ -78,7 +78,7 @@ class Checker:
             else:
                 bounds = enclosures(self._module, self._inputs, leeway)
                 tolerances = {
-                    name: Tolerance(self._dtypes[name], x, bounds[name]) for name, x in self._expected.items()
+                    name: Tolerance(self._dtypes[name], x, bounds[name], leeway) for name, x in self._expected.items()
                 }
             if self._has_inexact_operations or leeway.flushes:
                 for samples in Sampler(self._module, self._inputs, leeway, level):

@@ -71,7 +71,7 @@ def compare_operations(
 def _tolerance(op: tiny.TinyOp[object], operands: Sequence[Enclosure], got: Array, leeway: Leeway) -> Tolerance:
     """The language's bound, which for an accumulation is narrowed to the lowest noise level that explains `got`."""
     bound, arrays = enclose(leeway, op, *operands), [operand.low for operand in operands]
-    tolerance = Tolerance(op.spec.dtype, expected := apply(op, *arrays), bound)
+    tolerance = Tolerance(op.spec.dtype, expected := apply(op, *arrays), bound, leeway)
     if not is_accumulation(op):
         tolerance.admit(Sample(expected, bound))
         return tolerance

@@ -89,7 +89,8 @@ def accumulation_noise(op: Accumulation, *operands: Array, leeway: Leeway, level
     if level is NoiseLevel.HIGH:
         common += _drift(op, terms, norm) / MARGIN
     if leeway.tf32 and not isinstance(op, tiny.Sum) and spec_of(op.operands[0]).dtype is DType.F32:
-        independent += TF32_ROUNDOFF * norm
+        # No order of additions changes the factors' rounding, so the level changes this part less.
+        independent += TF32_ROUNDOFF * norm * (1 / 3 if level is NoiseLevel.LOW else 1)
         common += 2 * TF32_ROUNDOFF * size / MARGIN if level is NoiseLevel.HIGH else 0
     may_overflow = norm * math.sqrt(depth) > F32.max
     return Noise(exact, np.where(may_overflow, np.inf, independent), np.copysign(common, exact))

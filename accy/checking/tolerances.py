@@ -8,16 +8,16 @@ import numpy as np
 
 from accy.checking.rounding import MARGIN
 from accy.checking.sampling import SMALLEST_NORMAL, Sample
-from accy.support.comparison import Enclosure
+from accy.support.comparison import Enclosure, Leeway
 from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical
 
 # A tolerance can pass an output only if it would refuse an error of twice this share of the output.
 RESOLUTION = 0.005
-# The share of an output's elements that may have a wider tolerance, such as those next to a rounding's threshold.
-WIDE_SHARE = 0.05
-# Where rounding alone moves an output by more than this share of its norm, its statistics mean nothing.
+# A value that rounding alone moves by more than this share says little.
 CHAOS = 0.1
+# The shares of an output's elements whose tolerances may be wider than those two, as next to a rounding's threshold.
+UNRESOLVED_SHARE, CHAOTIC_SHARE = 0.25, 0.05
 
 
 class ElementError(NamedTuple):
@@ -38,6 +38,7 @@ class Tolerance:
     expected: Array
     # The language's worst case, which caps each interval.
     bound: Enclosure
+    leeway: Leeway
     # The least and the greatest of all samples, and of the natural ones alone.
     hull: Enclosure = field(init=False)
     natural_hull: Enclosure = field(init=False)
@@ -48,7 +49,8 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         self.hull = self.natural_hull = Enclosure.exactly(self.expected)
-        self.unstable = np.zeros(self.expected.shape, bool)
+        # tf32 makes an infinity of a NaN whose payload is all in the bits that it drops.
+        self.unstable = np.isnan(self.expected) & self.bound.is_open & self.leeway.tf32
 
     def copy(self) -> "Tolerance":
         twin = copy(self)
@@ -120,19 +122,21 @@ class Tolerance:
     def doubt(self, array: Array) -> str | None:
         """Why `array` cannot be passed although it is within the tolerance, if that is so."""
         allowed, expected = self.allowed, self.expected
-        if count := np.count_nonzero(allowed.is_open & ~identical(array, expected)):
+        is_alike = identical(array, expected) | (np.isnan(expected) & np.isinf(array))
+        if count := np.count_nonzero(allowed.is_open & ~is_alike):
             return f"rounding alone can make {count:,} of its {expected.size:,} elements infinite or NaN"
-        width, sizes = allowed.radius(expected), abs(expected[np.isfinite(expected) & (expected != 0)])
-        resolved = RESOLUTION * np.maximum(abs(expected), np.median(sizes) if sizes.size else 0)
-        # No tolerance can be finer than the type.
-        is_wide = width > np.maximum(resolved, self.dtype.ulp(expected) + SMALLEST_NORMAL if self.dtype.is_float else 0)
-        count = np.count_nonzero(is_wide)
-        # Zeros that stay zeros would not show an error of scale.
-        if count <= WIDE_SHARE * np.count_nonzero(is_wide | (expected != 0)):
-            return None
         if (limits := self.limits) and limits[0] <= RESOLUTION:
             return None
-        return f"rounding alone can move {count:,} of its {expected.size:,} elements by more than {RESOLUTION:.1%}"
+        radius, sizes = allowed.radius(expected), abs(expected[np.isfinite(expected) & (expected != 0)])
+        scale = np.maximum(abs(expected), np.median(sizes) if sizes.size else 0)
+        # No tolerance can be finer than the type.
+        finest = self.dtype.ulp(expected) + SMALLEST_NORMAL if self.dtype.is_float else 0
+        for width, share in ((CHAOS, CHAOTIC_SHARE), (RESOLUTION, UNRESOLVED_SHARE)):
+            is_wide = radius > np.maximum(width * scale, finest)
+            # Zeros that stay zeros would not show an error of scale.
+            if (count := np.count_nonzero(is_wide)) > share * np.count_nonzero(is_wide | (expected != 0)):
+                return f"rounding alone can move {count:,} of its {expected.size:,} elements by more than {width:.1%}"
+        return None
 
 
 def _including(hull: Enclosure, array: Array) -> Enclosure:
