@@ -6,6 +6,7 @@ import typing
 
 from accy import driver
 from accy.backends.base import Backend as Backend
+from accy.checking.verdict import NotPassedError as NotPassedError
 from accy.checking.verdict import Verdict as Verdict
 from accy.programs import Program as Program
 from accy.programs import load as load

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from accy.support import limits
 from accy.support.diagnostics import Error, suggestion
-from accy.support.dtypes import Array, Interval, Port, Shape
+from accy.support.dtypes import Array, DType, Interval, Port, Shape
 from accy.support.files import replacing
 
 ZIP_MAGIC = b"PK"
@@ -77,6 +77,16 @@ def conform_all(values: PortValues, ports: Sequence[Port], role: str) -> dict[st
         given = ", ".join(map(repr, values)) or "nothing"
         raise Error(f"no value is given for the {role} '{missing[0]}'", notes=[f"given: {given}"])
     return {port.name: conform(values[port.name], port, f"{role} '{port.name}'") for port in ports}
+
+
+def conform_outputs(values: PortValues | ArrayLike, ports: Sequence[Port]) -> dict[str, Array]:
+    """Outputs that are to be checked. A program's only output may come by itself."""
+    # Rounding to bf16 would hide an error of nearly 1%.
+    ports = [Port(port.name, DType.F32(port.spec.shape)) if port.spec.dtype is DType.BF16 else port for port in ports]
+    if len(ports) == 1 and not isinstance(values, Mapping):
+        is_listed = isinstance(values, tuple | list) and [*map(np.shape, values)] == [ports[0].spec.shape]
+        values = values if is_listed else [cast(ArrayLike, values)]
+    return conform_all(cast(PortValues, values), ports, "output")
 
 
 def check_fixed(inputs: PortValues, fixed: Mapping[str, object]) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from accy import driver
-from accy.arrays import PortValues, check_fixed, conform_all
+from accy.arrays import PortValues, check_fixed, conform_all, conform_outputs
 from accy.backends.base import Backend, Options, Result
 from accy.backends.ref import Reference
 from accy.checking.checker import Checker, compare_cycles
@@ -51,7 +51,7 @@ Target = str | Backend | None
 Hardware = Mapping[str, int] | None
 Keys = Mapping[str, int | str] | None
 # A run's result, its arrays, or the array of a program's only output.
-Outputs = Result | PortValues | Array
+Outputs = Result | PortValues | ArrayLike
 
 
 class Program:
@@ -245,11 +245,12 @@ class Program:
         A `Result` also has its cycles compared with the prediction. Given the `compiled` program that the outputs came
         from, the check can run its target again, to compare one operation at a time.
         """
+        if not isinstance(compiled, Compiled | None):
+            raise UsageError(f"compiled= takes what Program.compile returns, not this {type(compiled).__name__}")
         check_fixed(inputs, self.fixed_inputs)
         module = Reference(self.lower("ref")).module
         arrays = conform_all(inputs, inputs_of(module), "input")
-        values = [outputs] if isinstance(outputs, np.ndarray | np.generic) else outputs
-        got = conform_all(values.outputs if isinstance(values, Result) else values, outputs_of(module), "output")
+        got = conform_outputs(outputs.outputs if isinstance(outputs, Result) else outputs, outputs_of(module))
         result = outputs if isinstance(outputs, Result) else Result(got, leeway=ANY_TARGET)
 
         def run_again(variant: Program) -> dict[str, Array]:
@@ -259,8 +260,8 @@ class Program:
             return variant.run(arrays, compiled.handle, options.opt, options.hw, options.schedule)
 
         rerun = (lambda variant: run_again(Program(self.source, variant))) if compiled else None
-        comparisons = [Checker(module, arrays).compare(got, result.leeway, rerun)]
-        comparisons += self._compared_with_peers(arrays, got, run_again)
+        checker = Checker(module, arrays)
+        comparisons = [checker.compare(got, result.leeway, rerun), *self._compared_with_peers(checker, got, run_again)]
         if "cycles" in result.report:
             comparisons.append(compare_cycles(result.report["cycles"], result.report["predicted_cycles"]))
         if not (verdict := Verdict(comparisons)).passed:
@@ -268,7 +269,7 @@ class Program:
         return verdict
 
     def _compared_with_peers(
-        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], run: Callable[["Program"], dict[str, Array]]
+        self, checker: Checker, outputs: Mapping[str, Array], run: Callable[["Program"], dict[str, Array]]
     ) -> Iterable[Comparison]:
         """Comparisons with other runtimes that read the program's file. `run` runs a variant of the program."""
         return ()

@@ -30,7 +30,7 @@ class Checker:
 
     def __init__(self, module: ModuleOp, inputs: Mapping[str, Array]) -> None:
         """`module` has been through ref's passes, and `inputs` have their ports' types."""
-        self._source, self._inputs = module, inputs
+        self._source, self.inputs = module, inputs
         self._dtypes = {port.name: port.spec.dtype for port in outputs_of(module)}
         self._expected = self._widened(evaluate(module, inputs))
         self._tolerances: dict[tuple[Leeway, NoiseLevel], dict[str, Tolerance]] = {}
@@ -52,21 +52,25 @@ class Checker:
         if found.status is Status.PASSED or not rerun or not self._has_inexact_operations:
             return found
         try:
-            by_operation = compare_operations(self._module, self._inputs, outputs, leeway, rerun)
+            by_operation = compare_operations(self._module, self.inputs, outputs, leeway, rerun)
         except Error as error:
             return replace(found, notes=[*found.notes, f"its operations cannot be compared singly: {error.message}"])
-        if by_operation and by_operation.status is Status.FAILED:
+        if not by_operation:
+            return found
+        if by_operation.status is Status.FAILED:
             return replace(by_operation, notes=[*by_operation.notes, found.message])
-        return by_operation or found
+        flips = f"{found.output}: up to {found.worst_error:.2g} from ref, since roundings or comparisons flip"
+        return replace(by_operation, message=f"{by_operation.message}\n{flips}")
 
     def _sampled(self, outputs: Mapping[str, Array], leeway: Leeway, level: NoiseLevel) -> Comparison:
         tolerances = self._tolerances_for(leeway, level)
         found = [_compared(name, got, tolerances[name]) for name, got in outputs.items()]
-        for status in (Status.FAILED, Status.NOT_CHECKED):
-            if chosen := [each for each in found if each.status is status]:
-                return replace(chosen[0], notes=[each.message for each in chosen[1:]])
-        closest = max(found, key=lambda each: np.divide(each.worst_error, each.allowed_error))
-        return replace(closest, message="\n".join(["within rounding error of ref", *(each.message for each in found)]))
+        problems = [each for status in (Status.FAILED, Status.NOT_CHECKED) for each in found if each.status is status]
+        if problems:
+            notes, passing = [each.message for each in problems[1:]], len(tolerances) - len(problems)
+            return replace(problems[0], notes=notes + [f"{passing} of {len(tolerances)} outputs pass"] * (passing > 0))
+        worst = max(found, key=lambda each: each.worst_error)
+        return replace(worst, message="\n".join(["within rounding error of ref", *(each.message for each in found)]))
 
     def _tolerances_for(self, leeway: Leeway, level: NoiseLevel) -> dict[str, Tolerance]:
         """The high level's tolerances take in the usual level's samples too."""
@@ -76,12 +80,12 @@ class Checker:
                     name: each.copy() for name, each in self._tolerances_for(leeway, NoiseLevel.USUAL).items()
                 }
             else:
-                bounds = enclosures(self._module, self._inputs, leeway)
+                bounds = enclosures(self._module, self.inputs, leeway)
                 tolerances = {
                     name: Tolerance(self._dtypes[name], x, bounds[name], leeway) for name, x in self._expected.items()
                 }
             if self._has_inexact_operations or leeway.flushes:
-                for samples in Sampler(self._module, self._inputs, leeway, level):
+                for samples in Sampler(self._module, self.inputs, leeway, level):
                     for name, sample in samples.items():
                         tolerances[name].admit(sample)
             self._tolerances[leeway, level] = tolerances
@@ -116,11 +120,11 @@ def compare_cycles(cycles: int, predicted: Sequence[int]) -> Comparison:
 
 
 def _compared(name: str, got: Array, tolerance: Tolerance) -> Comparison:
-    _, worst, limit = tolerance.worst_element(got)
-    if problem := difference(got, tolerance.expected, tolerance.allowed) or tolerance.departure(got):
+    worst, limit = tolerance.worst_element(got)
+    if problem := difference(got, tolerance.expected, tolerance.allowed) or tolerance.statistical_excess(got):
         status, message = Status.FAILED, f"output '{name}': {problem}"
-    elif doubt := tolerance.doubt(got):
-        status, message = Status.NOT_CHECKED, f"output '{name}' is too ill-conditioned to judge: {doubt}"
+    elif reason := tolerance.ill_conditioning(got):
+        status, message = Status.NOT_CHECKED, f"output '{name}' is too ill-conditioned to judge: {reason}"
     else:
-        status, message = Status.PASSED, f"{name}: at worst {worst:.2g} from ref, where {limit:.2g} is allowed"
+        status, message = Status.PASSED, f"{name}: up to {worst:.2g} from ref, where {limit:.2g} is allowed"
     return Comparison("ref", status, message, name, worst, limit)

@@ -11,8 +11,9 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from accy.checking.conditioning import is_well_conditioned
 from accy.checking.rounding import NoiseLevel, accumulation_noise, is_accumulation, is_inexact
-from accy.checking.sampling import Sample, output_cone
+from accy.checking.sampling import Sample
 from accy.checking.tolerances import ElementError, Tolerance
 from accy.checking.verdict import Comparison, Status
 from accy.dialects import tiny
@@ -34,23 +35,20 @@ class _WrongResultError(Exception):
 def compare_operations(
     module: ModuleOp, inputs: Mapping[str, Array], outputs: Mapping[str, Array], leeway: Leeway, rerun: Rerun
 ) -> Comparison | None:
-    """None if this settles nothing: the second run does not explain `outputs`, or one of them is rounding noise."""
-    observed, cone = _observed(module, rerun), output_cone(module)
+    """None if this settles nothing: the second run does not explain `outputs`, or the program amplifies errors."""
+    observed = _observed(module, rerun)
     errors: list[ElementError] = []
-    doubts: list[str | None] = []
 
     def step(op: tiny.TinyOp[object], *operands: Enclosure) -> Enclosure:
         if op not in observed:
             return enclose(leeway, op, *operands)
         got = DType.F32.widened(observed.pop(op))
-        tolerance = _tolerance(op, operands, got, leeway)
+        tolerance = _tolerance(op, operands, leeway)
         errors.append(worst := tolerance.worst_element(got))
         if problem := difference(got, tolerance.expected, tolerance.allowed):
             message = f"the first operation that is wrong on its own operands is this {op.name.removeprefix('tiny.')}"
             failed = Comparison("ref", Status.FAILED, message, None, worst.error, worst.allowed, span_of(op))
             raise _WrongResultError(replace(failed, notes=[f"its result: {problem}"]))
-        if is_accumulation(op) and op in cone:
-            doubts.append(tolerance.doubt(got))
         return Enclosure.exactly(got)
 
     try:
@@ -58,28 +56,21 @@ def compare_operations(
             allowed = output_values(module, inputs, Enclosure.exactly, step)
     except _WrongResultError as wrong:
         return wrong.comparison
-    if any(doubts) or not all((each.holds(outputs[name]) & ~each.is_open).all() for name, each in allowed.items()):
+    is_explained = all((each.holds(outputs[name]) & ~each.is_open).all() for name, each in allowed.items())
+    if not (is_explained and is_well_conditioned(module, inputs, leeway)):
         return None
-    _, error, limit = max(errors)
-    message = (
-        "each operation is within rounding error of ref on the operands that it got\n"
-        f"at worst {error:.2g} from ref, where {limit:.2g} is allowed"
-    )
-    return Comparison("ref", Status.PASSED, message, None, error, limit)
+    message = "each operation is within rounding error of ref on the operands that it got"
+    return Comparison("ref", Status.PASSED, message, None, *max(errors))
 
 
-def _tolerance(op: tiny.TinyOp[object], operands: Sequence[Enclosure], got: Array, leeway: Leeway) -> Tolerance:
-    """The language's bound, which for an accumulation is narrowed to the lowest noise level that explains `got`."""
+def _tolerance(op: tiny.TinyOp[object], operands: Sequence[Enclosure], leeway: Leeway) -> Tolerance:
+    """The language's bound, narrowed for an accumulation to what the noise model accepts."""
     bound, arrays = enclose(leeway, op, *operands), [operand.low for operand in operands]
     tolerance = Tolerance(op.spec.dtype, expected := apply(op, *arrays), bound, leeway)
-    if not is_accumulation(op):
-        tolerance.admit(Sample(expected, bound))
-        return tolerance
-    for level in NoiseLevel:
-        reach = accumulation_noise(op, *arrays, leeway=leeway, level=level).reach
-        tolerance.admit(Sample(expected, (expected - reach, expected + reach)))
-        if tolerance.allowed.holds(got).all():
-            break
+    if is_accumulation(op):
+        error = accumulation_noise(op, *arrays, leeway=leeway, level=NoiseLevel.HIGH).largest_error
+        bound = Enclosure(expected - error, expected + error)
+    tolerance.admit(Sample(expected, bound))
     return tolerance
 
 

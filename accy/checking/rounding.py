@@ -57,7 +57,7 @@ class Noise(NamedTuple):
         return np.where(np.isinf(self.independent) & (abs(normal) < 0.5), np.nan, error)
 
     @property
-    def reach(self) -> Array:
+    def largest_error(self) -> Array:
         """The largest error that the model accepts."""
         return np.asarray(MARGIN * (self.independent + abs(self.common)))
 

@@ -44,7 +44,7 @@ class Sample(NamedTuple):
     magnified: tuple[Array, ...] = ()
 
 
-def output_cone(module: ModuleOp) -> set[Operation]:
+def _output_cone(module: ModuleOp) -> set[Operation]:
     """The operations from which an output is reached through no further accumulation."""
     cone: set[Operation] = set()
     for op in reversed(list(module.ops)):
@@ -59,7 +59,7 @@ class Sampler:
 
     def __init__(self, module: ModuleOp, inputs: Mapping[str, Array], leeway: Leeway, level: NoiseLevel) -> None:
         self._module, self._inputs, self._leeway, self._level = module, inputs, leeway, level
-        self._cone = output_cone(module)
+        self._cone = _output_cone(module)
         # The operations that come after an inexact one, or after one that the device may flush.
         self._perturbed: set[Operation] = set()
         # Each accumulation's result on ref, and for floats its noise. Samples differ too little to need their own.
@@ -116,9 +116,9 @@ class Sampler:
         extremes = [[flushed(x.magnified[side] if x.magnified else x.natural) for x in operands] for side in directions]
         if isinstance(op, tiny.Approximated):
             noise = function_noise(op, natural[0], self._level)
-            share = sign * noise.drawn(random) / DType.F32.ulp(noise.exact)
+            ulps = sign * noise.drawn(random) / DType.F32.ulp(noise.exact)
             exacts = [noise.exact, *(op.evaluate(*each) for each in extremes)]
-            results = [_missed(op, x, share * gain) for x, gain in zip(exacts, (1, MARGIN, -MARGIN), strict=False)]
+            results = list(map(partial(_approximated, op), exacts, (ulps, MARGIN * ulps, -MARGIN * ulps)))
         else:
             results = [apply(op, *each) for each in (natural, *extremes)]
         return Sample(flushed(results[0]), tuple(map(flushed, results[1:])))
@@ -133,7 +133,7 @@ class Sampler:
         return tuple(np.clip(each, *self._ranges[op.result].range) for each in extremes)
 
 
-def _missed(op: tiny.Approximated, exact: Array, ulps: Array) -> Array:
+def _approximated(op: tiny.Approximated, exact: Array, ulps: Array) -> Array:
     """An approximated function's result, that many units in the last place from `exact` and with its sign."""
     error = np.where(np.isfinite(exact), ulps * DType.F32.ulp(exact), 0)
     return op.spec.dtype.rounded(np.copysign(exact + error, exact))

@@ -21,16 +21,15 @@ UNRESOLVED_SHARE, CHAOTIC_SHARE = 0.25, 0.05
 
 
 class ElementError(NamedTuple):
-    """An element's absolute error as a share of what it is allowed, and those two."""
+    """An element's absolute error, and the most that it may be."""
 
-    share: float
     error: float
     allowed: float
 
 
 @dataclass
 class Tolerance:
-    """Each element has an interval. A float output also has limits on its gain and on its root-mean-square error,
+    """Each element has an interval. A float output also has limits on its scale error and its root-mean-square error,
     which average the noise of 16-bit floats and of quantisation out.
     """
 
@@ -44,7 +43,7 @@ class Tolerance:
     natural_hull: Enclosure = field(init=False)
     # The elements that are infinite or NaN in only some samples.
     unstable: Array = field(init=False)
-    gains: list[float] = field(default_factory=list)
+    scale_errors: list[float] = field(default_factory=list)
     rms_errors: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -54,7 +53,7 @@ class Tolerance:
 
     def copy(self) -> "Tolerance":
         twin = copy(self)
-        twin.gains, twin.rms_errors = [*self.gains], [*self.rms_errors]
+        twin.scale_errors, twin.rms_errors = [*self.scale_errors], [*self.rms_errors]
         return twin
 
     def admit(self, sample: Sample) -> None:
@@ -63,8 +62,8 @@ class Tolerance:
             self.hull = _including(self.hull, array)
             is_finite = np.isfinite(array) & np.isfinite(self.expected)
             self.unstable = self.unstable | ~(is_finite | identical(array, self.expected))
-        gain, rms_error = self.statistics(sample.natural)
-        self.gains.append(abs(gain))
+        scale_error, rms_error = self.statistics(sample.natural)
+        self.scale_errors.append(abs(scale_error))
         self.rms_errors.append(rms_error)
 
     def statistics(self, array: Array) -> tuple[float, float]:
@@ -97,34 +96,34 @@ class Tolerance:
         if not self.dtype.is_float or not 0 < most < CHAOS:
             return None
         floor = RESOLUTION / 2
-        return max(MARGIN * max(self.gains), floor), max(2 * most + MARGIN * (most - least), floor)
+        return max(MARGIN * max(self.scale_errors), floor), max(2 * most + MARGIN * (most - least), floor)
 
-    def departure(self, array: Array) -> str | None:
+    def statistical_excess(self, array: Array) -> str | None:
         """How the statistics of `array` are beyond their limits, if they are."""
         if not (limits := self.limits):
             return None
-        gain, rms_error = self.statistics(array)
-        if abs(gain) > limits[0]:
-            return f"it is ref's times {1 + gain:.4g}, where rounding explains a change of {limits[0]:.2%}"
+        scale_error, rms_error = self.statistics(array)
+        if abs(scale_error) > limits[0]:
+            return f"it is ref's times {1 + scale_error:.4g}, where rounding explains a change of {limits[0]:.2%}"
         if rms_error > limits[1]:
             return f"its root-mean-square error is {rms_error:.2%}, where rounding explains {limits[1]:.2%}"
         return None
 
     def worst_element(self, array: Array) -> ElementError:
-        """The element of `array` that uses most of its interval."""
+        """The largest error of `array`, among the elements outside their intervals if there are any."""
         allowed, expected = self.allowed, self.expected
         error = np.where(identical(array, expected), 0, np.nan_to_num(abs(array - expected), nan=np.inf, posinf=np.inf))
         limit = np.nan_to_num(abs(np.where(array < expected, allowed.low, allowed.high) - expected), posinf=np.inf)
-        share = np.nan_to_num(error / limit, posinf=np.inf)
-        at = np.argmax(np.where(share == share.max(), error, -1))
-        return ElementError(float(share.flat[at]), float(error.flat[at]), float(limit.flat[at]))
+        outside = ~allowed.holds(array)
+        at = np.argmax(np.where(outside | ~outside.any(), error, -1))
+        return ElementError(float(error.flat[at]), float(limit.flat[at]))
 
-    def doubt(self, array: Array) -> str | None:
+    def ill_conditioning(self, array: Array) -> str | None:
         """Why `array` cannot be passed although it is within the tolerance, if that is so."""
         allowed, expected = self.allowed, self.expected
         is_alike = identical(array, expected) | (np.isnan(expected) & np.isinf(array))
         if count := np.count_nonzero(allowed.is_open & ~is_alike):
-            return f"rounding alone can make {count:,} of its {expected.size:,} elements infinite or NaN"
+            return f"rounding alone can make {self._elements(count)} infinite or NaN"
         if (limits := self.limits) and limits[0] <= RESOLUTION:
             return None
         radius, sizes = allowed.radius(expected), abs(expected[np.isfinite(expected) & (expected != 0)])
@@ -135,8 +134,11 @@ class Tolerance:
             is_wide = radius > np.maximum(width * scale, finest)
             # Zeros that stay zeros would not show an error of scale.
             if (count := np.count_nonzero(is_wide)) > share * np.count_nonzero(is_wide | (expected != 0)):
-                return f"rounding alone can move {count:,} of its {expected.size:,} elements by more than {width:.1%}"
+                return f"rounding alone can move {self._elements(count)} by more than {width:.1%}"
         return None
+
+    def _elements(self, count: int | np.integer) -> str:
+        return f"{count:,} of its {self.expected.size:,} elements" if self.expected.size > 1 else "it"
 
 
 def _including(hull: Enclosure, array: Array) -> Enclosure:

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from accy.checking.checker import Checker
 from accy.checking.verdict import Comparison, Status
 from accy.onnx.graph import Graph, Node
 from accy.onnx.runtime import Runtime, Unavailable
 from accy.programs import Program
+from accy.support.comparison import ANY_TARGET
 from accy.support.diagnostics import Error, Span, note
 from accy.support.dtypes import Array
 
@@ -63,13 +65,13 @@ class Gap(NamedTuple):
         )
 
 
-def compare(model: "Model", inputs: Arrays, outputs: Arrays, run: Runner) -> Comparison | None:
+def compare(model: "Model", checker: Checker, outputs: Arrays, run: Runner) -> Comparison | None:
     """None, after a note on the reason, if onnxruntime cannot run the model.
 
     After a mismatch, `run` gives the outputs of the same model with every layer written out.
     """
     try:
-        comparison = _Comparison(model, {**model.given, **inputs})
+        comparison = _Comparison(model, {**model.given, **checker.inputs})
         theirs = comparison.runtime.run(comparison.inputs)
     except Unavailable as error:
         note(f"the outputs are not compared with onnxruntime's: {error.message}")
@@ -91,9 +93,16 @@ def compare(model: "Model", inputs: Arrays, outputs: Arrays, run: Runner) -> Com
         return outcome(Status.FAILED, failure, [*notes, f"the layers cannot be compared: {error.message}"])
     for node, gap in layers:
         if gap.is_excessive:
+            # The limits of this module are shares of a tensor's magnitude, which cancellation can make meaningless.
+            has_shapes = all(each.ours.shape == each.theirs.shape for each in gaps)
+            if has_shapes and (theirs_to_ref := checker.compare(theirs, ANY_TARGET)).status is Status.NOT_CHECKED:
+                return outcome(Status.NOT_CHECKED, theirs_to_ref.message, notes)
             problem = f"the first layer that differs from onnxruntime is {node}"
             return outcome(Status.FAILED, problem, dict.fromkeys([f"its result {gap}", *notes]), model.graph.span(node))
     if not (first := next((node for node, gap in layers if gap.widest), None)):
+        if comparison.has_halves:
+            # Between two nodes of 16-bit floats it keeps float32, unless that tensor is an output.
+            return outcome(Status.PASSED, "each layer agrees with onnxruntime, which by itself rounds less often")
         return outcome(Status.FAILED, failure, [*notes, "no layer differs when each is written out"])
     return outcome(
         Status.PASSED,

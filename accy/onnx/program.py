@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from accy.checking.checker import Checker
 from accy.checking.verdict import Comparison, Verdict
 from accy.onnx.comparison import compare
 from accy.onnx.dimensions import Unresolved, input_shapes
@@ -85,9 +86,9 @@ class Model(Program):
         return Program.check(self.specialised(inputs), inputs, outputs, compiled=compiled)
 
     def _compared_with_peers(
-        self, inputs: Mapping[str, Array], outputs: Mapping[str, Array], run: Callable[[Program], dict[str, Array]]
+        self, checker: Checker, outputs: Mapping[str, Array], run: Callable[[Program], dict[str, Array]]
     ) -> Iterable[Comparison]:
-        return filter(None, [compare(self, inputs, outputs, run)])
+        return filter(None, [compare(self, checker, outputs, run)])
 
     def with_outputs(self, names: Iterable[str]) -> "Model":
         """With those of the graph's tensors as further outputs."""

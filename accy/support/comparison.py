@@ -60,10 +60,9 @@ def difference(got: Array, expected: Array, allowed: Enclosure) -> str | None:
     with np.errstate(invalid="ignore"):
         worst = np.unravel_index(np.argmax(np.where(wrong, abs(got - expected), -1)), expected.shape)
     low, high = (end[worst] for end in allowed)
-    return (
-        f"{count} of {expected.size} elements differ; the worst is at {[int(index) for index in worst]}: "
-        f"{got[worst]:.10g}, where ref gives {expected[worst]:.10g}"
-        + (f" and allows {low:.10g} to {high:.10g}" if low < high else "")
+    where = f"{count} of {expected.size} elements differ; the worst is at {[int(index) for index in worst]}:"
+    return f"{where if expected.ndim else 'it is'} {got[worst]:.10g}, where ref gives {expected[worst]:.10g}" + (
+        f" and allows {low:.10g} to {high:.10g}" if low < high else ""
     )
 
 

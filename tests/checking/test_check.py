@@ -5,6 +5,7 @@ import pickle
 from functools import cache
 
 import numpy as np
+import onnx
 import pytest
 
 import accy
@@ -67,6 +68,10 @@ SPOILERS = {
 }
 CHAOS = iterated("3.9 * {h} * (1 - {h})", 60)
 CANCELLING = "input x : f32[1000]\ny = sum(x - mean(x))\noutput y"
+VARIANCE = "input x : f32[4, 999]\nz = x + 3000\nm = mean(z, axis=1)\ny = mean(z * z, axis=1) - m * m\noutput y"
+INNER_NOISE = "input x : f32[8, 999]\nn = sum(x - mean(x, axis=1, keepdims=True), axis=1)\ny = sum(n * n)\noutput y"
+# Each comparison is of two sums that are equal but for their rounding.
+FLIPPING = "input x : f32[64, 99]\ny = cast(sum(x, axis=1) > sum(x[:, ::-1] * 3, axis=1) / 3, f32)\noutput y"
 
 
 @cache
@@ -145,11 +150,28 @@ def test_an_ill_conditioned_program_is_not_checked(text):
     assert str(source.check(inputs, source(**inputs))) == "bit-identical to ref"
 
 
-def test_operations_compared_singly_settle_a_chaotic_program():
-    source, inputs, result, compiled = ran(CHAOS)
+@pytest.mark.parametrize("text", [CHAOS, CANCELLING, VARIANCE, INNER_NOISE], ids=["chaos", "sum", "variance", "inner"])
+def test_right_operations_do_not_pass_an_ill_conditioned_program(text):
+    source, inputs, result, compiled = ran(text)
+    with pytest.raises(accy.NotPassedError, match="not checked"):
+        source.check(inputs, result, compiled=compiled)
+
+
+def test_operations_compared_singly_settle_comparisons_that_flip():
+    source, inputs, result, compiled = ran(FLIPPING)
+    with pytest.raises(accy.NotPassedError, match="not checked"):
+        source.check(inputs, result)
     assert "each operation is within rounding error" in str(source.check(inputs, result, compiled=compiled))
-    with pytest.raises(accy.Error):
-        source.check(inputs, result.outputs["y"] * 1.001, compiled=compiled)
+    with pytest.raises(accy.NotPassedError):
+        source.check(inputs, 1 - result.outputs["y"], compiled=compiled)
+
+
+def test_a_bf16_scalar_is_not_rounded_back_to_the_right_value():
+    source = program("input x : f32[2]\ny = cast(sum(x), bf16)\noutput y")
+    # The sum is a tie between 1 and the next bf16.
+    assert source.check([[1, 2**-8]], 1.0).passed
+    with pytest.raises(accy.NotPassedError, match=r"it is 1\.00999"):
+        source.check([[1, 2**-8]], 1.01)
 
 
 def test_a_failure_names_the_first_wrong_operation(monkeypatch):
@@ -168,7 +190,11 @@ def test_a_custom_call_has_the_tolerance_of_its_expansion():
 
 @pytest.mark.parametrize(
     ("outputs", "message"),
-    [({}, "no value is given for the output 'y'"), ({"y": np.zeros(3)}, r"output 'y' has shape \[3\]"), (5, "mapping")],
+    [
+        ({}, "no value is given for the output 'y'"),
+        ({"y": np.zeros(3)}, r"output 'y' has shape \[3\]"),
+        ([1, 2], r"has shape \[2\]"),
+    ],
 )
 def test_outputs_of_the_wrong_form(outputs, message):
     with pytest.raises(accy.Error, match=message):
@@ -195,3 +221,29 @@ def test_the_json_has_the_verdict(here, monkeypatch, text, factor, status):
     assert (check["passed"], check["status"], check["compared_with"]) == (status == "passed", status, ["ref"])
     assert done.exit_code == (0 if status == "passed" else 3)
     assert check["worst_error"] is None if status == "failed" else 0 < check["worst_error"] <= check["allowed_error"]
+
+
+@pytest.mark.parametrize("outputs", [[3, 7], [[3, 7]], (np.array([3, 7]),), {"y": [3, 7]}])
+def test_a_lone_output_in_each_form(outputs):
+    assert program("input x : f32[2, 2]\ny = sum(x, axis=1)\noutput y").check([[[1, 2], [3, 4]]], outputs).passed
+
+
+def onnx_model(folder, signature, body):
+    text = f'<ir_version: 10, opset_import: ["" : 21]> model {signature} {{ {body} }}'
+    onnx.save(onnx.parser.parse_model(text), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+def test_onnxruntime_may_keep_float32_between_float16_nodes(here):
+    signature = "(float16[4096, 1] x, float16[1, 2] w) => (int64[4096, 1] y)"
+    path = onnx_model(here, signature, "p = MatMul(x, w) y = ArgMax <axis = 1> (p)")
+    # Many of the two columns' products round to the same float16.
+    np.save("w.npy", [[2 - 2**-9, 2 - 2**-10]])
+    done = accy_run(path, "--target", "vulkan", "--check", "--input", "w=w.npy", "--seed", 0)
+    assert done.exit_code == 0 and "rounds less often" in done.stdout
+
+
+def test_onnxruntime_does_not_fail_an_ill_conditioned_model(here):
+    path = onnx_model(here, "(float[9999] x) => (float[1] y)", "m = ReduceMean(x) c = Sub(x, m) y = ReduceSum(c)")
+    done = accy_run(path, "--target", "ref", "--check")
+    assert done.exit_code == 3 and "not checked" in done.stderr
