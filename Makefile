@@ -7,7 +7,7 @@ TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
 .PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
-.PHONY: conformance minilm
+.PHONY: conformance fuzz-onnx minilm
 .PHONY: resnet bench-resnet bench-sweep cells
 .PHONY: workflows synth isa digits simulator vulkan ptxas browser fst clean
 
@@ -67,6 +67,12 @@ fuzz: .venv/dev simulator vulkan ptxas
 
 faults: .venv/dev simulator vulkan ptxas
 	$(BIN)/python -m accy.fuzz.plant $(FAULTS) $(if $(SEED),--seed $(SEED))
+
+# Many more ONNX models than `make test` tries, and then the faults that are planted in the importer.
+MODELS ?= 50000
+fuzz-onnx: .venv/dev
+	$(BIN)/python -m accy.fuzz.onnx.command --models $(MODELS) $(if $(SEED),--seed $(SEED))
+	$(BIN)/python -m accy.fuzz.onnx.plant
 
 # Many more of Hopper's schedules than `make test` tries, and larger products.
 SEEDS ?= 1 2 3 4 5
