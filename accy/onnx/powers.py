@@ -147,7 +147,8 @@ def _with_powers_of_zero(build: NodeBuilder, size: Tensor, y: Tensor, result: Te
         (test(y, Relation.LT, 0), partial(build.each, tiny.Div, 1)),
         (both(test(y, Relation.GT, 0), test(y, Relation.LT, 1)), partial(build.each, tiny.Sqrt)),
         (test(y, Relation.EQ, 1), lambda zero: zero),
-        (test(y, Relation.GT, 1), build.stop_gradient),
+        (both(test(y, Relation.GT, 1), test(y, Relation.NE, 2)), build.stop_gradient),
+        (test(y, Relation.EQ, 2), lambda zero: build.each(tiny.Mul, zero, zero)),
     ]
     is_zero = test(size, Relation.EQ, 0)
     for applies, piece in pieces:

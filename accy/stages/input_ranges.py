@@ -1,4 +1,4 @@
-"""Tells the user how to widen the default range of an i32 input, in the syntax of the program's front end."""
+"""Explains an input's range that the user never declared, and how to widen it in the program's own front end."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.text import parse_module
 from accy.dialects.tiny.structure import UNDECLARED_I32
+from accy.driver import ONNX_SUFFIX
 from accy.stages.files import Provenance
 from accy.support.diagnostics import Source
 from accy.support.dtypes import Interval
@@ -22,15 +23,17 @@ def explaining_default_ranges(provenance: Provenance) -> Iterator[None]:
         yield
     except OutOfRange as error:
         # A port does not say where its range came from. The source does, and only this error pays for reading it.
-        if error.port.range == UNDECLARED_I32:
-            module = parse_module(Source(SOURCE_IR, provenance.source_ir))
-            inputs = {op.record.name: op for op in module.ops if isinstance(op, tiny.Input)}
-            declaration, wider = inputs.get(error.port.name), Interval.around(*UNDECLARED_I32, *error.found)
-            if not (declaration and declaration.record.range):
-                error.notes += (
-                    "that range is the default for an i32 input, and the proof against overflow relies on it",
-                    _how_to_widen(declaration, wider),
-                )
+        module = parse_module(Source(SOURCE_IR, provenance.source_ir))
+        declaration = {op.record.name: op for op in module.ops if isinstance(op, tiny.Input)}.get(error.port.name)
+        if declaration and (span := span_of(declaration)) and span.file.lower().endswith(ONNX_SUFFIX):
+            error.notes += (
+                "the importer narrowed that range, so that each int64 result fits i32 and each index lies on its axis",
+            )
+        elif error.port.range == UNDECLARED_I32 and not (declaration and declaration.record.range):
+            error.notes += (
+                "that range is the default for an i32 input, and the proof against overflow relies on it",
+                _how_to_widen(declaration, Interval.around(*UNDECLARED_I32, *error.found)),
+            )
         raise
 
 

@@ -24,3 +24,9 @@ def test_second_derivatives_of_a_power(tmp_path):
     found = accy.load(saved(tmp_path, graph)).grad().jvp("x").run([x, y, np.ones(5)], "ref")
     np.testing.assert_allclose(found["d_x"], y * (y - 1) * x ** (y - 2), 1e-5, 1e-6)
     np.testing.assert_allclose(found["d_y"], x ** (y - 1) * (1 + y * np.log(x)), 1e-5, 1e-6)
+
+
+def test_a_run_time_square_has_its_second_derivative_at_zero(tmp_path):
+    graph = "(float[3] x, float y) => (float loss) { p = Pow(x, y) loss = ReduceSum <keepdims = 0> (p) }"
+    found = accy.load(saved(tmp_path, graph)).grad("x").jvp("x").run([[0, 1, -1], 2, np.ones(3)], "ref")
+    np.testing.assert_allclose(found["d_x"], 2, 1e-6)

@@ -296,3 +296,9 @@ accy.cli.run.app([{str(dense(tmp_path))!r}])
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 1 and "pip install 'accy[onnx]'" in result.stderr
+
+
+def test_a_range_that_the_importer_narrowed_is_explained(tmp_path):
+    model = accy.load(saved(tmp_path, "(int64[1] x) => (int64[1] y) { y = Mul(x, x) }"))
+    with pytest.raises(accy.Error, match=r"(?s)outside its range \[-46340, 46340\].*the importer narrowed"):
+        model.run([[50000]], "ref")
