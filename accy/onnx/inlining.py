@@ -15,7 +15,7 @@ from accy.support import limits
 from accy.support.diagnostics import Error
 
 # Calls multiply, so a small file can stand for any number of nodes.
-MOST_INLINED_NODES = 1 << 20
+MOST_INLINED_NODES = 1 << 18
 
 # A function's domain, name and overload.
 Key = tuple[str, str, str]

@@ -7,8 +7,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.onnx.building import NodeBuilder, axis_of, broadcast_shape
+from accy.onnx.building import NodeBuilder, broadcast_shape
 from accy.onnx.normalisations import softmax
+from accy.onnx.pieces import concat
 from accy.onnx.quantisation import dequantised, quantised
 from accy.onnx.registry import MICROSOFT, handles
 from accy.onnx.requantising import Accumulator, Quantised, equivalent_scale, ratio, requantised, scalar, zero_for
@@ -90,7 +91,7 @@ def _rescaled(build: NodeBuilder, x: Quantised, scale: Tensor, zero: Tensor, fac
         floats = dequantised(build, *source)
         return quantised(build, floats if factor == 1 else build.each(tiny.Mul, floats, factor), scale, zero)
 
-    if _are_known(x.scale, x.zero, scale, zero):
+    if x.integers.size and _are_known(x.scale, x.zero, scale, zero):
         if factor == 1 and x.zero.dtype == zero.dtype and x.scale.array == scale.array and x.zero.array == zero.array:
             return x.integers
         every = _distances(build, x.zero)
@@ -108,7 +109,7 @@ def qlinear_concat(build: NodeBuilder, y_scale: Tensor, y_zero: Tensor, *parts: 
         _rescaled(build, Quantised.of(build, *parts[start : start + 3]), scale, zero)
         for start in range(0, len(parts), 3)
     )
-    return build.op(tiny.Concat, first, *others, record=tiny.Along(axis_of(first, axis))) if others else first
+    return concat(build, first, *others, axis=axis) if others else first
 
 
 @handles("QLinearWhere", domain=MICROSOFT)

@@ -240,6 +240,8 @@ class Fusion:
             parts = [held.name for held in map(self.held.get, node.inputs) if held and held.scaling.key == scaling.key]
             return Held(self._emit(node, *parts), scaling) if len(parts) == len(node.inputs) else None
         fill = self._numbers(node, {"value": 0}, start=2) if node.op_type == "Pad" else None
+        if node.op_type in ("ReduceMax", "ReduceMin"):
+            return Held(self._emit(node, source.name, *node.inputs[1:], domain=OWN), scaling)
         if _is_mover(node) or node.op_type == "Relu" or (fill is not None and not fill.any()):
             moved = self._moved(node, source.name, scaling)
             return Held(moved, scaling) if moved else None

@@ -41,18 +41,13 @@ def draw_case(seed: int, number: int, names: Collection[str] = ()) -> Case:
     """Consecutive numbers go round the subjects, or round those with the given names."""
     wanted = [each for each in subjects() if not names or each.name in names]
     subject, random = wanted[number % len(wanted)], np.random.default_rng([seed, number])
-    while True:
-        case = _attempt(random, subject)
-        # A model needs an output that is not empty.
-        if case.steps[-1].results:
-            return case
-
-
-def _attempt(random: np.random.Generator, subject: Subject) -> Case:
-    opset, generator = int(random.choice(subject.opsets)), GENERATORS[subject.name]
+    # The first opset of a version is where a comparison of opsets is most easily off by one.
+    opset = int(random.choice(subject.opsets)) if random.random() < 0.7 else subject.opsets.start
+    generator = GENERATORS[subject.name]
     case = Case(
         opset,
-        has_extremes=any((generator.moves, generator.is_elementwise, generator.combines)) and random.random() < 0.3,
+        has_extremes=any((generator.moves, generator.is_elementwise, generator.takes_infinities))
+        and random.random() < 0.3,
     )
     others = [each.name for each in subjects() if opset in each.opsets]
     before = [] if case.has_extremes else random.choice(others, random.choice([0, 0, 0, 1, 1, 2])).tolist()
@@ -70,12 +65,14 @@ def _step(random: np.random.Generator, case: Case, name: str, previous: Value | 
     draw = Draw(random, case, step, previous, previous is None and random.random() < 0.2, name)
     generator.draw(draw)
     results = [case.values[each] for each in step.results]
-    step.results = [_as_output(draw, each).name for each in results if each.array.size]
+    step.results = [_as_output(draw, each).name for each in results]
     return next(filter(is_tame, results), None)
 
 
 def _as_output(draw: Draw, value: Value) -> Value:
-    """A constant of a type or a size that no program can hold is cast to a float."""
+    """An empty tensor shows only its shape. A constant of a type or a size that no program can hold becomes a float."""
+    if not value.array.size:
+        return draw.as_operator("Shape").node(value)
     is_too_wide = value.dtype == I64 and draw.is_folded and (value.array != value.array.astype(I32)).any()
     if value.dtype in RUN_TIME_TYPES and not is_too_wide:
         return value

@@ -24,7 +24,7 @@ TOLERANCES = {F32: 2e-5, F16: 2**-9, BF16: 2**-6}
 # onnxruntime's approximations of Tanh, Erf and Sigmoid are off by this much near zero.
 ABSOLUTE_TOLERANCE = 1e-6
 # What docs/ONNX.md says of an int64 that may not fit the i32 which carries it.
-INT64_REFUSALS = r"int64 values.* (can reach|do not fit i32)|is outside its range"
+INT64_REFUSALS = r"int64 values.* (can reach|do not fit i32)|is outside (its|the) range"
 # The types that outputs have in place of those which NumPy's files or the IR lack.
 RETURNED = {I64: I32, BF16: F32}
 # The step of the finite differences, and the share by which they may disagree where the function counts as smooth.
@@ -76,14 +76,16 @@ def _check_refusal(case: Case, message: str) -> None:
 
 
 def _may_overflow(case: Case) -> bool:
-    """One operator on small int64 inputs must be imported. After others, the importer may know too little of a range.
+    """One operator on small int64 inputs must be imported. After others, the importer may know little of a range.
 
-    The settings of a step that leads to no output are never read, so they stay inputs and must fit i32 like any other.
+    The settings of a node that leads to no output are never read, so they stay inputs and must fit i32 like any other.
     """
-    wide = [each for each in case.values.values() if each.dtype == I64]
-    if not all(step.results for step in case.steps):
-        return bool(wide)
-    return any(each.is_data for each in wide) and (case.has_extremes or len(case.nodes) > 1)
+    read = {name for step in case.steps for name in step.results} | {
+        name for node in case.nodes for name in node.inputs
+    }
+    has_unread_node = any(read.isdisjoint(node.outputs) for node in case.nodes)
+    has_int64 = any(each.dtype == I64 and (each.is_data or has_unread_node) for each in case.values.values())
+    return has_int64 and (case.has_extremes or len(case.nodes) > 1)
 
 
 # ---- Values ----
@@ -122,7 +124,7 @@ def _bounds(step: Step, expected: Arrays, name: str) -> tuple[Array, Array]:
         scale = sizes if step.is_elementwise else max(sizes.max(), 1)
         error = 0 if step.is_exact else TOLERANCES[result.dtype] * scale + ABSOLUTE_TOLERANCE
         return wide - error, wide + error
-    if not step.slack % 1:
+    if not step.slack % 1 or result.dtype == I64:
         return result.astype(I64) - int(step.slack), result.astype(I64) + int(step.slack)
     floats, scale = (quantiser := step.nodes[-1]).inputs[:2]
     low, high = (

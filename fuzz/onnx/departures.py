@@ -229,6 +229,12 @@ def one_block(node: Node, operands: Operands, runtime: Runtime) -> Results:
     return runtime(_changed(node, "block_size"), operands) if _present(operands)[1].shape == (1,) else None
 
 
+@departs("ReduceMax", "ReduceMin")
+def extremum_of_no_bools(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    x, *axes = _present(operands)
+    return runtime(node, [x.astype(U8), *axes]) if x.dtype == bool and not x.size else None
+
+
 @departs("RMSNormalization")
 def scale_of_another_type(node: Node, operands: Operands, runtime: Runtime) -> Results:
     return runtime(node, [each.astype(F32) for each in _present(operands)])
@@ -376,6 +382,18 @@ def one_axis_at_a_time(node: Node, operands: Operands, runtime: Runtime) -> Resu
         (resized,) = runtime(replace(_changed(node, "axes", "scales"), opset=max(node.opset, 9)), inputs)
         x = np.moveaxis(resized[:, :, 0].reshape(*rows.shape[:-1], -1), -1, axis)
     return [x]
+
+
+@departs("QuantizeLinear")
+def huge_quotients(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """It has no kernel for opset 28, and onnx's reference evaluator wraps a quotient to int32 before it saturates it.
+
+    No drawn scale brings these bounds within a byte's range.
+    """
+    if node.opset < 28:
+        return None
+    x, *parameters = _present(operands)
+    return runtime(node, [np.asarray(x.astype(F32).clip(-1e5, 1e5)), *parameters])
 
 
 @departs("Dropout")

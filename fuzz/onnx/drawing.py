@@ -36,8 +36,8 @@ T = TypeVar("T")
 ANY_RANK = (0, 1, 1, 2, 2, 2, 3, 3, 4, 5)
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 7)
 EXTREME_FLOATS = (0.0, -0.0, 1, -1, 0.5, -2.5, np.inf, -np.inf, np.nan, 100, -100, 1e-3, 6e4, 2**23 + 1, 3e38, -3e38)
-# For an operator that combines elements, whose result must not depend on their order. ONNX does not order NaN.
-COMBINABLE_FLOATS = (0.0, -0.0, 1, -1, 20, -20, -np.inf, -np.inf, np.inf)
+# For an operator that takes infinities. A sum of these does not depend on their order, and ONNX does not order NaN.
+ORDERED_FLOATS = (0.0, -0.0, 1, -1, 20, -20, -np.inf, -np.inf, np.inf)
 # A larger result is not read again, so that the rounding of what follows stays predictable.
 LARGEST_OPERAND, MOST_ELEMENTS = 30, 2000
 
@@ -47,8 +47,8 @@ class Generator(NamedTuple):
     # Whether its results are copies of its operands' elements, or depend on just one element of each.
     moves: bool
     is_elementwise: bool
-    # Whether it combines elements in a way that is defined for infinities and for the ends of an integer type too.
-    combines: bool
+    # Whether, being neither, it is still defined for infinities and for the ends of an integer type, but not for NaN.
+    takes_infinities: bool
     # How many times it is drawn for each version.
     weight: int
     # For what has no schema in onnx: the first opset of each span of opsets to draw from.
@@ -63,12 +63,14 @@ def draws(
     *subjects: str,
     moves: bool = False,
     elementwise: bool = False,
-    combines: bool = False,
+    takes_infinities: bool = False,
     weight: int = 1,
     opsets: tuple[int, ...] = (),
 ) -> Callable[[Callable[["Draw"], T]], Callable[["Draw"], T]]:
     def register(function: Callable[["Draw"], T]) -> Callable[["Draw"], T]:
-        GENERATORS.update(dict.fromkeys(subjects, Generator(function, moves, elementwise, combines, weight, opsets)))
+        GENERATORS.update(
+            dict.fromkeys(subjects, Generator(function, moves, elementwise, takes_infinities, weight, opsets))
+        )
         return function
 
     return register
@@ -176,7 +178,7 @@ class Draw:
             # Halves make ties, and meet the points where a function has a kink.
             numbers = self.random.integers(-5, 6, shape) / 2 if self.chance(0.25) else self.random.normal(0, 1.5, shape)
             extremes = self.random.choice(
-                COMBINABLE_FLOATS if GENERATORS[self.op_type].combines else EXTREME_FLOATS, shape
+                ORDERED_FLOATS if GENERATORS[self.op_type].takes_infinities else EXTREME_FLOATS, shape
             )
         else:
             limits = np.iinfo(I32 if dtype == I64 and not self.is_folded else dtype.name)
@@ -202,7 +204,7 @@ class Draw:
 
     def operand(self, shape: Shape, dtype: Type) -> Value:
         """Fresh elements, or now and then a tensor that the model has already."""
-        outputs = {name for step in self.case.steps for name in step.results}
+        outputs = {name for step in self.case.steps[:-1] for name in step.results}
         alike = [
             each
             for each in self.case.values.values()

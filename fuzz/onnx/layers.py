@@ -96,7 +96,7 @@ def pooling(draw: Draw, sizes: Shape, *, dilates: bool = True) -> Attributes:
     return attributes | {"kernel_shape": kernel}
 
 
-@draws("MaxPool", "AveragePool", combines=True, weight=3)
+@draws("MaxPool", "AveragePool", takes_infinities=True, weight=3)
 def pool(draw: Draw) -> None:
     x = image(draw)
     has_indices = draw.has("storage_order") and draw.chance(0.05)
@@ -105,7 +105,7 @@ def pool(draw: Draw) -> None:
     draw.nodes(1 + has_indices, x, **pooling(draw, x.shape[2:]), **draw.some(storage_order=draw.flag()))
 
 
-@draws("GlobalAveragePool", "GlobalMaxPool", combines=True)
+@draws("GlobalAveragePool", "GlobalMaxPool", takes_infinities=True)
 def global_pool(draw: Draw) -> None:
     draw.node(image(draw))
 
@@ -118,7 +118,7 @@ def right_factor(draw: Draw, left: Shape) -> Shape:
     return left[-1:] if draw.chance(0.15) else (*draw.partner(left[:-2]), left[-1], draw.between(1, 5))
 
 
-@draws("MatMul", combines=True, weight=3)
+@draws("MatMul", takes_infinities=True, weight=3)
 def matmul(draw: Draw) -> None:
     a = draw.first(NOT_SCALAR[:-1], may_be_empty=True)
     draw.node(a, draw.operand(right_factor(draw, a.shape), a.dtype))
@@ -150,7 +150,7 @@ def gemm(draw: Draw) -> None:
 # ---- Normalisations ----
 
 
-@draws("Softmax", "LogSoftmax", combines=True, weight=2)
+@draws("Softmax", "LogSoftmax", takes_infinities=True, weight=2)
 def softmax(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR)
     axis = draw.axis(x.rank)
@@ -199,8 +199,8 @@ def layer_normalisation(draw: Draw) -> None:
 # ---- Reductions ----
 
 
-@draws("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL2", "ReduceLogSumExp", combines=True)
-@draws("ReduceMax", "ReduceMin", "ReduceProd", combines=True)
+@draws("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL2", "ReduceLogSumExp", takes_infinities=True)
+@draws("ReduceMax", "ReduceMin", "ReduceProd", takes_infinities=True)
 def reduction(draw: Draw) -> None:
     if draw.op_type == "ReduceProd" and not draw.previous:
         draw.is_folded |= draw.chance(0.8)
@@ -218,7 +218,7 @@ def reduction(draw: Draw) -> None:
     with_list(draw, x, "axes", None if draw.has("axes") and not axes else axes, attributes)
 
 
-@draws("ArgMax", "ArgMin", combines=True, weight=2)
+@draws("ArgMax", "ArgMin", takes_infinities=True, weight=2)
 def arg_extremum(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR)
     draw.node(x, **draw.some(axis=draw.axis(x.rank), keepdims=draw.flag(), select_last_index=draw.flag()))

@@ -55,6 +55,8 @@ def movers(draw: Draw) -> None:
     parameters = _parameters(draw, source.dtype)
     x = _dequantised(draw, source, parameters) if draw.chance(0.8) else draw.first(IMAGES[:-1], [F32])
     for _ in range(draw.between(0, 2)):
+        if not x.array.size:
+            draw.may_refuse("reduces an empty axis of the quantised")
         x = _applied(draw, draw.one_of(MOVERS), x)
     if draw.chance(0.7) or not draw.step.nodes:
         _finish(draw, x, parameters if draw.chance(0.5) else _parameters(draw, draw.one_of(BYTES)))
@@ -71,7 +73,12 @@ def arithmetic(draw: Draw) -> None:
         other = _dequantised(draw, draw.given(integers(draw, shape, dtype)))
         y = inner.node(*draw.one_of(((x, other), (other, x))), **({"axis": axis} if op_type == "Concat" else {}))
     elif op_type == "AveragePool":
-        y = inner.node(x, **pooling(inner, x.shape[2:]))
+        attributes = pooling(inner, x.shape[2:])
+        # Fused, in onnxruntime as in accy, the pool counts what `ceil_mode` adds as pads, and in floats it does not.
+        # The generator of QLinearAveragePool draws that form.
+        if attributes.get("ceil_mode"):
+            attributes.pop("count_include_pad", None)
+        y = inner.node(x, **attributes)
     else:
         y = _applied(draw, op_type, x)
     _finish(draw, y, _parameters(draw, dtype, 0.15 if op_type in ("Add", "Mul") else 0.05))

@@ -70,7 +70,7 @@ def _granularity(draw: Draw, x: Value) -> tuple[Shape, Attributes]:
     return resized(x.shape, axis, -(-x.shape[axis] // block_size)), attributes | {"block_size": block_size}
 
 
-@draws("QuantizeLinear", weight=2)
+@draws("QuantizeLinear", takes_infinities=True, weight=2)
 def quantize(draw: Draw) -> None:
     # In opsets 19 to 22, the scale of an int32 operand is an int32 too.
     x = draw.first(types=[each for each in draw.types() if each != I32 or not 19 <= draw.opset < 23])
