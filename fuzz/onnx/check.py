@@ -154,11 +154,12 @@ def _check_gradient(case: Case, step: Step, arrays: Arrays, random: np.random.Ge
     # A constant of an earlier step is an input here, which the importer may refuse.
     if not (varied and results) or case.allowed_refusals:
         return False
-    directions = {each.name: random.uniform(-1, 1, each.shape) for each in varied}
+    directions = {each.name: random.uniform(0.5, 1, each.shape) * random.choice([-1, 1], each.shape) for each in varied}
     slopes = {name: _slopes(step, arrays, name, direction, results) for name, direction in directions.items()}
-    if not all(
-        np.isfinite(each).all() for by_result in slopes.values() for pair in by_result.values() for each in pair
-    ):
+    # Near an overflow of the narrowest type, or at a NaN, no derivative can be expected.
+    limit = min(float(ml_dtypes.finfo(arrays[name].dtype).max) for name in (*results, *directions)) / 64
+    measured = [each for by_result in slopes.values() for pair in by_result.values() for each in pair]
+    if not all((abs(each.astype(F64)) < limit).all() for each in (*measured, *(arrays[name] for name in results))):
         return False
     weights = {}
     for name in results:
