@@ -70,16 +70,22 @@ class SpatialAxis(NamedTuple):
     outputs: int
 
     def products(self, *, transposed: bool) -> int:
-        """How many pairs of a tap and an output fall on no gap of the input dilation, were the input endless.
+        """The multiply-adds along this axis: pairs of a tap and an output that fall on no gap of the input dilation.
 
-        For a `transposed` convolution: the pairs of a tap and an input element that fall on no gap of the stride.
+        In a `transposed` convolution each input element meets each tap, but the pads crop some of those products
+        away. So its count is by input elements, unless the outputs that remain have fewer taps than that.
         """
         slide = self.slide
-        count, step, period, start = self.outputs, slide.stride, slide.input_dilation, -slide.low
-        if transposed:
-            count, step, period, start = self.size, period, step, slide.low - slide.reach(self.taps) + 1
-        positions, taps = _residues(start, step, count, period), _residues(0, -slide.dilation, self.taps, period)
-        return sum(positions[residue] * number for residue, number in taps.items())
+        by_outputs = self._taps_off_gaps(-slide.low, slide.stride, self.outputs, slide.input_dilation)
+        if not transposed:
+            return by_outputs
+        first = slide.low - slide.reach(self.taps) + 1
+        return min(by_outputs, self._taps_off_gaps(first, slide.input_dilation, self.size, slide.stride))
+
+    def _taps_off_gaps(self, first: int, step: int, windows: int, period: int) -> int:
+        """How many taps fall on a multiple of `period`, over windows that start at `first` and lie `step` apart."""
+        starts, taps = _residues(first, step, windows, period), _residues(0, -self.slide.dilation, self.taps, period)
+        return sum(starts[residue] * number for residue, number in taps.items())
 
 
 def _residues(start: int, step: int, count: int, modulus: int) -> Counter[int]:
@@ -131,8 +137,7 @@ class Conv(Product[Sliding]):
     def macs(self) -> int:
         """The multiply-adds of the user's model: border taps count, and the zeros between strides do not.
 
-        A flipped kernel makes a transposed convolution, in which each input element meets each tap. It has the count
-        of the convolution whose input gradient it is.
+        A flipped kernel makes a transposed convolution, such as a convolution's input gradient.
         """
         if self.record.useful_macs is not None:
             return self.record.useful_macs

@@ -41,7 +41,7 @@ def weights_cotangent(op: tiny.Conv, ct: Value, x: Value) -> Value:
 
 
 def _gradient_record(op: tiny.Conv, slides: tuple[Slide, ...], *, flip: bool = False) -> Sliding:
-    """Each gradient of a convolution has as many multiply-adds as the convolution."""
+    """A convolution's gradients keep its groups, and its `useful_macs` if it has that."""
     return Sliding(slides, op.record.groups, flip=flip, useful_macs=op.record.useful_macs)
 
 

@@ -40,30 +40,41 @@ def squared(inputs, node):
 
 
 def drawn(seed, operator):
-    """A convolution's inputs and node in ONNX's text, and its count by the operator's definition."""
+    """A convolution's inputs and node in ONNX's text, its count, and the counts of its gradients by x and by w."""
     random = np.random.default_rng(seed)
     rank, batch, groups, channels, filters = random.integers(1, [3, 3, 4, 3, 3]).tolist()
     sizes, taps, strides, dilations = (random.integers(*span, rank) for span in ((7, 10), (1, 5), (1, 4), (1, 3)))
     pads = random.integers(0, 3, (2, rank))
     attributes = {"group": groups, "strides": strides, "dilations": dilations, "pads": pads.ravel()}
+    reaches = (taps - 1) * dilations + 1
     if operator == "Conv":
         weights = [groups * filters, channels, *taps.tolist()]
-        positions = (sizes + pads.sum(0) - (taps - 1) * dilations - 1) // strides + 1
+        positions = (sizes + pads.sum(0) - reaches) // strides + 1
+        spread = sizes
     else:
         weights, positions = [groups * channels, filters, *taps.tolist()], sizes
         attributes["output_padding"] = random.integers(0, strides)
+        spread = (sizes - 1) * strides + reaches - pads.sum(0) + attributes["output_padding"]
     listed = ", ".join(f"{name} = {np.asarray(value).tolist()}" for name, value in attributes.items())
     inputs = f"float{[batch, groups * channels, *sizes.tolist()]} x, float{weights} w"
-    return inputs, f"h = {operator}<{listed}>(x, w)", batch * math.prod(positions) * math.prod(weights)
+    plain = batch * math.prod(positions) * math.prod(weights)
+    transposed = batch * weights[0] * weights[1]
+    for count, length, size, stride, dilation, low in zip(
+        positions, spread, taps, strides, dilations, pads[0], strict=True
+    ):
+        kept = sum((at + low - tap * dilation) % stride == 0 for at in range(length) for tap in range(size))
+        transposed *= min(count * size, kept)
+    counts = (plain, transposed, plain) if operator == "Conv" else (transposed, plain, plain)
+    return inputs, f"h = {operator}<{listed}>(x, w)", counts
 
 
 @pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
 @pytest.mark.parametrize("seed", range(8))
-def test_a_convolution_and_each_of_its_derivatives_count_alike(here, operator, seed):
-    inputs, node, count = drawn(seed, operator)
+def test_the_counts_of_a_convolution_and_its_gradients(here, operator, seed):
+    inputs, node, counts = drawn(seed, operator)
     loss = squared(inputs, node)
-    assert macs(loss, opt=seed % 3) == count
-    assert macs(loss.grad(("x", "w"))) == 3 * count
+    assert macs(loss, opt=seed % 3) == counts[0]
+    assert macs(loss.grad(("x", "w"))) == sum(counts)
 
 
 @pytest.mark.parametrize(("target", "opt"), list(product(GPUS, (0, 2))))
@@ -73,7 +84,7 @@ def test_every_target_counts_the_same(here, target, opt):
 
 
 def test_batches_and_tangents_multiply_the_count(here):
-    inputs, node, count = drawn(0, "ConvTranspose")
+    inputs, node, (count, *_) = drawn(0, "ConvTranspose")
     loss = squared(inputs, node)
     assert macs(loss.vmap(3, {"x": 0})) == macs(loss.vmap(3, {"w": 0})) == macs(loss.jvp()) == 3 * count
 
@@ -87,11 +98,25 @@ def test_a_split_reduction_loses_no_count(here):
     assert len(shares) > 1 and sum(shares) == 10
 
 
-def test_a_transposed_convolution_that_is_mostly_cropped_stays_within_the_peak(here):
-    source = imported(
-        "float[1, 1, 31, 31] x, float[1, 1, 31, 31] w", "y = ConvTranspose<pads = [30, 30, 30, 30]>(x, w)"
-    )
-    assert macs(source) == 31**4
+@pytest.mark.parametrize(
+    ("size", "taps", "stride", "pad", "along_an_axis"),
+    [
+        # 4 outputs remain, of 7 taps each.
+        (8, 7, 1, 5, 4 * 7),
+        (31, 31, 1, 30, 1 * 31),
+        # 6 outputs remain, and every other tap of each falls between strides.
+        (8, 4, 2, 6, 6 * 2),
+        # Nothing is cropped, so each input element meets each tap.
+        (8, 3, 1, 0, 8 * 3),
+        (16, 4, 2, 1, 16 * 4),
+    ],
+)
+def test_a_transposed_convolution_counts_no_more_than_its_outputs_have(here, size, taps, stride, pad, along_an_axis):
+    inputs = f"float[1, 32, {size}, {size}] x, float[32, 32, {taps}, {taps}] w"
+    source = imported(inputs, f"y = ConvTranspose<strides = {[stride] * 2}, pads = {[pad] * 4}>(x, w)")
+    report = source.compile("gpu").estimate()
+    assert report["macs"] == 32 * 32 * along_an_axis**2 and 0 < report["utilization"] < 1
+    assert all(layer["cycles_at_peak"] < layer["cycles"] for layer in report["layers"])
 
 
 def test_products_that_only_sum_or_scatter_count_nothing(here):
@@ -125,7 +150,13 @@ def test_any_convolution_of_the_ir_skips_the_gaps(x, w, record):
     for slide, size, taps, length in zip(record.slides, x[2:], w[2:], outputs, strict=True):
         # The side that the count does not run over goes on past both of its ends.
         endless = range(-50, 50)
-        pairs = product(range(size), endless) if record.flip else product(endless, range(length))
-        offsets = [slide.low + element * slide.input_dilation - output * slide.stride for element, output in pairs]
-        count *= sum(offset in range(0, taps * slide.dilation, slide.dilation) for offset in offsets)
+        ways = [product(endless, range(length)), *[product(range(size), endless)] * record.flip]
+        reached = range(0, taps * slide.dilation, slide.dilation)
+        count *= min(
+            sum(
+                slide.low + element * slide.input_dilation - output * slide.stride in reached
+                for element, output in pairs
+            )
+            for pairs in ways
+        )
     assert macs(source) == count

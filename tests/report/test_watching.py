@@ -10,6 +10,7 @@ import pywellen
 
 import accy
 from accy.backends.tpu.core import design
+from accy.backends.utilisation import rating, utilisation
 from accy.backends.verilator import models
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.tpu import isa as tpu_isa
@@ -98,12 +99,20 @@ def test_busy_cycles_split_into_useful_ones_and_padding():
 def test_work_that_overlaps_the_layer_before_counts_there():
     report = accy.explore(program(OVERLAPPING)).result.report
     assert report["layers"][1]["cycles_at_peak"] > report["layers"][1]["cycles"]
-    assert [layer["utilization"] for layer in report["layers"]] == [
-        min(1, layer["macs"] / 256 / layer["cycles"]) for layer in report["layers"]
-    ]
+    first, overlapping, last = report["layers"]
+    assert overlapping["utilization"] == 1
+    assert first["utilization"] == 64 * 16 * 512 / 256 / first["cycles"] < 1
+    assert last["utilization"] == 32 * 16 * 512 / 256 / last["cycles"] < 1
+    assert report["utilization"] == report["macs"] / 256 / report["cycles"]
     found = cycles_by_part(report["layers"], "tpu")
     assert all(parts[PADDING] == 0 for parts in found)
     assert sum(parts[USEFUL] for parts in found) == report["macs"] / 256
+    assert [sum(parts.values()) for parts in found] == [layer["cycles"] for layer in report["layers"]]
+    assert sum(layer["cycles"] for layer in report["layers"]) == report["cycles"]
+
+
+def test_a_whole_run_past_the_peak_is_not_hidden():
+    assert utilisation(100, 150.0) == 1.5 and rating(100, 150.0)["utilization"] == 1
 
 
 def test_layers_are_found_by_any_of_their_names():
