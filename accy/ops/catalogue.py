@@ -9,7 +9,7 @@ from accy.backends.vulkan import devices as vulkan
 from accy.dialects.hopper.designs import CHOICES, HOPPER, OLDEST, Design
 from accy.ops.arguments import GemmArguments
 from accy.ops.metadata import OperatorMetadata, swaps_operands
-from accy.ops.operators import Operator, bound_of, obstacle
+from accy.ops.operators import Operator, Status, bound_of, obstacle
 from accy.ops.problems import HALVES, ArgumentError, Matrix, Problem, Types
 from accy.ops.tensors import TYPES
 from accy.passes.hopper.choices import best_design, rank
@@ -28,7 +28,10 @@ def get_operators(
     target_sm: str | int | None = None,
     metadata_filter: Callable[[OperatorMetadata], object] | None = None,
 ) -> list[Operator]:
-    """Those that support `args`, best first. Without `target_sm`, for this machine's CUDA GPU, or else for Vulkan."""
+    """The operators that support `args`, best first, for `target_sm`, or else this machine's CUDA or Vulkan device.
+
+    Raises ArgumentError, with the limit, if there are operators for the types of `args` but none takes their sizes.
+    """
     if not (metadata_filter is None or callable(metadata_filter)):
         raise ArgumentError(f"metadata_filter must be a function, not {type(metadata_filter).__name__}")
     bound = None if args is None else bound_of(args)
@@ -43,12 +46,18 @@ def get_operators(
 
 
 def _within_limits(operators: list[Operator], args: GemmArguments) -> list[Operator]:
-    """Hopper's designs all need the same buffers, so one compilation answers for the hundred of them."""
-    fits: dict[bool, bool] = {}
+    """The operators that take the sizes of `args`. If the sizes rule them all out, raises ArgumentError to say why.
+
+    Asking an operator costs a compilation. All Hopper operators need the same buffers, so the first answers for all.
+    """
+    statuses: dict[bool, Status] = {}
     for operator in operators:
-        if (is_hopper := bool(operator.metadata.pipelined)) not in fits:
-            fits[is_hopper] = bool(operator.supports(args))
-    return [operator for operator in operators if fits[bool(operator.metadata.pipelined)]]
+        if (is_hopper := bool(operator.metadata.pipelined)) not in statuses:
+            statuses[is_hopper] = operator.supports(args)
+    if statuses and not any(statuses.values()):
+        reasons = dict.fromkeys(status.reason for status in statuses.values())
+        raise ArgumentError(f"no operator takes these sizes: {'; and '.join(reasons)}")
+    return [operator for operator in operators if statuses[bool(operator.metadata.pipelined)]]
 
 
 def _parsed_sm(given: str | int) -> int:

@@ -5,6 +5,8 @@ from functools import lru_cache, partial
 
 from accy.backends.base import Executable
 from accy.backends.cuda.executable import CudaExecutable
+from accy.backends.vulkan.executable import check_fit
+from accy.backends.vulkan.handle import Handle as VulkanHandle
 from accy.driver import find_backend
 from accy.ops.arguments import Bound, GemmArguments
 from accy.ops.metadata import OperatorMetadata
@@ -34,6 +36,8 @@ class CompiledOperator:
     def __init__(self, metadata: OperatorMetadata, problem: Problem) -> None:
         self.metadata, self.problem, self.program, options = metadata, problem, problem.program(), metadata.options
         self.artifact = self.program.prepare(metadata.target, hw=options.hw, schedule=options.schedule).artifact()
+        if metadata.target == "vulkan" and (device := VulkanHandle().local_device()):
+            check_fit(self.artifact.image, device)
         self._loaded: dict[tuple[int | None, bool], Executable] = {}
 
     def _run(self, bound: Bound, *, emulate: bool) -> None:
@@ -62,23 +66,27 @@ class Operator:
         return f"<Operator {self.metadata.operator_name}>"
 
     def supports(self, args: GemmArguments) -> Status:
-        """True exactly if `compile` takes `args`. Whether they fit a GPU's memory shows only when they run there."""
-        return Status(self._refusal(bound_of(args)))
+        """True exactly if `compile` takes `args`. Whether a GPU has enough free memory shows only at `run`.
+
+        Only the compiler knows which sizes it takes, so this compiles, and keeps the code for later calls.
+        """
+        return self._status(bound_of(args))
 
     def compile(self, args: GemmArguments) -> CompiledOperator:
-        """It needs no device."""
-        return self._compiled(self._supported(args).problem)
+        """Needs no device. A Vulkan operator keeps to the limits of this machine's device, if there is one."""
+        return self._compile(bound_of(args))
 
     def run(
         self, args: GemmArguments, compiled_artifact: CompiledOperator | None = None, emulate: bool = False
     ) -> None:
         """Fill `args.out`, and wait until that is done."""
-        bound, name = self._supported(args, is_compiled=compiled_artifact is not None), self.metadata.operator_name
+        bound, name = bound_of(args), self.metadata.operator_name
+        self._require(Status(obstacle(self.metadata, bound)))
         if emulate and self.metadata.target != "cuda":
             raise ArgumentError(f"{name} is not for CUDA, so it cannot be emulated", notes=["list with target_sm=90"])
         if emulate and bound.gpu is not None:
             raise ArgumentError("the emulator cannot reach tensors that are on a GPU")
-        compiled = self._compiled(bound.problem) if compiled_artifact is None else compiled_artifact
+        compiled = self._compile(bound) if compiled_artifact is None else compiled_artifact
         if not isinstance(compiled, CompiledOperator) or compiled.metadata != self.metadata:
             raise ArgumentError(f"compiled_artifact must come from the compile method of {name}")
         if compiled.problem._replace(precision=bound.problem.precision) != bound.problem:
@@ -86,20 +94,22 @@ class Operator:
             raise ArgumentError("compiled_artifact is for other shapes or layouts", notes=notes)
         compiled._run(bound, emulate=emulate)
 
-    def _supported(self, args: GemmArguments, *, is_compiled: bool = False) -> Bound:
-        if reason := self._refusal(bound := bound_of(args), is_compiled=is_compiled):
-            raise ArgumentError(f"{self.metadata.operator_name} does not support these arguments: {reason}")
-        return bound
-
-    def _refusal(self, bound: Bound, *, is_compiled: bool = False) -> str:
-        """Only the compiler knows which sizes it takes, so this compiles, and keeps the code for later calls."""
-        if (reason := obstacle(self.metadata, bound)) or is_compiled:
-            return reason
+    def _status(self, bound: Bound) -> Status:
+        if reason := obstacle(self.metadata, bound):
+            return Status(reason)
         try:
             self._compiled(bound.problem)
         except Error as error:
-            return error.message
-        return ""
+            return Status(error.message)
+        return Status()
+
+    def _compile(self, bound: Bound) -> CompiledOperator:
+        self._require(self._status(bound))
+        return self._compiled(bound.problem)
+
+    def _require(self, status: Status) -> None:
+        if not status:
+            raise ArgumentError(f"{self.metadata.operator_name} does not support these arguments: {status}")
 
 
 def bound_of(args: GemmArguments) -> Bound:

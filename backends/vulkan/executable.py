@@ -37,14 +37,43 @@ class Step(NamedTuple):
     # The most operations of `kernel` IR that one thread executes.
     operations: int
 
+    @property
+    def title(self) -> str:
+        return f"kernel '{self.name}' (line {self.line})"
+
+
+def check_fit(image: Image, device: "Device") -> None:
+    """Refuse an image that needs more memory, threads or buffers than the device's limits allow."""
+
+    def require(subject: str, what: str, needed: int, available: int, *notes: str) -> None:
+        if needed > available:
+            raise Error(f"{subject} needs {needed:,} {what}, but {device.name} allows {available:,}", notes=notes)
+
+    limits = device.limits
+    require("the program", "bytes of memory in one piece", image.details["memory_bytes"], limits.memory_bytes)
+    for step in (Step(**fields) for fields in image.details["steps"]):
+        kernel = step.title
+        require(kernel, "threads in a block", step.threads, limits.threads, "--hw threads= sets the most")
+        require(
+            kernel, "bytes of shared memory", step.shared_bytes, limits.shared_bytes, "--hw shared_kib= sets the most"
+        )
+        require(kernel, "buffers", len(step.buffers), limits.bindings, "-O0 fuses nothing, and binds at most 4")
+        require(
+            kernel,
+            "bytes in one buffer",
+            max((size for _, size in step.buffers), default=0),
+            limits.binding_bytes,
+            "a value between two kernels has a buffer too, and so have the partial sums of a long reduction",
+        )
+
 
 class VulkanExecutable:
     def __init__(self, image: Image, device: "Device") -> None:
+        check_fit(image, device)
         self.image, self.device, self.lock = image, device.name, threading.Lock()
         self.steps = [Step(**fields) for fields in image.details["steps"]]
         self.memory_bytes: int = image.details["memory_bytes"]
         self.float_controls = {name: name in device.limits.capabilities for name in isa.FLOAT_CONTROLS}
-        self._require("the program", "bytes of memory in one piece", self.memory_bytes, device.limits.memory_bytes)
         # Kernels that differ only in their names share a pipeline.
         first_of: dict[bytes, tuple[bytes, str]] = {}
         dispatches = []
@@ -63,29 +92,12 @@ class VulkanExecutable:
 
     def _fitted(self, step: Step, code: list[isa.Instruction], limits: "Limits") -> list[isa.Instruction]:
         """Without the float controls that the device does not offer."""
-        kernel = f"kernel '{step.name}' (line {step.line})"
-        self._require(kernel, "threads in a block", step.threads, limits.threads, "--hw threads= sets the most")
-        self._require(
-            kernel, "bytes of shared memory", step.shared_bytes, limits.shared_bytes, "--hw shared_kib= sets the most"
-        )
-        self._require(kernel, "buffers", len(step.buffers), limits.bindings, "-O0 fuses nothing, and binds at most 4")
-        self._require(
-            kernel,
-            "bytes in one buffer",
-            max((size for _, size in step.buffers), default=0),
-            limits.binding_bytes,
-            "a value between two kernels has a buffer too, and so have the partial sums of a long reduction",
-        )
         lacking = {name for name, offered in self.float_controls.items() if not offered}
         kept = [instruction for instruction in code if _feature_of(instruction) not in lacking]
         for name in (_feature_of(instruction) for instruction in kept if instruction.op is Op.Capability):
             if name not in limits.capabilities:
-                raise Error(f"{kernel} needs the feature {name}, which {self.device} lacks")
+                raise Error(f"{step.title} needs the feature {name}, which {self.device} lacks")
         return kept
-
-    def _require(self, subject: str, what: str, needed: int, available: int, *notes: str) -> None:
-        if needed > available:
-            raise Error(f"{subject} needs {needed:,} {what}, but {self.device} allows {available:,}", notes=notes)
 
     def _write(self, address: int, data: Array) -> None:
         for start in range(0, data.size, self.staging_bytes):

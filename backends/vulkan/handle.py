@@ -32,15 +32,15 @@ class Handle:
     def completed(self, options: Options) -> Options:
         if options.opt < 2:
             return options
-        kind = "cpu" if (device := self._local_device()) and device.kind == "CPU" else "gpu"
+        kind = "cpu" if (device := self.local_device()) and device.kind == "CPU" else "gpu"
         return replace(options, schedule={"kind": kind, **options.schedule})
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
-        most = device.limits.threads if (device := self._local_device()) else Blocks.threads
+        most = device.limits.threads if (device := self.local_device()) else Blocks.threads
         return pipeline(module, self.completed(options), Blocks(threads=powers_of_two(min(Blocks.threads, most))[-1]))
 
-    def _local_device(self) -> "Device | None":
-        """With none, the program can only be meant for another machine."""
+    def local_device(self) -> "Device | None":
+        """This machine's Vulkan device. Without one, a program can only be meant for another machine."""
         try:
             return devices.find_device(self.wanted)
         except ToolError:

@@ -10,6 +10,8 @@ import accy
 from accy import ops
 from accy.backends.cuda.emulator import Emulator, memory
 from accy.backends.cuda.steps import Step
+from accy.backends.vulkan import devices
+from accy.backends.vulkan.handle import Handle as VulkanHandle
 from accy.fuzz.ptx import assemble
 from accy.fuzz.spirv import validate
 from accy.ops.catalogue import _offered
@@ -39,10 +41,17 @@ def untouched(rows, columns, depth, dtype, **settings):
     ],
     ids=str,
 )
-def test_supports_compile_and_the_catalogue_agree(sizes, dtype, hopper, portable, vulkan):
+def test_supports_compile_and_the_catalogue_agree(sizes, dtype, hopper, portable, vulkan, monkeypatch):
+    """The compiler's own limits, as on a machine with no Vulkan device."""
+    monkeypatch.setattr(VulkanHandle, "local_device", lambda self: None)
     args = untouched(*sizes, dtype, precision="tf32")
-    offered, listed = _offered(args.bound().problem, 90), [each.metadata for each in ops.get_operators(args, 90)]
-    assert listed == [each for each in offered if not (hopper if each.pipelined else portable)]
+    offered = _offered(args.bound().problem, 90)
+    if hopper and portable:
+        with pytest.raises(ops.ArgumentError, match=f"no operator takes these sizes: .*{portable}"):
+            ops.get_operators(args, 90)
+    else:
+        listed = [each.metadata for each in ops.get_operators(args, 90)]
+        assert listed == [each for each in offered if not (hopper if each.pipelined else portable)]
     designs = [each for each in offered if each.pipelined]
     tried = designs[0], designs[-1], *_offered(args.bound().problem, 80), *_offered(args.bound().problem, None)
     for operator, refusal in zip(map(ops.Operator, tried), (hopper, hopper, portable, vulkan), strict=True):
@@ -54,6 +63,20 @@ def test_supports_compile_and_the_catalogue_agree(sizes, dtype, hopper, portable
         else:
             for code in operator.compile(args).artifact.image.code:
                 assemble(code.decode()) if operator.metadata.target == "cuda" else validate(code)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "limit"), [((16_384,) * 3, "bytes of memory in one piece"), ((8192, 8192, 16), "bytes in one buffer")]
+)
+def test_a_vulkan_operator_keeps_to_the_limits_of_the_device(sizes, limit, monkeypatch):
+    monkeypatch.setattr(VulkanHandle, "local_device", lambda self: devices.find_device("llvmpipe"))
+    monkeypatch.setattr(ops.catalogue, "_local_sm", lambda gpu: None)
+    (operator,), args = ops.get_operators(untouched(8, 8, 8, np.float32)), untouched(*sizes, np.float32)
+    refusal = f"{limit}, but llvmpipe.* allows"
+    assert re.search(refusal, operator.supports(args).reason)
+    for call in (operator.compile, operator.run, ops.get_operators):
+        with pytest.raises(ops.ArgumentError, match=refusal):
+            call(args)
 
 
 def test_a_kernel_with_more_threads_than_an_index_counts_is_refused():
