@@ -67,10 +67,31 @@ def _max(
     a = as_tensor(a)
     if initial is None:
         if where is not True:
-            raise Error("max with `where` needs `initial`, as in NumPy")
+            raise Error("a maximum or minimum with `where` needs `initial`, as in NumPy")
         return functions.max(a, axis, keepdims=bool(keepdims))
     least = _scalar(initial, a.dtype, "initial")
     return functions.maximum(functions.max(_masked(a, where, least), axis, keepdims=bool(keepdims)), least)
+
+
+@_implements("min", "amin")
+def _min(
+    a: Operand,
+    axis: Axis = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Operand | None = None,
+    where: Operand = True,
+) -> Tensor:
+    a = as_tensor(a)
+    start = None if initial is None else _order_reversed(_scalar(initial, a.dtype, "initial"))
+    return _cast(_order_reversed(_max(_order_reversed(a), axis, None, keepdims, start, where)), a.dtype)
+
+
+def _order_reversed(x: Tensor) -> Tensor:
+    """An exact map that reverses the order of values and is its own inverse. Negating the least i32 would overflow."""
+    if x.dtype is DType.BOOL:
+        return ~x
+    return -x if x.dtype.is_float else -1 - x
 
 
 @_implements("mean")
@@ -138,7 +159,7 @@ def _clip(
     order: str = "K",
     subok: bool = True,
 ) -> Tensor:
-    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
         raise Error("clip takes its bounds as `a_min` and `a_max`, or as `min` and `max`, but not both ways")
     low, high = a_min if min is None else min, a_max if max is None else max
     return _cast(functions.clip(a, low, high), dtype)
@@ -184,6 +205,11 @@ def _reshape(
     if order != "F":
         raise Error(f"reshape takes order='C' or 'F', not {order!r}: a traced value has no memory layout")
     return functions.reshape(functions.transpose(a), _whole_numbers(sizes, "a shape").ravel()[::-1].tolist()).T
+
+
+@_implements("ravel", "flatten")
+def _ravel(a: Operand, order: str | None = "C") -> Tensor:
+    return _reshape(a, -1, order)
 
 
 @_implements("transpose")

@@ -50,22 +50,21 @@ NAMEABLE = ("int64", "float64", *(each.numpy.name for each in DType))
 BAD_POWER = "'**' takes a number of halves as its power, such as 3 or -0.5; else write exp(y * log(x))"
 # The ufuncs that the language has under other names.
 UFUNC_FUNCTIONS = {"absolute": "abs", "rint": "round"}
+TRACEABLE_UFUNCS = frozenset(
+    ufunc.__name__
+    for name in (*UFUNCS, *UFUNC_METHODS, *UFUNC_FUNCTIONS, *functions.FUNCTIONS)
+    if isinstance(ufunc := getattr(np, name, None), np.ufunc)
+)
 # NumPy's other functions, by name. numpy_api.py registers them.
 NUMPY_FUNCTIONS: dict[str, Callable[..., "Tensor"]] = {}
 
 
+class NoSuchAttributeError(Error, AttributeError):
+    """An attribute that traced values lack. Being an AttributeError too, it lets `hasattr` answer False."""
+
+
 def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
     return lambda self, other: operate(symbol, *((other, self) if reflected else (self, other)))
-
-
-def _numpy_method(name: str) -> Callable[..., "Tensor"]:
-    """An array method that takes the arguments of NumPy's function of that name."""
-
-    def method(self: "Tensor", *arguments: object, **keywords: object) -> "Tensor":
-        return _numpy_call(name, (self, *arguments), keywords)
-
-    method.__name__ = name
-    return method
 
 
 def _refused(what: str, hint: str) -> Callable[..., NoReturn]:
@@ -117,12 +116,18 @@ class Tensor:
             raise located(Error(f"{self.type} needs a name, or None, for each of its {self.ndim} axes, not {names}"))
         return Tensor(self._scope, values.Tensor(self._value.ssa, tuple(name or "" for name in names)))
 
-    sum, max, mean, argmax, take, astype = map(_numpy_method, ("sum", "max", "mean", "argmax", "take", "astype"))
+    def __getattr__(self, name: str) -> Callable[..., "Tensor"]:
+        """Each method of ndarray whose NumPy function can be traced, with that function's arguments."""
+        if name not in (methods := [each for each in NUMPY_FUNCTIONS if hasattr(np.ndarray, each)]):
+            own = [each for each in vars(Tensor) if not each.startswith("_")]
+            notes = [f"it has {', '.join(sorted({*own, *methods}, key=str.lower))}"]
+            raise located(NoSuchAttributeError(f"a traced value has no attribute '{name}'", notes=notes))
+        return lambda *arguments, **keywords: _numpy_call(name, (self, *arguments), keywords)
 
-    def reshape(self, *shape: Any, **keywords: object) -> "Tensor":
+    def reshape(self, *shape: object, **keywords: object) -> "Tensor":
         return _numpy_call("reshape", (self, _spread(shape)), keywords)
 
-    def transpose(self, *axes: Any) -> "Tensor":
+    def transpose(self, *axes: object) -> "Tensor":
         return call("transpose", self, *([_spread(axes)] if axes and axes[0] is not None else []))
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
@@ -211,9 +216,9 @@ class Tensor:
     )
     __iter__ = _refused("a Python loop", "compute on the whole tensor, or write one case and use vmap")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **settings: Any) -> "Tensor":
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: object, **settings: object) -> "Tensor":
         name = ufunc.__name__ + f".{method}" * (method != "__call__")
-        if not (name in UFUNCS or name in UFUNC_METHODS or UFUNC_FUNCTIONS.get(name, name) in functions.FUNCTIONS):
+        if name not in TRACEABLE_UFUNCS:
             raise _not_traceable(f"numpy.{name}")
         _refuse_out(name, settings)
         if settings.pop("where", True) is not True:
@@ -256,11 +261,11 @@ def _bools(symbol: str, value: Tensor) -> Tensor:
     return value
 
 
-def _spread(sizes: tuple[Any, ...]) -> Any:
+def _spread(sizes: tuple[object, ...]) -> object:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list | range | np.ndarray) else sizes
 
 
-def _ufunc(name: str, first: Any, *others: Any) -> Tensor:
+def _ufunc(name: str, first: object, *others: object) -> Tensor:
     if name in UFUNCS:
         return operate(UFUNCS[name], first, *others)
     if name not in UFUNC_METHODS:
@@ -292,7 +297,9 @@ def _refuse_out(name: str, arguments: Mapping[str, object]) -> None:
 
 
 def _not_traceable(name: str) -> Error:
-    return located(Error(f"{name} cannot take a traced value", notes=[f"accy has {', '.join(functions.FUNCTIONS)}"]))
+    working = sorted(each for each in (*TRACEABLE_UFUNCS, *NUMPY_FUNCTIONS) if hasattr(np, each))
+    notes = [f"these NumPy functions can: {', '.join(working)}"]
+    return located(Error(f"{name} cannot take a traced value", notes=notes))
 
 
 def as_tensor(value: object) -> Tensor:

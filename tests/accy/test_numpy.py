@@ -30,6 +30,10 @@ ARGUMENTS = {
     "sum": [*REDUCTIONS, *SEVERAL_AXES, *ACCUMULATIONS, "initial=5", "0, None, None, True, 2, M", "dtype=bool"],
     "mean": [*REDUCTIONS, *SEVERAL_AXES, *ACCUMULATIONS],
     "max": [*REDUCTIONS, *SEVERAL_AXES, "0, None, True", "0, initial=4", "1, None, False, -9, m", "initial=None"],
+    "min": [*REDUCTIONS, *SEVERAL_AXES, "0, None, True", "0, initial=4", "1, None, False, 9, m", "initial=None"],
+    "clip": ["0, 2", "None, 1", "min=0", "min=-1, max=2"],
+    "round": ["", "0", "decimals=1"],
+    "ravel": ["", "'C'", "order='F'"],
     "argmax": [*REDUCTIONS, "1, None"],
     "reshape": ["-1", "(3, 2)", "[6, 1]", "np.array([3, -1])", "range(1, 4)", "(3, 2), order='F'", "6, order='C'"],
     "transpose": ["", "None", "(1, 0)", "[-2, -1]", "np.array([1, 0])", "range(2)"],
@@ -52,6 +56,7 @@ np.reshape(x, (3, 2), 'F'); np.reshape(x, -1, 'F'); x.transpose(1, 0); np.transp
 x.astype(dtype=np.int32); x.astype('float32', 'C', 'safe', False, True); n.astype(np.float64, casting='safe')
 np.astype(x, np.int8, device=None); n.sum(dtype=np.int32); n.sum(0, int); m.sum(); m.mean(); m.max(0); m.argmax(1)
 np.sum(a=x, axis=0); s.sum(); s.max(); s.mean(); s.argmax(); s.take(0); x.sum(initial=s); x.max(1, initial=s)
+x.flatten(); x.flatten('F'); s.ravel(); x.clip(0, max=2); x.clip(0); m.min(0); far.min(); np.amin(x, 1); s.min()
 x.max(0, initial=-np.inf, where=x < 2); np.mean(A, where=m)
 np.clip(x, 0, None); np.clip(x, None, 1); np.clip(x, None, None); np.clip(x); np.clip(x, -1, 2); np.clip(x, min=0)
 np.clip(x, max=s); np.clip(x, a_min=0, a_max=None); np.clip(x, [0, 1, 2], A, None); np.clip(A, s, x)
@@ -109,7 +114,16 @@ def test_a_call_gives_numpys_value(name):
         # NumPy adds float16 up in float16, and its elementary functions have errors of their own.
         tolerance = 2e-3 if np.float16 in (expected.dtype, found.dtype) else 1e-6
         np.testing.assert_allclose(found.astype(float), expected.astype(float), tolerance, err_msg=expression)
-        if "np.float" in expression or name in ("pad", "take", "astype", "max", "broadcast_to", "reshape"):
+        if "np.float" in expression or name in (
+            "pad",
+            "take",
+            "astype",
+            "max",
+            "min",
+            "ravel",
+            "broadcast_to",
+            "reshape",
+        ):
             assert found.dtype == {"f8": "f4", "i8": "i4"}.get(expected.dtype.str[1:], expected.dtype), expression
 
 
@@ -130,6 +144,9 @@ def test_the_table_has_every_function_that_shares_its_name_with_numpy():
         ("np.add.reduce(x)", "numpy.add.reduce cannot take"),
         ("np.emath.sqrt(x)", "sqrt cannot take a traced value"),
         ("x.sum(axes=0)", "unexpected keyword argument 'axes'"),
+        ("x.cumsum()", "has no attribute 'cumsum'"),
+        ("x.strides", "has no attribute 'strides'"),
+        ("x.pad(1)", "has no attribute 'pad'"),
         ("x.take()", "missing a required argument: 'indices'"),
         ("x.sum(2)", "has no axis 2"),
         ("x.sum(dtype=complex)", "is no element type"),
@@ -192,6 +209,25 @@ def test_a_call_that_cannot_be_traced_gets_an_error_at_its_line(expression, mess
     with pytest.raises(accy.Error, match=re.escape(message)) as caught:
         traced(expression)
     assert caught.value.span.file == "<string>"
+
+
+def test_a_probe_for_an_attribute_gets_an_answer():
+    assert traced("s + hasattr(x, 'clip') * 2 + hasattr(x, 'cumsum') * 4")(**INPUTS) == 3.5
+
+
+def test_the_note_on_an_unsupported_function_lists_numpys_names():
+    with pytest.raises(accy.Error) as caught:
+        traced("np.cumsum(x)")
+    listed = set(caught.value.notes[0].split(": ")[1].split(", "))
+    assert {"add", "concatenate", "exp", "min", "take"} <= listed <= {*map(name_in, WORKING)} & {*dir(np)}
+
+
+@pytest.mark.parametrize("dtype", [accy.i4, accy.u8, accy.i32], ids=str)
+def test_min_reaches_both_ends_of_an_integer_type(dtype):
+    low, high = dtype.range
+    least = accy.program(dtype(2, 2).within(low, high))(lambda x: x.min(1))
+    found = least(np.array([[high, low], [high, high]], dtype.numpy))
+    assert found.tolist() == [low, high] and least.outputs["out"].dtype is dtype
 
 
 def test_axis_names_survive_numpys_arguments():
