@@ -114,8 +114,9 @@ def explored(opened, tmp_path):
 def test_a_layer_has_one_utilisation_everywhere(explored, capsys):
     page, result = explored(program(OVERLAPPING))
     layers = result.report["layers"]
-    expected = [f"{min(1, layer['macs'] / 256 / layer['cycles']):.1%}" for layer in layers]
-    assert page.locator("#layers tbody td:nth-child(7)").all_inner_texts() == expected and "100.0%" in expected
+    first, last = (f"{layer['macs'] / 256 / layer['cycles']:.1%}" for layer in layers[::2])
+    expected = [first, "100.0%", last]
+    assert page.locator("#layers tbody td:nth-child(7)").all_inner_texts() == expected
     assert [f"{layer['utilization']:.1%}" for layer in layers] == expected
     print_layers(result.report)
     assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()[1:4]] == expected
@@ -129,7 +130,20 @@ def test_the_port_does_not_lead_where_a_wider_one_gains_little(explored):
     (layer,), (lost,) = result.report["layers"], figures(page, "#worst b")
     assert layer["bytes_read"] > 0.9 * 16 * layer["cycles"]
     saved, causes = page.inner_text("#worst li div").split(":")[0].split(maxsplit=1)
-    assert causes == "weights and port together" and int(saved.replace(",", "")) > 0.8 * lost
+    assert causes == "cycles from weights and port together" and int(saved.replace(",", "")) > 0.8 * lost
+    without = matmul(9, 512, 256, "requant(A @ B, 0.001, i8)").compile("tpu").executable.layer_cycles_without
+    weights, port = (layer["cycles"] - without([cause])[0] for cause in ("weights", "port"))
+    alone = f"Removing only weights saves {weights:,} cycles, and only port {port:,}."
+    assert weights != port and page.inner_text("#worst li div").endswith(alone)
+
+
+def test_worst_layers_of_one_name_are_told_apart(explored):
+    text = "input x : u8[1, 16, 12, 12]\ninput w : i8[16, 1, 3, 3]\ny = conv2d(x, w, pad=1, groups=16)\noutput y"
+    page, result = explored(program(text))
+    names = [layer["name"] for layer in result.report["layers"]]
+    assert len(names) > 1 and set(names) == {"y"}
+    assert sorted(page.locator("#worst a").all_inner_texts()) == [f"y (layer {n})" for n in range(len(names))]
+    assert "Layer 0 has no multiply-adds." in page.inner_text("#worst")
 
 
 def test_an_idle_stretch_names_and_selects_the_layer_that_is_running(explored):
