@@ -5,7 +5,7 @@ import math
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
@@ -83,8 +83,20 @@ def _row_major_strides(shape: Shape, itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def borrow(producer: Any, name: str) -> TensorRef:
-    """The reference keeps the capsule unconsumed, so the producer's own destructor gives the tensor back."""
+class Producer(Protocol):
+    """A tensor of any library that exports through DLPack."""
+
+    def __dlpack__(self, **settings: object) -> object: ...
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+def borrow(producer: Producer, name: str) -> TensorRef:
+    """A reference to a DLPack tensor's memory, with no copy. Errors call the tensor `name`.
+
+    The reference holds the DLPack capsule without consuming it. So the memory lives as long as the reference, and
+    then the capsule's own destructor releases it.
+    """
     try:
         device, number = producer.__dlpack_device__()
         if device not in (CPU, CUDA_PINNED, CUDA, CUDA_MANAGED):
@@ -104,7 +116,7 @@ def borrow(producer: Any, name: str) -> TensorRef:
     return TensorRef((tensor.data or 0) + tensor.byte_offset, *_layout(tensor, name), not is_read_only, gpu, capsule)
 
 
-def _exported(producer: Any, settings: dict[str, int]) -> Any:
+def _exported(producer: Producer, settings: dict[str, int]) -> object:
     try:
         return producer.__dlpack__(max_version=VERSION, **settings)
     except TypeError:

@@ -109,6 +109,7 @@ class Matmul(Product[Offsets]):
             f"cannot multiply {list(left)} by {list(right)}",
         )
         require(Interval.around(record.lhs_offset, record.rhs_offset).within(DType.I32.range), "needs i32 offsets")
+        # Only gradients set moves_only. The passes that rebuild integer products would drop it, and so miscount `macs`.
         require(total.is_float or not record.moves_only, "takes moves_only with floats alone")
         return TensorSpec(total, (*left[:-1], right[-1]))
 

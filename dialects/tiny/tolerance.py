@@ -14,6 +14,7 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.dialects import tiny
+from accy.dialects.records import R
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import apply, output_values
 from accy.support.comparison import STRICT, Enclosure, Leeway
@@ -29,7 +30,7 @@ def enclosures(module: ModuleOp, inputs: Mapping[str, Array], leeway: Leeway = S
         return output_values(module, inputs, Enclosure.exactly, partial(enclose, leeway))
 
 
-def enclose(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
+def enclose(leeway: Leeway, op: tiny.TinyOp[R], *operands: Enclosure) -> Enclosure:
     """The bounds on one operation's result."""
     if not (leeway.flushes and op.computes):
         return _enclose(leeway, op, *operands)

@@ -44,7 +44,10 @@ class PlanBuffers(ModulePass):
 
 
 def _check_indices(module: ModuleOp, target: str) -> None:
-    """On the SIMT core, the size of the memory bounds every index. On a GPU, only this check does."""
+    """Refuse a program for vulkan or cuda if a buffer's elements or a kernel's threads overflow a 32-bit index.
+
+    The SIMT core needs no such check, since its memory is too small to hold such a program.
+    """
     for op in module.ops:
         if isinstance(op, Buffer):
             elements = memory_bytes(op.result) // element_bytes(op.result)
