@@ -10,12 +10,14 @@ from accy.dialects.tiny.base import require
 from accy.onnx.building import NodeBuilder, axes_of, require_within_limits
 from accy.onnx.pieces import taken
 from accy.onnx.registry import Numbers, handles
-from accy.onnx.tensors import F32, I64, Tensor
+from accy.onnx.tensors import F32, F64, I64, Tensor
 from accy.support.dtypes import Array
 
+# A float32 coordinate this near to a half is taken for the tie that it stands for, as in onnxruntime.
+TIE_TOLERANCE = 1e-6
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+    "round_prefer_floor": lambda places: np.ceil(places.astype(F64) - 0.5 - TIE_TOLERANCE),
+    "round_prefer_ceil": lambda places: np.floor(places.astype(F64) + 0.5 + TIE_TOLERANCE),
     "floor": np.floor,
     "ceil": np.ceil,
 }

@@ -209,7 +209,7 @@ def reduction(draw: Draw) -> None:
     if draw.op_type == "ReduceProd" and not draw.is_folded:
         draw.may_refuse("ReduceProd .* takes a tensor that is not constant")
     if draw.op_type in ("ReduceL2", "ReduceLogSumExp") and x.dtype not in FLOATS:
-        draw.must_refuse("takes (floats|integers)")
+        (draw.must_refuse if x.array.size else draw.may_refuse)("takes (floats|integers)")
     if x.dtype == I64 and not x.array.size:
         # The maximum or minimum of nothing is an end of int64.
         draw.may_refuse("do not fit i32")

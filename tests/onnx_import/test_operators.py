@@ -69,6 +69,15 @@ def test_resizing(tmp_path, form, places):
         agrees_with_onnxruntime(path, {"x": normal(1, 2, 5, 7)})
 
 
+@pytest.mark.parametrize("places", ["half_pixel", "asymmetric"])
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+def test_ties_that_float32_misses_in_resizing(tmp_path, rounding, places):
+    node = f'y = Resize <nearest_mode = "{rounding}", coordinate_transformation_mode = "{places}"> (x, , , size)'
+    path = saved(tmp_path, f"(float[N] x, int64[1] size) => (float[] y) {{ {node} }}")
+    for old, new in itertools.product((7, 14, 18, 22), (2, 4, 9, 17)):
+        agrees_with_onnxruntime(path, {"x": np.arange(old, dtype=np.float32), "size": ints(new)})
+
+
 @pytest.mark.parametrize("by", [[1, 0], [1, -2], [1, np.nan], [1, np.inf], [1, 1e30], [2], []], ids=str)
 def test_bad_scales_are_refused(tmp_path, by):
     graph = "(float[2, 5] x) => (float[] y) { y = Resize(x, , by) }"
