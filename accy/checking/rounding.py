@@ -88,7 +88,8 @@ def accumulation_noise(op: Accumulation, *operands: Array, leeway: Leeway, level
     common = independent / 2
     if level is NoiseLevel.HIGH:
         common += _drift(op, terms, norm) / MARGIN
-    if leeway.tf32 and not isinstance(op, tiny.Sum) and spec_of(op.operands[0]).dtype is DType.F32:
+    has_f32_factor = not isinstance(op, tiny.Sum) and any(spec_of(each).dtype is DType.F32 for each in op.operands)
+    if leeway.tf32 and has_f32_factor:
         # No order of additions changes the factors' rounding, so the level changes this part less.
         independent += TF32_ROUNDOFF * norm * (1 / 3 if level is NoiseLevel.LOW else 1)
         common += 2 * TF32_ROUNDOFF * size / MARGIN if level is NoiseLevel.HIGH else 0
