@@ -77,15 +77,15 @@ fuzz-onnx: .venv/dev
 # Many more of Hopper's schedules than `make test` tries, and larger products.
 SEEDS ?= 1 2 3 4 5
 schedules: .venv/dev ptxas .tools/ptxas-12.0
-	PATH=$(TOOLS)/ptxas-12.0/nvidia/cuda_nvcc/bin:$$PATH $(BIN)/pytest -q tests/cuda/test_schedules.py -k spill
+	PATH=$(TOOLS)/ptxas-12.0/nvidia/cuda_nvcc/bin:$$PATH $(BIN)/pytest -q tests/backends/cuda/test_schedules.py -k spill
 	for seed in $(SEEDS); do \
-	  $(BIN)/pytest -qs tests/cuda/test_schedules.py -k drawn --draws 100 --draw-seed $$seed --largest 2048 || exit; \
+	  $(BIN)/pytest -qs tests/backends/cuda/test_schedules.py -k drawn --draws 100 --draw-seed $$seed --largest 2048 || exit; \
 	done
-	$(BIN)/pytest -q tests/cuda/test_schedules.py -k each_cluster --largest 2048
+	$(BIN)/pytest -q tests/backends/cuda/test_schedules.py -k each_cluster --largest 2048
 
 # ONNX's own cases, which `make test` runs on ref.
 conformance: .venv/dev vulkan
-	$(BIN)/pytest -qs tests/onnx_import/test_conformance.py --onnx-target vulkan
+	$(BIN)/pytest -qs tests/frontends/onnx/test_conformance.py --onnx-target vulkan
 
 # It downloads the model, of 90 MB.
 minilm: .venv/dev vulkan

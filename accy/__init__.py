@@ -4,37 +4,37 @@ import importlib
 import types
 import typing
 
-from accy import driver
 from accy.backends.base import Backend as Backend
-from accy.checking.verdict import NotPassedError as NotPassedError
-from accy.checking.verdict import Verdict as Verdict
-from accy.programs import Program as Program
-from accy.programs import load as load
-from accy.programs import program as program
-from accy.quantise import pack_i4 as pack_i4
-from accy.quantise import quantize_i4 as quantize_i4
-from accy.quantise import unpack_i4 as unpack_i4
-from accy.report.exploration import Exploration as Exploration
-from accy.report.exploration import explore as explore
-from accy.stages.artifact import Artifact as Artifact
-from accy.stages.artifact import Compiled as Compiled
-from accy.stages.prepared import Prepared as Prepared
-from accy.stages.recording import RecordingBackend as RecordingBackend
-from accy.stages.summaries import KernelIndexError as KernelIndexError
-from accy.stages.summaries import KernelSummary as KernelSummary
-from accy.stages.summaries import UnknownWorkItemError as UnknownWorkItemError
+from accy.frontends.tracing.calls import custom_call as custom_call
+from accy.frontends.tracing.calls import register as register
+from accy.frontends.tracing.functions import *  # noqa: F403
+from accy.frontends.tracing.operations import Operation as Operation
+from accy.frontends.tracing.tensor import Tensor as Tensor
+from accy.runtime import driver
+from accy.runtime.checking.verdict import NotPassedError as NotPassedError
+from accy.runtime.checking.verdict import Verdict as Verdict
+from accy.runtime.programs import Program as Program
+from accy.runtime.programs import load as load
+from accy.runtime.programs import program as program
+from accy.runtime.quantise import pack_i4 as pack_i4
+from accy.runtime.quantise import quantize_i4 as quantize_i4
+from accy.runtime.quantise import unpack_i4 as unpack_i4
+from accy.runtime.semantics import Analysis as Analysis
+from accy.runtime.semantics import Layer as Layer
+from accy.runtime.semantics import Lowering as Lowering
+from accy.runtime.semantics import Semantics as Semantics
+from accy.runtime.stages.artifact import Artifact as Artifact
+from accy.runtime.stages.artifact import Compiled as Compiled
+from accy.runtime.stages.prepared import Prepared as Prepared
+from accy.runtime.stages.recording import RecordingBackend as RecordingBackend
+from accy.runtime.stages.summaries import KernelIndexError as KernelIndexError
+from accy.runtime.stages.summaries import KernelSummary as KernelSummary
+from accy.runtime.stages.summaries import UnknownWorkItemError as UnknownWorkItemError
 from accy.support import dtypes
 from accy.support.diagnostics import Error as Error
 from accy.support.dtypes import DType as DType
-from accy.tracing.calls import custom_call as custom_call
-from accy.tracing.calls import register as register
-from accy.tracing.functions import *  # noqa: F403
-from accy.tracing.operations import Operation as Operation
-from accy.tracing.semantics import Analysis as Analysis
-from accy.tracing.semantics import Layer as Layer
-from accy.tracing.semantics import Lowering as Lowering
-from accy.tracing.semantics import Semantics as Semantics
-from accy.tracing.tensor import Tensor as Tensor
+from accy.tools.report.exploration import Exploration as Exploration
+from accy.tools.report.exploration import explore as explore
 
 backend = driver.find_backend
 Type = dtypes.TensorSpec

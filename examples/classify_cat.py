@@ -8,8 +8,8 @@ import numpy as np
 
 import accy
 from accy.backends.base import Report
-from accy.onnx.program import load
-from accy.stages.layers import layer_title
+from accy.runtime.onnx.model import load
+from accy.runtime.stages.layers import layer_title
 from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
 
 EGYPTIAN_CAT = 285

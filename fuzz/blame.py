@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from xdsl.passes import ModulePass
 
 from accy.dialects.tiny.interpreter import evaluate
-from accy.driver import is_lowered
 from accy.fuzz.cases import Case
 from accy.fuzz.check import check, check_outputs, check_text, pipeline
 from accy.fuzz.subjects import subject_of
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import Failure, loaded
 from accy.passes.manager import PassManager
+from accy.runtime.driver import is_lowered
 
 
 def culprit(case: Case, failure: Failure) -> str:

@@ -13,9 +13,9 @@ from accy.fuzz.failures import Finding
 from accy.fuzz.search import drawn, shrunk
 from accy.fuzz.targets import Run, runs_floats
 from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
-from accy.jobs import Died, Workers
 from accy.support.files import cache_folder
 from accy.support.progress import progress
+from accy.tools.jobs import Died, Workers
 
 CRASH = Failure(None, "crash: the process died")
 # Another try could end the same way.

@@ -18,16 +18,16 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.interpreter import apply, results
 from accy.dialects.tiny.ranges import Ranges
-from accy.driver import is_lowered
 from accy.fuzz.cases import Answer
 from accy.fuzz.floats import admits
 from accy.fuzz.targets import TARGETS, Run
 from accy.fuzz.trees import Band, Type
 from accy.passes.manager import PassManager
 from accy.passes.rewrites import counting_rewrites
-from accy.programs import Program
-from accy.stages.artifact import Artifact
-from accy.stages.prepared import Prepared
+from accy.runtime.driver import is_lowered
+from accy.runtime.programs import Program
+from accy.runtime.stages.artifact import Artifact
+from accy.runtime.stages.prepared import Prepared
 from accy.support.collector import collector_paused
 from accy.support.comparison import STRICT, Leeway
 from accy.support.diagnostics import CheckError, Error, Source

@@ -9,14 +9,14 @@ from typing import Annotated
 
 import typer
 
-from accy.cli.common import VersionOption, new_app, reporting_errors
-from accy.driver import find_backend
 from accy.fuzz import coverage
 from accy.fuzz.campaign import Campaign, replay
 from accy.fuzz.failures import Finding, failure_path, replay_command, save, saved_case, saved_runs
 from accy.fuzz.targets import TARGETS
-from accy.jobs import workers
+from accy.runtime.driver import find_backend
 from accy.support.diagnostics import CheckError, UsageError, note
+from accy.tools.cli.common import VersionOption, new_app, reporting_errors
+from accy.tools.jobs import workers
 
 LISTED_FAILURES = 20
 ALL_TARGETS = ",".join(TARGETS)

@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Options
-from accy.driver import find_backend
+from accy.frontends.language.functions import FUNCTIONS
+from accy.frontends.language.operators import OPERATORS
 from accy.fuzz.cases import NOT_PLAIN
 from accy.fuzz.floats import OPERATIONS as ON_FLOATS
 from accy.fuzz.oracle import OPERATIONS as ON_INTEGERS
 from accy.fuzz.targets import TARGETS, runs_floats
-from accy.language.functions import FUNCTIONS
-from accy.language.operators import OPERATORS
 from accy.passes.rewrites import Rewrites
+from accy.runtime.driver import find_backend
 from accy.support.rounding import ceil_div
 
 WIDTH = 116

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from accy.arrays import read_arrays, write_arrays
-from accy.driver import read_source
 from accy.fuzz.cases import Answer, Case
 from accy.fuzz.source import STEM
 from accy.fuzz.targets import Run
 from accy.fuzz.trees import Band, Type
 from accy.fuzz.trial import Failure
+from accy.runtime.driver import read_source
+from accy.support.arrays import read_arrays, write_arrays
 from accy.support.diagnostics import Error
 from accy.support.files import replacing
 

@@ -20,16 +20,21 @@ def _in(targets: str, *rows: tuple[str, str, str, str]) -> list[Fault]:
 FAULTS = [
     *_in(
         "ref",
-        ("shift-binds-like-sum", "language/grammar.lark", "?shift: sum (SHIFT sum)*", "?shift: sum (SHIFT product)*"),
+        (
+            "shift-binds-like-sum",
+            "frontends/language/grammar.lark",
+            "?shift: sum (SHIFT sum)*",
+            "?shift: sum (SHIFT product)*",
+        ),
         (
             "literal-always-i32",
-            "language/scope.py",
+            "frontends/language/scope.py",
             "beside if fits and number.literal else",
             "beside if fits and not number.literal else",
         ),
         (
             "negative-axis-off-by-one",
-            "language/functions.py",
+            "frontends/language/functions.py",
             "axes.append(axis % len(names))",
             "axes.append(abs(axis) % len(names))",
         ),
@@ -86,7 +91,7 @@ FAULTS = [
             "stored != -limbs[0].offset",
             "stored > -limbs[0].offset",
         ),
-        ("tpu-top-limb-unsigned", "passes/tpu/kernel_builder.py", "signed=limb == count - 1", "signed=limb == 3"),
+        ("tpu-top-limb-unsigned", "passes/tpu/utils/kernel_builder.py", "signed=limb == count - 1", "signed=limb == 3"),
         (
             "tpu-ragged-depth-not-trimmed",
             "passes/tpu/tiling/matmul.py",
@@ -154,10 +159,10 @@ FAULTS = [
             "indices.divisor(word) % 2 == 0",
         ),
         ("gpu-unroll-drops-a-trip", "passes/kernel/unroll.py", "range(whole, trips)", "range(whole + 1, trips)"),
-        ("gpu-dot-signs-not-swapped", "passes/simt/selection.py", "signs[::-1] if swapped else signs", "signs"),
+        ("gpu-dot-signs-not-swapped", "passes/simt/utils/selection.py", "signs[::-1] if swapped else signs", "signs"),
         (
             "gpu-reciprocal-rounded-down",
-            "passes/simt/code.py",
+            "passes/simt/utils/code.py",
             "ceil_div(1 << 32 + shift, divisor)",
             "(1 << 32 + shift) // divisor",
         ),
@@ -199,19 +204,19 @@ FAULTS = [
         "ref",
         (
             "narrow-floats-mix-as-the-first",
-            "language/operators.py",
+            "frontends/language/operators.py",
             "dtypes <= {beside, DType.BOOL}",
             "DType.I32 not in dtypes",
         ),
         ("ref-rounds-half-up", "dialects/tiny/floats.py", "np.rint(operands[0])", "np.floor(operands[0] + 0.5)"),
         (
             "jvp-of-quotient",
-            "passes/transforms/tangents.py",
+            "passes/transforms/utils/tangents.py",
             "y * db if db else None",
             "operands[0] * db if db else None",
         ),
-        ("jvp-of-sigmoid", "passes/transforms/tangents.py", "d * (y * (1.0 - y))", "d * (y * (1.0 - x))"),
-        ("grad-of-difference", "passes/transforms/cotangents.py", "-ct if index else ct", "ct"),
+        ("jvp-of-sigmoid", "passes/transforms/utils/tangents.py", "d * (y * (1.0 - y))", "d * (y * (1.0 - x))"),
+        ("grad-of-difference", "passes/transforms/utils/cotangents.py", "-ct if index else ct", "ct"),
         (
             "grad-forgets-earlier-uses",
             "passes/transforms/grad.py",
@@ -229,13 +234,13 @@ FAULTS = [
         "gpu",
         (
             "float-difference-swapped",
-            "passes/simt/opcodes.py",
+            "passes/simt/utils/opcodes.py",
             "arith.MulfOp: Opcode.FMUL,",
             "arith.MulfOp: Opcode.FMUL, arith.SubfOp: Opcode.FSUB,",
         ),
         (
             "f16-not-rounded-between",
-            "passes/kernel/scalars.py",
+            "passes/kernel/utils/scalars.py",
             "emit.rounded(emit.op(ON_FLOATS[type(op)], *operands), dtype)",
             "emit.op(ON_FLOATS[type(op)], *operands)",
         ),
@@ -256,17 +261,18 @@ FAULTS = [
     ),
     # Convolutions, and Vulkan.
     *_in(
-        "ref", ("conv-grad-not-flipped", "passes/transforms/convolutions.py", "flip=not op.record.flip", "flip=False")
+        "ref",
+        ("conv-grad-not-flipped", "passes/transforms/utils/convolutions.py", "flip=not op.record.flip", "flip=False"),
     ),
     *_in(
         "vulkan",
         ("conv-pads-forget-zero-point", "passes/tiny/fold_zero_points.py", "op.record.fill - shift", "op.record.fill"),
-        ("conv-groups-share-channels", "passes/kernel/convolutions.py", "(by_channel * channels, 0,", "(0, 0,"),
+        ("conv-groups-share-channels", "passes/kernel/utils/convolutions.py", "(by_channel * channels, 0,", "(0, 0,"),
         ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'rest.test("!=", 0)', 'rest.test("<", 0)'),
         ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "real.bits | self.unseen_zero", "real.bits"),
         (
             "overlap-stored-twice",
-            "passes/kernel/overlaps.py",
+            "passes/kernel/utils/overlaps.py",
             "self.first_owned, offset + 1",
             "self.first_owned, offset + 2",
         ),
@@ -274,7 +280,7 @@ FAULTS = [
     # Slices, pads, gathers and pools.
     *_in(
         "ref",
-        ("slice-grad-not-reversed", "passes/transforms/pieces.py", "1 if each.step > 0 else -1", "1"),
+        ("slice-grad-not-reversed", "passes/transforms/utils/pieces.py", "1 if each.step > 0 else -1", "1"),
     ),
     *_in(
         "vulkan",
@@ -284,8 +290,13 @@ FAULTS = [
             "_replace(layout=layout)",
             "_replace(layout=layout, offset=0)",
         ),
-        ("pool-pads-with-zeros", "passes/kernel/places.py", "fill = self.missed or (", "fill = ("),
-        ("gather-not-from-the-end", "passes/kernel/places.py", "emit.constant(lookup.size))", "emit.constant(0))"),
+        ("pool-pads-with-zeros", "passes/kernel/utils/places.py", "fill = self.missed or (", "fill = ("),
+        (
+            "gather-not-from-the-end",
+            "passes/kernel/utils/places.py",
+            "emit.constant(lookup.size))",
+            "emit.constant(0))",
+        ),
     ),
     *_in(
         "tpu",
@@ -295,7 +306,12 @@ FAULTS = [
             "(slide.low, slide.low + size) if",
             "(0, slide.low + size) if",
         ),
-        ("tpu-blend-not-swapped", "passes/tpu/stages.py", "swapped=op.operands[0] is not running", "swapped=False"),
+        (
+            "tpu-blend-not-swapped",
+            "passes/tpu/utils/stages.py",
+            "swapped=op.operands[0] is not running",
+            "swapped=False",
+        ),
         (
             "tpu-rtl-blend-truncates",
             "hw/tpu/tpu_blender.sv",
@@ -312,9 +328,9 @@ FAULTS = [
             "(1 << 31 + bits) // by",
         ),
         ("cuda-max-drops-nan", "backends/cuda/ptx/arithmetic.py", '"max.NaN.f32"', '"max.f32"'),
-        ("hopper-wait-dropped", "passes/hopper/ring.py", "emit.does(Wait, EMPTY, self.full, *turn)", "pass"),
-        ("hopper-wrong-parity", "passes/hopper/ring.py", "(0, int(producing))", "(0, 1)"),
+        ("hopper-wait-dropped", "passes/hopper/utils/ring.py", "emit.does(Wait, EMPTY, self.full, *turn)", "pass"),
+        ("hopper-wrong-parity", "passes/hopper/utils/ring.py", "(0, int(producing))", "(0, 1)"),
         ("hopper-wrong-swizzle", "backends/cuda/ptx/hopper.py", "{128: 1, 64: 2, 32: 3}", "{128: 1, 64: 3, 32: 2}"),
-        ("hopper-fence-dropped", "passes/hopper/epilogue.py", "emit.does(Fence, Ordered(Hazard.SHARED))", "pass"),
+        ("hopper-fence-dropped", "passes/hopper/utils/epilogue.py", "emit.does(Fence, Ordered(Hazard.SHARED))", "pass"),
     ),
 ]

@@ -13,13 +13,13 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from accy.cli.common import new_app, reporting_errors
 from accy.fuzz.failures import saved_case, saved_runs
 from accy.fuzz.faults import FAULTS, Fault
 from accy.fuzz.source import STEM
 from accy.fuzz.trial import try_case
-from accy.jobs import cores
 from accy.support.diagnostics import CheckError, UsageError, suggestion
+from accy.tools.cli.common import new_app, reporting_errors
+from accy.tools.jobs import cores
 
 PACKAGE = Path(__file__).parents[1]
 MOST_PROGRAMS = 500

@@ -5,10 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accy.arrays import conform
 from accy.backends.base import Result
-from accy.checking.checker import IDENTICAL, Checker
-from accy.checking.verdict import Status
 from accy.dialects import tiny
 from accy.dialects.tiny.interpreter import inputs_of, unrounded
 from accy.fuzz.cases import Answer, Case
@@ -18,7 +15,10 @@ from accy.passes.manager import PassManager
 from accy.passes.registry import parse_passes
 from accy.passes.transforms.grad import Grad
 from accy.passes.transforms.jvp import Jvp
-from accy.programs import Program
+from accy.runtime.checking.checker import IDENTICAL, Checker
+from accy.runtime.checking.verdict import Status
+from accy.runtime.programs import Program
+from accy.support.arrays import conform
 from accy.support.diagnostics import CheckError, Error
 from accy.support.dtypes import Array, DType
 

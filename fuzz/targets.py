@@ -20,11 +20,11 @@ from accy.dialects.simt import ops as simt
 from accy.dialects.spirv import isa as spirv
 from accy.dialects.tpu import isa as tpu_isa
 from accy.dialects.tpu import ops as tpu
-from accy.driver import find_backend
 from accy.fuzz import ptx
 from accy.fuzz.races import check_races
 from accy.fuzz.spirv import validate
 from accy.fuzz.writers import check_writers
+from accy.runtime.driver import find_backend
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 

@@ -14,14 +14,14 @@ from random import Random
 import numpy as np
 
 from accy.backends.base import LEVELS
-from accy.checking.checker import Checker
 from accy.fuzz.cases import Case
 from accy.fuzz.check import check
 from accy.fuzz.source import STEM
 from accy.fuzz.subjects import check_refusal, check_verdict, subject_of
 from accy.fuzz.targets import TARGETS, Run
 from accy.passes.rewrites import counting_rewrites
-from accy.programs import Program, load
+from accy.runtime.checking.checker import Checker
+from accy.runtime.programs import Program, load
 from accy.support.diagnostics import CheckError, Error, ToolError
 
 REF = Run("ref", 0)

@@ -26,7 +26,7 @@ from accy.dialects.kernel.launch import (
 )
 from accy.dialects.kernel.memory import element_bytes, memory_bytes
 from accy.dialects.locations import span_of
-from accy.passes.kernel.indices import constant_of
+from accy.passes.kernel.utils.indices import constant_of
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 

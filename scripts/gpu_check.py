@@ -20,7 +20,7 @@ from gpu_bundle import BUNDLE, LIBRARIES, PIP, ROOT, WHEELS, requirements
 
 PACKAGES = ROOT / ".tools/gpu-check" / sys.implementation.cache_tag
 # With this folder on its path, a Python process gets the tests' stand-in for NVIDIA's driver.
-STAND_IN = ROOT / "tests/cuda/stand_in/everywhere"
+STAND_IN = ROOT / "tests/backends/cuda/stand_in/everywhere"
 # For the whole run, set-up included.
 SECONDS = 570
 FIRST_FOR_BINDINGS_13 = 12080
@@ -53,15 +53,16 @@ def steps(rehearse: bool) -> list[Step]:
     draws, largest, programs = (6, 256, 6) if rehearse else (60, 2048, 60)
     tests = f"-m pytest -q -n {jobs} -p no:cacheprovider"
     fuzz = f"-m accy.fuzz.command --seed 0 --jobs {jobs} --programs {programs} --json --targets"
-    shared = "tests/regressions tests/dialects/test_tiny.py tests/accy/test_floats.py tests/accy/test_convolution.py"
-    hopper = f"tests/cuda/test_schedules.py tests/cuda/test_products.py --draws {draws} --largest {largest}"
+    language, cuda = "tests/frontends/language", "tests/backends/cuda"
+    shared = f"tests/regressions tests/dialects/test_tiny.py {language}/test_floats.py {language}/test_convolution.py"
+    hopper = f"{cuda}/test_schedules.py {cuda}/test_products.py --draws {draws} --largest {largest}"
     # On a card other than Hopper, the schedules of the corpus and of the fuzzer are refused.
     return [
         Step("hopper", "hopper", 10, f"{tests} {hopper} -k not(spill)"),
         Step("cuda-corpus", "hopper", 5, f"{tests} {shared} -k cuda"),
         Step("cuda-fuzz", "hopper", 4, f"{fuzz} cuda"),
-        Step("cuda-portable", "cuda", 4, f"{tests} tests/cuda/test_portable.py -k not(assemble)"),
-        Step("vulkan-corpus", "vulkan", 6, f"{tests} {shared} tests/vulkan/test_arithmetic.py -k vulkan"),
+        Step("cuda-portable", "cuda", 4, f"{tests} {cuda}/test_portable.py -k not(assemble)"),
+        Step("vulkan-corpus", "vulkan", 6, f"{tests} {shared} tests/backends/vulkan/test_arithmetic.py -k vulkan"),
         Step("vulkan-fuzz", "vulkan", 4, f"{fuzz} vulkan"),
         *[Step("benchmark", "cuda", 20, "-m bench.cuda")] * (not rehearse),
     ]

@@ -8,13 +8,13 @@ import numpy as np
 from typer.testing import CliRunner
 
 import accy
-from accy.checking.checker import Checker
-from accy.cli import opt, run
 from accy.fuzz.check import by_ref, check, flushes_subnormals
 from accy.fuzz.subjects import check_verdict
 from accy.fuzz.targets import TARGETS, Run
+from accy.runtime.checking.checker import Checker
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
+from accy.tools.cli import opt, run
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent

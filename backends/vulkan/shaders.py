@@ -27,7 +27,7 @@ from accy.dialects.locations import span_of
 from accy.dialects.spirv import isa
 from accy.dialects.spirv.isa import BuiltIn, Capability, Decoration, Op, Storage
 from accy.dialects.spirv.module import Module
-from accy.passes.kernel.indices import Indices, constant_of
+from accy.passes.kernel.utils.indices import Indices, constant_of
 from accy.support.diagnostics import Error
 from accy.support.rounding import ceil_div
 

@@ -14,7 +14,7 @@ from onnx import ModelProto
 from accy.fuzz.onnx.models import BF16, F16, F32, F64, FLOATS, I32, I64, Case, Node, Source, Step, Value, model_proto
 from accy.fuzz.onnx.oracle import evaluate
 from accy.fuzz.trees import Array
-from accy.programs import Program, load
+from accy.runtime.programs import Program, load
 from accy.support.diagnostics import CheckError, Error, ToolError
 
 Arrays = Mapping[str, Array]

@@ -13,12 +13,12 @@ import numpy as np
 import onnx
 import typer
 
-from accy.cli.common import new_app, reporting_errors
 from accy.fuzz.onnx.cases import draw_case
 from accy.fuzz.onnx.check import Mismatch, Outcome, check_case
 from accy.fuzz.onnx.drawing import GENERATORS
-from accy.jobs import Died, workers
 from accy.support.diagnostics import CheckError, UsageError, note, suggestion
+from accy.tools.cli.common import new_app, reporting_errors
+from accy.tools.jobs import Died, workers
 
 LISTED_FAILURES = 20
 

@@ -11,12 +11,12 @@ from typing import Annotated
 
 import typer
 
-from accy.cli.common import new_app, reporting_errors
 from accy.fuzz.faults import Fault
 from accy.fuzz.onnx.command import Trial
 from accy.fuzz.plant import planted
-from accy.jobs import cores
 from accy.support.diagnostics import CheckError
+from accy.tools.cli.common import new_app, reporting_errors
+from accy.tools.jobs import cores
 
 MOST_MODELS = 1000
 
@@ -67,7 +67,9 @@ ROWS = (
     ("qdq-bias-scale-ignored", "qdq", "BIAS_TOLERANCE = 0.01", "BIAS_TOLERANCE = 1", "QDQ products"),
     ("empty-matmul-refused", "products", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
 )
-FAULTS = {Fault(name, f"onnx/{file}.py", right, wrong, "ref"): subject for name, file, right, wrong, subject in ROWS}
+FAULTS = {
+    Fault(name, f"frontends/onnx/{file}.py", right, wrong, "ref"): subject for name, file, right, wrong, subject in ROWS
+}
 
 app = new_app()
 

@@ -11,13 +11,13 @@ from accy.dialects.hopper.launch import Budget, Launch, Registers
 from accy.dialects.hopper.matmul import Matmul
 from accy.dialects.kernel.launch import Barrier
 from accy.dialects.records import EMPTY
-from accy.passes.hopper.consumer import Consumer
-from accy.passes.hopper.epilogue import Epilogue
-from accy.passes.hopper.frame import Frame
-from accy.passes.hopper.producer import produce
-from accy.passes.kernel.bodies import sweep
-from accy.passes.kernel.emitter import Emitter
+from accy.passes.hopper.utils.consumer import Consumer
+from accy.passes.hopper.utils.epilogue import Epilogue
+from accy.passes.hopper.utils.frame import Frame
+from accy.passes.hopper.utils.producer import produce
 from accy.passes.kernel.simplify_indices import SimplifyIndices
+from accy.passes.kernel.utils.bodies import sweep
+from accy.passes.kernel.utils.emitter import Emitter
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from accy.dialects.kernel.compute import Computation, Compute
 from accy.dialects.kernel.sources import Source
 from accy.dialects.locations import span_of
 from accy.dialects.views import View
-from accy.passes.hopper.choices import best_design
-from accy.passes.hopper.repack import repack
-from accy.passes.kernel.schedule_keys import KeyedPass
+from accy.passes.hopper.utils.choices import best_design
+from accy.passes.hopper.utils.repack import repack
+from accy.passes.kernel.utils.schedule_keys import KeyedPass
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error, UsageError, note
 from accy.support.dtypes import DType, Shape

@@ -17,11 +17,11 @@ from accy.dialects.kernel.launch import Along, Axis, Barrier, BlockId, Geometry,
 from accy.dialects.kernel.memory import memory_type
 from accy.dialects.kernel.work import BASELINES
 from accy.dialects.records import EMPTY
-from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.indices import Linear
-from accy.passes.kernel.overlaps import Overlap, Overlaps, hoisted
-from accy.passes.kernel.places import IndexMap, Place, Reads
-from accy.passes.kernel.staging import SIDE_AXES, Cover, covers, pitch_bytes, staged_dtypes
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.indices import Linear
+from accy.passes.kernel.utils.overlaps import Overlap, Overlaps, hoisted
+from accy.passes.kernel.utils.places import IndexMap, Place, Reads
+from accy.passes.kernel.utils.staging import SIDE_AXES, Cover, covers, pitch_bytes, staged_dtypes
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 

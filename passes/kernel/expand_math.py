@@ -13,8 +13,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.launch import ByteFma
-from accy.passes.kernel.bodies import replace
-from accy.passes.kernel.emitter import Emitter
+from accy.passes.kernel.utils.bodies import replace
+from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-expand-math", "exp", "log", "tanh", "erf", "byte_fma")

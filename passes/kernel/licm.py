@@ -5,8 +5,8 @@ from xdsl.ir import Block, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from accy.dialects.kernel.launch import LOADS, is_written
-from accy.passes.kernel.bodies import LaunchPass, is_innermost, is_outside, is_pure, loops
-from accy.passes.kernel.indices import Indices, constant_of
+from accy.passes.kernel.utils.bodies import LaunchPass, is_innermost, is_outside, is_pure, loops
+from accy.passes.kernel.utils.indices import Indices, constant_of
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-licm", "arithmetic", "load")

@@ -12,14 +12,14 @@ from accy.dialects.kernel.compute import Combine
 from accy.dialects.kernel.device import Device
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
-from accy.passes.kernel.buffers import Buffers
-from accy.passes.kernel.convolutions import pooling_space
-from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.host import Host
-from accy.passes.kernel.pieces import lower_pieces
-from accy.passes.kernel.products import Product
-from accy.passes.kernel.scalars import literal, scalar
-from accy.passes.kernel.spaces import map_space
+from accy.passes.kernel.utils.buffers import Buffers
+from accy.passes.kernel.utils.convolutions import pooling_space
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.host import Host
+from accy.passes.kernel.utils.pieces import lower_pieces
+from accy.passes.kernel.utils.products import Product
+from accy.passes.kernel.utils.scalars import literal, scalar
+from accy.passes.kernel.utils.spaces import map_space
 from accy.passes.layouts import is_view, readers
 from accy.passes.mixed_inputs import mixed_inputs
 from accy.passes.rewrites import Rewrites

@@ -7,9 +7,9 @@ from xdsl.dialects.builtin import i32
 from xdsl.ir import Block, Operation, SSAValue
 
 from accy.dialects.kernel.launch import WORD_BYTES, Byte, Dot4, Signs
-from accy.passes.kernel.bodies import LaunchPass, blocks, replace
-from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.indices import constant_of
+from accy.passes.kernel.utils.bodies import LaunchPass, blocks, replace
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.indices import constant_of
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-pack-dots", "products", "sum")

@@ -5,9 +5,9 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from accy.dialects.kernel.launch import INDEX, GlobalId, Id
-from accy.passes.kernel.bodies import LaunchPass, is_pure, replace
-from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.kernel.utils.bodies import LaunchPass, is_pure, replace
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.indices import Indices, Linear, constant_of, is_linear
 from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import Interval
 

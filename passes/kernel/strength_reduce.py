@@ -6,9 +6,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import MemoryReadEffect
 
 from accy.dialects.kernel.launch import INDEX
-from accy.passes.kernel.bodies import LaunchPass, blocks, has_barrier, is_outside, loops, replace, sweep
-from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.kernel.utils.bodies import LaunchPass, blocks, has_barrier, is_outside, loops, replace, sweep
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.indices import Indices, Linear, constant_of, is_linear
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-strength-reduce", "index carried", "counter replaced")

@@ -7,12 +7,12 @@ from xdsl.dialects.builtin import ModuleOp
 
 from accy.dialects.kernel.compute import Compute, Schedule, Split
 from accy.dialects.locations import span_of
-from accy.passes.kernel.for_cpus import for_a_cpu
-from accy.passes.kernel.for_gpus import for_a_gpu
-from accy.passes.kernel.schedule_keys import KeyedPass
-from accy.passes.kernel.schedules import costs_of, is_open
-from accy.passes.kernel.splits import product_schedule, split
-from accy.passes.kernel.staging import shared_bytes
+from accy.passes.kernel.utils.for_cpus import for_a_cpu
+from accy.passes.kernel.utils.for_gpus import for_a_gpu
+from accy.passes.kernel.utils.schedule_keys import KeyedPass
+from accy.passes.kernel.utils.schedules import costs_of, is_open
+from accy.passes.kernel.utils.splits import product_schedule, split
+from accy.passes.kernel.utils.staging import shared_bytes
 from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error, UsageError
 from accy.support.rounding import powers_of_two

@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Compute
-from accy.passes.kernel.schedules import best_direct, best_staged, costs_of, is_open
+from accy.passes.kernel.utils.schedules import best_direct, best_staged, costs_of, is_open
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-tile-registers", "several points", "rounds")

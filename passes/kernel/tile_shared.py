@@ -5,7 +5,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Compute
-from accy.passes.kernel.schedules import best_staged, costs_of
+from accy.passes.kernel.utils.schedules import best_staged, costs_of
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-tile-shared", "one chunk", "several chunks")

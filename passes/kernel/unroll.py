@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from xdsl.dialects import arith, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from accy.passes.kernel.bodies import LaunchPass, blocks, has_barrier, is_innermost, loops, replace
-from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.kernel.utils.bodies import LaunchPass, blocks, has_barrier, is_innermost, loops, replace
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.indices import Indices, Linear, constant_of, is_linear
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-unroll", "whole", "in part")

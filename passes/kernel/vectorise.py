@@ -26,9 +26,9 @@ from accy.dialects.kernel.launch import (
 )
 from accy.dialects.kernel.memory import element_bytes
 from accy.dialects.records import EMPTY
-from accy.passes.kernel.bodies import LaunchPass, blocks, replace
-from accy.passes.kernel.emitter import Emitter
-from accy.passes.kernel.indices import Indices, Linear
+from accy.passes.kernel.utils.bodies import LaunchPass, blocks, replace
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.indices import Indices, Linear
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-vectorise", "load", "store", "word copied", "vector load", "vector store")

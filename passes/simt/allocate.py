@@ -15,8 +15,8 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import VIRTUAL, Instruction, Mode, Opcode
 from accy.dialects.simt.ops import Line
 from accy.passes.rewrites import Rewrites
-from accy.passes.simt.liveness import LOOP_WEIGHT, live_after, loop_depths, members
-from accy.passes.simt.stretches import code_of
+from accy.passes.simt.utils.liveness import LOOP_WEIGHT, live_after, loop_depths, members
+from accy.passes.simt.utils.stretches import code_of
 from accy.support.diagnostics import Error
 
 fired = Rewrites("simt-allocate-registers", "registers merged", "spill")

@@ -4,8 +4,8 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.rewrites import Rewrites
-from accy.passes.simt.liveness import pressures
-from accy.passes.simt.stretches import VirtualPass, code_of, stretches
+from accy.passes.simt.utils.liveness import pressures
+from accy.passes.simt.utils.stretches import VirtualPass, code_of, stretches
 
 fired = Rewrites("simt-fill-stalls", "stall filled")
 

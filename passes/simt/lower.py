@@ -12,7 +12,7 @@ from accy.dialects.kernel.launch import Launch, is_read_back, require_apart
 from accy.dialects.locations import span_of
 from accy.dialects.simt import ops
 from accy.dialects.simt.hardware import Hardware
-from accy.passes.simt.selection import select
+from accy.passes.simt.utils.selection import select
 from accy.support.diagnostics import Error
 
 

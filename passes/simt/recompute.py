@@ -7,8 +7,8 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import QUEUE_DEPTH, READ_ONLY, VIRTUAL, Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.rewrites import Rewrites
-from accy.passes.simt.liveness import LOOP_WEIGHT, live_after, loop_depths, members, without_dead
-from accy.passes.simt.stretches import VirtualPass, code_of, stretches
+from accy.passes.simt.utils.liveness import LOOP_WEIGHT, live_after, loop_depths, members, without_dead
+from accy.passes.simt.utils.stretches import VirtualPass, code_of, stretches
 
 fired = Rewrites("simt-recompute", "value")
 

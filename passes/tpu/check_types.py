@@ -11,8 +11,8 @@ from accy.dialects.locations import span_of, statement_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import operations
 from accy.dialects.tpu.isa import BLEND_BITS
-from accy.passes.tpu.host import input_behind, only_leaves
-from accy.passes.tpu.stages import blend_bits
+from accy.passes.tpu.utils.host import input_behind, only_leaves
+from accy.passes.tpu.utils.stages import blend_bits
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 

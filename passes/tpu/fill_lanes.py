@@ -15,7 +15,7 @@ from accy.dialects.tiny.convolution import SpatialAxis
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
-from accy.passes.tpu.host import input_behind
+from accy.passes.tpu.utils.host import input_behind
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 

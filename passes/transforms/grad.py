@@ -9,9 +9,10 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.passes.rewrites import Rewrites
-from accy.passes.transforms.calls import with_rule
-from accy.passes.transforms.cotangents import RULES, Operand
-from accy.passes.transforms.drafts import (
+from accy.passes.transforms.jvp import linearize, tangent_names
+from accy.passes.transforms.utils.calls import with_rule
+from accy.passes.transforms.utils.cotangents import RULES, Operand
+from accy.passes.transforms.utils.drafts import (
     Draft,
     Hooks,
     Transform,
@@ -21,8 +22,7 @@ from accy.passes.transforms.drafts import (
     require_known,
     transforming,
 )
-from accy.passes.transforms.jvp import linearize, tangent_names
-from accy.passes.transforms.values import Value
+from accy.passes.transforms.utils.values import Value
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 

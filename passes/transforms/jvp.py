@@ -8,10 +8,10 @@ from accy.dialects import tiny
 from accy.dialects.locations import suggest_name
 from accy.dialects.tensors import spec_of
 from accy.passes.rewrites import Rewrites
-from accy.passes.transforms.calls import with_rule
-from accy.passes.transforms.drafts import Draft, Hooks, Transform, Writer, differentiable, hooked, transforming
-from accy.passes.transforms.tangents import FLAT, RULES
-from accy.passes.transforms.values import Value
+from accy.passes.transforms.utils.calls import with_rule
+from accy.passes.transforms.utils.drafts import Draft, Hooks, Transform, Writer, differentiable, hooked, transforming
+from accy.passes.transforms.utils.tangents import FLAT, RULES
+from accy.passes.transforms.utils.values import Value
 
 fired = Rewrites("jvp", *(kind.__name__.lower() for kind in RULES))
 

@@ -8,10 +8,10 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.passes.rewrites import Rewrites
-from accy.passes.transforms import convolutions, pieces
-from accy.passes.transforms.calls import with_rule
-from accy.passes.transforms.drafts import Draft, Hooks, Transform, Writer, hooked, require_known, transforming
-from accy.passes.transforms.values import Value
+from accy.passes.transforms.utils import convolutions, pieces
+from accy.passes.transforms.utils.calls import with_rule
+from accy.passes.transforms.utils.drafts import Draft, Hooks, Transform, Writer, hooked, require_known, transforming
+from accy.passes.transforms.utils.values import Value
 from accy.support.diagnostics import Error, UsageError
 
 fired = Rewrites(

@@ -15,7 +15,7 @@ from accy.fuzz.check import check
 from accy.fuzz.targets import TARGETS, Run
 from accy.fuzz.trees import Type
 from accy.fuzz.trial import try_case
-from accy.passes.transforms.tangents import RULES
+from accy.passes.transforms.utils.tangents import RULES
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import DType, Interval
 from tests.helpers import program

@@ -12,8 +12,8 @@ import pytest
 
 from accy.fuzz.faults import FAULTS
 from accy.fuzz.plant import PACKAGE, hunt, planted
-from accy.jobs import workers
 from accy.support.diagnostics import Error
+from accy.tools.jobs import workers
 from tests.helpers import BIN, ENVIRONMENT
 
 FAULT = {fault.name: fault for fault in FAULTS}
@@ -139,7 +139,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(cluster):
 
 def test_a_cluster_with_no_worker_is_an_error(cluster, monkeypatch):
     client, worker = cluster
-    monkeypatch.setattr("accy.jobs.CONNECT_SECONDS", 2)
+    monkeypatch.setattr("accy.tools.jobs.CONNECT_SECONDS", 2)
     only = worker("only")
     with workers(None, client.scheduler.address) as pool, pytest.raises(Error, match="has no workers"):
         only.kill()

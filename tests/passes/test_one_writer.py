@@ -7,7 +7,7 @@ from accy.fuzz.cases import Answer
 from accy.fuzz.check import check
 from accy.fuzz.targets import Run
 from accy.passes.kernel import expand
-from accy.passes.kernel.overlaps import Overlap
+from accy.passes.kernel.utils.overlaps import Overlap
 from accy.support.diagnostics import CheckError
 from tests.helpers import agrees_with_ref, matmul, program
 

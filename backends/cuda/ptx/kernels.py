@@ -14,7 +14,7 @@ from accy.dialects.kernel import launch as kernel
 from accy.dialects.kernel.launch import LOADS, STORES, VECTOR_LANES, Axis, Launch, is_shared, is_written
 from accy.dialects.kernel.memory import element_bytes, element_type
 from accy.dialects.locations import span_of
-from accy.passes.kernel.indices import Indices, constant_of
+from accy.passes.kernel.utils.indices import Indices, constant_of
 from accy.support.diagnostics import Error
 
 # All of a block's shared memory, which its launch sizes.

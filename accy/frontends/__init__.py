@@ -1,0 +1,1 @@
+"""Front ends: each turns a user's program into `tiny` IR."""

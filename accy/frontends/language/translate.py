@@ -1,0 +1,236 @@
+"""Translates a parsed program, statement by statement, to a `tiny` module."""
+
+import ast
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lark import Token, Tree
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Region
+
+from accy.dialects import tiny
+from accy.dialects.locations import location
+from accy.dialects.tiny.base import check_shape, check_size
+from accy.dialects.tiny.builder import Builder
+from accy.frontends.language import functions, operators, pieces, syntax
+from accy.frontends.language.scope import Scope, check_fits, listed
+from accy.frontends.language.syntax import Node
+from accy.frontends.language.values import AxisNames, Items, Loaded, Number, Stretch, Tensor, Term, Text, Word
+from accy.support.arrays import read_array
+from accy.support.diagnostics import Error, Source, Span
+from accy.support.dtypes import Port, Shape, TensorSpec
+from accy.support.limits import CONSTANT_BYTES
+
+LONGEST_NUMBER = 400
+
+
+def translate(source: Source, folder: Path) -> tuple[ModuleOp, list[Path]]:
+    """The module, and the files that `load` read, which it looks for in `folder`."""
+    translator = _Translator(source.name, folder)
+    for statement in syntax.parse(source).children:
+        assert isinstance(statement, Tree)
+        getattr(translator, f"{statement.data}_statement")(*statement.children)
+    if not translator.outputs:
+        last_line = source.text.rstrip().count("\n") + 1
+        raise Error(
+            "the program has no output; end it with `output NAME`",
+            Span(source.name, last_line, 1, last_line + 1, 1),
+        )
+    return ModuleOp(Region(translator.scope.builder.block)), translator.files
+
+
+class _Translator:
+    def __init__(self, file: str, folder: Path) -> None:
+        self.file, self.folder = file, folder
+        self.scope = Scope(Builder(Block()))
+        self.outputs: set[str] = set()
+        self.files: list[Path] = []
+        self.constant_bytes = 0
+
+    def input_statement(self, name: Token, type_node: Tree[Token], bounds: Tree[Token] | None = None) -> None:
+        spec, axis_names = self._declared(name, type_node)
+        span = _joined(self._span(name), self._span(bounds or type_node))
+        record = tiny.Declaration(
+            str(name), self._range(bounds) if bounds else (), axis_names if any(axis_names) else ()
+        )
+        with self.scope.building(f"input '{name}'", span) as build:
+            value = build.op(tiny.Input, record=record, dtype=spec.dtype, shape=spec.shape)
+        self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
+
+    def const_statement(self, name: Token, type_node: Tree[Token], expression: Node) -> None:
+        spec, axis_names = self._declared(name, type_node)
+        self._count_constant(spec, self._span(type_node))
+        term = self._evaluate(expression)
+        if isinstance(term.value, Loaded):
+            self.files.append(self.folder / term.value.file)
+            try:
+                array = read_array(self.files[-1], term.value.key, Port(str(name), spec), "const")
+            except Error as error:
+                raise Error(error.message, term.span, error.notes) from None
+        else:
+            # A lone number fills the whole tensor.
+            shape = spec.shape if isinstance(term.value, Items) else ()
+            array = spec.dtype.widened(np.array(list(self._numbers(term, shape, spec)))).reshape(shape)
+            array = spec.dtype.rounded(array) if spec.dtype.is_float else array
+        with self.scope.building(f"const '{name}'", _joined(self._span(name), self._span(type_node))) as build:
+            value = build.constant(np.broadcast_to(array, spec.shape), spec.dtype)
+        self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
+
+    def assign_statement(self, name: Token, expression: Node) -> None:
+        self.scope.statement = str(name)
+        value = self.scope.operand(self._evaluate(expression))
+        self.scope.define(
+            str(name), replace(value, literal=False) if isinstance(value, Number) else value, self._span(name)
+        )
+
+    def output_statement(self, *names: Token) -> None:
+        for name in names:
+            self.scope.statement, span = str(name), self._span(name)
+            if name in self.outputs:
+                raise Error(f"'{name}' is already an output", span)
+            self.outputs.add(str(name))
+            tensor = self.scope.tensor(Term(Word(str(name)), span))
+            self.scope.builder.block.add_op(
+                tiny.Output.of(
+                    tiny.Name(str(name), tensor.declared_names), [tensor.ssa], location=location(span, str(name))
+                )
+            )
+
+    def _declared(self, name: Token, node: Tree[Any]) -> tuple[TensorSpec, AxisNames]:
+        self.scope.statement = str(name)
+        type_name, *axes = node.children
+        dtype = self.scope.dtype(Term(Word(str(type_name)), self._span(type_name)))
+        shape = tuple(self.scope.integer(self._evaluate(axis.children[-1]), "a size") for axis in axes)
+        axis_names = tuple(str(axis.children[0]) if len(axis.children) > 1 else "" for axis in axes)
+        with self.scope.building(f"'{name}'", self._span(node)):
+            check_shape(shape)
+            check_size(spec := TensorSpec(dtype, shape))
+        return spec, axis_names
+
+    def _count_constant(self, spec: TensorSpec, span: Span) -> None:
+        self.constant_bytes += spec.dtype.packed_bytes(spec.elements)
+        if self.constant_bytes > CONSTANT_BYTES:
+            problem = f"constants come to more than the compiler's limit of {CONSTANT_BYTES >> 30} GiB"
+            raise Error(problem, span, ["on vulkan and cuda, inputs can be larger"])
+
+    def _range(self, node: Tree[Any]) -> tuple[int, ...]:
+        word, bounds = node.children
+        if word != "in":
+            raise Error(f"expected `in [low, high]` or the end of the line, not '{word}'", self._span(word))
+        items = listed(self._evaluate(bounds))
+        if len(items) != 2:
+            raise Error("a range is two numbers, [low, high]", self._span(bounds))
+        return tuple(self.scope.integer(item, "a bound") for item in items)
+
+    def _numbers(self, term: Term, shape: Shape, spec: TensorSpec) -> Iterator[int | float]:
+        if shape:
+            if not isinstance(term.value, Items) or len(term.value.items) != shape[0]:
+                found = f"has {len(term.value.items)}" if isinstance(term.value, Items) else "is not a list"
+                raise Error(f"{spec} needs a list of {shape[0]} here, but this {found}", term.span)
+            for item in term.value.items:
+                yield from self._numbers(item, shape[1:], spec)
+            return
+        if isinstance(term.value, Items):
+            raise Error(f"{spec} needs a number here, not a list", term.span)
+        if not isinstance(number := self.scope.operand(term), Number):
+            raise Error(
+                "a const is numbers, lists of them, or load(...); for an expression, leave out `const` and the type",
+                term.span,
+            )
+        check_fits(number.value, spec.dtype, term.span)
+        yield number.value
+
+    def _evaluate(self, root: Any) -> Term:
+        """Children before parents and left before right, without recursion, which deep brackets would exhaust."""
+        pending: list[tuple[Tree[Token], Iterator[Node], list[Any]]] = [(root, iter(root.children), [])]
+        while True:
+            node, children, done = pending[-1]
+            if isinstance(child := next(children, None), Tree):
+                pending.append((child, iter(child.children), []))
+            elif child is not None:
+                done.append(child)
+            else:
+                pending.pop()
+                term = self._combine(str(node.data), done, self._span(node))
+                if not pending:
+                    return term
+                parent, _, siblings = pending[-1]
+                siblings.append(term)
+                # Each operator is applied as soon as its right operand is known, which keeps values short-lived.
+                if parent.data in ("expression", "shift", "sum", "product") and len(siblings) == 3:
+                    left, symbol, right = siblings
+                    if parent.data == "expression" and len(parent.children) > 3:
+                        raise Error(
+                            "comparisons cannot be chained; use `where` or `minimum` to join two", self._span(parent)
+                        )
+                    span = _joined(left.span, right.span)
+                    siblings[:] = [Term(operators.binary(self.scope, str(symbol), left, right, span), span)]
+
+    def _combine(self, kind: str, parts: Sequence[Any], span: Span) -> Term:
+        match kind:
+            case "number":
+                return Term(Number(_number(parts[0], span)), span)
+            case "string":
+                return Term(Text(parts[0][1:-1]), span)
+            case "name" | "rest":
+                return Term(Word(str(parts[0])), span)
+            case "list" | "subscript":
+                return Term(Items(tuple(parts)), span)
+            case "stretch":
+                return Term(_stretch(parts), span)
+            case "indexed":
+                tensor = self.scope.tensor(parts[0])
+                for subscript in parts[1:]:
+                    tensor = pieces.indexed(self.scope, tensor, listed(subscript), span)
+                return Term(tensor, span)
+            case "keyword":
+                return Term(parts[1].value, parts[1].span, keyword=str(parts[0]))
+            case "call":
+                return Term(
+                    functions.call(self.scope, str(parts[0]), self._span(parts[0]), list(parts[1:]), span),
+                    span,
+                )
+            case "unary":
+                term: Term = parts[-1]
+                for sign in reversed(parts[:-1]):
+                    span = _joined(self._span(sign), span)
+                    term = Term(
+                        operators.negate(self.scope, term, span) if sign == "-" else self.scope.operand(term),
+                        span,
+                    )
+                return Term(term.value, span)
+        return Term(parts[0].value, span)
+
+    def _span(self, node: Node) -> Span:
+        return syntax.span_of(node, self.file)
+
+
+def _joined(first: Span, last: Span) -> Span:
+    return Span(first.file, first.line, first.column, last.end_line, last.end_column)
+
+
+def _stretch(parts: Sequence[Term | Token]) -> Stretch:
+    """From its colons, and the terms that are between them."""
+    terms: list[Term | None] = [None]
+    for part in parts:
+        terms[-1:] = [part] if isinstance(part, Term) else [terms[-1], None]
+    return Stretch(*terms)
+
+
+def _number(text: str, span: Span) -> int | float:
+    try:
+        number = ast.literal_eval(str(text)) if len(text) <= LONGEST_NUMBER else None
+    except (SyntaxError, ValueError):
+        number = None
+    if not isinstance(number, int | float):
+        raise Error(
+            "this is not a number" + ("; drop the leading zeros" if text.isdigit() and text[0] == "0" else ""),
+            span,
+        )
+    if number == math.inf:
+        raise Error("this number is too large for any type", span, ["an infinity is written inf"])
+    return number

@@ -1,0 +1,286 @@
+"""What a handler builds with: `tiny` operations on Tensors, worked out at once where the operands are known."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Block, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of, tensor_type
+from accy.dialects.tiny.base import check_size, require
+from accy.dialects.tiny.builder import Builder
+from accy.frontends.onnx.graph import Node
+from accy.frontends.onnx.narrowing import Demand
+from accy.frontends.onnx.registry import handler_for
+from accy.frontends.onnx.schemas import type_objections
+from accy.frontends.onnx.tensors import BOOL, CARRIERS, F32, F64, FLOATS, I32, I64, ElementType, Tensor
+from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
+
+# A number takes the type of the tensor beside it.
+Operand = Tensor | float
+NUMPY_AXES = 32
+
+
+class NotKnown(Exception):
+    """A handler needs the elements of a tensor that depends on the inputs."""
+
+    def __init__(self, value: SSAValue, role: str) -> None:
+        self.value, self.role = value, role
+
+
+@dataclass
+class NodeBuilder:
+    """A handler refuses its node with `require`, giving the end of a sentence about it."""
+
+    node: Node
+    # Of the node's domain.
+    opset: int
+    # Its location names the node.
+    builder: Builder
+    # The constants that are in the program already.
+    placed: dict[Tensor, SSAValue]
+    demands: list[Demand]
+
+    def translated(self, operands: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        """The node's results, from its operator's handler."""
+        for objection in type_objections(self.node, operands):
+            raise VerifyException(objection)
+        handler = handler_for(self.node.domain, self.node.op_type, self.opset)
+        made = handler.function(self, *operands, **self.node.attributes)
+        return [made] if isinstance(made, Tensor) else made
+
+    # ---- Reading the node ----
+
+    def wants(self, output: int) -> bool:
+        return any(self.node.outputs[output : output + 1])
+
+    def known(self, tensor: Tensor, role: str) -> Array:
+        """Its elements. The program is specialised on the inputs that they depend on."""
+        if tensor.array is None:
+            raise NotKnown(self.ssa(tensor), role)
+        return tensor.array
+
+    def integers(self, tensor: Tensor, role: str) -> list[int]:
+        require(tensor.dtype.kind in "iu" and tensor.rank <= 1, f"needs a list of integers as its {role}, not {tensor}")
+        return [int(each) for each in self.known(tensor, role).flat]
+
+    def demand(self, tensor: Tensor, allowed: Interval, role: str) -> None:
+        """Its values must be proved to lie in that range, if need be by narrowing the ranges of inputs."""
+        self.demands.append(Demand(self.ssa(tensor), allowed, self.node, role))
+
+    # ---- To and from the IR ----
+
+    def ssa(self, tensor: Tensor) -> SSAValue:
+        if tensor.ssa is not None:
+            return tensor.ssa
+        if tensor not in self.placed:
+            array, dtype = self.known(tensor, "elements"), carrier(tensor.dtype)
+            require(tensor.size > 0, f"needs the empty tensor {tensor} at run time, which is not supported")
+            if tensor.dtype == I64:
+                values = Interval.of(compact(array))
+                require(values.within(dtype.range), f"needs int64 values in {values} at run time, which do not fit i32")
+            self.placed[tensor] = self.builder.constant(array, dtype)
+        return self.placed[tensor]
+
+    def tensor(self, value: SSAValue, dtype: ElementType | None = None) -> Tensor:
+        spec = spec_of(value)
+        return Tensor(spec.dtype.numpy if dtype is None else dtype, spec.shape, ssa=value)
+
+    def op(
+        self,
+        kind: type[tiny.TinyOp[Any]],
+        *operands: Tensor,
+        record: Any = None,
+        dtype: DType = DType.I32,
+        shape: Sequence[int] = (),
+    ) -> Tensor:
+        """As Builder.op. Integers wrap, but for int64, whose results must be proved to fit i32."""
+        sources = operands[:1] if kind is tiny.Gather else operands
+        # The types that the IR lacks, for the results that it would give as i32 and f32.
+        wide = {narrow: each.dtype for each in sources for narrow in _narrow(each.dtype)}
+        if kind in (tiny.Cast, tiny.Wrap, tiny.Convert):
+            wide = {}
+        if all(each.array is not None for each in operands):
+            return _folded(kind, operands, record or kind.record_type(), dtype, tuple(shape), wide)
+        value = self.builder.op(kind, *map(self.ssa, operands), record=record, dtype=dtype, shape=shape)
+        result = self.tensor(value, wide.get(spec_of(value).dtype))
+        if kind.computes and (kind.modular or kind is tiny.Abs):
+            if result.dtype == I32:
+                return self.tensor(self.builder.op(tiny.Wrap, value))
+            if result.dtype == I64:
+                self.demand(result, DType.I32.range, "int64 values, carried as i32,")
+        return result
+
+    # ---- Elementwise ----
+
+    def each(self, kind: type[tiny.Elementwise[Any]], *operands: Operand, record: Any = None) -> Tensor:
+        """Broadcasts as NumPy does. The result has the type of the last tensor, but for a comparison's."""
+        dtype = [operand.dtype for operand in operands if isinstance(operand, Tensor)][-1]
+        is_whole = all(isinstance(each, Tensor) or float(each).is_integer() for each in operands)
+        require(is_whole or dtype in FLOATS, f"takes floats, not {dtype}")
+        tensors = [each if isinstance(each, Tensor) else Tensor.of(each, dtype) for each in operands]
+        shape, dtype = broadcast_shape(*(each.shape for each in tensors)), BOOL if kind is tiny.Compare else dtype
+        if 0 in shape:
+            return Tensor.of(np.empty(shape, dtype))
+        return self.cast(self.op(kind, *(self.broadcast(each, shape) for each in tensors), record=record), dtype)
+
+    def compare(self, left: Operand, relation: tiny.Relation, right: Operand) -> Tensor:
+        return self.each(tiny.Compare, left, right, record=tiny.Test(relation))
+
+    def piecewise(self, condition: Tensor, piece: Callable[[Tensor], Tensor], x: Tensor, otherwise: Operand) -> Tensor:
+        """`piece(x)` where the condition holds, for a function whose derivative may be infinite or NaN elsewhere.
+
+        In reverse mode, a plain `where` would multiply that derivative by a cotangent of 0, which gives NaN. A second
+        `where` on the function's operand drops the NaN.
+        """
+        if isinstance(otherwise, Tensor) and condition.array is not None and not condition.array.any():
+            return otherwise
+        return self.each(tiny.Where, condition, piece(self.each(tiny.Where, condition, x, 1)), otherwise)
+
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return self.op(tiny.StopGradient, x) if x.is_float and x.array is None else x
+
+    def cast(self, x: Tensor, dtype: ElementType) -> Tensor:
+        """Integers wrap. A float is truncated and saturates, where ONNX leaves the result open."""
+        if x.dtype == dtype:
+            return x
+        if x.array is not None:
+            return Tensor.of(np.broadcast_to(_converted(compact(x.array), dtype), x.shape))
+        if dtype == BOOL:
+            return self.compare(x, tiny.Relation.NE, 0)
+        require(not (x.is_float and dtype == I64), "makes int64 from floats at run time, which may not fit i32")
+        if x.is_float or dtype in FLOATS:
+            return self.op(tiny.Convert, x, dtype=carrier(dtype))
+        is_same = carrier(x.dtype) is carrier(dtype)
+        value = self.ssa(x) if is_same else self.builder.op(tiny.Wrap, self.ssa(x), dtype=carrier(dtype))
+        return self.tensor(value, dtype)
+
+    def widened(self, x: Tensor) -> Tensor:
+        """A 16-bit float as f32, for a composition that should round only once."""
+        return self.cast(x, F32) if x.is_float and x.dtype != F64 else x
+
+    # ---- Layout ----
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        if x.shape == tuple(shape):
+            return x
+        require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, f"cannot reshape {x} to {list(shape)}")
+        require_within_limits(shape)
+        return self.op(tiny.Reshape, x, shape=shape) if x.array is None else Tensor.of(x.array.reshape(shape))
+
+    def broadcast(self, x: Tensor, shape: Shape) -> Tensor:
+        if x.shape == shape:
+            return x
+        require(broadcast_shape(x.shape, shape) == shape, f"cannot stretch {x} to {list(shape)}")
+        require_within_limits(shape)
+        if 0 in shape:
+            return Tensor.of(np.empty(shape, x.dtype))
+        return (
+            self.op(tiny.Broadcast, x, shape=shape) if x.array is None else Tensor.of(np.broadcast_to(x.array, shape))
+        )
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        require(sorted(axes) == list(range(x.rank)), f"needs each axis of {x} once, not {list(axes)}")
+        if x.array is not None:
+            return Tensor.of(x.array.transpose(axes))
+        return self.tensor(self.builder.transpose(self.ssa(x), axes), x.dtype)
+
+    def along(self, x: Tensor, axis: int, rank: int) -> Tensor:
+        """A vector, or a lone element, shaped to broadcast along that axis of a tensor with `rank` axes."""
+        return self.reshape(x, (x.size, *[1] * (rank - 1 - axis)) if x.size != 1 else ())
+
+    def reduce(self, kind: type[tiny.Reduction], x: Tensor, axes: Sequence[int], *, keep: bool = False) -> Tensor:
+        """A sum of floats is f32, and one of narrow integers i32."""
+        result = self.op(kind, x, record=tiny.Axes(tuple(sorted(axes))))
+        return self.reshape(result, kept_shape(x, axes)) if keep else result
+
+
+def carrier(dtype: ElementType) -> DType:
+    require(dtype in CARRIERS, f"has the type {dtype}, which only constants can have")
+    return CARRIERS[dtype]
+
+
+def require_within_limits(shape: Sequence[int]) -> None:
+    """Of a constant, which may have more axes than the IR allows, and empty ones."""
+    require(len(shape) <= NUMPY_AXES, f"has {len(shape)} axes")
+    check_size(TensorSpec(DType.I32, tuple(size for size in shape if size)))
+
+
+def require_f32_stash(stash_type: int) -> None:
+    require(stash_type == 1, f"has the stash_type {stash_type}, and only float (1) is supported")
+
+
+def axis_of(x: Tensor, axis: int) -> int:
+    require(-x.rank <= axis < x.rank, f"has no axis {axis} in {x}")
+    return axis % x.rank
+
+
+def axes_of(x: Tensor, axes: Sequence[int]) -> list[int]:
+    found = [axis_of(x, axis) for axis in axes]
+    require(len(set(found)) == len(found), f"has an axis twice in {list(axes)}")
+    return found
+
+
+def kept_shape(x: Tensor, reduced: Sequence[int]) -> Shape:
+    return tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
+
+
+def broadcast_shape(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except (ValueError, RuntimeError):
+        raise VerifyException(f"cannot broadcast {' with '.join(str(list(each)) for each in shapes)}") from None
+
+
+def _narrow(dtype: ElementType) -> list[DType]:
+    """What stands for a type that the IR lacks, while an operation on constants of it is folded."""
+    is_other_integer = dtype == I64 or (dtype.kind in "iu" and dtype not in CARRIERS)
+    return [DType.I32] if is_other_integer else [DType.F32] if dtype == F64 else []
+
+
+def _folded(
+    kind: type[tiny.TinyOp[Any]],
+    operands: Sequence[Tensor],
+    record: Any,
+    dtype: DType,
+    shape: Shape,
+    wide: dict[DType, ElementType],
+) -> Tensor:
+    """By the operation's own evaluation, but with all 64 bits."""
+    only_moves = not kind.computes or kind is tiny.Where
+    for each in operands:
+        is_supported = each.dtype == F64 or each.dtype in CARRIERS or (only_moves and each.dtype.kind in "iu")
+        require(is_supported, f"computes with {each.dtype}, which is not supported")
+        require(each.size > 0, f"takes the empty tensor {each}, which is not supported")
+    specs = [TensorSpec((_narrow(each.dtype) or [carrier(each.dtype)])[0], each.shape) for each in operands]
+    spec = kind.infer(specs, record, dtype, shape)
+    check_size(spec)
+    op = kind.of(record, Block(arg_types=map(tensor_type, specs)).args, tensor_type(spec), None)
+    arrays = [each.array for each in operands if each.array is not None]
+    if issubclass(kind, tiny.Elementwise):
+        arrays = [compact(array) for array in arrays]
+    # NumPy rounds these correctly in their own type, so weights need no wider copy.
+    is_native = kind in (tiny.Add, tiny.Sub, tiny.Mul, tiny.Div, tiny.Neg) and spec.dtype is DType.F32
+    if not (only_moves or is_native):
+        arrays = [each.dtype.widened(array) for each, array in zip(specs, arrays, strict=True)]
+    with np.errstate(all="ignore"):
+        result = np.asarray(op.evaluate(*arrays))
+    return Tensor.of(np.broadcast_to(_converted(compact(result), wide.get(spec.dtype, spec.dtype.numpy)), spec.shape))
+
+
+def _converted(array: Array, dtype: ElementType) -> Array:
+    if array.dtype == dtype:
+        return array
+    for each in (array.dtype, dtype):
+        require(each.kind in "iub" or each in FLOATS, f"converts the type {each}, which is not supported")
+    with np.errstate(all="ignore"):
+        if dtype == DType.BF16.numpy:
+            return DType.BF16.rounded(array.astype(F64)).astype(dtype)
+        if array.dtype in FLOATS and dtype.kind in "iu":
+            whole, limits = np.nan_to_num(array.astype(F64)), np.iinfo(dtype)
+            return np.where(whole >= limits.max, dtype.type(limits.max), np.maximum(whole, limits.min).astype(dtype))
+        return array.astype(dtype)

@@ -1,0 +1,194 @@
+"""Operators on each element by itself: arithmetic, logic, conversions and activations."""
+
+import math
+from functools import partial, reduce
+from typing import Any
+
+import ml_dtypes
+
+from accy.dialects import tiny
+from accy.dialects.tiny import Relation
+from accy.dialects.tiny.base import require
+from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.onnx.registry import handles
+from accy.frontends.onnx.storage import numpy_type
+from accy.frontends.onnx.tensors import I64, Tensor
+from accy.support.dtypes import DType
+
+UNARY: dict[str, type[tiny.Elementwise[Any]]] = {
+    kind.__name__: kind
+    for kind in (tiny.Neg, tiny.Abs, tiny.Exp, tiny.Log, tiny.Sqrt, tiny.Tanh, tiny.Sigmoid, tiny.Erf, tiny.Round)
+}
+BINARY: dict[str, type[tiny.Elementwise[Any]]] = {
+    "Add": tiny.Add,
+    "Sub": tiny.Sub,
+    "Mul": tiny.Mul,
+    "And": tiny.Minimum,
+    "Or": tiny.Maximum,
+}
+VARIADIC: dict[str, type[tiny.Elementwise[Any]]] = {"Min": tiny.Minimum, "Max": tiny.Maximum}
+RELATIONS = {
+    "Equal": Relation.EQ,
+    "Xor": Relation.NE,
+    "Less": Relation.LT,
+    "LessOrEqual": Relation.LE,
+    "Greater": Relation.GT,
+    "GreaterOrEqual": Relation.GE,
+}
+# Past this magnitude, the tanh in Gelu is 1 or -1 even in float64.
+GELU_SATURATION = 16
+
+
+@handles(*UNARY)
+def unary(build: NodeBuilder, x: Tensor) -> Tensor:
+    return build.each(UNARY[build.node.op_type], x)
+
+
+@handles(*BINARY)
+def binary(build: NodeBuilder, a: Tensor, b: Tensor) -> Tensor:
+    return build.each(BINARY[build.node.op_type], a, b)
+
+
+@handles(*VARIADIC)
+def variadic(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
+    return reduce(partial(build.each, VARIADIC[build.node.op_type]), others, first)
+
+
+@handles("Sum", "Mean")
+def sum_or_mean(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
+    total = reduce(partial(build.each, tiny.Add), map(build.widened, (first, *others)))
+    is_mean = build.node.op_type == "Mean"
+    return build.cast(build.each(tiny.Div, total, 1 + len(others)) if is_mean else total, first.dtype)
+
+
+@handles("Reciprocal")
+def reciprocal(build: NodeBuilder, x: Tensor) -> Tensor:
+    return build.each(tiny.Div, 1, x)
+
+
+@handles("Floor")
+def floor(build: NodeBuilder, x: Tensor) -> Tensor:
+    nearest = build.each(tiny.Round, x)
+    return build.each(tiny.Where, build.compare(nearest, Relation.GT, x), build.each(tiny.Sub, nearest, 1), nearest)
+
+
+@handles("Ceil")
+def ceil(build: NodeBuilder, x: Tensor) -> Tensor:
+    return build.each(tiny.Neg, floor(build, build.each(tiny.Neg, x)))
+
+
+@handles("Sign")
+def sign(build: NodeBuilder, x: Tensor) -> Tensor:
+    # Zeros and NaN are their own signs, but the derivative is 0 there too.
+    x = build.stop_gradient(x)
+    unless_positive = x if x.dtype.kind == "u" else build.each(tiny.Where, build.compare(x, Relation.LT, 0), -1, x)
+    return build.each(tiny.Where, build.compare(x, Relation.GT, 0), 1, unless_positive)
+
+
+@handles("Clip")
+def clip(build: NodeBuilder, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    if x.dtype == I64 and x.array is None:
+        # Exporters write the ends of int64 for no bound, and those do not fit the i32 that carries it.
+        low = None if low and low.array is not None and (low.array <= DType.I32.range.low).all() else low
+        high = None if high and high.array is not None and (high.array >= DType.I32.range.high).all() else high
+    if x.is_float:
+        # A bound that is left out is the type's last finite number, so an infinity is still clipped.
+        limits = ml_dtypes.finfo(x.dtype)
+        low, high = low or Tensor.of(limits.min, x.dtype), high or Tensor.of(limits.max, x.dtype)
+    for kind, bound in ((tiny.Maximum, low), (tiny.Minimum, high)):
+        if bound:
+            x = build.each(kind, x, build.reshape(bound, ()))
+    return x
+
+
+# ---- Logic ----
+
+
+@handles(*RELATIONS)
+def comparison(build: NodeBuilder, a: Tensor, b: Tensor) -> Tensor:
+    return build.compare(a, RELATIONS[build.node.op_type], b)
+
+
+@handles("Not")
+def negation(build: NodeBuilder, x: Tensor) -> Tensor:
+    return build.compare(x, Relation.EQ, 0)
+
+
+@handles("IsNaN")
+def is_nan(build: NodeBuilder, x: Tensor) -> Tensor:
+    return build.compare(x, Relation.NE, x)
+
+
+@handles("IsInf")
+def is_inf(build: NodeBuilder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    # Nothing equals NaN.
+    ends = -math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan
+    return build.each(tiny.Maximum, *(build.compare(x, Relation.EQ, end) for end in ends))
+
+
+@handles("Where")
+def where(build: NodeBuilder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    return build.each(tiny.Where, condition, a, b)
+
+
+# ---- Conversions. `saturate` and `round_mode` are for 8-bit floats alone, which are refused. ----
+
+
+@handles("Cast")
+def cast(build: NodeBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return build.cast(x, numpy_type(to))
+
+
+@handles("CastLike")
+def cast_like(build: NodeBuilder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return build.cast(x, like.dtype)
+
+
+# ---- Activations ----
+
+
+@handles("Relu")
+def relu(build: NodeBuilder, x: Tensor) -> Tensor:
+    if not x.is_float:
+        return build.each(tiny.Maximum, x, 0)
+    # The same values as a maximum, but the derivative at zero is zero, not a half.
+    return build.each(tiny.Where, build.compare(x, Relation.LE, 0), 0, x)
+
+
+@handles("PRelu")
+def prelu(build: NodeBuilder, x: Tensor, slope: Tensor) -> Tensor:
+    sloped = build.each(tiny.Mul, x, build.broadcast(slope, x.shape))
+    return build.each(tiny.Where, build.compare(x, Relation.LT, 0), sloped, x)
+
+
+@handles("LeakyRelu")
+def leaky_relu(build: NodeBuilder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    require(x.is_float, f"takes floats, not {x}")
+    wide = build.widened(x)
+    return build.cast(prelu(build, wide, Tensor.of(alpha, wide.dtype)), x.dtype)
+
+
+@handles("HardSigmoid")
+def hard_sigmoid(build: NodeBuilder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    line = build.each(tiny.Add, build.each(tiny.Mul, build.widened(x), alpha), beta)
+    return build.cast(build.each(tiny.Maximum, build.each(tiny.Minimum, line, 1), 0), x.dtype)
+
+
+@handles("HardSwish")
+def hard_swish(build: NodeBuilder, x: Tensor) -> Tensor:
+    wide = build.widened(x)
+    return build.cast(build.each(tiny.Mul, wide, hard_sigmoid(build, wide, alpha=1 / 6)), x.dtype)
+
+
+@handles("Gelu")
+def gelu(build: NodeBuilder, x: Tensor, *, approximate: str = "none") -> Tensor:
+    require(approximate in ("none", "tanh"), f"has the unknown approximation {approximate!r}")
+    wide, times = build.widened(x), partial(build.each, tiny.Mul)
+    if approximate == "tanh":
+        # Where tanh is flat, a square that overflowed would make the derivative 0 * inf.
+        clipped = build.each(tiny.Minimum, build.each(tiny.Maximum, wide, -GELU_SATURATION), GELU_SATURATION)
+        cubic = build.each(tiny.Add, clipped, times(times(times(clipped, clipped), clipped), 0.044715))
+        step = build.each(tiny.Tanh, times(cubic, math.sqrt(2 / math.pi)))
+    else:
+        step = build.each(tiny.Erf, times(wide, math.sqrt(0.5)))
+    return build.cast(times(times(wide, 0.5), build.each(tiny.Add, step, 1)), x.dtype)

@@ -1,0 +1,56 @@
+"""Matrix products."""
+
+from accy.dialects import tiny
+from accy.dialects.tiny.base import require
+from accy.frontends.onnx.building import NodeBuilder, broadcast_shape
+from accy.frontends.onnx.registry import handles
+from accy.frontends.onnx.tensors import I32, Tensor
+
+
+def product(build: NodeBuilder, a: Tensor, b: Tensor, offsets: tiny.Offsets | None = None) -> Tensor:
+    """NumPy's matmul, in the type that it adds up in."""
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
+    require(a.rank > 0 < b.rank and a.shape[-1] == b.shape[-1 - len(columns)], f"cannot multiply {a} by {b}")
+    depth, batch = a.shape[-1], broadcast_shape(a.shape[:-2], b.shape[:-2])
+    if not (a.size and b.size):
+        return build.broadcast(Tensor.of(0, a.dtype if a.dtype.itemsize > 1 else I32), batch + rows + columns)
+    left = build.broadcast(a, (*batch, *(rows or (1,)), depth))
+    right = build.broadcast(b if columns else build.reshape(b, (depth, 1)), (*batch, depth, *(columns or (1,))))
+    return build.reshape(build.op(tiny.Matmul, left, right, record=offsets), batch + rows + columns)
+
+
+def gemm_factors(build: NodeBuilder, a: Tensor, b: Tensor, transpose_a: int, transpose_b: int) -> tuple[Tensor, Tensor]:
+    require(a.rank == b.rank == 2, f"takes two matrices, not {a} and {b}")
+    return build.transpose(a, (1, 0)) if transpose_a else a, build.transpose(b, (1, 0)) if transpose_b else b
+
+
+@handles("MatMul")
+def matmul(build: NodeBuilder, a: Tensor, b: Tensor) -> Tensor:
+    return build.cast(product(build, a, b), a.dtype)
+
+
+@handles("Gemm")
+def gemm(
+    build: NodeBuilder,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    require(a.is_float or alpha == beta == 1, "scales integers by alpha or beta, which is not supported")
+    if build.opset >= 29 and a.rank != 2 and b.rank == 2:
+        a = build.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2)) if transA and a.rank > 2 else a
+        b = build.transpose(b, (1, 0)) if transB else b
+    else:
+        a, b = gemm_factors(build, a, b, transA, transB)
+    total = build.widened(product(build, a, b))
+    if alpha != 1:
+        total = build.each(tiny.Mul, total, alpha)
+    if c and beta:
+        term = build.widened(c) if beta == 1 else build.each(tiny.Mul, build.widened(c), beta)
+        total = build.each(tiny.Add, total, build.broadcast(term, total.shape))
+    return build.cast(total, a.dtype)

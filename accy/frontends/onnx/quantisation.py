@@ -1,0 +1,125 @@
+"""The operators that go between floats and integers."""
+
+import ml_dtypes
+import numpy as np
+
+from accy.dialects import tiny
+from accy.dialects.tiny.base import require
+from accy.frontends.onnx.building import NodeBuilder, axis_of, carrier
+from accy.frontends.onnx.pieces import taken
+from accy.frontends.onnx.registry import handles
+from accy.frontends.onnx.storage import numpy_type
+from accy.frontends.onnx.tensors import F32, I8, U8, ElementType, Tensor
+
+BYTES = (I8, U8)
+NIBBLES = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
+
+
+def is_zero(zero: Tensor) -> bool:
+    return zero.array is not None and not zero.array.any()
+
+
+def grid_of(scale: Tensor, zero: Tensor) -> tiny.Grid | None:
+    """If they are one known f32 and one known integer."""
+    if scale.array is None or zero.array is None or scale.dtype != F32 or not scale.size == zero.size == 1:
+        return None
+    return tiny.Grid.of(scale.array.item(), zero.array.item())
+
+
+def saturated(build: NodeBuilder, steps: Tensor, zero: Tensor) -> Tensor:
+    """saturate(round_half_even(steps) + zero), in the type of `zero`."""
+    whole = build.widened(build.each(tiny.Round, steps))
+    return build.cast(whole if is_zero(zero) else build.each(tiny.Add, whole, build.cast(zero, F32)), zero.dtype)
+
+
+def quantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    if x.size and x.dtype == F32 and (grid := grid_of(scale, zero)):
+        return build.op(tiny.Quantise, x, record=grid, dtype=carrier(zero.dtype))
+    return saturated(build, build.each(tiny.Div, build.cast(x, scale.dtype), scale), zero)
+
+
+def dequantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """In f32."""
+    if x.size and x.dtype in BYTES and (grid := grid_of(scale, zero)):
+        return build.op(tiny.Dequantise, x, record=grid)
+    steps = build.cast(x, F32)
+    if not is_zero(zero):
+        steps = build.each(tiny.Sub, steps, build.cast(zero, F32))
+    return build.each(tiny.Mul, steps, build.cast(scale, F32))
+
+
+def _spread(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+    """A scale or a zero point, shaped to broadcast over `x`."""
+    if parameter.size == 1 and (parameter.rank <= 1 or not block_size):
+        return build.reshape(parameter, ())
+    axis = axis_of(x, axis)
+    if not block_size:
+        require(parameter.shape == (x.shape[axis],), f"cannot lay {parameter} along axis {axis} of {x}")
+        return build.along(parameter, axis, x.rank)
+    blocks = (*x.shape[:axis], -(-x.shape[axis] // block_size), *x.shape[axis + 1 :])
+    require(block_size > 0 and parameter.shape == blocks, f"cannot lay {parameter} over {x} in blocks of {block_size}")
+    return taken(build, parameter, np.arange(x.shape[axis]) // block_size, axis)
+
+
+def _float_type(code: int, scale: Tensor) -> ElementType:
+    dtype = numpy_type(code) if code else scale.dtype
+    require(scale.is_float and Tensor(dtype, ()).is_float, f"works in {dtype} with the scale {scale}, not in floats")
+    return dtype
+
+
+@handles("QuantizeLinear")
+def quantize_linear(
+    build: NodeBuilder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Tensor:
+    """`saturate` is only about 8-bit floats, which are refused."""
+    dtype = numpy_type(output_dtype) if output_dtype else zero.dtype if zero else U8
+    require(dtype in BYTES, f"gives {dtype}, and only int8 and uint8 are supported")
+    require(not zero or zero.dtype == dtype, f"gives {dtype}, but has the zero point {zero}")
+    scale = build.cast(scale, _float_type(precision, scale))
+    scale, zero = (_spread(build, each, x, axis, block_size) for each in (scale, zero or Tensor.of(0, dtype)))
+    return quantised(build, x, scale, zero)
+
+
+@handles("DequantizeLinear")
+def dequantize_linear(
+    build: NodeBuilder,
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Tensor:
+    require(not zero or zero.dtype == x.dtype, f"takes {x}, but has the zero point {zero}")
+    x, zero = (
+        Tensor.of(each.array, I8) if each.array is not None and each.dtype in NIBBLES else each
+        for each in (x, zero or Tensor.of(0, x.dtype))
+    )
+    require(x.dtype.kind in "iu", f"takes {x}, and only integers are supported")
+    dtype = _float_type(output_dtype, scale)
+    scale, zero = (_spread(build, each, x, axis, block_size) for each in (scale, zero))
+    return build.cast(dequantised(build, x, scale, zero), dtype)
+
+
+@handles("DynamicQuantizeLinear")
+def dynamic_quantize_linear(build: NodeBuilder, x: Tensor) -> list[Tensor]:
+    require(x.dtype == F32, f"takes float32, not {x}")
+    above, below = (
+        build.each(tiny.Maximum, build.reduce(tiny.Max, side, range(x.rank)), 0)
+        for side in (x, build.each(tiny.Neg, x))
+    )
+    span = build.each(tiny.Add, above, below)
+    # As in onnxruntime, a tensor of zeros has the scale 1.
+    scale = build.each(tiny.Where, build.compare(span, tiny.Relation.EQ, 0), 1, build.each(tiny.Div, span, 255))
+    zero = quantised(build, below, scale, Tensor.of(0, U8))
+    return [quantised(build, x, scale, zero), scale, zero]

@@ -1,0 +1,114 @@
+"""From an .onnx file to a Graph."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, ModelProto, ValueInfoProto, helper
+
+from accy.frontends.onnx.graph import Declared, Graph, Node
+from accy.frontends.onnx.inlining import Inlined, inlined_nodes
+from accy.frontends.onnx.storage import Storage, numpy_type
+from accy.support.diagnostics import Error
+
+# Protobuf's own limit.
+LARGEST_FILE = 1 << 31
+
+
+def read_graph(path: Path) -> Graph:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise Error(f"{path} is larger than an ONNX file can be; weights past 2 GiB are kept as external data")
+        model = ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    except DecodeError:
+        raise Error(f"{path} is not an ONNX model, or it is cut short") from None
+    return graph_of(model, path)
+
+
+def graph_of(model: ModelProto, path: Path) -> Graph:
+    if not (model.ir_version and model.graph.output and (model.opset_import or model.ir_version < 3)):
+        raise Error(f"{path} is not an ONNX model, or it is cut short: it lacks a version, an opset or outputs")
+    if not all(isinstance(text, str) for text in _texts(model)):
+        raise Error(f"{path} is damaged: it has a name that is not UTF-8")
+    graph, inlined, storage = model.graph, inlined_nodes(model, path), Storage(path)
+    _require_known_opset(inlined, path)
+    if graph.sparse_initializer:
+        raise Error(f"{path} has sparse initializers, which are not supported")
+    constants = {tensor.name: storage.array(tensor) for tensor in graph.initializer}
+    declared = {each.name: _declared(each, path) for each in graph.input}
+    inputs = {name: each for name, each in declared.items() if name not in constants}
+    defaulted = {name: each for name, each in declared.items() if name in constants}
+    nodes = []
+    for number, each in enumerate(inlined, 1):
+        node = _node(each, number, storage)
+        value = node.attributes.get("value") if node.operator == "Constant" and len(node.attributes) == 1 else None
+        if isinstance(value, np.ndarray) and len(node.outputs) == 1:
+            constants[node.outputs[0]] = value
+        else:
+            nodes.append(node)
+    outputs = tuple(dict.fromkeys(each.name for each in graph.output))
+    return Graph(path, inputs, constants, tuple(nodes), outputs, tuple(storage.files), defaulted)
+
+
+def _texts(model: ModelProto) -> Iterator[object]:
+    """Protobuf gives bytes for those that it cannot decode."""
+    graph = model.graph
+    yield from (each.domain for each in model.opset_import)
+    yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+    yield from (size.dim_param for each in graph.input for size in each.type.tensor_type.shape.dim)
+    yield from (name for function in model.functions for name in (*function.input, *function.output))
+    for node in (*graph.node, *(node for function in model.functions for node in function.node)):
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+        yield from (each.name for each in node.attribute)
+
+
+def _require_known_opset(nodes: Iterable[Inlined], path: Path) -> None:
+    """The checks of a node need its schema, which comes from the installed onnx."""
+    opset, newest = max((node.opset for node in nodes if not node.domain), default=0), onnx.defs.onnx_opset_version()
+    if opset > newest:
+        raise Error(f"{path} has opset {opset}, and the installed onnx knows up to {newest}", notes=["upgrade onnx"])
+
+
+def _declared(value: ValueInfoProto, path: Path) -> Declared:
+    if (kind := value.type.WhichOneof("value")) != "tensor_type":
+        raise Error(f"the input {value.name!r} of {path} must be a tensor, not of {kind or 'no type'}")
+    tensor = value.type.tensor_type
+    sizes = tuple(
+        size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else _symbol(size.dim_param, value, axis)
+        for axis, size in enumerate(tensor.shape.dim)
+    )
+    return Declared(numpy_type(tensor.elem_type), sizes if tensor.HasField("shape") else None)
+
+
+def _symbol(name: str, value: ValueInfoProto, axis: int) -> str:
+    """A dimension with no name of its own is called after its place."""
+    return name if name not in ("", "?") else f"{value.name}[{axis}]"
+
+
+def _node(node: Inlined, number: int, storage: Storage) -> Node:
+    attributes = {name: _attribute(each, storage) for name, each in node.attributes.items()}
+    if not node.domain and node.opset < 6:
+        # A hint about which buffers may be reused, with no effect on any result.
+        attributes.pop("consumed_inputs", None)
+    return Node(node.op_type, node.inputs, node.outputs, attributes, node.name, number, node.domain, node.opset)
+
+
+def _attribute(attribute: AttributeProto, storage: Storage) -> Any:
+    """None for the kinds that no handler takes, such as graphs."""
+    match attribute.type:
+        case AttributeProto.TENSOR:
+            return storage.array(attribute.t)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.INTS | AttributeProto.FLOATS if not attribute.ref_attr_name:
+            return tuple(helper.get_attribute_value(attribute))
+    return None

@@ -1,0 +1,106 @@
+"""What quantised operators share: a sum in i32, and its way back to a byte."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from accy.dialects import tiny
+from accy.dialects.tiny.base import require
+from accy.frontends.onnx.building import NodeBuilder, broadcast_shape, carrier
+from accy.frontends.onnx.quantisation import BYTES, is_zero, saturated
+from accy.frontends.onnx.tensors import F32, I32, ElementType, Tensor
+from accy.support.dtypes import DType
+
+SMALLEST_SCALE = np.finfo(np.float32).smallest_normal
+# How many units in its last place a scale is moved, in the search for one that gives the same bytes as floats do.
+NUDGES = (0, 1, -1, 2, -2, 3, -3, 4, -4)
+
+
+class Accumulator(NodeBuilder):
+    """Builds a sum of products as targets look for it: the weights stay bytes, and only the total wraps."""
+
+    @staticmethod
+    def within(build: NodeBuilder) -> "Accumulator":
+        return Accumulator(**vars(build))
+
+    def op(
+        self,
+        kind: type[tiny.TinyOp[Any]],
+        *operands: Tensor,
+        record: Any = None,
+        dtype: DType = DType.I32,
+        shape: Sequence[int] = (),
+    ) -> Tensor:
+        return self.tensor(self.builder.op(kind, *map(self.ssa, operands), record=record, dtype=dtype, shape=shape))
+
+    def centred(self, x: Tensor, zero: Tensor | None) -> Tensor:
+        require(x.dtype in BYTES, f"takes int8 or uint8, not {x}")
+        require(not zero or zero.dtype == x.dtype, f"takes {x}, but has the zero point {zero}")
+        if not zero or is_zero(zero):
+            return x
+        return self.op(tiny.Sub, x, self.broadcast(_collapsed(zero), x.shape))
+
+    def total(self, products: Tensor, bias: Tensor | None = None) -> Tensor:
+        require(not bias or bias.dtype == I32, f"needs an int32 bias, not {bias}")
+        if bias and not is_zero(bias):
+            products = self.op(tiny.Add, products, self.broadcast(bias, products.shape))
+        return self.op(tiny.Wrap, products)
+
+
+def _collapsed(parameter: Tensor) -> Tensor:
+    array = parameter.array
+    return (
+        Tensor.of(array.flat[0]) if array is not None and array.size and (array == array.flat[0]).all() else parameter
+    )
+
+
+def scalar(build: NodeBuilder, parameter: Tensor) -> Tensor:
+    require(parameter.size == 1, f"needs one scale or zero point for a whole tensor, not {parameter}")
+    return build.reshape(parameter, ())
+
+
+def zero_for(build: NodeBuilder, zero: Tensor | None, dtype: ElementType) -> Tensor:
+    """One for a whole tensor of that type."""
+    require(dtype in BYTES and (not zero or zero.dtype == dtype), f"has the zero point {zero} for a tensor of {dtype}")
+    return scalar(build, zero) if zero else Tensor.of(0, dtype)
+
+
+class Quantised(NamedTuple):
+    """Bytes with one scale and one zero point."""
+
+    integers: Tensor
+    scale: Tensor
+    zero: Tensor
+
+    @staticmethod
+    def of(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor | None) -> "Quantised":
+        return Quantised(x, scalar(build, scale), zero_for(build, zero, x.dtype))
+
+
+def ratio(build: NodeBuilder, first: Tensor, second: Tensor, result: Tensor) -> Tensor:
+    for each in (first, second, result):
+        require(each.is_float and each.dtype == result.dtype, f"needs scales of one float type, not {each}")
+    return build.cast(build.each(tiny.Div, build.each(tiny.Mul, first, second), result), F32)
+
+
+def requantised(build: NodeBuilder, total: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """saturate(round_half_even(f32(total) * scale) + zero)"""
+    scale, zero = _collapsed(scale), zero_for(build, zero, zero.dtype)
+    require(broadcast_shape(scale.shape, total.shape) == total.shape, f"cannot scale {total} by {scale}")
+    if scale.array is None or zero.array is None or not ((scale.array >= 0) & np.isfinite(scale.array)).all():
+        return saturated(build, build.each(tiny.Mul, build.cast(total, F32), scale), zero)
+    # No i32 reaches a half under either scale.
+    normal = build.broadcast(Tensor.of(np.maximum(scale.array, SMALLEST_SCALE)), total.shape)
+    return build.op(tiny.Requant, total, normal, record=tiny.ZeroPoint(int(zero.array)), dtype=carrier(zero.dtype))
+
+
+def equivalent_scale(build: NodeBuilder, totals: Tensor, wanted: Tensor, scale: Tensor, zero: Tensor) -> Tensor | None:
+    """One near `scale` that requantises every total to its `wanted` byte, so that no floats are needed."""
+    if wanted.array is None or scale.array is None or not SMALLEST_SCALE < scale.array < 2**64:
+        return None
+    for nudge in NUDGES:
+        near = Tensor.of((scale.array.view(np.int32) + np.int32(nudge)).view(F32))
+        if np.array_equal(build.known(requantised(build, totals, near, zero), "bytes"), wanted.array):
+            return near
+    return None

@@ -1,0 +1,106 @@
+"""Resize, one axis after another."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from accy.dialects import tiny
+from accy.dialects.tiny.base import require
+from accy.frontends.onnx.building import NodeBuilder, axes_of, require_within_limits
+from accy.frontends.onnx.pieces import taken
+from accy.frontends.onnx.registry import Numbers, handles
+from accy.frontends.onnx.tensors import F32, F64, I64, Tensor
+from accy.support.dtypes import Array
+
+# A float32 coordinate this near to a half is taken for the tie that it stands for, as in onnxruntime.
+TIE_TOLERANCE = 1e-6
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda places: np.ceil(places.astype(F64) - 0.5 - TIE_TOLERANCE),
+    "round_prefer_ceil": lambda places: np.floor(places.astype(F64) + 0.5 + TIE_TOLERANCE),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+def _sources(mode: str, size: int, count: int, scale: float) -> Array:
+    """Where each of `count` results lies among `size` elements. It is in float32, as in onnxruntime."""
+    places: Array = np.arange(count, dtype=F32)
+    match mode:
+        case "asymmetric":
+            return places / scale
+        case "align_corners":
+            stretched: Array = places * (size - 1)
+            return stretched / max(count - 1, 1)
+        case "tf_half_pixel_for_nn":
+            return (places + 0.5) / scale
+        case "pytorch_half_pixel" if count == 1:
+            return places
+    require(mode in ("half_pixel", "pytorch_half_pixel"), f"has the coordinates {mode!r}, which are not supported")
+    return (places + 0.5) / scale - 0.5
+
+
+def _nearest(build: NodeBuilder, x: Tensor, axis: int, places: Array) -> Tensor:
+    """Repeating each element needs no gather, so every target can do it."""
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    times, places = len(places) // size, places.clip(0, size - 1).astype(I64)
+    if times < 2 or not np.array_equal(places, np.arange(size).repeat(times)):
+        return taken(build, x, places, axis)
+    outer, inner = math.prod(before) * size, math.prod(after)
+    copies = build.broadcast(build.reshape(x, (outer, 1, inner)), (outer, times, inner))
+    return build.reshape(copies, (*before, len(places), *after))
+
+
+def _linear(build: NodeBuilder, x: Tensor, axis: int, places: Array) -> Tensor:
+    share, below = np.modf(places.clip(0, x.shape[axis] - 1))
+    if not share.any():
+        return _nearest(build, x, axis, below)
+    sides = (below, 1 - share), (below + (share > 0), share)
+    terms = (
+        build.each(tiny.Mul, _nearest(build, x, axis, side), build.along(Tensor.of(weights, x.dtype), axis, x.rank))
+        for side, weights in sides
+    )
+    return build.each(tiny.Add, *terms)
+
+
+@handles("Resize")
+def resize(
+    build: NodeBuilder,
+    x: Tensor,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Tensor | None = None,
+    *,
+    antialias: int = 0,
+    axes: Numbers = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Tensor:
+    """`roi`, `cubic_coeff_a`, `exclude_outside` and `extrapolation_value` only change forms that are refused."""
+    require(mode == "nearest" or (mode == "linear" and x.is_float), f"resizes {x} as {mode!r}, which is not supported")
+    require(not antialias, "has antialias, which is not supported")
+    require(keep_aspect_ratio_policy == "stretch", "keeps the aspect ratio, which is not supported")
+    require(nearest_mode in ROUNDINGS, f"has the unknown nearest_mode {nearest_mode!r}")
+    chosen, given = axes_of(x, axes or range(x.rank)), [each for each in (scales, sizes) if each and each.size]
+    require(x.size > 0, f"takes the empty tensor {x}, which is not supported")
+    require([each.shape for each in given] == [(len(chosen),)], f"needs either {len(chosen)} scales or as many sizes")
+    old, wanted = np.array([x.shape[axis] for axis in chosen], F32), build.known(given[0], "scales or sizes")
+    with np.errstate(all="ignore"):
+        factors = wanted.astype(F32) / (old if given[0] is sizes else 1)
+        lengths = wanted if given[0] is sizes else old * factors
+    require(bool(((lengths >= 1) & np.isfinite(lengths)).all()), f"cannot resize {x} by {wanted.tolist()}")
+    counts = dict(zip(chosen, map(int, lengths), strict=True))
+    require_within_limits([counts.get(axis, size) for axis, size in enumerate(x.shape)])
+    result = x if mode == "nearest" else build.widened(x)
+    for axis, factor in zip(chosen, factors, strict=True):
+        places = _sources(coordinate_transformation_mode, x.shape[axis], counts[axis], float(factor))
+        if factor != 1 and mode == "nearest":
+            result = _nearest(build, result, axis, ROUNDINGS[nearest_mode](places))
+        elif factor != 1:
+            result = _linear(build, result, axis, places)
+    return build.cast(result, x.dtype)

@@ -1,0 +1,77 @@
+"""Checks of a node against ONNX's definition of its operator, so that handlers can rely on types."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import defs
+
+from accy.frontends.onnx.graph import Node
+from accy.frontends.onnx.tensors import Tensor
+
+# The handlers follow every version of their operators up to this opset. A later version may mean anything.
+NEWEST_OPSET = 29
+# For each kind of attribute: its Python type, and that of its items.
+KINDS: dict[str, tuple[type, type | None]] = {
+    "INT": (int, None),
+    "FLOAT": (float, None),
+    "STRING": (str, None),
+    "TENSOR": (np.ndarray, None),
+    "INTS": (tuple, int),
+    "FLOATS": (tuple, float),
+}
+
+
+@cache
+def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+    """Only the operators of ONNX's own domain have one."""
+    return defs.get_schema(op_type, opset) if not domain and opset > 0 and defs.has(op_type, opset) else None
+
+
+def version_objection(node: Node) -> str | None:
+    """Why the node's opset has no version of its operator that a handler was written for."""
+    if node.domain:
+        return None
+    if not node.opset:
+        return "is in ONNX's own domain, for which the model imports no opset"
+    if not (schema := _schema(node.domain, node.op_type, node.opset)) or schema.deprecated:
+        return f"is not in opset {node.opset}"
+    if schema.since_version > NEWEST_OPSET:
+        return (
+            f"was redefined in opset {schema.since_version}, and accy knows the definitions up to {NEWEST_OPSET}; "
+            "export the model with an older opset, or upgrade accy"
+        )
+    return None
+
+
+def is_of_kind(value: Any, kind: str) -> bool:
+    whole, item = KINDS.get(kind, (object, None))
+    items = value if isinstance(value, tuple) else ()
+    return isinstance(value, whole) and (item is None or all(isinstance(each, item) for each in items))
+
+
+def attribute_objections(node: Node) -> Iterator[str]:
+    if not (schema := _schema(node.domain, node.op_type, node.opset)):
+        return
+    for name, value in node.attributes.items():
+        if name not in schema.attributes:
+            yield f"has the attribute {name!r}, which opset {node.opset} does not define"
+            continue
+        kind = str(schema.attributes[name].type).removeprefix("AttrType.")
+        if not is_of_kind(value, kind):
+            yield f"needs its attribute {name!r} to be of type {kind}"
+
+
+def type_objections(node: Node, operands: Sequence[Tensor | None]) -> Iterator[str]:
+    schema = _schema(node.domain, node.op_type, node.opset)
+    if not schema or not (formals := schema.inputs):
+        return
+    first: dict[str, Tensor] = {}
+    for index, operand in enumerate(operands):
+        if operand is None:
+            continue
+        other = first.setdefault(formals[min(index, len(formals) - 1)].type_str, operand)
+        if other.dtype != operand.dtype:
+            yield f"needs inputs of one type, not {other} and {operand}"
+            return

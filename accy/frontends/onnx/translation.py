@@ -1,0 +1,189 @@
+"""The walk over a graph that makes a `tiny` module of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from accy.dialects import tiny
+from accy.dialects.locations import location, suggest_name
+from accy.dialects.tiny.base import require
+from accy.dialects.tiny.builder import Builder
+from accy.frontends.onnx.building import NodeBuilder, NotKnown, carrier
+from accy.frontends.onnx.dimensions import Unresolved
+from accy.frontends.onnx.graph import Graph, Node
+from accy.frontends.onnx.narrowing import Demand, narrow_inputs
+from accy.frontends.onnx.registry import REWRITES, objections
+from accy.frontends.onnx.tensors import Tensor
+from accy.support.collector import collector_paused
+from accy.support.diagnostics import Error
+from accy.support.dtypes import Array, DType, Shape
+
+# Importing one registers its handlers and rewrites.
+HANDLER_MODULES = (
+    *("elementwise", "normalisations", "pieces", "powers", "products", "reductions", "resizing", "shapes", "windows"),
+    *("quantisation", "integer_products", "integer_elementwise", "integer_means", "qdq", "legacy"),
+)
+for _name in HANDLER_MODULES:
+    import_module(f"accy.frontends.onnx.{_name}")
+
+
+@dataclass(frozen=True)
+class Translated:
+    module: ModuleOp
+    # The inputs that became constants.
+    fixed: dict[str, Array]
+
+
+@collector_paused()
+def translate(graph: Graph, shapes: Mapping[str, Shape | Unresolved], given: Mapping[str, Array]) -> Translated:
+    """`shapes` has every input's. Of the `given` inputs, those that decide shapes or axes become constants."""
+    graph = graph.pruned()
+    for rewrite in REWRITES:
+        graph = rewrite(graph).pruned()
+    empty = {name: shape for name, shape in shapes.items() if isinstance(shape, tuple) and 0 in shape}
+    fixed = {name: np.empty(shape, graph.inputs[name].dtype) for name, shape in empty.items()}
+    while True:
+        walk = _Walk(graph, shapes, given, fixed)
+        walk.visit_all()
+        if not walk.wanted:
+            return Translated(walk.module(), fixed)
+        fixed |= {name: _exactly(given[name], graph, name) for name in walk.wanted}
+
+
+def _exactly(array: Array, graph: Graph, name: str) -> Array:
+    declared = graph.inputs[name]
+    converted = Tensor.of(array, declared.dtype)
+    assert converted.array is not None
+    if not (converted.is_float or np.array_equal(converted.array, array)):
+        raise Error(f"input {name!r} has values that do not fit {declared}")
+    return converted.array.copy()
+
+
+def _inputs_behind(value: SSAValue) -> list[str]:
+    needed, names = {value}, []
+    op = value.owner
+    assert isinstance(op, Operation) and op.parent is not None
+    for each in reversed(op.parent.ops):
+        if not needed.isdisjoint(each.results):
+            needed.update(each.operands)
+            names += [each.record.name] if isinstance(each, tiny.Input) else []
+    return names[::-1]
+
+
+@dataclass
+class _Walk:
+    """It goes on past a node that it cannot translate, so that one error can name them all."""
+
+    graph: Graph
+    shapes: Mapping[str, Shape | Unresolved]
+    given: Mapping[str, Array]
+    fixed: Mapping[str, Array]
+    block: Block = field(default_factory=Block)
+    # None for what could not be translated.
+    values: dict[str, Tensor | None] = field(default_factory=dict)
+    placed: dict[Tensor, SSAValue] = field(default_factory=dict)
+    demands: list[Demand] = field(default_factory=list)
+    refusals: list[tuple[Node, str]] = field(default_factory=list)
+    unresolved: list[Unresolved] = field(default_factory=list)
+    # The given inputs that another walk needs as constants.
+    wanted: list[str] = field(default_factory=list)
+
+    def visit_all(self) -> None:
+        self.values |= {name: Tensor.of(array) for name, array in {**self.graph.constants, **self.fixed}.items()}
+        for name in self.graph.inputs:
+            if name not in self.fixed:
+                self._declare(name)
+        for node in self.graph.nodes:
+            self._visit(node)
+
+    def module(self) -> ModuleOp:
+        self._report()
+        if self.unresolved:
+            raise self.unresolved[0]
+        for name in self.graph.outputs:
+            self._output(name)
+        self.refusals += narrow_inputs(self.demands)
+        self._report()
+        for op in reversed(self.block.ops):
+            if isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and op.result.first_use is None:
+                self.block.erase_op(op)
+        return ModuleOp(Region(self.block))
+
+    def _declare(self, name: str) -> None:
+        declared, shape = self.graph.inputs[name], self.shapes[name]
+        self.values[name] = None
+        if isinstance(shape, Unresolved):
+            self.unresolved.append(shape)
+            return
+        try:
+            build, dtype = self._builder(Node("input", (), (), {}, name, 0)), carrier(declared.dtype)
+            record = tiny.Declaration(name, tuple(dtype.range) if dtype is DType.I32 else ())
+            value = build.builder.op(tiny.Input, record=record, dtype=dtype, shape=shape)
+            self._define(name, build.tensor(value, declared.dtype))
+        except VerifyException as error:
+            self.refusals.append((Node("the input", (), (), {}, name, 0), str(error)))
+
+    def _visit(self, node: Node) -> None:
+        faults = objections(node)
+        missing = [name for name in node.inputs if name and name not in self.values]
+        faults += [f"reads {name!r}, which nothing before it makes" for name in missing]
+        operands = [self.values.get(name) if name else None for name in node.inputs]
+        is_reached = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
+        self.values |= dict.fromkeys(filter(None, node.outputs))
+        if is_reached and not faults:
+            try:
+                results = self._builder(node).translated(operands)
+                for index, name in enumerate(node.outputs):
+                    if name:
+                        require(index < len(results), f"has the further output {name!r}, which is not supported")
+                        self._define(name, results[index])
+            except VerifyException as error:
+                faults.append(str(error))
+            except Error as error:
+                faults.append(f"cannot be imported: {error.message}")
+            except NotKnown as need:
+                self._specialise(node, need)
+        self.refusals += [(node, fault) for fault in faults]
+
+    def _specialise(self, node: Node, need: NotKnown) -> None:
+        names = _inputs_behind(need.value)
+        if missing := [name for name in names if name not in self.given]:
+            message = f"{node} takes its {need.role} from the input {missing[0]!r}, whose value is not given"
+            advice = "the program is compiled for one value of it: give it with --input, or to accy.load as inputs="
+            self.unresolved.append(Unresolved(message, self.graph.span(node), [advice]))
+        else:
+            assert names
+            self.wanted += names
+
+    def _define(self, name: str, tensor: Tensor) -> None:
+        self.values[name] = tensor
+        if tensor.ssa is not None:
+            suggest_name(tensor.ssa, name)
+
+    def _builder(self, node: Node) -> NodeBuilder:
+        builder = Builder(self.block, location(self.graph.span(node), node.name))
+        return NodeBuilder(node, node.opset, builder, self.placed, self.demands)
+
+    def _output(self, name: str) -> None:
+        number = next((node.number for node in self.graph.nodes if name in node.outputs), 0)
+        build, tensor = self._builder(Node("output", (), (), {}, name, number)), self.values.get(name)
+        try:
+            if tensor is None:
+                raise VerifyException("is made by no node")
+            require(tensor.size > 0, f"is the empty tensor {tensor}, which is not supported")
+            build.builder.insert(tiny.Output.of(tiny.Name(name), [build.ssa(tensor)], None, build.builder.location))
+        except VerifyException as error:
+            raise Error(f"the output {name!r} of {self.graph.path} {error}") from None
+
+    def _report(self) -> None:
+        if len(self.refusals) == 1:
+            node, objection = self.refusals[0]
+            raise Error(f"{node} {objection}", self.graph.span(node) if node.number else None)
+        if self.refusals:
+            notes = [f"node {node.number}: " * (node.number > 0) + f"{node} {why}" for node, why in self.refusals]
+            raise Error(f"{self.graph.path} cannot be imported, for {len(notes)} reasons", notes=notes)

@@ -1,0 +1,75 @@
+"""Runs a Python function once on traced values, and keeps what it computes as a module."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from accy.dialects import tiny
+from accy.dialects.locations import location, suggest_name
+from accy.frontends.language.scope import Scope
+from accy.frontends.tracing.tensor import Tensor, operand_term, traced
+from accy.frontends.tracing.traces import tracing
+from accy.passes.transforms.utils.drafts import Writer
+from accy.support.diagnostics import Error, Span
+from accy.support.dtypes import DType, TensorSpec
+
+SINGLE_OUTPUT = "out"
+
+
+def trace(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], span: Span) -> ModuleOp:
+    """The types bind to the function's parameters as arguments would. `span` is where they are given."""
+    signature = inspect.signature(function)
+    with tracing(write := Writer()) as scope:
+        try:
+            bound = signature.bind(*positional, **named)
+        except TypeError as error:
+            raise Error(f"the types do not fit the parameters {signature}: {error}", span) from None
+        names: list[str] = []
+
+        def parameter(name: str, spec: Any) -> Tensor:
+            if name in names:
+                raise Error(f"two parameters are named '{name}'", span)
+            names.append(name)
+            return _parameter(name, spec, scope, span)
+
+        for name, given in bound.arguments.items():
+            match signature.parameters[name].kind:
+                case inspect.Parameter.VAR_POSITIONAL:
+                    bound.arguments[name] = tuple(parameter(f"{name}{index}", each) for index, each in enumerate(given))
+                case inspect.Parameter.VAR_KEYWORD:
+                    bound.arguments[name] = {key: parameter(key, each) for key, each in given.items()}
+                case _:
+                    bound.arguments[name] = parameter(name, given)
+        add_outputs(function(*bound.args, **bound.kwargs), scope, span)
+    return write.draft().module
+
+
+def _parameter(name: str, spec: Any, scope: Scope, span: Span) -> Tensor:
+    spec = spec() if isinstance(spec, DType) else spec
+    if not isinstance(spec, TensorSpec):
+        raise Error(f"parameter '{name}' needs a type, such as accy.f32(8, 4), not {type(spec).__name__}", span)
+    scope.statement, record = name, tiny.Declaration(name, tuple(spec.range or ()), spec.axis_names)
+    with scope.building(f"parameter '{name}'", span) as build:
+        value = build.op(tiny.Input, record=record, dtype=spec.dtype, shape=spec.shape)
+    suggest_name(value, name)
+    return traced(value, scope, spec.axis_names)
+
+
+def add_outputs(returned: Any, scope: Scope, span: Span) -> None:
+    """From one value, a sequence of them, or a mapping or named tuple."""
+    if hasattr(returned, "_asdict"):
+        returned = returned._asdict()
+    elif isinstance(returned, tuple | list):
+        returned = {f"{SINGLE_OUTPUT}{index}": value for index, value in enumerate(returned)}
+    elif not isinstance(returned, Mapping):
+        returned = {} if returned is None else {SINGLE_OUTPUT: returned}
+    if not returned:
+        raise Error("this program returns nothing", span)
+    for name, value in returned.items():
+        if not isinstance(name, str) or not name or isinstance(value, Mapping | tuple | list):
+            raise Error(f"an output has a name and one value, which {name!r}: {value!r} has not", span)
+        tensor = scope.tensor(operand_term(value, scope, span))
+        place = tensor.ssa.owner.location if isinstance(tensor.ssa.owner, tiny.TinyOp) else location(span, name)
+        scope.builder.insert(tiny.Output.of(tiny.Name(name, tensor.declared_names), [tensor.ssa], location=place))

@@ -1,0 +1,126 @@
+"""`custom_call`, and users' rules for it, wrapped so that the passes can apply them to IR."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.custom import RULES
+from accy.frontends.language.scope import Scope
+from accy.frontends.tracing.functions import zeros
+from accy.frontends.tracing.tensor import Tensor, of_type, operand_term, traced
+from accy.frontends.tracing.traces import caller, current_scope, located, tracing
+from accy.support.arrays import conform
+from accy.support.diagnostics import Error
+from accy.support.dtypes import Array, Port, TensorSpec
+
+Rule = Callable[..., Any]
+
+
+def custom_call(target: str, *operands: Any, version: int = 1, type: TensorSpec | None = None) -> Tensor:
+    """An operation that `register` gives a meaning. By default its result has the first operand's type."""
+    scope, span = current_scope("custom_call")
+    tensors = [scope.tensor(operand_term(operand, scope, span)) for operand in operands]
+    if not tensors or not isinstance(type, TensorSpec | None):
+        raise Error("custom_call takes a target, one or more operands, and a type such as accy.f32(4)", span)
+    spec = type or Tensor(scope, tensors[0]).type
+    with scope.building("custom_call", span) as build:
+        values = (tensor.ssa for tensor in tensors)
+        result = build.op(tiny.CustomCall, *values, record=_callee(target, version), dtype=spec.dtype, shape=spec.shape)
+    return traced(result, scope, spec.axis_names)
+
+
+def register(
+    target: str,
+    *,
+    version: int = 1,
+    numpy: Rule | None = None,
+    expand: Rule | None = None,
+    jvp: Rule | None = None,
+    transpose: Rule | None = None,
+    batch: Rule | None = None,
+) -> None:
+    """Give a custom call some of its rules, in place of any that it had. docs/PYTHON.md says what each takes."""
+    rules = {"numpy": numpy, "expand": expand, "jvp": jvp, "transpose": transpose, "batch": batch}
+    for name, rule in rules.items():
+        if rule is not None and not callable(rule):
+            raise located(Error(f"the {name} rule must be a function, not {rule!r}"))
+    callee = _callee(target, version)
+    RULES.update({(callee, name): partial(WRAPPERS[name], rule) for name, rule in rules.items() if rule})
+
+
+def _callee(target: Any, version: Any) -> tiny.Callee:
+    if not isinstance(target, str) or not target or not isinstance(version, int) or isinstance(version, bool):
+        raise located(Error(f"a custom call has a name and a whole version, not {target!r} and {version!r}"))
+    return tiny.Callee(target, version)
+
+
+def _result(value: Any, spec: TensorSpec, rule: str, op: tiny.CustomCall, scope: Scope) -> SSAValue:
+    return of_type(value, spec, f"what the {rule} rule of {op.record} returns", scope, span_of(op) or caller()[0]).ssa
+
+
+def _several(values: Any, count: int, rule: str, op: tiny.CustomCall) -> Sequence[Any]:
+    values = [values] if count == 1 and not isinstance(values, tuple | list) else values
+    if not isinstance(values, tuple | list) or len(values) != count:
+        raise Error(f"the {rule} rule of {op.record} must return {count} values, not {values!r}", span_of(op))
+    return values
+
+
+def _numpy(rule: Rule, op: tiny.CustomCall, operands: Sequence[Array]) -> Array:
+    arrays = [
+        np.array(array, spec_of(value).dtype.portable) for array, value in zip(operands, op.operands, strict=True)
+    ]
+    if (result := rule(*arrays)) is None:
+        raise located(Error(f"the numpy rule of {op.record} returns nothing", span_of(op)))
+    try:
+        return op.spec.dtype.widened(conform(result, Port("", op.spec), f"what the numpy rule of {op.record} returns"))
+    except Error as error:
+        raise located(Error(error.message, span_of(op))) from None
+
+
+def _expand(rule: Rule, build: Builder, op: tiny.CustomCall, operands: Sequence[SSAValue]) -> SSAValue:
+    with tracing(build) as scope:
+        return _result(rule(*(traced(each, scope) for each in operands)), op.spec, "expand", op, scope)
+
+
+def _jvp(
+    rule: Rule, build: Builder, op: tiny.CustomCall, primals: Sequence[SSAValue], tangents: Sequence[SSAValue | None]
+) -> list[SSAValue]:
+    with tracing(build) as scope:
+        values = tuple(traced(each, scope) for each in primals)
+        moving = tuple(
+            traced(tangent, scope) if tangent else zeros(value.type) if value.dtype.is_float else None
+            for value, tangent in zip(values, tangents, strict=True)
+        )
+        return [_result(each, op.spec, "jvp", op, scope) for each in _several(rule(values, moving), 2, "jvp", op)]
+
+
+def _transpose(
+    rule: Rule, build: Builder, op: tiny.CustomCall, cotangent: SSAValue, known: Sequence[SSAValue | None]
+) -> list[SSAValue | None]:
+    specs = [spec_of(operand) for operand in op.operands]
+    with tracing(build) as scope:
+        given = [traced(value, scope) if value else spec for value, spec in zip(known, specs, strict=True)]
+        results = _several(rule(traced(cotangent, scope), *given), len(specs), "transpose", op)
+        return [
+            None if value or result is None else _result(result, spec, "transpose", op, scope)
+            for result, value, spec in zip(results, known, specs, strict=True)
+        ]
+
+
+def _batch(
+    rule: Rule, build: Builder, op: tiny.CustomCall, operands: Sequence[SSAValue], mapped: Sequence[bool], size: int
+) -> SSAValue:
+    with tracing(build) as scope:
+        result = rule(tuple(traced(each, scope) for each in operands), tuple(mapped))
+        return _result(result, replace(op.spec, shape=(size, *op.spec.shape)), "batch", op, scope)
+
+
+WRAPPERS: dict[str, Rule] = {"numpy": _numpy, "expand": _expand, "jvp": _jvp, "transpose": _transpose, "batch": _batch}

@@ -1,0 +1,1 @@
+"""Programs, their compilation and their artifacts: what the Python API is made of."""

@@ -1,0 +1,102 @@
+"""The driver: from a file to a module, and through a target's passes."""
+
+from importlib import import_module
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import cast
+
+from xdsl.dialects.builtin import ModuleOp
+
+from accy.backends.base import Backend, Options
+from accy.dialects.kernel.memory import device_of
+from accy.dialects.simt.hardware import Hardware as Gpu
+from accy.dialects.text import parse_module
+from accy.dialects.tpu.hardware import Hardware as Tpu
+from accy.frontends.language.translate import translate
+from accy.passes.manager import PassManager
+from accy.support import limits
+from accy.support.collector import collector_paused
+from accy.support.diagnostics import Error, Source, UsageError
+
+# Back ends, the assembler and the ONNX importer are imported when they are needed.
+TARGETS = ("ref", "tpu", "gpu", "vulkan", "cuda")
+ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
+IMPORTER = "accy.runtime.onnx.model:load"
+SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
+ONNX_SUFFIX, ARTIFACT_SUFFIX = ".onnx", ".accy"
+SUFFIXES = (*SOURCE_LIMITS, ONNX_SUFFIX, ARTIFACT_SUFFIX)
+# The targets that run as RTL, with their usual hardware.
+CORES: dict[str, Tpu | Gpu] = {"tpu": Tpu(), "gpu": Gpu()}
+
+
+def find_backend(target: str | Backend, device: int | str | None = None, *, emulate: bool = False) -> Backend:
+    """A handle on a target. `device` is a GPU's number, or a part of its name. `emulate` runs cuda without one."""
+    if isinstance(target, Backend):
+        if emulate:
+            raise UsageError('emulate goes with the name of a target; for a handle, use backend("cuda", emulate=True)')
+        return target
+    if target not in TARGETS:
+        raise UsageError(f"unknown target '{target}'; the targets are {', '.join(TARGETS)}")
+    if device is not None and target not in ("vulkan", "cuda"):
+        raise UsageError(f"{target} has only one device; --device is for vulkan and cuda")
+    if emulate and target != "cuda":
+        raise UsageError(f"--emulate is for --target cuda, not for {target}")
+    settings = ({"device": device} if device is not None else {}) | ({"emulate": True} if emulate else {})
+    return cast(Backend, import_module(f"accy.backends.{target}").Handle(**settings))
+
+
+def default_target(module: ModuleOp) -> str:
+    """`tpu`, unless the program is already lowered for another."""
+    if device := device_of(module):
+        return device.target
+    first = module.body.block.first_op
+    return "gpu" if first is not None and first.dialect_name() in ("kernel", "simt") else "tpu"
+
+
+def read_source(path: Path) -> Source:
+    if (limit := SOURCE_LIMITS.get(path.suffix.lower())) is None:
+        raise Error(f"{path} is not a program: its name must end in one of {', '.join(SUFFIXES)}")
+    try:
+        # Bytes that are not UTF-8 do no harm in a comment, and the parser names them anywhere else.
+        with path.open(encoding="utf-8-sig", errors="replace") as stream:
+            text = "" if path.stat().st_size > limit else stream.read(limit + 1)
+            if path.stat().st_size > limit or len(text) > limit:
+                raise Error(
+                    f"{path} is larger than the limit of {limit >> 20} MiB",
+                    notes=["keep large constants in .npy files and use load(...)"],
+                )
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None
+    return Source(str(path), text)
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ONNX_SUFFIX
+
+
+def is_artifact(path: Path) -> bool:
+    return path.suffix.lower() == ARTIFACT_SUFFIX
+
+
+def is_tiny(source: Source) -> bool:
+    return Path(source.name).suffix.lower() == ".tiny"
+
+
+@collector_paused()
+def parse(source: Source) -> tuple[ModuleOp, list[Path]]:
+    """The module, and the array files that its constants came from."""
+    path = Path(source.name)
+    with source.quoted_in_errors():
+        if is_tiny(source):
+            return translate(source, path.parent)
+        return resolve_name(ASSEMBLER)(source) if path.suffix.lower() == ".simt" else parse_module(source), []
+
+
+def is_lowered(module: ModuleOp) -> bool:
+    return any(op.dialect_name() != "tiny" for op in module.ops)
+
+
+def lower(module: ModuleOp, target: str | Backend, options: Options) -> ModuleOp:
+    """Changes `module`."""
+    PassManager().run(find_backend(target).pipeline(module, options), module)
+    return module

@@ -1,0 +1,1 @@
+"""An imported ONNX model as a `Program`, and its comparison with onnxruntime."""

@@ -1,0 +1,168 @@
+"""Runs a model in onnxruntime, set up so that it uses its integer kernels and they give the same bits on any CPU."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
+
+from accy.dialects import tiny
+from accy.dialects.tiny.quantised import fma
+from accy.frontends.onnx.graph import Graph
+from accy.frontends.onnx.qdq import Fusion
+from accy.frontends.onnx.registry import MICROSOFT
+from accy.runtime.onnx.unsigned_products import make_unsigned
+from accy.support.diagnostics import ToolError
+from accy.support.dtypes import Array
+
+SETTINGS = {
+    # Else int8 QDQ is made uint8 where it can be, and left in floats where it cannot.
+    "session.qdqisint8allowed": "1",
+    # Else two Q-DQ pairs in a row become one with a new scale.
+    "session.disable_double_qdq_remover": "1",
+    # Else a product with dequantised weights may quantise its float operand.
+    "session.qdq_matmulnbits_accuracy_level": "1",
+}
+FATAL = 4
+# onnxruntime works these out in floats, whose roundings are its own.
+IN_FLOATS = ("QLinearAveragePool", "QLinearSigmoid", "QLinearSoftmax")
+# Shapes, axes and pads have at most this many elements.
+SHORT = 64
+# What marks a tensor that this module adds to a model.
+MARK = "accy:"
+
+
+class Unavailable(ToolError):
+    """onnxruntime is not installed, or it cannot load or run the model."""
+
+
+class Answer(NamedTuple):
+    outputs: dict[str, Array]
+    # Those that onnxruntime rounded to integers from floats that it worked out itself.
+    rounded: set[str]
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise Unavailable("onnxruntime is not installed", notes=["pip install onnxruntime"]) from None
+    except Exception as error:  # Its C++ raises many kinds.
+        raise Unavailable(f"onnxruntime cannot run this model: {' '.join(str(error).split())}") from None
+
+
+class Runtime:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.fusion = graph, Fusion.of(graph.pruned())
+        with _reported():
+            self.model = onnx.load(graph.path, load_external_data=False)
+            self._embed_shapes()
+            self._respect_bias_scales()
+            make_unsigned(self.model.graph, self.fusion.statics, self._types)
+
+    @property
+    def tensors(self) -> set[str]:
+        return {name for node in self.model.graph.node for name in node.output}
+
+    def run(self, inputs: Mapping[str, Array], further: Sequence[str] = ()) -> dict[str, Array]:
+        """The model's outputs, and those `further` tensors."""
+        with _reported():
+            return _run(self._exposing(further), inputs, self.graph.path.parent)
+
+    def run_apart(self, inputs: Mapping[str, Array], given: Mapping[str, Array]) -> Answer:
+        """Its own answer for each `given` tensor, where whatever reads one of them gets the given one."""
+        model = self._exposing(list(given))
+        for node in model.graph.node:
+            node.input[:] = [MARK + name if name in given else name for name in node.input]
+        feeds = {MARK + name: array for name, array in given.items()}
+        model.graph.input.extend(_declared(*each) for each in feeds.items())
+        with _reported(), tempfile.TemporaryDirectory() as folder:
+            outputs = _run(model, {**inputs, **feeds}, self.graph.path.parent, kept := Path(folder, "optimised.onnx"))
+            return Answer(outputs, _rounded(onnx.load(kept, load_external_data=False)))
+
+    def _types(self, names: Sequence[str]) -> dict[str, str]:
+        session = _session(self._exposing(names), self.graph.path.parent, optimises=False)
+        return {each.name: each.type for each in session.get_outputs()}
+
+    def _exposing(self, names: Sequence[str]) -> ModelProto:
+        model = ModelProto()
+        model.CopyFrom(self.model)
+        present = {each.name for each in model.graph.output}
+        model.graph.output.extend(ValueInfoProto(name=name) for name in names if name not in present)
+        return model
+
+    def _embed_shapes(self) -> None:
+        """onnxruntime infers shapes before it reads external data."""
+        for tensor in self.model.graph.initializer:
+            array = self.graph.constants.get(tensor.name)
+            if tensor.data_location == tensor.EXTERNAL and array is not None and array.size <= SHORT:
+                tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+    def _respect_bias_scales(self) -> None:
+        """onnxruntime may ignore the scale of an int32 bias. It rounds a float one to the right units, as we do."""
+        graph = self.model.graph
+        for node in graph.node:
+            if node.output and (floats := self.fusion.rescaled_biases.get(node.output[0])) is not None:
+                position = 2 if node.op_type != "Add" else int(node.input[1] in self.fusion.statics)
+                node.input[position] = f"{MARK}{node.output[0]}:bias"
+                graph.initializer.append(numpy_helper.from_array(floats, node.input[position]))
+
+
+def _declared(name: str, array: Array) -> ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+
+def _session(model: ModelProto, folder: Path, optimised: Path | None = None, *, optimises: bool = True) -> Any:
+    import onnxruntime
+
+    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+    # The last level only changes layouts, but renames tensors as it does.
+    options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if optimises else levels.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = FATAL, 1
+    options.optimized_model_filepath = str(optimised or "")
+    for setting in (SETTINGS | {"session.model_external_initializers_file_folder_path": str(folder)}).items():
+        options.add_session_config_entry(*setting)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+
+
+def _run(
+    model: ModelProto, inputs: Mapping[str, Array], folder: Path, optimised: Path | None = None
+) -> dict[str, Array]:
+    session = _session(model, folder, optimised)
+    types = {each.name: each.type.tensor_type.elem_type for each in model.graph.input}
+    feeds = {
+        name: np.asarray(array, helper.tensor_dtype_to_np_dtype(types[name]), order="C")
+        for name, array in inputs.items()
+        if name in types
+    }
+    return dict(zip((each.name for each in session.get_outputs()), session.run(None, feeds), strict=True))
+
+
+def _rounded(optimised: ModelProto) -> set[str]:
+    inputs, found = {each.name for each in optimised.graph.input}, set[str]()
+    for node in optimised.graph.node:
+        rounds = node.op_type in IN_FLOATS or (node.op_type == "QuantizeLinear" and node.input[0] not in inputs)
+        if rounds or not found.isdisjoint(node.input) or (node.op_type == "QLinearAdd" and not _adds_with_fma()):
+            found.update(node.output)
+    return found
+
+
+@cache
+def _adds_with_fma() -> bool:
+    """Whether QLinearAdd has the arithmetic here that it has with AVX2. These scales make many sums near ties."""
+    scales, zeros = np.array([0.03, 0.07, 0.02], np.float32), np.array([3, -5, 7], np.int8)
+    a, b = np.meshgrid(*[np.arange(-128, 128).astype(np.int8)] * 2)
+    operands = a, scales[0], zeros[0], b, scales[1], zeros[1], scales[2], zeros[2]
+    feeds = {f"x{number}": np.asarray(each) for number, each in enumerate(operands)}
+    node = helper.make_node("QLinearAdd", list(feeds), ["y"], domain=MICROSOFT)
+    graph = helper.make_graph([node], "add", [_declared(*each) for each in feeds.items()], [_declared("y", a)])
+    opsets = [helper.make_opsetid("", 13), helper.make_opsetid(MICROSOFT, 1)]
+    theirs = _run(helper.make_model(graph, opset_imports=opsets, ir_version=7), feeds, Path())["y"]
+    left, right, constant = tiny.Weights.of(scales.tolist(), zeros.tolist()).numbers
+    return np.array_equal(theirs, np.clip(np.rint(fma(a, left, fma(b, right, constant))), -128, 127))

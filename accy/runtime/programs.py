@@ -1,0 +1,402 @@
+"""A program, from a file or from Python, and all that users can do with one."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from numbers import Integral
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
+
+from accy.backends.base import Backend, Options, Result
+from accy.backends.ref import Reference
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.text import abridged, new_context, parse_module, print_module, verify
+from accy.dialects.tiny.interpreter import inputs_of, outputs_of
+from accy.frontends.tracing.bodies import trace
+from accy.frontends.tracing.operations import Operation
+from accy.frontends.tracing.tensor import Tensor, of_type, traced
+from accy.frontends.tracing.traces import PYTHON, caller, current_scope, is_tracing, located
+from accy.passes.tiny.check_ranges import CheckRanges
+from accy.passes.transforms.grad import grad
+from accy.passes.transforms.jvp import jvp
+from accy.passes.transforms.utils.drafts import Draft, Hooks, require_known
+from accy.passes.transforms.vmap import vmap
+from accy.runtime import driver
+from accy.runtime import semantics as walking
+from accy.runtime.checking.checker import Checker, compare_cycles
+from accy.runtime.checking.verdict import Comparison, NotPassedError, Verdict
+from accy.runtime.semantics import Analysis, Rules, Semantics, as_layer, rebuild
+from accy.runtime.stages.artifact import Artifact, Compiled, Inputs
+from accy.runtime.stages.files import FixedInputs
+from accy.runtime.stages.prepared import Prepared
+from accy.runtime.stages.summaries import with_label
+from accy.support.arrays import PortValues, check_fixed, conform_all, conform_outputs
+from accy.support.collector import collector_paused
+from accy.support.comparison import ANY_TARGET
+from accy.support.diagnostics import Error, Source, UsageError, note, suggestion
+from accy.support.dtypes import Array, TensorSpec
+from accy.support.templates import rendered
+
+# Parameters, by name or by position.
+Selection = str | int | Sequence[str | int] | None
+InAxes = int | Mapping[str, int | None] | Sequence[int | None] | None
+Layers = Mapping[str, Rules] | None
+Target = str | Backend | None
+Hardware = Mapping[str, int] | None
+Keys = Mapping[str, int | str] | None
+# A run's result, its arrays, or the array of a program's only output.
+Outputs = Result | PortValues | ArrayLike
+
+
+class Program:
+    """Nothing changes one: each transform gives a new program."""
+
+    def __init__(
+        self,
+        source: Source,
+        module: ModuleOp | Artifact,
+        data_files: Sequence[Path] = (),
+        fixed: FixedInputs | None = None,
+    ) -> None:
+        """`data_files` are those that its constants came from."""
+        self._fixed = module.provenance.fixed_inputs if isinstance(module, Artifact) else fixed or {}
+        self.source, self.data_files, self._origin = source, data_files, module
+        self.artifact = module if isinstance(module, Artifact) else None
+
+    @staticmethod
+    def of(source: Source) -> "Program":
+        return Program(source, *driver.parse(source))
+
+    @cached_property
+    @collector_paused()
+    def module(self) -> ModuleOp:
+        """An artifact's source is not read unless it is needed."""
+        if isinstance(self._origin, ModuleOp):
+            return self._origin
+        return parse_module(Source(f"the source in {self.source.name}", self._origin.provenance.source_ir))
+
+    # ---- Looking at it ----
+
+    @cached_property
+    def _draft(self) -> Draft:
+        with self._reporting():
+            return Draft(self.module)
+
+    @property
+    def parameters(self) -> dict[str, TensorSpec]:
+        return {name: Operation(op).type for name, op in self._draft.inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, TensorSpec]:
+        outputs = self._draft.outputs.items()
+        return {name: replace(spec_of(value), axis_names=op.record.axis_names) for name, (op, value) in outputs}
+
+    @property
+    def operations(self) -> list[Operation]:
+        """In order, without the parameters."""
+        return [Operation(op) for op, _ in self._draft.steps]
+
+    @property
+    def fixed_inputs(self) -> FixedInputs:
+        return self._fixed
+
+    @property
+    def open_inputs(self) -> Collection[str]:
+        """The inputs that `specialised` looks at."""
+        return ()
+
+    def out(self, name: str) -> int:
+        """An output's position."""
+        with self._reporting():
+            require_known([name], self._draft.outputs, "out", "output")
+        return list(self._draft.outputs).index(name)
+
+    def ir(self, *, locations: bool = False) -> str:
+        return print_module(self.module, locations=locations)
+
+    def __str__(self) -> str:
+        return self.ir()
+
+    def __repr__(self) -> str:
+        if driver.is_lowered(self.module):
+            return f"<Program {self.source.name}, lowered>"
+        sides = (
+            ", ".join(f"{name}: {spec}" for name, spec in side.items()) for side in (self.parameters, self.outputs)
+        )
+        return "<Program ({}) -> ({})>".format(*sides)
+
+    def _repr_html_(self) -> str:
+        sides = {} if driver.is_lowered(self.module) else {"input": self.parameters, "output": self.outputs}
+        ports = [(role, *port) for role, side in sides.items() for port in side.items()]
+        return rendered(
+            "runtime/program.html", name=self.source.name, ports=ports, lines=abridged(self.ir()).splitlines()
+        )
+
+    @property
+    def readable_source(self) -> Source:
+        """The text that its operations' lines are lines of."""
+        return self.source
+
+    def verify(self) -> "Program":
+        """Raise an Error if it is malformed or may overflow."""
+        with self._reporting():
+            verify(self.module)
+            CheckRanges().apply(new_context(), self.module.clone())
+        return self
+
+    # ---- Running it ----
+
+    def specialised(self, inputs: Inputs) -> "Program":
+        """The program for these inputs. Only that of an ONNX model can depend on them."""
+        return self
+
+    @property
+    def default_target(self) -> str:
+        return self.artifact.target if self.artifact else driver.default_target(self.module)
+
+    def settled(self, target: Target, opt: int | None, hw: Hardware, schedule: Keys) -> tuple[Backend, Options]:
+        """What is not given is as in the artifact that the program came from, or else the default."""
+        stored, handle = self.artifact, driver.find_backend(target or self.default_target)
+        usual = stored.options if stored and stored.target == handle.name else Options()
+        given = Options(usual.opt if opt is None else opt, hw or {}, schedule or {})
+        keys = given.schedule or (usual.schedule if given.opt == usual.opt else {})
+        return handle, handle.completed(Options(given.opt, {**usual.hw, **given.hw}, keys))
+
+    def lower(
+        self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None
+    ) -> ModuleOp:
+        """A module of its own: as the program is, or after a target's passes."""
+        with self.source.quoted_in_errors():
+            module = self.module.clone()
+            return driver.lower(module, *self.settled(target, opt, hw, schedule)) if target else module
+
+    @collector_paused()
+    def prepare(
+        self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None, label: str = ""
+    ) -> Prepared:
+        try:
+            handle, options = self.settled(target, opt, hw, schedule)
+            lowered = driver.lower(self.module.clone(), handle, options)
+        except Error as error:
+            raise with_label(self.source.quoted_in(error), label) from None
+        return Prepared(handle, options, self.source, self.module, lowered, label, self.fixed_inputs)
+
+    def compile(
+        self,
+        target: Target = None,
+        opt: int | None = None,
+        hw: Hardware = None,
+        schedule: Keys = None,
+        label: str = "",
+        *,
+        emulate: bool = False,
+    ) -> Compiled:
+        """All the stages in one. A program from an artifact is compiled only if that will not do."""
+        if emulate:
+            target = driver.find_backend(target or self.default_target, emulate=True)
+        if stored := self.artifact:
+            handle, options = self.settled(target, opt, hw, schedule)
+            if not (reason := self._unfit(stored, handle, options)):
+                suited = handle.completed(Options(options.opt)).schedule
+                if not schedule and not suited.items() <= options.schedule.items():
+                    flags = " ".join(f"{key}={value}" for key, value in suited.items())
+                    note(f"{self.source.name} is tuned for another kind of device; --schedule {flags} suits this one")
+                return Compiled(stored, handle, label or None)
+            note(f"{self.source.name} was built for {reason}, so it is compiled again from its source")
+            label = label or stored.label
+        return Compiled(self.prepare(target, opt, hw, schedule, label).artifact())
+
+    def _unfit(self, stored: Artifact, handle: Backend, options: Options) -> str | None:
+        if stored.target != handle.name:
+            return stored.target
+        if stored.revision > handle.revision:
+            problem = f"it is for revision {stored.revision} of {handle.name}, and this one has {handle.revision}"
+            raise Error(f"{self.source.name} is from a newer accy: {problem}", notes=["upgrade accy"])
+        if stored.revision < handle.revision:
+            return f"an older instruction set (revision {stored.revision} of {handle.name}, not {handle.revision})"
+        return "other options" if options != stored.options else None
+
+    def run(
+        self,
+        inputs: Inputs,
+        target: Target = None,
+        opt: int | None = None,
+        hw: Hardware = None,
+        schedule: Keys = None,
+        *,
+        emulate: bool = False,
+    ) -> dict[str, Array]:
+        return self.compile(target, opt, hw, schedule, emulate=emulate).run(inputs)
+
+    @property
+    def reference(self) -> Compiled:
+        """Its source on `ref`."""
+        return Compiled(self.prepare("ref").artifact())
+
+    def check(self, inputs: Inputs, outputs: Outputs, *, compiled: Compiled | None = None) -> Verdict:
+        """Raise an Error unless `outputs` are right for `inputs`.
+
+        A `Result` also has its cycles compared with the prediction. Given the `compiled` program that the outputs came
+        from, the check can run its target again, to compare one operation at a time.
+        """
+        if not isinstance(compiled, Compiled | None):
+            raise UsageError(f"compiled= takes what Program.compile returns, not this {type(compiled).__name__}")
+        check_fixed(inputs, self.fixed_inputs)
+        module = Reference(self.lower("ref")).module
+        arrays = conform_all(inputs, inputs_of(module), "input")
+        got = conform_outputs(outputs.outputs if isinstance(outputs, Result) else outputs, outputs_of(module))
+        result = outputs if isinstance(outputs, Result) else Result(got, leeway=ANY_TARGET)
+
+        def run_again(variant: Program) -> dict[str, Array]:
+            if not compiled:
+                return variant.run(arrays, "ref")
+            options = compiled.artifact.options
+            return variant.run(arrays, compiled.handle, options.opt, options.hw, options.schedule)
+
+        rerun = (lambda variant: run_again(Program(self.source, variant))) if compiled else None
+        checker = Checker(module, arrays)
+        comparisons = [checker.compare(got, result.leeway, rerun), *self._compared_with_peers(checker, got, run_again)]
+        if "cycles" in result.report:
+            comparisons.append(compare_cycles(result.report["cycles"], result.report["predicted_cycles"]))
+        if not (verdict := Verdict(comparisons)).passed:
+            raise self.source.quoted_in(NotPassedError(verdict))
+        return verdict
+
+    def _compared_with_peers(
+        self, checker: Checker, outputs: Mapping[str, Array], run: Callable[["Program"], dict[str, Array]]
+    ) -> Iterable[Comparison]:
+        """Comparisons with other runtimes that read the program's file. `run` runs a variant of the program."""
+        return ()
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        """In a trace, it becomes part of that program. Outside one, `ref` runs it. Several outputs come as a dict."""
+        parameters = self.parameters
+        given = dict(zip(parameters, arguments, strict=False)) | named
+        if len(arguments) + len(named) != len(parameters) or given.keys() != parameters.keys():
+            raise located(Error(f"this program takes one value for each of ({', '.join(parameters)})"))
+        outputs = self._inlined(given) if is_tracing() else self.reference.run(given)
+        return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+    def _inlined(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+        scope, span = current_scope("a program")
+
+        def handle(op: Operation, *operands: Tensor) -> Tensor:
+            if not isinstance(op.ir, tiny.Input):
+                return op(*operands)
+            name = op.ir.record.name
+            return Tensor(scope, of_type(given[name], op.type, f"the value for '{name}'", scope, span))
+
+        outputs = walking.walk(self._draft, handle)[0]
+        return {name: traced(outputs[name]._value.ssa, scope, spec.axis_names) for name, spec in self.outputs.items()}
+
+    # ---- Transforms ----
+
+    def jvp(self, wrt: Selection = None, *, hooks: Layers = None) -> "Program":
+        with self._reporting():
+            return self._derived(jvp(self._draft, self._names(wrt), _hooks(hooks, "linearize", "jvp")))
+
+    def grad(self, wrt: Selection = None, *, of: str | None = None, hooks: Layers = None) -> "Program":
+        return self._reversed(wrt, of, hooks, with_value=False)
+
+    def value_and_grad(self, wrt: Selection = None, *, of: str | None = None, hooks: Layers = None) -> "Program":
+        return self._reversed(wrt, of, hooks, with_value=True)
+
+    def _reversed(self, wrt: Selection, of: str | None, layers: Layers, *, with_value: bool) -> "Program":
+        with self._reporting():
+            hooks = _hooks(layers, "linearize", "seed", "pullback")
+            return self._derived(grad(self._draft, self._names(wrt), of, hooks, with_value=with_value))
+
+    def vmap(self, size: int, in_axes: InAxes = 0, *, axis_name: str = "", hooks: Layers = None) -> "Program":
+        with self._reporting():
+            names = list(self._draft.inputs)
+            if isinstance(in_axes, tuple | list):
+                if len(in_axes) != len(names):
+                    raise Error(f"in_axes has {len(in_axes)} entries, but the parameters are ({', '.join(names)})")
+                in_axes = dict(zip(names, in_axes, strict=True))
+            axes: Mapping[str, Any] = in_axes if isinstance(in_axes, Mapping) else dict.fromkeys(names, in_axes)
+            for number in (size, *(axis for axis in axes.values() if axis is not None)):
+                if not isinstance(number, Integral) or isinstance(number, bool):
+                    raise Error(f"vmap takes a size, and for each parameter an axis or None; {number!r} is neither")
+            return self._derived(vmap(self._draft, int(size), axes, str(axis_name), _hooks(hooks, "batch")))
+
+    # ---- Users' semantics ----
+
+    def interpret(self, semantics: Semantics) -> Any:
+        return self.analyze(semantics).result
+
+    def analyze(self, semantics: Semantics) -> Analysis:
+        with self._reporting():
+            result, values = walking.interpret(self._draft, semantics)
+        return Analysis(self._derived(result) if isinstance(result, Draft) else result, values)
+
+    def rewrite(self, rules: Rules) -> "Program":
+        with self._reporting():
+            return self._derived(_applied(as_layer(rules), "rule", self._draft))
+
+    def _derived(self, draft: Draft) -> "Program":
+        verify(draft.module)
+        return Program(self.source, draft.module, self.data_files, self.fixed_inputs)
+
+    def _names(self, selection: Selection) -> list[str] | None:
+        if selection is None:
+            return None
+        by_position: dict[Any, Any] = dict(enumerate(self._draft.inputs))
+        items: Any = selection if isinstance(selection, tuple | list | range | KeysView) else [selection]
+        return [by_position.get(item, item) if isinstance(item, Integral) else item for item in items]
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            with collector_paused():
+                yield
+        except Error as error:
+            self.source.quoted_in(located(error))
+            raise
+
+
+def _applied(layer: walking.Layer, role: str, draft: Draft) -> Draft:
+    result: Draft = rebuild(draft, layer, role, finishes=False)[0]
+    return result
+
+
+def _hooks(layers: Layers, *phases: str) -> Hooks:
+    if not isinstance(layers, Mapping | None):
+        raise Error(f"hooks are a dict from a phase, here {' or '.join(phases)}, to its rules")
+    for phase in layers or ():
+        if phase not in phases:
+            raise Error(
+                f"this transform has no phase {phase!r}{suggestion(str(phase), phases)}",
+                notes=[f"it has {', '.join(phases)}"],
+            )
+    return {phase: partial(_applied, as_layer(rules), f"{phase} hook") for phase, rules in (layers or {}).items()}
+
+
+def program(*positional: Any, **named: Any) -> Callable[[Callable[..., Any]], Program]:
+    """A decorator that takes the types of a function's parameters, and traces it."""
+    span = caller()[0]
+    if len(positional) == 1 and callable(positional[0]) and hasattr(positional[0], "__code__"):
+        raise located(Error("accy.program needs the parameters' types, as in @accy.program(x=accy.f32(4))"))
+
+    @collector_paused()
+    def decorate(function: Callable[..., Any]) -> Program:
+        return Program(PYTHON, trace(function, positional, named, span))
+
+    return decorate
+
+
+def load(path: str | Path, *, dims: Mapping[str, int] | None = None, inputs: Inputs | None = None) -> Program:
+    """Read a .tiny, .onnx, .mlir, .simt or .accy file. `dims` and `inputs` settle an ONNX model's shapes."""
+    if driver.is_onnx(path := Path(path)):
+        model: Program = resolve_name(driver.IMPORTER)(path, dims or {}, {} if inputs is None else inputs)
+        return model
+    if dims or inputs:
+        raise UsageError(f"only an .onnx file has dimensions to settle, and {path} is none")
+    if driver.is_artifact(path):
+        return Program(Source(str(path), ""), Artifact.read(path))
+    return Program.of(driver.read_source(path))

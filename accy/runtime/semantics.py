@@ -1,0 +1,185 @@
+"""Walks a program with the user's own meaning for each operation."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from accy.backends.base import Options
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.frontends.tracing.bodies import add_outputs
+from accy.frontends.tracing.operations import NAMES, Operation
+from accy.frontends.tracing.tensor import Tensor, of_type, traced
+from accy.frontends.tracing.traces import caller, located, tracing
+from accy.passes.transforms.utils.drafts import Draft, Writer
+from accy.runtime.driver import lower
+from accy.support.diagnostics import Error, Span, suggestion
+
+Handler = Callable[..., Any]
+# Functions that are made of other operations, and other libraries' names.
+NEAR_MISSES = (
+    "relu",
+    "clip",
+    "mean",
+    "softmax",
+    "argmax",
+    "multiply",
+    "subtract",
+    "divide",
+    "negative",
+    "dot",
+    "select",
+)
+
+
+class Semantics:
+    """A method named after an operation, `mul(self, op, a, b)`, gives its value. `default` does for the others."""
+
+    def __init_subclass__(cls) -> None:
+        for name in NEAR_MISSES:
+            if inspect.isfunction(vars(cls).get(name)):
+                raise located(
+                    Error(f"there is no operation '{name}', so this handler would never run", notes=[", ".join(NAMES)])
+                )
+
+    def default(self, op: Operation, *operands: Any) -> Any:
+        raise Error(f"{type(self).__name__} has no handler for {op.name}, and no default", span_of(op.ir))
+
+    def finish(self, outputs: dict[str, Any]) -> Any:
+        """From the outputs' values, what `interpret` returns."""
+        return outputs
+
+
+class Layer(Semantics):
+    """Its values are traced tensors, and its default builds the operation again, so `interpret` gives a program.
+
+    A handler that returns None declines, and leaves the operation as it is.
+    """
+
+    def default(self, op: Operation, *operands: Any) -> Any:
+        return op(*operands)
+
+
+class Lowering(Semantics):
+    """Its values are xDSL's, and it finishes with a module: in the `tiny` dialect, or lowered for a target."""
+
+    def __init__(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> None:
+        self.target, self.opt, self.hw, self.builder = target, opt, hw or {}, Writer()
+
+    def default(self, op: Operation, *operands: Any) -> Any:
+        self.builder.location = op.ir.location
+        (value := self.builder.like(op.ir, *operands)).name_hint = op.ir.result.name_hint
+        return value
+
+    def finish(self, outputs: dict[str, Any]) -> ModuleOp:
+        for name, value in outputs.items():
+            self.builder.location = value.owner.location
+            self.builder.output(value, tiny.Name(name))
+        module, self.builder = self.builder.draft().module, Writer()
+        return lower(module, self.target, Options(self.opt, self.hw)) if self.target else module
+
+
+Rules = Layer | Mapping[str, Handler]
+
+
+def as_layer(rules: Any) -> Layer:
+    """A mapping has a handler under each operation's name, and may have a `default`."""
+    if isinstance(rules, Layer):
+        return rules
+    if not isinstance(rules, Mapping):
+        raise Error(f"rules are an accy.Layer, or a dict from operations' names to handlers, not {rules!r}")
+    layer = Layer()
+    for name, handler in rules.items():
+        if name not in (*NAMES, "default"):
+            raise Error(f"there is no operation {name!r}{suggestion(str(name), NAMES)}", notes=[", ".join(NAMES)])
+        if not callable(handler):
+            raise Error(f"the rule for {name} must be a function, not {type(handler).__name__}")
+        setattr(layer, name, handler)
+    return layer
+
+
+def walk(draft: Draft, handle: Callable[..., Any]) -> tuple[dict[str, Any], dict[SSAValue, Any]]:
+    """The outputs' values, and every operation's."""
+    values: dict[SSAValue, Any] = {}
+    for op, operands in draft.inputs_and_steps:
+        values[op.result] = handle(Operation(op, draft.origin(op)), *(values[operand] for operand in operands))
+    return {name: values[value] for name, (_, value) in draft.outputs.items()}, values
+
+
+def _handler(semantics: Semantics, op: Operation) -> Handler:
+    # An attribute of the user's own, such as a list called `log`, is no handler.
+    return handler if callable(handler := getattr(semantics, op.name, None)) else semantics.default
+
+
+def _handled(handler: Handler, op: Operation, operands: tuple[Any, ...]) -> Any:
+    try:
+        return handler(op, *operands)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        raise Error(
+            f"a handler for {op.name} takes the operation and {len(operands)} operands", _place(handler)
+        ) from None
+
+
+def _place(handler: Handler) -> Span:
+    code = getattr(inspect.unwrap(getattr(handler, "func", handler)), "__code__", None)
+    return Span(code.co_filename, code.co_firstlineno, 1, code.co_firstlineno + 1, 1) if code else caller()[0]
+
+
+def interpret(draft: Draft, semantics: Semantics) -> tuple[Any, dict[SSAValue, Any]]:
+    """What the semantics finishes with, which is a Draft if it is a layer's tensors; and each operation's value."""
+    if not isinstance(semantics, Semantics):
+        raise Error(f"a semantics is an instance of a subclass of accy.Semantics, not {semantics!r}")
+    if isinstance(semantics, Layer):
+        return rebuild(draft, semantics, "rule", finishes=True)
+    outputs, values = walk(draft, lambda op, *operands: _handled(_handler(semantics, op), op, operands))
+    return semantics.finish(outputs), values
+
+
+def rebuild(draft: Draft, layer: Layer, role: str, *, finishes: bool) -> tuple[Any, dict[SSAValue, Any]]:
+    with tracing(write := Writer()) as scope:
+
+        def handle(op: Operation, *operands: Tensor) -> Tensor:
+            scope.builder, handler = write.copying(op.ir, draft), _handler(layer, op)
+            if (result := _handled(handler, op, operands)) is None:
+                return op(*operands)
+            value = of_type(result, op.type, f"what the {role} for {op.name} returns", scope, _place(handler))
+            return Tensor(scope, value)
+
+        outputs, values = walk(draft, handle)
+        for name, (output, _) in draft.outputs.items():
+            outputs[name] = traced(outputs[name]._value.ssa, scope, output.record.axis_names)
+        result = layer.finish(outputs) if finishes else outputs
+        parts = (
+            result.values() if isinstance(result, Mapping) else result if isinstance(result, tuple | list) else [result]
+        )
+        if not any(isinstance(part, Tensor) for part in parts):
+            return result, values
+        add_outputs(result, scope, caller()[0])
+    return write.draft(), values
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What a semantics found: the `result` that it finished with, and `analysis[op]`, its value for an operation."""
+
+    result: Any
+    _values: Mapping[SSAValue, Any]
+
+    def __getitem__(self, op: Operation) -> Any:
+        """In a hook, that is its value for `op.source`."""
+        if (source := op.source) is None or source.ir.result not in self._values:
+            raise Error(
+                f"this {op.name} does not come from an operation of the program that was analysed", span_of(op.ir)
+            )
+        return self._values[source.ir.result]
+
+    def rules(self, **handlers: Handler) -> dict[str, Handler]:
+        """For `rewrite` or a hook. Each handler takes this analysis ahead of its usual arguments."""
+        return {name: partial(handler, self) for name, handler in handlers.items()}

@@ -1,0 +1,154 @@
+"""A program's code, ready to be saved or loaded; and that code once it is loaded."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from accy.backends.base import Backend, Core, Executable, Report, Result
+from accy.backends.watching import Watch, Wave
+from accy.runtime.driver import find_backend
+from accy.runtime.stages.files import Contents, decoded, encoded, read_artifact, write_artifact
+from accy.runtime.stages.input_ranges import explaining_default_ranges
+from accy.runtime.stages.layers import cycles_of
+from accy.runtime.stages.summaries import KernelSummary, Stage
+from accy.support.arrays import PortValues, check_fixed, conform_all
+from accy.support.diagnostics import Error, UsageError
+from accy.support.dtypes import Array, Port
+
+Inputs = PortValues
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Artifact(Contents, Stage):
+    # The one that made it, if that was in this process.
+    handle: Backend | None = None
+
+    @staticmethod
+    def read(path: Path) -> "Artifact":
+        return Artifact(**vars(read_artifact(path)))
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Artifact":
+        return Artifact(**vars(decoded(Path("<bytes>"), data)))
+
+    def __bytes__(self) -> bytes:
+        return b"".join(encoded(self))
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Artifact"], tuple[bytes]]:
+        """To another process it goes as its file would."""
+        return Artifact.from_bytes, (bytes(self),)
+
+    def __repr__(self) -> str:
+        return self._described(self.target)
+
+    @property
+    def kernels(self) -> Sequence[KernelSummary]:
+        return self.provenance.kernels
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the program, the options, the code and the constants. Paths, lines and labels have no part in it."""
+        image, options = self.image, self.options
+        parts = [hashlib.sha256(part).hexdigest() for part in (*image.code, *(data for _, data in image.constants))]
+        facts = self.target, self.revision, options.opt, options.schedule, image.hardware, self.provenance.source_digest
+        return hashlib.sha256(json.dumps([facts, parts], sort_keys=True).encode()).hexdigest()
+
+    def save(self, path: str | Path) -> None:
+        """The file is replaced whole or left as it was."""
+        write_artifact(Path(path), self)
+
+    def load(self, target: Backend | None = None, label: str | None = None) -> "Compiled":
+        """With the handle that made it, or with another one on the same target."""
+        loaded = Compiled(self, target, label)
+        _ = loaded.executable
+        return loaded
+
+
+class Compiled(Stage):
+    """A loaded program, which can be run many times."""
+
+    def __init__(self, artifact: Artifact, handle: Backend | None = None, label: str | None = None) -> None:
+        self.artifact, self.label = artifact, artifact.label if label is None else label
+        self.handle = find_backend(handle or artifact.handle or artifact.target)
+        if (self.handle.name, self.handle.revision) != (artifact.target, artifact.revision):
+            made, given = (
+                f"{name} (revision {revision})"
+                for name, revision in ((artifact.target, artifact.revision), (self.handle.name, self.handle.revision))
+            )
+            raise self.labelled(
+                UsageError(
+                    f"this artifact is for {made}, not for {given}",
+                    notes=["accy.load(path).compile() compiles it again"],
+                )
+            )
+
+    def __repr__(self) -> str:
+        return self._described(self.artifact.target)
+
+    @cached_property
+    def executable(self) -> Executable:
+        """`Program.compile` leaves it until it is needed, so that a program can be saved where it cannot run."""
+        try:
+            return self.handle.load(self.artifact.image)
+        except Error as error:
+            raise self.labelled(error) from None
+
+    @property
+    def kernels(self) -> Sequence[KernelSummary]:
+        return self.artifact.kernels
+
+    @property
+    def device(self) -> str:
+        return self.executable.device
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [binding.port for binding in self.artifact.image.inputs]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [binding.port for binding in self.artifact.image.outputs]
+
+    def save(self, path: str | Path) -> None:
+        self.artifact.save(path)
+
+    def estimate(self) -> Report:
+        """The predicted cycles, in all and by layer. Nothing is run."""
+        return self.executable.estimate()
+
+    def measure(
+        self, inputs: Inputs, *, timeline: bool = False, wave: str | Path | None = None, layer: int | str | None = None
+    ) -> Result:
+        """The outputs, and the target's counters. Arrays that are no input of the program are ignored.
+
+        A core can also give its `timeline`, and write a `wave`: of the whole run, or of one `layer`.
+        """
+        try:
+            arrays, executable = self._conformed(inputs), self.executable
+            if layer is not None and not wave:
+                raise UsageError("a layer goes with a wave")
+            if isinstance(executable, Core):
+                cycles = None if layer is None else cycles_of(layer, self.estimate())
+                recorded = Wave(Path(wave), cycles) if wave else None
+                result = executable.run(arrays, Watch(timeline, recorded))
+            elif wave:
+                raise UsageError(f"{self.artifact.target} has no waveforms; the targets that have are tpu and gpu")
+            else:
+                result = executable.run(arrays)
+        except Error as error:
+            raise self.labelled(error) from None
+        outputs = {port.name: np.asarray(result.outputs[port.name], port.spec.dtype.portable) for port in self.outputs}
+        return replace(result, outputs=outputs)
+
+    def run(self, inputs: Inputs) -> dict[str, Array]:
+        return self.measure(inputs).outputs
+
+    def _conformed(self, inputs: Inputs) -> dict[str, Array]:
+        check_fixed(inputs, self.artifact.provenance.fixed_inputs)
+        with explaining_default_ranges(self.artifact.provenance):
+            return conform_all(inputs, self.inputs, "input")

@@ -1,0 +1,128 @@
+"""A program that a target's passes have lowered."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from io import StringIO
+from pathlib import PurePath
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.printer import Printer
+
+from accy.backends.base import Backend, Kernel, Options, entry_name
+from accy.dialects.kernel.work import BASELINES
+from accy.dialects.locations import location, span_of, statement_of
+from accy.dialects.text import print_module
+from accy.passes.tiny.expand_calls import expand_calls
+from accy.runtime.driver import is_lowered
+from accy.runtime.stages.artifact import Artifact
+from accy.runtime.stages.files import FixedInputs
+from accy.runtime.stages.summaries import GENERATED, GIVEN, KernelIR, KernelSummary, Schedule, Stage
+from accy.support.collector import collector_paused
+from accy.support.diagnostics import Error, Source
+
+
+class Prepared(Stage):
+    """`lowered` is what the handle's pipeline made of `original`. Nothing changes either."""
+
+    def __init__(
+        self,
+        handle: Backend,
+        options: Options,
+        source: Source,
+        original: ModuleOp,
+        lowered: ModuleOp,
+        label: str = "",
+        fixed_inputs: FixedInputs | None = None,
+    ) -> None:
+        self.handle, self.options, self.label, self.fixed_inputs = handle, options, label, fixed_inputs or {}
+        self._source, self._original, self._lowered = source, original, lowered
+
+    def __repr__(self) -> str:
+        return self._described(self.handle.name)
+
+    @cached_property
+    def _kernels(self) -> list[Kernel]:
+        with self._reporting():
+            return self.handle.kernels(self._lowered)
+
+    @cached_property
+    def kernels(self) -> tuple[KernelSummary, ...]:
+        summaries, seen, taken = [], Counter[str](), {kernel.name for kernel in self._kernels}
+        origin = GIVEN if is_lowered(self._original) else GENERATED
+        for index, (_, name, line, plan) in enumerate(self._kernels):
+            seen[name] += 1
+            while seen[name] > 1 and f"{name}.{seen[name]}" in taken:
+                seen[name] += 1
+            summary = KernelSummary(
+                index=index,
+                work_item=name + f".{seen[name]}" * (seen[name] > 1),
+                entry=entry_name(index, name),
+                line=line,
+                schedule=Schedule(plan.schedule or "given", BASELINES.get(plan.schedule, plan.block)),
+                grid=plan.grid,
+                block=plan.block,
+                arguments=plan.arguments,
+                fingerprint=self._printed(index).fingerprint,
+                format=self.handle.format,
+                origin=origin,
+            )
+            summaries.append(summary)
+        return tuple(summaries)
+
+    def kernel_ir(self, key: int | str) -> KernelIR:
+        """By its index, or by its work item's id."""
+        return self._printed(self.kernel(key).index)
+
+    def _printed(self, index: int) -> KernelIR:
+        Printer(text := StringIO()).print_op(self._kernels[index].op)
+        return KernelIR(text.getvalue())
+
+    def ir(self, *, locations: bool = False) -> str:
+        return print_module(self._lowered, locations=locations)
+
+    def assembly(self) -> str:
+        with self._reporting():
+            return self.handle.assembly(self._lowered)
+
+    def binary(self) -> bytes:
+        with self._reporting():
+            return self.handle.binary(self._lowered)
+
+    def artifact(self, label: str | None = None) -> Artifact:
+        with self._reporting():
+            image = self.handle.build(self._lowered)
+            if not image.outputs:
+                raise Error(f"{self._source.name} has no output")
+        label = self.label if label is None else label
+        return Artifact(self.handle.name, self.handle.revision, self.options, image, self, label, self.handle)
+
+    @cached_property
+    def _portable(self) -> ModuleOp:
+        """The original, as far as it can be with no need of this process's rules, and with no folder's name."""
+        module = self._original.clone()
+        with self._reporting():
+            expand_calls(module, lambda call: call.has_rule("expand"))
+        for op in module.walk():
+            if span := span_of(op):
+                op.location = location(replace(span, file=PurePath(span.file).name), statement_of(op))
+        return module
+
+    @property
+    def source_ir(self) -> str:
+        return print_module(self._portable, locations=True)
+
+    @cached_property
+    def source_digest(self) -> str:
+        return hashlib.sha256(print_module(self._portable).encode()).hexdigest()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            with collector_paused(), self._source.quoted_in_errors():
+                yield
+        except Error as error:
+            raise self.labelled(error) from None

@@ -1,0 +1,219 @@
+"""Runs many independent jobs, on local processes or on the workers of a Dask cluster."""
+
+import hashlib
+import multiprocessing
+import os
+import pickle
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from itertools import islice
+from pathlib import Path
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from accy.support import progress
+from accy.support.diagnostics import Error, ToolError, UsageError
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+# Answers come in order, so this many jobs may be under way behind a slow one.
+AHEAD = 1024
+CONNECT_SECONDS = 15
+SOURCE_SUFFIXES = (".py", ".lark", ".sv", ".cpp", ".vlt")
+
+
+class Died:
+    """In place of the answer of a job that kills each process that tries it."""
+
+
+class Workers(Protocol):
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+        """The function, the items and the answers travel as pickles. A job may run more than once.
+
+        Bind large data that all jobs need to the function: it travels only once to each worker.
+        """
+
+
+@contextmanager
+def workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
+    """`jobs` local processes, by default one for each core; or those of the Dask scheduler at `cluster`."""
+    if jobs is not None and cluster is not None:
+        raise UsageError("--jobs counts local processes, so it cannot go with --cluster")
+    if jobs is not None and jobs < 1:
+        raise UsageError("--jobs must be at least 1")
+    pool = _Local(jobs or cores()) if cluster is None else _Cluster(cluster)
+    try:
+        yield pool
+    finally:
+        pool.close()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+class _Local:
+    def __init__(self, count: int) -> None:
+        self.count, self.folder = count, tempfile.TemporaryDirectory(prefix="accy-")
+        self.executor = self._started()
+
+    def _started(self) -> Executor:
+        context = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(self.count, context, _prepare_process, (self.folder.name,))
+
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+        source, waiting, futures = iter(items), deque[Item](), deque[Future[Answer]]()
+        with tempfile.NamedTemporaryFile(dir=self.folder.name, delete=False) as pickled:
+            pickle.dump(function, pickled)
+        suspect = False
+        while True:
+            waiting.extend(islice(source, AHEAD - len(waiting)))
+            if not waiting:
+                return
+            try:
+                # A death takes the whole pool with it. Run alone, the oldest job shows whether it was the cause.
+                for item in list(islice(waiting, len(futures), 1 if suspect else None)):
+                    futures.append(self.executor.submit(_run_in_process, pickled.name, item))
+                yield futures.popleft().result()
+            except BrokenProcessPool:
+                self.executor.shutdown()
+                self.executor, futures = self._started(), deque()
+                if not suspect:
+                    suspect = True
+                    continue
+                yield Died()
+            suspect = False
+            waiting.popleft()
+
+    def close(self) -> None:
+        # Python 3.14 is the first with terminate_workers.
+        processes = list(self.executor._processes.values())  # type: ignore[attr-defined]
+        for process in processes:
+            process.terminate()
+        self.executor.shutdown(cancel_futures=True)
+        self.folder.cleanup()
+
+
+def _prepare_process(folder: str) -> None:
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            shutil.rmtree(folder, ignore_errors=True)
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    # The parent takes Ctrl-C, and then asks each job to stop, which lets it end a Verilator build.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()
+    # Standard output is for the command's results.
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    progress.silence()
+
+
+@lru_cache(maxsize=1)
+def _unpickled(path: str) -> Any:
+    return pickle.loads(Path(path).read_bytes())
+
+
+def _run_in_process(function: str, item: object) -> Any:
+    def leave(*_: object) -> NoReturn:
+        raise SystemExit
+
+    try:
+        # Only in a job: a process that unwinds from the pool's queue leaves half a message for the next.
+        signal.signal(signal.SIGTERM, leave)
+        return _unpickled(function)(item)
+    except SystemExit:
+        # The pool would report it as the job's answer, and go on to the next.
+        os._exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+class _Cluster:
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise ToolError(
+                "--cluster needs Dask", notes=["install it with `pip install 'accy[distributed]'`"]
+            ) from None
+        self.address, self.killed = address, distributed.KilledWorker
+        try:
+            self.client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        try:
+            self._require_a_worker()
+        except Error:
+            self.close()
+            raise
+
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+        source, futures = iter(items), deque[Any]()
+        with warnings.catch_warnings():
+            # Dask advises scattering large data, but that is lost with its worker, and a task's answer is not.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            pickled = self.client.submit(bytes, pickle.dumps(function), pure=False)
+        while True:
+            for item in islice(source, AHEAD - len(futures)):
+                futures.append(self.client.submit(_run_on_worker, source_digest(), pickled, item, pure=False))
+            if not futures:
+                return
+            try:
+                yield self._result(futures.popleft())
+            except self.killed:
+                yield Died()
+            except CancelledError:
+                raise Error(f"lost the connection to the Dask scheduler at {self.address}") from None
+
+    def _result(self, future: Any) -> Any:
+        while True:
+            try:
+                return future.result(timeout=CONNECT_SECONDS)
+            except TimeoutError:
+                if not future.done():
+                    self._require_a_worker()
+                elif future.status == "error":
+                    raise
+
+    def _require_a_worker(self) -> None:
+        try:
+            self.client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+        except TimeoutError:
+            how = f"start one with `dask worker {self.address} --nthreads 1`"
+            raise Error(f"the Dask scheduler at {self.address} has no workers", notes=[how]) from None
+
+    def close(self) -> None:
+        self.client.close()
+
+
+@cache
+def source_digest() -> str:
+    """Of the compiler and the RTL, as this process first found them."""
+    digest, package = hashlib.sha256(), Path(__file__).parents[1]
+    for folder, folders, files in os.walk(package, followlinks=True):
+        folders.sort()
+        for name in sorted(files):
+            if name.endswith(SOURCE_SUFFIXES):
+                digest.update(hashlib.sha256(Path(folder, name).read_bytes()).digest())
+    return digest.hexdigest()
+
+
+def _run_on_worker(digest: str, function: bytes, item: object) -> object:
+    if digest != source_digest():
+        raise ToolError(
+            "a Dask worker has other sources of accy than this command, so its answers would be about those",
+            notes=["install the same accy on each worker, and start it again"],
+        )
+    progress.silence()
+    return pickle.loads(function)(item)

@@ -1,0 +1,115 @@
+"""The kernel module that lowering builds: its buffers, where each value lies in them, and the kernels between them."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import replace
+from typing import Any
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.kernel import memory
+from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
+from accy.dialects.kernel.device import Device
+from accy.dialects.kernel.sources import Source
+from accy.dialects.locations import label_of
+from accy.dialects.records import EMPTY
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.ranges import Ranges
+from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.spaces import map_space
+from accy.passes.layouts import Space, Strided, Tensor, layout_for_output, readers
+from accy.passes.rewrites import Rewrites
+from accy.support.dtypes import DType, Interval
+
+fired = Rewrites("lower-to-kernel", "copy", "stored transposed")
+
+Body = Callable[[Emitter, Sequence[SSAValue]], SSAValue]
+
+
+def first_operand(emit: Emitter, values: Sequence[SSAValue]) -> SSAValue:
+    return values[0]
+
+
+class Buffers:
+    def __init__(self, device: Device, module: ModuleOp) -> None:
+        self.device, self.block, self.ranges = device, Block([memory.Target.of(device)]), Ranges.of(module)
+        # The operation that is being lowered, and the one that each kernel came from.
+        self.origin: Operation = module
+        self.origins: dict[Compute, Operation] = {}
+        self.tensors: dict[SSAValue, Tensor] = {}
+        # The values whose buffers hold them as they were before a cast, with the type of that.
+        self.read_as: dict[SSAValue, DType] = {}
+        self.copies: dict[tuple[Tensor, DType, int], Tensor] = {}
+
+    def __getitem__(self, value: SSAValue) -> Tensor:
+        return self.tensors[value]
+
+    def add(self, op: Operation) -> None:
+        op.location = self.origin.location
+        self.block.add_op(op)
+
+    def new(self, layout: Strided, values: Interval, name: str | None = None) -> Tensor:
+        kind = memory.memory_type(layout.dtype, layout.bytes // layout.dtype.size)
+        self.add(buffer := memory.Buffer.of(memory.Placement(), result_type=kind))
+        buffer.result.name_hint = name
+        return Tensor(buffer.result, layout, values)
+
+    def place(self, value: SSAValue, layout: Strided) -> Tensor:
+        self.tensors[value] = self.new(layout, self.ranges[value].range, value.name_hint)
+        return self.tensors[value]
+
+    def place_result(self, value: SSAValue) -> Tensor:
+        """As an output wants it, or else in rows, and as narrow as its range allows."""
+        spec, is_output = spec_of(value), any(isinstance(op, tiny.Output) for op in readers(value))
+        dtype = spec.dtype.unpacked if is_output else self.ranges.storage(value)
+        rows = Strided.rows(dtype, spec.shape)
+        tensor = self.place(value, layout_for_output(value, replace(spec, dtype=dtype)) or rows)
+        fired("stored transposed", tensor.layout != rows)
+        return tensor
+
+    def alias(self, op: tiny.TinyOp[Any], tensor: Tensor) -> None:
+        """The result is its first operand's elements, as `tensor` shows them."""
+        self.tensors[op.result] = tensor._replace(range=self.ranges[op.result].range)
+        if op.operands[0] in self.read_as:
+            self.read_as[op.result] = self.read_as[op.operands[0]]
+
+    def copied(self, tensor: Tensor, dtype: DType, addend: int = 0) -> Tensor:
+        def body(emit: Emitter, values: Sequence[SSAValue]) -> SSAValue:
+            return emit.op(arith.AddiOp, values[0], emit.constant(addend)) if addend else values[0]
+
+        if (key := (tensor, dtype, addend)) not in self.copies:
+            fired("copy")
+            self.copies[key] = self.new(Strided.rows(dtype, tensor.layout.shape), tensor.range.plus(addend))
+            self.compute(map_space([tensor, self.copies[key]]), body)
+        return self.copies[key]
+
+    def compute(self, space: Space, body: Body, combine: Combine = Combine.NONE, **fields: Any) -> None:
+        """The views are the sources, the operands and the output. With nothing to reduce, a source is an operand."""
+        combine = combine if space.reduce else Combine.NONE
+        *read, output = space.views
+        record = Computation(
+            shape=space.shape,
+            reduce=space.reduce,
+            combine=combine,
+            sources=tuple(map(Source.of, read[: combine.sources])),
+            operands=tuple(read[combine.sources :]),
+            output=output,
+            **label_of(self.origin) | fields,
+        )
+        self.add(compute := Compute.of(record, space.buffers))
+        self.origins[compute] = self.origin
+        for dtype in [record.total] * bool(record.sources) + [view.dtype for view in record.operands]:
+            compute.body.insert_arg(register_type(dtype), len(compute.body.args))
+        emit = Emitter(compute.body, self.origin.location)
+        emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))
+
+    def drop_unread(self, optional: Container[Operation]) -> None:
+        """The constants that nothing reads, and such kernels as came from the `optional` operations."""
+        for op in reversed(list(self.block.ops)):
+            if isinstance(op, memory.Constant) or (isinstance(op, Compute) and self.origins[op] in optional):
+                written = op.operands[op.record.output.buffer if isinstance(op, Compute) else 0]
+                if written.has_one_use():
+                    self.block.erase_op(op)
+                    self.block.erase_op(memory.buffer_of(written))

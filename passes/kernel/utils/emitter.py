@@ -1,0 +1,238 @@
+"""Builds the operations inside kernels, each with a source location, and none twice."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import arith, memref, scf
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, LocationAttr, f32, i1, i8, i32, i64
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from accy.dialects.kernel.launch import INDEX
+from accy.dialects.kernel.memory import STORED_AS, element_type
+from accy.dialects.records import R, RecordOp
+from accy.passes.kernel.utils.indices import Linear
+from accy.support.dtypes import DType
+
+LoopBody = Callable[["Emitter", Linear, Sequence[SSAValue]], Sequence[SSAValue] | None]
+
+
+@lru_cache(maxsize=1 << 14)
+def _integer(value: int, is_index: bool) -> Attribute:
+    return IntegerAttr(value, INDEX if is_index else i32)
+
+
+@cache
+def _predicate(kind: type, name: str) -> Attribute:
+    names = arith.CMPF_COMPARISON_OPERATIONS if kind is arith.CmpfOp else arith.CMPI_COMPARISON_OPERATIONS
+    return IntegerAttr(names.index(name), i64)
+
+
+@cache
+def _flags(kind: Any) -> dict[str, Attribute]:
+    """A float operation says that it takes no liberties."""
+    return {"fastmath": arith.FastMathFlagsAttr("none")} if hasattr(kind, "fastmath") else {}
+
+
+class Emitter:
+    """Adds to the end of `block`, or ahead of `before`. `known` has the pure values that are in scope there."""
+
+    def __init__(
+        self,
+        block: Block,
+        location: LocationAttr,
+        before: Operation | None = None,
+        known: dict[Hashable, SSAValue] | None = None,
+    ) -> None:
+        self.block, self.location, self.before = block, location, before
+        self.known = dict(known or {})
+
+    @staticmethod
+    def ahead_of(op: Operation) -> "Emitter":
+        assert op.parent is not None
+        return Emitter(op.parent, op.location, op)
+
+    def move_to(self, op: Operation) -> "Emitter":
+        """`op` is later in the same block."""
+        self.before, self.location = op, op.location
+        return self
+
+    def inside(self, block: Block) -> "Emitter":
+        return Emitter(block, self.location, known=self.known)
+
+    def add(self, op: Operation, location: LocationAttr | None = None) -> Operation:
+        op.location = location or self.location
+        if self.before is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self.before)
+        return op
+
+    def _once(self, key: Hashable, build: Callable[[], Operation]) -> SSAValue:
+        if (value := self.known.get(key)) is None:
+            value = self.known[key] = self.add(build()).results[0]
+        return value
+
+    def op(self, kind: type[Operation], *operands: SSAValue, result: Attribute | None = None) -> SSAValue:
+        """By default, the result has the last operand's type."""
+        types = [result or operands[-1].type]
+        return self._once(
+            (kind, operands, result),
+            lambda: kind.create(operands=operands, result_types=types, properties=_flags(kind)),
+        )
+
+    def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
+        kind = arith.CmpfOp if left.type == f32 else arith.CmpiOp
+        properties = _flags(kind) | {"predicate": _predicate(kind, predicate)}
+        return self._once(
+            (predicate, left, right),
+            lambda: kind.create(operands=(left, right), result_types=[i1], properties=properties),
+        )
+
+    def ours(self, kind: type[RecordOp[R]], record: R, *operands: SSAValue) -> SSAValue:
+        return self._once((kind, operands, record), lambda: kind.of(record, operands))
+
+    def does(self, kind: type[RecordOp[R]], record: R, *operands: SSAValue | Linear) -> RecordOp[R]:
+        """For an operation with effects, which happens each time that it is asked for."""
+        self.add(op := kind.of(record, [self.index(each) if isinstance(each, Linear) else each for each in operands]))
+        return op
+
+    def inline(self, body: Block, arguments: Sequence[SSAValue]) -> SSAValue:
+        """What the body of a `kernel.compute` yields."""
+        values: dict[SSAValue, SSAValue] = dict(zip(body.args, arguments, strict=True))
+        *ops, last = body.ops
+        for op in ops:
+            self.add(op.clone_without_regions(values), op.location)
+        return values[last.operands[0]]
+
+    def constant(self, value: int, *, is_index: bool = False) -> SSAValue:
+        return self._once(
+            (value, is_index),
+            lambda: arith.ConstantOp.create(
+                result_types=[INDEX if is_index else i32], properties={"value": _integer(value, is_index)}
+            ),
+        )
+
+    def real(self, value: float) -> SSAValue:
+        # By its text, since the zeros are equal and a NaN is not equal to itself.
+        return self._once(repr(nearest := float(np.float32(value))), lambda: arith.ConstantOp(FloatAttr(nearest, f32)))
+
+    def as_float(self, value: SSAValue) -> SSAValue:
+        return value if value.type == f32 else self.op(arith.SIToFPOp, value, result=f32)
+
+    def widen(self, value: SSAValue, dtype: DType) -> SSAValue:
+        if dtype.size == 4:
+            return value
+        if dtype.is_float:
+            return self.op(arith.ExtFOp, value, result=f32)
+        return self.op(arith.ExtSIOp if dtype is DType.I8 else arith.ExtUIOp, value, result=i32)
+
+    def rounded(self, value: SSAValue, dtype: DType) -> SSAValue:
+        """The f32 that is the nearest float of that type."""
+        return (
+            value if dtype is DType.F32 else self.widen(self.op(arith.TruncFOp, value, result=STORED_AS[dtype]), dtype)
+        )
+
+    # ---- Indices ----
+
+    def index(self, index: Linear) -> SSAValue:
+        """Adds up the terms in their order, and the constant last, so that indices share what they can."""
+        if not index.terms:
+            return self.constant(index.constant, is_index=True)
+        if (total := self.known.get(index.terms)) is None:
+            *head, (total, factor) = index.terms
+            if factor != 1:
+                total = self.op(arith.MuliOp, total, self.constant(factor, is_index=True))
+            if head:
+                total = self.op(arith.AddiOp, self.index(Linear(tuple(head))), total)
+            self.known[index.terms] = total
+        return self.op(arith.AddiOp, total, self.constant(index.constant, is_index=True)) if index.constant else total
+
+    def apply(self, kind: type[Operation], index: Linear, number: int) -> Linear:
+        return Linear.of(self.op(kind, self.index(index), self.constant(number, is_index=True)))
+
+    def digits(self, index: Linear, sizes: Sequence[int]) -> list[Linear]:
+        """The coordinates of a point that is number `index` among `sizes`, the first of which counts fastest."""
+        digits = []
+        for size in sizes[:-1]:
+            digits.append(self.apply(arith.RemUIOp, index, size))
+            index = self.apply(arith.DivUIOp, index, size)
+        return [*digits, index] if sizes else []
+
+    def is_below(self, index: Linear, limit: int) -> SSAValue:
+        return self.compare("slt", self.index(index), self.constant(limit, is_index=True))
+
+    # ---- Memory ----
+
+    def load(self, memory: SSAValue, index: Linear, dtype: DType) -> SSAValue:
+        if dtype is DType.I4:
+            return self._load_nibble(memory, index)
+        op = memref.LoadOp.create(operands=[memory, self.index(index)], result_types=[element_type(memory)])
+        return self.widen(self.add(op).results[0], dtype)
+
+    def load_once(self, memory: SSAValue, index: Linear, dtype: DType) -> SSAValue:
+        """From memory that the kernel does not write."""
+        if (key := (memory, index, dtype)) not in self.known:
+            self.known[key] = self.load(memory, index, dtype)
+        return self.known[key]
+
+    def _load_nibble(self, memory: SSAValue, index: Linear) -> SSAValue:
+        """Only the odd terms of the index decide which half of a byte it is, and often there are none."""
+        # Division is unsigned, so a negative term gives only its lowest bit.
+        odd = Linear(tuple((value, max(by, 1)) for value, by in index.terms if by % 2), index.constant % 2)
+        even = index + odd * -1
+        place = Linear(tuple((value, by // 2) for value, by in even.terms), even.constant // 2)
+        if odd.terms:
+            place += self.apply(arith.DivUIOp, odd, 2)
+        # No kernel writes packed memory, so both halves can share one load.
+        byte = self.load_once(memory, place, DType.I8)
+
+        def on_top(half: int) -> SSAValue:
+            return self.op(arith.ShLIOp, byte, self.constant(28 - 4 * half))
+
+        if odd.terms:
+            is_low = self.is_below(self.apply(arith.RemUIOp, odd, 2), 1)
+            return self.op(arith.ShRSIOp, self.op(arith.SelectOp, is_low, on_top(0), on_top(1)), self.constant(28))
+        value, by = (byte, 4) if odd.constant else (on_top(0), 28)
+        return self.op(arith.ShRSIOp, value, self.constant(by))
+
+    def store(self, value: SSAValue, memory: SSAValue, index: Linear) -> None:
+        if isinstance(stored := element_type(memory), IntegerType) and stored.bitwidth == 8:
+            value = self.op(arith.TruncIOp, value, result=i8)
+        elif isinstance(widening := value.owner, arith.ExtFOp) and widening.input.type == stored:
+            value = widening.input
+        elif stored != value.type:
+            value = self.op(arith.TruncFOp, value, result=stored)
+        self.add(memref.StoreOp.create(operands=[value, memory, self.index(index)]))
+
+    # ---- Control flow ----
+
+    def loop(self, trips: int, body: LoopBody, carried: Sequence[SSAValue] = ()) -> Sequence[SSAValue]:
+        """`body` gets the trip's number and the carried values, and gives their next ones."""
+        if trips <= 1:
+            return (body(self, Linear(), carried) or ()) if trips else carried
+        return self.loop_from(Linear(), trips, Linear() + 1, body, carried)
+
+    def loop_from(
+        self, first: Linear, end: int, by: Linear, body: LoopBody, carried: Sequence[SSAValue] = ()
+    ) -> Sequence[SSAValue]:
+        block = Block(arg_types=[INDEX, *(value.type for value in carried)])
+        start, stop, step = map(self.index, (first, Linear() + end, by))
+        inner = self.inside(block)
+        inner.add(scf.YieldOp(*body(inner, Linear.of(block.args[0]), block.args[1:]) or ()))
+        return self.add(scf.ForOp(start, stop, step, carried, block)).results
+
+    def when(self, condition: SSAValue) -> "Emitter":
+        self.add(scf.IfOp(condition, [], Region((then := self._branch()).block)))
+        return then
+
+    def either(self, condition: SSAValue) -> tuple["Emitter", "Emitter"]:
+        then, otherwise = self._branch(), self._branch()
+        self.add(scf.IfOp(condition, [], Region(then.block), Region(otherwise.block)))
+        return then, otherwise
+
+    def _branch(self) -> "Emitter":
+        inner = self.inside(Block())
+        inner.before = inner.add(scf.YieldOp())
+        return inner

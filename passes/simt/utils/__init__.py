@@ -1,0 +1,1 @@
+"""Code that the `simt` passes share. No module here defines a pass."""

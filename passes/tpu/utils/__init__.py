@@ -1,0 +1,1 @@
+"""Code that the `tpu` passes share. No module here defines a pass."""

@@ -1,0 +1,1 @@
+"""Code that the transforms share. No module here defines a pass."""

@@ -1,0 +1,83 @@
+"""Each linear operation's transpose: its operands' cotangents, from its result's."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.passes.transforms.utils import pieces
+from accy.passes.transforms.utils.convolutions import input_cotangent, weights_cotangent
+from accy.passes.transforms.utils.values import Value
+from accy.support.dtypes import TensorSpec
+
+# An operand is a Value if it is known, and only a type if the operation is linear in it.
+Operand = Value | TensorSpec
+# Takes the operation, its result's cotangent, the number of a linear operand, and all the operands.
+# It gives None if the operation is not linear in them.
+Rule = Callable[[Any, Value, int, list[Operand]], Value | None]
+
+
+def _mul(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    return ct * other if isinstance(other := operands[1 - index], Value) else None
+
+
+def _div(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    return ct / divisor if isinstance(divisor := operands[1], Value) else None
+
+
+def _matmul(op: tiny.Matmul, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    if not isinstance(other := operands[1 - index], Value):
+        return None
+    left, right = (other.transposed, ct) if index else (ct, other.transposed)
+    return left.product_like(op, right).cast(spec_of(op.operands[index]).dtype)
+
+
+def _conv(op: tiny.Conv, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    if not isinstance(other := operands[1 - index], Value):
+        return None
+    return (weights_cotangent if index else input_cotangent)(op, ct, other).cast(spec_of(op.operands[index]).dtype)
+
+
+def _where(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    test = operands[0]
+    assert isinstance(test, Value)
+    return test.choose(ct, ct.lift(0.0)) if index == 1 else test.choose(ct.lift(0.0), ct)
+
+
+def _gather(op: tiny.Gather, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    return pieces.gather_cotangent(op, ct, indices) if isinstance(indices := operands[1], Value) else None
+
+
+def _broadcast(op: tiny.Broadcast, ct: Value, *_: Any) -> Value:
+    source, shape = spec_of(op.operands[0]), op.spec.shape
+    padded = (1,) * (len(shape) - len(source.shape)) + source.shape
+    stretched = tuple(axis for axis, (old, new) in enumerate(zip(padded, shape, strict=True)) if old != new)
+    return ct.sum(stretched).cast(source.dtype).reshape(source.shape)
+
+
+def _sum(op: tiny.Sum, ct: Value, *_: Any) -> Value:
+    source = spec_of(op.operands[0])
+    return ct.cast(source.dtype).unreduced(op.record.axes, source.shape)
+
+
+RULES: dict[type, Rule] = {
+    tiny.Add: lambda op, ct, *_: ct,
+    tiny.Sub: lambda op, ct, index, _: -ct if index else ct,
+    tiny.Neg: lambda op, ct, *_: -ct,
+    tiny.Mul: _mul,
+    tiny.Div: _div,
+    tiny.Matmul: _matmul,
+    tiny.Conv: _conv,
+    tiny.Where: _where,
+    tiny.Convert: lambda op, ct, *_: ct.cast(spec_of(op.operands[0]).dtype),
+    tiny.Broadcast: _broadcast,
+    tiny.Reshape: lambda op, ct, *_: ct.reshape(spec_of(op.operands[0]).shape),
+    tiny.Transpose: lambda op, ct, *_: ct.lift(ct.build.transpose(ct.ssa, np.argsort(op.record.axes).tolist())),
+    tiny.Sum: _sum,
+    tiny.Slice: pieces.slice_cotangent,
+    tiny.Pad: pieces.pad_cotangent,
+    tiny.Concat: pieces.concat_cotangent,
+    tiny.Gather: _gather,
+}

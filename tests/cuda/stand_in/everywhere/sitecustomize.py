@@ -1,5 +1,0 @@
-"""Gives the stand-in driver to every Python process that has this folder on its path, for `gpu_check.py --rehearse`."""
-
-from tests.cuda.stand_in import install_driver
-
-install_driver()

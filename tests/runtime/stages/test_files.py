@@ -1,0 +1,187 @@
+"""`.accy` files: written, run, damaged, and from other versions."""
+
+import hashlib
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import accy
+from accy.runtime.driver import TARGETS
+from accy.runtime.stages import files
+from tests.helpers import ROOT, SMALL, accy_opt, accy_run, handle_of, program
+
+FIXTURES = Path(__file__).parent / "fixtures"
+SOURCE = FIXTURES / "layer.tiny"
+X = np.arange(20).reshape(5, 4) * 37 % 201
+EXPECTED_TOP = [8, 50, 34]
+every_target = pytest.mark.parametrize("target", TARGETS)
+
+
+def saved(target="ref", **changes):
+    replace(accy.load(SOURCE).prepare(target).artifact(), **changes).save(path := Path("p.accy"))
+    return path
+
+
+def emulating(target):
+    return ["--emulate"] * (target == "cuda")
+
+
+def refusal(path):
+    done = accy_run(path)
+    assert (done.exit_code, done.stdout) == (1, "")
+    return done.stderr
+
+
+@every_target
+def test_the_committed_files_still_run(target):
+    path = FIXTURES / f"{target}-1.accy"
+    done = accy_run(path, "--check", "--json", *emulating(target))
+    assert done.exit_code == 0 and json.loads(done.stdout)["target"] == target
+    assert accy.load(path).run({"X": X}, emulate=target == "cuda")["top"].tolist() == EXPECTED_TOP
+
+
+def test_the_committed_file_for_hopper_still_runs():
+    done = accy_run(FIXTURES / "hopper-1.accy", "--check", "--json", "--emulate")
+    assert done.exit_code == 0 and json.loads(done.stdout)["kernels"][0]["schedule"]["cluster_m"] == 2
+
+
+@pytest.mark.parametrize(("target", "revision", "digest"), [("tpu", 1, "9ccb1fe22fd6"), ("gpu", 2, "ee79ac751475")])
+def test_a_changed_instruction_set_has_a_new_revision(target, revision, digest):
+    """If this fails, put the new digest here. If earlier code would no longer run right, raise the revision too."""
+    package = (ROOT / f"hw/{target}/{target}_isa_pkg.sv").read_bytes()
+    assert (accy.backend(target).revision, hashlib.sha256(package).hexdigest()[:12]) == (revision, digest)
+
+
+@every_target
+def test_a_file_runs_and_checks_without_its_source_or_any_compiling(here, target):
+    np.save("w.npy", np.arange(400).reshape(20, 20) % 7)
+    Path("p.tiny").write_text('input größe : i8[3, 20]\nconst w : i8[20, 20] = load("w.npy")\ny = größe @ w\noutput y')
+    assert accy_opt(here / "p.tiny", "--target", target, "-O1", "--emit", "artifact", "-o", "p.accy").exit_code == 0
+    direct = json.loads(accy_run("p.tiny", "--target", target, "-O1", "--json", *emulating(target)).stdout)
+    for name in ("p.tiny", "w.npy"):
+        Path(name).unlink()
+    done = accy_run("p.accy", "--check", "--json", "--seed", 0, *emulating(target))
+    assert (done.exit_code, done.stderr) == (0, "")
+    for key in direct.keys() - {"seconds", "kernel_seconds", "kernels"}:
+        assert json.loads(done.stdout)[key] == direct[key]
+    loaded = accy.load("p.accy")
+    loaded.run([np.ones((3, 20))], handle := accy.RecordingBackend(handle_of(target)))
+    assert (handle.preparations, handle.creations, handle.loads) == (0, 0, 1) and "module" not in vars(loaded)
+    assert str(here) not in loaded.ir(locations=True) and '"p.tiny":3' in loaded.ir(locations=True)
+
+
+def test_check_compares_the_code_with_the_source(here):
+    image = accy.load(SOURCE).prepare("vulkan").artifact().image
+    zeroed = replace(image, constants=[(address, bytes(len(data))) for address, data in image.constants])
+    done = accy_run(saved("vulkan", image=zeroed), "--check")
+    assert done.exit_code == 3 and "output 'H'" in done.stderr
+
+
+def test_hardware_is_recorded_and_other_options_compile_again(here):
+    accy.load(SOURCE).compile("tpu", 1, SMALL, label="mine").save("p.accy")
+    for words, notice, hw, level in (
+        (["--hw", "array=4", "--target", "tpu"], None, SMALL, 1),
+        (["--hw", "latency=9"], "other options", SMALL | {"latency": 9}, 1),
+        (["--target", "gpu"], "tpu", {"lanes": 16}, 2),
+    ):
+        done = accy_run("p.accy", "--estimate", "--json", *words)
+        assert done.stderr == (
+            f"note: p.accy was built for {notice}, so it is compiled again from its source\n" * bool(notice)
+        )
+        assert json.loads(done.stdout)["hw"].items() >= hw.items() and json.loads(done.stdout)["opt"] == level
+    assert accy.load("p.accy").artifact.label == "mine"
+    assert accy_opt("p.accy", "--emit", "asm").stdout == accy.load(SOURCE).prepare("tpu", 1, SMALL).assembly()
+    assert "tiny.matmul" in accy_opt("p.accy").stdout
+
+
+def test_a_file_records_the_kind_of_device_that_it_is_tuned_for(here):
+    here_kind = accy.load(saved("vulkan")).artifact.options.schedule["kind"]
+    assert accy_run("p.accy", "--seed", 0, "--schedule", f"kind={here_kind}").stderr == ""
+    accy.load(SOURCE).compile("vulkan", schedule={"kind": {"cpu": "gpu", "gpu": "cpu"}[here_kind]}).save("p.accy")
+    done = accy_run("p.accy", "--seed", 0, "--check")
+    assert done.exit_code == 0 and f"--schedule kind={here_kind} suits this one" in done.stderr
+
+
+@every_target
+def test_an_older_instruction_set_is_compiled_again_with_a_notice(here, target):
+    image = accy.load(SOURCE).prepare(target).artifact().image
+    path = saved(target, revision=0, image=replace(image, code=[b"old"], details={}))
+    done = accy_run(path, "--check", "--seed", 0, *emulating(target))
+    assert done.exit_code == 0 and "built for an older instruction set (revision 0" in done.stderr
+
+
+def test_newer_files_are_refused(here, monkeypatch):
+    assert "from a newer accy: it is for revision 99 of gpu" in refusal(saved("gpu", revision=99))
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "VERSION", files.VERSION + 1)
+        path = saved()
+    assert f"from a newer accy: it has format version {files.VERSION + 1}" in refusal(path)
+
+
+def test_any_cut_and_any_changed_byte_is_refused(here):
+    whole = (path := saved()).read_bytes()
+    for at in range(1, len(whole)):
+        for data, problem in (
+            (whole[:at], "is truncated"),
+            (whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :], "is (altered|truncated|not an artifact)"),
+        ):
+            path.write_bytes(data)
+            with pytest.raises(accy.Error, match=problem):
+                accy.load(path)
+    for data, problem in ((whole + b"\n", "is altered"), (b"", "is empty"), (SOURCE.read_bytes(), "not an artifact")):
+        path.write_bytes(data)
+        assert problem in refusal(path)
+
+
+def test_a_manifest_that_makes_no_sense(here):
+    body = (path := saved()).read_bytes()[: -files.DIGEST_BYTES].replace(b'"dtype": "u8"', b'"dtype": "u9"')
+    path.write_bytes(body + hashlib.sha256(body).digest())
+    assert "manifest that makes no sense" in refusal(path)
+
+
+def test_a_failed_save_leaves_the_old_file(here, monkeypatch):
+    before, encoded = (path := saved()).read_bytes(), files.encoded
+
+    def until_the_disk_is_full(contents):
+        yield next(encoded(contents))
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(files, "encoded", until_the_disk_is_full)
+    with pytest.raises(accy.Error, match="No space left"):
+        saved("tpu")
+    assert path.read_bytes() == before and list(here.iterdir()) == [here / path]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["-o", "p.accy"], "needs --emit artifact"),
+        (["--emit", "artifact", "-o", "p.bin"], "must end in .accy"),
+        (["--emit", "artifact", "--split-input-file"], "holds one program"),
+    ],
+)
+def test_bad_usage(here, words, message):
+    done = accy_opt(SOURCE, *words)
+    assert done.exit_code == 2 and message in done.stderr and not list(here.iterdir())
+
+
+def test_a_transformed_program_with_a_custom_call_needs_no_rules_later(here, monkeypatch):
+    monkeypatch.setattr("accy.dialects.tiny.custom.RULES", rules := {})
+    monkeypatch.setattr("accy.frontends.tracing.calls.RULES", rules)
+    accy.register("cube", expand=lambda x: x * x * x)
+    accy.program(accy.f32(4))(lambda x: accy.custom_call("cube", x)).compile("vulkan").save("p.accy")
+    rules.clear()
+    assert accy_run("p.accy", "--check").exit_code == 0
+    Path("q.tiny").write_text("input x : f32[2]\ny = sum(x * x)\noutput y")
+    assert accy_opt("q.tiny", "-p", "grad", "--target", "vulkan", "--emit", "artifact", "-o", "q.accy").exit_code == 0
+    assert accy.load("q.accy")([1, 2]).tolist() == accy.load("q.accy").run([[1, 2]])["x"].tolist() == [2, 4]
+
+
+def test_a_hand_written_kernel(here):
+    text = (ROOT / "examples/collatz.simt").read_text()
+    (compiled := program(text, "collatz.simt").compile()).save("p.accy")
+    x = np.arange(2, 2 + compiled.inputs[0].spec.elements)
+    assert all((accy.load("p.accy").run([x])[name] == array).all() for name, array in compiled.run([x]).items())
