@@ -11,8 +11,9 @@ import types
 from collections.abc import Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Generic, Self, cast, get_args, get_origin, get_type_hints
 
+from typing_extensions import TypeVar
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
 from xdsl.irdl import irdl_attr_definition, traits_def
@@ -22,7 +23,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.support.diagnostics import Error
 
-R = TypeVar("R")
+# The type of an operation's record. Covariance and the default make a bare `RecordOp` the type of every operation. mypy
+# then objects wherever R is a parameter, so those lines ignore it; `record_type` names the class that must be passed.
+R = TypeVar("R", covariant=True, default=object)
 REQUIRED = dataclasses.MISSING
 
 
@@ -148,7 +151,7 @@ class RecordOp(Operation, Generic[R]):
     @classmethod
     def of(
         cls,
-        record: R,
+        record: R,  # type: ignore[misc]
         operands: Sequence[SSAValue] = (),
         result_type: Attribute | None = None,
         location: LocationAttr | None = None,
@@ -167,7 +170,7 @@ class RecordOp(Operation, Generic[R]):
         return cast(R, cast(RecordAttr, self.properties["record"]).data)
 
     @record.setter
-    def record(self, record: R) -> None:
+    def record(self, record: R) -> None:  # type: ignore[misc]
         self.properties["record"] = RecordAttr(record)
 
     @property

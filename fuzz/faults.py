@@ -280,7 +280,7 @@ FAULTS = [
     # Slices, pads, gathers and pools.
     *_in(
         "ref",
-        ("slice-grad-not-reversed", "passes/transforms/utils/pieces.py", "1 if each.step > 0 else -1", "1"),
+        ("slice-grad-not-reversed", "passes/transforms/utils/indexing.py", "1 if each.step > 0 else -1", "1"),
     ),
     *_in(
         "vulkan",

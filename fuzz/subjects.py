@@ -7,7 +7,7 @@ import numpy as np
 
 from accy.backends.base import Result
 from accy.dialects import tiny
-from accy.dialects.tiny.interpreter import inputs_of, unrounded
+from accy.dialects.tiny.interpreter import evaluate_float64, inputs_of
 from accy.fuzz.cases import Answer, Case
 from accy.fuzz.check import by_ref, check_values
 from accy.fuzz.targets import Run
@@ -58,7 +58,7 @@ def _check_derivatives(case: Case, source: Program, wrt: tuple[str, ...]) -> Non
         # In float64, that would not show.
         if _narrow_floats(derived) - _narrow_floats(source):
             raise CheckError(f"wrong {kind}: it rounds to a type that the source does not have")
-    slopes, gradients = (unrounded(each.module, case.inputs) for each in (forward, backward))
+    slopes, gradients = (evaluate_float64(each.module, case.inputs) for each in (forward, backward))
     check_values(slopes, tangents, "wrong jvp")
     terms = np.concatenate([np.ravel(gradients[name] * case.inputs[f"d_{name}"]) for name in wrt])
     if not abs(terms.sum() - slopes[f"d_{total}"]) <= IDENTITY_ERROR * (abs(terms).sum() + 1):

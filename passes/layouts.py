@@ -83,7 +83,7 @@ class Strided:
                 runs.append((left // size, stride * size))
         return Strided(self.dtype, shape, tuple(reversed(strides)))
 
-    def through(self, op: tiny.TinyOp[Any]) -> "Strided | None":
+    def through(self, op: tiny.TinyOp) -> "Strided | None":
         """The result of one of VIEW_OPS."""
         if isinstance(op, tiny.Transpose):
             return self.transposed(op.record.axes)
@@ -160,7 +160,7 @@ class Tensor(NamedTuple):
     range: Interval
     offset: int = 0
 
-    def sliced(self, steps: tiny.Steps, shape: Shape) -> "Tensor":
+    def sliced(self, steps: tiny.SliceParams, shape: Shape) -> "Tensor":
         """A negative step gives a negative stride, which only a copy should read."""
         old = self.layout.strides
         strides = (stride * step * (size > 1) for stride, step, size in zip(old, steps.steps, shape, strict=True))

@@ -12,7 +12,7 @@ from accy.dialects.text import new_context, verify
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
 from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.passes.tiny.check_ranges import CheckRanges
-from accy.passes.transforms.utils.drafts import Transform
+from accy.passes.transforms.utils.graph import Transform
 from accy.support.comparison import differences
 from accy.support.diagnostics import CheckError, Error
 from accy.support.sampling import sample_inputs

@@ -4,7 +4,7 @@ Such an operand is widened in the product's loads, so no pass may give it a wide
 """
 
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -21,7 +21,7 @@ class Path(NamedTuple):
     """A value as some layout operations show it. They are in the order in which they apply."""
 
     root: SSAValue
-    views: tuple[tiny.Layout[Any], ...]
+    views: tuple[tiny.Layout, ...]
 
     @staticmethod
     def to(value: SSAValue) -> "Path":

@@ -18,14 +18,14 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.text import abridged, new_context, parse_module, print_module, verify
 from accy.dialects.tiny.interpreter import inputs_of, outputs_of
-from accy.frontends.tracing.bodies import trace
+from accy.frontends.tracing.context import PYTHON, caller, current_scope, is_tracing, located
 from accy.frontends.tracing.operations import Operation
 from accy.frontends.tracing.tensor import Tensor, of_type, traced
-from accy.frontends.tracing.traces import PYTHON, caller, current_scope, is_tracing, located
+from accy.frontends.tracing.trace import trace
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.transforms.grad import grad
 from accy.passes.transforms.jvp import jvp
-from accy.passes.transforms.utils.drafts import Draft, Hooks, require_known
+from accy.passes.transforms.utils.graph import Graph, Hooks, require_known
 from accy.passes.transforms.vmap import vmap
 from accy.runtime import driver
 from accy.runtime import semantics as walking
@@ -84,23 +84,23 @@ class Program:
     # ---- Looking at it ----
 
     @cached_property
-    def _draft(self) -> Draft:
+    def _graph(self) -> Graph:
         with self._reporting():
-            return Draft(self.module)
+            return Graph(self.module)
 
     @property
     def parameters(self) -> dict[str, TensorSpec]:
-        return {name: Operation(op).type for name, op in self._draft.inputs.items()}
+        return {name: Operation(op).type for name, op in self._graph.inputs.items()}
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
-        outputs = self._draft.outputs.items()
+        outputs = self._graph.outputs.items()
         return {name: replace(spec_of(value), axis_names=op.record.axis_names) for name, (op, value) in outputs}
 
     @property
     def operations(self) -> list[Operation]:
         """In order, without the parameters."""
-        return [Operation(op) for op, _ in self._draft.steps]
+        return [Operation(op) for op, _ in self._graph.nodes]
 
     @property
     def fixed_inputs(self) -> FixedInputs:
@@ -114,8 +114,8 @@ class Program:
     def out(self, name: str) -> int:
         """An output's position."""
         with self._reporting():
-            require_known([name], self._draft.outputs, "out", "output")
-        return list(self._draft.outputs).index(name)
+            require_known([name], self._graph.outputs, "out", "output")
+        return list(self._graph.outputs).index(name)
 
     def ir(self, *, locations: bool = False) -> str:
         return print_module(self.module, locations=locations)
@@ -292,14 +292,14 @@ class Program:
             name = op.ir.record.name
             return Tensor(scope, of_type(given[name], op.type, f"the value for '{name}'", scope, span))
 
-        outputs = walking.walk(self._draft, handle)[0]
+        outputs = walking.walk(self._graph, handle)[0]
         return {name: traced(outputs[name]._value.ssa, scope, spec.axis_names) for name, spec in self.outputs.items()}
 
     # ---- Transforms ----
 
     def jvp(self, wrt: Selection = None, *, hooks: Layers = None) -> "Program":
         with self._reporting():
-            return self._derived(jvp(self._draft, self._names(wrt), _hooks(hooks, "linearize", "jvp")))
+            return self._derived(jvp(self._graph, self._names(wrt), _hooks(hooks, "linearize", "jvp")))
 
     def grad(self, wrt: Selection = None, *, of: str | None = None, hooks: Layers = None) -> "Program":
         return self._reversed(wrt, of, hooks, with_value=False)
@@ -310,11 +310,11 @@ class Program:
     def _reversed(self, wrt: Selection, of: str | None, layers: Layers, *, with_value: bool) -> "Program":
         with self._reporting():
             hooks = _hooks(layers, "linearize", "seed", "pullback")
-            return self._derived(grad(self._draft, self._names(wrt), of, hooks, with_value=with_value))
+            return self._derived(grad(self._graph, self._names(wrt), of, hooks, with_value=with_value))
 
     def vmap(self, size: int, in_axes: InAxes = 0, *, axis_name: str = "", hooks: Layers = None) -> "Program":
         with self._reporting():
-            names = list(self._draft.inputs)
+            names = list(self._graph.inputs)
             if isinstance(in_axes, tuple | list):
                 if len(in_axes) != len(names):
                     raise Error(f"in_axes has {len(in_axes)} entries, but the parameters are ({', '.join(names)})")
@@ -323,7 +323,7 @@ class Program:
             for number in (size, *(axis for axis in axes.values() if axis is not None)):
                 if not isinstance(number, Integral) or isinstance(number, bool):
                     raise Error(f"vmap takes a size, and for each parameter an axis or None; {number!r} is neither")
-            return self._derived(vmap(self._draft, int(size), axes, str(axis_name), _hooks(hooks, "batch")))
+            return self._derived(vmap(self._graph, int(size), axes, str(axis_name), _hooks(hooks, "batch")))
 
     # ---- Users' semantics ----
 
@@ -332,21 +332,21 @@ class Program:
 
     def analyze(self, semantics: Semantics) -> Analysis:
         with self._reporting():
-            result, values = walking.interpret(self._draft, semantics)
-        return Analysis(self._derived(result) if isinstance(result, Draft) else result, values)
+            result, values = walking.interpret(self._graph, semantics)
+        return Analysis(self._derived(result) if isinstance(result, Graph) else result, values)
 
     def rewrite(self, rules: Rules) -> "Program":
         with self._reporting():
-            return self._derived(_applied(as_layer(rules), "rule", self._draft))
+            return self._derived(_applied(as_layer(rules), "rule", self._graph))
 
-    def _derived(self, draft: Draft) -> "Program":
-        verify(draft.module)
-        return Program(self.source, draft.module, self.data_files, self.fixed_inputs)
+    def _derived(self, graph: Graph) -> "Program":
+        verify(graph.module)
+        return Program(self.source, graph.module, self.data_files, self.fixed_inputs)
 
     def _names(self, selection: Selection) -> list[str] | None:
         if selection is None:
             return None
-        by_position: dict[Any, Any] = dict(enumerate(self._draft.inputs))
+        by_position: dict[Any, Any] = dict(enumerate(self._graph.inputs))
         items: Any = selection if isinstance(selection, tuple | list | range | KeysView) else [selection]
         return [by_position.get(item, item) if isinstance(item, Integral) else item for item in items]
 
@@ -360,8 +360,8 @@ class Program:
             raise
 
 
-def _applied(layer: walking.Layer, role: str, draft: Draft) -> Draft:
-    result: Draft = rebuild(draft, layer, role, finishes=False)[0]
+def _applied(layer: walking.Layer, role: str, graph: Graph) -> Graph:
+    result: Graph = rebuild(graph, layer, role, finishes=False)[0]
     return result
 
 

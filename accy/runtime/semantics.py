@@ -12,11 +12,11 @@ from xdsl.ir import SSAValue
 from accy.backends.base import Options
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
-from accy.frontends.tracing.bodies import add_outputs
+from accy.frontends.tracing.context import caller, located, tracing
 from accy.frontends.tracing.operations import NAMES, Operation
 from accy.frontends.tracing.tensor import Tensor, of_type, traced
-from accy.frontends.tracing.traces import caller, located, tracing
-from accy.passes.transforms.utils.drafts import Draft, Writer
+from accy.frontends.tracing.trace import add_outputs
+from accy.passes.transforms.utils.graph import Graph, GraphBuilder
 from accy.runtime.driver import lower
 from accy.support.diagnostics import Error, Span, suggestion
 
@@ -69,7 +69,7 @@ class Lowering(Semantics):
     """Its values are xDSL's, and it finishes with a module: in the `tiny` dialect, or lowered for a target."""
 
     def __init__(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> None:
-        self.target, self.opt, self.hw, self.builder = target, opt, hw or {}, Writer()
+        self.target, self.opt, self.hw, self.builder = target, opt, hw or {}, GraphBuilder()
 
     def default(self, op: Operation, *operands: Any) -> Any:
         self.builder.location = op.ir.location
@@ -79,8 +79,8 @@ class Lowering(Semantics):
     def finish(self, outputs: dict[str, Any]) -> ModuleOp:
         for name, value in outputs.items():
             self.builder.location = value.owner.location
-            self.builder.output(value, tiny.Name(name))
-        module, self.builder = self.builder.draft().module, Writer()
+            self.builder.output(value, tiny.OutputName(name))
+        module, self.builder = self.builder.finish().module, GraphBuilder()
         return lower(module, self.target, Options(self.opt, self.hw)) if self.target else module
 
 
@@ -103,12 +103,12 @@ def as_layer(rules: Any) -> Layer:
     return layer
 
 
-def walk(draft: Draft, handle: Callable[..., Any]) -> tuple[dict[str, Any], dict[SSAValue, Any]]:
+def walk(graph: Graph, handle: Callable[..., Any]) -> tuple[dict[str, Any], dict[SSAValue, Any]]:
     """The outputs' values, and every operation's."""
     values: dict[SSAValue, Any] = {}
-    for op, operands in draft.inputs_and_steps:
-        values[op.result] = handle(Operation(op, draft.origin(op)), *(values[operand] for operand in operands))
-    return {name: values[value] for name, (_, value) in draft.outputs.items()}, values
+    for op, operands in graph.all_nodes:
+        values[op.result] = handle(Operation(op, graph.origin(op)), *(values[operand] for operand in operands))
+    return {name: values[value] for name, (_, value) in graph.outputs.items()}, values
 
 
 def _handler(semantics: Semantics, op: Operation) -> Handler:
@@ -132,28 +132,28 @@ def _place(handler: Handler) -> Span:
     return Span(code.co_filename, code.co_firstlineno, 1, code.co_firstlineno + 1, 1) if code else caller()[0]
 
 
-def interpret(draft: Draft, semantics: Semantics) -> tuple[Any, dict[SSAValue, Any]]:
-    """What the semantics finishes with, which is a Draft if it is a layer's tensors; and each operation's value."""
+def interpret(graph: Graph, semantics: Semantics) -> tuple[Any, dict[SSAValue, Any]]:
+    """What the semantics finishes with, which is a Graph if it is a layer's tensors; and each operation's value."""
     if not isinstance(semantics, Semantics):
         raise Error(f"a semantics is an instance of a subclass of accy.Semantics, not {semantics!r}")
     if isinstance(semantics, Layer):
-        return rebuild(draft, semantics, "rule", finishes=True)
-    outputs, values = walk(draft, lambda op, *operands: _handled(_handler(semantics, op), op, operands))
+        return rebuild(graph, semantics, "rule", finishes=True)
+    outputs, values = walk(graph, lambda op, *operands: _handled(_handler(semantics, op), op, operands))
     return semantics.finish(outputs), values
 
 
-def rebuild(draft: Draft, layer: Layer, role: str, *, finishes: bool) -> tuple[Any, dict[SSAValue, Any]]:
-    with tracing(write := Writer()) as scope:
+def rebuild(graph: Graph, layer: Layer, role: str, *, finishes: bool) -> tuple[Any, dict[SSAValue, Any]]:
+    with tracing(write := GraphBuilder()) as scope:
 
         def handle(op: Operation, *operands: Tensor) -> Tensor:
-            scope.builder, handler = write.copying(op.ir, draft), _handler(layer, op)
+            scope.builder, handler = write.copying(op.ir, graph), _handler(layer, op)
             if (result := _handled(handler, op, operands)) is None:
                 return op(*operands)
             value = of_type(result, op.type, f"what the {role} for {op.name} returns", scope, _place(handler))
             return Tensor(scope, value)
 
-        outputs, values = walk(draft, handle)
-        for name, (output, _) in draft.outputs.items():
+        outputs, values = walk(graph, handle)
+        for name, (output, _) in graph.outputs.items():
             outputs[name] = traced(outputs[name]._value.ssa, scope, output.record.axis_names)
         result = layer.finish(outputs) if finishes else outputs
         parts = (
@@ -162,7 +162,7 @@ def rebuild(draft: Draft, layer: Layer, role: str, *, finishes: bool) -> tuple[A
         if not any(isinstance(part, Tensor) for part in parts):
             return result, values
         add_outputs(result, scope, caller()[0])
-    return write.draft(), values
+    return write.finish(), values
 
 
 @dataclass(frozen=True)

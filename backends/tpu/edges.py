@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from accy.backends.base import Binding, Image
-from accy.dialects.tiny import Grid
+from accy.dialects.tiny import QuantParams
 from accy.dialects.tpu import ops
 from accy.support.dtypes import Array, DType, Port, TensorSpec
 
@@ -29,8 +29,8 @@ class Edge(NamedTuple):
         return Edge(binding.name, isinstance(op, ops.Input), host.name, str(binding.dtype), scale, host.grid.zero)
 
     @property
-    def grid(self) -> Grid:
-        return Grid.of(self.scale, self.zero)
+    def grid(self) -> QuantParams:
+        return QuantParams.of(self.scale, self.zero)
 
     @property
     def integers(self) -> DType:
@@ -52,11 +52,11 @@ class Edges:
     def quantised(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         return {
             **inputs,
-            **{name: edge.grid.nearest(inputs[name], edge.integers) for name, edge in self._inputs.items()},
+            **{name: edge.grid.quantise(inputs[name], edge.integers) for name, edge in self._inputs.items()},
         }
 
     def dequantised(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
-        return {**outputs, **{name: edge.grid.floats(outputs[name]) for name, edge in self._outputs.items()}}
+        return {**outputs, **{name: edge.grid.dequantise(outputs[name]) for name, edge in self._outputs.items()}}
 
 
 def _as_stored(binding: Binding, edges: Mapping[str, Edge]) -> Binding:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -17,7 +16,7 @@ from accy.dialects.text import LocatingParser, parse_with
 from accy.support.diagnostics import Source, suggestion
 from accy.support.rounding import round_up
 
-DECLARATIONS: dict[str, type[RecordOp[Any]]] = {
+DECLARATIONS: dict[str, type[RecordOp]] = {
     kind.name.removeprefix("simt."): kind
     for kind in (ops.Core, ops.Input, ops.Output, ops.Constant, ops.Scratch, ops.Kernel)
 }
@@ -83,7 +82,7 @@ class _Reader:
                 op.record = replace(op.record, line=parser.rest_of_line(start).line)
         return module
 
-    def _declaration(self, kind: type[RecordOp[Any]]) -> Operation:
+    def _declaration(self, kind: type[RecordOp]) -> Operation:
         op = kind.of(parse_value(self.parser, kind.record_type))
         if isinstance(op, ops.Stretch):
             if op.record.address is None:

@@ -8,8 +8,6 @@ are IEEE's, and no rewrite changes what they give.
 # Defining an operation in one of these modules is all that it takes to export and register it.
 # ruff: noqa: F403, F405
 
-from typing import Any
-
 from xdsl.ir import Dialect
 
 from accy.dialects.tiny.base import *
@@ -17,8 +15,8 @@ from accy.dialects.tiny.convolution import *
 from accy.dialects.tiny.custom import *
 from accy.dialects.tiny.elementwise import *
 from accy.dialects.tiny.floats import *
+from accy.dialects.tiny.indexing import *
 from accy.dialects.tiny.layout import *
-from accy.dialects.tiny.pieces import *
 from accy.dialects.tiny.pooling import *
 from accy.dialects.tiny.quantised import *
 from accy.dialects.tiny.reductions import *
@@ -26,7 +24,7 @@ from accy.dialects.tiny.structure import *
 
 _STRUCTURE = (Input, Constant, Output, Fusion, Yield, RangesChecked, CustomCall)
 # The base classes of families have no name.
-PRIMITIVES: tuple[type[TinyOp[Any]], ...] = tuple(
+PRIMITIVES: tuple[type[TinyOp], ...] = tuple(
     kind
     for _, kind in sorted(globals().items())
     if isinstance(kind, type) and issubclass(kind, TinyOp) and "name" in vars(kind) and kind not in _STRUCTURE

@@ -35,7 +35,7 @@ class TinyOp(RecordOp[R]):
     computes: ClassVar[bool] = True
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:  # type: ignore[misc]
         """The result's type. `dtype` and `shape` are those asked for, where the operation has a choice."""
         raise NotImplementedError
 

@@ -29,7 +29,7 @@ class Builder:
 
     def op(
         self,
-        kind: type[tiny.TinyOp[Any]],
+        kind: type[tiny.TinyOp],
         *operands: SSAValue,
         record: Any = None,
         dtype: DType = DType.I32,
@@ -52,11 +52,11 @@ class Builder:
         value = self.op(tiny.Constant, record=tiny.Values(Elements.of(stored, dtype)), shape=shape)
         return self.broadcast(value, array.shape)
 
-    def filled(self, number: float, dtype: DType, shape: Shape = ()) -> SSAValue:
+    def splat(self, number: float, dtype: DType, shape: Shape = ()) -> SSAValue:
         array = dtype.rounded(np.array(number, np.float64)) if dtype.is_float else np.array(number)
         return self.op(tiny.Constant, record=tiny.Values(Elements.of(array, dtype)), shape=shape)
 
-    def like(self, op: tiny.TinyOp[Any], *operands: SSAValue) -> SSAValue:
+    def like(self, op: tiny.TinyOp, *operands: SSAValue) -> SSAValue:
         """The same operation on other operands."""
         return self.op(type(op), *operands, record=op.record, dtype=op.spec.dtype, shape=op.spec.shape)
 
@@ -75,7 +75,9 @@ class Builder:
         """With the places to take along each axis."""
         if list(places) == [*map(range, spec_of(value).shape)]:
             return value
-        steps = tiny.Steps(tuple(each[0] for each in places), tuple(each.step if each[1:] else 1 for each in places))
+        steps = tiny.SliceParams(
+            tuple(each[0] for each in places), tuple(each.step if each[1:] else 1 for each in places)
+        )
         return self.op(tiny.Slice, value, record=steps, shape=[*map(len, places)])
 
     def transpose(self, value: SSAValue, axes: Sequence[int]) -> SSAValue:

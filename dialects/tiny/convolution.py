@@ -21,7 +21,7 @@ GATHERED_ELEMENTS = 1 << 22
 
 
 @dataclass(frozen=True)
-class Slide:
+class WindowDim:
     """How the kernel moves along one axis. The input's elements lie `input_dilation` apart, and then get `low` more
     places before them and `high` after. A negative pad takes places off.
     """
@@ -32,27 +32,29 @@ class Slide:
     dilation: int = 1
     input_dilation: int = 1
 
-    def padded(self, size: int) -> int:
+    def padded_size(self, size: int) -> int:
         return self.low + (size - 1) * self.input_dilation + 1 + self.high
 
-    def reach(self, taps: int) -> int:
+    def dilated_size(self, taps: int) -> int:
         return (taps - 1) * self.dilation + 1
 
-    def outputs(self, size: int, taps: int) -> int:
-        return (self.padded(size) - self.reach(taps)) // self.stride + 1
+    def output_size(self, size: int, taps: int) -> int:
+        return (self.padded_size(size) - self.dilated_size(taps)) // self.stride + 1
 
-    def giving(self, outputs: int, size: int, taps: int) -> "Slide":
+    def with_output_size(self, outputs: int, size: int, taps: int) -> "WindowDim":
         """With the high pad that makes just that many outputs."""
-        return replace(self, high=self.high + (outputs - 1) * self.stride + self.reach(taps) - self.padded(size))
+        return replace(
+            self, high=self.high + (outputs - 1) * self.stride + self.dilated_size(taps) - self.padded_size(size)
+        )
 
     @property
-    def adds_places(self) -> bool:
+    def has_padding(self) -> bool:
         return max(self.low, self.high, self.input_dilation - 1) > 0
 
 
 @dataclass(frozen=True)
-class Sliding:
-    slides: tuple[Slide, ...]
+class ConvParams:
+    slides: tuple[WindowDim, ...]
     groups: int = 1
     # What the pads hold, and the gaps that input dilation leaves.
     fill: int = 0
@@ -64,7 +66,7 @@ class Sliding:
 
 
 class SpatialAxis(NamedTuple):
-    slide: Slide
+    window: WindowDim
     size: int
     taps: int
     outputs: int
@@ -75,16 +77,16 @@ class SpatialAxis(NamedTuple):
         In a `transposed` convolution each input element meets each tap, but the pads crop some of those products
         away. So its count is by input elements, unless the outputs that remain have fewer taps than that.
         """
-        slide = self.slide
+        slide = self.window
         by_outputs = self._taps_off_gaps(-slide.low, slide.stride, self.outputs, slide.input_dilation)
         if not transposed:
             return by_outputs
-        first = slide.low - slide.reach(self.taps) + 1
+        first = slide.low - slide.dilated_size(self.taps) + 1
         return min(by_outputs, self._taps_off_gaps(first, slide.input_dilation, self.size, slide.stride))
 
     def _taps_off_gaps(self, first: int, step: int, windows: int, period: int) -> int:
         """How many taps fall on a multiple of `period`, over windows that start at `first` and lie `step` apart."""
-        starts, taps = _residues(first, step, windows, period), _residues(0, -self.slide.dilation, self.taps, period)
+        starts, taps = _residues(first, step, windows, period), _residues(0, -self.window.dilation, self.taps, period)
         return sum(starts[residue] * number for residue, number in taps.items())
 
 
@@ -96,14 +98,14 @@ def _residues(start: int, step: int, count: int, modulus: int) -> Counter[int]:
     return found
 
 
-class Conv(Product[Sliding]):
+class Conv(Product[ConvParams]):
     """[N, C, ...] with weights [O, C / groups, ...] gives [N, O, ...]."""
 
     name = "tiny.conv"
-    record_type = Sliding
+    record_type = ConvParams
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: Sliding, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: ConvParams, dtype: DType, shape: Shape) -> TensorSpec:
         (x, w), slides, groups = operands, record.slides, record.groups
         rank = len(slides) + 2
         require(rank > 2, "needs a spatial axis")
@@ -121,7 +123,7 @@ class Conv(Product[Sliding]):
         )
         fits = record.fill == 0 if x.dtype.is_float else Interval.around(record.fill).within(x.dtype.range)
         require(fits, f"cannot fill {x.dtype} with {record.fill}")
-        outputs = map(checked_outputs, slides, x.shape[2:], w.shape[2:])
+        outputs = map(checked_output_size, slides, x.shape[2:], w.shape[2:])
         return TensorSpec(product_dtype(operands, record.fill), (x.shape[0], w.shape[0], *outputs))
 
     @property
@@ -179,18 +181,18 @@ class Conv(Product[Sliding]):
 
     def bounds(self, *operands: Known) -> Interval:
         x, w = operands
-        is_filled = any(slide.adds_places for slide in self.record.slides)
+        is_filled = any(slide.has_padding for slide in self.record.slides)
         met = Interval.around(*x.range, *[self.record.fill] * is_filled)
         if w.constant is None:
             return met.times(w.range).times(Interval.around(self.depth))
         return dot_bounds(w.constant.reshape(-1, self.depth), -1, met)
 
 
-def checked_outputs(slide: Slide, size: int, taps: int) -> int:
+def checked_output_size(slide: WindowDim, size: int, taps: int) -> int:
     for role in ("stride", "dilation", "input_dilation"):
         require((step := getattr(slide, role)) > 0, f"needs a {role} of at least 1, not {step}")
     longest = max(slide.stride, slide.dilation, abs(slide.low) + size * slide.input_dilation + abs(slide.high))
     require(longest <= LONGEST_AXIS, f"reaches over {longest:,} places of an axis; the limit is {LONGEST_AXIS:,}")
-    reach, padded = slide.reach(taps), slide.padded(size)
+    reach, padded = slide.dilated_size(taps), slide.padded_size(size)
     require(reach <= padded, f"has a kernel that spans {reach} places, but the input with its pads has only {padded}")
-    return slide.outputs(size, taps)
+    return slide.output_size(size, taps)

@@ -18,12 +18,12 @@ class Elementwise(TinyOp[R]):
     even: ClassVar[bool] = False
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:  # type: ignore[misc]
         require(all(operand.shape == operands[0].shape for operand in operands), "needs operands of one shape")
         return TensorSpec(cls.result_dtype(operands, record, dtype), operands[0].shape)
 
     @classmethod
-    def result_dtype(cls, operands: Sequence[TensorSpec], record: R, dtype: DType) -> DType:
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: R, dtype: DType) -> DType:  # type: ignore[misc]
         shared = shared_dtype(operands)
         return shared if shared.is_float else DType.I32
 
@@ -94,16 +94,16 @@ class Abs(Elementwise[Empty]):
 
 
 @dataclass(frozen=True)
-class Amount:
+class ShiftAmount:
     amount: int
 
 
-class Shift(Elementwise[Amount]):
-    record_type = Amount
+class Shift(Elementwise[ShiftAmount]):
+    record_type = ShiftAmount
     operand_count = 1
 
     @classmethod
-    def result_dtype(cls, operands: Sequence[TensorSpec], record: Amount, dtype: DType) -> DType:
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: ShiftAmount, dtype: DType) -> DType:
         require(0 <= record.amount <= 31, f"shifts by 0 to 31, not by {record.amount}")
         require_integers(operands)
         return DType.I32

@@ -14,7 +14,7 @@ from accy.dialects.tiny.elementwise import Elementwise
 from accy.support.dtypes import Array, DType, Interval, TensorSpec
 
 
-class OnFloats(Elementwise[Empty]):
+class FloatElementwise(Elementwise[Empty]):
     operand_count = 1
 
     @classmethod
@@ -23,7 +23,7 @@ class OnFloats(Elementwise[Empty]):
         return shared_dtype(operands)
 
 
-class Div(OnFloats):
+class Div(FloatElementwise):
     name = "tiny.div"
     operand_count = 2
 
@@ -31,14 +31,14 @@ class Div(OnFloats):
         return np.asarray(operands[0] / operands[1])
 
 
-class Sqrt(OnFloats):
+class Sqrt(FloatElementwise):
     name = "tiny.sqrt"
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.sqrt(operands[0]))
 
 
-class Round(OnFloats):
+class Round(FloatElementwise):
     """Half to even."""
 
     name = "tiny.round"
@@ -47,41 +47,41 @@ class Round(OnFloats):
         return np.asarray(np.rint(operands[0]))
 
 
-class Approximated(OnFloats):
+class Transcendental(FloatElementwise):
     """A rising function, which a target may miss by this many units in the last place of a float32."""
 
     ULPS = 4
 
 
-class Exp(Approximated):
+class Exp(Transcendental):
     name = "tiny.exp"
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.exp(operands[0]))
 
 
-class Log(Approximated):
+class Log(Transcendental):
     name = "tiny.log"
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.log(operands[0]))
 
 
-class Tanh(Approximated):
+class Tanh(Transcendental):
     name = "tiny.tanh"
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.tanh(operands[0]))
 
 
-class Sigmoid(Approximated):
+class Sigmoid(Transcendental):
     name = "tiny.sigmoid"
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-operands[0])))
 
 
-class Erf(Approximated):
+class Erf(Transcendental):
     name = "tiny.erf"
 
     def evaluate(self, *operands: Array) -> Array:
@@ -119,19 +119,19 @@ class Relation(Enum):
 
 
 @dataclass(frozen=True)
-class Test:
+class Comparison:
     relation: Relation
 
 
-class Compare(Elementwise[Test]):
+class Compare(Elementwise[Comparison]):
     """Only `ne` holds of a NaN."""
 
     name = "tiny.compare"
-    record_type = Test
+    record_type = Comparison
     operand_count = 2
 
     @classmethod
-    def result_dtype(cls, operands: Sequence[TensorSpec], record: Test, dtype: DType) -> DType:
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: Comparison, dtype: DType) -> DType:
         shared_dtype(operands)
         return DType.BOOL
 

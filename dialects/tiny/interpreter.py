@@ -1,7 +1,7 @@
 """Runs `tiny` IR with NumPy, one operation at a time in int64 or float64."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -29,7 +29,7 @@ def outputs_of(module: ModuleOp) -> list[Port]:
     return [op.port for op in module.ops if isinstance(op, tiny.Output)]
 
 
-def apply(op: tiny.TinyOp[Any], *operands: Array) -> Array:
+def apply(op: tiny.TinyOp, *operands: Array) -> Array:
     """The operation's result, wrapped or rounded to its type."""
     if not op.computes:
         return op.evaluate(*operands)
@@ -47,10 +47,10 @@ def evaluate(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
     }
 
 
-def unrounded(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
+def evaluate_float64(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """With every float in float64, which is fine enough to check derivatives by."""
 
-    def step(op: tiny.TinyOp[Any], *operands: Array) -> Array:
+    def step(op: tiny.TinyOp, *operands: Array) -> Array:
         return np.asarray(op.evaluate(*operands)) if op.spec.dtype.is_float else apply(op, *operands)
 
     with np.errstate(all="ignore"):

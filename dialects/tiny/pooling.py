@@ -7,38 +7,40 @@ import numpy as np
 
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
-from accy.dialects.tiny.convolution import Slide, SpatialAxis, checked_outputs
+from accy.dialects.tiny.convolution import SpatialAxis, WindowDim, checked_output_size
 from accy.support import ieee
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
 
 @dataclass(frozen=True)
-class Pooling:
+class PoolParams:
     sizes: Shape
-    slides: tuple[Slide, ...]
+    slides: tuple[WindowDim, ...]
 
 
-class MaxPool(TinyOp[Pooling]):
+class MaxPool(TinyOp[PoolParams]):
     """Over the axes of [N, C, ...] past the second. Pads hold nothing, so every window must meet an element."""
 
     name = "tiny.max_pool"
-    record_type = Pooling
+    record_type = PoolParams
     operand_count = 1
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: Pooling, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: PoolParams, dtype: DType, shape: Shape) -> TensorSpec:
         (x,), rank = operands, len(record.slides) + 2
         require(
             rank > 2 and len(x.shape) == len(record.sizes) + 2 == rank, f"takes [N, C, ...] of {rank} axes, not {x}"
         )
         require(min(record.sizes) > 0, "needs a window with sizes of at least 1")
-        outputs = tuple(map(checked_outputs, record.slides, x.shape[2:], record.sizes))
+        outputs = tuple(map(checked_output_size, record.slides, x.shape[2:], record.sizes))
         for slide, size, taps, count in zip(record.slides, x.shape[2:], record.sizes, outputs, strict=True):
             require(slide.input_dilation == 1, "cannot dilate its input")
             # Past that many, the windows that start in the pads meet their first elements in the same order again.
             starts = np.append(np.arange(min(count, size + 1)), count - 1) * slide.stride - slide.low
             first = np.where(starts < 0, starts % slide.dilation, starts)
-            require(bool((first < np.minimum(size, starts + slide.reach(taps))).all()), "has a window of only pads")
+            require(
+                bool((first < np.minimum(size, starts + slide.dilated_size(taps))).all()), "has a window of only pads"
+            )
         return TensorSpec(x.dtype, (*x.shape[:2], *outputs))
 
     @property

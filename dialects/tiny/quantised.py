@@ -26,7 +26,7 @@ def fma(whole: Array, factor: float, addend: Array | float) -> Array:
     return odd.astype(np.float32).astype(np.float64)
 
 
-class Fixed(NamedTuple):
+class FixedPoint(NamedTuple):
     """Weights as integers over 2^`fraction_bits`."""
 
     left: int
@@ -36,7 +36,7 @@ class Fixed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Weights:
+class RequantAddParams:
     # Three float32s: what each operand is multiplied by, and what is added.
     weights: Elements
 
@@ -49,38 +49,38 @@ class Weights:
             return cls(Elements.of(np.array([left, right, constant]), DType.F32))
 
     @property
-    def numbers(self) -> list[float]:
+    def coefficients(self) -> list[float]:
         return [*map(float, self.weights.array)]
 
     @property
-    def fixed(self) -> Fixed:
-        fractions = [*map(Fraction, self.numbers)]
+    def fixed_point(self) -> FixedPoint:
+        fractions = [*map(Fraction, self.coefficients)]
         denominator = math.lcm(*(each.denominator for each in fractions))
         left, right, constant = (int(each * denominator) for each in fractions)
-        return Fixed(left, right, constant, denominator.bit_length() - 1)
+        return FixedPoint(left, right, constant, denominator.bit_length() - 1)
 
 
-class RequantAdd(Elementwise[Weights]):
+class RequantAdd(Elementwise[RequantAddParams]):
     """saturate(round_half_even(fma(a, left, fma(b, right, constant)))) in float32, which is ONNX's QLinearAdd."""
 
     name = "tiny.requant_add"
-    record_type = Weights
+    record_type = RequantAddParams
     operand_count = 2
     # Far past any use, and far from where a float32 overflows or is subnormal.
     LEAST, MOST = 2.0**-60, 2.0**60
 
     @classmethod
-    def result_dtype(cls, operands: Sequence[TensorSpec], record: Weights, dtype: DType) -> DType:
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: RequantAddParams, dtype: DType) -> DType:
         first, second = (operand.dtype for operand in operands)
         require(first is second and first in BYTES, f"takes two of i8 or two of u8, not {first} and {second}")
-        require(record.weights.dtype is DType.F32 and len(record.numbers) == 3, "needs three f32 weights")
-        *factors, constant = record.numbers
+        require(record.weights.dtype is DType.F32 and len(record.coefficients) == 3, "needs three f32 weights")
+        *factors, constant = record.coefficients
         is_sound = all(cls.LEAST <= each <= cls.MOST for each in factors) and math.isfinite(constant)
         require(is_sound, "needs scales that are positive, and within a factor of 2^60 of the result's")
         return first
 
     def evaluate(self, *operands: Array) -> Array:
-        left, right, constant = self.record.numbers
+        left, right, constant = self.record.coefficients
         total = fma(operands[0], left, fma(operands[1], right, constant))
         return np.asarray(np.clip(np.rint(total), *self.spec.dtype.range), np.int64)
 
@@ -89,7 +89,7 @@ class RequantAdd(Elementwise[Weights]):
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """The floats that integers stand for: (integer - `zero`) * `scale`."""
 
     scale: Elements
@@ -104,48 +104,48 @@ class Grid:
         require(self.scale.dtype is DType.F32 and self.scale.array.size == 1, "needs one f32 for its scale")
         require(Interval.around(self.zero).within(dtype.range), f"needs a zero point that fits {dtype}")
 
-    def nearest(self, x: Array, dtype: DType) -> Array:
+    def quantise(self, x: Array, dtype: DType) -> Array:
         """NaN gives the least."""
         with np.errstate(all="ignore"):
             steps = np.rint(np.asarray(x, np.float32) / self.scale.array[0]).astype(np.float64)
         return np.asarray(np.clip(np.nan_to_num(steps + self.zero, nan=-np.inf), *dtype.range), np.int64)
 
-    def floats(self, x: Array) -> Array:
+    def dequantise(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray((np.asarray(x, np.int32) - self.zero).astype(np.float32) * self.scale.array[0])
 
 
-class Quantise(Elementwise[Grid]):
+class Quantise(Elementwise[QuantParams]):
     """saturate(round_half_even(x / scale) + zero). A core without floats leaves that of an input to the host."""
 
     name = "tiny.quantise"
-    record_type = Grid
+    record_type = QuantParams
     operand_count = 1
 
     @classmethod
-    def result_dtype(cls, operands: Sequence[TensorSpec], record: Grid, dtype: DType) -> DType:
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: QuantParams, dtype: DType) -> DType:
         require(operands[0].dtype is DType.F32, f"takes f32, not {operands[0].dtype}")
         record.check(dtype)
         return dtype
 
     def evaluate(self, *operands: Array) -> Array:
-        return self.record.nearest(operands[0], self.spec.dtype)
+        return self.record.quantise(operands[0], self.spec.dtype)
 
     def bounds(self, *operands: Known) -> Interval:
         return self.spec.dtype.range
 
 
-class Dequantise(Elementwise[Grid]):
+class Dequantise(Elementwise[QuantParams]):
     """f32(x - zero) * scale. A core without floats leaves that of an output to the host."""
 
     name = "tiny.dequantise"
-    record_type = Grid
+    record_type = QuantParams
     operand_count = 1
 
     @classmethod
-    def result_dtype(cls, operands: Sequence[TensorSpec], record: Grid, dtype: DType) -> DType:
+    def result_dtype(cls, operands: Sequence[TensorSpec], record: QuantParams, dtype: DType) -> DType:
         record.check(operands[0].dtype)
         return DType.F32
 
     def evaluate(self, *operands: Array) -> Array:
-        return self.record.floats(operands[0]).astype(np.float64)
+        return self.record.dequantise(operands[0]).astype(np.float64)

@@ -1,7 +1,6 @@
 """Range analysis: one interval for each tensor, and the elements of those that are constant."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -63,7 +62,7 @@ class Ranges:
         dtype = spec_of(value).dtype
         return dtype if dtype.is_float else DType.narrowest(self[value].range)
 
-    def add(self, op: tiny.TinyOp[Any]) -> None:
+    def add(self, op: tiny.TinyOp) -> None:
         operands = [self[operand] for operand in op.operands]
         dtype = op.spec.dtype
         if not dtype.is_integer:
@@ -81,7 +80,7 @@ class Ranges:
         self.known[op.result] = Known(bounds, constant)
 
 
-def _constant_result(op: tiny.TinyOp[Any], operands: list[Known]) -> Array | None:
+def _constant_result(op: tiny.TinyOp, operands: list[Known]) -> Array | None:
     arrays = [operand.constant for operand in operands if operand.constant is not None]
     if isinstance(op, tiny.Input | tiny.CustomCall) or len(arrays) < len(operands):
         return None

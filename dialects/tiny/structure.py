@@ -89,14 +89,14 @@ class Constant(TinyOp[Values]):
 
 
 @dataclass(frozen=True)
-class Name:
+class OutputName:
     name: str
     axis_names: tuple[str, ...] = ()
 
 
-class Output(RecordOp[Name], OutputPort):
+class Output(RecordOp[OutputName], OutputPort):
     name = "tiny.output"
-    record_type = Name
+    record_type = OutputName
     operand_count = 1
 
     @property
@@ -130,7 +130,7 @@ class Fusion(RecordOp[Empty]):
     has_result = has_body = True
 
     @property
-    def chain(self) -> list[TinyOp[object]]:
+    def chain(self) -> list[TinyOp]:
         return [op for op in self.body.ops if isinstance(op, TinyOp)]
 
     def check(self) -> None:

@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping
 from functools import partial, reduce
 from itertools import product
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -49,13 +48,13 @@ def _or_zero(x: Enclosure) -> Enclosure:
     return Enclosure(np.where(below, 0.0, x.low), np.where(above, -0.0, x.high)) if (below | above).any() else x
 
 
-def _enclose(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Enclosure:
+def _enclose(leeway: Leeway, op: tiny.TinyOp, *operands: Enclosure) -> Enclosure:
     is_float = op.spec.dtype.is_float
     if is_float and isinstance(op, tiny.Sum):
         return _sum(op, *operands)
     if is_float and isinstance(op, tiny.Product):
         return _product(op, *map(_or_tf32, operands) if leeway.tf32 else operands, cut=leeway.tensor_cores)
-    if isinstance(op, tiny.Approximated):
+    if isinstance(op, tiny.Transcendental):
         ends = [op.evaluate(end) for end in operands[0]]
         slack = [np.where(np.isfinite(end), op.ULPS * DType.F32.ulp(end), 0) for end in ends]
         # No approximation changes a sign.
@@ -71,7 +70,7 @@ def _enclose(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Encl
         table, (low, high) = operands
         is_open = (low != high).reshape(low.shape + (1,) * (table.low.ndim - 1 - op.record.axis))
         return _loosened(Enclosure(*(apply(op, end, low) for end in table)), is_open, op)
-    if isinstance(op, tiny.Layout | tiny.Pieces):
+    if isinstance(op, tiny.Layout | tiny.Indexing):
         return Enclosure(*(apply(op, *ends) for ends in zip(*operands, strict=True)))
     if isinstance(op, tiny.MaxPool):
         found = Enclosure(*(apply(op, end) for end in operands[0]))
@@ -88,7 +87,7 @@ def _enclose(leeway: Leeway, op: tiny.TinyOp[Any], *operands: Enclosure) -> Encl
     return _loosened(Enclosure.exactly(apply(op, *(each.low for each in operands))), np.array(not exact), op)
 
 
-def _at_corners(op: tiny.Elementwise[Any], operands: tuple[Enclosure, ...]) -> Enclosure:
+def _at_corners(op: tiny.Elementwise, operands: tuple[Enclosure, ...]) -> Enclosure:
     corners = [op.exact(*corner) for corner in product(*(each[: 1 + (each.low is not each.high)] for each in operands))]
     low, high = reduce(minimum, corners), reduce(maximum, corners)
     last, doubt = operands[-1], np.isnan(low) & ~reduce(np.logical_and, map(np.isnan, corners))
@@ -111,14 +110,14 @@ def _at_corners(op: tiny.Elementwise[Any], operands: tuple[Enclosure, ...]) -> E
     return _loosened(_wrapped(Enclosure(low, high), op), doubt, op)
 
 
-def _wrapped(exact: Enclosure, op: tiny.TinyOp[Any]) -> Enclosure:
+def _wrapped(exact: Enclosure, op: tiny.TinyOp) -> Enclosure:
     if op.spec.dtype.is_float:
         return exact
     low, high = (end.astype(op.spec.dtype.numpy).astype(np.int64) for end in exact)
     return _loosened(Enclosure(low, high), high - low != exact.high - exact.low, op)
 
 
-def _loosened(found: Enclosure, doubt: Array, op: tiny.TinyOp[Any]) -> Enclosure:
+def _loosened(found: Enclosure, doubt: Array, op: tiny.TinyOp) -> Enclosure:
     """Where there is `doubt`, it can be anything."""
     lowest, highest = (-np.inf, np.inf) if op.spec.dtype.is_float else op.spec.dtype.range
     return Enclosure(np.where(doubt, lowest, found.low), np.where(doubt, highest, found.high))
@@ -142,7 +141,7 @@ def _or_tf32(x: Enclosure) -> Enclosure:
     return Enclosure(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
 
 
-def _product(op: tiny.Product[Any], *operands: Enclosure, cut: bool) -> Enclosure:
+def _product(op: tiny.Product, *operands: Enclosure, cut: bool) -> Enclosure:
     """A sum that is `cut` can lose a whole last place at each step, not half of one."""
     a, b = operands
     middles = [np.where(identical(*each), each.low, (each.low + each.high) / 2) for each in (a, b)]
@@ -169,7 +168,7 @@ def _product(op: tiny.Product[Any], *operands: Enclosure, cut: bool) -> Enclosur
     return _accumulated(Enclosure(middle, middle), spread + _growth(roundings) * size + underflow, size, doubt, op)
 
 
-def _accumulated(exact: Enclosure, error: Array, size: Array, doubt: Array, op: tiny.TinyOp[Any]) -> Enclosure:
+def _accumulated(exact: Enclosure, error: Array, size: Array, doubt: Array, op: tiny.TinyOp) -> Enclosure:
     low, high = (np.where(error == 0, end, end + way * error) for end, way in zip(exact, (-1, 1), strict=True))
     overflows = ~(size + error <= F32.max) & (error != 0)
     return _loosened(Enclosure(DType.F32.rounded(low), DType.F32.rounded(high)), doubt | overflows, op)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from accy.dialects.tiny import Slide
+from accy.dialects.tiny import WindowDim
 from accy.dialects.tpu.isa import Alu, Blend, Feed, Fold
 from accy.dialects.views import View
 from accy.support.dtypes import DType, Shape
@@ -153,7 +153,7 @@ class Sliding(Kernel):
 
     image: View
     sizes: Shape
-    slides: tuple[Slide, ...]
+    slides: tuple[WindowDim, ...]
 
     @property
     def channel_axis(self) -> int:
@@ -171,7 +171,7 @@ class Sliding(Kernel):
     def reach(self, side: int) -> int:
         """How many places all the windows cover, from the first pad on."""
         slide = self.slides[side]
-        return (self.shape[DOWN + side] - 1) * slide.stride + slide.reach(self.reduce[side])
+        return (self.shape[DOWN + side] - 1) * slide.stride + slide.dilated_size(self.reduce[side])
 
 
 @dataclass(frozen=True, kw_only=True)

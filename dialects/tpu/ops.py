@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar
 
+from typing_extensions import TypeVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Dialect, Operation, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
@@ -13,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 from accy.dialects.ports import InputPort, OutputPort, Signature
 from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tensors import Elements
-from accy.dialects.tiny import Grid
+from accy.dialects.tiny import QuantParams
 from accy.dialects.tiny.base import require
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.encoding import encode
@@ -23,9 +24,9 @@ from accy.dialects.views import View
 from accy.support.dtypes import DType, Interval, Port, Shape, TensorSpec
 from accy.support.rounding import ceil_div
 
-K = TypeVar("K", bound=kernels.Kernel)
-S = TypeVar("S", bound=kernels.Sliding)
-J = TypeVar("J", bound=isa.Job)
+K = TypeVar("K", bound=kernels.Kernel, covariant=True, default=kernels.Kernel)
+S = TypeVar("S", bound=kernels.Sliding, covariant=True, default=kernels.Sliding)
+J = TypeVar("J", bound=isa.Job, covariant=True, default=isa.Job)
 
 
 @irdl_attr_definition
@@ -109,7 +110,7 @@ class HostStep:
     """The host quantises an input, or dequantises an output."""
 
     name: str
-    grid: Grid
+    grid: QuantParams
 
 
 @dataclass(frozen=True)
@@ -390,7 +391,7 @@ class Synchronised(TpuOp[Empty]):
         self.require_top_level()
 
 
-JOB_OPS: dict[type, type[JobOp[Any]]] = {op.record_type: op for op in (Load, Matrix, Vector, Store)}
+JOB_OPS: dict[type, type[JobOp]] = {op.record_type: op for op in (Load, Matrix, Vector, Store)}
 
 Tpu = Dialect(
     "tpu",

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -71,7 +70,7 @@ class _Lowering:
             self.host.output(op)
         elif isinstance(op, tiny.Fusion):
             self._kernel(op.chain, op.result)
-        elif isinstance(op, tiny.Pieces):
+        elif isinstance(op, tiny.Indexing):
             lower_pieces(buffers, op)
         elif isinstance(op, tiny.Convert) and self._is_left_to_loads(op):
             fired("cast in the loads")
@@ -97,7 +96,7 @@ class _Lowering:
         makers = (value.owner for value in op.operands if op in self.scaling and value.has_one_use())
         return [maker for maker in makers if isinstance(maker, tiny.Convert) and maker in self.scaling]
 
-    def _view(self, op: tiny.TinyOp[Any]) -> None:
+    def _view(self, op: tiny.TinyOp) -> None:
         tensor = self.buffers[op.operands[0]]
         if tensor.layout.through(op) is None:
             tensor = self.buffers.copied(tensor, tensor.layout.dtype.unpacked)
@@ -105,7 +104,7 @@ class _Lowering:
         assert layout is not None
         self.buffers.alias(op, tensor._replace(layout=layout))
 
-    def _kernel(self, chain: Sequence[tiny.TinyOp[Any]], result: SSAValue) -> None:
+    def _kernel(self, chain: Sequence[tiny.TinyOp], result: SSAValue) -> None:
         buffers, first = self.buffers, chain[0]
         combined = [] if isinstance(first, tiny.Elementwise) else [first.result]
         elementwise, made = chain[len(combined) :], {op.result for op in chain}

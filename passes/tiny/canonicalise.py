@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from xdsl.context import Context
@@ -69,7 +68,7 @@ class Canonicalise(ModulePass):
 class _Simplifier:
     ranges: Ranges
 
-    def simplify(self, op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+    def simplify(self, op: tiny.TinyOp, build: Builder) -> SSAValue | None:
         if (same := self._unchanged_operand(op)) is not None:
             is_layout = isinstance(op, tiny.Layout | tiny.Slice)
             fired("needless layout" if is_layout else f"needless {op.name.removeprefix('tiny.')}")
@@ -80,7 +79,7 @@ class _Simplifier:
             return self._binary(op, build)
         return None
 
-    def _unchanged_operand(self, op: tiny.TinyOp[Any]) -> SSAValue | None:
+    def _unchanged_operand(self, op: tiny.TinyOp) -> SSAValue | None:
         """A value whose elements are those of the result, if one is at hand."""
         if not op.operands:
             return None
@@ -121,11 +120,11 @@ class _Simplifier:
                 unchanged = False
         return first if unchanged else None
 
-    def _binary(self, op: tiny.Elementwise[Any], build: Builder) -> SSAValue | None:
+    def _binary(self, op: tiny.Elementwise, build: Builder) -> SSAValue | None:
         left, right = op.operands
         if (isinstance(op, tiny.Mul) and self._is(right, 0)) or (isinstance(op, tiny.Sub) and left is right):
             fired("times zero" if isinstance(op, tiny.Mul) else "minus itself")
-            return build.broadcast(build.filled(0, DType.I32), op.spec.shape)
+            return build.broadcast(build.splat(0, DType.I32), op.spec.shape)
         constant = self.ranges[right].constant
         if constant is None:
             if not op.commutative or self.ranges[left].constant is None:
@@ -145,7 +144,7 @@ class _Simplifier:
         return self.ranges[value].range == Interval(number, number)
 
 
-def merge_constants(op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+def merge_constants(op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
     """(x + a) + b as x + (a + b), and the same for a product, on integers."""
     if not isinstance(op, tiny.Add | tiny.Mul) or op.spec.dtype.is_float:
         return None
@@ -164,12 +163,12 @@ def merge_constants(op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSA
     return build.op(type(op), inner.operands[0], build.broadcast(merged, op.spec.shape))
 
 
-def _merge_with_producer(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+def _merge_with_producer(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
     inner = op.operands[0].owner
     if not isinstance(inner, tiny.TinyOp) or type(inner) is not type(op):
         return None
     source, spec = inner.operands[0], op.spec
-    if isinstance(op, tiny.Transpose):
+    if isinstance(op, tiny.Transpose) and isinstance(inner, tiny.Transpose):
         fired("transposes merged")
         return build.op(
             tiny.Transpose,

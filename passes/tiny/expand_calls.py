@@ -1,6 +1,5 @@
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -39,7 +38,7 @@ class ExpandCalls(ModulePass):
 def expand_calls(module: ModuleOp, is_due: Callable[[tiny.CustomCall], bool]) -> None:
     depths: dict[Operation, int] = {}
 
-    def expand(call: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+    def expand(call: tiny.TinyOp, build: Builder) -> SSAValue | None:
         if not isinstance(call, tiny.CustomCall) or not is_due(call):
             return None
         if (depth := depths.get(call, 0)) == DEEPEST:

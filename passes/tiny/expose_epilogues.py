@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from xdsl.context import Context
@@ -36,7 +35,7 @@ class ExposeEpilogues(ModulePass):
             rewrite(op, lambda each, build: _relu(each, build, ranges) or _before_layout(each, build))
 
 
-def _relu(op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+def _relu(op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
     if not isinstance(op, tiny.Where) or op.spec.dtype.is_integer:
         return None
     (condition, zero, x), test = op.operands, op.operands[0].owner
@@ -48,7 +47,7 @@ def _relu(op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | No
     return build.op(tiny.Maximum, x, zero)
 
 
-def _before_layout(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+def _before_layout(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
     if not isinstance(op, tiny.Elementwise):
         return None
     # With two products, what frees one would only get in the way of the other.

@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -31,7 +30,7 @@ class Fold(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         ranges, widening = Ranges.of(op), widening_ops(op)
 
-        def fold(op: tiny.TinyOp[Any], build: Builder) -> SSAValue | None:
+        def fold(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
             stays = isinstance(op, tiny.Constant | tiny.Broadcast) or op in widening
             if stays or (value := ranges[op.result].constant) is None:
                 return None

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.context import Context
@@ -60,7 +60,7 @@ class FoldZeroPoints(ModulePass):
             ranges = Ranges.of(op)
             rewrite(op, lambda each, build: self._fold(each, build, ranges) or merge_constants(each, build, ranges))
 
-    def _fold(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+    def _fold(self, op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
         if isinstance(op, tiny.Conv) and op.spec.dtype.is_integer:
             return _filled(op, build, ranges)
         if not isinstance(op, tiny.Matmul) or op.spec.dtype.is_float:
@@ -113,7 +113,7 @@ def _filled(op: tiny.Conv, build: Builder, ranges: Ranges) -> SSAValue | None:
 
 def _shifted(operand: SSAValue, ranges: Ranges, build: Builder, part: Callable[[Array], Array]) -> _Shifted | None:
     """`operand` as an 8-bit value plus a constant that only repeats its `part`, looking through layout operations."""
-    layouts: list[tiny.Layout[Any]] = []
+    layouts: list[tiny.Layout] = []
     while isinstance(operand.owner, tiny.Layout | tiny.Cast):
         if isinstance(operand.owner, tiny.Layout):
             layouts.insert(0, operand.owner)

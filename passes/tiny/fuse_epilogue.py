@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,7 +12,7 @@ from accy.passes.rewrites import Rewrites
 fired = Rewrites("fuse-epilogue", "product", "reduction", "elementwise")
 
 HEADS = (tiny.Product, tiny.Reduction, tiny.MaxPool, tiny.Elementwise)
-Chain = list[tiny.TinyOp[Any]]
+Chain = list[tiny.TinyOp]
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class FuseEpilogue(ModulePass):
             if len(chain) > 1:
                 _wrap(chain, op)
 
-    def _chain_to_extend(self, op: tiny.TinyOp[Any], by_last_op: dict[object, Chain]) -> Chain:
+    def _chain_to_extend(self, op: tiny.TinyOp, by_last_op: dict[object, Chain]) -> Chain:
         if not isinstance(op, tiny.Elementwise):
             return []
         chains = [

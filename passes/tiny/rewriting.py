@@ -1,7 +1,6 @@
 """The one way in which `tiny` passes replace operations, so that none of them loses a source location."""
 
 from collections.abc import Callable
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -9,7 +8,7 @@ from xdsl.ir import Operation, SSAValue
 from accy.dialects import tiny
 from accy.dialects.tiny.builder import Builder
 
-Rule = Callable[[tiny.TinyOp[Any], Builder], SSAValue | None]
+Rule = Callable[[tiny.TinyOp, Builder], SSAValue | None]
 
 
 def rewrite(module: ModuleOp, rule: Rule) -> None:

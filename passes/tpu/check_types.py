@@ -1,5 +1,4 @@
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -43,32 +42,32 @@ class CheckTypes(ModulePass):
                 raise _refusal(each, "", obstacle)
 
 
-def _refusal(op: tiny.TinyOp[Any], detail: str, reason: str) -> Error:
+def _refusal(op: tiny.TinyOp, detail: str, reason: str) -> Error:
     span, name = span_of(op), op.name.removeprefix("tiny.")
     # A model has no line to show.
     node = f" (in '{statement_of(op)}')" if span and span.file.lower().endswith(".onnx") else ""
     return Error(f"{name}{detail}{node} cannot run on tpu, {reason}", span, [ELSEWHERE])
 
 
-def _only_leads_up(op: tiny.TinyOp[Any]) -> bool:
+def _only_leads_up(op: tiny.TinyOp) -> bool:
     return isinstance(op, tiny.Input | tiny.Convert | tiny.Quantise | tiny.Dequantise) or not op.computes
 
 
-def _host_part(op: tiny.TinyOp[Any]) -> list[Operation]:
+def _host_part(op: tiny.TinyOp) -> list[Operation]:
     """If it is a quantisation or a dequantisation that the host can do, that and the input that it reads."""
     if isinstance(op, tiny.Dequantise):
         return [op] * only_leaves(op.result)
     return [op, source] if isinstance(op, tiny.Quantise) and (source := input_behind(op.operands[0])) else []
 
 
-def _illegal(op: tiny.TinyOp[Any]) -> DType | None:
+def _illegal(op: tiny.TinyOp) -> DType | None:
     if isinstance(op, tiny.Requant) or (not op.computes and op.spec.dtype is DType.F32):
         return None
     dtypes = [spec_of(value).dtype for value in (*op.operands[::-1], op.result)]
     return next((dtype for dtype in dtypes if dtype not in LEGAL), None)
 
 
-def _obstacle(op: tiny.TinyOp[Any]) -> str | None:
+def _obstacle(op: tiny.TinyOp) -> str | None:
     if isinstance(op, tiny.Gather):
         return "whose addresses cannot depend on data"
     if isinstance(op, tiny.RequantAdd) and (bits := blend_bits(op)) > BLEND_BITS:

@@ -1,6 +1,5 @@
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from xdsl.context import Context
@@ -41,7 +40,7 @@ class FillLanes(ModulePass):
             ranges = Ranges.of(op)
             rewrite(op, lambda each, build: self._widened(each, build, ranges))
 
-    def _widened(self, op: tiny.TinyOp[Any], build: Builder, ranges: Ranges) -> SSAValue | None:
+    def _widened(self, op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
         if not isinstance(op, tiny.Conv) or op.spec.dtype.is_float or op.record.flip or len(op.axes) > 2:
             return None
         record = replace(op.record, useful_macs=op.macs)
@@ -52,7 +51,7 @@ class FillLanes(ModulePass):
     def _vectors(self, count: int) -> int:
         return ceil_div(count, max(1, self.array))
 
-    def _merged(self, op: tiny.Conv, record: tiny.Sliding, build: Builder, ranges: Ranges) -> SSAValue | None:
+    def _merged(self, op: tiny.Conv, record: tiny.ConvParams, build: Builder, ranges: Ranges) -> SSAValue | None:
         (x, w), groups = op.operands, record.groups
         filters, channels, *taps = spec_of(w).shape
         each = filters // groups
@@ -69,7 +68,7 @@ class FillLanes(ModulePass):
         w = build.constant(blocks.reshape(filters, -1, *taps), spec_of(w).dtype)
         return build.op(tiny.Conv, x, w, record=replace(record, groups=groups // merged))
 
-    def _deepened(self, op: tiny.Conv, record: tiny.Sliding, build: Builder) -> SSAValue | None:
+    def _deepened(self, op: tiny.Conv, record: tiny.ConvParams, build: Builder) -> SSAValue | None:
         (x, w), axes = op.operands, op.axes
         filters, channels, *old_taps = spec_of(w).shape
         if any(slide.dilation > 1 or slide.input_dilation > 1 or slide.low < 0 for slide in record.slides):
@@ -81,11 +80,11 @@ class FillLanes(ModulePass):
         depth = channels * math.prod(strides)
         saved = math.prod(old_taps) * self._vectors(channels) - math.prod(taps) * self._vectors(depth)
         # The host permutes an input for nothing. The core moves an element a cycle, and as much again to pad.
-        is_whole = all(axis.size % axis.slide.stride == 0 for axis in axes)
+        is_whole = all(axis.size % axis.window.stride == 0 for axis in axes)
         if saved * self._vectors(filters) <= (0 if is_whole and input_behind(x) else 2 * depth):
             return None
         fired("space to depth")
-        blocks = tuple(ceil_div(axis.size, axis.slide.stride) for axis in axes)
+        blocks = tuple(ceil_div(axis.size, axis.window.stride) for axis in axes)
         slides = tuple(map(_over_blocks, axes, leads, blocks, taps))
         x = _to_depth(build, x, (0,) * len(axes), blocks, strides, record.fill)
         return build.op(
@@ -93,16 +92,18 @@ class FillLanes(ModulePass):
         )
 
 
-def _over_blocks(axis: SpatialAxis, lead: int, blocks: int, taps: int) -> tiny.Slide:
-    return tiny.Slide(low=(axis.slide.low + lead) // axis.slide.stride).giving(axis.outputs, blocks, taps)
+def _over_blocks(axis: SpatialAxis, lead: int, blocks: int, taps: int) -> tiny.WindowDim:
+    return tiny.WindowDim(low=(axis.window.low + lead) // axis.window.stride).with_output_size(
+        axis.outputs, blocks, taps
+    )
 
 
 def _to_depth(build: Builder, value: SSAValue, leads: Shape, blocks: Shape, sides: Shape, fill: int) -> SSAValue:
     """[N, C, ...], padded to `blocks` of `sides` from `leads` places before it, with each block as channels."""
     (first, channels, *sizes), dtype = spec_of(value).shape, spec_of(value).dtype
     if (padded := [*map(math.prod, zip(blocks, sides, strict=True))]) != sizes:
-        steps = tiny.Steps((0, 0, *leads), (1,) * (2 + len(sides)))
-        value = build.op(tiny.Pad, value, build.filled(fill, dtype), record=steps, shape=(first, channels, *padded))
+        steps = tiny.SliceParams((0, 0, *leads), (1,) * (2 + len(sides)))
+        value = build.op(tiny.Pad, value, build.splat(fill, dtype), record=steps, shape=(first, channels, *padded))
     value = build.reshape(
         value, (first, channels, *(size for pair in zip(blocks, sides, strict=True) for size in pair))
     )

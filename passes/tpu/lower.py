@@ -1,7 +1,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -73,7 +72,7 @@ class _Lowering:
             places.output(op)
         elif isinstance(op, tiny.TinyOp) and is_view(op):
             places.view(op)
-        elif isinstance(op, tiny.Pieces):
+        elif isinstance(op, tiny.Indexing):
             self._pieces(op)
         elif isinstance(op, tiny.Fusion | tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
             self._chain(op.chain if isinstance(op, tiny.Fusion) else [op])
@@ -81,7 +80,7 @@ class _Lowering:
             notes = ["this program is lowered for --target gpu"] * (op.dialect_name() in ("kernel", "simt"))
             raise Error(f"{op.name} cannot run on tpu", span_of(op), notes)
 
-    def _pieces(self, op: tiny.Pieces[Any]) -> None:
+    def _pieces(self, op: tiny.Indexing) -> None:
         sources, order = [self.places[operand] for operand in op.operands], self.places.orders[op.result]
         if isinstance(op, tiny.Slice) and min(op.record.steps, default=1) > 0:
             self.places.tensors[op.result] = sources[0].sliced(op.record, op.spec.shape)
@@ -94,14 +93,17 @@ class _Lowering:
             everywhere = sources[1]._replace(layout=sources[1].layout.broadcast(op.spec.shape))
             parts = [(everywhere, whole), (sources[0], whole.sliced(op.record, sources[0].layout.shape))]
         else:
+            assert isinstance(op, tiny.Concat)
             parts, starts = [], [0] * len(order)
             for source in sources:
-                parts.append((source, whole.sliced(tiny.Steps((*starts,), (1,) * len(order)), source.layout.shape)))
+                parts.append(
+                    (source, whole.sliced(tiny.SliceParams((*starts,), (1,) * len(order)), source.layout.shape))
+                )
                 starts[op.record.axis] += source.layout.shape[op.record.axis]
         for source, target in parts:
             self.build.move(source.transposed(order), target.transposed(order))
 
-    def _chain(self, chain: Sequence[tiny.TinyOp[Any]]) -> None:
+    def _chain(self, chain: Sequence[tiny.TinyOp]) -> None:
         """All but what the host does at its two ends."""
         computed = [op for op in chain if op not in self.places.absorbed and not isinstance(op, tiny.Dequantise)]
         # The smallest tile takes a line of the operand bank for its source, and one for each operation.
@@ -114,7 +116,7 @@ class _Lowering:
         if isinstance(chain[-1], tiny.Dequantise):
             self.places.dequantise(chain[-1])
 
-    def _kernel(self, chain: Sequence[tiny.TinyOp[Any]], result: SSAValue) -> None:
+    def _kernel(self, chain: Sequence[tiny.TinyOp], result: SSAValue) -> None:
         first, places, output = chain[0], self.places, self.places.new(result)
         in_order = partial(Tensor.transposed, axes=places.orders[result])
         if isinstance(first, tiny.Elementwise):
@@ -129,6 +131,7 @@ class _Lowering:
             windows = Windows(first, places)
             windows.lower(self._links(chain[1:], first.result, windows.arranged), windows.arranged(output))
         else:
+            assert isinstance(first, tiny.Reduction)
             source = places[first.operands[0]].reduced_last(first.record.axes)
             source = source.transposed(
                 [*places.orders[result], *range(len(first.spec.shape), len(source.layout.shape))]
@@ -156,7 +159,7 @@ class _Lowering:
         readable = tensor.layout.runs_along(-1) or (side == 1 and tensor.layout.runs_along(-2))
         return tensor if readable else self.places.along_lanes(tensor), offset
 
-    def _links(self, chain: Sequence[tiny.TinyOp[Any]], running: SSAValue, arrange: Arrange) -> list[Link]:
+    def _links(self, chain: Sequence[tiny.TinyOp], running: SSAValue, arrange: Arrange) -> list[Link]:
         links = []
         for op in chain:
             other = next((value for value in op.operands if value is not running), None)

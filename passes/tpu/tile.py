@@ -70,7 +70,7 @@ class Tile(ModulePass):
 class _Work(NamedTuple):
     """What becomes one layer: a kernel, or a convolution and its pool."""
 
-    kernels: tuple[ops.KernelOp[Any], ...]
+    kernels: tuple[ops.KernelOp, ...]
     hardware: Hardware
     free: range
     follows_layer: bool
@@ -83,10 +83,12 @@ class _Work(NamedTuple):
     def tiler(self, stand_in: Callable[[SSAValue], SSAValue]) -> Any:
         records, buffers = [op.record for op in self.kernels], [[*map(stand_in, op.operands)] for op in self.kernels]
         if len(records) > 1:
-            return PooledConvTiler(Pair(*records), buffers[0], buffers[1], self.hardware, self.free)
+            conv, pool = records
+            assert isinstance(conv, kernels.Conv) and isinstance(pool, kernels.Pool)
+            return PooledConvTiler(Pair(conv, pool), buffers[0], buffers[1], self.hardware, self.free)
         return TILERS[type(records[0])](records[0], buffers[0], self.hardware)
 
-    def with_pool(self, pool: ops.KernelOp[Any]) -> "_Work | None":
+    def with_pool(self, pool: ops.KernelOp) -> "_Work | None":
         (conv,) = self.kernels
         if not (isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and Pair(conv.record, pool.record).can_fuse):
             return None

@@ -1,7 +1,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -12,11 +11,11 @@ from accy.passes.rewrites import Rewrites
 from accy.passes.transforms.jvp import linearize, tangent_names
 from accy.passes.transforms.utils.calls import with_rule
 from accy.passes.transforms.utils.cotangents import RULES, Operand
-from accy.passes.transforms.utils.drafts import (
-    Draft,
+from accy.passes.transforms.utils.graph import (
+    Graph,
+    GraphBuilder,
     Hooks,
     Transform,
-    Writer,
     differentiable,
     hooked,
     require_known,
@@ -41,25 +40,25 @@ class Grad(Transform):
     of: str = ""
     value: bool = False
 
-    def derive(self, source: Draft) -> Draft:
+    def derive(self, source: Graph) -> Graph:
         return grad(source, self.wrt or None, self.of or None, {}, with_value=self.value)
 
 
-def grad(source: Draft, wrt: Sequence[str] | None, of: str | None, hooks: Hooks, *, with_value: bool) -> Draft:
+def grad(source: Graph, wrt: Sequence[str] | None, of: str | None, hooks: Hooks, *, with_value: bool) -> Graph:
     of = _objective(source, of)
     wrt = differentiable(source, wrt)
     names = tangent_names(wrt, source.inputs)
     linear = with_rule(hooked(linearize(source, wrt, [of]), "linearize", hooks), "transpose", names.values())
     output, value = linear.outputs[of]
-    seed = Writer().generating(output, linear)
-    seed.output(seed.filled(1, spec_of(value).dtype), tiny.Name("seed"))
+    seed = GraphBuilder().generating(output, linear)
+    seed.output(seed.splat(1, spec_of(value).dtype), tiny.OutputName("seed"))
 
     tangents = {name: linear.inputs.get(tangent) for name, tangent in names.items()}
     pullback = _Pullback(linear, {op.result for op in tangents.values() if op})
     if value not in pullback.known:
         raise Error(f"'{of}' depends on a tangent, through a jvp rule or a linearize hook", span_of(output))
     if found := linear.outputs.get(tangent_names([of], source.outputs)[of]):
-        pullback.start(found[1], hooked(seed.draft(), "seed", hooks))
+        pullback.start(found[1], hooked(seed.finish(), "seed", hooks))
     write = pullback.write
     if with_value:
         name = of
@@ -71,12 +70,12 @@ def grad(source: Draft, wrt: Sequence[str] | None, of: str | None, hooks: Hooks,
         if tangent and tangent.result in pullback.cotangents:
             gradient = pullback.cotangent(tangent.result, build)
         else:
-            gradient = build.filled(0, parameter.spec.dtype, parameter.spec.shape)
-        build.output(gradient, tiny.Name(name, parameter.record.axis_names))
-    return hooked(write.draft(lambda _: True), "pullback", hooks)
+            gradient = build.splat(0, parameter.spec.dtype, parameter.spec.shape)
+        build.output(gradient, tiny.OutputName(name, parameter.record.axis_names))
+    return hooked(write.finish(lambda _: True), "pullback", hooks)
 
 
-def _objective(source: Draft, of: str | None) -> str:
+def _objective(source: Graph, of: str | None) -> str:
     if of is None and len(source.outputs) != 1:
         raise Error(f"grad needs one output, but there are {', '.join(source.outputs) or 'none'}; pick one with of=")
     require_known([of := next(iter(source.outputs)) if of is None else of], source.outputs, "of", "output")
@@ -96,37 +95,37 @@ def _accumulated(total: Value, term: Value) -> Value:
 class _Pullback:
     """Copies what does not depend on the tangents, and then runs the rest backwards."""
 
-    def __init__(self, draft: Draft, linear: set[SSAValue]) -> None:
-        self.draft, self.linear, self.write = draft, linear, Writer()
+    def __init__(self, graph: Graph, linear: set[SSAValue]) -> None:
+        self.graph, self.linear, self.write = graph, linear, GraphBuilder()
         self.known: dict[SSAValue, SSAValue] = {}
         # The sum of each value's terms so far. Several 16-bit terms have an f32 accumulator, which `cotangent` rounds.
         self.cotangents: dict[SSAValue, SSAValue] = {}
-        self._copy(draft)
+        self._copy(graph)
 
-    def _copy(self, draft: Draft) -> None:
-        for op, operands in draft.inputs_and_steps:
+    def _copy(self, graph: Graph) -> None:
+        for op, operands in graph.all_nodes:
             if op.result in self.linear or not self.linear.isdisjoint(operands):
                 self.linear.add(op.result)
             else:
-                self.known[op.result] = self.write.copy(op, (self.known[each] for each in operands), draft)
+                self.known[op.result] = self.write.copy(op, (self.known[each] for each in operands), graph)
 
-    def start(self, tangent: SSAValue, seed: Draft) -> None:
+    def start(self, tangent: SSAValue, seed: Graph) -> None:
         self._copy(seed)
         self.cotangents[tangent] = self.known[seed.outputs["seed"][1]]
-        for op, operands in reversed(self.draft.steps):
+        for op, operands in reversed(self.graph.nodes):
             if op.result in self.cotangents and op.result in self.linear:
-                build = self.write.generating(op, self.draft)
+                build = self.write.generating(op, self.graph)
                 ct = Value(self.cotangent(op.result, build), build)
                 with transforming("grad", op):
                     for operand, term in self._terms(op, operands, ct):
                         earlier = self.cotangents.get(operand)
                         self.cotangents[operand] = (_accumulated(ct.lift(earlier), term) if earlier else term).ssa
 
-    def cotangent(self, value: SSAValue, build: Writer) -> SSAValue:
+    def cotangent(self, value: SSAValue, build: GraphBuilder) -> SSAValue:
         """The sum of all of a value's terms, in the value's type."""
         return build.cast(self.cotangents[value], spec_of(value).dtype)
 
-    def _terms(self, op: tiny.TinyOp[Any], operands: list[SSAValue], ct: Value) -> Iterator[tuple[SSAValue, Value]]:
+    def _terms(self, op: tiny.TinyOp, operands: list[SSAValue], ct: Value) -> Iterator[tuple[SSAValue, Value]]:
         given: list[Operand] = [
             spec_of(each) if each in self.linear else ct.lift(self.known[each]) for each in operands
         ]

@@ -9,7 +9,15 @@ from accy.dialects.locations import suggest_name
 from accy.dialects.tensors import spec_of
 from accy.passes.rewrites import Rewrites
 from accy.passes.transforms.utils.calls import with_rule
-from accy.passes.transforms.utils.drafts import Draft, Hooks, Transform, Writer, differentiable, hooked, transforming
+from accy.passes.transforms.utils.graph import (
+    Graph,
+    GraphBuilder,
+    Hooks,
+    Transform,
+    differentiable,
+    hooked,
+    transforming,
+)
 from accy.passes.transforms.utils.tangents import FLAT, RULES
 from accy.passes.transforms.utils.values import Value
 
@@ -26,15 +34,15 @@ class Jvp(Transform):
     name = "jvp"
     wrt: tuple[str, ...] = ()
 
-    def derive(self, source: Draft) -> Draft:
+    def derive(self, source: Graph) -> Graph:
         return jvp(source, self.wrt or None, {})
 
 
-def jvp(source: Draft, wrt: Sequence[str] | None, hooks: Hooks) -> Draft:
+def jvp(source: Graph, wrt: Sequence[str] | None, hooks: Hooks) -> Graph:
     floats = [name for name, (_, value) in source.outputs.items() if spec_of(value).dtype.is_float]
     linear = hooked(linearize(source, differentiable(source, wrt), floats), "linearize", hooks)
-    write, values = Writer(), dict[SSAValue, SSAValue]()
-    for op, operands in linear.inputs_and_steps:
+    write, values = GraphBuilder(), dict[SSAValue, SSAValue]()
+    for op, operands in linear.all_nodes:
         values[op.result] = write.copy(op, (values[operand] for operand in operands), linear)
     for name in source.outputs:
         output, value = linear.outputs[name]
@@ -43,8 +51,8 @@ def jvp(source: Draft, wrt: Sequence[str] | None, hooks: Hooks) -> Draft:
         output, value = linear.outputs[name]
         build, spec = write.generating(output, linear), spec_of(value)
         found = values[linear.outputs[tangent][1]] if tangent in linear.outputs else None
-        build.output(found or build.filled(0, spec.dtype, spec.shape), replace(output.record, name=tangent))
-    return hooked(write.draft(), "jvp", hooks)
+        build.output(found or build.splat(0, spec.dtype, spec.shape), replace(output.record, name=tangent))
+    return hooked(write.finish(), "jvp", hooks)
 
 
 def tangent_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
@@ -56,10 +64,10 @@ def _prefixes() -> Iterable[str]:
     return (f"d{number if number > 1 else ''}" for number in count(1))
 
 
-def linearize(source: Draft, wrt: Sequence[str], of: Sequence[str]) -> Draft:
+def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str]) -> Graph:
     """The source, and the tangents of the outputs `of`. A tangent that is zero stays out."""
     expanded = with_rule(source, "jvp", wrt)
-    write, primals, tangents = Writer(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()
+    write, primals, tangents = GraphBuilder(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()
     for parameter in expanded.inputs.values():
         primals[parameter.result] = write.copy(parameter, (), expanded)
     for name, tangent in tangent_names(wrt, source.inputs).items():
@@ -69,7 +77,7 @@ def linearize(source: Draft, wrt: Sequence[str], of: Sequence[str]) -> Draft:
         tangents[parameter.result] = value
         suggest_name(value, tangent)
     needed = _needing_tangents(expanded, of)
-    for op, operands in expanded.steps:
+    for op, operands in expanded.nodes:
         known, build = [primals[operand] for operand in operands], write.generating(op, expanded)
         moving = [tangents.get(operand) for operand in operands]
         if op.result not in needed or not any(moving) or isinstance(op, FLAT):
@@ -92,12 +100,12 @@ def linearize(source: Draft, wrt: Sequence[str], of: Sequence[str]) -> Draft:
         output, value = expanded.outputs[name]
         if value in tangents:
             write.generating(output, expanded).output(tangents[value], replace(output.record, name=tangent))
-    return write.draft(lambda origin: origin.generated)
+    return write.finish(lambda origin: origin.generated)
 
 
-def _needing_tangents(source: Draft, of: Sequence[str]) -> set[SSAValue]:
+def _needing_tangents(source: Graph, of: Sequence[str]) -> set[SSAValue]:
     needed = {source.outputs[name][1] for name in of}
-    for op, operands in reversed(source.steps):
+    for op, operands in reversed(source.nodes):
         if op.result in needed and not isinstance(op, FLAT):
             needed.update(operand for operand in operands if spec_of(operand).dtype.is_float)
     return needed

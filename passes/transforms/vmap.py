@@ -1,6 +1,5 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -8,9 +7,17 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.passes.rewrites import Rewrites
-from accy.passes.transforms.utils import convolutions, pieces
+from accy.passes.transforms.utils import convolutions, indexing
 from accy.passes.transforms.utils.calls import with_rule
-from accy.passes.transforms.utils.drafts import Draft, Hooks, Transform, Writer, hooked, require_known, transforming
+from accy.passes.transforms.utils.graph import (
+    Graph,
+    GraphBuilder,
+    Hooks,
+    Transform,
+    hooked,
+    require_known,
+    transforming,
+)
 from accy.passes.transforms.utils.values import Value
 from accy.support.diagnostics import Error, UsageError
 
@@ -33,14 +40,14 @@ class Vmap(Transform):
     inputs: tuple[str, ...] = ()
     axes: tuple[int, ...] = ()
 
-    def derive(self, source: Draft) -> Draft:
+    def derive(self, source: Graph) -> Graph:
         names = self.inputs or tuple(source.inputs)
         if len(self.axes) not in (0, len(names)):
             raise UsageError(f"vmap needs an axis for each of {', '.join(names)}, not {len(self.axes)}")
         return vmap(source, self.size, dict(zip(names, self.axes or [0] * len(names), strict=True)), "", {})
 
 
-def vmap(source: Draft, size: int, in_axes: Mapping[str, int | None], axis_name: str, hooks: Hooks) -> Draft:
+def vmap(source: Graph, size: int, in_axes: Mapping[str, int | None], axis_name: str, hooks: Hooks) -> Graph:
     if size < 1:
         raise Error(f"vmap needs a size of at least 1, not {size}")
     require_known(in_axes, source.inputs, "in_axes", "parameter")
@@ -53,17 +60,17 @@ def vmap(source: Draft, size: int, in_axes: Mapping[str, int | None], axis_name:
 class _Batcher:
     """A value that differs from case to case has them along its first axis. The others stay as they are."""
 
-    def __init__(self, source: Draft, size: int, axis_name: str) -> None:
-        self.source, self.size, self.axis_name, self.write = source, size, axis_name, Writer()
+    def __init__(self, source: Graph, size: int, axis_name: str) -> None:
+        self.source, self.size, self.axis_name, self.write = source, size, axis_name, GraphBuilder()
         self.unmapped: dict[SSAValue, SSAValue] = {}
         self.mapped: dict[SSAValue, SSAValue] = {}
 
-    def batched(self, in_axes: Mapping[str, int | None]) -> Draft:
+    def batched(self, in_axes: Mapping[str, int | None]) -> Graph:
         source = self.source
         for name, parameter in source.inputs.items():
             with transforming("vmap", parameter):
                 self._input(parameter, in_axes.get(name))
-        for op, operands in source.steps:
+        for op, operands in source.nodes:
             if all(operand in self.unmapped for operand in operands):
                 self.unmapped[op.result] = self.write.copy(op, (self.unmapped[operand] for operand in operands), source)
             else:
@@ -75,7 +82,7 @@ class _Batcher:
             with transforming("vmap", output):
                 result = self._with_batch(value, self.write.generating(output, source))
             self.write.copying(output, source).output(result, record)
-        return self.write.draft()
+        return self.write.finish()
 
     def _names(self, names: tuple[str, ...], value: SSAValue, axis: int) -> tuple[str, ...]:
         given = names or ("",) * len(spec_of(value).shape)
@@ -98,13 +105,13 @@ class _Batcher:
         order = [axis, *(other for other in range(len(shape)) if other != axis)]
         self.mapped[op.result] = self.write.generating(op, self.source).transpose(value, order)
 
-    def _with_batch(self, value: SSAValue, build: Writer) -> SSAValue:
+    def _with_batch(self, value: SSAValue, build: GraphBuilder) -> SSAValue:
         if value not in self.mapped:
             fired("unmapped value repeated")
             self.mapped[value] = build.broadcast(self.unmapped[value], (self.size, *spec_of(value).shape))
         return self.mapped[value]
 
-    def _step(self, op: tiny.TinyOp[Any], operands: list[SSAValue]) -> SSAValue:
+    def _step(self, op: tiny.TinyOp, operands: list[SSAValue]) -> SSAValue:
         build, record, shape = self.write.generating(op, self.source), op.record, op.spec.shape
         mapped = [operand not in self.unmapped for operand in operands]
         given = [self.unmapped.get(operand) or self.mapped[operand] for operand in operands]
@@ -119,15 +126,15 @@ class _Batcher:
             return convolutions.batched(op, Value(x, build), Value(w, build), self.size).ssa
         if isinstance(op, tiny.Gather):
             fired("gather")
-            return pieces.batched_gather(op, Value(given[0], build), Value(given[1], build), mapped).ssa
+            return indexing.batched_gather(op, Value(given[0], build), Value(given[1], build), mapped).ssa
         if isinstance(op, tiny.Pad):
             fired("pad")
-            return pieces.batched_pad(
+            return indexing.batched_pad(
                 op, Value(self._with_batch(operands[0], build), build), Value(given[1], build)
             ).ssa
         if isinstance(op, tiny.MaxPool):
             fired("pool")
-            return pieces.batched_pool(op, Value(given[0], build)).ssa
+            return indexing.batched_pool(op, Value(given[0], build)).ssa
         values = [self._with_batch(operand, build) for operand in operands]
         if isinstance(op, tiny.Broadcast):
             fired("broadcast")
@@ -135,12 +142,12 @@ class _Batcher:
             values = [build.reshape(values[0], (self.size, *[1] * (len(shape) - len(old)), *old))]
         elif isinstance(op, tiny.Transpose | tiny.Reduction):
             fired("transpose" if (moves := isinstance(op, tiny.Transpose)) else "reduction")
-            record = tiny.Axes((0,) * moves + tuple(axis + 1 for axis in record.axes))
+            record = tiny.Axes((0,) * moves + tuple(axis + 1 for axis in op.record.axes))
         elif isinstance(op, tiny.Slice):
             fired("slice")
-            record = pieces.batched_steps(record)
+            record = indexing.batched_steps(op.record)
         elif isinstance(op, tiny.Concat):
             fired("concat")
-            record = tiny.Along(record.axis + 1)
+            record = tiny.Axis(op.record.axis + 1)
         build = self.write.copying(op, self.source)
         return build.op(type(op), *values, record=record, dtype=op.spec.dtype, shape=(self.size, *shape))

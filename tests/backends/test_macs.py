@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import accy
-from accy.dialects.tiny import Slide, Sliding
+from accy.dialects.tiny import ConvParams, WindowDim
 from accy.support.sampling import sample_inputs
 from tests.frontends.language.test_convolution import GENERAL, general
 from tests.helpers import accy_opt, handle_of, program
@@ -91,7 +91,7 @@ def test_batches_and_tangents_multiply_the_count(here):
 
 def test_a_split_reduction_loses_no_count(here):
     """No launch's share of this count is a whole number."""
-    source = general((1, 1, 4), (1, 1, 7), Sliding((Slide(input_dilation=3),)), "f32")
+    source = general((1, 1, 4), (1, 1, 7), ConvParams((WindowDim(input_dilation=3),)), "f32")
     done = accy_opt("-", "-p", "lower-to-kernel,kernel-split-reductions{limit=3}", stdin=source.ir())
     shares = [int(share) for share in re.findall(r"macs = (\d+)", done.stdout)]
     # The 4 windows of 7 taps meet 3, 2, 2 and 3 input elements.

@@ -6,7 +6,7 @@ import accy
 from accy.dialects import tiny
 from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.builder import Builder
-from accy.dialects.tiny.interpreter import evaluate, unrounded
+from accy.dialects.tiny.interpreter import evaluate, evaluate_float64
 from accy.dialects.tiny.ranges import Ranges
 from accy.support.diagnostics import Source
 from accy.support.dtypes import DType, Interval
@@ -173,14 +173,16 @@ def test_derivatives_meet_finite_differences(kind, reverse, order):
 
     point, way = ({name: random.standard_normal(inputs[name].shape) for name in "xh"} for _ in range(2))
     ahead, behind = (
-        unrounded(source.module, inputs | {name: point[name] + step * way[name] for name in way})["loss"]
+        evaluate_float64(source.module, inputs | {name: point[name] + step * way[name] for name in way})["loss"]
         for step in (1e-6, -1e-6)
     )
     if reverse:
-        gradients = unrounded(source.grad(of="loss").module, inputs | point)
+        gradients = evaluate_float64(source.grad(of="loss").module, inputs | point)
         slope = sum((gradients[name] * way[name]).sum() for name in way)
     else:
-        slope = unrounded(source.jvp().module, inputs | point | {f"d_{name}": way[name] for name in way})["d_loss"]
+        slope = evaluate_float64(source.jvp().module, inputs | point | {f"d_{name}": way[name] for name in way})[
+            "d_loss"
+        ]
     assert slope == pytest.approx((ahead - behind) / 2e-6, rel=1e-5)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny.quantised import BYTES
+from accy.frontends.language.indexing import joined, padded
 from accy.frontends.language.operators import binary, converted, convolution, elementwise, promoted
-from accy.frontends.language.pieces import joined, padded
 from accy.frontends.language.scope import Scope, check_fits, listed
 from accy.frontends.language.values import Items, Loaded, Number, Tensor, Term, Text, Word
 from accy.support.diagnostics import Error, Span, suggestion
@@ -214,7 +214,7 @@ class _Call:
             self.scope.tensor(x),
             tuple(self._whole(each, "size", 1) for each in self._by_axis(2, size, "size")),
         )
-        record = tiny.Pooling(
+        record = tiny.PoolParams(
             sizes, self._slides(2, stride if stride and stride.value != Word("None") else size, pad, None)
         )
         with self.scope.building(self.name, self.span) as build:
@@ -234,7 +234,7 @@ class _Call:
         table, places = self.scope.tensor(x), self.scope.tensor(indices)
         along, names = self._axis(table, axis), table.axis_names
         with self.scope.building(self.name, self.span) as build:
-            result = build.op(tiny.Gather, table.ssa, places.ssa, record=tiny.Along(along))
+            result = build.op(tiny.Gather, table.ssa, places.ssa, record=tiny.Axis(along))
         return Tensor(result, (*names[:along], *places.axis_names, *names[along + 1 :]))
 
     def requant_add(
@@ -252,14 +252,14 @@ class _Call:
             check_fits(number := self._known(term, "a zero point"), dtype if dtype in BYTES else DType.I32, term.span)
             zeros.append(int(number))
         return elementwise(
-            self.scope, self.name, tiny.RequantAdd, operands, self.span, record=tiny.Weights.of(scales, zeros)
+            self.scope, self.name, tiny.RequantAdd, operands, self.span, record=tiny.RequantAddParams.of(scales, zeros)
         )
 
     def load(self, file: Term, key: Term | None = None) -> Loaded:
         return Loaded(self.scope.text(file, "the file"), self.scope.text(key, "the array's name") if key else None)
 
-    def _convolution(self, x: Term, w: Term, slides: tuple[tiny.Slide, ...], groups: Term | None) -> Tensor:
-        record = tiny.Sliding(slides, self._whole(groups, "groups", 1))
+    def _convolution(self, x: Term, w: Term, slides: tuple[tiny.WindowDim, ...], groups: Term | None) -> Tensor:
+        record = tiny.ConvParams(slides, self._whole(groups, "groups", 1))
         return convolution(self.scope, self.name, self.scope.tensor(x), self.scope.tensor(w), record, self.span)
 
     def _known(self, term: Term, role: str) -> float:
@@ -279,12 +279,14 @@ class _Call:
 
     def _slides(
         self, count: int, stride: Term | None, pad: Term | None, dilation: Term | None
-    ) -> tuple[tiny.Slide, ...]:
-        def slide(stride: Term | None, pad: Term | None, dilation: Term | None) -> tiny.Slide:
+    ) -> tuple[tiny.WindowDim, ...]:
+        def slide(stride: Term | None, pad: Term | None, dilation: Term | None) -> tiny.WindowDim:
             ends = [self._whole(end, "pad", 0) for end in (listed(pad) if pad else [None])]
             if pad and len(ends) not in (1, 2):
                 raise Error("an axis has one pad, or [low, high]", pad.span)
-            return tiny.Slide(self._whole(stride, "stride", 1), ends[0], ends[-1], self._whole(dilation, "dilation", 1))
+            return tiny.WindowDim(
+                self._whole(stride, "stride", 1), ends[0], ends[-1], self._whole(dilation, "dilation", 1)
+            )
 
         given = {"stride": stride, "pad": pad, "dilation": dilation}
         return tuple(map(slide, *(self._by_axis(count, term, role) for role, term in given.items())))
@@ -304,7 +306,7 @@ class _Call:
         )
 
     def _elementwise(
-        self, kind: type[tiny.Elementwise[Any]], *operands: Operand, to_float: bool = False, **settings: Any
+        self, kind: type[tiny.Elementwise], *operands: Operand, to_float: bool = False, **settings: Any
     ) -> Tensor:
         tensors = promoted(self.scope, [*map(self._term, operands)], self.span, to_float=to_float)
         return elementwise(self.scope, self.name, kind, tensors, self.span, **settings)

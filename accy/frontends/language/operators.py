@@ -12,8 +12,8 @@ from accy.frontends.language.values import AxisNames, Number, Tensor, Term
 from accy.support.diagnostics import Error, Span
 from accy.support.dtypes import DType, Interval, Shape
 
-ARITHMETIC: dict[str, type[tiny.Elementwise[Any]]] = {"+": tiny.Add, "-": tiny.Sub, "*": tiny.Mul, "/": tiny.Div}
-SHIFTS: dict[str, type[tiny.Elementwise[Any]]] = {"<<": tiny.Shl, ">>": tiny.Shr}
+ARITHMETIC: dict[str, type[tiny.Elementwise]] = {"+": tiny.Add, "-": tiny.Sub, "*": tiny.Mul, "/": tiny.Div}
+SHIFTS: dict[str, type[tiny.Elementwise]] = {"<<": tiny.Shl, ">>": tiny.Shr}
 COMPARISONS = dict(zip(("==", "!=", "<", "<=", ">", ">="), tiny.Relation, strict=True))
 ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
@@ -44,10 +44,10 @@ def binary(scope: Scope, symbol: str, left: Term, right: Term, span: Span) -> Te
     if symbol in ON_NUMBERS and (number := _on_numbers(scope, symbol, left, right)):
         return number
     if symbol in SHIFTS:
-        return elementwise(scope, subject, SHIFTS[symbol], [scope.tensor(left)], span, record=tiny.Amount(amount))
+        return elementwise(scope, subject, SHIFTS[symbol], [scope.tensor(left)], span, record=tiny.ShiftAmount(amount))
     tensors = promoted(scope, [left, right], span, to_float=symbol == "/")
     if symbol in COMPARISONS:
-        return elementwise(scope, subject, tiny.Compare, tensors, span, record=tiny.Test(COMPARISONS[symbol]))
+        return elementwise(scope, subject, tiny.Compare, tensors, span, record=tiny.Comparison(COMPARISONS[symbol]))
     return elementwise(scope, subject, ARITHMETIC[symbol], tensors, span)
 
 
@@ -94,7 +94,7 @@ def converted(scope: Scope, tensor: Tensor, dtype: DType, span: Span) -> Tensor:
 def elementwise(
     scope: Scope,
     subject: str,
-    kind: type[tiny.Elementwise[Any]],
+    kind: type[tiny.Elementwise],
     tensors: Sequence[Tensor],
     span: Span,
     **settings: Any,
@@ -129,7 +129,7 @@ def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
         return Tensor(build.reshape(product, batch + rows + columns), names)
 
 
-def convolution(scope: Scope, subject: str, x: Tensor, w: Tensor, record: tiny.Sliding, span: Span) -> Tensor:
+def convolution(scope: Scope, subject: str, x: Tensor, w: Tensor, record: tiny.ConvParams, span: Span) -> Tensor:
     x, w = _factors(scope, [x, w], span)
     with scope.building(subject, span) as build:
         result = build.op(tiny.Conv, x.ssa, w.ssa, record=record)

@@ -67,7 +67,7 @@ class Scope:
     def scalar(self, number: int | float, dtype: DType, span: Span) -> Tensor:
         check_fits(number, dtype, span)
         with self.building("this number", span) as build:
-            return Tensor(build.filled(number, dtype), ())
+            return Tensor(build.splat(number, dtype), ())
 
     def integer(self, term: Term, role: str) -> int:
         value = self.operand(term) if isinstance(term.value, Word) else term.value

@@ -16,7 +16,7 @@ from accy.dialects import tiny
 from accy.dialects.locations import location
 from accy.dialects.tiny.base import check_shape, check_size
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.language import functions, operators, pieces, syntax
+from accy.frontends.language import functions, indexing, operators, syntax
 from accy.frontends.language.scope import Scope, check_fits, listed
 from accy.frontends.language.syntax import Node
 from accy.frontends.language.values import AxisNames, Items, Loaded, Number, Stretch, Tensor, Term, Text, Word
@@ -96,7 +96,7 @@ class _Translator:
             tensor = self.scope.tensor(Term(Word(str(name)), span))
             self.scope.builder.block.add_op(
                 tiny.Output.of(
-                    tiny.Name(str(name), tensor.declared_names), [tensor.ssa], location=location(span, str(name))
+                    tiny.OutputName(str(name), tensor.declared_names), [tensor.ssa], location=location(span, str(name))
                 )
             )
 
@@ -185,7 +185,7 @@ class _Translator:
             case "indexed":
                 tensor = self.scope.tensor(parts[0])
                 for subscript in parts[1:]:
-                    tensor = pieces.indexed(self.scope, tensor, listed(subscript), span)
+                    tensor = indexing.indexed(self.scope, tensor, listed(subscript), span)
                 return Term(tensor, span)
             case "keyword":
                 return Term(parts[1].value, parts[1].span, keyword=str(parts[0]))

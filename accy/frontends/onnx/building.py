@@ -92,7 +92,7 @@ class NodeBuilder:
 
     def op(
         self,
-        kind: type[tiny.TinyOp[Any]],
+        kind: type[tiny.TinyOp],
         *operands: Tensor,
         record: Any = None,
         dtype: DType = DType.I32,
@@ -117,7 +117,7 @@ class NodeBuilder:
 
     # ---- Elementwise ----
 
-    def each(self, kind: type[tiny.Elementwise[Any]], *operands: Operand, record: Any = None) -> Tensor:
+    def each(self, kind: type[tiny.Elementwise], *operands: Operand, record: Any = None) -> Tensor:
         """Broadcasts as NumPy does. The result has the type of the last tensor, but for a comparison's."""
         dtype = [operand.dtype for operand in operands if isinstance(operand, Tensor)][-1]
         is_whole = all(isinstance(each, Tensor) or float(each).is_integer() for each in operands)
@@ -129,7 +129,7 @@ class NodeBuilder:
         return self.cast(self.op(kind, *(self.broadcast(each, shape) for each in tensors), record=record), dtype)
 
     def compare(self, left: Operand, relation: tiny.Relation, right: Operand) -> Tensor:
-        return self.each(tiny.Compare, left, right, record=tiny.Test(relation))
+        return self.each(tiny.Compare, left, right, record=tiny.Comparison(relation))
 
     def piecewise(self, condition: Tensor, piece: Callable[[Tensor], Tensor], x: Tensor, otherwise: Operand) -> Tensor:
         """`piece(x)` where the condition holds, for a function whose derivative may be infinite or NaN elsewhere.
@@ -243,7 +243,7 @@ def _narrow(dtype: ElementType) -> list[DType]:
 
 
 def _folded(
-    kind: type[tiny.TinyOp[Any]],
+    kind: type[tiny.TinyOp],
     operands: Sequence[Tensor],
     record: Any,
     dtype: DType,

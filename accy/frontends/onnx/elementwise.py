@@ -2,7 +2,6 @@
 
 import math
 from functools import partial, reduce
-from typing import Any
 
 import ml_dtypes
 
@@ -15,18 +14,18 @@ from accy.frontends.onnx.storage import numpy_type
 from accy.frontends.onnx.tensors import I64, Tensor
 from accy.support.dtypes import DType
 
-UNARY: dict[str, type[tiny.Elementwise[Any]]] = {
+UNARY: dict[str, type[tiny.Elementwise]] = {
     kind.__name__: kind
     for kind in (tiny.Neg, tiny.Abs, tiny.Exp, tiny.Log, tiny.Sqrt, tiny.Tanh, tiny.Sigmoid, tiny.Erf, tiny.Round)
 }
-BINARY: dict[str, type[tiny.Elementwise[Any]]] = {
+BINARY: dict[str, type[tiny.Elementwise]] = {
     "Add": tiny.Add,
     "Sub": tiny.Sub,
     "Mul": tiny.Mul,
     "And": tiny.Minimum,
     "Or": tiny.Maximum,
 }
-VARIADIC: dict[str, type[tiny.Elementwise[Any]]] = {"Min": tiny.Minimum, "Max": tiny.Maximum}
+VARIADIC: dict[str, type[tiny.Elementwise]] = {"Min": tiny.Minimum, "Max": tiny.Maximum}
 RELATIONS = {
     "Equal": Relation.EQ,
     "Xor": Relation.NE,

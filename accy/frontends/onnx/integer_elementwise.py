@@ -55,7 +55,7 @@ def qlinear_add(
         (a, a_scale, a_zero), (b, b_scale, b_zero) = (b, b_scale, b_zero), (a, a_scale, a_zero)
     scales = [build.known(scalar(build, each), "scale").item() for each in (a_scale, b_scale, y_scale)]
     zeros = [build.known(zero_for(build, each, a.dtype), "zero point").item() for each in (a_zero, b_zero, y_zero)]
-    return build.each(tiny.RequantAdd, a, b, record=tiny.Weights.of(scales, zeros))
+    return build.each(tiny.RequantAdd, a, b, record=tiny.RequantAddParams.of(scales, zeros))
 
 
 @handles("QLinearMul", domain=MICROSOFT)

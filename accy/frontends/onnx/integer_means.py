@@ -85,12 +85,12 @@ def qlinear_average_pool(
     x = build.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1))) if channels_last else x
     source, zero = Quantised.of(build, x, x_scale, x_zero), zero_for(build, y_zero, x.dtype)
     slides = slides_of(x, kernel_shape, auto_pad, strides, pads, ceil_mode=ceil_mode)
-    if kernel_shape == x.shape[2:] and not any(slide.adds_places for slide in slides):
+    if kernel_shape == x.shape[2:] and not any(slide.has_padding for slide in slides):
         means = _mean(build, source, range(2, x.rank), y_scale, zero)
     else:
         sums, channels = Accumulator.within(build), x.shape[1]
         ones = build.broadcast(Tensor.of(1, I8), (channels, 1, *kernel_shape))
-        sliding = tiny.Sliding(slides, channels, useful_macs=0)
+        sliding = tiny.ConvParams(slides, channels, useful_macs=0)
         total = sums.op(tiny.Conv, sums.centred(x, source.zero), ones, record=sliding)
         # Unlike onnxruntime's float operator, this one counts the places that ceil_mode adds as pads.
         counted = [(slide.low, slide.high) if count_include_pad else (0, 0) for slide in slides]

@@ -36,7 +36,7 @@ def conv_integer(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
-    sliding = tiny.Sliding(conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
+    sliding = tiny.ConvParams(conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
     return _convolved(build, x, w, x_zero, w_zero, sliding)
 
 
@@ -46,7 +46,7 @@ def _convolved(
     w: Tensor,
     x_zero: Tensor | None,
     w_zero: Tensor | None,
-    sliding: tiny.Sliding,
+    sliding: tiny.ConvParams,
     bias: Tensor | None = None,
 ) -> Tensor:
     require(not bias or bias.shape == w.shape[:1], f"needs a bias for each of {w.shape[0]} channels, not {bias}")
@@ -76,7 +76,7 @@ def qlinear_conv(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
-    sliding = tiny.Sliding(conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
+    sliding = tiny.ConvParams(conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
     total = _convolved(build, x, w, x_zero, w_zero, sliding, bias)
     scale = ratio(build, scalar(build, x_scale), _by_channel(build, w_scale, total, 1), scalar(build, y_scale))
     return requantised(build, total, scale, y_zero)

@@ -5,7 +5,7 @@ All inputs are searched at once, so the number of passes over the graph has a bo
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
@@ -121,12 +121,12 @@ def _leaf_range(value: SSAValue) -> Interval:
     return (DType.I32 if (dtype := spec_of(value).dtype).is_float else dtype).range
 
 
-def _range_operands(op: tiny.TinyOp[Any]) -> Sequence[SSAValue]:
+def _range_operands(op: tiny.TinyOp) -> Sequence[SSAValue]:
     """The operands that its result's range depends on. A gather has the range of its table, whatever the indices."""
     return op.operands[:1] if isinstance(op, tiny.Gather) else op.operands
 
 
-def _behind(demands: Iterable[Demand], operands: Callable[[tiny.TinyOp[Any]], Sequence[SSAValue]]) -> list[SSAValue]:
+def _behind(demands: Iterable[Demand], operands: Callable[[tiny.TinyOp], Sequence[SSAValue]]) -> list[SSAValue]:
     """The demands' values, and all that `operands` leads to from them before a leaf. Each is listed once."""
     found = list(dict.fromkeys(demand.value for demand in demands))
     seen = set(found)

@@ -26,7 +26,7 @@ def _sliced(build: NodeBuilder, x: Tensor, places: dict[int, range]) -> Tensor:
         return Tensor.of(x.array[cuts], x.dtype)
     if shape == x.shape and not any(starts):
         return x
-    return build.op(tiny.Slice, x, record=tiny.Steps(starts, steps), shape=shape)
+    return build.op(tiny.Slice, x, record=tiny.SliceParams(starts, steps), shape=shape)
 
 
 def taken(build: NodeBuilder, x: Tensor, indices: Array, axis: int) -> Tensor:
@@ -47,7 +47,7 @@ def taken(build: NodeBuilder, x: Tensor, indices: Array, axis: int) -> Tensor:
         return build.reshape(_sliced(build, x, {axis: range(places[0], places[-1] + step, step)}), shape)
     if not x.size:
         return Tensor.of(np.empty(shape, x.dtype))
-    return build.op(tiny.Gather, x, Tensor.of(places.reshape(indices.shape)), record=tiny.Along(axis))
+    return build.op(tiny.Gather, x, Tensor.of(places.reshape(indices.shape)), record=tiny.Axis(axis))
 
 
 @handles("Slice")
@@ -93,7 +93,7 @@ def gather(build: NodeBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> 
     require(indices.dtype.kind == "i", f"needs int32 or int64 indices, not {indices}")
     if indices.array is not None:
         return taken(build, x, indices.array, axis)
-    result = build.op(tiny.Gather, x, indices, record=tiny.Along(axis))
+    result = build.op(tiny.Gather, x, indices, record=tiny.Axis(axis))
     build.demand(indices, Interval(-x.shape[axis], x.shape[axis] - 1), "indices")
     return result
 
@@ -109,7 +109,7 @@ def concat(build: NodeBuilder, first: Tensor, *others: Tensor, axis: int) -> Ten
     if all(each.array is not None for each in parts):
         return Tensor.of(np.concatenate([build.known(each, "parts") for each in parts], axis))
     held = [each for each in parts if each.size]
-    return build.op(tiny.Concat, *held, record=tiny.Along(axis)) if len(held) > 1 else held[0]
+    return build.op(tiny.Concat, *held, record=tiny.Axis(axis)) if len(held) > 1 else held[0]
 
 
 @handles("Pad")
@@ -143,7 +143,9 @@ def pad(
     fill = build.reshape(constant_value, ()) if constant_value and constant_value.size else Tensor.of(0, x.dtype)
     if not x.size:
         return build.broadcast(fill, shape)
-    return build.op(tiny.Pad, x, fill, record=tiny.Steps(tuple(low for low, _ in added), (1,) * x.rank), shape=shape)
+    return build.op(
+        tiny.Pad, x, fill, record=tiny.SliceParams(tuple(low for low, _ in added), (1,) * x.rank), shape=shape
+    )
 
 
 def _padded_with_itself(build: NodeBuilder, x: Tensor, added: Sequence[tuple[int, int]], mode: str) -> Tensor:

@@ -48,8 +48,8 @@ class Scaling(NamedTuple):
         return self.scale.tobytes(), self.zero.tobytes(), self.zero.dtype, self.axis
 
     def nearest(self, x: Array) -> Array:
-        grid = tiny.Grid.of(self.scale.item(), self.zero.item())
-        return grid.nearest(x, carrier(self.zero.dtype)).astype(self.zero.dtype)
+        grid = tiny.QuantParams.of(self.scale.item(), self.zero.item())
+        return grid.quantise(x, carrier(self.zero.dtype)).astype(self.zero.dtype)
 
 
 class Held(NamedTuple):

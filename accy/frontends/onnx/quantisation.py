@@ -19,11 +19,11 @@ def is_zero(zero: Tensor) -> bool:
     return zero.array is not None and not zero.array.any()
 
 
-def grid_of(scale: Tensor, zero: Tensor) -> tiny.Grid | None:
+def grid_of(scale: Tensor, zero: Tensor) -> tiny.QuantParams | None:
     """If they are one known f32 and one known integer."""
     if scale.array is None or zero.array is None or scale.dtype != F32 or not scale.size == zero.size == 1:
         return None
-    return tiny.Grid.of(scale.array.item(), zero.array.item())
+    return tiny.QuantParams.of(scale.array.item(), zero.array.item())
 
 
 def saturated(build: NodeBuilder, steps: Tensor, zero: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ class Accumulator(NodeBuilder):
 
     def op(
         self,
-        kind: type[tiny.TinyOp[Any]],
+        kind: type[tiny.TinyOp],
         *operands: Tensor,
         record: Any = None,
         dtype: DType = DType.I32,

@@ -176,7 +176,9 @@ class _Walk:
             if tensor is None:
                 raise VerifyException("is made by no node")
             require(tensor.size > 0, f"is the empty tensor {tensor}, which is not supported")
-            build.builder.insert(tiny.Output.of(tiny.Name(name), [build.ssa(tensor)], None, build.builder.location))
+            build.builder.insert(
+                tiny.Output.of(tiny.OutputName(name), [build.ssa(tensor)], None, build.builder.location)
+            )
         except VerifyException as error:
             raise Error(f"the output {name!r} of {self.graph.path} {error}") from None
 

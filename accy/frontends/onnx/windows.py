@@ -8,7 +8,7 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.dialects.tiny.convolution import checked_outputs
+from accy.dialects.tiny.convolution import checked_output_size
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import Numbers, handles
 from accy.frontends.onnx.tensors import Tensor
@@ -17,7 +17,7 @@ from accy.support.dtypes import Array, Shape
 
 def _written_slides(
     x: Tensor, kernel: Sequence[int], auto_pad: str, strides: Numbers, pads: Numbers, dilations: Numbers
-) -> list[tiny.Slide]:
+) -> list[tiny.WindowDim]:
     """As the attributes have them, before `auto_pad` and `ceil_mode` change the pads."""
     count = x.rank - 2
     require(count > 0 and len(kernel) == count, f"cannot slide a kernel of {list(kernel)} over {x}")
@@ -29,7 +29,7 @@ def _written_slides(
         f"needs a stride, a dilation and two pads for each of {count} spatial axes",
     )
     require(min(*kernel, *strides, *dilations) > 0 <= min(pads), "needs sizes and steps above 0, and no negative pad")
-    return list(map(tiny.Slide, strides, pads[:count], pads[count:], dilations))
+    return list(map(tiny.WindowDim, strides, pads[:count], pads[count:], dilations))
 
 
 def slides_of(
@@ -40,28 +40,28 @@ def slides_of(
     pads: Numbers = None,
     dilations: Numbers = None,
     ceil_mode: int = 0,
-) -> tuple[tiny.Slide, ...]:
+) -> tuple[tiny.WindowDim, ...]:
     slides = []
     written = _written_slides(x, kernel, auto_pad, strides, pads, dilations)
     for size, taps, slide in zip(x.shape[2:], kernel, written, strict=True):
         stride, low = slide.stride, slide.low
         if auto_pad.startswith("SAME"):
-            total = max(0, (size - 1) // stride * stride + slide.reach(taps) - size)
+            total = max(0, (size - 1) // stride * stride + slide.dilated_size(taps) - size)
             low = (total + (auto_pad == "SAME_LOWER")) // 2
-            slide = tiny.Slide(stride, low, total - low, slide.dilation)
+            slide = tiny.WindowDim(stride, low, total - low, slide.dilation)
         elif ceil_mode and auto_pad == "NOTSET":
-            outputs = -(-(slide.padded(size) - slide.reach(taps)) // stride) + 1
+            outputs = -(-(slide.padded_size(size) - slide.dilated_size(taps)) // stride) + 1
             # A last window that would start in the high pad is left out.
             outputs -= (outputs - 1) * stride >= low + size
-            slide = slide.giving(outputs, size, taps) if outputs != slide.outputs(size, taps) else slide
-        checked_outputs(slide, size, taps)
+            slide = slide.with_output_size(outputs, size, taps) if outputs != slide.output_size(size, taps) else slide
+        checked_output_size(slide, size, taps)
         slides.append(slide)
     return tuple(slides)
 
 
 def conv_slides(
     x: Tensor, w: Tensor, auto_pad: str, kernel_shape: Numbers, strides: Numbers, pads: Numbers, dilations: Numbers
-) -> tuple[tiny.Slide, ...]:
+) -> tuple[tiny.WindowDim, ...]:
     return slides_of(x, _kernel_of(w, kernel_shape), auto_pad, strides, pads, dilations)
 
 
@@ -85,10 +85,10 @@ def conv(
     strides: Numbers = None,
 ) -> Tensor:
     slides = conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations)
-    return _with_bias(build, x, w, bias, tiny.Sliding(slides, group))
+    return _with_bias(build, x, w, bias, tiny.ConvParams(slides, group))
 
 
-def _with_bias(build: NodeBuilder, x: Tensor, w: Tensor, bias: Tensor | None, sliding: tiny.Sliding) -> Tensor:
+def _with_bias(build: NodeBuilder, x: Tensor, w: Tensor, bias: Tensor | None, sliding: tiny.ConvParams) -> Tensor:
     total = build.op(tiny.Conv, x, w, record=sliding)
     if bias:
         require(bias.shape == w.shape[:1], f"needs a bias for each of {w.shape[0]} channels, not {bias}")
@@ -118,15 +118,15 @@ def conv_transpose(
     extras = output_padding or [0] * len(kernel)
     require(len(extras) == len(kernel) and min(extras) >= 0, "needs an output_padding of 0 or more for each axis")
     require(group > 0 and w.shape[0] % group == 0, f"cannot split {w} into {group} groups")
-    overlaps = (each.reach(taps) - 1 for each, taps in zip(written, kernel, strict=True))
+    overlaps = (each.dilated_size(taps) - 1 for each, taps in zip(written, kernel, strict=True))
     slides = tuple(
-        tiny.Slide(1, overlap - each.low, overlap - each.high + extra, each.dilation, each.stride)
+        tiny.WindowDim(1, overlap - each.low, overlap - each.high + extra, each.dilation, each.stride)
         for each, overlap, extra in zip(written, overlaps, extras, strict=True)
     )
     channels, filters = w.shape[0] // group, w.shape[1]
     w = build.transpose(build.reshape(w, (group, channels, filters, math.prod(kernel))), (0, 2, 1, 3))
     w = build.reshape(w, (group * filters, channels, *kernel))
-    return _with_bias(build, x, w, bias, tiny.Sliding(slides, group, flip=True))
+    return _with_bias(build, x, w, bias, tiny.ConvParams(slides, group, flip=True))
 
 
 @handles("MaxPool")
@@ -144,7 +144,7 @@ def max_pool(
 ) -> Tensor:
     """`storage_order` only numbers the indices, which are refused."""
     slides = slides_of(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
-    return build.op(tiny.MaxPool, x, record=tiny.Pooling(kernel_shape, slides))
+    return build.op(tiny.MaxPool, x, record=tiny.PoolParams(kernel_shape, slides))
 
 
 @handles("AveragePool")
@@ -163,7 +163,7 @@ def average_pool(
     slides = slides_of(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
     planes = build.reshape(x, (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
     ones = build.broadcast(Tensor.of(1, x.dtype), (1, 1, *kernel_shape))
-    totals = build.op(tiny.Conv, planes, ones, record=tiny.Sliding(slides, useful_macs=0))
+    totals = build.op(tiny.Conv, planes, ones, record=tiny.ConvParams(slides, useful_macs=0))
     # The places that ceil_mode adds do not count, as in onnxruntime and PyTorch. ONNX's reference counts them.
     # PyTorch has no dilation, so with one there is no majority to follow.
     counted = [(0, 0)] * len(slides)
@@ -180,11 +180,11 @@ def average_pool(
     return build.reshape(build.cast(means, x.dtype), (*x.shape[:2], *means.shape[2:]))
 
 
-def window_counts(x: Tensor, kernel: Shape, slides: Sequence[tiny.Slide], pads: Sequence[tuple[int, int]]) -> Array:
+def window_counts(x: Tensor, kernel: Shape, slides: Sequence[tiny.WindowDim], pads: Sequence[tuple[int, int]]) -> Array:
     """How many taps of each window meet `x` or that much of its pads. It is one number if all are alike."""
     counts = []
     for slide, size, taps, (low, high) in zip(slides, x.shape[2:], kernel, pads, strict=True):
-        starts = np.arange(slide.outputs(size, taps)) * slide.stride - slide.low
+        starts = np.arange(slide.output_size(size, taps)) * slide.stride - slide.low
         before, until = (np.clip(-((starts - edge) // slide.dilation), 0, taps) for edge in (-low, size + high))
         require(bool((until > before).all()), "has a window of only pads")
         counts.append(until - before)

@@ -14,9 +14,9 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.custom import RULES
 from accy.frontends.language.scope import Scope
+from accy.frontends.tracing.context import caller, current_scope, located, tracing
 from accy.frontends.tracing.functions import zeros
 from accy.frontends.tracing.tensor import Tensor, of_type, operand_term, traced
-from accy.frontends.tracing.traces import caller, current_scope, located, tracing
 from accy.support.arrays import conform
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Port, TensorSpec

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import ArrayLike
 
 from accy.frontends.tracing import tensor
+from accy.frontends.tracing.context import current_scope
 from accy.frontends.tracing.tensor import Axis, Tensor, as_tensor, call, operand_term, traced
-from accy.frontends.tracing.traces import current_scope
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, TensorSpec
 

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from accy.frontends.tracing import functions
+from accy.frontends.tracing.context import caller
 from accy.frontends.tracing.functions import Operand
 from accy.frontends.tracing.tensor import NUMPY_FUNCTIONS, Axis, Tensor, as_tensor, named_dtype
-from accy.frontends.tracing.traces import caller
 from accy.support import limits
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType

@@ -11,9 +11,9 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import apply
+from accy.frontends.tracing.context import current_scope, located
 from accy.frontends.tracing.tensor import Tensor, of_type, traced
-from accy.frontends.tracing.traces import current_scope, located
-from accy.passes.transforms.utils.drafts import Origin
+from accy.passes.transforms.utils.graph import Origin
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Interval, TensorSpec
 
@@ -24,7 +24,7 @@ NAMES = [kind.name.removeprefix("tiny.") for kind in tiny.Tiny.operations if iss
 class Operation:
     """One primitive of a program. Called on traced values, it builds itself again."""
 
-    ir: tiny.TinyOp[Any]
+    ir: tiny.TinyOp
     _origin: Origin = field(default=Origin(generated=False), compare=False)
 
     @property

@@ -12,10 +12,10 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tensors import Elements
-from accy.frontends.language import functions, operators, pieces, values
+from accy.frontends.language import functions, indexing, operators, values
 from accy.frontends.language.scope import Scope
 from accy.frontends.language.values import Items, Number, Stretch, Term, Text, Word
-from accy.frontends.tracing.traces import current_scope, located
+from accy.frontends.tracing.context import current_scope, located
 from accy.support.arrays import conform
 from accy.support.diagnostics import Error, Span
 from accy.support.dtypes import DType, Port, Shape, TensorSpec
@@ -201,7 +201,7 @@ class Tensor:
     def __getitem__(self, index: Any) -> "Tensor":
         scope, span = current_scope("an index")
         items = [_index_term(item, scope, span) for item in (index if isinstance(index, tuple) else (index,))]
-        return Tensor(scope, pieces.indexed(scope, scope.tensor(operand_term(self, scope, span)), items, span))
+        return Tensor(scope, indexing.indexed(scope, scope.tensor(operand_term(self, scope, span)), items, span))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -361,7 +361,7 @@ def _index_term(item: Any, scope: Scope, span: Span) -> Term:
         return Term(Stretch(*(_setting_term(part, scope, span) for part in (item.start, item.stop, item.step))), span)
     if isinstance(item, np.ndarray) and not item.ndim:
         item = item.item()
-    return Term(pieces.REST, span) if item is ... else _setting_term(item, scope, span)
+    return Term(indexing.REST, span) if item is ... else _setting_term(item, scope, span)
 
 
 def named_dtype(name: Any, span: Span) -> DType:

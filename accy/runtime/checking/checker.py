@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 from accy.dialects.tiny.interpreter import evaluate, outputs_of
 from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.expand_calls import expand_calls
-from accy.passes.transforms.utils.drafts import Draft, Writer
+from accy.passes.transforms.utils.graph import Graph, GraphBuilder
 from accy.runtime.checking.operations import Rerun, compare_operations
 from accy.runtime.checking.rounding import NoiseLevel, is_inexact
 from accy.runtime.checking.sampling import Sampler
@@ -95,12 +95,12 @@ class Checker:
     def _module(self) -> ModuleOp:
         """The primitives that a target runs: calls are expanded, fusions opened, and unused operations dropped."""
         expand_calls(module := self._source.clone(), lambda call: call.has_rule("expand"))
-        draft, writer, copies = Draft(module), Writer(), dict[SSAValue, SSAValue]()
-        for op, operands in draft.inputs_and_steps:
-            copies[op.result] = writer.copy(op, (copies[operand] for operand in operands), draft)
-        for output, value in draft.outputs.values():
-            writer.copying(output, draft).output(copies[value], output.record)
-        return writer.draft(lambda _: True).module
+        graph, writer, copies = Graph(module), GraphBuilder(), dict[SSAValue, SSAValue]()
+        for op, operands in graph.all_nodes:
+            copies[op.result] = writer.copy(op, (copies[operand] for operand in operands), graph)
+        for output, value in graph.outputs.values():
+            writer.copying(output, graph).output(copies[value], output.record)
+        return writer.finish(lambda _: True).module
 
     @cached_property
     def _has_inexact_operations(self) -> bool:

@@ -24,7 +24,7 @@ def is_well_conditioned(module: ModuleOp, inputs: Mapping[str, Array], leeway: L
     """
     random, judged = np.random.default_rng(0), list[bool]()
 
-    def step(op: tiny.TinyOp[object], *operands: Values) -> Values:
+    def step(op: tiny.TinyOp, *operands: Values) -> Values:
         exact = [values[0] for values in operands]
         if isinstance(op, tiny.Round) or op.spec.dtype.is_integer:
             judged.extend(_is_resolved(values, leeway) for values in operands)
@@ -33,7 +33,7 @@ def is_well_conditioned(module: ModuleOp, inputs: Mapping[str, Array], leeway: L
         results = [np.asarray(op.evaluate(*(values[k % len(values)] for values in operands))) for k in range(count)]
         if is_accumulation(op):
             noise = accumulation_noise(op, *exact, leeway=leeway, level=NoiseLevel.LOW)
-        elif isinstance(op, tiny.Approximated):
+        elif isinstance(op, tiny.Transcendental):
             noise = function_noise(op, exact[0], NoiseLevel.LOW)
         else:
             return results

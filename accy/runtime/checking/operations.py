@@ -39,7 +39,7 @@ def compare_operations(
     observed = _observed(module, rerun)
     errors: list[ElementError] = []
 
-    def step(op: tiny.TinyOp[object], *operands: Enclosure) -> Enclosure:
+    def step(op: tiny.TinyOp, *operands: Enclosure) -> Enclosure:
         if op not in observed:
             return enclose(leeway, op, *operands)
         got = DType.F32.widened(observed.pop(op))
@@ -63,7 +63,7 @@ def compare_operations(
     return Comparison("ref", Status.PASSED, message, None, *max(errors))
 
 
-def _tolerance(op: tiny.TinyOp[object], operands: Sequence[Enclosure], leeway: Leeway) -> Tolerance:
+def _tolerance(op: tiny.TinyOp, operands: Sequence[Enclosure], leeway: Leeway) -> Tolerance:
     """The language's bound, narrowed for an accumulation to what the noise model accepts."""
     bound, arrays = enclose(leeway, op, *operands), [operand.low for operand in operands]
     tolerance = Tolerance(op.spec.dtype, expected := apply(op, *arrays), bound, leeway)
@@ -81,6 +81,6 @@ def _observed(module: ModuleOp, rerun: Rerun) -> dict[Operation, Array]:
     for number, (op, twin) in enumerate(zip(list(module.ops), list(copy.ops), strict=True)):
         if is_inexact(op):
             names[op] = f"{prefix}{number}"
-            copy.body.block.add_op(tiny.Output.of(tiny.Name(names[op]), twin.results, location=op.location))
+            copy.body.block.add_op(tiny.Output.of(tiny.OutputName(names[op]), twin.results, location=op.location))
     results = rerun(copy)
     return {op: results[name] for op, name in names.items()}

@@ -68,10 +68,10 @@ def is_accumulation(op: Operation) -> TypeGuard[Accumulation]:
 
 def is_inexact(op: Operation) -> bool:
     """Whether two right targets can give different bits for the same operands."""
-    return isinstance(op, tiny.Approximated) or (is_accumulation(op) and op.spec.dtype.is_float)
+    return isinstance(op, tiny.Transcendental) or (is_accumulation(op) and op.spec.dtype.is_float)
 
 
-def function_noise(op: tiny.Approximated, operand: Array, level: NoiseLevel) -> Noise:
+def function_noise(op: tiny.Transcendental, operand: Array, level: NoiseLevel) -> Noise:
     exact = np.asarray(op.evaluate(operand))
     ulp = np.where(np.isfinite(exact) & (exact != 0), DType.F32.ulp(exact), 0) * level.value
     return Noise(exact, 2 * ulp, np.copysign(ulp, exact))

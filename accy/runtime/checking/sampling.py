@@ -81,7 +81,7 @@ class Sampler:
     def _ranges(self) -> Ranges:
         return Ranges.of(self._module)
 
-    def _record(self, op: tiny.TinyOp[object], *operands: Array) -> Array:
+    def _record(self, op: tiny.TinyOp, *operands: Array) -> Array:
         if is_accumulation(op) and is_inexact(op):
             noise = accumulation_noise(op, *operands, leeway=self._leeway, level=self._level)
             self._noises[op], result = noise, DType.F32.rounded(noise.exact)
@@ -96,7 +96,7 @@ class Sampler:
         return result
 
     def _step(
-        self, random: np.random.Generator, sign: int, flushes: bool, op: tiny.TinyOp[object], *operands: Sample
+        self, random: np.random.Generator, sign: int, flushes: bool, op: tiny.TinyOp, *operands: Sample
     ) -> Sample:
         def flushed(array: Array) -> Array:
             is_due = flushes and op.computes and op in self._perturbed
@@ -114,7 +114,7 @@ class Sampler:
 
         directions = range(2 if is_magnified else 0)
         extremes = [[flushed(x.magnified[side] if x.magnified else x.natural) for x in operands] for side in directions]
-        if isinstance(op, tiny.Approximated):
+        if isinstance(op, tiny.Transcendental):
             noise = function_noise(op, natural[0], self._level)
             ulps = sign * noise.drawn(random) / DType.F32.ulp(noise.exact)
             exacts = [noise.exact, *(op.evaluate(*each) for each in extremes)]
@@ -133,7 +133,7 @@ class Sampler:
         return tuple(np.clip(each, *self._ranges[op.result].range) for each in extremes)
 
 
-def _approximated(op: tiny.Approximated, exact: Array, ulps: Array) -> Array:
+def _approximated(op: tiny.Transcendental, exact: Array, ulps: Array) -> Array:
     """An approximated function's result, that many units in the last place from `exact` and with its sign."""
     error = np.where(np.isfinite(exact), ulps * DType.F32.ulp(exact), 0)
     return op.spec.dtype.rounded(np.copysign(exact + error, exact))

@@ -164,5 +164,5 @@ def _adds_with_fma() -> bool:
     graph = helper.make_graph([node], "add", [_declared(*each) for each in feeds.items()], [_declared("y", a)])
     opsets = [helper.make_opsetid("", 13), helper.make_opsetid(MICROSOFT, 1)]
     theirs = _run(helper.make_model(graph, opset_imports=opsets, ir_version=7), feeds, Path())["y"]
-    left, right, constant = tiny.Weights.of(scales.tolist(), zeros.tolist()).numbers
+    left, right, constant = tiny.RequantAddParams.of(scales.tolist(), zeros.tolist()).coefficients
     return np.array_equal(theirs, np.clip(np.rint(fma(a, left, fma(b, right, constant))), -128, 127))

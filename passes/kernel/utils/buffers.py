@@ -69,7 +69,7 @@ class Buffers:
         fired("stored transposed", tensor.layout != rows)
         return tensor
 
-    def alias(self, op: tiny.TinyOp[Any], tensor: Tensor) -> None:
+    def alias(self, op: tiny.TinyOp, tensor: Tensor) -> None:
         """The result is its first operand's elements, as `tensor` shows them."""
         self.tensors[op.result] = tensor._replace(range=self.ranges[op.result].range)
         if op.operands[0] in self.read_as:

@@ -35,7 +35,7 @@ def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tens
             slide.stride,
             -slide.dilation if op.record.flip else slide.dilation,
         )
-        start = (slide.reach(taps) - 1) * op.record.flip - slide.low
+        start = (slide.dilated_size(taps) - 1) * op.record.flip - slide.low
         image = _through(image, Window(tuple(steps), start, size, stride, slide.input_dilation), sizes)
     image = replace(image, fill=op.record.fill * bool(image.windows))
 

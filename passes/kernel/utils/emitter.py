@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from accy.dialects.kernel.launch import INDEX
 from accy.dialects.kernel.memory import STORED_AS, element_type
-from accy.dialects.records import R, RecordOp
+from accy.dialects.records import RecordOp
 from accy.passes.kernel.utils.indices import Linear
 from accy.support.dtypes import DType
 
@@ -90,10 +90,10 @@ class Emitter:
             lambda: kind.create(operands=(left, right), result_types=[i1], properties=properties),
         )
 
-    def ours(self, kind: type[RecordOp[R]], record: R, *operands: SSAValue) -> SSAValue:
+    def ours(self, kind: type[RecordOp], record: object, *operands: SSAValue) -> SSAValue:
         return self._once((kind, operands, record), lambda: kind.of(record, operands))
 
-    def does(self, kind: type[RecordOp[R]], record: R, *operands: SSAValue | Linear) -> RecordOp[R]:
+    def does(self, kind: type[RecordOp], record: object, *operands: SSAValue | Linear) -> RecordOp:
         """For an operation with effects, which happens each time that it is asked for."""
         self.add(op := kind.of(record, [self.index(each) if isinstance(each, Linear) else each for each in operands]))
         return op

@@ -1,7 +1,5 @@
 """Lowers the operations that take tensors apart and put them together."""
 
-from typing import Any
-
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
@@ -16,7 +14,7 @@ from accy.passes.rewrites import Rewrites
 fired = Rewrites("lower-to-kernel", "slice as a view", "reversed slice", "lookup")
 
 
-def lower_pieces(buffers: Buffers, op: tiny.Pieces[Any]) -> None:
+def lower_pieces(buffers: Buffers, op: tiny.Indexing) -> None:
     if isinstance(op, tiny.Slice):
         _slice(buffers, op)
     elif isinstance(op, tiny.Pad):
@@ -45,8 +43,8 @@ def _pad(buffers: Buffers, op: tiny.Pad) -> None:
 def _concat(buffers: Buffers, op: tiny.Concat) -> None:
     """A kernel for each operand, so that none binds more buffers than a device allows."""
     joined, axes = buffers.place_result(op.result), range(len(op.spec.shape))
-    for operand, edge in zip(op.operands, op.edges, strict=False):
-        steps = tiny.Steps(tuple(edge * (axis == op.record.axis) for axis in axes), (1,) * len(axes))
+    for operand, edge in zip(op.operands, op.boundaries, strict=False):
+        steps = tiny.SliceParams(tuple(edge * (axis == op.record.axis) for axis in axes), (1,) * len(axes))
         _write(buffers, operand, joined.sliced(steps, spec_of(operand).shape))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from xdsl.ir import Operation
 
@@ -24,7 +23,7 @@ fired = Rewrites("lower-to-kernel", "scale in the loads", "scale for each group"
 class Product:
     """Makes any copies of the operands at once, and the kernel when it is asked to."""
 
-    def __init__(self, buffers: Buffers, op: tiny.Product[Any], mixed: dict[tuple[Operation, int], MixedInput]) -> None:
+    def __init__(self, buffers: Buffers, op: tiny.Product, mixed: dict[tuple[Operation, int], MixedInput]) -> None:
         self.buffers, self.op = buffers, op
         self.factors = self._scaled_factors([mixed.get((op, side)) for side in range(2)])
         self.sources = [factor.elements.tensor for factor in self.factors] or self._sources()

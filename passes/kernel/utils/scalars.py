@@ -1,7 +1,5 @@
 """What each elementwise `tiny` operation does to one element, which a thread holds as an i32 or an f32."""
 
-from typing import Any
-
 import numpy as np
 from xdsl.dialects import arith, math
 from xdsl.dialects.builtin import f32, i1, i8, i32
@@ -45,7 +43,7 @@ ON_FLOATS: dict[type, type[Operation]] = {
 SMALLEST_SAFE = 2.0**-100
 
 
-def scalar(op: tiny.TinyOp[Any], operands: list[SSAValue], emit: Emitter) -> SSAValue:
+def scalar(op: tiny.TinyOp, operands: list[SSAValue], emit: Emitter) -> SSAValue:
     dtype, first = op.spec.dtype, operands[0]
     match op:
         case tiny.Compare():
@@ -113,7 +111,7 @@ def _nearest_integer(value: SSAValue, limits: Interval, emit: Emitter) -> SSAVal
 
 
 def _requant_add(op: tiny.RequantAdd, a: SSAValue, b: SSAValue, emit: Emitter) -> SSAValue:
-    left, right, constant = op.record.numbers
+    left, right, constant = op.record.coefficients
     # A constant that small can only break a tie, for which its sign is enough.
     total = emit.real(np.sign(constant) * max(abs(constant), SMALLEST_SAFE))
     for byte, weight in ((b, right), (a, left)):
@@ -121,13 +119,13 @@ def _requant_add(op: tiny.RequantAdd, a: SSAValue, b: SSAValue, emit: Emitter) -
     return _nearest_integer(total, op.spec.dtype.range, emit)
 
 
-def _quantised(x: SSAValue, grid: tiny.Grid, dtype: DType, emit: Emitter) -> SSAValue:
+def _quantised(x: SSAValue, grid: tiny.QuantParams, dtype: DType, emit: Emitter) -> SSAValue:
     steps = emit.op(arith.DivfOp, x, emit.real(grid.scale.array[0]))
     value = emit.op(arith.AddiOp, _nearest_integer(steps, dtype.range.plus(-grid.zero), emit), emit.constant(grid.zero))
     return emit.op(arith.SelectOp, emit.compare("une", steps, steps), emit.constant(dtype.range.low), value)
 
 
-def _dequantised(x: SSAValue, grid: tiny.Grid, emit: Emitter) -> SSAValue:
+def _dequantised(x: SSAValue, grid: tiny.QuantParams, emit: Emitter) -> SSAValue:
     value, scale = emit.as_float(emit.op(arith.SubiOp, x, emit.constant(grid.zero))), float(grid.scale.array[0])
     # A subnormal scale comes in two parts, since the product may be normal.
     for factor in (scale / SMALLEST_SAFE, SMALLEST_SAFE) if abs(scale) < SMALLEST_SAFE else (scale,):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from operator import mul
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -73,7 +73,7 @@ def scaled_factor(mixed: MixedInput, side: int, tensor_of: Callable[[SSAValue], 
     return factor if elements and scale and len((factor := Factor(elements, scale)).groups) <= 1 else None
 
 
-def scaled_space(op: tiny.Product[Any], left: Factor, right: Factor, others: Sequence[Tensor]) -> Space:
+def scaled_space(op: tiny.Product, left: Factor, right: Factor, others: Sequence[Tensor]) -> Space:
     """The two have no groups, or the same ones."""
     *batch, rows, columns = op.spec.shape
     reduce = next(((op.depth // group, group) for group in left.groups | right.groups), (op.depth,))
@@ -101,7 +101,7 @@ def summed_axes(path: Path, side: int) -> range | None:
     return range(tails.index(size * stride), tails.index(stride)) if {size * stride, stride} <= set(tails) else None
 
 
-def _walk(tensor: Tensor, views: Sequence[tiny.Layout[Any]], side: int) -> Walk | None:
+def _walk(tensor: Tensor, views: Sequence[tiny.Layout], side: int) -> Walk | None:
     if (axes := _through(tensor.layout, views)) is None:
         return None
     depth = axes.pop(-1 - side)
@@ -110,7 +110,7 @@ def _walk(tensor: Tensor, views: Sequence[tiny.Layout[Any]], side: int) -> Walk 
     return Walk(tensor, tuple(runs[0].stride if runs else 0 for runs in axes), depth)
 
 
-def _through(layout: Strided, views: Sequence[tiny.Layout[Any]]) -> list[Runs] | None:
+def _through(layout: Strided, views: Sequence[tiny.Layout]) -> list[Runs] | None:
     axes = [_merged([run]) for run in map(Run, layout.shape, layout.strides)]
     for op in views:
         shape = op.spec.shape

@@ -41,7 +41,7 @@ class Pair(NamedTuple):
     def shared_rows(self) -> int:
         """Of the convolution, between one row of windows and the next."""
         slide = self.pool.slides[0]
-        return slide.reach(self.pool.reduce[0]) - slide.stride
+        return slide.dilated_size(self.pool.reduce[0]) - slide.stride
 
     @property
     def can_fuse(self) -> bool:

@@ -1,7 +1,6 @@
 """Where the values of a program are in the tpu's memory, and how the host's get there and back."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -92,12 +91,12 @@ class Places:
         self.build.add(ops.Input.of(binding, [tensor.buffer]))
         self._held(op, stands_for(value), tensor)
 
-    def _absorb(self, moves: Sequence[tiny.TinyOp[Any]]) -> Sequence[tiny.TinyOp[Any]]:
+    def _absorb(self, moves: Sequence[tiny.TinyOp]) -> Sequence[tiny.TinyOp]:
         fired("layout left to the host", len(moves))
         self.absorbed.update(moves)
         return moves
 
-    def _held(self, op: tiny.TinyOp[Any], value: SSAValue, tensor: Tensor) -> None:
+    def _held(self, op: tiny.TinyOp, value: SSAValue, tensor: Tensor) -> None:
         tensor.buffer.name_hint = op.result.name_hint
         self.tensors[value] = tensor
         self._from_host.add(tensor.buffer)
@@ -119,7 +118,7 @@ class Places:
 
     # ---- Views and copies ----
 
-    def view(self, op: tiny.TinyOp[Any]) -> None:
+    def view(self, op: tiny.TinyOp) -> None:
         tensor = self[op.operands[0]]
         if tensor.layout.through(op) is None:
             dense = Strided.rows(tensor.layout.dtype, tensor.layout.shape)
@@ -147,16 +146,16 @@ class Places:
         return copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
 
 
-def _moves(value: SSAValue) -> list[tiny.TinyOp[Any]]:
+def _moves(value: SSAValue) -> list[tiny.TinyOp]:
     """The reshapes and transposes that alone read it, one after another, and the quantisation of a float."""
-    moves: list[tiny.TinyOp[Any]] = []
+    moves: list[tiny.TinyOp] = []
     while isinstance(op := stands_for(value).get_user_of_unique_use(), ON_THE_WAY_IN):
         moves.append(op)
         value = op.result
     return moves
 
 
-def _before(layout: Strided, moves: Sequence[tiny.TinyOp[Any]]) -> Strided | None:
+def _before(layout: Strided, moves: Sequence[tiny.TinyOp]) -> Strided | None:
     """How the elements lie in their first order, if after the moves they are to lie so."""
     transposes = [index for index, op in enumerate(moves) if isinstance(op, tiny.Transpose)]
     return layout.before(moves[transposes[0] :]) if transposes else layout

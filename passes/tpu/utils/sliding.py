@@ -50,23 +50,23 @@ class Windows:
                 "macs": op.macs,
             }
         fields |= self.build.label | {"image": image_view, "output": output_view}
-        kind: type[ops.SlidingOp[Any]] = ops.Pool if isinstance(op, tiny.MaxPool) else ops.Conv
+        kind: type[ops.SlidingOp] = ops.Pool if isinstance(op, tiny.MaxPool) else ops.Conv
         self.build.add(kind.of(kind.record_type(stages=stages_of(links, views), **fields), buffers))
 
-    def _image(self) -> tuple[Tensor, tuple[tiny.Slide, ...]]:
+    def _image(self) -> tuple[Tensor, tuple[tiny.WindowDim, ...]]:
         op, image = self.op, self.places[self.op.operands[0]]
         fill = op.record.fill if isinstance(op, tiny.Conv) else image.range.low
         image = image._replace(range=Interval.around(*image.range, fill))
-        slides = tuple(slide.giving(outputs, size, taps) for slide, size, taps, outputs in op.axes)
+        slides = tuple(slide.with_output_size(outputs, size, taps) for slide, size, taps, outputs in op.axes)
         order = self.places.orders[op.operands[0]]
         padded = [
-            max(slide.padded(size), slide.low + size)
+            max(slide.padded_size(size), slide.low + size)
             for slide, size in zip(slides, image.layout.shape[2:], strict=True)
         ]
-        if any(slide.adds_places and size >= WINDOW_SIDE for slide, size in zip(slides, padded, strict=True)):
+        if any(slide.has_padding and size >= WINDOW_SIDE for slide, size in zip(slides, padded, strict=True)):
             # A window's coordinates are too short to say where the pads are.
             fired("pads written out")
-            steps = tiny.Steps((0, 0, *(slide.low for slide in slides)), (1,) * len(order))
+            steps = tiny.SliceParams((0, 0, *(slide.low for slide in slides)), (1,) * len(order))
             whole = self._scratch(image, (*image.layout.shape[:2], *padded), order)
             self.build.fill(fill, whole.transposed(order))
             self.build.move(image.transposed(order), whole.sliced(steps, image.layout.shape).transposed(order))
@@ -75,7 +75,7 @@ class Windows:
             # Its fill needs limbs, which bytes do not have.
             narrow, image = image, self._scratch(image, image.layout.shape, order)
             self.build.move(narrow.transposed(order), image.transposed(order))
-        slides = (tiny.Slide(), *(replace(slide, high=0) for slide in slides))[-2:]
+        slides = (tiny.WindowDim(), *(replace(slide, high=0) for slide in slides))[-2:]
         return self.places.along_lanes(self.arranged(image)), slides
 
     def _scratch(self, like: Tensor, shape: Shape, order: Shape) -> Tensor:

@@ -1,7 +1,5 @@
 """What each elementwise `tiny` operation is as a stage of a kernel."""
 
-from typing import Any
-
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
@@ -20,7 +18,7 @@ BINARY: dict[type, Alu] = {
 WRAPS = {DType.I8: Alu.WRAP_I8, DType.U8: Alu.WRAP_U8}
 
 
-def stage_of(op: tiny.TinyOp[Any], running: SSAValue) -> Stage | None:
+def stage_of(op: tiny.TinyOp, running: SSAValue) -> Stage | None:
     """What `op` does to the running value, but for its second operand. None if lanes hold that already."""
     match op:
         case tiny.Cast():
@@ -30,7 +28,7 @@ def stage_of(op: tiny.TinyOp[Any], running: SSAValue) -> Stage | None:
         case tiny.Requant():
             return Stage(requant=op.spec.dtype, zero=op.record.zero)
         case tiny.RequantAdd():
-            blend = Blend(*op.record.fixed, swapped=op.operands[0] is not running)
+            blend = Blend(*op.record.fixed_point, swapped=op.operands[0] is not running)
             return Stage(Alu.REQUANT_ADD, op.spec.dtype, blend=blend)
         case tiny.Neg():
             return Stage(Alu.SUB_FROM)
@@ -45,7 +43,7 @@ def stage_of(op: tiny.TinyOp[Any], running: SSAValue) -> Stage | None:
 
 def blend_bits(op: tiny.RequantAdd) -> int:
     """The signed bits that hold each of its sums, for any operands of their type and after each rounding."""
-    left, right, base, fraction_bits = op.record.fixed
+    left, right, base, fraction_bits = op.record.fixed_point
     ends = spec_of(op.operands[0]).dtype.range
     largest = max(abs(a * left + b * right + base) for a in (0, *ends) for b in ends)
     # Each rounding to 24 bits adds less than 2^-23 of it, and the last rounding a half.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from accy.dialects import tiny
-from accy.dialects.tiny import Slide, Sliding
+from accy.dialects.tiny import ConvParams, WindowDim
 from accy.passes.transforms.utils.values import Value
 
 
@@ -11,9 +11,9 @@ def input_cotangent(op: tiny.Conv, ct: Value, w: Value) -> Value:
     """The kernel slides backwards over the cotangent, and the stride and the input dilation change places."""
     groups, (filters, channels, *_) = op.record.groups, w.spec.shape
     slides = tuple(
-        Slide(slide.input_dilation, slide.reach(taps) - 1 - slide.low, 0, slide.dilation, slide.stride).giving(
-            size, outputs, taps
-        )
+        WindowDim(
+            slide.input_dilation, slide.dilated_size(taps) - 1 - slide.low, 0, slide.dilation, slide.stride
+        ).with_output_size(size, outputs, taps)
         for slide, size, taps, outputs in op.axes
     )
     turned = _regrouped(w, 2, (groups, filters // groups, channels), (0, 2, 1), (groups * channels, filters // groups))
@@ -25,14 +25,14 @@ def weights_cotangent(op: tiny.Conv, ct: Value, x: Value) -> Value:
     groups = op.record.groups
     if not op.record.flip:
         slides = tuple(
-            replace(slide, stride=slide.dilation, dilation=slide.stride).giving(taps, size, outputs)
+            replace(slide, stride=slide.dilation, dilation=slide.stride).with_output_size(taps, size, outputs)
             for slide, size, taps, outputs in op.axes
         )
         return _swapped(_over_the_batch(x, ct, _gradient_record(op, slides)))
     slides = tuple(
-        Slide(slide.dilation, slide.reach(taps) - 1 - slide.low, 0, slide.input_dilation, slide.stride).giving(
-            taps, outputs, size
-        )
+        WindowDim(
+            slide.dilation, slide.dilated_size(taps) - 1 - slide.low, 0, slide.input_dilation, slide.stride
+        ).with_output_size(taps, outputs, size)
         for slide, size, taps, outputs in op.axes
     )
     filters, channels = (each.spec.shape[1] // groups for each in (ct, x))
@@ -40,12 +40,12 @@ def weights_cotangent(op: tiny.Conv, ct: Value, x: Value) -> Value:
     return _regrouped(summed, 2, (filters, groups, channels), (1, 0, 2), (groups * filters, channels))
 
 
-def _gradient_record(op: tiny.Conv, slides: tuple[Slide, ...], *, flip: bool = False) -> Sliding:
+def _gradient_record(op: tiny.Conv, slides: tuple[WindowDim, ...], *, flip: bool = False) -> ConvParams:
     """A convolution's gradients keep its groups, and its `useful_macs` if it has that."""
-    return Sliding(slides, op.record.groups, flip=flip, useful_macs=op.record.useful_macs)
+    return ConvParams(slides, op.record.groups, flip=flip, useful_macs=op.record.useful_macs)
 
 
-def _over_the_batch(x: Value, kernel: Value, record: Sliding) -> Value:
+def _over_the_batch(x: Value, kernel: Value, record: ConvParams) -> Value:
     groups, (batch, channels, *_) = record.groups, x.spec.shape
     turned = _regrouped(x, 2, (batch, groups, channels // groups), (2, 1, 0), (channels // groups, groups * batch))
     return turned.apply(tiny.Conv, _swapped(kernel), record=record)

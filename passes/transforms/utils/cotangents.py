@@ -7,7 +7,7 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.passes.transforms.utils import pieces
+from accy.passes.transforms.utils import indexing
 from accy.passes.transforms.utils.convolutions import input_cotangent, weights_cotangent
 from accy.passes.transforms.utils.values import Value
 from accy.support.dtypes import TensorSpec
@@ -47,7 +47,7 @@ def _where(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | N
 
 
 def _gather(op: tiny.Gather, ct: Value, index: int, operands: list[Operand]) -> Value | None:
-    return pieces.gather_cotangent(op, ct, indices) if isinstance(indices := operands[1], Value) else None
+    return indexing.gather_cotangent(op, ct, indices) if isinstance(indices := operands[1], Value) else None
 
 
 def _broadcast(op: tiny.Broadcast, ct: Value, *_: Any) -> Value:
@@ -76,8 +76,8 @@ RULES: dict[type, Rule] = {
     tiny.Reshape: lambda op, ct, *_: ct.reshape(spec_of(op.operands[0]).shape),
     tiny.Transpose: lambda op, ct, *_: ct.lift(ct.build.transpose(ct.ssa, np.argsort(op.record.axes).tolist())),
     tiny.Sum: _sum,
-    tiny.Slice: pieces.slice_cotangent,
-    tiny.Pad: pieces.pad_cotangent,
-    tiny.Concat: pieces.concat_cotangent,
+    tiny.Slice: indexing.slice_cotangent,
+    tiny.Pad: indexing.pad_cotangent,
+    tiny.Concat: indexing.concat_cotangent,
     tiny.Gather: _gather,
 }

@@ -11,7 +11,7 @@ from typing import Any
 
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
-from accy.passes.transforms.utils.pieces import pool_tangent
+from accy.passes.transforms.utils.indexing import pool_tangent
 from accy.passes.transforms.utils.values import Value
 from accy.support.dtypes import DType
 
@@ -32,11 +32,11 @@ def _partials(*terms: Callable[..., Value]) -> Rule:
     return rule
 
 
-def _linear(op: tiny.TinyOp[Any], y: Value, operands: list[Value], tangents: Tangents) -> Value:
+def _linear(op: tiny.TinyOp, y: Value, operands: list[Value], tangents: Tangents) -> Value:
     return y.lift(y.build.like(op, *(d.ssa for d in tangents if d)))
 
 
-def _joined(op: tiny.Pieces[Any], y: Value, operands: list[Value], tangents: Tangents) -> Value:
+def _joined(op: tiny.Indexing, y: Value, operands: list[Value], tangents: Tangents) -> Value:
     return _linear(op, y, operands, [d or x.lift(0.0) for x, d in zip(operands, tangents, strict=True)])
 
 

@@ -24,10 +24,10 @@ class Value:
 
     def lift(self, other: "Value | SSAValue | float") -> "Value":
         if isinstance(other, int | float):
-            other = self.build.filled(other, self.spec.dtype, self.spec.shape)
+            other = self.build.splat(other, self.spec.dtype, self.spec.shape)
         return other if isinstance(other, Value) else Value(other, self.build)
 
-    def apply(self, kind: type[tiny.TinyOp[Any]], *others: "Value | float", record: Any = None) -> "Value":
+    def apply(self, kind: type[tiny.TinyOp], *others: "Value | float", record: Any = None) -> "Value":
         return self.lift(self.build.op(kind, self.ssa, *(self.lift(other).ssa for other in others), record=record))
 
     def __add__(self, other: "Value | float") -> "Value":
@@ -53,7 +53,7 @@ class Value:
         return self.apply(tiny.Neg)
 
     def test(self, relation: tiny.Relation, other: "Value | float") -> "Value":
-        return self.apply(tiny.Compare, other, record=tiny.Test(relation))
+        return self.apply(tiny.Compare, other, record=tiny.Comparison(relation))
 
     def choose(self, then: "Value", otherwise: "Value") -> "Value":
         return self.apply(tiny.Where, then, otherwise)

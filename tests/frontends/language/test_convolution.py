@@ -9,8 +9,8 @@ import pytest
 import accy
 from accy.dialects import tiny
 from accy.dialects.records import format_value
-from accy.dialects.tiny import Slide, Sliding
-from accy.dialects.tiny.interpreter import unrounded
+from accy.dialects.tiny import ConvParams, WindowDim
+from accy.dialects.tiny.interpreter import evaluate_float64
 from accy.passes.kernel.utils import convolutions
 from accy.support.sampling import sample_inputs
 from tests.helpers import SMALL_GPU, agrees_with_ref, handle_of, program
@@ -174,10 +174,10 @@ def test_python_and_axis_names():
 # ---- The IR's convolution ----
 
 GENERAL = [
-    ((2, 4, 9), (6, 2, 3), Sliding((Slide(2, 3, -1, 2, 3),), groups=2, flip=True)),
-    ((1, 5, 7, 6), (4, 5, 3, 2), Sliding((Slide(2, 1, 1), Slide(1, -1, 2, 2, 2)))),
-    ((3, 4, 5, 5), (4, 1, 3, 3), Sliding((Slide(low=1, high=1),) * 2, groups=4, flip=True)),
-    ((2, 2, 3, 4, 3), (3, 2, 2, 1, 3), Sliding((Slide(), Slide(3), Slide(high=2, input_dilation=2)))),
+    ((2, 4, 9), (6, 2, 3), ConvParams((WindowDim(2, 3, -1, 2, 3),), groups=2, flip=True)),
+    ((1, 5, 7, 6), (4, 5, 3, 2), ConvParams((WindowDim(2, 1, 1), WindowDim(1, -1, 2, 2, 2)))),
+    ((3, 4, 5, 5), (4, 1, 3, 3), ConvParams((WindowDim(low=1, high=1),) * 2, groups=4, flip=True)),
+    ((2, 2, 3, 4, 3), (3, 2, 2, 1, 3), ConvParams((WindowDim(), WindowDim(3), WindowDim(high=2, input_dilation=2)))),
 ]
 
 
@@ -222,6 +222,8 @@ def test_its_gradients_are_its_transposes(x, w, record):
     conv = general(x, w, record, "f32")
     loss = accy.program(x=accy.f32(x), w=accy.f32(w), t=conv.outputs["y"])(lambda x, w, t: (conv(x, w) * t).sum())
     inputs, way = (sample_inputs(loss.reference.inputs, seed) for seed in (0, 1))
-    for name, gradient in unrounded(loss.grad(("x", "w")).module, inputs).items():
-        assert (gradient * way[name]).sum() == pytest.approx(unrounded(loss.module, inputs | {name: way[name]})["out"])
+    for name, gradient in evaluate_float64(loss.grad(("x", "w")).module, inputs).items():
+        assert (gradient * way[name]).sum() == pytest.approx(
+            evaluate_float64(loss.module, inputs | {name: way[name]})["out"]
+        )
     agrees_with_ref(loss.grad(("x", "w")), target="vulkan")

@@ -10,7 +10,7 @@ import accy
 from accy import bf16, f16, f32, i4, i8, i32, u8
 from accy.dialects import tiny
 from accy.dialects.kernel.compute import Compute
-from accy.dialects.tiny.interpreter import unrounded
+from accy.dialects.tiny.interpreter import evaluate_float64
 from accy.support.sampling import sample_inputs
 from tests.helpers import accy_opt, accy_run, agrees_with_ref, handle_of, program
 
@@ -212,7 +212,7 @@ def test_requant_add_has_the_same_bits_everywhere_for_every_pair(scales, zeros, 
     values = np.arange(dtype.range.low, dtype.range.high + 1)
     inputs = {"a": values[:, None], "b": values}
     (found,) = run(made, inputs, "ref").values()
-    left, right, constant = map(Fraction, tiny.Weights.of(scales, zeros).numbers)
+    left, right, constant = map(Fraction, tiny.RequantAddParams.of(scales, zeros).coefficients)
     for (row, a), (column, b) in product([*enumerate(values.tolist())][::17], enumerate(values.tolist())):
         exact = round(nearest_f32(a * left + nearest_f32(b * right + constant)))
         assert found[row, column] == np.clip(exact, *dtype.range)
@@ -251,10 +251,12 @@ NETWORK = {"x": f32(2, 2, 4, 5), "w": f32(4, 1, 2, 3), "fill": f32(), "i": i32(2
 def test_gradients_match_differences():
     made = traced(network, **NETWORK)
     inputs = {name: each.astype(float if name != "i" else int) for name, each in drawn(made).items()}
-    gradients = unrounded(made.grad().module, inputs)
+    gradients = evaluate_float64(made.grad().module, inputs)
     for name, gradient in gradients.items():
         step = 1e-7 * np.random.default_rng(0).normal(size=gradient.shape)
-        ((up,), (down,)) = (unrounded(made.module, inputs | {name: inputs[name] + by}).values() for by in (step, -step))
+        ((up,), (down,)) = (
+            evaluate_float64(made.module, inputs | {name: inputs[name] + by}).values() for by in (step, -step)
+        )
         assert (up - down) / 2 == pytest.approx((gradient * step).sum(), rel=1e-4)
     agrees_with_ref(made.grad(), target="vulkan")
 

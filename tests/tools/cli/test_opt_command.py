@@ -37,7 +37,7 @@ class DoubleByShifting(ModulePass):
     def apply(self, ctx, op):
         def rule(op, build):
             if isinstance(op, tiny.Add) and op.operands[0] is op.operands[1]:
-                return build.op(tiny.Shl, op.operands[0], record=tiny.Amount(self.amount))
+                return build.op(tiny.Shl, op.operands[0], record=tiny.ShiftAmount(self.amount))
 
         rewrite(op, rule)
 

@@ -56,7 +56,7 @@ def joined(scope: Scope, tensors: Sequence[Tensor], axis: int, span: Span) -> Te
         if len(tensor.spec.shape) != len(tensors[0].spec.shape):
             raise Error(f"concat cannot join {tensors[0].spec} and {tensor.spec}, whose ranks differ", span)
     with scope.building("concat", span) as build:
-        result = build.op(tiny.Concat, *(tensor.ssa for tensor in tensors), record=tiny.Along(axis))
+        result = build.op(tiny.Concat, *(tensor.ssa for tensor in tensors), record=tiny.Axis(axis))
     return Tensor(result, merged_names([tensor.axis_names for tensor in tensors], span))
 
 
@@ -72,7 +72,7 @@ def padded(scope: Scope, x: Term, widths: Term, value: Term | None, span: Span) 
     if len(pairs) != len(shape) or any(len(pair) != 2 for pair in pairs):
         raise Error(f"pad takes one number, or a list with [low, high] for each axis of {source.spec}", widths.span)
     ends = [[_width(scope, end) for end in pair] for pair in pairs]
-    record = tiny.Steps(tuple(low for low, _ in ends), (1,) * len(shape))
+    record = tiny.SliceParams(tuple(low for low, _ in ends), (1,) * len(shape))
     sizes = [size + sum(pair) for size, pair in zip(shape, ends, strict=True)]
     with scope.building("pad", span) as build:
         return Tensor(build.op(tiny.Pad, source.ssa, filler.ssa, record=record, shape=sizes), source.axis_names)

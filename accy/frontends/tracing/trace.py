@@ -9,9 +9,9 @@ from xdsl.dialects.builtin import ModuleOp
 from accy.dialects import tiny
 from accy.dialects.locations import location, suggest_name
 from accy.frontends.language.scope import Scope
+from accy.frontends.tracing.context import tracing
 from accy.frontends.tracing.tensor import Tensor, operand_term, traced
-from accy.frontends.tracing.traces import tracing
-from accy.passes.transforms.utils.drafts import Writer
+from accy.passes.transforms.utils.graph import GraphBuilder
 from accy.support.diagnostics import Error, Span
 from accy.support.dtypes import DType, TensorSpec
 
@@ -21,7 +21,7 @@ SINGLE_OUTPUT = "out"
 def trace(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], span: Span) -> ModuleOp:
     """The types bind to the function's parameters as arguments would. `span` is where they are given."""
     signature = inspect.signature(function)
-    with tracing(write := Writer()) as scope:
+    with tracing(write := GraphBuilder()) as scope:
         try:
             bound = signature.bind(*positional, **named)
         except TypeError as error:
@@ -43,7 +43,7 @@ def trace(function: Callable[..., Any], positional: Sequence[Any], named: Mappin
                 case _:
                     bound.arguments[name] = parameter(name, given)
         add_outputs(function(*bound.args, **bound.kwargs), scope, span)
-    return write.draft().module
+    return write.finish().module
 
 
 def _parameter(name: str, spec: Any, scope: Scope, span: Span) -> Tensor:
@@ -72,4 +72,4 @@ def add_outputs(returned: Any, scope: Scope, span: Span) -> None:
             raise Error(f"an output has a name and one value, which {name!r}: {value!r} has not", span)
         tensor = scope.tensor(operand_term(value, scope, span))
         place = tensor.ssa.owner.location if isinstance(tensor.ssa.owner, tiny.TinyOp) else location(span, name)
-        scope.builder.insert(tiny.Output.of(tiny.Name(name, tensor.declared_names), [tensor.ssa], location=place))
+        scope.builder.insert(tiny.Output.of(tiny.OutputName(name, tensor.declared_names), [tensor.ssa], location=place))

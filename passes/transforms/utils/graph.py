@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -25,20 +25,20 @@ class Origin(NamedTuple):
     generated: bool = True
 
 
-class Step(NamedTuple):
-    op: tiny.TinyOp[Any]
+class Node(NamedTuple):
+    op: tiny.TinyOp
     operands: list[SSAValue]
 
 
 @dataclass
-class Draft:
+class Graph:
     module: ModuleOp
     origins: dict[Operation, Origin] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """Fusions are opened, so that each step is one primitive."""
+        """Fusions are opened, so that each node is one primitive."""
         self.inputs: dict[str, tiny.Input] = {}
-        self.steps: list[Step] = []
+        self.nodes: list[Node] = []
         self.outputs: dict[str, tuple[tiny.Output, SSAValue]] = {}
         fused: dict[SSAValue, SSAValue] = {}
         for op in operations(self.module):
@@ -46,7 +46,7 @@ class Draft:
             if isinstance(op, tiny.Input):
                 self.inputs[op.record.name] = op
             elif isinstance(op, tiny.TinyOp):
-                self.steps.append(Step(op, operands))
+                self.nodes.append(Node(op, operands))
             elif isinstance(op, tiny.Output):
                 self.outputs[op.record.name] = op, operands[0]
             elif isinstance(op, tiny.Fusion):
@@ -55,23 +55,23 @@ class Draft:
                 raise Error(f"this needs the source or `tiny` IR, but {op.name} is already lowered", span_of(op))
 
     @property
-    def inputs_and_steps(self) -> list[Step]:
-        return [*(Step(op, []) for op in self.inputs.values()), *self.steps]
+    def all_nodes(self) -> list[Node]:
+        return [*(Node(op, []) for op in self.inputs.values()), *self.nodes]
 
     def origin(self, op: Operation) -> Origin:
         return self.origins.get(op) or Origin(op, generated=False)
 
 
 # By the name of the phase that each follows.
-Hooks = Mapping[str, Callable[[Draft], Draft]]
+Hooks = Mapping[str, Callable[[Graph], Graph]]
 
 
-def hooked(draft: Draft, phase: str, hooks: Hooks) -> Draft:
-    return hooks[phase](draft) if phase in hooks else draft
+def hooked(graph: Graph, phase: str, hooks: Hooks) -> Graph:
+    return hooks[phase](graph) if phase in hooks else graph
 
 
 @dataclass
-class Writer(Builder):
+class GraphBuilder(Builder):
     block: Block = field(default_factory=Block)
     origin: Origin = field(default_factory=Origin)
     origins: dict[Operation, Origin] = field(default_factory=dict)
@@ -80,27 +80,27 @@ class Writer(Builder):
         super().insert(op)
         self.origins[op] = self.origin
 
-    def copying(self, op: Operation, draft: Draft) -> "Writer":
-        return replace(self, location=op.location, origin=draft.origin(op))
+    def copying(self, op: Operation, graph: Graph) -> "GraphBuilder":
+        return replace(self, location=op.location, origin=graph.origin(op))
 
-    def generating(self, op: Operation, draft: Draft) -> "Writer":
-        return replace(self, location=op.location, origin=Origin(draft.origin(op).source))
+    def generating(self, op: Operation, graph: Graph) -> "GraphBuilder":
+        return replace(self, location=op.location, origin=Origin(graph.origin(op).source))
 
-    def copy(self, op: tiny.TinyOp[Any], operands: Iterable[SSAValue], draft: Draft) -> SSAValue:
+    def copy(self, op: tiny.TinyOp, operands: Iterable[SSAValue], graph: Graph) -> SSAValue:
         self.block.add_op(copy := op.with_operands(list(operands)))
-        self.origins[copy] = draft.origin(op)
+        self.origins[copy] = graph.origin(op)
         return copy.result
 
-    def output(self, value: SSAValue, record: tiny.Name) -> None:
+    def output(self, value: SSAValue, record: tiny.OutputName) -> None:
         self.insert(tiny.Output.of(record, [value], location=self.location))
 
-    def draft(self, droppable: Callable[[Origin], bool] = lambda _: False) -> Draft:
+    def finish(self, droppable: Callable[[Origin], bool] = lambda _: False) -> Graph:
         """Without the `droppable` operations that no output needs."""
         for op in reversed(list(self.block.ops)):
             unused = isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and not op.result.uses
             if unused and droppable(self.origins[op]):
                 self.block.erase_op(op)
-        return Draft(ModuleOp(Region(self.block)), self.origins)
+        return Graph(ModuleOp(Region(self.block)), self.origins)
 
 
 @contextmanager
@@ -119,7 +119,7 @@ def require_known(names: Iterable[str], known: Iterable[str], option: str, role:
             raise Error(problem, notes=[f"its {role}s: {', '.join(known) or 'none'}"])
 
 
-def differentiable(source: Draft, wrt: Sequence[str] | None) -> list[str]:
+def differentiable(source: Graph, wrt: Sequence[str] | None) -> list[str]:
     """By default, every float parameter."""
     floats = [name for name, op in source.inputs.items() if op.spec.dtype.is_float]
     require_known(wrt := floats if wrt is None else wrt, source.inputs, "wrt", "parameter")
@@ -139,9 +139,9 @@ class Transform(ModulePass):
     """A pass whose result is another program, with other inputs and outputs."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        block = self.derive(Draft(op)).module.body.detach_block(0)
+        block = self.derive(Graph(op)).module.body.detach_block(0)
         op.body.erase_block(0, safe_erase=False)
         op.body.add_block(block)
 
-    def derive(self, source: Draft) -> Draft:
+    def derive(self, source: Graph) -> Graph:
         raise NotImplementedError

@@ -24,10 +24,10 @@ def pool_tangent(op: tiny.MaxPool, y: Value, x: Value, d: Value) -> Value:
 
 def _windows(op: tiny.MaxPool, x: Value, fill: float) -> Value:
     """What each tap meets: [tap, output]. The taps of one axis after another are stacked along the batch."""
-    starts = (0, 0, *(max(axis.slide.low, 0) for axis in op.axes))
-    ends = (0, 0, *(max(axis.slide.high, 0) for axis in op.axes))
+    starts = (0, 0, *(max(axis.window.low, 0) for axis in op.axes))
+    ends = (0, 0, *(max(axis.window.high, 0) for axis in op.axes))
     shape = tuple(map(sum, zip(starts, x.spec.shape, ends, strict=True)))
-    x = _padded(x, fill, tiny.Steps(starts, (1,) * len(shape)), shape)
+    x = _padded(x, fill, tiny.SliceParams(starts, (1,) * len(shape)), shape)
     for axis, (slide, _, taps, outputs) in enumerate(op.axes, 2):
         firsts = (max(-slide.low, 0) + tap * slide.dilation for tap in range(taps))
         parts = [_along(x, axis, range(first, first + outputs * slide.stride, slide.stride)) for first in firsts]
@@ -40,7 +40,7 @@ def _windows(op: tiny.MaxPool, x: Value, fill: float) -> Value:
 
 def slice_cotangent(op: tiny.Slice, ct: Value, *_: Any) -> Value:
     turns = [range(len(each))[:: 1 if each.step > 0 else -1] for each in op.places]
-    record = tiny.Steps(tuple(min(each[0], each[-1]) for each in op.places), tuple(map(abs, op.record.steps)))
+    record = tiny.SliceParams(tuple(min(each[0], each[-1]) for each in op.places), tuple(map(abs, op.record.steps)))
     return _padded(ct.lift(ct.build.slice(ct.ssa, turns)), 0.0, record, spec_of(op.operands[0]).shape)
 
 
@@ -52,7 +52,7 @@ def pad_cotangent(op: tiny.Pad, ct: Value, index: int, *_: Any) -> Value:
 
 
 def concat_cotangent(op: tiny.Concat, ct: Value, index: int, *_: Any) -> Value:
-    return _along(ct, op.record.axis, range(*op.edges[index : index + 2]))
+    return _along(ct, op.record.axis, range(*op.boundaries[index : index + 2]))
 
 
 def gather_cotangent(op: tiny.Gather, ct: Value, indices: Value) -> Value:
@@ -69,8 +69,8 @@ def gather_cotangent(op: tiny.Gather, ct: Value, indices: Value) -> Value:
 # ---- Batches ----
 
 
-def batched_steps(record: tiny.Steps) -> tiny.Steps:
-    return tiny.Steps((0, *record.starts), (1, *record.steps))
+def batched_steps(record: tiny.SliceParams) -> tiny.SliceParams:
+    return tiny.SliceParams((0, *record.starts), (1, *record.steps))
 
 
 def batched_pad(op: tiny.Pad, x: Value, value: Value) -> Value:
@@ -95,7 +95,7 @@ def batched_pad(op: tiny.Pad, x: Value, value: Value) -> Value:
 def batched_gather(op: tiny.Gather, table: Value, indices: Value, mapped: Sequence[bool]) -> Value:
     axis = op.record.axis
     if not mapped[1]:
-        return table.apply(tiny.Gather, indices, record=tiny.Along(axis + 1))
+        return table.apply(tiny.Gather, indices, record=tiny.Axis(axis + 1))
     if mapped[0]:
         # The cases' tables lie end to end along the axis.
         (cases, *shape), size = table.spec.shape, table.spec.shape[axis + 1]
@@ -115,19 +115,19 @@ def batched_pool(op: tiny.MaxPool, x: Value) -> Value:
 # ---- What they share ----
 
 
-def _padded(x: Value, value: Value | float, record: tiny.Steps, shape: Shape) -> Value:
+def _padded(x: Value, value: Value | float, record: tiny.SliceParams, shape: Shape) -> Value:
     if x.spec.shape == shape and not isinstance(value, Value):
         return x
-    filler = value.ssa if isinstance(value, Value) else x.build.filled(value, x.spec.dtype)
+    filler = value.ssa if isinstance(value, Value) else x.build.splat(value, x.spec.dtype)
     return x.lift(x.build.op(tiny.Pad, x.ssa, filler, record=record, shape=shape))
 
 
 def _joined(parts: Sequence[Value], axis: int) -> Value:
-    return parts[0].apply(tiny.Concat, *parts[1:], record=tiny.Along(axis)) if parts[1:] else parts[0]
+    return parts[0].apply(tiny.Concat, *parts[1:], record=tiny.Axis(axis)) if parts[1:] else parts[0]
 
 
 def _is_pad(op: tiny.Pad, beside: Value) -> Value:
-    inside = beside.lift(beside.build.filled(False, DType.BOOL, spec_of(op.operands[0]).shape))
+    inside = beside.lift(beside.build.splat(False, DType.BOOL, spec_of(op.operands[0]).shape))
     return _padded(inside, True, op.record, op.spec.shape)
 
 
@@ -147,4 +147,4 @@ def _counting(beside: Value, size: int) -> Value:
 
 def _from_the_start(indices: Value, size: int) -> Value:
     """As a gather, so that the indices are still checked."""
-    return _counting(indices, size).apply(tiny.Gather, indices, record=tiny.Along(0))
+    return _counting(indices, size).apply(tiny.Gather, indices, record=tiny.Axis(0))

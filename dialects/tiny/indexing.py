@@ -13,7 +13,7 @@ from accy.dialects.tiny.base import Known, TinyOp, check_shape, require, shared_
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
 
-class Pieces(TinyOp[R]):
+class Indexing(TinyOp[R]):
     """Each element of the result is one of an operand's."""
 
     modular = True
@@ -24,27 +24,27 @@ class Pieces(TinyOp[R]):
 
 
 @dataclass(frozen=True)
-class Steps:
+class SliceParams:
     starts: tuple[int, ...]
     steps: tuple[int, ...]
 
 
-def _part(array: Array, record: Steps, shape: Shape) -> Array:
+def _part(array: Array, record: SliceParams, shape: Shape) -> Array:
     """A view, even of a scalar."""
     for axis, (start, step, count) in enumerate(zip(record.starts, record.steps, shape, strict=True)):
         array = array.swapaxes(0, axis)[start::step][:count].swapaxes(0, axis)
     return array
 
 
-class Slice(Pieces[Steps]):
+class Slice(Indexing[SliceParams]):
     """As many elements as the result's shape says, from `starts` on. A step may be negative."""
 
     name = "tiny.slice"
-    record_type = Steps
+    record_type = SliceParams
     operand_count = 1
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: Steps, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: SliceParams, dtype: DType, shape: Shape) -> TensorSpec:
         (source,) = operands
         ranks = {len(each) for each in (source.shape, shape, record.starts, record.steps)}
         require(len(ranks) == 1, f"needs a start, a step and a size for each axis of {source}")
@@ -63,15 +63,15 @@ class Slice(Pieces[Steps]):
         return _part(operands[0], self.record, self.spec.shape)
 
 
-class Pad(Pieces[Steps]):
+class Pad(Indexing[SliceParams]):
     """The reverse of a slice: the first operand at those places, and the second, a scalar, at all others."""
 
     name = "tiny.pad"
-    record_type = Steps
+    record_type = SliceParams
     operand_count = 2
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: Steps, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: SliceParams, dtype: DType, shape: Shape) -> TensorSpec:
         source, value = operands
         require(not value.shape and min(record.steps, default=1) > 0, "needs a scalar to pad with, and steps above 0")
         padded = TensorSpec(shared_dtype(operands), shape)
@@ -86,17 +86,17 @@ class Pad(Pieces[Steps]):
 
 
 @dataclass(frozen=True)
-class Along:
+class Axis:
     axis: int
 
 
-class Concat(Pieces[Along]):
+class Concat(Indexing[Axis]):
     name = "tiny.concat"
-    record_type = Along
+    record_type = Axis
     operand_count = None
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: Along, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: Axis, dtype: DType, shape: Shape) -> TensorSpec:
         axis = record.axis
         require(bool(operands) and all(0 <= axis < len(each.shape) for each in operands), f"has no axis {axis}")
         before, after = operands[0].shape[:axis], operands[0].shape[axis + 1 :]
@@ -106,7 +106,7 @@ class Concat(Pieces[Along]):
         return TensorSpec(shared_dtype(operands), (*before, sum(each.shape[axis] for each in operands), *after))
 
     @cached_property
-    def edges(self) -> list[int]:
+    def boundaries(self) -> list[int]:
         """Where each operand starts along the axis, and where the last one ends."""
         return [*accumulate((spec_of(operand).shape[self.record.axis] for operand in self.operands), initial=0)]
 
@@ -114,16 +114,16 @@ class Concat(Pieces[Along]):
         return np.concatenate(operands, self.record.axis)
 
 
-class Gather(Pieces[Along]):
+class Gather(Indexing[Axis]):
     """NumPy's `take`. The range check proves that the indices, which may count from the end, are on the axis."""
 
     name = "tiny.gather"
-    record_type = Along
+    record_type = Axis
     operand_count = 2
     modular = False
 
     @classmethod
-    def infer(cls, operands: Sequence[TensorSpec], record: Along, dtype: DType, shape: Shape) -> TensorSpec:
+    def infer(cls, operands: Sequence[TensorSpec], record: Axis, dtype: DType, shape: Shape) -> TensorSpec:
         (source, indices), axis = operands, record.axis
         require(0 <= axis < len(source.shape), f"has no axis {axis} in {source}")
         require(indices.dtype.is_integer and indices.dtype is not DType.BOOL, f"needs integer indices, not {indices}")
