@@ -31,7 +31,7 @@ class Parameters:
                 )
         return replace(self, **settings)
 
-    def unchanged_by(self, settings: Mapping[str, int], holder: str) -> Self:
+    def require_unchanged(self, settings: Mapping[str, int], holder: str) -> Self:
         """These are the parameters that some IR was lowered for, which its operation `holder` records."""
         if self.with_settings(settings) != self:
             raise UsageError(f"this IR is already lowered for the hardware in its {holder}, which --hw cannot change")

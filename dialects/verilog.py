@@ -1,11 +1,16 @@
 """Pieces of the SystemVerilog packages that are generated from the instruction sets."""
 
+import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
 
 def camel(name: str) -> str:
     return name.title().replace("_", "")
+
+
+def snake(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def logic(size: int) -> str:
@@ -22,7 +27,7 @@ def constants(values: Mapping[str, int]) -> str:
 
 def enum(kind: type[IntEnum], size: int) -> str:
     members = ",\n".join(f"    {member_name(item)} = {size}'d{item.value}" for item in kind)
-    return f"  typedef enum {logic(size)} {{\n{members}\n  }} {kind.__name__.lower()}_e;"
+    return f"  typedef enum {logic(size)} {{\n{members}\n  }} {snake(kind.__name__)}_e;"
 
 
 def struct(name: str, members: Iterable[str]) -> str:

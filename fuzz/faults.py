@@ -111,7 +111,7 @@ FAULTS = [
             "max(self.now, unit.starts[0]) + words",
         ),
         (
-            "tpu-model-skips-a-lap",
+            "tpu-model-loses-a-cycle-per-period",
             "dialects/tpu/timing.py",
             "cycles = periods * (self.now - earlier.now)",
             "cycles = periods * (self.now - earlier.now - 1)",
@@ -123,7 +123,7 @@ FAULTS = [
             "2 * OperandBits + $clog2(Size);",
             "2 * OperandBits + $clog2(Size) - 2;",
         ),
-        ("rtl-ties-round-up", "hw/common/requantiser.sv", "- 1 + (total >> shift & 1))", ")"),
+        ("rtl-ties-round-up", "hw/common/requantiser.sv", "- 1 + (scaled >> shift & 1))", ")"),
         (
             "rtl-conversion-truncates",
             "hw/common/requantiser.sv",
@@ -307,16 +307,16 @@ FAULTS = [
             "(0, slide.low + size) if",
         ),
         (
-            "tpu-blend-not-swapped",
+            "tpu-quantised-add-not-swapped",
             "passes/tpu/utils/stages.py",
             "swapped=op.operands[0] is not running",
             "swapped=False",
         ),
         (
-            "tpu-rtl-blend-truncates",
-            "hw/tpu/tpu_blender.sv",
-            "rounded(total_q, blend_i.fraction_bits) >>>",
-            "total_q >>>",
+            "tpu-rtl-quantised-add-truncates",
+            "hw/tpu/tpu_quantised_add.sv",
+            "rounded(sum_q, params_i.fraction_bits) >>>",
+            "sum_q >>>",
         ),
     ),
     *_in(

@@ -121,10 +121,15 @@ def _run_on_rtl(
 # ---- tpu ----
 
 TPU_MODES = {
-    "matrix": ("accumulate", "transposed", "trim", "bounded"),
-    "vector": ("from_stream", "splat", "across", "bias", "clamp", "narrow", "bounded"),
+    "matrix": ("accumulate", "transposed", "masked_lanes", "bounded"),
+    "vector": ("from_stream", "splat", "cross_lane", "bias", "clamp", "narrow", "bounded"),
 }
-VECTOR_SETTINGS = {"op": tpu_isa.Alu, "fold": tpu_isa.Fold, "scale_from": tpu_isa.Scale, "other": tpu_isa.Other}
+VECTOR_SETTINGS = {
+    "op": tpu_isa.Alu,
+    "reduction": tpu_isa.Reduction,
+    "scale_from": tpu_isa.ScaleSource,
+    "other": tpu_isa.OperandSource,
+}
 
 
 def _run_on_tpu(executable: TpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:

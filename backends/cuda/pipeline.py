@@ -37,7 +37,7 @@ class Card(Parameters):
 def pipeline(module: ModuleOp, options: Options, card: Card) -> list[ModulePass]:
     """`card` is this machine's, which the options override."""
     if (lowered_for := device_of(module)) and lowered_for.sm:
-        card = Card(sm=lowered_for.sm).unchanged_by(options.hw, "first line")
+        card = Card(sm=lowered_for.sm).require_unchanged(options.hw, "first line")
     card, level = card.with_settings(options.hw), options.opt
     tiling = TileForHopper.of(options.schedule)
     options.check_schedule_level()

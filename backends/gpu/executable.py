@@ -10,7 +10,7 @@ from accy.backends.base import Core, Image, Report, Result
 from accy.backends.gpu.core import design
 from accy.backends.utilisation import rating, utilisation
 from accy.backends.verilator.counters import Counters
-from accy.backends.verilator.simulator import Overrun, PortTiming, blank_memory, simulate
+from accy.backends.verilator.simulator import PortTiming, SimulationTimeout, blank_memory, simulate
 from accy.backends.watching import UNWATCHED, Spans, Timeline, Watch
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.kernel.work import Work
@@ -77,8 +77,10 @@ class GpuExecutable(Core):
         open_ended = [number for number, each in enumerate(self.predictions) if each.open_ended]
         port = PortTiming(self.hardware.latency, stall_percent, seed)
         try:
-            counters = simulate(design(self.hardware), memory, boot, port, longest, patient=not open_ended, watch=watch)
-        except Overrun as overrun:
+            counters = simulate(
+                design(self.hardware), memory, boot, port, longest, allow_slack=not open_ended, watch=watch
+            )
+        except SimulationTimeout as overrun:
             if (number := min(overrun.finished, len(self.kernels) - 1)) not in open_ended:
                 raise
             problem = f"is still looping at the limit of {longest:,} cycles"
@@ -88,14 +90,14 @@ class GpuExecutable(Core):
         if counters.fault:
             raise self._fault(counters)
         outputs = self.image.results(memory)
-        measured = Outcome(counters.cycles, *counters.tallies[:3])._asdict() | counters.report(Cause)
+        measured = Outcome(counters.cycles, *counters.core_counters[:3])._asdict() | counters.report(Cause)
         report = measured | self._report(counters.events[0].tolist())
         if not watch.timeline:
             return Result(outputs, report)
         return Result(outputs, counters.with_breakdown(report, Cause), timeline=self._timeline(counters))
 
     def _timeline(self, counters: Counters) -> Timeline:
-        (edges, turns), tracks = counters.actor_steps(), {}
+        (edges, turns), tracks = counters.activity_steps(), {}
         for warp in range(self.hardware.warps):
             own = np.flatnonzero(turns == warp + 1)
             layers = np.searchsorted(counters.events[0], edges[own], "right")
@@ -121,7 +123,7 @@ class GpuExecutable(Core):
         fault, number = Fault(counters.fault), min(len(counters.events[0]), len(self.kernels) - 1)
         launch, start = self.launches[number], CHUNK_BYTES * sum(each.chunks for each in self.launches[:number])
         problem = f"the core faulted: {FAULTS[fault]}, in kernel {number} ({format_value(self.kernels[number].name)})"
-        index = (counters.fault_place - self.code_start - start - HEADER_BYTES) // INSTRUCTION_BYTES
+        index = (counters.fault_address - self.code_start - start - HEADER_BYTES) // INSTRUCTION_BYTES
         if not 0 <= index < len(launch.code):
             where = "" if index < 0 else f" at instruction {index}, past its end"
             return CheckError(problem + where, self._span(number))

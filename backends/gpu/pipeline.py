@@ -31,7 +31,7 @@ from accy.passes.simt.recompute import Recompute
 
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     if lowered_for := hardware_of(module) or device_of(module):
-        hardware = Hardware(**asdict(lowered_for)).unchanged_by(hw, "first line")
+        hardware = Hardware(**asdict(lowered_for)).require_unchanged(hw, "first line")
     else:
         hardware = Hardware().with_settings(hw)
     if module.ops and all(op.dialect_name() == "simt" for op in module.ops):

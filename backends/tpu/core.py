@@ -6,7 +6,7 @@ from accy.backends.verilator.simulator import PortTiming, simulate
 from accy.backends.watching import UNWATCHED, Watch
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES
-from accy.dialects.tpu.timing import Stream
+from accy.dialects.tpu.timing import InstructionStream
 from accy.support.dtypes import Array
 
 PACKAGES = ("tpu/tpu_isa_pkg.sv", "tpu/tpu_pkg.sv")
@@ -25,7 +25,7 @@ def design(hardware: Hardware) -> Design:
 
 def run_core(
     memory: Array,
-    stream: Stream,
+    stream: InstructionStream,
     hardware: Hardware,
     expected_cycles: int,
     *,

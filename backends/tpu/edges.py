@@ -22,7 +22,7 @@ class Edge(NamedTuple):
     zero: int
 
     @staticmethod
-    def of(op: ops.Bound) -> "Edge":
+    def of(op: ops.BindingOp) -> "Edge":
         binding, host = op.record, op.record.host
         assert host is not None
         scale = float(host.grid.scale.array[0])

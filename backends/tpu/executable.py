@@ -81,7 +81,7 @@ class TpuExecutable(Core):
         stream, hardware, expected = self.stream, self.hardware, self.prediction.cycles
         counters = run_core(memory, stream, hardware, expected, stall_percent=stall_percent, seed=seed, watch=watch)
         if counters.fault:
-            problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_place
+            problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_address
             raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")
         outputs = self.edges.dequantised(self.edges.stored.results(memory))
         report = counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters))

@@ -42,7 +42,7 @@ class Handle:
             "layers": [asdict(layer) for layer in assembly.layers],
             "milestones": [list(each) for each in assembly.milestones],
         }
-        if edges := [Edge.of(op)._asdict() for op in module.ops if isinstance(op, ops.Bound) and op.record.host]:
+        if edges := [Edge.of(op)._asdict() for op in module.ops if isinstance(op, ops.BindingOp) and op.record.host]:
             details["edges"] = edges
         inputs, outputs = (
             [_binding(op) for op in module.ops if isinstance(op, kind)] for kind in (ops.Input, ops.Output)
@@ -83,9 +83,9 @@ def _plan(layer: ops.Layer, side: int) -> Plan:
     return Plan(schedule="vector", block=(side, 1, 1), arguments=len(outside))
 
 
-def _address(op: ops.Bound | ops.Constant) -> int:
+def _address(op: ops.BindingOp | ops.Constant) -> int:
     return ops.buffer_of(op.operands[0]).record.address or 0
 
 
-def _binding(op: ops.Bound) -> Binding:
+def _binding(op: ops.BindingOp) -> Binding:
     return Binding(op.record.port, _address(op) + op.record.offset, op.record.view_shape, op.record.strides)

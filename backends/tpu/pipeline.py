@@ -23,7 +23,7 @@ from accy.passes.tpu.tile import Tile
 
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
-    hardware = lowered_for.unchanged_by(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
+    hardware = lowered_for.require_unchanged(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
     simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], [FillLanes(hardware.array)])
     lowered = [*simplified, LowerToTpu(**asdict(hardware))]
     if level == 0:

@@ -11,7 +11,7 @@ from accy.backends.watching import Steps
 from accy.support.dtypes import Array
 
 STATUS_REGISTERS = 32
-FIRST_TALLY, FIRST_CAUSE = 5, 16
+FIRST_CORE_COUNTER, FIRST_CAUSE = 5, 16
 LOGS = 10
 ACTIVITY_BITS, CAUSE_BITS = 16, 4
 
@@ -20,11 +20,11 @@ ACTIVITY_BITS, CAUSE_BITS = 16, 4
 class Counters:
     cycles: int
     fault: int
-    fault_place: int
+    fault_address: int
     bytes_read: int
     bytes_written: int
     # Counters of the core's own.
-    tallies: Sequence[int]
+    core_counters: Sequence[int]
     causes: Sequence[int]
     # For each kind of event, the cycles by which it had happened.
     events: Sequence[Array]
@@ -35,15 +35,17 @@ class Counters:
 
     @staticmethod
     def of(status: Sequence[int], logs: Sequence[Array]) -> "Counters":
-        cycles, fault, place, read, written = status[:FIRST_TALLY]
-        tallies, causes = status[FIRST_TALLY:FIRST_CAUSE], status[FIRST_CAUSE:]
+        cycles, fault, place, read, written = status[:FIRST_CORE_COUNTER]
+        core_counters, causes = status[FIRST_CORE_COUNTER:FIRST_CAUSE], status[FIRST_CAUSE:]
         *events, activity, traffic = logs
-        return Counters(cycles, fault, place, read, written, tallies, causes, events, activity, traffic.reshape(-1, 3))
+        return Counters(
+            cycles, fault, place, read, written, core_counters, causes, events, activity, traffic.reshape(-1, 3)
+        )
 
     def cause_steps(self) -> Steps:
         return self._steps(self.activity % (1 << CAUSE_BITS))
 
-    def actor_steps(self) -> Steps:
+    def activity_steps(self) -> Steps:
         """The bits of the activity above its cause."""
         return self._steps(self.activity % (1 << ACTIVITY_BITS) >> CAUSE_BITS)
 

@@ -32,7 +32,7 @@ class PortTiming(NamedTuple):
     seed: int = 0
 
 
-class Overrun(CheckError):
+class SimulationTimeout(CheckError):
     # How many events of the first kind had happened.
     finished = 0
 
@@ -73,19 +73,19 @@ def simulate(
     port: PortTiming,
     expected_cycles: int,
     *,
-    patient: bool = True,
+    allow_slack: bool = True,
     watch: Watch = UNWATCHED,
 ) -> Counters:
     """Changes `memory` as the program does.
 
     `boot` is the first instructions' address and their length in words. A core that runs past
-    `expected_cycles`, or if `patient` far past, counts as hung.
+    `expected_cycles`, or if `allow_slack` far past, counts as hung.
     """
     wave = watch.wave
     harness = _harness(model_library(replace(design, wave=wave.format) if wave else design))
     slowdown = 1 if port.stall_percent in (0, 100) else (100 / (100 - port.stall_percent)) ** 2
     limit = int(slowdown * expected_cycles)
-    if patient:
+    if allow_slack:
         limit = 2 * limit + SPARE_CYCLES
     with ExitStack() as stack:
         draft = stack.enter_context(drafted(wave.path)) if wave else ""
@@ -106,7 +106,9 @@ def simulate(
     if state < 0:
         raise CheckError("an assertion in the core's RTL failed")
     if state == 0:
-        overrun = Overrun(f"the core hangs: it is not done after {limit:,} cycles, and should take {expected_cycles:,}")
+        overrun = SimulationTimeout(
+            f"the core hangs: it is not done after {limit:,} cycles, and should take {expected_cycles:,}"
+        )
         overrun.finished = len(counters.events[0])
         raise overrun
     return counters

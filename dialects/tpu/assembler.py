@@ -19,7 +19,7 @@ from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.encoding import decode, encode
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES, Address, Bank, Unit
-from accy.dialects.tpu.timing import Milestone, Placed, Stream
+from accy.dialects.tpu.timing import InstructionStream, Milestone, Placed
 from accy.support.diagnostics import Error
 from accy.support.rounding import ceil_div, round_up
 
@@ -32,11 +32,11 @@ PAGE_ALIGNMENT_WORDS = 4
 
 @dataclass(frozen=True)
 class Assembly:
-    stream: Stream
+    stream: InstructionStream
     code: bytes
     # The word address and the length of each. The code starts with the first.
     pages: list[tuple[int, int]]
-    layers: list[ops.Origin]
+    layers: list[ops.LayerInfo]
     # For each layer, how much has run when it is complete.
     milestones: list[Milestone]
     # The word address at which each stretch of one layer's instructions starts, and that layer's index, or -1.
@@ -95,17 +95,17 @@ def assemble(module: ModuleOp, hardware: Hardware) -> Assembly:
             instructions[word] = Placed(line.instruction, line.words)
             code += line.code
             word += line.words
-    stream = Stream(instructions, *extents[0])
+    stream = InstructionStream(instructions, *extents[0])
     return Assembly(stream, bytes(code), extents, [layer.record for layer in layers], milestones, owners)
 
 
-def disassemble(code: bytes, pages: Sequence[Sequence[int]]) -> Stream:
+def disassemble(code: bytes, pages: Sequence[Sequence[int]]) -> InstructionStream:
     (boot_word, boot_words), instructions = pages[0], dict[int, Placed]()
     for word, words in pages:
         start = (word - boot_word) * WORD_BYTES
         found = dict(decode(code[start : start + words * WORD_BYTES]))
         instructions |= {word + at: Placed(found[at], end - at) for at, end in pairwise([*found, words])}
-    return Stream(instructions, boot_word, boot_words)
+    return InstructionStream(instructions, boot_word, boot_words)
 
 
 @dataclass
@@ -192,7 +192,7 @@ def _framed(pages: list[_Page], index: int, extents: list[tuple[int, int]], hard
         else line
         for line in page.lines
     ]
-    turn = _Line.of(isa.Turn(), last_layer)
+    turn = _Line.of(isa.Swap(), last_layer)
     if page.closes is None:
         return [fetch(index + 1), *lines, turn]
     loop, first_page = page.closes

@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from accy.dialects.tpu import isa
 from accy.dialects.tpu.isa import Unit
-from accy.dialects.tpu.timing import Stream, Timing
+from accy.dialects.tpu.timing import InstructionStream, Timing
 
 
 class Bottleneck(StrEnum):
@@ -33,7 +33,9 @@ PIPELINES = {
 }
 
 
-def without(removed: Collection[str], real: Timing, stream: Stream, useful_shares: Mapping[int, float]) -> Timing:
+def without(
+    removed: Collection[str], real: Timing, stream: InstructionStream, useful_shares: Mapping[int, float]
+) -> Timing:
     """The `real` timing less the `removed` bottlenecks.
 
     `useful_shares` has, for the word of each matrix instruction, the share of its cycles that is not padding.

@@ -116,14 +116,14 @@ def _unpack_fields(kind: type, packed: int) -> dict[str, Any]:
 
 
 def _pack_wait(wait: Wait) -> int:
-    if not all(lag is None or 0 <= lag <= isa.LONGEST_LAG for lag in wait):
-        raise ValueError(f"a wait must be 0 to {isa.LONGEST_LAG}")
+    if not all(lag is None or 0 <= lag <= isa.MAX_WAIT_COUNT for lag in wait):
+        raise ValueError(f"a wait must be 0 to {isa.MAX_WAIT_COUNT}")
     return int.from_bytes(bytes(0 if lag is None else lag + 1 for lag in wait), "little")
 
 
 def _address_words(job: Job) -> tuple[int, list[int], list[int]]:
-    if len(job.counts) > isa.AXES or not all(1 <= count <= isa.AXIS_COUNT for count in job.counts):
-        raise ValueError(f"a job has at most {isa.AXES} counts, each 1 to {isa.AXIS_COUNT}")
+    if len(job.counts) > isa.MAX_AXES or not all(1 <= count <= isa.MAX_TRIP_COUNT for count in job.counts):
+        raise ValueError(f"a job has at most {isa.MAX_AXES} counts, each 1 to {isa.MAX_TRIP_COUNT}")
     origin: dict[str, int] = {}
     terms: dict[int, dict[str, int]] = {}
     axes = [{"tag": count - 1} for count in job.counts]

@@ -19,14 +19,14 @@ from accy.support.dtypes import Interval
 WORD_BYTES = 16
 HEAD_WORDS = 4
 PAGE_WORDS = 512
-AXES = 6
-AXIS_COUNT = 1 << 16
+MAX_AXES = 6
+MAX_TRIP_COUNT = 1 << 16
 LOOP_COUNTERS = 8
 COUNTERS = 16
 QUEUE_DEPTH = 8
-LONGEST_LAG = 254
+MAX_WAIT_COUNT = 254
 OPERAND_BITS = 9
-BLEND_BITS = 48
+QUANTISED_ADD_BITS = 48
 # A window's coordinates count modulo this.
 WINDOW_SIDE = 1 << 16
 # What one pass through the array can multiply, and what a requantised value can be clamped to.
@@ -43,7 +43,7 @@ class Opcode(IntEnum):
     HALT = 1
     REPEAT = 2
     ROTATE = 3
-    TURN = 4
+    SWAP = 4
     LOAD = 8
     MATRIX = 9
     VECTOR = 10
@@ -90,7 +90,7 @@ class Alu(IntEnum):
     REQUANT_ADD = 12
 
 
-class Other(IntEnum):
+class OperandSource(IntEnum):
     """Where the ALU's second operand comes from."""
 
     IMMEDIATE = 0
@@ -98,13 +98,13 @@ class Other(IntEnum):
     SAME = 2
 
 
-class Fold(IntEnum):
+class Reduction(IntEnum):
     NONE = 0
     SUM = 1
     MAX = 2
 
 
-class Scale(IntEnum):
+class ScaleSource(IntEnum):
     """Where the requantiser's scale comes from. With NONE, values pass through it unchanged."""
 
     NONE = 0
@@ -214,10 +214,10 @@ class Repeat(Rotate):
 
 
 @dataclass(frozen=True)
-class Turn(Instruction):
+class Swap(Instruction):
     """Wait for the latest load into the code bank, and go on at its first word."""
 
-    opcode = Opcode.TURN
+    opcode = Opcode.SWAP
 
 
 @dataclass(frozen=True)
@@ -279,7 +279,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Feed:
+class OperandFormat:
     """How the array reads an operand: byte `limb` of each element, plus `offset`.
 
     A signed limb of a wide element takes the next bit up as its sign, so it spans nine bits.
@@ -292,12 +292,12 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class Blend:
+class QuantisedAdd:
     """The weights of `requant_add`, as integers over 2^`fraction_bits`. The left one is `first`'s unless `swapped`."""
 
-    left: int = bits(BLEND_BITS - 8)
-    right: int = bits(BLEND_BITS - 8)
-    base: int = bits(BLEND_BITS, signed=True)
+    left: int = bits(QUANTISED_ADD_BITS - 8)
+    right: int = bits(QUANTISED_ADD_BITS - 8)
+    base: int = bits(QUANTISED_ADD_BITS, signed=True)
     fraction_bits: int = bits(6)
     swapped: bool = bits(1, False)
 
@@ -307,7 +307,7 @@ class Matrix(Job):
     """Multiply rows by weight tiles into the accumulators.
 
     The first `row_axes` axes walk the rows that pass one tile, the next `reduce_axes` walk tiles whose
-    products add up, and the rest start new sums. `trim` lanes count as zero at the end of the first
+    products add up, and the rest start new sums. `masked_lanes` lanes count as zero at the end of the first
     reduce axis.
     """
 
@@ -320,10 +320,10 @@ class Matrix(Job):
     row_axes: int = bits(2, 1)
     reduce_axes: int = bits(2, 1)
     accumulate: bool = bits(1, False)
-    trim: int = bits(6)
+    masked_lanes: int = bits(6)
     lhs_bank: Bank = bits(3, Bank.LHS)
-    lhs_feed: Feed = field(default=Feed(), metadata={"group": Feed})
-    rhs_feed: Feed = field(default=Feed(), metadata={"group": Feed})
+    lhs_format: OperandFormat = field(default=OperandFormat(), metadata={"group": OperandFormat})
+    rhs_format: OperandFormat = field(default=OperandFormat(), metadata={"group": OperandFormat})
     rhs_pitch: int = bits(20)
     transposed: bool = bits(1, False)
     bounded: bool = bits(1, False)
@@ -352,7 +352,7 @@ class Vector(Job):
     """Compute `requant(clamp(op(first + bias, other)))` on vectors of 32-bit lanes.
 
     `first` is the accumulator row, or the stream with `from_stream`. The stream is folded over the first
-    `fold_axes` axes, and with `across` over its lanes too, the next axis then picking the result's lane.
+    `reduce_axes` axes, and with `cross_lane` over its lanes too, the next axis then picking the result's lane.
     Bias and per-channel scale are read at each step of the last axis. `requant_add` takes the place of all that
     follows the bias, but for the saturation.
     """
@@ -368,37 +368,37 @@ class Vector(Job):
     stream_bank: Bank = bits(3, Bank.OPERAND)
     element: Element = bits(2, Element.I32)
     splat: bool = bits(1, False)
-    fold: Fold = bits(2, Fold.NONE)
-    fold_axes: int = bits(2)
-    across: bool = bits(1, False)
-    trim: int = bits(6)
+    reduction: Reduction = bits(2, Reduction.NONE)
+    reduce_axes: int = bits(2)
+    cross_lane: bool = bits(1, False)
+    masked_lanes: int = bits(6)
     bias: bool = bits(1, False)
     op: Alu = bits(4, Alu.COPY)
-    other: Other = bits(2, Other.IMMEDIATE)
+    other: OperandSource = bits(2, OperandSource.IMMEDIATE)
     clamp: bool = bits(1, False)
-    scale_from: Scale = bits(2, Scale.NONE)
+    scale_from: ScaleSource = bits(2, ScaleSource.NONE)
     output_bank: Bank = bits(3, Bank.ACCUMULATOR)
     narrow: bool = bits(1, False)
     bounded: bool = bits(1, False)
     immediate: int = bits(32, signed=True)
     low: int = bits(32, signed=True)
     high: int = bits(32, signed=True)
-    # The scale's float32 bits, or for Scale.CHANNEL its distance in bytes from `channel_at`.
+    # The scale's float32 bits, or for ScaleSource.CHANNEL its distance in bytes from `channel_at`.
     scale: int = bits(32)
     saturate_low: int = bits(OPERAND_BITS, signed=True)
     saturate_high: int = bits(OPERAND_BITS, signed=True)
     zero: int = bits(32, signed=True)
     fill: int = bits(32, signed=True)
     bounds: Window = field(default=Window(), metadata={"group": Window})
-    blend: Blend = field(default=Blend(), metadata={"group": Blend})
+    quantised_add: QuantisedAdd = field(default=QuantisedAdd(), metadata={"group": QuantisedAdd})
 
     @property
     def reads_stream(self) -> bool:
-        return self.from_stream or self.other is Other.STREAM or self.scale_from is Scale.STREAM
+        return self.from_stream or self.other is OperandSource.STREAM or self.scale_from is ScaleSource.STREAM
 
     @property
     def channel_reads(self) -> int:
-        return self.bias + (self.scale_from is Scale.CHANNEL)
+        return self.bias + (self.scale_from is ScaleSource.CHANNEL)
 
     def accesses(self) -> list[Access]:
         in_place = self.output_bank is Bank.ACCUMULATOR
@@ -415,5 +415,5 @@ class Vector(Job):
 
 
 INSTRUCTIONS: dict[Opcode, type[Instruction]] = {
-    kind.opcode: kind for kind in (Halt, Repeat, Rotate, Turn, Load, Matrix, Vector, Store)
+    kind.opcode: kind for kind in (Halt, Repeat, Rotate, Swap, Load, Matrix, Vector, Store)
 }

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from accy.dialects.tiny import WindowDim
-from accy.dialects.tpu.isa import Alu, Blend, Feed, Fold
+from accy.dialects.tpu.isa import Alu, OperandFormat, QuantisedAdd, Reduction
 from accy.dialects.views import View
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
@@ -17,8 +17,8 @@ class Stage:
     """One elementwise step on the kernel's running value.
 
     The other operand is `view`, or the running value with `same`, or else `immediate`. With `requant`, the
-    step is a requantisation to that type and the other operand is its scale, as float32 bits. With a `blend`, it is
-    the sum of the two that is requantised.
+    step is a requantisation to that type and the other operand is its scale, as float32 bits. With a `quantised_add`,
+    it is the sum of the two that is requantised.
     """
 
     op: Alu = Alu.COPY
@@ -27,7 +27,7 @@ class Stage:
     same: bool = False
     immediate: int = 0
     zero: int = 0
-    blend: Blend | None = None
+    quantised_add: QuantisedAdd | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,14 +67,14 @@ class Map(Kernel):
     """The value is `source`, folded over the axes of `reduce` if there are any."""
 
     source: View
-    fold: Fold = Fold.NONE
+    reduction: Reduction = Reduction.NONE
 
     @property
     def sources(self) -> tuple[View, ...]:
         return (self.source,)
 
     @property
-    def across(self) -> bool:
+    def cross_lane(self) -> bool:
         """Whether the source lies along the last reduced axis, so that lanes are folded together."""
         return bool(self.reduce) and (self.source.strides[-1] == self.source.dtype.size or self.shape[-1] == 1)
 
@@ -99,7 +99,9 @@ class LiveTiles:
         return sum(group.count("1") for group in self.groups) / sum(map(len, self.groups))
 
 
-def limb_products(lhs: Sequence[Feed], rhs: Sequence[Feed]) -> list[tuple[Feed, Feed]]:
+def limb_products(
+    lhs: Sequence[OperandFormat], rhs: Sequence[OperandFormat]
+) -> list[tuple[OperandFormat, OperandFormat]]:
     """The pairs of limbs whose product reaches the low 32 bits."""
     return [(left, right) for left in lhs for right in rhs if left.limb + right.limb < 4]
 
@@ -110,8 +112,8 @@ class Matmul(Kernel):
 
     lhs: View
     rhs: View
-    lhs_limbs: tuple[Feed, ...]
-    rhs_limbs: tuple[Feed, ...]
+    lhs_limbs: tuple[OperandFormat, ...]
+    rhs_limbs: tuple[OperandFormat, ...]
     live: LiveTiles | None = None
     # A product with the identity, which is how the array transposes, does no useful arithmetic.
     moves_only: bool = False
@@ -121,7 +123,7 @@ class Matmul(Kernel):
         return self.lhs, self.rhs
 
     @property
-    def products(self) -> list[tuple[Feed, Feed]]:
+    def products(self) -> list[tuple[OperandFormat, OperandFormat]]:
         return limb_products(self.lhs_limbs, self.rhs_limbs)
 
     @property
@@ -144,16 +146,16 @@ class Matmul(Kernel):
 
 
 # The axes of a sliding kernel's `shape`, and then of its `reduce`. Only a convolution has the last.
-BATCH, GROUP, DOWN, ACROSS, LANE, TAP_DOWN, TAP_ACROSS, DEPTH = range(8)
+BATCH, GROUP, H, W, LANE, KH, KW, DEPTH = range(8)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sliding(Kernel):
+class WindowKernel(Kernel):
     """The value comes from a window on `image`, whose axes are the batch, the groups, `sizes` and the channels."""
 
     image: View
     sizes: Shape
-    slides: tuple[WindowDim, ...]
+    window_dims: tuple[WindowDim, ...]
 
     @property
     def channel_axis(self) -> int:
@@ -162,20 +164,20 @@ class Sliding(Kernel):
     @property
     def spans(self) -> list[tuple[View, Shape]]:
         channels = (self.shape + self.reduce)[self.channel_axis]
-        return [(self.image, (*self.shape[:DOWN], *self.sizes, channels)), *super().spans]
+        return [(self.image, (*self.shape[:H], *self.sizes, channels)), *super().spans]
 
     def is_padded(self, side: int) -> bool:
         """Whether a window reaches past the image, down it for side 0 and across it for side 1."""
-        return self.slides[side].low > 0 or self.reach(side) > self.slides[side].low + self.sizes[side]
+        return self.window_dims[side].low > 0 or self.input_extent(side) > self.window_dims[side].low + self.sizes[side]
 
-    def reach(self, side: int) -> int:
+    def input_extent(self, side: int) -> int:
         """How many places all the windows cover, from the first pad on."""
-        slide = self.slides[side]
-        return (self.shape[DOWN + side] - 1) * slide.stride + slide.dilated_size(self.reduce[side])
+        slide = self.window_dims[side]
+        return (self.shape[H + side] - 1) * slide.stride + slide.dilated_size(self.reduce[side])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pool(Sliding):
+class Pool(WindowKernel):
     """The value is the window's maximum."""
 
     @property
@@ -188,12 +190,12 @@ class Pool(Sliding):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv(Sliding):
+class Conv(WindowKernel):
     """The value is the sum of the window's products with `weights`. Pads hold `fill`."""
 
     weights: View
-    image_limbs: tuple[Feed, ...]
-    weight_limbs: tuple[Feed, ...]
+    image_limbs: tuple[OperandFormat, ...]
+    weight_limbs: tuple[OperandFormat, ...]
     fill: int = 0
     # The useful ones.
     macs: int = field(default=0, compare=False)
@@ -207,5 +209,5 @@ class Conv(Sliding):
         return (self.weights,)
 
     @property
-    def products(self) -> list[tuple[Feed, Feed]]:
+    def products(self) -> list[tuple[OperandFormat, OperandFormat]]:
         return limb_products(self.image_limbs, self.weight_limbs)

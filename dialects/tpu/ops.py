@@ -25,7 +25,7 @@ from accy.support.dtypes import DType, Interval, Port, Shape, TensorSpec
 from accy.support.rounding import ceil_div
 
 K = TypeVar("K", bound=kernels.Kernel, covariant=True, default=kernels.Kernel)
-S = TypeVar("S", bound=kernels.Sliding, covariant=True, default=kernels.Sliding)
+S = TypeVar("S", bound=kernels.WindowKernel, covariant=True, default=kernels.WindowKernel)
 J = TypeVar("J", bound=isa.Job, covariant=True, default=isa.Job)
 
 
@@ -106,7 +106,7 @@ def buffer_of(value: SSAValue) -> Buffer:
 
 
 @dataclass(frozen=True)
-class HostStep:
+class HostConversion:
     """The host quantises an input, or dequantises an output."""
 
     name: str
@@ -127,7 +127,7 @@ class Binding:
     stored_shape: Shape | None = None
     offset: int = 0
     range: tuple[int, ...] = ()
-    host: HostStep | None = None
+    host: HostConversion | None = None
 
     @property
     def port(self) -> Port:
@@ -150,7 +150,7 @@ class HostOp(TpuOp[R]):
         require(buffer_of(self.operands[0]).record.bank is Bank.MEMORY, "needs a buffer in memory")
 
 
-class Bound(HostOp[Binding]):
+class BindingOp(HostOp[Binding]):
     record_type = Binding
 
     def check(self) -> None:
@@ -168,11 +168,11 @@ class Bound(HostOp[Binding]):
         view.require_inside(binding.view_shape, buffer_of(self.operands[0]).record.bytes)
 
 
-class Input(Bound, InputPort):
+class Input(BindingOp, InputPort):
     name = "tpu.input"
 
 
-class Output(Bound, OutputPort):
+class Output(BindingOp, OutputPort):
     name = "tpu.output"
 
 
@@ -210,7 +210,10 @@ class Map(KernelOp[kernels.Map]):
 
     def check(self) -> None:
         super().check()
-        require(bool(self.record.reduce) == bool(self.record.fold), "has a fold exactly if it reduces")
+        require(
+            bool(self.record.reduce) == bool(self.record.reduction),
+            "needs a reduction exactly when it has axes to reduce",
+        )
 
 
 class Matmul(KernelOp[kernels.Matmul]):
@@ -231,30 +234,31 @@ class Matmul(KernelOp[kernels.Matmul]):
             require([len(group) for group in live.groups] == [tiles] * groups, "needs a 0 or 1 for each tile")
 
 
-class SlidingOp(KernelOp[S]):
+class WindowOp(KernelOp[S]):
     reduced_axes: ClassVar[int]
 
     def check(self) -> None:
         kernel = self.record
-        ranks = [len(each) for each in (kernel.shape, kernel.reduce, kernel.sizes, kernel.slides)]
+        ranks = [len(each) for each in (kernel.shape, kernel.reduce, kernel.sizes, kernel.window_dims)]
         require(ranks == [5, self.reduced_axes, 2, 2], f"needs 5 axes, {self.reduced_axes} to reduce, and 2 slides")
-        for side, slide in enumerate(kernel.slides):
+        for side, slide in enumerate(kernel.window_dims):
             steps = slide.stride, slide.dilation, kernel.sizes[side]
             require(min(steps) > 0 <= slide.low and slide.input_dilation == 1, "needs plain slides over an image")
             fits = (
-                not kernel.is_padded(side) or max(kernel.reach(side), slide.low + kernel.sizes[side]) < isa.WINDOW_SIDE
+                not kernel.is_padded(side)
+                or max(kernel.input_extent(side), slide.low + kernel.sizes[side]) < isa.WINDOW_SIDE
             )
             require(fits, f"can pad an axis only to {isa.WINDOW_SIDE - 1} places")
         super().check()
 
 
-class Pool(SlidingOp[kernels.Pool]):
+class Pool(WindowOp[kernels.Pool]):
     name = "tpu.pool"
     record_type = kernels.Pool
     reduced_axes = 2
 
 
-class Conv(SlidingOp[kernels.Conv]):
+class Conv(WindowOp[kernels.Conv]):
     name = "tpu.conv"
     record_type = kernels.Conv
     reduced_axes = 3
@@ -265,18 +269,18 @@ class Conv(SlidingOp[kernels.Conv]):
 
 
 @dataclass(frozen=True)
-class Origin:
+class LayerInfo:
     name: str
     line: int = 0
     macs: int = 0
     first: str = ""
 
 
-class Layer(TpuOp[Origin]):
+class Layer(TpuOp[LayerInfo]):
     """The buffers and instructions of one kernel."""
 
     name = "tpu.layer"
-    record_type = Origin
+    record_type = LayerInfo
     has_body = True
 
     def check(self) -> None:
@@ -296,15 +300,15 @@ class Layer(TpuOp[Origin]):
 
 
 @dataclass(frozen=True)
-class Trips:
+class TripCount:
     count: int
 
 
-class Loop(TpuOp[Trips]):
+class Loop(TpuOp[TripCount]):
     """Runs its body `count` times. Addresses name the outermost loop's index c0, the next one's c1."""
 
     name = "tpu.loop"
-    record_type = Trips
+    record_type = TripCount
     has_body = True
 
     def check(self) -> None:
@@ -318,7 +322,7 @@ def enclosing_loops(op: Operation) -> Iterator[Loop]:
         yield (op := parent)
 
 
-def times_run(op: Operation) -> int:
+def execution_count(op: Operation) -> int:
     return math.prod(loop.record.count for loop in enclosing_loops(op))
 
 

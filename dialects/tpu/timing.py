@@ -26,7 +26,7 @@ class Placed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stream:
+class InstructionStream:
     """A program as the sequencer sees it: instructions by word address, and the page that it boots from."""
 
     instructions: Mapping[int, Placed]
@@ -43,7 +43,7 @@ class Stream:
             word += words
             if isinstance(instruction, isa.Halt):
                 return
-            if isinstance(instruction, isa.Turn):
+            if isinstance(instruction, isa.Swap):
                 word = page = fetched
             elif isinstance(instruction, isa.Load) and instruction.bank is isa.Bank.CODE:
                 fetched = instruction.memory.offset // isa.WORD_BYTES
@@ -87,7 +87,7 @@ class Timing(NamedTuple):
     word_cycles: int = 1
 
     @staticmethod
-    def of(stream: Stream, hardware: Hardware) -> "Timing":
+    def of(stream: InstructionStream, hardware: Hardware) -> "Timing":
         steps = {
             word: job.issue_cycles(hardware.array)
             for word, (job, _) in stream.instructions.items()
@@ -103,7 +103,7 @@ class _UnitClock:
         self.issued = 0
         self.free = 0
         self.starts = deque([-1] * isa.QUEUE_DEPTH, isa.QUEUE_DEPTH)
-        self.finishes = deque([0] * (isa.LONGEST_LAG + 1), isa.LONGEST_LAG + 1)
+        self.finishes = deque([0] * (isa.MAX_WAIT_COUNT + 1), isa.MAX_WAIT_COUNT + 1)
 
     def run(self, earliest: int, cycles: int) -> None:
         start = max(earliest, self.free)
@@ -135,7 +135,7 @@ class _Lap(NamedTuple):
 
 
 class _Sequencer:
-    def __init__(self, stream: Stream, hardware: Hardware, timing: Timing) -> None:
+    def __init__(self, stream: InstructionStream, hardware: Hardware, timing: Timing) -> None:
         self.steps, self.word_cycles = timing.steps, timing.word_cycles
         self.units = [
             _UnitClock(cycles, timing.vector_recovery if unit is Unit.VECTOR else 0)
@@ -195,7 +195,7 @@ class _Sequencer:
 
 
 def predict(
-    stream: Stream, hardware: Hardware, milestones: Sequence[Milestone] = (), timing: Timing | None = None
+    stream: InstructionStream, hardware: Hardware, milestones: Sequence[Milestone] = (), timing: Timing | None = None
 ) -> Prediction:
     sequencer = _Sequencer(stream, hardware, timing or Timing.of(stream, hardware))
     vector, store = sequencer.units[Unit.VECTOR], sequencer.units[Unit.STORE]
@@ -211,7 +211,7 @@ def predict(
         elif isinstance(instruction, isa.Rotate):
             sequencer.now += words * sequencer.word_cycles
             sequencer.word += words
-        elif isinstance(instruction, isa.Turn):
+        elif isinstance(instruction, isa.Swap):
             sequencer.turn()
         else:
             return Prediction(max(sequencer.now, *(unit.finishes[-1] for unit in sequencer.units)) + 1, finishes)

@@ -8,10 +8,10 @@ from accy.dialects import verilog
 from accy.dialects.tpu import isa
 from accy.dialects.tpu.encoding import ADDRESS_WORD, HEADER_WIDTH, WORD_BITS, packed_fields, width
 from accy.dialects.tpu.hardware import SCRATCHPAD_EIGHTHS
-from accy.dialects.verilog import logic, struct
+from accy.dialects.verilog import logic, snake, struct
 
 ENUM_BITS: dict[type[IntEnum], int] = {isa.Opcode: isa.HEADER_BITS["opcode"], isa.Unit: 2, isa.Fault: 3, isa.Cause: 4}
-STRUCTS = (isa.Feed, isa.Window, isa.Blend, isa.Repeat, isa.Transfer, isa.Matrix, isa.Vector)
+STRUCTS = (isa.OperandFormat, isa.Window, isa.QuantisedAdd, isa.Repeat, isa.Transfer, isa.Matrix, isa.Vector)
 
 
 def package() -> str:
@@ -19,11 +19,11 @@ def package() -> str:
         "WordBytes": isa.WORD_BYTES,
         "BodyBits": isa.HEAD_WORDS * WORD_BITS - HEADER_WIDTH,
         "PageWords": isa.PAGE_WORDS,
-        "Axes": isa.AXES,
+        "Axes": isa.MAX_AXES,
         "Counters": isa.COUNTERS,
         "QueueDepth": isa.QUEUE_DEPTH,
         "OperandBits": isa.OPERAND_BITS,
-        "BlendBits": isa.BLEND_BITS,
+        "QuantisedAddBits": isa.QUANTISED_ADD_BITS,
         "Units": len(isa.Unit),
     } | {f"{verilog.camel(bank.name)}Eighths": share for bank, share in SCRATCHPAD_EIGHTHS.items()}
     enums = ENUM_BITS | {
@@ -38,16 +38,16 @@ def package() -> str:
         struct("header", [f"{logic(size)} {name}" for name, size in isa.HEADER_BITS.items()]),
         struct("streams", [f"{logic(size)} {name}" for name, size in isa.STREAM_BITS.items()]),
         struct("address_word", ["streams_t streams", f"{logic(ADDRESS_WORD['tag'])} tag"]),
-        *(struct(kind.__name__.lower(), map(_member, packed_fields(kind))) for kind in STRUCTS),
+        *(struct(snake(kind.__name__), map(_member, packed_fields(kind))) for kind in STRUCTS),
     ]
     return verilog.package("tpu_isa_pkg", "dialects/tpu/isa.py", blocks)
 
 
 def _member(item: Field[Any]) -> str:
     if group := item.metadata.get("group"):
-        return f"{group.__name__.lower()}_t {item.name}"
+        return f"{snake(group.__name__)}_t {item.name}"
     if isinstance(item.default, IntEnum):
-        return f"{type(item.default).__name__.lower()}_e {item.name}"
+        return f"{snake(type(item.default).__name__)}_e {item.name}"
     # `signed` is a keyword there.
     return f"{logic(width(item))} {'is_signed' if item.name == 'signed' else item.name}"
 

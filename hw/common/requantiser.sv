@@ -1,9 +1,9 @@
 // saturate(round_half_even(f32(value) * scale) + zero), bit for bit, with integer logic only.
-// Three register stages. `scale_i` is a positive, normal float32; the other settings hold throughout.
+// Three register stages. `scale_i` is a positive, normal float32; the other settings must stay constant.
 module requantiser (
     input  logic               clk_i,
-    // Bit n says that stage n has a value to take.
-    input  logic        [ 2:0] take_i,
+    // Bit n is high when the input of stage n is valid.
+    input  logic        [ 2:0] valid_i,
     input  logic signed [31:0] value_i,
     input  logic        [30:0] scale_i,
     input  logic signed [31:0] zero_i,
@@ -21,7 +21,7 @@ module requantiser (
 
   // Convert to float32: move the leading one to the top, and round to 24 bits.
   always_ff @(posedge clk_i) begin
-    if (take_i[0]) begin
+    if (valid_i[0]) begin
       logic [31:0] magnitude;
       logic [ 4:0] zeros;
       magnitude = value_i < 0 ? -value_i : value_i;
@@ -38,7 +38,7 @@ module requantiser (
 
   // Multiply, and round to 24 bits again.
   always_ff @(posedge clk_i) begin
-    if (take_i[1]) begin
+    if (valid_i[1]) begin
       logic [47:0] product;
       product = 48'(mantissa_q) * 48'(scale_mantissa_q);
       product_negative_q <= negative_q;
@@ -51,16 +51,16 @@ module requantiser (
   // Round to an integer. A product has its leading one at bit 23 or 24, so past these exponents the
   // result is zero, or beyond what any zero point brings back into range.
   always_ff @(posedge clk_i) begin
-    if (take_i[2]) begin
-      logic signed [47:0] total;
+    if (valid_i[2]) begin
+      logic signed [47:0] scaled;
       logic [4:0] shift;
       shift = 5'(-product_exponent_q);
-      total = 48'(product_q);
-      if (product_exponent_q < -26) total = '0;
-      else if (product_exponent_q < 0) total = (total + (48'd1 << shift >> 1) - 1 + (total >> shift & 1)) >> shift;
-      else total = total << (product_exponent_q > 10 ? 4'd10 : 4'(product_exponent_q));
-      total = (product_negative_q ? -total : total) + 48'(zero_i);
-      result_o <= total < 48'(low_i) ? low_i : total > 48'(high_i) ? high_i : 9'(total);
+      scaled = 48'(product_q);
+      if (product_exponent_q < -26) scaled = '0;
+      else if (product_exponent_q < 0) scaled = (scaled + (48'd1 << shift >> 1) - 1 + (scaled >> shift & 1)) >> shift;
+      else scaled = scaled << (product_exponent_q > 10 ? 4'd10 : 4'(product_exponent_q));
+      scaled = (product_negative_q ? -scaled : scaled) + 48'(zero_i);
+      result_o <= scaled < 48'(low_i) ? low_i : scaled > 48'(high_i) ? high_i : 9'(scaled);
     end
   end
 

@@ -38,7 +38,7 @@ module gpu_core
     output logic [          31:0] write_address_o,
     output logic [  BusBytes-1:0] write_strobe_o,
     output logic [8*BusBytes-1:0] write_data_o,
-    input  logic                  write_landed_i
+    input  logic                  write_ack_i
 );
 
   localparam int unsigned SharedBytes = 1024 * SharedKib;
@@ -206,7 +206,7 @@ module gpu_core
       .write_address_o,
       .write_strobe_o,
       .write_data_o,
-      .write_landed_i
+      .write_ack_i
   );
 
   // ---- Counters and faults ----
@@ -232,24 +232,24 @@ module gpu_core
   end
 
   status #(
-      .BusBytes(BusBytes),
-      .Tallies (3)
+      .BusBytes    (BusBytes),
+      .CoreCounters(3)
   ) u_status (
       .clk_i,
       .rst_ni,
       .start_i,
-      .halt_i        (halt),
+      .halt_i         (halt),
       .done_o,
-      .fault_i       (fault),
-      .fault_place_i (kernel_address + InstructionBytes * 32'(fault_pc)),
-      .cause_i       (cause),
+      .fault_i        (fault),
+      .fault_address_i(kernel_address + InstructionBytes * 32'(fault_pc)),
+      .cause_i        (cause),
       // Instructions, loads and stores, each summed over threads.
-      .tallies_i     ({issued.form.kind == KindStore ? threads : 8'd0, issued.form.kind == KindLoad ? threads : 8'd0, threads}),
-      .read_beat_i   (read_valid_o && read_ready_i),
-      .write_beat_i  (write_valid_o && write_ready_i),
-      .write_strobe_i(write_strobe_o),
-      .index_i       (status_index_i),
-      .value_o       (status_o)
+      .increments_i   ({issued.form.kind == KindStore ? threads : 8'd0, issued.form.kind == KindLoad ? threads : 8'd0, threads}),
+      .read_beat_i    (read_valid_o && read_ready_i),
+      .write_beat_i   (write_valid_o && write_ready_i),
+      .write_strobe_i (write_strobe_o),
+      .index_i        (status_index_i),
+      .value_o        (status_o)
   );
 
 endmodule

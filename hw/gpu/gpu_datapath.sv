@@ -218,7 +218,7 @@ module gpu_datapath
 
     requantiser u_requantiser (
         .clk_i,
-        .take_i  (requantising ? 3'b001 << held_cycles_q : '0),
+        .valid_i (requantising ? 3'b001 << held_cycles_q : '0),
         .value_i (g_operand[0].early[lane]),
         .scale_i (early_second[30:0]),
         .zero_i  (g_operand[2].early[lane]),

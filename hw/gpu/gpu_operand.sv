@@ -42,9 +42,9 @@ module gpu_operand
   assign result_row = row_of(result_warp_i, result_register_i);
 
   sram #(
-      .Bytes     (Warps * Registers * RowBytes),
-      .LineBytes (RowBytes),
-      .GrainBytes(4)
+      .Bytes      (Warps * Registers * RowBytes),
+      .LineBytes  (RowBytes),
+      .StrobeBytes(4)
   ) u_copy (
       .clk_i,
       .read_i         (read_i && !is_read_only(register_i)),

@@ -62,9 +62,9 @@ module gpu_shared
 
   for (genvar bank = 0; bank < Lanes; bank++) begin : g_bank
     sram #(
-        .Bytes     (Bytes / Lanes),
-        .LineBytes (4),
-        .GrainBytes(1)
+        .Bytes      (Bytes / Lanes),
+        .LineBytes  (4),
+        .StrobeBytes(1)
     ) u_sram (
         .clk_i,
         .read_i         (claimed[bank] && !write_i),

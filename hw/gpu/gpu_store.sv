@@ -20,7 +20,7 @@ module gpu_store
     output word_t                  write_address_o,
     output logic  [  BusBytes-1:0] write_strobe_o,
     output logic  [8*BusBytes-1:0] write_data_o,
-    input  logic                   write_landed_i
+    input  logic                   write_ack_i
 );
 
   word_t [Lanes-1:0] addresses, data;
@@ -76,7 +76,7 @@ module gpu_store
 
   always_ff @(posedge clk_i) begin
     unsent_q   <= rst_ni ? unsent_q + 32'(reserve_i) - 32'(sends && last) : '0;
-    unlanded_q <= rst_ni ? unlanded_q + 32'(sends) - 32'(write_landed_i) : '0;
+    unlanded_q <= rst_ni ? unlanded_q + 32'(sends) - 32'(write_ack_i) : '0;
   end
 
 endmodule

@@ -66,14 +66,14 @@ struct Simulation {
   uint64_t wave_start = 0, wave_end = 0;
 #endif
 
-  bool flows() { return stall_percent == 0 || random() % 100 >= stall_percent; }
+  bool not_stalled() { return stall_percent == 0 || random() % 100 >= stall_percent; }
 
-  bool due(const std::deque<Beat>& beats) { return !beats.empty() && beats.front().due <= cycle && flows(); }
+  bool due(const std::deque<Beat>& beats) { return !beats.empty() && beats.front().due <= cycle && not_stalled(); }
 
   void drive_port() {
-    core->read_ready_i = flows();
-    core->write_ready_i = flows();
-    if ((core->write_landed_i = due(writes))) {
+    core->read_ready_i = not_stalled();
+    core->write_ready_i = not_stalled();
+    if ((core->write_ack_i = due(writes))) {
       const Beat& beat = writes.front();
       for (size_t byte = 0; byte < kBusBytes; byte++) {
         if (beat.strobe >> byte & 1) memory[beat.address + byte] = beat.data[byte];
@@ -86,8 +86,8 @@ struct Simulation {
     }
   }
 
-  // A read sees memory as it is when asked, and a write changes it only on landing: the order that
-  // exposes a core which reads too early.
+  // A read samples memory at its request, and a write changes memory only at its acknowledgement: the order
+  // that exposes a core which reads too early.
   void sample_port() {
     if (core->read_valid_o && core->read_ready_i) {
       reads.push_back({cycle + latency, core->read_address_o, 0, {}});
@@ -113,9 +113,9 @@ struct Simulation {
     if (core->events_o) logs[kTrafficLog].insert(logs[kTrafficLog].end(), {cycle + 1, bytes_read, bytes_written});
   }
 
-  // The writer of FST ignores its errors, so errno is all that shows them.
+  // The FST writer ignores its errors, so errno is all that shows them.
   template <typename Action>
-  void writing(Action action) {
+  void check_io(Action action) {
     errno = 0;
     action();
     if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO || errno == EPIPE) write_error = errno;
@@ -123,7 +123,7 @@ struct Simulation {
 
   void dump(uint64_t tick) {
 #ifdef DUMP_LEVEL
-    if (wave_start <= tick && tick <= wave_end) writing([&] { wave.dump(tick); });
+    if (wave_start <= tick && tick <= wave_end) check_io([&] { wave.dump(tick); });
 #endif
   }
 
@@ -157,7 +157,7 @@ Simulation* accy_open(uint8_t* memory, uint32_t memory_bytes, uint32_t boot_addr
   core.memory_bytes_i = memory_bytes;
   core.boot_address_i = boot_address;
   core.boot_words_i = boot_words;
-  core.rst_ni = core.start_i = core.read_data_valid_i = core.write_landed_i = 0;
+  core.rst_ni = core.start_i = core.read_data_valid_i = core.write_ack_i = 0;
   core.read_ready_i = core.write_ready_i = core.status_index_i = 0;
   simulation->context.assertOn(false);
   for (int cycle = 0; cycle < 4; cycle++) {
@@ -179,12 +179,12 @@ void accy_wave(Simulation* simulation, const char* path, uint64_t start, uint64_
   simulation->core->trace(&simulation->wave, 99);
   // A nanosecond is a cycle.
   simulation->wave.spTrace()->set_time_resolution("100ps");
-  simulation->writing([&] { simulation->wave.open(path); });
+  simulation->check_io([&] { simulation->wave.open(path); });
   simulation->dump(0);
 }
 #endif
 
-// Runs until `cycle_limit` cycles have passed in all. Gives 1 when the core is done, -1 when one of
+// Runs until `cycle_limit` cycles have passed in all. Returns 1 when the core is done, -1 when one of
 // its assertions failed or its waveform cannot be written, else 0.
 int accy_run(Simulation* simulation, uint64_t cycle_limit) {
   Vcore& core = *simulation->core;
@@ -212,11 +212,11 @@ uint64_t accy_log_size(Simulation* simulation, uint32_t log) { return simulation
 
 const uint64_t* accy_log(Simulation* simulation, uint32_t log) { return simulation->logs[log].data(); }
 
-// Gives the errno with which writing the waveform failed, or 0.
+// Returns the errno with which writing the waveform failed, or 0.
 int accy_close(Simulation* simulation) {
   const std::unique_ptr<Simulation> owned(simulation);
 #ifdef DUMP_LEVEL
-  simulation->writing([&] { simulation->wave.close(); });
+  simulation->check_io([&] { simulation->wave.close(); });
 #endif
   return simulation->write_error;
 }

@@ -64,7 +64,7 @@ module tpu_accumulators #(
   assign matrix_read_data_o = matrix_bank_q ? g_bank[1].read_data : g_bank[0].read_data;
   assign vector_read_data_o = vector_bank_q ? g_bank[1].read_data : g_bank[0].read_data;
 
-  // Adding to a row in the cycle after the last addition to it would read the sum from before.
+  // Adding to a row in the cycle after the last addition to it would read a stale sum: there is no forwarding.
   logic stale_read;
   assign stale_read = matrix_read_i && matrix_write_i && matrix_read_address_i == matrix_write_address_i;
   assign conflict_o = g_bank[0].conflict || g_bank[1].conflict || stale_read;

@@ -1,7 +1,7 @@
-// The weight-stationary systolic array, with the delays that skew its inputs and straighten its sums.
+// The weight-stationary systolic array, with the delays that skew its inputs and deskew its sums.
 //
 // Weight vector n of a tile is given n cycles after the tile's first row. Each weight then reaches its
-// element just as the last row of the tile before leaves it, so a wave along the diagonals swaps tiles
+// element just as the last row of the tile before leaves it, so a wavefront along the diagonals swaps tiles
 // with no idle cycle and no second weight register. A row's sums appear 2 * Size cycles after it.
 module tpu_array
   import tpu_isa_pkg::*;
@@ -95,7 +95,7 @@ module tpu_array
     delay_line #(
         .Width (SumBits),
         .Cycles(Size - 1 - column)
-    ) u_straighten (
+    ) u_deskew (
         .clk_i,
         .enable_i,
         .data_i(g_row[Size-1].g_column[column].sum),

@@ -24,23 +24,23 @@ module tpu_core
     output logic                  done_o,
     // Bit n is high for a cycle as an instruction of unit n finishes, and bit Units + n as one starts.
     output logic [   2*Units-1:0] events_o,
-    // This cycle's cause.
+    // What the array does in this cycle, as a cause_e.
     output logic [           3:0] activity_o,
     input  logic [           4:0] status_index_i,
     output logic [          63:0] status_o,
-    // Reads. The core asks only for what it has room for, so it takes each answer at once.
+    // Reads. The core asks only for what it has room for, so it accepts each response at once.
     output logic                  read_valid_o,
     input  logic                  read_ready_i,
     output logic [          31:0] read_address_o,
     input  logic                  read_data_valid_i,
     input  logic [8*BusBytes-1:0] read_data_i,
-    // Writes.
+    // Writes. `write_ack_i` pulses once for each beat, in order, when memory has been updated.
     output logic                  write_valid_o,
     input  logic                  write_ready_i,
     output logic [          31:0] write_address_o,
     output logic [  BusBytes-1:0] write_strobe_o,
     output logic [8*BusBytes-1:0] write_data_o,
-    input  logic                  write_landed_i
+    input  logic                  write_ack_i
 );
 
   localparam int unsigned LineBytes = 4 * Array > BusBytes ? 4 * Array : BusBytes;
@@ -52,17 +52,17 @@ module tpu_core
 
   // ---- Scratchpad and code banks ----
 
-  logic loaded;
-  bank_e loaded_bank;
-  logic [31:0] loaded_address;
-  logic [BusBytes-1:0] loaded_strobe;
-  logic [8*BusBytes-1:0] loaded_data;
+  logic load_write;
+  bank_e load_write_bank;
+  logic [31:0] load_write_address;
+  logic [BusBytes-1:0] load_write_strobe;
+  logic [8*BusBytes-1:0] load_write_data;
 
-  logic computed;
-  bank_e computed_bank;
-  logic [19:0] computed_address;
-  logic [3:0] computed_strobe;
-  sums_t computed_data;
+  logic vector_write;
+  bank_e vector_write_bank;
+  logic [19:0] vector_write_address;
+  logic [3:0] vector_write_strobe;
+  sums_t vector_write_data;
 
   // Each bank has one writer: the vector unit for two of them, the load unit for the rest.
   for (genvar bank = 0; bank < Banks; bank++) begin : g_bank
@@ -70,37 +70,37 @@ module tpu_core
     logic [31:0] address;
     line_t line;
 
-    if (bank == int'(BankResult) || bank == int'(BankResident)) begin : g_computed
+    if (bank == int'(BankResult) || bank == int'(BankResident)) begin : g_vector_written
       sram #(
           .Bytes      (bank_bytes(bank_e'(bank), EighthBytes)),
           .LineBytes  (LineBytes),
           .ColumnBytes(4 * Array),
-          .GrainBytes (Array)
+          .StrobeBytes(Array)
       ) u_sram (
           .clk_i,
           .read_i         (read),
           .read_address_i (address),
           .read_data_o    (line),
-          .write_i        (computed && int'(computed_bank) == bank),
-          .write_address_i(32'(computed_address)),
-          .write_strobe_i (computed_strobe),
-          .write_data_i   (computed_data)
+          .write_i        (vector_write && int'(vector_write_bank) == bank),
+          .write_address_i(32'(vector_write_address)),
+          .write_strobe_i (vector_write_strobe),
+          .write_data_i   (vector_write_data)
       );
-    end else begin : g_loaded
+    end else begin : g_load_written
       sram #(
           .Bytes      (bank_bytes(bank_e'(bank), EighthBytes)),
           .LineBytes  (LineBytes),
           .ColumnBytes(BusBytes),
-          .GrainBytes (1)
+          .StrobeBytes(1)
       ) u_sram (
           .clk_i,
           .read_i         (read),
           .read_address_i (address),
           .read_data_o    (line),
-          .write_i        (loaded && int'(loaded_bank) == bank),
-          .write_address_i(loaded_address),
-          .write_strobe_i (loaded_strobe),
-          .write_data_i   (loaded_data)
+          .write_i        (load_write && int'(load_write_bank) == bank),
+          .write_address_i(load_write_address),
+          .write_strobe_i (load_write_strobe),
+          .write_data_i   (load_write_data)
       );
     end
   end
@@ -182,17 +182,17 @@ module tpu_core
       .request_address_o(read_address_o),
       .response_valid_i (read_data_valid_i),
       .response_data_i  (read_data_i),
-      .write_o          (loaded),
-      .write_bank_o     (loaded_bank),
-      .write_address_o  (loaded_address),
-      .write_strobe_o   (loaded_strobe),
-      .write_data_o     (loaded_data)
+      .write_o          (load_write),
+      .write_bank_o     (load_write_bank),
+      .write_address_o  (load_write_address),
+      .write_strobe_o   (load_write_strobe),
+      .write_data_o     (load_write_data)
   );
 
   logic matrix_busy, takes_row, draining, matrix_resident_read;
-  logic matrix_sums_read, matrix_sums_write;
-  logic [19:0] matrix_sums_read_address, matrix_sums_write_address;
-  sums_t matrix_old_sums, matrix_new_sums;
+  logic matrix_acc_read, matrix_acc_write;
+  logic [19:0] matrix_acc_read_address, matrix_acc_write_address;
+  sums_t matrix_old_acc, matrix_new_acc;
 
   tpu_matrix #(
       .Size            (Array),
@@ -202,33 +202,33 @@ module tpu_core
   ) u_matrix (
       .clk_i,
       .rst_ni,
-      .start_i             (g_unit[UnitMatrix].start),
-      .job_i               (g_unit[UnitMatrix].job),
-      .ready_o             (g_unit[UnitMatrix].ready),
-      .retire_o            (g_unit[UnitMatrix].retire),
-      .report_o            (matrix_report),
-      .busy_o              (matrix_busy),
-      .takes_row_o         (takes_row),
-      .draining_o          (draining),
-      .lhs_read_o          (g_bank[BankLhs].read),
-      .resident_read_o     (matrix_resident_read),
-      .lhs_address_o       (g_bank[BankLhs].address),
-      .lhs_line_i          (g_bank[BankLhs].line),
-      .resident_line_i     (g_bank[BankResident].line),
-      .rhs_read_o          (g_bank[BankRhs].read),
-      .rhs_address_o       (g_bank[BankRhs].address),
-      .rhs_line_i          (g_bank[BankRhs].line),
-      .sums_read_o         (matrix_sums_read),
-      .sums_read_address_o (matrix_sums_read_address),
-      .sums_i              (matrix_old_sums),
-      .sums_write_o        (matrix_sums_write),
-      .sums_write_address_o(matrix_sums_write_address),
-      .sums_o              (matrix_new_sums)
+      .start_i            (g_unit[UnitMatrix].start),
+      .job_i              (g_unit[UnitMatrix].job),
+      .ready_o            (g_unit[UnitMatrix].ready),
+      .retire_o           (g_unit[UnitMatrix].retire),
+      .report_o           (matrix_report),
+      .busy_o             (matrix_busy),
+      .takes_row_o        (takes_row),
+      .draining_o         (draining),
+      .lhs_read_o         (g_bank[BankLhs].read),
+      .resident_read_o    (matrix_resident_read),
+      .lhs_address_o      (g_bank[BankLhs].address),
+      .lhs_line_i         (g_bank[BankLhs].line),
+      .resident_line_i    (g_bank[BankResident].line),
+      .rhs_read_o         (g_bank[BankRhs].read),
+      .rhs_address_o      (g_bank[BankRhs].address),
+      .rhs_line_i         (g_bank[BankRhs].line),
+      .acc_read_o         (matrix_acc_read),
+      .acc_read_address_o (matrix_acc_read_address),
+      .acc_read_data_i    (matrix_old_acc),
+      .acc_write_o        (matrix_acc_write),
+      .acc_write_address_o(matrix_acc_write_address),
+      .acc_write_data_o   (matrix_new_acc)
   );
 
-  logic vector_resident_read, vector_sums_read;
-  logic [19:0] vector_sums_address;
-  sums_t vector_sums;
+  logic vector_resident_read, vector_acc_read;
+  logic [19:0] vector_acc_address;
+  sums_t vector_acc;
 
   tpu_vector #(
       .Lanes           (Array),
@@ -238,24 +238,24 @@ module tpu_core
   ) u_vector (
       .clk_i,
       .rst_ni,
-      .start_i            (g_unit[UnitVector].start),
-      .job_i              (g_unit[UnitVector].job),
-      .ready_o            (g_unit[UnitVector].ready),
-      .retire_o           (g_unit[UnitVector].retire),
-      .report_o           (vector_report),
-      .operand_read_o     (g_bank[BankOperand].read),
-      .resident_read_o    (vector_resident_read),
-      .read_address_o     (g_bank[BankOperand].address),
-      .operand_line_i     (g_bank[BankOperand].line),
-      .resident_line_i    (g_bank[BankResident].line),
-      .sums_read_o        (vector_sums_read),
-      .sums_read_address_o(vector_sums_address),
-      .sums_i             (vector_sums),
-      .write_o            (computed),
-      .write_bank_o       (computed_bank),
-      .write_address_o    (computed_address),
-      .write_strobe_o     (computed_strobe),
-      .write_data_o       (computed_data)
+      .start_i           (g_unit[UnitVector].start),
+      .job_i             (g_unit[UnitVector].job),
+      .ready_o           (g_unit[UnitVector].ready),
+      .retire_o          (g_unit[UnitVector].retire),
+      .report_o          (vector_report),
+      .operand_read_o    (g_bank[BankOperand].read),
+      .resident_read_o   (vector_resident_read),
+      .read_address_o    (g_bank[BankOperand].address),
+      .operand_line_i    (g_bank[BankOperand].line),
+      .resident_line_i   (g_bank[BankResident].line),
+      .acc_read_o        (vector_acc_read),
+      .acc_read_address_o(vector_acc_address),
+      .acc_read_data_i   (vector_acc),
+      .write_o           (vector_write),
+      .write_bank_o      (vector_write_bank),
+      .write_address_o   (vector_write_address),
+      .write_strobe_o    (vector_write_strobe),
+      .write_data_o      (vector_write_data)
   );
 
   logic storing;
@@ -283,7 +283,7 @@ module tpu_core
       .write_address_o,
       .write_strobe_o,
       .write_data_o,
-      .write_landed_i
+      .write_ack_i
   );
 
   // ---- Shared ports ----
@@ -300,18 +300,18 @@ module tpu_core
   ) u_accumulators (
       .clk_i,
       .conflict_o            (accumulator_conflict),
-      .matrix_read_i         (matrix_sums_read),
-      .matrix_read_address_i (matrix_sums_read_address),
-      .matrix_read_data_o    (matrix_old_sums),
-      .matrix_write_i        (matrix_sums_write),
-      .matrix_write_address_i(matrix_sums_write_address),
-      .matrix_write_data_i   (matrix_new_sums),
-      .vector_read_i         (vector_sums_read),
-      .vector_read_address_i (vector_sums_address),
-      .vector_read_data_o    (vector_sums),
-      .vector_write_i        (computed && computed_bank == BankAccumulator),
-      .vector_write_address_i(computed_address),
-      .vector_write_data_i   (computed_data)
+      .matrix_read_i         (matrix_acc_read),
+      .matrix_read_address_i (matrix_acc_read_address),
+      .matrix_read_data_o    (matrix_old_acc),
+      .matrix_write_i        (matrix_acc_write),
+      .matrix_write_address_i(matrix_acc_write_address),
+      .matrix_write_data_i   (matrix_new_acc),
+      .vector_read_i         (vector_acc_read),
+      .vector_read_address_i (vector_acc_address),
+      .vector_read_data_o    (vector_acc),
+      .vector_write_i        (vector_write && vector_write_bank == BankAccumulator),
+      .vector_write_address_i(vector_write_address),
+      .vector_write_data_i   (vector_write_data)
   );
 
   // ---- Counters and faults ----
@@ -352,17 +352,17 @@ module tpu_core
       .clk_i,
       .rst_ni,
       .start_i,
-      .halt_i        (halt),
+      .halt_i         (halt),
       .done_o,
-      .fault_i       (report.fault),
-      .fault_place_i (report.word),
-      .tallies_i     ('0),
-      .cause_i       (cause),
-      .read_beat_i   (read_valid_o && read_ready_i),
-      .write_beat_i  (write_valid_o && write_ready_i),
-      .write_strobe_i(write_strobe_o),
-      .index_i       (status_index_i),
-      .value_o       (status_o)
+      .fault_i        (report.fault),
+      .fault_address_i(report.word),
+      .increments_i   ('0),
+      .cause_i        (cause),
+      .read_beat_i    (read_valid_o && read_ready_i),
+      .write_beat_i   (write_valid_o && write_ready_i),
+      .write_strobe_i (write_strobe_o),
+      .index_i        (status_index_i),
+      .value_o        (status_o)
   );
 
 endmodule

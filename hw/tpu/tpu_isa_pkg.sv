@@ -8,7 +8,7 @@ package tpu_isa_pkg;
   localparam int unsigned Counters = 16;
   localparam int unsigned QueueDepth = 8;
   localparam int unsigned OperandBits = 9;
-  localparam int unsigned BlendBits = 48;
+  localparam int unsigned QuantisedAddBits = 48;
   localparam int unsigned Units = 4;
   localparam int unsigned LhsEighths = 2;
   localparam int unsigned RhsEighths = 2;
@@ -20,7 +20,7 @@ package tpu_isa_pkg;
     OpcodeHalt = 4'd1,
     OpcodeRepeat = 4'd2,
     OpcodeRotate = 4'd3,
-    OpcodeTurn = 4'd4,
+    OpcodeSwap = 4'd4,
     OpcodeLoad = 4'd8,
     OpcodeMatrix = 4'd9,
     OpcodeVector = 4'd10,
@@ -70,10 +70,10 @@ package tpu_isa_pkg;
   } element_e;
 
   typedef enum logic [1:0] {
-    FoldNone = 2'd0,
-    FoldSum = 2'd1,
-    FoldMax = 2'd2
-  } fold_e;
+    ReductionNone = 2'd0,
+    ReductionSum = 2'd1,
+    ReductionMax = 2'd2
+  } reduction_e;
 
   typedef enum logic [3:0] {
     AluCopy = 4'd0,
@@ -92,17 +92,17 @@ package tpu_isa_pkg;
   } alu_e;
 
   typedef enum logic [1:0] {
-    OtherImmediate = 2'd0,
-    OtherStream = 2'd1,
-    OtherSame = 2'd2
-  } other_e;
+    OperandSourceImmediate = 2'd0,
+    OperandSourceStream = 2'd1,
+    OperandSourceSame = 2'd2
+  } operand_source_e;
 
   typedef enum logic [1:0] {
-    ScaleNone = 2'd0,
-    ScaleImmediate = 2'd1,
-    ScaleChannel = 2'd2,
-    ScaleStream = 2'd3
-  } scale_e;
+    ScaleSourceNone = 2'd0,
+    ScaleSourceImmediate = 2'd1,
+    ScaleSourceChannel = 2'd2,
+    ScaleSourceStream = 2'd3
+  } scale_source_e;
 
   typedef struct packed {
     logic [31:0] waits;
@@ -130,7 +130,7 @@ package tpu_isa_pkg;
     logic is_signed;
     logic [1:0] limb;
     logic wide;
-  } feed_t;
+  } operand_format_t;
 
   typedef struct packed {
     logic [15:0] y_high;
@@ -145,7 +145,7 @@ package tpu_isa_pkg;
     logic [47:0] base;
     logic [39:0] right;
     logic [39:0] left;
-  } blend_t;
+  } quantised_add_t;
 
   typedef struct packed {
     logic [9:0] target;
@@ -165,17 +165,17 @@ package tpu_isa_pkg;
     logic bounded;
     logic transposed;
     logic [19:0] rhs_pitch;
-    feed_t rhs_feed;
-    feed_t lhs_feed;
+    operand_format_t rhs_format;
+    operand_format_t lhs_format;
     bank_e lhs_bank;
-    logic [5:0] trim;
+    logic [5:0] masked_lanes;
     logic accumulate;
     logic [1:0] reduce_axes;
     logic [1:0] row_axes;
   } matrix_t;
 
   typedef struct packed {
-    blend_t blend;
+    quantised_add_t quantised_add;
     window_t bounds;
     logic [31:0] fill;
     logic [31:0] zero;
@@ -188,15 +188,15 @@ package tpu_isa_pkg;
     logic bounded;
     logic narrow;
     bank_e output_bank;
-    scale_e scale_from;
+    scale_source_e scale_from;
     logic clamp;
-    other_e other;
+    operand_source_e other;
     alu_e op;
     logic bias;
-    logic [5:0] trim;
-    logic across;
-    logic [1:0] fold_axes;
-    fold_e fold;
+    logic [5:0] masked_lanes;
+    logic cross_lane;
+    logic [1:0] reduce_axes;
+    reduction_e reduction;
     logic splat;
     element_e element;
     bank_e stream_bank;

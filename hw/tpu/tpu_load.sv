@@ -1,4 +1,4 @@
-// The load unit: strided copies from memory into a scratchpad bank or the code bank, a beat a cycle.
+// The load unit: strided DMA from memory into a scratchpad bank or the code bank, a beat a cycle.
 module tpu_load
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
@@ -28,19 +28,19 @@ module tpu_load
 );
 
   bank_e bank;
-  logic [$bits(bank_e)-1:0] landed_bank;
-  placement_t placement, landed_placement;
-  logic [8*BusBytes-1:0] landed_data_q;
-  logic valid, step, full, landed_q, ends_job, unused_empty;
+  logic [$bits(bank_e)-1:0] response_bank;
+  placement_t placement, response_placement;
+  logic [8*BusBytes-1:0] response_data_q;
+  logic valid, step, full, response_q, ends_job, unused_empty;
 
   assign request_valid_o = valid && !full;
   assign step = request_valid_o && request_ready_i;
   assign retire_o = write_o && ends_job;
 
-  tpu_run_stepper #(
+  tpu_beat_splitter #(
       .BusBytes(BusBytes),
       .ToChip  (1'b1)
-  ) u_stepper (
+  ) u_splitter (
       .clk_i,
       .rst_ni,
       .start_i,
@@ -56,7 +56,7 @@ module tpu_load
       .placement_o (placement)
   );
 
-  // The port answers in order, so each answer meets its placement at the head of this queue.
+  // The port responds in order, so each response finds its placement at the head of this queue.
   fifo #(
       .Width($bits(placement_t) + $bits(bank_e)),
       .Depth(Outstanding)
@@ -66,25 +66,25 @@ module tpu_load
       .push_i (step),
       .data_i ({bank, placement}),
       .pop_i  (response_valid_i),
-      .data_o ({landed_bank, landed_placement}),
+      .data_o ({response_bank, response_placement}),
       .empty_o(unused_empty),
       .full_o (full)
   );
 
   always_ff @(posedge clk_i) begin
-    landed_q <= rst_ni && response_valid_i;
-    write_o  <= rst_ni && landed_q;
-    if (response_valid_i) landed_data_q <= response_data_i;
-    if (landed_q) write_bank_o <= bank_e'(landed_bank);
+    response_q <= rst_ni && response_valid_i;
+    write_o    <= rst_ni && response_q;
+    if (response_valid_i) response_data_q <= response_data_i;
+    if (response_q) write_bank_o <= bank_e'(response_bank);
   end
 
   tpu_realigner #(
       .BusBytes(BusBytes)
   ) u_realigner (
       .clk_i,
-      .take_i     (landed_q),
-      .placement_i(landed_placement),
-      .data_i     (landed_data_q),
+      .valid_i    (response_q),
+      .placement_i(response_placement),
+      .data_i     (response_data_q),
       .address_o  (write_address_o),
       .strobe_o   (write_strobe_o),
       .data_o     (write_data_o),

@@ -6,30 +6,31 @@ package tpu_pkg;
   typedef logic signed [OperandBits-1:0] operand_t;
   typedef logic signed [31:0] lane_t;
 
-  // What an address generator walks. An axis's tag is its count less one, and its streams are jumps.
+  // The loop nest that an address generator runs. An axis's tag is its trip count minus one, and its streams are
+  // the address increments for a step along that axis.
   typedef struct packed {
     address_word_t [Axes-1:0] axes;
-    streams_t                 origin;
-  } walk_t;
+    streams_t                 base;
+  } loop_nest_t;
 
-  // An instruction on its way to a unit, with the loop counters already added into its origin.
+  // An instruction on its way to a unit, with the loop counters already added into its base addresses.
   typedef struct packed {
     logic [2:0]          axis_count;
     logic [BodyBits-1:0] body;
     logic [31:0]         word;
-    walk_t               walk;
+    loop_nest_t          loop_nest;
   } job_t;
 
-  // For each unit, how many instructions it has been given, has finished, or must have finished.
+  // An instruction count for each unit: those issued, those finished, or those that a job waits for.
   typedef logic [Units-1:0][31:0] tickets_t;
 
-  // A unit's complaint in this cycle, and the memory word at which its instruction starts.
+  // A unit's fault in this cycle, and the word address in memory of the instruction that caused it.
   typedef struct packed {
     fault_e      fault;
     logic [31:0] word;
   } report_t;
 
-  // Where the bytes of one beat of a transfer go: tpu_run_stepper works it out for tpu_realigner.
+  // Where the bytes of one beat of a transfer go: tpu_beat_splitter computes this for tpu_realigner.
   typedef struct packed {
     logic [31:0] address;
     logic [6:0]  first_byte;

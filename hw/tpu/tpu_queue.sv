@@ -33,7 +33,7 @@ module tpu_queue
 
   always_ff @(posedge clk_i) head_valid_q <= rst_ni && (pop || (head_valid_q && !start_o));
 
-  // The sequencer counts the free places, so neither memory can overflow.
+  // The sequencer counts the free entries, so neither memory can overflow.
   fifo #(
       .Width($bits(tickets_t) + Units),
       .Depth(QueueDepth)

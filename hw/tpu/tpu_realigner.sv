@@ -5,7 +5,7 @@ module tpu_realigner
     parameter int unsigned BusBytes = 16
 ) (
     input  logic                        clk_i,
-    input  logic                        take_i,
+    input  logic                        valid_i,
     input  placement_t                  placement_i,
     input  logic       [8*BusBytes-1:0] data_i,
     output logic       [          31:0] address_o,
@@ -19,7 +19,7 @@ module tpu_realigner
   logic [BusBits-1:0] previous_q;
 
   always_ff @(posedge clk_i) begin
-    if (take_i) begin
+    if (valid_i) begin
       previous_q <= data_i;
       address_o <= placement_i.address;
       ends_job_o <= placement_i.ends_job;

@@ -1,5 +1,5 @@
 // Reads one instruction word a cycle from the code bank, runs loops, and hands jobs to the queues.
-// The bank has two pages: one runs while a load fills the other, and `turn` swaps them.
+// The bank has two pages: one runs while a load fills the other, and `swap` exchanges them.
 module tpu_sequencer
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
@@ -35,7 +35,7 @@ module tpu_sequencer
     Boot,
     Head,
     Extra,
-    Origin,
+    Base,
     Terms,
     Strides
   } state_e;
@@ -51,7 +51,7 @@ module tpu_sequencer
   logic [31:0] page_word_q, fetched_word_q, fetch_ticket_q;
   logic [16:0] page_words_q, fetched_words_q;
 
-  // The job that is being put together.
+  // The job that is being decoded.
   unit_e unit_q;
   logic [1:0] extra_words_q;
   logic [4:0] terms_q, index_q;
@@ -69,14 +69,14 @@ module tpu_sequencer
   assign transfer = job_o.body[$bits(transfer_t)-1:0];
   assign unit = unit_e'(header.opcode[1:0]);
 
-  logic is_job, is_count, is_fetch, wraps, takes_job, ends_job, illegal;
+  logic is_job, steps_counter, is_fetch, wraps, takes_job, ends_job, illegal;
   assign is_job = header.opcode inside {OpcodeLoad, OpcodeMatrix, OpcodeVector, OpcodeStore};
-  assign is_count = header.opcode inside {OpcodeRepeat, OpcodeRotate};
+  assign steps_counter = header.opcode inside {OpcodeRepeat, OpcodeRotate};
   assign is_fetch = unit_q == UnitLoad && transfer.bank == BankCode;
   assign wraps = counters_q[loop.counter] + 1 >= loop.count;
   assign takes_job = state_q == Head && is_job && 32'(queued_q[unit]) < QueueDepth;
   assign ends_job = state_q > Head && state_d == Head;
-  assign fetching_o = state_q == Boot || (state_q == Head && header.opcode == OpcodeTurn);
+  assign fetching_o = state_q == Boot || (state_q == Head && header.opcode == OpcodeSwap);
   assign halt_o = state_q == Head && header.opcode == OpcodeHalt && finished_i == issued_q;
   assign code_address_o = (32'(page_d) * PageWords + 32'(pc_d) % PageWords) * WordBytes;
 
@@ -96,13 +96,13 @@ module tpu_sequencer
     end else begin
       case (state_q)
         Head: begin
-          if (takes_job) state_d = header.extra_words != 0 ? Extra : Origin;
-          else if (!is_count) pc_d = pc_q;
+          if (takes_job) state_d = header.extra_words != 0 ? Extra : Base;
+          else if (!steps_counter) pc_d = pc_q;
           else if (header.opcode == OpcodeRepeat && !wraps) pc_d = loop.target;
           if (halt_o) state_d = Idle;
         end
-        Extra:   if (index_q + 1 == 5'(extra_words_q)) state_d = Origin;
-        Origin:  state_d = terms_q != 0 ? Terms : after_terms;
+        Extra:   if (index_q + 1 == 5'(extra_words_q)) state_d = Base;
+        Base:    state_d = terms_q != 0 ? Terms : after_terms;
         Terms:   if (index_q + 1 == terms_q) state_d = after_terms;
         Strides: if (index_q + 1 == 5'(job_o.axis_count)) state_d = Head;
         default: if (start_i) state_d = Boot;
@@ -114,7 +114,7 @@ module tpu_sequencer
     illegal = state_q >= Head && 17'(pc_q) >= page_words_q;
     if (state_q == Head) begin
       if (is_job) illegal |= 32'(header.axes) > Axes;
-      else illegal |= !(is_count || header.opcode inside {OpcodeTurn, OpcodeHalt});
+      else illegal |= !(steps_counter || header.opcode inside {OpcodeSwap, OpcodeHalt});
     end
     report_o.fault = illegal ? FaultIllegalInstruction : FaultNone;
     report_o.word  = state_q == Head ? page_word_q + 32'(pc_q) : job_o.word;
@@ -136,7 +136,7 @@ module tpu_sequencer
       queued_q   <= '{default: '0};
       issued_q   <= '0;
     end else begin
-      if (state_q == Head && is_count) counters_q[loop.counter] <= wraps ? '0 : counters_q[loop.counter] + 1;
+      if (state_q == Head && steps_counter) counters_q[loop.counter] <= wraps ? '0 : counters_q[loop.counter] + 1;
       for (int each = 0; each < Units; each++) begin
         logic takes;
         takes = state_q == Idle ? start_i && each == int'(UnitLoad) : takes_job && each == int'(unit);
@@ -151,14 +151,14 @@ module tpu_sequencer
       fetch_ticket_q  <= issued_q[UnitLoad] + 1;
       fetched_word_q  <= boot_address_i / WordBytes;
       fetched_words_q <= boot_words_i;
-    end else if (state_q == Origin && is_fetch) begin
+    end else if (state_q == Base && is_fetch) begin
       fetch_ticket_q  <= issued_q[UnitLoad];
       fetched_word_q  <= address_word.streams.position / WordBytes;
       fetched_words_q <= 17'(transfer.run / 21'(WordBytes));
     end else if (page_d != page_q) begin
       page_word_q     <= fetched_word_q;
       page_words_q    <= fetched_words_q;
-      // A second turn with no load in between has no page to go to.
+      // A second swap with no load in between has no page to go to.
       fetched_words_q <= '0;
     end
   end
@@ -188,21 +188,21 @@ module tpu_sequencer
     case (state_q)
       Idle:
       if (start_i) begin
-        job_o                      <= '0;
-        job_o.body                 <= boot_load(boot_words_i);
-        job_o.walk.origin.position <= boot_address_i;
-        job_o.walk.origin.a        <= idle_page.a;
-        waits_o                    <= '0;
+        job_o                         <= '0;
+        job_o.body                    <= boot_load(boot_words_i);
+        job_o.loop_nest.base.position <= boot_address_i;
+        job_o.loop_nest.base.a        <= idle_page.a;
+        waits_o                       <= '0;
       end
       Head:
       if (takes_job) begin
-        unit_q           <= unit;
-        extra_words_q    <= header.extra_words;
-        terms_q          <= header.terms;
-        job_o.axis_count <= header.axes;
-        job_o.body       <= BodyBits'(word[WordBits-1-:FirstBodyBits]);
-        job_o.word       <= page_word_q + 32'(pc_q);
-        job_o.walk.axes  <= '0;
+        unit_q               <= unit;
+        extra_words_q        <= header.extra_words;
+        terms_q              <= header.terms;
+        job_o.axis_count     <= header.axes;
+        job_o.body           <= BodyBits'(word[WordBits-1-:FirstBodyBits]);
+        job_o.word           <= page_word_q + 32'(pc_q);
+        job_o.loop_nest.axes <= '0;
         for (int each = 0; each < Units; each++) begin
           waits_o[each]   <= header.waits[8*each+:8] != 0;
           tickets_o[each] <= issued_q[each] + 1 - 32'(header.waits[8*each+:8]);
@@ -213,13 +213,13 @@ module tpu_sequencer
         else if (index_q == 1) job_o.body[FirstBodyBits+WordBits+:WordBits] <= word;
         else job_o.body[FirstBodyBits+2*WordBits+:WordBits] <= word;
       end
-      Origin: job_o.walk.origin <= is_fetch ? add_streams(address_word.streams, idle_page) : address_word.streams;
+      Base: job_o.loop_nest.base <= is_fetch ? add_streams(address_word.streams, idle_page) : address_word.streams;
       Terms: begin
-        job_o.walk.origin <= add_streams(
-            job_o.walk.origin, scaled(address_word.streams, counters_q[address_word.tag[$clog2(Counters)-1:0]])
+        job_o.loop_nest.base <= add_streams(
+            job_o.loop_nest.base, scaled(address_word.streams, counters_q[address_word.tag[$clog2(Counters)-1:0]])
         );
       end
-      Strides: job_o.walk.axes[index_q[2:0]] <= address_word;
+      Strides: job_o.loop_nest.axes[index_q[2:0]] <= address_word;
       default: ;
     endcase
   end

@@ -1,5 +1,5 @@
-// The store unit: strided copies from the result bank to memory, a beat a cycle.
-// A store retires when its last write has landed.
+// The store unit: strided DMA from the result bank to memory, a beat a cycle.
+// A store retires when its last write is acknowledged.
 module tpu_store
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
@@ -26,25 +26,25 @@ module tpu_store
     output logic    [           31:0] write_address_o,
     output logic    [   BusBytes-1:0] write_strobe_o,
     output logic    [ 8*BusBytes-1:0] write_data_o,
-    input  logic                      write_landed_i
+    input  logic                      write_ack_i
 );
 
   bank_e bank;
   placement_t placement, placement_q;
   int unsigned column_q;
-  logic valid, advance, full, read_q, beat_q, landed_q, ends_job, landed_ends_job, empty;
+  logic valid, advance, full, read_q, beat_q, ack_q, ends_job, ack_ends_job, empty;
 
-  // The whole pipeline holds while the port refuses its beat.
+  // The whole pipeline stalls under backpressure from the port.
   assign write_valid_o = beat_q && !full;
   assign advance = !beat_q || (write_ready_i && !full);
-  assign busy_o = valid || read_q || beat_q || !empty || landed_q;
+  assign busy_o = valid || read_q || beat_q || !empty || ack_q;
   assign read_o = valid && advance;
-  assign retire_o = landed_q && landed_ends_job;
+  assign retire_o = ack_q && ack_ends_job;
 
-  tpu_run_stepper #(
+  tpu_beat_splitter #(
       .BusBytes(BusBytes),
       .ToChip  (1'b0)
-  ) u_stepper (
+  ) u_splitter (
       .clk_i,
       .rst_ni,
       .start_i,
@@ -61,9 +61,9 @@ module tpu_store
   );
 
   always_ff @(posedge clk_i) begin
-    read_q   <= rst_ni && (advance ? valid : read_q);
-    beat_q   <= rst_ni && (advance ? read_q : beat_q);
-    landed_q <= rst_ni && write_landed_i;
+    read_q <= rst_ni && (advance ? valid : read_q);
+    beat_q <= rst_ni && (advance ? read_q : beat_q);
+    ack_q  <= rst_ni && write_ack_i;
     if (read_o) begin
       placement_q <= placement;
       column_q    <= read_address_o % LineBytes / BusBytes;
@@ -74,7 +74,7 @@ module tpu_store
       .BusBytes(BusBytes)
   ) u_realigner (
       .clk_i,
-      .take_i     (read_q && advance),
+      .valid_i    (read_q && advance),
       .placement_i(placement_q),
       .data_i     (read_line_i[8*BusBytes*column_q+:8*BusBytes]),
       .address_o  (write_address_o),
@@ -91,8 +91,8 @@ module tpu_store
       .rst_ni,
       .push_i (write_valid_o && write_ready_i),
       .data_i (ends_job),
-      .pop_i  (write_landed_i),
-      .data_o (landed_ends_job),
+      .pop_i  (write_ack_i),
+      .data_o (ack_ends_job),
       .empty_o(empty),
       .full_o (full)
   );

@@ -22,9 +22,9 @@ module tpu_vector
     output logic    [           31:0] read_address_o,
     input  logic    [8*LineBytes-1:0] operand_line_i,
     input  logic    [8*LineBytes-1:0] resident_line_i,
-    output logic                      sums_read_o,
-    output logic    [           19:0] sums_read_address_o,
-    input  logic    [   32*Lanes-1:0] sums_i,
+    output logic                      acc_read_o,
+    output logic    [           19:0] acc_read_address_o,
+    input  logic    [   32*Lanes-1:0] acc_read_data_i,
     output logic                      write_o,
     output bank_e                     write_bank_o,
     output logic    [           19:0] write_address_o,
@@ -32,57 +32,57 @@ module tpu_vector
     output logic    [   32*Lanes-1:0] write_data_o
 );
 
-  // From a read in the scratchpad to the write of its result: the read, the stream, then the lanes.
+  // The cycles from a read in the scratchpad to the write of its result: the read, the stream, then the lanes.
   localparam int unsigned Stages = 1 + 2 + 4;
 
-  // ---- Walk ----
+  // ---- Generate addresses ----
 
   vector_t job_q, next_job;
   logic [31:0] word_q;
   logic [2:0] channel_axis_q;
-  logic active_q, walking_q, bias_due_q, scale_due_q;
+  logic active_q, issuing_q, bias_due_q, scale_due_q;
   logic [$clog2(Lanes)-1:0] lane_q;
-  logic reads_channel, steps, reads_stream, outside, ends_fold, emits, ends_job, unused_fields;
+  logic reads_channel, steps, reads_stream, in_padding, ends_reduction, emits, ends_job, unused_fields;
   logic [19:0] read_address, write_address;
-  streams_t at;
+  streams_t addresses;
   axis_mask_t first, last;
 
   assign next_job = job_i.body[$bits(vector_t)-1:0];
-  assign reads_channel = walking_q && (bias_due_q || scale_due_q);
-  assign steps = walking_q && !reads_channel;
-  assign outside = job_q.bounded && !inside_window(job_q.bounds, at.position);
-  assign reads_stream = steps && !outside &&
-      (job_q.from_stream || job_q.other == OtherStream || job_q.scale_from == ScaleStream);
-  assign ends_fold = steps && all_below(last, 3'(job_q.fold_axes));
-  assign emits = ends_fold && (!job_q.across || last[3'(job_q.fold_axes)]);
+  assign reads_channel = issuing_q && (bias_due_q || scale_due_q);
+  assign steps = issuing_q && !reads_channel;
+  assign in_padding = job_q.bounded && !inside_window(job_q.bounds, addresses.position);
+  assign reads_stream = steps && !in_padding &&
+      (job_q.from_stream || job_q.other == OperandSourceStream || job_q.scale_from == ScaleSourceStream);
+  assign ends_reduction = steps && all_below(last, 3'(job_q.reduce_axes));
+  assign emits = ends_reduction && (!job_q.cross_lane || last[3'(job_q.reduce_axes)]);
   assign ends_job = steps && &last;
   assign ready_o = !active_q || retire_o;
   assign operand_read_o = reads_channel || (reads_stream && job_q.stream_bank == BankOperand);
   assign resident_read_o = reads_stream && job_q.stream_bank == BankResident;
-  assign read_address = !reads_channel ? at.a : bias_due_q ? at.b : at.b + job_q.scale[19:0];
+  assign read_address = !reads_channel ? addresses.a : bias_due_q ? addresses.b : addresses.b + job_q.scale[19:0];
   assign read_address_o = 32'(read_address);
-  assign write_address = job_q.output_bank == BankAccumulator ? at.c : at.d;
+  assign write_address = job_q.output_bank == BankAccumulator ? addresses.c : addresses.d;
   assign unused_fields = ^job_i.body[BodyBits-1:$bits(vector_t)];
 
-  tpu_walker u_walker (
+  tpu_address_generator u_address_generator (
       .clk_i,
       .start_i,
-      .walk_i (job_i.walk),
-      .step_i (steps),
-      .at_o   (at),
-      .first_o(first),
-      .last_o (last)
+      .loop_nest_i(job_i.loop_nest),
+      .step_i     (steps),
+      .addresses_o(addresses),
+      .first_o    (first),
+      .last_o     (last)
   );
 
   always_ff @(posedge clk_i) begin
     active_q  <= rst_ni && (start_i || !ready_o);
-    walking_q <= rst_ni && (start_i || (walking_q && !ends_job));
+    issuing_q <= rst_ni && (start_i || (issuing_q && !ends_job));
     if (start_i) begin
       job_q          <= next_job;
       word_q         <= job_i.word;
       channel_axis_q <= job_i.axis_count == 0 ? '0 : job_i.axis_count - 1'b1;
       bias_due_q     <= next_job.bias;
-      scale_due_q    <= next_job.scale_from == ScaleChannel;
+      scale_due_q    <= next_job.scale_from == ScaleSourceChannel;
       lane_q         <= '0;
     end else if (reads_channel) begin
       bias_due_q  <= 1'b0;
@@ -90,9 +90,9 @@ module tpu_vector
     end else if (steps) begin
       if (all_below(last, channel_axis_q)) begin
         bias_due_q  <= job_q.bias;
-        scale_due_q <= job_q.scale_from == ScaleChannel;
+        scale_due_q <= job_q.scale_from == ScaleSourceChannel;
       end
-      if (ends_fold) lane_q <= emits ? '0 : lane_q + 1'b1;
+      if (ends_reduction) lane_q <= emits ? '0 : lane_q + 1'b1;
     end
   end
 
@@ -107,48 +107,49 @@ module tpu_vector
       default:         write_bytes = 0;
     endcase
     report_o = '{fault: FaultNone, word: word_q};
-    if (walking_q) begin
+    if (issuing_q) begin
       if (write_bytes == 0 || !(job_q.stream_bank inside {BankOperand, BankResident}) || job_q.op > AluRequantAdd ||
-          job_q.element > ElementU8 || job_q.fold > FoldMax || job_q.other > OtherSame)
+          job_q.element > ElementU8 || job_q.reduction > ReductionMax || job_q.other > OperandSourceSame)
         report_o.fault = FaultIllegalInstruction;
       else if (((reads_channel || reads_stream) && bad_access(read_address, read_size, read_bytes)) ||
-               (emits && !job_q.from_stream && bad_access(at.c, 4 * Lanes, AccumulatorBytes)) ||
+               (emits && !job_q.from_stream && bad_access(addresses.c, 4 * Lanes, AccumulatorBytes)) ||
                (emits && bad_access(write_address, job_q.narrow ? Lanes : 4 * Lanes, write_bytes)))
         report_o.fault = FaultBadAddress;
     end
   end
 
-  // ---- Read and fold ----
+  // ---- Read and reduce ----
 
   // Bit n of each flag belongs to the step that began n + 1 cycles ago.
   logic [Stages-1:0] emits_q, ends_job_q;
-  logic [1:0] is_bias_q, is_scale_q, ends_fold_q;
+  logic [1:0] is_bias_q, is_scale_q, ends_reduction_q;
   logic [1:0][$clog2(Lanes)-1:0] lanes_q;
-  logic [1:0][19:0] sums_address_q;
-  logic took_q, from_resident_q, restart_q, is_channel;
+  logic [1:0][19:0] acc_address_q;
+  logic read_valid_q, from_resident_q, restart_q, is_channel;
   logic [19:0] read_address_q;
-  logic [Lanes-1:0] live_q;
-  lane_t [Lanes-1:0] folded, stream;
+  logic [Lanes-1:0] lane_mask_q;
+  lane_t [Lanes-1:0] reduced, stream;
 
   assign is_channel = is_bias_q[0] || is_scale_q[0];
   assign retire_o = ends_job_q[Stages-1];
-  // The accumulator row is read late, so that it arrives with the folded stream.
-  assign sums_read_o = emits_q[1] && !job_q.from_stream;
-  assign sums_read_address_o = sums_address_q[1];
+  // The accumulator row is read late, so that it arrives with the reduced stream.
+  assign acc_read_o = emits_q[1] && !job_q.from_stream;
+  assign acc_read_address_o = acc_address_q[1];
 
   always_ff @(posedge clk_i) begin
-    emits_q         <= rst_ni ? {emits_q[Stages-2:0], emits} : '0;
-    ends_job_q      <= rst_ni ? {ends_job_q[Stages-2:0], ends_job} : '0;
-    is_bias_q       <= {is_bias_q[0], reads_channel && bias_due_q};
-    is_scale_q      <= {is_scale_q[0], reads_channel && !bias_due_q};
-    ends_fold_q     <= {ends_fold_q[0], ends_fold};
-    lanes_q         <= {lanes_q[0], lane_q};
-    sums_address_q  <= {sums_address_q[0], at.c};
-    took_q          <= reads_channel || reads_stream || (steps && outside);
-    from_resident_q <= resident_read_o;
-    restart_q       <= reads_channel || job_q.fold == FoldNone || all_below(first, 3'(job_q.fold_axes));
-    read_address_q  <= read_address;
-    live_q          <= reads_channel ? '1 : outside ? '0 : {Lanes{1'b1}} >> (last[0] ? job_q.trim : '0);
+    emits_q          <= rst_ni ? {emits_q[Stages-2:0], emits} : '0;
+    ends_job_q       <= rst_ni ? {ends_job_q[Stages-2:0], ends_job} : '0;
+    is_bias_q        <= {is_bias_q[0], reads_channel && bias_due_q};
+    is_scale_q       <= {is_scale_q[0], reads_channel && !bias_due_q};
+    ends_reduction_q <= {ends_reduction_q[0], ends_reduction};
+    lanes_q          <= {lanes_q[0], lane_q};
+    acc_address_q    <= {acc_address_q[0], addresses.c};
+    read_valid_q     <= reads_channel || reads_stream || (steps && in_padding);
+    from_resident_q  <= resident_read_o;
+    restart_q        <= reads_channel || job_q.reduction == ReductionNone ||
+        all_below(first, 3'(job_q.reduce_axes));
+    read_address_q   <= read_address;
+    lane_mask_q      <= reads_channel ? '1 : in_padding ? '0 : {Lanes{1'b1}} >> (last[0] ? job_q.masked_lanes : '0);
   end
 
   tpu_vector_stream #(
@@ -156,20 +157,20 @@ module tpu_vector
       .LineBytes(LineBytes)
   ) u_stream (
       .clk_i,
-      .fold_i   (job_q.fold),
-      .across_i (job_q.across),
-      .fill_i   (job_q.fill),
-      .take_i   (took_q),
-      .line_i   (from_resident_q ? resident_line_i : operand_line_i),
-      .address_i(read_address_q),
-      .element_i(is_channel ? ElementI32 : job_q.element),
-      .splat_i  (job_q.splat && !is_channel),
-      .live_i   (live_q),
-      .restart_i(restart_q),
-      .folded_o (folded),
-      .pass_i   (ends_fold_q[1]),
-      .lane_i   (lanes_q[1]),
-      .stream_o (stream)
+      .reduction_i (job_q.reduction),
+      .cross_lane_i(job_q.cross_lane),
+      .fill_i      (job_q.fill),
+      .valid_i     (read_valid_q),
+      .line_i      (from_resident_q ? resident_line_i : operand_line_i),
+      .address_i   (read_address_q),
+      .element_i   (is_channel ? ElementI32 : job_q.element),
+      .splat_i     (job_q.splat && !is_channel),
+      .lane_mask_i (lane_mask_q),
+      .restart_i   (restart_q),
+      .reduced_o   (reduced),
+      .pass_i      (ends_reduction_q[1]),
+      .lane_i      (lanes_q[1]),
+      .stream_o    (stream)
   );
 
   // ---- Compute and write ----
@@ -182,16 +183,16 @@ module tpu_vector
     logic [30:0] scale_q;
 
     always_ff @(posedge clk_i) begin
-      if (is_bias_q[1]) bias_q <= folded[lane];
-      if (is_scale_q[1]) scale_q <= folded[lane][30:0];
+      if (is_bias_q[1]) bias_q <= reduced[lane];
+      if (is_scale_q[1]) scale_q <= reduced[lane][30:0];
     end
 
     tpu_vector_lane u_lane (
         .clk_i,
         .job_i          (job_q),
-        .take_i         (emits_q[5:2]),
+        .valid_i        (emits_q[5:2]),
         .stream_i       (stream[lane]),
-        .accumulator_i  (sums_i[32*lane+:32]),
+        .accumulator_i  (acc_read_data_i[32*lane+:32]),
         .bias_i         (bias_q),
         .channel_scale_i(scale_q),
         .result_o       (result)

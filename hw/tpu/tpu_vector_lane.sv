@@ -1,12 +1,13 @@
-// One lane of the vector unit: requant(clamp(op(first + bias, other))), or a blend of the two. Four register stages.
+// One lane of the vector unit: requant(clamp(op(first + bias, other))), or the quantised add of the two.
+// Four register stages.
 module tpu_vector_lane
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
 (
     input  logic          clk_i,
     input  vector_t       job_i,
-    // Bit n says that stage n has a value to take.
-    input  logic    [3:0] take_i,
+    // Bit n is high when the input of stage n is valid.
+    input  logic    [3:0] valid_i,
     input  lane_t         stream_i,
     input  lane_t         accumulator_i,
     input  lane_t         bias_i,
@@ -14,17 +15,18 @@ module tpu_vector_lane
     output lane_t         result_o
 );
 
-  lane_t first, other, computed_q, clamped, clamped_q, passing_q, passed_q;
+  lane_t first, other, computed_q, clamped, clamped_q, bypass_1_q, bypass_2_q;
   logic [30:0] scale_q;
-  logic signed [8:0] quantised, blended;
-  logic blends;
+  logic signed [8:0] quantised, added;
+  logic is_quantised_add;
 
-  assign first  = (job_i.from_stream ? stream_i : accumulator_i) + (job_i.bias ? bias_i : '0);
-  assign other  = job_i.other == OtherStream ? stream_i : job_i.other == OtherSame ? first : job_i.immediate;
-  assign blends = job_i.op == AluRequantAdd;
+  assign first = (job_i.from_stream ? stream_i : accumulator_i) + (job_i.bias ? bias_i : '0);
+  assign other = job_i.other == OperandSourceStream ? stream_i :
+      job_i.other == OperandSourceSame ? first : job_i.immediate;
+  assign is_quantised_add = job_i.op == AluRequantAdd;
 
   always_ff @(posedge clk_i) begin
-    if (take_i[0]) begin
+    if (valid_i[0]) begin
       case (job_i.op)
         AluAdd:     computed_q <= first + other;
         AluSub:     computed_q <= first - other;
@@ -40,9 +42,9 @@ module tpu_vector_lane
         default:    computed_q <= first;
       endcase
       case (job_i.scale_from)
-        ScaleChannel: scale_q <= channel_scale_i;
-        ScaleStream:  scale_q <= stream_i[30:0];
-        default:      scale_q <= job_i.scale[30:0];
+        ScaleSourceChannel: scale_q <= channel_scale_i;
+        ScaleSourceStream:  scale_q <= stream_i[30:0];
+        default:            scale_q <= job_i.scale[30:0];
       endcase
     end
   end
@@ -54,14 +56,14 @@ module tpu_vector_lane
   end
 
   always_ff @(posedge clk_i) begin
-    if (take_i[1]) clamped_q <= clamped;
-    if (take_i[2]) passing_q <= clamped_q;
-    if (take_i[3]) passed_q <= passing_q;
+    if (valid_i[1]) clamped_q <= clamped;
+    if (valid_i[2]) bypass_1_q <= clamped_q;
+    if (valid_i[3]) bypass_2_q <= bypass_1_q;
   end
 
   requantiser u_requantiser (
       .clk_i,
-      .take_i  (job_i.scale_from == ScaleNone ? '0 : take_i[3:1]),
+      .valid_i (job_i.scale_from == ScaleSourceNone ? '0 : valid_i[3:1]),
       .value_i (clamped),
       .scale_i (scale_q),
       .zero_i  (job_i.zero),
@@ -70,18 +72,19 @@ module tpu_vector_lane
       .result_o(quantised)
   );
 
-  tpu_blender u_blender (
+  tpu_quantised_add u_quantised_add (
       .clk_i,
-      .take_i  (blends ? take_i : '0),
+      .valid_i (is_quantised_add ? valid_i : '0),
       .first_i (operand_t'(first)),
       .other_i (operand_t'(other)),
-      .blend_i (job_i.blend),
+      .params_i(job_i.quantised_add),
       .low_i   (job_i.saturate_low),
       .high_i  (job_i.saturate_high),
-      .result_o(blended)
+      .result_o(added)
   );
 
-  assign result_o = blends ? 32'(blended) : job_i.scale_from == ScaleNone ? passed_q : 32'(quantised);
+  assign result_o = is_quantised_add ? 32'(added) :
+      job_i.scale_from == ScaleSourceNone ? bypass_2_q : 32'(quantised);
 
   logic unused_fields;
   assign unused_fields = ^job_i;

@@ -9,7 +9,7 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of, statement_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import operations
-from accy.dialects.tpu.isa import BLEND_BITS
+from accy.dialects.tpu.isa import QUANTISED_ADD_BITS
 from accy.passes.tpu.utils.host import input_behind, only_leaves
 from accy.passes.tpu.utils.stages import blend_bits
 from accy.support.diagnostics import Error
@@ -70,8 +70,8 @@ def _illegal(op: tiny.TinyOp) -> DType | None:
 def _obstacle(op: tiny.TinyOp) -> str | None:
     if isinstance(op, tiny.Gather):
         return "whose addresses cannot depend on data"
-    if isinstance(op, tiny.RequantAdd) and (bits := blend_bits(op)) > BLEND_BITS:
-        return f"which adds in {BLEND_BITS} bits; scales as far apart as these need {bits}"
+    if isinstance(op, tiny.RequantAdd) and (bits := blend_bits(op)) > QUANTISED_ADD_BITS:
+        return f"which adds in {QUANTISED_ADD_BITS} bits; scales as far apart as these need {bits}"
     if not isinstance(op, tiny.Conv | tiny.MaxPool):
         return None
     if len(op.record.slides) > 2:

@@ -51,4 +51,4 @@ def _fills(buffer: ops.Buffer) -> int:
     users = [use.operation for use in buffer.result.uses]
     if len({op.record.unit for op in users if isinstance(op, ops.JobOp)}) < 2:
         return 0
-    return sum(ops.times_run(op) for op in users if isinstance(op, ops.Rotate))
+    return sum(ops.execution_count(op) for op in users if isinstance(op, ops.Rotate))

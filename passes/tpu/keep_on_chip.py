@@ -65,11 +65,11 @@ def _reads_in_place(kernel: Any, buffer: int, hardware: Hardware) -> bool:
         in_lanes = sizes[lane] == 1 or view.strides[lane] == view.dtype.size
         return in_lanes and all(step % (array * view.dtype.size) == 0 for step in others)
 
-    if isinstance(kernel, kernels.Sliding):
+    if isinstance(kernel, kernels.WindowKernel):
         sources = all(view.buffer != buffer for view in (kernel.image, *kernel.sources))
     elif isinstance(kernel, kernels.Matmul):
         sources = kernel.rhs.buffer != buffer and on_vectors(kernel.lhs, len(sizes) - 1, or_splat=False)
-    elif kernel.across:
+    elif kernel.cross_lane:
         # A small operand bank makes tiles narrower than a vector, and a ragged one reads rows past the end.
         roomy = hardware.operand_lines >= array + len(kernel.stage_views)
         overruns = kernel.source.buffer == buffer and sizes[last] > array and sizes[last] % array

@@ -12,7 +12,7 @@ from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Fold
+from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Reduction
 from accy.dialects.tpu.kernels import Stage
 from accy.passes.layouts import Strided, Tensor, is_view
 from accy.passes.rewrites import Rewrites
@@ -26,7 +26,7 @@ from accy.support.dtypes import DType
 
 fired = Rewrites("lower-to-tpu", "long chain cut", "reversal")
 
-FOLDS: dict[type, Fold] = {tiny.Sum: Fold.SUM, tiny.Max: Fold.MAX}
+FOLDS: dict[type, Reduction] = {tiny.Sum: Reduction.SUM, tiny.Max: Reduction.MAX}
 
 # From a tensor with a value's axes to one with a kernel's.
 Arrange = Callable[[Tensor], Tensor]

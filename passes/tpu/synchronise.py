@@ -157,7 +157,7 @@ class _Tracker:
         for other, needed in enumerate(needs):
             # Within a layer a later lap may need what this one had for free, so only older needs are dropped.
             if other != unit and needed > min(awaited[other], self.layer_start[other]):
-                lag, strictest = min(self.issued[other] - needed, isa.LONGEST_LAG), lags[other]
+                lag, strictest = min(self.issued[other] - needed, isa.MAX_WAIT_COUNT), lags[other]
                 lags[other] = lag if strictest is None else min(lag, strictest)
                 awaited[other] = max(awaited[other], needed)
         self.issued[unit] = ticket

@@ -106,11 +106,13 @@ class _Work(NamedTuple):
             macs = (first.record if plan.sparse else replace(first.record, live=None)).macs(self.hardware.array)
         elif isinstance(first, ops.Conv):
             macs = first.record.macs
-        if isinstance(first, ops.SlidingOp):
+        if isinstance(first, ops.WindowOp):
             image = ops.buffer_of(stand_in(first.operands[first.record.image.buffer]))
             image.record = replace(image.record, margin=max(image.record.margin, tiler.margin(plan)))
         name, start = last.record.name, first.record.first or first.record.name
-        layer = ops.Layer.of(ops.Origin(name, last.record.line, macs, start * (start != name)), location=last.location)
+        layer = ops.Layer.of(
+            ops.LayerInfo(name, last.record.line, macs, start * (start != name)), location=last.location
+        )
         tiler.write(LayerWriter(layer, self.hardware, follows_layer=self.follows_layer), plan)
         return layer
 

@@ -16,7 +16,7 @@ def test_the_systemverilog_package_is_current():
 
 def test_the_manual_names_every_field_and_parameter():
     manual = (ROOT / "docs/TPU.md").read_text()
-    names = {item.name for kind in (*isa.INSTRUCTIONS.values(), isa.Feed) for item in fields(kind)}
+    names = {item.name for kind in (*isa.INSTRUCTIONS.values(), isa.OperandFormat) for item in fields(kind)}
     names |= {member.name.lower() for kind in (isa.Opcode, isa.Alu, isa.Cause) for member in kind}
     assert [name for name in sorted(names | set(Hardware.legal)) if f"`{name}`" not in manual] == []
 
@@ -38,8 +38,8 @@ def instructions(draw):
     kind = draw(st.sampled_from(list(isa.INSTRUCTIONS.values())))
     values = draw(st.fixed_dictionaries(packed_values(kind)))
     if issubclass(kind, isa.Job):
-        values["counts"] = counts = tuple(draw(st.lists(st.integers(1, isa.AXIS_COUNT), max_size=isa.AXES)))
-        values["wait"] = isa.Wait(*(draw(st.none() | st.integers(0, isa.LONGEST_LAG)) for _ in isa.Unit))
+        values["counts"] = counts = tuple(draw(st.lists(st.integers(1, isa.MAX_TRIP_COUNT), max_size=isa.MAX_AXES)))
+        values["wait"] = isa.Wait(*(draw(st.none() | st.integers(0, isa.MAX_WAIT_COUNT)) for _ in isa.Unit))
         for stream, name in stream_fields(kind).items():
             step = st.integers(1, 2 ** isa.STREAM_BITS[stream] - 1)
             terms = draw(st.dictionaries(st.integers(0, isa.COUNTERS - 1), step, max_size=3))
@@ -71,6 +71,6 @@ def test_the_default_core_has_at_most_320_kib_on_chip():
     hardware = Hardware()
     code = 2 * isa.PAGE_WORDS * isa.WORD_BYTES
     # A queued job is its head, its address words and its tickets; a beat in flight needs under eight bytes.
-    queues = len(isa.Unit) * isa.QUEUE_DEPTH * (isa.HEAD_WORDS + 2 + isa.AXES) * isa.WORD_BYTES
+    queues = len(isa.Unit) * isa.QUEUE_DEPTH * (isa.HEAD_WORDS + 2 + isa.MAX_AXES) * isa.WORD_BYTES
     memories = 1024 * (hardware.scratchpad_kib + hardware.accumulator_kib)
     assert memories + code + queues + 2 * 8 * hardware.outstanding <= 320 * 1024

@@ -11,19 +11,19 @@ from accy.dialects.tpu.isa import (
     Bank,
     Element,
     Fault,
-    Feed,
-    Fold,
     Halt,
     Load,
     Matrix,
+    OperandFormat,
+    Reduction,
     Repeat,
     Store,
-    Turn,
+    Swap,
     Vector,
     Wait,
     Window,
 )
-from accy.dialects.tpu.timing import Stream
+from accy.dialects.tpu.timing import InstructionStream
 from accy.support.diagnostics import CheckError
 from tests.helpers import agrees_with_ref, matmul, program
 
@@ -35,7 +35,7 @@ ROW = 1 << 16
 def run(instructions, data=b"", **settings):
     code = b"".join(each if isinstance(each, bytes) else encode(each) for each in instructions)
     memory = np.frombuffer(data.ljust(DATA_BYTES, b"\0") + code, np.uint8).copy()
-    return memory, run_core(memory, Stream({}, BOOT_WORD, len(code) // 16), Hardware(), 5000, **settings)
+    return memory, run_core(memory, InstructionStream({}, BOOT_WORD, len(code) // 16), Hardware(), 5000, **settings)
 
 
 def drain(rows, address):
@@ -74,8 +74,8 @@ def test_the_matrix_unit_walks_a_padded_convolution_with_no_column_matrix(stall_
         window=Address(0, (1, ROW, 1, ROW)),
         row_axes=2,
         reduce_axes=2,
-        lhs_feed=Feed(signed=True),
-        rhs_feed=Feed(signed=True),
+        lhs_format=OperandFormat(signed=True),
+        rhs_format=OperandFormat(signed=True),
         rhs_pitch=16,
         bounded=True,
         fill=-7,
@@ -102,8 +102,8 @@ def test_the_vector_unit_walks_a_padded_max_pool():
         window=Address(0, (1, ROW, 1, ROW)),
         from_stream=True,
         element=Element.I8,
-        fold=Fold.MAX,
-        fold_axes=2,
+        reduction=Reduction.MAX,
+        reduce_axes=2,
         bounded=True,
         fill=120,
         bounds=INSIDE,
@@ -150,11 +150,11 @@ BAD_ADDRESSES = {
 )
 def test_a_fault_stops_the_core_and_names_the_instruction(instruction, fault):
     _, counters = run([Load(bank=Bank.LHS, run=16, beats=1), instruction, Halt()])
-    assert (counters.fault, counters.fault_place) == (fault, BOOT_WORD + 2)
+    assert (counters.fault, counters.fault_address) == (fault, BOOT_WORD + 2)
 
 
 @pytest.mark.parametrize(
-    "instructions", [[Load(bank=Bank.LHS, run=16, beats=1)], [Turn(), Halt()], [Repeat(0, 2, 400), Halt()]]
+    "instructions", [[Load(bank=Bank.LHS, run=16, beats=1)], [Swap(), Halt()], [Repeat(0, 2, 400), Halt()]]
 )
 def test_leaving_the_page_faults(instructions):
     assert Fault(run(instructions)[1].fault) is Fault.ILLEGAL_INSTRUCTION

@@ -124,7 +124,7 @@ def _alignments(address: Address, bus: int) -> range:
 
 @lru_cache(maxsize=4096)
 def _beats(run: int, sources: range, targets: range, bus: int) -> int:
-    """The cycles that the worst-aligned run needs. hw/tpu/tpu_run_stepper.sv says why."""
+    """The cycles that the worst-aligned run needs. hw/tpu/tpu_beat_splitter.sv says why."""
     if max(sources[-1], targets[-1]) + run <= bus:
         return 1
     return max(ceil_div((target - source) % bus + source + run, bus) for source in sources for target in targets)

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
-from accy.dialects.tpu.kernels import ACROSS, DEPTH, DOWN, LANE, TAP_ACROSS, TAP_DOWN
+from accy.dialects.tpu.kernels import DEPTH, KH, KW, LANE, H, W
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling import images
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, lay_out
@@ -48,21 +48,21 @@ class ConvWriter:
         self.epilogue = epilogue.writer(layer, sizes, from_source=False)
         assert self.epilogue.sums is not None
         self.sums = self.epilogue.sums
-        self.keeps = sizes[TAP_DOWN:] == kernel.reduce
+        self.keeps = sizes[KH:] == kernel.reduce
         self._whole = tuple(Tile(0, size) for size in kernel.reduce)
         fired("filters kept" if plan.filters_outer else "image kept", self.keeps)
-        fired("taps cut", sizes[TAP_DOWN:DEPTH] != kernel.reduce[:2])
+        fired("taps cut", sizes[KH:DEPTH] != kernel.reduce[:2])
 
     def write(self) -> None:
         layer, shape, sizes = self.layer, self.kernel.shape, self.plan.sizes
-        for batch in layer.nest(shape[:DOWN], sizes[:DOWN]):
+        for batch in layer.nest(shape[:H], sizes[:H]):
             if self.plan.filters_outer:
                 for filters in layer.tiles(shape[LANE], sizes[LANE]):
                     self.keep_filters(batch, filters)
-                    for pixels in layer.nest(shape[DOWN:LANE], sizes[DOWN:LANE]):
+                    for pixels in layer.nest(shape[H:LANE], sizes[H:LANE]):
                         self.tile((*batch, *pixels, filters))
                 continue
-            for pixels in layer.nest(shape[DOWN:LANE], sizes[DOWN:LANE]):
+            for pixels in layer.nest(shape[H:LANE], sizes[H:LANE]):
                 for filters in layer.tiles(shape[LANE], sizes[LANE], peel=self.keeps):
                     self.tile((*batch, *pixels, filters))
 
@@ -72,7 +72,7 @@ class ConvWriter:
 
     def tile(self, outer: tuple[Tile, ...]) -> None:
         self.layer.rotate(self.sums.buffer)
-        for inner in self.layer.nest(self.kernel.reduce, self.plan.sizes[TAP_DOWN:], peel=True):
+        for inner in self.layer.nest(self.kernel.reduce, self.plan.sizes[KH:], peel=True):
             tiles = outer + inner
             # Weights first: they seldom wait for the layer before, and loads run in order.
             if not (self.keeps and self.plan.filters_outer):
@@ -87,14 +87,16 @@ class ConvWriter:
         self.layer.rotate(self.weights.buffer)
         self.weights.load(self.layer, tiles)
 
-    def _matrix(self, tiles: Tiles, image_feed: isa.Feed, weight_feed: isa.Feed, *, accumulate: bool) -> None:
+    def _matrix(
+        self, tiles: Tiles, image_feed: isa.OperandFormat, weight_feed: isa.OperandFormat, *, accumulate: bool
+    ) -> None:
         array = self.layer.hardware.array
 
         def steps(*axes: int) -> list[Step]:
             return [Step(axis, tiles[axis].size) for axis in axes if tiles[axis].size > 1]
 
         depth, filters = (Step(axis, ceil_div(tiles[axis].size, array), array) for axis in (DEPTH, LANE))
-        rows, reduced = steps(ACROSS, DOWN) or [Step(ACROSS, 1)], [depth, *steps(TAP_ACROSS, TAP_DOWN)]
+        rows, reduced = steps(W, H) or [Step(W, 1)], [depth, *steps(KW, KH)]
         walk, fill = [*rows, *reduced, *[filters] * (filters.count > 1)], self.kernel.fill >> 8 * image_feed.limb
         job = isa.Matrix(
             tuple(step.count for step in walk),
@@ -105,9 +107,9 @@ class ConvWriter:
             row_axes=len(rows),
             reduce_axes=len(reduced),
             accumulate=accumulate,
-            trim=-tiles[DEPTH].size % array,
-            lhs_feed=image_feed,
-            rhs_feed=weight_feed,
+            masked_lanes=-tiles[DEPTH].size % array,
+            lhs_format=image_feed,
+            rhs_format=weight_feed,
             rhs_pitch=self.weights.strides[DEPTH],
             fill=fill if image_feed is self.kernel.image_limbs[-1] else fill % 256,
             **self.bounds,

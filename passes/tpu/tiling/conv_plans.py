@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from accy.dialects.tpu import kernels
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES, Bank, Unit
-from accy.dialects.tpu.kernels import ACROSS, DEPTH, DOWN, LANE, TAP_DOWN
+from accy.dialects.tpu.kernels import DEPTH, KH, LANE, H, W
 from accy.dialects.tpu.timing import pipeline_cycles
 from accy.dialects.views import View
 from accy.passes.tpu.tiling import images
@@ -82,9 +82,7 @@ class ConvTiler:
             for taps in images.tap_tiles(kernel):
                 fitting = [sizes for depth in depths if self._fits(sizes := (*tile, *taps, depth))]
                 for sizes in fitting:
-                    yield from (
-                        Plan(sizes, each) for each in (orders if sizes[TAP_DOWN:] == kernel.reduce else orders[-1:])
-                    )
+                    yield from (Plan(sizes, each) for each in (orders if sizes[KH:] == kernel.reduce else orders[-1:]))
                 if fitting:
                     break
 
@@ -100,16 +98,16 @@ class ConvTiler:
         """
         kernel, hardware, sizes, array = self.kernel, self.hardware, plan.sizes, self.hardware.array
         counts = [*map(ceil_div, kernel.shape + kernel.reduce, sizes)]
-        tiles, steps, taps = math.prod(counts[:TAP_DOWN]), math.prod(counts[TAP_DOWN:]), sizes[TAP_DOWN:DEPTH]
-        matrix = math.prod(kernel.shape[:DOWN]) * self._row_cycles(sizes) * self._passes
+        tiles, steps, taps = math.prod(counts[:KH]), math.prod(counts[KH:]), sizes[KH:DEPTH]
+        matrix = math.prod(kernel.shape[:H]) * self._row_cycles(sizes) * self._passes
 
-        pixels = sizes[DOWN] * sizes[ACROSS]
+        pixels = sizes[H] * sizes[W]
         image = images.image_beats(kernel, sizes, hardware)
         weights = math.prod(taps) * sizes[DEPTH] * self._beats(kernel.weights, sizes[LANE], LANE)
         image_laps = counts[LANE] if steps == 1 and not plan.filters_outer else 1
-        weight_laps = counts[DOWN] * counts[ACROSS] if steps == 1 and plan.filters_outer else 1
+        weight_laps = counts[H] * counts[W] if steps == 1 and plan.filters_outer else 1
         operands = sum(
-            self._beats(view, sizes[LANE], LANE) * (pixels if any(view.strides[DOWN:LANE]) else 1)
+            self._beats(view, sizes[LANE], LANE) * (pixels if any(view.strides[H:LANE]) else 1)
             for view in self.epilogue.loaded
         )
         loads = tiles * (steps * (image / image_laps + weights / weight_laps) + operands)
@@ -129,7 +127,7 @@ class ConvTiler:
         """For all pixels to pass one tile of weights, which takes no less time than the weights do."""
         down, across = (
             [(size, extent // size), (extent % size, extent % size > 0)]
-            for extent, size in zip(self.kernel.shape[DOWN:LANE], sizes[DOWN:LANE], strict=True)
+            for extent, size in zip(self.kernel.shape[H:LANE], sizes[H:LANE], strict=True)
         )
         return sum(max(tall * wide, self.hardware.array) * m * n for tall, m in down for wide, n in across)
 

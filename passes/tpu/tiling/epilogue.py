@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from accy.dialects.tpu import isa
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Alu, Bank, Element, Other, Scale
+from accy.dialects.tpu.isa import Alu, Bank, Element, OperandSource, ScaleSource
 from accy.dialects.tpu.kernels import Kernel, Stage
 from accy.dialects.views import View
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out, splat_or
@@ -43,7 +43,7 @@ class _Pass:
     scale: View | None = None
 
     def take(self, stage: Stage, per_channel: bool) -> bool:
-        if stage.requant and not stage.blend:
+        if stage.requant and not stage.quantised_add:
             return self._requant(stage, stage.requant, per_channel)
         if stage.op in (Alu.MIN, Alu.MAX) and not (stage.view or stage.same):
             return self._clamp(min if stage.op is Alu.MIN else max, stage.immediate)
@@ -52,11 +52,11 @@ class _Pass:
             return True
         if self.reached >= _Reached.ALU or not self._take_stream(stage.view):
             return False
-        other = Other.STREAM if stage.view else Other.SAME if stage.same else Other.IMMEDIATE
+        other = OperandSource.STREAM if stage.view else OperandSource.SAME if stage.same else OperandSource.IMMEDIATE
         self.fields |= {"op": stage.op, "other": other, "immediate": stage.immediate}
         self.reached = _Reached.ALU
         if stage.requant:
-            self.fields["blend"] = stage.blend
+            self.fields["quantised_add"] = stage.quantised_add
             self._saturate(stage.requant)
         return True
 
@@ -85,7 +85,11 @@ class _Pass:
             return False
         self.scale = stage.view if per_channel else None
         self.fields |= {
-            "scale_from": Scale.CHANNEL if per_channel else Scale.STREAM if stage.view else Scale.IMMEDIATE,
+            "scale_from": ScaleSource.CHANNEL
+            if per_channel
+            else ScaleSource.STREAM
+            if stage.view
+            else ScaleSource.IMMEDIATE,
             "scale": stage.immediate % (1 << 32),
             "zero": stage.zero,
         }
@@ -197,7 +201,7 @@ class EpilogueWriter:
 
     def accumulate(self, tiles: Tiles, source: Source, op: Alu | None) -> None:
         """Fold `source` into the accumulators with `op`, or with None start them from it."""
-        fields = {"op": op, "other": Other.STREAM} if op else {"from_stream": True}
+        fields = {"op": op, "other": OperandSource.STREAM} if op else {"from_stream": True}
         self._vector(tiles, _Pass(fields=fields), source, self.sums)
 
     def finish(self, tiles: Tiles, source: Source | None = None) -> None:

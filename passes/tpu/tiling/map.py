@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from accy.dialects.tpu import kernels
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import AXIS_COUNT, Alu, Bank, Fold
+from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Alu, Bank, Reduction
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out, splat_or
 from accy.passes.tpu.tiling.epilogue import Epilogue, Source
 from accy.passes.tpu.tiling.nest import LayerWriter, Tiles, balanced
@@ -31,7 +31,7 @@ class MapTiler:
         self.epilogue = Epilogue(kernel, buffers, hardware)
         self.extents = kernel.shape + kernel.reduce
         self.rank = len(kernel.shape)
-        self.source_lane = len(self.extents) - 1 if kernel.across else self.rank - 1
+        self.source_lane = len(self.extents) - 1 if kernel.cross_lane else self.rank - 1
 
     def default_plan(self) -> Shape:
         return self._largest(SHARES[0])
@@ -58,7 +58,7 @@ class MapTiler:
         for axis in order:
             extent = self.extents[axis]
             granule = sizes[axis] if sizes[axis] in (array, extent) else 1
-            options = range(sizes[axis], min(round_up(extent, granule), AXIS_COUNT // 2) + 1, granule)
+            options = range(sizes[axis], min(round_up(extent, granule), MAX_TRIP_COUNT // 2) + 1, granule)
             if axis == lane and sizes[axis] < min(array, extent):
                 break
 
@@ -77,7 +77,7 @@ class MapTiler:
 
     def _source_layout(self, sizes: Sequence[int]) -> ChipLayout:
         sizes, lane, view = list(sizes), self.rank - 1, self.kernel.source
-        if self.kernel.across and sizes[lane] > self.hardware.array:
+        if self.kernel.cross_lane and sizes[lane] > self.hardware.array:
             # Each vector of results is made from a full set of rows.
             sizes[lane] = round_up(sizes[lane], self.hardware.array)
         return lay_out(view, sizes, splat_or(view, self.source_lane), self.hardware)
@@ -93,7 +93,7 @@ class MapTiler:
             block = Block(kernel.source, self.home, layer.buffer("source", Bank.OPERAND, layout.bytes), layout.strides)
         at_once = sizes[rank:] == kernel.reduce
         epilogue = self.epilogue.writer(layer, sizes, from_source=at_once)
-        combine = Alu.MAX if kernel.fold is Fold.MAX else Alu.ADD
+        combine = Alu.MAX if kernel.reduction is Reduction.MAX else Alu.ADD
         for outer in layer.nest(kernel.shape, sizes[:rank]):
             if epilogue.sums:
                 layer.rotate(epilogue.sums.buffer)
@@ -114,14 +114,14 @@ class MapTiler:
         array, lane, kernel = self.hardware.array, self.source_lane, self.kernel
         walk = [Step(axis, tiles[axis].size) for axis in reversed(range(self.rank, len(tiles))) if axis != lane]
         walk = [step for step in walk if step.count > 1]
-        fields: dict[str, Any] = {"fold": kernel.fold, "fold_axes": len(walk) + kernel.across}
-        if kernel.across:
+        fields: dict[str, Any] = {"reduction": kernel.reduction, "reduce_axes": len(walk) + kernel.cross_lane}
+        if kernel.cross_lane:
             size = tiles[lane].size
             walk = [
                 Step(lane, ceil_div(size, array), array),
                 *walk,
                 Step(self.rank - 1, min(tiles[self.rank - 1].size, array)),
             ]
-            fill = DType.I32.range.low if kernel.fold is Fold.MAX and size % array else 0
-            fields |= {"across": True, "trim": -size % array, "fill": fill}
+            fill = DType.I32.range.low if kernel.reduction is Reduction.MAX and size % array else 0
+            fields |= {"cross_lane": True, "masked_lanes": -size % array, "fill": fill}
         return Source(block, lane, walk, fields)

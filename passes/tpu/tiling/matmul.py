@@ -131,8 +131,8 @@ class MatmulWriter:
             self._load(self.rhs, tiles, parts, first_lap=rows.first)
             self._load(self.lhs, tiles, parts, first_lap=columns.first)
             for part in parts:
-                for lhs_feed, rhs_feed in self.kernel.products:
-                    self._matrix(tiles, part, lhs_feed, rhs_feed, accumulate=part[:-1] in started)
+                for lhs_format, rhs_format in self.kernel.products:
+                    self._matrix(tiles, part, lhs_format, rhs_format, accumulate=part[:-1] in started)
                     started.add(part[:-1])
         for block in (self.rhs, self.lhs):
             if not started and block.moves and not block.whole:
@@ -182,8 +182,8 @@ class MatmulWriter:
         self,
         tiles: Tiles,
         part: Tiles,
-        lhs_feed: isa.Feed,
-        rhs_feed: isa.Feed,
+        lhs_format: isa.OperandFormat,
+        rhs_format: isa.OperandFormat,
         *,
         accumulate: bool,
         clears: bool = False,
@@ -203,10 +203,10 @@ class MatmulWriter:
             rhs=self.rhs.address(tiles, walk, part),
             accumulator=self.sums.address(tiles, walk, part),
             accumulate=accumulate,
-            trim=array if clears else -depth.size % array,
+            masked_lanes=array if clears else -depth.size % array,
             lhs_bank=self.lhs.bank,
-            lhs_feed=lhs_feed,
-            rhs_feed=rhs_feed,
+            lhs_format=lhs_format,
+            rhs_format=rhs_format,
             rhs_pitch=self.rhs.strides[shape.column if self.kernel.transposed else shape.depth],
             transposed=self.kernel.transposed,
         )

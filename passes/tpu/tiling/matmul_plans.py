@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
-from accy.dialects.tpu.isa import AXIS_COUNT
+from accy.dialects.tpu.isa import MAX_TRIP_COUNT
 from accy.passes.tpu.tiling.matmul import MatmulShape, MatmulWriter, Plan
 from accy.passes.tpu.tiling.matmul_estimate import estimate
 from accy.passes.tpu.tiling.nest import LayerWriter, balanced
@@ -59,7 +59,7 @@ class MatmulTiler(MatmulShape):
         batched = math.prod(self.extents[: self.row]) > 1
 
         def options(extent: int) -> list[int]:
-            return sorted({balanced(extent, min(vectors * array, AXIS_COUNT), array) for vectors in VECTORS})
+            return sorted({balanced(extent, min(vectors * array, MAX_TRIP_COUNT), array) for vectors in VECTORS})
 
         row_options = {*options(rows), *(balanced(rows, size) for size in (*options(rows), 2, array // 2))}
         for tile_rows, tile_columns in product(sorted(row_options), options(columns)):

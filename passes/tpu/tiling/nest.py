@@ -80,7 +80,7 @@ class LayerWriter:
 
     @contextmanager
     def _loop(self, count: int) -> Iterator[int]:
-        loop, outside = ops.Loop.of(ops.Trips(count), location=self._layer.location), self._block
+        loop, outside = ops.Loop.of(ops.TripCount(count), location=self._layer.location), self._block
         outside.add_op(loop)
         self._block, self._depth = loop.body, self._depth + 1
         yield self._depth - 1

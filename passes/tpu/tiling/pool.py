@@ -8,8 +8,8 @@ from xdsl.ir import SSAValue
 
 from accy.dialects.tpu import kernels
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Alu, Bank, Fold
-from accy.dialects.tpu.kernels import ACROSS, DOWN, LANE, TAP_ACROSS, TAP_DOWN
+from accy.dialects.tpu.isa import Alu, Bank, Reduction
+from accy.dialects.tpu.kernels import KH, KW, LANE, H, W
 from accy.passes.tpu.tiling import images
 from accy.passes.tpu.tiling.blocks import Block, Step
 from accy.passes.tpu.tiling.epilogue import Epilogue, Source
@@ -24,10 +24,10 @@ VECTORS = (1, 4, 16)
 
 def pooled(kernel: kernels.Pool, block: Block, tiles: Tiles) -> Source:
     """The maximum of `block` over the taps of `tiles`."""
-    walk = [Step(axis, tiles[axis].size) for axis in (TAP_ACROSS, TAP_DOWN) if tiles[axis].size > 1]
+    walk = [Step(axis, tiles[axis].size) for axis in (KW, KH) if tiles[axis].size > 1]
     window, bounds = images.window_of(kernel, block.home)
     fill = {"fill": DType.I32.range.low} if window else {}
-    return Source(block, LANE, walk, {"fold": Fold.MAX, "fold_axes": len(walk), **bounds, **fill}, window)
+    return Source(block, LANE, walk, {"reduction": Reduction.MAX, "reduce_axes": len(walk), **bounds, **fill}, window)
 
 
 class PoolTiler:
@@ -53,12 +53,12 @@ class PoolTiler:
         return [self.default_plan()]
 
     def _fits(self, sizes: Shape) -> bool:
-        return self.epilogue.fits(sizes[:TAP_DOWN], 2, images.image_layout(self.kernel, sizes, self.hardware).bytes)
+        return self.epilogue.fits(sizes[:KH], 2, images.image_layout(self.kernel, sizes, self.hardware).bytes)
 
     def estimate(self, sizes: Shape) -> float:
         kernel, hardware = self.kernel, self.hardware
         tiles = math.prod(map(ceil_div, kernel.shape + kernel.reduce, sizes))
-        steps = sizes[DOWN] * sizes[ACROSS] * ceil_div(sizes[LANE], hardware.array) * math.prod(sizes[TAP_DOWN:])
+        steps = sizes[H] * sizes[W] * ceil_div(sizes[LANE], hardware.array) * math.prod(sizes[KH:])
         load = images.image_beats(kernel, sizes, hardware)
         return tiles * max(steps + TILE_CYCLES, load, hardware.latency) + min(steps, load)
 
@@ -67,12 +67,12 @@ class PoolTiler:
 
     def write(self, layer: LayerWriter, sizes: Shape) -> None:
         kernel, image = self.kernel, images.Image(self.kernel, self.home, layer, Bank.OPERAND, sizes)
-        at_once = sizes[TAP_DOWN:] == kernel.reduce
+        at_once = sizes[KH:] == kernel.reduce
         epilogue = self.epilogue.writer(layer, sizes, from_source=at_once)
-        for outer in layer.nest(kernel.shape, sizes[:TAP_DOWN]):
+        for outer in layer.nest(kernel.shape, sizes[:KH]):
             if epilogue.sums:
                 layer.rotate(epilogue.sums.buffer)
-            for taps in layer.nest(kernel.reduce, sizes[TAP_DOWN:], peel=True):
+            for taps in layer.nest(kernel.reduce, sizes[KH:], peel=True):
                 image.load(tiles := outer + taps)
                 source = pooled(kernel, image.block, tiles)
                 if at_once:

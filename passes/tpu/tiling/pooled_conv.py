@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Address, Bank
-from accy.dialects.tpu.kernels import ACROSS, DOWN, LANE
+from accy.dialects.tpu.kernels import LANE, H, W
 from accy.dialects.views import View
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling import images
@@ -40,23 +40,23 @@ class Pair(NamedTuple):
     @property
     def shared_rows(self) -> int:
         """Of the convolution, between one row of windows and the next."""
-        slide = self.pool.slides[0]
+        slide = self.pool.window_dims[0]
         return slide.dilated_size(self.pool.reduce[0]) - slide.stride
 
     @property
     def can_fuse(self) -> bool:
         """A band may have rows that the convolution does not, which only operands that ignore the row can take."""
-        conv, pool, slide = self.conv, self.pool, self.pool.slides[0]
+        conv, pool, slide = self.conv, self.pool, self.pool.window_dims[0]
         is_whole = pool.image == replace(conv.output, buffer=pool.image.buffer)
-        is_whole &= (*pool.shape[:DOWN], *pool.sizes, pool.shape[LANE]) == conv.shape
-        by_row = any(view.strides[DOWN] for view in conv.stage_views)
-        is_short = conv.reach(0) + 2 * self.spare_rows * conv.slides[0].stride < isa.WINDOW_SIDE
+        is_whole &= (*pool.shape[:H], *pool.sizes, pool.shape[LANE]) == conv.shape
+        by_row = any(view.strides[H] for view in conv.stage_views)
+        is_short = conv.input_extent(0) + 2 * self.spare_rows * conv.window_dims[0].stride < isa.WINDOW_SIDE
         return is_whole and is_short and not by_row and 0 <= self.shared_rows <= slide.stride + slide.low
 
     @property
     def spare_rows(self) -> int:
         pool = self.pool
-        return max(pool.slides[0].low, pool.reach(0) - pool.slides[0].low - pool.sizes[0])
+        return max(pool.window_dims[0].low, pool.input_extent(0) - pool.window_dims[0].low - pool.sizes[0])
 
 
 class PooledConvTiler:
@@ -64,7 +64,7 @@ class PooledConvTiler:
         self, pair: Pair, buffers: Sequence[SSAValue], pool_buffers: Sequence[SSAValue], hardware: Hardware, free: range
     ) -> None:
         """`free` is a stretch of the resident bank that nothing else has."""
-        self.pair, self.hardware, self.free, self.stride = pair, hardware, free, pair.pool.slides[0].stride
+        self.pair, self.hardware, self.free, self.stride = pair, hardware, free, pair.pool.window_dims[0].stride
         self.conv = ConvTiler(pair.conv, buffers, hardware, kept=True)
         self.epilogue = Epilogue(pair.pool, pool_buffers, hardware)
 
@@ -77,8 +77,8 @@ class PooledConvTiler:
         if self.epilogue.loaded or len(self.epilogue.passes(from_source=True)) > 1:
             return []
         tiles = [
-            (1, 1, rows, balanced(conv.shape[ACROSS], max(1, self.conv.most_pixels(width) // rows >> shift)), width)
-            for rows in (self.stride * each for each in BANDS if pool.shape[DOWN] % each == 0)
+            (1, 1, rows, balanced(conv.shape[W], max(1, self.conv.most_pixels(width) // rows >> shift)), width)
+            for rows in (self.stride * each for each in BANDS if pool.shape[H] % each == 0)
             for width in self.conv.widths(conv.shape[LANE])
             for shift in (0, 1)
         ]
@@ -86,20 +86,20 @@ class PooledConvTiler:
         return self.conv.finalists(plans, self.estimate)
 
     def _pool_sizes(self, sizes: Shape) -> Shape:
-        return 1, 1, sizes[DOWN] // self.stride, self.pair.pool.shape[ACROSS], sizes[LANE]
+        return 1, 1, sizes[H] // self.stride, self.pair.pool.shape[W], sizes[LANE]
 
     def _strides(self, sizes: Shape) -> tuple[int, int, int]:
         """Of the band: down, across, and from one channel to the next."""
         size = self.pair.conv.output.dtype.size
         pixel = round_up(sizes[LANE], self.hardware.array) * size
-        return pixel * self.pair.conv.shape[ACROSS], pixel, size
+        return pixel * self.pair.conv.shape[W], pixel, size
 
     def _band_bytes(self, sizes: Shape) -> int:
-        return round_up((self.pair.shared_rows + sizes[DOWN]) * self._strides(sizes)[0], self.hardware.line_bytes)
+        return round_up((self.pair.shared_rows + sizes[H]) * self._strides(sizes)[0], self.hardware.line_bytes)
 
     def _fits(self, sizes: Shape) -> bool:
         result, row = self.epilogue.needs(self._pool_sizes(sizes)).result, self._strides(sizes)[0]
-        is_walkable = row // self.hardware.array <= isa.AXIS_COUNT
+        is_walkable = row // self.hardware.array <= isa.MAX_TRIP_COUNT
         return (
             is_walkable
             and self._band_bytes(sizes) <= len(self.free)
@@ -108,17 +108,17 @@ class PooledConvTiler:
 
     def estimate(self, plan: Plan) -> float:
         conv, pool = self.pair
-        vectors = math.prod(conv.shape[:DOWN]) * ceil_div(conv.shape[LANE], self.hardware.array)
-        moved = pool.shape[DOWN] * self.stride // plan.sizes[DOWN] * self.pair.shared_rows * conv.shape[ACROSS]
-        pooling = vectors * (math.prod(pool.shape[DOWN:LANE] + pool.reduce) + moved)
+        vectors = math.prod(conv.shape[:H]) * ceil_div(conv.shape[LANE], self.hardware.array)
+        moved = pool.shape[H] * self.stride // plan.sizes[H] * self.pair.shared_rows * conv.shape[W]
+        pooling = vectors * (math.prod(pool.shape[H:LANE] + pool.reduce) + moved)
         # The tiles of a band share one loop, and so one wait, which for the first of them includes the last pool.
-        is_hidden = plan.sizes[ACROSS] == conv.shape[ACROSS]
+        is_hidden = plan.sizes[W] == conv.shape[W]
         return self.conv.estimate(plan, pooling) if is_hidden else self.conv.estimate(plan) + pooling
 
     def write(self, layer: LayerWriter, plan: Plan) -> None:
         fired("pool in the drain")
         (conv, pool), sizes, shared = self.pair, plan.sizes, self.pair.shared_rows
-        (row, pixel, size), slides = self._strides(sizes), pool.slides
+        (row, pixel, size), slides = self._strides(sizes), pool.window_dims
         band = layer.buffer("band", Bank.RESIDENT, self._band_bytes(sizes), self.free.start)
         writer = ConvWriter(conv, self.conv.buffers, self.conv.epilogue, layer, plan)
         epilogue = self.epilogue.writer(layer, self._pool_sizes(sizes), from_source=True)
@@ -127,25 +127,23 @@ class PooledConvTiler:
 
         def make(outer: tuple[Tile, ...], rows: Tile, filters: Tile, at: int) -> None:
             """Some of the convolution's rows, from row `at` of the band on."""
-            place = (0, 0, row, pixel, size), at * row, frozenset([ACROSS])
+            place = (0, 0, row, pixel, size), at * row, frozenset([W])
             writer.epilogue.output = Block(conv.output, band, band, *place)
-            for columns in layer.tiles(conv.shape[ACROSS], sizes[ACROSS]):
+            for columns in layer.tiles(conv.shape[W], sizes[W]):
                 writer.tile((*outer, rows, columns, filters))
 
-        for batch in layer.nest(conv.shape[:DOWN], sizes[:DOWN]):
+        for batch in layer.nest(conv.shape[:H], sizes[:H]):
             for filters in layer.tiles(conv.shape[LANE], sizes[LANE]):
                 writer.keep_filters(batch, filters)
                 if (ahead := shared - slides[0].low) > 0:
                     make(batch, Tile(0, ahead), filters, slides[0].low)
-                for rows in layer.tiles(pool.shape[DOWN], sizes[DOWN] // self.stride):
-                    make(
-                        batch, rows._replace(start=rows.start * self.stride + ahead, size=sizes[DOWN]), filters, shared
-                    )
+                for rows in layer.tiles(pool.shape[H], sizes[H] // self.stride):
+                    make(batch, rows._replace(start=rows.start * self.stride + ahead, size=sizes[H]), filters, shared)
                     taps = (Tile(0, each) for each in pool.reduce)
-                    tiles = (*batch, rows, Tile(0, pool.shape[ACROSS]), filters, *taps)
+                    tiles = (*batch, rows, Tile(0, pool.shape[W]), filters, *taps)
                     epilogue.finish(tiles, pooled(pool, windows, tiles))
-                    if shared and sizes[DOWN] < pool.shape[DOWN] * self.stride:
-                        self._move_up(layer, band, row, sizes[DOWN])
+                    if shared and sizes[H] < pool.shape[H] * self.stride:
+                        self._move_up(layer, band, row, sizes[H])
 
     def _move_up(self, layer: LayerWriter, band: SSAValue, row_bytes: int, rows: int) -> None:
         dtype = self.pair.conv.output.dtype

@@ -11,7 +11,7 @@ from accy.dialects.locations import label_of
 from accy.dialects.tensors import Elements
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import OPERAND_BITS, OPERAND_RANGE, Feed, Fold
+from accy.dialects.tpu.isa import OPERAND_BITS, OPERAND_RANGE, OperandFormat, Reduction
 from accy.dialects.tpu.kernels import Stage
 from accy.dialects.views import View
 from accy.passes.layouts import Space, Strided, Tensor
@@ -32,15 +32,15 @@ class Link(NamedTuple):
     operand: Tensor | None = None
 
 
-def limbs(tensor: Tensor, offset: int = 0) -> tuple[Feed, ...]:
+def limbs(tensor: Tensor, offset: int = 0) -> tuple[OperandFormat, ...]:
     """The fewest 8-bit pieces that make up each element. A wide element's top piece has a ninth, sign bit."""
     dtype = tensor.layout.dtype
     if tensor.range.plus(offset).within(OPERAND_RANGE) or dtype.size == 1:
         wrapped = (offset - OPERAND_RANGE.low) % (1 << OPERAND_BITS) + OPERAND_RANGE.low
-        return (Feed(wide=dtype.size > 1, signed=dtype is not DType.U8, offset=wrapped),)
+        return (OperandFormat(wide=dtype.size > 1, signed=dtype is not DType.U8, offset=wrapped),)
     magnitude_bits = max(tensor.range.high, ~tensor.range.low).bit_length()
     count = round_up(magnitude_bits, 8) // 8
-    return tuple(Feed(wide=True, limb=limb, signed=limb == count - 1) for limb in range(count))
+    return tuple(OperandFormat(wide=True, limb=limb, signed=limb == count - 1) for limb in range(count))
 
 
 @dataclass
@@ -80,7 +80,7 @@ class KernelBuilder:
         op.location = self.origin.location
         self.block.add_op(op)
 
-    def map(self, source: Tensor, links: Sequence[Link], output: Tensor, fold: Fold = Fold.NONE) -> None:
+    def map(self, source: Tensor, links: Sequence[Link], output: Tensor, reduction: Reduction = Reduction.NONE) -> None:
         """With a fold, `source` has the output's axes and then those to reduce."""
         others = [output, *(link.operand for link in links if link.operand)]
         shape, reduce, buffers, (source_view, output_view, *views) = Space.of_map(source, others)
@@ -91,7 +91,7 @@ class KernelBuilder:
             stages=stages_of(links, views),
             output=output_view,
             source=source_view,
-            fold=fold if reduce else Fold.NONE,
+            reduction=reduction if reduce else Reduction.NONE,
         )
         self.add(ops.Map.of(record, buffers))
 

@@ -35,7 +35,7 @@ class Places:
         # The operations that the host does as it copies an input.
         self.absorbed: set[Operation] = set()
         # The floats that lie in memory as the integers from which the host will make them.
-        self.dequantised: dict[SSAValue, ops.HostStep] = {}
+        self.dequantised: dict[SSAValue, ops.HostConversion] = {}
         self._from_host: set[SSAValue] = set()
         self._copies: dict[tuple[Tensor, Strided], Tensor] = {}
 
@@ -161,8 +161,8 @@ def _before(layout: Strided, moves: Sequence[tiny.TinyOp]) -> Strided | None:
     return layout.before(moves[transposes[0] :]) if transposes else layout
 
 
-def _host_step(op: tiny.Quantise | tiny.Dequantise) -> ops.HostStep:
-    return ops.HostStep(label_of(op)["name"], op.record)
+def _host_step(op: tiny.Quantise | tiny.Dequantise) -> ops.HostConversion:
+    return ops.HostConversion(label_of(op)["name"], op.record)
 
 
 def _integers_behind(value: SSAValue) -> DType:

@@ -6,7 +6,7 @@ from typing import Any
 
 from accy.dialects import tiny
 from accy.dialects.tpu import ops
-from accy.dialects.tpu.isa import OPERAND_RANGE, WINDOW_SIDE, Feed
+from accy.dialects.tpu.isa import OPERAND_RANGE, WINDOW_SIDE, OperandFormat
 from accy.dialects.views import View
 from accy.passes.layouts import Space, Strided, Tensor
 from accy.passes.rewrites import Rewrites
@@ -33,7 +33,7 @@ class Windows:
         """Those are already arranged."""
         op, image, slides = self.op, *self._image()
         taps = (1, *(axis.taps for axis in op.axes))[-2:]
-        fields: dict[str, Any] = {"shape": output.layout.shape, "sizes": image.layout.shape[2:4], "slides": slides}
+        fields: dict[str, Any] = {"shape": output.layout.shape, "sizes": image.layout.shape[2:4], "window_dims": slides}
         tensors = [image, output, *(link.operand for link in links if link.operand)]
         if isinstance(op, tiny.MaxPool):
             buffers, (image_view, output_view, *views) = _views(tensors)
@@ -50,7 +50,7 @@ class Windows:
                 "macs": op.macs,
             }
         fields |= self.build.label | {"image": image_view, "output": output_view}
-        kind: type[ops.SlidingOp] = ops.Pool if isinstance(op, tiny.MaxPool) else ops.Conv
+        kind: type[ops.WindowOp] = ops.Pool if isinstance(op, tiny.MaxPool) else ops.Conv
         self.build.add(kind.of(kind.record_type(stages=stages_of(links, views), **fields), buffers))
 
     def _image(self) -> tuple[Tensor, tuple[tiny.WindowDim, ...]]:
@@ -82,7 +82,7 @@ class Windows:
         rows = Strided.rows(DType.narrowest(like.range), tuple(shape[axis] for axis in order))
         return Tensor(self.build.buffer(rows), rows, like.range).transposed([*map(order.index, range(len(order)))])
 
-    def _weights(self, op: tiny.Conv, taps: Shape) -> tuple[Tensor, tuple[Feed, ...]]:
+    def _weights(self, op: tiny.Conv, taps: Shape) -> tuple[Tensor, tuple[OperandFormat, ...]]:
         """Over the kernel's axes."""
         weights, offset = self.places[op.operands[1]], 0
         (low, high), constant = weights.range, self.places.ranges[op.operands[1]].constant

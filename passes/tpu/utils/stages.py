@@ -4,7 +4,7 @@ from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.dialects.tpu.isa import BLEND_BITS, Alu, Blend
+from accy.dialects.tpu.isa import QUANTISED_ADD_BITS, Alu, QuantisedAdd
 from accy.dialects.tpu.kernels import Stage
 from accy.support.dtypes import DType
 
@@ -28,8 +28,8 @@ def stage_of(op: tiny.TinyOp, running: SSAValue) -> Stage | None:
         case tiny.Requant():
             return Stage(requant=op.spec.dtype, zero=op.record.zero)
         case tiny.RequantAdd():
-            blend = Blend(*op.record.fixed_point, swapped=op.operands[0] is not running)
-            return Stage(Alu.REQUANT_ADD, op.spec.dtype, blend=blend)
+            quantised_add = QuantisedAdd(*op.record.fixed_point, swapped=op.operands[0] is not running)
+            return Stage(Alu.REQUANT_ADD, op.spec.dtype, quantised_add=quantised_add)
         case tiny.Neg():
             return Stage(Alu.SUB_FROM)
         case tiny.Abs():
@@ -48,4 +48,4 @@ def blend_bits(op: tiny.RequantAdd) -> int:
     largest = max(abs(a * left + b * right + base) for a in (0, *ends) for b in ends)
     # Each rounding to 24 bits adds less than 2^-23 of it, and the last rounding a half.
     largest += (largest >> 21) + 2 + (1 << fraction_bits >> 1)
-    return max(largest.bit_length() + 1, BLEND_BITS + 1 if max(left, right) >> BLEND_BITS - 8 else 0)
+    return max(largest.bit_length() + 1, QUANTISED_ADD_BITS + 1 if max(left, right) >> QUANTISED_ADD_BITS - 8 else 0)

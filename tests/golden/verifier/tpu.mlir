@@ -94,8 +94,8 @@ tpu.map %m {name = "k", shape = [2], output = {buffer = 0, dtype = i8, strides =
 // -----
 tpu.core
 %m = tpu.buffer {bytes = 64}
-// expected-error @below {{has a fold exactly if it reduces}}
-tpu.map %m {name = "k", shape = [2], output = {buffer = 0, dtype = i8, strides = [1]}, source = {buffer = 0, dtype = i8, strides = [1]}, fold = sum}
+// expected-error @below {{needs a reduction exactly when it has axes to reduce}}
+tpu.map %m {name = "k", shape = [2], output = {buffer = 0, dtype = i8, strides = [1]}, source = {buffer = 0, dtype = i8, strides = [1]}, reduction = sum}
 
 // -----
 tpu.core

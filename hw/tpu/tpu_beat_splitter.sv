@@ -1,6 +1,6 @@
-// Cuts a transfer into beats. Each run takes the number of beats that the instruction gives, whatever
-// its alignment, which is what keeps a transfer's time independent of its addresses.
-module tpu_run_stepper
+// Splits a DMA transfer into bus beats. Each contiguous run takes the number of beats that the instruction gives,
+// whatever its alignment, which keeps a transfer's time independent of its addresses.
+module tpu_beat_splitter
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
 #(
@@ -13,7 +13,7 @@ module tpu_run_stepper
     input  job_t              job_i,
     output logic              ready_o,
     output bank_e             bank_o,
-    // How far this job may reach on each side. A bank that the unit is not wired to has size zero.
+    // The sizes that addresses are checked against. A bank that the unit is not wired to has size zero.
     input  logic       [31:0] memory_bytes_i,
     input  logic       [31:0] bank_bytes_i,
     output report_t           report_o,
@@ -23,13 +23,13 @@ module tpu_run_stepper
     output placement_t        placement_o
 );
 
-  localparam logic [31:0] Within = BusBytes - 1;
+  localparam logic [31:0] OffsetMask = BusBytes - 1;
 
   logic busy_q;
   transfer_t transfer_q;
   logic [31:0] word_q;
   logic [19:0] beat_q;
-  streams_t at;
+  streams_t addresses;
   axis_mask_t last, unused_first;
   logic ends_run, ends_job, unused_fields;
 
@@ -38,16 +38,17 @@ module tpu_run_stepper
   assign ready_o = !busy_q || (step_i && ends_job);
   assign valid_o = busy_q && report_o.fault == FaultNone;
   assign bank_o = transfer_q.bank;
-  assign unused_fields = ^{at.b, at.c, at.d, job_i.axis_count, job_i.body[BodyBits-1:$bits(transfer_t)]};
+  assign unused_fields =
+      ^{addresses.b, addresses.c, addresses.d, job_i.axis_count, job_i.body[BodyBits-1:$bits(transfer_t)]};
 
-  tpu_walker u_walker (
+  tpu_address_generator u_address_generator (
       .clk_i,
       .start_i,
-      .walk_i (job_i.walk),
-      .step_i (step_i && ends_run),
-      .at_o   (at),
-      .first_o(unused_first),
-      .last_o (last)
+      .loop_nest_i(job_i.loop_nest),
+      .step_i     (step_i && ends_run),
+      .addresses_o(addresses),
+      .first_o    (unused_first),
+      .last_o     (last)
   );
 
   always_ff @(posedge clk_i) begin
@@ -61,7 +62,7 @@ module tpu_run_stepper
     end
   end
 
-  function automatic logic [6:0] within_beat(int offset);
+  function automatic logic [6:0] clamp_to_beat(int offset);
     return offset < 0 ? '0 : offset > int'(BusBytes) ? 7'(BusBytes) : 7'(offset);
   endfunction
 
@@ -69,25 +70,26 @@ module tpu_run_stepper
   logic whole_run, too_few_beats;
   int first_byte, end_byte;
 
-  assign source = ToChip ? at.position : 32'(at.a);
-  assign target = ToChip ? 32'(at.a) : at.position;
+  assign source = ToChip ? addresses.position : 32'(addresses.a);
+  assign target = ToChip ? 32'(addresses.a) : addresses.position;
   assign run = 32'(transfer_q.run);
   assign advance = 32'(beat_q) * BusBytes;
   assign whole_run = transfer_q.beats == 1;
 
   // Beat n of the source fills the top of target word n, and spills into the bottom of word n + 1.
-  assign target_word = ((whole_run ? target : target - (source & Within)) & ~Within) + advance;
+  assign target_word = ((whole_run ? target : target - (source & OffsetMask)) & ~OffsetMask) + advance;
   assign first_byte = int'(target - target_word);
   assign end_byte = first_byte + int'(run);
-  assign too_few_beats = end_byte > int'(BusBytes) || (whole_run && (source & Within) + run > BusBytes);
+  assign too_few_beats = end_byte > int'(BusBytes) || (whole_run && (source & OffsetMask) + run > BusBytes);
 
   // Spare beats stay on words that the run touches.
-  assign last_source_word = (source + run - 1) & ~Within;
-  assign source_o = (source & ~Within) + advance < last_source_word ? (source & ~Within) + advance : last_source_word;
-  assign placement_o.address = first_byte < int'(BusBytes) && end_byte > 0 ? target_word : target & ~Within;
-  assign placement_o.first_byte = within_beat(first_byte);
-  assign placement_o.end_byte = within_beat(end_byte);
-  assign placement_o.rotation = 6'((target - source) & Within);
+  assign last_source_word = (source + run - 1) & ~OffsetMask;
+  assign source_o =
+      (source & ~OffsetMask) + advance < last_source_word ? (source & ~OffsetMask) + advance : last_source_word;
+  assign placement_o.address = first_byte < int'(BusBytes) && end_byte > 0 ? target_word : target & ~OffsetMask;
+  assign placement_o.first_byte = clamp_to_beat(first_byte);
+  assign placement_o.end_byte = clamp_to_beat(end_byte);
+  assign placement_o.rotation = 6'((target - source) & OffsetMask);
   assign placement_o.whole_run = whole_run;
   assign placement_o.ends_job = ends_job;
 
@@ -96,7 +98,8 @@ module tpu_run_stepper
     if (busy_q) begin
       if (run == 0 || transfer_q.beats == 0 || bank_bytes_i == 0 || (ends_run && too_few_beats)) begin
         report_o.fault = FaultIllegalInstruction;
-      end else if (33'(at.position) + 33'(run) > 33'(memory_bytes_i) || 32'(at.a) + run > bank_bytes_i) begin
+      end else if (33'(addresses.position) + 33'(run) > 33'(memory_bytes_i) ||
+                   32'(addresses.a) + run > bank_bytes_i) begin
         report_o.fault = FaultBadAddress;
       end
     end

@@ -1,0 +1,40 @@
+// Turns a scratchpad line into the operands for one edge of the array: a byte of each element, plus an offset
+// that subtracts a zero point. A signed limb of a wide element has the next bit up as its sign.
+// One register stage.
+module tpu_operand_formatter
+  import tpu_isa_pkg::*;
+  import tpu_pkg::*;
+#(
+    parameter int unsigned Lanes     = 16,
+    parameter int unsigned LineBytes = 64
+) (
+    input  logic                       clk_i,
+    input  logic                       valid_i,
+    input  logic     [8*LineBytes-1:0] line_i,
+    input  logic     [           19:0] address_i,
+    input  operand_format_t            format_i,
+    // Masked-off lanes give zero. With `padding_i`, the others give `fill_i`.
+    input  logic     [      Lanes-1:0] lane_mask_i,
+    input  logic                       padding_i,
+    input  operand_t                   fill_i,
+    output operand_t [      Lanes-1:0] operands_o
+);
+
+  int unsigned narrow_vector, wide_vector;
+  assign narrow_vector = 32'(address_i) % LineBytes / Lanes;
+  assign wide_vector   = narrow_vector / 4;
+
+  for (genvar lane = 0; lane < Lanes; lane++) begin : g_lane
+    always_ff @(posedge clk_i) begin
+      if (valid_i) begin
+        logic [8:0] raw;
+        if (format_i.wide) raw = 9'(line_i[32*(Lanes*wide_vector+lane)+:32] >> 8 * format_i.limb);
+        else raw = 9'($signed(line_i[8*(Lanes*narrow_vector+lane)+:8]));
+        if (!lane_mask_i[lane]) operands_o[lane] <= '0;
+        else if (padding_i) operands_o[lane] <= fill_i;
+        else operands_o[lane] <= {format_i.is_signed && raw[8], raw[7:0]} + format_i.offset;
+      end
+    end
+  end
+
+endmodule
