@@ -18,9 +18,9 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input, Position
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
-from accy.dialects.claims import Claim, Seal
 from accy.dialects.locations import location, span_of
 from accy.dialects.ports import InputPort, OutputPort
+from accy.dialects.proofs import ContentHash, ProofMarker
 from accy.dialects.records import RecordOp
 from accy.support.diagnostics import Error, Source, Span
 
@@ -48,13 +48,13 @@ def new_context() -> Context:
 
 
 def print_module(module: ModuleOp, *, locations: bool = False) -> str:
-    claims = [op for op in module.ops if isinstance(op, Claim)]
-    seal = Seal.of(_printed(module)) if claims else Seal()
+    claims = [op for op in module.ops if isinstance(op, ProofMarker)]
+    seal = ContentHash.of(_printed(module)) if claims else ContentHash()
     for claim in claims:
         claim.record = seal
     text = _printed(module, locations)
     for claim in claims:
-        claim.record = Seal()
+        claim.record = ContentHash()
     return text
 
 
@@ -64,11 +64,11 @@ def abridged(text: str) -> str:
 
 
 def _drop_lapsed_claims(module: ModuleOp) -> None:
-    sealed = {op: op.record for op in module.ops if isinstance(op, Claim) and op.record.seal}
+    sealed = {op: op.record for op in module.ops if isinstance(op, ProofMarker) and op.record.seal}
     for claim in sealed:
-        claim.record = Seal()
+        claim.record = ContentHash()
     for claim, seal in sealed.items():
-        if seal != Seal.of(_printed(module)):
+        if seal != ContentHash.of(_printed(module)):
             module.body.block.erase_op(claim)
 
 

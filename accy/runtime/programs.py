@@ -160,7 +160,7 @@ class Program:
     def default_target(self) -> str:
         return self.artifact.target if self.artifact else driver.default_target(self.module)
 
-    def settled(self, target: Target, opt: int | None, hw: Hardware, schedule: Keys) -> tuple[Backend, Options]:
+    def resolve_options(self, target: Target, opt: int | None, hw: Hardware, schedule: Keys) -> tuple[Backend, Options]:
         """What is not given is as in the artifact that the program came from, or else the default."""
         stored, handle = self.artifact, driver.find_backend(target or self.default_target)
         usual = stored.options if stored and stored.target == handle.name else Options()
@@ -174,14 +174,14 @@ class Program:
         """A module of its own: as the program is, or after a target's passes."""
         with self.source.quoted_in_errors():
             module = self.module.clone()
-            return driver.lower(module, *self.settled(target, opt, hw, schedule)) if target else module
+            return driver.lower(module, *self.resolve_options(target, opt, hw, schedule)) if target else module
 
     @collector_paused()
     def prepare(
         self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None, label: str = ""
     ) -> Prepared:
         try:
-            handle, options = self.settled(target, opt, hw, schedule)
+            handle, options = self.resolve_options(target, opt, hw, schedule)
             lowered = driver.lower(self.module.clone(), handle, options)
         except Error as error:
             raise with_label(self.source.quoted_in(error), label) from None
@@ -201,7 +201,7 @@ class Program:
         if emulate:
             target = driver.find_backend(target or self.default_target, emulate=True)
         if stored := self.artifact:
-            handle, options = self.settled(target, opt, hw, schedule)
+            handle, options = self.resolve_options(target, opt, hw, schedule)
             if not (reason := self._unfit(stored, handle, options)):
                 suited = handle.completed(Options(options.opt)).schedule
                 if not schedule and not suited.items() <= options.schedule.items():

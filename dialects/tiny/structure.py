@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator, Pure
 
-from accy.dialects.claims import Claim
 from accy.dialects.ports import InputPort, OutputPort
+from accy.dialects.proofs import ProofMarker
 from accy.dialects.records import Empty, RecordOp
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
@@ -107,7 +107,7 @@ class Output(RecordOp[OutputName], OutputPort):
         require(len(self.record.axis_names) in (0, len(self.port.spec.shape)), 'needs a name, or "", for each axis')
 
 
-class RangesChecked(Claim):
+class RangesChecked(ProofMarker):
     """Says that the source passed the range check, which a rewritten program need not pass again."""
 
     name = "tiny.ranges_checked"

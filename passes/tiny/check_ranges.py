@@ -7,8 +7,8 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
-from accy.dialects.claims import Seal
 from accy.dialects.locations import span_of
+from accy.dialects.proofs import ContentHash
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import operations, outputs_of
 from accy.dialects.tiny.ranges import Ranges
@@ -53,7 +53,7 @@ class CheckRanges(ModulePass):
                     [WAYS_OUT],
                 )
         assert op.body.block.first_op is not None
-        op.body.block.insert_op_before(tiny.RangesChecked.of(Seal()), op.body.block.first_op)
+        op.body.block.insert_op_before(tiny.RangesChecked.of(ContentHash()), op.body.block.first_op)
 
 
 def narrow_indices(module: ModuleOp) -> None:

@@ -11,7 +11,7 @@ def layer_title(layer: Report) -> str:
     return " .. ".join(filter(None, (layer.get("first"), layer["name"])))
 
 
-def layer_edges(layers: Sequence[Report]) -> list[int]:
+def layer_boundaries(layers: Sequence[Report]) -> list[int]:
     """The cycle at which each starts, and that at which the last ends."""
     return [0, *accumulate(layer["cycles"] for layer in layers)]
 
@@ -27,6 +27,6 @@ def cycles_of(wanted: int | str, estimate: Report) -> range:
             f"there is no layer {wanted!r}{suggestion(str(wanted), set[str]().union(*names))}",
             notes=[f"give a name that --estimate lists, or a number from 0 to {len(layers) - 1}"],
         )
-    edges, (low, high) = layer_edges(layers), estimate["predicted_cycles"]
+    edges, (low, high) = layer_boundaries(layers), estimate["predicted_cycles"]
     # Where the data decides the cycles, this takes in all that the layer could be running in.
     return range(edges[found[0]], edges[found[-1] + 1] + high - low)

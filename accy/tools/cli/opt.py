@@ -206,7 +206,7 @@ class _Job:
             self._run([*[CheckRanges()] * checks, *self.passes], module)
             if self.compiles:
                 handle = find_backend(self.target or program.default_target, self.device)
-                options = program.settled(handle, self.level, self.hw, self.schedule)[1]
+                options = program.resolve_options(handle, self.level, self.hw, self.schedule)[1]
                 original = module.clone() if self.emit is Emit.ARTIFACT else module
                 self._run(handle.pipeline(module, options), module)
                 prepared = Prepared(handle, options, source, original, module, fixed_inputs=program.fixed_inputs)

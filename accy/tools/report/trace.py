@@ -8,7 +8,7 @@ from typing import Any
 
 from accy.backends.base import Report
 from accy.backends.watching import Timeline
-from accy.runtime.stages.layers import layer_edges, layer_title
+from accy.runtime.stages.layers import layer_boundaries, layer_title
 from accy.support.files import replacing
 
 
@@ -30,7 +30,7 @@ def _events(timeline: Timeline, layers: Sequence[Report], device: str) -> Iterat
         yield {"ph": "M", "pid": 1, "tid": track, "name": "thread_name", "args": {"name": name}}
         yield {"ph": "M", "pid": 1, "tid": track, "name": "thread_sort_index", "args": {"sort_index": track}}
     titles = [layer_title(layer) for layer in layers]
-    for layer, title, extent in zip(layers, titles, pairwise(layer_edges(layers)), strict=True):
+    for layer, title, extent in zip(layers, titles, pairwise(layer_boundaries(layers)), strict=True):
         yield span(1, title, *extent) | {"args": layer}
     for cause, extent in zip(timeline.causes.values, pairwise(timeline.causes.edges), strict=True):
         if (name := timeline.cause_names[cause]) != "busy":

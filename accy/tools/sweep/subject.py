@@ -31,7 +31,7 @@ class Subject:
 
     @staticmethod
     def of(program: Program, target: str, opt: int | None) -> "Subject":
-        options = program.settled(target, opt, None, None)[1]
+        options = program.resolve_options(target, opt, None, None)[1]
         base, module = core_of(target), program.module
         own = tpu.hardware_of(module) if target == "tpu" else simt.hardware_of(module) or device_of(module)
         base = type(base)(**asdict(own)) if own else base.with_settings(options.hw)

@@ -173,7 +173,7 @@ def test_the_commands_draw_valid_indices(here):
 def test_a_lookup_stays_in_its_table_and_copies_nothing(target):
     made = traced(lambda x, i: accy.gather(x, i), x=i8(300, 8), i=i32(3))
     module = made.lower()
-    for step in handle_of(target).pipeline(module, made.settled(handle_of(target), 0, None, None)[1]):
+    for step in handle_of(target).pipeline(module, made.resolve_options(handle_of(target), 0, None, None)[1]):
         step.apply(None, module)
         if step.name == "lower-to-kernel":
             break

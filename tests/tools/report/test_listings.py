@@ -19,7 +19,7 @@ output Y
 
 def explored(source, target="tpu"):
     rows = SourceRows(source.readable_source, source.module)
-    found, kernels = listings(source.module, *source.settled(handle_of(target), 2, None, None), rows)
+    found, kernels = listings(source.module, *source.resolve_options(handle_of(target), 2, None, None), rows)
     return rows, found, kernels
 
 
@@ -36,7 +36,7 @@ def test_each_listing_holds_the_ir_after_its_pass():
     source = program(TEXT)
     _, found, _ = explored(source)
     assert [each.title for each in found[1:-1]] == [
-        each.name for each in handle_of("tpu").pipeline(source.module, source.settled("tpu", 2, None, None)[1])
+        each.name for each in handle_of("tpu").pipeline(source.module, source.resolve_options("tpu", 2, None, None)[1])
     ]
     last = [line.text for line, change in zip(found[-2].lines, found[-2].changes, strict=True) if change != REMOVED]
     unsealed = [line.partition(" {seal")[0] for line in source.prepare("tpu").ir().splitlines()]

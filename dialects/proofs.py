@@ -7,14 +7,14 @@ from accy.dialects.records import RecordOp
 
 
 @dataclass(frozen=True)
-class Seal:
+class ContentHash:
     # Only text has one: a hash of the module as it was printed. Without it, the claim is the writer's own.
     seal: str = ""
 
     @staticmethod
-    def of(text: str) -> "Seal":
-        return Seal(hashlib.sha256(text.encode()).hexdigest()[:12])
+    def of(text: str) -> "ContentHash":
+        return ContentHash(hashlib.sha256(text.encode()).hexdigest()[:12])
 
 
-class Claim(RecordOp[Seal]):
-    record_type = Seal
+class ProofMarker(RecordOp[ContentHash]):
+    record_type = ContentHash
