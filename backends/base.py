@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from accy.backends.watching import UNWATCHED, Timeline, Watch
 from accy.dialects.kernel.work import Plan
-from accy.support.comparison import STRICT, Leeway
+from accy.support.comparison import STRICT, FloatMode
 from accy.support.diagnostics import UsageError
 from accy.support.dtypes import Array, DType, Port, Shape
 from accy.support.packing import packed
@@ -126,7 +126,7 @@ class Image:
 class Result:
     outputs: dict[str, Array]
     report: Report = field(default_factory=dict)
-    leeway: Leeway = STRICT
+    float_mode: FloatMode = STRICT
     timeline: Timeline | None = None
 
 

@@ -15,7 +15,7 @@ from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.tiny.expand_calls import ExpandCalls
-from accy.support.comparison import STRICT, Enclosure, Leeway
+from accy.support.comparison import STRICT, Enclosure, FloatMode
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.dtypes import Array
 
@@ -67,9 +67,9 @@ class Reference:
     def run(self, inputs: Mapping[str, Array]) -> Result:
         return Result(evaluate(self.module, inputs))
 
-    def enclosures(self, inputs: Mapping[str, Array], leeway: Leeway = STRICT) -> dict[str, Enclosure]:
+    def enclosures(self, inputs: Mapping[str, Array], float_mode: FloatMode = STRICT) -> dict[str, Enclosure]:
         """What another target may give."""
-        return enclosures(self.module, inputs, leeway)
+        return enclosures(self.module, inputs, float_mode)
 
     def estimate(self) -> Report:
         raise no_estimate("ref")

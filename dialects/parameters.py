@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from accy.support.diagnostics import UsageError, suggestion
-from accy.support.rounding import power_of_two_above
+from accy.support.rounding import next_power_of_two
 
 PORT_VALUES: dict[str, Sequence[int]] = {"latency": range(1, 1001), "bus_bytes": (4, 8, 16, 32, 64)}
 
@@ -44,4 +44,4 @@ class Parameters:
     @property
     def outstanding(self) -> int:
         """Beats in flight on each side of the port. The floor lets common latencies share one model."""
-        return max(128, power_of_two_above(self.latency + 8))
+        return max(128, next_power_of_two(self.latency + 8))

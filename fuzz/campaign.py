@@ -15,7 +15,7 @@ from accy.fuzz.targets import Run, runs_floats
 from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
 from accy.support.files import cache_folder
 from accy.support.progress import progress
-from accy.tools.jobs import Died, Workers
+from accy.tools.jobs import WorkerDied, Workers
 
 CRASH = Failure(None, "crash: the process died")
 # Another try could end the same way.
@@ -39,7 +39,7 @@ class Campaign:
         with progress("fuzzing", len(numbers)) as update:
             outcomes = workers.map(partial(try_program, self.seed, self.targets), numbers)
             for number, answer in zip(numbers, outcomes, strict=True):
-                outcome = Outcome(failure=CRASH) if isinstance(answer, Died) else answer
+                outcome = Outcome(failure=CRASH) if isinstance(answer, WorkerDied) else answer
                 self.programs += 1
                 self.runs += outcome.runs
                 for title, counts in outcome.exercised.items():
@@ -54,7 +54,7 @@ class Campaign:
         number, failure = next(iter(self.failures.items()))
         if failure.kind not in FATAL:
             finding = next(workers.map(partial(shrink, self.seed, self.targets, number), [failure]))
-            if not isinstance(finding, Died):
+            if not isinstance(finding, WorkerDied):
                 return finding
         runs = [failure.run] if failure.run else planned_runs(self.seed, number, self.targets)
         why = "It is not shrunk, since another try could end the same way."
@@ -70,7 +70,7 @@ def try_program(seed: int, targets: Sequence[str], number: int) -> Outcome:
 def replay(workers: Workers, case: Case, runs: Sequence[Run]) -> tuple[Outcome, list[str]]:
     """And if it fails, where."""
     outcome = next(workers.map(partial(try_case, case), [runs]))
-    if isinstance(outcome, Died):
+    if isinstance(outcome, WorkerDied):
         return Outcome(failure=CRASH), []
     if outcome.failure is None or outcome.failure.kind in FATAL:
         return outcome, []

@@ -28,8 +28,8 @@ from accy.runtime.driver import is_lowered
 from accy.runtime.programs import Program
 from accy.runtime.stages.artifact import Artifact
 from accy.runtime.stages.prepared import Prepared
-from accy.support.collector import collector_paused
-from accy.support.comparison import STRICT, Leeway
+from accy.support.collector import gc_paused
+from accy.support.comparison import STRICT, FloatMode
 from accy.support.diagnostics import CheckError, Error, Source
 from accy.support.dtypes import Array, DType, Interval, compact
 
@@ -43,7 +43,7 @@ def pipeline(program: Program, run: Run) -> list[ModulePass]:
     return run.handle.pipeline(program.module, run.options)
 
 
-@collector_paused()
+@gc_paused()
 def check(
     program: Program, inputs: Arrays, expected: Answers, run: Run, passes: Sequence[ModulePass] | None = None
 ) -> tuple[Executable, Result]:
@@ -65,8 +65,8 @@ def check(
         replace(through_a_file(artifact, program).image, module=module) if run.saved else artifact.image
     )
     result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)
-    leeway = leeway_of(run, result)
-    check_outputs(result.outputs, by_ref(program, inputs, leeway) if any(leeway) else expected)
+    float_mode = float_mode_of(run, result)
+    check_outputs(result.outputs, by_ref(program, inputs, float_mode) if any(float_mode) else expected)
     if not is_lowered(module):
         check_ranges(module, inputs)
     return executable, result
@@ -81,11 +81,11 @@ def through_a_file(artifact: Artifact, program: Program) -> Artifact:
     return read
 
 
-def leeway_of(run: Run, result: Result) -> Leeway:
+def float_mode_of(run: Run, result: Result) -> FloatMode:
     """The oracle knows nothing of any, so where there is some, ref's bounds stand in."""
-    if result.leeway.tf32 and run.options.schedule.get("precision") != "tf32":
+    if result.float_mode.tf32 and run.options.schedule.get("precision") != "tf32":
         raise CheckError("wrong precision: it uses tf32, which was not asked for")
-    return result.leeway._replace(flushes=flushes_subnormals(run.target))
+    return result.float_mode._replace(flushes=flushes_subnormals(run.target))
 
 
 @cache
@@ -96,10 +96,10 @@ def flushes_subnormals(target: str) -> bool:
         return target == "vulkan" and not Program.of(square).run([1e-20], target)["y"]
 
 
-def by_ref(program: Program, inputs: Arrays, leeway: Leeway = STRICT) -> dict[str, Answer]:
+def by_ref(program: Program, inputs: Arrays, float_mode: FloatMode = STRICT) -> dict[str, Answer]:
     """The worst case that the language allows, by ref's own bounds."""
     reference = Reference(program.lower("ref"))
-    values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs, leeway)
+    values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs, float_mode)
     return {
         name: Answer(Type(array.dtype.type), Band(*(np.asarray(each, np.float64) for each in (array, *allowed[name]))))
         for name, array in values.items()

@@ -19,7 +19,7 @@ from accy.fuzz.trial import Failure
 from accy.runtime.driver import read_source
 from accy.support.arrays import read_arrays, write_arrays
 from accy.support.diagnostics import Error
-from accy.support.files import replacing
+from accy.support.files import atomic_write
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ def save(finding: Finding, path: Path) -> None:
     lines.insert(-1, CASE_PREFIX + json.dumps({"transform": case.transform, "floats": case.floats, "outputs": types}))
     expected = {EXPECTED + name: np.stack(answer.band) for name, answer in case.outputs.items()}
     write_arrays(path.with_suffix(".npz"), case.inputs | case.constants | expected)
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write("\n".join(lines).encode())
 
 

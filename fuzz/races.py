@@ -7,8 +7,8 @@ import numpy as np
 from accy.dialects.simt.binary import Launch
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Kind, Mode, Opcode
-from accy.dialects.simt.lanes import Known
-from accy.dialects.simt.tracing import Step, Trace, Tracer
+from accy.dialects.simt.lanes import KnownValue
+from accy.dialects.simt.tracing import Decoded, Trace, Tracer
 from accy.fuzz.writers import second_writer
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
@@ -57,10 +57,10 @@ class _Recorder(Tracer):
         self.reads: dict[int, list[Array]] = defaultdict(list)
         self.writes: dict[int, list[Array]] = defaultdict(list)
 
-    def access_cost(self, trace: Trace, step: Step, base: Known | None) -> int:
+    def access_cost(self, trace: Trace, step: Decoded, base: KnownValue | None) -> int:
         is_global_store = step.kind is Kind.STORE and step.instruction.opcode is not Opcode.SPILL
         if (step.uses_shared if self.shared else is_global_store) and base is not None:
-            instruction, active = step.instruction, trace.mask & trace.members[:, None]
+            instruction, active = step.instruction, trace.mask & trace.warps[:, None]
             starts = base.value * (1 if instruction.mode is Mode.ADDRESS else 4) + instruction.immediate
             touched = np.add.outer(np.broadcast_to(starts, active.shape)[active], np.arange(instruction.form.size))
             accesses = np.stack([touched.ravel(), self.threads[active].repeat(instruction.form.size)])

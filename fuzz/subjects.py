@@ -81,7 +81,7 @@ def check_refusal(program: Program, run: Run) -> None:
 
 def check_verdict(checker: Checker, result: Result) -> str:
     """A right answer must not fail `--check`. Returns the verdict, as a row of the table."""
-    found = checker.compare(result.outputs, result.leeway)
+    found = checker.compare(result.outputs, result.float_mode)
     if found.status is Status.FAILED:
         raise CheckError(f"false alarm: --check fails a right answer: {found.message}")
     return "bit-identical" if found is IDENTICAL else found.status.value

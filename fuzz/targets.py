@@ -168,7 +168,7 @@ def _run_on_gpu(executable: GpuExecutable, inputs: Mapping[str, Array], run: Run
         for instruction in launch.code:
             if instruction.written in (5, 6, 7):
                 raise CheckError(f"index register written: {instruction.opcode.mnemonic} writes r{instruction.d}")
-    stored = (op.place for op in _lowered(executable).ops if isinstance(op, simt.Output | simt.Scratch))
+    stored = (op.address_range for op in _lowered(executable).ops if isinstance(op, simt.Output | simt.Scratch))
     result = _run_on_rtl(executable, inputs, run, stored, ("instructions", "global_loads", "global_stores"))
     for launch in executable.launches:
         check_races(launch, executable.hardware)

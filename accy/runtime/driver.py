@@ -15,7 +15,7 @@ from accy.dialects.tpu.hardware import Hardware as Tpu
 from accy.frontends.language.translate import translate
 from accy.passes.manager import PassManager
 from accy.support import limits
-from accy.support.collector import collector_paused
+from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error, Source, UsageError
 
 # Back ends, the assembler and the ONNX importer are imported when they are needed.
@@ -82,7 +82,7 @@ def is_tiny(source: Source) -> bool:
     return Path(source.name).suffix.lower() == ".tiny"
 
 
-@collector_paused()
+@gc_paused()
 def parse(source: Source) -> tuple[ModuleOp, list[Path]]:
     """The module, and the array files that its constants came from."""
     path = Path(source.name)

@@ -37,7 +37,7 @@ from accy.runtime.stages.files import FixedInputs
 from accy.runtime.stages.prepared import Prepared
 from accy.runtime.stages.summaries import with_label
 from accy.support.arrays import PortValues, check_fixed, conform_all, conform_outputs
-from accy.support.collector import collector_paused
+from accy.support.collector import gc_paused
 from accy.support.comparison import ANY_TARGET
 from accy.support.diagnostics import Error, Source, UsageError, note, suggestion
 from accy.support.dtypes import Array, TensorSpec
@@ -74,7 +74,7 @@ class Program:
         return Program(source, *driver.parse(source))
 
     @cached_property
-    @collector_paused()
+    @gc_paused()
     def module(self) -> ModuleOp:
         """An artifact's source is not read unless it is needed."""
         if isinstance(self._origin, ModuleOp):
@@ -176,7 +176,7 @@ class Program:
             module = self.module.clone()
             return driver.lower(module, *self.resolve_options(target, opt, hw, schedule)) if target else module
 
-    @collector_paused()
+    @gc_paused()
     def prepare(
         self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None, label: str = ""
     ) -> Prepared:
@@ -251,7 +251,7 @@ class Program:
         module = Reference(self.lower("ref")).module
         arrays = conform_all(inputs, inputs_of(module), "input")
         got = conform_outputs(outputs.outputs if isinstance(outputs, Result) else outputs, outputs_of(module))
-        result = outputs if isinstance(outputs, Result) else Result(got, leeway=ANY_TARGET)
+        result = outputs if isinstance(outputs, Result) else Result(got, float_mode=ANY_TARGET)
 
         def run_again(variant: Program) -> dict[str, Array]:
             if not compiled:
@@ -261,7 +261,10 @@ class Program:
 
         rerun = (lambda variant: run_again(Program(self.source, variant))) if compiled else None
         checker = Checker(module, arrays)
-        comparisons = [checker.compare(got, result.leeway, rerun), *self._compared_with_peers(checker, got, run_again)]
+        comparisons = [
+            checker.compare(got, result.float_mode, rerun),
+            *self._compared_with_peers(checker, got, run_again),
+        ]
         if "cycles" in result.report:
             comparisons.append(compare_cycles(result.report["cycles"], result.report["predicted_cycles"]))
         if not (verdict := Verdict(comparisons)).passed:
@@ -353,7 +356,7 @@ class Program:
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
-            with collector_paused():
+            with gc_paused():
                 yield
         except Error as error:
             self.source.quoted_in(located(error))
@@ -383,7 +386,7 @@ def program(*positional: Any, **named: Any) -> Callable[[Callable[..., Any]], Pr
     if len(positional) == 1 and callable(positional[0]) and hasattr(positional[0], "__code__"):
         raise located(Error("accy.program needs the parameters' types, as in @accy.program(x=accy.f32(4))"))
 
-    @collector_paused()
+    @gc_paused()
     def decorate(function: Callable[..., Any]) -> Program:
         return Program(PYTHON, trace(function, positional, named, span))
 

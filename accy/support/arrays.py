@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 from accy.support import limits
 from accy.support.diagnostics import Error, suggestion
 from accy.support.dtypes import Array, DType, Interval, Port, Shape
-from accy.support.files import replacing
+from accy.support.files import atomic_write
 
 ZIP_MAGIC = b"PK"
 PICKLE_MAGIC = b"\x80"
@@ -209,7 +209,7 @@ def _read_npy(stream: IO[bytes], port: Port | None, subject: str) -> Array:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     # numpy.savez takes names as keywords, and so cannot write an array called `file`.
-    with replacing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+    with atomic_write(path) as stream, zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 npy.write_array(member, array, allow_pickle=False)

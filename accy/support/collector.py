@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """IR is millions of small, linked, long-lived objects. Rescanning them as they grow takes a third of the time."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -9,7 +9,7 @@ from accy.support.dtypes import Array
 from accy.support.ieee import identical, precedes
 
 
-class Leeway(NamedTuple):
+class FloatMode(NamedTuple):
     """How a run may stray further than the language's bounds allow."""
 
     # Arithmetic may take a subnormal f32 for zero, and give zero in place of one.
@@ -20,9 +20,9 @@ class Leeway(NamedTuple):
     tf32: bool = False
 
 
-STRICT = Leeway()
+STRICT = FloatMode()
 # What some target does unasked. Only a flag lowers the precision to tf32.
-ANY_TARGET = Leeway(flushes=True, tensor_cores=True)
+ANY_TARGET = FloatMode(flushes=True, tensor_cores=True)
 
 
 class Enclosure(NamedTuple):
@@ -36,7 +36,7 @@ class Enclosure(NamedTuple):
         return Enclosure(array, array)
 
     @property
-    def is_open(self) -> Array:
+    def is_unbounded(self) -> Array:
         return np.asarray((self.low == -np.inf) & (self.high == np.inf))
 
     @property
@@ -50,7 +50,7 @@ class Enclosure(NamedTuple):
 
     def holds(self, array: Array) -> Array:
         outside = precedes(array, self.low) | precedes(self.high, array) | (np.isnan(array) != np.isnan(self.low))
-        return np.asarray(~outside | self.is_open)
+        return np.asarray(~outside | self.is_unbounded)
 
 
 def difference(got: Array, expected: Array, allowed: Enclosure) -> str | None:

@@ -20,7 +20,7 @@ def cache_folder(name: str) -> Path:
 
 def record_checksum(path: Path) -> None:
     """Mark a cached file as complete, with its SHA-256 in a file beside it."""
-    with replacing(_checksum_file(path)) as stream:
+    with atomic_write(_checksum_file(path)) as stream:
         stream.write(_checksum(path))
 
 
@@ -42,13 +42,13 @@ def _checksum(path: Path) -> bytes:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    with drafted(path) as draft, draft.open("wb") as stream:
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    with atomic_path(path) as draft, draft.open("wb") as stream:
         yield stream
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def atomic_path(path: Path) -> Iterator[Path]:
     """A file to write, which becomes `path` if all goes well."""
     try:
         if path.exists() and not path.is_file():

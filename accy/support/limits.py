@@ -14,5 +14,5 @@ DEVICE_BYTES = 1 << 31
 ARTIFACT_BYTES = 1 << 32
 # For code written by hand for the gpu: how often a thread may go round its loops, and how long a kernel may
 # run if data decides when its loops end.
-LOOP_ROUNDS = 1 << 20
-OPEN_LOOP_CYCLES = 20_000_000
+LOOP_ITERATIONS = 1 << 20
+UNBOUNDED_LOOP_CYCLES = 20_000_000

@@ -14,6 +14,6 @@ def powers_of_two(limit: int) -> list[int]:
     return [1 << exponent for exponent in range(limit.bit_length())]
 
 
-def power_of_two_above(value: int) -> int:
+def next_power_of_two(value: int) -> int:
     """The smallest power of two that is at least `value`."""
     return 1 << (value - 1).bit_length()

@@ -32,12 +32,12 @@ CONNECT_SECONDS = 15
 SOURCE_SUFFIXES = (".py", ".lark", ".sv", ".cpp", ".vlt")
 
 
-class Died:
+class WorkerDied:
     """In place of the answer of a job that kills each process that tries it."""
 
 
 class Workers(Protocol):
-    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | WorkerDied]:
         """The function, the items and the answers travel as pickles. A job may run more than once.
 
         Bind large data that all jobs need to the function: it travels only once to each worker.
@@ -71,7 +71,7 @@ class _Local:
         context = multiprocessing.get_context("spawn")
         return ProcessPoolExecutor(self.count, context, _prepare_process, (self.folder.name,))
 
-    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | WorkerDied]:
         source, waiting, futures = iter(items), deque[Item](), deque[Future[Answer]]()
         with tempfile.NamedTemporaryFile(dir=self.folder.name, delete=False) as pickled:
             pickle.dump(function, pickled)
@@ -91,7 +91,7 @@ class _Local:
                 if not suspect:
                     suspect = True
                     continue
-                yield Died()
+                yield WorkerDied()
             suspect = False
             waiting.popleft()
 
@@ -158,7 +158,7 @@ class _Cluster:
             self.close()
             raise
 
-    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | Died]:
+    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | WorkerDied]:
         source, futures = iter(items), deque[Any]()
         with warnings.catch_warnings():
             # Dask advises scattering large data, but that is lost with its worker, and a task's answer is not.
@@ -172,7 +172,7 @@ class _Cluster:
             try:
                 yield self._result(futures.popleft())
             except self.killed:
-                yield Died()
+                yield WorkerDied()
             except CancelledError:
                 raise Error(f"lost the connection to the Dask scheduler at {self.address}") from None
 

@@ -12,7 +12,7 @@ from accy.backends.cuda.machine import Call, Machine
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import kernel_report
 from accy.dialects.hopper.designs import COPY_BYTES, HOPPER
-from accy.support.comparison import Leeway
+from accy.support.comparison import FloatMode
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 
@@ -28,7 +28,7 @@ class CudaExecutable:
         if precisions and machine.sm != HOPPER:
             problem = f"this program has kernels for sm_90a, which {machine.name} (sm_{machine.sm}) cannot run"
             raise Error(problem, notes=[f"--hw sm={machine.sm} compiles it for that card"])
-        self.leeway = Leeway(tensor_cores=bool(precisions), tf32="tf32" in precisions)
+        self.float_mode = FloatMode(tensor_cores=bool(precisions), tf32="tf32" in precisions)
         self.module = machine.load(image.code[0].decode())
         places = [(each.address, each.stored_size) for each in (*image.inputs, *image.outputs)]
         places += [(address, len(data)) for address, data in image.constants]
@@ -81,7 +81,7 @@ class CudaExecutable:
         report = kernel_report(self.steps, seconds) | {"device_bytes": image.details["memory_bytes"]}
         for kernel, step in zip(report["kernels"], self.steps, strict=True):
             kernel["schedule"] = step.schedule and dict(step.schedule)
-        return Result(outputs, report | {"emulated": seconds is None}, self.leeway)
+        return Result(outputs, report | {"emulated": seconds is None}, self.float_mode)
 
     def _fitted(self, step: Step, call: Call) -> Call:
         """A persistent kernel gets no more clusters than run at once."""

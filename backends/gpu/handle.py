@@ -37,9 +37,9 @@ class Handle:
         hardware, code = _checked(module)
         return Image(
             hardware.settings,
-            [Binding(op.record.input_port, op.place.start) for op in module.ops if isinstance(op, ops.Input)],
-            [Binding(op.record.port, op.place.start) for op in module.ops if isinstance(op, ops.Output)],
-            [(op.place.start, op.record.values.data) for op in module.ops if isinstance(op, ops.Constant)],
+            [Binding(op.record.input_port, op.address_range.start) for op in module.ops if isinstance(op, ops.Input)],
+            [Binding(op.record.port, op.address_range.start) for op in module.ops if isinstance(op, ops.Output)],
+            [(op.address_range.start, op.record.values.data) for op in module.ops if isinstance(op, ops.Constant)],
             [code],
             {"code_start": ops.data_bytes(module), "kernels": [op.record.work for op in _kernels(module)]},
             module,

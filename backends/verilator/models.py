@@ -22,7 +22,7 @@ from functools import cache
 from pathlib import Path
 
 from accy.support.diagnostics import ToolError
-from accy.support.files import cache_folder, is_intact, record_checksum, replacing
+from accy.support.files import atomic_write, cache_folder, is_intact, record_checksum
 from accy.support.progress import progress
 
 HW = Path(__file__).parents[2] / "hw"
@@ -183,5 +183,5 @@ def _build(design: Design, library: Path, update: Callable[[int], None]) -> None
             if design.wave == "fst":
                 notes.append(FST_NEEDS)
             raise ToolError("Verilator could not build the core", notes=notes)
-        with replacing(library) as stream:
+        with atomic_write(library) as stream:
             stream.write(built.read_bytes())

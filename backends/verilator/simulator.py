@@ -16,7 +16,7 @@ from accy.backends.verilator.models import Design, model_library
 from accy.backends.watching import UNWATCHED, Watch
 from accy.support.diagnostics import CheckError, ToolError
 from accy.support.dtypes import Array
-from accy.support.files import drafted
+from accy.support.files import atomic_path
 from accy.support.progress import progress
 
 # Python sees an interrupt only between calls, so each one is short.
@@ -88,7 +88,7 @@ def simulate(
     if allow_slack:
         limit = 2 * limit + SPARE_CYCLES
     with ExitStack() as stack:
-        draft = stack.enter_context(drafted(wave.path)) if wave else ""
+        draft = stack.enter_context(atomic_path(wave.path)) if wave else ""
         simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
         stack.callback(_close, harness, simulation)
         if watch.timeline:

@@ -11,7 +11,7 @@ from accy.backends.launches import kernel_report
 from accy.backends.vulkan.devices import runtime
 from accy.dialects.spirv import isa
 from accy.dialects.spirv.isa import Capability, Mode, Op
-from accy.support.comparison import Leeway
+from accy.support.comparison import FloatMode
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 
@@ -122,7 +122,7 @@ class VulkanExecutable:
             seconds = self.session.run()
             fetched = self.session.read([_elements_of(binding) for binding in image.outputs])
         outputs = {each.port.name: each.from_bytes(data) for each, data in zip(image.outputs, fetched, strict=True)}
-        return Result(outputs, self._report(seconds), Leeway(flushes=not self.float_controls["DenormPreserve"]))
+        return Result(outputs, self._report(seconds), FloatMode(flushes=not self.float_controls["DenormPreserve"]))
 
     def estimate(self) -> Report:
         raise no_estimate("vulkan")

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from accy.dialects.kernel.device import Device
 from accy.dialects.simt.isa import CODE_SLOTS, INSTRUCTION_BYTES, LOADS_PER_TURN, QUEUE_DEPTH, READ_ONLY, VIRTUAL
-from accy.support.rounding import power_of_two_above
+from accy.support.rounding import next_power_of_two
 
 # In each lane: the dot product's four, the ALU's, the float unit's and the requantiser's.
 LANE_MULTIPLIERS = 7
@@ -39,5 +39,5 @@ class Hardware(Device):
         row = 33 * self.lanes
         loads, stores = QUEUE_DEPTH * (10 + row), QUEUE_DEPTH * (3 + 32 * self.lanes + row)
         beats = self.outstanding * (11 + self.lanes * self.bus_bytes.bit_length())
-        loaded_rows = power_of_two_above(self.warps * LOADS_PER_TURN) * (6 + row)
+        loaded_rows = next_power_of_two(self.warps * LOADS_PER_TURN) * (6 + row)
         return 8 * srams + loads + stores + beats + loaded_rows

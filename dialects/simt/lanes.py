@@ -13,7 +13,7 @@ WORD = (1 << 32) - 1
 REMEMBERED_RESULTS = 64
 
 
-class Known(NamedTuple):
+class KnownValue(NamedTuple):
     """`lanes + offset`, modulo 2^32. Arrays have a row for each warp and a column for each lane.
 
     The offset is kept apart so that stepping a pointer costs no array arithmetic.
@@ -61,12 +61,12 @@ class Arithmetic:
     """Remembers recent results, so that a loop which only adds to the same lanes each round does no array work."""
 
     def __init__(self) -> None:
-        self._results: dict[tuple[int, ...], tuple[Known, list[Known]]] = {}
+        self._results: dict[tuple[int, ...], tuple[KnownValue, list[KnownValue]]] = {}
 
-    def compute(self, opcode: Opcode, operands: list[Known]) -> Known | None:
+    def compute(self, opcode: Opcode, operands: list[KnownValue]) -> KnownValue | None:
         return self._known(opcode, operands) if opcode in (Opcode.MOV, Opcode.MAD) or opcode in ARITHMETIC else None
 
-    def _known(self, opcode: Opcode, operands: list[Known]) -> Known:
+    def _known(self, opcode: Opcode, operands: list[KnownValue]) -> KnownValue:
         if opcode is Opcode.MOV:
             return operands[0]
         if opcode is Opcode.MAD:
@@ -74,25 +74,25 @@ class Arithmetic:
         if opcode is Opcode.ADD:
             left, right = operands
             if left.lanes is None or right.lanes is None:
-                return Known(signed(left.offset + right.offset), right.lanes if left.lanes is None else left.lanes)
+                return KnownValue(signed(left.offset + right.offset), right.lanes if left.lanes is None else left.lanes)
         if all(operand.lanes is None for operand in operands):
-            return Known(int(signed(ARITHMETIC[opcode](*(operand.offset for operand in operands)))))
+            return KnownValue(int(signed(ARITHMETIC[opcode](*(operand.offset for operand in operands)))))
         key = opcode, *(number for operand in operands for number in (operand.offset, id(operand.lanes)))
         if key not in self._results:
             if len(self._results) > REMEMBERED_RESULTS:
                 self._results.clear()
             # The operands are held on to, so that no others take their identities.
-            self._results[key] = Known(0, signed(ARITHMETIC[opcode](*(each.value for each in operands)))), operands
+            self._results[key] = KnownValue(0, signed(ARITHMETIC[opcode](*(each.value for each in operands)))), operands
         return self._results[key][0]
 
 
-def written(old: Known | None, new: Known | None, mask: Array) -> Known | None:
+def written(old: KnownValue | None, new: KnownValue | None, mask: Array) -> KnownValue | None:
     """A register after only the lanes of `mask` wrote to it."""
     if old is None or old.valid is mask:
         return new and new._replace(valid=mask)
     if new is None:
         return old._replace(valid=~mask if old.valid is None else old.valid & ~mask)
-    return Known(0, np.where(mask, new.value, old.value), None if old.valid is None else old.valid | mask)
+    return KnownValue(0, np.where(mask, new.value, old.value), None if old.valid is None else old.valid | mask)
 
 
 def beats(addresses: Array, mask: Array, bus_bytes: int) -> Array:

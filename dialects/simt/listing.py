@@ -87,6 +87,6 @@ class _Reader:
         if isinstance(op, ops.Stretch):
             if op.record.address is None:
                 op.record = replace(op.record, address=round_up(self.end, ops.ALIGNMENT))
-            self.end = max(self.end, op.place.stop)
-            self.symbols[op.record.name] = op.place.start
+            self.end = max(self.end, op.address_range.stop)
+            self.symbols[op.record.name] = op.address_range.start
         return op

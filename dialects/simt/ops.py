@@ -82,7 +82,7 @@ class Stretch(RecordOp[S]):
     """A part of device memory."""
 
     @property
-    def place(self) -> slice:
+    def address_range(self) -> slice:
         start = self.record.address or 0
         return slice(start, start + self.record.bytes)
 
@@ -91,7 +91,7 @@ class Stretch(RecordOp[S]):
         address = self.record.address
         require(address is not None and address >= 0 and address % 4 == 0, "needs an address that is a multiple of 4")
         require(self.record.bytes > 0, "cannot be empty")
-        require(self.place.stop <= DEVICE_BYTES, f"ends past the device's {DEVICE_BYTES >> 30} GiB of memory")
+        require(self.address_range.stop <= DEVICE_BYTES, f"ends past the device's {DEVICE_BYTES >> 30} GiB of memory")
 
 
 class Bound(Stretch[Binding]):
@@ -106,7 +106,7 @@ class Input(Bound, InputPort):
     name = "simt.input"
 
     @property
-    def place(self) -> slice:
+    def address_range(self) -> slice:
         start = self.record.address or 0
         return slice(start, start + self.record.input_port.stored_size)
 
@@ -129,7 +129,7 @@ class Scratch(Stretch[Room]):
 
 def data_bytes(module: ModuleOp) -> int:
     """Where data ends and code starts."""
-    return round_up(max((op.place.stop for op in module.ops if isinstance(op, Stretch)), default=0), ALIGNMENT)
+    return round_up(max((op.address_range.stop for op in module.ops if isinstance(op, Stretch)), default=0), ALIGNMENT)
 
 
 class InstructionOp(RecordOp[Instruction]):

@@ -17,7 +17,7 @@ from accy.dialects.simt.binary import Launch
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import CHUNK_BYTES, HELD_CYCLES, QUEUE_DEPTH
 from accy.dialects.simt.tracing import Action, Counts, Event, Tracer
-from accy.support.limits import OPEN_LOOP_CYCLES
+from accy.support.limits import UNBOUNDED_LOOP_CYCLES
 from accy.support.progress import progress
 from accy.support.rounding import ceil_div
 
@@ -61,7 +61,7 @@ def predict(launch: Launch, hardware: Hardware) -> Prediction:
     longest = worst.overhead + high.issues * issue + high.accesses * access
     most = worst.outcome(longest)
     if worst.guessed_loop:
-        most = Outcome(longest + OPEN_LOOP_CYCLES, *[(longest + OPEN_LOOP_CYCLES) * hardware.lanes] * 3)
+        most = Outcome(longest + UNBOUNDED_LOOP_CYCLES, *[(longest + UNBOUNDED_LOOP_CYCLES) * hardware.lanes] * 3)
     return Prediction(best.outcome(best.overhead + low.issues), most, best.runs, worst.guessed_loop)
 
 
@@ -93,7 +93,7 @@ class _Run:
         traces = list(tracer.traces())
         self.counts = Counts(*map(sum, zip(*map(astuple, (self.counts, *(t.counts for t in traces))), strict=True)))
         # For each warp: its entry in each table, and last the number of its trace.
-        rows = np.stack([*tracer.tables, np.argmax([trace.members for trace in traces], axis=0)], axis=1)
+        rows = np.stack([*tracer.tables, np.argmax([trace.warps for trace in traces], axis=0)], axis=1)
         # Nothing is under way between waves, so those that look alike take equally long.
         known: dict[bytes, int] = {}
         for first in range(0, len(rows), wave_warps):

@@ -16,10 +16,10 @@ from accy.dialects.simt import isa, lanes
 from accy.dialects.simt.binary import Launch
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind, Mode, Opcode
-from accy.dialects.simt.lanes import Known
+from accy.dialects.simt.lanes import KnownValue
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
-from accy.support.limits import LOOP_ROUNDS
+from accy.support.limits import LOOP_ITERATIONS
 
 REMEMBERED_ACCESSES = 512
 COMPUTING = (Kind.ALU, Kind.SHARED_LOAD, Kind.SHARED_STORE, *isa.HELD_CYCLES)
@@ -54,7 +54,7 @@ class Counts:
     accesses: int = 0
 
 
-class Step(NamedTuple):
+class Decoded(NamedTuple):
     """An instruction, with its registers as bit sets."""
 
     instruction: Instruction
@@ -62,23 +62,25 @@ class Step(NamedTuple):
     touches: int
     early_reads: int
     writes: int
-    sources: tuple[int | Known, ...]
+    sources: tuple[int | KnownValue, ...]
     uses_shared: bool
     target: int
 
 
-def _steps(code: tuple[Instruction, ...]) -> list[Step]:
+def _steps(code: tuple[Instruction, ...]) -> list[Decoded]:
     steps, targets = [], isa.branch_targets(code)
     for index, each in enumerate(code):
         kind, writes = each.form.kind, 0 if each.written is None else 1 << each.written
         # These wait for every load.
         touches = -1 if kind in (Kind.STORE, Kind.BARRIER, Kind.EXIT) else isa.bit_set(each.reads) | writes
         sources = tuple(
-            Known(each.immediate) if name == "b" and each.mode is Mode.IMMEDIATE else getattr(each, name)
+            KnownValue(each.immediate) if name == "b" and each.mode is Mode.IMMEDIATE else getattr(each, name)
             for name in each.form.operands.lstrip("d")
         )
         early_reads = isa.bit_set(each.early_reads)
-        steps.append(Step(each, kind, touches, early_reads, writes, sources, each.uses_shared, targets.get(index, 0)))
+        steps.append(
+            Decoded(each, kind, touches, early_reads, writes, sources, each.uses_shared, targets.get(index, 0))
+        )
     return steps
 
 
@@ -95,10 +97,10 @@ class _Opened(NamedTuple):
 class Trace:
     """The warps that are `members`, which all take one path."""
 
-    members: Array
+    warps: Array
     mask: Array
     # By number. A spill slot counts as a register.
-    registers: dict[int, Known | None]
+    registers: dict[int, KnownValue | None]
     events: list[Event] = field(default_factory=list)
     counts: Counts = field(default_factory=Counts)
     stack: list[_Opened] = field(default_factory=list)
@@ -114,7 +116,7 @@ class Trace:
         other = copy.copy(self)
         for name in ("registers", "events", "stack", "loaded"):
             setattr(other, name, copy.copy(getattr(self, name)))
-        other.members, other.counts = members, Counts()
+        other.warps, other.counts = members, Counts()
         return other
 
 
@@ -131,16 +133,16 @@ class Tracer:
         block = np.broadcast_to(np.repeat(np.array(blocks), block_warps)[:, None], thread.shape)
         self._launched = thread < launch.threads
         resident = hardware.resident_blocks(launch.threads, launch.shared_bytes)
-        self._spill_lanes = Known(0, block % resident * block_warps * hardware.lanes + thread)
+        self._spill_lanes = KnownValue(0, block % resident * block_warps * hardware.lanes + thread)
         # Each lane's global index.
         self.threads = block * launch.threads + thread
-        self._indices = Known(0), Known(0, block), Known(0, thread), Known(0, self.threads)
+        self._indices = KnownValue(0), KnownValue(0, block), KnownValue(0, thread), KnownValue(0, self.threads)
         self._arithmetic = lanes.Arithmetic()
         self._table_numbers: dict[bytes, int] = {}
         self._costs: dict[tuple[int, ...], tuple[int, object]] = {}
 
     def traces(self) -> Iterator[Trace]:
-        registers: dict[int, Known | None] = dict(zip(isa.READ_ONLY, self._indices, strict=True))
+        registers: dict[int, KnownValue | None] = dict(zip(isa.READ_ONLY, self._indices, strict=True))
         waiting = [Trace(np.ones(len(self._launched), bool), self._launched, registers)]
         while waiting:
             self._costs.clear()
@@ -149,7 +151,7 @@ class Tracer:
 
     def _follow(self, trace: Trace, waiting: list[Trace]) -> None:
         counts, runs, pending, in_flight = trace.counts, self.runs, isa.bit_set(trace.loaded), 0
-        counted, threads, warps = (trace.mask, trace.members), *_active(trace)
+        counted, threads, warps = (trace.mask, trace.warps), *_active(trace)
         while True:
             step = self.steps[trace.pc]
             kind = step.kind
@@ -181,8 +183,8 @@ class Tracer:
                     return
             else:
                 self._branch(trace, step, waiting)
-                if trace.mask is not counted[0] or trace.members is not counted[1]:
-                    counted, threads, warps = (trace.mask, trace.members), *_active(trace)
+                if trace.mask is not counted[0] or trace.warps is not counted[1]:
+                    counted, threads, warps = (trace.mask, trace.warps), *_active(trace)
 
     def _emit(self, trace: Trace, action: Action, cost: int = 0) -> None:
         if trace.held is not None:
@@ -191,7 +193,7 @@ class Tracer:
         trace.gap, trace.held = 0, None
 
     def _cost(self, trace: Trace, each_warp: Array) -> int:
-        if (members := each_warp[trace.members]).min() == members.max():
+        if (members := each_warp[trace.warps]).min() == members.max():
             return int(members[0])
         number = self._table_numbers.setdefault(each_warp.tobytes(), len(self.tables))
         if number == len(self.tables):
@@ -200,15 +202,15 @@ class Tracer:
 
     # ---- Registers ----
 
-    def _read(self, trace: Trace, source: int | Known) -> Known | None:
-        known = source if isinstance(source, Known) else trace.registers.get(source)
+    def _read(self, trace: Trace, source: int | KnownValue) -> KnownValue | None:
+        known = source if isinstance(source, KnownValue) else trace.registers.get(source)
         if known is None or known.valid is None:
             return known
-        if known.valid is not trace.mask and (trace.mask & ~known.valid)[trace.members].any():
+        if known.valid is not trace.mask and (trace.mask & ~known.valid)[trace.warps].any():
             return None
-        return Known(known.offset, known.lanes)
+        return KnownValue(known.offset, known.lanes)
 
-    def _write(self, trace: Trace, register: int, known: Known | None) -> None:
+    def _write(self, trace: Trace, register: int, known: KnownValue | None) -> None:
         if trace.mask is not self._launched:
             known = lanes.written(trace.registers.get(register), known, trace.mask)
         trace.registers[register] = known
@@ -220,7 +222,7 @@ class Tracer:
             elif step.writes:
                 trace.registers[step.instruction.d] = None
 
-    def _compute(self, trace: Trace, step: Step) -> None:
+    def _compute(self, trace: Trace, step: Decoded) -> None:
         instruction, result = step.instruction, None
         trace.gap += isa.HELD_CYCLES.get(step.kind, 1)
         if step.uses_shared:
@@ -236,7 +238,7 @@ class Tracer:
 
     # ---- Memory ----
 
-    def _access(self, trace: Trace, step: Step, action: Action) -> None:
+    def _access(self, trace: Trace, step: Decoded, action: Action) -> None:
         instruction = step.instruction
         if instruction.opcode is Opcode.RELOAD:
             self._emit(trace, Action.FENCE)
@@ -248,7 +250,7 @@ class Tracer:
             reloads = instruction.opcode is Opcode.RELOAD
             self._write(trace, instruction.d, self._read(trace, _slot(instruction)) if reloads else None)
 
-    def access_cost(self, trace: Trace, step: Step, base: Known | None) -> int:
+    def access_cost(self, trace: Trace, step: Decoded, base: KnownValue | None) -> int:
         """The beats of a global access, or the cycles of a shared one."""
         if base is None:
             self.guessed_address = True
@@ -275,7 +277,7 @@ class Tracer:
 
     # ---- Control flow ----
 
-    def _branch(self, trace: Trace, step: Step, waiting: list[Trace]) -> None:
+    def _branch(self, trace: Trace, step: Decoded, waiting: list[Trace]) -> None:
         kind, here = step.kind, trace.pc - 1
         trace.gap += 2 if kind in (Kind.IF, Kind.WHILE) else 1
         if kind is Kind.LOOP:
@@ -306,7 +308,7 @@ class Tracer:
                 self.runs[step.target] -= _active(trace)[0]
                 trace.pc = step.target
 
-    def _lanes_that_pass(self, trace: Trace, step: Step) -> Array | None:
+    def _lanes_that_pass(self, trace: Trace, step: Decoded) -> Array | None:
         left, right = (self._read(trace, source) for source in step.sources)
         if left is None or right is None:
             return None
@@ -315,32 +317,32 @@ class Tracer:
         if passes is True:
             return trace.mask
         mask: Array = trace.mask & passes
-        return trace.mask if np.array_equal(mask[trace.members], trace.mask[trace.members]) else mask
+        return trace.mask if np.array_equal(mask[trace.warps], trace.mask[trace.warps]) else mask
 
-    def _go_on(self, trace: Trace, step: Step, mask: Array, waiting: list[Trace]) -> None:
+    def _go_on(self, trace: Trace, step: Decoded, mask: Array, waiting: list[Trace]) -> None:
         """Warps with a lane in `mask` go one way, and the others become a trace of their own."""
         if mask is trace.mask:
             self._take(trace, step, mask, has_lanes=True)
             return
-        busy = trace.members & mask.any(axis=1)
-        if busy.any() and not np.array_equal(busy, trace.members):
-            waiting.append(other := trace.part(trace.members & ~busy))
+        busy = trace.warps & mask.any(axis=1)
+        if busy.any() and not np.array_equal(busy, trace.warps):
+            waiting.append(other := trace.part(trace.warps & ~busy))
             self._take(other, step, mask, has_lanes=False)
-            trace.members = busy
+            trace.warps = busy
         self._take(trace, step, mask, has_lanes=bool(busy.any()))
 
-    def _take(self, trace: Trace, step: Step, mask: Array, *, has_lanes: bool) -> None:
+    def _take(self, trace: Trace, step: Decoded, mask: Array, *, has_lanes: bool) -> None:
         loops = step.kind is Kind.WHILE
         trace.mask = trace.stack.pop().mask if loops and not has_lanes else mask
         if loops == has_lanes:
             trace.pc = step.target
             trace.rounds += loops
-            if trace.rounds > LOOP_ROUNDS:
-                raise Error(f"goes round its loops more than {LOOP_ROUNDS:,} times in one thread, which is the limit")
+            if trace.rounds > LOOP_ITERATIONS:
+                raise Error(f"runs more than {LOOP_ITERATIONS:,} loop iterations in one thread, which is the limit")
 
 
 def _active(trace: Trace) -> tuple[int, int]:
-    return int(trace.mask[trace.members].sum()), int(trace.members.sum())
+    return int(trace.mask[trace.warps].sum()), int(trace.warps.sum())
 
 
 def _slot(instruction: Instruction) -> int:

@@ -16,7 +16,7 @@ from accy.dialects import tiny
 from accy.dialects.records import R
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import apply, output_values
-from accy.support.comparison import STRICT, Enclosure, Leeway
+from accy.support.comparison import STRICT, Enclosure, FloatMode
 from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical, maximum, minimum
 
@@ -24,16 +24,16 @@ F32 = np.finfo(np.float32)
 TF32_BITS, TF32_DROPPED, F16_NORMAL = 0xFFFF_E000, 0x1FFF, 2.0**-14
 
 
-def enclosures(module: ModuleOp, inputs: Mapping[str, Array], leeway: Leeway = STRICT) -> dict[str, Enclosure]:
+def enclosures(module: ModuleOp, inputs: Mapping[str, Array], float_mode: FloatMode = STRICT) -> dict[str, Enclosure]:
     with np.errstate(all="ignore"):
-        return output_values(module, inputs, Enclosure.exactly, partial(enclose, leeway))
+        return output_values(module, inputs, Enclosure.exactly, partial(enclose, float_mode))
 
 
-def enclose(leeway: Leeway, op: tiny.TinyOp[R], *operands: Enclosure) -> Enclosure:
+def enclose(float_mode: FloatMode, op: tiny.TinyOp[R], *operands: Enclosure) -> Enclosure:
     """The bounds on one operation's result."""
-    if not (leeway.flushes and op.computes):
-        return _enclose(leeway, op, *operands)
-    found = _enclose(leeway, op, *map(_or_zero, operands))
+    if not (float_mode.flushes and op.computes):
+        return _enclose(float_mode, op, *operands)
+    found = _enclose(float_mode, op, *map(_or_zero, operands))
     if op.spec.dtype.is_float and isinstance(op, tiny.Sum | tiny.Product):
         # Each term, and each sum along the way.
         terms = op.depth if isinstance(op, tiny.Product) else operands[0].low.size // op.spec.elements
@@ -48,12 +48,12 @@ def _or_zero(x: Enclosure) -> Enclosure:
     return Enclosure(np.where(below, 0.0, x.low), np.where(above, -0.0, x.high)) if (below | above).any() else x
 
 
-def _enclose(leeway: Leeway, op: tiny.TinyOp, *operands: Enclosure) -> Enclosure:
+def _enclose(float_mode: FloatMode, op: tiny.TinyOp, *operands: Enclosure) -> Enclosure:
     is_float = op.spec.dtype.is_float
     if is_float and isinstance(op, tiny.Sum):
         return _sum(op, *operands)
     if is_float and isinstance(op, tiny.Product):
-        return _product(op, *map(_or_tf32, operands) if leeway.tf32 else operands, cut=leeway.tensor_cores)
+        return _product(op, *map(_or_tf32, operands) if float_mode.tf32 else operands, cut=float_mode.tensor_cores)
     if isinstance(op, tiny.Transcendental):
         ends = [op.evaluate(end) for end in operands[0]]
         slack = [np.where(np.isfinite(end), op.ULPS * DType.F32.ulp(end), 0) for end in ends]
@@ -63,7 +63,7 @@ def _enclose(leeway: Leeway, op: tiny.TinyOp, *operands: Enclosure) -> Enclosure
             for end, by, way in zip(ends, slack, (-1, 1), strict=True)
         )
         found = Enclosure(op.spec.dtype.rounded(low), op.spec.dtype.rounded(high))
-        return _loosened(found, operands[0].is_open | (np.isnan(low) != np.isnan(high)), op)
+        return _loosened(found, operands[0].is_unbounded | (np.isnan(low) != np.isnan(high)), op)
     if all(each.low is each.high for each in operands):
         return Enclosure.exactly(apply(op, *(each.low for each in operands)))
     if isinstance(op, tiny.Gather):
@@ -74,10 +74,10 @@ def _enclose(leeway: Leeway, op: tiny.TinyOp, *operands: Enclosure) -> Enclosure
         return Enclosure(*(apply(op, *ends) for ends in zip(*operands, strict=True)))
     if isinstance(op, tiny.MaxPool):
         found = Enclosure(*(apply(op, end) for end in operands[0]))
-        return _loosened(found, op.evaluate(1.0 * operands[0].is_open) > 0, op)
+        return _loosened(found, op.evaluate(1.0 * operands[0].is_unbounded) > 0, op)
     if isinstance(op, tiny.Max):
         found = Enclosure(*(apply(op, end) for end in operands[0]))
-        return _loosened(found, np.asarray(operands[0].is_open.any(op.record.axes)), op)
+        return _loosened(found, np.asarray(operands[0].is_unbounded.any(op.record.axes)), op)
     if isinstance(op, tiny.Elementwise):
         return _at_corners(op, operands)
     if isinstance(op, tiny.Sum):
@@ -92,9 +92,9 @@ def _at_corners(op: tiny.Elementwise, operands: tuple[Enclosure, ...]) -> Enclos
     low, high = reduce(minimum, corners), reduce(maximum, corners)
     last, doubt = operands[-1], np.isnan(low) & ~reduce(np.logical_and, map(np.isnan, corners))
     if isinstance(op, tiny.Where):
-        doubt |= ((operands[0].high == 1) & operands[1].is_open) | ((operands[0].low == 0) & last.is_open)
+        doubt |= ((operands[0].high == 1) & operands[1].is_unbounded) | ((operands[0].low == 0) & last.is_unbounded)
     else:
-        doubt |= reduce(np.logical_or, (each.is_open for each in operands))
+        doubt |= reduce(np.logical_or, (each.is_unbounded for each in operands))
     if op.even:
         low = np.where(last.spans_zero, 0, low)
     elif isinstance(op, tiny.Div):
@@ -127,7 +127,7 @@ def _sum(op: tiny.Sum, x: Enclosure) -> Enclosure:
     count = math.prod(spec_of(op.operands[0]).shape[axis] for axis in op.record.axes)
     size = op.evaluate(np.maximum(*(abs(_finite(end)) for end in x)))
     exact = Enclosure(*map(op.evaluate, x))
-    doubt = np.asarray(x.is_open.any(op.record.axes) | (np.isnan(exact.low) != np.isnan(exact.high)))
+    doubt = np.asarray(x.is_unbounded.any(op.record.axes) | (np.isnan(exact.low) != np.isnan(exact.high)))
     return _accumulated(exact, _growth(count - 1) * size, size, doubt, op)
 
 

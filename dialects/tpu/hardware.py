@@ -9,7 +9,7 @@ from accy.dialects.tpu import isa
 from accy.dialects.tpu.isa import Bank
 from accy.support.diagnostics import UsageError
 from accy.support.limits import DEVICE_BYTES
-from accy.support.rounding import power_of_two_above
+from accy.support.rounding import next_power_of_two
 
 SCRATCHPAD_EIGHTHS = {Bank.LHS: 2, Bank.RHS: 2, Bank.RESIDENT: 2, Bank.OPERAND: 1, Bank.RESULT: 1}
 # In each lane of the vector unit: the ALU's, the requantiser's and the blender's two.
@@ -80,5 +80,5 @@ class Hardware(Parameters):
     def row_pitch(self, row_bytes: int) -> int:
         """The least padding of a row with which no row crosses more beats than it must."""
         if row_bytes < self.bus_bytes:
-            return power_of_two_above(row_bytes)
+            return next_power_of_two(row_bytes)
         return row_bytes + -row_bytes % self.bus_bytes

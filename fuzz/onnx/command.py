@@ -18,7 +18,7 @@ from accy.fuzz.onnx.check import Mismatch, Outcome, check_case
 from accy.fuzz.onnx.drawing import GENERATORS
 from accy.support.diagnostics import CheckError, UsageError, note, suggestion
 from accy.tools.cli.common import new_app, reporting_errors
-from accy.tools.jobs import Died, workers
+from accy.tools.jobs import WorkerDied, workers
 
 LISTED_FAILURES = 20
 
@@ -91,7 +91,7 @@ def fuzz(
                 if isinstance(outcome, Outcome):
                     counts[outcome] += 1
                     continue
-                problem = "its process died" if isinstance(outcome, Died) else outcome
+                problem = "its process died" if isinstance(outcome, WorkerDied) else outcome
                 failures.append(f"model {trial.number}: {problem}\nreplay it with: {trial.replay}")
                 if fail_fast:
                     break

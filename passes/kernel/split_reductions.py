@@ -15,7 +15,7 @@ from accy.dialects.records import EMPTY
 from accy.dialects.views import View
 from accy.passes.layouts import Strided
 from accy.passes.rewrites import Rewrites
-from accy.support.limits import LOOP_ROUNDS
+from accy.support.limits import LOOP_ITERATIONS
 
 fired = Rewrites("kernel-split-reductions", "split")
 
@@ -31,7 +31,7 @@ class SplitReductions(ModulePass):
     """
 
     name = "kernel-split-reductions"
-    limit: int = LOOP_ROUNDS // 2
+    limit: int = LOOP_ITERATIONS // 2
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         limit = max(self.limit, 2)

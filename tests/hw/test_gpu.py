@@ -264,9 +264,9 @@ def test_the_core_faults_on_a_bad_address(access):
 
 
 def test_an_endless_loop_is_refused_or_stopped(monkeypatch):
-    monkeypatch.setattr("accy.dialects.simt.tracing.LOOP_ROUNDS", 1000)
-    monkeypatch.setattr("accy.dialects.simt.timing.OPEN_LOOP_CYCLES", 1000)
-    with pytest.raises(accy.Error, match="goes round its loops more than 1,000 times"):
+    monkeypatch.setattr("accy.dialects.simt.tracing.LOOP_ITERATIONS", 1000)
+    monkeypatch.setattr("accy.dialects.simt.timing.UNBOUNDED_LOOP_CYCLES", 1000)
+    with pytest.raises(accy.Error, match="runs more than 1,000 loop iterations"):
         assembled("loop  while.lt r0, 1").estimate()
     with pytest.raises(CheckError, match='kernel "k" is still looping at the limit'):
         measured(assembled("ld.32 r1, [a]  loop  while.lt r1, 1"))

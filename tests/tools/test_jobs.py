@@ -3,7 +3,7 @@ import os
 import pytest
 
 from accy.support.diagnostics import Error
-from accy.tools.jobs import Died, workers
+from accy.tools.jobs import WorkerDied, workers
 
 
 def square(number):
@@ -17,7 +17,7 @@ def square(number):
 def test_answers_come_in_order_and_a_death_is_put_down_to_its_job():
     with workers(2, None) as pool:
         answers = list(pool.map(square, range(7)))
-    assert isinstance(answers.pop(3), Died) and answers == [0, 1, 4, 16, 25, 36]
+    assert isinstance(answers.pop(3), WorkerDied) and answers == [0, 1, 4, 16, 25, 36]
 
 
 def test_an_error_arrives_whole():

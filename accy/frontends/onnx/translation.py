@@ -19,7 +19,7 @@ from accy.frontends.onnx.graph import Graph, Node
 from accy.frontends.onnx.narrowing import Demand, narrow_inputs
 from accy.frontends.onnx.registry import REWRITES, objections
 from accy.frontends.onnx.tensors import Tensor
-from accy.support.collector import collector_paused
+from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType, Shape
 
@@ -39,7 +39,7 @@ class Translated:
     fixed: dict[str, Array]
 
 
-@collector_paused()
+@gc_paused()
 def translate(graph: Graph, shapes: Mapping[str, Shape | Unresolved], given: Mapping[str, Array]) -> Translated:
     """`shapes` has every input's. Of the `given` inputs, those that decide shapes or axes become constants."""
     graph = graph.pruned()

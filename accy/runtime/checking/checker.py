@@ -17,7 +17,7 @@ from accy.runtime.checking.rounding import NoiseLevel, is_inexact
 from accy.runtime.checking.sampling import Sampler
 from accy.runtime.checking.tolerances import Tolerance
 from accy.runtime.checking.verdict import Comparison, Status
-from accy.support.comparison import STRICT, Leeway, difference
+from accy.support.comparison import STRICT, FloatMode, difference
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical
@@ -33,26 +33,28 @@ class Checker:
         self._source, self.inputs = module, inputs
         self._dtypes = {port.name: port.spec.dtype for port in outputs_of(module)}
         self._expected = self._widened(evaluate(module, inputs))
-        self._tolerances: dict[tuple[Leeway, NoiseLevel], dict[str, Tolerance]] = {}
+        self._tolerances: dict[tuple[FloatMode, NoiseLevel], dict[str, Tolerance]] = {}
 
-    def compare(self, outputs: Mapping[str, Array], leeway: Leeway = STRICT, rerun: Rerun | None = None) -> Comparison:
+    def compare(
+        self, outputs: Mapping[str, Array], float_mode: FloatMode = STRICT, rerun: Rerun | None = None
+    ) -> Comparison:
         """Without `rerun`, a program whose roundings flip too often to sample is not checked."""
         outputs = self._widened(outputs)
         differing = {name: got for name, got in outputs.items() if not identical(got, self._expected[name]).all()}
         if not differing:
             return IDENTICAL
         with np.errstate(all="ignore"):
-            found = self._sampled(differing, leeway, NoiseLevel.USUAL)
+            found = self._sampled(differing, float_mode, NoiseLevel.USUAL)
             if found.status is Status.FAILED and self._has_inexact_operations:
-                found = self._sampled(differing, leeway, NoiseLevel.HIGH)
+                found = self._sampled(differing, float_mode, NoiseLevel.HIGH)
             elif found.status is Status.NOT_CHECKED:
                 # A right output can be beyond the low level, so that can only pass one.
-                finer = self._sampled(differing, leeway, NoiseLevel.LOW)
+                finer = self._sampled(differing, float_mode, NoiseLevel.LOW)
                 found = finer if finer.status is Status.PASSED else found
         if found.status is Status.PASSED or not rerun or not self._has_inexact_operations:
             return found
         try:
-            by_operation = compare_operations(self._module, self.inputs, outputs, leeway, rerun)
+            by_operation = compare_operations(self._module, self.inputs, outputs, float_mode, rerun)
         except Error as error:
             return replace(found, notes=[*found.notes, f"its operations cannot be compared singly: {error.message}"])
         if not by_operation:
@@ -62,8 +64,8 @@ class Checker:
         flips = f"{found.output}: up to {found.worst_error:.2g} from ref, since roundings or comparisons flip"
         return replace(by_operation, message=f"{by_operation.message}\n{flips}")
 
-    def _sampled(self, outputs: Mapping[str, Array], leeway: Leeway, level: NoiseLevel) -> Comparison:
-        tolerances = self._tolerances_for(leeway, level)
+    def _sampled(self, outputs: Mapping[str, Array], float_mode: FloatMode, level: NoiseLevel) -> Comparison:
+        tolerances = self._tolerances_for(float_mode, level)
         found = [_compared(name, got, tolerances[name]) for name, got in outputs.items()]
         problems = [each for status in (Status.FAILED, Status.NOT_CHECKED) for each in found if each.status is status]
         if problems:
@@ -72,24 +74,25 @@ class Checker:
         worst = max(found, key=lambda each: each.worst_error)
         return replace(worst, message="\n".join(["within rounding error of ref", *(each.message for each in found)]))
 
-    def _tolerances_for(self, leeway: Leeway, level: NoiseLevel) -> dict[str, Tolerance]:
+    def _tolerances_for(self, float_mode: FloatMode, level: NoiseLevel) -> dict[str, Tolerance]:
         """The high level's tolerances take in the usual level's samples too."""
-        if (leeway, level) not in self._tolerances:
+        if (float_mode, level) not in self._tolerances:
             if level is NoiseLevel.HIGH:
                 tolerances = {
-                    name: each.copy() for name, each in self._tolerances_for(leeway, NoiseLevel.USUAL).items()
+                    name: each.copy() for name, each in self._tolerances_for(float_mode, NoiseLevel.USUAL).items()
                 }
             else:
-                bounds = enclosures(self._module, self.inputs, leeway)
+                bounds = enclosures(self._module, self.inputs, float_mode)
                 tolerances = {
-                    name: Tolerance(self._dtypes[name], x, bounds[name], leeway) for name, x in self._expected.items()
+                    name: Tolerance(self._dtypes[name], x, bounds[name], float_mode)
+                    for name, x in self._expected.items()
                 }
-            if self._has_inexact_operations or leeway.flushes:
-                for samples in Sampler(self._module, self.inputs, leeway, level):
+            if self._has_inexact_operations or float_mode.flushes:
+                for samples in Sampler(self._module, self.inputs, float_mode, level):
                     for name, sample in samples.items():
                         tolerances[name].admit(sample)
-            self._tolerances[leeway, level] = tolerances
-        return self._tolerances[leeway, level]
+            self._tolerances[float_mode, level] = tolerances
+        return self._tolerances[float_mode, level]
 
     @cached_property
     def _module(self) -> ModuleOp:

@@ -20,7 +20,7 @@ from accy.runtime.checking.rounding import NoiseLevel, accumulation_noise, is_ac
 from accy.runtime.checking.sampling import Sample
 from accy.runtime.checking.tolerances import ElementError, Tolerance
 from accy.runtime.checking.verdict import Comparison, Status
-from accy.support.comparison import Enclosure, Leeway, difference
+from accy.support.comparison import Enclosure, FloatMode, difference
 from accy.support.dtypes import Array, DType
 
 # Runs another module on the same inputs, just as the program was run.
@@ -33,7 +33,7 @@ class _WrongResultError(Exception):
 
 
 def compare_operations(
-    module: ModuleOp, inputs: Mapping[str, Array], outputs: Mapping[str, Array], leeway: Leeway, rerun: Rerun
+    module: ModuleOp, inputs: Mapping[str, Array], outputs: Mapping[str, Array], float_mode: FloatMode, rerun: Rerun
 ) -> Comparison | None:
     """None if this settles nothing: the second run does not explain `outputs`, or the program amplifies errors."""
     observed = _observed(module, rerun)
@@ -41,9 +41,9 @@ def compare_operations(
 
     def step(op: tiny.TinyOp, *operands: Enclosure) -> Enclosure:
         if op not in observed:
-            return enclose(leeway, op, *operands)
+            return enclose(float_mode, op, *operands)
         got = DType.F32.widened(observed.pop(op))
-        tolerance = _tolerance(op, operands, leeway)
+        tolerance = _tolerance(op, operands, float_mode)
         errors.append(worst := tolerance.worst_element(got))
         if problem := difference(got, tolerance.expected, tolerance.allowed):
             message = f"the first operation that is wrong on its own operands is this {op.name.removeprefix('tiny.')}"
@@ -56,19 +56,19 @@ def compare_operations(
             allowed = output_values(module, inputs, Enclosure.exactly, step)
     except _WrongResultError as wrong:
         return wrong.comparison
-    is_explained = all((each.holds(outputs[name]) & ~each.is_open).all() for name, each in allowed.items())
-    if not (is_explained and is_well_conditioned(module, inputs, leeway)):
+    is_explained = all((each.holds(outputs[name]) & ~each.is_unbounded).all() for name, each in allowed.items())
+    if not (is_explained and is_well_conditioned(module, inputs, float_mode)):
         return None
     message = "each operation is within rounding error of ref on the operands that it got"
     return Comparison("ref", Status.PASSED, message, None, *max(errors))
 
 
-def _tolerance(op: tiny.TinyOp, operands: Sequence[Enclosure], leeway: Leeway) -> Tolerance:
+def _tolerance(op: tiny.TinyOp, operands: Sequence[Enclosure], float_mode: FloatMode) -> Tolerance:
     """The language's bound, narrowed for an accumulation to what the noise model accepts."""
-    bound, arrays = enclose(leeway, op, *operands), [operand.low for operand in operands]
-    tolerance = Tolerance(op.spec.dtype, expected := apply(op, *arrays), bound, leeway)
+    bound, arrays = enclose(float_mode, op, *operands), [operand.low for operand in operands]
+    tolerance = Tolerance(op.spec.dtype, expected := apply(op, *arrays), bound, float_mode)
     if is_accumulation(op):
-        error = accumulation_noise(op, *arrays, leeway=leeway, level=NoiseLevel.HIGH).largest_error
+        error = accumulation_noise(op, *arrays, float_mode=float_mode, level=NoiseLevel.HIGH).largest_error
         bound = Enclosure(expected - error, expected + error)
     tolerance.admit(Sample(expected, bound))
     return tolerance

@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.support.comparison import Leeway
+from accy.support.comparison import FloatMode
 from accy.support.dtypes import Array, DType
 
 F32 = np.finfo(np.float32)
@@ -77,19 +77,19 @@ def function_noise(op: tiny.Transcendental, operand: Array, level: NoiseLevel) -
     return Noise(exact, 2 * ulp, np.copysign(ulp, exact))
 
 
-def accumulation_noise(op: Accumulation, *operands: Array, leeway: Leeway, level: NoiseLevel) -> Noise:
+def accumulation_noise(op: Accumulation, *operands: Array, float_mode: FloatMode, level: NoiseLevel) -> Noise:
     exact, terms = np.asarray(op.evaluate(*operands)), [_finite(operand) for operand in operands]
     depth, size, norm = _depth(op), abs(_finite(exact)), np.sqrt(_accumulated(op, *map(np.square, terms)))
     # Terms in no special order make partial sums of about the result's size, plus a random walk.
     independent = F32_ROUNDOFF * math.sqrt(min(depth, DEEPEST_RANDOM_WALK)) * (norm + size)
-    underflow = F32.smallest_normal if leeway.flushes else F32.smallest_subnormal
+    underflow = F32.smallest_normal if float_mode.flushes else F32.smallest_subnormal
     independent += np.where(norm > 0, math.sqrt(depth) * float(underflow), 0)
     independent *= level.value
     common = independent / 2
     if level is NoiseLevel.HIGH:
         common += _drift(op, terms, norm) / MARGIN
     has_f32_factor = not isinstance(op, tiny.Sum) and any(spec_of(each).dtype is DType.F32 for each in op.operands)
-    if leeway.tf32 and has_f32_factor:
+    if float_mode.tf32 and has_f32_factor:
         # No order of additions changes the factors' rounding, so the level changes this part less.
         independent += TF32_ROUNDOFF * norm * (1 / 3 if level is NoiseLevel.LOW else 1)
         common += 2 * TF32_ROUNDOFF * size / MARGIN if level is NoiseLevel.HIGH else 0

@@ -26,7 +26,7 @@ from accy.runtime.checking.rounding import (
     is_accumulation,
     is_inexact,
 )
-from accy.support.comparison import Leeway
+from accy.support.comparison import FloatMode
 from accy.support.dtypes import Array, DType
 
 # Samples come in pairs with opposite errors, so that one of each pair moves towards any nearby threshold.
@@ -57,8 +57,8 @@ def _output_cone(module: ModuleOp) -> set[Operation]:
 class Sampler:
     """Samples the outputs of a module that has no fusions."""
 
-    def __init__(self, module: ModuleOp, inputs: Mapping[str, Array], leeway: Leeway, level: NoiseLevel) -> None:
-        self._module, self._inputs, self._leeway, self._level = module, inputs, leeway, level
+    def __init__(self, module: ModuleOp, inputs: Mapping[str, Array], float_mode: FloatMode, level: NoiseLevel) -> None:
+        self._module, self._inputs, self._float_mode, self._level = module, inputs, float_mode, level
         self._cone = _output_cone(module)
         # The operations that come after an inexact one, or after one that the device may flush.
         self._perturbed: set[Operation] = set()
@@ -72,7 +72,7 @@ class Sampler:
         for pair in range(PAIRS):
             for sign in (1, -1):
                 random = np.random.default_rng([list(NoiseLevel).index(self._level), pair])
-                step = partial(self._step, random, sign, self._leeway.flushes and pair % 2 == 1)
+                step = partial(self._step, random, sign, self._float_mode.flushes and pair % 2 == 1)
                 with np.errstate(all="ignore"):
                     outputs = output_values(self._module, self._inputs, Sample, step)
                 yield outputs
@@ -83,13 +83,15 @@ class Sampler:
 
     def _record(self, op: tiny.TinyOp, *operands: Array) -> Array:
         if is_accumulation(op) and is_inexact(op):
-            noise = accumulation_noise(op, *operands, leeway=self._leeway, level=self._level)
+            noise = accumulation_noise(op, *operands, float_mode=self._float_mode, level=self._level)
             self._noises[op], result = noise, DType.F32.rounded(noise.exact)
         else:
             result = apply(op, *operands)
         if is_accumulation(op) and op in self._cone:
             self._centres[op] = result
-        is_flushed = self._leeway.flushes and op.computes and any(_is_subnormal(x).any() for x in (*operands, result))
+        is_flushed = (
+            self._float_mode.flushes and op.computes and any(_is_subnormal(x).any() for x in (*operands, result))
+        )
         producers = (operand.op for operand in op.operands if isinstance(operand, OpResult))
         if is_flushed or any(is_inexact(producer) or producer in self._perturbed for producer in producers):
             self._perturbed.add(op)

@@ -8,7 +8,7 @@ import numpy as np
 
 from accy.runtime.checking.rounding import MARGIN
 from accy.runtime.checking.sampling import SMALLEST_NORMAL, Sample
-from accy.support.comparison import Enclosure, Leeway
+from accy.support.comparison import Enclosure, FloatMode
 from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical
 
@@ -37,7 +37,7 @@ class Tolerance:
     expected: Array
     # The language's worst case, which caps each interval.
     bound: Enclosure
-    leeway: Leeway
+    float_mode: FloatMode
     # The least and the greatest of all samples, and of the natural ones alone.
     hull: Enclosure = field(init=False)
     natural_hull: Enclosure = field(init=False)
@@ -49,7 +49,7 @@ class Tolerance:
     def __post_init__(self) -> None:
         self.hull = self.natural_hull = Enclosure.exactly(self.expected)
         # tf32 makes an infinity of a NaN whose payload is all in the bits that it drops.
-        self.unstable = np.isnan(self.expected) & self.bound.is_open & self.leeway.tf32
+        self.unstable = np.isnan(self.expected) & self.bound.is_unbounded & self.float_mode.tf32
 
     def copy(self) -> "Tolerance":
         twin = copy(self)
@@ -83,7 +83,7 @@ class Tolerance:
         low, high = self.hull.low - slack, self.hull.high + slack
         # Zeros of both signs are inside an interval that touches zero. The bound knows where the sign is fixed.
         low, high = np.where(low == 0, -0.0, low), np.where(high == 0, 0.0, high)
-        is_bounded = ~self.bound.is_open
+        is_bounded = ~self.bound.is_unbounded
         return Enclosure(
             np.where(self.unstable | (is_bounded & (self.bound.low >= low)), self.bound.low, low),
             np.where(self.unstable | (is_bounded & (self.bound.high <= high)), self.bound.high, high),
@@ -122,7 +122,7 @@ class Tolerance:
         """Why `array` cannot be passed although it is within the tolerance, if that is so."""
         allowed, expected = self.allowed, self.expected
         is_alike = identical(array, expected) | (np.isnan(expected) & np.isinf(array))
-        if count := np.count_nonzero(allowed.is_open & ~is_alike):
+        if count := np.count_nonzero(allowed.is_unbounded & ~is_alike):
             return f"rounding alone can make {self._elements(count)} infinite or NaN"
         if (limits := self.limits) and limits[0] <= RESOLUTION:
             return None

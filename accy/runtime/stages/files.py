@@ -16,7 +16,7 @@ from accy.runtime.stages.summaries import KernelSummary, Schedule
 from accy.support import limits
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import DType, Interval, Port, TensorSpec
-from accy.support.files import replacing
+from accy.support.files import atomic_write
 
 # As in PNG, a transfer that takes the file for text spoils these bytes.
 MAGIC = b"\x89ACCY\r\n\x1a"
@@ -79,7 +79,7 @@ def require_suffix(path: Path) -> None:
 
 def write_artifact(path: Path, contents: Contents) -> None:
     require_suffix(path)
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.writelines(encoded(contents))
 
 

@@ -21,7 +21,7 @@ from accy.runtime.driver import is_lowered
 from accy.runtime.stages.artifact import Artifact
 from accy.runtime.stages.files import FixedInputs
 from accy.runtime.stages.summaries import GENERATED, GIVEN, KernelIR, KernelSummary, Schedule, Stage
-from accy.support.collector import collector_paused
+from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error, Source
 
 
@@ -122,7 +122,7 @@ class Prepared(Stage):
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         try:
-            with collector_paused(), self._source.quoted_in_errors():
+            with gc_paused(), self._source.quoted_in_errors():
                 yield
         except Error as error:
             raise self.labelled(error) from None

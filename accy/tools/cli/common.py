@@ -14,7 +14,7 @@ from typer.core import TyperCommand
 
 from accy.backends.base import Options
 from accy.runtime.driver import SUFFIXES, TARGETS, find_backend
-from accy.support.collector import collector_paused
+from accy.support.collector import gc_paused
 from accy.support.diagnostics import CheckError, Error, UsageError
 from accy.support.version import __version__
 from accy.tools.cli.streams import guard_standard_streams
@@ -163,7 +163,7 @@ def reporting_errors() -> Iterator[None]:
     # A termination request cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with collector_paused():
+        with gc_paused():
             yield
         sys.stdout.flush()
     except Error as error:

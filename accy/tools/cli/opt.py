@@ -22,7 +22,7 @@ from accy.runtime.programs import Program, load
 from accy.runtime.stages.files import require_suffix
 from accy.runtime.stages.prepared import Prepared
 from accy.support.diagnostics import Error, Source, UsageError
-from accy.support.files import replacing
+from accy.support.files import atomic_write
 from accy.tools.cli.common import (
     TARGET_NAMES,
     DeviceOption,
@@ -160,7 +160,7 @@ def opt(
         if job.output is None:
             sys.stdout.buffer.write(result)
         else:
-            with replacing(job.output) as stream:
+            with atomic_write(job.output) as stream:
                 stream.write(result)
         if time_passes:
             total = sum(seconds for _, seconds in job.manager.seconds)

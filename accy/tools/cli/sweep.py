@@ -10,7 +10,7 @@ from accy.backends.verilator.models import require_tools
 from accy.runtime.driver import is_lowered
 from accy.runtime.programs import Program
 from accy.support.diagnostics import CheckError, Error, UsageError, note
-from accy.support.files import replacing
+from accy.support.files import atomic_write
 from accy.tools.cli.common import (
     ArchivesOption,
     DimensionOption,
@@ -156,7 +156,7 @@ def _blame_program(program: Program, subject: Subject, points: Sequence[Point]) 
 
 
 def _write(path: Path, text: str) -> None:
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(text.encode(errors="replace"))
 
 

@@ -12,9 +12,9 @@ from accy.dialects.locations import statement_of
 from accy.runtime.programs import Hardware, Keys, Program, Target
 from accy.runtime.stages.artifact import Compiled, Inputs
 from accy.runtime.stages.layers import layer_title
-from accy.support.collector import collector_paused
+from accy.support.collector import gc_paused
 from accy.support.diagnostics import UsageError
-from accy.support.files import replacing
+from accy.support.files import atomic_write
 from accy.support.sampling import sample_inputs
 from accy.support.templates import rendered
 from accy.tools.pages.frame import page
@@ -42,7 +42,7 @@ class Exploration:
 
     def save(self, path: str | Path) -> None:
         document = self.html()
-        with replacing(Path(path)) as stream:
+        with atomic_write(Path(path)) as stream:
             stream.write(document.encode())
 
     def save_trace(self, path: str | Path) -> None:
@@ -50,7 +50,7 @@ class Exploration:
             raise UsageError("only a run on tpu or gpu has a timeline")
         write_trace(Path(path), self.result.timeline, self.result.report["layers"], self.compiled.device)
 
-    @collector_paused()
+    @gc_paused()
     def html(self) -> str:
         artifact, report, timeline = self.compiled.artifact, self.result.report, self.result.timeline
         rows = SourceRows(self.program.readable_source, self.program.module)

@@ -9,12 +9,12 @@ from typing import Any
 from accy.backends.base import Report
 from accy.backends.watching import Timeline
 from accy.runtime.stages.layers import layer_boundaries, layer_title
-from accy.support.files import replacing
+from accy.support.files import atomic_write
 
 
 def write_trace(path: Path, timeline: Timeline, layers: Sequence[Report], device: str) -> None:
     # There can be millions, so they are never all in memory.
-    with replacing(path) as stream:
+    with atomic_write(path) as stream:
         stream.write(b'{"traceEvents":[\n')
         for number, event in enumerate(_events(timeline, layers, device)):
             stream.write(b",\n" * (number > 0) + json.dumps(event, separators=(",", ":")).encode())

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from accy.backends.base import Report
 from accy.support.diagnostics import Error, ToolError, note
 from accy.support.progress import progress
-from accy.tools.jobs import Died, Workers, source_digest
+from accy.tools.jobs import WorkerDied, Workers, source_digest
 from accy.tools.sweep.points import Point, Settings, mark_front
 from accy.tools.sweep.store import Store
 from accy.tools.sweep.subject import Subject
@@ -65,8 +65,8 @@ class Sweep:
             attempts = self._workers.map(partial(_attempted, job), [hw for _, hw in fresh])
             for done, ((point, hw), attempt) in enumerate(zip(fresh, attempts, strict=True), 1):
                 update(done)
-                if isinstance(attempt, Died) or attempt.failure:
-                    point.fail("its process died" if isinstance(attempt, Died) else attempt.failure)
+                if isinstance(attempt, WorkerDied) or attempt.failure:
+                    point.fail("its process died" if isinstance(attempt, WorkerDied) else attempt.failure)
                     continue
                 answer = judged(point, attempt.answer)
                 if not point.has_failed:

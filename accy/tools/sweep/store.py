@@ -12,7 +12,7 @@ import numpy as np
 
 from accy.backends.base import Report
 from accy.support.diagnostics import Error, note
-from accy.support.files import cache_folder, is_intact, record_checksum, replacing
+from accy.support.files import atomic_write, cache_folder, is_intact, record_checksum
 from accy.tools.jobs import source_digest
 
 
@@ -34,7 +34,7 @@ class Store:
             return
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with replacing(path := self._folder / _hashed(question)) as stream:
+            with atomic_write(path := self._folder / _hashed(question)) as stream:
                 stream.write(json.dumps(answer).encode())
             record_checksum(path)
         except (OSError, Error):

@@ -12,7 +12,7 @@ from accy.dialects.text import parse_module
 from accy.dialects.tpu import ops as tpu
 from accy.runtime.programs import Program
 from accy.runtime.stages.artifact import Compiled
-from accy.support.collector import collector_paused
+from accy.support.collector import gc_paused
 from accy.support.diagnostics import CheckError, Error, Source, ToolError
 from accy.support.dtypes import Array
 from accy.tools.sweep.points import Core, Settings, core_of
@@ -63,6 +63,6 @@ def reason_for(error: Error) -> str:
 
 
 @lru_cache(maxsize=1)
-@collector_paused()
+@gc_paused()
 def _parsed(name: str, ir: bytes) -> Program:
     return Program(Source(name, ""), parse_module(Source(name, ir.decode())))

@@ -33,7 +33,7 @@ class Trial:
         """Marks the point as failed unless the run agrees with ref and with the prediction."""
         assert point.cycles
         cycles = result.report["cycles"]
-        comparisons = self._checker.compare(result.outputs, result.leeway), compare_cycles(cycles, point.cycles)
+        comparisons = self._checker.compare(result.outputs, result.float_mode), compare_cycles(cycles, point.cycles)
         if wrong := [each.message for each in comparisons if each.status is not Status.PASSED]:
             point.fail("; ".join(wrong))
         return {"cycles": cycles}

@@ -12,7 +12,7 @@ from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.passes.kernel.utils.costs import LOAD_SLOTS, STAGED_REGISTERS, Costs
 from accy.passes.kernel.utils.staging import SIDE_AXES, comes_in_words, staged_dtypes
-from accy.support.limits import LOOP_ROUNDS
+from accy.support.limits import LOOP_ITERATIONS
 from accy.support.rounding import ceil_div, powers_of_two, round_up
 
 COPIES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
@@ -48,7 +48,7 @@ def best_direct(costs: Costs) -> Schedule:
 @lru_cache(maxsize=256)
 def best_staged(costs: Costs, held: tuple[int, ...] | None = None) -> Schedule | None:
     """With operands in shared memory, and if `held` is given, that many rows and columns to a thread."""
-    if not costs.record.is_matrix_product or math.prod(costs.record.reduce) > LOOP_ROUNDS // 2:
+    if not costs.record.is_matrix_product or math.prod(costs.record.reduce) > LOOP_ITERATIONS // 2:
         return None
     schedules = [schedule for splits in _promising(costs, held) for schedule in _staged_schedules(costs, splits)]
     return min(schedules, key=costs.cycles, default=None)
@@ -102,7 +102,7 @@ def _completed(costs: Costs, schedule: Schedule) -> Schedule:
         splits.insert(0, Split(ceil_div(size, ceil_div(size, room))))
         room //= splits[0].threads
     trips = math.prod(costs.record.reduce) // schedule.spread + 1
-    rounds = max(1, min(ROUNDS, LOOP_ROUNDS // 2 // trips))
+    rounds = max(1, min(ROUNDS, LOOP_ITERATIONS // 2 // trips))
     # Only the blocks that cannot run at once become rounds.
     rounds = min(rounds, ceil_div(costs.blocks(replace(schedule, axes=tuple(splits))), room))
     for axis in reversed(range(len(shape))):

@@ -12,7 +12,7 @@ import pytest
 import accy
 from accy.backends.vulkan import devices, runtime
 from accy.backends.vulkan.runtime import DEVICE_LOCAL, HOST_CACHED, HOST_VISIBLE, MAPPABLE, memory_type
-from accy.support.comparison import Leeway
+from accy.support.comparison import FloatMode
 from tests.helpers import BIN, ENVIRONMENT, accy_run, agrees_with_ref, matmul, program
 
 MIXED = """input x : f32[2, 8, 70]
@@ -225,5 +225,9 @@ def test_kernels_that_are_alike_share_a_pipeline(monkeypatch):
 def test_check_allows_flushed_subnormals_and_no_more():
     reference = program("input x : f32[3]\ny = x * x\noutput y").reference.executable
     inputs = {"x": np.array([1e-20, 1e-18, 2], np.float32)}
-    assert reference.enclosures(inputs, Leeway(flushes=True))["y"].holds(np.zeros(3)).tolist() == [True, False, False]
+    assert reference.enclosures(inputs, FloatMode(flushes=True))["y"].holds(np.zeros(3)).tolist() == [
+        True,
+        False,
+        False,
+    ]
     assert not reference.enclosures(inputs)["y"].holds(np.zeros(3)).any()

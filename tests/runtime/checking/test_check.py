@@ -119,7 +119,7 @@ def test_tf32_passes_only_where_it_was_asked_for():
     with pytest.raises(accy.Error, match="check failed"):
         source.check(inputs, result.outputs)
     with pytest.raises(accy.Error, match="check failed"):
-        source.check(inputs, type(result)({"y": result.outputs["y"] * 1.01}, leeway=result.leeway))
+        source.check(inputs, type(result)({"y": result.outputs["y"] * 1.01}, float_mode=result.float_mode))
 
 
 @pytest.mark.parametrize("expression", ["sum(x)", "x @ (x * 0 + 1)"])

@@ -10,7 +10,7 @@ import pytest
 
 import accy
 from accy.frontends.onnx import program as importer
-from accy.tools.jobs import Died
+from accy.tools.jobs import WorkerDied
 from accy.tools.sweep.subject import Subject
 from tests.helpers import ROOT, SMALL, SMALL_GPU, accy_opt
 
@@ -168,7 +168,7 @@ def test_a_point_that_the_rtl_contradicts_fails_and_is_not_kept(sweep, pool, mon
 
 
 def test_a_point_whose_process_dies_fails_alone(sweep, pool, monkeypatch):
-    monkeypatch.setattr(pool, "map", lambda function, items: [Died(), function(items[1])])
+    monkeypatch.setattr(pool, "map", lambda function, items: [WorkerDied(), function(items[1])])
     assert sweep("p.tiny --hw array=4,8 --csv out.csv").exit_code == 3
     assert column("reason") == ["its process died", ""] and column("cycles")[1]
 
