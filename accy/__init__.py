@@ -47,7 +47,7 @@ else:
     __all__ = [name for name, each in globals().items() if name[0] != "_" and not isinstance(each, types.ModuleType)]
 
     def __getattr__(name: str) -> types.ModuleType:
-        """`accy.ops` imports the GPUs' back ends, so it waits until it is asked for."""
+        """`accy.ops` imports the GPUs' backends, so it waits until it is asked for."""
         if name != "ops":
             raise AttributeError(f"module 'accy' has no attribute '{name}'")
         return importlib.import_module("accy.ops")

@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
-from accy.backends.watching import UNWATCHED, Timeline, Watch
+from accy.backends.probes import NO_PROBES, Probes, Timeline
 from accy.dialects.kernel.work import Plan
 from accy.support.comparison import STRICT, FloatMode
 from accy.support.diagnostics import UsageError
@@ -152,16 +152,16 @@ class Core(ABC):
         """Device memory before a run. With a `background` seed, bytes that hold nothing yet are random."""
 
     @abstractmethod
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
+    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
         """Changes `memory` as the program does."""
 
-    def run(self, inputs: Mapping[str, Array], watch: Watch = UNWATCHED) -> Result:
-        return self.run_image(self.memory_image(inputs), watch=watch)
+    def run(self, inputs: Mapping[str, Array], probes: Probes = NO_PROBES) -> Result:
+        return self.run_image(self.memory_image(inputs), probes=probes)
 
 
 @runtime_checkable
 class Backend(Protocol):
-    """A handle on a target. Past `pipeline`, a module is one that has been through those passes."""
+    """A target's compiler and loader. Past `pipeline`, a module is one that has been through those passes."""
 
     name: str
     # Of the code in its images.

@@ -23,11 +23,11 @@ from accy.passes.tiny.levels import tiny_pipeline
 ALIGNMENT = 256
 
 
-def to_computations(device: Device, level: int, *, fused: bool, longest: int) -> list[ModulePass]:
-    """`fused` says that the device rounds a multiply-add once. No launch reduces more than `longest` elements."""
+def to_computations(device: Device, level: int, *, fused: bool, max_reduction: int) -> list[ModulePass]:
+    """`fused` says that the device rounds a multiply-add once. No launch reduces more than `max_reduction` elements."""
     # A dot product adds no offsets, so zero points go behind it.
     lowered = [*tiny_pipeline(level, operand_bits=0, rewrites=[ExposeEpilogues()]), LowerToKernel(**asdict(device))]
-    return [*lowered, ExpandMath(fused), SplitReductions(longest), SpreadReductions()]
+    return [*lowered, ExpandMath(fused), SplitReductions(max_reduction), SpreadReductions()]
 
 
 def to_launches(level: int, *, dots: bool) -> list[ModulePass]:

@@ -10,7 +10,7 @@ from accy.backends.base import Binding, Image, Kernel, Report, entry_name
 from accy.backends.kernels import ALIGNMENT
 from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Compute
-from accy.dialects.kernel.launch import WORD_BYTES, Launch, require_apart
+from accy.dialects.kernel.launch import WORD_BYTES, Launch, require_disjoint
 from accy.dialects.locations import span_of
 from accy.support.diagnostics import Error
 from accy.support.rounding import round_up
@@ -37,8 +37,8 @@ def kernels_of(launches: Mapping[str, Launch]) -> list[Kernel]:
     return [Kernel(op, op.record.name, op.record.line, op.plan) for op in launches.values()]
 
 
-def places_of(launch: Launch) -> list[range]:
-    require_apart(launch, places := [_place(buffer) for buffer in launch.operands])
+def address_ranges(launch: Launch) -> list[range]:
+    require_disjoint(launch, places := [_place(buffer) for buffer in launch.operands])
     return places
 
 
@@ -66,7 +66,7 @@ def _place(buffer: SSAValue) -> range:
     return range(address, address + round_up(memory.memory_bytes(buffer), WORD_BYTES))
 
 
-def _address(op: memory.Bound | memory.Constant) -> int:
+def _address(op: memory.PortOp | memory.Constant) -> int:
     return _place(op.operands[0]).start
 
 

@@ -20,7 +20,7 @@ from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.dtypes import Array
 
 
-class Handle:
+class RefBackend:
     name, format, revision = "ref", "tiny IR", 1
 
     def completed(self, options: Options) -> Options:

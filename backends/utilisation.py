@@ -17,7 +17,7 @@ def layer_utilisation(cycles: int, cycles_at_peak: float) -> float:
     return min(1.0, utilisation(cycles, cycles_at_peak))
 
 
-def rating(cycles: int, cycles_at_peak: float) -> Report:
+def utilisation_fields(cycles: int, cycles_at_peak: float) -> Report:
     """The report fields of a layer that took `cycles`, and whose multiply-adds take `cycles_at_peak` at the peak."""
     share = layer_utilisation(cycles, cycles_at_peak)
     return {"cycles": cycles, "cycles_at_peak": cycles_at_peak, "utilization": share}

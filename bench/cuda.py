@@ -100,9 +100,9 @@ class Benchmark:
 
     def program_rows(self) -> Iterator[list[str]]:
         """Each launch alone, as a run's report times it."""
-        handles = [accy.backend("cuda"), *([accy.backend("vulkan", self.vulkan_device)] if self.vulkan_device else [])]
+        backends = [accy.backend("cuda"), *([accy.backend("vulkan", self.vulkan_device)] if self.vulkan_device else [])]
         for work, program in other_programs().items():
-            compiled = [program.compile(handle) for handle in handles]
+            compiled = [program.compile(backend) for backend in backends]
             expected = program.run(inputs := sample_inputs(compiled[0].inputs, 0), "ref")
             is_right = all(
                 is_near(output.ravel(), expected[name].ravel(), 1e-4)

@@ -1,4 +1,4 @@
-"""IREE's Vulkan back end, as a peer. Its programs are written in JAX, or in linalg where that has the operation."""
+"""IREE's Vulkan backend, as a peer. Its programs are written in JAX, or in linalg where that has the operation."""
 
 import multiprocessing
 import os

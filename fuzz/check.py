@@ -40,7 +40,7 @@ UNPLACED = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.devic
 
 
 def pipeline(program: Program, run: Run) -> list[ModulePass]:
-    return run.handle.pipeline(program.module, run.options)
+    return run.backend.pipeline(program.module, run.options)
 
 
 @gc_paused()
@@ -59,9 +59,9 @@ def check(
         if run.round_trip:
             check_text(module)
         previous = step.name
-    handle, run = run.handle, run._replace(gathers=any(isinstance(op, tiny.Gather) for op in program.module.ops))
-    artifact = Prepared(handle, run.options, program.source, program.module, module).artifact()
-    executable = handle.load(
+    backend, run = run.backend, run._replace(gathers=any(isinstance(op, tiny.Gather) for op in program.module.ops))
+    artifact = Prepared(backend, run.options, program.source, program.module, module).artifact()
+    executable = backend.load(
         replace(through_a_file(artifact, program).image, module=module) if run.saved else artifact.image
     )
     result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)

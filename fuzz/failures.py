@@ -89,7 +89,7 @@ def saved_runs(path: Path) -> list[Run]:
     def read(fields: dict[str, Any]) -> Run:
         run = Run(**fields)
         # Each of these refuses what makes no sense.
-        _ = run.handle, run.options
+        _ = run.backend, run.options
         return run
 
     return _settings(path, RUN_PREFIX, read)

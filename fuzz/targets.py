@@ -57,8 +57,8 @@ class Run(NamedTuple):
         return self.target == "cuda" and not ON_A_GPU
 
     @property
-    def handle(self) -> Backend:
-        return cuda.Handle(emulate=True, seed=self.seed) if self.emulated else find_backend(self.target)
+    def backend(self) -> Backend:
+        return cuda.CudaBackend(emulate=True, seed=self.seed) if self.emulated else find_backend(self.target)
 
     def __str__(self) -> str:
         words = [f"--target {self.target}", *["--emulate"] * self.emulated, *[f"-O{self.opt}"] * (self.target != "ref")]

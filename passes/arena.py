@@ -18,14 +18,14 @@ class Arena:
     def __init__(self, start: int, end: int) -> None:
         self._gaps = [(start, end)]
 
-    def take(self, size: int) -> int | None:
+    def allocate(self, size: int) -> int | None:
         for index, (start, end) in enumerate(self._gaps):
             if end - start >= size:
                 self._gaps[index : index + 1] = [(start + size, end)] if start + size < end else []
                 return start
         return None
 
-    def give_back(self, start: int, size: int) -> None:
+    def free(self, start: int, size: int) -> None:
         end = start + size
         first = last = bisect_left(self._gaps, (start, end))
         if first and self._gaps[first - 1][1] == start:
@@ -47,8 +47,8 @@ def allocate(module: ModuleOp, sizes: Mapping[B, int], arena: Arena) -> dict[B, 
     addresses: dict[B, int] = {}
     for _, ends, _, buffer in sorted(events):
         if ends and buffer in addresses:
-            arena.give_back(addresses[buffer], sizes[buffer])
-        elif not ends and (address := arena.take(sizes[buffer])) is not None:
+            arena.free(addresses[buffer], sizes[buffer])
+        elif not ends and (address := arena.allocate(sizes[buffer])) is not None:
             addresses[buffer] = address
     return addresses
 
@@ -62,7 +62,7 @@ def plan_device_memory(
     """
     addresses, arena = {}, Arena(start, capacity)
     for buffer, size in sizes.items():
-        if buffer in lasting and (address := arena.take(size)) is not None:
+        if buffer in lasting and (address := arena.allocate(size)) is not None:
             addresses[buffer] = address
     addresses |= allocate(module, {buffer: size for buffer, size in sizes.items() if buffer not in lasting}, arena)
     for buffer in sizes:

@@ -48,13 +48,13 @@ class Strided:
         return self.dtype.size + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
 
     @property
-    def repeats(self) -> bool:
+    def is_broadcast(self) -> bool:
         return any(size > 1 and not stride for size, stride in zip(self.shape, self.strides, strict=True))
 
-    def runs_along(self, axis: int) -> bool:
+    def is_contiguous_along(self, axis: int) -> bool:
         return self.shape[axis] == 1 or self.strides[axis] == self.dtype.size
 
-    def without_repeats(self) -> "Strided":
+    def unbroadcast(self) -> "Strided":
         return replace(
             self,
             shape=tuple(size if stride else 1 for size, stride in zip(self.shape, self.strides, strict=True)),
@@ -83,7 +83,7 @@ class Strided:
                 runs.append((left // size, stride * size))
         return Strided(self.dtype, shape, tuple(reversed(strides)))
 
-    def through(self, op: tiny.TinyOp) -> "Strided | None":
+    def after(self, op: tiny.TinyOp) -> "Strided | None":
         """The result of one of VIEW_OPS."""
         if isinstance(op, tiny.Transpose):
             return self.transposed(op.record.axes)
@@ -175,7 +175,7 @@ class Tensor(NamedTuple):
         return self.transposed([*kept, *axes])
 
 
-class Space(NamedTuple):
+class IterationSpace(NamedTuple):
     """The simplest axes over which a kernel can walk its tensors, and each one's view of its buffer."""
 
     shape: Shape
@@ -184,7 +184,7 @@ class Space(NamedTuple):
     views: list[View]
 
     @staticmethod
-    def of_map(source: Tensor, others: Sequence[Tensor]) -> "Space":
+    def of_map(source: Tensor, others: Sequence[Tensor]) -> "IterationSpace":
         """`source` has the axes of the others, and then any that are to be reduced."""
         outer, sizes, strides = others[0].layout.shape, source.layout.shape, source.layout.strides
         inner = sorted(range(len(outer), len(sizes)), key=lambda axis: (strides[axis] > 0, -strides[axis]))
@@ -194,15 +194,15 @@ class Space(NamedTuple):
         if not shape:
             shape, merged = (1,), [(0,)] * len(tensors)
         merged[0] += along
-        return Space.of(shape, reduce, tensors, merged)
+        return IterationSpace.of(shape, reduce, tensors, merged)
 
     @staticmethod
-    def of_product(lhs: Tensor, rhs: Tensor, others: Sequence[Tensor]) -> "Space":
+    def of_product(lhs: Tensor, rhs: Tensor, others: Sequence[Tensor]) -> "IterationSpace":
         """Batch axes, rows and columns, and the depth. Batches over which `rhs` stays the same become rows."""
-        return Space.of_factors([lhs], [rhs.reduced_last([len(rhs.layout.shape) - 2])], others)
+        return IterationSpace.of_factors([lhs], [rhs.reduced_last([len(rhs.layout.shape) - 2])], others)
 
     @staticmethod
-    def of_factors(lefts: Sequence[Tensor], rights: Sequence[Tensor], others: Sequence[Tensor]) -> "Space":
+    def of_factors(lefts: Sequence[Tensor], rights: Sequence[Tensor], others: Sequence[Tensor]) -> "IterationSpace":
         """A product with several tensors on each side. Each has the batch, its rows or columns, and `reduce`."""
         *outer, columns = others[0].layout.shape
         rank, strides = len(outer), []
@@ -213,13 +213,13 @@ class Space(NamedTuple):
         if not shape or any(view[-1] for view in merged[len(lefts) :][: len(rights)]):
             shape, merged = (*shape, 1), [(*view, 0) for view in merged]
         merged = [view + whole[rank:] for view, whole in zip(merged, strides, strict=True)]
-        return Space.of((*shape, columns), lefts[0].layout.shape[rank:], [*lefts, *rights, *others], merged)
+        return IterationSpace.of((*shape, columns), lefts[0].layout.shape[rank:], [*lefts, *rights, *others], merged)
 
     @staticmethod
-    def of(shape: Shape, reduce: Shape, tensors: Sequence[Tensor], strides: Sequence[Shape]) -> "Space":
+    def of(shape: Shape, reduce: Shape, tensors: Sequence[Tensor], strides: Sequence[Shape]) -> "IterationSpace":
         buffers = list(dict.fromkeys(tensor.buffer for tensor in tensors))
         views = [
             View(buffers.index(tensor.buffer), tensor.layout.dtype, view_strides, tensor.offset)
             for tensor, view_strides in zip(tensors, strides, strict=True)
         ]
-        return Space(shape, reduce, buffers, views)
+        return IterationSpace(shape, reduce, buffers, views)

@@ -1,6 +1,6 @@
 import pytest
 
-from accy.backends.vulkan import handle
+from accy.backends.vulkan import backend
 from accy.fuzz.spirv import validate
 from accy.fuzz.targets import ON_A_GPU
 
@@ -18,13 +18,13 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=not ON_A_GPU)
 def valid_spirv(monkeypatch):
     """Every module that a test makes goes through spirv-val."""
-    emit = handle.spirv
+    emit = backend.spirv
 
     def checked(launches):
         validate(code := emit(launches))
         return code
 
-    monkeypatch.setattr(handle, "spirv", checked)
+    monkeypatch.setattr(backend, "spirv", checked)
 
 
 @pytest.fixture

@@ -35,9 +35,9 @@ def matmul(rows, depth, columns, expression="A @ B", types=("i8", "i8")):
     )
 
 
-def handle_of(target):
+def backend_of(target):
     """cuda is emulated, unless the tests are told to use a GPU."""
-    return Run(target).handle
+    return Run(target).backend
 
 
 def cycles(program, opt=2, hw=None, target="tpu"):

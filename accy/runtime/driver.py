@@ -1,6 +1,5 @@
 """The driver: from a file to a module, and through a target's passes."""
 
-from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import cast
@@ -18,8 +17,15 @@ from accy.support import limits
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error, Source, UsageError
 
-# Back ends, the assembler and the ONNX importer are imported when they are needed.
-TARGETS = ("ref", "tpu", "gpu", "vulkan", "cuda")
+# Backends, the assembler and the ONNX importer are imported when they are needed.
+BACKENDS = {
+    "ref": "accy.backends.ref:RefBackend",
+    "tpu": "accy.backends.tpu:TpuBackend",
+    "gpu": "accy.backends.gpu:GpuBackend",
+    "vulkan": "accy.backends.vulkan:VulkanBackend",
+    "cuda": "accy.backends.cuda:CudaBackend",
+}
+TARGETS = tuple(BACKENDS)
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
 IMPORTER = "accy.runtime.onnx.model:load"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
@@ -30,10 +36,10 @@ CORES: dict[str, Tpu | Gpu] = {"tpu": Tpu(), "gpu": Gpu()}
 
 
 def find_backend(target: str | Backend, device: int | str | None = None, *, emulate: bool = False) -> Backend:
-    """A handle on a target. `device` is a GPU's number, or a part of its name. `emulate` runs cuda without one."""
+    """The backend of a target. `device` is a GPU's number, or a part of its name. `emulate` runs cuda without one."""
     if isinstance(target, Backend):
         if emulate:
-            raise UsageError('emulate goes with the name of a target; for a handle, use backend("cuda", emulate=True)')
+            raise UsageError('emulate goes with the name of a target; for a backend, use backend("cuda", emulate=True)')
         return target
     if target not in TARGETS:
         raise UsageError(f"unknown target '{target}'; the targets are {', '.join(TARGETS)}")
@@ -42,7 +48,7 @@ def find_backend(target: str | Backend, device: int | str | None = None, *, emul
     if emulate and target != "cuda":
         raise UsageError(f"--emulate is for --target cuda, not for {target}")
     settings = ({"device": device} if device is not None else {}) | ({"emulate": True} if emulate else {})
-    return cast(Backend, import_module(f"accy.backends.{target}").Handle(**settings))
+    return cast(Backend, resolve_name(BACKENDS[target])(**settings))
 
 
 def default_target(module: ModuleOp) -> str:

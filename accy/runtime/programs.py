@@ -162,11 +162,11 @@ class Program:
 
     def resolve_options(self, target: Target, opt: int | None, hw: Hardware, schedule: Keys) -> tuple[Backend, Options]:
         """What is not given is as in the artifact that the program came from, or else the default."""
-        stored, handle = self.artifact, driver.find_backend(target or self.default_target)
-        usual = stored.options if stored and stored.target == handle.name else Options()
+        stored, backend = self.artifact, driver.find_backend(target or self.default_target)
+        usual = stored.options if stored and stored.target == backend.name else Options()
         given = Options(usual.opt if opt is None else opt, hw or {}, schedule or {})
         keys = given.schedule or (usual.schedule if given.opt == usual.opt else {})
-        return handle, handle.completed(Options(given.opt, {**usual.hw, **given.hw}, keys))
+        return backend, backend.completed(Options(given.opt, {**usual.hw, **given.hw}, keys))
 
     def lower(
         self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None
@@ -181,11 +181,11 @@ class Program:
         self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None, label: str = ""
     ) -> Prepared:
         try:
-            handle, options = self.resolve_options(target, opt, hw, schedule)
-            lowered = driver.lower(self.module.clone(), handle, options)
+            backend, options = self.resolve_options(target, opt, hw, schedule)
+            lowered = driver.lower(self.module.clone(), backend, options)
         except Error as error:
             raise with_label(self.source.quoted_in(error), label) from None
-        return Prepared(handle, options, self.source, self.module, lowered, label, self.fixed_inputs)
+        return Prepared(backend, options, self.source, self.module, lowered, label, self.fixed_inputs)
 
     def compile(
         self,
@@ -201,25 +201,25 @@ class Program:
         if emulate:
             target = driver.find_backend(target or self.default_target, emulate=True)
         if stored := self.artifact:
-            handle, options = self.resolve_options(target, opt, hw, schedule)
-            if not (reason := self._unfit(stored, handle, options)):
-                suited = handle.completed(Options(options.opt)).schedule
+            backend, options = self.resolve_options(target, opt, hw, schedule)
+            if not (reason := self._unfit(stored, backend, options)):
+                suited = backend.completed(Options(options.opt)).schedule
                 if not schedule and not suited.items() <= options.schedule.items():
                     flags = " ".join(f"{key}={value}" for key, value in suited.items())
                     note(f"{self.source.name} is tuned for another kind of device; --schedule {flags} suits this one")
-                return Compiled(stored, handle, label or None)
+                return Compiled(stored, backend, label or None)
             note(f"{self.source.name} was built for {reason}, so it is compiled again from its source")
             label = label or stored.label
         return Compiled(self.prepare(target, opt, hw, schedule, label).artifact())
 
-    def _unfit(self, stored: Artifact, handle: Backend, options: Options) -> str | None:
-        if stored.target != handle.name:
+    def _unfit(self, stored: Artifact, backend: Backend, options: Options) -> str | None:
+        if stored.target != backend.name:
             return stored.target
-        if stored.revision > handle.revision:
-            problem = f"it is for revision {stored.revision} of {handle.name}, and this one has {handle.revision}"
+        if stored.revision > backend.revision:
+            problem = f"it is for revision {stored.revision} of {backend.name}, and this one has {backend.revision}"
             raise Error(f"{self.source.name} is from a newer accy: {problem}", notes=["upgrade accy"])
-        if stored.revision < handle.revision:
-            return f"an older instruction set (revision {stored.revision} of {handle.name}, not {handle.revision})"
+        if stored.revision < backend.revision:
+            return f"an older instruction set (revision {stored.revision} of {backend.name}, not {backend.revision})"
         return "other options" if options != stored.options else None
 
     def run(
@@ -257,7 +257,7 @@ class Program:
             if not compiled:
                 return variant.run(arrays, "ref")
             options = compiled.artifact.options
-            return variant.run(arrays, compiled.handle, options.opt, options.hw, options.schedule)
+            return variant.run(arrays, compiled.backend, options.opt, options.hw, options.schedule)
 
         rerun = (lambda variant: run_again(Program(self.source, variant))) if compiled else None
         checker = Checker(module, arrays)

@@ -1,5 +1,5 @@
 """The `cuda` target: PTX, run by NVIDIA's driver or by our emulator."""
 
-from accy.backends.cuda.handle import Handle
+from accy.backends.cuda.backend import CudaBackend
 
-__all__ = ["Handle"]
+__all__ = ["CudaBackend"]

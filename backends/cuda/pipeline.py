@@ -45,5 +45,5 @@ def pipeline(module: ModuleOp, options: Options, card: Card) -> list[ModulePass]
         problem = f"schedule key {next(iter(tiling.keys))} is for Hopper's products, and this is for sm_{card.sm}"
         raise UsageError(problem, notes=[f"--hw sm={HOPPER} compiles for Hopper"])
     tiled = at_level(level, (2, tiling), (0, ExpandForHopper()), (2, TileByKind("gpu")))
-    computations = to_computations(card.device, level, fused=True, longest=LONGEST_REDUCTION)
+    computations = to_computations(card.device, level, fused=True, max_reduction=LONGEST_REDUCTION)
     return computations + tiled + to_launches(level, dots=True)

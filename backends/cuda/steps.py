@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from accy.backends.cuda.machine import Call, Pointer, TensorMap
-from accy.backends.launches import places_of
+from accy.backends.launches import address_ranges
 from accy.dialects.hopper import launch as hopper
 from accy.dialects.hopper.copies import Load, Multicast
 from accy.dialects.hopper.cores import Mma
@@ -36,7 +36,7 @@ class Step(NamedTuple):
         return Step(
             *(entry, record.name, record.line, record.macs),
             *(math.prod(record.grid), math.prod(record.block), launch.shared_bytes),
-            [[place.start, len(place)] for place in places_of(launch)],
+            [[place.start, len(place)] for place in address_ranges(launch)],
             [_map_fields(op, launch) for op in launch.body.ops if isinstance(op, hopper.TensorMap)],
             schedule,
         )

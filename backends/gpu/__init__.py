@@ -1,5 +1,5 @@
 """The `gpu` target: kernel bytecode for the SIMT core, run on its Verilator model."""
 
-from accy.backends.gpu.handle import Handle
+from accy.backends.gpu.backend import GpuBackend
 
-__all__ = ["Handle"]
+__all__ = ["GpuBackend"]

@@ -8,10 +8,10 @@ import numpy as np
 
 from accy.backends.base import Core, Image, Report, Result
 from accy.backends.gpu.core import design
-from accy.backends.utilisation import rating, utilisation
+from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
+from accy.backends.utilisation import utilisation, utilisation_fields
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import PortTiming, SimulationTimeout, blank_memory, simulate
-from accy.backends.watching import UNWATCHED, Spans, Timeline, Watch
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.kernel.work import Work
 from accy.dialects.locations import span_of
@@ -72,13 +72,13 @@ class GpuExecutable(Core):
         self.image.fill(memory, inputs)
         return memory
 
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
+    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
         boot, longest = (self.code_start, self.launches[0].chunks), self.bounds[1].cycles
         open_ended = [number for number, each in enumerate(self.predictions) if each.open_ended]
         port = PortTiming(self.hardware.latency, stall_percent, seed)
         try:
             counters = simulate(
-                design(self.hardware), memory, boot, port, longest, allow_slack=not open_ended, watch=watch
+                design(self.hardware), memory, boot, port, longest, allow_slack=not open_ended, probes=probes
             )
         except SimulationTimeout as overrun:
             if (number := min(overrun.finished, len(self.kernels) - 1)) not in open_ended:
@@ -92,7 +92,7 @@ class GpuExecutable(Core):
         outputs = self.image.results(memory)
         measured = Outcome(counters.cycles, *counters.core_counters[:3])._asdict() | counters.report(Cause)
         report = measured | self._report(counters.events[0].tolist())
-        if not watch.timeline:
+        if not probes.timeline:
             return Result(outputs, report)
         return Result(outputs, counters.with_breakdown(report, Cause), timeline=self._timeline(counters))
 
@@ -113,7 +113,7 @@ class GpuExecutable(Core):
             "macs": sum(header.macs for header in headers),
             "utilization": utilisation(finishes[-1], sum(at_peak)),
             "layers": [
-                {"name": each.name, "line": each.line, "macs": each.macs} | rating(end - start, peak)
+                {"name": each.name, "line": each.line, "macs": each.macs} | utilisation_fields(end - start, peak)
                 for each, (start, end), peak in zip(headers, pairwise([0, *finishes]), at_peak, strict=True)
             ],
         }

@@ -37,7 +37,7 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
     if module.ops and all(op.dialect_name() == "simt" for op in module.ops):
         first: list[ModulePass] = [AttachCore(**asdict(hardware))]
     else:
-        first = to_computations(hardware, level, fused=True, longest=SplitReductions.limit) + at_level(
+        first = to_computations(hardware, level, fused=True, max_reduction=SplitReductions.limit) + at_level(
             level,
             (2, TileRegisters(shared_operands=True)),
             (2, TileShared(shared_operands=True)),

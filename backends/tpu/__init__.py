@@ -1,5 +1,5 @@
 """The `tpu` target: instruction streams for the systolic core, run on its Verilator model."""
 
-from accy.backends.tpu.handle import Handle
+from accy.backends.tpu.backend import TpuBackend
 
-__all__ = ["Handle"]
+__all__ = ["TpuBackend"]

@@ -1,9 +1,9 @@
 """Runs a memory image on the core's RTL, and reads its status registers."""
 
+from accy.backends.probes import NO_PROBES, Probes
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.models import Design
 from accy.backends.verilator.simulator import PortTiming, simulate
-from accy.backends.watching import UNWATCHED, Watch
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES
 from accy.dialects.tpu.timing import InstructionStream
@@ -31,9 +31,9 @@ def run_core(
     *,
     stall_percent: int = 0,
     seed: int = 0,
-    watch: Watch = UNWATCHED,
+    probes: Probes = NO_PROBES,
 ) -> Counters:
     """Events are each unit's ends of instructions, then its starts. The port refuses `stall_percent` of cycles."""
     port = PortTiming(hardware.latency, stall_percent, seed)
     boot = stream.boot_word * WORD_BYTES, stream.boot_words
-    return simulate(design(hardware), memory, boot, port, expected_cycles, watch=watch)
+    return simulate(design(hardware), memory, boot, port, expected_cycles, probes=probes)

@@ -10,12 +10,12 @@ from operator import itemgetter
 import numpy as np
 
 from accy.backends.base import Core, Image, Report, Result
+from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
 from accy.backends.tpu.core import run_core
 from accy.backends.tpu.edges import Edges
-from accy.backends.utilisation import rating, utilisation
+from accy.backends.utilisation import utilisation, utilisation_fields
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import blank_memory
-from accy.backends.watching import UNWATCHED, Spans, Timeline, Watch
 from accy.dialects.records import format_value
 from accy.dialects.tpu.assembler import disassemble
 from accy.dialects.tpu.bottlenecks import without
@@ -77,15 +77,15 @@ class TpuExecutable(Core):
         self.edges.stored.fill(memory, self.edges.quantised(inputs))
         return memory
 
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, watch: Watch = UNWATCHED) -> Result:
+    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
         stream, hardware, expected = self.stream, self.hardware, self.prediction.cycles
-        counters = run_core(memory, stream, hardware, expected, stall_percent=stall_percent, seed=seed, watch=watch)
+        counters = run_core(memory, stream, hardware, expected, stall_percent=stall_percent, seed=seed, probes=probes)
         if counters.fault:
             problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_address
             raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")
         outputs = self.edges.dequantised(self.edges.stored.results(memory))
         report = counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters))
-        if not watch.timeline:
+        if not probes.timeline:
             return Result(outputs, report)
         return Result(outputs, counters.with_breakdown(report, Cause), timeline=self._timeline(counters))
 
@@ -119,7 +119,7 @@ class TpuExecutable(Core):
             "macs": macs,
             "utilization": utilisation(cycles, macs / peak),
             "layers": [
-                layer | rating(own, layer["macs"] / peak)
+                layer | utilisation_fields(own, layer["macs"] / peak)
                 for layer, own in zip(layers, _layer_cycles(cycles, finishes), strict=False)
             ],
         }

@@ -7,7 +7,7 @@ from enum import IntEnum
 import numpy as np
 
 from accy.backends.base import Report
-from accy.backends.watching import Steps
+from accy.backends.probes import Steps
 from accy.support.dtypes import Array
 
 STATUS_REGISTERS = 32

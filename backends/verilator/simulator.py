@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from accy.backends.probes import NO_PROBES, Probes
 from accy.backends.verilator.counters import LOGS, STATUS_REGISTERS, Counters
 from accy.backends.verilator.models import Design, model_library
-from accy.backends.watching import UNWATCHED, Watch
 from accy.support.diagnostics import CheckError, ToolError
 from accy.support.dtypes import Array
 from accy.support.files import atomic_path
@@ -74,14 +74,14 @@ def simulate(
     expected_cycles: int,
     *,
     allow_slack: bool = True,
-    watch: Watch = UNWATCHED,
+    probes: Probes = NO_PROBES,
 ) -> Counters:
     """Changes `memory` as the program does.
 
     `boot` is the first instructions' address and their length in words. A core that runs past
     `expected_cycles`, or if `allow_slack` far past, counts as hung.
     """
-    wave = watch.wave
+    wave = probes.wave
     harness = _harness(model_library(replace(design, wave=wave.format) if wave else design))
     slowdown = 1 if port.stall_percent in (0, 100) else (100 / (100 - port.stall_percent)) ** 2
     limit = int(slowdown * expected_cycles)
@@ -91,7 +91,7 @@ def simulate(
         draft = stack.enter_context(atomic_path(wave.path)) if wave else ""
         simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
         stack.callback(_close, harness, simulation)
-        if watch.timeline:
+        if probes.timeline:
             harness.accy_watch(simulation)
         if wave:
             cycles = range(limit) if wave.cycles is None else wave.cycles

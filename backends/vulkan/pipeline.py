@@ -44,5 +44,5 @@ def pipeline(module: ModuleOp, options: Options, blocks: Blocks) -> list[ModuleP
         raise UsageError("this IR is already lowered for the hardware in its first line, which --hw cannot change")
     tiling = TileByKind.of(options.schedule)
     options.check_schedule_level()
-    computations = to_computations(device, level, fused=False, longest=LONGEST_REDUCTION)
+    computations = to_computations(device, level, fused=False, max_reduction=LONGEST_REDUCTION)
     return computations + at_level(level, (2, tiling)) + to_launches(level, dots=False)

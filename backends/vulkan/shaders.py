@@ -27,7 +27,7 @@ from accy.dialects.locations import span_of
 from accy.dialects.spirv import isa
 from accy.dialects.spirv.isa import BuiltIn, Capability, Decoration, Op, Storage
 from accy.dialects.spirv.module import Module
-from accy.passes.kernel.utils.indices import Indices, constant_of
+from accy.passes.kernel.utils.indices import IndexAnalysis, constant_of
 from accy.support.diagnostics import Error
 from accy.support.rounding import ceil_div
 
@@ -57,7 +57,7 @@ def workgroups(launch: Launch) -> tuple[int, int]:
 
 class _Shader:
     def __init__(self, module: Module, launch: Launch) -> None:
-        self.module, self.launch, self.indices = module, launch, Indices()
+        self.module, self.launch, self.indices = module, launch, IndexAnalysis()
         self.zero = Value.constant(module, module.word, 0)
         self.values: dict[SSAValue, Value] = {}
         # By the memory, and the size of the elements that it is seen to have.
@@ -216,7 +216,7 @@ class _Shader:
             then, otherwise = (region.block if region.blocks else Block() for region in op.regions)
             return self._choose(operands[0], lambda: self._body(then), lambda: self._body(otherwise))
         assert isinstance(op, scf.ForOp)
-        if self.indices.trips(op):
+        if self.indices.trip_count(op):
             return self._repeat(op.body.block, *operands)
         runs = operands[0].test("<", operands[1])
         return self._choose(runs, lambda: self._repeat(op.body.block, *operands), lambda: operands[3:])
@@ -284,7 +284,7 @@ def _inner_blocks(op: Operation) -> list[Block]:
 
 def _iterations(loop: scf.ForOp) -> float:
     """An upper bound of at least 1, which is infinite if none can be proved."""
-    indices, step = Indices(), constant_of(loop.step) or 0
+    indices, step = IndexAnalysis(), constant_of(loop.step) or 0
     length = indices.bounds(indices.linear(loop.ub) + indices.linear(loop.lb) * -1).high
     return math.inf if step < 1 or length >= (1 << 31) - 1 else max(1, ceil_div(length, step))
 

@@ -49,7 +49,7 @@ TILES = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Clustered(kernel.Geometry):
+class Clustered(kernel.LaunchConfig):
     """The grid is the most that is of use. The host starts only as many clusters as run at once."""
 
     design: Design
@@ -69,7 +69,7 @@ class Launch(kernel.Launch):
         return MOST_THREADS, SHARED_BYTES
 
     @property
-    def shared_places(self) -> dict[SSAValue, range]:
+    def shared_ranges(self) -> dict[SSAValue, range]:
         places, end = {}, 0
         for op in self.body.ops:
             if isinstance(op, kernel.Shared):

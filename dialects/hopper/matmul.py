@@ -54,7 +54,7 @@ class Matmul(Compute):
         super().check()
         record, design = self.record, self.design
         require(record.is_matrix_product and not record.schedule, "needs a matrix product, with no schedule")
-        require(record.total.is_float and design.dtype.is_float, "multiplies floats")
+        require(record.accumulator_dtype.is_float and design.dtype.is_float, "multiplies floats")
         for side, name in enumerate(("left", "right")):
             require(can_fetch(record, side, design.dtype), f"cannot fetch its {name} operand as {design.dtype}")
         for shortfall in design.shortfalls(record.sources[0].dtype):

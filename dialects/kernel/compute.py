@@ -120,7 +120,7 @@ class Computation(Work):
         return (*(view for source in self.sources for view in source.views), *self.operands)
 
     @property
-    def total(self) -> DType:
+    def accumulator_dtype(self) -> DType:
         """The type in which the sources are combined."""
         return DType.F32 if any(view.is_float for view in self.sources) else DType.I32
 
@@ -208,7 +208,7 @@ class Compute(TopLevel[Computation]):
         require(record.output.dtype is not DType.I4, "cannot write i4, which is packed; its values are written as i8")
         read = (view.buffer for view in record.read_views)
         require(record.output.buffer not in read, "cannot read the buffer that it writes")
-        types = [register_type(record.total)] * bool(record.sources) + [
+        types = [register_type(record.accumulator_dtype)] * bool(record.sources) + [
             register_type(view.dtype) for view in record.operands
         ]
         require(list(self.body.arg_types) == types, f"needs a body that takes ({', '.join(map(str, types))})")

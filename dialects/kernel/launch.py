@@ -33,7 +33,7 @@ VECTOR_LANES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
-class Geometry(Work):
+class LaunchConfig(Work):
     """Blocks in the grid and threads in a block, along x, y and z. Neighbours along x share a warp."""
 
     grid: Shape = (1, 1, 1)
@@ -42,23 +42,23 @@ class Geometry(Work):
     schedule: str = ""
 
 
-class Launch(TopLevel[Geometry]):
+class Launch(TopLevel[LaunchConfig]):
     """Its body has an argument for each buffer that it binds, and uses nothing else from outside."""
 
     name = "kernel.launch"
-    record_type: ClassVar[type] = Geometry
+    record_type: ClassVar[type] = LaunchConfig
     operand_count = None
     has_body = True
 
     @property
-    def shared_places(self) -> dict[SSAValue, range]:
+    def shared_ranges(self) -> dict[SSAValue, range]:
         memories = [op.result for op in self.body.ops if isinstance(op, Shared)]
         ends = accumulate((round_up(memory_bytes(memory), WORD_BYTES) for memory in memories), initial=0)
         return dict(zip(memories, starmap(range, pairwise(ends)), strict=True))
 
     @property
     def shared_bytes(self) -> int:
-        return max((place.stop for place in self.shared_places.values()), default=0)
+        return max((place.stop for place in self.shared_ranges.values()), default=0)
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -107,13 +107,13 @@ class Axis(IntEnum):
 
 
 @dataclass(frozen=True)
-class Along:
+class GridAxis:
     axis: Axis = Axis.FLAT
 
 
-class Id(RecordOp[Along]):
+class Id(RecordOp[GridAxis]):
     traits = traits_def(Pure())
-    record_type = Along
+    record_type = GridAxis
     has_result = True
     fixed_type = INDEX
 
@@ -363,7 +363,7 @@ def is_read_back(memory: SSAValue) -> bool:
     return is_written(memory) and any(isinstance(use.operation, LOADS) for use in memory.uses)
 
 
-def require_apart(launch: Launch, places: Iterable[range]) -> None:
+def require_disjoint(launch: Launch, places: Iterable[range]) -> None:
     """`places` are the bytes that its buffers take on the target."""
     if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(places, 2)):
         raise Error("kernel.launch binds buffers that overlap", span_of(launch))

@@ -116,7 +116,7 @@ class HostOp(TopLevel[R]):
         require(fits, f"needs a buffer of at least {size // dtype.size} x {STORED_AS[dtype]}")
 
 
-class Bound(HostOp[Signature]):
+class PortOp(HostOp[Signature]):
     record_type = Signature
 
     def check(self) -> None:
@@ -126,11 +126,11 @@ class Bound(HostOp[Signature]):
         self.require_room(port.stored_dtype, port.spec.elements)
 
 
-class Input(Bound, InputPort):
+class Input(PortOp, InputPort):
     name = "kernel.input"
 
 
-class Output(Bound, OutputPort):
+class Output(PortOp, OutputPort):
     name = "kernel.output"
 
 

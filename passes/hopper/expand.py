@@ -16,7 +16,7 @@ from accy.passes.hopper.utils.epilogue import Epilogue
 from accy.passes.hopper.utils.frame import Frame
 from accy.passes.hopper.utils.producer import produce
 from accy.passes.kernel.simplify_indices import SimplifyIndices
-from accy.passes.kernel.utils.bodies import sweep
+from accy.passes.kernel.utils.bodies import erase_dead_ops
 from accy.passes.kernel.utils.emitter import Emitter
 
 
@@ -39,21 +39,21 @@ class ExpandForHopper(ModulePass):
 def _launch(frame: Frame) -> Launch:
     emit, design, epilogue = frame.emit, frame.design, Epilogue(frame)
     _set_up(frame, emit)
-    consuming, producing = emit.either(emit.is_below(frame.warpgroup, design.consumers))
+    consuming, producing = emit.if_else(emit.is_below(frame.warpgroup, design.consumers))
     # With one consumer, every thread can have all the registers that it can name.
     if design.consumers > 1:
-        consuming.does(Registers, Budget(CONSUMER_REGISTERS, grows=True))
-        producing.does(Registers, Budget(PRODUCER_REGISTERS))
+        consuming.effect_op(Registers, Budget(CONSUMER_REGISTERS, grows=True))
+        producing.effect_op(Registers, Budget(PRODUCER_REGISTERS))
     Consumer(frame, consuming, epilogue)
     produce(frame, frame.leader(producing))
     SimplifyIndices().rewrite(frame.launch.body)
-    sweep(frame.launch.body)
+    erase_dead_ops(frame.launch.body)
     return frame.launch
 
 
 def _set_up(frame: Frame, emit: Emitter) -> None:
     first = emit.when(emit.is_below(frame.thread, 1))
     frame.ring.initialise(first)
-    first.does(Fence, Ordered(Hazard.BARRIERS))
-    first.does(Fence, Ordered(Hazard.SHARED))
-    emit.does(SyncCluster if frame.design.cluster > 1 else Barrier, EMPTY)
+    first.effect_op(Fence, Ordered(Hazard.BARRIERS))
+    first.effect_op(Fence, Ordered(Hazard.SHARED))
+    emit.effect_op(SyncCluster if frame.design.cluster > 1 else Barrier, EMPTY)

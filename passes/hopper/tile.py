@@ -102,7 +102,7 @@ def repays_a_pipeline(shape: Shape, depth: int) -> bool:
 def _suits(compute: Compute) -> bool:
     """Convolutions do only if they have one tap, since the others read no plain matrix."""
     record = compute.record
-    if record.schedule or not (record.is_matrix_product and record.total.is_float):
+    if record.schedule or not (record.is_matrix_product and record.accumulator_dtype.is_float):
         return False
     is_plain = all(not source.windows and depth_of(record, source) for source in record.sources)
     return is_plain and len(record.shape) <= MOST_AXES

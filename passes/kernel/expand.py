@@ -13,15 +13,26 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
-from accy.dialects.kernel.launch import Along, Axis, Barrier, BlockId, Geometry, GlobalId, Id, Launch, Shared, ThreadId
+from accy.dialects.kernel.launch import (
+    Axis,
+    Barrier,
+    BlockId,
+    GlobalId,
+    GridAxis,
+    Id,
+    Launch,
+    LaunchConfig,
+    Shared,
+    ThreadId,
+)
 from accy.dialects.kernel.memory import memory_type
 from accy.dialects.kernel.work import BASELINES
 from accy.dialects.records import EMPTY
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
 from accy.passes.kernel.utils.overlaps import Overlap, Overlaps, hoisted
-from accy.passes.kernel.utils.places import IndexMap, Place, Reads
 from accy.passes.kernel.utils.staging import SIDE_AXES, Cover, covers, pitch_bytes, staged_dtypes
+from accy.passes.kernel.utils.tensor_refs import IndexMap, Reads, TensorRef
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
@@ -58,11 +69,11 @@ class _Nest:
         is_matrix = record.is_matrix_product and min(record.shape[-2:]) > 1
         name = record.schedule.name if record.schedule else "matrix" if is_matrix else "flat"
         self.schedule = schedule = record.schedule or _baseline(compute, name)
-        self.launch = Launch.of(Geometry(block=(), **record.work), compute.operands, location=compute.location)
+        self.launch = Launch.of(LaunchConfig(block=(), **record.work), compute.operands, location=compute.location)
         for buffer in compute.operands:
             self.launch.body.insert_arg(buffer.type, len(self.launch.body.args)).name_hint = buffer.name_hint
         self.sources, self.operands, (self.output,) = (
-            [Place.of(self.launch.body.args, view) for view in views]
+            [TensorRef.of(self.launch.body.args, view) for view in views]
             for views in (record.sources, record.operands, [record.output])
         )
         # A thread's points, counted from its first.
@@ -72,19 +83,19 @@ class _Nest:
         emit = Emitter(self.launch.body, compute.location)
         self.shared = self._allocate(emit)
         grid, block = self._flat(emit) if name == "flat" else self._scheduled(emit)
-        self.launch.record = Geometry(grid=grid, block=block, schedule=name, **record.work)
+        self.launch.record = LaunchConfig(grid=grid, block=block, schedule=name, **record.work)
 
-    def _allocate(self, emit: Emitter) -> list[Place]:
+    def _allocate(self, emit: Emitter) -> list[TensorRef]:
         """Room for each staged source, or for the totals of a spread reduction."""
 
-        def shared(dtype: DType, elements: int, strides: Sequence[int]) -> Place:
+        def shared(dtype: DType, elements: int, strides: Sequence[int]) -> TensorRef:
             memory = emit.add(Shared.of(EMPTY, result_type=memory_type(dtype, elements))).results[0]
-            return Place(memory, dtype, (IndexMap(tuple(strides)),))
+            return TensorRef(memory, dtype, (IndexMap(tuple(strides)),))
 
         schedule, places = self.schedule, []
         if schedule.spread > 1:
             apart = 1 if self.record.spreads_across_lanes else schedule.threads // schedule.spread
-            return [shared(self.record.total, schedule.held * schedule.threads, (schedule.threads, apart))]
+            return [shared(self.record.accumulator_dtype, schedule.held * schedule.threads, (schedule.threads, apart))]
         for dtype, axis in zip(staged_dtypes(self.record), SIDE_AXES if schedule.depth else (), strict=False):
             strides = [0] * len(self.record.shape)
             strides[axis] = pitch_bytes(dtype, schedule.depth) // dtype.size
@@ -96,10 +107,10 @@ class _Nest:
     def _flat(self, emit: Emitter) -> tuple[Shape, Shape]:
         points, device = self.record.points, self.compute.device
         threads = min(points, BASELINES["flat"][0], device.threads)
-        number = Linear.of(emit.ours(GlobalId, EMPTY))
+        number = Linear.of(emit.pure_op(GlobalId, EMPTY))
         if points % threads:
             emit = emit.when(emit.is_below(number, points))
-        self._tile(emit, emit.digits(number, self.record.shape[::-1])[::-1], {})
+        self._tile(emit, emit.delinearise(number, self.record.shape[::-1])[::-1], {})
         return (ceil_div(points, threads), 1, 1), (threads, 1, 1)
 
     def _scheduled(self, emit: Emitter) -> tuple[Shape, Shape]:
@@ -196,13 +207,13 @@ class _Nest:
     # ---- Reductions ----
 
     def _nothing(self, emit: Emitter) -> SSAValue:
-        if self.record.total.is_float:
-            return emit.real(-math.inf if self.record.combine is Combine.MAX else -0.0)
+        if self.record.accumulator_dtype.is_float:
+            return emit.float_constant(-math.inf if self.record.combine is Combine.MAX else -0.0)
         return emit.constant(DType.I32.range.low if self.record.combine is Combine.MAX else 0)
 
     def _combine(self, emit: Emitter, total: SSAValue, *factors: SSAValue) -> SSAValue:
         is_max = self.record.combine is Combine.MAX
-        if self.record.total.is_integer:
+        if self.record.accumulator_dtype.is_integer:
             term = emit.op(arith.MuliOp, *factors) if len(factors) > 1 else factors[0]
             return emit.op(arith.MaxSIOp if is_max else arith.AddiOp, total, term)
         factors = tuple(map(emit.as_float, factors))
@@ -210,7 +221,7 @@ class _Nest:
             return emit.op(FmaOp, *factors, total)
         return emit.op(arith.MaximumfOp if is_max else arith.AddfOp, total, *factors)
 
-    def _reduce(self, emit: Emitter, sources: list[Place], totals: Totals, number: int) -> Totals:
+    def _reduce(self, emit: Emitter, sources: list[TensorRef], totals: Totals, number: int) -> Totals:
         """Over the reduced axes from `number` on."""
         reduce = self.record.reduce
         if number == len(reduce) - 1 or self.schedule.unrolled:
@@ -223,7 +234,7 @@ class _Nest:
 
         return emit.loop(reduce[number], body, totals)
 
-    def _walk(self, emit: Emitter, sources: list[Place], totals: Totals, length: int) -> Totals:
+    def _walk(self, emit: Emitter, sources: list[TensorRef], totals: Totals, length: int) -> Totals:
         """Along the last reduced axis: whole steps, and then what is left one element at a time."""
         spread, step = self.schedule.spread, self.schedule.step
 
@@ -243,7 +254,7 @@ class _Nest:
     def _step(
         self,
         emit: Emitter,
-        sources: list[Place],
+        sources: list[TensorRef],
         totals: Totals,
         position: Linear,
         count: int,
@@ -259,10 +270,10 @@ class _Nest:
             places = [place.moved(-1, position + offset) for place in sources]
             for number, point in order:
                 factors = [read(place, (*point, *tap)) for place in places]
-                if inside is not None and self.record.total.is_integer:
+                if inside is not None and self.record.accumulator_dtype.is_integer:
                     factors[0] = emit.op(arith.SelectOp, inside, factors[0], emit.constant(0))
                 total = self._combine(emit, totals[number], *factors)
-                if inside is not None and self.record.total.is_float:
+                if inside is not None and self.record.accumulator_dtype.is_float:
                     # Zero times an infinity is not nothing.
                     total = emit.op(arith.SelectOp, inside, total, totals[number])
                 totals[number] = total
@@ -270,7 +281,7 @@ class _Nest:
 
     def _gather(self, emit: Emitter, totals: Totals) -> tuple[Emitter, Callable[[int], Totals]]:
         """A tree through shared memory. Gives the code of the threads that end up with a result."""
-        own = IndexMap(self.shared[0].maps[0].strides, Linear.of(emit.ours(ThreadId, Along())))
+        own = IndexMap(self.shared[0].maps[0].strides, Linear.of(emit.pure_op(ThreadId, GridAxis())))
         slots = self.shared[0]._replace(maps=(own,))
         for number, total in enumerate(totals):
             emit.store(total, slots.memory, slots.position((number,)))
@@ -295,7 +306,7 @@ class _Nest:
 
     # ---- Products through shared memory ----
 
-    def _staged(self, emit: Emitter, sources: list[Place], totals: Totals, length: int) -> Totals:
+    def _staged(self, emit: Emitter, sources: list[TensorRef], totals: Totals, length: int) -> Totals:
         schedule, rank = self.schedule, len(self.record.shape)
         whole, rest = divmod(length, schedule.depth)
 
@@ -319,13 +330,13 @@ class _Nest:
         totals = emit.loop(whole, body, totals)
         return chunk(emit, Linear() + whole * schedule.depth, rest, totals, is_last=True) if rest else totals
 
-    def _copy(self, emit: Emitter, source: Place, target: Place, cover: Cover) -> None:
+    def _copy(self, emit: Emitter, source: TensorRef, target: TensorRef, cover: Cover) -> None:
         """Threads that have no element left to copy skip the copy, or with `duplicate_staging` repeat another's."""
         near, far = cover.threads[cover.near], cover.threads[1 - cover.near]
-        thread = Linear.of(emit.ours(ThreadId, Along()))
+        thread = Linear.of(emit.pure_op(ThreadId, GridAxis()))
         if near * far < self.schedule.threads and not self.duplicate_staging:
             emit = emit.when(emit.is_below(thread, near * far))
-        own = emit.digits(thread, [near, far, ceil_div(self.schedule.threads, near * far)])[:2]
+        own = emit.delinearise(thread, [near, far, ceil_div(self.schedule.threads, near * far)])[:2]
         own = own[::-1] if cover.near else own
 
         def along(emit: Emitter, point: list[Linear], axes: Sequence[int]) -> None:
@@ -370,7 +381,7 @@ def _ids(emit: Emitter, kind: type[Id], sizes: Sequence[int]) -> tuple[Shape, li
     for axis, group in zip(Axis, (used[:1], used[1:2], used[2:]), strict=False):
         geometry.append(math.prod(shared := [sizes[number] for number in group]))
         if group:
-            digits = emit.digits(Linear.of(emit.ours(kind, Along(axis))), shared)
+            digits = emit.delinearise(Linear.of(emit.pure_op(kind, GridAxis(axis))), shared)
             for number, digit in zip(group, digits, strict=True):
                 coordinates[number] = digit
     return tuple(geometry), coordinates

@@ -67,10 +67,10 @@ class _Real:
         return self.like(self.emit.op(kind, self.value, *map(self._operand, others)))
 
     def number(self, value: float) -> "_Real":
-        return self.like(self.emit.real(value))
+        return self.like(self.emit.float_constant(value))
 
     def _operand(self, other: "_Real | float") -> SSAValue:
-        return other.value if isinstance(other, _Real) else self.emit.real(other)
+        return other.value if isinstance(other, _Real) else self.emit.float_constant(other)
 
     def __add__(self, other: "_Real | float") -> "_Real":
         return self.apply(arith.AddfOp, other)
@@ -85,7 +85,7 @@ class _Real:
         return self.apply(math_ops.FmaOp, factor, addend) if self.fused else self * factor + addend
 
     def where(self, predicate: str, limit: float, then: "_Real | float", otherwise: "_Real | float") -> "_Real":
-        test = self.emit.compare(predicate, self.value, self.emit.real(limit))
+        test = self.emit.compare(predicate, self.value, self.emit.float_constant(limit))
         return self.like(self.emit.op(arith.SelectOp, test, self._operand(then), self._operand(otherwise)))
 
     def polynomial(self, function: Callable[[float], float], low: float, high: float, degree: int) -> "_Real":

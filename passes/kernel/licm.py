@@ -6,7 +6,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from accy.dialects.kernel.launch import LOADS, is_written
 from accy.passes.kernel.utils.bodies import LaunchPass, is_innermost, is_outside, is_pure, loops
-from accy.passes.kernel.utils.indices import Indices, constant_of
+from accy.passes.kernel.utils.indices import IndexAnalysis, constant_of
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-licm", "arithmetic", "load")
@@ -26,9 +26,9 @@ class Licm(LaunchPass):
     loads: int = 4
 
     def rewrite(self, body: Block) -> None:
-        indices = Indices()
+        indices = IndexAnalysis()
         for loop in loops(body):
-            runs = bool(indices.trips(loop))
+            runs = bool(indices.trip_count(loop))
             room = self.loads if runs and is_innermost(loop) else 0
             for op in list(loop.body.block.ops):
                 kind: type = type(op)

@@ -98,9 +98,9 @@ class _Lowering:
 
     def _view(self, op: tiny.TinyOp) -> None:
         tensor = self.buffers[op.operands[0]]
-        if tensor.layout.through(op) is None:
+        if tensor.layout.after(op) is None:
             tensor = self.buffers.copied(tensor, tensor.layout.dtype.unpacked)
-        layout = tensor.layout.through(op)
+        layout = tensor.layout.after(op)
         assert layout is not None
         self.buffers.alias(op, tensor._replace(layout=layout))
 

@@ -86,5 +86,5 @@ def _pack(op: Operation) -> None:
     for words, terms in groups.items():
         fired("products" if words.rhs else "sum")
         rhs = words.rhs or emit.constant(sum(1 << 8 * index for index in terms))
-        total = emit.ours(Dot4, words.signs, words.lhs, rhs, total)
+        total = emit.pure_op(Dot4, words.signs, words.lhs, rhs, total)
     replace(op, [total])

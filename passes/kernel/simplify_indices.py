@@ -7,7 +7,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from accy.dialects.kernel.launch import INDEX, GlobalId, Id
 from accy.passes.kernel.utils.bodies import LaunchPass, is_pure, replace
 from accy.passes.kernel.utils.emitter import Emitter
-from accy.passes.kernel.utils.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.kernel.utils.indices import IndexAnalysis, Linear, constant_of, is_linear
 from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import Interval
 
@@ -31,7 +31,7 @@ class SimplifyIndices(LaunchPass):
 
 class _Simplifier:
     def __init__(self) -> None:
-        self.indices = Indices()
+        self.indices = IndexAnalysis()
         # For each value: the depth of the innermost loop in which it changes, and its place in the program.
         self.ranks: dict[SSAValue, tuple[int, int]] = {}
 

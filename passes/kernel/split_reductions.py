@@ -47,9 +47,9 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
     record, rank = compute.record, len(compute.record.shape)
     length = max(1, limit // math.prod(record.reduce[1:]))
     whole, rest = divmod(record.reduce[0], length)
-    count, part_bytes = whole + bool(rest), record.points * record.total.size
-    partial = Buffer.of(Placement(), (), memory_type(record.total, count * record.points), compute.location)
-    strides = Strided.rows(record.total, record.shape).strides
+    count, part_bytes = whole + bool(rest), record.points * record.accumulator_dtype.size
+    partial = Buffer.of(Placement(), (), memory_type(record.accumulator_dtype, count * record.points), compute.location)
+    strides = Strided.rows(record.accumulator_dtype, record.shape).strides
 
     def parts(first: int, number: int, size: int) -> Compute:
         # A reduced axis of one element goes, so that the next can be cut in turn.
@@ -67,12 +67,14 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
             reduce=(size, *record.reduce[1:])[skipped:],
             sources=sources,
             operands=(),
-            output=View(len(compute.operands), record.total, (part_bytes, *strides), first * part_bytes),
+            output=View(len(compute.operands), record.accumulator_dtype, (part_bytes, *strides), first * part_bytes),
             macs=after - before,
         )
-        part, operands = bound(part, buffers)
+        part, operands = bind_used_buffers(part, buffers)
         op = Compute.of(part, operands, location=compute.location)
-        op.body.add_op(Yield.of(EMPTY, [op.body.insert_arg(register_type(record.total), 0)], location=compute.location))
+        op.body.add_op(
+            Yield.of(EMPTY, [op.body.insert_arg(register_type(record.accumulator_dtype), 0)], location=compute.location)
+        )
         return op
 
     buffers = [*compute.operands, partial.result]
@@ -82,14 +84,14 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
         record,
         reduce=(count,),
         combine=Combine.MAX if record.combine is Combine.MAX else Combine.SUM,
-        sources=(Source(len(compute.operands), record.total, (*strides, part_bytes)),),
+        sources=(Source(len(compute.operands), record.accumulator_dtype, (*strides, part_bytes)),),
         macs=0,
     )
-    compute.record, compute.operands = bound(last, buffers)
+    compute.record, compute.operands = bind_used_buffers(last, buffers)
     return launches
 
 
-def bound(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
+def bind_used_buffers(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
     """Without the buffers that no view is of."""
     used = sorted({view.buffer for view in (*record.read_views, record.output)})
 

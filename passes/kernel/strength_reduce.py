@@ -6,9 +6,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.traits import MemoryReadEffect
 
 from accy.dialects.kernel.launch import INDEX
-from accy.passes.kernel.utils.bodies import LaunchPass, blocks, has_barrier, is_outside, loops, replace, sweep
+from accy.passes.kernel.utils.bodies import LaunchPass, blocks, erase_dead_ops, has_barrier, is_outside, loops, replace
 from accy.passes.kernel.utils.emitter import Emitter
-from accy.passes.kernel.utils.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.kernel.utils.indices import IndexAnalysis, Linear, constant_of, is_linear
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-strength-reduce", "index carried", "counter replaced")
@@ -41,7 +41,7 @@ Pointers = dict[Linear, list[tuple[Operation, int]]]
 
 
 def _pointers(loop: scf.ForOp) -> Pointers:
-    indices, counter = Indices(lambda value: is_outside(value, loop)), loop.body.block.args[0]
+    indices, counter = IndexAnalysis(lambda value: is_outside(value, loop)), loop.body.block.args[0]
     moving: dict[Operation, Linear] = {}
     for op in (op for block in blocks(loop.body.block) for op in block.ops if is_linear(op)):
         index = indices.linear(op.results[0])
@@ -69,10 +69,10 @@ def _is_data(value: SSAValue) -> bool:
 
 def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
     block, emit = loop.body.block, Emitter.ahead_of(loop)
-    counter, last, trips = block.args[0], block.last_op, Indices().trips(loop)
+    counter, last, trips = block.args[0], block.last_op, IndexAnalysis().trip_count(loop)
     assert last is not None
     fired("index carried", len(pointers))
-    start = Indices(lambda _: True).linear(loop.lb)
+    start = IndexAnalysis(lambda _: True).linear(loop.lb)
     firsts, strides = [], []
     for pointer, ops in pointers.items():
         factor = dict(pointer.terms)[counter]
@@ -81,7 +81,7 @@ def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
         carried = Linear.of(block.insert_arg(INDEX, len(block.args)))
         for op, constant in ops:
             replace(op, [Emitter.ahead_of(op).index(carried + constant)])
-    sweep(block)
+    erase_dead_ops(block)
     bounds, added = [loop.lb, loop.ub, loop.step], list(block.args[-len(pointers) :])
     if not counter.uses and trips is not None and strides[0] > 0 and not (has_barrier(loop) or _is_data(firsts[0])):
         fired("counter replaced")

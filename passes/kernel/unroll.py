@@ -6,7 +6,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from accy.passes.kernel.utils.bodies import LaunchPass, blocks, has_barrier, is_innermost, loops, replace
 from accy.passes.kernel.utils.emitter import Emitter
-from accy.passes.kernel.utils.indices import Indices, Linear, constant_of, is_linear
+from accy.passes.kernel.utils.indices import IndexAnalysis, Linear, constant_of, is_linear
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-unroll", "whole", "in part")
@@ -28,7 +28,7 @@ class Unroll(LaunchPass):
 
     def rewrite(self, body: Block) -> None:
         for loop in loops(body):
-            if is_innermost(loop) and not has_barrier(loop) and (trips := Indices().trips(loop)):
+            if is_innermost(loop) and not has_barrier(loop) and (trips := IndexAnalysis().trip_count(loop)):
                 most = self.limit // max(1, sum(_counts(op) for block in blocks(loop.body.block) for op in block.ops))
                 if trips <= most:
                     fired("whole")

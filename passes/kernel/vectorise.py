@@ -28,7 +28,7 @@ from accy.dialects.kernel.memory import element_bytes
 from accy.dialects.records import EMPTY
 from accy.passes.kernel.utils.bodies import LaunchPass, blocks, replace
 from accy.passes.kernel.utils.emitter import Emitter
-from accy.passes.kernel.utils.indices import Indices, Linear
+from accy.passes.kernel.utils.indices import IndexAnalysis, Linear
 from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-vectorise", "load", "store", "word copied", "vector load", "vector store")
@@ -48,7 +48,7 @@ class Vectorise(LaunchPass):
     words: bool = False
 
     def rewrite(self, body: Block) -> None:
-        indices = Indices()
+        indices = IndexAnalysis()
         for block in blocks(body):
             for quad in list(_quads(block, memref.LoadOp, indices, self._can_merge)):
                 (_load_word if _is_of_bytes(quad[0]) else _load_vector)(quad)
@@ -62,7 +62,7 @@ class Vectorise(LaunchPass):
 
 
 def _quads(
-    block: Block, kind: type[Operation], indices: Indices, can_merge: Callable[[Operation], bool]
+    block: Block, kind: type[Operation], indices: IndexAnalysis, can_merge: Callable[[Operation], bool]
 ) -> Iterator[Quad]:
     open_quads: dict[SSAValue, dict[Linear, Quad]] = defaultdict(dict)
     for op in block.ops:
@@ -116,10 +116,10 @@ def _load_word(quad: Quad) -> None:
     fired("load")
     place, first = next(iter(quad.items()))
     emit, (memory, index) = Emitter.ahead_of(first), first.operands
-    word = emit.ours(LoadWord, EMPTY, memory, emit.index(Linear.of(index) + -place))
+    word = emit.pure_op(LoadWord, EMPTY, memory, emit.index(Linear.of(index) + -place))
     for place, load in quad.items():
         for user in [use.operation for use in load.results[0].uses]:
-            replace(user, [Emitter.ahead_of(user).ours(Byte, Position(place, type(user) is arith.ExtSIOp), word)])
+            replace(user, [Emitter.ahead_of(user).pure_op(Byte, Position(place, type(user) is arith.ExtSIOp), word)])
 
 
 def _store_word(quad: Quad) -> None:
@@ -131,7 +131,7 @@ def _store_word(quad: Quad) -> None:
         word = origins[0][0]
     else:
         fired("store")
-        word = emit.ours(Pack, EMPTY, *values)
+        word = emit.pure_op(Pack, EMPTY, *values)
     emit.add(StoreWord.of(EMPTY, [word, *quad[0].operands[1:]]))
     for store in quad.values():
         replace(store)

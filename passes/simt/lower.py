@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Compute
-from accy.dialects.kernel.launch import Launch, is_read_back, require_apart
+from accy.dialects.kernel.launch import Launch, is_read_back, require_disjoint
 from accy.dialects.locations import span_of
 from accy.dialects.simt import ops
 from accy.dialects.simt.hardware import Hardware
@@ -53,7 +53,7 @@ def _lowered(op: Operation) -> Operation | None:
             if any(isinstance(use.operation, memory.HostOp) for use in op.result.uses):
                 return None
             return ops.Scratch.of(ops.Room(len(place := _place(op.result)), place.start, op.result.name_hint or ""))
-        case memory.Bound():
+        case memory.PortOp():
             binding = ops.Binding(**asdict(op.record), address=_place(op.operands[0]).start)
             return (ops.Input if isinstance(op, memory.Input) else ops.Output).of(binding)
         case memory.Constant():
@@ -67,7 +67,7 @@ def _lowered(op: Operation) -> Operation | None:
 
 def _kernel(launch: Launch) -> ops.Kernel:
     geometry, places = launch.record, [_place(buffer) for buffer in launch.operands]
-    require_apart(launch, places)
+    require_disjoint(launch, places)
     header = ops.Header(
         blocks=math.prod(geometry.grid),
         threads=math.prod(geometry.block),

@@ -141,7 +141,7 @@ class _Lowering:
     def _rank_as_source(self, value: SSAValue) -> tuple[bool, bool, bool]:
         """Lowest for the operand that a chain should start from: the others may be immediates or biases."""
         is_scale = not spec_of(value).dtype.is_integer
-        return is_scale, self.ranges.uniform_bits(value) is not None, self.places[value].layout.repeats
+        return is_scale, self.ranges.uniform_bits(value) is not None, self.places[value].layout.is_broadcast
 
     def _matmul_operand(self, op: tiny.Matmul, side: int) -> tuple[Tensor, int]:
         tensor, offset = self.places[op.operands[side]], op.offsets[side]
@@ -156,7 +156,7 @@ class _Lowering:
             self.build.map(tensor, [Link(Stage(Alu.ADD, immediate=offset))], shifted)
             return shifted, 0
         # The array takes its weights by rows or by columns, but its activations only by rows.
-        readable = tensor.layout.runs_along(-1) or (side == 1 and tensor.layout.runs_along(-2))
+        readable = tensor.layout.is_contiguous_along(-1) or (side == 1 and tensor.layout.is_contiguous_along(-2))
         return tensor if readable else self.places.along_lanes(tensor), offset
 
     def _links(self, chain: Sequence[tiny.TinyOp], running: SSAValue, arrange: Arrange) -> list[Link]:

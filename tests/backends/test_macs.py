@@ -12,13 +12,13 @@ import accy
 from accy.dialects.tiny import ConvParams, WindowDim
 from accy.support.sampling import sample_inputs
 from tests.frontends.language.test_convolution import GENERAL, general
-from tests.helpers import accy_opt, handle_of, program
+from tests.helpers import accy_opt, backend_of, program
 
 GPUS = ("gpu", "vulkan", "cuda")
 
 
 def macs(source, target="gpu", opt=0):
-    compiled = source.compile(handle_of(target), opt)
+    compiled = source.compile(backend_of(target), opt)
     is_core = target in ("tpu", "gpu")
     report = compiled.estimate() if is_core else compiled.measure(sample_inputs(compiled.inputs, 0)).report
     assert report["macs"] == sum(each["macs"] for each in report["layers" if is_core else "kernels"])

@@ -14,7 +14,7 @@ from accy.backends.base import Options
 from accy.dialects.text import print_module
 from accy.passes.manager import PassManager
 from accy.support.sampling import sample_inputs
-from tests.helpers import handle_of, program
+from tests.helpers import backend_of, program
 
 SECONDS = 120
 SOURCES = {
@@ -66,7 +66,7 @@ ODDITIES = [*"()[]{}<>,:=\"'#%^@\\-\n\t\0é", "\ufeff", "\u200b", "//", "None", 
 @cache
 def stage_text(name, target, stage):
     module = program(SOURCES.get(name, HOPPER)).module
-    for step in handle_of(target).pipeline(module, Options()):
+    for step in backend_of(target).pipeline(module, Options()):
         PassManager().run([step], module)
         if step.name == stage:
             return print_module(module, locations=stage == "check-ranges")
@@ -120,7 +120,7 @@ def in_time():
 def runs(text, name, target):
     with in_time():
         try:
-            compiled = program(text, name).compile(handle_of(target))
+            compiled = program(text, name).compile(backend_of(target))
             outputs = compiled.run(sample_inputs(compiled.inputs, 0))
         except accy.Error as error:
             assert "error: " in str(error) and len(str(error)) < 2000

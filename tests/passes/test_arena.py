@@ -8,11 +8,11 @@ def test_live_stretches_never_overlap_and_all_space_comes_back():
     for _ in range(2000):
         if live and random.random() < 0.5:
             start = random.choice(list(live))
-            arena.give_back(start, live.pop(start))
-        elif (start := arena.take(size := random.randint(1, 100))) is not None:
+            arena.free(start, live.pop(start))
+        elif (start := arena.allocate(size := random.randint(1, 100))) is not None:
             assert start + size <= 1000
             assert all(start + size <= other or other + length <= start for other, length in live.items())
             live[start] = size
     for start, size in live.items():
-        arena.give_back(start, size)
-    assert arena.take(1000) == 0
+        arena.free(start, size)
+    assert arena.allocate(1000) == 0

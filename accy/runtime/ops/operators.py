@@ -5,8 +5,8 @@ from functools import lru_cache, partial
 
 from accy.backends.base import Executable
 from accy.backends.cuda.executable import CudaExecutable
+from accy.backends.vulkan.backend import VulkanBackend
 from accy.backends.vulkan.executable import check_fit
-from accy.backends.vulkan.handle import Handle as VulkanHandle
 from accy.runtime.driver import find_backend
 from accy.runtime.ops.arguments import Bound, GemmArguments
 from accy.runtime.ops.metadata import OperatorMetadata
@@ -36,14 +36,14 @@ class CompiledOperator:
     def __init__(self, metadata: OperatorMetadata, problem: Problem) -> None:
         self.metadata, self.problem, self.program, options = metadata, problem, problem.program(), metadata.options
         self.artifact = self.program.prepare(metadata.target, hw=options.hw, schedule=options.schedule).artifact()
-        if metadata.target == "vulkan" and (device := VulkanHandle().local_device()):
+        if metadata.target == "vulkan" and (device := VulkanBackend().local_device()):
             check_fit(self.artifact.image, device)
         self._loaded: dict[tuple[int | None, bool], Executable] = {}
 
     def _run(self, bound: Bound, *, emulate: bool) -> None:
         if (place := (bound.gpu, emulate)) not in self._loaded:
-            handle = find_backend(self.metadata.target, bound.gpu, emulate=emulate)
-            self._loaded[place] = handle.load(self.artifact.image)
+            backend = find_backend(self.metadata.target, bound.gpu, emulate=emulate)
+            self._loaded[place] = backend.load(self.artifact.image)
         executable, out = self._loaded[place], bound.out
         copied = {each.name: each.read() for each in bound.inputs if each.gpu is None}
         if isinstance(executable, CudaExecutable):

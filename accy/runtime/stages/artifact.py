@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from accy.backends.base import Backend, Core, Executable, Report, Result
-from accy.backends.watching import Watch, Wave
+from accy.backends.probes import Probes, Wave
 from accy.runtime.driver import find_backend
 from accy.runtime.stages.files import Contents, decoded, encoded, read_artifact, write_artifact
 from accy.runtime.stages.input_ranges import explaining_default_ranges
@@ -26,7 +26,7 @@ Inputs = PortValues
 @dataclass(frozen=True, repr=False, eq=False)
 class Artifact(Contents, Stage):
     # The one that made it, if that was in this process.
-    handle: Backend | None = None
+    backend: Backend | None = None
 
     @staticmethod
     def read(path: Path) -> "Artifact":
@@ -63,7 +63,7 @@ class Artifact(Contents, Stage):
         write_artifact(Path(path), self)
 
     def load(self, target: Backend | None = None, label: str | None = None) -> "Compiled":
-        """With the handle that made it, or with another one on the same target."""
+        """With the backend that made it, or with another one on the same target."""
         loaded = Compiled(self, target, label)
         _ = loaded.executable
         return loaded
@@ -72,13 +72,13 @@ class Artifact(Contents, Stage):
 class Compiled(Stage):
     """A loaded program, which can be run many times."""
 
-    def __init__(self, artifact: Artifact, handle: Backend | None = None, label: str | None = None) -> None:
+    def __init__(self, artifact: Artifact, backend: Backend | None = None, label: str | None = None) -> None:
         self.artifact, self.label = artifact, artifact.label if label is None else label
-        self.handle = find_backend(handle or artifact.handle or artifact.target)
-        if (self.handle.name, self.handle.revision) != (artifact.target, artifact.revision):
+        self.backend = find_backend(backend or artifact.backend or artifact.target)
+        if (self.backend.name, self.backend.revision) != (artifact.target, artifact.revision):
             made, given = (
                 f"{name} (revision {revision})"
-                for name, revision in ((artifact.target, artifact.revision), (self.handle.name, self.handle.revision))
+                for name, revision in ((artifact.target, artifact.revision), (self.backend.name, self.backend.revision))
             )
             raise self.labelled(
                 UsageError(
@@ -94,7 +94,7 @@ class Compiled(Stage):
     def executable(self) -> Executable:
         """`Program.compile` leaves it until it is needed, so that a program can be saved where it cannot run."""
         try:
-            return self.handle.load(self.artifact.image)
+            return self.backend.load(self.artifact.image)
         except Error as error:
             raise self.labelled(error) from None
 
@@ -135,7 +135,7 @@ class Compiled(Stage):
             if isinstance(executable, Core):
                 cycles = None if layer is None else cycles_of(layer, self.estimate())
                 recorded = Wave(Path(wave), cycles) if wave else None
-                result = executable.run(arrays, Watch(timeline, recorded))
+                result = executable.run(arrays, Probes(timeline, recorded))
             elif wave:
                 raise UsageError(f"{self.artifact.target} has no waveforms; the targets that have are tpu and gpu")
             else:

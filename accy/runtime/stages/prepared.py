@@ -26,11 +26,11 @@ from accy.support.diagnostics import Error, Source
 
 
 class Prepared(Stage):
-    """`lowered` is what the handle's pipeline made of `original`. Nothing changes either."""
+    """`lowered` is what the backend's pipeline made of `original`. Nothing changes either."""
 
     def __init__(
         self,
-        handle: Backend,
+        backend: Backend,
         options: Options,
         source: Source,
         original: ModuleOp,
@@ -38,16 +38,16 @@ class Prepared(Stage):
         label: str = "",
         fixed_inputs: FixedInputs | None = None,
     ) -> None:
-        self.handle, self.options, self.label, self.fixed_inputs = handle, options, label, fixed_inputs or {}
+        self.backend, self.options, self.label, self.fixed_inputs = backend, options, label, fixed_inputs or {}
         self._source, self._original, self._lowered = source, original, lowered
 
     def __repr__(self) -> str:
-        return self._described(self.handle.name)
+        return self._described(self.backend.name)
 
     @cached_property
     def _kernels(self) -> list[Kernel]:
         with self._reporting():
-            return self.handle.kernels(self._lowered)
+            return self.backend.kernels(self._lowered)
 
     @cached_property
     def kernels(self) -> tuple[KernelSummary, ...]:
@@ -67,7 +67,7 @@ class Prepared(Stage):
                 block=plan.block,
                 arguments=plan.arguments,
                 fingerprint=self._printed(index).fingerprint,
-                format=self.handle.format,
+                format=self.backend.format,
                 origin=origin,
             )
             summaries.append(summary)
@@ -86,19 +86,19 @@ class Prepared(Stage):
 
     def assembly(self) -> str:
         with self._reporting():
-            return self.handle.assembly(self._lowered)
+            return self.backend.assembly(self._lowered)
 
     def binary(self) -> bytes:
         with self._reporting():
-            return self.handle.binary(self._lowered)
+            return self.backend.binary(self._lowered)
 
     def artifact(self, label: str | None = None) -> Artifact:
         with self._reporting():
-            image = self.handle.build(self._lowered)
+            image = self.backend.build(self._lowered)
             if not image.outputs:
                 raise Error(f"{self._source.name} has no output")
         label = self.label if label is None else label
-        return Artifact(self.handle.name, self.handle.revision, self.options, image, self, label, self.handle)
+        return Artifact(self.backend.name, self.backend.revision, self.options, image, self, label, self.backend)
 
     @cached_property
     def _portable(self) -> ModuleOp:

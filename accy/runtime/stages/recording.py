@@ -1,4 +1,4 @@
-"""A handle for tests: it passes everything on to another one, and counts."""
+"""A backend for tests: it passes everything on to another one, and counts."""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass

@@ -205,11 +205,11 @@ class _Job:
             checks = bool(self.passes) if self.compiles else is_tiny(source) or is_onnx(Path(source.name))
             self._run([*[CheckRanges()] * checks, *self.passes], module)
             if self.compiles:
-                handle = find_backend(self.target or program.default_target, self.device)
-                options = program.resolve_options(handle, self.level, self.hw, self.schedule)[1]
+                backend = find_backend(self.target or program.default_target, self.device)
+                options = program.resolve_options(backend, self.level, self.hw, self.schedule)[1]
                 original = module.clone() if self.emit is Emit.ARTIFACT else module
-                self._run(handle.pipeline(module, options), module)
-                prepared = Prepared(handle, options, source, original, module, fixed_inputs=program.fixed_inputs)
+                self._run(backend.pipeline(module, options), module)
+                prepared = Prepared(backend, options, source, original, module, fixed_inputs=program.fixed_inputs)
                 if self.emit is Emit.ARTIFACT:
                     return bytes(prepared.artifact())
                 if self.emit is not Emit.IR:

@@ -108,10 +108,10 @@ def run(
         started = time.perf_counter()
         loaded = given.loaded(program, dimension_sizes(dims))
         check_destinations(written | {"--report": page}, [program, *loaded.data_files, *given.paths])
-        handle = find_backend(target or loaded.default_target, device, emulate=emulate)
-        if (trace or wave) and handle.name not in CORES:
-            raise UsageError(f"{'--trace' if trace else '--wave'} is for tpu and gpu, not for {handle.name}")
-        compiled = loaded.compile(handle, level, settings, keys)
+        backend = find_backend(target or loaded.default_target, device, emulate=emulate)
+        if (trace or wave) and backend.name not in CORES:
+            raise UsageError(f"{'--trace' if trace else '--wave'} is for tpu and gpu, not for {backend.name}")
+        compiled = loaded.compile(backend, level, settings, keys)
         # Loading counts as part of the compilation.
         _ = compiled.executable
         seconds = {"compile": time.perf_counter() - started, "run": 0.0}

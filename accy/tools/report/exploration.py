@@ -54,7 +54,7 @@ class Exploration:
     def html(self) -> str:
         artifact, report, timeline = self.compiled.artifact, self.result.report, self.result.timeline
         rows = SourceRows(self.program.readable_source, self.program.module)
-        stages, kernels = listings(self.program.module, self.compiled.handle, artifact.options, rows)
+        stages, kernels = listings(self.program.module, self.compiled.backend, artifact.options, rows)
         layers = _described(report, artifact.target)
         data = {
             "source": rows.labelled(),

@@ -48,7 +48,7 @@ class Listing(NamedTuple):
 
 
 def listings(
-    module: ModuleOp, handle: Backend, options: Options, rows: SourceRows
+    module: ModuleOp, backend: Backend, options: Options, rows: SourceRows
 ) -> tuple[list[Listing], list[Kernel]]:
     """Compiles a copy of `module`."""
     module = module.clone()
@@ -64,12 +64,12 @@ def listings(
         found.append(Listing(step.name, (), "") if is_same else Listing(step.name, lines, "".join(changes)))
         before = after
 
-    PassManager(after_each=record).run(handle.pipeline(module, options), module)
-    kernels = handle.kernels(module)
+    PassManager(after_each=record).run(backend.pipeline(module, options), module)
+    kernels = backend.kernels(module)
     if kernels:
-        start = re.compile(KERNEL_STARTS.get(handle.name, NO_LINE))
-        lines = list(_assembly(handle.assembly(module), start, [rows.row_of(each.op) for each in kernels]))
-        found.append(Listing(handle.format, lines, KEPT * len(lines), is_pass=False))
+        start = re.compile(KERNEL_STARTS.get(backend.name, NO_LINE))
+        lines = list(_assembly(backend.assembly(module), start, [rows.row_of(each.op) for each in kernels]))
+        found.append(Listing(backend.format, lines, KEPT * len(lines), is_pass=False))
     return found, kernels
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from accy.backends.watching import Spans, Timeline
+from accy.backends.probes import Spans, Timeline
 from accy.support.dtypes import Array
 from accy.support.rounding import ceil_div
 

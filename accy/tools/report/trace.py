@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from accy.backends.base import Report
-from accy.backends.watching import Timeline
+from accy.backends.probes import Timeline
 from accy.runtime.stages.layers import layer_boundaries, layer_title
 from accy.support.files import atomic_write
 

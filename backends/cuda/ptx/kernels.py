@@ -14,7 +14,7 @@ from accy.dialects.kernel import launch as kernel
 from accy.dialects.kernel.launch import LOADS, STORES, VECTOR_LANES, Axis, Launch, is_shared, is_written
 from accy.dialects.kernel.memory import element_bytes, element_type
 from accy.dialects.locations import span_of
-from accy.passes.kernel.utils.indices import Indices, constant_of
+from accy.passes.kernel.utils.indices import IndexAnalysis, constant_of
 from accy.support.diagnostics import Error
 
 # All of a block's shared memory, which its launch sizes.
@@ -28,14 +28,14 @@ class Kernel:
     """The grid and the block have one axis each, in which a launch's x counts fastest."""
 
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.code, self.indices = launch, Code(), Indices()
+        self.launch, self.code, self.indices = launch, Code(), IndexAnalysis()
         self.values: dict[SSAValue, Operand] = {}
         # The values that take several registers.
         self.groups: dict[SSAValue, list[str]] = {}
         # What has been worked out on every path to here.
         self.known: dict[Hashable, str] = {}
         self.parameters: list[str] = []
-        self.shared_places = launch.shared_places
+        self.shared_ranges = launch.shared_ranges
 
     @property
     def directives(self) -> list[str]:
@@ -75,7 +75,7 @@ class Kernel:
         return yielded
 
     def _operand(self, op: Operation, value: SSAValue) -> Operand:
-        if value not in self.values or value in self.shared_places or value in self.launch.body.args:
+        if value not in self.values or value in self.shared_ranges or value in self.launch.body.args:
             raise _refusal(op)
         return self.values[value]
 
@@ -89,9 +89,9 @@ class Kernel:
         if kind is kernel.Barrier:
             self.code.do("bar.sync", 0)
             return ()
-        if op.results and op.results[0] in self.shared_places:
+        if op.results and op.results[0] in self.shared_ranges:
             start = self.once(SHARED, lambda: self.code.get("mov.u32", SHARED))
-            return [self.code.get("add.s32", start, self.shared_places[op.results[0]].start)]
+            return [self.code.get("add.s32", start, self.shared_ranges[op.results[0]].start)]
         if isinstance(op, kernel.Lane):
             return [self.groups[op.operands[0]][op.record.index]] if op.operands[0] in self.groups else None
         if len(op.results) != 1:
@@ -175,7 +175,7 @@ class Kernel:
         counter, head = code.register(), code.label()
         self._assign([counter, *carried], [start, *first])
         self.values.update(zip(op.body.block.args, [counter, *carried], strict=True))
-        if not self.indices.trips(op):
+        if not self.indices.trip_count(op):
             code.do("bra", end, when=code.get("setp.ge.s32", counter, stop, into=TRUTH))
         code.place(head)
         self._assign(carried, self._body(op.body.block))

@@ -23,7 +23,7 @@ class Consumer:
         rows = design.tile_m // design.consumers
         # The first of each 64 rows of the tile that are this warpgroup's, and their totals.
         self.rows = [frame.warpgroup * rows + first for first in range(0, rows, MMA_ROWS)]
-        self.totals = [emit.does(Accumulator, Width(design.tile_n)).result for _ in self.rows]
+        self.totals = [emit.effect_op(Accumulator, Width(design.tile_n)).result for _ in self.rows]
         self.releases = frame.ring.releases(emit, frame.lane, frame.place)
         self.widening = Widening(frame, emit) if is_widened(frame.record, 0, design.dtype) else None
         frame.for_each_tile(emit, self._tile, frame.ring.first(emit, producing=False))
@@ -39,7 +39,7 @@ class Consumer:
             return self.frame.ring.after(emit, turn)
 
         turn = Turn.of(emit.loop(self.frame.trips, stage, turn))
-        emit.does(Drain, Backlog(Queue.MMA))
+        emit.effect_op(Drain, Backlog(Queue.MMA))
         self._release_before(emit, turn)
         self.epilogue.write(emit, corner, self.rows, self.totals)
         return turn
@@ -48,12 +48,12 @@ class Consumer:
         """One stage's work runs while the stage before it is released, and the next one awaited."""
         frame = self.frame
         frame.ring.await_full(emit, turn)
-        emit.does(Fence, Ordered(Hazard.REGISTERS))
+        emit.effect_op(Fence, Ordered(Hazard.REGISTERS))
         for step in range(self.steps):
             lefts = [self._operand(frame.lhs, turn, row, step) for row in self.rows]
             self._multiply(emit, trip, turn, step, lefts)
-        emit.does(Commit, Groups(Queue.MMA))
-        emit.does(Drain, Backlog(Queue.MMA, 1))
+        emit.effect_op(Commit, Groups(Queue.MMA))
+        emit.effect_op(Drain, Backlog(Queue.MMA, 1))
         self._release_last(emit, trip, turn)
 
     def _from_registers(
@@ -65,13 +65,13 @@ class Consumer:
         self.frame.ring.await_full(emit, turn)
         for step in range(self.steps):
             words = [widening.load(emit, turn, row, trip, step) for row in self.rows]
-            emit.does(Drain, Backlog(Queue.MMA, running))
+            emit.effect_op(Drain, Backlog(Queue.MMA, running))
             if step == running:
                 self._release_last(emit, trip, turn)
             lefts = [widening.pairs(emit, *each) for each in zip(words, scales[step], strict=True)]
-            emit.does(Fence, Ordered(Hazard.REGISTERS))
+            emit.effect_op(Fence, Ordered(Hazard.REGISTERS))
             self._multiply(emit, trip, turn, step, lefts)
-            emit.does(Commit, Groups(Queue.MMA))
+            emit.effect_op(Commit, Groups(Queue.MMA))
 
     def _multiply(
         self, emit: Emitter, trip: Linear, turn: Turn, step: int, lefts: Sequence[Sequence[SSAValue | Linear]]
@@ -85,7 +85,7 @@ class Consumer:
             # If the assembler can see that it is false, it moves the totals' first use above their wait, and warns.
             adds = emit.is_below(Linear.of(turn.stage), 0)
         for totals, left in zip(self.totals, lefts, strict=True):
-            emit.does(Mma, record, totals, adds, *self._operand(frame.rhs, turn, Linear(), step), *left)
+            emit.effect_op(Mma, record, totals, adds, *self._operand(frame.rhs, turn, Linear(), step), *left)
 
     def _matrix(self, operand: Operand) -> Matrix:
         swizzle = self.design.swizzle

@@ -66,7 +66,7 @@ class Epilogue:
     def finish(self, emit: Emitter) -> None:
         """Shared memory must outlast the stores that read it."""
         if self.boxes:
-            self.frame.leader(emit).does(Drain, Backlog(Queue.STORE))
+            self.frame.leader(emit).effect_op(Drain, Backlog(Queue.STORE))
 
     def _piece(
         self,
@@ -81,20 +81,20 @@ class Epilogue:
         frame, size = self.frame, self.output.dtype.size
         row, quad = frame.thread_in_tile(emit)
         tile = (frame.warpgroup * PIECE_BUFFERS + number % PIECE_BUFFERS) * (MMA_ROWS * PIECE_BYTES)
-        frame.leader(emit).does(Drain, Backlog(Queue.STORE, leave))
-        emit.does(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
+        frame.leader(emit).effect_op(Drain, Backlog(Queue.STORE, leave))
+        emit.effect_op(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
         # A quad's pairs fill one chunk, or two.
-        within, part = emit.digits(quad, [CHUNK_BYTES // (2 * size), size // 2])
+        within, part = emit.delinearise(quad, [CHUNK_BYTES // (2 * size), size // 2])
         for across, down in product(range(columns.start, min(columns.stop, self.columns), COLUMN_GROUP), ROW_HALVES):
             chunk = part + (across - columns.start) * size // CHUNK_BYTES
             index = swizzled(emit, row, chunk, PIECE_BYTES) + tile + within * (2 * size) + down * PIECE_BYTES
             for offset, word in enumerate(self._words(emit, [results(emit, down, across + each) for each in (0, 1)])):
-                emit.does(StoreWord, EMPTY, word, frame.pieces, index + offset * WORD_BYTES)
-        emit.does(Fence, Ordered(Hazard.SHARED))
-        emit.does(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
+                emit.effect_op(StoreWord, EMPTY, word, frame.pieces, index + offset * WORD_BYTES)
+        emit.effect_op(Fence, Ordered(Hazard.SHARED))
+        emit.effect_op(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
         emit, box = frame.leader(emit), boxes.corner(origin, origin[-1] + columns.start, origin[-2])
-        emit.does(Store, EMPTY, boxes.map, frame.pieces, tile, *box)
-        emit.does(Commit, Groups(Queue.STORE))
+        emit.effect_op(Store, EMPTY, boxes.map, frame.pieces, tile, *box)
+        emit.effect_op(Commit, Groups(Queue.STORE))
 
     def _words(self, emit: Emitter, values: Sequence[SSAValue]) -> list[SSAValue]:
         dtype = self.output.dtype
@@ -107,7 +107,7 @@ class Epilogue:
                     return wide if narrow.type == STORED_AS[dtype] else value
             return value
 
-        return [emit.ours(Pair, Halves(dtype), *map(unrounded, values))]
+        return [emit.pure_op(Pair, Halves(dtype), *map(unrounded, values))]
 
     def _directly(self, emit: Emitter, results: Results, own: list[Linear]) -> None:
         output = self.frame.place_of(self.output).at(own)
@@ -129,7 +129,7 @@ class Epilogue:
         point = [*own[:-2], own[-2] + down, own[-1] + across]
         for axis in self._ragged:
             point[axis] = emit.apply(arith.MinSIOp, point[axis], self.record.shape[axis] - 1)
-        arguments = [emit.does(Total, Number(across // COLUMN_GROUP * 4 + down // 4 + across % 2), totals).result]
+        arguments = [emit.effect_op(Total, Number(across // COLUMN_GROUP * 4 + down // 4 + across % 2), totals).result]
         for view in self.record.operands:
             place = self.frame.place_of(view).at(point)
             arguments.append(emit.load_once(place.memory, place.position(()), place.dtype))

@@ -11,14 +11,14 @@ from accy.dialects.hopper.designs import WARP, WARPGROUP
 from accy.dialects.hopper.launch import Clustered, Elect, Launch, Number, Role, TensorMap, Tiling, Which
 from accy.dialects.hopper.layouts import ACROSS, Layout, source_layout
 from accy.dialects.hopper.matmul import Matmul
-from accy.dialects.kernel.launch import Along, Shared, ThreadId
+from accy.dialects.kernel.launch import GridAxis, Shared, ThreadId
 from accy.dialects.kernel.memory import memory_type
 from accy.dialects.records import EMPTY
 from accy.dialects.views import View
 from accy.passes.hopper.utils.ring import Ring, Turn
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
-from accy.passes.kernel.utils.places import Place
+from accy.passes.kernel.utils.tensor_refs import TensorRef
 from accy.support.dtypes import DType
 from accy.support.rounding import ceil_div
 
@@ -83,28 +83,30 @@ class Frame:
         self.rhs = self._operand(1, design.tile_n, design.cluster_m)
         self.pieces = self.shared(design.piece_bytes)
         self.ring = Ring(emit, design)
-        self.thread = Linear.of(emit.ours(ThreadId, Along()))
+        self.thread = Linear.of(emit.pure_op(ThreadId, GridAxis()))
         self.lane = emit.apply(arith.RemUIOp, self.thread, WARP)
         # The warp's number in its warpgroup, and that one's in the block.
-        self.warp, self.warpgroup = emit.digits(self.number(emit, Role.WARP), [WARPGROUP // WARP, design.consumers + 1])
+        self.warp, self.warpgroup = emit.delinearise(
+            self.number(emit, Role.WARP), [WARPGROUP // WARP, design.consumers + 1]
+        )
         rank = self.number(emit, Role.RANK) if design.cluster > 1 else Linear()
-        self.place = emit.digits(rank, [design.cluster_m, design.cluster_n])
+        self.place = emit.delinearise(rank, [design.cluster_m, design.cluster_n])
 
     def number(self, emit: Emitter, role: Role) -> Linear:
-        return Linear.of(emit.ours(Number, Which(role)))
+        return Linear.of(emit.pure_op(Number, Which(role)))
 
     def thread_in_tile(self, emit: Emitter) -> tuple[Linear, Linear]:
         """Its first row among a warpgroup's 64, and its place among the lanes that share that."""
-        quad, row = emit.digits(self.lane, [QUAD, COLUMN_GROUP])
+        quad, row = emit.delinearise(self.lane, [QUAD, COLUMN_GROUP])
         return Linear.of(emit.index(self.warp * WARP_ROWS + row)), quad
 
     def leader(self, emit: Emitter) -> Emitter:
         """The code of one thread of the warpgroup."""
         emit = emit.when(emit.is_below(self.warp, 1))
-        return emit.when(emit.does(Elect, EMPTY).result)
+        return emit.when(emit.effect_op(Elect, EMPTY).result)
 
-    def place_of(self, view: View) -> Place:
-        return Place.of(self.launch.body.args, view)
+    def place_of(self, view: View) -> TensorRef:
+        return TensorRef.of(self.launch.body.args, view)
 
     def shared(self, size: int) -> SSAValue:
         return self.emit.add(Shared.of(EMPTY, result_type=memory_type(DType.U8, size))).results[0]
@@ -118,7 +120,7 @@ class Frame:
             line_bytes * (line_bytes > CHUNK_BYTES),
             layout.offset,
         )
-        return Boxes(layout, self.emit.does(TensorMap, tiling, self.launch.body.args[view.buffer]).result)
+        return Boxes(layout, self.emit.effect_op(TensorMap, tiling, self.launch.body.args[view.buffer]).result)
 
     def _operand(self, side: int, lines: int, sharers: int) -> Operand:
         """A transposed one has slabs of a line for each place along the depth, which makes as many lines in all."""
@@ -141,13 +143,13 @@ class Frame:
     def _corner(self, emit: Emitter, number: Linear) -> list[Linear]:
         """Row by row down a panel of `grid_tile_n` columns, so that what runs at once shares its operands in L2."""
         design, width = self.design, min(self.design.grid_tile_n, self.across)
-        number, *batch = emit.digits(number, [self.down * self.across, *self.batch[::-1]])
-        number, panel = emit.digits(number, [self.down * width, ceil_div(self.across, width)])
+        number, *batch = emit.delinearise(number, [self.down * self.across, *self.batch[::-1]])
+        number, panel = emit.delinearise(number, [self.down * width, ceil_div(self.across, width)])
         if self.across % width:
             left = emit.index(emit.apply(arith.MinSIOp, panel * -width + self.across, width))
             column, row = (Linear.of(emit.op(op, emit.index(number), left)) for op in (arith.RemUIOp, arith.DivUIOp))
         else:
-            column, row = emit.digits(number, [width, self.down])
+            column, row = emit.delinearise(number, [width, self.down])
         row, column = (
             row * design.cluster_m + self.place[0],
             (panel * width + column) * design.cluster_n + self.place[1],

@@ -54,14 +54,14 @@ def _fetch(
         elif operand.box_lines == tile_k:
             along, across = start + line, trip * tile_k
         else:
-            within, slab = emit.digits(line, [tile_k, operand.lines // tile_k])
+            within, slab = emit.delinearise(line, [tile_k, operand.lines // tile_k])
             along, across = start + slab * tile_k, trip * tile_k + within
         index = Linear.of(turn.stage) * operand.stage_bytes + line * operand.line_bytes
         target, box = (operand.memory, index, frame.ring.full, turn.stage), operand.boxes.corner(corner, along, across)
         if operand.sharers > 1:
-            emit.does(Multicast, EMPTY, operand.boxes.map, *target, mask, *box)
+            emit.effect_op(Multicast, EMPTY, operand.boxes.map, *target, mask, *box)
         else:
-            emit.does(Load, EMPTY, operand.boxes.map, *target, *box)
+            emit.effect_op(Load, EMPTY, operand.boxes.map, *target, *box)
 
 
 def _depth(frame: Frame, emit: Emitter, side: int, operand: Operand, trip: Linear) -> Linear:

@@ -16,7 +16,7 @@ from accy.dialects.kernel.memory import Buffer, Placement, memory_type
 from accy.dialects.kernel.sources import Source
 from accy.dialects.records import EMPTY
 from accy.dialects.views import View
-from accy.passes.kernel.split_reductions import bound
+from accy.passes.kernel.split_reductions import bind_used_buffers
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.splits import split
 from accy.passes.layouts import Strided
@@ -44,7 +44,7 @@ def repack(compute: Compute, side: int, dtype: DType) -> None:
     operands = tuple(View(x.buffer, x.dtype, tuple(x.strides[axis] for axis in axes), x.offset) for x in read)
     shape, output = tuple(sizes[axis] for axis in axes), View(number, stored, strides)
     copied = Computation(name=record.name, line=record.line, shape=shape, operands=operands, output=output)
-    copy = Compute.of(*bound(_scheduled(copied, len(outer) - 1), buffers), location=compute.location)
+    copy = Compute.of(*bind_used_buffers(_scheduled(copied, len(outer) - 1), buffers), location=compute.location)
     emit = Emitter(copy.body, compute.location)
     values = [copy.body.insert_arg(register_type(view.dtype), index) for index, view in enumerate(read)]
     emit.add(Yield.of(EMPTY, [values[0] if stays_narrow else _as_read(emit, source, *values)]))
@@ -54,7 +54,7 @@ def repack(compute: Compute, side: int, dtype: DType) -> None:
     moved = Source(number, stored, tuple(by_axis.get(axis, 0) for axis in range(len(sizes))))
     sources = list(record.sources)
     sources[side] = replace(moved, read_as=source.read_as, scale=source.scale) if stays_narrow else moved
-    compute.record, compute.operands = bound(replace(record, sources=tuple(sources)), buffers)
+    compute.record, compute.operands = bind_used_buffers(replace(record, sources=tuple(sources)), buffers)
 
 
 def _as_read(emit: Emitter, source: Source, element: SSAValue, scale: SSAValue | None = None) -> SSAValue:

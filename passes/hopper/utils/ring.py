@@ -33,14 +33,14 @@ class Ring:
 
     def __init__(self, emit: Emitter, design: Design) -> None:
         self.design = design
-        self.full, self.free = (emit.does(Barriers, Count(design.stages)).result for _ in range(2))
+        self.full, self.free = (emit.effect_op(Barriers, Count(design.stages)).result for _ in range(2))
 
     def initialise(self, emit: Emitter) -> None:
         design = self.design
         readers = (design.cluster_m + design.cluster_n - 1) * design.consumers * (WARPGROUP // WARP)
         for stage in range(design.stages):
-            emit.does(InitBarrier, Count(1), self.full, Linear() + stage)
-            emit.does(InitBarrier, Count(readers), self.free, Linear() + stage)
+            emit.effect_op(InitBarrier, Count(1), self.full, Linear() + stage)
+            emit.effect_op(InitBarrier, Count(readers), self.free, Linear() + stage)
 
     def first(self, emit: Emitter, *, producing: bool) -> Turn:
         """The producer starts a phase behind, and so finds every stage free."""
@@ -57,25 +57,25 @@ class Ring:
         return emit.op(arith.SelectOp, emit.compare("eq", stage, zero), last, emit.op(arith.SubiOp, stage, one))
 
     def await_free(self, emit: Emitter, turn: Turn) -> None:
-        emit.does(Wait, EMPTY, self.free, *turn)
+        emit.effect_op(Wait, EMPTY, self.free, *turn)
 
     def announce(self, emit: Emitter, turn: Turn, size: int) -> None:
-        emit.does(Expect, Count(size), self.full, turn.stage)
+        emit.effect_op(Expect, Count(size), self.full, turn.stage)
 
     def await_full(self, emit: Emitter, turn: Turn) -> None:
-        emit.does(Wait, EMPTY, self.full, *turn)
+        emit.effect_op(Wait, EMPTY, self.full, *turn)
 
     def releases(self, emit: Emitter, lane: Linear, place: Sequence[Linear]) -> SSAValue:
         """Whether this lane tells the block that has its number for a rank. `place` is this block's in the cluster."""
         is_rank = emit.is_below(lane, self.design.cluster)
         if 1 in (self.design.cluster_m, self.design.cluster_n):
             return is_rank
-        theirs = emit.digits(lane, [self.design.cluster_m, self.design.cluster_n])
+        theirs = emit.delinearise(lane, [self.design.cluster_m, self.design.cluster_n])
         shared = (emit.compare("eq", emit.index(a), emit.index(b)) for a, b in zip(theirs, place, strict=True))
         return emit.op(arith.AndIOp, is_rank, emit.op(arith.OrIOp, *shared))
 
     def release(self, emit: Emitter, stage: SSAValue, lane: Linear) -> None:
         if self.design.cluster > 1:
-            emit.does(ArriveAt, EMPTY, self.free, stage, lane)
+            emit.effect_op(ArriveAt, EMPTY, self.free, stage, lane)
         else:
-            emit.does(Arrive, EMPTY, self.free, stage)
+            emit.effect_op(Arrive, EMPTY, self.free, stage)

@@ -21,7 +21,7 @@ from accy.passes.hopper.utils.frame import CHUNK_BYTES, QUAD, ROW_HALVES, Frame,
 from accy.passes.hopper.utils.ring import Turn
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
-from accy.passes.kernel.utils.places import Place
+from accy.passes.kernel.utils.tensor_refs import TensorRef
 from accy.support.dtypes import DType
 
 STEP_DEPTH = MMA_DEPTH_BYTES // 2
@@ -40,7 +40,7 @@ class Widening:
         if self.is_packed:
             self.word, picks = Linear(), self.quad + 0x4440
         else:
-            half, word = emit.digits(self.quad, [2, 2])
+            half, word = emit.delinearise(self.quad, [2, 2])
             self.word, picks = word * WORD_BYTES, half * 0x0202 + 0x4140
         self.picks = emit.op(arith.IndexCastOp, emit.index(picks), result=i32)
 
@@ -53,12 +53,12 @@ class Widening:
         for along, down in PAIRS:
             chunk, within = divmod((step * STEP_DEPTH + along) >> self.is_packed, CHUNK_BYTES)
             index = swizzled(emit, self.row, Linear() + chunk, operand.line_bytes) + start + within
-            words.append(emit.does(LoadWord, EMPTY, operand.memory, index + down * operand.line_bytes).result)
+            words.append(emit.effect_op(LoadWord, EMPTY, operand.memory, index + down * operand.line_bytes).result)
         return words
 
     def pairs(self, emit: Emitter, words: Sequence[SSAValue], scales: Sequence[SSAValue]) -> list[SSAValue]:
         filler = emit.constant(0 if self.is_packed else self._bits(WHOLE_FROM[self.dtype]) >> 8)
-        pairs = [self._floats(emit, emit.ours(Permute, EMPTY, word, filler, self.picks)) for word in words]
+        pairs = [self._floats(emit, emit.pure_op(Permute, EMPTY, word, filler, self.picks)) for word in words]
         if not scales:
             return pairs
         return [self._apply(emit, Arithmetic.MUL, *each) for each in zip(pairs, scales, strict=True)]
@@ -87,7 +87,7 @@ class Widening:
         return int(np.array(number, self.dtype.numpy).view(np.uint16))
 
     def _apply(self, emit: Emitter, op: Arithmetic, left: SSAValue, right: SSAValue) -> SSAValue:
-        return emit.ours(Pairwise, OnHalves(op, self.dtype), left, right)
+        return emit.pure_op(Pairwise, OnHalves(op, self.dtype), left, right)
 
     def scales(self, emit: Emitter, corner: list[Linear], first: Linear, trip: Linear, step: int) -> list[SSAValue]:
         """A pair of them for each of a step's pairs, straight from their buffer. There are none if it has none."""
@@ -98,10 +98,10 @@ class Widening:
             row = emit.apply(arith.MinSIOp, corner[-2] + first + self.row + down, self.frame.record.shape[-2] - 1)
             own = place.at([*corner[:-2], row])
             scales = (self._scale(emit, own, trip, step * STEP_DEPTH + along, element) for element in (0, 1))
-            pairs.append(emit.ours(Pair, Halves(self.dtype), *scales))
+            pairs.append(emit.pure_op(Pair, Halves(self.dtype), *scales))
         return pairs
 
-    def _scale(self, emit: Emitter, place: Place, trip: Linear, along: int, element: int) -> SSAValue:
+    def _scale(self, emit: Emitter, place: TensorRef, trip: Linear, along: int, element: int) -> SSAValue:
         frame, tile_k = self.frame, self.frame.design.tile_k
         reduce, strides = frame.record.reduce, place.maps[0].strides[len(frame.record.shape) :]
         # So many neighbours along the depth have one scale, wherever they are in a stage. They share its load.
@@ -111,13 +111,13 @@ class Widening:
             position += emit.apply(arith.AndIOp, self.quad * 2, -run) + element * (run == 1)
         inside = emit.apply(arith.MinSIOp, position, frame.depth - 1) if frame.depth % tile_k else position
         index = place.maps[0].start
-        for digit, stride in zip(emit.digits(inside, reduce[::-1]), strides[::-1], strict=True):
+        for digit, stride in zip(emit.delinearise(inside, reduce[::-1]), strides[::-1], strict=True):
             index += digit * stride
         scale = emit.load_once(place.memory, index, place.dtype)
         if not frame.depth % tile_k:
             return scale
         # What pads the depth must stay zero, whatever the last scale is.
-        return emit.op(arith.SelectOp, emit.is_below(position, frame.depth), scale, emit.real(0))
+        return emit.op(arith.SelectOp, emit.is_below(position, frame.depth), scale, emit.float_constant(0))
 
 
 def _twice(emit: Emitter, bits: int) -> SSAValue:

@@ -24,7 +24,7 @@ class LaunchPass(ModulePass):
             # A launch of another dialect has effects that these passes know nothing of.
             if type(launch) is Launch:
                 self.rewrite(launch.body)
-                sweep(launch.body)
+                erase_dead_ops(launch.body)
 
     def rewrite(self, body: Block) -> None:
         raise NotImplementedError
@@ -72,12 +72,12 @@ def replace(op: Operation, values: Sequence[SSAValue] = ()) -> None:
     op.erase(safe_erase=False)
 
 
-def sweep(block: Block) -> None:
+def erase_dead_ops(block: Block) -> None:
     """Remove the arithmetic and the loads whose results nothing uses."""
     for op in reversed(list(block.ops)):
         for region in op.regions:
             for inner in region.blocks:
-                sweep(inner)
+                erase_dead_ops(inner)
         kind: type = type(op)
         if (is_pure(kind) or kind in LOADS) and all(result.first_use is None for result in op.results):
             block.erase_op(op, safe_erase=False)

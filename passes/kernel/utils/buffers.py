@@ -19,7 +19,7 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.spaces import map_space
-from accy.passes.layouts import Space, Strided, Tensor, layout_for_output, readers
+from accy.passes.layouts import IterationSpace, Strided, Tensor, layout_for_output, readers
 from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import DType, Interval
 
@@ -85,7 +85,7 @@ class Buffers:
             self.compute(map_space([tensor, self.copies[key]]), body)
         return self.copies[key]
 
-    def compute(self, space: Space, body: Body, combine: Combine = Combine.NONE, **fields: Any) -> None:
+    def compute(self, space: IterationSpace, body: Body, combine: Combine = Combine.NONE, **fields: Any) -> None:
         """The views are the sources, the operands and the output. With nothing to reduce, a source is an operand."""
         combine = combine if space.reduce else Combine.NONE
         *read, output = space.views
@@ -100,7 +100,7 @@ class Buffers:
         )
         self.add(compute := Compute.of(record, space.buffers))
         self.origins[compute] = self.origin
-        for dtype in [record.total] * bool(record.sources) + [view.dtype for view in record.operands]:
+        for dtype in [record.accumulator_dtype] * bool(record.sources) + [view.dtype for view in record.operands]:
             compute.body.insert_arg(register_type(dtype), len(compute.body.args))
         emit = Emitter(compute.body, self.origin.location)
         emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))

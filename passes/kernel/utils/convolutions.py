@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from accy.dialects import tiny
 from accy.dialects.kernel.sources import Source, Window
-from accy.passes.layouts import Space, Tensor
+from accy.passes.layouts import IterationSpace, Tensor
 from accy.support.dtypes import Shape
 
 
@@ -14,7 +14,7 @@ def depth_axis(weights: Shape) -> int:
     return max(1, *reversed(range(2, len(weights))), key=weights.__getitem__)
 
 
-def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tensor]) -> Space:
+def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tensor]) -> IterationSpace:
     """A matrix product, with a group's filters as rows, and the longest of the batch and spatial axes as columns."""
     groups, axes, count = op.record.groups, op.axes, len(op.axes)
     batch, filters, channels = op.spec.shape[0], op.spec.shape[1] // groups, w.layout.shape[1]
@@ -27,7 +27,7 @@ def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tens
         (by_channel * channels, 0, by_batch, *still, by_channel, *still),
         *((each[1] * filters, each[1], each[0], *each[2:]) for each in (other.layout.strides for other in others)),
     ]
-    space = Space.of(sizes[:rank], sizes[rank:], [w, x, *others], strides)
+    space = IterationSpace.of(sizes[:rank], sizes[rank:], [w, x, *others], strides)
     weights, image = map(Source.of, space.views[:2])
     for number, ((slide, size, taps, _), stride) in enumerate(zip(axes, by_place, strict=True)):
         steps = [0] * len(sizes)
@@ -45,10 +45,10 @@ def convolution_space(op: tiny.Conv, x: Tensor, w: Tensor, others: Sequence[Tens
     return _over(space, [weights, image], outer, inner)
 
 
-def pooling_space(op: tiny.MaxPool, x: Tensor, others: Sequence[Tensor]) -> Space:
+def pooling_space(op: tiny.MaxPool, x: Tensor, others: Sequence[Tensor]) -> IterationSpace:
     rank, sizes = len(op.spec.shape), op.spec.shape + op.record.sizes
     strides = [(*x.layout.strides[:2], *[0] * (len(sizes) - 2)), *(other.layout.strides for other in others)]
-    space = Space.of(sizes[:rank], sizes[rank:], [x, *others], strides)
+    space = IterationSpace.of(sizes[:rank], sizes[rank:], [x, *others], strides)
     image = Source.of(space.views[0])
     for number, ((slide, size, _, _), stride) in enumerate(zip(op.axes, x.layout.strides[2:], strict=True)):
         steps = [0] * len(sizes)
@@ -60,7 +60,7 @@ def pooling_space(op: tiny.MaxPool, x: Tensor, others: Sequence[Tensor]) -> Spac
     return _over(space, [image], outer, inner)
 
 
-def _over(space: Space, sources: Sequence[Source], outer: list[int], inner: list[int]) -> Space:
+def _over(space: IterationSpace, sources: Sequence[Source], outer: list[int], inner: list[int]) -> IterationSpace:
     """With only those axes, in that order, and with `sources` in place of its first views."""
     sizes = space.shape + space.reduce
 
@@ -70,7 +70,7 @@ def _over(space: Space, sources: Sequence[Source], outer: list[int], inner: list
     sources = [each.reindexed(lambda factors: (ordered(factors, outer + inner), 0)) for each in sources]
     views = [replace(view, strides=ordered(view.strides, outer)) for view in space.views[len(sources) :]]
     shape, reduce = (tuple(sizes[axis] for axis in kept) for kept in (outer, inner))
-    return Space(shape, reduce, space.buffers, [*sources, *views])
+    return IterationSpace(shape, reduce, space.buffers, [*sources, *views])
 
 
 def _through(source: Source, window: Window, sizes: tuple[int, ...]) -> Source:

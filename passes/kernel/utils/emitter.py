@@ -90,10 +90,10 @@ class Emitter:
             lambda: kind.create(operands=(left, right), result_types=[i1], properties=properties),
         )
 
-    def ours(self, kind: type[RecordOp], record: object, *operands: SSAValue) -> SSAValue:
+    def pure_op(self, kind: type[RecordOp], record: object, *operands: SSAValue) -> SSAValue:
         return self._once((kind, operands, record), lambda: kind.of(record, operands))
 
-    def does(self, kind: type[RecordOp], record: object, *operands: SSAValue | Linear) -> RecordOp:
+    def effect_op(self, kind: type[RecordOp], record: object, *operands: SSAValue | Linear) -> RecordOp:
         """For an operation with effects, which happens each time that it is asked for."""
         self.add(op := kind.of(record, [self.index(each) if isinstance(each, Linear) else each for each in operands]))
         return op
@@ -114,7 +114,7 @@ class Emitter:
             ),
         )
 
-    def real(self, value: float) -> SSAValue:
+    def float_constant(self, value: float) -> SSAValue:
         # By its text, since the zeros are equal and a NaN is not equal to itself.
         return self._once(repr(nearest := float(np.float32(value))), lambda: arith.ConstantOp(FloatAttr(nearest, f32)))
 
@@ -152,7 +152,7 @@ class Emitter:
     def apply(self, kind: type[Operation], index: Linear, number: int) -> Linear:
         return Linear.of(self.op(kind, self.index(index), self.constant(number, is_index=True)))
 
-    def digits(self, index: Linear, sizes: Sequence[int]) -> list[Linear]:
+    def delinearise(self, index: Linear, sizes: Sequence[int]) -> list[Linear]:
         """The coordinates of a point that is number `index` among `sizes`, the first of which counts fastest."""
         digits = []
         for size in sizes[:-1]:
@@ -227,7 +227,7 @@ class Emitter:
         self.add(scf.IfOp(condition, [], Region((then := self._branch()).block)))
         return then
 
-    def either(self, condition: SSAValue) -> tuple["Emitter", "Emitter"]:
+    def if_else(self, condition: SSAValue) -> tuple["Emitter", "Emitter"]:
         then, otherwise = self._branch(), self._branch()
         self.add(scf.IfOp(condition, [], Region(then.block), Region(otherwise.block)))
         return then, otherwise

@@ -36,7 +36,7 @@ class Host:
         layout = Strided.rows(dtype, shape)
         if op.record.values.array.size == 1:
             layout = Strided.rows(dtype, ()).broadcast(shape)
-        if len(depths := self._depths(op.result)) == 1 and (depth := depths.pop()) and not layout.repeats:
+        if len(depths := self._depths(op.result)) == 1 and (depth := depths.pop()) and not layout.is_broadcast:
             fired("weights laid along the depth")
             layout = Strided.along(dtype, shape, depth, buffers.device.row_bytes)
         tensor = buffers.place(op.result, layout)

@@ -59,7 +59,7 @@ def loop_counted_by(value: SSAValue) -> scf.ForOp | None:
     return loop if isinstance(loop, scf.ForOp) else None
 
 
-class Indices:
+class IndexAnalysis:
     """Remembers what it works out, so it serves only while values keep their meanings."""
 
     def __init__(self, is_opaque: Callable[[SSAValue], bool] = lambda value: False) -> None:
@@ -82,7 +82,7 @@ class Indices:
             return right * left.constant if right.terms else left * right.constant
         return left + (right if isinstance(op, arith.AddiOp) else right * -1)
 
-    def trips(self, loop: scf.ForOp) -> int | None:
+    def trip_count(self, loop: scf.ForOp) -> int | None:
         length, step = self.linear(loop.ub) + self.linear(loop.lb) * -1, constant_of(loop.step)
         return None if length.terms or step is None or step < 1 else max(0, ceil_div(length.constant, step))
 
@@ -97,7 +97,7 @@ class Indices:
         op = value.owner
         if isinstance(op, Id | GlobalId):
             return Interval(0, op.count - 1)
-        if (loop := loop_counted_by(value)) and (trips := self.trips(loop)):
+        if (loop := loop_counted_by(value)) and (trips := self.trip_count(loop)):
             first = self.bounds(self.linear(loop.lb))
             return Interval(first.low, first.high + (trips - 1) * (constant_of(loop.step) or 0))
         if isinstance(op, arith.MinSIOp | arith.MaxSIOp | arith.DivUIOp | arith.RemUIOp):

@@ -12,7 +12,7 @@ from accy.dialects.kernel.sources import Source
 from accy.passes.kernel.utils.buffers import Body, Buffers
 from accy.passes.kernel.utils.convolutions import convolution_space
 from accy.passes.kernel.utils.scaled_loads import Factor, plain_factor, scaled_factor, scaled_space
-from accy.passes.layouts import Space, Tensor
+from accy.passes.layouts import IterationSpace, Tensor
 from accy.passes.mixed_inputs import MixedInput
 from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import DType, Interval
@@ -36,7 +36,7 @@ class Product:
         elif self.factors:
             space = scaled_space(op, self.factors[0], self.factors[1], others)
         else:
-            space = Space.of_product(left, right, others)
+            space = IterationSpace.of_product(left, right, others)
         for side, value in enumerate(values):
             source = Source.of(space.views[side])
             space.views[side] = replace(source, read_as=source.read_as or self.buffers.read_as.get(value))
@@ -72,6 +72,6 @@ class Product:
         for side, (tensor, dtype, offset) in enumerate(zip(tensors, dtypes, offsets, strict=True)):
             is_too_narrow = not ranges[side].within(tensor.layout.dtype.range)
             if offset or is_too_narrow or (DType.I32 not in dtypes and tensor.layout.dtype is DType.I32):
-                copied = self.buffers.copied(tensor._replace(layout=tensor.layout.without_repeats()), dtype, offset)
+                copied = self.buffers.copied(tensor._replace(layout=tensor.layout.unbroadcast()), dtype, offset)
                 tensors[side] = copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
         return tensors

@@ -76,7 +76,7 @@ def scalar(op: tiny.TinyOp, operands: list[SSAValue], emit: Emitter) -> SSAValue
         case tiny.Cast() | tiny.Wrap():
             return first
         case tiny.Requant():
-            return emit.ours(Requant, Quantisation(dtype, op.record.zero), *operands)
+            return emit.pure_op(Requant, Quantisation(dtype, op.record.zero), *operands)
         case tiny.Neg():
             return emit.op(arith.SubiOp, emit.constant(0), first)
         case tiny.Shl() | tiny.Shr():
@@ -86,7 +86,7 @@ def scalar(op: tiny.TinyOp, operands: list[SSAValue], emit: Emitter) -> SSAValue
 
 
 def literal(bits: int, dtype: DType, emit: Emitter) -> SSAValue:
-    return emit.constant(bits) if dtype.is_integer else emit.real(float(np.int32(bits).view(np.float32)))
+    return emit.constant(bits) if dtype.is_integer else emit.float_constant(float(np.int32(bits).view(np.float32)))
 
 
 def _converted(value: SSAValue, source: DType, dtype: DType, emit: Emitter) -> SSAValue:
@@ -113,14 +113,14 @@ def _nearest_integer(value: SSAValue, limits: Interval, emit: Emitter) -> SSAVal
 def _requant_add(op: tiny.RequantAdd, a: SSAValue, b: SSAValue, emit: Emitter) -> SSAValue:
     left, right, constant = op.record.coefficients
     # A constant that small can only break a tie, for which its sign is enough.
-    total = emit.real(np.sign(constant) * max(abs(constant), SMALLEST_SAFE))
+    total = emit.float_constant(np.sign(constant) * max(abs(constant), SMALLEST_SAFE))
     for byte, weight in ((b, right), (a, left)):
-        total = emit.ours(ByteFma, EMPTY, emit.as_float(byte), emit.real(weight), total)
+        total = emit.pure_op(ByteFma, EMPTY, emit.as_float(byte), emit.float_constant(weight), total)
     return _nearest_integer(total, op.spec.dtype.range, emit)
 
 
 def _quantised(x: SSAValue, grid: tiny.QuantParams, dtype: DType, emit: Emitter) -> SSAValue:
-    steps = emit.op(arith.DivfOp, x, emit.real(grid.scale.array[0]))
+    steps = emit.op(arith.DivfOp, x, emit.float_constant(grid.scale.array[0]))
     value = emit.op(arith.AddiOp, _nearest_integer(steps, dtype.range.plus(-grid.zero), emit), emit.constant(grid.zero))
     return emit.op(arith.SelectOp, emit.compare("une", steps, steps), emit.constant(dtype.range.low), value)
 
@@ -129,12 +129,12 @@ def _dequantised(x: SSAValue, grid: tiny.QuantParams, emit: Emitter) -> SSAValue
     value, scale = emit.as_float(emit.op(arith.SubiOp, x, emit.constant(grid.zero))), float(grid.scale.array[0])
     # A subnormal scale comes in two parts, since the product may be normal.
     for factor in (scale / SMALLEST_SAFE, SMALLEST_SAFE) if abs(scale) < SMALLEST_SAFE else (scale,):
-        value = emit.op(arith.MulfOp, value, emit.real(factor))
+        value = emit.op(arith.MulfOp, value, emit.float_constant(factor))
     return value
 
 
 def _sigmoid(x: SSAValue, emit: Emitter) -> SSAValue:
     """From exp(-|x|), which cannot overflow."""
-    small, one = emit.op(math.ExpOp, emit.op(arith.NegfOp, emit.op(math.AbsFOp, x))), emit.real(1)
-    numerator = emit.op(arith.SelectOp, emit.compare("olt", x, emit.real(0)), small, one)
+    small, one = emit.op(math.ExpOp, emit.op(arith.NegfOp, emit.op(math.AbsFOp, x))), emit.float_constant(1)
+    numerator = emit.op(arith.SelectOp, emit.compare("olt", x, emit.float_constant(0)), small, one)
     return emit.op(arith.DivfOp, numerator, emit.op(arith.AddfOp, small, one))

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 from accy.dialects import tiny
 from accy.dialects.kernel.sources import Source
 from accy.dialects.tensors import spec_of
-from accy.passes.layouts import Space, Strided, Tensor, merge_axes
+from accy.passes.layouts import IterationSpace, Strided, Tensor, merge_axes
 from accy.passes.mixed_inputs import MixedInput, Path
 from accy.support.dtypes import DType, Shape
 
@@ -73,7 +73,7 @@ def scaled_factor(mixed: MixedInput, side: int, tensor_of: Callable[[SSAValue], 
     return factor if elements and scale and len((factor := Factor(elements, scale)).groups) <= 1 else None
 
 
-def scaled_space(op: tiny.Product, left: Factor, right: Factor, others: Sequence[Tensor]) -> Space:
+def scaled_space(op: tiny.Product, left: Factor, right: Factor, others: Sequence[Tensor]) -> IterationSpace:
     """The two have no groups, or the same ones."""
     *batch, rows, columns = op.spec.shape
     reduce = next(((op.depth // group, group) for group in left.groups | right.groups), (op.depth,))
@@ -81,7 +81,7 @@ def scaled_space(op: tiny.Product, left: Factor, right: Factor, others: Sequence
         [walk.over((*batch, size), reduce) for walk in factor.walks]
         for factor, size in ((left, rows), (right, columns))
     )
-    space = Space.of_factors(lefts, rights, others)
+    space = IterationSpace.of_factors(lefts, rights, others)
     views, sources = iter(space.views), []
     for factor in (left, right):
         source = Source.of(next(views))

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from accy.dialects.views import View
-from accy.passes.layouts import Space, Tensor
+from accy.passes.layouts import IterationSpace, Tensor
 
 # A reduced axis that is shorter than this cannot keep a few warps busy.
 SHORT_AXIS = 64
 
 
-def map_space(tensors: Sequence[Tensor]) -> Space:
+def map_space(tensors: Sequence[Tensor]) -> IterationSpace:
     """The last is the output. The first may have more axes than that, which are reduced."""
-    return _arranged(Space.of_map(tensors[0], tensors[1:] or tensors), len(tensors))
+    return _arranged(IterationSpace.of_map(tensors[0], tensors[1:] or tensors), len(tensors))
 
 
-def _arranged(space: Space, count: int) -> Space:
+def _arranged(space: IterationSpace, count: int) -> IterationSpace:
     """Threads cover the last two of `shape` and the last of `reduce` first."""
     rank, sizes, views = len(space.shape), space.shape + space.reduce, space.views[:count]
     outer, inner = list(range(rank)), list(range(rank, len(sizes)))
@@ -31,4 +31,4 @@ def _arranged(space: Space, count: int) -> Space:
         return replace(view, strides=tuple(view.strides[axis] for axis in (outer + inner)[: len(view.strides)]))
 
     shape, reduce = (tuple(sizes[axis] for axis in axes) for axes in (outer, inner))
-    return Space(shape, reduce, space.buffers, [ordered(view) for view in views])
+    return IterationSpace(shape, reduce, space.buffers, [ordered(view) for view in views])

@@ -21,7 +21,11 @@ def product_schedule(record: Computation, *splits: Split, depth: int) -> Schedul
     """A block takes one matrix."""
     step = step_of(record)
     if depth:
-        step = WORD_BYTES if record.total.is_integer and all(view.dtype.size == 1 for view in record.sources) else 1
+        step = (
+            WORD_BYTES
+            if record.accumulator_dtype.is_integer and all(view.dtype.size == 1 for view in record.sources)
+            else 1
+        )
     return Schedule((Split(),) * (len(record.shape) - 2) + splits, step=step, depth=min(depth, record.reduce[-1]))
 
 

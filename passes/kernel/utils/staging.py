@@ -19,7 +19,7 @@ SIDE_AXES = (-2, -1)
 
 def staged_dtypes(record: Computation) -> list[DType]:
     """A float product's operands become f32 as they are copied, not each time that they are read."""
-    return [DType.F32 if record.total.is_float else view.dtype.unpacked for view in record.sources]
+    return [DType.F32 if record.accumulator_dtype.is_float else view.dtype.unpacked for view in record.sources]
 
 
 def pitch_bytes(dtype: DType, depth: int) -> int:

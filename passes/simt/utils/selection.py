@@ -15,7 +15,7 @@ from accy.dialects.kernel.memory import element_bytes, memory_bytes
 from accy.dialects.locations import span_of
 from accy.dialects.simt.isa import BLOCK_INDEX, GLOBAL_INDEX, THREAD_INDEX, ZERO, Mode, Opcode
 from accy.dialects.simt.ops import Line
-from accy.passes.kernel.utils.indices import Indices, constant_of
+from accy.passes.kernel.utils.indices import IndexAnalysis, constant_of
 from accy.passes.simt.utils.code import MAGNITUDE, SIGN, Code, Operand, number
 from accy.passes.simt.utils.opcodes import COMMUTATIVE, COMPARISONS, CONVERSIONS, DOTS, ORDERED, STORE_OPCODES
 from accy.support.diagnostics import Error
@@ -34,7 +34,7 @@ def select(launch: Launch, addresses: Sequence[int]) -> list[Line]:
 
 class _Selector:
     def __init__(self, launch: Launch, addresses: Sequence[int]) -> None:
-        self.code, self.indices = Code(launch.location), Indices()
+        self.code, self.indices = Code(launch.location), IndexAnalysis()
         self.addresses: dict[SSAValue, int] = dict(zip(launch.body.args, addresses, strict=True))
         self.shared_end = 0
         # An i8 is the lowest byte of its register. `extended` says how the rest is filled, where that is known.
@@ -274,7 +274,7 @@ class _Selector:
             self._assign(results, block.last_op.operands if isinstance(block.last_op, scf.YieldOp) else ())
 
     def _loop(self, op: scf.ForOp) -> None:
-        code, block, runs = self.code, op.body.block, self.indices.trips(op)
+        code, block, runs = self.code, op.body.block, self.indices.trip_count(op)
         (counter,), carried = self._variables(block.args[:1]), self._variables(block.args[1:], op.results)
         self._assign([counter, *carried], [op.lb, *op.iter_args])
         if not runs:

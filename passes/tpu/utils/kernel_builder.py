@@ -14,7 +14,7 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import OPERAND_BITS, OPERAND_RANGE, OperandFormat, Reduction
 from accy.dialects.tpu.kernels import Stage
 from accy.dialects.views import View
-from accy.passes.layouts import Space, Strided, Tensor
+from accy.passes.layouts import IterationSpace, Strided, Tensor
 from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import Array, DType, Interval
 from accy.support.rounding import round_up
@@ -83,7 +83,7 @@ class KernelBuilder:
     def map(self, source: Tensor, links: Sequence[Link], output: Tensor, reduction: Reduction = Reduction.NONE) -> None:
         """With a fold, `source` has the output's axes and then those to reduce."""
         others = [output, *(link.operand for link in links if link.operand)]
-        shape, reduce, buffers, (source_view, output_view, *views) = Space.of_map(source, others)
+        shape, reduce, buffers, (source_view, output_view, *views) = IterationSpace.of_map(source, others)
         record = kernels.Map(
             **self.label,
             shape=shape,
@@ -106,7 +106,7 @@ class KernelBuilder:
     ) -> None:
         lhs, rhs = operands
         others = [output, *(link.operand for link in links if link.operand)]
-        shape, reduce, buffers, (lhs_view, rhs_view, output_view, *views) = Space.of_product(lhs, rhs, others)
+        shape, reduce, buffers, (lhs_view, rhs_view, output_view, *views) = IterationSpace.of_product(lhs, rhs, others)
         record = kernels.Matmul(
             **self.label,
             shape=shape,
@@ -144,7 +144,7 @@ class KernelBuilder:
         long_axes = [axis for axis, size in enumerate(layout.shape) if size > 1]
         for axis in long_axes[:-1]:
             matrix = min(layout.shape[axis], self.hardware.array) * layout.shape[long_axes[-1]]
-            if layout.runs_along(axis) and layout.strides[long_axes[-1]] and matrix >= TRANSPOSE_ELEMENTS:
+            if layout.is_contiguous_along(axis) and layout.strides[long_axes[-1]] and matrix >= TRANSPOSE_ELEMENTS:
                 return axis
         return None
 

@@ -43,7 +43,7 @@ def _suits_every_view(value: SSAValue, layout: Strided) -> bool:
         for use in value.uses:
             op = use.operation
             if isinstance(op, tiny.TinyOp) and is_view(op):
-                if (viewed := layout.through(op)) is None:
+                if (viewed := layout.after(op)) is None:
                     return False
                 pending.append((op.result, viewed))
             elif isinstance(op, tiny.Reduction) and op.record.axes[-2:] == tuple(range(len(layout.shape))[-2:]):

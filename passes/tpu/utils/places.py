@@ -111,7 +111,7 @@ class Places:
         dtype = spec.dtype if host is None else _integers_behind(value)
         # The host only permutes what the core wrote: it neither converts nor repeats an element.
         is_alike = tensor.layout.dtype is dtype or (host and tensor.layout.dtype.size == 1)
-        if tensor.buffer in self._from_host or not is_alike or tensor.layout.repeats:
+        if tensor.buffer in self._from_host or not is_alike or tensor.layout.is_broadcast:
             tensor = self.copy(tensor, Strided.rows(dtype, spec.shape))
         binding = ops.Binding(op.record.name, dtype, spec.shape, tensor.layout.strides, offset=tensor.offset, host=host)
         self.build.add(ops.Output.of(binding, [tensor.buffer]))
@@ -120,12 +120,12 @@ class Places:
 
     def view(self, op: tiny.TinyOp) -> None:
         tensor = self[op.operands[0]]
-        if tensor.layout.through(op) is None:
+        if tensor.layout.after(op) is None:
             dense = Strided.rows(tensor.layout.dtype, tensor.layout.shape)
             wanted = op.result in self.orders and self._layout(op.result, dense.dtype, computed=True)
             fitting = wanted and wanted.reshaped(dense.shape)
-            tensor = self.copy(tensor, fitting if fitting and fitting.through(op) else dense)
-        layout = tensor.layout.through(op)
+            tensor = self.copy(tensor, fitting if fitting and fitting.after(op) else dense)
+        layout = tensor.layout.after(op)
         assert layout is not None
         self.tensors[op.result] = Tensor(tensor.buffer, layout, self.ranges[op.result].range, tensor.offset)
         if op.operands[0] in self.dequantised:
@@ -139,7 +139,7 @@ class Places:
 
     def along_lanes(self, tensor: Tensor) -> Tensor:
         """The same elements, transposed in memory first if a kernel would have to read them one by one."""
-        stored = tensor.layout.without_repeats()
+        stored = tensor.layout.unbroadcast()
         if self.build.crosswise_axis(stored) is None:
             return tensor
         copied = self.copy(tensor._replace(layout=stored), Strided.rows(stored.dtype, stored.shape))

@@ -8,7 +8,7 @@ from accy.dialects import tiny
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.isa import OPERAND_RANGE, WINDOW_SIDE, OperandFormat
 from accy.dialects.views import View
-from accy.passes.layouts import Space, Strided, Tensor
+from accy.passes.layouts import IterationSpace, Strided, Tensor
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.kernel_builder import Link, limbs, stages_of
 from accy.passes.tpu.utils.places import Places
@@ -93,7 +93,9 @@ class Windows:
             layout = replace(
                 weights.layout, dtype=DType.U8, strides=tuple(each // 4 for each in weights.layout.strides)
             )
-            layout = layout if min(layout.strides) >= 0 and not layout.repeats else Strided.rows(DType.U8, layout.shape)
+            layout = (
+                layout if min(layout.strides) >= 0 and not layout.is_broadcast else Strided.rows(DType.U8, layout.shape)
+            )
             weights, offset = self.build.constant(constant - low, layout, Interval(0, high - low)), low
         (filters, channels, *_), (by_filter, by_channel, *by_tap) = weights.layout.shape, weights.layout.strides
         filters //= self.groups
@@ -110,4 +112,4 @@ def _seen_as(tensor: Tensor, axes: Sequence[tuple[int, int]]) -> Tensor:
 
 
 def _views(tensors: Sequence[Tensor]) -> tuple[list[Any], list[View]]:
-    return Space.of((), (), tensors, [tensor.layout.strides for tensor in tensors])[2:]
+    return IterationSpace.of((), (), tensors, [tensor.layout.strides for tensor in tensors])[2:]

@@ -20,7 +20,7 @@ def drawn(dtype, shape, seed=0):
 
 
 def compiled(text, seed=0, **keys):
-    loaded = program(text).compile(Run("cuda", seed=seed).handle, schedule=keys)
+    loaded = program(text).compile(Run("cuda", seed=seed).backend, schedule=keys)
     if ON_A_GPU:
         loaded.executable.scramble(seed)
     else:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from accy.backends.cuda import Handle
+from accy.backends.cuda import CudaBackend
 from accy.fuzz.ptx import assemble
 from accy.support.diagnostics import CheckError
 from tests.backends.cuda.products import Product, compiled, ptx_of
@@ -65,7 +65,7 @@ def test_a_planted_fault_is_caught(name):
     artifact = replace(sound.artifact, image=replace(sound.artifact.image, code=[ptx.encode()]))
     for seed in range(2):
         with pytest.raises((CheckError, AssertionError)) as caught:
-            product.check(artifact.load(Handle(emulate=True, seed=seed)))
+            product.check(artifact.load(CudaBackend(emulate=True, seed=seed)))
         message = caught.value.message if isinstance(caught.value, CheckError) else f"wrong answer: {caught.value}"
         assert re.search(reports, message.partition(":")[0]), message
 

@@ -51,8 +51,8 @@ def test_every_step_names_files_that_exist(script):
 
 
 def test_the_corpus_on_cuda_replays_nothing_on_a_core(monkeypatch):
-    for core in (gpu, tpu):
-        monkeypatch.setattr(core.Handle, "load", lambda self, image: pytest.fail(f"{self.name} needs Verilator"))
+    for backend in (gpu.GpuBackend, tpu.TpuBackend):
+        monkeypatch.setattr(backend, "load", lambda self, image: pytest.fail(f"{self.name} needs Verilator"))
     saved = [path for path in test_corpus.CORPUS if path.with_suffix(".npz").exists()]
     assert any(run.target == "gpu" for path in saved for run in test_corpus.saved_runs(path))
     test_corpus.test_saved_failure(saved[0], "cuda")

@@ -13,7 +13,7 @@ from accy.backends.cuda.ptx.code import Code
 from accy.fuzz.ptx import assemble, spilled_bytes
 from tests.backends.cuda.products import Product
 from tests.backends.vulkan.test_arithmetic import EXACT, assert_exact
-from tests.helpers import ROOT, accy_opt, accy_run, agrees_with_ref, handle_of, program
+from tests.helpers import ROOT, accy_opt, accy_run, agrees_with_ref, backend_of, program
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.tiny"))
 
@@ -27,7 +27,7 @@ def test_floats_have_numpys_bits(expression):
 def test_a_zero_point_that_brings_a_huge_value_back_into_range(zero):
     text = f"input x : i32[6] in [-{2**31}, {2**31 - 1}]\ny = requant(x, 1.0, i8, zero={zero})\noutput y"
     x = np.array([-(2**31), 128 - 2**31, 0, 2**31 - 128, 2**31 - 1, 5])
-    assert program(text).run([x], handle_of("cuda"))["y"].tolist() == program(text)(x).tolist()
+    assert program(text).run([x], backend_of("cuda"))["y"].tolist() == program(text)(x).tolist()
 
 
 @pytest.mark.parametrize("by", [1, 2, 3, 7, 641, 65_537, 2**30 + 1, 2**31 - 1])
@@ -55,7 +55,7 @@ def test_the_examples_assemble_for_every_generation(path):
 @pytest.mark.parametrize("sm", [80, 100])
 @pytest.mark.parametrize("product", [Product(96, 80, 72), Product(96, 80, 72, "i8", "f16", batch=(2,))], ids=str)
 def test_other_cards_get_the_tiled_product(product, sm):
-    loaded = program(product.text).compile(handle_of("cuda"), hw={"sm": sm})
+    loaded = program(product.text).compile(backend_of("cuda"), hw={"sm": sm})
     assert [kernel.schedule.name for kernel in loaded.kernels] == ["shared"]
     product.check(loaded)
 

@@ -10,7 +10,7 @@ import pytest
 import accy
 from accy.fuzz.ptx import spilled_bytes
 from tests.backends.cuda.products import TYPES, Product, compiled, drawn, ptx_of, schedules
-from tests.helpers import accy_run, agrees_with_ref, handle_of, program
+from tests.helpers import accy_run, agrees_with_ref, backend_of, program
 
 CLUSTERED = {"tile_m": 128, "tile_n": 64, "cluster_m": 2, "cluster_n": 2, "swizzle": 64, "stages": 2, "grid_tile_n": 2}
 
@@ -129,7 +129,7 @@ def test_an_artifact_with_a_truncating_tf32_kernel_is_compiled_again(tmp_path):
     details = json.loads(json.dumps(artifact.image.details).replace('"dtype": "tf32"', '"dtype": "f32"'))
     replace(artifact, revision=1, image=replace(artifact.image, details=details)).save(path := tmp_path / "old.accy")
     a, b = np.random.default_rng(0).uniform(1, 2, (2, 64, 64)).astype(np.float32)
-    loaded = accy.load(path).compile(handle_of("cuda"))
+    loaded = accy.load(path).compile(backend_of("cuda"))
     assert schedules(loaded) == ["wgmma"] and abs(relative_bias(loaded.run([a, b])["C"], a.astype(float) @ b.T)) < 2e-5
 
 

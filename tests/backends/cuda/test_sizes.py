@@ -11,7 +11,7 @@ from accy import ops
 from accy.backends.cuda.emulator import Emulator, memory
 from accy.backends.cuda.steps import Step
 from accy.backends.vulkan import devices
-from accy.backends.vulkan.handle import Handle as VulkanHandle
+from accy.backends.vulkan.backend import VulkanBackend
 from accy.fuzz.ptx import assemble
 from accy.fuzz.spirv import validate
 from accy.runtime.ops.catalogue import _offered
@@ -43,7 +43,7 @@ def untouched(rows, columns, depth, dtype, **settings):
 )
 def test_supports_compile_and_the_catalogue_agree(sizes, dtype, hopper, portable, vulkan, monkeypatch):
     """The compiler's own limits, as on a machine with no Vulkan device."""
-    monkeypatch.setattr(VulkanHandle, "local_device", lambda self: None)
+    monkeypatch.setattr(VulkanBackend, "local_device", lambda self: None)
     args = untouched(*sizes, dtype, precision="tf32")
     offered = _offered(args.bound().problem, 90)
     if hopper and portable:
@@ -69,7 +69,7 @@ def test_supports_compile_and_the_catalogue_agree(sizes, dtype, hopper, portable
     ("sizes", "limit"), [((16_384,) * 3, "bytes of memory in one piece"), ((8192, 8192, 16), "bytes in one buffer")]
 )
 def test_a_vulkan_operator_keeps_to_the_limits_of_the_device(sizes, limit, monkeypatch):
-    monkeypatch.setattr(VulkanHandle, "local_device", lambda self: devices.find_device("llvmpipe"))
+    monkeypatch.setattr(VulkanBackend, "local_device", lambda self: devices.find_device("llvmpipe"))
     monkeypatch.setattr(ops.catalogue, "_local_sm", lambda gpu: None)
     (operator,), args = ops.get_operators(untouched(8, 8, 8, np.float32)), untouched(*sizes, np.float32)
     refusal = f"{limit}, but llvmpipe.* allows"

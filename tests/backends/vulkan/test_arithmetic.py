@@ -1,4 +1,4 @@
-"""What the back end builds out of Vulkan's looser operations gives IEEE's very bits."""
+"""What the backend builds out of Vulkan's looser operations gives IEEE's very bits."""
 
 import re
 
@@ -8,7 +8,7 @@ import pytest
 
 from accy.backends.vulkan import floats
 from accy.support import ieee
-from tests.helpers import agrees_with_ref, at_the_devices_mercy, handle_of, program
+from tests.helpers import agrees_with_ref, at_the_devices_mercy, backend_of, program
 
 COUNT = 1 << 18
 FRACTIONS = [0, 1, 0xFFF, 0x1000, 0x1001, 0x3000, 0x8000, 0x1_8000, 0x40_0000, 0x7F_E000, 0x7F_F000, 0x7F_FFFF]
@@ -27,7 +27,7 @@ def operands(seed):
 def assert_exact(expression, function, target="vulkan"):
     a, b = operands(0), operands(1)
     text = f"input a : f32[{a.size}]\ninput b : f32[{a.size}]\ny = {expression}\noutput y"
-    found = program(text).run([a, b], handle_of(target))["y"]
+    found = program(text).run([a, b], backend_of(target))["y"]
     with np.errstate(all="ignore"):
         wrong = ~ieee.identical(found.astype(np.float64), expected := function(a, b).astype(np.float64))
         if re.search(r" [-+*] ", expression):

@@ -153,8 +153,8 @@ def test_choosing_a_device(monkeypatch, mixed):
     monkeypatch.setattr(runtime, "devices", lambda: found)
     assert [devices.find_device(each).name[:3] for each in ("", "1", "4090", "llvm")] == ["RTX", "Iri", "RTX", "llv"]
     monkeypatch.setenv("ACCY_VULKAN_DEVICE", "llvm")
-    handles = accy.backend("vulkan"), accy.backend("vulkan", device=0)
-    assert [matmul(64, 64, 64).prepare(each).kernels[0].schedule.name for each in handles] == ["registers", "shared"]
+    backends = accy.backend("vulkan"), accy.backend("vulkan", device=0)
+    assert [matmul(64, 64, 64).prepare(each).kernels[0].schedule.name for each in backends] == ["registers", "shared"]
 
 
 @pytest.mark.parametrize(

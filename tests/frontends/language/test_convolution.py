@@ -13,7 +13,7 @@ from accy.dialects.tiny import ConvParams, WindowDim
 from accy.dialects.tiny.interpreter import evaluate_float64
 from accy.passes.kernel.utils import convolutions
 from accy.support.sampling import sample_inputs
-from tests.helpers import SMALL_GPU, agrees_with_ref, handle_of, program
+from tests.helpers import SMALL_GPU, agrees_with_ref, backend_of, program
 
 # In channels, out channels, length, kernel, pad and dilation.
 VOCODER = [
@@ -49,7 +49,7 @@ def bad_cases(target, staged, shapes=VOCODER, **schedule):
     """A line for each, since a slip in the indices still sounds like audio."""
     lines = []
     for shape in shapes:
-        compiled = vocoder_layer(shape, staged).compile(handle_of(target), schedule=schedule)
+        compiled = vocoder_layer(shape, staged).compile(backend_of(target), schedule=schedule)
         inputs = sample_inputs(compiled.inputs, 0)
         found, expected = compiled.run(inputs)["y"], plain_loop(inputs["x"][0], inputs["w"], *shape[4:])
         if not (error := np.linalg.norm(found - expected) / np.linalg.norm(expected)) <= RMS_ERRORS[staged]:

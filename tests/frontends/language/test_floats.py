@@ -9,7 +9,7 @@ import pytest
 import accy
 from accy.support.dtypes import DType
 from accy.support.ieee import identical
-from tests.helpers import accy_run, agrees_with_ref, at_the_devices_mercy, handle_of, program
+from tests.helpers import accy_run, agrees_with_ref, at_the_devices_mercy, backend_of, program
 
 INF, NAN = math.inf, math.nan
 HEAD = "input f : f32[2]\ninput h : f16[2]\ninput b : bf16[2]\ninput i : i8[2]\ninput m : bool[2]\nn = 3\n"
@@ -58,7 +58,7 @@ def test_types(dtype, expressions):
     ],
 )
 def test_special_values(target, expression, x, expected):
-    y = program(f"input x : f32[{len(x)}]\ny = {expression}\noutput y").run({"x": x}, handle_of(target))["y"]
+    y = program(f"input x : f32[{len(x)}]\ny = {expression}\noutput y").run({"x": x}, backend_of(target))["y"]
     expected = np.array(expected, y.dtype).astype(np.float64)
     assert (identical(y.astype(np.float64), expected) | at_the_devices_mercy(target, expected) & (y == 0)).all(), y
 
@@ -79,7 +79,7 @@ def test_functions_are_within_four_ulp(name, function, target):
     any_bits = random.integers(1 << 32, size=count, dtype=np.uint32).view(np.float32)
     x = np.concatenate([any_bits, *(random.uniform(-end, end, count).astype("f4") for end in (1.2, 5, 110))])
     x[:6] = 0.0, -0.0, INF, -INF, NAN, 1
-    y = program(f"input x : f32[{x.size}]\ny = {name}(x)\noutput y").run({"x": x}, handle_of(target))["y"]
+    y = program(f"input x : f32[{x.size}]\ny = {name}(x)\noutput y").run({"x": x}, backend_of(target))["y"]
     with np.errstate(all="ignore"):
         exact = function(x.astype(np.float64))
         is_right = identical(y, exact.astype(np.float32)) | at_the_devices_mercy(target, x, exact)

@@ -12,7 +12,7 @@ from accy.dialects import tiny
 from accy.dialects.kernel.compute import Compute
 from accy.dialects.tiny.interpreter import evaluate_float64
 from accy.support.sampling import sample_inputs
-from tests.helpers import accy_opt, accy_run, agrees_with_ref, handle_of, program
+from tests.helpers import accy_opt, accy_run, agrees_with_ref, backend_of, program
 
 GPUS = ["gpu", "vulkan", "cuda"]
 EVERYWHERE = pytest.mark.parametrize("target", ["ref", *GPUS])
@@ -27,7 +27,7 @@ def drawn(made):
 
 
 def run(made, inputs, target, opt=2):
-    return made.run(inputs, handle_of(target) if target != "ref" else target, opt)
+    return made.run(inputs, backend_of(target) if target != "ref" else target, opt)
 
 
 def matches(made, target, expected):
@@ -173,7 +173,7 @@ def test_the_commands_draw_valid_indices(here):
 def test_a_lookup_stays_in_its_table_and_copies_nothing(target):
     made = traced(lambda x, i: accy.gather(x, i), x=i8(300, 8), i=i32(3))
     module = made.lower()
-    for step in handle_of(target).pipeline(module, made.resolve_options(handle_of(target), 0, None, None)[1]):
+    for step in backend_of(target).pipeline(module, made.resolve_options(backend_of(target), 0, None, None)[1]):
         step.apply(None, module)
         if step.name == "lower-to-kernel":
             break

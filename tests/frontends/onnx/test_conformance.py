@@ -9,7 +9,7 @@ from onnx.backend.test.loader import load_model_tests
 
 import accy
 from accy.support.diagnostics import CheckError, ToolError
-from tests.helpers import handle_of
+from tests.helpers import backend_of
 
 CASES, PASSING = 2228, 949
 
@@ -31,7 +31,7 @@ def compare(found, expected, case):
     np.testing.assert_allclose(found.astype(np.float64), expected.astype(np.float64), rtol, case.atol)
 
 
-def outcome(case, path, handle):
+def outcome(case, path, backend):
     graph = case.model.graph
     path.write_bytes(case.model.SerializeToString())
     for inputs, outputs in case.data_sets:
@@ -43,7 +43,7 @@ def outcome(case, path, handle):
             raise
         except accy.Error as error:
             return f"refused: {error}"
-        found = program.run(given, handle)
+        found = program.run(given, backend)
         for each, expected in zip(graph.output, outputs, strict=True):
             compare(found[each.name], expected, case)
     return "passed"
@@ -52,12 +52,12 @@ def outcome(case, path, handle):
 def test_each_case_passes_or_is_refused(request, tmp_path):
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    handle, counts, failures = handle_of(request.config.getoption("--onnx-target")), Counter(), []
+    backend, counts, failures = backend_of(request.config.getoption("--onnx-target")), Counter(), []
     for case in cases:
         try:
-            counts[outcome(case, tmp_path / "case.onnx", handle).partition(":")[0]] += 1
+            counts[outcome(case, tmp_path / "case.onnx", backend).partition(":")[0]] += 1
         except Exception as error:
             failures.append(f"{case.name}: {error!r:.600}")
-    print(f"{counts['passed']} passed and {counts['refused']} were refused on {handle.name}")
+    print(f"{counts['passed']} passed and {counts['refused']} were refused on {backend.name}")
     assert not failures, "\n".join(failures)
     assert counts == {"passed": PASSING, "refused": CASES - PASSING}

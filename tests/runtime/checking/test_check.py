@@ -14,7 +14,7 @@ from accy.runtime.checking.checker import Checker
 from accy.runtime.checking.verdict import Status
 from accy.support.comparison import ANY_TARGET
 from accy.support.sampling import sample_inputs
-from tests.helpers import accy_run, handle_of, program
+from tests.helpers import accy_run, backend_of, program
 
 
 def mlp(dtype, layers, rows=16, width=64, step="cast(relu({}), {dtype})", last="{}"):
@@ -77,7 +77,7 @@ FLIPPING = "input x : f32[64, 99]\ny = cast(sum(x, axis=1) > sum(x[:, ::-1] * 3,
 @cache
 def ran(text, target="vulkan", **schedule):
     source = program(text)
-    compiled = source.compile(handle_of(target), schedule=schedule)
+    compiled = source.compile(backend_of(target), schedule=schedule)
     inputs = sample_inputs(compiled.inputs, 1)
     return source, inputs, compiled.measure(inputs), compiled
 

@@ -11,7 +11,7 @@ import pytest
 import accy
 from accy.runtime.driver import TARGETS
 from accy.runtime.stages import files
-from tests.helpers import ROOT, SMALL, accy_opt, accy_run, handle_of, program
+from tests.helpers import ROOT, SMALL, accy_opt, accy_run, backend_of, program
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SOURCE = FIXTURES / "layer.tiny"
@@ -68,8 +68,8 @@ def test_a_file_runs_and_checks_without_its_source_or_any_compiling(here, target
     for key in direct.keys() - {"seconds", "kernel_seconds", "kernels"}:
         assert json.loads(done.stdout)[key] == direct[key]
     loaded = accy.load("p.accy")
-    loaded.run([np.ones((3, 20))], handle := accy.RecordingBackend(handle_of(target)))
-    assert (handle.preparations, handle.creations, handle.loads) == (0, 0, 1) and "module" not in vars(loaded)
+    loaded.run([np.ones((3, 20))], backend := accy.RecordingBackend(backend_of(target)))
+    assert (backend.preparations, backend.creations, backend.loads) == (0, 0, 1) and "module" not in vars(loaded)
     assert str(here) not in loaded.ir(locations=True) and '"p.tiny":3' in loaded.ir(locations=True)
 
 

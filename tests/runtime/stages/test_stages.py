@@ -11,7 +11,7 @@ import pytest
 import accy
 from accy.runtime.driver import TARGETS
 from accy.support.sampling import sample_inputs
-from tests.helpers import handle_of, program
+from tests.helpers import backend_of, program
 
 TEXT = """input X : i8[40, 30]
 const W : i8[30, 20] = 3
@@ -32,7 +32,7 @@ def is_right(outputs):
 
 @every_target
 def test_the_stages_agree_with_each_other_and_with_one_call(target):
-    prepared = SOURCE.prepare(handle_of(target))
+    prepared = SOURCE.prepare(backend_of(target))
     loaded = (artifact := prepared.artifact()).load()
     assert prepared.kernels == artifact.kernels == loaded.kernels == SOURCE.compile(target).kernels
     assert bool(prepared.kernels) == (target != "ref") and is_right(loaded.run(INPUTS))
@@ -74,7 +74,7 @@ def test_lowered_ir_has_another_origin():
 
 @every_target
 def test_two_distinct_errors_at_every_stage(target):
-    prepared = SOURCE.prepare(handle_of(target))
+    prepared = SOURCE.prepare(backend_of(target))
     for find in (prepared.kernel, prepared.kernel_ir, prepared.artifact().kernel, prepared.artifact().load().kernel):
         for key in (-1, len(prepared.kernels)):
             with pytest.raises(accy.KernelIndexError, match=f"no kernel {key};") as caught:
@@ -87,13 +87,13 @@ def test_two_distinct_errors_at_every_stage(target):
 
 @every_target
 def test_an_artifact_loads_many_times_with_no_compiling_and_no_change(target):
-    handle = accy.RecordingBackend(handle_of(target))
-    artifact = SOURCE.prepare(handle).artifact()
+    backend = accy.RecordingBackend(backend_of(target))
+    artifact = SOURCE.prepare(backend).artifact()
     before = copy.deepcopy((artifact.image.details, artifact.image.code)), b"".join(artifact.image.code)
-    assert (handle.preparations, handle.creations, handle.loads) == (1, 1, 0)
+    assert (backend.preparations, backend.creations, backend.loads) == (1, 1, 0)
     first, second = artifact.load(label="first"), artifact.load()
     assert all(is_right(each.run(INPUTS)) for each in (first, second, first))
-    assert (handle.preparations, handle.creations, handle.loads) == (1, 1, 2)
+    assert (backend.preparations, backend.creations, backend.loads) == (1, 1, 2)
     assert ((artifact.image.details, artifact.image.code), b"".join(artifact.image.code)) == before
     assert artifact.label == "" and artifact.fingerprint == SOURCE.prepare(target).artifact().fingerprint
 
@@ -102,19 +102,19 @@ def test_an_artifact_goes_to_another_process():
     assert is_right(pickle.loads(pickle.dumps(SOURCE.prepare("vulkan").artifact())).load().run(INPUTS))
 
 
-def test_a_handle_of_ones_own(here):
+def test_a_backend_of_ones_own(here):
     class Renamed(accy.RecordingBackend):
         def __init__(self):
             super().__init__("ref")
             self.name = "mine"
 
     SOURCE.compile(Renamed()).save("mine.accy")
-    handle = Renamed()
-    assert is_right(accy.load("mine.accy").run(INPUTS, handle)) and handle.creations == 0
+    backend = Renamed()
+    assert is_right(accy.load("mine.accy").run(INPUTS, backend)) and backend.creations == 0
     with pytest.raises(accy.Error, match="unknown target 'mine'"):
         accy.load("mine.accy").run(INPUTS)
     with pytest.raises(accy.Error, match=r"is for tpu \(revision \d+\), not for mine"):
-        SOURCE.prepare("tpu").artifact().load(handle)
+        SOURCE.prepare("tpu").artifact().load(backend)
 
 
 def test_labels_pass_on_and_show_in_errors():

@@ -5,7 +5,7 @@ import pytest
 import accy
 from accy.tools.report.listings import ADDED, KEPT, REMOVED, Line, _compared, listings
 from accy.tools.report.sources import SourceRows
-from tests.helpers import handle_of, program
+from tests.helpers import backend_of, program
 
 TEXT = """input X : i8[8, 16]
 input W : i8[16, 16]
@@ -19,7 +19,7 @@ output Y
 
 def explored(source, target="tpu"):
     rows = SourceRows(source.readable_source, source.module)
-    found, kernels = listings(source.module, *source.resolve_options(handle_of(target), 2, None, None), rows)
+    found, kernels = listings(source.module, *source.resolve_options(backend_of(target), 2, None, None), rows)
     return rows, found, kernels
 
 
@@ -27,7 +27,7 @@ def explored(source, target="tpu"):
 def test_each_row_finds_its_kernels_and_their_code(target):
     rows, found, kernels = explored(program(TEXT), target)
     assert rows.kernels_by_row(kernels) == [[0], [0, 1], [], [0], [0], [1], []]
-    assembly = program(TEXT).prepare(handle_of(target)).assembly()
+    assembly = program(TEXT).prepare(backend_of(target)).assembly()
     assert [line.text for line in found[-1].lines] == assembly.splitlines()
     assert list(dict.fromkeys(line.row for line in found[-1].lines)) == [-1, 4, 5]
 
@@ -36,7 +36,7 @@ def test_each_listing_holds_the_ir_after_its_pass():
     source = program(TEXT)
     _, found, _ = explored(source)
     assert [each.title for each in found[1:-1]] == [
-        each.name for each in handle_of("tpu").pipeline(source.module, source.resolve_options("tpu", 2, None, None)[1])
+        each.name for each in backend_of("tpu").pipeline(source.module, source.resolve_options("tpu", 2, None, None)[1])
     ]
     last = [line.text for line, change in zip(found[-2].lines, found[-2].changes, strict=True) if change != REMOVED]
     unsealed = [line.partition(" {seal")[0] for line in source.prepare("tpu").ir().splitlines()]

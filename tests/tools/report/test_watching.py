@@ -10,7 +10,7 @@ import pywellen
 
 import accy
 from accy.backends.tpu.core import design
-from accy.backends.utilisation import rating, utilisation
+from accy.backends.utilisation import utilisation, utilisation_fields
 from accy.backends.verilator import models
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.tpu import isa as tpu_isa
@@ -112,7 +112,7 @@ def test_work_that_overlaps_the_layer_before_counts_there():
 
 
 def test_a_whole_run_past_the_peak_is_not_hidden():
-    assert utilisation(100, 150.0) == 1.5 and rating(100, 150.0)["utilization"] == 1
+    assert utilisation(100, 150.0) == 1.5 and utilisation_fields(100, 150.0)["utilization"] == 1
 
 
 def test_layers_are_found_by_any_of_their_names():

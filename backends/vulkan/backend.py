@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.backends.base import Image, Kernel, Options
-from accy.backends.launches import image_of, kernels_of, launches_of, places_of
+from accy.backends.launches import address_ranges, image_of, kernels_of, launches_of
 from accy.backends.vulkan import devices
 from accy.backends.vulkan.executable import Step, VulkanExecutable
 from accy.backends.vulkan.pipeline import Blocks, pipeline, settings_of
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from accy.backends.vulkan.runtime import Device
 
 
-class Handle:
+class VulkanBackend:
     name, format, revision = "vulkan", "SPIR-V 1.5", 2
 
     def __init__(self, device: int | str | None = None) -> None:
@@ -73,6 +73,6 @@ def _step(entry: str, launch: Launch) -> Step:
     return Step(
         *(entry, record.name, record.line, record.macs),
         *(list(workgroups(launch)), math.prod(record.block), launch.shared_bytes),
-        [[place.start, len(place)] for place in places_of(launch)],
+        [[place.start, len(place)] for place in address_ranges(launch)],
         operations(launch.body),
     )

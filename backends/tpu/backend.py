@@ -19,7 +19,7 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.support.diagnostics import Error
 
 
-class Handle:
+class TpuBackend:
     name, format, revision = "tpu", "TPU instruction words", 1
 
     def completed(self, options: Options) -> Options:

@@ -19,7 +19,7 @@ from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.support.diagnostics import Error
 
 
-class Handle:
+class GpuBackend:
     name, format, revision = "gpu", "SIMT bytecode", 2
 
     def completed(self, options: Options) -> Options:

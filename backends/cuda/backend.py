@@ -20,7 +20,7 @@ from accy.support.diagnostics import Error, ToolError, UsageError
 from accy.support.limits import DEVICE_BYTES
 
 
-class Handle:
+class CudaBackend:
     name, format, revision = "cuda", f"PTX {VERSION}", 2
 
     def __init__(self, device: int | str | None = None, *, emulate: bool = False, seed: int = 0) -> None:

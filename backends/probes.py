@@ -28,12 +28,12 @@ class Wave:
         return self.path.suffix.lower().removeprefix(".")
 
 
-class Watch(NamedTuple):
+class Probes(NamedTuple):
     timeline: bool = False
     wave: Wave | None = None
 
 
-UNWATCHED = Watch()
+NO_PROBES = Probes()
 
 
 class Steps(NamedTuple):
