@@ -19,12 +19,12 @@ SLOW_CODE = re.compile(r"^.*\(C75\d\d\).*$", re.MULTILINE)
 # How their opcodes start.
 INSTRUCTIONS = sorted(
     {
-        *arithmetic.ON_WORDS.values(),
-        *arithmetic.ON_FLOATS.values(),
-        *arithmetic.ON_TRUTHS.values(),
+        *arithmetic.INTEGER_OPCODES.values(),
+        *arithmetic.FLOAT_OPCODES.values(),
+        *arithmetic.PREDICATE_OPCODES.values(),
         *filter(None, arithmetic.CONVERSIONS.values()),
-        *(f"setp.{test}" for test in arithmetic.TESTS.values()),
-        *(each for table in (hopper.FENCES, hopper.COMMITS, hopper.DRAINS) for each in table.values()),
+        *(f"setp.{test}" for test in arithmetic.COMPARISONS.values()),
+        *(each for table in (hopper.FENCES, hopper.COMMIT_GROUPS, hopper.WAIT_GROUPS) for each in table.values()),
         *("selp", "copysign", "bfe", "prmt", "dp4a", "mul.hi", "cvt.rni.s32", "bar.sync", "bra"),
         *(f"{access}.{kind}" for access in ("ld.global.nc", "st.global") for kind in ("u8", "b16", "b32", "v4")),
         *(f"{access}.shared.{kind}" for access in ("ld", "st") for kind in ("u8", "b32")),

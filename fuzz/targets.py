@@ -13,7 +13,7 @@ from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.gpu.executable import GpuExecutable
 from accy.backends.tpu.executable import TpuExecutable
 from accy.backends.vulkan.executable import VulkanExecutable
-from accy.dialects.hopper.designs import HOPPER, OLDEST
+from accy.dialects.hopper.designs import HOPPER, MIN_SM
 from accy.dialects.kernel.launch import Launch
 from accy.dialects.simt import isa as simt_isa
 from accy.dialects.simt import ops as simt
@@ -250,7 +250,7 @@ TARGETS = {
         ],
     ),
     "cuda": Target(
-        [{}, {"sm": HOPPER}, {}, {"sm": OLDEST}],
+        [{}, {"sm": HOPPER}, {}, {"sm": MIN_SM}],
         _run_on_cuda,
         ptx.INSTRUCTIONS,
         lambda executable: ptx.emitted(executable.image.code[0].decode()),

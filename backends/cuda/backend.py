@@ -13,7 +13,7 @@ from accy.backends.cuda.pipeline import Card, pipeline
 from accy.backends.cuda.ptx.module import VERSION, entry_text, module_text, needs_hopper
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import image_of, kernels_of, launches_of
-from accy.dialects.hopper.designs import OLDEST
+from accy.dialects.hopper.designs import MIN_SM
 from accy.dialects.kernel.launch import Launch
 from accy.dialects.kernel.memory import device_of
 from accy.support.diagnostics import Error, ToolError, UsageError
@@ -38,7 +38,7 @@ class CudaBackend:
     def _local_card(self) -> Card:
         """With none, the program can only be meant for another machine."""
         try:
-            return Card(sm=max(OLDEST, self._gpu().sm))
+            return Card(sm=max(MIN_SM, self._gpu().sm))
         except ToolError:
             if self.wanted:
                 raise
@@ -68,9 +68,9 @@ class CudaBackend:
                 raise Error(problem, notes=["on a GPU, the limit is the card's free memory"])
             emulator = import_module("accy.backends.cuda.emulator").Emulator
             return CudaExecutable(image, emulator(self.seed, image.hardware["sm"]))
-        if (gpu := self._gpu()).sm < OLDEST:
+        if (gpu := self._gpu()).sm < MIN_SM:
             raise Error(
-                f"{gpu.name} is sm_{gpu.sm}, and accy needs sm_{OLDEST} or later", notes=["--emulate needs none"]
+                f"{gpu.name} is sm_{gpu.sm}, and accy needs sm_{MIN_SM} or later", notes=["--emulate needs none"]
             )
         return CudaExecutable(image, gpu)
 

@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 
 from accy.backends.base import Options
 from accy.backends.kernels import at_level, to_computations, to_launches
-from accy.dialects.hopper.designs import HOPPER, OLDEST
+from accy.dialects.hopper.designs import HOPPER, MIN_SM
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.parameters import Parameters
@@ -24,7 +24,7 @@ LONGEST_REDUCTION = 1 << 16
 
 @dataclass(frozen=True)
 class Card(Parameters):
-    legal: ClassVar[dict[str, Sequence[int]]] = {"sm": range(OLDEST, 200)}
+    legal: ClassVar[dict[str, Sequence[int]]] = {"sm": range(MIN_SM, 200)}
     # The compute capability.
     sm: int = HOPPER
 

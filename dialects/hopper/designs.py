@@ -8,7 +8,7 @@ from accy.support.diagnostics import UsageError
 from accy.support.dtypes import DType
 
 # Compute capabilities: the oldest that portable kernels run on, and the one that these do.
-OLDEST, HOPPER = 80, 90
+MIN_SM, HOPPER = 80, 90
 WARP, WARPGROUP = 32, 128
 # One `wgmma` has this many rows, and takes this many bytes of each.
 MMA_ROWS, MMA_DEPTH_BYTES = 64, 32

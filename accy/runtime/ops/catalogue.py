@@ -6,7 +6,7 @@ from itertools import product
 
 from accy.backends.cuda import runtime
 from accy.backends.vulkan import devices as vulkan
-from accy.dialects.hopper.designs import CHOICES, HOPPER, OLDEST, Design
+from accy.dialects.hopper.designs import CHOICES, HOPPER, MIN_SM, Design
 from accy.passes.hopper.tile import repays_a_pipeline
 from accy.passes.hopper.utils.choices import best_design, rank
 from accy.passes.mixed_inputs import NARROW
@@ -71,9 +71,9 @@ def _local_sm(gpu: int | None) -> int | None:
     if gpu is not None:
         return runtime.find_device(str(gpu)).sm
     try:
-        if (sm := runtime.find_device("").sm) >= OLDEST:
+        if (sm := runtime.find_device("").sm) >= MIN_SM:
             return sm
-        no_cuda = f"the CUDA GPU is sm_{sm}, and accy needs sm_{OLDEST} or later"
+        no_cuda = f"the CUDA GPU is sm_{sm}, and accy needs sm_{MIN_SM} or later"
     except ToolError as error:
         no_cuda = error.message
     try:
@@ -97,7 +97,7 @@ def _offered(problem: Problem, sm: int | None) -> list[OperatorMetadata]:
         return [OperatorMetadata("vulkan", types, problem)]
     portable = [OperatorMetadata("cuda", types, problem)]
     if sm != HOPPER:
-        return portable * (sm >= (HOPPER if types.is_mixed else OLDEST))
+        return portable * (sm >= (HOPPER if types.is_mixed else MIN_SM))
     hopper = [OperatorMetadata("cuda", types, problem, design) for design in _designs(problem)]
     if types.is_mixed:
         return hopper

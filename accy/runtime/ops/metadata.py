@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from accy.backends.base import Options
-from accy.dialects.hopper.designs import HOPPER, OLDEST, Design
+from accy.dialects.hopper.designs import HOPPER, MIN_SM, Design
 from accy.dialects.kernel.compute import Compute, Split
 from accy.passes.kernel.tile_by_kind import TileByKind
 from accy.passes.manager import PassManager
@@ -49,7 +49,7 @@ class OperatorMetadata:
         """As `--hw` and `--schedule` would give them."""
         if self.pipelined:
             return Options(hw={"sm": HOPPER}, schedule={**self.pipelined.keys, "precision": self.design.precision})
-        return Options(hw={"sm": OLDEST} if self.target == "cuda" else {})
+        return Options(hw={"sm": MIN_SM} if self.target == "cuda" else {})
 
     @cached_property
     def design(self) -> OperatorDesign:

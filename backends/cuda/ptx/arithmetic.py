@@ -12,7 +12,7 @@ from accy.dialects.kernel.launch import INDEX, predicate_of
 from accy.support.dtypes import DType, Interval
 from accy.support.rounding import ceil_div
 
-ON_WORDS: dict[type, str] = {
+INTEGER_OPCODES: dict[type, str] = {
     arith.AddiOp: "add.s32",
     arith.SubiOp: "sub.s32",
     arith.MuliOp: "mul.lo.s32",
@@ -29,7 +29,7 @@ ON_WORDS: dict[type, str] = {
     math.AbsIOp: "abs.s32",
 }
 # An explicit rounding also keeps the assembler from fusing a product with a sum.
-ON_FLOATS: dict[type, str] = {
+FLOAT_OPCODES: dict[type, str] = {
     arith.AddfOp: "add.rn.f32",
     arith.SubfOp: "sub.rn.f32",
     arith.MulfOp: "mul.rn.f32",
@@ -42,8 +42,13 @@ ON_FLOATS: dict[type, str] = {
     arith.MinimumfOp: "min.NaN.f32",
     math.RoundEvenOp: "cvt.rni.f32.f32",
 }
-ON_TRUTHS: dict[type, str] = {arith.AndIOp: "and.pred", arith.OrIOp: "or.pred"}
-BY_TYPE: dict[Attribute, dict[type, str]] = {INDEX: ON_WORDS, i32: ON_WORDS, f32: ON_FLOATS, i1: ON_TRUTHS}
+PREDICATE_OPCODES: dict[type, str] = {arith.AndIOp: "and.pred", arith.OrIOp: "or.pred"}
+BY_TYPE: dict[Attribute, dict[type, str]] = {
+    INDEX: INTEGER_OPCODES,
+    i32: INTEGER_OPCODES,
+    f32: FLOAT_OPCODES,
+    i1: PREDICATE_OPCODES,
+}
 # By the operation, and the types that it takes and gives. None leaves the bits as they are.
 CONVERSIONS: dict[tuple[type, Attribute, Attribute], str | None] = {
     (arith.ExtSIOp, i8, i32): "cvt.s32.s8",
@@ -60,7 +65,7 @@ CONVERSIONS: dict[tuple[type, Attribute, Attribute], str | None] = {
     (arith.ExtFOp, bf16, f32): "cvt.f32.bf16",
     (arith.TruncFOp, f32, bf16): "cvt.rn.bf16.f32",
 }
-TESTS = {
+COMPARISONS = {
     **{name: f"{name}.s32" for name in ("eq", "ne")},
     **{f"s{name}": f"{name}.s32" for name in ("lt", "le", "gt", "ge")},
     **{f"o{name}": f"{name}.f32" for name in ("eq", "lt", "le", "gt", "ge")},
@@ -106,7 +111,7 @@ def _select(op: Operation, code: Code, condition: Operand, *sides: Operand) -> O
 
 
 def _compare(op: arith.CmpiOp | arith.CmpfOp, code: Code, *operands: Operand) -> Operand | None:
-    test = TESTS.get(predicate_of(op))
+    test = COMPARISONS.get(predicate_of(op))
     return code.get(f"setp.{test}", *operands, into=TRUTH) if test and op.lhs.type in (INDEX, i32, f32) else None
 
 

@@ -21,8 +21,8 @@ FENCES = {
     Hazard.SHARED: "fence.proxy.async.shared::cta",
     Hazard.REGISTERS: "wgmma.fence.sync.aligned",
 }
-COMMITS = {Queue.MMA: "wgmma.commit_group.sync.aligned", Queue.STORE: "cp.async.bulk.commit_group"}
-DRAINS = {Queue.MMA: "wgmma.wait_group.sync.aligned", Queue.STORE: "cp.async.bulk.wait_group.read"}
+COMMIT_GROUPS = {Queue.MMA: "wgmma.commit_group.sync.aligned", Queue.STORE: "cp.async.bulk.commit_group"}
+WAIT_GROUPS = {Queue.MMA: "wgmma.wait_group.sync.aligned", Queue.STORE: "cp.async.bulk.wait_group.read"}
 ALL_LANES = "0xFFFFFFFF"
 # A matrix descriptor counts 16 bytes at a time. Where its fields start, and its codes for the swizzles.
 LEADING_FIELD, STRIDE_FIELD, SWIZZLE_FIELD = 16, 32, 62
@@ -96,9 +96,9 @@ class HopperKernel(Kernel):
             case copies.Copy():
                 self._copy(op)
             case copies.Commit():
-                code.do(COMMITS[op.record.of])
+                code.do(COMMIT_GROUPS[op.record.of])
             case copies.Drain():
-                code.do(DRAINS[op.record.of], op.record.leave)
+                code.do(WAIT_GROUPS[op.record.of], op.record.leave)
             case copies.Fence():
                 code.do(FENCES[op.record.of])
             case copies.SyncCluster():
