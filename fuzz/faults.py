@@ -302,7 +302,7 @@ FAULTS = [
         "tpu",
         (
             "tpu-pads-not-bounded",
-            "passes/tpu/tiling/images.py",
+            "passes/tpu/tiling/halo.py",
             "(slide.low, slide.low + size) if",
             "(0, slide.low + size) if",
         ),

@@ -18,9 +18,9 @@ from accy.passes.layouts import Strided, Tensor, is_view
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder, Link
-from accy.passes.tpu.utils.places import Places, stands_for
-from accy.passes.tpu.utils.sliding import Windows
+from accy.passes.tpu.utils.placement import Places, stands_for
 from accy.passes.tpu.utils.stages import stage_of
+from accy.passes.tpu.utils.window_builder import Windows
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 

@@ -18,11 +18,11 @@ from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tiling.conv_plans import ConvTiler
+from accy.passes.tpu.tiling.conv_pool import Pair, PooledConvTiler
+from accy.passes.tpu.tiling.loop_nest import LayerWriter
 from accy.passes.tpu.tiling.map import MapTiler
 from accy.passes.tpu.tiling.matmul_plans import MatmulTiler
-from accy.passes.tpu.tiling.nest import LayerWriter
 from accy.passes.tpu.tiling.pool import PoolTiler
-from accy.passes.tpu.tiling.pooled_conv import Pair, PooledConvTiler
 
 TILERS: dict[type, Callable[..., Any]] = {
     kernels.Map: MapTiler,

@@ -10,10 +10,10 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
 from accy.dialects.tpu.kernels import DEPTH, KH, KW, LANE, H, W
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.tiling import images
+from accy.passes.tpu.tiling import halo
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, lay_out
 from accy.passes.tpu.tiling.epilogue import Epilogue
-from accy.passes.tpu.tiling.nest import LayerWriter, Tile, Tiles
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
@@ -40,8 +40,8 @@ class ConvWriter:
         self, kernel: kernels.Conv, buffers: Sequence[SSAValue], epilogue: Epilogue, layer: LayerWriter, plan: Plan
     ) -> None:
         self.kernel, self.layer, self.plan, sizes = kernel, layer, plan, plan.sizes
-        self.image = images.Image(kernel, buffers[kernel.image.buffer], layer, Bank.LHS, sizes)
-        self.window, self.bounds = images.window_of(kernel, self.image.buffer)
+        self.image = halo.Image(kernel, buffers[kernel.image.buffer], layer, Bank.LHS, sizes)
+        self.window, self.bounds = halo.window_of(kernel, self.image.buffer)
         layout = weights_layout(kernel, sizes, layer.hardware)
         buffer = layer.buffer("weights", Bank.RHS, layout.bytes)
         self.weights = Block(kernel.weights, buffers[kernel.weights.buffer], buffer, layout.strides)

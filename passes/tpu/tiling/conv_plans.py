@@ -12,10 +12,10 @@ from accy.dialects.tpu.isa import WORD_BYTES, Bank, Unit
 from accy.dialects.tpu.kernels import DEPTH, KH, LANE, H, W
 from accy.dialects.tpu.timing import pipeline_cycles
 from accy.dialects.views import View
-from accy.passes.tpu.tiling import images
+from accy.passes.tpu.tiling import halo
 from accy.passes.tpu.tiling.conv import ConvWriter, Plan, weights_layout
 from accy.passes.tpu.tiling.epilogue import Epilogue
-from accy.passes.tpu.tiling.nest import LayerWriter, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, balanced
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
@@ -39,7 +39,7 @@ class ConvTiler:
         ConvWriter(self.kernel, self.buffers, self.epilogue, layer, plan).write()
 
     def margin(self, plan: Plan) -> int:
-        return images.margin(self.kernel)
+        return halo.margin(self.kernel)
 
     def default_plan(self) -> Plan:
         return self.candidates()[0]
@@ -49,7 +49,7 @@ class ConvTiler:
         tiles = (
             (1, 1, *pixels, width)
             for width in self.widths(filters)
-            for pixels in images.pixel_tiles(self.kernel, self.most_pixels(width))
+            for pixels in halo.pixel_tiles(self.kernel, self.most_pixels(width))
         )
         smallest = Plan((1, 1, 1, 1, min(filters, array), 1, 1, min(self.kernel.reduce[-1], array)))
         return self.finalists(self.plans(tiles, (False, True)), self.estimate) or [smallest]
@@ -79,7 +79,7 @@ class ConvTiler:
         """For each tile of outputs, those with the most taps of which two steps fit."""
         kernel, depths = self.kernel, self.widths(self.kernel.reduce[-1])
         for tile in (tile for tile in tiles if self.epilogue.fits(tile, 2)):
-            for taps in images.tap_tiles(kernel):
+            for taps in halo.tap_tiles(kernel):
                 fitting = [sizes for depth in depths if self._fits(sizes := (*tile, *taps, depth))]
                 for sizes in fitting:
                     yield from (Plan(sizes, each) for each in (orders if sizes[KH:] == kernel.reduce else orders[-1:]))
@@ -88,7 +88,7 @@ class ConvTiler:
 
     def _fits(self, sizes: Shape) -> bool:
         kernel, hardware = self.kernel, self.hardware
-        layouts = (Bank.RHS, weights_layout), (Bank.LHS, images.image_layout)
+        layouts = (Bank.RHS, weights_layout), (Bank.LHS, halo.image_layout)
         return all(2 * layout(kernel, sizes, hardware).bytes <= hardware.bytes_in(bank) for bank, layout in layouts)
 
     def estimate(self, plan: Plan, vector_cycles: float = 0) -> float:
@@ -102,7 +102,7 @@ class ConvTiler:
         matrix = math.prod(kernel.shape[:H]) * self._row_cycles(sizes) * self._passes
 
         pixels = sizes[H] * sizes[W]
-        image = images.image_beats(kernel, sizes, hardware)
+        image = halo.image_beats(kernel, sizes, hardware)
         weights = math.prod(taps) * sizes[DEPTH] * self._beats(kernel.weights, sizes[LANE], LANE)
         image_laps = counts[LANE] if steps == 1 and not plan.filters_outer else 1
         weight_laps = counts[H] * counts[W] if steps == 1 and plan.filters_outer else 1

@@ -14,7 +14,7 @@ from accy.dialects.tpu.isa import Alu, Bank, Element, OperandSource, ScaleSource
 from accy.dialects.tpu.kernels import Kernel, Stage
 from accy.dialects.views import View
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out, splat_or
-from accy.passes.tpu.tiling.nest import LayerWriter, Tiles
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles
 from accy.support.dtypes import DType, Interval
 from accy.support.rounding import ceil_div, round_up
 

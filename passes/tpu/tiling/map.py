@@ -11,7 +11,7 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Alu, Bank, Reduction
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out, splat_or
 from accy.passes.tpu.tiling.epilogue import Epilogue, Source
-from accy.passes.tpu.tiling.nest import LayerWriter, Tiles, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles, balanced
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div, round_up
 

@@ -12,7 +12,7 @@ from accy.dialects.tpu.isa import Bank
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out
 from accy.passes.tpu.tiling.epilogue import Epilogue
-from accy.passes.tpu.tiling.nest import LayerWriter, Tile, Tiles
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles
 from accy.support.rounding import ceil_div, round_up
 
 fired = Rewrites(

@@ -7,9 +7,9 @@ from functools import partial
 from itertools import product
 
 from accy.dialects.tpu.isa import MAX_TRIP_COUNT
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, balanced
 from accy.passes.tpu.tiling.matmul import MatmulShape, MatmulWriter, Plan
 from accy.passes.tpu.tiling.matmul_estimate import estimate
-from accy.passes.tpu.tiling.nest import LayerWriter, balanced
 from accy.support.rounding import round_up
 
 # How many of the best plans by the estimate go on to the exact model.

@@ -10,10 +10,10 @@ from accy.dialects.tpu import kernels
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Alu, Bank, Reduction
 from accy.dialects.tpu.kernels import KH, KW, LANE, H, W
-from accy.passes.tpu.tiling import images
+from accy.passes.tpu.tiling import halo
 from accy.passes.tpu.tiling.blocks import Block, Step
 from accy.passes.tpu.tiling.epilogue import Epilogue, Source
-from accy.passes.tpu.tiling.nest import LayerWriter, Tiles, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles, balanced
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
@@ -25,7 +25,7 @@ VECTORS = (1, 4, 16)
 def pooled(kernel: kernels.Pool, block: Block, tiles: Tiles) -> Source:
     """The maximum of `block` over the taps of `tiles`."""
     walk = [Step(axis, tiles[axis].size) for axis in (KW, KH) if tiles[axis].size > 1]
-    window, bounds = images.window_of(kernel, block.home)
+    window, bounds = halo.window_of(kernel, block.home)
     fill = {"fill": DType.I32.range.low} if window else {}
     return Source(block, LANE, walk, {"reduction": Reduction.MAX, "reduce_axes": len(walk), **bounds, **fill}, window)
 
@@ -43,8 +43,8 @@ class PoolTiler:
         room = hardware.bytes_in(Bank.ACCUMULATOR) // hardware.wide_bytes
         plans = [
             (1, 1, *pixels, width, *taps)
-            for width, taps in product(sorted(lanes), images.tap_tiles(kernel))
-            for pixels in images.pixel_tiles(kernel, max(1, room // ceil_div(width, hardware.array)))
+            for width, taps in product(sorted(lanes), halo.tap_tiles(kernel))
+            for pixels in halo.pixel_tiles(kernel, max(1, room // ceil_div(width, hardware.array)))
         ]
         smallest = 1, 1, 1, 1, min(lanes), 1, 1
         return min(filter(self._fits, plans), key=self.estimate, default=smallest)
@@ -53,20 +53,20 @@ class PoolTiler:
         return [self.default_plan()]
 
     def _fits(self, sizes: Shape) -> bool:
-        return self.epilogue.fits(sizes[:KH], 2, images.image_layout(self.kernel, sizes, self.hardware).bytes)
+        return self.epilogue.fits(sizes[:KH], 2, halo.image_layout(self.kernel, sizes, self.hardware).bytes)
 
     def estimate(self, sizes: Shape) -> float:
         kernel, hardware = self.kernel, self.hardware
         tiles = math.prod(map(ceil_div, kernel.shape + kernel.reduce, sizes))
         steps = sizes[H] * sizes[W] * ceil_div(sizes[LANE], hardware.array) * math.prod(sizes[KH:])
-        load = images.image_beats(kernel, sizes, hardware)
+        load = halo.image_beats(kernel, sizes, hardware)
         return tiles * max(steps + TILE_CYCLES, load, hardware.latency) + min(steps, load)
 
     def margin(self, sizes: Shape) -> int:
-        return images.margin(self.kernel)
+        return halo.margin(self.kernel)
 
     def write(self, layer: LayerWriter, sizes: Shape) -> None:
-        kernel, image = self.kernel, images.Image(self.kernel, self.home, layer, Bank.OPERAND, sizes)
+        kernel, image = self.kernel, halo.Image(self.kernel, self.home, layer, Bank.OPERAND, sizes)
         at_once = sizes[KH:] == kernel.reduce
         epilogue = self.epilogue.writer(layer, sizes, from_source=at_once)
         for outer in layer.nest(kernel.shape, sizes[:KH]):

@@ -13,10 +13,10 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.passes.layouts import Strided, Tensor, readers
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.utils.axis_orders import Orders
 from accy.passes.tpu.utils.host import ON_THE_WAY_IN
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder
-from accy.passes.tpu.utils.orders import Orders
-from accy.passes.tpu.utils.padding import choose_layout
+from accy.passes.tpu.utils.row_padding import choose_layout
 from accy.support.dtypes import DType
 
 fired = Rewrites("lower-to-tpu", "layout left to the host", "copy")

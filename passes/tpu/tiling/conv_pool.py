@@ -17,12 +17,12 @@ from accy.dialects.tpu.isa import Address, Bank
 from accy.dialects.tpu.kernels import LANE, H, W
 from accy.dialects.views import View
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.tiling import images
+from accy.passes.tpu.tiling import halo
 from accy.passes.tpu.tiling.blocks import Block
 from accy.passes.tpu.tiling.conv import ConvWriter, Plan
 from accy.passes.tpu.tiling.conv_plans import ConvTiler
 from accy.passes.tpu.tiling.epilogue import ELEMENTS, Epilogue
-from accy.passes.tpu.tiling.nest import LayerWriter, Tile, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, balanced
 from accy.passes.tpu.tiling.pool import pooled
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
@@ -69,7 +69,7 @@ class PooledConvTiler:
         self.epilogue = Epilogue(pair.pool, pool_buffers, hardware)
 
     def margin(self, plan: Plan) -> int:
-        return images.margin(self.pair.conv, self.pair.spare_rows)
+        return halo.margin(self.pair.conv, self.pair.spare_rows)
 
     def candidates(self) -> list[Plan]:
         """None if the pool has work of its own for the accumulators or the operand bank, or if no band fits."""
@@ -122,7 +122,7 @@ class PooledConvTiler:
         band = layer.buffer("band", Bank.RESIDENT, self._band_bytes(sizes), self.free.start)
         writer = ConvWriter(conv, self.conv.buffers, self.conv.epilogue, layer, plan)
         epilogue = self.epilogue.writer(layer, self._pool_sizes(sizes), from_source=True)
-        strides = tuple(images.walk_strides(pool, (row, pixel), size))
+        strides = tuple(halo.walk_strides(pool, (row, pixel), size))
         windows = Block(View(0, conv.output.dtype, strides), band, band, strides, -slides[1].low * pixel)
 
         def make(outer: tuple[Tile, ...], rows: Tile, filters: Tile, at: int) -> None:

@@ -16,7 +16,7 @@ from accy.dialects.tpu.isa import Bank
 from accy.dialects.tpu.kernels import BATCH, GROUP, KH, LANE, H
 from accy.dialects.views import View
 from accy.passes.tpu.tiling.blocks import Block, ChipLayout, lay_out
-from accy.passes.tpu.tiling.nest import LayerWriter, Tile, Tiles, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles, balanced
 from accy.support.rounding import ceil_div
 
 SIDES = (0, 1)

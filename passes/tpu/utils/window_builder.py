@@ -11,7 +11,7 @@ from accy.dialects.views import View
 from accy.passes.layouts import IterationSpace, Strided, Tensor
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.kernel_builder import Link, limbs, stages_of
-from accy.passes.tpu.utils.places import Places
+from accy.passes.tpu.utils.placement import Places
 from accy.support.dtypes import DType, Interval, Shape
 
 fired = Rewrites("lower-to-tpu", "pads written out", "weights kept to a byte")
