@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import accy
-from accy.frontends.onnx import program as importer
+from accy.runtime.onnx import model as importer
 from accy.tools.jobs import WorkerDied
 from accy.tools.sweep.subject import Subject
 from tests.helpers import ROOT, SMALL, SMALL_GPU, accy_opt
