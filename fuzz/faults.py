@@ -303,8 +303,8 @@ FAULTS = [
         (
             "tpu-pads-not-bounded",
             "passes/tpu/tiling/halo.py",
-            "(slide.low, slide.low + size) if",
-            "(0, slide.low + size) if",
+            "(dim.low, dim.low + size) if",
+            "(0, dim.low + size) if",
         ),
         (
             "tpu-quantised-add-not-swapped",

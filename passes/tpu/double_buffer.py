@@ -1,3 +1,5 @@
+"""The `tpu-double-buffer` pass: overlaps transfers with compute."""
+
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -47,7 +49,7 @@ class DoubleBuffer(ModulePass):
 
 
 def _fills(buffer: ops.Buffer) -> int:
-    """How many times one unit hands the buffer to another."""
+    """How many times the buffer is filled by one unit for another to read."""
     users = [use.operation for use in buffer.result.uses]
     if len({op.record.unit for op in users if isinstance(op, ops.JobOp)}) < 2:
         return 0

@@ -1,5 +1,6 @@
+"""The `tpu-keep-on-chip` pass: places intermediate values in the scratchpad."""
+
 from dataclasses import dataclass, replace
-from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -19,9 +20,9 @@ fired = Rewrites("tpu-keep-on-chip", "value moved")
 class KeepOnChip(ModulePass):
     """Move small values that pass between kernels from memory to the resident bank.
 
-    The vector unit then writes them where the next kernel reads them, with no store and no load. A value
-    stays in memory if it does not fit beside those alive with it, if it is used as weights or as an image, or if
-    a kernel sees it through strides that do not fall on whole vectors.
+    The vector unit then writes them where the next kernel reads them, with no store and no load. A value stays in
+    memory if it does not fit beside the values that are live with it, if it is used as weights or as the input of a
+    convolution or a pool, or if a kernel's strides over it are not aligned to whole vectors.
     """
 
     name = "tpu-keep-on-chip"
@@ -33,7 +34,7 @@ class KeepOnChip(ModulePass):
             return
         movable = {buffer: None for buffer in buffers if _can_move(buffer, hardware)}
         for kernel in op.ops:
-            # The bank has one read port, which a product's activations need more than its epilogue does.
+            # The resident bank has one read port, which a matmul's activations need more than its epilogue does.
             if isinstance(kernel, ops.Matmul) and kernel.operands[kernel.record.lhs.buffer].owner in movable:
                 for view in kernel.record.stage_views:
                     movable.pop(ops.buffer_of(kernel.operands[view.buffer]), None)
@@ -48,36 +49,36 @@ def _can_move(buffer: ops.Buffer, hardware: Hardware) -> bool:
     uses = [(use.operation.record, use.index) for use in buffer.result.uses if isinstance(use.operation, ops.KernelOp)]
     if buffer.record.bytes > hardware.bytes_in(Bank.RESIDENT) or len(uses) < buffer.result.uses.get_length():
         return False
-    # A kernel writes whole vectors there, and so would spoil another's part.
+    # A kernel writes whole vectors to the resident bank, so a second writer would overwrite part of the first's data.
     writers = sum(kernel.output.buffer == number for kernel, number in uses)
     return writers == 1 and all(_reads_in_place(*use, hardware) for use in uses)
 
 
-def _reads_in_place(kernel: Any, buffer: int, hardware: Hardware) -> bool:
-    """Whether the kernel could use each of its views of `buffer` where it lies."""
+def _reads_in_place(kernel: kernels.Kernel, buffer: int, hardware: Hardware) -> bool:
+    """Whether `kernel` could use every view of its operand number `buffer` directly from the resident bank."""
     array, sizes = hardware.array, kernel.shape + kernel.reduce
     last = len(kernel.shape) - 1
 
-    def on_vectors(view: View, lane: int, *, or_splat: bool) -> bool:
+    def is_aligned(view: View, lane: int, *, or_splat: bool) -> bool:
         if view.buffer != buffer or (or_splat and not view.strides[lane]):
             return True
         others = (view.offset, *view.strides[:lane], *view.strides[lane + 1 :])
-        in_lanes = sizes[lane] == 1 or view.strides[lane] == view.dtype.size
-        return in_lanes and all(step % (array * view.dtype.size) == 0 for step in others)
+        contiguous = sizes[lane] == 1 or view.strides[lane] == view.dtype.size
+        return contiguous and all(step % (array * view.dtype.size) == 0 for step in others)
 
     if isinstance(kernel, kernels.WindowKernel):
         sources = all(view.buffer != buffer for view in (kernel.image, *kernel.sources))
     elif isinstance(kernel, kernels.Matmul):
-        sources = kernel.rhs.buffer != buffer and on_vectors(kernel.lhs, len(sizes) - 1, or_splat=False)
-    elif kernel.cross_lane:
-        # A small operand bank makes tiles narrower than a vector, and a ragged one reads rows past the end.
-        roomy = hardware.operand_lines >= array + len(kernel.stage_views)
+        sources = kernel.rhs.buffer != buffer and is_aligned(kernel.lhs, len(sizes) - 1, or_splat=False)
+    elif isinstance(kernel, kernels.Map) and kernel.cross_lane:
+        # A small operand bank makes tiles narrower than a vector, and a partial last vector reads rows past the end.
+        has_room = hardware.operand_lines >= array + len(kernel.stage_views)
         overruns = kernel.source.buffer == buffer and sizes[last] > array and sizes[last] % array
-        sources = roomy and not overruns and on_vectors(kernel.source, len(sizes) - 1, or_splat=True)
+        sources = has_room and not overruns and is_aligned(kernel.source, len(sizes) - 1, or_splat=True)
     else:
-        sources = on_vectors(kernel.source, last, or_splat=True)
+        sources = all(is_aligned(view, last, or_splat=True) for view in kernel.sources)
     return (
         sources
-        and on_vectors(kernel.output, last, or_splat=False)
-        and all(on_vectors(view, last, or_splat=True) for view in kernel.stage_views)
+        and is_aligned(kernel.output, last, or_splat=False)
+        and all(is_aligned(view, last, or_splat=True) for view in kernel.stage_views)
     )

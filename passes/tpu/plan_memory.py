@@ -1,3 +1,5 @@
+"""The `tpu-plan-memory` pass: static allocation of memory and of the banks on chip."""
+
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -14,16 +16,16 @@ from accy.passes.rewrites import Rewrites
 from accy.support.diagnostics import Error
 from accy.support.rounding import round_up
 
-fired = Rewrites("tpu-plan-memory", "bank started over")
+fired = Rewrites("tpu-plan-memory", "bank wrapped around")
 
 
 @dataclass(frozen=True)
 class PlanMemory(ModulePass):
     """Give every buffer an address.
 
-    In memory, inputs, constants and outputs keep theirs throughout, and other values share space when their
-    lives do not overlap. On chip, each layer starts where the one before it ended, if it fits there, so that
-    its first loads need not wait for that layer.
+    In memory, inputs, constants and outputs keep their addresses throughout, and other values share space when their
+    live ranges do not overlap. On chip, each layer starts where the one before it ended, if it fits there, so that its
+    first loads need not wait for that layer.
     """
 
     name = "tpu-plan-memory"
@@ -60,7 +62,7 @@ def _plan_layer(layer: ops.Layer, ends: Counter[Bank], hardware: Hardware) -> No
                 span_of(layer),
             )
         if ends[bank] + size > hardware.capacity(bank):
-            fired("bank started over")
+            fired("bank wrapped around")
             ends[bank] = 0
     for buffer in buffers:
         buffer.record = replace(buffer.record, address=ends[buffer.record.bank])

@@ -1,3 +1,5 @@
+"""The `tpu-skip-zero-tiles` pass: block sparsity in constant operands."""
+
 from dataclasses import dataclass, replace
 
 import numpy as np

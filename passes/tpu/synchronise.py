@@ -1,3 +1,5 @@
+"""The `tpu-synchronise` pass: finds the hazards between units, and the waits that resolve them."""
+
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, replace
@@ -14,7 +16,7 @@ from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.isa import Bank, Unit
 from accy.support.diagnostics import Error
 
-# For each unit, the number of one of its instructions, counting from 1. Zero is none.
+# A vector clock: the sequence number of one instruction of each unit, counting from 1. Zero is none.
 Tickets = tuple[int, ...]
 NONE: Tickets = (0,) * len(Unit)
 
@@ -25,9 +27,9 @@ class Synchronise(ModulePass):
 
         tpu.matrix {...}   ->   tpu.matrix {wait = {load = 0, vector = 1}, ...}
 
-    That one starts when every earlier load, and every earlier vector instruction but the last, is done.
-    A read waits for the writes to its slot; a write also waits for whatever used those bytes before; and two
-    units take turns at the resident bank's read port. In a loop, a wait is the strictest that any lap needs.
+    This example starts when every earlier load, and every earlier vector instruction but the last, is done. A read
+    waits for the writes to its slot (RAW); a write also waits for whatever used those bytes before (WAR and WAW); and
+    two units take turns at the resident bank's read port. In a loop, a wait is the strictest that any iteration needs.
     """
 
     name = "tpu-synchronise"
@@ -35,7 +37,7 @@ class Synchronise(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if ops.hardware_of(op) is None or any(isinstance(each, ops.Synchronised) for each in op.ops):
             return
-        tracker = _Tracker()
+        tracker = _HazardTracker()
         for each in op.ops:
             if isinstance(each, ops.KernelOp):
                 raise Error("tpu-synchronise needs tpu-tile to run first", span_of(each))
@@ -48,26 +50,26 @@ def _latest(first: Tickets, second: Tickets) -> Tickets:
     return tuple(map(max, first, second))
 
 
-def _with(tickets: Tickets, unit: int, ticket: int) -> Tickets:
+def _with_ticket(tickets: Tickets, unit: int, ticket: int) -> Tickets:
     return (*tickets[:unit], ticket, *tickets[unit + 1 :])
 
 
 class _Slot(NamedTuple):
-    # The last uses of what was here before, the writes since, and every use at all.
+    # The last uses of the slot's previous contents, the writes of its current contents, and all uses of either.
     before: Tickets
     writes: Tickets
     uses: Tickets
 
 
 class _Occupants:
-    """Which buffer last had each stretch of one bank."""
+    """Which buffer last occupied each address range of one bank."""
 
     def __init__(self) -> None:
         self.starts: list[int] = [0]
         self.buffers: list[SSAValue | None] = [None]
 
     def claim(self, start: int, end: int, buffer: SSAValue) -> list[SSAValue]:
-        """Hand a stretch over, and return the buffers that had any of it."""
+        """Give an address range to `buffer`, and return the buffers that occupied any of it."""
         evicted = self.buffers[bisect_right(self.starts, start) - 1 : bisect_left(self.starts, end)]
         first, last = bisect_left(self.starts, start), bisect_right(self.starts, end)
         self.buffers[first:last] = buffer, self.buffers[last - 1]
@@ -75,8 +77,8 @@ class _Occupants:
         return [each for each in evicted if each is not None]
 
 
-class _Tracker:
-    """Follows the program in order, numbering instructions as the sequencer does."""
+class _HazardTracker:
+    """Runs through the program in order, numbering instructions as the sequencer does, to find their waits."""
 
     def __init__(self) -> None:
         self.issued = [0] * len(Unit)
@@ -84,7 +86,7 @@ class _Tracker:
         self.slots: dict[SSAValue, list[_Slot]] = {}
         self.occupants: dict[Bank, _Occupants] = defaultdict(_Occupants)
         self.resident_reads = NONE
-        # What each unit has waited for so far. It runs in order, so it need not wait for that again.
+        # The tickets that each unit has waited for so far. A unit runs in order, so it need not wait for them again.
         self.awaited = [list(NONE) for _ in Unit]
         self.layer_start = NONE
         self.layer_buffers: list[SSAValue] = []
@@ -122,7 +124,7 @@ class _Tracker:
                 oldest = slots.pop().uses
                 slots.insert(0, _Slot(oldest, NONE, oldest))
             elif isinstance(op, ops.Loop):
-                # Once a lap leaves nothing more recent than it found it, no later lap needs a stricter wait.
+                # A fixed point: once an iteration leaves no ticket younger, no later one needs a stricter wait.
                 ages = self._ages()
                 for _ in range(op.record.count):
                     self._run(op.body)
@@ -131,7 +133,7 @@ class _Tracker:
                         break
 
     def _ages(self) -> list[int]:
-        """How far back each remembered instruction is. One that never was counts as very far."""
+        """How many instructions ago each remembered ticket was issued. A ticket of zero counts as infinitely old."""
         rows = [tickets for buffer in self.layer_buffers for slot in self.slots[buffer] for tickets in slot]
         return [
             issued - ticket if ticket else 1 << 62
@@ -146,16 +148,16 @@ class _Tracker:
             before, writes, uses = self.slots[buffer][0]
             needs = _latest(needs, writes)
             if access.writes:
-                needs, writes = _latest(needs, before), _with(writes, unit, ticket)
+                needs, writes = _latest(needs, before), _with_ticket(writes, unit, ticket)
             elif access.bank is Bank.RESIDENT:
                 needs, self.resident_reads = (
                     _latest(needs, self.resident_reads),
-                    _with(self.resident_reads, unit, ticket),
+                    _with_ticket(self.resident_reads, unit, ticket),
                 )
-            self.slots[buffer][0] = _Slot(before, writes, _with(uses, unit, ticket))
+            self.slots[buffer][0] = _Slot(before, writes, _with_ticket(uses, unit, ticket))
         lags, awaited = self.lags[op], self.awaited[unit]
         for other, needed in enumerate(needs):
-            # Within a layer a later lap may need what this one had for free, so only older needs are dropped.
+            # A wait that is redundant now may not be in a later iteration, so drop only waits for earlier layers.
             if other != unit and needed > min(awaited[other], self.layer_start[other]):
                 lag, strictest = min(self.issued[other] - needed, isa.MAX_WAIT_COUNT), lags[other]
                 lags[other] = lag if strictest is None else min(lag, strictest)

@@ -1,7 +1,9 @@
+"""The `tpu-tile` pass: chooses a plan for each kernel, and replaces the kernel by a layer."""
+
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -17,19 +19,20 @@ from accy.passes.rewrites import counting_rewrites
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
+from accy.passes.tpu.tiling.conv import ConvPlan
 from accy.passes.tpu.tiling.conv_plans import ConvTiler
-from accy.passes.tpu.tiling.conv_pool import Pair, PooledConvTiler
+from accy.passes.tpu.tiling.conv_pool import ConvPool, ConvPoolTiler
 from accy.passes.tpu.tiling.loop_nest import LayerWriter
 from accy.passes.tpu.tiling.map import MapTiler
+from accy.passes.tpu.tiling.matmul import MatmulPlan
 from accy.passes.tpu.tiling.matmul_plans import MatmulTiler
 from accy.passes.tpu.tiling.pool import PoolTiler
+from accy.passes.tpu.tiling.tiler import Plan, Tiler
+from accy.support.dtypes import Shape
 
-TILERS: dict[type, Callable[..., Any]] = {
-    kernels.Map: MapTiler,
-    kernels.Matmul: MatmulTiler,
-    kernels.Conv: ConvTiler,
-    kernels.Pool: PoolTiler,
-}
+# Maps a kernel's buffer to the one that its layer should use: itself, or a copy for a trial.
+Rebind = Callable[[SSAValue], SSAValue]
+K = TypeVar("K", bound=kernels.Kernel)
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,9 @@ class Tile(ModulePass):
 
         tpu.matmul   ->   tpu.layer { loop { loop { load, load, matrix }, vector, store } }
 
-    Where a tile size does not divide an axis, the short tile runs first, outside the loop. With `search`,
-    an estimate shortlists tile sizes and loop orders and the exact cost model picks among them, once for
-    all kernels that are alike. A convolution then also shares its layer with a pool, where that gains.
+    Where a tile size does not divide an axis, the remainder tile runs first, outside the loop. With `search`, an
+    estimate shortlists tile sizes and loop orders and the exact cost model picks among them, once for all identical
+    kernels. A convolution is then also fused with its pool into one layer, where that is faster.
     """
 
     name = "tpu-tile"
@@ -49,91 +52,122 @@ class Tile(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if (hardware := ops.hardware_of(op)) is None:
             return
-        plans: dict[Hashable, Any] = {}
+        planners: dict[tuple[type, ...], _Planner[Shape] | _Planner[MatmulPlan] | _Planner[ConvPlan]] = {
+            (ops.Map,): _Planner(_single_kernel(kernels.Map, MapTiler)),
+            (ops.Matmul,): _Planner(_single_kernel(kernels.Matmul, MatmulTiler)),
+            (ops.Conv,): _Planner(_single_kernel(kernels.Conv, ConvTiler)),
+            (ops.Pool,): _Planner(_single_kernel(kernels.Pool, PoolTiler)),
+            (ops.Conv, ops.Pool): _Planner(_conv_pool),
+        }
         resident = [
             each.record for each in op.ops if isinstance(each, ops.Buffer) and each.record.bank is Bank.RESIDENT
         ]
         taken = max(((each.address or 0) + each.bytes for each in resident), default=0)
         free, follows_layer = range(taken, hardware.bytes_in(Bank.RESIDENT)), False
-        waiting = deque(each for each in op.ops if isinstance(each, ops.KernelOp))
-        while waiting:
-            work = _Work((waiting.popleft(),), hardware, free, follows_layer)
-            if self.search and waiting and (both := work.with_pool(waiting[0])):
-                work, _ = both, waiting.popleft()
-            if work.key not in plans:
-                tiler = work.tiler(lambda buffer: buffer)
-                plans[work.key] = work.fastest(tiler.candidates() if self.search else [tiler.default_plan()], ctx)
-            work.replace(plans[work.key])
+        worklist = deque(each for each in op.ops if isinstance(each, ops.KernelOp))
+        while worklist:
+            group = _Group((worklist.popleft(),), hardware, free, follows_layer)
+            if self.search and worklist and (fused := group.fused_with(worklist[0])):
+                group, _ = fused, worklist.popleft()
+            planners[tuple(map(type, group.kernels))].tile(group, ctx, search=self.search)
             follows_layer = True
 
 
-class _Work(NamedTuple):
-    """What becomes one layer: a kernel, or a convolution and its pool."""
+class _Group(NamedTuple):
+    """The kernels that become one layer: a single kernel, or a convolution and its pool."""
 
     kernels: tuple[ops.KernelOp, ...]
     hardware: Hardware
+    # The address range of the resident bank that no value occupies.
     free: range
     follows_layer: bool
 
     @property
     def key(self) -> Hashable:
+        """Equal for groups that can share a plan."""
         banks = (ops.buffer_of(operand).record.bank for op in self.kernels for operand in op.operands)
         return (*(op.record for op in self.kernels), self.follows_layer, *banks)
 
-    def tiler(self, stand_in: Callable[[SSAValue], SSAValue]) -> Any:
-        records, buffers = [op.record for op in self.kernels], [[*map(stand_in, op.operands)] for op in self.kernels]
-        if len(records) > 1:
-            conv, pool = records
-            assert isinstance(conv, kernels.Conv) and isinstance(pool, kernels.Pool)
-            return PooledConvTiler(Pair(conv, pool), buffers[0], buffers[1], self.hardware, self.free)
-        return TILERS[type(records[0])](records[0], buffers[0], self.hardware)
-
-    def with_pool(self, pool: ops.KernelOp) -> "_Work | None":
+    def fused_with(self, pool: ops.KernelOp) -> "_Group | None":
+        """This convolution and the next kernel as one group, if that is its pool and fusion is estimated to gain."""
         (conv,) = self.kernels
-        if not (isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and Pair(conv.record, pool.record).can_fuse):
+        if not (
+            isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and ConvPool(conv.record, pool.record).can_fuse
+        ):
             return None
         between = conv.operands[conv.record.output.buffer]
         if between is not pool.operands[pool.record.image.buffer] or between.uses.get_length() > 2:
             return None
-        choices = [self._replace(kernels=each) for each in ((conv, pool), (conv,), (pool,))]
-        tilers = (choice.tiler(lambda buffer: buffer) for choice in choices)
-        together, *apart = ([*map(tiler.estimate, tiler.candidates()[:1])] for tiler in tilers)
-        return choices[0] if together and together[0] < sum(cycles for (cycles,) in apart) else None
+        group = self._replace(kernels=(conv, pool))
+        fused = _conv_pool(group, lambda buffer: buffer)
+        if not (plans := fused.candidates()):
+            return None
+        first = ConvTiler(conv.record, conv.operands, self.hardware)
+        second = PoolTiler(pool.record, pool.operands, self.hardware)
+        separate = first.estimate(first.default_plan()) + second.estimate(second.default_plan())
+        return group if fused.estimate(plans[0]) < separate else None
 
-    def layer(self, plan: Any, stand_in: Callable[[SSAValue], SSAValue]) -> ops.Layer:
-        first, last, tiler, macs = self.kernels[0], self.kernels[-1], self.tiler(stand_in), 0
-        if isinstance(first, ops.Matmul):
-            macs = (first.record if plan.sparse else replace(first.record, live=None)).macs(self.hardware.array)
-        elif isinstance(first, ops.Conv):
-            macs = first.record.macs
-        if isinstance(first, ops.WindowOp):
-            image = ops.buffer_of(stand_in(first.operands[first.record.image.buffer]))
-            image.record = replace(image.record, margin=max(image.record.margin, tiler.margin(plan)))
-        name, start = last.record.name, first.record.first or first.record.name
-        layer = ops.Layer.of(
-            ops.LayerInfo(name, last.record.line, macs, start * (start != name)), location=last.location
-        )
-        tiler.write(LayerWriter(layer, self.hardware, follows_layer=self.follows_layer), plan)
-        return layer
 
-    def replace(self, plan: Any) -> None:
-        block = self.kernels[-1].parent
+def _single_kernel(
+    kind: type[K], tiler: Callable[[K, Sequence[SSAValue], Hardware], Tiler[Plan]]
+) -> Callable[[_Group, Rebind], Tiler[Plan]]:
+    def make(group: _Group, rebind: Rebind) -> Tiler[Plan]:
+        (op,) = group.kernels
+        assert isinstance(op.record, kind)
+        return tiler(op.record, [*map(rebind, op.operands)], group.hardware)
+
+    return make
+
+
+def _conv_pool(group: _Group, rebind: Rebind) -> ConvPoolTiler:
+    conv, pool = group.kernels
+    assert isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool)
+    conv_buffers, pool_buffers = ([*map(rebind, op.operands)] for op in group.kernels)
+    return ConvPoolTiler(ConvPool(conv.record, pool.record), conv_buffers, pool_buffers, group.hardware, group.free)
+
+
+class _Planner(Generic[Plan]):
+    """Tiles the groups of one kind, and caches the plan that it chooses for each."""
+
+    def __init__(self, make_tiler: Callable[[_Group, Rebind], Tiler[Plan]]) -> None:
+        self.make_tiler = make_tiler
+        self.plans: dict[Hashable, Plan] = {}
+
+    def tile(self, group: _Group, ctx: Context, *, search: bool) -> None:
+        """Replace the group's kernels, and any buffer between them, by a layer."""
+        if group.key not in self.plans:
+            tiler = self.make_tiler(group, lambda buffer: buffer)
+            self.plans[group.key] = self._fastest(group, tiler.candidates(), ctx) if search else tiler.default_plan()
+        block = group.kernels[-1].parent
         assert block is not None
-        block.insert_op_before(self.layer(plan, lambda buffer: buffer), self.kernels[-1])
-        between = [op.operands[op.record.output.buffer] for op in self.kernels[:-1]]
-        for op in (*self.kernels, *map(ops.buffer_of, between)):
+        block.insert_op_before(self._layer(group, self.plans[group.key], lambda buffer: buffer), group.kernels[-1])
+        between = [op.operands[op.record.output.buffer] for op in group.kernels[:-1]]
+        for op in (*group.kernels, *map(ops.buffer_of, between)):
             block.erase_op(op)
 
-    def fastest(self, plans: Sequence[Any], ctx: Context) -> Any:
-        def cycles(plan: Any) -> int:
-            originals = (ops.buffer_of(operand) for op in self.kernels for operand in op.operands)
-            buffers = {each.result: ops.Buffer.of(each.record, location=each.location) for each in originals}
-            layer = self.layer(plan, lambda buffer: buffers[buffer].result)
-            alone = ModuleOp([ops.Core.of(self.hardware), *buffers.values(), layer])
-            for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
-                step.apply(ctx, alone)
-            return predict(assemble(alone, self.hardware).stream, self.hardware).cycles
+    def _layer(self, group: _Group, plan: Plan, rebind: Rebind) -> ops.Layer:
+        first, last, tiler = group.kernels[0], group.kernels[-1], self.make_tiler(group, rebind)
+        if isinstance(first, ops.WindowOp):
+            image = ops.buffer_of(rebind(first.operands[first.record.image.buffer]))
+            image.record = replace(image.record, margin=max(image.record.margin, tiler.margin()))
+        name, start = last.record.name, first.record.first or first.record.name
+        info = ops.LayerInfo(name, last.record.line, tiler.macs(plan), start * (start != name))
+        layer = ops.Layer.of(info, location=last.location)
+        tiler.write(LayerWriter(layer, group.hardware, follows_layer=group.follows_layer), plan)
+        return layer
 
-        # Trials are no part of the program.
+    def _fastest(self, group: _Group, plans: Sequence[Plan], ctx: Context) -> Plan:
+        """The plan with the fewest cycles by the exact cost model, when each is compiled as a module of its own."""
+
+        def cycles(plan: Plan) -> int:
+            originals = (ops.buffer_of(operand) for op in group.kernels for operand in op.operands)
+            buffers = {each.result: ops.Buffer.of(each.record, location=each.location) for each in originals}
+            layer = self._layer(group, plan, lambda buffer: buffers[buffer].result)
+            trial = ModuleOp([ops.Core.of(group.hardware), *buffers.values(), layer])
+            for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
+                step.apply(ctx, trial)
+            return predict(assemble(trial, group.hardware).stream, group.hardware).cycles
+
+        # Rewrites that fire in a trial are not counted for the program.
         with counting_rewrites():
             return plans[0] if len(plans) == 1 else min(plans, key=cycles)

@@ -45,7 +45,7 @@ def pool(y, x):
         (layer(512, 512, 7, 3, dtype=np.uint8, zero=100), 0.99),
         # 147 products of each 256 are of use.
         (layer(3, 64, 224, 7, pool, stride=2), 0.57),
-        # And here, one of each 16.
+        # One product of each 16 is of use.
         (layer(96, 96, 28, 3, groups=96), 0.06),
     ],
     ids=["residual", "7x7", "strided", "downsample", "pointwise", "dilated", "uint8", "first", "depthwise"],
@@ -55,7 +55,7 @@ def test_a_layer_is_one_kernel_that_keeps_the_array_busy(source, least):
     assert len(report["layers"]) == 1 and least <= report["utilization"] < 1
 
 
-def test_memory_holds_no_column_matrix():
+def test_memory_holds_no_im2col_matrix():
     compiled = layer(16, 16, 40, 3).compile()
     image, weights = 16 * 40 * 40, 16 * 16 * 9
     assert compiled.executable.stream.boot_word * 16 < 2 * image + weights + 2048
@@ -81,7 +81,7 @@ def test_rewrites_keep_the_answer_and_the_count(source, rewrite, hw):
 @pytest.mark.parametrize(
     ("side", "size", "stride", "pad"), [(16, 3, 2, 1), (15, 3, 2, 0), (17, 2, 2, 0), (14, 2, 2, 1), (12, 3, 1, 1)]
 )
-def test_a_pool_in_the_drain(side, size, stride, pad):
+def test_a_pool_is_fused_with_its_convolution(side, size, stride, pad):
     source = layer(32, 24, side, 3, lambda y, x: accy.maxpool2d(y, size, stride, pad) + 1)
     assert len(agrees_with_ref(source, stall_percent=20)["layers"]) == 1
 
@@ -98,7 +98,7 @@ def test_a_pool_in_the_drain(side, size, stride, pad):
     ],
     ids=["long", "long pool", "limbs", "mostly pads", "many taps"],
 )
-def test_what_is_past_the_windows_fields_or_the_banks(text):
+def test_windows_too_large_for_the_coordinates_or_the_banks(text):
     for hw in HARDWARE[:2]:
         agrees_with_ref(program(f"{text}\noutput y"), hw=hw)
 

@@ -1,4 +1,4 @@
-"""Chooses how to tile a convolution: the plans that fit, ranked by a quick estimate of their cycles."""
+"""Chooses how to tile a convolution: enumerates the plans that fit, and ranks them by their estimated cycles."""
 
 import heapq
 import math
@@ -13,76 +13,82 @@ from accy.dialects.tpu.kernels import DEPTH, KH, LANE, H, W
 from accy.dialects.tpu.timing import pipeline_cycles
 from accy.dialects.views import View
 from accy.passes.tpu.tiling import halo
-from accy.passes.tpu.tiling.conv import ConvWriter, Plan, weights_layout
+from accy.passes.tpu.tiling.conv import ConvPlan, ConvWriter, weights_layout
 from accy.passes.tpu.tiling.epilogue import Epilogue
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, balanced_size
+from accy.passes.tpu.tiling.tiler import Tiler
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
 # How many of the best plans by the estimate go on to the exact model.
-FINALISTS = 3
-NEAR_THE_LIMIT = 1.005
+SHORTLIST = 3
+NEAR_PEAK = 1.005
 # Tile sizes to try, in vectors.
 VECTORS = (1, 2, 4, 8, 16, 64)
 # Roughly the words of code for a step's two loads, for one matrix instruction, and for a tile's epilogue.
 LOAD_WORDS, MATRIX_WORDS, EPILOGUE_WORDS = 18, 13, 36
 
 
-class ConvTiler:
+class ConvTiler(Tiler[ConvPlan]):
     def __init__(
-        self, kernel: kernels.Conv, buffers: Sequence[SSAValue], hardware: Hardware, *, kept: bool = False
+        self, kernel: kernels.Conv, buffers: Sequence[SSAValue], hardware: Hardware, *, output_on_chip: bool = False
     ) -> None:
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
-        self.epilogue, self.pipeline = Epilogue(kernel, buffers, hardware, kept=kept), pipeline_cycles(hardware)
+        self.epilogue, self.pipeline = (
+            Epilogue(kernel, buffers, hardware, output_on_chip=output_on_chip),
+            pipeline_cycles(hardware),
+        )
 
-    def write(self, layer: LayerWriter, plan: Plan) -> None:
+    def write(self, layer: LayerWriter, plan: ConvPlan) -> None:
         ConvWriter(self.kernel, self.buffers, self.epilogue, layer, plan).write()
 
-    def margin(self, plan: Plan) -> int:
+    def margin(self) -> int:
         return halo.margin(self.kernel)
 
-    def default_plan(self) -> Plan:
-        return self.candidates()[0]
+    def macs(self, plan: ConvPlan) -> int:
+        return self.kernel.macs
 
-    def candidates(self) -> list[Plan]:
+    def candidates(self) -> list[ConvPlan]:
         array, filters = self.hardware.array, self.kernel.shape[LANE]
         tiles = (
             (1, 1, *pixels, width)
             for width in self.widths(filters)
-            for pixels in halo.pixel_tiles(self.kernel, self.most_pixels(width))
+            for pixels in halo.output_tiles(self.kernel, self.max_pixels(width))
         )
-        smallest = Plan((1, 1, 1, 1, min(filters, array), 1, 1, min(self.kernel.reduce[-1], array)))
-        return self.finalists(self.plans(tiles, (False, True)), self.estimate) or [smallest]
+        smallest = ConvPlan((1, 1, 1, 1, min(filters, array), 1, 1, min(self.kernel.reduce[-1], array)))
+        return self.shortlist(self.plans(tiles, (False, True)), self.estimate) or [smallest]
 
-    def finalists(self, plans: Iterable[Plan], estimate: Callable[[Plan], float]) -> list[Plan]:
-        """Only the best, if that leaves the array so little idle that no other could gain much."""
-        best = heapq.nsmallest(FINALISTS, plans, estimate)
+    def shortlist(self, plans: Iterable[ConvPlan], estimate: Callable[[ConvPlan], float]) -> list[ConvPlan]:
+        """The best few plans by `estimate`, or only the best if it is so near the array's peak that none can gain."""
+        best = heapq.nsmallest(SHORTLIST, plans, estimate)
         least = math.prod(self.kernel.shape[:LANE]) * self._passes
-        return best[:1] if best and estimate(best[0]) < NEAR_THE_LIMIT * least else best
+        return best[:1] if best and estimate(best[0]) < NEAR_PEAK * least else best
 
     @property
     def _passes(self) -> int:
-        """How many tiles of weights each pixel meets."""
+        """How many array-sized weight tiles each output pixel is multiplied by."""
         kernel, array = self.kernel, self.hardware.array
         vectors = ceil_div(kernel.shape[LANE], array) * ceil_div(kernel.reduce[-1], array)
         return vectors * math.prod(kernel.reduce[:2]) * len(kernel.products)
 
     def widths(self, extent: int) -> list[int]:
         array = self.hardware.array
-        return sorted({balanced(extent, vectors * array, array) for vectors in VECTORS})
+        return sorted({balanced_size(extent, vectors * array, array) for vectors in VECTORS})
 
-    def most_pixels(self, filters: int) -> int:
+    def max_pixels(self, filters: int) -> int:
         vectors = self.hardware.bytes_in(Bank.ACCUMULATOR) // self.hardware.wide_bytes
         return max(1, vectors // ceil_div(filters, self.hardware.array))
 
-    def plans(self, tiles: Iterable[Shape], orders: Sequence[bool]) -> Iterator[Plan]:
-        """For each tile of outputs, those with the most taps of which two steps fit."""
+    def plans(self, tiles: Iterable[Shape], orders: Sequence[bool]) -> Iterator[ConvPlan]:
+        """The plans for these output tiles: each with the most filter taps that still allow double buffering."""
         kernel, depths = self.kernel, self.widths(self.kernel.reduce[-1])
         for tile in (tile for tile in tiles if self.epilogue.fits(tile, 2)):
-            for taps in halo.tap_tiles(kernel):
+            for taps in halo.window_tiles(kernel):
                 fitting = [sizes for depth in depths if self._fits(sizes := (*tile, *taps, depth))]
                 for sizes in fitting:
-                    yield from (Plan(sizes, each) for each in (orders if sizes[KH:] == kernel.reduce else orders[-1:]))
+                    yield from (
+                        ConvPlan(sizes, each) for each in (orders if sizes[KH:] == kernel.reduce else orders[-1:])
+                    )
                 if fitting:
                     break
 
@@ -91,10 +97,10 @@ class ConvTiler:
         layouts = (Bank.RHS, weights_layout), (Bank.LHS, halo.image_layout)
         return all(2 * layout(kernel, sizes, hardware).bytes <= hardware.bytes_in(bank) for bank, layout in layouts)
 
-    def estimate(self, plan: Plan, vector_cycles: float = 0) -> float:
-        """The busiest unit's work, with the time before it can start and after it has ended.
+    def estimate(self, plan: ConvPlan, vector_cycles: float = 0) -> float:
+        """The cycles of a plan: the busiest unit's work, with the pipeline's fill and drain.
 
-        The vector unit has `vector_cycles` of other work.
+        `vector_cycles` is other work that the vector unit has in the same layer.
         """
         kernel, hardware, sizes, array = self.kernel, self.hardware, plan.sizes, self.hardware.array
         counts = [*map(ceil_div, kernel.shape + kernel.reduce, sizes)]
@@ -104,32 +110,32 @@ class ConvTiler:
         pixels = sizes[H] * sizes[W]
         image = halo.image_beats(kernel, sizes, hardware)
         weights = math.prod(taps) * sizes[DEPTH] * self._beats(kernel.weights, sizes[LANE], LANE)
-        image_laps = counts[LANE] if steps == 1 and not plan.filters_outer else 1
-        weight_laps = counts[H] * counts[W] if steps == 1 and plan.filters_outer else 1
+        image_reuse = counts[LANE] if steps == 1 and not plan.filters_outer else 1
+        weight_reuse = counts[H] * counts[W] if steps == 1 and plan.filters_outer else 1
         operands = sum(
             self._beats(view, sizes[LANE], LANE) * (pixels if any(view.strides[H:LANE]) else 1)
             for view in self.epilogue.loaded
         )
-        loads = tiles * (steps * (image / image_laps + weights / weight_laps) + operands)
+        loads = tiles * (steps * (image / image_reuse + weights / weight_reuse) + operands)
 
         drain = len(self.epilogue.drain) * (pixels * ceil_div(sizes[LANE], array) + self.pipeline[Unit.VECTOR])
         store = pixels * self._beats(kernel.output, sizes[LANE], LANE) * self.epilogue.stored
         words = LOAD_WORDS + MATRIX_WORDS * len(kernel.products)
-        # An accumulator bank is filled, then drained, and there are two. So are the slots of each operand.
-        hand_over = (matrix + tiles * (drain + self.pipeline[Unit.MATRIX]) + vector_cycles) / 2
+        # The two accumulator banks ping-pong between filling and draining, as do each operand's two slots.
+        ping_pong = (matrix + tiles * (drain + self.pipeline[Unit.MATRIX]) + vector_cycles) / 2
         round_trips = (matrix + loads + tiles * steps * (self.pipeline[Unit.LOAD] + self.pipeline[Unit.MATRIX])) / 2
         issue = tiles * (steps * words + EPILOGUE_WORDS)
-        busiest = max(matrix, loads, tiles * drain + vector_cycles, tiles * store, hand_over, round_trips, issue)
+        busiest = max(matrix, loads, tiles * drain + vector_cycles, tiles * store, ping_pong, round_trips, issue)
         fetch = (words + EPILOGUE_WORDS) * (1 << sum(count > 1 for count in counts)) * WORD_BYTES / hardware.bus_bytes
         return busiest + image + weights / 2 + drain + store + fetch / 4 + loads / 1000
 
     def _row_cycles(self, sizes: Shape) -> int:
-        """For all pixels to pass one tile of weights, which takes no less time than the weights do."""
-        down, across = (
+        """The cycles for all pixels to pass one weight tile. No output tile is faster than loading those weights."""
+        heights, widths = (
             [(size, extent // size), (extent % size, extent % size > 0)]
             for extent, size in zip(self.kernel.shape[H:LANE], sizes[H:LANE], strict=True)
         )
-        return sum(max(tall * wide, self.hardware.array) * m * n for tall, m in down for wide, n in across)
+        return sum(max(height * width, self.hardware.array) * m * n for height, m in heights for width, n in widths)
 
     def _beats(self, view: View, count: int, axis: int) -> int:
         is_run = view.strides[axis] == view.dtype.size

@@ -1,12 +1,12 @@
-"""The part of an image that a tile of windows meets: how it lies on chip, and how it gets there.
+"""The input tile of a convolution or a pool: the pixels under an output tile, with the halo that its windows add.
 
-It is loaded as a plain box, pads and all. What the pads bring from the memory around is never read, since the units
-bound their walks.
+An input tile is loaded as a plain box, padding included. The padding then holds whatever is next to the image in
+memory, but is never read: the units mask it by its coordinates, and use the fill value instead.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -15,124 +15,142 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
 from accy.dialects.tpu.kernels import BATCH, GROUP, KH, LANE, H
 from accy.dialects.views import View
-from accy.passes.tpu.tiling.blocks import Block, ChipLayout, lay_out
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles, balanced_size
+from accy.passes.tpu.tiling.tile_buffer import ChipLayout, TileBuffer, chip_layout
 from accy.support.rounding import ceil_div
 
-SIDES = (0, 1)
-# What a step down, and a step across, add to a window's coordinates.
-WINDOW_UNITS = (isa.WINDOW_SIDE, 1)
+SPATIAL_DIMS = (0, 1)
+# The strides of H and W in the packed coordinate that the units compare with an instruction's bounds.
+COORDINATE_STRIDES = (isa.WINDOW_SIDE, 1)
 
 
 class Extent(NamedTuple):
-    """Of a box along one side: so many places, `step` apart in the image."""
+    """The extent of an input tile along H or W: `size` pixels, which are `step` apart in the image."""
 
-    places: int
+    size: int
     step: int
 
 
-def pixel_tiles(kernel: kernels.WindowKernel, most: int) -> list[tuple[int, int]]:
-    """Some shapes of at most `most` outputs, from whole rows to squares, and small ones for small banks."""
+class PaddingMask(NamedTuple):
+    """How an instruction pads on the fly: it steps through `coordinates`, and reads the fill value outside `bounds`."""
+
+    coordinates: TileBuffer
+    bounds: isa.Window
+
+
+def output_tiles(kernel: kernels.WindowKernel, most: int) -> list[tuple[int, int]]:
+    """Candidate (H, W) output tiles of at most `most` pixels: whole rows to squares, and small ones for small banks."""
     rows, columns = kernel.shape[H:LANE]
-    widths = {balanced(columns, min(most, ceil_div(columns, cuts))) for cuts in (1, 2, 3, 4, 8)}
-    widths |= {balanced(columns, max(1, most >> shift)) for shift in (1, 2, 4)} | {1}
+    widths = {balanced_size(columns, min(most, ceil_div(columns, cuts))) for cuts in (1, 2, 3, 4, 8)}
+    widths |= {balanced_size(columns, max(1, most >> shift)) for shift in (1, 2, 4)} | {1}
     heights = {width: most // width for width in widths}
     shapes = {
-        (balanced(rows, max(1, tall >> shift)), width) for width, tall in heights.items() for shift in (0, 1, 2, 9)
+        (balanced_size(rows, max(1, height >> shift)), width)
+        for width, height in heights.items()
+        for shift in (0, 1, 2, 9)
     }
     return sorted(shapes)
 
 
-def tap_tiles(kernel: kernels.WindowKernel) -> list[tuple[int, int]]:
-    """All the taps, and then ever fewer."""
+def window_tiles(kernel: kernels.WindowKernel) -> list[tuple[int, int]]:
+    """Candidate (KH, KW) tiles of the window: all of it first, and then ever smaller parts."""
     rows, columns = kernel.reduce[:2]
-    halved = [[balanced(size, max(1, size >> shift)) for shift in range(size.bit_length())] for size in (rows, columns)]
+    halved = [
+        [balanced_size(size, max(1, size >> shift)) for shift in range(size.bit_length())] for size in (rows, columns)
+    ]
     return [*((each, columns) for each in halved[0]), *((1, each) for each in halved[1][1:])]
 
 
-def extents(kernel: kernels.WindowKernel, sizes: Sequence[int]) -> list[Extent]:
-    """For tiles of `sizes`. Places that no window meets are left out where that keeps the box regular."""
+def input_extents(kernel: kernels.WindowKernel, sizes: Sequence[int]) -> list[Extent]:
+    """The input tile's H and W, for tiles of `sizes`. Unread pixels are skipped where a fixed step allows it."""
     found = []
-    for side, slide in enumerate(kernel.window_dims):
-        outputs, taps = sizes[H + side] - 1, sizes[KH + side] - 1
-        step = math.gcd(slide.stride * bool(outputs), slide.dilation * bool(taps)) or 1
-        found.append(Extent((outputs * slide.stride + taps * slide.dilation) // step + 1, step))
+    for index, dim in enumerate(kernel.window_dims):
+        outputs, taps = sizes[H + index] - 1, sizes[KH + index] - 1
+        step = math.gcd(dim.stride * bool(outputs), dim.dilation * bool(taps)) or 1
+        found.append(Extent((outputs * dim.stride + taps * dim.dilation) // step + 1, step))
     return found
 
 
 def image_layout(kernel: kernels.WindowKernel, sizes: Sequence[int], hardware: Hardware) -> ChipLayout:
-    """With strides for the box's two sides and its channels."""
-    box = [*(extent.places for extent in extents(kernel, sizes)), sizes[kernel.channel_axis]]
-    return lay_out(View(0, kernel.image.dtype, kernel.image.strides[H:]), box, len(SIDES), hardware)
+    """The on-chip layout of an input tile, with strides for H, W and the channels."""
+    box = [*(extent.size for extent in input_extents(kernel, sizes)), sizes[kernel.channel_axis]]
+    return chip_layout(View(0, kernel.image.dtype, kernel.image.strides[H:]), box, len(SPATIAL_DIMS), hardware)
 
 
 def image_beats(kernel: kernels.WindowKernel, sizes: Sequence[int], hardware: Hardware) -> int:
-    """About how long a box takes to load."""
+    """Roughly how many cycles an input tile takes to load."""
     view, channels = kernel.image, sizes[kernel.channel_axis]
     run = ceil_div(channels * view.dtype.size, hardware.bus_bytes) if view.strides[-1] == view.dtype.size else channels
-    return math.prod(extent.places for extent in extents(kernel, sizes)) * run
+    return math.prod(extent.size for extent in input_extents(kernel, sizes)) * run
 
 
 def margin(kernel: kernels.WindowKernel, spare_rows: int = 0) -> int:
-    """How far outside the image's buffer a box can reach, if that many rows of outputs too many are made."""
+    """How many bytes outside the image's buffer a halo can reach, if `spare_rows` extra output rows are computed."""
     beyond = [
-        max(slide.low, kernel.input_extent(side) - slide.low - kernel.sizes[side])
-        for side, slide in enumerate(kernel.window_dims)
+        max(dim.low, kernel.input_extent(index) - dim.low - kernel.sizes[index])
+        for index, dim in enumerate(kernel.window_dims)
     ]
     beyond[0] += spare_rows * kernel.window_dims[0].stride
-    return sum(places * abs(stride) for places, stride in zip(beyond, kernel.image.strides[H:], strict=False))
+    return sum(size * abs(stride) for size, stride in zip(beyond, kernel.image.strides[H:], strict=False))
 
 
-def walk_strides(kernel: kernels.WindowKernel, units: Sequence[int], channel: int = 0) -> list[int]:
-    """For each of the kernel's axes, from what one place down, one across and one channel are worth."""
+def kernel_strides(kernel: kernels.WindowKernel, units: Sequence[int], channel: int = 0) -> list[int]:
+    """A stride for each of the kernel's axes, given the strides of one input row, one column and one channel."""
     strides = [0] * len(kernel.shape + kernel.reduce)
     strides[kernel.channel_axis] = channel
-    for side, (slide, unit) in enumerate(zip(kernel.window_dims, units, strict=True)):
-        strides[H + side], strides[KH + side] = slide.stride * unit, slide.dilation * unit
+    for index, (dim, unit) in enumerate(zip(kernel.window_dims, units, strict=True)):
+        strides[H + index], strides[KH + index] = dim.stride * unit, dim.dilation * unit
     return strides
 
 
-def window_of(kernel: kernels.WindowKernel, home: SSAValue) -> tuple[Block | None, dict[str, Any]]:
-    """The coordinates that an instruction walks, and the fields that bound them. An image with no pads has neither."""
-    padded = [kernel.is_padded(side) for side in SIDES]
+def padding_mask(kernel: kernels.WindowKernel, backing: SSAValue) -> PaddingMask | None:
+    """The mask for a kernel's instructions, or None if no window reaches past the image."""
+    padded = [kernel.is_padded(index) for index in SPATIAL_DIMS]
     if not any(padded):
-        return None, {}
+        return None
     (top, bottom), (left, right) = (
-        (slide.low, slide.low + size) if is_padded else (0, 1)
-        for slide, size, is_padded in zip(kernel.window_dims, kernel.sizes, padded, strict=True)
+        (dim.low, dim.low + size) if is_padded else (0, 1)
+        for dim, size, is_padded in zip(kernel.window_dims, kernel.sizes, padded, strict=True)
     )
-    strides = walk_strides(kernel, [unit * is_padded for unit, is_padded in zip(WINDOW_UNITS, padded, strict=True)])
-    window = Block.in_place(View(0, kernel.image.dtype, tuple(strides)), home)
-    return window, {"bounded": True, "bounds": isa.Window(left, right, top, bottom)}
+    units = [unit * is_padded for unit, is_padded in zip(COORDINATE_STRIDES, padded, strict=True)]
+    strides = kernel_strides(kernel, units)
+    coordinates = TileBuffer.in_place(View(0, kernel.image.dtype, tuple(strides)), backing)
+    return PaddingMask(coordinates, isa.Window(left, right, top, bottom))
 
 
-class Image:
+class InputTile:
+    """The on-chip buffer of an input tile. `tile_buffer` addresses it by the kernel's axes, as im2col would."""
+
     def __init__(
-        self, kernel: kernels.WindowKernel, home: SSAValue, layer: LayerWriter, bank: Bank, sizes: Sequence[int]
+        self, kernel: kernels.WindowKernel, backing: SSAValue, layer: LayerWriter, bank: Bank, sizes: Sequence[int]
     ) -> None:
-        self.kernel, self.layer, self.steps = kernel, layer, [extent.step for extent in extents(kernel, sizes)]
+        self.kernel, self.layer, self.steps = kernel, layer, [extent.step for extent in input_extents(kernel, sizes)]
         view, layout = kernel.image, image_layout(kernel, sizes, layer.hardware)
         self.buffer = layer.buffer("image", bank, layout.bytes)
         *pitches, channel = view.strides[H:]
         *chip_pitches, chip_channel = layout.strides
 
-        # A load sees the kernel's axes, which say where the box starts, and then the box's two sides.
-        starts = walk_strides(kernel, pitches, channel)
+        # A load's view has the kernel's axes, which say where the input tile starts, and then the tile's H and W.
+        starts = kernel_strides(kernel, pitches, channel)
         starts[BATCH], starts[GROUP] = view.strides[:H]
-        offset = view.offset - sum(slide.low * pitch for slide, pitch in zip(kernel.window_dims, pitches, strict=True))
-        sides = (step * pitch for step, pitch in zip(self.steps, pitches, strict=True))
-        loaded = View(view.buffer, view.dtype, (*starts, *sides), offset)
-        self._box = Block(loaded, home, self.buffer, (*walk_strides(kernel, (0, 0), chip_channel), *chip_pitches))
+        offset = view.offset - sum(dim.low * pitch for dim, pitch in zip(kernel.window_dims, pitches, strict=True))
+        spatial = (step * pitch for step, pitch in zip(self.steps, pitches, strict=True))
+        loaded = View(view.buffer, view.dtype, (*starts, *spatial), offset)
+        chip_strides = (*kernel_strides(kernel, (0, 0), chip_channel), *chip_pitches)
+        self._box = TileBuffer(loaded, backing, self.buffer, chip_strides)
 
-        strides = walk_strides(kernel, chip_pitches, chip_channel)
-        for side, step in enumerate(self.steps):
-            for axis in (H + side, KH + side):
+        strides = kernel_strides(kernel, chip_pitches, chip_channel)
+        for index, step in enumerate(self.steps):
+            for axis in (H + index, KH + index):
                 strides[axis] //= step
-        self.block = Block(View(view.buffer, view.dtype, tuple(strides)), home, self.buffer, tuple(strides))
+        windows = View(view.buffer, view.dtype, tuple(strides))
+        self.tile_buffer = TileBuffer(windows, backing, self.buffer, windows.strides)
 
     def load(self, tiles: Tiles) -> None:
-        """A short tile's box is a corner of a whole one's."""
-        needed = extents(self.kernel, [tile.size for tile in tiles])
-        sides = (Tile(0, (count - 1) * step // own + 1) for (count, step), own in zip(needed, self.steps, strict=True))
+        """Load the input under `tiles`. A remainder tile fills only a corner of the buffer."""
+        needed = input_extents(self.kernel, [tile.size for tile in tiles])
+        spatial = (
+            Tile(0, (count - 1) * step // own + 1) for (count, step), own in zip(needed, self.steps, strict=True)
+        )
         self.layer.rotate(self.buffer)
-        self._box.load(self.layer, (*tiles, *sides))
+        self._box.load(self.layer, (*tiles, *spatial))

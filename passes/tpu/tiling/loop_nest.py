@@ -1,4 +1,4 @@
-"""Writes a layer: its buffers, its loops over tiles, and the instructions inside them."""
+"""Builds a layer: its buffers, its loop nest over tiles, and the instructions inside that."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from accy.support.rounding import ceil_div, round_up
 
 
 class Tile(NamedTuple):
-    """`size` indices of one axis, from `start`. In a loop, they move on by `size` with its `counter`."""
+    """A range of `size` indices of one axis, from `start`. In a loop, it advances by `size` with `counter`."""
 
     start: int
     size: int
@@ -31,11 +31,11 @@ class LayerWriter:
         self._layer = layer
         self._block = layer.body
         self._depth = 0
-        # The first tile is kept out of all loops, so that it alone has to wait for earlier layers.
+        # The first tile is peeled out of all loops, so that only it has to wait for earlier layers.
         self._before_first_tile = follows_layer
 
     def buffer(self, name: str, bank: isa.Bank, size: int, address: int | None = None) -> SSAValue:
-        # A unit has an accumulator bank's ports to itself, so a slot there is the whole bank.
+        # A unit takes all the ports of an accumulator bank, so an accumulator slot is a whole bank.
         size = (
             self.hardware.bytes_in(bank) if bank is isa.Bank.ACCUMULATOR else round_up(size, self.hardware.line_bytes)
         )
@@ -51,10 +51,10 @@ class LayerWriter:
         self._block.add_op(ops.JOB_OPS[type(job)].of(job, buffers, location=self._layer.location))
 
     def tiles(self, extent: int, size: int, *, peel: bool = False, unroll: bool = False) -> Iterator[Tile]:
-        """Cut an axis into tiles, writing a loop around the caller's code for those that are alike.
+        """Yield the tiles of an axis, with a loop around the caller's code for those of full size.
 
-        A short last tile runs first, so that one copy of the code outside the loop serves both for it and
-        for whatever `peel` wants done only the first time.
+        The remainder tile runs first, so that one copy of the code outside the loop serves both for the remainder and
+        for the first iteration that `peel` asks for.
         """
         count, start = extent // size, 0
         if short := extent % size:
@@ -70,7 +70,7 @@ class LayerWriter:
                 yield Tile(start, size, counter)
 
     def nest(self, extents: Sequence[int], sizes: Sequence[int], *, peel: bool = False) -> Iterator[tuple[Tile, ...]]:
-        """Tiles of several axes, outermost first. With `peel`, the very first is outside all their loops."""
+        """Yield the tiles of several axes, outermost first. With `peel`, the first tile is outside all their loops."""
         if not extents:
             yield ()
             return
@@ -87,6 +87,6 @@ class LayerWriter:
         self._block, self._depth = outside, self._depth - 1
 
 
-def balanced(extent: int, largest: int, granule: int = 1) -> int:
+def balanced_size(extent: int, largest: int, granule: int = 1) -> int:
     """The smallest multiple of `granule` that cuts `extent` into as few tiles as `largest` does."""
     return min(extent, round_up(ceil_div(extent, ceil_div(extent, largest)), granule))

@@ -1,4 +1,4 @@
-"""Writes the loops of a matrix product, for a given plan."""
+"""Emits the loop nest of a matmul, for a given plan."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,9 @@ from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.tiling.blocks import Block, ChipLayout, Step, is_resident, lay_out
 from accy.passes.tpu.tiling.epilogue import Epilogue
 from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles
+from accy.passes.tpu.tiling.tile_buffer import ChipLayout, HardwareLoop, TileBuffer, chip_layout, is_resident
 from accy.support.rounding import ceil_div, round_up
 
 fired = Rewrites(
@@ -21,15 +21,15 @@ fired = Rewrites(
     "left operand kept",
     "right operand kept",
     "zero tiles left out",
-    "sums only cleared",
+    "accumulator only cleared",
 )
 
 
-class Plan(NamedTuple):
-    """Tile sizes, which of rows and columns is the outer loop, and what stays on chip.
+class MatmulPlan(NamedTuple):
+    """Tile sizes, whether rows or columns are the outer loop, and which operands stay on chip for reuse.
 
-    A kept operand is loaded only during the first lap of the loop that it does not depend on. With `sparse`,
-    loops over the constant operand are unrolled, to leave its zero tiles out.
+    A kept operand is loaded only in the first iteration of the loop in which it is invariant. With `sparse`, loops over
+    the constant operand are unrolled, to leave its zero tiles out.
     """
 
     rows: int
@@ -42,7 +42,7 @@ class Plan(NamedTuple):
 
 
 class MatmulShape:
-    """What planning and writing both need to know of a kernel."""
+    """The axes and on-chip footprints of a matmul, which both the planner and the writer need."""
 
     def __init__(self, kernel: kernels.Matmul, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
@@ -51,50 +51,50 @@ class MatmulShape:
         self.row, self.column, self.depth = range(len(self.extents) - 3, len(self.extents))
         self.lhs_resident = is_resident(buffers[kernel.lhs.buffer])
 
-    def sizes(self, plan: Plan) -> tuple[int, ...]:
+    def sizes(self, plan: MatmulPlan) -> tuple[int, ...]:
         return (*[1] * self.row, plan.rows, plan.columns, plan.depth)
 
-    def whole_axes(self, plan: Plan, *, lhs: bool) -> frozenset[int]:
+    def full_axes(self, plan: MatmulPlan, *, lhs: bool) -> frozenset[int]:
         if not (plan.keep_lhs if lhs else plan.keep_rhs):
             return frozenset()
         is_inner = plan.columns_outer == lhs
         return frozenset([self.depth, self.row if lhs else self.column] if is_inner else [self.depth])
 
-    def layout(self, plan: Plan, *, lhs: bool) -> ChipLayout:
-        whole = self.whole_axes(plan, lhs=lhs)
-        sizes = [self.extents[axis] if axis in whole else size for axis, size in enumerate(self.sizes(plan))]
+    def layout(self, plan: MatmulPlan, *, lhs: bool) -> ChipLayout:
+        full_axes = self.full_axes(plan, lhs=lhs)
+        sizes = [self.extents[axis] if axis in full_axes else size for axis, size in enumerate(self.sizes(plan))]
         if lhs:
-            return lay_out(self.kernel.lhs, sizes, self.depth, self.hardware)
+            return chip_layout(self.kernel.lhs, sizes, self.depth, self.hardware)
         # The array always takes a full set of weight vectors.
         lane, other = (self.depth, self.column) if self.kernel.transposed else (self.column, self.depth)
         sizes[other] = round_up(sizes[other], self.hardware.array)
-        return lay_out(self.kernel.rhs, sizes, lane, self.hardware)
+        return chip_layout(self.kernel.rhs, sizes, lane, self.hardware)
 
-    def slots(self, plan: Plan, *, lhs: bool) -> int:
-        """How many of an operand's blocks fit its bank. A resident one is as good as fully buffered."""
+    def slots(self, plan: MatmulPlan, *, lhs: bool) -> int:
+        """How many tile buffers of an operand fit its bank. A resident operand counts as fully buffered."""
         if lhs and self.lhs_resident:
             return 3
         return self.hardware.bytes_in(Bank.LHS if lhs else Bank.RHS) // self.layout(plan, lhs=lhs).bytes
 
 
 class MatmulWriter:
-    def __init__(self, shape: MatmulShape, layer: LayerWriter, plan: Plan) -> None:
+    def __init__(self, shape: MatmulShape, layer: LayerWriter, plan: MatmulPlan) -> None:
         self.shape, self.layer, self.plan = shape, layer, plan
         self.kernel, self.array = shape.kernel, shape.hardware.array
         self.live = self.kernel.live if plan.sparse else None
-        self.lhs, self.rhs = self._block(lhs=True), self._block(lhs=False)
+        self.lhs, self.rhs = self._operand_buffer(lhs=True), self._operand_buffer(lhs=False)
         self.epilogue = shape.epilogue.writer(layer, shape.sizes(plan), from_source=False)
-        assert self.epilogue.sums is not None
-        self.sums = self.epilogue.sums
+        assert self.epilogue.accumulator is not None
+        self.accumulator = self.epilogue.accumulator
 
-    def _block(self, *, lhs: bool) -> Block:
+    def _operand_buffer(self, *, lhs: bool) -> TileBuffer:
         view, bank = (self.kernel.lhs, Bank.LHS) if lhs else (self.kernel.rhs, Bank.RHS)
-        home = self.shape.buffers[view.buffer]
+        backing = self.shape.buffers[view.buffer]
         if lhs and self.shape.lhs_resident:
-            return Block.in_place(view, home)
+            return TileBuffer.in_place(view, backing)
         layout = self.shape.layout(self.plan, lhs=lhs)
         buffer = self.layer.buffer(bank.name.lower(), bank, layout.bytes)
-        return Block(view, home, buffer, layout.strides, whole=self.shape.whole_axes(self.plan, lhs=lhs))
+        return TileBuffer(view, backing, buffer, layout.strides, full_axes=self.shape.full_axes(self.plan, lhs=lhs))
 
     def write(self) -> None:
         plan, batch_shape = self.plan, self.kernel.shape[:-2]
@@ -102,17 +102,17 @@ class MatmulWriter:
         fired("left operand kept", plan.keep_lhs)
         fired("right operand kept", plan.keep_rhs)
         fired("zero tiles left out", plan.sparse)
-        outer_block, inner_block = (self.rhs, self.lhs) if plan.columns_outer else (self.lhs, self.rhs)
+        outer_operand, inner_operand = (self.rhs, self.lhs) if plan.columns_outer else (self.lhs, self.rhs)
         for batch in self.layer.nest(batch_shape, [1] * len(batch_shape)):
-            self._rotate_if_kept(inner_block)
+            self._rotate_if_kept(inner_operand)
             for outer in self._tiles(rows=not plan.columns_outer):
-                self._rotate_if_kept(outer_block)
+                self._rotate_if_kept(outer_operand)
                 for inner in self._tiles(rows=plan.columns_outer):
                     self._output_tile((*batch, inner, outer) if plan.columns_outer else (*batch, outer, inner))
 
-    def _rotate_if_kept(self, block: Block) -> None:
-        if block.moves and block.whole:
-            self.layer.rotate(block.buffer)
+    def _rotate_if_kept(self, tile_buffer: TileBuffer) -> None:
+        if tile_buffer.is_staged and tile_buffer.full_axes:
+            self.layer.rotate(tile_buffer.buffer)
 
     def _tiles(self, *, rows: bool) -> Iterator[Tile]:
         plan = self.plan
@@ -122,40 +122,40 @@ class MatmulWriter:
 
     def _output_tile(self, outer: tuple[Tile, ...]) -> None:
         *_, rows, columns = outer
-        self.layer.rotate(self.sums.buffer)
+        self.layer.rotate(self.accumulator.buffer)
         started: set[tuple[Tile, ...]] = set()
         for depth in self.layer.tiles(self.kernel.reduce[0], self.plan.depth, peel=True, unroll=bool(self.live)):
             tiles = (*outer, depth)
             parts = list(self._live_parts(tiles))
             # Weights first: they seldom wait for the layer before, and loads run in order.
-            self._load(self.rhs, tiles, parts, first_lap=rows.first)
-            self._load(self.lhs, tiles, parts, first_lap=columns.first)
+            self._load(self.rhs, tiles, parts, first_iteration=rows.first)
+            self._load(self.lhs, tiles, parts, first_iteration=columns.first)
             for part in parts:
                 for lhs_format, rhs_format in self.kernel.products:
                     self._matrix(tiles, part, lhs_format, rhs_format, accumulate=part[:-1] in started)
                     started.add(part[:-1])
-        for block in (self.rhs, self.lhs):
-            if not started and block.moves and not block.whole:
+        for tile_buffer in (self.rhs, self.lhs):
+            if not started and tile_buffer.is_staged and not tile_buffer.full_axes:
                 # Clearing reads the operands' buffers too, and one that was never rotated has no valid slot.
-                self.layer.rotate(block.buffer)
+                self.layer.rotate(tile_buffer.buffer)
         tiles = (*outer, Tile(0, 1))
         for group in self._groups(tiles):
             if group[:-1] not in started:
-                fired("sums only cleared")
+                fired("accumulator only cleared")
                 self._matrix(tiles, group, *self.kernel.products[0], accumulate=False, clears=True)
         self.epilogue.finish(outer)
 
-    def _load(self, block: Block, tiles: Tiles, parts: Sequence[Tiles], *, first_lap: bool) -> None:
-        if not block.moves or not (first_lap if block.whole else parts):
+    def _load(self, tile_buffer: TileBuffer, tiles: Tiles, parts: Sequence[Tiles], *, first_iteration: bool) -> None:
+        if not tile_buffer.is_staged or not (first_iteration if tile_buffer.full_axes else parts):
             return
-        if not block.whole:
-            self.layer.rotate(block.buffer)
-        is_sparse = self.live is not None and self.live.lhs == (block is self.lhs)
+        if not tile_buffer.full_axes:
+            self.layer.rotate(tile_buffer.buffer)
+        is_sparse = self.live is not None and self.live.lhs == (tile_buffer is self.lhs)
         for part in parts if is_sparse else [tiles]:
-            block.load(self.layer, tiles, part)
+            tile_buffer.load(self.layer, tiles, part)
 
     def _groups(self, tiles: tuple[Tile, ...]) -> Iterator[tuple[Tile, ...]]:
-        """`tiles`, cut into the strips that each have their own pattern of zero tiles."""
+        """Cut `tiles` into strips as wide as the array, each of which has its own pattern of zero tiles."""
         if self.live is None:
             yield tiles
             return
@@ -190,18 +190,18 @@ class MatmulWriter:
     ) -> None:
         shape, array = self.shape, self.array
         *_, rows, columns, depth = part
-        walk = [
-            Step(shape.row, rows.size),
-            Step(shape.depth, ceil_div(depth.size, array), array),
-            Step(shape.column, ceil_div(columns.size, array), array),
+        loops = [
+            HardwareLoop(shape.row, rows.size),
+            HardwareLoop(shape.depth, ceil_div(depth.size, array), array),
+            HardwareLoop(shape.column, ceil_div(columns.size, array), array),
         ]
-        while len(walk) > 1 and walk[-1].count == 1:
-            walk.pop()
+        while len(loops) > 1 and loops[-1].count == 1:
+            loops.pop()
         job = isa.Matrix(
-            tuple(step.count for step in walk),
-            lhs=self.lhs.address(tiles, walk, part),
-            rhs=self.rhs.address(tiles, walk, part),
-            accumulator=self.sums.address(tiles, walk, part),
+            tuple(loop.count for loop in loops),
+            lhs=self.lhs.address(tiles, loops, part),
+            rhs=self.rhs.address(tiles, loops, part),
+            accumulator=self.accumulator.address(tiles, loops, part),
             accumulate=accumulate,
             masked_lanes=array if clears else -depth.size % array,
             lhs_bank=self.lhs.bank,
@@ -210,4 +210,4 @@ class MatmulWriter:
             rhs_pitch=self.rhs.strides[shape.column if self.kernel.transposed else shape.depth],
             transposed=self.kernel.transposed,
         )
-        self.layer.job(job, [self.lhs.buffer, self.rhs.buffer, self.sums.buffer])
+        self.layer.job(job, [self.lhs.buffer, self.rhs.buffer, self.accumulator.buffer])

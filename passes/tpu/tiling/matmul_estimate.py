@@ -1,19 +1,19 @@
-"""A quick formula for a plan's cycles. It only has to rank plans well enough to shortlist them."""
+"""An analytical cost model for matmul plans. It only has to rank them well enough to shortlist them."""
 
 import math
 
 from accy.dialects.tpu.isa import WORD_BYTES, Unit
 from accy.dialects.tpu.timing import pipeline_cycles
 from accy.dialects.views import View
-from accy.passes.tpu.tiling.matmul import MatmulShape, Plan
+from accy.passes.tpu.tiling.matmul import MatmulPlan, MatmulShape
 from accy.support.rounding import ceil_div
 
 # Roughly the words of code for a load, for one matrix instruction, and for a tile's epilogue.
 LOAD_WORDS, MATRIX_WORDS, EPILOGUE_WORDS = 6, 7, 14
 
 
-def estimate(shape: MatmulShape, plan: Plan) -> float:
-    """Fetching, then the busiest unit's work with the time before it can start and after it has ended."""
+def estimate(shape: MatmulShape, plan: MatmulPlan) -> float:
+    """The cycles of a plan: instruction fetch, plus the busiest unit's work with the pipeline's fill and drain."""
     work = _Work(shape, plan)
     first_loads, last_tile = work.lhs_step + work.rhs_step, work.drain + work.store
     array_bound = first_loads + work.array_time() + last_tile
@@ -24,9 +24,9 @@ def estimate(shape: MatmulShape, plan: Plan) -> float:
 
 
 class _Work:
-    """Cycles of each unit. A tile is one of the output, and a step is one cut of the depth for it."""
+    """The cycles that each unit spends. A tile is an output tile, and a step is one tile of the depth within it."""
 
-    def __init__(self, shape: MatmulShape, plan: Plan) -> None:
+    def __init__(self, shape: MatmulShape, plan: MatmulPlan) -> None:
         self.shape, self.plan = shape, plan
         kernel, array = shape.kernel, shape.hardware.array
         self.pipeline = pipeline_cycles(shape.hardware)
@@ -75,23 +75,23 @@ class _Work:
         return self.batch * (lhs + rhs) + self.tiles * operands
 
     def array_time(self) -> float:
-        """From the array's first row to its last: its own work, or whatever keeps it waiting."""
+        """The cycles from the array's first row to its last: its own work, or whatever keeps it waiting."""
         issue = self.tiles * (self.steps * self.step_words + EPILOGUE_WORDS)
-        # An accumulator bank is filled, then drained, and there are two.
-        hand_over = (self.matrix + self.tiles * (self.drain + self.pipeline[Unit.MATRIX])) / 2
-        return max(self.matrix + self._warm_up(), issue, hand_over, self._round_trips())
+        # The two accumulator banks ping-pong: one is filled while the other is drained.
+        ping_pong = (self.matrix + self.tiles * (self.drain + self.pipeline[Unit.MATRIX])) / 2
+        return max(self.matrix + self._warm_up(), issue, ping_pong, self._round_trips())
 
     def _warm_up(self) -> float:
         """How long the array waits while its operands come in for the first time."""
-        plan, lap = self.plan, 0.0
+        plan, first_pass = self.plan, 0.0
         if plan.keep_rhs and not plan.columns_outer:
-            lap = self.rhs_once + (self.lhs_once - self.matrix / self.batch) / self.row_tiles
+            first_pass = self.rhs_once + (self.lhs_once - self.matrix / self.batch) / self.row_tiles
         elif plan.keep_lhs and plan.columns_outer:
-            lap = self.lhs_once + (self.rhs_once - self.matrix / self.batch) / self.column_tiles
-        return max(0, lap, self.first_tile - self.matrix / self.tiles)
+            first_pass = self.lhs_once + (self.rhs_once - self.matrix / self.batch) / self.column_tiles
+        return max(0, first_pass, self.first_tile - self.matrix / self.tiles)
 
     def _round_trips(self) -> float:
-        """A slot is loaded, then used, and only a few are in flight."""
+        """The latency bound: each slot is loaded and then used, and only a few slots are in flight at once."""
         plan = self.plan
         streamed = [lhs for lhs, kept in ((True, plan.keep_lhs), (False, plan.keep_rhs)) if not kept]
         if not streamed:
@@ -101,7 +101,7 @@ class _Work:
         return self.tiles * self.steps * trip / slots
 
     def code_words(self) -> float:
-        """Each peeled or unrolled loop copies the code inside it."""
+        """The size of the layer's code, in which each peeled or unrolled loop duplicates its body."""
         plan, live = self.plan, self.live
         row_copies = min(self.row_tiles, 1 + (plan.keep_rhs or self.rows % plan.rows > 0))
         column_copies = min(self.column_tiles, 1 + (plan.keep_lhs or self.columns % plan.columns > 0))

@@ -1,4 +1,4 @@
-"""Tiles a maximum over windows."""
+"""Tiles a max pool."""
 
 import math
 from collections.abc import Sequence
@@ -11,9 +11,10 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Alu, Bank, Reduction
 from accy.dialects.tpu.kernels import KH, KW, LANE, H, W
 from accy.passes.tpu.tiling import halo
-from accy.passes.tpu.tiling.blocks import Block, Step
 from accy.passes.tpu.tiling.epilogue import Epilogue, Source
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles, balanced
+from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles, balanced_size
+from accy.passes.tpu.tiling.tile_buffer import HardwareLoop, TileBuffer
+from accy.passes.tpu.tiling.tiler import Tiler
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
@@ -22,29 +23,29 @@ TILE_CYCLES = 24
 VECTORS = (1, 4, 16)
 
 
-def pooled(kernel: kernels.Pool, block: Block, tiles: Tiles) -> Source:
-    """The maximum of `block` over the taps of `tiles`."""
-    walk = [Step(axis, tiles[axis].size) for axis in (KW, KH) if tiles[axis].size > 1]
-    window, bounds = halo.window_of(kernel, block.home)
-    fill = {"fill": DType.I32.range.low} if window else {}
-    return Source(block, LANE, walk, {"reduction": Reduction.MAX, "reduce_axes": len(walk), **bounds, **fill}, window)
+def max_over_window(kernel: kernels.Pool, tile_buffer: TileBuffer, tiles: Tiles) -> Source:
+    """The source that reduces `tile_buffer` to its maximum over the window positions of `tiles`."""
+    loops = [HardwareLoop(axis, tiles[axis].size) for axis in (KW, KH) if tiles[axis].size > 1]
+    mask = halo.padding_mask(kernel, tile_buffer.backing)
+    fill = DType.I32.range.low if mask else 0
+    return Source(tile_buffer, LANE, loops, Reduction.MAX, len(loops), fill=fill, mask=mask)
 
 
-class PoolTiler:
-    """A plan is a tile size for each axis of the kernel's shape and then of its window."""
+class PoolTiler(Tiler[Shape]):
+    """Tiles a `tpu.pool`. A plan is a tile size for each axis of the kernel's shape and then of its window."""
 
     def __init__(self, kernel: kernels.Pool, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
-        self.kernel, self.hardware, self.home = kernel, hardware, buffers[kernel.image.buffer]
+        self.kernel, self.hardware, self.backing = kernel, hardware, buffers[kernel.image.buffer]
         self.epilogue = Epilogue(kernel, buffers, hardware)
 
     def default_plan(self) -> Shape:
         kernel, hardware = self.kernel, self.hardware
-        lanes = {balanced(kernel.shape[LANE], each * hardware.array, hardware.array) for each in VECTORS}
+        lanes = {balanced_size(kernel.shape[LANE], each * hardware.array, hardware.array) for each in VECTORS}
         room = hardware.bytes_in(Bank.ACCUMULATOR) // hardware.wide_bytes
         plans = [
             (1, 1, *pixels, width, *taps)
-            for width, taps in product(sorted(lanes), halo.tap_tiles(kernel))
-            for pixels in halo.pixel_tiles(kernel, max(1, room // ceil_div(width, hardware.array)))
+            for width, taps in product(sorted(lanes), halo.window_tiles(kernel))
+            for pixels in halo.output_tiles(kernel, max(1, room // ceil_div(width, hardware.array)))
         ]
         smallest = 1, 1, 1, 1, min(lanes), 1, 1
         return min(filter(self._fits, plans), key=self.estimate, default=smallest)
@@ -62,22 +63,22 @@ class PoolTiler:
         load = halo.image_beats(kernel, sizes, hardware)
         return tiles * max(steps + TILE_CYCLES, load, hardware.latency) + min(steps, load)
 
-    def margin(self, sizes: Shape) -> int:
+    def margin(self) -> int:
         return halo.margin(self.kernel)
 
     def write(self, layer: LayerWriter, sizes: Shape) -> None:
-        kernel, image = self.kernel, halo.Image(self.kernel, self.home, layer, Bank.OPERAND, sizes)
-        at_once = sizes[KH:] == kernel.reduce
-        epilogue = self.epilogue.writer(layer, sizes, from_source=at_once)
+        kernel, image = self.kernel, halo.InputTile(self.kernel, self.backing, layer, Bank.OPERAND, sizes)
+        single_pass = sizes[KH:] == kernel.reduce
+        epilogue = self.epilogue.writer(layer, sizes, from_source=single_pass)
         for outer in layer.nest(kernel.shape, sizes[:KH]):
-            if epilogue.sums:
-                layer.rotate(epilogue.sums.buffer)
+            if epilogue.accumulator:
+                layer.rotate(epilogue.accumulator.buffer)
             for taps in layer.nest(kernel.reduce, sizes[KH:], peel=True):
                 image.load(tiles := outer + taps)
-                source = pooled(kernel, image.block, tiles)
-                if at_once:
+                source = max_over_window(kernel, image.tile_buffer, tiles)
+                if single_pass:
                     epilogue.finish(tiles, source)
                 else:
                     epilogue.accumulate(tiles, source, None if all(tile.first for tile in taps) else Alu.MAX)
-            if not at_once:
+            if not single_pass:
                 epilogue.finish(outer)

@@ -1,8 +1,8 @@
-"""Builds kernels, in their simplest shape, from tensors that already have a place in memory."""
+"""Builds kernels, with as few axes as their strides allow, from tensors that already have a buffer and a layout."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
@@ -25,15 +25,23 @@ fired = Rewrites("lower-to-tpu", "transposition by the array")
 TRANSPOSE_ELEMENTS = 128
 
 
-class Link(NamedTuple):
-    """A stage, and the tensor that becomes its view."""
+class Label(TypedDict):
+    """The fields that tie a kernel to its source statements."""
+
+    name: str
+    line: int
+    first: str
+
+
+class EpilogueOp(NamedTuple):
+    """A stage of an epilogue, with the tensor that is its second operand if it has one."""
 
     stage: Stage
     operand: Tensor | None = None
 
 
 def limbs(tensor: Tensor, offset: int = 0) -> tuple[OperandFormat, ...]:
-    """The fewest 8-bit pieces that make up each element. A wide element's top piece has a ninth, sign bit."""
+    """The fewest 8-bit limbs that make up each element plus `offset`. An i32's top limb has a ninth, sign bit."""
     dtype = tensor.layout.dtype
     if tensor.range.plus(offset).within(OPERAND_RANGE) or dtype.size == 1:
         wrapped = (offset - OPERAND_RANGE.low) % (1 << OPERAND_BITS) + OPERAND_RANGE.low
@@ -47,18 +55,18 @@ def limbs(tensor: Tensor, offset: int = 0) -> tuple[OperandFormat, ...]:
 class KernelBuilder:
     hardware: Hardware
     block: Block
-    # The operation being lowered. New ones take its location, and kernels its name and line.
+    # The operation being lowered. New operations take its location, and kernels also its name and line.
     origin: Operation
     # Constants go into the module when a kernel first reads them, so immediates take no memory.
     _unread: dict[SSAValue, ops.Constant] = field(default_factory=dict)
     _identity: Tensor | None = None
-    # The first of the operations that end with `origin`, if there are several.
+    # The first operation of the fused chain that ends with `origin`, if there is a chain.
     head: Operation | None = None
 
     @property
-    def label(self) -> dict[str, Any]:
+    def label(self) -> Label:
         label, first = label_of(self.origin), label_of(self.head or self.origin)["name"]
-        return label | {"first": "" if first == label["name"] else first}
+        return Label(name=label["name"], line=label["line"], first="" if first == label["name"] else first)
 
     def buffer(self, layout: Strided) -> SSAValue:
         storage = ops.Storage(round_up(layout.bytes, self.hardware.line_bytes))
@@ -80,15 +88,17 @@ class KernelBuilder:
         op.location = self.origin.location
         self.block.add_op(op)
 
-    def map(self, source: Tensor, links: Sequence[Link], output: Tensor, reduction: Reduction = Reduction.NONE) -> None:
-        """With a fold, `source` has the output's axes and then those to reduce."""
-        others = [output, *(link.operand for link in links if link.operand)]
+    def map(
+        self, source: Tensor, epilogue: Sequence[EpilogueOp], output: Tensor, reduction: Reduction = Reduction.NONE
+    ) -> None:
+        """Add an elementwise kernel, or a reduction of the axes that `source` has after those of `output`."""
+        others = [output, *(each.operand for each in epilogue if each.operand)]
         shape, reduce, buffers, (source_view, output_view, *views) = IterationSpace.of_map(source, others)
         record = kernels.Map(
             **self.label,
             shape=shape,
             reduce=reduce,
-            stages=stages_of(links, views),
+            stages=stages_of(epilogue, views),
             output=output_view,
             source=source_view,
             reduction=reduction if reduce else Reduction.NONE,
@@ -98,20 +108,20 @@ class KernelBuilder:
     def matmul(
         self,
         operands: Sequence[Tensor],
-        links: Sequence[Link],
+        epilogue: Sequence[EpilogueOp],
         output: Tensor,
         offsets: Sequence[int] = (0, 0),
         *,
         moves_only: bool = False,
     ) -> None:
         lhs, rhs = operands
-        others = [output, *(link.operand for link in links if link.operand)]
+        others = [output, *(each.operand for each in epilogue if each.operand)]
         shape, reduce, buffers, (lhs_view, rhs_view, output_view, *views) = IterationSpace.of_product(lhs, rhs, others)
         record = kernels.Matmul(
             **self.label,
             shape=shape,
             reduce=reduce,
-            stages=stages_of(links, views),
+            stages=stages_of(epilogue, views),
             output=output_view,
             lhs=lhs_view,
             rhs=rhs_view,
@@ -123,13 +133,13 @@ class KernelBuilder:
 
     def copy(self, source: Tensor, layout: Strided) -> Tensor:
         output = Tensor(self.buffer(layout), layout, source.range)
-        # Lanes run along whichever axis the copy does.
+        # Put the output's contiguous axis last, which is the axis that is vectorised.
         order = sorted(range(len(layout.shape)), key=lambda axis: (layout.shape[axis] > 1, -layout.strides[axis]))
         self.move(source.transposed(order), output.transposed(order))
         return output
 
     def move(self, source: Tensor, output: Tensor) -> None:
-        if (axis := self.crosswise_axis(source.layout)) is None:
+        if (axis := self.axis_to_transpose(source.layout)) is None:
             self.map(source, (), output)
         else:
             fired("transposition by the array")
@@ -139,8 +149,8 @@ class KernelBuilder:
         scalar = self.constant(np.array(number), Strided.rows(output.layout.dtype, ()), Interval(number, number))
         self.map(scalar._replace(layout=scalar.layout.broadcast(output.layout.shape)), (), output)
 
-    def crosswise_axis(self, layout: Strided) -> int | None:
-        """The axis that `layout` runs along, if that is not its last and the array should transpose it."""
+    def axis_to_transpose(self, layout: Strided) -> int | None:
+        """The contiguous axis of `layout`, if it is not the last one and a transpose through the array would pay."""
         long_axes = [axis for axis, size in enumerate(layout.shape) if size > 1]
         for axis in long_axes[:-1]:
             matrix = min(layout.shape[axis], self.hardware.array) * layout.shape[long_axes[-1]]
@@ -149,7 +159,7 @@ class KernelBuilder:
         return None
 
     def _transpose(self, source: Tensor, output: Tensor, axis: int) -> None:
-        """Multiply the identity by the source, whose blocks enter the array a column at a time."""
+        """Transpose through the array: multiply the identity by the source, whose blocks enter a column at a time."""
         array, shape = self.hardware.array, source.layout.shape
         if self._identity is None:
             layout = Strided.rows(DType.I8, (array, array))
@@ -175,6 +185,6 @@ class KernelBuilder:
                 self.matmul(operands, (), blocks(output, start, count, rows), moves_only=True)
 
 
-def stages_of(links: Sequence[Link], views: list[View]) -> tuple[Stage, ...]:
+def stages_of(epilogue: Sequence[EpilogueOp], views: list[View]) -> tuple[Stage, ...]:
     remaining = iter(views)
-    return tuple(replace(link.stage, view=next(remaining)) if link.operand else link.stage for link in links)
+    return tuple(replace(each.stage, view=next(remaining)) if each.operand else each.stage for each in epilogue)

@@ -1,4 +1,4 @@
-"""Where the values of a program are in the tpu's memory, and how the host's get there and back."""
+"""Gives each value a buffer and a layout in the TPU's memory, and binds inputs, constants and outputs for the host."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,8 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.passes.layouts import Strided, Tensor, readers
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.axis_orders import Orders
-from accy.passes.tpu.utils.host import ON_THE_WAY_IN
+from accy.passes.tpu.utils.axis_orders import AxisOrders
+from accy.passes.tpu.utils.host import HOST_INPUT_OPS
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder
 from accy.passes.tpu.utils.row_padding import choose_layout
 from accy.support.dtypes import DType
@@ -22,19 +22,21 @@ from accy.support.dtypes import DType
 fired = Rewrites("lower-to-tpu", "layout left to the host", "copy")
 
 
-def stands_for(value: SSAValue) -> SSAValue:
-    """The result of a fusion for that of its last operation."""
+def fusion_result(value: SSAValue) -> SSAValue:
+    """The fusion's result if `value` is what a fusion yields, and otherwise `value` itself."""
     user = value.get_user_of_unique_use()
     return fusion.results[0] if isinstance(user, tiny.Yield) and (fusion := user.parent_op()) else value
 
 
-class Places:
+class Placement:
+    """The tensor in memory that holds each `tiny` value lowered so far."""
+
     def __init__(self, build: KernelBuilder, module: ModuleOp) -> None:
-        self.build, self.ranges, self.orders = build, Ranges.of(module), Orders(module)
+        self.build, self.ranges, self.orders = build, Ranges.of(module), AxisOrders(module)
         self.tensors: dict[SSAValue, Tensor] = {}
         # The operations that the host does as it copies an input.
         self.absorbed: set[Operation] = set()
-        # The floats that lie in memory as the integers from which the host will make them.
+        # The floats that are stored as integers, with the dequantise that the host will apply to them.
         self.dequantised: dict[SSAValue, ops.HostConversion] = {}
         self._from_host: set[SSAValue] = set()
         self._copies: dict[tuple[Tensor, Strided], Tensor] = {}
@@ -53,7 +55,7 @@ class Places:
         return rows.transposed(np.argsort(order).tolist())
 
     def new(self, value: SSAValue) -> Tensor:
-        """For a kernel to write."""
+        """Allocate the tensor to which a kernel will write `value`."""
         is_output, values = any(isinstance(op, tiny.Output) for op in readers(value)), self.ranges[value].range
         layout = self._layout(value, spec_of(value).dtype if is_output else self.ranges.storage(value), computed=True)
         tensor = self.tensors[value] = Tensor(self.build.buffer(layout), layout, values)
@@ -64,54 +66,56 @@ class Places:
 
     def constant(self, op: tiny.Constant) -> None:
         array, value, dtype, values = op.array, op.result, op.spec.dtype, self.ranges[op.result].range
-        for move in self._absorb(_moves(value)):
-            array, value = move.evaluate(array), move.result
-        # A bias stays 32 bits wide, as the drain reads it; weights take no more room than they need.
+        for step in self._absorb(_host_ops(value)):
+            array, value = step.evaluate(array), step.result
+        # A bias stays 32 bits wide, which is how the epilogue reads it. Weights take the narrowest type that fits.
         if any(isinstance(each, tiny.Product) for each in readers(value)):
             dtype = DType.narrowest(values)
-        self._held(op, value, self.build.constant(array, self._layout(value, dtype, computed=False), values))
+        self._bind(op, value, self.build.constant(array, self._layout(value, dtype, computed=False), values))
 
     def input(self, op: tiny.Input) -> None:
-        """It is laid out as its one reader wants it, since the host's copy can permute."""
-        moves = _moves(op.result)
+        """Lay an input out as its only reader wants it, since the host's copy can permute."""
+        host_ops = _host_ops(op.result)
         while True:
-            value = moves[-1].result if moves else op.result
+            value = host_ops[-1].result if host_ops else op.result
             layout = self._layout(value, spec_of(value).dtype, computed=False)
-            if seen := _before(layout, moves):
+            if host_layout := _layout_before(layout, host_ops):
                 break
-            # The quantisation must be the host's, so at worst that is all it does.
-            if isinstance(moves[-1], tiny.Quantise):
-                seen = layout = Strided.rows(layout.dtype, layout.shape)
+            # Only the host can quantise, so at worst it does that and no layout operation.
+            if isinstance(host_ops[-1], tiny.Quantise):
+                host_layout = layout = Strided.rows(layout.dtype, layout.shape)
                 break
-            moves.pop()
+            host_ops.pop()
         tensor, spec = Tensor(self.build.buffer(layout), layout, self.ranges[value].range), op.spec
-        host = next((_host_step(move) for move in self._absorb(moves) if isinstance(move, tiny.Quantise)), None)
-        stored = None if seen.shape == spec.shape else seen.shape
-        binding = ops.Binding(op.record.name, seen.dtype, spec.shape, seen.strides, stored, 0, (*tensor.range,), host)
+        host = next((_conversion(step) for step in self._absorb(host_ops) if isinstance(step, tiny.Quantise)), None)
+        stored = None if host_layout.shape == spec.shape else host_layout.shape
+        binding = ops.Binding(
+            op.record.name, host_layout.dtype, spec.shape, host_layout.strides, stored, 0, (*tensor.range,), host
+        )
         self.build.add(ops.Input.of(binding, [tensor.buffer]))
-        self._held(op, stands_for(value), tensor)
+        self._bind(op, fusion_result(value), tensor)
 
-    def _absorb(self, moves: Sequence[tiny.TinyOp]) -> Sequence[tiny.TinyOp]:
-        fired("layout left to the host", len(moves))
-        self.absorbed.update(moves)
-        return moves
+    def _absorb(self, host_ops: Sequence[tiny.TinyOp]) -> Sequence[tiny.TinyOp]:
+        fired("layout left to the host", len(host_ops))
+        self.absorbed.update(host_ops)
+        return host_ops
 
-    def _held(self, op: tiny.TinyOp, value: SSAValue, tensor: Tensor) -> None:
+    def _bind(self, op: tiny.TinyOp, value: SSAValue, tensor: Tensor) -> None:
         tensor.buffer.name_hint = op.result.name_hint
         self.tensors[value] = tensor
         self._from_host.add(tensor.buffer)
 
     def dequantise(self, op: tiny.Dequantise) -> None:
-        value = stands_for(op.result)
-        self.tensors[value], self.dequantised[value] = self[op.operands[0]], _host_step(op)
+        value = fusion_result(op.result)
+        self.tensors[value], self.dequantised[value] = self[op.operands[0]], _conversion(op)
 
     def output(self, op: tiny.Output) -> None:
         (value,), spec = op.operands, op.port.spec
         tensor, host = self[value], self.dequantised.get(value)
-        dtype = spec.dtype if host is None else _integers_behind(value)
+        dtype = spec.dtype if host is None else _quantised_dtype(value)
         # The host only permutes what the core wrote: it neither converts nor repeats an element.
-        is_alike = tensor.layout.dtype is dtype or (host and tensor.layout.dtype.size == 1)
-        if tensor.buffer in self._from_host or not is_alike or tensor.layout.is_broadcast:
+        same_dtype = tensor.layout.dtype is dtype or (host and tensor.layout.dtype.size == 1)
+        if tensor.buffer in self._from_host or not same_dtype or tensor.layout.is_broadcast:
             tensor = self.copy(tensor, Strided.rows(dtype, spec.shape))
         binding = ops.Binding(op.record.name, dtype, spec.shape, tensor.layout.strides, offset=tensor.offset, host=host)
         self.build.add(ops.Output.of(binding, [tensor.buffer]))
@@ -137,35 +141,35 @@ class Places:
             self._copies[tensor, layout] = self.build.copy(tensor, layout)
         return self._copies[tensor, layout]
 
-    def along_lanes(self, tensor: Tensor) -> Tensor:
-        """The same elements, transposed in memory first if a kernel would have to read them one by one."""
+    def lane_contiguous(self, tensor: Tensor) -> Tensor:
+        """`tensor`, or a copy that is contiguous in its last axis if that beats reading element by element."""
         stored = tensor.layout.unbroadcast()
-        if self.build.crosswise_axis(stored) is None:
+        if self.build.axis_to_transpose(stored) is None:
             return tensor
         copied = self.copy(tensor._replace(layout=stored), Strided.rows(stored.dtype, stored.shape))
         return copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
 
 
-def _moves(value: SSAValue) -> list[tiny.TinyOp]:
-    """The reshapes and transposes that alone read it, one after another, and the quantisation of a float."""
-    moves: list[tiny.TinyOp] = []
-    while isinstance(op := stands_for(value).get_user_of_unique_use(), ON_THE_WAY_IN):
-        moves.append(op)
+def _host_ops(value: SSAValue) -> list[tiny.TinyOp]:
+    """The chain of reshapes, transposes and quantises after `value`, each the only user of the one before."""
+    host_ops: list[tiny.TinyOp] = []
+    while isinstance(op := fusion_result(value).get_user_of_unique_use(), HOST_INPUT_OPS):
+        host_ops.append(op)
         value = op.result
-    return moves
+    return host_ops
 
 
-def _before(layout: Strided, moves: Sequence[tiny.TinyOp]) -> Strided | None:
-    """How the elements lie in their first order, if after the moves they are to lie so."""
-    transposes = [index for index, op in enumerate(moves) if isinstance(op, tiny.Transpose)]
-    return layout.before(moves[transposes[0] :]) if transposes else layout
+def _layout_before(layout: Strided, host_ops: Sequence[tiny.TinyOp]) -> Strided | None:
+    """The layout before `host_ops` that gives `layout` after them, or None if no strides can."""
+    transposes = [index for index, op in enumerate(host_ops) if isinstance(op, tiny.Transpose)]
+    return layout.before(host_ops[transposes[0] :]) if transposes else layout
 
 
-def _host_step(op: tiny.Quantise | tiny.Dequantise) -> ops.HostConversion:
+def _conversion(op: tiny.Quantise | tiny.Dequantise) -> ops.HostConversion:
     return ops.HostConversion(label_of(op)["name"], op.record)
 
 
-def _integers_behind(value: SSAValue) -> DType:
+def _quantised_dtype(value: SSAValue) -> DType:
     while not isinstance(op := value.owner, tiny.Dequantise):
         assert isinstance(op, Operation)
         value = op.chain[-1].result if isinstance(op, tiny.Fusion) else op.operands[0]

@@ -1,4 +1,4 @@
-"""When a tensor's rows are padded in the tpu's memory."""
+"""Decides when a tensor's rows are padded in the TPU's memory, and to what pitch."""
 
 from xdsl.ir import SSAValue
 
@@ -11,18 +11,18 @@ from accy.support.rounding import round_up
 
 
 def choose_layout(value: SSAValue, shape: Shape, dtype: DType, hardware: Hardware, *, computed: bool) -> Strided:
-    """Dense, unless the value is walked row by row and no reshape of it needs it to be dense.
+    """A row-major layout for `value`, padded if a matmul or a reduction accesses it and no view needs it dense.
 
-    Rows are then padded to start on a beat. Those of a small, computed value are padded to whole vectors,
+    Padded rows start on a beat of the memory port. The rows of a small, computed value are padded to whole vectors,
     which lets it stay on chip.
     """
     dense = Strided.rows(dtype, shape)
-    source = value.owner.chain[0] if isinstance(value.owner, tiny.Fusion) else value.owner
+    producer = value.owner.chain[0] if isinstance(value.owner, tiny.Fusion) else value.owner
     users = list(readers(value))
     if (
         len(shape) < 2
         or shape[-1] == 1
-        or not any(isinstance(op, tiny.Matmul | tiny.Reduction) for op in (source, *users))
+        or not any(isinstance(op, tiny.Matmul | tiny.Reduction) for op in (producer, *users))
     ):
         return dense
     row_bytes = shape[-1] * dtype.size
@@ -47,6 +47,6 @@ def _suits_every_view(value: SSAValue, layout: Strided) -> bool:
                     return False
                 pending.append((op.result, viewed))
             elif isinstance(op, tiny.Reduction) and op.record.axes[-2:] == tuple(range(len(layout.shape))[-2:]):
-                # Reducing rows together with what lies above them is one long run only if they are dense.
+                # A reduction over the last two axes is one long contiguous run only if the rows are dense.
                 return False
     return True

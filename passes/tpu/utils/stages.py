@@ -1,4 +1,4 @@
-"""What each elementwise `tiny` operation is as a stage of a kernel."""
+"""Maps each elementwise `tiny` operation to a stage of a kernel's epilogue."""
 
 from xdsl.ir import SSAValue
 
@@ -19,7 +19,7 @@ WRAPS = {DType.I8: Alu.WRAP_I8, DType.U8: Alu.WRAP_U8}
 
 
 def stage_of(op: tiny.TinyOp, running: SSAValue) -> Stage | None:
-    """What `op` does to the running value, but for its second operand. None if lanes hold that already."""
+    """The stage that applies `op` to `running`, without its second operand. None if `op` changes no 32-bit lane."""
     match op:
         case tiny.Cast():
             return None
@@ -41,8 +41,8 @@ def stage_of(op: tiny.TinyOp, running: SSAValue) -> Stage | None:
     return Stage(BINARY[type(op)])
 
 
-def blend_bits(op: tiny.RequantAdd) -> int:
-    """The signed bits that hold each of its sums, for any operands of their type and after each rounding."""
+def quantised_add_bits(op: tiny.RequantAdd) -> int:
+    """The signed width that holds every intermediate sum of a quantised add, for any operands, rounding included."""
     left, right, base, fraction_bits = op.record.fixed_point
     ends = spec_of(op.operands[0]).dtype.range
     largest = max(abs(a * left + b * right + base) for a in (0, *ends) for b in ends)

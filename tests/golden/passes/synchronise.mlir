@@ -14,7 +14,7 @@ tpu.layer {name = "first"} {
     tpu.store %between, %result {memory = 0 + 64*c0, bank = result, run = 64, beats = 4}
   }
 }
-// With three slots a load may run two laps ahead; with one, the vector unit waits for the last store.
+// With three slots a load may run two iterations ahead; with one, the vector unit waits for the last store.
 // CHECK:      tpu.load %in, %source {wait = {vector = 2},
 // CHECK-NEXT: tpu.vector %source, %result {wait = {load = 0, store = 0},
 // CHECK-NEXT: tpu.store %between, %result {wait = {vector = 0},

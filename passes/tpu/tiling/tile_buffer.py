@@ -1,4 +1,4 @@
-"""A block is the part of a view that is on chip at one time: how it lies there, and how it gets there."""
+"""Tile buffers: the on-chip layout of one tile of a view, its addresses, and the loads and stores that move it."""
 
 import math
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from accy.support.rounding import ceil_div, round_up
 
 
 @dataclass(frozen=True)
-class Step:
-    """One axis of an instruction's walk: `count` steps of `by` indices along the kernel's `axis`."""
+class HardwareLoop:
+    """One loop of an instruction's address generator: `count` steps of `step` indices along a kernel's `axis`."""
 
     axis: int
     count: int
-    by: int = 1
+    step: int = 1
 
 
 class ChipLayout(NamedTuple):
@@ -34,8 +34,8 @@ def is_resident(buffer: SSAValue) -> bool:
     return ops.buffer_of(buffer).record.bank is Bank.RESIDENT
 
 
-def lay_out(view: View, sizes: Sequence[int], lane: int | None, hardware: Hardware) -> ChipLayout:
-    """Rows of whole vectors along `lane`, or with None packed elements. Repeated axes take no room."""
+def chip_layout(view: View, sizes: Sequence[int], lane: int | None, hardware: Hardware) -> ChipLayout:
+    """The on-chip layout of a tile: whole vectors along axis `lane`, or packed if None. Broadcast axes take no room."""
     strides, size = [0] * len(view.strides), view.dtype.size
     if lane is not None:
         strides[lane] = size
@@ -47,42 +47,44 @@ def lay_out(view: View, sizes: Sequence[int], lane: int | None, hardware: Hardwa
     return ChipLayout(tuple(strides), round_up(size, hardware.line_bytes))
 
 
-def splat_or(view: View, lane: int) -> int | None:
-    """`lane`, unless the view repeats along it: the vector unit then spreads one element over its lanes."""
+def vector_axis(view: View, lane: int) -> int | None:
+    """The axis to vectorise: `lane`, or None if the view is broadcast along it, when the vector unit splats instead."""
     return lane if view.strides[lane] else None
 
 
 @dataclass
-class Block:
+class TileBuffer:
+    """The part of a view that is on chip at one time."""
+
     view: View
-    # The buffer that the view is of, and the one on chip. For a resident value they are the same.
-    home: SSAValue
+    # The buffer that holds the whole view, and the one on chip. For a resident value they are the same.
+    backing: SSAValue
     buffer: SSAValue
     strides: tuple[int, ...]
     offset: int = 0
-    # The axes that the block spans from end to end. Along the others it holds just the current tile.
-    whole: frozenset[int] = frozenset()
+    # The axes that the buffer holds in full. Along the others it holds only the current tile.
+    full_axes: frozenset[int] = frozenset()
 
     @staticmethod
-    def in_place(view: View, home: SSAValue) -> "Block":
-        return Block(view, home, home, view.strides, view.offset, frozenset(range(len(view.strides))))
+    def in_place(view: View, backing: SSAValue) -> "TileBuffer":
+        return TileBuffer(view, backing, backing, view.strides, view.offset, frozenset(range(len(view.strides))))
 
     @property
     def bank(self) -> Bank:
         return ops.buffer_of(self.buffer).record.bank
 
     @property
-    def moves(self) -> bool:
-        return self.home is not self.buffer
+    def is_staged(self) -> bool:
+        return self.backing is not self.buffer
 
-    def address(self, tiles: Tiles, walk: Sequence[Step], part: Tiles | None = None) -> Address:
-        """Where `walk` goes on chip, from the start of the current `tiles` or of a `part` of them."""
+    def address(self, tiles: Tiles, loops: Sequence[HardwareLoop], part: Tiles | None = None) -> Address:
+        """The on-chip address pattern of `loops`, from the start of the current `tiles` or of a `part` of them."""
         part = part or tiles
         starts = [
-            inner if axis in self.whole else inner._replace(start=inner.start - outer.start, counter=None)
+            inner if axis in self.full_axes else inner._replace(start=inner.start - outer.start, counter=None)
             for axis, (outer, inner) in enumerate(zip(tiles, part, strict=True))
         ]
-        strides = [self.strides[step.axis] * step.by if step.axis < len(self.strides) else 0 for step in walk]
+        strides = [self.strides[loop.axis] * loop.step if loop.axis < len(self.strides) else 0 for loop in loops]
         return _address(self.offset, self.strides, starts, strides)
 
     def load(self, writer: LayerWriter, tiles: Tiles, part: Tiles | None = None) -> None:
@@ -92,32 +94,32 @@ class Block:
         self._transfer(isa.Store, writer, tiles, tiles)
 
     def _transfer(self, kind: type[isa.Transfer], writer: LayerWriter, tiles: Tiles, part: Tiles) -> None:
-        run, walk = self.view.dtype.size, list[Step]()
+        run, loops = self.view.dtype.size, list[HardwareLoop]()
         for stride, axis in sorted((stride, axis) for axis, stride in enumerate(self.strides) if stride):
             if part[axis].size > 1:
-                if not walk and stride == self.view.strides[axis] == run:
+                if not loops and stride == self.view.strides[axis] == run:
                     run *= part[axis].size
                 else:
-                    walk.append(Step(axis, part[axis].size))
-        memory = _address(self.view.offset, self.view.strides, part, [self.view.strides[step.axis] for step in walk])
-        chip, bus = self.address(tiles, walk, part), writer.hardware.bus_bytes
+                    loops.append(HardwareLoop(axis, part[axis].size))
+        memory = _address(self.view.offset, self.view.strides, part, [self.view.strides[loop.axis] for loop in loops])
+        chip, bus = self.address(tiles, loops, part), writer.hardware.bus_bytes
         source, target = (memory, chip) if kind is isa.Load else (chip, memory)
         beats = _beats(run, _alignments(source, bus), _alignments(target, bus), bus)
-        job = kind(tuple(step.count for step in walk), memory, chip, self.bank, run, beats)
-        writer.job(job, [self.home, self.buffer])
+        job = kind(tuple(loop.count for loop in loops), memory, chip, self.bank, run, beats)
+        writer.job(job, [self.backing, self.buffer])
 
 
-def _address(offset: int, strides: Sequence[int], tiles: Tiles, walk_strides: Sequence[int]) -> Address:
+def _address(offset: int, strides: Sequence[int], tiles: Tiles, loop_strides: Sequence[int]) -> Address:
     terms = []
     for stride, tile in zip(strides, tiles, strict=False):
         offset += stride * tile.start
         if stride and tile.counter is not None:
             terms.append((tile.counter, stride * tile.size))
-    return Address(offset, tuple(walk_strides) if any(walk_strides) else (), tuple(sorted(terms)))
+    return Address(offset, tuple(loop_strides) if any(loop_strides) else (), tuple(sorted(terms)))
 
 
 def _alignments(address: Address, bus: int) -> range:
-    """The positions within a beat at which a run may start."""
+    """The byte offsets within a beat at which a contiguous run may start."""
     grain = math.gcd(bus, *address.strides, *(stride for _, stride in address.terms))
     return range(address.offset % grain, bus, grain)
 
