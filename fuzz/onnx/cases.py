@@ -13,7 +13,7 @@ from onnx import defs
 from accy.fuzz.onnx.drawing import GENERATORS, Draw, Refused, is_tame
 from accy.fuzz.onnx.models import F32, I32, I64, RUN_TIME_TYPES, Case, Step, Value, type_code
 
-# Importing one registers its generators.
+# Importing each of these modules registers its generators.
 for _name in ("elementwise", "layout", "layers", "quantised", "patterns"):
     import_module(f"accy.fuzz.onnx.{_name}")
 
@@ -27,7 +27,7 @@ class Subject(NamedTuple):
 
 @cache
 def subjects() -> tuple[Subject, ...]:
-    """Each as often as its generator's weight says."""
+    """All subjects, each repeated as often as its generator's weight says."""
     found, schemas = [], defs.get_all_schemas_with_history()
     for name, generator in sorted(GENERATORS.items()):
         versions = {each.since_version: each.deprecated for each in schemas if (each.domain, each.name) == ("", name)}
@@ -38,7 +38,7 @@ def subjects() -> tuple[Subject, ...]:
 
 
 def draw_case(seed: int, number: int, names: Collection[str] = ()) -> Case:
-    """Consecutive numbers go round the subjects, or round those with the given names."""
+    """Draws one model. Consecutive numbers cycle through the subjects, or through those with the given names."""
     wanted = [each for each in subjects() if not names or each.name in names]
     subject, random = wanted[number % len(wanted)], np.random.default_rng([seed, number])
     # The first opset of a version is where a comparison of opsets is most easily off by one.
@@ -46,7 +46,7 @@ def draw_case(seed: int, number: int, names: Collection[str] = ()) -> Case:
     generator = GENERATORS[subject.name]
     case = Case(
         opset,
-        has_extremes=any((generator.moves, generator.is_elementwise, generator.takes_infinities))
+        has_extremes=any((generator.is_data_movement, generator.is_elementwise, generator.takes_infinities))
         and random.random() < 0.3,
     )
     others = [each.name for each in subjects() if opset in each.opsets]
@@ -61,7 +61,7 @@ def draw_case(seed: int, number: int, names: Collection[str] = ()) -> Case:
 def _step(random: np.random.Generator, case: Case, name: str, previous: Value | None) -> Value | None:
     """Adds a step, and gives a result of it that the next step may read."""
     generator = GENERATORS[name]
-    case.steps.append(step := Step(name, is_exact=generator.moves, is_elementwise=generator.is_elementwise))
+    case.steps.append(step := Step(name, is_exact=generator.is_data_movement, is_elementwise=generator.is_elementwise))
     draw = Draw(random, case, step, previous, previous is None and random.random() < 0.2, name)
     generator.draw(draw)
     results = [case.values[each] for each in step.results]

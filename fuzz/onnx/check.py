@@ -19,7 +19,7 @@ from accy.support.diagnostics import CheckError, Error, ToolError
 
 Arrays = Mapping[str, Array]
 
-# By type: the error that a result may have, relative to its size or for a sum to the largest result's.
+# The error that a result of each type may have, relative to its size, or for a sum to the largest result's.
 TOLERANCES = {F32: 2e-5, F16: 2**-9, BF16: 2**-6}
 # onnxruntime's approximations of Tanh, Erf and Sigmoid are off by this much near zero.
 ABSOLUTE_TOLERANCE = 1e-6
@@ -42,7 +42,7 @@ class Mismatch(Exception):
 
 
 def check_case(case: Case, random: np.random.Generator) -> Outcome:
-    """`random` draws the directions of the finite differences. Raises Mismatch."""
+    """Checks one model, and raises Mismatch if it is wrong. `random` draws the directions of the finite differences."""
     try:
         outputs = _imported(case.proto).run(case.inputs, "ref")
     except (CheckError, ToolError):
@@ -108,10 +108,10 @@ def _check_values(step: Step, arrays: Arrays, outputs: Arrays) -> None:
         low, high = _bounds(step, expected, name)
         wide = ours.astype(low.dtype)
         if (wrong := ~(((low <= wide) & (wide <= high)) | ((wide != wide) & (low != low)))).any():
-            place = tuple(np.argwhere(wrong)[0].tolist())
+            index = tuple(np.argwhere(wrong)[0].tolist())
             raise Mismatch(
                 f"{step.subject} gives {name} with {wrong.sum()} of {wrong.size} elements wrong: "
-                f"at {list(place)} it has {ours[place]}, and should have {theirs[place]}"
+                f"at {list(index)} it has {ours[index]}, and should have {theirs[index]}"
             )
 
 
@@ -142,12 +142,12 @@ def _check_gradient(case: Case, step: Step, arrays: Arrays, random: np.random.Ge
 
     False if there is nothing to compare.
     """
-    made = {name for node in step.nodes for name in node.outputs}
+    produced = {name for node in step.nodes for name in node.outputs}
     read = [case.values[name] for name in dict.fromkeys(name for node in step.nodes for name in node.inputs) if name]
     operands = [
         replace(each, array=arrays[each.name], source=Source.INPUT) if each.source is Source.RESULT else each
         for each in read
-        if each.name not in made
+        if each.name not in produced
     ]
     varied = [each for each in operands if each.is_data and each.is_given and each.dtype in FLOATS and each.array.size]
     results = [name for name in step.results if arrays[name].dtype in FLOATS]
@@ -186,7 +186,7 @@ def _check_gradient(case: Case, step: Step, arrays: Arrays, random: np.random.Ge
 def _slopes(
     step: Step, arrays: Arrays, name: str, direction: Array, results: list[str]
 ) -> dict[str, tuple[Array, Array]]:
-    """For each result: its central differences along a direction of one operand, and how far off they may be."""
+    """Each result's central differences along a direction of one operand, and how far off they may be."""
     wide = {key: each.astype(F32) if each.dtype in (F16, BF16) else each for key, each in arrays.items()}
     samples = [
         _evaluated(step.nodes, {**wide, name: np.asarray(wide[name] + count * STEP * direction, F32)})

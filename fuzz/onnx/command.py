@@ -38,7 +38,7 @@ class Trial(NamedTuple):
         return f"python -m accy.fuzz.onnx.command {shlex.join([*options, *self.subjects])}"
 
     def run(self) -> Outcome | str:
-        """A string says what went wrong."""
+        """Checks the model. A string in place of an outcome says what went wrong."""
         try:
             return check_case(draw_case(*self), np.random.default_rng([self.seed, self.number, 1]))
         except Mismatch as mismatch:

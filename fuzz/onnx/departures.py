@@ -21,7 +21,7 @@ Results = Sequence[Array] | None
 Runtime = Callable[[Node, Operands], Sequence[Array]]
 Departure = Callable[[Node, Operands, Runtime], Results]
 
-# By operator. The `runtime` that one gets has those after it applied.
+# The departures by operator. The `runtime` that each one gets applies the departures after it.
 DEPARTURES: dict[str, list[Departure]] = {}
 
 
@@ -129,7 +129,7 @@ def unbounded(node: Node, operands: Operands, runtime: Runtime) -> Results:
     )
 
 
-# ---- Nor for opset 29 ----
+# ---- onnxruntime has no kernels for opset 29 ----
 
 
 @departs("Gemm")
@@ -144,7 +144,7 @@ def gemm_of_any_rank(node: Node, operands: Operands, runtime: Runtime) -> Result
     return [runtime(_changed(node, "transA"), [a.reshape(rows, a.shape[-1]), b, *addends])[0].reshape(shape)]
 
 
-# ---- Its Python interface has no bfloat16 and no 4-bit integers, and it is given float32 in place of float16 ----
+# ---- onnxruntime's Python interface has no bfloat16 or 4-bit integers, and gets float32 in place of float16 ----
 
 
 @departs("Cast", "CastLike")
@@ -154,7 +154,7 @@ def cast(node: Node, operands: Operands, runtime: Runtime) -> Results:
     code = TensorProto.DataType.Value(to) if isinstance(to, str) else _integer(node, "to", 0)
     dtype = like[0].dtype if like else _type(code)
     if dtype not in (F16, BF16):
-        # It rejects a `round_mode`, which ONNX says to ignore for these types.
+        # onnxruntime rejects a `round_mode`, which ONNX says to ignore for these types.
         return runtime(replace(node, attributes={} if like else {"to": code}), operands)
     return [x.astype(F64).astype(dtype)]
 
@@ -198,7 +198,7 @@ def quantize(node: Node, operands: Operands, runtime: Runtime) -> Results:
     return runtime(_changed(node, "precision"), [quotients, np.ones(scale.shape, F32), *zero])
 
 
-# ---- Forms that it rejects, or that have no kernel ----
+# ---- Forms that onnxruntime rejects, or has no kernel for ----
 
 
 @departs("Upsample", "Resize")
@@ -211,7 +211,7 @@ def nearest_of_any_type(node: Node, operands: Operands, runtime: Runtime) -> Res
 
 @departs("Pad")
 def long_reflection(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """It rejects a reflection that is longer than its axis. ONNX refers to `numpy.pad`, which reflects again."""
+    """onnxruntime rejects a reflection longer than its axis. ONNX refers to `numpy.pad`, which reflects again."""
     x, pads, _, axes = (*operands, None, None, None)[:4]
     if x is None or node.attributes.get("mode") != "reflect":
         return None
@@ -225,7 +225,7 @@ def long_reflection(node: Node, operands: Operands, runtime: Runtime) -> Results
 
 @departs("QuantizeLinear", "DequantizeLinear")
 def one_block(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """It takes a vector of one scale to be for the whole tensor, and then rejects `block_size`."""
+    """onnxruntime takes a vector of one scale to be for the whole tensor, and then rejects `block_size`."""
     return runtime(_changed(node, "block_size"), operands) if _present(operands)[1].shape == (1,) else None
 
 
@@ -240,7 +240,7 @@ def scale_of_another_type(node: Node, operands: Operands, runtime: Runtime) -> R
     return runtime(node, [each.astype(F32) for each in _present(operands)])
 
 
-# For each of its own operators: the places of its optional zero points, each of which follows its scale.
+# The input positions of the optional zero points of onnxruntime's own operators. Each follows its scale.
 ZERO_POINTS = {
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), (2, 5, 7)),
     **dict.fromkeys(("QLinearLeakyRelu", "QLinearSigmoid", "QLinearAveragePool"), (2, 4)),
@@ -249,15 +249,15 @@ ZERO_POINTS = {
 
 @departs(*ZERO_POINTS)
 def missing_zero_points(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """Its schemas make these optional, with the default 0, but it fails or aborts without them.
+    """onnxruntime's schemas make these zero points optional, with the default 0, but it fails or aborts without them.
 
     It also rejects a vector of one scale or zero point, which it takes for its other operators.
     """
-    places = ZERO_POINTS[node.op_type]
-    filled, zero = [*operands, None][: places[-1] + 1], np.zeros((), _present(operands)[0].dtype)
-    for place in places:
-        scale, given = filled[place - 1 : place + 1]
-        filled[place - 1 : place + 1] = np.squeeze(np.asarray(scale)), zero if given is None else given.squeeze()
+    positions = ZERO_POINTS[node.op_type]
+    filled, zero = [*operands, None][: positions[-1] + 1], np.zeros((), _present(operands)[0].dtype)
+    for position in positions:
+        scale, given = filled[position - 1 : position + 1]
+        filled[position - 1 : position + 1] = np.squeeze(np.asarray(scale)), zero if given is None else given.squeeze()
     return runtime(node, filled)
 
 
@@ -273,9 +273,9 @@ def zero_point_for_each_filter(node: Node, operands: Operands, runtime: Runtime)
 
 @departs("MatMulInteger", "QLinearMatMul")
 def parameters_for_each_row(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """It has no kernel for these, nor for 16-bit scales."""
+    """onnxruntime has no kernel for per-row parameters, nor for 16-bit scales."""
     is_scaled, padded = node.op_type == "QLinearMatMul", [*operands, None, None]
-    a, a_zero, b, b_zero = (padded[place] for place in ((0, 2, 3, 5) if is_scaled else (0, 2, 1, 3)))
+    a, a_zero, b, b_zero = (padded[position] for position in ((0, 2, 3, 5) if is_scaled else (0, 2, 1, 3)))
     if a is None or b is None or a_zero is None or not a_zero.ndim:
         return None
     shape = (-1, 1) if a_zero.ndim == 1 else a_zero.shape
@@ -290,7 +290,7 @@ def parameters_for_each_row(node: Node, operands: Operands, runtime: Runtime) ->
 
 # ---- Results that are not the specified ones ----
 
-# For each product of bytes: the places of each factor and of its zero point, and that of the result's zero point.
+# The input positions, in each product of bytes, of each factor and its zero point, and of the result's zero point.
 BYTE_PRODUCTS = {
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), (((0, 2), (1, 3)), None)),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul"), (((0, 2), (3, 5)), 7)),
@@ -300,16 +300,16 @@ BYTE_PRODUCTS = {
 
 @departs(*BYTE_PRODUCTS)
 def mixed_signs(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """Its products of uint8 and int8 saturate on a CPU without VNNI, and some other mixtures have no kernel.
+    """onnxruntime's products of uint8 and int8 saturate on a CPU without VNNI, and some other mixtures have no kernel.
 
     Adding 128 to an int8 and to its zero point changes no sum, so all becomes uint8.
     """
-    factors, result_place = BYTE_PRODUCTS[node.op_type]
+    factors, result_position = BYTE_PRODUCTS[node.op_type]
     filled = [*operands, *[None] * (4 - len(operands))]
-    for place, zero_place in factors:
-        if (factor := filled[place]) is not None and filled[zero_place] is None:
-            filled[zero_place] = np.zeros((), factor.dtype)
-    zero = filled[result_place] if result_place and result_place < len(filled) else None
+    for position, zero_position in factors:
+        if (factor := filled[position]) is not None and filled[zero_position] is None:
+            filled[zero_position] = np.zeros((), factor.dtype)
+    zero = filled[result_position] if result_position and result_position < len(filled) else None
     shifted = [each if each is None or each.dtype != I8 else np.asarray(each.view(U8) ^ 128) for each in filled]
     (result,) = runtime(node, shifted)
     return [np.asarray(result ^ 128).view(I8) if zero is not None and zero.dtype == I8 else result]
@@ -329,14 +329,14 @@ def automatic_pads(node: Node, operands: Operands, runtime: Runtime) -> Results:
     strides, dilations = (np.array(_numbers(node, name, [1] * len(sizes))) for name in ("strides", "dilations"))
     if auto_pad == "VALID" or ((dilations == 1) & (strides <= kernel)).all():
         return runtime(_changed(node, "ceil_mode"), operands)
-    totals = np.maximum((-(-sizes // strides) - 1) * strides + (kernel - 1) * dilations + 1 - sizes, 0)
-    lows = totals // 2 if auto_pad == "SAME_UPPER" else totals - totals // 2
-    return runtime(_changed(node, "auto_pad", "ceil_mode", pads=[*lows.tolist(), *(totals - lows).tolist()]), operands)
+    padding = np.maximum((-(-sizes // strides) - 1) * strides + (kernel - 1) * dilations + 1 - sizes, 0)
+    lows = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
+    return runtime(_changed(node, "auto_pad", "ceil_mode", pads=[*lows.tolist(), *(padding - lows).tolist()]), operands)
 
 
 @departs("MaxPool", "AveragePool")
 def long_pads(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """It rejects a pad as long as the kernel, which `auto_pad` gives a dilated one. So the operand is padded first."""
+    """onnxruntime rejects a pad as long as the kernel, which `auto_pad` gives a dilated one, so this pads first."""
     (x,), pads = _present(operands), _numbers(node, "pads")
     if not pads or (np.reshape(pads, (2, -1)) < _numbers(node, "kernel_shape")).all():
         return None
@@ -354,7 +354,7 @@ def long_pads(node: Node, operands: Operands, runtime: Runtime) -> Results:
 def one_axis_at_a_time(node: Node, operands: Operands, runtime: Runtime) -> Results:
     """From opset 11, ONNX gives each result's coordinates, but onnxruntime copies an operand that keeps its shape.
 
-    And it interpolates along only some choices of axes. So each axis in turn becomes the width of an image.
+    It also interpolates along only some choices of axes. So each axis in turn becomes the width of an image.
     """
     x, *others = (each for each in _present(operands) if each.size)
     wanted = others[0] if others else np.array(node.attributes["scales"], F32)
@@ -386,7 +386,7 @@ def one_axis_at_a_time(node: Node, operands: Operands, runtime: Runtime) -> Resu
 
 @departs("QuantizeLinear")
 def huge_quotients(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """It has no kernel for opset 28, and onnx's reference evaluator wraps a quotient to int32 before it saturates it.
+    """onnxruntime has no kernel for opset 28, and onnx's reference wraps a quotient to int32 before saturating it.
 
     No drawn scale brings these bounds within a byte's range.
     """
@@ -398,14 +398,14 @@ def huge_quotients(node: Node, operands: Operands, runtime: Runtime) -> Results:
 
 @departs("Dropout")
 def mask_of_ones(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """Before opset 12 its mask is all zeros, as if everything had been dropped. ONNX's reference gives ones."""
+    """Before opset 12 onnxruntime's mask is all zeros, as if all were dropped. ONNX's reference gives ones."""
     x = _present(operands)[0]
     return [x, np.ones(x.shape, bool)] if node.opset < 12 and len(node.outputs) > 1 else None
 
 
 @departs("Pow", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ReduceMean")
 def integers_as_doubles(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """It computes these in doubles, which round and saturate. ONNX does not define an overflow; NumPy and accy wrap."""
+    """onnxruntime uses doubles here, which round and saturate. ONNX defines no overflow; NumPy and accy wrap."""
     x, *others = _present(operands)
     if x.dtype in FLOATS:
         return None
@@ -423,21 +423,21 @@ def integers_as_doubles(node: Node, operands: Operands, runtime: Runtime) -> Res
 
 @departs("MaxPool", "GlobalMaxPool")
 def maximum_of_minus_infinity(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """It starts each maximum from the lowest finite number, so a window of -inf gives that."""
+    """onnxruntime starts each maximum from the lowest finite number, so a window of -inf gives that."""
     (y,) = runtime(node, operands)
     return [np.where(y == np.finfo(y.dtype).min, -np.inf, y) if y.dtype in FLOATS else y]
 
 
 @departs("LogSoftmax")
 def infinite_logit(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """In ONNX's definition inf - inf makes the row's sum NaN, as in its own Softmax. It keeps -inf for the others."""
-    (y,), (chances,) = (runtime(replace(node, op_type=name), operands) for name in ("LogSoftmax", "Softmax"))
-    return [np.where(np.isnan(chances), np.nan, y)]
+    """onnxruntime keeps -inf beside a logit of +inf. By ONNX's definition, and in Softmax, the row is NaN."""
+    (y,), (probabilities,) = (runtime(replace(node, op_type=name), operands) for name in ("LogSoftmax", "Softmax"))
+    return [np.where(np.isnan(probabilities), np.nan, y)]
 
 
 @departs("QLinearSoftmax")
 def softmax_of_one_element(node: Node, operands: Operands, runtime: Runtime) -> Results:
-    """Its table of exponentials overflows for a row of one element, whose probability is 1."""
+    """onnxruntime's table of exponentials overflows for a row of one element, whose probability is 1."""
     x, axis = _present(operands)[0], _integer(node, "axis", -1)
     count = x.shape[axis] if _integer(node, "opset", 13) >= 13 else math.prod(x.shape[axis:])
     return [np.full_like(x, np.iinfo(x.dtype).max)] if count == 1 else None

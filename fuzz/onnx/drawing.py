@@ -36,32 +36,32 @@ T = TypeVar("T")
 ANY_RANK = (0, 1, 1, 2, 2, 2, 3, 3, 4, 5)
 SIZES = (1, 1, 2, 2, 3, 3, 4, 5, 7)
 EXTREME_FLOATS = (0.0, -0.0, 1, -1, 0.5, -2.5, np.inf, -np.inf, np.nan, 100, -100, 1e-3, 6e4, 2**23 + 1, 3e38, -3e38)
-# For an operator that takes infinities. A sum of these does not depend on their order, and ONNX does not order NaN.
+# The extremes for an operator that takes infinities: their sum does not depend on order. ONNX does not order NaN.
 ORDERED_FLOATS = (0.0, -0.0, 1, -1, 20, -20, -np.inf, -np.inf, np.inf)
 # A larger result is not read again, so that the rounding of what follows stays predictable.
-LARGEST_OPERAND, MOST_ELEMENTS = 30, 2000
+LARGEST_OPERAND, MAX_ELEMENTS = 30, 2000
 
 
 class Generator(NamedTuple):
     draw: Callable[["Draw"], object]
-    # Whether its results are copies of its operands' elements, or depend on just one element of each.
-    moves: bool
+    # Whether the operator's results are copies of its operands' elements, or depend on just one element of each.
+    is_data_movement: bool
     is_elementwise: bool
-    # Whether, being neither, it is still defined for infinities and for the ends of an integer type, but not for NaN.
+    # Whether an operator of neither kind is defined for infinities and an integer type's limits, though not for NaN.
     takes_infinities: bool
-    # How many times it is drawn for each version.
+    # How many times the generator is drawn for each version.
     weight: int
-    # For what has no schema in onnx: the first opset of each span of opsets to draw from.
+    # The first opset of each span of opsets to draw from, for a subject that has no schema in onnx.
     opsets: tuple[int, ...]
 
 
-# By operator, or by the name of a pattern.
+# The generators by operator, or by the name of a pattern.
 GENERATORS: dict[str, Generator] = {}
 
 
 def draws(
     *subjects: str,
-    moves: bool = False,
+    data_movement: bool = False,
     elementwise: bool = False,
     takes_infinities: bool = False,
     weight: int = 1,
@@ -69,7 +69,7 @@ def draws(
 ) -> Callable[[Callable[["Draw"], T]], Callable[["Draw"], T]]:
     def register(function: Callable[["Draw"], T]) -> Callable[["Draw"], T]:
         GENERATORS.update(
-            dict.fromkeys(subjects, Generator(function, moves, elementwise, takes_infinities, weight, opsets))
+            dict.fromkeys(subjects, Generator(function, data_movement, elementwise, takes_infinities, weight, opsets))
         )
         return function
 
@@ -148,7 +148,7 @@ class Draw:
         return (schema := schema_of(self.op_type, self.opset)) is None or attribute in schema.attributes
 
     def some(self, **attributes: Attribute) -> Attributes:
-        """Those of the attributes that this version has, with some left to their defaults."""
+        """The given attributes that this version has, with some left to their defaults."""
         return {name: value for name, value in attributes.items() if self.has(name) and self.chance(0.7)}
 
     def unless_default(self, name: str, value: int, default: int) -> Attributes:
@@ -157,15 +157,15 @@ class Draw:
 
     # ---- Types and elements ----
 
-    def types(self, place: int = 0, *, of_output: bool = False) -> list[Type]:
-        """Those that both ONNX and the importer allow for an input or an output."""
+    def types(self, position: int = 0, *, of_output: bool = False) -> list[Type]:
+        """The types that both ONNX and the importer allow for an input or an output."""
         schema = schema_of(self.op_type, self.opset)
         assert schema
-        formal = (schema.outputs if of_output else schema.inputs)[place].type_str
+        formal = (schema.outputs if of_output else schema.inputs)[position].type_str
         constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
         supported = [*RUN_TIME_TYPES]
         if self.is_folded:
-            supported += [F64, *(MOVABLE_TYPES if GENERATORS[self.op_type].moves else ())]
+            supported += [F64, *(MOVABLE_TYPES if GENERATORS[self.op_type].is_data_movement else ())]
         return [each for each in supported if _type_name(each) in constraints.get(formal, [formal])]
 
     def type_among(self, types: Sequence[Type]) -> Type:
@@ -263,7 +263,7 @@ class Draw:
         return self.nodes(1, *operands, **attributes)[0]
 
     def as_operator(self, op_type: str) -> "Draw":
-        """For another node of the same step."""
+        """A Draw for another node of the same step."""
         return Draw(self.random, self.case, self.step, None, self.is_folded, op_type)
 
     def must_refuse(self, pattern: str) -> None:
@@ -276,7 +276,7 @@ class Draw:
 
 def is_tame(value: Value) -> bool:
     """Whether another step can read the value."""
-    if value.dtype not in RUN_TIME_TYPES or value.array.size > MOST_ELEMENTS:
+    if value.dtype not in RUN_TIME_TYPES or value.array.size > MAX_ELEMENTS:
         return False
     return value.dtype.itemsize == 1 or bool((abs(value.array.astype(F64)) <= LARGEST_OPERAND).all())
 

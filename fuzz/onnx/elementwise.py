@@ -1,4 +1,4 @@
-"""Generators of the operators on each element by itself."""
+"""Generators of the elementwise operators."""
 
 import numpy as np
 from onnx import TensorProto
@@ -138,7 +138,7 @@ def clip(draw: Draw) -> None:
     draw.node(x, *(draw.given(np.asarray(bound)) if draw.chance(0.7) else None for bound in bounds))
 
 
-@draws("Cast", "CastLike", moves=True, weight=2)
+@draws("Cast", "CastLike", data_movement=True, weight=2)
 def cast(draw: Draw) -> None:
     x = draw.first()
     dtype = draw.one_of([each for each in draw.types(of_output=True) if _is_defined(x, each)])

@@ -172,7 +172,7 @@ def batch_normalisation(draw: Draw) -> None:
         draw.must_refuse(TRAINING)
     shape = x.shape[1:] if draw.opset >= 7 and attributes.get("spatial") == 0 else x.shape[1:2] or (1,)
     affine, statistics = (
-        draw.one_of(draw.types(place)) if draw.opset >= since else x.dtype for place, since in ((1, 15), (3, 14))
+        draw.one_of(draw.types(position)) if draw.opset >= since else x.dtype for position, since in ((1, 15), (3, 14))
     )
     operands = [draw.operand(shape, dtype) for dtype in (affine, affine, statistics)]
     variance = draw.given(draw.random.uniform(0.2, 3, shape).astype(statistics))
@@ -227,7 +227,7 @@ def arg_extremum(draw: Draw) -> None:
 # ---- Resizing ----
 
 GROWING, SHRINKING = (1, 1, 2, 3, 1.5, 1.3, 2.5), (0.5, 0.6, 0.75, 0.34)
-# For the forms of Resize that are refused: the first opset that has each, its attributes, and the refusal.
+# The forms of Resize that are refused: the first opset that has each, its attributes, and the refusal.
 UNSUPPORTED_RESIZES: tuple[tuple[int, Attributes, str], ...] = (
     (11, {"mode": "cubic"}, "as 'cubic'"),
     (11, {"coordinate_transformation_mode": "tf_crop_and_resize"}, "has the coordinates"),

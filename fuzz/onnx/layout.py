@@ -21,12 +21,12 @@ def with_list(draw: Draw, x: Value, name: str, numbers: list[int] | None, others
         draw.nodes(count, x, draw.setting(numbers), **others)
 
 
-@draws("Identity", "Size", "Shape", moves=True)
+@draws("Identity", "Size", "Shape", data_movement=True)
 def measure(draw: Draw) -> None:
     draw.node(draw.first(may_be_empty=True), **draw.some(start=draw.between(-6, 3), end=draw.between(-3, 6)))
 
 
-@draws("Dropout", moves=True)
+@draws("Dropout", data_movement=True)
 def dropout(draw: Draw) -> None:
     x, is_training = draw.first(), (draw.has("is_test") or draw.opset >= 12) and draw.chance(0.15)
     attributes, operands = draw.some(ratio=0.25, seed=draw.between(0, 9)), []
@@ -40,7 +40,7 @@ def dropout(draw: Draw) -> None:
     draw.nodes(1 + (draw.opset >= 7 and draw.chance(0.3)), x, *operands, **attributes)
 
 
-@draws("Reshape", moves=True)
+@draws("Reshape", data_movement=True)
 def reshape(draw: Draw) -> None:
     x, attributes = draw.first(may_be_empty=True), draw.some(allowzero=draw.flag())
     sizes = [int(size) for size in draw.random.permutation([*x.shape, 1])]
@@ -56,38 +56,38 @@ def reshape(draw: Draw) -> None:
     with_list(draw, x, "shape", [] if x.array.size == 1 and draw.chance(0.5) else sizes, attributes)
 
 
-@draws("Flatten", moves=True)
+@draws("Flatten", data_movement=True)
 def flatten(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR, may_be_empty=True)
     draw.node(x, **draw.some(axis=x.rank if draw.chance(0.2) else draw.axis(x.rank)))
 
 
-@draws("Squeeze", moves=True)
+@draws("Squeeze", data_movement=True)
 def squeeze(draw: Draw) -> None:
     x = draw.first()
     axes = [axis for axis in draw.axes(x.rank) if x.shape[axis] == 1]
     with_list(draw, x, "axes", axes or None, {})
 
 
-@draws("Unsqueeze", moves=True)
+@draws("Unsqueeze", data_movement=True)
 def unsqueeze(draw: Draw) -> None:
     x, count = draw.first(ANY_RANK[:-1]), draw.between(1, 2)
     with_list(draw, x, "axes", draw.axes(x.rank + count, least=count)[:count], {})
 
 
-@draws("Transpose", moves=True)
+@draws("Transpose", data_movement=True)
 def transpose(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR, may_be_empty=True)
     draw.node(x, **draw.some(perm=draw.random.permutation(x.rank).tolist()))
 
 
-@draws("Expand", moves=True, weight=2)
+@draws("Expand", data_movement=True, weight=2)
 def expand(draw: Draw) -> None:
     x = draw.first(may_be_empty=True)
     draw.node(x, draw.setting(draw.partner(x.shape)))
 
 
-@draws("Tile", moves=True)
+@draws("Tile", data_movement=True)
 def tile(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR[:-1])
     if draw.opset < 6:
@@ -96,20 +96,20 @@ def tile(draw: Draw) -> None:
         draw.node(x, draw.setting([draw.one_of((1, 1, 1, 2, 2, 2, 3, 3, 0)) for _ in x.shape]))
 
 
-@draws("Concat", moves=True, weight=2)
+@draws("Concat", data_movement=True, weight=2)
 def concat(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR, may_be_empty=True)
     axis = draw.axis(x.rank)
     parts = [x, *(draw.operand(resized(x.shape, axis, draw.between(0, 3)), x.dtype) for _ in range(draw.between(0, 3)))]
     draw.random.shuffle(order := list(range(len(parts))))
-    draw.node(*(parts[place] for place in order), **({} if draw.opset < 4 and axis == 1 else {"axis": axis}))
+    draw.node(*(parts[position] for position in order), **({} if draw.opset < 4 and axis == 1 else {"axis": axis}))
 
 
 def resized(shape: tuple[int, ...], axis: int, size: int) -> tuple[int, ...]:
-    return tuple(size if place == axis % len(shape) else old for place, old in enumerate(shape))
+    return tuple(size if position == axis % len(shape) else old for position, old in enumerate(shape))
 
 
-@draws("Split", moves=True, weight=2)
+@draws("Split", data_movement=True, weight=2)
 def split(draw: Draw) -> None:
     x, count = draw.first(NOT_SCALAR), draw.between(1, 3)
     axis = draw.axis(x.rank)
@@ -126,7 +126,7 @@ def split(draw: Draw) -> None:
             with_list(draw, x, "split", sizes, attributes, count)
 
 
-@draws("Slice", moves=True, weight=3)
+@draws("Slice", data_movement=True, weight=3)
 def slice_of(draw: Draw) -> None:
     x, dtype = draw.first(NOT_SCALAR), draw.one_of((I64, I64, I32))
     has_axes, has_steps, limits = draw.chance(0.7), draw.opset >= 10 and draw.chance(0.7), np.iinfo(dtype.name)
@@ -146,7 +146,7 @@ def slice_of(draw: Draw) -> None:
         draw.node(x, *(draw.setting(numbers, dtype) if numbers else None for numbers in lists))
 
 
-@draws("Pad", moves=True, weight=2)
+@draws("Pad", data_movement=True, weight=2)
 def pad(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR[:-1])
     modes = ("constant", "constant", "edge", "reflect", *["wrap"] * (draw.opset >= 19))
@@ -169,7 +169,7 @@ def pad(draw: Draw) -> None:
         draw.node(x, draw.setting(lows + highs), value, chosen, **attributes)
 
 
-@draws("Gather", moves=True, weight=3)
+@draws("Gather", data_movement=True, weight=3)
 def gather(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR[:-1])
     axis = draw.axis(x.rank, since=1)
@@ -182,7 +182,7 @@ def gather(draw: Draw) -> None:
     draw.node(x, chosen, **draw.unless_default("axis", axis, 0))
 
 
-@draws("Trilu", moves=True, weight=3)
+@draws("Trilu", data_movement=True, weight=3)
 def triangle(draw: Draw) -> None:
     x = draw.first(ANY_RANK[3:])
     draw.node(x, draw.setting(draw.between(-5, 5)) if draw.chance(0.7) else None, **draw.some(upper=draw.flag()))
@@ -191,7 +191,7 @@ def triangle(draw: Draw) -> None:
 # ---- Constants ----
 
 
-@draws("Constant", moves=True, weight=2)
+@draws("Constant", data_movement=True, weight=2)
 def constant(draw: Draw) -> None:
     draw.is_folded = True
     forms: Attributes = {
@@ -205,7 +205,7 @@ def constant(draw: Draw) -> None:
     draw.node(**{name: forms[name]})
 
 
-@draws("ConstantOfShape", moves=True)
+@draws("ConstantOfShape", data_movement=True)
 def constant_of_shape(draw: Draw) -> None:
     value = draw.elements((1,), draw.one_of(draw.types(of_output=True)))
     draw.node(draw.setting(draw.shape(may_be_empty=True), varies=0.3), **draw.some(value=value))

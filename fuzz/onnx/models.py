@@ -49,7 +49,7 @@ class Value:
     name: str
     array: Array
     source: Source
-    # Whether the results can be differentiated by it, unlike by a shape or a scale.
+    # Whether the results can be differentiated with respect to the value, unlike a shape or a scale.
     is_data: bool = True
 
     @property
@@ -173,8 +173,8 @@ def _as_function(node: Node) -> tuple[NodeProto, FunctionProto]:
     """Every function has the same names for its tensors, so that an inliner must keep them apart."""
     call, body = node.proto, node.proto
     call.op_type, call.domain = f"Makes_{node.outputs[0]}", LOCAL
-    inputs = [f"v{place}" for place in range(len(node.inputs))]
-    outputs = [f"v{place + len(inputs)}" for place in range(len(node.outputs))]
+    inputs = [f"v{position}" for position in range(len(node.inputs))]
+    outputs = [f"v{position + len(inputs)}" for position in range(len(node.outputs))]
     body.input[:], body.output[:] = inputs, outputs
     del body.attribute[:]
     body.attribute.extend(

@@ -21,13 +21,13 @@ DROPPED = ("consumed_inputs", "is_test", "broadcast")
 
 
 def evaluate(node: Node, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """By the name of each output."""
+    """The node's right results, by the name of each output."""
     operands = [arrays[name] if name else None for name in node.inputs]
     with np.errstate(all="ignore"):
         results = _corrected(DEPARTURES.get(node.op_type, []), node, operands)
         return {
-            name: np.asarray(result).astype(_result_type(node, place, operands) or result.dtype)
-            for place, (name, result) in enumerate(zip(node.outputs, results, strict=True))
+            name: np.asarray(result).astype(_result_type(node, position, operands) or result.dtype)
+            for position, (name, result) in enumerate(zip(node.outputs, results, strict=True))
         }
 
 
@@ -38,11 +38,11 @@ def _corrected(departures: Sequence[Departure], node: Node, operands: Operands) 
     return departures[0](node, operands, runtime) or runtime(node, operands)
 
 
-def _result_type(node: Node, place: int, operands: Operands) -> Type | None:
+def _result_type(node: Node, position: int, operands: Operands) -> Type | None:
     """The type of an operand, if the schema says that the result shares it."""
     if not (schema := schema_of(node.op_type, node.opset)):
         return None
-    wanted = schema.outputs[min(place, len(schema.outputs) - 1)].type_str
+    wanted = schema.outputs[min(position, len(schema.outputs) - 1)].type_str
     pairs = zip(schema.inputs, operands, strict=False)
     return next((each.dtype for formal, each in pairs if each is not None and formal.type_str == wanted), None)
 
@@ -50,14 +50,14 @@ def _result_type(node: Node, place: int, operands: Operands) -> Type | None:
 def _in_runtime(node: Node, operands: Operands) -> Sequence[Array]:
     """onnxruntime has few kernels for 16-bit floats, so it gets float32, and the result is rounded once."""
     values = {
-        f"x{place}": each.astype(F32) if each.dtype in (F16, BF16) else each
-        for place, each in enumerate(operands)
+        f"x{position}": each.astype(F32) if each.dtype in (F16, BF16) else each
+        for position, each in enumerate(operands)
         if each is not None
     }
     plain = replace(
         node,
         opset=min(max(node.opset, OLDEST_OPSET), NEWEST_OPSET),
-        inputs=tuple(f"x{place}" * (each is not None) for place, each in enumerate(operands)),
+        inputs=tuple(f"x{position}" * (each is not None) for position, each in enumerate(operands)),
         attributes={name: value for name, value in node.attributes.items() if name not in DROPPED},
         call=Call.NONE,
     )
@@ -67,7 +67,7 @@ def _in_runtime(node: Node, operands: Operands) -> Sequence[Array]:
     try:
         results = _session(model.SerializeToString()).run(None, feeds)
     except NoKernel:
-        # Its kernels lack many of the types that ONNX allows. A double result is compared as float32 in any case.
+        # onnxruntime has no kernels for many types that ONNX allows. A double result is compared as float32 anyway.
         if any(each.dtype == F64 for each in values.values()):
             return _in_runtime(
                 node, [each if each is None or each.dtype != F64 else each.astype(F32) for each in operands]

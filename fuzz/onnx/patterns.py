@@ -13,9 +13,9 @@ from accy.fuzz.trees import Array, Shape
 
 # Each span of opsets writes these patterns differently.
 QDQ_OPSETS = (10, 11, 13, 18, 21)
-# In quantisation steps: how near a tie the floats must be, for integer arithmetic to round to the other side.
+# How near a tie the floats must be, in quantisation steps, for integer arithmetic to round to the other side.
 NEAR_TIE = 0.002
-MOVERS = (
+DATA_MOVEMENT = (
     *("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile"),
     *("Gather", "Resize", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "Pad", "Split", "Concat"),
     *("Relu", "Clip", "Pad", "Relu", "Clip"),
@@ -24,7 +24,7 @@ Parameters = tuple[Value, Value]
 
 
 def _parameters(draw: Draw, dtype: Type, about: float = 0.05) -> Parameters:
-    """Constant ones, since only those are fused."""
+    """A constant scale and zero point, since only constant ones are fused."""
     return scale_of(draw, about=about, varies=0), zero_of(draw, dtype, varies=0)
 
 
@@ -49,15 +49,15 @@ def _finish(draw: Draw, x: Value, parameters: Parameters, slack: float = 0) -> N
         draw.as_operator("QuantizeLinear").node(x, *parameters)
 
 
-@draws("QDQ movers", weight=6, opsets=QDQ_OPSETS)
-def movers(draw: Draw) -> None:
+@draws("QDQ data movement", weight=6, opsets=QDQ_OPSETS)
+def data_movement(draw: Draw) -> None:
     source = first_bytes(draw, IMAGES[:-1])
     parameters = _parameters(draw, source.dtype)
     x = _dequantised(draw, source, parameters) if draw.chance(0.8) else draw.first(IMAGES[:-1], [F32])
     for _ in range(draw.between(0, 2)):
         if not x.array.size:
             draw.may_refuse("reduces an empty axis of the quantised")
-        x = _applied(draw, draw.one_of(MOVERS), x)
+        x = _applied(draw, draw.one_of(DATA_MOVEMENT), x)
     if draw.chance(0.7) or not draw.step.nodes:
         _finish(draw, x, parameters if draw.chance(0.5) else _parameters(draw, draw.one_of(BYTES)))
 
@@ -90,7 +90,7 @@ def _weights(draw: Draw, shape: Shape, channel_axis: int) -> tuple[Value, Value]
     order = list(range(len(shape)))
     if draw.chance(0.2):
         order = draw.random.permutation(len(shape)).tolist()
-    stored = tuple(shape[order.index(place)] for place in range(len(shape)))
+    stored = tuple(shape[order.index(position)] for position in range(len(shape)))
     is_per_axis = draw.opset >= 13 and draw.chance(0.6)
     attributes: Attributes = {"axis": draw.signed(order[axis], len(shape))} if is_per_axis else {}
     sizes = (shape[axis],) * is_per_axis
@@ -143,8 +143,8 @@ def products(draw: Draw) -> None:
 
 @draws("Log of a sum of Exp", weight=2, opsets=(1, 11, 13))
 def log_sum_exp(draw: Draw) -> None:
-    powers = draw.as_operator("Exp")
-    x, total = draw.first(NOT_SCALAR, [F32]), draw.as_operator("ReduceSum")
-    attributes = total.some(keepdims=draw.flag(), noop_with_empty_axes=draw.flag())
-    with_list(total, powers.node(x), "axes", draw.axes(x.rank) if draw.chance(0.7) else None, attributes)
+    exp = draw.as_operator("Exp")
+    x, reduce_sum = draw.first(NOT_SCALAR, [F32]), draw.as_operator("ReduceSum")
+    attributes = reduce_sum.some(keepdims=draw.flag(), noop_with_empty_axes=draw.flag())
+    with_list(reduce_sum, exp.node(x), "axes", draw.axes(x.rank) if draw.chance(0.7) else None, attributes)
     draw.as_operator("Log").node(draw.case.values[draw.step.results[0]])

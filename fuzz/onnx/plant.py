@@ -18,12 +18,12 @@ from accy.support.diagnostics import CheckError
 from accy.tools.cli.common import new_app, reporting_errors
 from accy.tools.jobs import cores
 
-MOST_MODELS = 1000
+MAX_MODELS = 1000
 
 # Each fault's name, file, right and wrong text, and the operator or pattern that is drawn to catch it.
 ROWS = (
     ("axis-of-old-broadcast", "legacy", "(a.rank - b.rank - axis)))", "0))", "Sub"),
-    ("old-slopes-along-last-axis", "legacy", "build.along(slope, 1, x.rank)", "slope", "PRelu"),
+    ("old-slopes-along-last-axis", "legacy", "build.along_axis(slope, 1, x.rank)", "slope", "PRelu"),
     ("old-resize-rounds-down", "legacy", 'nearest_mode="ceil"', 'nearest_mode="floor"', "Resize"),
     ("old-concat-default", "legacy", "*others: Tensor, axis: int = 1", "*others: Tensor, axis: int = 0", "Concat"),
     ("function-defaults-lost", "inlining", "in function.attribute_proto}", "in ()}", "Flatten"),
@@ -43,10 +43,10 @@ ROWS = (
         "hard_sigmoid(build, build.stop_gradient(wide),",
         "HardSwish",
     ),
-    ("same-lower-pads-high", "windows", 'auto_pad == "SAME_LOWER"', 'auto_pad == "SAME_UPPER"', "Conv"),
-    ("window-starts-in-pad", "windows", "* stride >= low + size", "* stride > low + size", "MaxPool"),
+    ("same-lower-pads-high", "conv_pool", 'auto_pad == "SAME_LOWER"', 'auto_pad == "SAME_UPPER"', "Conv"),
+    ("window-starts-in-pad", "conv_pool", "* stride >= low + size", "* stride > low + size", "MaxPool"),
     ("last-index-ignored", "reductions", "select_last_index else -1]", "select_last_index else 1]", "ArgMax"),
-    ("slice-start-not-clamped", "pieces", "[max(start, -x.shape[axis]) :", "[max(start, -2) :", "Slice"),
+    ("slice-start-not-clamped", "indexing", "[max(start, -x.shape[axis]) :", "[max(start, -2) :", "Slice"),
     ("remainder-sign", "powers", "    if not fmod:", "    if fmod:", "Mod"),
     ("folded-remainder-sign", "powers", "np.fmod if fmod else np.mod", "np.fmod", "Mod"),
     (
@@ -59,13 +59,13 @@ ROWS = (
     (
         "row-zero-points-as-columns",
         "integer_products",
-        "build.along(parameter, 0, 2) if",
+        "build.along_axis(parameter, 0, 2) if",
         "parameter if",
         "MatMulInteger",
     ),
-    ("qdq-pads-with-zero", "qdq", "scaling.nearest(value[0])", "scaling.zero * 0", "QDQ movers"),
+    ("qdq-pads-with-zero", "qdq", "params.quantise(value[0])", "params.zero * 0", "QDQ data movement"),
     ("qdq-bias-scale-ignored", "qdq", "BIAS_TOLERANCE = 0.01", "BIAS_TOLERANCE = 1", "QDQ products"),
-    ("empty-matmul-refused", "products", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
+    ("empty-matmul-refused", "matmul", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
 )
 FAULTS = {
     Fault(name, f"frontends/onnx/{file}.py", right, wrong, "ref"): subject for name, file, right, wrong, subject in ROWS
@@ -76,7 +76,7 @@ app = new_app()
 
 def hunt(seed: int, fault: Fault) -> int | None:
     """How many models of the fault's subject it takes to catch it."""
-    options = [f"--models={MOST_MODELS}", f"--seed={seed}", "--jobs=1", "--fail-fast", FAULTS[fault]]
+    options = [f"--models={MAX_MODELS}", f"--seed={seed}", "--jobs=1", "--fail-fast", FAULTS[fault]]
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
         planted(fault, Path(folder))
         done = subprocess.run(
@@ -105,7 +105,7 @@ def plant(seed: Annotated[int, typer.Option(metavar="N", min=0, help="Decides th
             print(f"{fault.name:30}{f'caught by model {count} of {subject}' if count else 'missed'}", flush=True)
             missed += [fault.name] * (count is None)
         if missed:
-            raise CheckError(f"{MOST_MODELS} models did not catch {', '.join(missed)}")
+            raise CheckError(f"{MAX_MODELS} models did not catch {', '.join(missed)}")
 
 
 if __name__ == "__main__":

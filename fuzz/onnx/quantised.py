@@ -189,7 +189,7 @@ def leaky_relu(draw: Draw) -> None:
 
 @draws("QLinearSigmoid", opsets=BESIDE)
 def sigmoid(draw: Draw) -> None:
-    # onnxruntime works it out in floats, as it does the next two, with roundings of its own.
+    # onnxruntime computes QLinearSigmoid in floats, as it does the next two, with roundings of its own.
     draw.step.slack = 1
     _unary(draw, first_bytes(draw))
 

@@ -1,9 +1,8 @@
-"""What a handler builds with: `tiny` operations on Tensors, worked out at once where the operands are known."""
+"""The builder that operator handlers use. It emits `tiny` operations, and folds those on constants at once."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -14,18 +13,18 @@ from accy.dialects.tensors import spec_of, tensor_type
 from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
 from accy.frontends.onnx.graph import Node
-from accy.frontends.onnx.narrowing import Demand
+from accy.frontends.onnx.narrowing import RangeConstraint
 from accy.frontends.onnx.registry import handler_for
-from accy.frontends.onnx.schemas import type_objections
-from accy.frontends.onnx.tensors import BOOL, CARRIERS, F32, F64, FLOATS, I32, I64, ElementType, Tensor
+from accy.frontends.onnx.schemas import type_errors
+from accy.frontends.onnx.tensors import BOOL, F32, F64, FLOATS, I32, I64, IR_DTYPES, ElementType, Tensor
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
-# A number takes the type of the tensor beside it.
+# A Python number takes the type of the tensor operands beside it.
 Operand = Tensor | float
 NUMPY_AXES = 32
 
 
-class NotKnown(Exception):
+class NotConstant(Exception):
     """A handler needs the elements of a tensor that depends on the inputs."""
 
     def __init__(self, value: SSAValue, role: str) -> None:
@@ -34,57 +33,57 @@ class NotKnown(Exception):
 
 @dataclass
 class NodeBuilder:
-    """A handler refuses its node with `require`, giving the end of a sentence about it."""
+    """Builds the IR for one node. A handler refuses the node with `require`, whose message follows the node's name."""
 
     node: Node
-    # Of the node's domain.
+    # The opset version of the node's domain.
     opset: int
-    # Its location names the node.
+    # The builder's source location names the node.
     builder: Builder
-    # The constants that are in the program already.
-    placed: dict[Tensor, SSAValue]
-    demands: list[Demand]
+    # The constants that the program already holds, so that each is emitted once.
+    materialised: dict[Tensor, SSAValue]
+    constraints: list[RangeConstraint]
 
-    def translated(self, operands: Sequence[Tensor | None]) -> Sequence[Tensor]:
-        """The node's results, from its operator's handler."""
-        for objection in type_objections(self.node, operands):
-            raise VerifyException(objection)
+    def translate(self, operands: Sequence[Tensor | None]) -> Sequence[Tensor]:
+        """Runs the operator's handler, and returns the node's results."""
+        for message in type_errors(self.node, operands):
+            raise VerifyException(message)
         handler = handler_for(self.node.domain, self.node.op_type, self.opset)
-        made = handler.function(self, *operands, **self.node.attributes)
-        return [made] if isinstance(made, Tensor) else made
+        results = handler.function(self, *operands, **self.node.attributes)
+        return [results] if isinstance(results, Tensor) else results
 
     # ---- Reading the node ----
 
-    def wants(self, output: int) -> bool:
+    def is_output_used(self, output: int) -> bool:
         return any(self.node.outputs[output : output + 1])
 
     def known(self, tensor: Tensor, role: str) -> Array:
-        """Its elements. The program is specialised on the inputs that they depend on."""
+        """The tensor's elements at compile time. The program is specialised on any input that they depend on."""
         if tensor.array is None:
-            raise NotKnown(self.ssa(tensor), role)
+            raise NotConstant(self.ssa(tensor), role)
         return tensor.array
 
     def integers(self, tensor: Tensor, role: str) -> list[int]:
         require(tensor.dtype.kind in "iu" and tensor.rank <= 1, f"needs a list of integers as its {role}, not {tensor}")
         return [int(each) for each in self.known(tensor, role).flat]
 
-    def demand(self, tensor: Tensor, allowed: Interval, role: str) -> None:
-        """Its values must be proved to lie in that range, if need be by narrowing the ranges of inputs."""
-        self.demands.append(Demand(self.ssa(tensor), allowed, self.node, role))
+    def constrain(self, tensor: Tensor, allowed: Interval, role: str) -> None:
+        """Requires a proof that the tensor's values lie in `allowed`, if need be by narrowing the ranges of inputs."""
+        self.constraints.append(RangeConstraint(self.ssa(tensor), allowed, self.node, role))
 
     # ---- To and from the IR ----
 
     def ssa(self, tensor: Tensor) -> SSAValue:
         if tensor.ssa is not None:
             return tensor.ssa
-        if tensor not in self.placed:
-            array, dtype = self.known(tensor, "elements"), carrier(tensor.dtype)
+        if tensor not in self.materialised:
+            array, dtype = self.known(tensor, "elements"), ir_dtype(tensor.dtype)
             require(tensor.size > 0, f"needs the empty tensor {tensor} at run time, which is not supported")
             if tensor.dtype == I64:
                 values = Interval.of(compact(array))
                 require(values.within(dtype.range), f"needs int64 values in {values} at run time, which do not fit i32")
-            self.placed[tensor] = self.builder.constant(array, dtype)
-        return self.placed[tensor]
+            self.materialised[tensor] = self.builder.constant(array, dtype)
+        return self.materialised[tensor]
 
     def tensor(self, value: SSAValue, dtype: ElementType | None = None) -> Tensor:
         spec = spec_of(value)
@@ -94,14 +93,14 @@ class NodeBuilder:
         self,
         kind: type[tiny.TinyOp],
         *operands: Tensor,
-        record: Any = None,
+        record: object = None,
         dtype: DType = DType.I32,
         shape: Sequence[int] = (),
     ) -> Tensor:
-        """As Builder.op. Integers wrap, but for int64, whose results must be proved to fit i32."""
+        """Emits or folds one operation. Integers wrap, except int64, whose results must be proved to fit i32."""
         sources = operands[:1] if kind is tiny.Gather else operands
-        # The types that the IR lacks, for the results that it would give as i32 and f32.
-        wide = {narrow: each.dtype for each in sources for narrow in _narrow(each.dtype)}
+        # ONNX types that the IR lacks, keyed by the type (i32 or f32) that the IR gives their results.
+        wide = {narrow: each.dtype for each in sources for narrow in _stand_in(each.dtype)}
         if kind in (tiny.Cast, tiny.Wrap, tiny.Convert):
             wide = {}
         if all(each.array is not None for each in operands):
@@ -112,16 +111,16 @@ class NodeBuilder:
             if result.dtype == I32:
                 return self.tensor(self.builder.op(tiny.Wrap, value))
             if result.dtype == I64:
-                self.demand(result, DType.I32.range, "int64 values, carried as i32,")
+                self.constrain(result, DType.I32.range, "int64 values, carried as i32,")
         return result
 
     # ---- Elementwise ----
 
-    def each(self, kind: type[tiny.Elementwise], *operands: Operand, record: Any = None) -> Tensor:
-        """Broadcasts as NumPy does. The result has the type of the last tensor, but for a comparison's."""
+    def eltwise(self, kind: type[tiny.Elementwise], *operands: Operand, record: object = None) -> Tensor:
+        """An elementwise operation, broadcast as in NumPy. A comparison gives bool, the rest the last tensor's type."""
         dtype = [operand.dtype for operand in operands if isinstance(operand, Tensor)][-1]
-        is_whole = all(isinstance(each, Tensor) or float(each).is_integer() for each in operands)
-        require(is_whole or dtype in FLOATS, f"takes floats, not {dtype}")
+        is_integral = all(isinstance(each, Tensor) or float(each).is_integer() for each in operands)
+        require(is_integral or dtype in FLOATS, f"takes floats, not {dtype}")
         tensors = [each if isinstance(each, Tensor) else Tensor.of(each, dtype) for each in operands]
         shape, dtype = broadcast_shape(*(each.shape for each in tensors)), BOOL if kind is tiny.Compare else dtype
         if 0 in shape:
@@ -129,23 +128,25 @@ class NodeBuilder:
         return self.cast(self.op(kind, *(self.broadcast(each, shape) for each in tensors), record=record), dtype)
 
     def compare(self, left: Operand, relation: tiny.Relation, right: Operand) -> Tensor:
-        return self.each(tiny.Compare, left, right, record=tiny.Comparison(relation))
+        return self.eltwise(tiny.Compare, left, right, record=tiny.Comparison(relation))
 
-    def piecewise(self, condition: Tensor, piece: Callable[[Tensor], Tensor], x: Tensor, otherwise: Operand) -> Tensor:
-        """`piece(x)` where the condition holds, for a function whose derivative may be infinite or NaN elsewhere.
+    def piecewise(
+        self, condition: Tensor, function: Callable[[Tensor], Tensor], x: Tensor, otherwise: Operand
+    ) -> Tensor:
+        """`function(x)` where the condition holds, for a function whose derivative may be infinite or NaN elsewhere.
 
         In reverse mode, a plain `where` would multiply that derivative by a cotangent of 0, which gives NaN. A second
         `where` on the function's operand drops the NaN.
         """
         if isinstance(otherwise, Tensor) and condition.array is not None and not condition.array.any():
             return otherwise
-        return self.each(tiny.Where, condition, piece(self.each(tiny.Where, condition, x, 1)), otherwise)
+        return self.eltwise(tiny.Where, condition, function(self.eltwise(tiny.Where, condition, x, 1)), otherwise)
 
     def stop_gradient(self, x: Tensor) -> Tensor:
         return self.op(tiny.StopGradient, x) if x.is_float and x.array is None else x
 
     def cast(self, x: Tensor, dtype: ElementType) -> Tensor:
-        """Integers wrap. A float is truncated and saturates, where ONNX leaves the result open."""
+        """ONNX's Cast. Integers wrap. Where ONNX leaves the result undefined, a float is truncated and saturates."""
         if x.dtype == dtype:
             return x
         if x.array is not None:
@@ -154,13 +155,13 @@ class NodeBuilder:
             return self.compare(x, tiny.Relation.NE, 0)
         require(not (x.is_float and dtype == I64), "makes int64 from floats at run time, which may not fit i32")
         if x.is_float or dtype in FLOATS:
-            return self.op(tiny.Convert, x, dtype=carrier(dtype))
-        is_same = carrier(x.dtype) is carrier(dtype)
-        value = self.ssa(x) if is_same else self.builder.op(tiny.Wrap, self.ssa(x), dtype=carrier(dtype))
+            return self.op(tiny.Convert, x, dtype=ir_dtype(dtype))
+        is_same = ir_dtype(x.dtype) is ir_dtype(dtype)
+        value = self.ssa(x) if is_same else self.builder.op(tiny.Wrap, self.ssa(x), dtype=ir_dtype(dtype))
         return self.tensor(value, dtype)
 
     def widened(self, x: Tensor) -> Tensor:
-        """A 16-bit float as f32, for a composition that should round only once."""
+        """Widens a 16-bit float to f32, for a decomposition that should round only once."""
         return self.cast(x, F32) if x.is_float and x.dtype != F64 else x
 
     # ---- Layout ----
@@ -175,7 +176,7 @@ class NodeBuilder:
     def broadcast(self, x: Tensor, shape: Shape) -> Tensor:
         if x.shape == shape:
             return x
-        require(broadcast_shape(x.shape, shape) == shape, f"cannot stretch {x} to {list(shape)}")
+        require(broadcast_shape(x.shape, shape) == shape, f"cannot broadcast {x} to {list(shape)}")
         require_within_limits(shape)
         if 0 in shape:
             return Tensor.of(np.empty(shape, x.dtype))
@@ -189,23 +190,23 @@ class NodeBuilder:
             return Tensor.of(x.array.transpose(axes))
         return self.tensor(self.builder.transpose(self.ssa(x), axes), x.dtype)
 
-    def along(self, x: Tensor, axis: int, rank: int) -> Tensor:
-        """A vector, or a lone element, shaped to broadcast along that axis of a tensor with `rank` axes."""
+    def along_axis(self, x: Tensor, axis: int, rank: int) -> Tensor:
+        """Reshapes a vector, or a single element, to broadcast along `axis` of a tensor with `rank` axes."""
         return self.reshape(x, (x.size, *[1] * (rank - 1 - axis)) if x.size != 1 else ())
 
     def reduce(self, kind: type[tiny.Reduction], x: Tensor, axes: Sequence[int], *, keep: bool = False) -> Tensor:
-        """A sum of floats is f32, and one of narrow integers i32."""
+        """Reduces `x` over `axes`. A sum of floats is f32, and a sum of narrow integers is i32."""
         result = self.op(kind, x, record=tiny.Axes(tuple(sorted(axes))))
         return self.reshape(result, kept_shape(x, axes)) if keep else result
 
 
-def carrier(dtype: ElementType) -> DType:
-    require(dtype in CARRIERS, f"has the type {dtype}, which only constants can have")
-    return CARRIERS[dtype]
+def ir_dtype(dtype: ElementType) -> DType:
+    require(dtype in IR_DTYPES, f"has the type {dtype}, which only constants can have")
+    return IR_DTYPES[dtype]
 
 
 def require_within_limits(shape: Sequence[int]) -> None:
-    """Of a constant, which may have more axes than the IR allows, and empty ones."""
+    """Checks the shape of a constant, which may have more axes than the IR allows, and empty ones."""
     require(len(shape) <= NUMPY_AXES, f"has {len(shape)} axes")
     check_size(TensorSpec(DType.I32, tuple(size for size in shape if size)))
 
@@ -236,27 +237,27 @@ def broadcast_shape(*shapes: Shape) -> Shape:
         raise VerifyException(f"cannot broadcast {' with '.join(str(list(each)) for each in shapes)}") from None
 
 
-def _narrow(dtype: ElementType) -> list[DType]:
-    """What stands for a type that the IR lacks, while an operation on constants of it is folded."""
-    is_other_integer = dtype == I64 or (dtype.kind in "iu" and dtype not in CARRIERS)
+def _stand_in(dtype: ElementType) -> list[DType]:
+    """The IR type, if any, that stands in for a type which the IR lacks while an operation on constants is folded."""
+    is_other_integer = dtype == I64 or (dtype.kind in "iu" and dtype not in IR_DTYPES)
     return [DType.I32] if is_other_integer else [DType.F32] if dtype == F64 else []
 
 
 def _folded(
     kind: type[tiny.TinyOp],
     operands: Sequence[Tensor],
-    record: Any,
+    record: object,
     dtype: DType,
     shape: Shape,
     wide: dict[DType, ElementType],
 ) -> Tensor:
-    """By the operation's own evaluation, but with all 64 bits."""
-    only_moves = not kind.computes or kind is tiny.Where
+    """Constant-folds an operation with its own `evaluate`, but keeps all 64 bits of int64 and double."""
+    is_data_movement = not kind.computes or kind is tiny.Where
     for each in operands:
-        is_supported = each.dtype == F64 or each.dtype in CARRIERS or (only_moves and each.dtype.kind in "iu")
+        is_supported = each.dtype == F64 or each.dtype in IR_DTYPES or (is_data_movement and each.dtype.kind in "iu")
         require(is_supported, f"computes with {each.dtype}, which is not supported")
         require(each.size > 0, f"takes the empty tensor {each}, which is not supported")
-    specs = [TensorSpec((_narrow(each.dtype) or [carrier(each.dtype)])[0], each.shape) for each in operands]
+    specs = [TensorSpec((_stand_in(each.dtype) or [ir_dtype(each.dtype)])[0], each.shape) for each in operands]
     spec = kind.infer(specs, record, dtype, shape)
     check_size(spec)
     op = kind.of(record, Block(arg_types=map(tensor_type, specs)).args, tensor_type(spec), None)
@@ -265,7 +266,7 @@ def _folded(
         arrays = [compact(array) for array in arrays]
     # NumPy rounds these correctly in their own type, so weights need no wider copy.
     is_native = kind in (tiny.Add, tiny.Sub, tiny.Mul, tiny.Div, tiny.Neg) and spec.dtype is DType.F32
-    if not (only_moves or is_native):
+    if not (is_data_movement or is_native):
         arrays = [each.dtype.widened(array) for each, array in zip(specs, arrays, strict=True)]
     with np.errstate(all="ignore"):
         result = np.asarray(op.evaluate(*arrays))
@@ -281,6 +282,6 @@ def _converted(array: Array, dtype: ElementType) -> Array:
         if dtype == DType.BF16.numpy:
             return DType.BF16.rounded(array.astype(F64)).astype(dtype)
         if array.dtype in FLOATS and dtype.kind in "iu":
-            whole, limits = np.nan_to_num(array.astype(F64)), np.iinfo(dtype)
-            return np.where(whole >= limits.max, dtype.type(limits.max), np.maximum(whole, limits.min).astype(dtype))
+            finite, limits = np.nan_to_num(array.astype(F64)), np.iinfo(dtype)
+            return np.where(finite >= limits.max, dtype.type(limits.max), np.maximum(finite, limits.min).astype(dtype))
         return array.astype(dtype)

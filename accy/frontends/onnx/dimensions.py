@@ -14,7 +14,7 @@ class Unresolved(Error):
 
 def input_shapes(graph: Graph, dims: Mapping[str, int], given: Mapping[str, Array]) -> dict[str, Shape | Unresolved]:
     _check_names(graph, dims)
-    # Each symbolic dimension's size, and what says so.
+    # Each symbolic dimension's size, and where that size came from, for messages.
     sizes = {symbol: (int(size), "it is set to") for symbol, size in dims.items()}
     for name, declared in graph.inputs.items():
         if name not in given or declared.shape is None:
@@ -26,9 +26,9 @@ def input_shapes(graph: Graph, dims: Mapping[str, int], given: Mapping[str, Arra
             raise Error(f"{subject}, but is declared {declared}")
         for symbol, size in pairs:
             if isinstance(symbol, str):
-                settled, reason = sizes.setdefault(symbol, (size, f"input {name!r} makes it"))
-                if settled != size:
-                    raise Error(f"{subject}, which makes the dimension {symbol!r} {size}, but {reason} {settled}")
+                bound_size, reason = sizes.setdefault(symbol, (size, f"input {name!r} makes it"))
+                if bound_size != size:
+                    raise Error(f"{subject}, which makes the dimension {symbol!r} {size}, but {reason} {bound_size}")
     known = {symbol: size for symbol, (size, _) in sizes.items()}
     return {name: given[name].shape if name in given else _shape(graph, name, known) for name in graph.inputs}
 
@@ -54,10 +54,10 @@ def _shape(graph: Graph, name: str, known: Mapping[str, int]) -> Shape | Unresol
     declared = graph.inputs[name]
     if declared.shape is None:
         return Unresolved(f"{graph.path} declares no shape for the input {name!r}", notes=["give that input"])
-    if open_here := [size for size in declared.shape if isinstance(size, str) and size not in known]:
+    if unbound := [size for size in declared.shape if isinstance(size, str) and size not in known]:
         flags = " ".join(f"{symbol}=SIZE" for symbol in _symbols(graph) if symbol not in known)
         return Unresolved(
-            f"the dimension {open_here[0]!r} of the input {name!r}, {declared}, has no size",
+            f"the dimension {unbound[0]!r} of the input {name!r}, {declared}, has no size",
             notes=[f"give that input, or --dim {flags}; accy.load takes them as inputs= and dims="],
         )
     return tuple(known[size] if isinstance(size, str) else size for size in declared.shape)

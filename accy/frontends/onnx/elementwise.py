@@ -1,4 +1,4 @@
-"""Operators on each element by itself: arithmetic, logic, conversions and activations."""
+"""Elementwise operators: arithmetic, logic, conversions and activations."""
 
 import math
 from functools import partial, reduce
@@ -40,54 +40,56 @@ GELU_SATURATION = 16
 
 @handles(*UNARY)
 def unary(build: NodeBuilder, x: Tensor) -> Tensor:
-    return build.each(UNARY[build.node.op_type], x)
+    return build.eltwise(UNARY[build.node.op_type], x)
 
 
 @handles(*BINARY)
 def binary(build: NodeBuilder, a: Tensor, b: Tensor) -> Tensor:
-    return build.each(BINARY[build.node.op_type], a, b)
+    return build.eltwise(BINARY[build.node.op_type], a, b)
 
 
 @handles(*VARIADIC)
 def variadic(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
-    return reduce(partial(build.each, VARIADIC[build.node.op_type]), others, first)
+    return reduce(partial(build.eltwise, VARIADIC[build.node.op_type]), others, first)
 
 
 @handles("Sum", "Mean")
 def sum_or_mean(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
-    total = reduce(partial(build.each, tiny.Add), map(build.widened, (first, *others)))
+    summed = reduce(partial(build.eltwise, tiny.Add), map(build.widened, (first, *others)))
     is_mean = build.node.op_type == "Mean"
-    return build.cast(build.each(tiny.Div, total, 1 + len(others)) if is_mean else total, first.dtype)
+    return build.cast(build.eltwise(tiny.Div, summed, 1 + len(others)) if is_mean else summed, first.dtype)
 
 
 @handles("Reciprocal")
 def reciprocal(build: NodeBuilder, x: Tensor) -> Tensor:
-    return build.each(tiny.Div, 1, x)
+    return build.eltwise(tiny.Div, 1, x)
 
 
 @handles("Floor")
 def floor(build: NodeBuilder, x: Tensor) -> Tensor:
-    nearest = build.each(tiny.Round, x)
-    return build.each(tiny.Where, build.compare(nearest, Relation.GT, x), build.each(tiny.Sub, nearest, 1), nearest)
+    nearest = build.eltwise(tiny.Round, x)
+    return build.eltwise(
+        tiny.Where, build.compare(nearest, Relation.GT, x), build.eltwise(tiny.Sub, nearest, 1), nearest
+    )
 
 
 @handles("Ceil")
 def ceil(build: NodeBuilder, x: Tensor) -> Tensor:
-    return build.each(tiny.Neg, floor(build, build.each(tiny.Neg, x)))
+    return build.eltwise(tiny.Neg, floor(build, build.eltwise(tiny.Neg, x)))
 
 
 @handles("Sign")
 def sign(build: NodeBuilder, x: Tensor) -> Tensor:
     # Zeros and NaN are their own signs, but the derivative is 0 there too.
     x = build.stop_gradient(x)
-    unless_positive = x if x.dtype.kind == "u" else build.each(tiny.Where, build.compare(x, Relation.LT, 0), -1, x)
-    return build.each(tiny.Where, build.compare(x, Relation.GT, 0), 1, unless_positive)
+    unless_positive = x if x.dtype.kind == "u" else build.eltwise(tiny.Where, build.compare(x, Relation.LT, 0), -1, x)
+    return build.eltwise(tiny.Where, build.compare(x, Relation.GT, 0), 1, unless_positive)
 
 
 @handles("Clip")
 def clip(build: NodeBuilder, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if x.dtype == I64 and x.array is None:
-        # Exporters write the ends of int64 for no bound, and those do not fit the i32 that carries it.
+        # Exporters write the limits of int64 to mean no bound, and those do not fit the i32 that holds it.
         low = None if low and low.array is not None and (low.array <= DType.I32.range.low).all() else low
         high = None if high and high.array is not None and (high.array >= DType.I32.range.high).all() else high
     if x.is_float:
@@ -96,7 +98,7 @@ def clip(build: NodeBuilder, x: Tensor, low: Tensor | None = None, high: Tensor 
         low, high = low or Tensor.of(limits.min, x.dtype), high or Tensor.of(limits.max, x.dtype)
     for kind, bound in ((tiny.Maximum, low), (tiny.Minimum, high)):
         if bound:
-            x = build.each(kind, x, build.reshape(bound, ()))
+            x = build.eltwise(kind, x, build.reshape(bound, ()))
     return x
 
 
@@ -121,13 +123,13 @@ def is_nan(build: NodeBuilder, x: Tensor) -> Tensor:
 @handles("IsInf")
 def is_inf(build: NodeBuilder, x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     # Nothing equals NaN.
-    ends = -math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan
-    return build.each(tiny.Maximum, *(build.compare(x, Relation.EQ, end) for end in ends))
+    infinities = -math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan
+    return build.eltwise(tiny.Maximum, *(build.compare(x, Relation.EQ, each) for each in infinities))
 
 
 @handles("Where")
 def where(build: NodeBuilder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return build.each(tiny.Where, condition, a, b)
+    return build.eltwise(tiny.Where, condition, a, b)
 
 
 # ---- Conversions. `saturate` and `round_mode` are for 8-bit floats alone, which are refused. ----
@@ -149,15 +151,15 @@ def cast_like(build: NodeBuilder, x: Tensor, like: Tensor, *, saturate: int = 1,
 @handles("Relu")
 def relu(build: NodeBuilder, x: Tensor) -> Tensor:
     if not x.is_float:
-        return build.each(tiny.Maximum, x, 0)
+        return build.eltwise(tiny.Maximum, x, 0)
     # The same values as a maximum, but the derivative at zero is zero, not a half.
-    return build.each(tiny.Where, build.compare(x, Relation.LE, 0), 0, x)
+    return build.eltwise(tiny.Where, build.compare(x, Relation.LE, 0), 0, x)
 
 
 @handles("PRelu")
 def prelu(build: NodeBuilder, x: Tensor, slope: Tensor) -> Tensor:
-    sloped = build.each(tiny.Mul, x, build.broadcast(slope, x.shape))
-    return build.each(tiny.Where, build.compare(x, Relation.LT, 0), sloped, x)
+    sloped = build.eltwise(tiny.Mul, x, build.broadcast(slope, x.shape))
+    return build.eltwise(tiny.Where, build.compare(x, Relation.LT, 0), sloped, x)
 
 
 @handles("LeakyRelu")
@@ -169,25 +171,25 @@ def leaky_relu(build: NodeBuilder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @handles("HardSigmoid")
 def hard_sigmoid(build: NodeBuilder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    line = build.each(tiny.Add, build.each(tiny.Mul, build.widened(x), alpha), beta)
-    return build.cast(build.each(tiny.Maximum, build.each(tiny.Minimum, line, 1), 0), x.dtype)
+    line = build.eltwise(tiny.Add, build.eltwise(tiny.Mul, build.widened(x), alpha), beta)
+    return build.cast(build.eltwise(tiny.Maximum, build.eltwise(tiny.Minimum, line, 1), 0), x.dtype)
 
 
 @handles("HardSwish")
 def hard_swish(build: NodeBuilder, x: Tensor) -> Tensor:
     wide = build.widened(x)
-    return build.cast(build.each(tiny.Mul, wide, hard_sigmoid(build, wide, alpha=1 / 6)), x.dtype)
+    return build.cast(build.eltwise(tiny.Mul, wide, hard_sigmoid(build, wide, alpha=1 / 6)), x.dtype)
 
 
 @handles("Gelu")
 def gelu(build: NodeBuilder, x: Tensor, *, approximate: str = "none") -> Tensor:
     require(approximate in ("none", "tanh"), f"has the unknown approximation {approximate!r}")
-    wide, times = build.widened(x), partial(build.each, tiny.Mul)
+    wide, times = build.widened(x), partial(build.eltwise, tiny.Mul)
     if approximate == "tanh":
         # Where tanh is flat, a square that overflowed would make the derivative 0 * inf.
-        clipped = build.each(tiny.Minimum, build.each(tiny.Maximum, wide, -GELU_SATURATION), GELU_SATURATION)
-        cubic = build.each(tiny.Add, clipped, times(times(times(clipped, clipped), clipped), 0.044715))
-        step = build.each(tiny.Tanh, times(cubic, math.sqrt(2 / math.pi)))
+        clipped = build.eltwise(tiny.Minimum, build.eltwise(tiny.Maximum, wide, -GELU_SATURATION), GELU_SATURATION)
+        cubic = build.eltwise(tiny.Add, clipped, times(times(times(clipped, clipped), clipped), 0.044715))
+        step = build.eltwise(tiny.Tanh, times(cubic, math.sqrt(2 / math.pi)))
     else:
-        step = build.each(tiny.Erf, times(wide, math.sqrt(0.5)))
-    return build.cast(times(times(wide, 0.5), build.each(tiny.Add, step, 1)), x.dtype)
+        step = build.eltwise(tiny.Erf, times(wide, math.sqrt(0.5)))
+    return build.cast(times(times(wide, 0.5), build.eltwise(tiny.Add, step, 1)), x.dtype)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from accy.frontends.onnx.tensors import ElementType
 from accy.support.diagnostics import Span
 from accy.support.dtypes import Array
 
@@ -14,17 +13,17 @@ from accy.support.dtypes import Array
 @dataclass(frozen=True)
 class Node:
     op_type: str
-    # An optional one that is left out is "".
+    # An optional input or output that is left out is "".
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    # Numbers, strings, tuples of those, and arrays.
+    # Each value is a number, a string, a tuple of numbers or an array, or None if no handler takes its kind.
     attributes: dict[str, Any]
-    # Its first output's, if the file gives it none.
+    # A node that the file does not name has the name of its first output.
     name: str
-    # Its place in the file, from 1.
+    # The node's position in the file, from 1.
     number: int
     domain: str = ""
-    # Of its domain, as the model or the local function around it imports it; 0 if neither does.
+    # The version of `domain` that the model, or the local function around the node, imports; 0 if neither does.
     opset: int = 0
 
     @property
@@ -36,10 +35,10 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Declared:
-    """An input. A size is a number or a symbolic dimension's name. There is no shape if the rank is unknown."""
+class InputType:
+    """An input's declared type. A size is a number or a symbolic dimension's name. An unknown rank has no shape."""
 
-    dtype: np.dtype[Any]
+    dtype: ElementType
     shape: tuple[int | str, ...] | None
 
     def __str__(self) -> str:
@@ -49,18 +48,18 @@ class Declared:
 @dataclass(frozen=True)
 class Graph:
     path: Path
-    inputs: dict[str, Declared]
+    inputs: dict[str, InputType]
     # The initializers, and the tensors of Constant nodes.
     constants: dict[str, Array]
-    # Each comes after those that it reads.
+    # The nodes are in topological order.
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
     data_files: tuple[Path, ...] = ()
     # Inputs that have an initializer, which stands in unless they are given.
-    defaulted: dict[str, Declared] = field(default_factory=dict)
+    defaulted: dict[str, InputType] = field(default_factory=dict)
 
     def span(self, node: Node | None = None) -> Span:
-        """A node's number is its line."""
+        """The source location of a node, whose number serves as its line."""
         line = node.number if node else 0
         return Span(str(self.path), line, 1, line, 1)
 
@@ -68,7 +67,7 @@ class Graph:
         return replace(self, outputs=tuple(dict.fromkeys((*self.outputs, *names))))
 
     def with_inputs(self, names: Collection[str]) -> "Graph":
-        """With no initializer standing in for those."""
+        """The graph with the named defaulted inputs made ordinary ones, without their initializers."""
         return replace(
             self,
             inputs=self.inputs | {name: each for name, each in self.defaulted.items() if name in names},
@@ -77,7 +76,7 @@ class Graph:
         )
 
     def pruned(self) -> "Graph":
-        """Without the nodes, and the outputs of nodes, that lead to no output."""
+        """Dead-code elimination: drops the nodes, and the outputs of nodes, that lead to no output of the graph."""
         needed, kept = set(self.outputs), []
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):

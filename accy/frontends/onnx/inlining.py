@@ -15,7 +15,7 @@ from accy.support import limits
 from accy.support.diagnostics import Error
 
 # Calls multiply, so a small file can stand for any number of nodes.
-MOST_INLINED_NODES = 1 << 18
+MAX_INLINED_NODES = 1 << 18
 
 # A function's domain, name and overload.
 Key = tuple[str, str, str]
@@ -63,8 +63,8 @@ class _Inliner:
     def __init__(self, model: ModelProto, path: Path) -> None:
         graph, self.path, self.count = model.graph, path, 0
         self.functions = {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
-        self.taken = {each.name for each in (*graph.input, *graph.output, *graph.initializer)}
-        self.taken.update(name for node in graph.node for name in (*node.input, *node.output))
+        self.used_names = {each.name for each in (*graph.input, *graph.output, *graph.initializer)}
+        self.used_names.update(name for node in graph.node for name in (*node.input, *node.output))
 
     def expanded(self, protos: Iterable[NodeProto], scope: _Scope) -> Iterator[Inlined]:
         for proto in protos:
@@ -91,9 +91,9 @@ class _Inliner:
             return name
         if name not in scope.tensors:
             fresh = scope.prefix + name
-            while fresh in self.taken:
-                fresh = f"{fresh}_{len(self.taken)}"
-            self.taken.add(fresh)
+            while fresh in self.used_names:
+                fresh = f"{fresh}_{len(self.used_names)}"
+            self.used_names.add(fresh)
             scope.tensors[name] = fresh
         return scope.tensors[name]
 
@@ -104,8 +104,8 @@ class _Inliner:
             raise Error(f"{subject} calls itself")
         if len(outer.callers) >= limits.NESTING:
             raise Error(f"{subject} is called more than {limits.NESTING} calls deep")
-        if self.count > MOST_INLINED_NODES:
-            raise Error(f"the functions of {self.path} expand to more than {MOST_INLINED_NODES:,} nodes")
+        if self.count > MAX_INLINED_NODES:
+            raise Error(f"the functions of {self.path} expand to more than {MAX_INLINED_NODES:,} nodes")
         for role, actuals, formals in (
             ("inputs", call.inputs, function.input),
             ("outputs", call.outputs, function.output),

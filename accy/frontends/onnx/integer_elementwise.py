@@ -1,4 +1,4 @@
-"""onnxruntime's own operators on quantised tensors that are neither products nor means."""
+"""onnxruntime's quantised elementwise operators, Concat and Softmax, from the com.microsoft domain."""
 
 from dataclasses import replace
 
@@ -8,12 +8,12 @@ from xdsl.utils.exceptions import VerifyException
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder, broadcast_shape
+from accy.frontends.onnx.indexing import concat
 from accy.frontends.onnx.normalisations import softmax
-from accy.frontends.onnx.pieces import concat
 from accy.frontends.onnx.quantisation import dequantised, quantised
 from accy.frontends.onnx.registry import MICROSOFT, handles
 from accy.frontends.onnx.requantising import (
-    Accumulator,
+    AccumulatorBuilder,
     Quantised,
     equivalent_scale,
     ratio,
@@ -28,8 +28,8 @@ def _are_known(*tensors: Tensor) -> bool:
     return all(each.array is not None for each in tensors)
 
 
-def _distances(build: NodeBuilder, zero: Tensor) -> Tensor:
-    """Of every byte from a known zero point."""
+def _centred_bytes(build: NodeBuilder, zero: Tensor) -> Tensor:
+    """Each of the 256 byte values minus the zero point, which must be a constant."""
     limits = np.iinfo(zero.dtype)
     return Tensor.of(np.arange(limits.min, limits.max + 1) - build.known(zero, "zero point"), I32)
 
@@ -49,13 +49,13 @@ def qlinear_add(
     if not (b and b_scale and y_scale):
         raise VerifyException("needs two operands and three scales")
     shape = broadcast_shape(a.shape, b.shape)
-    # The two operands round differently. One that is repeated along the innermost axis is the second in onnxruntime.
+    # The two operands round differently. onnxruntime puts one that is broadcast along the innermost axis second.
     innermost = max((axis for axis in range(-len(shape), 0) if shape[axis] > 1), default=None)
     if innermost is None or a.rank < -innermost or a.shape[innermost] == 1:
         (a, a_scale, a_zero), (b, b_scale, b_zero) = (b, b_scale, b_zero), (a, a_scale, a_zero)
     scales = [build.known(scalar(build, each), "scale").item() for each in (a_scale, b_scale, y_scale)]
     zeros = [build.known(zero_for(build, each, a.dtype), "zero point").item() for each in (a_zero, b_zero, y_zero)]
-    return build.each(tiny.RequantAdd, a, b, record=tiny.RequantAddParams.of(scales, zeros))
+    return build.eltwise(tiny.RequantAdd, a, b, record=tiny.RequantAddParams.of(scales, zeros))
 
 
 @handles("QLinearMul", domain=MICROSOFT)
@@ -75,37 +75,43 @@ def qlinear_mul(
     a_zero, b_zero, zero = (zero_for(build, each, a.dtype) for each in (a_zero, b_zero, y_zero))
     scale, sums = (
         ratio(build, *(scalar(build, each) for each in (a_scale, b_scale, y_scale))),
-        Accumulator.within(build),
+        AccumulatorBuilder.within(build),
     )
     shape = broadcast_shape(a.shape, b.shape)
-    total = sums.op(tiny.Mul, *(sums.broadcast(sums.centred(*side), shape) for side in ((a, a_zero), (b, b_zero))))
+    products = sums.op(tiny.Mul, *(sums.broadcast(sums.centred(*side), shape) for side in ((a, a_zero), (b, b_zero))))
 
-    def in_floats(products: Tensor) -> Tensor:
-        """Here the zero point is added before the rounding."""
-        steps = build.each(tiny.Add, build.each(tiny.Mul, build.cast(products, F32), scale), build.cast(zero, F32))
-        return build.cast(build.each(tiny.Round, steps), a.dtype)
+    def in_floats(integers: Tensor) -> Tensor:
+        """Requantises in floats. Unlike the other operators, QLinearMul adds the zero point before it rounds."""
+        steps = build.eltwise(
+            tiny.Add, build.eltwise(tiny.Mul, build.cast(integers, F32), scale), build.cast(zero, F32)
+        )
+        return build.cast(build.eltwise(tiny.Round, steps), a.dtype)
 
     if _are_known(a_zero, b_zero, scale, zero):
-        every = build.each(tiny.Mul, build.along(_distances(build, a_zero), 0, 2), _distances(build, b_zero))
-        if near := equivalent_scale(build, every, in_floats(every), scale, zero):
-            return requantised(build, total, near, zero)
-    return in_floats(total)
+        all_values = build.eltwise(
+            tiny.Mul, build.along_axis(_centred_bytes(build, a_zero), 0, 2), _centred_bytes(build, b_zero)
+        )
+        if exact_scale := equivalent_scale(build, all_values, in_floats(all_values), scale, zero):
+            return requantised(build, products, exact_scale, zero)
+    return in_floats(products)
 
 
 def _rescaled(build: NodeBuilder, x: Quantised, scale: Tensor, zero: Tensor, factor: float = 1) -> Tensor:
-    """What dequantising, multiplying by `factor` and quantising again gives."""
+    """The result of dequantising `x`, multiplying by `factor` and quantising again, in integers where possible."""
 
     def in_floats(source: Quantised) -> Tensor:
         floats = dequantised(build, *source)
-        return quantised(build, floats if factor == 1 else build.each(tiny.Mul, floats, factor), scale, zero)
+        return quantised(build, floats if factor == 1 else build.eltwise(tiny.Mul, floats, factor), scale, zero)
 
     if x.integers.size and _are_known(x.scale, x.zero, scale, zero):
         if factor == 1 and x.zero.dtype == zero.dtype and x.scale.array == scale.array and x.zero.array == zero.array:
             return x.integers
-        every = _distances(build, x.zero)
-        wanted = in_floats(Quantised(every, x.scale, Tensor.of(0, I32)))
-        if near := equivalent_scale(build, every, wanted, ratio(build, x.scale, Tensor.of(factor, F32), scale), zero):
-            return requantised(build, Accumulator.within(build).centred(x.integers, x.zero), near, zero)
+        all_values = _centred_bytes(build, x.zero)
+        wanted = in_floats(Quantised(all_values, x.scale, Tensor.of(0, I32)))
+        if exact_scale := equivalent_scale(
+            build, all_values, wanted, ratio(build, x.scale, Tensor.of(factor, F32), scale), zero
+        ):
+            return requantised(build, AccumulatorBuilder.within(build).centred(x.integers, x.zero), exact_scale, zero)
     return in_floats(x)
 
 
@@ -135,16 +141,16 @@ def qlinear_where(
 ) -> Tensor:
     scale, zero = scalar(build, y_scale), zero_for(build, y_zero, a.dtype)
     sides = Quantised.of(build, a, a_scale, a_zero), Quantised.of(build, b, b_scale, b_zero)
-    return build.each(tiny.Where, condition, *(_rescaled(build, side, scale, zero) for side in sides))
+    return build.eltwise(tiny.Where, condition, *(_rescaled(build, side, scale, zero) for side in sides))
 
 
 # ---- Activations ----
 
 
-def _ends(
+def _unary_operands(
     build: NodeBuilder, x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor | None, y_zero: Tensor | None
 ) -> tuple[Quantised, Tensor, Tensor]:
-    """The operand, and the result's scale and zero point."""
+    """The quantised operand, and the result's scale and zero point."""
     if not y_scale:
         raise VerifyException("needs a scale for its result")
     return Quantised.of(build, x, x_scale, x_zero), scalar(build, y_scale), zero_for(build, y_zero, x.dtype)
@@ -161,9 +167,11 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Tensor:
-    """Rounding keeps the order of the two lines, so it can come before the choice between them."""
-    ends = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
-    return build.each(tiny.Maximum if alpha <= 1 else tiny.Minimum, *(_rescaled(build, *ends, by) for by in (1, alpha)))
+    """LeakyRelu is the max or min of x and alpha * x. Rounding is monotonic, so each is requantised first."""
+    operands = _unary_operands(build, x, x_scale, x_zero, y_scale, y_zero)
+    return build.eltwise(
+        tiny.Maximum if alpha <= 1 else tiny.Minimum, *(_rescaled(build, *operands, by) for by in (1, alpha))
+    )
 
 
 @handles("QLinearSigmoid", domain=MICROSOFT)
@@ -175,8 +183,8 @@ def qlinear_sigmoid(
     y_scale: Tensor | None = None,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    source, scale, zero = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
-    return quantised(build, build.each(tiny.Sigmoid, dequantised(build, *source)), scale, zero)
+    source, scale, zero = _unary_operands(build, x, x_scale, x_zero, y_scale, y_zero)
+    return quantised(build, build.eltwise(tiny.Sigmoid, dequantised(build, *source)), scale, zero)
 
 
 @handles("QLinearSoftmax", domain=MICROSOFT)
@@ -191,6 +199,6 @@ def qlinear_softmax(
     opset: int,
     axis: int = -1,
 ) -> Tensor:
-    """`opset` is that of the Softmax that it stands for. The default axis is the last whatever that opset is."""
-    source, scale, zero = _ends(build, x, x_scale, x_zero, y_scale, y_zero)
+    """`opset` is that of the float Softmax that this node replaces. The default axis is the last in any opset."""
+    source, scale, zero = _unary_operands(build, x, x_scale, x_zero, y_scale, y_zero)
     return quantised(build, softmax(replace(build, opset=opset), dequantised(build, *source), axis=axis), scale, zero)

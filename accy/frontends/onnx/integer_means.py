@@ -1,4 +1,4 @@
-"""Means of quantised tensors: an exact sum, and one scaling of it."""
+"""Quantised means and average pools: an exact integer sum, then one requantisation."""
 
 import math
 
@@ -7,25 +7,23 @@ from xdsl.utils.exceptions import VerifyException
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder, kept_shape
+from accy.frontends.onnx.conv_pool import window_counts, window_dims
 from accy.frontends.onnx.reductions import Axes, reduced_axes
 from accy.frontends.onnx.registry import MICROSOFT, OWN, Numbers, handles
-from accy.frontends.onnx.requantising import Accumulator, Quantised, ratio, requantised, scalar, zero_for
+from accy.frontends.onnx.requantising import AccumulatorBuilder, Quantised, ratio, requantised, scalar, zero_for
 from accy.frontends.onnx.tensors import F32, I8, I32, Tensor
-from accy.frontends.onnx.windows import slides_of, window_counts
 from accy.support.dtypes import Array, Shape
 
 
-def _divided(
-    build: NodeBuilder, total: Tensor, x: Quantised, count: Array | int, scale: Tensor, zero: Tensor
-) -> Tensor:
-    divisor = build.each(tiny.Mul, scalar(build, scale), Tensor.of(count, scale.dtype))
-    return requantised(build, total, ratio(build, x.scale, Tensor.of(1, F32), divisor), zero)
+def _divided(build: NodeBuilder, acc: Tensor, x: Quantised, count: Array | int, scale: Tensor, zero: Tensor) -> Tensor:
+    divisor = build.eltwise(tiny.Mul, scalar(build, scale), Tensor.of(count, scale.dtype))
+    return requantised(build, acc, ratio(build, x.scale, Tensor.of(1, F32), divisor), zero)
 
 
 def _mean(build: NodeBuilder, x: Quantised, axes: Axes, scale: Tensor, zero: Tensor, *, keep: bool = True) -> Tensor:
-    count, sums = math.prod(x.integers.shape[axis] for axis in axes), Accumulator.within(build)
-    offset = build.each(tiny.Mul, build.cast(x.zero, I32), -count)
-    means = _divided(build, sums.total(sums.reduce(tiny.Sum, x.integers, axes), offset), x, count, scale, zero)
+    count, sums = math.prod(x.integers.shape[axis] for axis in axes), AccumulatorBuilder.within(build)
+    offset = build.eltwise(tiny.Mul, build.cast(x.zero, I32), -count)
+    means = _divided(build, sums.finish(sums.reduce(tiny.Sum, x.integers, axes), offset), x, count, scale, zero)
     return build.reshape(means, kept_shape(x.integers, axes)) if keep else means
 
 
@@ -84,17 +82,15 @@ def qlinear_average_pool(
         raise VerifyException("needs a scale for its result")
     x = build.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1))) if channels_last else x
     source, zero = Quantised.of(build, x, x_scale, x_zero), zero_for(build, y_zero, x.dtype)
-    slides = slides_of(x, kernel_shape, auto_pad, strides, pads, ceil_mode=ceil_mode)
-    if kernel_shape == x.shape[2:] and not any(slide.has_padding for slide in slides):
+    dims = window_dims(x, kernel_shape, auto_pad, strides, pads, ceil_mode=ceil_mode)
+    if kernel_shape == x.shape[2:] and not any(dim.has_padding for dim in dims):
         means = _mean(build, source, range(2, x.rank), y_scale, zero)
     else:
-        sums, channels = Accumulator.within(build), x.shape[1]
+        sums, channels = AccumulatorBuilder.within(build), x.shape[1]
         ones = build.broadcast(Tensor.of(1, I8), (channels, 1, *kernel_shape))
-        sliding = tiny.ConvParams(slides, channels, useful_macs=0)
-        total = sums.op(tiny.Conv, sums.centred(x, source.zero), ones, record=sliding)
-        # Unlike onnxruntime's float operator, this one counts the places that ceil_mode adds as pads.
-        counted = [(slide.low, slide.high) if count_include_pad else (0, 0) for slide in slides]
-        means = _divided(
-            build, sums.total(total), source, window_counts(x, kernel_shape, slides, counted), y_scale, zero
-        )
+        params = tiny.ConvParams(dims, channels, useful_macs=0)
+        acc = sums.op(tiny.Conv, sums.centred(x, source.zero), ones, record=params)
+        # Unlike onnxruntime's float operator, this one counts the positions that ceil_mode adds as padding.
+        counted = [(dim.low, dim.high) if count_include_pad else (0, 0) for dim in dims]
+        means = _divided(build, sums.finish(acc), source, window_counts(x, kernel_shape, dims, counted), y_scale, zero)
     return build.transpose(means, (0, *range(2, x.rank), 1)) if channels_last else means

@@ -3,22 +3,22 @@
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder
-from accy.frontends.onnx.products import gemm_factors, product
+from accy.frontends.onnx.conv_pool import conv_window_dims
+from accy.frontends.onnx.matmul import gemm_factors, product
 from accy.frontends.onnx.registry import MICROSOFT, Numbers, handles
-from accy.frontends.onnx.requantising import Accumulator, ratio, requantised, scalar
+from accy.frontends.onnx.requantising import AccumulatorBuilder, ratio, requantised, scalar
 from accy.frontends.onnx.tensors import F32, Tensor
-from accy.frontends.onnx.windows import conv_slides
 
 
-def _by_channel(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int) -> Tensor:
+def _per_channel(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     fits = parameter.size == 1 or parameter.shape == (x.shape[axis],)
     require(fits, f"needs one element, or one for each of {x.shape[axis]} channels, not {parameter}")
-    return build.along(parameter, axis, x.rank)
+    return build.along_axis(parameter, axis, x.rank)
 
 
-def _by_row(build: NodeBuilder, parameter: Tensor) -> Tensor:
-    """A left factor's vector of scales or zero points has one for each row."""
-    return build.along(parameter, 0, 2) if parameter.rank == 1 else parameter
+def _per_row(build: NodeBuilder, parameter: Tensor) -> Tensor:
+    """Shapes the left operand's scales or zero points for broadcasting: a vector has one for each row."""
+    return build.along_axis(parameter, 0, 2) if parameter.rank == 1 else parameter
 
 
 @handles("ConvInteger")
@@ -36,24 +36,24 @@ def conv_integer(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
-    sliding = tiny.ConvParams(conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
-    return _convolved(build, x, w, x_zero, w_zero, sliding)
+    params = tiny.ConvParams(conv_window_dims(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
+    return _conv_accumulator(build, x, w, x_zero, w_zero, params)
 
 
-def _convolved(
+def _conv_accumulator(
     build: NodeBuilder,
     x: Tensor,
     w: Tensor,
     x_zero: Tensor | None,
     w_zero: Tensor | None,
-    sliding: tiny.ConvParams,
+    params: tiny.ConvParams,
     bias: Tensor | None = None,
 ) -> Tensor:
     require(not bias or bias.shape == w.shape[:1], f"needs a bias for each of {w.shape[0]} channels, not {bias}")
-    sums = Accumulator.within(build)
+    sums = AccumulatorBuilder.within(build)
     x = sums.centred(x, x_zero and scalar(build, x_zero))
-    w = sums.centred(w, w_zero and _by_channel(build, w_zero, w, 0))
-    return sums.total(sums.op(tiny.Conv, x, w, record=sliding), bias and build.along(bias, 1, x.rank))
+    w = sums.centred(w, w_zero and _per_channel(build, w_zero, w, 0))
+    return sums.finish(sums.op(tiny.Conv, x, w, record=params), bias and build.along_axis(bias, 1, x.rank))
 
 
 @handles("QLinearConv")
@@ -76,24 +76,26 @@ def qlinear_conv(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
-    sliding = tiny.ConvParams(conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
-    total = _convolved(build, x, w, x_zero, w_zero, sliding, bias)
-    scale = ratio(build, scalar(build, x_scale), _by_channel(build, w_scale, total, 1), scalar(build, y_scale))
-    return requantised(build, total, scale, y_zero)
+    params = tiny.ConvParams(conv_window_dims(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
+    acc = _conv_accumulator(build, x, w, x_zero, w_zero, params, bias)
+    scale = ratio(build, scalar(build, x_scale), _per_channel(build, w_scale, acc, 1), scalar(build, y_scale))
+    return requantised(build, acc, scale, y_zero)
 
 
-def _multiplied(
+def _matmul_accumulator(
     build: NodeBuilder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None, bias: Tensor | None = None
 ) -> Tensor:
-    sums = Accumulator.within(build)
-    return sums.total(product(sums, sums.centred(a, a_zero and _by_row(build, a_zero)), sums.centred(b, b_zero)), bias)
+    sums = AccumulatorBuilder.within(build)
+    return sums.finish(
+        product(sums, sums.centred(a, a_zero and _per_row(build, a_zero)), sums.centred(b, b_zero)), bias
+    )
 
 
 @handles("MatMulInteger")
 def matmul_integer(
     build: NodeBuilder, a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return _multiplied(build, a, b, a_zero, b_zero)
+    return _matmul_accumulator(build, a, b, a_zero, b_zero)
 
 
 @handles("QLinearMatMul")
@@ -108,8 +110,8 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    scale = ratio(build, _by_row(build, a_scale), b_scale, scalar(build, y_scale))
-    return requantised(build, _multiplied(build, a, b, a_zero, b_zero), scale, y_zero)
+    scale = ratio(build, _per_row(build, a_scale), b_scale, scalar(build, y_scale))
+    return requantised(build, _matmul_accumulator(build, a, b, a_zero, b_zero), scale, y_zero)
 
 
 @handles("QGemm", domain=MICROSOFT)
@@ -129,11 +131,11 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    """Untransposed, it takes what MatMul does, so that a MatMul and its bias can become one."""
+    """Without transposes, QGemm takes any operands that MatMul does, so that a MatMul and its bias can fuse into it."""
     require(bool(y_scale) == bool(y_zero), "needs both a scale and a zero point for its result, or neither")
     if transA or transB:
         a, b = gemm_factors(build, a, b, transA, transB)
-    total = _multiplied(build, a, b, scalar(build, a_zero), b_zero, bias)
-    factor = build.each(tiny.Mul, scalar(build, a_scale), alpha)
+    acc = _matmul_accumulator(build, a, b, scalar(build, a_zero), b_zero, bias)
+    factor = build.eltwise(tiny.Mul, scalar(build, a_scale), alpha)
     scale = ratio(build, factor, b_scale, scalar(build, y_scale or Tensor.of(1, F32)))
-    return requantised(build, total, scale, y_zero) if y_zero else build.each(tiny.Mul, build.cast(total, F32), scale)
+    return requantised(build, acc, scale, y_zero) if y_zero else build.eltwise(tiny.Mul, build.cast(acc, F32), scale)

@@ -14,9 +14,9 @@ from onnx import TensorProto
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder, axis_of, broadcast_shape
 from accy.frontends.onnx.elementwise import cast, clip, prelu
+from accy.frontends.onnx.indexing import concat, pad, slice_of, split_tensor
+from accy.frontends.onnx.matmul import gemm
 from accy.frontends.onnx.normalisations import batch_normalisation
-from accy.frontends.onnx.pieces import concat, pad, slice_of, split_up
-from accy.frontends.onnx.products import gemm
 from accy.frontends.onnx.registry import HANDLERS, Numbers, handles
 from accy.frontends.onnx.resizing import resize
 from accy.frontends.onnx.shapes import dropout, reshape, tile
@@ -26,20 +26,20 @@ from accy.support.dtypes import Shape
 FLOAT_MAX = float(np.finfo(np.float32).max)
 
 
-def _listed(numbers: Sequence[int]) -> Tensor:
+def _int64_vector(numbers: Sequence[int]) -> Tensor:
     return Tensor.of(numbers, I64)
 
 
 def _like(build: NodeBuilder, number: float, x: Tensor) -> Tensor:
-    """A float attribute in the type of `x`."""
+    """A float attribute as a constant with the type of `x`."""
     return build.cast(Tensor.of(number, F32), x.dtype)
 
 
-def _whole_numbers(build: NodeBuilder, tensor: Tensor, role: str) -> Tensor:
-    """Opset 1 gives counts the type of the data, which is a float type."""
-    whole = build.cast(Tensor.of(array := build.known(tensor, role)), I64)
-    require(np.array_equal(build.known(whole, role), array), f"needs whole numbers as its {role}")
-    return whole
+def _as_integers(build: NodeBuilder, tensor: Tensor, role: str) -> Tensor:
+    """Converts counts to int64. In opset 1 they have the data's type, which is a float type."""
+    integers = build.cast(Tensor.of(array := build.known(tensor, role)), I64)
+    require(np.array_equal(build.known(integers, role), array), f"needs whole numbers as its {role}")
+    return integers
 
 
 def _require_test_mode(is_test: int) -> None:
@@ -51,10 +51,10 @@ def _require_test_mode(is_test: int) -> None:
 
 @handles("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Less", "Greater", before=7)
 def binary(build: NodeBuilder, a: Tensor, b: Tensor, *, axis: int | None = None, broadcast: int = 0) -> Tensor:
-    """The result has the shape of `a`. The axes of `b` line up with those of `a` from `axis`, or with its last."""
+    """Broadcasts `b` to the shape of `a`. Its axes line up with those of `a` from `axis`, or with the last ones."""
     require(bool(broadcast) or a.shape == b.shape, f"needs broadcast = 1 to combine {a} and {b} before opset 7")
     if broadcast and axis is not None and b.size != 1:
-        require(0 <= axis <= a.rank - b.rank, f"cannot lay {b} over {a} from axis {axis}")
+        require(0 <= axis <= a.rank - b.rank, f"cannot broadcast {b} to {a} from axis {axis}")
         b = build.reshape(b, (*b.shape, *[1] * (a.rank - b.rank - axis)))
     require(broadcast_shape(a.shape, b.shape) == a.shape, f"cannot broadcast {b} to {a}")
     result = HANDLERS["", build.node.op_type].function(build, a, b)
@@ -82,12 +82,12 @@ def gemm_with_flag(
 
 @handles("PRelu", before=7)
 def prelu_by_channel(build: NodeBuilder, x: Tensor, slope: Tensor) -> Tensor:
-    """A vector has a slope for each channel."""
+    """Before opset 7, a vector of slopes has one for each channel."""
     if slope.size == 1:
         slope = build.reshape(slope, ())
     elif slope.rank == 1 and x.rank > 1:
         require(slope.size == x.shape[1], f"needs a slope for each channel of {x}, not {slope}")
-        slope = build.along(slope, 1, x.rank)
+        slope = build.along_axis(slope, 1, x.rank)
     return prelu(build, x, slope)
 
 
@@ -125,7 +125,7 @@ def batch_normalisation_by_activation(
     momentum: float = 0.9,
     spatial: int = 1,
 ) -> Tensor:
-    """Without `spatial`, the parameters may have a value for each element of a sample, not just for each channel."""
+    """If `spatial` is 0, the parameters may have a value for each element of a sample, not just for each channel."""
     parameters = [scale, bias, mean, variance]
     if spatial or scale.rank < 2:
         return batch_normalisation(build, x, *parameters, epsilon=epsilon)
@@ -180,7 +180,7 @@ def concat_with_default(build: NodeBuilder, first: Tensor, *others: Tensor, axis
 def pad_with_paddings(
     build: NodeBuilder, x: Tensor, *, paddings: Shape, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
-    """ONNX's text lists all the beginnings and then all the ends, and its example each axis's pair in turn."""
+    """ONNX's text orders `paddings` as all beginnings, then all ends, but its example as a pair for each axis."""
     require(
         paddings == paddings[::2] + paddings[1::2],
         "has paddings whose order opset 1 leaves ambiguous; export the model with a later opset",
@@ -192,35 +192,35 @@ def pad_with_paddings(
 def pad_with_attributes(
     build: NodeBuilder, x: Tensor, *, pads: Shape, mode: str = "constant", value: float = 0.0
 ) -> Tensor:
-    return pad(build, x, _listed(pads), _like(build, value, x), mode=mode)
+    return pad(build, x, _int64_vector(pads), _like(build, value, x), mode=mode)
 
 
 @handles("Reshape", before=5)
 def reshape_with_attribute(build: NodeBuilder, x: Tensor, *, shape: Shape) -> Tensor:
-    return reshape(build, x, _listed(shape))
+    return reshape(build, x, _int64_vector(shape))
 
 
 @handles("Slice", before=10)
 def slice_with_attributes(build: NodeBuilder, x: Tensor, *, starts: Shape, ends: Shape, axes: Numbers = None) -> Tensor:
-    return slice_of(build, x, _listed(starts), _listed(ends), None if axes is None else _listed(axes))
+    return slice_of(build, x, _int64_vector(starts), _int64_vector(ends), None if axes is None else _int64_vector(axes))
 
 
 @handles("Split", before=2)
 def split_with_floats(
     build: NodeBuilder, x: Tensor, split_input: Tensor | None = None, *, axis: int = 0, split: Numbers = None
 ) -> list[Tensor]:
-    return split_up(build, x, split_input and _whole_numbers(build, split_input, "sizes"), axis=axis, split=split)
+    return split_tensor(build, x, split_input and _as_integers(build, split_input, "sizes"), axis=axis, split=split)
 
 
 @handles("Tile", before=6)
 def tile_one_axis(build: NodeBuilder, x: Tensor, tiles: Tensor, axis: Tensor) -> Tensor:
     (count,), (tiled,) = (
-        build.integers(_whole_numbers(build, build.reshape(each, ()), role), role)
+        build.integers(_as_integers(build, build.reshape(each, ()), role), role)
         for each, role in ((tiles, "count"), (axis, "axis"))
     )
     repeats = [1] * x.rank
     repeats[axis_of(x, tiled)] = count
-    return tile(build, x, _listed(repeats))
+    return tile(build, x, _int64_vector(repeats))
 
 
 # ---- Resizing ----
@@ -228,7 +228,7 @@ def tile_one_axis(build: NodeBuilder, x: Tensor, tiles: Tensor, axis: Tensor) ->
 
 @handles("Resize", before=11)
 def resize_asymmetrically(build: NodeBuilder, x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
-    """ONNX's text gives no coordinates. These are onnxruntime's.
+    """Resize before opset 11. ONNX defines no coordinate transformation for it, so this follows onnxruntime.
 
     The nearest element is the one below on an axis that grows, and the one above on an axis that shrinks. Scales that
     change no size change no element either.

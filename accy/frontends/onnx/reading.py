@@ -1,26 +1,26 @@
-"""From an .onnx file to a Graph."""
+"""Reads an .onnx file into a Graph."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, ValueInfoProto, helper
 
-from accy.frontends.onnx.graph import Declared, Graph, Node
+from accy.frontends.onnx.graph import Graph, InputType, Node
 from accy.frontends.onnx.inlining import Inlined, inlined_nodes
 from accy.frontends.onnx.storage import Storage, numpy_type
 from accy.support.diagnostics import Error
+from accy.support.dtypes import Array
 
 # Protobuf's own limit.
-LARGEST_FILE = 1 << 31
+MAX_FILE_BYTES = 1 << 31
 
 
 def read_graph(path: Path) -> Graph:
     try:
-        if path.stat().st_size > LARGEST_FILE:
+        if path.stat().st_size > MAX_FILE_BYTES:
             raise Error(f"{path} is larger than an ONNX file can be; weights past 2 GiB are kept as external data")
         model = ModelProto.FromString(path.read_bytes())
     except OSError as error:
@@ -33,7 +33,7 @@ def read_graph(path: Path) -> Graph:
 def graph_of(model: ModelProto, path: Path) -> Graph:
     if not (model.ir_version and model.graph.output and (model.opset_import or model.ir_version < 3)):
         raise Error(f"{path} is not an ONNX model, or it is cut short: it lacks a version, an opset or outputs")
-    if not all(isinstance(text, str) for text in _texts(model)):
+    if not all(isinstance(text, str) for text in _names(model)):
         raise Error(f"{path} is damaged: it has a name that is not UTF-8")
     graph, inlined, storage = model.graph, inlined_nodes(model, path), Storage(path)
     _require_known_opset(inlined, path)
@@ -55,8 +55,8 @@ def graph_of(model: ModelProto, path: Path) -> Graph:
     return Graph(path, inputs, constants, tuple(nodes), outputs, tuple(storage.files), defaulted)
 
 
-def _texts(model: ModelProto) -> Iterator[object]:
-    """Protobuf gives bytes for those that it cannot decode."""
+def _names(model: ModelProto) -> Iterator[object]:
+    """Every name in the model. Protobuf gives bytes for a name that is not valid UTF-8."""
     graph = model.graph
     yield from (each.domain for each in model.opset_import)
     yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
@@ -68,13 +68,13 @@ def _texts(model: ModelProto) -> Iterator[object]:
 
 
 def _require_known_opset(nodes: Iterable[Inlined], path: Path) -> None:
-    """The checks of a node need its schema, which comes from the installed onnx."""
+    """Refuses an opset that the installed onnx does not know, since checking a node needs its schema."""
     opset, newest = max((node.opset for node in nodes if not node.domain), default=0), onnx.defs.onnx_opset_version()
     if opset > newest:
         raise Error(f"{path} has opset {opset}, and the installed onnx knows up to {newest}", notes=["upgrade onnx"])
 
 
-def _declared(value: ValueInfoProto, path: Path) -> Declared:
+def _declared(value: ValueInfoProto, path: Path) -> InputType:
     if (kind := value.type.WhichOneof("value")) != "tensor_type":
         raise Error(f"the input {value.name!r} of {path} must be a tensor, not of {kind or 'no type'}")
     tensor = value.type.tensor_type
@@ -82,11 +82,11 @@ def _declared(value: ValueInfoProto, path: Path) -> Declared:
         size.dim_value if size.HasField("dim_value") and size.dim_value >= 0 else _symbol(size.dim_param, value, axis)
         for axis, size in enumerate(tensor.shape.dim)
     )
-    return Declared(numpy_type(tensor.elem_type), sizes if tensor.HasField("shape") else None)
+    return InputType(numpy_type(tensor.elem_type), sizes if tensor.HasField("shape") else None)
 
 
 def _symbol(name: str, value: ValueInfoProto, axis: int) -> str:
-    """A dimension with no name of its own is called after its place."""
+    """The name of a symbolic dimension. One with no name of its own is named after its input and axis."""
     return name if name not in ("", "?") else f"{value.name}[{axis}]"
 
 
@@ -98,8 +98,8 @@ def _node(node: Inlined, number: int, storage: Storage) -> Node:
     return Node(node.op_type, node.inputs, node.outputs, attributes, node.name, number, node.domain, node.opset)
 
 
-def _attribute(attribute: AttributeProto, storage: Storage) -> Any:
-    """None for the kinds that no handler takes, such as graphs."""
+def _attribute(attribute: AttributeProto, storage: Storage) -> Array | str | float | tuple[float, ...] | None:
+    """The attribute's value in plain Python, or None for the kinds that no handler takes, such as graphs."""
     match attribute.type:
         case AttributeProto.TENSOR:
             return storage.array(attribute.t)

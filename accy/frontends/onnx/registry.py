@@ -1,4 +1,4 @@
-"""Which function translates each operator, and the rewrites of a graph that come before that."""
+"""The registries of the handler that translates each operator, and of the graph rewrites that run first."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from accy.frontends.onnx.graph import Graph, Node
-from accy.frontends.onnx.schemas import attribute_objections, is_of_kind, version_objection
+from accy.frontends.onnx.schemas import attribute_errors, is_of_kind, version_error
 from accy.frontends.onnx.tensors import Tensor
 from accy.support.dtypes import Shape
 
@@ -24,7 +24,7 @@ ANNOTATIONS = {int: "INT", int | None: "INT", float: "FLOAT", str: "STRING", Num
 
 @dataclass(frozen=True)
 class Handler:
-    """Its function takes a NodeBuilder, then the node's inputs by position and its attributes by keyword.
+    """An operator's translator, which takes a NodeBuilder, the node's inputs by position and its attributes by name.
 
     The signature says what is implemented: a node with any other attribute is refused.
     """
@@ -36,7 +36,7 @@ class Handler:
     def attributes(self) -> dict[str, inspect.Parameter]:
         return {name: each for name, each in self.signature.parameters.items() if each.kind is each.KEYWORD_ONLY}
 
-    def objections(self, node: Node) -> Iterator[str]:
+    def errors(self, node: Node) -> Iterator[str]:
         (_, *parameters), attributes = self.signature.parameters.values(), self.attributes
         for name, value in node.attributes.items():
             if name not in attributes or value is None:
@@ -57,9 +57,9 @@ class Handler:
             yield f"has {len(node.inputs)} inputs, and takes at most {len(inputs)}"
 
 
-# For each operator's current version, by domain and type.
+# The handler of each operator's current version, by domain and type.
 HANDLERS: dict[tuple[str, str], Handler] = {}
-# For the older versions that differ from it: by domain and type, and then by the first opset that they are not for.
+# The handlers of older versions: by domain and type, and then by the first opset that they do not cover.
 OLDER_HANDLERS: dict[tuple[str, str], dict[int, Handler]] = {}
 REWRITES: list[Rewrite] = []
 
@@ -70,17 +70,17 @@ def handler_for(domain: str, op_type: str, opset: int) -> Handler:
     return older[min(ends)] if ends else HANDLERS[domain, op_type]
 
 
-def objections(node: Node) -> list[str]:
-    """What is wrong with a node, whatever its operands are."""
+def node_errors(node: Node) -> list[str]:
+    """The errors in a node that can be found without its operands."""
     if (node.domain, node.op_type) not in HANDLERS:
         return ["is not a supported operator"]
-    if objection := version_objection(node):
-        return [objection]
-    return [*handler_for(node.domain, node.op_type, node.opset).objections(node)] or [*attribute_objections(node)]
+    if message := version_error(node):
+        return [message]
+    return [*handler_for(node.domain, node.op_type, node.opset).errors(node)] or [*attribute_errors(node)]
 
 
 def handles(*op_types: str, domain: str = "", before: int | None = None) -> Callable[[F], F]:
-    """With `before`, the function is for the opsets below that one, down to where a still older handler ends."""
+    """Registers a handler. With `before`, it covers the opsets below that one, down to where an older handler ends."""
 
     def register(function: F) -> F:
         handler = Handler(function, inspect.signature(function))
@@ -95,6 +95,6 @@ def handles(*op_types: str, domain: str = "", before: int | None = None) -> Call
 
 
 def rewrites(rewrite: Rewrite) -> Rewrite:
-    """It gets a pruned graph, and gives one with the same outputs. Nodes that it leaves unused are dropped."""
+    """Registers a rewrite from a pruned graph to one with the same outputs. Nodes that it leaves unused are dropped."""
     REWRITES.append(rewrite)
     return rewrite

@@ -1,4 +1,4 @@
-"""Resize, one axis after another."""
+"""The Resize operator, which is applied one axis at a time."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder, axes_of, require_within_limits
-from accy.frontends.onnx.pieces import taken
+from accy.frontends.onnx.indexing import take
 from accy.frontends.onnx.registry import Numbers, handles
 from accy.frontends.onnx.tensors import F32, F64, I64, Tensor
 from accy.support.dtypes import Array
@@ -16,51 +16,53 @@ from accy.support.dtypes import Array
 # A float32 coordinate this near to a half is taken for the tie that it stands for, as in onnxruntime.
 TIE_TOLERANCE = 1e-6
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda places: np.ceil(places.astype(F64) - 0.5 - TIE_TOLERANCE),
-    "round_prefer_ceil": lambda places: np.floor(places.astype(F64) + 0.5 + TIE_TOLERANCE),
+    "round_prefer_floor": lambda coords: np.ceil(coords.astype(F64) - 0.5 - TIE_TOLERANCE),
+    "round_prefer_ceil": lambda coords: np.floor(coords.astype(F64) + 0.5 + TIE_TOLERANCE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
 
 
-def _sources(mode: str, size: int, count: int, scale: float) -> Array:
-    """Where each of `count` results lies among `size` elements. It is in float32, as in onnxruntime."""
-    places: Array = np.arange(count, dtype=F32)
+def _source_coords(mode: str, size: int, count: int, scale: float) -> Array:
+    """The source coordinate of each of `count` outputs among `size` inputs, in float32 as in onnxruntime."""
+    coords: Array = np.arange(count, dtype=F32)
     match mode:
         case "asymmetric":
-            return places / scale
+            return coords / scale
         case "align_corners":
-            stretched: Array = places * (size - 1)
-            return stretched / max(count - 1, 1)
+            scaled: Array = coords * (size - 1)
+            return scaled / max(count - 1, 1)
         case "tf_half_pixel_for_nn":
-            return (places + 0.5) / scale
+            return (coords + 0.5) / scale
         case "pytorch_half_pixel" if count == 1:
-            return places
+            return coords
     require(mode in ("half_pixel", "pytorch_half_pixel"), f"has the coordinates {mode!r}, which are not supported")
-    return (places + 0.5) / scale - 0.5
+    return (coords + 0.5) / scale - 0.5
 
 
-def _nearest(build: NodeBuilder, x: Tensor, axis: int, places: Array) -> Tensor:
-    """Repeating each element needs no gather, so every target can do it."""
+def _nearest(build: NodeBuilder, x: Tensor, axis: int, coords: Array) -> Tensor:
+    """Nearest-neighbour resizing. An integer factor is a broadcast, not a gather, so that every target can run it."""
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    times, places = len(places) // size, places.clip(0, size - 1).astype(I64)
-    if times < 2 or not np.array_equal(places, np.arange(size).repeat(times)):
-        return taken(build, x, places, axis)
+    times, coords = len(coords) // size, coords.clip(0, size - 1).astype(I64)
+    if times < 2 or not np.array_equal(coords, np.arange(size).repeat(times)):
+        return take(build, x, coords, axis)
     outer, inner = math.prod(before) * size, math.prod(after)
     copies = build.broadcast(build.reshape(x, (outer, 1, inner)), (outer, times, inner))
-    return build.reshape(copies, (*before, len(places), *after))
+    return build.reshape(copies, (*before, len(coords), *after))
 
 
-def _linear(build: NodeBuilder, x: Tensor, axis: int, places: Array) -> Tensor:
-    share, below = np.modf(places.clip(0, x.shape[axis] - 1))
-    if not share.any():
+def _linear(build: NodeBuilder, x: Tensor, axis: int, coords: Array) -> Tensor:
+    fraction, below = np.modf(coords.clip(0, x.shape[axis] - 1))
+    if not fraction.any():
         return _nearest(build, x, axis, below)
-    sides = (below, 1 - share), (below + (share > 0), share)
+    sides = (below, 1 - fraction), (below + (fraction > 0), fraction)
     terms = (
-        build.each(tiny.Mul, _nearest(build, x, axis, side), build.along(Tensor.of(weights, x.dtype), axis, x.rank))
+        build.eltwise(
+            tiny.Mul, _nearest(build, x, axis, side), build.along_axis(Tensor.of(weights, x.dtype), axis, x.rank)
+        )
         for side, weights in sides
     )
-    return build.each(tiny.Add, *terms)
+    return build.eltwise(tiny.Add, *terms)
 
 
 @handles("Resize")
@@ -98,9 +100,9 @@ def resize(
     require_within_limits([counts.get(axis, size) for axis, size in enumerate(x.shape)])
     result = x if mode == "nearest" else build.widened(x)
     for axis, factor in zip(chosen, factors, strict=True):
-        places = _sources(coordinate_transformation_mode, x.shape[axis], counts[axis], float(factor))
+        coords = _source_coords(coordinate_transformation_mode, x.shape[axis], counts[axis], float(factor))
         if factor != 1 and mode == "nearest":
-            result = _nearest(build, result, axis, ROUNDINGS[nearest_mode](places))
+            result = _nearest(build, result, axis, ROUNDINGS[nearest_mode](coords))
         elif factor != 1:
-            result = _linear(build, result, axis, places)
+            result = _linear(build, result, axis, coords)
     return build.cast(result, x.dtype)

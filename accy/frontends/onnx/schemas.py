@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
 
 import numpy as np
 from onnx import defs
@@ -12,7 +11,7 @@ from accy.frontends.onnx.tensors import Tensor
 
 # The handlers follow every version of their operators up to this opset. A later version may mean anything.
 NEWEST_OPSET = 29
-# For each kind of attribute: its Python type, and that of its items.
+# The Python type of each kind of attribute, and the type of its items.
 KINDS: dict[str, tuple[type, type | None]] = {
     "INT": (int, None),
     "FLOAT": (float, None),
@@ -25,12 +24,12 @@ KINDS: dict[str, tuple[type, type | None]] = {
 
 @cache
 def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
-    """Only the operators of ONNX's own domain have one."""
+    """The operator's schema, or None. Only the operators of ONNX's own domain have one."""
     return defs.get_schema(op_type, opset) if not domain and opset > 0 and defs.has(op_type, opset) else None
 
 
-def version_objection(node: Node) -> str | None:
-    """Why the node's opset has no version of its operator that a handler was written for."""
+def version_error(node: Node) -> str | None:
+    """The error, if the node's opset has no version of its operator that a handler was written for."""
     if node.domain:
         return None
     if not node.opset:
@@ -45,13 +44,13 @@ def version_objection(node: Node) -> str | None:
     return None
 
 
-def is_of_kind(value: Any, kind: str) -> bool:
-    whole, item = KINDS.get(kind, (object, None))
+def is_of_kind(value: object, kind: str) -> bool:
+    container, item = KINDS.get(kind, (object, None))
     items = value if isinstance(value, tuple) else ()
-    return isinstance(value, whole) and (item is None or all(isinstance(each, item) for each in items))
+    return isinstance(value, container) and (item is None or all(isinstance(each, item) for each in items))
 
 
-def attribute_objections(node: Node) -> Iterator[str]:
+def attribute_errors(node: Node) -> Iterator[str]:
     if not (schema := _schema(node.domain, node.op_type, node.opset)):
         return
     for name, value in node.attributes.items():
@@ -63,7 +62,7 @@ def attribute_objections(node: Node) -> Iterator[str]:
             yield f"needs its attribute {name!r} to be of type {kind}"
 
 
-def type_objections(node: Node, operands: Sequence[Tensor | None]) -> Iterator[str]:
+def type_errors(node: Node, operands: Sequence[Tensor | None]) -> Iterator[str]:
     schema = _schema(node.domain, node.op_type, node.opset)
     if not schema or not (formals := schema.inputs):
         return

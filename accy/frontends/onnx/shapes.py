@@ -14,8 +14,8 @@ from accy.support import limits
 from accy.support.dtypes import Array, Shape
 
 
-def listed(build: NodeBuilder, given: Tensor | None, attribute: Numbers, role: str) -> Numbers:
-    """Numbers that older opsets have as an attribute, and newer ones as an input."""
+def int_list(build: NodeBuilder, given: Tensor | None, attribute: Numbers, role: str) -> Numbers:
+    """Reads a list of integers that older opsets have as an attribute, and newer ones as an input."""
     require(given is None or attribute is None, f"has its {role} both as an input and as an attribute")
     return build.integers(given, role) if given else attribute
 
@@ -41,7 +41,7 @@ def dropout(
     ratio: float = 0.5,
     seed: int = 0,
 ) -> list[Tensor]:
-    """Only training uses the ratio and the seed."""
+    """Inference only, so the ratio and the seed are unused."""
     is_training = training_mode and build.known(training_mode, "training_mode").any()
     require(not is_training, "is in training mode, which is not supported")
     return [x, build.broadcast(Tensor.of(True, BOOL), x.shape)]
@@ -75,7 +75,7 @@ def flatten(build: NodeBuilder, x: Tensor, *, axis: int = 1) -> Tensor:
 
 @handles("Squeeze")
 def squeeze(build: NodeBuilder, x: Tensor, axes_input: Tensor | None = None, *, axes: Numbers = None) -> Tensor:
-    axes = listed(build, axes_input, axes, "axes")
+    axes = int_list(build, axes_input, axes, "axes")
     dropped = axes_of(x, axes) if axes else [axis for axis, size in enumerate(x.shape) if size == 1]
     require(all(x.shape[axis] == 1 for axis in dropped), f"cannot drop the axes {dropped} of {x}")
     return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
@@ -83,7 +83,7 @@ def squeeze(build: NodeBuilder, x: Tensor, axes_input: Tensor | None = None, *, 
 
 @handles("Unsqueeze")
 def unsqueeze(build: NodeBuilder, x: Tensor, axes_input: Tensor | None = None, *, axes: Numbers = None) -> Tensor:
-    axes = listed(build, axes_input, axes, "axes")
+    axes = int_list(build, axes_input, axes, "axes")
     require(axes is not None, "needs axes")
     rank, sizes = x.rank + len(axes or ()), iter(x.shape)
     added = {axis % rank for axis in axes or () if -rank <= axis < rank}
@@ -121,7 +121,7 @@ def triangle(build: NodeBuilder, x: Tensor, k: Tensor | None = None, *, upper: i
     diagonal = build.integers(build.reshape(k, ()), "diagonal")[0] if k else 0
     diagonal = min(max(diagonal, -rows), columns)
     lower = np.tri(rows, columns, diagonal - bool(upper), bool)
-    return build.each(tiny.Where, Tensor.of(~lower if upper else lower), x, 0)
+    return build.eltwise(tiny.Where, Tensor.of(~lower if upper else lower), x, 0)
 
 
 # ---- Constants ----

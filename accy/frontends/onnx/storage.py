@@ -1,19 +1,19 @@
-"""The elements of a model's tensors, from its own file or from external data beside it."""
+"""Reads the elements of a model's tensors, from its own file or from external data beside it."""
 
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+from accy.frontends.onnx.tensors import ElementType
 from accy.support import limits
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 
 
-def numpy_type(code: int) -> np.dtype[Any]:
+def numpy_type(code: int) -> ElementType:
     try:
         return np.dtype(helper.tensor_dtype_to_np_dtype(code))
     except (KeyError, TypeError):
@@ -23,7 +23,7 @@ def numpy_type(code: int) -> np.dtype[Any]:
 @dataclass
 class Storage:
     model: Path
-    # Those that were read.
+    # The external data files that have been read, as an ordered set.
     files: dict[Path, None] = field(default_factory=dict)
 
     def array(self, tensor: TensorProto) -> Array:
@@ -41,11 +41,11 @@ class Storage:
         except (ValueError, TypeError, OverflowError) as error:
             raise Error(f"{subject} is damaged: {error}") from None
 
-    def _external(self, place: dict[str, str], size: int, subject: str) -> bytes:
-        offset, length = int(place.get("offset", 0)), int(place.get("length", size))
+    def _external(self, entries: dict[str, str], size: int, subject: str) -> bytes:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
         if offset < 0 or not 0 <= length <= size:
             raise ValueError(f"it cannot be {length} bytes at offset {offset}")
-        path = self._confined(place.get("location", ""), subject)
+        path = self._confined(entries.get("location", ""), subject)
         if not path.is_file():
             raise Error(f"{subject} is in the external data file {path}, which is missing")
         try:
@@ -54,13 +54,16 @@ class Storage:
                 data = stream.read(length)
         except OSError as error:
             raise Error(f"cannot read {path}, which has {subject}: {error.strerror}") from None
-        if "length" in place and len(data) < length:
+        if "length" in entries and len(data) < length:
             raise Error(f"the external data file {path} is cut short: it ends before {subject} does")
         self.files[path] = None
         return data
 
     def _confined(self, location: str, subject: str) -> Path:
-        """A download cache links a model and its data to files in one other folder, which then counts as its own."""
+        """The path of external data, which must lie in the model's folder.
+
+        A download cache links a model and its data to files in one other folder, which then counts as the model's too.
+        """
         path = self.model.parent / location
         try:
             real, folder, store = path.resolve(), self.model.parent.resolve(), self.model.resolve().parent

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from xdsl.ir import SSAValue
 
 from accy.support.dtypes import Array, DType, Shape
@@ -12,23 +13,23 @@ from accy.support.dtypes import Array, DType, Shape
 ElementType = np.dtype[Any]
 BOOL, I8, U8, I32, F32 = (each.numpy for each in (DType.BOOL, DType.I8, DType.U8, DType.I32, DType.F32))
 I64, F16, F64 = np.dtype(np.int64), DType.F16.numpy, np.dtype(np.float64)
-# The types that a running program can hold, and what holds each. Constants can have others until they are needed.
-CARRIERS = {dtype.numpy: dtype for dtype in DType if dtype is not DType.I4} | {I64: DType.I32}
+# The IR type that holds each type at run time. A constant can have another type until it enters the IR.
+IR_DTYPES = {dtype.numpy: dtype for dtype in DType if dtype is not DType.I4} | {I64: DType.I32}
 FLOATS = (F64, *(dtype.numpy for dtype in DType if dtype.is_float))
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """It has an `array` if its elements are known, as an empty one's always are, and else an `ssa`."""
+    """A value of the graph: a constant with an `array`, as an empty tensor always is, or else an `ssa` value."""
 
-    # ONNX's, as NumPy has it.
+    # The ONNX element type, as a NumPy dtype.
     dtype: ElementType
     shape: Shape
     array: Array | None = None
     ssa: SSAValue | None = None
 
     @staticmethod
-    def of(elements: Any, dtype: ElementType | None = None) -> "Tensor":
+    def of(elements: ArrayLike, dtype: ElementType | None = None) -> "Tensor":
         with np.errstate(all="ignore"):
             array = np.asarray(elements, dtype)
         return Tensor(array.dtype, array.shape, array)

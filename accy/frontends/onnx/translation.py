@@ -1,4 +1,4 @@
-"""The walk over a graph that makes a `tiny` module of it."""
+"""Translates a graph to a `tiny` module, node by node."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,19 +13,19 @@ from accy.dialects import tiny
 from accy.dialects.locations import location, suggest_name
 from accy.dialects.tiny.base import require
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.onnx.building import NodeBuilder, NotKnown, carrier
+from accy.frontends.onnx.building import NodeBuilder, NotConstant, ir_dtype
 from accy.frontends.onnx.dimensions import Unresolved
 from accy.frontends.onnx.graph import Graph, Node
-from accy.frontends.onnx.narrowing import Demand, narrow_inputs
-from accy.frontends.onnx.registry import REWRITES, objections
+from accy.frontends.onnx.narrowing import RangeConstraint, narrow_inputs
+from accy.frontends.onnx.registry import REWRITES, node_errors
 from accy.frontends.onnx.tensors import Tensor
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType, Shape
 
-# Importing one registers its handlers and rewrites.
+# Importing each of these modules registers its handlers and rewrites.
 HANDLER_MODULES = (
-    *("elementwise", "normalisations", "pieces", "powers", "products", "reductions", "resizing", "shapes", "windows"),
+    *("elementwise", "normalisations", "indexing", "powers", "matmul", "reductions", "resizing", "shapes", "conv_pool"),
     *("quantisation", "integer_products", "integer_elementwise", "integer_means", "qdq", "legacy"),
 )
 for _name in HANDLER_MODULES:
@@ -41,21 +41,21 @@ class Translated:
 
 @gc_paused()
 def translate(graph: Graph, shapes: Mapping[str, Shape | Unresolved], given: Mapping[str, Array]) -> Translated:
-    """`shapes` has every input's. Of the `given` inputs, those that decide shapes or axes become constants."""
+    """Translates a graph for its inputs' `shapes`. The `given` inputs that decide shapes or axes become constants."""
     graph = graph.pruned()
     for rewrite in REWRITES:
         graph = rewrite(graph).pruned()
     empty = {name: shape for name, shape in shapes.items() if isinstance(shape, tuple) and 0 in shape}
     fixed = {name: np.empty(shape, graph.inputs[name].dtype) for name, shape in empty.items()}
     while True:
-        walk = _Walk(graph, shapes, given, fixed)
-        walk.visit_all()
-        if not walk.wanted:
-            return Translated(walk.module(), fixed)
-        fixed |= {name: _exactly(given[name], graph, name) for name in walk.wanted}
+        translator = _Translator(graph, shapes, given, fixed)
+        translator.visit_all()
+        if not translator.to_specialise:
+            return Translated(translator.module(), fixed)
+        fixed |= {name: _as_declared(given[name], graph, name) for name in translator.to_specialise}
 
 
-def _exactly(array: Array, graph: Graph, name: str) -> Array:
+def _as_declared(array: Array, graph: Graph, name: str) -> Array:
     declared = graph.inputs[name]
     converted = Tensor.of(array, declared.dtype)
     assert converted.array is not None
@@ -64,7 +64,7 @@ def _exactly(array: Array, graph: Graph, name: str) -> Array:
     return converted.array.copy()
 
 
-def _inputs_behind(value: SSAValue) -> list[str]:
+def _inputs_of(value: SSAValue) -> list[str]:
     needed, names = {value}, []
     op = value.owner
     assert isinstance(op, Operation) and op.parent is not None
@@ -76,22 +76,22 @@ def _inputs_behind(value: SSAValue) -> list[str]:
 
 
 @dataclass
-class _Walk:
-    """It goes on past a node that it cannot translate, so that one error can name them all."""
+class _Translator:
+    """One pass over the graph. It continues past a node that it cannot translate, so one error can name them all."""
 
     graph: Graph
     shapes: Mapping[str, Shape | Unresolved]
     given: Mapping[str, Array]
     fixed: Mapping[str, Array]
     block: Block = field(default_factory=Block)
-    # None for what could not be translated.
+    # Each tensor by name, or None if it could not be translated.
     values: dict[str, Tensor | None] = field(default_factory=dict)
-    placed: dict[Tensor, SSAValue] = field(default_factory=dict)
-    demands: list[Demand] = field(default_factory=list)
+    materialised: dict[Tensor, SSAValue] = field(default_factory=dict)
+    constraints: list[RangeConstraint] = field(default_factory=list)
     refusals: list[tuple[Node, str]] = field(default_factory=list)
     unresolved: list[Unresolved] = field(default_factory=list)
-    # The given inputs that another walk needs as constants.
-    wanted: list[str] = field(default_factory=list)
+    # The given inputs that must become constants, which takes another pass.
+    to_specialise: list[str] = field(default_factory=list)
 
     def visit_all(self) -> None:
         self.values |= {name: Tensor.of(array) for name, array in {**self.graph.constants, **self.fixed}.items()}
@@ -107,7 +107,7 @@ class _Walk:
             raise self.unresolved[0]
         for name in self.graph.outputs:
             self._output(name)
-        self.refusals += narrow_inputs(self.demands)
+        self.refusals += narrow_inputs(self.constraints)
         self._report()
         for op in reversed(self.block.ops):
             if isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and op.result.first_use is None:
@@ -121,7 +121,7 @@ class _Walk:
             self.unresolved.append(shape)
             return
         try:
-            build, dtype = self._builder(Node("input", (), (), {}, name, 0)), carrier(declared.dtype)
+            build, dtype = self._builder(Node("input", (), (), {}, name, 0)), ir_dtype(declared.dtype)
             record = tiny.Declaration(name, tuple(dtype.range) if dtype is DType.I32 else ())
             value = build.builder.op(tiny.Input, record=record, dtype=dtype, shape=shape)
             self._define(name, build.tensor(value, declared.dtype))
@@ -129,36 +129,36 @@ class _Walk:
             self.refusals.append((Node("the input", (), (), {}, name, 0), str(error)))
 
     def _visit(self, node: Node) -> None:
-        faults = objections(node)
+        errors = node_errors(node)
         missing = [name for name in node.inputs if name and name not in self.values]
-        faults += [f"reads {name!r}, which nothing before it makes" for name in missing]
+        errors += [f"reads {name!r}, which nothing before it produces" for name in missing]
         operands = [self.values.get(name) if name else None for name in node.inputs]
         is_reached = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
         self.values |= dict.fromkeys(filter(None, node.outputs))
-        if is_reached and not faults:
+        if is_reached and not errors:
             try:
-                results = self._builder(node).translated(operands)
+                results = self._builder(node).translate(operands)
                 for index, name in enumerate(node.outputs):
                     if name:
                         require(index < len(results), f"has the further output {name!r}, which is not supported")
                         self._define(name, results[index])
             except VerifyException as error:
-                faults.append(str(error))
+                errors.append(str(error))
             except Error as error:
-                faults.append(f"cannot be imported: {error.message}")
-            except NotKnown as need:
+                errors.append(f"cannot be imported: {error.message}")
+            except NotConstant as need:
                 self._specialise(node, need)
-        self.refusals += [(node, fault) for fault in faults]
+        self.refusals += [(node, error) for error in errors]
 
-    def _specialise(self, node: Node, need: NotKnown) -> None:
-        names = _inputs_behind(need.value)
+    def _specialise(self, node: Node, need: NotConstant) -> None:
+        names = _inputs_of(need.value)
         if missing := [name for name in names if name not in self.given]:
             message = f"{node} takes its {need.role} from the input {missing[0]!r}, whose value is not given"
             advice = "the program is compiled for one value of it: give it with --input, or to accy.load as inputs="
             self.unresolved.append(Unresolved(message, self.graph.span(node), [advice]))
         else:
             assert names
-            self.wanted += names
+            self.to_specialise += names
 
     def _define(self, name: str, tensor: Tensor) -> None:
         self.values[name] = tensor
@@ -167,14 +167,14 @@ class _Walk:
 
     def _builder(self, node: Node) -> NodeBuilder:
         builder = Builder(self.block, location(self.graph.span(node), node.name))
-        return NodeBuilder(node, node.opset, builder, self.placed, self.demands)
+        return NodeBuilder(node, node.opset, builder, self.materialised, self.constraints)
 
     def _output(self, name: str) -> None:
         number = next((node.number for node in self.graph.nodes if name in node.outputs), 0)
         build, tensor = self._builder(Node("output", (), (), {}, name, number)), self.values.get(name)
         try:
             if tensor is None:
-                raise VerifyException("is made by no node")
+                raise VerifyException("is produced by no node")
             require(tensor.size > 0, f"is the empty tensor {tensor}, which is not supported")
             build.builder.insert(
                 tiny.Output.of(tiny.OutputName(name), [build.ssa(tensor)], None, build.builder.location)
@@ -184,8 +184,8 @@ class _Walk:
 
     def _report(self) -> None:
         if len(self.refusals) == 1:
-            node, objection = self.refusals[0]
-            raise Error(f"{node} {objection}", self.graph.span(node) if node.number else None)
+            node, message = self.refusals[0]
+            raise Error(f"{node} {message}", self.graph.span(node) if node.number else None)
         if self.refusals:
             notes = [f"node {node.number}: " * (node.number > 0) + f"{node} {why}" for node, why in self.refusals]
             raise Error(f"{self.graph.path} cannot be imported, for {len(notes)} reasons", notes=notes)

@@ -23,7 +23,7 @@ from accy.support.dtypes import Array
 
 
 class Model(Program):
-    """Until its inputs' shapes and the inputs that give shapes are known, it can only be `run`, which supplies them."""
+    """An imported model. Until its shapes, and the inputs that give shapes, are known, only `run` can be used."""
 
     def __init__(self, graph: Graph, dims: Mapping[str, int], given: Mapping[str, Array]) -> None:
         self.graph, self.dims, self.given = graph.with_inputs(given), dims, given
@@ -61,7 +61,7 @@ class Model(Program):
 
     @property
     def readable_source(self) -> Source:
-        """A node on each line. One that the importer has dropped leaves its line empty."""
+        """A listing with one node on each line. A node that the importer has dropped leaves its line empty."""
         nodes = {node.number: f"{node} ({', '.join(map(repr, node.inputs))})" for node in self.graph.nodes}
         return Source(self.source.name, "\n".join(nodes.get(line + 1, "") for line in range(max(nodes, default=0))))
 
@@ -91,7 +91,7 @@ class Model(Program):
         return filter(None, [compare(self, checker, outputs, run)])
 
     def with_outputs(self, names: Iterable[str]) -> "Model":
-        """With those of the graph's tensors as further outputs."""
+        """The same model, with the named tensors as additional outputs."""
         return Model(self.graph.with_outputs(names), self.dims, self.given)
 
 
@@ -120,7 +120,7 @@ def _by_name(graph: Graph, inputs: Inputs) -> Mapping[str, Any]:
     return inputs
 
 
-def _array(name: str, values: Any) -> Array:
+def _array(name: str, values: object) -> Array:
     try:
         array = np.asarray(values)
     except ValueError as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,21 +20,24 @@ from accy.runtime.onnx.unsigned_products import make_unsigned
 from accy.support.diagnostics import ToolError
 from accy.support.dtypes import Array
 
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
 SETTINGS = {
-    # Else int8 QDQ is made uint8 where it can be, and left in floats where it cannot.
+    # Otherwise int8 QDQ is converted to uint8 where it can be, and left in floats where it cannot.
     "session.qdqisint8allowed": "1",
-    # Else two Q-DQ pairs in a row become one with a new scale.
+    # Otherwise two Q-DQ pairs in a row become one with a new scale.
     "session.disable_double_qdq_remover": "1",
-    # Else a product with dequantised weights may quantise its float operand.
+    # Otherwise a product with dequantised weights may quantise its float operand.
     "session.qdq_matmulnbits_accuracy_level": "1",
 }
 FATAL = 4
-# onnxruntime works these out in floats, whose roundings are its own.
+# onnxruntime computes these operators in floats, with roundings of its own.
 IN_FLOATS = ("QLinearAveragePool", "QLinearSigmoid", "QLinearSoftmax")
 # Shapes, axes and pads have at most this many elements.
-SHORT = 64
-# What marks a tensor that this module adds to a model.
-MARK = "accy:"
+MAX_SHAPE_ELEMENTS = 64
+# The prefix of each tensor that this module adds to a model.
+PREFIX = "accy:"
 
 
 class Unavailable(ToolError):
@@ -43,7 +46,7 @@ class Unavailable(ToolError):
 
 class Answer(NamedTuple):
     outputs: dict[str, Array]
-    # Those that onnxruntime rounded to integers from floats that it worked out itself.
+    # The tensors that onnxruntime rounded to integers from floats that it computed itself.
     rounded: set[str]
 
 
@@ -53,7 +56,7 @@ def _reported() -> Iterator[None]:
         yield
     except ImportError:
         raise Unavailable("onnxruntime is not installed", notes=["pip install onnxruntime"]) from None
-    except Exception as error:  # Its C++ raises many kinds.
+    except Exception as error:  # onnxruntime's C++ raises many types.
         raise Unavailable(f"onnxruntime cannot run this model: {' '.join(str(error).split())}") from None
 
 
@@ -64,23 +67,23 @@ class Runtime:
             self.model = onnx.load(graph.path, load_external_data=False)
             self._embed_shapes()
             self._respect_bias_scales()
-            make_unsigned(self.model.graph, self.fusion.statics, self._types)
+            make_unsigned(self.model.graph, self.fusion.folder, self._types)
 
     @property
     def tensors(self) -> set[str]:
         return {name for node in self.model.graph.node for name in node.output}
 
-    def run(self, inputs: Mapping[str, Array], further: Sequence[str] = ()) -> dict[str, Array]:
-        """The model's outputs, and those `further` tensors."""
+    def run(self, inputs: Mapping[str, Array], extra: Sequence[str] = ()) -> dict[str, Array]:
+        """Runs the model, and returns its outputs and the `extra` tensors."""
         with _reported():
-            return _run(self._exposing(further), inputs, self.graph.path.parent)
+            return _run(self._exposing(extra), inputs, self.graph.path.parent)
 
-    def run_apart(self, inputs: Mapping[str, Array], given: Mapping[str, Array]) -> Answer:
-        """Its own answer for each `given` tensor, where whatever reads one of them gets the given one."""
+    def run_by_layer(self, inputs: Mapping[str, Array], given: Mapping[str, Array]) -> Answer:
+        """Computes each `given` tensor on its own: every node that reads one of them gets the given value instead."""
         model = self._exposing(list(given))
         for node in model.graph.node:
-            node.input[:] = [MARK + name if name in given else name for name in node.input]
-        feeds = {MARK + name: array for name, array in given.items()}
+            node.input[:] = [PREFIX + name if name in given else name for name in node.input]
+        feeds = {PREFIX + name: array for name, array in given.items()}
         model.graph.input.extend(_declared(*each) for each in feeds.items())
         with _reported(), tempfile.TemporaryDirectory() as folder:
             outputs = _run(model, {**inputs, **feeds}, self.graph.path.parent, kept := Path(folder, "optimised.onnx"))
@@ -98,19 +101,19 @@ class Runtime:
         return model
 
     def _embed_shapes(self) -> None:
-        """onnxruntime infers shapes before it reads external data."""
+        """Embeds small external tensors in the model, since onnxruntime infers shapes before it reads external data."""
         for tensor in self.model.graph.initializer:
             array = self.graph.constants.get(tensor.name)
-            if tensor.data_location == tensor.EXTERNAL and array is not None and array.size <= SHORT:
+            if tensor.data_location == tensor.EXTERNAL and array is not None and array.size <= MAX_SHAPE_ELEMENTS:
                 tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
     def _respect_bias_scales(self) -> None:
-        """onnxruntime may ignore the scale of an int32 bias. It rounds a float one to the right units, as we do."""
+        """Passes rescaled biases as floats, which onnxruntime rounds as we do. It may ignore an int32 bias's scale."""
         graph = self.model.graph
         for node in graph.node:
             if node.output and (floats := self.fusion.rescaled_biases.get(node.output[0])) is not None:
-                position = 2 if node.op_type != "Add" else int(node.input[1] in self.fusion.statics)
-                node.input[position] = f"{MARK}{node.output[0]}:bias"
+                position = 2 if node.op_type != "Add" else int(node.input[1] in self.fusion.folder)
+                node.input[position] = f"{PREFIX}{node.output[0]}:bias"
                 graph.initializer.append(numpy_helper.from_array(floats, node.input[position]))
 
 
@@ -118,11 +121,13 @@ def _declared(name: str, array: Array) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
-def _session(model: ModelProto, folder: Path, optimised: Path | None = None, *, optimises: bool = True) -> Any:
+def _session(
+    model: ModelProto, folder: Path, optimised: Path | None = None, *, optimises: bool = True
+) -> "InferenceSession":
     import onnxruntime
 
     options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
-    # The last level only changes layouts, but renames tensors as it does.
+    # The highest optimisation level only changes layouts, but it renames tensors as it does so.
     options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if optimises else levels.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = FATAL, 1
     options.optimized_model_filepath = str(optimised or "")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from accy.frontends.onnx.qdq import MOVERS, PRODUCTS
-from accy.frontends.onnx.statics import Statics
+from accy.frontends.onnx.constant_folding import ConstantFolder
+from accy.frontends.onnx.qdq import DATA_MOVEMENT, PRODUCTS
 
 SIGNED, UNSIGNED = "tensor(int8)", "tensor(uint8)"
-# The places, among an operator's inputs, of each factor and its zero point.
+# The positions, among an operator's inputs, of each factor and of its zero point.
 FACTORS = {
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), ((0, 2), (3, 5))),
     **dict.fromkeys(("ConvInteger", "MatMulInteger"), ((0, 2), (1, 3))),
@@ -18,17 +18,19 @@ FACTORS = {
 
 
 class Factor(NamedTuple):
-    """Where a node reads a product's operand."""
+    """The index of the node that reads a product's operand, and the input positions of it and its zero point."""
 
     node: int
-    place: int
-    zero_place: int
+    position: int
+    zero_position: int
 
 
-def make_unsigned(graph: GraphProto, statics: Statics, types_of: Callable[[Sequence[str]], Mapping[str, str]]) -> None:
+def make_unsigned(
+    graph: GraphProto, folder: ConstantFolder, types_of: Callable[[Sequence[str]], Mapping[str, str]]
+) -> None:
     if not (products := list(_products(graph))):
         return
-    names = {factor: graph.node[factor.node].input[factor.place] for pair in products for factor in pair}
+    names = {factor: graph.node[factor.node].input[factor.position] for pair in products for factor in pair}
     types, signed = types_of(list(dict.fromkeys(names.values()))), set()
     for left, right in products:
         found = types[names[left]], types[names[right]]
@@ -37,34 +39,36 @@ def make_unsigned(graph: GraphProto, statics: Statics, types_of: Callable[[Seque
         elif found == (SIGNED, UNSIGNED) and graph.node[left.node].op_type == "ConvInteger":
             signed.add(left)
     for factor in sorted(signed, reverse=True):
-        for node in reversed(_shift(graph, factor, statics)):
+        for node in reversed(_shift(graph, factor, folder)):
             graph.node.insert(factor.node, node)
 
 
 def _products(graph: GraphProto) -> Iterator[tuple[Factor, ...]]:
-    makers = {name: number for number, node in enumerate(graph.node) for name in node.output}
+    producers = {name: number for number, node in enumerate(graph.node) for name in node.output}
 
     def dequantiser(name: str) -> int | None:
-        while name in makers and graph.node[makers[name]].op_type in MOVERS:
-            name = graph.node[makers[name]].input[0]
-        return makers[name] if name in makers and graph.node[makers[name]].op_type == "DequantizeLinear" else None
+        while name in producers and graph.node[producers[name]].op_type in DATA_MOVEMENT:
+            name = graph.node[producers[name]].input[0]
+        return (
+            producers[name] if name in producers and graph.node[producers[name]].op_type == "DequantizeLinear" else None
+        )
 
     for number, node in enumerate(graph.node):
         if node.op_type in FACTORS:
-            yield tuple(Factor(number, *places) for places in FACTORS[node.op_type])
+            yield tuple(Factor(number, *positions) for positions in FACTORS[node.op_type])
         elif node.op_type in PRODUCTS:
             left, right = map(dequantiser, node.input[:2])
             if left is not None and right is not None:
                 yield Factor(left, 0, 2), Factor(right, 0, 2)
 
 
-def _shift(graph: GraphProto, factor: Factor, statics: Statics) -> list[NodeProto]:
-    """Has the node read the factor and its zero point with 128 added, and gives the nodes that add it."""
+def _shift(graph: GraphProto, factor: Factor, folder: ConstantFolder) -> list[NodeProto]:
+    """Makes the node read the factor and its zero point with 128 added, and returns the nodes that add it."""
     node, added = graph.node[factor.node], []
-    node.input.extend([""] * (factor.zero_place + 1 - len(node.input)))
-    for place in (factor.place, factor.zero_place):
-        name = f"accy:{factor.node}:{place}"
-        if source := node.input[place]:
+    node.input.extend([""] * (factor.zero_position + 1 - len(node.input)))
+    for position in (factor.position, factor.zero_position):
+        name = f"accy:{factor.node}:{position}"
+        if source := node.input[position]:
             graph.initializer.append(numpy_helper.from_array(np.array(128, np.int32), f"{name}:half"))
             added += [
                 helper.make_node("Cast", [source], [f"{name}:wide"], to=TensorProto.INT32),
@@ -72,8 +76,8 @@ def _shift(graph: GraphProto, factor: Factor, statics: Statics) -> list[NodeProt
                 helper.make_node("Cast", [f"{name}:sum"], [name], to=TensorProto.UINT8),
             ]
         else:
-            scale = statics.get(node.input[1]) if node.op_type == "DequantizeLinear" else None
+            scale = folder.get(node.input[1]) if node.op_type == "DequantizeLinear" else None
             middle = np.full(() if scale is None else scale.shape, 128, np.uint8)
             graph.initializer.append(numpy_helper.from_array(middle, name))
-        node.input[place] = name
+        node.input[position] = name
     return added

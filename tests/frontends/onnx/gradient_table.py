@@ -111,7 +111,7 @@ def batch_norm(x, *parameters):
 
 
 def conv_transpose(x, w, bias):
-    """By its definition: the transpose of a convolution."""
+    """ConvTranspose by its definition: the transpose of a convolution."""
     forward = partial(lax.conv, rhs=w, window_strides=(2, 1), padding="VALID")
     return jax.linear_transpose(forward, jnp.zeros((1, 3, 8, 6)))(x)[0] + bias[:, None, None]
 

@@ -41,7 +41,7 @@ class Sketch:
         return self.random.integers(0, 256, shape).astype(dtype or self.dtype)
 
     def zero(self, offset, dtype=None):
-        """That far from the middle of the type."""
+        """A zero point at the given offset from the middle of the type's range."""
         dtype = np.dtype(dtype or self.dtype)
         return np.asarray(np.add(offset, 128 * (dtype.kind == "u")), dtype)
 
@@ -53,7 +53,7 @@ class Sketch:
         return self.DequantizeLinear(self.input(self.bytes(*shape)), scale, self.zero(zero))
 
     def weights(self, *shape, axis=0, dtype=np.int8):
-        """Dequantised along an axis, and their scales."""
+        """Weights that are dequantised along an axis, and their scales."""
         scales = self.scales(shape[axis])
         zeros = self.zero(np.zeros(len(scales)), dtype)
         return self.DequantizeLinear(self.bytes(*shape, dtype=dtype), scales, zeros, axis=axis), scales

@@ -99,5 +99,5 @@ def test_a_refusal_that_the_docs_lack_is_caught(monkeypatch):
 
 
 @pytest.mark.parametrize("fault", plant.FAULTS, ids=lambda fault: fault.name)
-def test_each_planted_fault_has_its_place(fault):
+def test_each_planted_fault_has_its_line(fault):
     assert (PACKAGE / fault.file).read_text().count(fault.right) == 1

@@ -272,7 +272,7 @@ def test_range_analysis_of_int64_chains_is_linear(tmp_path, monkeypatch, link):
     ("nodes", "a", "b"),
     [
         ("y = Add(a, b)", (-(2**30), 2**30 - 1), (-(2**30), 2**30 - 1)),
-        # An input that something binds tightly leaves the rest of the room to the other, whichever node comes first.
+        # An input that something binds tightly leaves the remaining headroom to the other, whichever node comes first.
         ("p = Mul(a, b) g = Gather(table, a) y = Max(p, g)", (-10, 9), (-214748364, 214748364)),
         ("g = Gather(table, a) y = Add(b, g)", (-10, 9), (-(2**31), 2**31 - 10)),
         ("t = Mul(b, thousand) s = Add(t, a) q = Mul(a, a) y = Max(s, q)", (-46340, 46340), (-2147437, 2147437)),
@@ -283,7 +283,7 @@ def test_range_analysis_of_int64_chains_is_linear(tmp_path, monkeypatch, link):
         ),
     ],
 )
-def test_inputs_share_the_room_in_i32(tmp_path, nodes, a, b):
+def test_inputs_share_the_headroom_of_i32(tmp_path, nodes, a, b):
     assert [port.range for port in with_int64_inputs(tmp_path, "ab", nodes, "y").compile("ref").inputs] == [a, b]
 
 

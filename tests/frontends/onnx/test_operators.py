@@ -174,7 +174,7 @@ def test_indices_get_the_range_of_their_axis(tmp_path, target):
         ("y = Cast <to = 7> (x)", "makes int64 from floats"),
         ("f = Cast <to = 6> (x) j = Cast <to = 7> (f) y = Add(j, j)", "Add 'y' has int64 values.* can reach"),
         ("j = Cast <to = 6> (x) y = Gather(i, j)", r"has indices .* must lie in \[-2, 1\]"),
-        ("y = Gather(i, huge)", "axis 0 of int64.2. has 2 places"),
+        ("y = Gather(i, huge)", "axis 0 of int64.2. has the size 2"),
         ("z = Sub(huge, huge) y = Div(i, z)", "divides integers by zero"),
     ],
 )

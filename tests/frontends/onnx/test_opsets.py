@@ -39,7 +39,7 @@ REFUSED = {
     "ConvTranspose": {"output_shape"},
     "Constant": {"sparse_value", "value_string", "value_strings"},
 }
-# Its default changed in opset 13, and the handler looks at the opset.
+# The default of these attributes changed in opset 13, and the handler looks at the opset.
 DEFAULT_BY_OPSET = {("Softmax", "axis"), ("LogSoftmax", "axis")}
 SCHEMAS = [each for each in defs.get_all_schemas_with_history() if (each.domain, each.name) in HANDLERS]
 
@@ -142,7 +142,7 @@ def test_versions_that_onnxruntime_lacks(tmp_path, opset, nodes, expected):
     [
         (6, "y = Add(x, v)", "Add 'y' needs broadcast = 1"),
         (6, "y = Add <broadcast = 1> (v, x)", "Add 'y' cannot broadcast"),
-        (6, "y = Add <broadcast = 1, axis = 3> (x, v)", "Add 'y' cannot lay"),
+        (6, "y = Add <broadcast = 1, axis = 3> (x, v)", "Add 'y' cannot broadcast .* from axis 3"),
         (7, "y = Add <broadcast = 1> (x, v)", "Add 'y' has the attribute 'broadcast'"),
         (6, "y = BatchNormalization(x, v, v, v, v)", "BatchNormalization 'y' is in training mode"),
         (6, "y = Dropout <is_test = 0> (x)", "Dropout 'y' is in training mode"),
@@ -215,7 +215,7 @@ DOUBLINGS = [f"F{depth} (a) => (b) {{ t = local.F{depth + 1}(a) b = local.F{dept
     ],
 )
 def test_bad_functions_are_refused(tmp_path, monkeypatch, call, functions, message):
-    monkeypatch.setattr(inlining, "MOST_INLINED_NODES", 1000)
+    monkeypatch.setattr(inlining, "MAX_INLINED_NODES", 1000)
     with pytest.raises(accy.Error, match=message) as caught:
         accy.load(with_functions(tmp_path, f"y = local.{call}", *((21, each) for each in functions)))
     assert not caught.value.notes

@@ -40,7 +40,7 @@ def verdict(path, inputs, target="ref"):
 
 
 def float_operations(model):
-    """Those that make or read floats, but for constants and their use as scales."""
+    """The operations that produce or read floats, except for constants and their use as scales."""
     ops = [op for op in model.module.ops if isinstance(op, tiny.TinyOp)]
     computing = [op for op in ops if op.computes and not isinstance(op, tiny.Requant | tiny.Input | tiny.Constant)]
     return [op.name for op in computing if any(spec_of(each).dtype.is_float for each in (*op.operands, op.result))]
@@ -229,7 +229,7 @@ def test_scales_at_run_time(agrees):
     "make, message",
     [
         (lambda s, x: s.QuantizeLinear(s.floats(3), 0.1, np.int16(0)), "only int8 and uint8"),
-        (lambda s, x: s.DequantizeLinear(x, s.scales(5), axis=1), "cannot lay"),
+        (lambda s, x: s.DequantizeLinear(x, s.scales(5), axis=1), "cannot broadcast .* along axis 1"),
         (lambda s, x: s.MatMulInteger(x, s.bytes(3, 3), np.uint8(1)), "one type|zero point"),
         (lambda s, x: s.QLinearAdd(x, s.scales(3), None, x, 0.1, None, 0.1), "one scale"),
         (lambda s, x: s.QLinearAdd(x, 0.0, None, x, 0.1, None, 0.1), "positive"),
@@ -300,7 +300,7 @@ PATTERNS = {
         s.Dropout(s.Resize(s.floats(1, 4, 3, 3), None, np.float32([1, 1, 2, 3]))), [2, 1, 1, 1]
     ),
     "split": split,
-    "movers": moved,
+    "data movement": moved,
     "shared": shared,
     "pairs in a row": lambda s: s.pair(s.pair(s.floats(300), 0.0713, -4), 0.0713, -4),
     "concat": lambda s: s.Concat(s.floats(200), s.floats(200, scale=0.11), axis=0),
@@ -343,7 +343,7 @@ def test_activations_fuse(agrees, zero):
     agrees(s, *(s.quantised(each, 0.11, zero) for each in activations), expected="onnxruntime")
 
 
-def test_only_the_ends_are_floats_where_movers_lie_outside_them(agrees):
+def test_only_the_ends_are_floats_where_layout_operators_lie_outside_them(agrees):
     s = Sketch()
     x = s.pair(s.MaxPool(s.input(IMAGES[0]), kernel_shape=[2, 2]))
     agrees(s, s.Flatten(s.Relu(x)), floats=["tiny.quantise", "tiny.dequantise"])

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""MatMul and Gemm."""
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
@@ -8,7 +8,7 @@ from accy.frontends.onnx.tensors import I32, Tensor
 
 
 def product(build: NodeBuilder, a: Tensor, b: Tensor, offsets: tiny.Offsets | None = None) -> Tensor:
-    """NumPy's matmul, in the type that it adds up in."""
+    """NumPy's matmul. The result has the accumulator's type."""
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
     require(a.rank > 0 < b.rank and a.shape[-1] == b.shape[-1 - len(columns)], f"cannot multiply {a} by {b}")
     depth, batch = a.shape[-1], broadcast_shape(a.shape[:-2], b.shape[:-2])
@@ -47,10 +47,10 @@ def gemm(
         b = build.transpose(b, (1, 0)) if transB else b
     else:
         a, b = gemm_factors(build, a, b, transA, transB)
-    total = build.widened(product(build, a, b))
+    acc = build.widened(product(build, a, b))
     if alpha != 1:
-        total = build.each(tiny.Mul, total, alpha)
+        acc = build.eltwise(tiny.Mul, acc, alpha)
     if c and beta:
-        term = build.widened(c) if beta == 1 else build.each(tiny.Mul, build.widened(c), beta)
-        total = build.each(tiny.Add, total, build.broadcast(term, total.shape))
-    return build.cast(total, a.dtype)
+        term = build.widened(c) if beta == 1 else build.eltwise(tiny.Mul, build.widened(c), beta)
+        acc = build.eltwise(tiny.Add, acc, build.broadcast(term, acc.shape))
+    return build.cast(acc, a.dtype)

@@ -1,4 +1,4 @@
-"""Convolution and pooling: operators that slide a window over the axes past the second."""
+"""Convolution and pooling, in ONNX's NCHW layout: a window slides over the axes after batch and channels."""
 
 import math
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from accy.frontends.onnx.tensors import Tensor
 from accy.support.dtypes import Array, Shape
 
 
-def _written_slides(
+def _stated_dims(
     x: Tensor, kernel: Sequence[int], auto_pad: str, strides: Numbers, pads: Numbers, dilations: Numbers
 ) -> list[tiny.WindowDim]:
-    """As the attributes have them, before `auto_pad` and `ceil_mode` change the pads."""
+    """The window dimensions as the attributes state them, before `auto_pad` and `ceil_mode` change the pads."""
     count = x.rank - 2
     require(count > 0 and len(kernel) == count, f"cannot slide a kernel of {list(kernel)} over {x}")
     require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"has the unknown auto_pad {auto_pad!r}")
@@ -32,7 +32,7 @@ def _written_slides(
     return list(map(tiny.WindowDim, strides, pads[:count], pads[count:], dilations))
 
 
-def slides_of(
+def window_dims(
     x: Tensor,
     kernel: Sequence[int],
     auto_pad: str = "NOTSET",
@@ -41,28 +41,29 @@ def slides_of(
     dilations: Numbers = None,
     ceil_mode: int = 0,
 ) -> tuple[tiny.WindowDim, ...]:
-    slides = []
-    written = _written_slides(x, kernel, auto_pad, strides, pads, dilations)
-    for size, taps, slide in zip(x.shape[2:], kernel, written, strict=True):
-        stride, low = slide.stride, slide.low
+    dims = []
+    stated_dims = _stated_dims(x, kernel, auto_pad, strides, pads, dilations)
+    for size, kernel_size, dim in zip(x.shape[2:], kernel, stated_dims, strict=True):
+        stride, low = dim.stride, dim.low
         if auto_pad.startswith("SAME"):
-            total = max(0, (size - 1) // stride * stride + slide.dilated_size(taps) - size)
-            low = (total + (auto_pad == "SAME_LOWER")) // 2
-            slide = tiny.WindowDim(stride, low, total - low, slide.dilation)
+            padding = max(0, (size - 1) // stride * stride + dim.dilated_size(kernel_size) - size)
+            low = (padding + (auto_pad == "SAME_LOWER")) // 2
+            dim = tiny.WindowDim(stride, low, padding - low, dim.dilation)
         elif ceil_mode and auto_pad == "NOTSET":
-            outputs = -(-(slide.padded_size(size) - slide.dilated_size(taps)) // stride) + 1
+            outputs = -(-(dim.padded_size(size) - dim.dilated_size(kernel_size)) // stride) + 1
             # A last window that would start in the high pad is left out.
             outputs -= (outputs - 1) * stride >= low + size
-            slide = slide.with_output_size(outputs, size, taps) if outputs != slide.output_size(size, taps) else slide
-        checked_output_size(slide, size, taps)
-        slides.append(slide)
-    return tuple(slides)
+            if outputs != dim.output_size(size, kernel_size):
+                dim = dim.with_output_size(outputs, size, kernel_size)
+        checked_output_size(dim, size, kernel_size)
+        dims.append(dim)
+    return tuple(dims)
 
 
-def conv_slides(
+def conv_window_dims(
     x: Tensor, w: Tensor, auto_pad: str, kernel_shape: Numbers, strides: Numbers, pads: Numbers, dilations: Numbers
 ) -> tuple[tiny.WindowDim, ...]:
-    return slides_of(x, _kernel_of(w, kernel_shape), auto_pad, strides, pads, dilations)
+    return window_dims(x, _kernel_of(w, kernel_shape), auto_pad, strides, pads, dilations)
 
 
 def _kernel_of(w: Tensor, kernel_shape: Numbers) -> Shape:
@@ -84,16 +85,16 @@ def conv(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
-    slides = conv_slides(x, w, auto_pad, kernel_shape, strides, pads, dilations)
-    return _with_bias(build, x, w, bias, tiny.ConvParams(slides, group))
+    dims = conv_window_dims(x, w, auto_pad, kernel_shape, strides, pads, dilations)
+    return _with_bias(build, x, w, bias, tiny.ConvParams(dims, group))
 
 
-def _with_bias(build: NodeBuilder, x: Tensor, w: Tensor, bias: Tensor | None, sliding: tiny.ConvParams) -> Tensor:
-    total = build.op(tiny.Conv, x, w, record=sliding)
+def _with_bias(build: NodeBuilder, x: Tensor, w: Tensor, bias: Tensor | None, params: tiny.ConvParams) -> Tensor:
+    acc = build.op(tiny.Conv, x, w, record=params)
     if bias:
         require(bias.shape == w.shape[:1], f"needs a bias for each of {w.shape[0]} channels, not {bias}")
-        total = build.each(tiny.Add, total, build.along(build.widened(bias), 1, x.rank))
-    return build.cast(total, x.dtype)
+        acc = build.eltwise(tiny.Add, acc, build.along_axis(build.widened(bias), 1, x.rank))
+    return build.cast(acc, x.dtype)
 
 
 @handles("ConvTranspose")
@@ -111,22 +112,22 @@ def conv_transpose(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
-    """A flipped convolution of the input with its elements a stride apart. Its pads take places off the result."""
+    """A convolution with a flipped kernel over the input dilated by the strides. The pads crop the result."""
     require(auto_pad in ("NOTSET", "VALID"), f"has the auto_pad {auto_pad!r}, which is not supported")
     kernel = _kernel_of(w, kernel_shape)
-    written = _written_slides(x, kernel, auto_pad, strides, pads, dilations)
+    stated_dims = _stated_dims(x, kernel, auto_pad, strides, pads, dilations)
     extras = output_padding or [0] * len(kernel)
     require(len(extras) == len(kernel) and min(extras) >= 0, "needs an output_padding of 0 or more for each axis")
     require(group > 0 and w.shape[0] % group == 0, f"cannot split {w} into {group} groups")
-    overlaps = (each.dilated_size(taps) - 1 for each, taps in zip(written, kernel, strict=True))
-    slides = tuple(
+    overlaps = (each.dilated_size(kernel_size) - 1 for each, kernel_size in zip(stated_dims, kernel, strict=True))
+    dims = tuple(
         tiny.WindowDim(1, overlap - each.low, overlap - each.high + extra, each.dilation, each.stride)
-        for each, overlap, extra in zip(written, overlaps, extras, strict=True)
+        for each, overlap, extra in zip(stated_dims, overlaps, extras, strict=True)
     )
     channels, filters = w.shape[0] // group, w.shape[1]
     w = build.transpose(build.reshape(w, (group, channels, filters, math.prod(kernel))), (0, 2, 1, 3))
     w = build.reshape(w, (group * filters, channels, *kernel))
-    return _with_bias(build, x, w, bias, tiny.ConvParams(slides, group, flip=True))
+    return _with_bias(build, x, w, bias, tiny.ConvParams(dims, group, flip=True))
 
 
 @handles("MaxPool")
@@ -142,9 +143,9 @@ def max_pool(
     storage_order: int = 0,
     strides: Numbers = None,
 ) -> Tensor:
-    """`storage_order` only numbers the indices, which are refused."""
-    slides = slides_of(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
-    return build.op(tiny.MaxPool, x, record=tiny.PoolParams(kernel_shape, slides))
+    """`storage_order` affects only the output of indices, which is refused."""
+    dims = window_dims(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
+    return build.op(tiny.MaxPool, x, record=tiny.PoolParams(kernel_shape, dims))
 
 
 @handles("AveragePool")
@@ -160,32 +161,32 @@ def average_pool(
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
-    slides = slides_of(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
+    dims = window_dims(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
     planes = build.reshape(x, (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
     ones = build.broadcast(Tensor.of(1, x.dtype), (1, 1, *kernel_shape))
-    totals = build.op(tiny.Conv, planes, ones, record=tiny.ConvParams(slides, useful_macs=0))
-    # The places that ceil_mode adds do not count, as in onnxruntime and PyTorch. ONNX's reference counts them.
+    sums = build.op(tiny.Conv, planes, ones, record=tiny.ConvParams(dims, useful_macs=0))
+    # The positions that ceil_mode adds do not count, as in onnxruntime and PyTorch. ONNX's reference counts them.
     # PyTorch has no dilation, so with one there is no majority to follow.
-    counted = [(0, 0)] * len(slides)
+    counted = [(0, 0)] * len(dims)
     if count_include_pad:
-        stated = (pads or [0] * 2 * len(slides))[len(slides) :]
-        highs = stated if auto_pad == "NOTSET" else [slide.high for slide in slides]
-        counted = [(slide.low, high) for slide, high in zip(slides, highs, strict=True)]
+        stated = (pads or [0] * 2 * len(dims))[len(dims) :]
+        highs = stated if auto_pad == "NOTSET" else [dim.high for dim in dims]
+        counted = [(dim.low, high) for dim, high in zip(dims, highs, strict=True)]
         require(
-            all(slide.dilation == 1 or slide.high <= high for slide, high in zip(slides, highs, strict=True)),
+            all(dim.dilation == 1 or dim.high <= high for dim, high in zip(dims, highs, strict=True)),
             "has a dilation, ceil_mode and count_include_pad, for which onnxruntime and ONNX's reference disagree",
         )
-    counts = window_counts(x, kernel_shape, slides, counted)
-    means = build.each(tiny.Div, totals, Tensor.of(counts, totals.dtype))
+    counts = window_counts(x, kernel_shape, dims, counted)
+    means = build.eltwise(tiny.Div, sums, Tensor.of(counts, sums.dtype))
     return build.reshape(build.cast(means, x.dtype), (*x.shape[:2], *means.shape[2:]))
 
 
-def window_counts(x: Tensor, kernel: Shape, slides: Sequence[tiny.WindowDim], pads: Sequence[tuple[int, int]]) -> Array:
-    """How many taps of each window meet `x` or that much of its pads. It is one number if all are alike."""
+def window_counts(x: Tensor, kernel: Shape, dims: Sequence[tiny.WindowDim], pads: Sequence[tuple[int, int]]) -> Array:
+    """The number of each window's elements that lie in `x` or within `pads` of it, as a scalar if all are equal."""
     counts = []
-    for slide, size, taps, (low, high) in zip(slides, x.shape[2:], kernel, pads, strict=True):
-        starts = np.arange(slide.output_size(size, taps)) * slide.stride - slide.low
-        before, until = (np.clip(-((starts - edge) // slide.dilation), 0, taps) for edge in (-low, size + high))
+    for dim, size, kernel_size, (low, high) in zip(dims, x.shape[2:], kernel, pads, strict=True):
+        starts = np.arange(dim.output_size(size, kernel_size)) * dim.stride - dim.low
+        before, until = (np.clip(-((starts - edge) // dim.dilation), 0, kernel_size) for edge in (-low, size + high))
         require(bool((until > before).all()), "has a window of only pads")
         counts.append(until - before)
     count: Array = reduce(np.multiply.outer, counts)

@@ -1,4 +1,4 @@
-"""The tensors of a graph that follow from its constants alone, for what must see them before the translation."""
+"""Constant folding on the ONNX graph, for the rewrites that need constants before the translation."""
 
 from contextlib import suppress
 
@@ -7,31 +7,31 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects.locations import location
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.onnx.building import NodeBuilder, NotKnown
+from accy.frontends.onnx.building import NodeBuilder, NotConstant
 from accy.frontends.onnx.graph import Graph, Node
-from accy.frontends.onnx.registry import objections
+from accy.frontends.onnx.registry import node_errors
 from accy.frontends.onnx.tensors import Tensor
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 
 
-class Statics:
-    """Each is worked out when it is first asked for, so weights that stay integers are never made floats."""
+class ConstantFolder:
+    """Folds each tensor when it is first asked for, so weights that stay integers are never dequantised."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.arrays = graph, dict(graph.constants)
         self.pending: dict[str, Node] = {}
         for node in graph.nodes:
-            if all(name in self for name in node.inputs if name) and not objections(node):
+            if all(name in self for name in node.inputs if name) and not node_errors(node):
                 self.pending |= {name: node for name in node.outputs if name and name not in self}
 
     def __contains__(self, name: str) -> bool:
         return name in self.arrays or name in self.pending
 
     def get(self, name: str) -> Array | None:
-        """None too where a node is refused, which the translation reports."""
+        """The tensor's value. None if it is not constant, or if its node is refused, which the translation reports."""
         if node := self.pending.pop(name, None):
-            with suppress(VerifyException, NotKnown, Error):
+            with suppress(VerifyException, NotConstant, Error):
                 self._evaluate(node)
         return self.arrays.get(name)
 
@@ -41,6 +41,6 @@ class Statics:
         builder = Builder(Block(), location(self.graph.span(node), node.name))
         build = NodeBuilder(node, node.opset, builder, {}, [])
         operands = [Tensor.of(self.arrays[name]) if name else None for name in node.inputs]
-        for name, tensor in zip(node.outputs, build.translated(operands), strict=False):
+        for name, tensor in zip(node.outputs, build.translate(operands), strict=False):
             if name and tensor.array is not None:
                 self.arrays[name] = tensor.array
