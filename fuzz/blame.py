@@ -15,7 +15,7 @@ from accy.runtime.driver import is_lowered
 
 
 def culprit(case: Case, failure: Failure) -> str:
-    """A sentence."""
+    """A sentence that names the first pass after which the case goes wrong, or says why none can be named."""
     run = failure.run
     if failure.kind in ("wrong jvp", "wrong grad"):
         return f"It first goes wrong after the pass {failure.kind.split()[1]}."

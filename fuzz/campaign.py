@@ -1,4 +1,4 @@
-"""Many programs on many workers, and what came of them."""
+"""A fuzzing campaign: tries many programs on many workers, and collects their failures and coverage."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from accy.support.progress import progress
 from accy.tools.jobs import WorkerDied, Workers
 
 CRASH = Failure(None, "crash: the process died")
-# Another try could end the same way.
+# The kinds of failure that are not shrunk, since another try could crash or hang too.
 FATAL = (CRASH.kind, "no answer")
 
 
@@ -68,7 +68,7 @@ def try_program(seed: int, targets: Sequence[str], number: int) -> Outcome:
 
 
 def replay(workers: Workers, case: Case, runs: Sequence[Run]) -> tuple[Outcome, list[str]]:
-    """And if it fails, where."""
+    """Runs a saved case again. If it fails, the notes name the first pass after which it goes wrong."""
     outcome = next(workers.map(partial(try_case, case), [runs]))
     if isinstance(outcome, WorkerDied):
         return Outcome(failure=CRASH), []

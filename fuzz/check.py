@@ -35,8 +35,8 @@ from accy.support.dtypes import Array, DType, Interval, compact
 
 Arrays = Mapping[str, Array]
 Answers = Mapping[str, Answer]
-# They stand for the whole module, and so for no place in the source.
-UNPLACED = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.device", "simt.core")
+# These operations describe the whole module, so they have no source location.
+WITHOUT_LOCATION = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.device", "simt.core")
 
 
 def pipeline(program: Program, run: Run) -> list[ModulePass]:
@@ -47,10 +47,10 @@ def pipeline(program: Program, run: Run) -> list[ModulePass]:
 def check(
     program: Program, inputs: Arrays, expected: Answers, run: Run, passes: Sequence[ModulePass] | None = None
 ) -> tuple[Executable, Result]:
-    """Compile with `passes`, by default the level's own, and run."""
+    """Compiles with `passes`, by default those of the run's level, then runs the program and checks the result."""
     module, previous = program.module.clone(), ""
     for step in pipeline(program, run) if passes is None else passes:
-        # Lowering narrows values by their ranges. Those of the source are checked on ref.
+        # Lowering narrows values by their ranges, so check those first. The source's ranges are checked on ref.
         if step.name.startswith("lower-to") and "check" not in previous and not is_lowered(module):
             check_ranges(module, inputs)
         # A drawn schedule often has nothing to act on, and the note that says so is for users.
@@ -82,7 +82,7 @@ def through_a_file(artifact: Artifact, program: Program) -> Artifact:
 
 
 def float_mode_of(run: Run, result: Result) -> FloatMode:
-    """The oracle knows nothing of any, so where there is some, ref's bounds stand in."""
+    """The relaxed float behaviour of a run. The oracle models none, so where there is any, ref's bounds stand in."""
     if result.float_mode.tf32 and run.options.schedule.get("precision") != "tf32":
         raise CheckError("wrong precision: it uses tf32, which was not asked for")
     return result.float_mode._replace(flushes=flushes_subnormals(run.target))
@@ -90,14 +90,14 @@ def float_mode_of(run: Run, result: Result) -> FloatMode:
 
 @cache
 def flushes_subnormals(target: str) -> bool:
-    """A Vulkan device may, whatever it says of itself."""
+    """Whether the target flushes subnormals, found by a probe: a Vulkan device may, whatever it reports."""
     square = Source("probe.tiny", "input x : f32[]\ny = x * x\noutput y")
     with counting_rewrites():
         return target == "vulkan" and not Program.of(square).run([1e-20], target)["y"]
 
 
 def by_ref(program: Program, inputs: Arrays, float_mode: FloatMode = STRICT) -> dict[str, Answer]:
-    """The worst case that the language allows, by ref's own bounds."""
+    """Answers from `ref`, each with the worst-case bounds that the language allows."""
     reference = Reference(program.lower("ref"))
     values, allowed = reference.run(inputs).outputs, reference.enclosures(inputs, float_mode)
     return {
@@ -136,8 +136,8 @@ def check_ranges(module: ModuleOp, inputs: Arrays) -> None:
 
 def check_text(module: ModuleOp) -> None:
     for op in module.body.walk():
-        if op.name not in UNPLACED and not span_of(op):
-            raise CheckError(f"bad IR: {op.name} has lost its place in the source")
+        if op.name not in WITHOUT_LOCATION and not span_of(op):
+            raise CheckError(f"bad IR: {op.name} has lost its source location")
     text = print_module(module, locations=True)
     try:
         parsed = parse_module(Source("stage.mlir", text))

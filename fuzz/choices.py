@@ -19,7 +19,7 @@ RANKS = (0, 1, 1, 2, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 
 
 @cache
-def _numbers_below(count: int) -> st.SearchStrategy[int]:
+def _integers_below(count: int) -> st.SearchStrategy[int]:
     return st.integers(0, count - 1)
 
 
@@ -28,7 +28,7 @@ class Choices:
         self._draw = draw
 
     def below(self, count: int) -> int:
-        return self._draw(_numbers_below(count))
+        return self._draw(_integers_below(count))
 
     def one_of(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
@@ -40,38 +40,38 @@ class Choices:
         left = list(items)
         return [left.pop(self.below(len(left))) for _ in items]
 
-    def numbers(self) -> np.random.Generator:
-        """Arrays come from a seed, since shrinking their elements one by one would take too many runs."""
+    def rng(self) -> np.random.Generator:
+        """A generator for arrays. They come from a seed, since shrinking each element would take too many runs."""
         return np.random.default_rng(self.below(1 << 16))
 
-    def size(self, room: int) -> int:
-        longest = [size for size in LONG_SIZES if size <= room][-15:]
+    def size(self, budget: int) -> int:
+        longest = [size for size in LONG_SIZES if size <= budget][-15:]
         if self.chance(0.2) and longest:
             return self.one_of(longest)
-        return self.one_of([size for size in SHORT_SIZES if size <= room] or [1])
+        return self.one_of([size for size in SHORT_SIZES if size <= budget] or [1])
 
-    def shape(self, room: int) -> Shape:
-        """From the last axis, which decides the most."""
+    def shape(self, budget: int) -> Shape:
+        """A shape of at most about `budget` elements, drawn from the last axis, which matters most."""
         sizes: list[int] = []
         for later in reversed(range(self.one_of(RANKS))):
-            # Later axes are left some room, since an axis of one element hides a wrong stride.
-            left = max(1, room // math.prod(sizes) >> later)
+            # Leave some of the budget for the other axes, since an axis of one element hides a wrong stride.
+            left = max(1, budget // math.prod(sizes) >> later)
             sizes.append(self.size(left if len(sizes) < 2 else min(left, 5)))
         return tuple(sizes if self.chance(0.25) else reversed(sizes))
 
-    def stretchable(self, shape: Shape) -> Shape:
+    def broadcastable(self, shape: Shape) -> Shape:
         """A shape that broadcasts to `shape`."""
         return tuple(size if self.chance(0.5) else 1 for size in shape)
 
     def elements(self, shape: Shape, bounds: Bounds) -> Array:
-        """Often only the ends of the range: random values cancel out, and hide a narrow accumulator."""
-        style, numbers = self.one_of(("high", "low", "ends", "ends", *["uniform"] * 6)), self.numbers()
+        """Integers in `bounds`, often only the extremes: random values cancel out, and hide a narrow accumulator."""
+        style, rng = self.one_of(("high", "low", "ends", "ends", *["uniform"] * 6)), self.rng()
         if style == "uniform":
-            return np.asarray(numbers.integers(*bounds, shape, endpoint=True))
-        share_low = {"high": 0.0, "low": 1.0}.get(style, numbers.random())
-        return np.where(numbers.random(shape) < share_low, *bounds)
+            return np.asarray(rng.integers(*bounds, shape, endpoint=True))
+        share_low = {"high": 0.0, "low": 1.0}.get(style, rng.random())
+        return np.where(rng.random(shape) < share_low, *bounds)
 
     def with_zero_tiles(self, array: Array) -> Array:
-        tile, numbers = self.one_of((4, 4, 8, 16, 32)), self.numbers()
-        live = numbers.random([-(-size // tile) for size in array.shape[-2:]]) < numbers.random()
+        tile, rng = self.one_of((4, 4, 8, 16, 32)), self.rng()
+        live = rng.random([-(-size // tile) for size in array.shape[-2:]]) < rng.random()
         return np.asarray(array * live.repeat(tile, 0).repeat(tile, 1)[: array.shape[-2], : array.shape[-1]])

@@ -69,7 +69,7 @@ def fuzz(
         )
         if campaign.failures:
             _list_failures(campaign)
-            # Workers of its own, so that it does not wait behind programs that are no longer wanted.
+            # Shrinking gets workers of its own, so that it does not wait behind programs that are no longer wanted.
             with workers(None if cluster else 1, cluster) as pool:
                 finding = campaign.first_finding(pool)
             save(finding, path := failure_path())
@@ -94,7 +94,7 @@ def _summary(campaign: Campaign, found: coverage.Tables, started: float) -> str:
 
 def _list_failures(campaign: Campaign) -> None:
     for number, failure in list(campaign.failures.items())[:LISTED_FAILURES]:
-        print(f"program {number}{failure.place}: {failure.message}", file=sys.stderr)
+        print(f"program {number}{failure.run_suffix}: {failure.message}", file=sys.stderr)
     if len(campaign.failures) > LISTED_FAILURES:
         print(f"and {len(campaign.failures) - LISTED_FAILURES:,} more", file=sys.stderr)
     note(f"shrinking program {next(iter(campaign.failures))}")
@@ -104,7 +104,7 @@ def _error(finding: Finding, path: Path) -> CheckError:
     source = "".join(f"\n    {line}" for line in finding.case.source.splitlines())
     source += f"\n  under {finding.case.transform}" * bool(finding.case.transform)
     return CheckError(
-        f"{finding.failure.message}{finding.failure.place}",
+        f"{finding.failure.message}{finding.failure.run_suffix}",
         notes=[finding.culprit, f"the case is in {path}:{source}", f"replay it with: {replay_command(path)}"],
     )
 
@@ -117,7 +117,7 @@ def _replay(path: Path, as_json: bool) -> None:
     if as_json:
         print(json.dumps(_counts(Campaign(0, [], 1, outcome.runs, {1: failure} if failure else {}))), flush=True)
     if failure:
-        raise CheckError(f"{failure.message}{failure.place}", notes=notes)
+        raise CheckError(f"{failure.message}{failure.run_suffix}", notes=notes)
     if not as_json:
         print(f"{path} passes every check")
 

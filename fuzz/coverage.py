@@ -1,4 +1,4 @@
-"""The table of what a run exercised, with a row for everything that it could have."""
+"""The coverage table: what a campaign exercised, with a row for everything that it could have."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from accy.backends.base import Options
 from accy.frontends.language.functions import FUNCTIONS
 from accy.frontends.language.operators import OPERATORS
-from accy.fuzz.cases import NOT_PLAIN
+from accy.fuzz.cases import NOT_ON_TPU
 from accy.fuzz.floats import OPERATIONS as ON_FLOATS
 from accy.fuzz.oracle import OPERATIONS as ON_INTEGERS
 from accy.fuzz.targets import TARGETS, runs_floats
@@ -22,20 +22,20 @@ Tables = dict[str, dict[str, int]]
 
 
 def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tables:
-    """The rows come from the compiler, so whatever it gains and the generator lacks shows as a zero."""
+    """The coverage counts. The rows come from the compiler, so a feature that the generator lacks shows as a zero."""
     cores = [target for target in targets if target in TARGETS]
     empty = ModuleOp([])
     passes = {step.name for core in cores for step in find_backend(core).pipeline(empty, Options())}
     floats = runs_floats(targets)
     passes |= {"jvp", "grad", "vmap"} if floats else {"vmap"}
     operations = (*OPERATORS, "negate", "[]", *FUNCTIONS)
-    refused = ON_FLOATS.keys() - ON_INTEGERS.keys() | NOT_PLAIN
+    refused = ON_FLOATS.keys() - ON_INTEGERS.keys() | NOT_ON_TPU
     rows = {
         "operations": [name for name in operations if floats or name not in refused],
         "rewrites": sorted(
             label
             for label in Rewrites.declared
-            if label.partition(":")[0] in passes and (floats or label.partition(": ")[2] not in NOT_PLAIN)
+            if label.partition(":")[0] in passes and (floats or label.partition(": ")[2] not in NOT_ON_TPU)
         ),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},
     }

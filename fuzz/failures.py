@@ -24,7 +24,7 @@ from accy.support.files import atomic_write
 T = TypeVar("T")
 
 RUN_PREFIX, CASE_PREFIX = "# run: ", "# case: "
-# No input can have a name with this in it.
+# The prefix of the right answers in the .npz file. No input's name can contain it.
 EXPECTED = "expected."
 
 
@@ -53,7 +53,7 @@ def replay_command(path: Path) -> str:
 def save(finding: Finding, path: Path) -> None:
     case, failure = finding.case, finding.failure
     paragraphs = [
-        f"From program {finding.number} of seed {finding.seed}{failure.place}:",
+        f"From program {finding.number} of seed {finding.seed}{failure.run_suffix}:",
         failure.message,
         finding.culprit,
     ]
@@ -88,7 +88,7 @@ def _settings(path: Path, prefix: str, read: Callable[[Any], T]) -> list[T]:
 def saved_runs(path: Path) -> list[Run]:
     def read(fields: dict[str, Any]) -> Run:
         run = Run(**fields)
-        # Each of these refuses what makes no sense.
+        # Reading these properties validates the run's target and settings.
         _ = run.backend, run.options
         return run
 

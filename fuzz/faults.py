@@ -1,15 +1,15 @@
-"""Mistakes that someone could make in one line. The fuzzer must catch each of them."""
+"""The planted faults: one-line mistakes, for mutation testing. The fuzzer must catch each of them."""
 
 from typing import NamedTuple
 
 
 class Fault(NamedTuple):
     name: str
-    # Relative to the package. `right` appears in it exactly once.
+    # The path is relative to the package. `right` appears in the file exactly once.
     file: str
     right: str
     wrong: str
-    # Where it can show. The others would only take time.
+    # The targets on which the fault can show. The others would only take time.
     targets: str
 
 

@@ -1,8 +1,8 @@
-"""What the manual says of floats: for each element, the least and the most that a correct target can give.
+"""The oracle for floats: for each element, the least and the most that the manual allows a target to give.
 
 A correctly rounded operation takes one value to one value, so most results must match bit for bit. A sum may
 round once for each term, and a function that is approximated may be 4 ulp off. Integers and bools that come
-from floats have such bands too. Like the rest of the oracle, this owes nothing to the compiler.
+from floats have such bands too. Like the rest of the oracle, this shares no code with the compiler.
 """
 
 import math
@@ -14,39 +14,39 @@ from typing import Any
 
 import numpy as np
 
-from accy.fuzz.trees import CONVOLUTIONS, Array, Band, Node, Type, as_product, padded, pooled
+from accy.fuzz.trees import CONVOLUTIONS, Array, Axes, Band, Node, PerAxis, Type, conv_as_matmul, padded, pooled
 
 ULPS = 4
 # The most by which rounding to f32 changes a number: relative to it, and among the subnormals.
-UNIT, TINIEST = 2.0**-24, 2.0**-149
+UNIT_ROUNDOFF, MIN_SUBNORMAL = 2.0**-24, 2.0**-149
 LARGEST = float(np.finfo(np.float32).max)
 # Bits of precision, the exponent of the smallest normal number, and the first power of two that overflows.
 FORMATS = {Type.F32: (24, -126, 128), Type.F16: (11, -14, 16), Type.BF16: (8, -126, 128)}
 
 
-def _spacing(x: Array, kind: Type) -> Array:
+def _ulp(x: Array, kind: Type) -> Array:
     precision, lowest, _ = FORMATS[kind]
     return np.asarray(np.exp2(np.frexp(np.maximum(abs(x), 2.0**lowest))[1] - float(precision)))
 
 
 def nearest(x: Array, kind: Type) -> Array:
-    step = _spacing(x, kind)
+    step = _ulp(x, kind)
     result = np.rint(x / step) * step
     return np.where(abs(result) >= 2.0 ** FORMATS[kind][2], x * np.inf, result)
 
 
 def _order(x: Array) -> Array:
-    """Integers in the order of the floats, with -0 before +0."""
+    """Maps floats to integers that have the same order, with -0 before +0."""
     bits = np.array(x, np.float64).view(np.int64)
     return np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
 
 
-def _greater(a: Array, b: Array) -> Array:
+def _maximum(a: Array, b: Array) -> Array:
     return np.where(np.isnan(a) | np.isnan(b), np.nan, np.where(_order(a) > _order(b), a, b))
 
 
-def _lesser(a: Array, b: Array) -> Array:
-    return -_greater(-a, -b)
+def _minimum(a: Array, b: Array) -> Array:
+    return -_maximum(-a, -b)
 
 
 def is_single(x: Band) -> Array:
@@ -68,7 +68,7 @@ def _around_zero(x: Band) -> Array:
     return np.asarray((x.low <= 0) & (x.high >= 0) & ~is_single(x))
 
 
-def _unless(unknown: Any, x: Band) -> Band:
+def _unknown_where(unknown: Array | np.bool_, x: Band) -> Band:
     return Band(x.true, np.where(unknown, -np.inf, x.low), np.where(unknown, np.inf, x.high))
 
 
@@ -78,17 +78,17 @@ def _rounded(x: Band, kind: Type) -> Band:
 
 def _monotonic(function: Callable[..., Any], *operands: Band) -> Band:
     corners = [np.asarray(function(*corner), np.float64) for corner in product(*(each[1:] for each in operands))]
-    low, high = reduce(_lesser, corners), reduce(_greater, corners)
+    low, high = reduce(_minimum, corners), reduce(_maximum, corners)
     sometimes_nan = np.isnan(low) & ~np.isnan(corners).all(0)
     found = Band(np.asarray(function(*(each.true for each in operands)), np.float64), low, high)
-    return _unless(reduce(np.logical_or, map(is_unknown, operands), sometimes_nan), found)
+    return _unknown_where(reduce(np.logical_or, map(is_unknown, operands), sometimes_nan), found)
 
 
 # ---- Types ----
 
 
-def joint_type(operands: list[Any]) -> Type:
-    """At least one is a float, or the operation gives one anyway."""
+def joint_type(operands: list[Node]) -> Type:
+    """The result type of an operation that has a float operand, or that gives a float anyway."""
     kinds = {each.type for each in operands if isinstance(each, Node) and each.operation != "literal"} - {Type.BOOL}
     return kinds.pop() if len(kinds) == 1 and next(iter(kinds)).is_float else Type.F32
 
@@ -119,7 +119,7 @@ def _correctly_rounded(function: Callable[..., Any]) -> Callable[..., Result]:
 
 
 def _quotient(a: Band, b: Band) -> Band:
-    return _unless(_around_zero(b), _monotonic(np.divide, a, b))
+    return _unknown_where(_around_zero(b), _monotonic(np.divide, a, b))
 
 
 def _magnitude(x: Band) -> Band:
@@ -130,12 +130,12 @@ def _magnitude(x: Band) -> Band:
 def _approximated(function: Callable[[Array], Any]) -> Callable[[Band], Band]:
     def rule(x: Band) -> Band:
         true, low, high = _monotonic(function, x)
-        below, above = (np.where(np.isfinite(end), ULPS * _spacing(end, Type.F32), 0) for end in (low, high))
+        below, above = (np.where(np.isfinite(end), ULPS * _ulp(end, Type.F32), 0) for end in (low, high))
         # The sign is always right.
         return Band(
             true,
             np.where(np.signbit(low), low - below, np.maximum(low - below, 0)),
-            np.where(np.signbit(high), _lesser(high + above, np.array(-0.0)), high + above),
+            np.where(np.signbit(high), _minimum(high + above, np.array(-0.0)), high + above),
         )
 
     return rule
@@ -155,8 +155,10 @@ def _where(condition: Node, a: Node, b: Node) -> Result:
     kind, test = joint_type([a, b]), converted(condition, Type.BOOL)
     then, otherwise = converted(a, kind), converted(b, kind)
     true, first, second = (Band(*(np.where(end, *pair) for pair in zip(then, otherwise, strict=True))) for end in test)
-    either = Band(true.true, _lesser(first.low, second.low), _greater(first.high, second.high))
-    return kind, _unless(is_unknown(first) | is_unknown(second) | (np.isnan(first.low) != np.isnan(second.low)), either)
+    either = Band(true.true, _minimum(first.low, second.low), _maximum(first.high, second.high))
+    return kind, _unknown_where(
+        is_unknown(first) | is_unknown(second) | (np.isnan(first.low) != np.isnan(second.low)), either
+    )
 
 
 def _cast(x: Node, kind: Type) -> Result:
@@ -171,22 +173,25 @@ def _cast(x: Node, kind: Type) -> Result:
 # ---- Reductions and products ----
 
 
-def _with_slack(exact: Band, terms: int, size: Array, slack: Any, unknown: Any) -> Band:
-    """`size` is the sum of the finite terms' magnitudes, which no partial sum exceeds by more than the slack."""
-    slack = slack + size * ((1 + UNIT) ** terms - 1)
+def _with_slack(exact: Band, terms: int, size: Array, slack: Array | float, unknown: Array | np.bool_) -> Band:
+    """Widens an exact sum by the worst-case rounding error of `terms` additions.
+
+    `size` is the sum of the finite terms' magnitudes, which no partial sum exceeds by more than the slack.
+    """
+    slack = slack + size * ((1 + UNIT_ROUNDOFF) ** terms - 1)
     widened = Band(
         exact.true,
         np.where(slack > 0, exact.low - slack, exact.low),
         np.where(slack > 0, exact.high + slack, exact.high),
     )
-    return _unless(unknown | ((slack > 0) & (size + slack > LARGEST)), _rounded(widened, Type.F32))
+    return _unknown_where(unknown | ((slack > 0) & (size + slack > LARGEST)), _rounded(widened, Type.F32))
 
 
 def _finite_size(x: Band) -> Array:
     return np.asarray(np.maximum(*(np.where(np.isfinite(end), abs(end), 0) for end in x[1:])))
 
 
-def _total(x: Band, axis: Any = None, keepdims: bool = False) -> Band:
+def _summed(x: Band, axis: Axes = None, keepdims: bool = False) -> Band:
     exact = Band(*(np.asarray(np.sum(each, axis, keepdims=keepdims, initial=-0.0)) for each in x))
     unknown = is_unknown(x).any(axis, keepdims=keepdims) | (np.isnan(exact.low) != np.isnan(exact.high))
     return _with_slack(
@@ -196,16 +201,16 @@ def _total(x: Band, axis: Any = None, keepdims: bool = False) -> Band:
 
 def _sum(x: Node, **keywords: Any) -> Result:
     if x.type.is_float:
-        return Type.F32, _total(converted(x, x.type), **keywords)
+        return Type.F32, _summed(converted(x, x.type), **keywords)
     return Type.I32, Band(*(np.asarray(np.sum(each, **keywords)) for each in converted(x, x.type)))
 
 
-def _most(x: Band, axis: Any = None, keepdims: bool = False) -> Band:
-    def most(array: Array) -> Array:
+def _max_over(x: Band, axis: Axes = None, keepdims: bool = False) -> Band:
+    def maximum(array: Array) -> Array:
         bits = _order(np.asarray(_order(array).max(axis, keepdims=keepdims)).view(np.float64))
         return np.where(np.isnan(array).any(axis, keepdims=keepdims), np.nan, bits.view(np.float64))
 
-    return _unless(is_unknown(x).any(axis, keepdims=keepdims), Band(*map(most, x)))
+    return _unknown_where(is_unknown(x).any(axis, keepdims=keepdims), Band(*map(maximum, x)))
 
 
 def _as_f32(x: Node) -> Band:
@@ -213,21 +218,21 @@ def _as_f32(x: Node) -> Band:
 
 
 def _mean(x: Node, **keywords: Any) -> Result:
-    total = _total(_as_f32(x), **keywords)
-    count = Band(*[np.array(float(x.array.size // total.true.size))] * 3)
-    return (kind := joint_type([x])), _rounded(_rounded(_quotient(total, count), Type.F32), kind)
+    summed = _summed(_as_f32(x), **keywords)
+    count = Band(*[np.array(float(x.array.size // summed.true.size))] * 3)
+    return (kind := joint_type([x])), _rounded(_rounded(_quotient(summed, count), Type.F32), kind)
 
 
-def _softmax(x: Node, axis: Any = -1) -> Result:
-    shifted = _rounded(_monotonic(np.subtract, wide := _as_f32(x), _most(wide, axis, True)), Type.F32)
+def _softmax(x: Node, axis: Axes = -1) -> Result:
+    shifted = _rounded(_monotonic(np.subtract, wide := _as_f32(x), _max_over(wide, axis, True)), Type.F32)
     powers = _rounded(_approximated(np.exp)(shifted), Type.F32)
-    return (kind := joint_type([x])), _rounded(_rounded(_quotient(powers, _total(powers, axis, True)), Type.F32), kind)
+    return (kind := joint_type([x])), _rounded(_rounded(_quotient(powers, _summed(powers, axis, True)), Type.F32), kind)
 
 
 def _argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Result:
     band = converted(x, x.type)
     true, first = (np.asarray(np.argmax(each, axis, keepdims=keepdims), np.float64) for each in band[:2])
-    # It is sure if nothing else can reach the winner, or if all that can are single values.
+    # The index is certain if nothing else can reach the maximum, or if all that can are single values.
     rivals = ~(band.high < band.low.max(axis, keepdims=True))
     sure = (rivals.sum(axis, keepdims=keepdims) == 1) | (is_single(band) | ~rivals).all(axis, keepdims=keepdims)
     sure &= ~is_unknown(band).any(axis, keepdims=keepdims)
@@ -235,7 +240,7 @@ def _argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Result:
 
 
 def _product(left: Node, right: Node) -> Result:
-    """Every term on its own, which is slow but plain."""
+    """The bounds of a matrix product, from those of each term, which is slow but simple."""
     a, b = _as_f32(left), _as_f32(right)
     rows = Band(*(np.atleast_2d(each)[..., None] for each in a))
     columns = Band(*((each if each.ndim > 1 else each[:, None])[..., None, :, :] for each in b))
@@ -243,32 +248,32 @@ def _product(left: Node, right: Node) -> Result:
     exact = Band(*(each.sum(-2, initial=-0.0) for each in terms))
     size, depth = _finite_size(terms).sum(-2), left.shape[-1]
     unknown = is_unknown(terms).any(-2) | (np.isnan(exact.low) != np.isnan(exact.high))
-    total = _with_slack(exact, depth, size, depth * TINIEST * (size > 0), unknown)
-    return Type.F32, Band(*(each.reshape(shape) for each in total))
+    summed = _with_slack(exact, depth, size, depth * MIN_SUBNORMAL * (size > 0), unknown)
+    return Type.F32, Band(*(each.reshape(shape) for each in summed))
 
 
 def _convolution(x: Node, w: Node, **settings: Any) -> Result:
     ends = zip(_as_f32(x), _as_f32(w), strict=True)
-    *sides, shapes = zip(*(as_product(*each, **settings) for each in ends), strict=True)
+    *sides, shapes = zip(*(conv_as_matmul(*each, **settings) for each in ends), strict=True)
     kind, band = _product(*(Node("input", Type.F32, side[0], None, band=Band(*side)) for side in sides))
     return kind, Band(*(each.reshape(shapes[0]) for each in band))
 
 
-def _pool(x: Node, size: Any, **settings: Any) -> Result:
-    return x.type, _most(Band(*(pooled(each, size, -np.inf, **settings) for each in converted(x, x.type))), 2)
+def _pool(x: Node, size: PerAxis, **settings: Any) -> Result:
+    return x.type, _max_over(Band(*(pooled(each, size, -np.inf, **settings) for each in converted(x, x.type))), 2)
 
 
-# ---- Moving elements ----
+# ---- Data movement ----
 
 
-def _moved(function: Callable[..., Array]) -> Callable[..., Result]:
+def _data_movement(function: Callable[..., Array]) -> Callable[..., Result]:
     return lambda x, *settings: (
         x.type,
         Band(*(np.asarray(function(each, *settings)) for each in converted(x, x.type))),
     )
 
 
-def _joined(function: Callable[..., Array], operands: list[Node]) -> Result:
+def _combining(function: Callable[..., Array], operands: list[Node]) -> Result:
     kind = joint_type(operands)
     return kind, Band(*map(function, *(converted(each, kind) for each in operands)))
 
@@ -297,27 +302,27 @@ OPERATIONS: dict[str, Callable[..., Result]] = {
     "abs": _elementwise(_magnitude),
     "sqrt": _correctly_rounded(np.sqrt),
     "round": _correctly_rounded(np.rint),
-    "relu": _correctly_rounded(lambda x: _greater(x, np.array(0.0))),
-    "maximum": _correctly_rounded(_greater),
-    "minimum": _correctly_rounded(_lesser),
-    "clip": _correctly_rounded(lambda x, low, high: _lesser(_greater(x, low), high)),
+    "relu": _correctly_rounded(lambda x: _maximum(x, np.array(0.0))),
+    "maximum": _correctly_rounded(_maximum),
+    "minimum": _correctly_rounded(_minimum),
+    "clip": _correctly_rounded(lambda x, low, high: _minimum(_maximum(x, low), high)),
     **{name: _elementwise(_approximated(function)) for name, function in APPROXIMATED.items()},
     **{symbol: _comparison(relation) for symbol, relation in RELATIONS.items()},
     "where": _where,
     "cast": _cast,
     "sum": _sum,
-    "max": lambda x, **keywords: (x.type, _most(converted(x, x.type), **keywords)),
+    "max": lambda x, **keywords: (x.type, _max_over(converted(x, x.type), **keywords)),
     "mean": _mean,
     "softmax": _softmax,
     "argmax": _argmax,
     "@": _product,
     **dict.fromkeys(CONVOLUTIONS, _convolution),
     "maxpool2d": _pool,
-    "[]": _moved(operator.getitem),
-    "pad": lambda x, widths, *value: _joined(lambda each, *fill: padded(each, widths, *fill), [x, *value]),
-    "concat": lambda *parts, axis=0: _joined(lambda *each: np.concatenate(each, axis), [*parts]),
-    "gather": lambda x, indices, axis=0: _moved(np.take)(x, indices.array, axis),
-    "reshape": _moved(np.reshape),
-    "transpose": _moved(np.transpose),
-    "stop_gradient": _moved(np.asarray),
+    "[]": _data_movement(operator.getitem),
+    "pad": lambda x, widths, *value: _combining(lambda each, *fill: padded(each, widths, *fill), [x, *value]),
+    "concat": lambda *parts, axis=0: _combining(lambda *each: np.concatenate(each, axis), [*parts]),
+    "gather": lambda x, indices, axis=0: _data_movement(np.take)(x, indices.array, axis),
+    "reshape": _data_movement(np.reshape),
+    "transpose": _data_movement(np.transpose),
+    "stop_gradient": _data_movement(np.asarray),
 }

@@ -1,4 +1,4 @@
-"""What the language's manual says that an expression means: here for integers, and in floats.py for the rest.
+"""The oracle: what the manual says an expression means, here for integers and in floats.py for the rest.
 
 Nothing here comes from the compiler. A node has the exact value, from NumPy in int64, and the range that the
 manual promises that the compiler can prove, so a tree tells a valid program from one that may overflow.
@@ -14,18 +14,31 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from accy.fuzz import floats
-from accy.fuzz.trees import CONVOLUTIONS, Array, Band, Bounds, Node, Type, as_product, in_order, padded, pooled
+from accy.fuzz.trees import (
+    CONVOLUTIONS,
+    Array,
+    Axes,
+    Band,
+    Bounds,
+    Node,
+    PerAxis,
+    Type,
+    conv_as_matmul,
+    padded,
+    pooled,
+    post_order,
+)
 
 
 class Operation(NamedTuple):
-    """`value` takes the arguments with arrays in the place of nodes. The two rules take them as they are."""
+    """One integer operation. `value` takes arrays in place of nodes, and `bounds` and `type` take the nodes."""
 
     value: Callable[..., Any]
     bounds: Callable[..., Bounds]
     type: Callable[..., Type]
-    # Its low 32 bits depend only on those of its operands.
+    # Whether the result's low 32 bits depend only on those of the operands.
     modular: bool = False
-    # `value` takes the result's type first.
+    # Whether `value` takes the result's type as its first argument.
     typed: bool = False
 
 
@@ -45,11 +58,11 @@ def apply(name: str, *arguments: Any, inline: bool = False, **keywords: Any) -> 
     return Node(name, kind, np.asarray(array), bounds, arguments, keywords, inline)
 
 
-def _is_floating(argument: Any) -> bool:
+def _is_floating(argument: object) -> bool:
     return argument.band is not None if isinstance(argument, Node) else argument in (Type.BOOL, *floats.FORMATS)
 
 
-def may_overflow(argument: Any) -> bool:
+def may_overflow(argument: object) -> bool:
     return isinstance(argument, Node) and not argument.band and not argument.bounds
 
 
@@ -60,15 +73,15 @@ def literal(number: float) -> Node:
 
 
 def floating(role: str, kind: Type, array: Array) -> Node:
-    """An input, a constant or a literal."""
+    """A float leaf: an input, a constant or a literal, as `role` says."""
     array = np.asarray(array, np.float64)
     return Node(role, kind, array, None, band=Band(array, array, array))
 
 
 def reevaluated(roots: Sequence[Node], leaves: Mapping[Node, Node]) -> list[Node]:
-    """The same trees, with other nodes in the place of some."""
+    """The same trees, evaluated again with the replacements that `leaves` gives."""
     new = dict(leaves)
-    for node in in_order(roots):
+    for node in post_order(roots):
         if node not in new:
             arguments = (new[each] if isinstance(each, Node) else each for each in node.arguments)
             new[node] = (
@@ -80,20 +93,20 @@ def reevaluated(roots: Sequence[Node], leaves: Mapping[Node, Node]) -> list[Node
 # ---- Types ----
 
 
-def _wide(*_: Any) -> Type:
+def _wide(*_: object) -> Type:
     return Type.I32
 
 
-def _first(x: Node, *_: Any) -> Type:
+def _first(x: Node, *_: object) -> Type:
     return x.type
 
 
-def _named(*arguments: Any) -> Type:
+def _named(*arguments: object) -> Type:
     return next(argument for argument in arguments if isinstance(argument, Type))
 
 
-def _shared(*arguments: Any) -> Type:
-    """Operands join from the left. A literal takes the type of the other side if it fits."""
+def _shared(*arguments: object) -> Type:
+    """The operands' common type, or i32. A literal takes the type of the other side if it fits."""
     operands = (each for each in arguments if isinstance(each, Node))
     first, *others = sorted(operands, key=lambda node: node.operation == "literal")
     agree = (
@@ -106,7 +119,7 @@ def _shared(*arguments: Any) -> Type:
 
 
 def _at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
-    """For a function that is monotonic in each operand while the others stay as they are."""
+    """The range rule of a function that is monotonic in each operand while the others are fixed."""
 
     def bounds(*arguments: Any) -> Bounds:
         ends = (each.proved if isinstance(each, Node) else (each,) for each in arguments)
@@ -116,11 +129,11 @@ def _at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
     return bounds
 
 
-def _unchanged(x: Node, *_: Any, **__: Any) -> Bounds:
+def _unchanged(x: Node, *_: object, **__: object) -> Bounds:
     return x.proved
 
 
-def _of_any(*operands: Node, **_: Any) -> Bounds:
+def _union(*operands: Node, **_: object) -> Bounds:
     return min(each.proved[0] for each in operands), max(each.proved[1] for each in operands)
 
 
@@ -133,7 +146,7 @@ def _wrapped(x: Node, kind: Type) -> Bounds:
     return x.bounds if x.bounds and kind.holds(x.bounds) else kind.limits
 
 
-def _totals(x: Node, axis: Any = None, keepdims: bool = False) -> Bounds:
+def _sum_bounds(x: Node, axis: Axes = None, keepdims: bool = False) -> Bounds:
     count = x.array.size if axis is None else math.prod(x.shape[each] for each in np.ravel(axis))
     return count * x.proved[0], count * x.proved[1]
 
@@ -157,18 +170,18 @@ def _convolved(x: Node, w: Node, **settings: Any) -> Bounds:
 
 
 def _convolution(x: Array, w: Array, **settings: Any) -> Array:
-    filters, met, shape = as_product(x, w, **settings)
-    return np.asarray(filters @ met).reshape(shape)
+    filters, patches, shape = conv_as_matmul(x, w, **settings)
+    return np.asarray(filters @ patches).reshape(shape)
 
 
-def _pool(x: Array, size: Any, **settings: Any) -> Array:
+def _pool(x: Array, size: PerAxis, **settings: Any) -> Array:
     return np.asarray(pooled(x, size, Type.I32.limits[0], **settings).max(2))
 
 
 def _requant_add(kind: Type, *arguments: Any) -> Array:
-    """With ratios of scales from 1/50 to 50, float64 holds each multiply-add exactly."""
+    """The quantised add. With ratios of scales from 1/50 to 50, float64 holds each multiply-add exactly."""
 
-    def f32(x: Any) -> Array:
+    def f32(x: Array | float) -> Array:
         return np.asarray(x, np.float32).astype(np.float64)
 
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = arguments
@@ -203,13 +216,13 @@ OPERATIONS = {
     "cast": Operation(lambda x, _: x, _unchanged, _named),
     "wrap": Operation(lambda x, kind: x.astype(kind.value).astype(np.int64), _wrapped, _named, modular=True),
     "requant": Operation(_requant, lambda x, scale, kind, zero=0: kind.limits, _named),
-    "sum": Operation(np.sum, _totals, _wide, modular=True),
+    "sum": Operation(np.sum, _sum_bounds, _wide, modular=True),
     "max": Operation(np.max, _unchanged, _first),
     "reshape": Operation(np.reshape, _unchanged, _first, modular=True),
     "transpose": Operation(np.transpose, _unchanged, _first, modular=True),
     "[]": Operation(operator.getitem, _unchanged, _first, modular=True),
-    "pad": Operation(padded, lambda x, _, value=None: _of_any(x, value or literal(0)), _shared, modular=True),
-    "concat": Operation(lambda *parts, axis=0: np.concatenate(parts, axis), _of_any, _shared, modular=True),
+    "pad": Operation(padded, lambda x, _, value=None: _union(x, value or literal(0)), _shared, modular=True),
+    "concat": Operation(lambda *parts, axis=0: np.concatenate(parts, axis), _union, _shared, modular=True),
     "gather": Operation(lambda x, indices, axis=0: np.take(x, indices, axis), _unchanged, _first),
     "maxpool2d": Operation(_pool, _unchanged, _first),
     "requant_add": Operation(_requant_add, lambda a, *_: a.type.limits, _first, typed=True),

@@ -22,7 +22,7 @@ from accy.tools.cli.common import new_app, reporting_errors
 from accy.tools.jobs import cores
 
 PACKAGE = Path(__file__).parents[1]
-MOST_PROGRAMS = 500
+MAX_PROGRAMS = 500
 COLUMNS = "{:30}  {:>8}  {:>10}  {:>8}  {:22}  {}"
 
 app = new_app()
@@ -49,7 +49,7 @@ def hunt(fault: Fault, seed: int, folder: Path) -> Catch | None:
     planted(fault, folder)
     # Faulty cores stay out of the user's cache.
     cache = {"ACCY_CACHE": str(folder / "cache")} if fault.file.startswith("hw/") else {}
-    options = f"--programs {MOST_PROGRAMS} --seed {seed} --targets {fault.targets} --jobs 1 --fail-fast --json"
+    options = f"--programs {MAX_PROGRAMS} --seed {seed} --targets {fault.targets} --jobs 1 --fail-fast --json"
     done = subprocess.run(
         [sys.executable, "-m", "accy.fuzz.command", *options.split()],
         cwd=folder,
@@ -92,7 +92,7 @@ def plant(
                 print(COLUMNS.format(fault.name, *(catch or ("missed", "", "", "", ""))).rstrip(), flush=True)
                 missed += [fault.name] * (catch is None)
         if missed:
-            raise CheckError(f"{MOST_PROGRAMS} programs did not catch {', '.join(missed)}")
+            raise CheckError(f"{MAX_PROGRAMS} programs did not catch {', '.join(missed)}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""NVIDIA's assembler, as a check, and the instructions that the compiler can emit."""
+"""Checks PTX with NVIDIA's assembler, ptxas, and lists the instructions that the compiler can emit."""
 
 import re
 import shutil
@@ -13,10 +13,10 @@ from accy.backends.cuda.ptx import arithmetic, hopper
 from accy.dialects.hopper.designs import WARPGROUP
 from accy.support.diagnostics import CheckError, ToolError
 
-# It says with these that it had to serialise `wgmma`, wait for one or ignore `setmaxnreg`, and still exits with 0.
+# ptxas gives these warnings if it serialises `wgmma`, waits for one or ignores `setmaxnreg`, and still exits with 0.
 SLOW_CODE = re.compile(r"^.*\(C75\d\d\).*$", re.MULTILINE)
 
-# How their opcodes start.
+# The opcode prefixes of the instructions that the compiler can emit.
 INSTRUCTIONS = sorted(
     {
         *arithmetic.INTEGER_OPCODES.values(),
@@ -50,7 +50,7 @@ def _ptxas() -> str:
 
 @lru_cache(maxsize=256)
 def assemble(ptx: str, architecture: str = "") -> str:
-    """What it says of the kernels' resources. By default, it is for the module's own target."""
+    """Runs ptxas, by default for the module's own target, and returns its report of the kernels' resources."""
     architecture = architecture or ptx.partition(".target ")[2].partition("\n")[0]
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
         Path(folder, "module.ptx").write_text(ptx)
@@ -66,7 +66,7 @@ def assemble(ptx: str, architecture: str = "") -> str:
 
 
 def _check_budget(entry: str, report: str) -> None:
-    """`setmaxnreg.inc` waits for ever for registers that the block did not start with."""
+    """Checks the register budgets: `setmaxnreg.inc` waits for ever for registers that the block did not start with."""
     if budgets := dict(re.findall(r"setmaxnreg\.(\w+)\S* (\d+)", entry)):
         warpgroups = int(re.findall(r"\.maxntid (\d+)", entry)[0]) // WARPGROUP
         given = int(re.findall(r"Used (\d+) registers", report.partition(f"'{entry.partition('(')[0]}'")[2])[0])

@@ -48,12 +48,12 @@ def _check_shared_memory(launch: Launch, hardware: Hardware) -> None:
 
 
 class _Recorder(Tracer):
-    """Records the first `blocks` blocks' accesses to shared memory, or their stores to global memory but for spills."""
+    """Records the first `blocks` blocks' accesses to shared memory, or their stores to global memory except spills."""
 
     def __init__(self, launch: Launch, hardware: Hardware, blocks: int, *, shared: bool) -> None:
         super().__init__(launch, hardware, range(blocks), worst=False)
         self.shared = shared
-        # By the number of barriers before them: rows of bytes, and of the threads that touch them.
+        # The accesses after each number of barriers: a row of byte addresses, and a row of the threads that touch them.
         self.reads: dict[int, list[Array]] = defaultdict(list)
         self.writes: dict[int, list[Array]] = defaultdict(list)
 

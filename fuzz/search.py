@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from random import Random
-from typing import Any
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, settings
 from hypothesis.database import InMemoryExampleDatabase
@@ -16,11 +15,11 @@ from hypothesis.database import InMemoryExampleDatabase
 from accy.fuzz import oracle
 from accy.fuzz.cases import Case, Forest
 from accy.fuzz.programs import programs
-from accy.fuzz.trees import Node, in_order
+from accy.fuzz.trees import Node, post_order
 
 CHOICE_BYTES = 8192
 # How many cases Hypothesis may try while it shrinks. Each is a compilation and a run.
-MOST_ATTEMPTS = 400
+MAX_ATTEMPTS = 400
 
 
 class _Found(Exception):
@@ -34,7 +33,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], bool]) -> Any:
+def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], bool]) -> Callable[[], None]:
     """A Hypothesis test that has seen this one program. If that was wanted, calling the test shrinks it."""
 
     @settings(
@@ -73,7 +72,7 @@ def shrunk(seed: int, number: int, floats: bool, fails: Callable[[Case], bool]) 
     verdicts: dict[object, bool] = {}
     failing = [drawn(seed, number, floats)]
 
-    def judge(forest: Forest, limit: float = MOST_ATTEMPTS) -> bool:
+    def judge(forest: Forest, limit: float = MAX_ATTEMPTS) -> bool:
         case = forest.case()
         if case.key not in verdicts:
             verdicts[case.key] = len(verdicts) < limit and fails(case)
@@ -92,8 +91,8 @@ def shrunk(seed: int, number: int, floats: bool, fails: Callable[[Case], bool]) 
 
 
 def _cuts(forest: Forest) -> Iterator[Forest]:
-    """Forests with fewer operations or outputs."""
-    nodes = [node for node in in_order(forest.outputs) if node.operands and not oracle.may_overflow(node)]
+    """Candidates for shrinking: forests with fewer operations or outputs."""
+    nodes = [node for node in post_order(forest.outputs) if node.operands and not oracle.may_overflow(node)]
     yield from (
         replace(forest, outputs=[node], unused=()) for node in nodes if [node] != [*forest.outputs, *forest.unused]
     )

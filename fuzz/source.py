@@ -2,17 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 from accy.fuzz.floats import RELATIONS
-from accy.fuzz.trees import Array, Node, Type, in_order
+from accy.fuzz.trees import Array, Node, Type, post_order
 
 STEM = "_last_failure"
 LISTED_ELEMENTS = 24
 LONGEST_INLINE = 120
 AXIS_NAME = "batch"
 UNDECLARED_I32 = (-(2**20), 2**20)
-# Python's, from the loosest.
+# Python's operator precedence, from the loosest.
 PRECEDENCE = dict.fromkeys(RELATIONS, 0) | {"<<": 1, ">>": 1, "+": 2, "-": 2, "*": 3, "/": 3, "@": 3, "negate": 4}
 ATOM = 5
 
@@ -35,7 +34,7 @@ class Writer:
         self.operations: Counter[str] = Counter()
         # How to refer to each node, and how tightly that text binds.
         self.texts: dict[Node, tuple[str, int]] = {}
-        for node in in_order([*unused, *outputs]):
+        for node in post_order([*unused, *outputs]):
             self._write(node)
         self.text = "\n".join([*self.lines, f"output {', '.join(map(self.name, outputs))}\n"])
 
@@ -85,13 +84,13 @@ class Writer:
             binding,
         )
 
-    def _argument(self, argument: Any, needed: int = 0) -> str:
-        """With only the brackets that it needs, so that the parser's precedence is tested too."""
+    def _argument(self, argument: object, needed: int = 0) -> str:
+        """An argument's text, with only the brackets that it needs, so that the parser's precedence is tested too."""
         text, binding = self.texts[argument] if isinstance(argument, Node) else (repr(argument), ATOM)
         return text if binding >= needed else f"({text})"
 
 
-def _index(item: Any) -> str:
+def _index(item: object) -> str:
     if not isinstance(item, slice):
         return "..." if item is ... else repr(item)
     return ":".join("" if part is None else repr(part) for part in (item.start, item.stop, item.step)).removesuffix(":")

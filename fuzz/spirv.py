@@ -1,4 +1,4 @@
-"""Khronos's validator, as a check."""
+"""Checks SPIR-V modules with Khronos's validator, spirv-val."""
 
 import shutil
 import subprocess

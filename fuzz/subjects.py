@@ -1,4 +1,4 @@
-"""From a case to the program that the targets run, with the checks that need no run."""
+"""Turns a case into the program under test, and makes the checks that need no run on a target."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class Subject(NamedTuple):
 
 
 def subject_of(case: Case, source: Program) -> Subject:
-    """A derivative is checked in float64 for being the right program, and then on the targets against ref."""
+    """The program under test. A derivative is checked here in float64, and later on the targets against ref."""
     passes = parse_passes(case.transform)
     PassManager().run(passes, module := source.module.clone())
     program = Program(source.source, module)
@@ -46,8 +46,8 @@ def subject_of(case: Case, source: Program) -> Subject:
 
 
 def _check_derivatives(case: Case, source: Program, wrt: tuple[str, ...]) -> None:
-    total = list(source.outputs)[-1]
-    forward, backward = source.jvp(wrt), source.grad(wrt, of=total)
+    loss = list(source.outputs)[-1]
+    forward, backward = source.jvp(wrt), source.grad(wrt, of=loss)
     tangents = {name: answer for name, answer in case.outputs.items() if name not in source.outputs}
     for kind, derived, types in (
         ("jvp", forward, source.outputs | {name: source.outputs[name.removeprefix("d_")] for name in tangents}),
@@ -55,14 +55,14 @@ def _check_derivatives(case: Case, source: Program, wrt: tuple[str, ...]) -> Non
     ):
         if derived.outputs != types:
             raise CheckError(f"wrong {kind}: the outputs are {derived.outputs}, not {types}")
-        # In float64, that would not show.
+        # The evaluation in float64 would not show an extra rounding.
         if _narrow_floats(derived) - _narrow_floats(source):
             raise CheckError(f"wrong {kind}: it rounds to a type that the source does not have")
     slopes, gradients = (evaluate_float64(each.module, case.inputs) for each in (forward, backward))
     check_values(slopes, tangents, "wrong jvp")
     terms = np.concatenate([np.ravel(gradients[name] * case.inputs[f"d_{name}"]) for name in wrt])
-    if not abs(terms.sum() - slopes[f"d_{total}"]) <= IDENTITY_ERROR * (abs(terms).sum() + 1):
-        raise CheckError(f"wrong grad: along the tangents it gives {terms.sum()}, but jvp gives {slopes[f'd_{total}']}")
+    if not abs(terms.sum() - slopes[f"d_{loss}"]) <= IDENTITY_ERROR * (abs(terms).sum() + 1):
+        raise CheckError(f"wrong grad: along the tangents it gives {terms.sum()}, but jvp gives {slopes[f'd_{loss}']}")
 
 
 def _narrow_floats(program: Program) -> set[DType]:

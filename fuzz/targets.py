@@ -72,16 +72,17 @@ class Target(NamedTuple):
     hardware: Sequence[Mapping[str, int]]
     # Runs an executable, and checks everything but its outputs.
     run: Callable[[Any, Mapping[str, Array], Run], Result]
-    # The instructions that the compiler can emit, and how often an executable runs each, or on vulkan and cuda has it.
+    # The instructions that the compiler can emit, and how often an executable runs each (on vulkan and cuda, contains
+    # it).
     instructions: Sequence[str]
     executed: Callable[[Any], Counter[str]]
-    # Or else it must refuse them, and bools, i4 and gathers.
+    # Whether the target runs floats. If not, it must refuse them, and also bools, i4 and gathers.
     floats: bool = True
-    # For -O2.
+    # The schedules to choose from at -O2.
     schedules: Sequence[Mapping[str, int | str]] = ({},)
 
     def schedules_for(self, hw: Mapping[str, int]) -> Sequence[Mapping[str, int | str]]:
-        """Only Hopper takes cuda's keys."""
+        """The schedules that suit the hardware. Of cuda's architectures, only Hopper takes any keys."""
         return self.schedules if hw.get("sm", HOPPER) == HOPPER else ({},)
 
 
@@ -100,8 +101,8 @@ def _run_on_rtl(
     memory = executable.memory_image(inputs, background=run.seed)
     before = memory.copy()
     result = executable.run_image(memory, stall_percent=run.stall_percent, seed=run.seed)
-    for place in writable:
-        before[place] = memory[place]
+    for region in writable:
+        before[region] = memory[region]
     if (strays := (memory != before).nonzero()[0]).size:
         raise CheckError(f"stray write: byte {strays[0]} is in no buffer that the program stores to")
     report, estimate = result.report, executable.estimate()

@@ -1,6 +1,6 @@
 """The generator's expression trees. Each node has its value, by the oracle."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
@@ -12,8 +12,12 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Bounds = tuple[int, int]
 Shape = tuple[int, ...]
+Axes = int | tuple[int, ...] | None
+# A window's setting: one number, or one for each spatial axis. Pads may also be a pair for each axis.
+PerAxis = int | Sequence[int]
+Pads = PerAxis | Sequence[Sequence[int]]
 
-# By the number of spatial axes, from 1.
+# The convolutions, by their number of spatial axes, from 1.
 CONVOLUTIONS = ("conv1d", "conv2d")
 
 
@@ -44,9 +48,9 @@ class Type(Enum):
 
 
 class Band(NamedTuple):
-    """In float64: the value with no rounding at all, and the least and the most that a target may give.
+    """A tolerance band, in float64: the value with no rounding, and the least and the most that a target may give.
 
-    From -inf to inf, it may give anything, NaN too.
+    A band from -inf to inf allows anything, NaN too.
     """
 
     true: Array
@@ -56,7 +60,7 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    # One of the oracle's, or "input", "const" or "literal".
+    # The name of one of the oracle's operations, or "input", "const" or "literal".
     operation: str
     type: Type
     array: Array
@@ -64,9 +68,9 @@ class Node:
     bounds: Bounds | None
     arguments: tuple[Any, ...] = ()
     keywords: Mapping[str, Any] = field(default_factory=dict)
-    # Written out wherever it is used, not given a name.
+    # Whether the expression is written out wherever it is used, and not given a name.
     inline: bool = False
-    # For floats and all that comes from them, which have no `bounds`.
+    # Floats, and all values computed from them, have a band in place of `bounds`.
     band: Band | None = None
 
     @property
@@ -83,34 +87,36 @@ class Node:
         return self.bounds
 
 
-def windows(x: Array, taps: Any, fill: float, stride: Any, pad: Any = 0, dilation: Any = 1) -> Array:
-    """What a window meets: [batch, channel, tap, *places]. A setting is one number, or has an entry for each axis."""
+def im2col(x: Array, kernel: PerAxis, fill: float, stride: PerAxis, pad: Pads = 0, dilation: PerAxis = 1) -> Array:
+    """im2col: patches as [batch, channel, kernel position, *outputs]. A setting is one number, or one per axis."""
     count = x.ndim - 2
-    taps, strides, dilations = (np.resize(each, count) for each in (taps, stride, dilation))
+    sizes, strides, dilations = (np.resize(each, count) for each in (kernel, stride, dilation))
     pads = np.broadcast_to(np.reshape(pad, (count, -1)) if np.ndim(pad) else pad, (count, 2))
     padded = np.pad(x, np.array([(0, 0), (0, 0), *pads]), constant_values=fill)
-    starts = padded.shape[2:] - (taps - 1) * dilations
-    firsts = (tap * dilations for tap in np.ndindex(*taps))
+    starts = padded.shape[2:] - (sizes - 1) * dilations
+    firsts = (offset * dilations for offset in np.ndindex(*sizes))
     return np.stack([padded[:, :, *map(slice, first, first + starts, strides)] for first in firsts], 2)
 
 
-def as_product(x: Array, w: Array, stride: Any = 1, groups: int = 1, **settings: Any) -> tuple[Array, Array, Shape]:
-    """The sides of the `@` that a convolution stands for, which gives [batch, group, filter, place], and its shape."""
-    met = windows(x, w.shape[2:], 0, stride, **settings)
+def conv_as_matmul(
+    x: Array, w: Array, stride: PerAxis = 1, groups: int = 1, **settings: Any
+) -> tuple[Array, Array, Shape]:
+    """A convolution as a matmul that gives [batch, group, filter, position]: its operands, and the NCHW shape."""
+    patches = im2col(x, w.shape[2:], 0, stride, **settings)
     filters = w.reshape(groups, len(w) // groups, -1)
-    return filters, met.reshape(len(x), groups, filters.shape[-1], -1), (len(x), len(w), *met.shape[3:])
+    return filters, patches.reshape(len(x), groups, filters.shape[-1], -1), (len(x), len(w), *patches.shape[3:])
 
 
-def pooled(x: Array, size: Any, least: float, stride: Any = None, pad: Any = 0) -> Array:
-    return windows(x, size, least, stride or size, pad)
+def pooled(x: Array, size: PerAxis, least: float, stride: PerAxis | None = None, pad: Pads = 0) -> Array:
+    return im2col(x, size, least, stride or size, pad)
 
 
-def padded(x: Array, widths: Any, value: Any = 0) -> Array:
+def padded(x: Array, widths: Sequence[Sequence[int]], value: Array | float = 0) -> Array:
     return np.pad(x, widths, constant_values=value) if x.ndim else x
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """Every node under `roots` once, after its operands."""
+def post_order(roots: Iterable[Node]) -> list[Node]:
+    """Every node under `roots` once, in post-order: each after its operands."""
     ordered: dict[Node, None] = {}
 
     def visit(node: Node) -> None:

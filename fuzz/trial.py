@@ -29,13 +29,13 @@ STALL_PERCENT = 35
 STALLED_SHARE = 1 / 8
 ROUND_TRIP_SHARE = 1 / 60
 SAVED_SHARE = 1 / 12
-# It includes waiting for Verilator to build a core.
+# The time limit of one run, which includes waiting for Verilator to build a core.
 RUN_SECONDS = 900
 
 
 @dataclass(frozen=True)
 class Failure:
-    # None if it cannot be told which.
+    # The run that failed, or None if that is not known.
     run: Run | None
     # "kind: details".
     message: str
@@ -45,7 +45,7 @@ class Failure:
         return self.message.partition(":")[0]
 
     @property
-    def place(self) -> str:
+    def run_suffix(self) -> str:
         return f" ({self.run})" if self.run else ""
 
     @staticmethod
@@ -59,15 +59,15 @@ class Failure:
 
 @dataclass
 class Outcome:
-    # Compilations for a target at a level, each run on it.
+    # The number of runs. Each is a compilation for one target at one level, and its execution.
     runs: int = 0
-    # By the table's title.
+    # The coverage counts, by the title of their table.
     exercised: dict[str, Counter[str]] = field(default_factory=dict)
     failure: Failure | None = None
 
 
 def planned_runs(seed: int, number: int, targets: Sequence[str]) -> list[Run]:
-    """What a program meets on one target does not depend on which others there are."""
+    """The runs of one program. Its configuration on one target does not depend on which other targets are fuzzed."""
     runs = []
     for target in (name for name in targets if name in TARGETS):
         random = Random(f"{seed} {number} {target}")
@@ -90,7 +90,7 @@ def loaded(case: Case) -> Program:
 
 
 def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
-    """On ref and then on each of `runs`, until one fails."""
+    """Tries the case on ref and then on each of `runs`, until one fails."""
     outcome, run = Outcome(exercised={"operations": case.operations}), REF
     with counting_rewrites() as outcome.exercised["rewrites"]:
         try:
@@ -99,7 +99,7 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
                 check(*subject, REF)
             checker = None
             for run in (run for run in runs if run.target in TARGETS):
-                if not case.is_plain and not TARGETS[run.target].floats:
+                if not case.runs_on_tpu and not TARGETS[run.target].floats:
                     check_refusal(subject.program, run)
                     continue
                 outcome.runs += 1
@@ -119,7 +119,7 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
 
 @contextmanager
 def _time_limit() -> Iterator[None]:
-    """Only a main thread can take the signal, so a Dask worker has no limit."""
+    """Limits the time of a run. Only a main thread can take the signal, so a Dask worker has no limit."""
 
     def expire(*_: object) -> None:
         raise CheckError(f"no answer: the compiler is not done after {RUN_SECONDS} seconds")

@@ -74,7 +74,8 @@ class _Stores:
     def __init__(self, launch: Launch, blocks: int, *, shared: bool) -> None:
         self.shared, self.barriers, self.block_size = shared, 0, math.prod(launch.record.block)
         self.threads = np.arange(blocks * self.block_size)
-        # By the memory and the number of barriers before them: rows of elements, and of the threads that store them.
+        # The stores by memory and number of earlier barriers: a row of elements, and a row of the threads that store
+        # them.
         self.accesses: dict[tuple[SSAValue, int], list[Array]] = defaultdict(list)
         self.relevant = {op for op in launch.body.walk() if any(map(self._is_recorded, op.walk()))}
         self._run(launch.body, ChainMap(), np.ones(len(self.threads), bool))

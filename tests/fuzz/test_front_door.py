@@ -28,7 +28,7 @@ H = requant(relu((X - 128) @ W + b), s, i8, zero=3)
 G = sum(transpose(H) * 2, axis="batch", keepdims=True)
 output H, G
 """,
-    "pieces": """input a : i8[8, 16]
+    "indexing": """input a : i8[8, 16]
 n = 1 << 2
 t = wrap(reshape(a, [n, -1]) * 70000 << 20, i32)
 m = max(clip(cast(abs(a), u8), 0, 6), axis=(0, 1))

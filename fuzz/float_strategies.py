@@ -1,23 +1,23 @@
-"""The statements of float programs. Layouts, reductions and products are those of integer ones, on other leaves."""
+"""Strategies for float programs. They share layouts, reductions and products with the integer ones."""
 
 from typing import Any
 
 import numpy as np
 
 from accy.fuzz import floats, oracle
-from accy.fuzz.integer_moves import INTEGERS, Moves, move
+from accy.fuzz.integer_strategies import INTEGERS, IntegerStrategies, strategy
 from accy.fuzz.oracle import literal
-from accy.fuzz.trees import Array, Node, Shape, Type, in_order
+from accy.fuzz.trees import Array, Node, Shape, Type, post_order
 
 FLOATS = (Type.F32, Type.F32, Type.F32, Type.F16, Type.BF16)
 LITERALS = (1, 1.0, 0.5, 2, 0, -0.0, 0.1, -3.25, 1e-3, 1000.0, 2049)
-# Where formats end, where the approximations change their method, and ties.
+# Edge cases: the limits of the formats, the points where the approximations change their method, and ties.
 EDGES = [0.0, 0.5, 0.625, 1.0, 1.5, 2.5, 4.0, 88.7, 103.9, 127.5, 255.5, 65504.0, 2.0**23, 2.0**31, 2.0**-14, 2.0**-24]
 EDGES += [2.0**-126, 2.0**-133, 2.0**-149, floats.LARGEST, np.inf, np.nan]
 
 
-class FloatMoves(Moves):
-    """Each move takes a float and gives one, though it may pass through integers and bools."""
+class FloatStrategies(IntegerStrategies):
+    """Each strategy takes a float and returns one, though it may pass through integers and bools."""
 
     near_ties = on_the_edge = requant = requant_add = shift = None  # type: ignore[assignment]
 
@@ -26,8 +26,8 @@ class FloatMoves(Moves):
 
     def start(self) -> Node:
         if self.choose.chance(0.15):
-            integers = Moves(self.choose, self.room, [])
-            return self.apply("cast", integers.any_move(integers.start()), self.choose.one_of(FLOATS))
+            integers = IntegerStrategies(self.choose, self.budget, [])
+            return self.apply("cast", integers.apply_any(integers.start()), self.choose.one_of(FLOATS))
         return super().start()
 
     def leaf(self, shape: Shape, *, constant: bool, kind: Type | None = None, signs: Array | None = None) -> Node:
@@ -37,26 +37,26 @@ class FloatMoves(Moves):
 
     def elements(self, shape: Shape) -> Array:
         style = self.choose.one_of(("whole", *["normal"] * 5, "wide", "edges", "rare edges"))
-        numbers = self.choose.numbers()
-        array = np.asarray(numbers.standard_normal(shape))
+        rng = self.choose.rng()
+        array = np.asarray(rng.standard_normal(shape))
         if style == "whole":
             return np.asarray(np.rint(4 * array) / 2)
         if style == "wide":
-            return np.asarray(array * np.exp2(numbers.integers(-24, 12, shape)))
+            return np.asarray(array * np.exp2(rng.integers(-24, 12, shape)))
         share = {"edges": 0.6, "rare edges": 1.5 / array.size}.get(style, 0)
-        return np.where(numbers.random(shape) < share, np.copysign(numbers.choice(EDGES, shape), array), array)
+        return np.where(rng.random(shape) < share, np.copysign(rng.choice(EDGES, shape), array), array)
 
-    def partner(self, shape: Shape, signs: Array | None = None) -> Node:
+    def operand(self, shape: Shape, signs: Array | None = None) -> Node:
         choose = self.choose
-        nodes = [node for node in in_order(self.values) if node.type.is_float and node.operation != "literal"]
+        nodes = [node for node in post_order(self.values) if node.type.is_float and node.operation != "literal"]
         if choose.chance(0.4) and (earlier := [node for node in nodes if node.shape == shape]):
             return choose.one_of(earlier)
         if choose.chance(0.15):
-            return Moves(choose, self.room, []).leaf(shape, constant=choose.chance(0.4))
+            return IntegerStrategies(choose, self.budget, []).leaf(shape, constant=choose.chance(0.4))
         if choose.chance(0.2) and len(shape) >= 2:
-            turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=False)
-            return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
-        return self.part_of_a_leaf(shape) if choose.chance(0.1) else self.leaf(shape, constant=choose.chance(0.35))
+            transposed = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=False)
+            return self.apply("transpose", transposed, [*range(len(shape) - 2), -1, -2])
+        return self.sliced_leaf(shape) if choose.chance(0.1) else self.leaf(shape, constant=choose.chance(0.35))
 
     def number(self, x: Node) -> Node:
         return literal(self.choose.one_of(LITERALS))
@@ -65,42 +65,42 @@ class FloatMoves(Moves):
         return x
 
     def positive(self, x: Node) -> Node:
-        """Mostly, since NaN hides what came before it."""
+        """Usually makes `x` non-negative, since a NaN hides what came before it."""
         return x if self.choose.chance(0.25) else self.apply("abs", x)
 
-    @move(2)
+    @strategy(2)
     def clip(self, x: Node) -> Node:
         return self.apply(
             "clip", x, literal(self.choose.one_of((0, -1.0, -0.3))), literal(self.choose.one_of((1, 0.7, 6.0)))
         )
 
-    @move(3)
+    @strategy(3)
     def divide(self, x: Node) -> Node:
-        other = self.number(x) if self.choose.chance(0.3) else self.partner(self.choose.stretchable(x.shape))
+        other = self.number(x) if self.choose.chance(0.3) else self.operand(self.choose.broadcastable(x.shape))
         return self.apply("/", *((other, x) if self.choose.chance(0.3) else (x, other)))
 
-    @move(15)
+    @strategy(15)
     def function(self, x: Node) -> Node:
         name = self.choose.one_of(("sqrt", "round", "stop_gradient", *floats.APPROXIMATED, *floats.APPROXIMATED))
         return self.apply(name, self.positive(x) if name in ("sqrt", "log") else x)
 
-    @move(2)
+    @strategy(2)
     def round_halves(self, x: Node) -> Node:
         return self.apply("round", self.apply("*", self.apply("round", self.apply("*", x, literal(8))), literal(0.5)))
 
-    @move(4)
+    @strategy(4)
     def convert(self, x: Node) -> Node:
         if self.choose.chance(0.5):
             x = self.apply("*", x, literal(self.choose.one_of((1, 50, 3e7 if x.type is not Type.F16 else 300))))
             x = self.apply("cast", x, self.choose.one_of((*INTEGERS, Type.I32, Type.BOOL)))
         return self.apply("cast", x, self.choose.one_of((*FLOATS[2:], Type.BF16)))
 
-    @move(5)
+    @strategy(5)
     def compare(self, x: Node) -> Node:
         choose, sides = self.choose, [x, self.other_operand(x)]
         if choose.chance(0.2):
             sides = [
-                Moves(choose, self.room, []).leaf(x.shape, constant=False, kind=Type.I8),
+                IntegerStrategies(choose, self.budget, []).leaf(x.shape, constant=False, kind=Type.I8),
                 literal(choose.one_of((0, 127))),
             ]
         test = self.apply(choose.one_of(list(floats.RELATIONS)), *sides)
@@ -109,13 +109,13 @@ class FloatMoves(Moves):
                 return self.apply(
                     "where",
                     test,
-                    *choose.shuffled([x, self.number(x) if choose.chance(0.5) else self.partner(x.shape)]),
+                    *choose.shuffled([x, self.number(x) if choose.chance(0.5) else self.operand(x.shape)]),
                 )
             case "mask":
                 return self.apply("*", x, test)
         return self.apply("+", x, self.apply("sum", test))
 
-    @move(4)
+    @strategy(4)
     def normalise(self, x: Node) -> Node:
         choose = self.choose
         keywords: dict[str, Any] = {"axis": choose.below(len(x.shape))} if x.shape and choose.chance(0.7) else {}
@@ -125,25 +125,25 @@ class FloatMoves(Moves):
         )
         return self.apply("cast", result, Type.F32) if name == "argmax" else result
 
-    @move(2)
+    @strategy(2)
     def chain(self, x: Node) -> Node:
         for _ in range(self.choose.one_of((2, 2, 3, 6))):
             x = self.choose.one_of((self.unary, self.function, self.divide, self.binary, self.binary))(x)
         return x
 
-    @move(3)
+    @strategy(3)
     def layer(self, x: Node) -> Node:
         x = self.product(x)
         return self.function(self.apply("+", x, self.leaf(x.shape[-1:], constant=self.choose.chance(0.5))))
 
 
-class SmoothMoves(FloatMoves):
-    """For derivatives: values stay finite and moderate, and away from poles."""
+class SmoothStrategies(FloatStrategies):
+    """Strategies for programs that are differentiated: values stay finite and moderate, and away from poles."""
 
     repeat = round_halves = None  # type: ignore[assignment]
 
     def start(self) -> Node:
-        return Moves.start(self)
+        return IntegerStrategies.start(self)
 
     def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
         if name == "/" and arguments[1].operation != "literal":
@@ -154,7 +154,7 @@ class SmoothMoves(FloatMoves):
         return result
 
     def elements(self, shape: Shape) -> Array:
-        return np.asarray(self.choose.numbers().standard_normal(shape))
+        return np.asarray(self.choose.rng().standard_normal(shape))
 
     def number(self, x: Node) -> Node:
         return literal(self.choose.one_of((1, 0.5, 2, 0.1, -3.25)))

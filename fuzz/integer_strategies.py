@@ -1,8 +1,9 @@
-"""The statements of integer programs. To fuzz a new operation, give it a move here and a line in the oracle."""
+"""Strategies for integer programs. To fuzz a new operation, give it a strategy here and a line in the oracle."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from types import EllipsisType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,21 +12,21 @@ from accy.fuzz import oracle
 from accy.fuzz.choices import Choices
 from accy.fuzz.oracle import literal
 from accy.fuzz.source import UNDECLARED_I32, NamedAxis, SpelledAsSum
-from accy.fuzz.trees import CONVOLUTIONS, Array, Bounds, Node, Shape, Type, in_order
+from accy.fuzz.trees import CONVOLUTIONS, Array, Bounds, Node, Shape, Type, post_order
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Node])
 
-# A product may have this many multiply-adds for each element of room.
-WORK = 24
+# A product may have this many multiply-adds for each element of the budget.
+MACS_PER_ELEMENT = 24
 INTEGERS = (Type.I8, Type.U8, Type.I32)
-# They lie around the widths at which a value takes another byte, or another pass through the array.
-REACHES = (1, 100, 127, 255, 256, 32_767, 32_768, 65_535, 65_536, 2**23, 2**24, 2**31 - 1)
+# These magnitudes lie around the widths at which a value takes another byte, or another pass through the array.
+MAGNITUDES = (1, 100, 127, 255, 256, 32_767, 32_768, 65_535, 65_536, 2**23, 2**24, 2**31 - 1)
 LITERALS = (1, 0, -1, 2, 3, 127, 128, -128, 255, 256, 1000, -70_000, 2**31 - 1, -(2**31))
 
 
-def move(weight: int) -> Callable[[F], F]:
-    """Marks a method that makes a new value from an old one, and says how often it is chosen."""
+def strategy(weight: int) -> Callable[[F], F]:
+    """Marks a method as a strategy, which makes a new value from an old one. `weight` is how often it is chosen."""
 
     def mark(method: F) -> F:
         method.weight = weight  # type: ignore[attr-defined]
@@ -35,21 +36,24 @@ def move(weight: int) -> Callable[[F], F]:
 
 
 @dataclass
-class Moves:
+class IntegerStrategies:
+    """Each strategy adds statements to a program. Their order and weights decide which program a seed draws."""
+
     choose: Choices
-    room: int
+    # About the most elements that one tensor may have.
+    budget: int
     values: Sequence[Node]
 
-    def any_move(self, x: Node) -> Node:
+    def apply_any(self, x: Node) -> Node:
         names = dict.fromkeys(name for kind in type(self).__mro__ for name in vars(kind))
         methods = [getattr(self, name) for name in names if hasattr(getattr(type(self), name), "weight")]
         result: Node = self.choose.one_of([method for method in methods for _ in range(method.weight)])(x)
         return result
 
     def start(self) -> Node:
-        if self.choose.chance(0.15) and self.room > 300:
+        if self.choose.chance(0.15) and self.budget > 300:
             return self.tiled_product()
-        return self.leaf(self.choose.shape(self.room), constant=False)
+        return self.leaf(self.choose.shape(self.budget), constant=False)
 
     def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
         if not self.lets_overflow(name):
@@ -67,7 +71,7 @@ class Moves:
     # ---- Operands ----
 
     def leaf(self, shape: Shape, *, constant: bool, kind: Type | None = None, signs: Array | None = None) -> Node:
-        """With `signs`, each element is the end of its range that has that sign."""
+        """A new input or constant. With `signs`, each element is the extreme of its range that has that sign."""
         choose = self.choose
         kind = kind or choose.one_of((Type.I8, Type.I8, Type.U8, Type.U8, Type.I32))
         bounds = self._range(kind)
@@ -85,30 +89,30 @@ class Moves:
         if kind is not Type.I32:
             narrower = [(0, high), (low, low + 1), (3, min(high, 100)), (max(low, -1), 1)]
             return choose.one_of([(low, high)] * 7 + narrower)
-        reach = choose.one_of(REACHES)
-        centred = (-reach, reach), (-reach - 1, reach), (0, reach)
-        return choose.one_of((UNDECLARED_I32, *centred * 2, (max(reach - 200, 0), reach)))
+        magnitude = choose.one_of(MAGNITUDES)
+        centred = (-magnitude, magnitude), (-magnitude - 1, magnitude), (0, magnitude)
+        return choose.one_of((UNDECLARED_I32, *centred * 2, (max(magnitude - 200, 0), magnitude)))
 
-    def partner(self, shape: Shape, signs: Array | None = None) -> Node:
+    def operand(self, shape: Shape, signs: Array | None = None) -> Node:
         choose = self.choose
         earlier = [
             node
-            for node in in_order(self.values)
+            for node in post_order(self.values)
             if node.shape == shape and node.bounds and node.operation != "literal"
         ]
         if choose.chance(0.4) and earlier:
             return choose.one_of(earlier)
         if choose.chance(0.2) and len(shape) >= 2:
             # Mostly computed, so that the host cannot do the transposition while it copies.
-            turned = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=choose.chance(0.25))
-            turned = self.unary(turned) if choose.chance(0.6) else turned
-            return self.apply("transpose", turned, [*range(len(shape) - 2), -1, -2])
+            transposed = self.leaf((*shape[:-2], shape[-1], shape[-2]), constant=choose.chance(0.25))
+            transposed = self.unary(transposed) if choose.chance(0.6) else transposed
+            return self.apply("transpose", transposed, [*range(len(shape) - 2), -1, -2])
         if choose.chance(0.1):
-            return self.part_of_a_leaf(shape)
+            return self.sliced_leaf(shape)
         return self.leaf(shape, constant=choose.chance(0.45), signs=signs if choose.chance(0.15) else None)
 
-    def part_of_a_leaf(self, shape: Shape, kind: Type | None = None) -> Node:
-        """Its start in memory, and the distance between its rows, are often unaligned."""
+    def sliced_leaf(self, shape: Shape, kind: Type | None = None) -> Node:
+        """A slice of a larger tensor, whose offset and row stride are often unaligned."""
         if not shape:
             return self.apply("[]", self.leaf((3,), constant=False, kind=kind), (1,))
         choose, axis = self.choose, self.choose.below(len(shape))
@@ -118,73 +122,75 @@ class Moves:
         return self.apply("[]", whole, (*[slice(None)] * axis, slice(start, start + shape[axis])))
 
     def _edge(self, x: Node) -> int:
-        """At an end of the range of `x`, or next to it."""
+        """An integer at a bound of the range of `x`, or next to it."""
         end = self.choose.one_of(x.bounds or (0,)) + self.choose.one_of((0, 1, -1))
         return int(np.clip(end, *Type.I32.limits))
 
     # ---- Elementwise ----
 
-    @move(3)
+    @strategy(3)
     def unary(self, x: Node) -> Node:
         for _ in range(self.choose.one_of((1, 1, 1, 2))):
             x = self.apply(self.choose.one_of(("relu", "abs", "negate")), x)
         return x
 
-    @move(8)
+    @strategy(8)
     def binary(self, x: Node) -> Node:
         name, other = self.choose.one_of(("+", "+", "-", "-", "*", "*", "maximum", "minimum")), self.other_operand(x)
         return self.apply(name, *((other, x) if self.choose.chance(0.35) else (x, other)))
 
     def other_operand(self, x: Node) -> Node:
         choose = self.choose
-        match choose.one_of(("literal", "literal", "itself", "same", "same", "channel", "stretched", "grown")):
+        match choose.one_of(("literal", "literal", "itself", "same", "same", "channel", "broadcast", "grown")):
             case "literal":
                 return self.number(x)
             case "itself":
                 return x
             case "grown" if len(x.shape) < 6:
-                return self.partner((choose.size(self.room // x.array.size), *choose.stretchable(x.shape)))
-            case "stretched":
-                return self.partner(choose.stretchable(x.shape))
+                return self.operand((choose.size(self.budget // x.array.size), *choose.broadcastable(x.shape)))
+            case "broadcast":
+                return self.operand(choose.broadcastable(x.shape))
             case style:
-                return self.partner(x.shape[-1:] if style == "channel" else x.shape)
+                return self.operand(x.shape[-1:] if style == "channel" else x.shape)
 
     def number(self, x: Node) -> Node:
         return literal(self._edge(x) if self.choose.chance(0.25) else self.choose.one_of(LITERALS))
 
-    @move(2)
+    @strategy(2)
     def shift(self, x: Node) -> Node:
         amount = self.choose.one_of((1, 0, SpelledAsSum(3), 4, 7, SpelledAsSum(8), 15, 16, 31))
         return self.apply(self.choose.one_of((">>", "<<")), x, amount)
 
-    @move(2)
+    @strategy(2)
     def clip(self, x: Node) -> Node:
         ends = sorted(self.choose.one_of((0, 6, -5, 127, -128, 255, 256, -257, 300, -70_000)) for _ in range(2))
         ends = sorted((self._edge(x), self._edge(x))) if self.choose.chance(0.3) else ends
         return self.apply("clip", x, *map(literal, ends))
 
-    @move(2)
+    @strategy(2)
     def on_the_edge(self, x: Node) -> Node:
-        """A range that just does, or just does not, let a pass drop an operation or narrow a type."""
+        """Clips to a range that just does, or just does not, let a pass drop an operation or narrow a type."""
         choose = self.choose
         low, high = choose.one_of((0, 0, -128, -256)) - choose.below(2), choose.one_of((127, 255)) + choose.below(2)
         x = self.apply(
             "clip", x if choose.chance(0.5) else self.apply("*", x, literal(37)), literal(low), literal(high)
         )
-        return choose.one_of((Moves.unary, Moves.unary, Moves.convert, Moves.product))(self, x)
+        return choose.one_of(
+            (IntegerStrategies.unary, IntegerStrategies.unary, IntegerStrategies.convert, IntegerStrategies.product)
+        )(self, x)
 
-    @move(2)
+    @strategy(2)
     def convert(self, x: Node) -> Node:
         kind = self.choose.one_of(INTEGERS)
         return self.apply("cast" if self.choose.chance(0.7) and x.bounds and kind.holds(x.bounds) else "wrap", x, kind)
 
-    @move(3)
+    @strategy(3)
     def requant(self, x: Node, shape: Shape | None = None) -> Node:
-        """`shape` is the scale's."""
+        """Requantises `x` with a scale of the given `shape`."""
         choose, x = self.choose, self.bounded(x)
         if shape is None:
-            shape = choose.one_of(((), (), x.shape[-1:], x.shape[-1:], choose.stretchable(x.shape)))
-        scale = choose.numbers().uniform(30, 300, shape) / max(1, abs(x.array).max())
+            shape = choose.one_of(((), (), x.shape[-1:], x.shape[-1:], choose.broadcastable(x.shape)))
+        scale = choose.rng().uniform(30, 300, shape) / max(1, abs(x.array).max())
         # Powers of two make ties.
         scale = choose.one_of(
             (scale, scale, scale, *[np.exp2(np.rint(np.log2(scale)))] * 3, scale * 1e-25, scale * 1e30)
@@ -196,38 +202,45 @@ class Moves:
         zero = self.choose.one_of((None, None, 0, 5, -3, 128, -128, 1000))
         return self.apply("requant", x, factor, self.choose.one_of(INTEGERS[:2]), **{"zero": zero} if zero else {})
 
-    @move(2)
+    @strategy(2)
     def requant_add(self, x: Node) -> Node:
-        choose, numbers = self.choose, self.choose.numbers()
+        choose, rng = self.choose, self.choose.rng()
         x = x if x.type in INTEGERS[:2] else self.requant(x)
-        other = self.partner(choose.stretchable(x.shape) if choose.chance(0.25) else x.shape)
+        other = self.operand(choose.broadcastable(x.shape) if choose.chance(0.25) else x.shape)
         other = other if other.type is x.type else self.apply("wrap", other, x.type)
         # Mostly near 1, where little saturates. Powers of two make ties, and tenths make sums that are nearly ties.
-        ratios = np.exp(numbers.uniform(-1, 1, 2) * choose.one_of((1, 1, math.log(35))))
+        ratios = np.exp(rng.uniform(-1, 1, 2) * choose.one_of((1, 1, math.log(35))))
         ratios = choose.one_of((ratios, np.exp2(np.rint(np.log2(ratios))), np.ceil(ratios * 10) / 10))
-        scale, zeros = choose.one_of((1.0, 0.0419)), numbers.integers(*x.type.limits, 3, endpoint=True).tolist()
+        scale, zeros = choose.one_of((1.0, 0.0419)), rng.integers(*x.type.limits, 3, endpoint=True).tolist()
         (a, b), (left, right) = choose.shuffled([x, other]), (ratios * scale).tolist()
         return self.apply("requant_add", a, left, zeros[0], b, right, zeros[1], scale, zeros[2])
 
-    @move(1)
+    @strategy(1)
     def near_ties(self, x: Node) -> Node:
         """Values so close to a half that rounding them or their products to float32 decides where they go."""
-        numbers = self.choose.numbers()
-        scale = np.float32(self.choose.one_of((1, numbers.uniform(1, 2))) * 2.0 ** -self.choose.one_of(range(16, 24)))
-        halves = numbers.integers(-120, 120, x.shape) + 0.5
-        near = np.rint(halves / scale + numbers.integers(-2, 3, x.shape) * 2 ** numbers.integers(6, size=x.shape))
+        rng = self.choose.rng()
+        scale = np.float32(self.choose.one_of((1, rng.uniform(1, 2))) * 2.0 ** -self.choose.one_of(range(16, 24)))
+        halves = rng.integers(-120, 120, x.shape) + 0.5
+        near = np.rint(halves / scale + rng.integers(-2, 3, x.shape) * 2 ** rng.integers(6, size=x.shape))
         return self._requant(Node("input", Type.I32, np.asarray(near, np.int64), Type.I32.limits), np.asarray(scale))
 
-    @move(2)
+    @strategy(2)
     def chain(self, x: Node) -> Node:
         """Enough operations in a row to fill a fusion, and the smallest register file."""
-        for _ in range(self.choose.one_of((2, 2, 3, 3, 5, 14) if self.room <= 1500 else (2, 3))):
-            x = self.choose.one_of((Moves.unary, Moves.shift, Moves.clip, *[Moves.binary] * 4))(self, x)
+        for _ in range(self.choose.one_of((2, 2, 3, 3, 5, 14) if self.budget <= 1500 else (2, 3))):
+            x = self.choose.one_of(
+                (
+                    IntegerStrategies.unary,
+                    IntegerStrategies.shift,
+                    IntegerStrategies.clip,
+                    *[IntegerStrategies.binary] * 4,
+                )
+            )(self, x)
         return x
 
-    @move(2)
+    @strategy(2)
     def repeat(self, x: Node) -> Node:
-        """The last operation once more: on its own result, or again on its operands."""
+        """Repeats the last operation: on its own result, or again on its operands."""
         if not x.operands:
             return self.unary(x)
         if (
@@ -242,13 +255,13 @@ class Moves:
 
     # ---- Layout ----
 
-    @move(3)
+    @strategy(3)
     def transpose(self, x: Node) -> Node:
         axes = [self.choose.shuffled(range(len(x.shape)))] if self.choose.chance(0.75) else []
-        turned = self.apply("transpose", x, *axes)
-        return self.transpose(turned) if self.choose.chance(0.4) else turned
+        transposed = self.apply("transpose", x, *axes)
+        return self.transpose(transposed) if self.choose.chance(0.4) else transposed
 
-    @move(3)
+    @strategy(3)
     def reshape(self, x: Node) -> Node:
         choose, left, sizes = self.choose, x.array.size, list[int]()
         for _ in range(choose.one_of((0, 1, 1, 1, 2, 3))):
@@ -260,12 +273,12 @@ class Moves:
     def with_rank(self, x: Node, rank: int) -> Node:
         return x if len(x.shape) == rank else self.apply("reshape", x, [-1, *((1,) * rank + x.shape)[1 - rank :]])
 
-    # ---- Pieces ----
+    # ---- Slice, pad and concat ----
 
-    @move(4)
+    @strategy(4)
     def index(self, x: Node) -> Node:
         choose = self.choose
-        items: list[Any] = [self._index(size) for size in x.shape]
+        items: list[int | slice | EllipsisType | None] = [self._index(size) for size in x.shape]
         first, last = sorted(choose.below(len(items) + 1) for _ in range(2))
         if choose.chance(0.3) or not items:
             items[first:last] = [...]
@@ -288,30 +301,30 @@ class Moves:
         taken = slice(stop, start, step) if step and step < 0 else slice(start, stop, step)
         return taken if range(size)[taken] else slice(None, None, step)
 
-    @move(3)
+    @strategy(3)
     def pad(self, x: Node) -> Node:
         choose, shape, widths = self.choose, list(x.shape), list[list[int]]()
         for axis, size in enumerate(x.shape):
-            spare = max(self.room * size // math.prod(shape) - size, 2 * (shape == list(x.shape)))
+            spare = max(self.budget * size // math.prod(shape) - size, 2 * (shape == list(x.shape)))
             widths.append([min(choose.one_of((0, 0, 1, 1, 2, 3, 4, 16)), spare // 2) for _ in range(2)])
             shape[axis] += sum(widths[-1])
         if choose.chance(0.6):
-            return self.apply("pad", x, widths, self.partner(()) if choose.chance(0.25) else self.number(x))
+            return self.apply("pad", x, widths, self.operand(()) if choose.chance(0.25) else self.number(x))
         return self.apply("pad", x, widths)
 
-    @move(3)
+    @strategy(3)
     def concat(self, x: Node) -> Node:
         choose, x = self.choose, x if x.shape else self.with_rank(x, 1)
-        axis, parts, spare = choose.below(rank := len(x.shape)), [x], self.room // x.array.size
+        axis, parts, spare = choose.below(rank := len(x.shape)), [x], self.budget // x.array.size
         for _ in range(min(choose.one_of((1, 1, 1, 2, 4, 0)), spare)):
             size = choose.size(x.shape[axis])
-            parts.append(x if choose.chance(0.2) else self.partner((*x.shape[:axis], size, *x.shape[axis + 1 :])))
+            parts.append(x if choose.chance(0.2) else self.operand((*x.shape[:axis], size, *x.shape[axis + 1 :])))
         keywords = {"axis": axis - rank * choose.chance(0.3)} if axis else {}
         return self.apply("concat", *choose.shuffled(parts), **keywords)
 
     # ---- Reductions and products ----
 
-    @move(2)
+    @strategy(2)
     def pool(self, x: Node) -> Node:
         choose, x = self.choose, self.with_rank(x, 4)
         sizes = [min(choose.one_of((2, 2, 3, 3, 1, 5, 7)), length + 2) for length in x.shape[2:]]
@@ -324,7 +337,7 @@ class Moves:
             keywords["stride"] = choose.one_of((1, 2, 2, [1, 2], [3, 1]))
         return self.apply("maxpool2d", x, sizes[0] if sizes[0] == sizes[1] else sizes, **keywords)
 
-    @move(4)
+    @strategy(4)
     def reduce(self, x: Node) -> Node:
         choose, rank = self.choose, len(x.shape)
         axes = [axis - rank * choose.chance(0.3) for axis in choose.shuffled(range(rank))]
@@ -334,20 +347,20 @@ class Moves:
         keywords = ({} if axis is None else {"axis": axis}) | ({"keepdims": True} if choose.chance(0.35) else {})
         return self.apply(choose.one_of(("sum", "sum", "max")), x, **keywords)
 
-    @move(7)
+    @strategy(7)
     def product(self, x: Node) -> Node:
         choose = self.choose
         if not x.shape:
             return self.binary(x)
         on_right = choose.chance(0.3)
         depth = x.shape[-2 if on_right and len(x.shape) > 1 else -1]
-        size = choose.size(min(self.room * min(depth, WORK) // x.array.size, self.room // depth))
-        batch = choose.stretchable(x.shape[:-2]) if choose.chance(0.4) else ()
-        batch = batch if math.prod(batch) * depth * size <= self.room else ()
+        size = choose.size(min(self.budget * min(depth, MACS_PER_ELEMENT) // x.array.size, self.budget // depth))
+        batch = choose.broadcastable(x.shape[:-2]) if choose.chance(0.4) else ()
+        batch = batch if math.prod(batch) * depth * size <= self.budget else ()
         shape = (depth,) if choose.chance(0.1) else (*batch, *((size, depth) if on_right else (depth, size)))
         # Weights that follow the signs of one row reach the very bound on the sums.
         row = None if on_right else x.array.reshape(-1, depth)[0].reshape(depth, *[1] * (len(shape) > 1))
-        other = self.partner(shape, row)
+        other = self.operand(shape, row)
         x, other = (self.zero_point(each) if choose.chance(0.15) else each for each in (x, other))
         return self.apply("@", *((other, x) if on_right else (x, other)))
 
@@ -360,34 +373,36 @@ class Moves:
             zero = self.leaf(shape, constant=True, kind=Type.U8)
         return self.apply("-", *((zero, x) if choose.chance(0.2) else (x, zero)))
 
-    @move(4)
+    @strategy(4)
     def layer(self, x: Node) -> Node:
-        """What networks are made of, and the passes are tuned for."""
+        """A dense layer: product, bias, activation and requantisation, which the passes are tuned for."""
         x = self.product(x)
         if self.choose.chance(0.7):
             x = self.apply("+", x, self.leaf(x.shape[-1:], constant=self.choose.chance(0.5), kind=Type.I32))
         return self.requant(self.apply("relu", x) if self.choose.chance(0.6) else x)
 
     def tiled_product(self) -> Node:
-        """Mostly of bytes, and long enough on every side to be worth tiles and shared memory."""
+        """A product, mostly of bytes, that is large enough on every side to be worth tiles and shared memory."""
         choose = self.choose
         rows, columns = (choose.one_of((8, 12, 16, 17, 24, 32, 33, 40, 64)) for _ in range(2))
         depths = (16, 18, 20, 32, 35, 64, 100, 128, 130, 257, 600)
-        depth = choose.one_of([size for size in depths if rows * columns * size <= 2 * WORK * self.room] or [16])
+        depth = choose.one_of(
+            [size for size in depths if rows * columns * size <= 2 * MACS_PER_ELEMENT * self.budget] or [16]
+        )
         kinds = (Type.I8, Type.I8, Type.U8, Type.U8, None)
         left = self.leaf((rows, depth), constant=choose.chance(0.15), kind=choose.one_of(kinds))
-        turned = choose.chance(0.3)
+        transposed = choose.chance(0.3)
         right = self.leaf(
-            (depth, columns)[:: -1 if turned else 1], constant=choose.chance(0.4), kind=choose.one_of(kinds)
+            (depth, columns)[:: -1 if transposed else 1], constant=choose.chance(0.4), kind=choose.one_of(kinds)
         )
-        return self.apply("@", left, self.apply("transpose", right) if turned else right)
+        return self.apply("@", left, self.apply("transpose", right) if transposed else right)
 
     def long_reduction(self) -> Node:
-        """One long axis, beyond what a bank holds, an instruction counts or a kernel may loop."""
-        choose, rows = self.choose, self.choose.one_of((1, 1, 2) if self.room < 1 << 19 else (1,))
-        length = (1 << self.room.bit_length() - 1) + choose.one_of((1, 4, 0, 777))
+        """A reduction over an axis that is longer than a bank holds, an instruction counts or a kernel may loop."""
+        choose, rows = self.choose, self.choose.one_of((1, 1, 2) if self.budget < 1 << 19 else (1,))
+        length = (1 << self.budget.bit_length() - 1) + choose.one_of((1, 4, 0, 777))
         x = self.leaf((rows, length), constant=False)
-        name = choose.one_of(("sum", "max", "@") if self.room < 1 << 19 else ("sum", "max"))
+        name = choose.one_of(("sum", "max", "@") if self.budget < 1 << 19 else ("sum", "max"))
         if name == "@":
             return self.bounded(self.apply("@", x, self.leaf((length,), constant=choose.chance(0.5))))
         return self.bounded(self.apply(name, x, axis=1))
