@@ -48,7 +48,7 @@ class Options:
 
 
 class Kernel(NamedTuple):
-    """An operation of lowered IR that the device runs as one piece of work."""
+    """An operation of lowered IR that the device runs as one kernel."""
 
     op: Operation
     name: str
@@ -61,7 +61,7 @@ class Binding(NamedTuple):
 
     port: Port
     address: int = 0
-    # By default it is dense, and has the port's shape.
+    # By default the array is dense, and has the port's shape.
     shape: Shape | None = None
     strides: tuple[int, ...] | None = None
 
@@ -77,7 +77,7 @@ class Binding(NamedTuple):
         return np.ascontiguousarray(array, dtype.numpy).reshape(-1).view(np.uint8)
 
     def from_bytes(self, data: Array) -> Array:
-        """A dense output, from its `stored_size` bytes."""
+        """A dense output as an array, from its `stored_size` bytes."""
         spec = self.port.spec
         return data.view(self.port.stored_dtype.numpy).astype(spec.dtype.numpy, copy=False).reshape(spec.shape)
 
@@ -104,12 +104,12 @@ class Image:
     hardware: Mapping[str, int]
     inputs: Sequence[Binding]
     outputs: Sequence[Binding]
-    # Each with its address.
+    # Pairs of a device address and the bytes that go there.
     constants: Sequence[tuple[int, bytes]]
     code: Sequence[bytes]
-    # The target's own, in JSON's types.
+    # Data that only the target's backend reads, in JSON's types.
     details: Mapping[str, Any] = field(default_factory=dict)
-    # The IR that it was built from, by which a fault points into the source. A file has none.
+    # The IR that the image was built from, by which a fault points into the source. An image from a file has none.
     module: ModuleOp | None = field(default=None, compare=False)
 
     def fill(self, memory: Array, inputs: Mapping[str, Array]) -> None:
@@ -134,7 +134,7 @@ class Executable(Protocol):
     device: str
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
-        """`inputs` already have their ports' types and ranges."""
+        """Run the program once. `inputs` already have their ports' types and ranges."""
 
     def estimate(self) -> Report: ...
 
@@ -153,7 +153,7 @@ class Core(ABC):
 
     @abstractmethod
     def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
-        """Changes `memory` as the program does."""
+        """Run the program on `memory`, which is changed in place."""
 
     def run(self, inputs: Mapping[str, Array], probes: Probes = NO_PROBES) -> Result:
         return self.run_image(self.memory_image(inputs), probes=probes)
@@ -161,26 +161,26 @@ class Core(ABC):
 
 @runtime_checkable
 class Backend(Protocol):
-    """A target's compiler and loader. Past `pipeline`, a module is one that has been through those passes."""
+    """A target's compiler and loader. The methods after `pipeline` take a module that has been through its passes."""
 
     name: str
-    # Of the code in its images.
+    # The format of the code in this backend's images.
     format: str
-    # It rises whenever an earlier image would no longer run right. Such a one is compiled again from its source.
+    # Raised whenever earlier images would no longer run correctly. Such an image is compiled again from its source.
     revision: int
 
     def completed(self, options: Options) -> Options:
-        """With whatever the target would choose by looking at this machine, so that an artifact can record it."""
+        """`options` with the defaults that depend on this machine filled in, so that an artifact can record them."""
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
-        """The passes that take `module` the rest of the way. Those it has been through leave it unchanged."""
+        """The passes that finish lowering `module`. A pass that has already run leaves the module unchanged."""
 
     def kernels(self, module: ModuleOp) -> list[Kernel]: ...
 
     def build(self, module: ModuleOp) -> Image: ...
 
     def load(self, image: Image) -> Executable:
-        """It compiles nothing, and leaves the image as it is."""
+        """Make an image runnable, without compiling anything or changing the image."""
 
     def assembly(self, module: ModuleOp) -> str: ...
 
@@ -192,5 +192,5 @@ def no_estimate(target: str) -> UsageError:
 
 
 def entry_name(index: int, name: str) -> str:
-    """An identifier that no other kernel of the program has."""
+    """A kernel's entry point: an identifier that is unique in the program."""
     return f"k{index}_" + "".join(char if char.isascii() and char.isalnum() else "_" for char in name[:48])

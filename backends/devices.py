@@ -6,16 +6,16 @@ from typing import Protocol, TypeVar
 from accy.support.diagnostics import UsageError
 
 
-class Listed(Protocol):
+class ListedDevice(Protocol):
     name: str
     kind: str
 
 
-D = TypeVar("D", bound=Listed)
+D = TypeVar("D", bound=ListedDevice)
 
 
 def pick(found: Sequence[D], wanted: str, api: str) -> D:
-    """By its number or a part of its name, or else the first."""
+    """The device whose number is `wanted`, or else the first whose name contains it. "" picks the first."""
     numbered = [device for number, device in enumerate(found) if str(number) == wanted]
     if matching := numbered or [
         device for device in found if wanted.casefold() in device.name.casefold() and not _is_number(wanted)
@@ -26,5 +26,5 @@ def pick(found: Sequence[D], wanted: str, api: str) -> D:
 
 
 def _is_number(wanted: str) -> bool:
-    """Longer ones are models, such as 4090."""
+    """Whether `wanted` is a device's number. Longer numbers are model names, such as 4090."""
     return wanted.isdigit() and len(wanted) <= 2

@@ -1,4 +1,4 @@
-"""The passes that know no particular GPU."""
+"""The parts of the pipeline that the gpu, vulkan and cuda backends share."""
 
 from dataclasses import asdict
 
@@ -19,19 +19,25 @@ from accy.passes.kernel.vectorise import Vectorise
 from accy.passes.tiny.expose_epilogues import ExposeEpilogues
 from accy.passes.tiny.levels import tiny_pipeline
 
-# No driver needs a buffer's address to be a multiple of more.
+# The strictest alignment that any driver needs for a buffer's address.
 ALIGNMENT = 256
 
 
 def to_computations(device: Device, level: int, *, fused: bool, max_reduction: int) -> list[ModulePass]:
-    """`fused` says that the device rounds a multiply-add once. No launch reduces more than `max_reduction` elements."""
-    # A dot product adds no offsets, so zero points go behind it.
+    """The passes from `tiny` to `kernel.compute`.
+
+    `fused` says that the device rounds a multiply-add once. No launch reduces more than `max_reduction` elements.
+    """
+    # A dot product instruction adds no offsets, so zero points become a correction after the product.
     lowered = [*tiny_pipeline(level, operand_bits=0, rewrites=[ExposeEpilogues()]), LowerToKernel(**asdict(device))]
     return [*lowered, ExpandMath(fused), SplitReductions(max_reduction), SpreadReductions()]
 
 
 def to_launches(level: int, *, dots: bool) -> list[ModulePass]:
-    """For a device whose driver has a compiler of its own. `dots` says that it has a 4-way dot product."""
+    """The passes from `kernel.compute` to `kernel.launch`, for a device whose driver has a compiler of its own.
+
+    `dots` says that the device has a 4-way dot product.
+    """
     return at_level(
         level,
         (0, Expand()),
@@ -46,5 +52,5 @@ def to_launches(level: int, *, dots: bool) -> list[ModulePass]:
 
 
 def at_level(level: int, *passes: tuple[int, ModulePass]) -> list[ModulePass]:
-    """Each pass comes with the lowest level that runs it."""
+    """The passes that run at optimisation `level`. Each pass is given with the lowest level that runs it."""
     return [step for lowest, step in passes if level >= lowest]

@@ -1,7 +1,7 @@
 """From launches to an image, for the targets whose drivers compile and run them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -19,7 +19,7 @@ TARGET_OF_DIALECT = {"tpu": "tpu", "simt": "gpu", "hopper": "cuda"}
 
 
 def launches_of(module: ModuleOp, target: str) -> dict[str, Launch]:
-    """By the names of their entries."""
+    """The module's launches by entry point. Refuses a module that is not fully lowered for `target`."""
     for op in module.ops:
         if (meant_for := TARGET_OF_DIALECT.get(op.dialect_name(), target)) != target:
             hint = f"is lowered for --target {meant_for}"
@@ -38,12 +38,14 @@ def kernels_of(launches: Mapping[str, Launch]) -> list[Kernel]:
 
 
 def address_ranges(launch: Launch) -> list[range]:
-    require_disjoint(launch, places := [_place(buffer) for buffer in launch.operands])
-    return places
+    require_disjoint(launch, ranges := [_address_range(buffer) for buffer in launch.operands])
+    return ranges
 
 
-def image_of(module: ModuleOp, hardware: Mapping[str, int], code: list[bytes], steps: list[dict[str, Any]]) -> Image:
-    size = max((_place(op.result).stop for op in module.ops if isinstance(op, memory.Buffer)), default=0)
+def image_of(
+    module: ModuleOp, hardware: Mapping[str, int], code: list[bytes], steps: Sequence[Mapping[str, object]]
+) -> Image:
+    size = max((_address_range(op.result).stop for op in module.ops if isinstance(op, memory.Buffer)), default=0)
     return Image(
         hardware,
         [Binding(op.record.input_port, _address(op)) for op in module.ops if isinstance(op, memory.Input)],
@@ -55,8 +57,8 @@ def image_of(module: ModuleOp, hardware: Mapping[str, int], code: list[bytes], s
     )
 
 
-def _place(buffer: SSAValue) -> range:
-    """In whole words, since bytes may be read as those."""
+def _address_range(buffer: SSAValue) -> range:
+    """A buffer's addresses, rounded up to whole words, since bytes may be read four at a time."""
     op = memory.buffer_of(buffer)
     if (address := op.record.address) is None or address % ALIGNMENT:
         problem = f"this buffer needs an address that is a multiple of {ALIGNMENT}"
@@ -67,10 +69,10 @@ def _place(buffer: SSAValue) -> range:
 
 
 def _address(op: memory.PortOp | memory.Constant) -> int:
-    return _place(op.operands[0]).start
+    return _address_range(op.operands[0]).start
 
 
-class Named(Protocol):
+class KernelStep(Protocol):
     @property
     def name(self) -> str: ...
 
@@ -81,7 +83,7 @@ class Named(Protocol):
     def macs(self) -> int: ...
 
 
-def kernel_report(steps: Sequence[Named], seconds: list[float] | None) -> Report:
+def kernel_report(steps: Sequence[KernelStep], seconds: list[float] | None) -> Report:
     kernels = [
         {"name": step.name, "line": step.line, "macs": step.macs, "seconds": seconds and seconds[number]}
         for number, step in enumerate(steps)

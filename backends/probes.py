@@ -1,4 +1,4 @@
-"""Looking inside a core while it runs: what to record, and the timeline that comes of it."""
+"""Probes on a simulated core: which waveforms and timelines to record, and the timeline's data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ WAVE_FORMATS = ("fst", "vcd")
 @dataclass(frozen=True)
 class Wave:
     path: Path
-    # None is the whole run.
+    # The cycles to record. None means the whole run.
     cycles: range | None = None
 
     def __post_init__(self) -> None:
@@ -37,7 +37,7 @@ NO_PROBES = Probes()
 
 
 class Steps(NamedTuple):
-    """A value in each cycle: `values[n]` holds from `edges[n]` until `edges[n + 1]`."""
+    """A step function of the cycle: `values[n]` holds from `edges[n]` until `edges[n + 1]`."""
 
     edges: Array
     values: Array
@@ -47,13 +47,13 @@ class Steps(NamedTuple):
         return Steps(np.append(self.edges[changes], self.edges[-1]), self.values[changes])
 
     def cycles_before(self, value: int, times: Array) -> Array:
-        """For each of `times`, in how many earlier cycles it had `value`."""
+        """The number of cycles before each of `times` in which the function equals `value`."""
         so_far = np.append(0, np.cumsum(np.diff(self.edges) * (self.values == value)))
         return np.asarray(np.interp(times, self.edges, so_far).round(), np.int64)
 
 
 class Spans(NamedTuple):
-    """What one unit or warp worked on. They are in order, and do not overlap."""
+    """The intervals in which one unit or warp worked, and the layer of each. They are sorted and disjoint."""
 
     starts: Array
     ends: Array

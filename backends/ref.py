@@ -68,7 +68,7 @@ class Reference:
         return Result(evaluate(self.module, inputs))
 
     def enclosures(self, inputs: Mapping[str, Array], float_mode: FloatMode = STRICT) -> dict[str, Enclosure]:
-        """What another target may give."""
+        """For each output, the bounds within which another target's result must lie."""
         return enclosures(self.module, inputs, float_mode)
 
     def estimate(self) -> Report:

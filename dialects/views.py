@@ -1,4 +1,4 @@
-"""How a kernel, on any target, finds its elements in a buffer."""
+"""Strided views: how a kernel, on any target, finds its elements in a buffer."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,12 @@ class View:
     offset: int = 0
 
     @property
-    def moves(self) -> tuple[int, ...]:
-        """How far a step along each axis goes in memory."""
+    def effective_strides(self) -> tuple[int, ...]:
+        """The distance in memory of one step along each axis. A subclass may add to `strides`."""
         return self.strides
 
     def require_inside(self, shape: Shape, room: int) -> None:
-        """`room` is the size of the buffer, in the unit of the strides."""
+        """Verify that the view stays inside a buffer of size `room`, which is in the unit of the strides."""
         require(len(self.strides) == len(shape), f"needs {len(shape)} strides, not {len(self.strides)}")
         reaches = [(size - 1) * stride for size, stride in zip(shape, self.strides, strict=True)]
         first, last = (self.offset + sum(end(reach, 0) for reach in reaches) for end in (min, max))

@@ -158,7 +158,12 @@ FAULTS = [
             "indices.divisor(word) % VECTOR_LANES == 0",
             "indices.divisor(word) % 2 == 0",
         ),
-        ("gpu-unroll-drops-a-trip", "passes/kernel/unroll.py", "range(whole, trips)", "range(whole + 1, trips)"),
+        (
+            "gpu-unroll-drops-a-trip",
+            "passes/kernel/unroll.py",
+            "range(whole, trip_count)",
+            "range(whole + 1, trip_count)",
+        ),
         ("gpu-dot-signs-not-swapped", "passes/simt/utils/selection.py", "signs[::-1] if swapped else signs", "signs"),
         (
             "gpu-reciprocal-rounded-down",
@@ -248,8 +253,8 @@ FAULTS = [
         (
             "gpu-float-tail-counted-twice",
             "passes/kernel/expand.py",
-            "total = emit.op(arith.SelectOp, inside, total, totals[number])",
-            "total = emit.op(arith.SelectOp, inside, total, total)",
+            "accumulator = emit.op(arith.SelectOp, inside, accumulator, accumulators[number])",
+            "accumulator = emit.op(arith.SelectOp, inside, accumulator, accumulator)",
         ),
         ("gpu-rtl-float-ties-round-up", "hw/gpu/gpu_float_pkg.sv", "(kept + 1 + 32'(kept[2]))", "(kept + 2)"),
         (
@@ -267,9 +272,14 @@ FAULTS = [
     *_in(
         "vulkan",
         ("conv-pads-forget-zero-point", "passes/tiny/fold_zero_points.py", "op.record.fill - shift", "op.record.fill"),
-        ("conv-groups-share-channels", "passes/kernel/utils/convolutions.py", "(by_channel * channels, 0,", "(0, 0,"),
-        ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'rest.test("!=", 0)', 'rest.test("<", 0)'),
-        ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "real.bits | self.unseen_zero", "real.bits"),
+        (
+            "conv-groups-share-channels",
+            "passes/kernel/utils/convolutions.py",
+            "(channel_stride * channels, 0,",
+            "(0, 0,",
+        ),
+        ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'remainder.test("!=", 0)', 'remainder.test("<", 0)'),
+        ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "value.bits | self.opaque_zero", "value.bits"),
         (
             "overlap-stored-twice",
             "passes/kernel/utils/overlaps.py",
@@ -290,7 +300,7 @@ FAULTS = [
             "_replace(layout=layout)",
             "_replace(layout=layout, offset=0)",
         ),
-        ("pool-pads-with-zeros", "passes/kernel/utils/tensor_refs.py", "fill = self.missed or (", "fill = ("),
+        ("pool-pads-with-zeros", "passes/kernel/utils/tensor_refs.py", "fill = self.padding or (", "fill = ("),
         (
             "gather-not-from-the-end",
             "passes/kernel/utils/tensor_refs.py",

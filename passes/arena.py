@@ -1,4 +1,4 @@
-"""First-fit allocation of buffers whose lives are known."""
+"""First-fit allocation of buffers whose live ranges are known."""
 
 from bisect import bisect_left
 from collections.abc import Container, Mapping
@@ -16,29 +16,29 @@ B = TypeVar("B", bound=Operation)
 
 class Arena:
     def __init__(self, start: int, end: int) -> None:
-        self._gaps = [(start, end)]
+        self._free_list = [(start, end)]
 
     def allocate(self, size: int) -> int | None:
-        for index, (start, end) in enumerate(self._gaps):
+        for index, (start, end) in enumerate(self._free_list):
             if end - start >= size:
-                self._gaps[index : index + 1] = [(start + size, end)] if start + size < end else []
+                self._free_list[index : index + 1] = [(start + size, end)] if start + size < end else []
                 return start
         return None
 
     def free(self, start: int, size: int) -> None:
         end = start + size
-        first = last = bisect_left(self._gaps, (start, end))
-        if first and self._gaps[first - 1][1] == start:
+        first = last = bisect_left(self._free_list, (start, end))
+        if first and self._free_list[first - 1][1] == start:
             first -= 1
-            start = self._gaps[first][0]
-        if last < len(self._gaps) and self._gaps[last][0] == end:
-            end = self._gaps[last][1]
+            start = self._free_list[first][0]
+        if last < len(self._free_list) and self._free_list[last][0] == end:
+            end = self._free_list[last][1]
             last += 1
-        self._gaps[first:last] = [(start, end)]
+        self._free_list[first:last] = [(start, end)]
 
 
 def allocate(module: ModuleOp, sizes: Mapping[B, int], arena: Arena) -> dict[B, int]:
-    """An address for each buffer that fits, which is its own from the first layer that uses it to the last."""
+    """An address for each buffer that fits. A buffer is live from its first top-level user to its last."""
     order = {op: index for index, op in enumerate(module.ops)}
     events = []
     for buffer in sizes:
@@ -54,17 +54,18 @@ def allocate(module: ModuleOp, sizes: Mapping[B, int], arena: Arena) -> dict[B, 
 
 
 def plan_device_memory(
-    module: ModuleOp, sizes: Mapping[B, int], lasting: Container[B], start: int, capacity: int = DEVICE_BYTES
+    module: ModuleOp, sizes: Mapping[B, int], persistent: Container[B], start: int, capacity: int = DEVICE_BYTES
 ) -> dict[B, int]:
-    """`lasting` buffers, which the host touches, get space of their own. The others share.
+    """An address in device memory for each buffer.
 
-    `capacity` is the device's memory in bytes, and by default a core's.
+    `persistent` buffers, which the host touches, get space of their own, and the others reuse space. `capacity` is the
+    device's memory in bytes, and by default a core's.
     """
     addresses, arena = {}, Arena(start, capacity)
     for buffer, size in sizes.items():
-        if buffer in lasting and (address := arena.allocate(size)) is not None:
+        if buffer in persistent and (address := arena.allocate(size)) is not None:
             addresses[buffer] = address
-    addresses |= allocate(module, {buffer: size for buffer, size in sizes.items() if buffer not in lasting}, arena)
+    addresses |= allocate(module, {buffer: size for buffer, size in sizes.items() if buffer not in persistent}, arena)
     for buffer in sizes:
         if buffer not in addresses:
             raise Error(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation, SSAValue
@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.views import View
-from accy.support.dtypes import DType, Interval, Shape, TensorSpec
+from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 from accy.support.rounding import round_up
 
 # Operations that cost nothing: their result is the operand's memory, seen through other strides.
@@ -19,7 +19,10 @@ VIEW_OPS = (tiny.Layout, tiny.Cast)
 
 @dataclass(frozen=True)
 class Strided:
-    """Strides are in bytes, or for i4 in elements, and zero along axes of one element. `dtype` is as stored."""
+    """A strided layout. `dtype` is the type in memory.
+
+    Strides are in bytes, or for i4 in elements, and zero along axes of one element.
+    """
 
     dtype: DType
     shape: Shape
@@ -27,7 +30,7 @@ class Strided:
 
     @staticmethod
     def rows(dtype: DType, shape: Shape, pitch: int | None = None) -> "Strided":
-        """Row-major, with `pitch` bytes from one row of the last axis to the next."""
+        """A row-major layout, with `pitch` bytes from one row of the last axis to the next."""
         strides, stride = [], dtype.size
         for size in reversed(shape):
             strides.append(stride if size > 1 else 0)
@@ -36,7 +39,7 @@ class Strided:
 
     @staticmethod
     def along(dtype: DType, shape: Shape, depth: range, alignment: int) -> "Strided":
-        """In rows that run along the axes of `depth`, each starting on a multiple of `alignment` bytes."""
+        """A layout whose contiguous rows run along the `depth` axes, each row aligned to `alignment` bytes."""
         outer = [axis for axis in range(len(shape)) if axis not in depth]
         sizes, row = tuple(shape[axis] for axis in outer), Strided.rows(dtype, shape[depth.start : depth.stop])
         pitch = round_up(row.bytes, alignment * dtype.units_per_byte)
@@ -67,7 +70,7 @@ class Strided:
         return Strided(self.dtype, tuple(self.shape[axis] for axis in axes), tuple(self.strides[axis] for axis in axes))
 
     def reshaped(self, shape: Shape) -> "Strided | None":
-        """None if no strides can give the elements in their order."""
+        """The same elements in another shape, or None if that needs a copy."""
         sizes, (steps,) = merge_axes(self.shape, [self.strides])
         runs = list(zip(sizes, steps, strict=True))
         strides = []
@@ -84,15 +87,15 @@ class Strided:
         return Strided(self.dtype, shape, tuple(reversed(strides)))
 
     def after(self, op: tiny.TinyOp) -> "Strided | None":
-        """The result of one of VIEW_OPS."""
+        """The layout of the result of `op`, one of VIEW_OPS, or None if that needs a copy."""
         if isinstance(op, tiny.Transpose):
             return self.transposed(op.record.axes)
         return self.reshaped(op.spec.shape) if isinstance(op, tiny.Reshape) else self.broadcast(op.spec.shape)
 
-    def before(self, moves: Sequence[Operation]) -> "Strided | None":
-        """The layout that these transposes and reshapes, one after another, turn into this one."""
+    def before(self, ops: Sequence[Operation]) -> "Strided | None":
+        """The layout that `ops`, a chain of transposes and reshapes, turn into this one. None if there is none."""
         layout = self
-        for op in reversed(moves):
+        for op in reversed(ops):
             if isinstance(op, tiny.Transpose):
                 layout = layout.transposed(np.argsort(op.record.axes).tolist())
             elif reshaped := layout.reshaped(spec_of(op.operands[0]).shape):
@@ -101,7 +104,7 @@ class Strided:
                 return None
         return layout
 
-    def scatter(self, array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    def scatter(self, array: Array) -> Array:
         """The flat contents of a buffer that holds `array`."""
         flat = np.zeros(self.bytes // self.dtype.size, self.dtype.numpy)
         np.ndarray(self.shape, self.dtype.numpy, flat, strides=self.strides)[...] = array
@@ -109,7 +112,7 @@ class Strided:
 
 
 def merge_axes(shape: Shape, strides: Sequence[Sequence[int]]) -> tuple[Shape, list[tuple[int, ...]]]:
-    """The fewest axes that walk all of several views in the same order."""
+    """Coalesce adjacent axes that are contiguous in all of the views. Returns the new shape and each view's strides."""
     sizes: list[int] = []
     columns: list[list[int]] = []
     for axis, size in enumerate(shape):
@@ -141,19 +144,19 @@ def readers(value: SSAValue) -> Iterator[Operation]:
 
 
 def layout_for_output(value: SSAValue, spec: TensorSpec) -> Strided | None:
-    """The layout with which an output that transposes and reshapes `value`, or that is it, needs no copy."""
-    waiting: list[tuple[SSAValue, list[Operation]]] = [(value, [])]
-    for reached, path in waiting:
+    """The layout of `value` that saves a copy if an output is `value`, or a transpose or reshape of it."""
+    worklist: list[tuple[SSAValue, list[Operation]]] = [(value, [])]
+    for reached, path in worklist:
         is_output = any(isinstance(use.operation, tiny.Output) for use in reached.uses)
         if is_output and (layout := Strided.rows(spec.dtype, spec_of(reached).shape).before(path)):
             return layout
-        moves = (use.operation for use in reached.uses if isinstance(use.operation, tiny.Transpose | tiny.Reshape))
-        waiting += [(op.results[0], [*path, op]) for op in moves]
+        ops = (use.operation for use in reached.uses if isinstance(use.operation, tiny.Transpose | tiny.Reshape))
+        worklist += [(op.results[0], [*path, op]) for op in ops]
     return None
 
 
 class Tensor(NamedTuple):
-    """A value that has a place in a buffer."""
+    """A value in memory: its buffer, layout and offset, and the range of its elements."""
 
     buffer: SSAValue
     layout: Strided
@@ -161,7 +164,7 @@ class Tensor(NamedTuple):
     offset: int = 0
 
     def sliced(self, steps: tiny.SliceParams, shape: Shape) -> "Tensor":
-        """A negative step gives a negative stride, which only a copy should read."""
+        """A slice, as a view. A negative step gives a negative stride, which only a copy should read."""
         old = self.layout.strides
         strides = (stride * step * (size > 1) for stride, step, size in zip(old, steps.steps, shape, strict=True))
         offset = self.offset + sum(stride * start for stride, start in zip(old, steps.starts, strict=True))
@@ -176,7 +179,7 @@ class Tensor(NamedTuple):
 
 
 class IterationSpace(NamedTuple):
-    """The simplest axes over which a kernel can walk its tensors, and each one's view of its buffer."""
+    """A kernel's parallel axes (`shape`) and reduced axes, coalesced, and each tensor's view over them."""
 
     shape: Shape
     reduce: Shape
@@ -185,7 +188,7 @@ class IterationSpace(NamedTuple):
 
     @staticmethod
     def of_map(source: Tensor, others: Sequence[Tensor]) -> "IterationSpace":
-        """`source` has the axes of the others, and then any that are to be reduced."""
+        """The space of a map or a reduction. `source` has the others' axes, and then any reduced ones."""
         outer, sizes, strides = others[0].layout.shape, source.layout.shape, source.layout.strides
         inner = sorted(range(len(outer), len(sizes)), key=lambda axis: (strides[axis] > 0, -strides[axis]))
         reduce, (along,) = merge_axes(tuple(sizes[axis] for axis in inner), [[strides[axis] for axis in inner]])
@@ -198,12 +201,12 @@ class IterationSpace(NamedTuple):
 
     @staticmethod
     def of_product(lhs: Tensor, rhs: Tensor, others: Sequence[Tensor]) -> "IterationSpace":
-        """Batch axes, rows and columns, and the depth. Batches over which `rhs` stays the same become rows."""
+        """The space of a matmul: batch axes, rows, columns and depth. Batch axes that broadcast `rhs` become rows."""
         return IterationSpace.of_factors([lhs], [rhs.reduced_last([len(rhs.layout.shape) - 2])], others)
 
     @staticmethod
     def of_factors(lefts: Sequence[Tensor], rights: Sequence[Tensor], others: Sequence[Tensor]) -> "IterationSpace":
-        """A product with several tensors on each side. Each has the batch, its rows or columns, and `reduce`."""
+        """The space of a matmul with several tensors a side, each with the axes: batch, rows or columns, depth."""
         *outer, columns = others[0].layout.shape
         rank, strides = len(outer), []
         for tensors, axis in ((lefts, rank), (rights, rank - 1)):

@@ -1,6 +1,6 @@
 """Finds the operands of matmuls that are narrow integers cast to a float, and perhaps scaled.
 
-Such an operand is widened in the product's loads, so no pass may give it a wide place in memory first.
+Such an operand is widened in the product's loads, so no pass may first materialise it in the wide type.
 """
 
 from functools import cache
@@ -18,7 +18,7 @@ NARROW = (DType.I4, DType.I8, DType.U8)
 
 
 class Path(NamedTuple):
-    """A value as some layout operations show it. They are in the order in which they apply."""
+    """A value, and the chain of layout operations applied to it, in order."""
 
     root: SSAValue
     views: tuple[tiny.Layout, ...]
@@ -32,7 +32,7 @@ class Path(NamedTuple):
         return Path(value, tuple(reversed(views)))
 
     def then(self, other: "Path") -> "Path":
-        """With the views that follow an elementwise operation on its end."""
+        """This path, extended by the views of `other`, which start at an elementwise operation on this path's end."""
         return Path(self.root, self.views + other.views)
 
 
@@ -46,16 +46,16 @@ class MixedInput(NamedTuple):
 
     @property
     def ops(self) -> list[Operation]:
-        """All that lie between the roots and the matmul."""
+        """The operations between the two roots and the matmul."""
         scaling = (*self.scale.views, self.multiply) if self.scale and self.multiply else ()
         return [*self.elements.views, self.convert, *scaling]
 
 
 def mixed_inputs(module: ModuleOp) -> dict[tuple[Operation, int], MixedInput]:
-    """By the matmul, and the number of its operand."""
+    """The module's mixed inputs, keyed by the matmul and the number of its operand."""
     operands = ((op, side) for op in module.walk() if isinstance(op, tiny.Matmul) for side in range(2))
     candidates = {(op, side): found for op, side in operands if (found := _mixed_input(op.operands[side]))}
-    # Weights may be shared by thousands of products, which must not each ask about all the others.
+    # Cached, since thousands of products may share one weight, and scanning its users for each is quadratic.
     only_multiplied = cache(lambda value: all(isinstance(reader, tiny.Matmul) for reader in readers(value)))
     return {
         key: mixed for key, mixed in candidates.items() if only_multiplied((mixed.multiply or mixed.convert).result)

@@ -20,11 +20,11 @@ def _byte(word: Value, index: int, signed: bool) -> Value:
     return (word << 24 - 8 * index).signed_shift(24) if signed else word >> 8 * index & 0xFF
 
 
-def _same(x: Value) -> Value:
+def _identity(x: Value) -> Value:
     return x
 
 
-ON_WORDS: dict[type, Rule] = {
+INTEGER_RULES: dict[type, Rule] = {
     arith.AddiOp: operator.add,
     arith.SubiOp: operator.sub,
     arith.MuliOp: operator.mul,
@@ -40,7 +40,7 @@ ON_WORDS: dict[type, Rule] = {
     arith.MaxSIOp: lambda a, b: a.glsl(Glsl.SMax, b),
     math.AbsIOp: lambda x: x.glsl(Glsl.SAbs),
 }
-ON_FLOATS: dict[type, Rule] = {
+FLOAT_RULES: dict[type, Rule] = {
     arith.AddfOp: operator.add,
     arith.SubfOp: operator.sub,
     arith.MulfOp: operator.mul,
@@ -50,29 +50,29 @@ ON_FLOATS: dict[type, Rule] = {
     math.SqrtOp: floats.square_root,
     arith.NegfOp: floats.negated,
     math.AbsFOp: floats.magnitude,
-    math.CopySignOp: floats.with_sign_of,
+    math.CopySignOp: floats.copy_sign,
     arith.MaximumfOp: floats.maximum,
     arith.MinimumfOp: floats.minimum,
     math.RoundEvenOp: floats.round_even,
 }
-# By the operation, and the types that it takes and gives.
+# Keyed by the operation, its operand's type and its result's type.
 CONVERSIONS: dict[tuple[type, Attribute, Attribute], Rule] = {
     (arith.ExtSIOp, i8, i32): lambda x: _byte(x, 0, True),
     (arith.ExtUIOp, i8, i32): lambda x: _byte(x, 0, False),
     (arith.ExtUIOp, i1, i32): lambda x: x.as_word,
-    (arith.TruncIOp, i32, i8): _same,
-    (arith.IndexCastOp, i32, INDEX): _same,
-    (arith.IndexCastOp, INDEX, i32): _same,
+    (arith.TruncIOp, i32, i8): _identity,
+    (arith.IndexCastOp, i32, INDEX): _identity,
+    (arith.IndexCastOp, INDEX, i32): _identity,
     (arith.BitcastOp, f32, i32): lambda x: x.bits,
     (arith.BitcastOp, i32, f32): lambda x: x.from_bits,
-    (arith.SIToFPOp, i32, f32): lambda x: x.nearest_real,
+    (arith.SIToFPOp, i32, f32): lambda x: x.to_float,
     (arith.FPToSIOp, f32, i32): floats.to_integer,
     (arith.ExtFOp, f16, f32): floats.from_f16,
     (arith.TruncFOp, f32, f16): floats.to_f16,
     (arith.ExtFOp, bf16, f32): floats.from_bf16,
     (arith.TruncFOp, f32, bf16): floats.to_bf16,
 }
-CONVERTING = {kind for kind, _, _ in CONVERSIONS}
+CONVERSION_OPS = {kind for kind, _, _ in CONVERSIONS}
 SYMBOLS = {
     "eq": "==",
     "ne": "!=",
@@ -89,37 +89,37 @@ SYMBOLS = {
 }
 
 
-def computed(op: Operation, values: Mapping[SSAValue, Value]) -> Value | None:
-    """None if there is no rule for it."""
+def emit_pure_op(op: Operation, values: Mapping[SSAValue, Value]) -> Value | None:
+    """Emit SPIR-V for a pure operation and return its result, or None if no rule covers the operation."""
     kind: type = type(op)
-    taken, operands = op.operands[0].type, [values[each] for each in op.operands]
-    if kind is arith.ExtFOp and taken == f16 and isinstance(narrowing := op.operands[0].owner, arith.TruncFOp):
+    operand_type, operands = op.operands[0].type, [values[each] for each in op.operands]
+    if kind is arith.ExtFOp and operand_type == f16 and isinstance(narrowing := op.operands[0].owner, arith.TruncFOp):
         return floats.nearest_f16(values[narrowing.input])
-    if kind in ON_WORDS:
-        return ON_WORDS[kind](*operands) if taken in (INDEX, i32) else None
-    if kind in ON_FLOATS:
-        return ON_FLOATS[kind](*operands) if operands[0].is_real else None
-    if kind in CONVERTING:
-        rule = CONVERSIONS.get((kind, taken, op.results[0].type))
+    if kind in INTEGER_RULES:
+        return INTEGER_RULES[kind](*operands) if operand_type in (INDEX, i32) else None
+    if kind in FLOAT_RULES:
+        return FLOAT_RULES[kind](*operands) if operands[0].is_float else None
+    if kind in CONVERSION_OPS:
+        rule = CONVERSIONS.get((kind, operand_type, op.results[0].type))
         return rule(*operands) if rule else None
     match op:
         case arith.SelectOp():
             return operands[2].where(operands[0], operands[1])
-        case arith.CmpiOp() | arith.CmpfOp() if taken in (INDEX, i32, f32) and predicate_of(op) in SYMBOLS:
+        case arith.CmpiOp() | arith.CmpfOp() if operand_type in (INDEX, i32, f32) and predicate_of(op) in SYMBOLS:
             return operands[0].test(SYMBOLS[predicate_of(op)], operands[1])
         case kernel.Byte():
             return _byte(operands[0], op.record.index, op.record.signed)
         case kernel.Lane():
             vector, module = operands[0], operands[0].module
-            kind_id = module.real if op.result.type == f32 else module.word
+            kind_id = module.float32 if op.result.type == f32 else module.word
             return vector.emit(Op.CompositeExtract, kind_id, vector.id, op.record.index)
         case kernel.Pack():
             return operands[0] & 0xFF | (operands[1] & 0xFF) << 8 | (operands[2] & 0xFF) << 16 | operands[3] << 24
         case kernel.Dot4():
-            left, right, total = operands
+            left, right, accumulator = operands
             for index in range(WORD_BYTES):
-                total += _byte(left, index, op.record.lhs_signed) * _byte(right, index, op.record.rhs_signed)
-            return total
+                accumulator += _byte(left, index, op.record.lhs_signed) * _byte(right, index, op.record.rhs_signed)
+            return accumulator
         case kernel.Requant():
             return floats.requant(operands[0], operands[1], op.record.dtype, op.record.zero)
     return None

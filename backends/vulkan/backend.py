@@ -1,4 +1,4 @@
-"""From `kernel.launch` operations to an image of SPIR-V modules."""
+"""The `vulkan` backend: from `kernel.launch` operations to an image of SPIR-V modules."""
 
 import math
 from dataclasses import replace
@@ -36,8 +36,10 @@ class VulkanBackend:
         return replace(options, schedule={"kind": kind, **options.schedule})
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
-        most = device.limits.threads if (device := self.local_device()) else Blocks.threads
-        return pipeline(module, self.completed(options), Blocks(threads=powers_of_two(min(Blocks.threads, most))[-1]))
+        max_threads = device.limits.threads if (device := self.local_device()) else Blocks.threads
+        return pipeline(
+            module, self.completed(options), Blocks(threads=powers_of_two(min(Blocks.threads, max_threads))[-1])
+        )
 
     def local_device(self) -> "Device | None":
         """This machine's Vulkan device. Without one, a program can only be meant for another machine."""
@@ -64,7 +66,7 @@ class VulkanBackend:
         return disassemble(self.binary(module))
 
     def binary(self, module: ModuleOp) -> bytes:
-        """One module, with an entry point for each kernel."""
+        """One SPIR-V module, with an entry point for each kernel."""
         return spirv(launches_of(module, self.name))
 
 
@@ -73,6 +75,6 @@ def _step(entry: str, launch: Launch) -> Step:
     return Step(
         *(entry, record.name, record.line, record.macs),
         *(list(workgroups(launch)), math.prod(record.block), launch.shared_bytes),
-        [[place.start, len(place)] for place in address_ranges(launch)],
+        [[extent.start, len(extent)] for extent in address_ranges(launch)],
         operations(launch.body),
     )

@@ -2,7 +2,8 @@
 
 import os
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 from accy.backends.devices import pick
 
@@ -12,8 +13,8 @@ if TYPE_CHECKING:
 CHOICE_VARIABLE = "ACCY_VULKAN_DEVICE"
 
 
-def runtime() -> Any:
-    """Compiling works without it, so it is imported only to look for a device."""
+def runtime() -> ModuleType:
+    """The `runtime` module, imported on first use, since compiling must work without the `vulkan` package."""
     return import_module("accy.backends.vulkan.runtime")
 
 
@@ -22,6 +23,6 @@ def choice(given: int | str | None) -> str:
 
 
 def find_device(wanted: str) -> "Device":
-    """By its number or a part of its name, or else the first, which is a real GPU if there is one."""
+    """The device with that number or part of a name. The default is the first, which is a real GPU if there is one."""
     found: list[Device] = runtime().devices()
     return pick(found, wanted, "Vulkan")

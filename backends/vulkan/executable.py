@@ -18,7 +18,7 @@ from accy.support.dtypes import Array
 if TYPE_CHECKING:
     from accy.backends.vulkan.runtime import Device, Limits
 
-# Constants go to the device in pieces of this size, or of that of the inputs or the outputs if it is more.
+# Constants go to the device in chunks of this size, or of the inputs' or the outputs' size if that is larger.
 STAGING_BYTES = 16 << 20
 
 
@@ -32,7 +32,7 @@ class Step(NamedTuple):
     workgroups: list[int]
     threads: int
     shared_bytes: int
-    # The address and the size of each.
+    # The address and the size of each bound buffer.
     buffers: list[list[int]]
     # The most operations of `kernel` IR that one thread executes.
     operations: int
@@ -78,20 +78,20 @@ class VulkanExecutable:
         first_of: dict[bytes, tuple[bytes, str]] = {}
         dispatches = []
         for step, code in zip(self.steps, image.code, strict=True):
-            instructions = self._fitted(step, list(isa.decode(code)), device.limits)
+            instructions = self._specialised(step, list(isa.decode(code)), device.limits)
             nameless = isa.encode((each for each in instructions if each.op not in (Op.Name, Op.EntryPoint)), 0)
             if nameless not in first_of:
                 first_of[nameless] = isa.encode(instructions, isa.id_bound(code)), step.entry
-            places = [range(address, address + size) for address, size in step.buffers]
+            ranges = [range(address, address + size) for address, size in step.buffers]
             operations = step.operations * step.threads
-            dispatches.append(runtime().Dispatch(*first_of[nameless], tuple(step.workgroups), places, operations))
-        sides = (sum(len(_elements_of(binding)) for binding in side) for side in (image.inputs, image.outputs))
+            dispatches.append(runtime().Dispatch(*first_of[nameless], tuple(step.workgroups), ranges, operations))
+        sides = (sum(len(_address_range(binding)) for binding in side) for side in (image.inputs, image.outputs))
         self.staging_bytes = max(*sides, min(self.memory_bytes, STAGING_BYTES))
         self.session = runtime().Session(device, self.memory_bytes, self.staging_bytes, dispatches)
         self._write_constants()
 
-    def _fitted(self, step: Step, code: list[isa.Instruction], limits: "Limits") -> list[isa.Instruction]:
-        """Without the float controls that the device does not offer."""
+    def _specialised(self, step: Step, code: list[isa.Instruction], limits: "Limits") -> list[isa.Instruction]:
+        """A kernel's code without the float controls that the device lacks. Any other missing feature is an error."""
         lacking = {name for name, offered in self.float_controls.items() if not offered}
         kept = [instruction for instruction in code if _feature_of(instruction) not in lacking]
         for name in (_feature_of(instruction) for instruction in kept if instruction.op is Op.Capability):
@@ -120,7 +120,7 @@ class VulkanExecutable:
         with self.lock:
             self.session.write(given)
             seconds = self.session.run()
-            fetched = self.session.read([_elements_of(binding) for binding in image.outputs])
+            fetched = self.session.read([_address_range(binding) for binding in image.outputs])
         outputs = {each.port.name: each.from_bytes(data) for each, data in zip(image.outputs, fetched, strict=True)}
         return Result(outputs, self._report(seconds), FloatMode(flushes=not self.float_controls["DenormPreserve"]))
 
@@ -133,12 +133,12 @@ class VulkanExecutable:
 
 
 def _feature_of(instruction: isa.Instruction) -> str | None:
-    """The capability or the execution mode that it declares."""
+    """The name of the capability or the execution mode that `instruction` declares, if any."""
     op, words = instruction
     if op is Op.Capability:
         return Capability(words[0]).name
     return Mode(words[1]).name if op is Op.ExecutionMode else None
 
 
-def _elements_of(binding: Binding) -> range:
+def _address_range(binding: Binding) -> range:
     return range(binding.address, binding.address + binding.stored_size)

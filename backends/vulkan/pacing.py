@@ -11,7 +11,7 @@ from typing import NamedTuple
 SUBMISSION_SECONDS = 0.2
 # About as much as a slow bus copies in that time.
 SUBMISSION_BYTES = 256 << 20
-# What a slow device of each kind manages, in operations of `kernel` IR a second. It sizes a dispatch's first slice.
+# The throughput of a slow device of each kind, in `kernel` operations a second. It sizes a dispatch's first slice.
 OPERATIONS_PER_SECOND, OTHER_OPERATIONS_PER_SECOND = {"CPU": 5e8, "discrete GPU": 2e10}, 2e9
 # A timestamp query can give a short slice no time at all.
 CLOCK_RESOLUTION_SECONDS = 1e-6
@@ -40,7 +40,7 @@ class Pacer:
         self.workgroup_seconds = [load.operations_per_workgroup / rate for load in loads]
 
     def submissions(self) -> Iterator[list[Slice]]:
-        """Every workgroup once, in order. Each submission is planned from what was observed before it is asked for."""
+        """Submissions that cover every workgroup once, in order. Each is planned from the times observed so far."""
         slices, room = list[Slice](), SUBMISSION_SECONDS
         for number, total in enumerate(self.workgroups):
             # A dispatch that fits one submission is not cut, since a short slice leaves much of the device idle.
@@ -58,14 +58,14 @@ class Pacer:
         self.workgroup_seconds[done.dispatch] = max(seconds, CLOCK_RESOLUTION_SECONDS) / len(done.workgroups)
 
 
-def cut_at_multiples(whole: range, period: int) -> Iterator[tuple[int, range]]:
-    """The number of each period that `whole` reaches into, with its part of that period, counted from its start."""
-    for number in range(whole.start // period, (whole.stop - 1) // period + 1):
-        yield number, range(max(whole.start - number * period, 0), min(whole.stop - number * period, period))
+def cut_at_multiples(span: range, period: int) -> Iterator[tuple[int, range]]:
+    """Cut `span` at the multiples of `period`. Yields each period's number, and the part of `span` relative to it."""
+    for number in range(span.start // period, (span.stop - 1) // period + 1):
+        yield number, range(max(span.start - number * period, 0), min(span.stop - number * period, period))
 
 
 def copy_batches(regions: Sequence[tuple[int, int, int]]) -> list[list[tuple[int, int, int]]]:
-    """Regions of a source offset, a target offset and a size, cut into batches of at most SUBMISSION_BYTES."""
+    """Cut copy regions, each (source offset, target offset, size), into batches of at most SUBMISSION_BYTES."""
     batches, done = defaultdict(list), 0
     for source, target, size in regions:
         for number, part in cut_at_multiples(range(done, done + size), SUBMISSION_BYTES):

@@ -15,14 +15,14 @@ from accy.dialects.parameters import Parameters
 from accy.passes.kernel.tile_by_kind import TileByKind
 from accy.support.diagnostics import UsageError
 
-# A quarter of the trips that a thread may make, since staging and nesting add some.
+# A quarter of the loop iterations that a thread may run, since staging and nesting add some.
 LONGEST_REDUCTION = 1 << 14
 LANES = 32
 
 
 @dataclass(frozen=True)
 class Blocks(Parameters):
-    """The most that a block may take. Nearly every device has the defaults, so that an artifact runs on any."""
+    """The limits of a thread block. Nearly every device meets the defaults, so that an artifact runs on any."""
 
     legal: ClassVar[dict[str, Sequence[int]]] = {"threads": (32, 64, 128, 256, 512, 1024), "shared_kib": range(1, 257)}
     threads: int = 256
@@ -38,7 +38,7 @@ def settings_of(device: Device) -> dict[str, int]:
 
 
 def pipeline(module: ModuleOp, options: Options, blocks: Blocks) -> list[ModulePass]:
-    """`blocks` are those that the device allows, which the options override."""
+    """The passes for `options`. `blocks` has the device's limits, which `options.hw` overrides."""
     device, level = blocks.with_settings(options.hw).device, options.opt
     if (lowered_for := device_of(module)) and not options.hw.items() <= settings_of(lowered_for).items():
         raise UsageError("this IR is already lowered for the hardware in its first line, which --hw cannot change")

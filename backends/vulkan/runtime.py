@@ -1,4 +1,4 @@
-"""All use of the `vulkan` package: finding a device, and running a list of dispatches on one stretch of its memory."""
+"""All use of the `vulkan` package: finding a device, and running dispatches on one allocation of its memory."""
 
 import math
 import threading
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ except OSError:
 FORK_GUARD = ForkGuard("Vulkan")
 API_VERSION = vk.VK_MAKE_VERSION(1, 2, 0)
 PORTABILITY_SUBSET = "VK_KHR_portability_subset"
-# From the most wanted.
+# Kinds of device, in order of preference.
 KINDS = {
     vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete GPU",
     vk.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated GPU",
@@ -43,12 +43,12 @@ KINDS = {
 DEVICE_LOCAL, HOST_CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 HOST_VISIBLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT
 MAPPABLE = HOST_VISIBLE | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
-# What a type of memory needs, should have, and had better not.
+# The property flags that a memory type must have, should have, and should not have.
 FOR_KERNELS, FOR_STAGING = (0, DEVICE_LOCAL, HOST_VISIBLE), (MAPPABLE, HOST_CACHED, DEVICE_LOCAL)
 COPIES = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 # The package has this flag only in its C declarations.
 DISPATCH_BASE = vk.lib.VK_PIPELINE_CREATE_DISPATCH_BASE_BIT
-# Each stage with its reads and its writes.
+# Pipeline stages, each with its access flags for reads and for writes.
 COMPUTE = vk.VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, vk.VK_ACCESS_SHADER_READ_BIT, vk.VK_ACCESS_SHADER_WRITE_BIT
 TRANSFER = vk.VK_PIPELINE_STAGE_TRANSFER_BIT, vk.VK_ACCESS_TRANSFER_READ_BIT, vk.VK_ACCESS_TRANSFER_WRITE_BIT
 HOST = vk.VK_PIPELINE_STAGE_HOST_BIT, vk.VK_ACCESS_HOST_READ_BIT, 0
@@ -60,7 +60,7 @@ class Limits(NamedTuple):
     bindings: int
     binding_bytes: int
     memory_bytes: int
-    # By their names in SPIR-V.
+    # The supported capabilities, by their names in SPIR-V.
     capabilities: frozenset[str]
 
 
@@ -76,7 +76,7 @@ class Dispatch(NamedTuple):
 VkHandle = object
 
 
-class _Bound(NamedTuple):
+class _BoundDispatch(NamedTuple):
     """What a command buffer binds for one dispatch, and the workgroups in each row of its grid."""
 
     pipeline: VkHandle
@@ -99,7 +99,7 @@ def _reporting(device: str) -> Iterator[None]:
 
 @cache
 def devices() -> list["Device"]:
-    """Those that have Vulkan 1.2 and a queue for kernels, real GPUs first."""
+    """The devices that have Vulkan 1.2 and a compute queue, real GPUs first."""
     FORK_GUARD.claim()
     offered = {each.extensionName for each in vk.vkEnumerateInstanceExtensionProperties(None)}
     # Without this, the loader hides drivers that lie on top of another API, as on macOS.
@@ -130,7 +130,7 @@ def memory_type(flags: Sequence[int], allowed: int, needed: int, wanted: int, un
 
 
 class Device:
-    def __init__(self, physical: Any) -> None:
+    def __init__(self, physical: VkHandle) -> None:
         self.physical, self.lock = physical, threading.RLock()
         properties = vk.vkGetPhysicalDeviceProperties(physical)
         self.name: str = properties.deviceName
@@ -175,8 +175,8 @@ class Device:
         )
 
     @cached_property
-    def handle(self) -> Any:
-        """It lasts as long as the process."""
+    def handle(self) -> VkHandle:
+        """The logical device, a VkDevice, which lasts as long as the process."""
         offered = self.limits.capabilities
         bytes_ = vk.VkPhysicalDevice8BitStorageFeatures(storageBuffer8BitAccess="StorageBuffer8BitAccess" in offered)
         halves = vk.VkPhysicalDevice16BitStorageFeatures(
@@ -211,29 +211,29 @@ class Session:
             pool = self._create("CommandPool", flags=resettable, queueFamilyIndex=device.family)
             request = vk.VkCommandBufferAllocateInfo(commandPool=pool, commandBufferCount=2)
             self.copying, self.work = vk.vkAllocateCommandBuffers(self.handle, request)
-            self.dispatches = list(self._bound(dispatches))
+            self.dispatches = list(self._bind(dispatches))
         loads = [Load(math.prod(each.workgroups), each.operations_per_workgroup) for each in dispatches]
         self.pacer = Pacer(loads, device.kind)
-        # What `work` holds. A short run is one submission, which is recorded only once.
+        # The slices that are recorded in `work`. A short run is one submission, which is recorded only once.
         self.recorded: list[Slice] | None = None
 
     def write(self, parts: Sequence[tuple[int, Array]]) -> None:
-        """Bytes to their addresses. Together they fit the staging buffer."""
+        """Copy each array of bytes to its device address. Together they must fit the staging buffer."""
         starts = list(accumulate((data.size for _, data in parts), initial=0))
         for (_, data), start in zip(parts, starts, strict=False):
             self.mapped[start : start + data.size] = data
         regions = [(start, address, data.size) for (address, data), start in zip(parts, starts, strict=False)]
         self._copy(self.staging, self.memory, regions)
 
-    def read(self, places: Sequence[range]) -> list[Array]:
-        starts = list(accumulate(map(len, places), initial=0))
-        regions = [(place.start, start, len(place)) for place, start in zip(places, starts, strict=False)]
+    def read(self, ranges: Sequence[range]) -> list[Array]:
+        starts = list(accumulate(map(len, ranges), initial=0))
+        regions = [(extent.start, start, len(extent)) for extent, start in zip(ranges, starts, strict=False)]
         self._copy(self.memory, self.staging, regions)
         return [self.mapped[start:end].copy() for start, end in pairwise(starts)]
 
     def run(self) -> list[float] | None:
         """The seconds that each dispatch took, if the device has a clock."""
-        totals = [0.0] * self.count
+        durations = [0.0] * self.count
         for slices in self.pacer.submissions():
             if slices != self.recorded:
                 self._record_work(slices)
@@ -243,8 +243,8 @@ class Session:
             seconds = self._timestamped(len(slices)) if self.clock else [time.perf_counter() - start] * len(slices)
             for done, taken in zip(slices, seconds, strict=True):
                 self.pacer.observe(done, taken)
-                totals[done.dispatch] += taken
-        return totals if self.clock else None
+                durations[done.dispatch] += taken
+        return durations if self.clock else None
 
     def _timestamped(self, count: int) -> list[float]:
         """The seconds that each of the last submission's `count` slices took."""
@@ -256,23 +256,23 @@ class Session:
             (end - start) % (1 << self.device.clock_bits) * self.device.tick_seconds for start, end in pairwise(ticks)
         ]
 
-    def _create(self, kind: str, **fields: Any) -> Any:
+    def _create(self, kind: str, **fields: object) -> VkHandle:
         made = getattr(vk, f"vkCreate{kind}")(self.handle, getattr(vk, f"Vk{kind}CreateInfo")(**fields), None)
         self.owned.callback(getattr(vk, f"vkDestroy{kind}"), self.handle, made, None)
         return made
 
-    def _buffer(self, size: int, usage: int, wishes: tuple[int, int, int]) -> tuple[Any, Any]:
+    def _buffer(self, size: int, usage: int, preferences: tuple[int, int, int]) -> tuple[VkHandle, VkHandle]:
         buffer = self._create("Buffer", size=round_up(size, 4), usage=usage)
         needs = vk.vkGetBufferMemoryRequirements(self.handle, buffer)
-        number = memory_type(self.device.memory_flags, needs.memoryTypeBits, *wishes)
+        number = memory_type(self.device.memory_flags, needs.memoryTypeBits, *preferences)
         request = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=number)
         memory = vk.vkAllocateMemory(self.handle, request, None)
         self.owned.callback(vk.vkFreeMemory, self.handle, memory, None)
         vk.vkBindBufferMemory(self.handle, buffer, memory, 0)
         return buffer, memory
 
-    def _pipeline(self, code: bytes, entry: str, bindings: int) -> tuple[Any, Any, Any]:
-        """With its layout, and that of its one descriptor set."""
+    def _pipeline(self, code: bytes, entry: str, bindings: int) -> tuple[VkHandle, VkHandle, VkHandle]:
+        """A compute pipeline, its layout, and the layout of its one descriptor set."""
         slots = [
             vk.VkDescriptorSetLayoutBinding(
                 number, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, 1, vk.VK_SHADER_STAGE_COMPUTE_BIT
@@ -288,10 +288,10 @@ class Session:
         self.owned.callback(vk.vkDestroyPipeline, self.handle, pipeline, None)
         return pipeline, layout, set_layout
 
-    def _bound(self, dispatches: Sequence[Dispatch]) -> Iterator[_Bound]:
+    def _bind(self, dispatches: Sequence[Dispatch]) -> Iterator[_BoundDispatch]:
         storage = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-        room = vk.VkDescriptorPoolSize(storage, max(1, sum(len(each.bindings) for each in dispatches)))
-        pool = self._create("DescriptorPool", maxSets=max(1, self.count), pPoolSizes=[room])
+        pool_size = vk.VkDescriptorPoolSize(storage, max(1, sum(len(each.bindings) for each in dispatches)))
+        pool = self._create("DescriptorPool", maxSets=max(1, self.count), pPoolSizes=[pool_size])
         distinct = dict.fromkeys((each.code, each.entry, len(each.bindings)) for each in dispatches)
         pipelines = {key: self._pipeline(*key) for key in distinct}
         for code, entry, (width, _), bindings, _ in dispatches:
@@ -304,17 +304,17 @@ class Session:
                     dstBinding=slot,
                     descriptorCount=1,
                     descriptorType=storage,
-                    pBufferInfo=[vk.VkDescriptorBufferInfo(self.memory, place.start, len(place))],
+                    pBufferInfo=[vk.VkDescriptorBufferInfo(self.memory, extent.start, len(extent))],
                 )
-                for slot, place in enumerate(bindings)
+                for slot, extent in enumerate(bindings)
             ]
             vk.vkUpdateDescriptorSets(self.handle, len(writes), writes or None, 0, None)
-            yield _Bound(pipeline, layout, descriptors, width)
+            yield _BoundDispatch(pipeline, layout, descriptors, width)
 
     @contextmanager
     def _recording(self, commands: VkHandle) -> Iterator[None]:
         with _reporting(self.device.name):
-            # An interrupt may have left it half recorded, and a buffer in that state cannot be begun.
+            # An interrupt may have left the buffer half recorded, and in that state it cannot be begun.
             vk.vkResetCommandBuffer(commands, 0)
             vk.vkBeginCommandBuffer(commands, vk.VkCommandBufferBeginInfo())
             yield
@@ -325,7 +325,7 @@ class Session:
         with self._recording(work):
             if self.clock:
                 vk.vkCmdResetQueryPool(work, self.clock, 0, len(slices) + 1)
-            self._stamp(0)
+            self._write_timestamp(0)
             for number, (dispatch, workgroups) in enumerate(slices, 1):
                 pipeline, layout, descriptors, width = self.dispatches[dispatch]
                 vk.vkCmdBindPipeline(work, compute, pipeline)
@@ -337,22 +337,22 @@ class Session:
                         # The validation layer looks for missing barriers only around this form.
                         vk.vkCmdDispatch(work, len(columns), 1, 1)
                 _barrier(work, COMPUTE, COMPUTE, TRANSFER)
-                self._stamp(number)
+                self._write_timestamp(number)
         self.recorded = slices
 
-    def _stamp(self, number: int) -> None:
+    def _write_timestamp(self, number: int) -> None:
         if self.clock:
             vk.vkCmdWriteTimestamp(self.work, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, self.clock, number)
 
     def _copy(self, source: VkHandle, target: VkHandle, regions: Sequence[tuple[int, int, int]]) -> None:
-        """Each region is an offset in `source`, one in `target`, and a size."""
+        """Copy between two buffers. Each region is an offset in `source`, an offset in `target`, and a size."""
         for batch in copy_batches(regions):
             with self._recording(self.copying):
                 vk.vkCmdCopyBuffer(self.copying, source, target, len(batch), [vk.VkBufferCopy(*each) for each in batch])
                 _barrier(self.copying, TRANSFER, COMPUTE, TRANSFER, HOST)
             self._submit(self.copying)
 
-    def _submit(self, commands: Any) -> None:
+    def _submit(self, commands: VkHandle) -> None:
         with self.device.lock, _reporting(self.device.name):
             try:
                 vk.vkQueueSubmit(self.queue, 1, [vk.VkSubmitInfo(pCommandBuffers=[commands])], vk.VK_NULL_HANDLE)
@@ -361,8 +361,8 @@ class Session:
                 vk.vkQueueWaitIdle(self.queue)
 
 
-def _barrier(commands: Any, earlier: tuple[int, int, int], *later: tuple[int, int, int]) -> None:
-    """What the `later` stages do from here on waits for the `earlier` one, and sees its writes."""
+def _barrier(commands: VkHandle, earlier: tuple[int, int, int], *later: tuple[int, int, int]) -> None:
+    """Record a pipeline barrier: the `later` stages wait for the `earlier` one, and see its writes."""
     stages, reads, writes = map(sum, zip(*later, strict=True))
     barrier = vk.VkMemoryBarrier(srcAccessMask=earlier[2], dstAccessMask=reads | writes)
     vk.vkCmdPipelineBarrier(commands, earlier[0], stages, 0, 1, [barrier], 0, None, 0, None)

@@ -8,7 +8,7 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import FloatAttr, f32, i1
 from xdsl.ir import Block, Operation, SSAValue
 
-from accy.backends.vulkan.arithmetic import computed
+from accy.backends.vulkan.arithmetic import emit_pure_op
 from accy.backends.vulkan.values import Value
 from accy.dialects.kernel import launch as kernel
 from accy.dialects.kernel.launch import (
@@ -33,15 +33,15 @@ from accy.support.rounding import ceil_div
 
 # The most workgroups along one axis that every device takes.
 GRID_SIDE = 65_535
-# Lavapipe 22 silently ends all of a thread's loops once they have made this many trips together.
-LOOP_TRIPS = 65_535
+# Lavapipe 22 silently ends all of a thread's loops once they have run this many iterations in total.
+LOOP_LIMIT = 65_535
 NARROW_STORAGE = {1: Capability.StorageBuffer8BitAccess, 2: Capability.StorageBuffer16BitAccess}
 
 Results = Sequence[Value]
 
 
 def spirv(launches: Mapping[str, Launch]) -> bytes:
-    """One module, with an entry point of each name."""
+    """One SPIR-V module, with an entry point for each of the named launches."""
     module = Module()
     for name, launch in launches.items():
         _Shader(module, launch).write(name)
@@ -49,7 +49,7 @@ def spirv(launches: Mapping[str, Launch]) -> bytes:
 
 
 def workgroups(launch: Launch) -> tuple[int, int]:
-    """The grid's blocks, counted as one number, in rows that are not too long. Spare ones do nothing."""
+    """The dispatch's size: the flattened grid, in rows of at most GRID_SIDE. Spare workgroups do nothing."""
     blocks = math.prod(launch.record.grid)
     rows = ceil_div(blocks, GRID_SIDE)
     return ceil_div(blocks, rows), rows
@@ -60,17 +60,17 @@ class _Shader:
         self.module, self.launch, self.indices = module, launch, IndexAnalysis()
         self.zero = Value.constant(module, module.word, 0)
         self.values: dict[SSAValue, Value] = {}
-        # By the memory, and the size of the elements that it is seen to have.
+        # Keyed by the memory, and the size of the elements as which it is accessed.
         self.variables: dict[tuple[SSAValue, int], int] = {}
         self.built_ins: list[int] = []
         self.label = 0
 
     def write(self, name: str) -> None:
         module, launch = self.module, self.launch
-        if (trips := _trips(launch.body)) >= LOOP_TRIPS:
-            count = "an unknown number of" if trips == math.inf else f"{trips:,}"
+        if (iterations := _total_iterations(launch.body)) >= LOOP_LIMIT:
+            count = "an unknown number of" if iterations == math.inf else f"{iterations:,}"
             problem = (
-                f"a thread of this kernel would loop {count} times, and some Vulkan drivers stop at {LOOP_TRIPS:,}"
+                f"a thread of this kernel would loop {count} times, and some Vulkan drivers stop at {LOOP_LIMIT:,}"
             )
             raise Error(problem, span_of(launch), ["kernel-split-reductions or a larger tile_k shortens loops"])
         void, function = module.type(Op.TypeVoid), module.new_id()
@@ -78,10 +78,10 @@ class _Shader:
         self._start(module.new_id())
         (width, rows), blocks = workgroups(launch), math.prod(launch.record.grid)
         (self.thread,), group = self._built_in(BuiltIn.LocalInvocationId, 1), self._built_in(BuiltIn.WorkgroupId, 3)
-        self.unseen_zero = group[2]
+        self.opaque_zero = group[2]
         self.block = group[0] + group[1] * width if rows > 1 else group[0]
         if width * rows > blocks:
-            self._choose(self.block.test("<", blocks), lambda: self._body(launch.body), lambda: ())
+            self._if_else(self.block.test("<", blocks), lambda: self._body(launch.body), lambda: ())
         else:
             self._body(launch.body)
         module.add(Op.Return)
@@ -114,28 +114,31 @@ class _Shader:
             return ()
         if not all(operand in self.values for operand in op.operands):
             return None
-        value = computed(op, self.values) if op.operands else self._leaf(op)
-        return [self._hidden(value) if kind is arith.SIToFPOp else value] if value else None
+        value = emit_pure_op(op, self.values) if op.operands else self._leaf(op)
+        return [self._opaque(value) if kind is arith.SIToFPOp else value] if value else None
 
-    def _hidden(self, real: Value) -> Value:
-        """Lavapipe takes x * 0 for 0 and x + 0 for x, whatever the float controls say, if it can see the zero."""
-        return (real.bits | self.unseen_zero).from_bits
+    def _opaque(self, value: Value) -> Value:
+        """Hide `value` from the driver's constant folding.
+
+        If lavapipe can see a zero, it folds x * 0 to 0 and x + 0 to x, whatever the float controls say.
+        """
+        return (value.bits | self.opaque_zero).from_bits
 
     def _leaf(self, op: Operation) -> Value | None:
         module = self.module
         match op:
             case arith.ConstantOp(value=FloatAttr() as number) if op.result.type == f32:
-                value = Value.constant(module, module.real, number.value.data)
+                value = Value.constant(module, module.float32, number.value.data)
                 may_give_zero = value.known == 0 or any(type(use.operation) is arith.SelectOp for use in op.result.uses)
-                return self._hidden(value) if may_give_zero else value
+                return self._opaque(value) if may_give_zero else value
             case arith.ConstantOp() if (whole := constant_of(op.result)) is not None:
                 return Value.constant(module, module.bool if op.result.type == i1 else module.word, whole)
             case kernel.GlobalId():
                 return self.block * math.prod(self.launch.record.block) + self.thread
             case kernel.Id():
-                faster = 1 if op.record.axis is Axis.FLAT else math.prod(op.sizes[: op.record.axis])
-                along = (self.thread if isinstance(op, kernel.ThreadId) else self.block) // faster
-                return along % op.count if faster * op.count < math.prod(op.sizes) else along
+                stride = 1 if op.record.axis is Axis.FLAT else math.prod(op.sizes[: op.record.axis])
+                along = (self.thread if isinstance(op, kernel.ThreadId) else self.block) // stride
+                return along % op.count if stride * op.count < math.prod(op.sizes) else along
         return None
 
     def _built_in(self, built_in: BuiltIn, count: int) -> Results:
@@ -172,12 +175,12 @@ class _Shader:
         return ()
 
     def _pointer(self, op: Operation) -> tuple[Value, int, Value | None]:
-        """To what holds the data, the type of that, and if it holds more, the bit where the data starts."""
+        """The pointer for a load or store, its pointee type, and the data's bit offset if that type is wider."""
         module, memory, index = self.module, op.operands[-2], self.values[op.operands[-1]]
         size, shift = _access_bytes(op), None
         if size < WORD_BYTES and is_shared(memory):
             size, shift = WORD_BYTES, index * (8 * size) & 31
-        kind = module.real if element_type(memory) == f32 else module.type(Op.TypeInt, 8 * min(size, WORD_BYTES), 0)
+        kind = module.float32 if element_type(memory) == f32 else module.type(Op.TypeInt, 8 * min(size, WORD_BYTES), 0)
         kind = module.type(Op.TypeVector, kind, VECTOR_LANES) if size > WORD_BYTES else kind
         if (memory, size) not in self.variables:
             self.variables[memory, size] = self._declared(memory, kind, size)
@@ -214,14 +217,14 @@ class _Shader:
         operands = [self.values[operand] for operand in op.operands]
         if isinstance(op, scf.IfOp):
             then, otherwise = (region.block if region.blocks else Block() for region in op.regions)
-            return self._choose(operands[0], lambda: self._body(then), lambda: self._body(otherwise))
+            return self._if_else(operands[0], lambda: self._body(then), lambda: self._body(otherwise))
         assert isinstance(op, scf.ForOp)
         if self.indices.trip_count(op):
-            return self._repeat(op.body.block, *operands)
+            return self._do_while(op.body.block, *operands)
         runs = operands[0].test("<", operands[1])
-        return self._choose(runs, lambda: self._repeat(op.body.block, *operands), lambda: operands[3:])
+        return self._if_else(runs, lambda: self._do_while(op.body.block, *operands), lambda: operands[3:])
 
-    def _choose(self, condition: Value, *sides: Callable[[], Results]) -> Results:
+    def _if_else(self, condition: Value, *sides: Callable[[], Results]) -> Results:
         module, ends = self.module, []
         *labels, after = (module.new_id() for _ in range(3))
         module.add(Op.SelectionMerge, after, isa.NO_HINT)
@@ -237,44 +240,44 @@ class _Shader:
             for first, second in zip(firsts, seconds, strict=True)
         ]
 
-    def _repeat(self, block: Block, start: Value, stop: Value, step: Value, *carried: Value) -> Results:
-        """A loop that runs at least once."""
+    def _do_while(self, block: Block, start: Value, stop: Value, step: Value, *carried: Value) -> Results:
+        """Emit a loop that runs at least once."""
         module, before = self.module, self.label
-        head, body, again, after = (module.new_id() for _ in range(4))
+        head, body, continue_label, after = (module.new_id() for _ in range(4))
         module.add(Op.Branch, head)
         self._start(head)
         phis = []
         for argument, first in zip(block.args, (start, *carried), strict=True):
             self.values[argument] = first.emit(Op.Phi, first.type, first.id, before)
             phis.append(module.code[-1])
-        module.add(Op.LoopMerge, after, again, isa.NO_HINT)
+        module.add(Op.LoopMerge, after, continue_label, isa.NO_HINT)
         module.add(Op.Branch, body)
         self._start(body)
         results = self._body(block)
         counter = self.values[block.args[0]] + step
-        module.add(Op.BranchConditional, counter.test("<", stop).id, again, after)
-        self._start(again)
+        module.add(Op.BranchConditional, counter.test("<", stop).id, continue_label, after)
+        self._start(continue_label)
         module.add(Op.Branch, head)
         self._start(after)
         for phi, value in zip(phis, (counter, *results), strict=True):
-            phi.words.extend((value.id, again))
+            phi.words.extend((value.id, continue_label))
         return results
 
 
 def operations(block: Block) -> int:
-    """The most operations that a thread executes in `block`, counting one for entering it. Its loops are bounded."""
+    """An upper bound on the operations that a thread executes in `block`, plus one for entering it."""
     return 1 + sum(
-        1 + int(_iterations(op) if isinstance(op, scf.ForOp) else 1) * sum(map(operations, _inner_blocks(op)))
+        1 + int(_max_trip_count(op) if isinstance(op, scf.ForOp) else 1) * sum(map(operations, _inner_blocks(op)))
         for op in block.ops
     )
 
 
-def _trips(block: Block) -> float:
-    """The most that a thread makes of the loops in `block`, and one more each time that it leaves one."""
+def _total_iterations(block: Block) -> float:
+    """An upper bound on a thread's loop iterations in `block`. Each exit from a loop counts as one more."""
     total: float = 0
     for op in block.ops:
-        inside = sum(map(_trips, _inner_blocks(op)))
-        total += _iterations(op) * (inside + 1) + 1 if isinstance(op, scf.ForOp) else inside
+        inside = sum(map(_total_iterations, _inner_blocks(op)))
+        total += _max_trip_count(op) * (inside + 1) + 1 if isinstance(op, scf.ForOp) else inside
     return total
 
 
@@ -282,8 +285,8 @@ def _inner_blocks(op: Operation) -> list[Block]:
     return [inner for region in op.regions for inner in region.blocks]
 
 
-def _iterations(loop: scf.ForOp) -> float:
-    """An upper bound of at least 1, which is infinite if none can be proved."""
+def _max_trip_count(loop: scf.ForOp) -> float:
+    """An upper bound on the loop's trip count: at least 1, and infinite if none can be proved."""
     indices, step = IndexAnalysis(), constant_of(loop.step) or 0
     length = indices.bounds(indices.linear(loop.ub) + indices.linear(loop.lb) * -1).high
     return math.inf if step < 1 or length >= (1 << 31) - 1 else max(1, ceil_div(length, step))

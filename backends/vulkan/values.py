@@ -7,7 +7,7 @@ import numpy as np
 from accy.dialects.spirv.isa import Decoration, Glsl, Op
 from accy.dialects.spirv.module import Module
 
-# For words, which are signed wherever that matters, and for floats.
+# The opcodes for words, which are signed wherever that matters, and for floats.
 ARITHMETIC = {"+": (Op.IAdd, Op.FAdd), "-": (Op.ISub, Op.FSub), "*": (Op.IMul, Op.FMul)}
 COMPARISONS = {
     "==": (Op.IEqual, Op.FOrdEqual),
@@ -21,22 +21,22 @@ COMPARISONS = {
 
 @dataclass(slots=True, eq=False)
 class Value:
-    """A word, a float or a bool. A number beside one takes its type."""
+    """A SPIR-V word, float or bool. A Python number in an expression takes the type of the other operand."""
 
     module: Module
     type: int
     id: int
-    # If it is a constant.
+    # The number, if the value is a constant.
     known: float | None = None
 
     @staticmethod
     def constant(module: Module, kind: int, number: float) -> "Value":
-        bits = np.float32(number).view(np.uint32) if kind == module.real else number
+        bits = np.float32(number).view(np.uint32) if kind == module.float32 else number
         return Value(module, kind, module.constant(kind, int(bits)), number)
 
     @property
-    def is_real(self) -> bool:
-        return self.type == self.module.real
+    def is_float(self) -> bool:
+        return self.type == self.module.float32
 
     def lift(self, other: "Value | float") -> "Value":
         return other if isinstance(other, Value) else Value.constant(self.module, self.type, other)
@@ -53,9 +53,9 @@ class Value:
         return self.emit(Op.ExtInst, self.type, self.module.glsl, function, self.id, *ids)
 
     def _arithmetic(self, symbol: str, other: "Value | float") -> "Value":
-        result = self.apply(ARITHMETIC[symbol][self.is_real], other)
-        if self.is_real:
-            # Or else the driver may fuse it with its neighbours, and reorder them.
+        result = self.apply(ARITHMETIC[symbol][self.is_float], other)
+        if self.is_float:
+            # Without NoContraction, the driver may fuse the operation with its neighbours, and reorder them.
             self.module.decorate(result.id, Decoration.NoContraction)
         return result
 
@@ -84,11 +84,11 @@ class Value:
         return self if other == 0 else self.apply(Op.ShiftLeftLogical, other)
 
     def __rshift__(self, other: "Value | int") -> "Value":
-        """Zeros come in."""
+        """A logical shift: zeros come in."""
         return self if other == 0 else self.apply(Op.ShiftRightLogical, other)
 
     def __floordiv__(self, other: "Value | int") -> "Value":
-        """Unsigned."""
+        """Unsigned division."""
         return self if other == 1 else self.apply(Op.UDiv, other)
 
     def __mod__(self, other: "Value | int") -> "Value":
@@ -101,10 +101,10 @@ class Value:
         return self.glsl(Glsl.SMax, low).glsl(Glsl.SMin, high)
 
     def test(self, symbol: str, other: "Value | float") -> "Value":
-        return self.emit(COMPARISONS[symbol][self.is_real], self.module.bool, self.id, self.lift(other).id)
+        return self.emit(COMPARISONS[symbol][self.is_float], self.module.bool, self.id, self.lift(other).id)
 
     def where(self, condition: "Value", then: "Value | float") -> "Value":
-        """Itself, but `then` where the condition holds."""
+        """Select `then` where `condition` holds, and this value elsewhere."""
         return self.emit(Op.Select, self.type, condition.id, self.lift(then).id, self.id)
 
     @property
@@ -118,13 +118,13 @@ class Value:
 
     @property
     def from_bits(self) -> "Value":
-        return self.emit(Op.Bitcast, self.module.real, self.id)
+        return self.emit(Op.Bitcast, self.module.float32, self.id)
 
     @property
-    def nearest_real(self) -> "Value":
-        return self.emit(Op.ConvertSToF, self.module.real, self.id)
+    def to_float(self) -> "Value":
+        return self.emit(Op.ConvertSToF, self.module.float32, self.id)
 
     @property
     def truncated(self) -> "Value":
-        """Of a float that fits a word."""
+        """This float rounded towards zero to an integer, which must fit a word."""
         return self.emit(Op.ConvertFToS, self.module.word, self.id)

@@ -1,4 +1,4 @@
-"""A kernel before it has threads: what it computes, and the schedule by which threads will share the work."""
+"""`kernel.compute`: a kernel before it has threads, and the schedule by which threads will share its work."""
 
 import math
 from dataclasses import dataclass, replace
@@ -18,14 +18,17 @@ from accy.dialects.tiny.base import require
 from accy.dialects.views import View
 from accy.support.dtypes import DType, Shape
 
-MOST_UNROLLED = 64
+MAX_UNROLLED_TAPS = 64
 
 
 def register_type(dtype: DType) -> Attribute:
+    """The type in which a thread holds an element of `dtype`."""
     return i32 if dtype.is_integer else f32
 
 
 class Combine(Enum):
+    """The reduction that a kernel applies to its sources."""
+
     NONE = auto()
     SUM = auto()
     MAX = auto()
@@ -39,29 +42,30 @@ class Combine(Enum):
 
 @dataclass(frozen=True)
 class Split:
-    """How a block covers its span of one axis. From the innermost outwards:
+    """How a thread block tiles one axis of the output.
 
-    `width` neighbours for each of `threads`; `copies` of that, all in registers; and a loop of `rounds`.
-    The last block's span is moved back to end with the axis, so no load needs a bounds check. That block does not
-    store the outputs that it then shares with the block before it.
+    From the innermost level outwards: `width` adjacent elements for each of `threads`; `copies` of that, all in
+    registers, which make one `tile`; and a loop of `iterations` over tiles, which make the block's `span`. The last
+    block is shifted back to end with the axis, so no load needs a bounds check. That block does not store the outputs
+    that it then shares with the block before it.
     """
 
     threads: int = 1
     width: int = 1
     copies: int = 1
-    rounds: int = 1
+    iterations: int = 1
 
     @property
-    def held(self) -> int:
+    def per_thread(self) -> int:
         return self.width * self.copies
 
     @property
     def tile(self) -> int:
-        return self.threads * self.held
+        return self.threads * self.per_thread
 
     @property
     def span(self) -> int:
-        return self.tile * self.rounds
+        return self.tile * self.iterations
 
     @property
     def offsets(self) -> list[int]:
@@ -71,13 +75,15 @@ class Split:
 
 @dataclass(frozen=True)
 class Schedule:
+    """How a kernel's outputs, and its last reduced axis, are distributed over threads."""
+
     axes: tuple[Split, ...]
-    # Along the last reduced axis: how many threads share it, and how many neighbours each takes at a time.
+    # How many threads share the last reduced axis (split-K), and how many adjacent elements each takes in one step.
     spread: int = 1
     step: int = 1
-    # If not zero, a product's operands go through shared memory, this many of the last reduced axis at a time.
+    # If not zero, a product's operands are staged in shared memory, in chunks this long on the last reduced axis.
     depth: int = 0
-    # Each step takes all of the other reduced axes too, so that a convolution's taps share what they load.
+    # Whether each step unrolls the other reduced axes, so that a convolution's taps share their loads.
     unrolled: bool = False
 
     @property
@@ -89,16 +95,16 @@ class Schedule:
         return "shared" if self.depth else "spread" if self.spread > 1 else "registers"
 
     @property
-    def held(self) -> int:
-        return math.prod(split.held for split in self.axes)
+    def per_thread(self) -> int:
+        return math.prod(split.per_thread for split in self.axes)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Computation(Work):
     """For each point of `shape`: output = body(the sources combined over `reduce`, the operands).
 
-    A source has strides for `shape` and then for `reduce`. With no schedule, each point gets a thread, by one
-    of the BASELINES.
+    A source has strides for `shape` and then for `reduce`. With no schedule, each point gets a thread, by one of the
+    BASELINES.
     """
 
     shape: Shape
@@ -121,30 +127,31 @@ class Computation(Work):
 
     @property
     def accumulator_dtype(self) -> DType:
-        """The type in which the sources are combined."""
         return DType.F32 if any(view.is_float for view in self.sources) else DType.I32
 
     @property
     def is_matrix_product(self) -> bool:
-        """The left source is the same along the last axis, and the right one along the axis before it.
+        """Whether the left source is invariant along the last axis, and the right one along the axis before it.
 
-        Their other strides are free, so a convolution is one.
+        Their other strides are free, so a convolution counts too, as an implicit GEMM.
         """
         return self.combine is Combine.PRODUCT and len(self.shape) >= 2 and not self.varies(0, -1) | self.varies(1, -2)
 
     def varies(self, source: int, axis: int) -> bool:
-        """Along an axis of `shape`."""
+        """Whether source number `source` depends on the given axis of `shape`."""
         read, axis = self.sources[source], axis % len(self.shape)
-        return any(view.moves[axis] for view in read.views) or any(each.steps[axis] for each in read.windows)
+        return any(view.effective_strides[axis] for view in read.views) or any(
+            each.steps[axis] for each in read.windows
+        )
 
     def stride(self, source: int, axis: int) -> int:
-        """Along an axis of `shape`."""
-        return self.sources[source].moves[axis % len(self.shape)]
+        """The effective stride of source number `source` along the given axis of `shape`."""
+        return self.sources[source].effective_strides[axis % len(self.shape)]
 
     @property
     def spreads_across_lanes(self) -> bool:
-        """Whether neighbouring threads should be neighbours along the reduced axis, not along the last one."""
-        moving = [view.moves for view in self.sources if view.moves[len(self.shape) - 1]]
+        """Whether loads coalesce best with adjacent threads along the reduced axis, not the output's last axis."""
+        moving = [view.effective_strides for view in self.sources if view.effective_strides[len(self.shape) - 1]]
         return all(strides[-1] < strides[len(self.shape) - 1] for strides in moving)
 
     def check(self) -> None:
@@ -158,20 +165,20 @@ class Computation(Work):
             has_index = not self.sources and len(self.operands) > 1 and self.operands[1].dtype.is_integer
             require(has_index, "can look up only with a table and integers as its first operands, and no sources")
             size, stride = self.lookup.size, self.lookup.stride
-            is_sound = 0 < size < 1 << 31 and stride >= 0 == stride % self.operands[0].dtype.size
-            require(is_sound, "needs a lookup of whole elements, with a size above 0")
+            is_valid = 0 < size < 1 << 31 and stride >= 0 == stride % self.operands[0].dtype.size
+            require(is_valid, "needs a lookup of whole elements, with a size above 0")
 
     def check_schedule(self, schedule: Schedule) -> None:
         require(len(schedule.axes) == len(self.shape), f"needs a split for each of its {len(self.shape)} axes")
         for split, size in zip(schedule.axes, self.shape, strict=True):
-            positive = min(split.threads, split.width, split.copies, split.rounds) > 0
+            positive = min(split.threads, split.width, split.copies, split.iterations) > 0
             require(positive and split.span <= size, f"has a split that does not fit an axis of {size}")
         require(schedule.spread > 0 and schedule.spread.bit_count() == 1, "needs a spread that is a power of two")
         require(schedule.step > 0 and schedule.depth >= 0, "needs a step and a depth above 0")
         require(bool(self.reduce) or schedule.spread == schedule.step == 1, "has no reduced axis to share out")
         taps = math.prod(self.reduce[:-1])
-        fits = not schedule.unrolled or (not schedule.depth and taps <= MOST_UNROLLED)
-        require(fits, f"can unroll only up to {MOST_UNROLLED} taps, and none that are staged")
+        fits = not schedule.unrolled or (not schedule.depth and taps <= MAX_UNROLLED_TAPS)
+        require(fits, f"can unroll only up to {MAX_UNROLLED_TAPS} taps, and none that are staged")
         if schedule.depth:
             one_matrix = schedule.spread == 1 and all(split.tile == 1 for split in schedule.axes[:-2])
             require(self.is_matrix_product and one_matrix, "can stage only one matrix product at a time, unspread")

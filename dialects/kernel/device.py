@@ -27,12 +27,12 @@ class Device(Parameters):
 
     @property
     def row_bytes(self) -> int:
-        """Rows of weights start on a multiple of this: a word, or what a CUDA tensor map needs."""
+        """The alignment of a row of weights: a word, or what a CUDA tensor map needs."""
         return 16 if self.sm else 4
 
     @property
     def threads(self) -> int:
-        """How many can be resident at once, and so the most in a block."""
+        """How many threads can be resident at once, which is also the limit for one block."""
         return self.lanes * self.warps
 
     @property
@@ -43,6 +43,6 @@ class Device(Parameters):
         return ceil_div(threads, self.lanes)
 
     def resident_blocks(self, threads: int, shared_bytes: int) -> int:
-        """How many blocks of this size run at once."""
+        """The occupancy: how many blocks of this size run at once."""
         by_warps = self.warps // self.block_warps(threads)
         return min(by_warps, self.shared_bytes // shared_bytes) if shared_bytes else by_warps

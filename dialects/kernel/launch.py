@@ -1,4 +1,4 @@
-"""A kernel as threads run it: these operations, with xDSL's scf, arith, math and memref.
+"""`kernel.launch`: the code that each thread runs, in these operations and xDSL's scf, arith, math and memref.
 
 Indices fit 32 signed bits, and integer arithmetic wraps. Floats are computed in f32, and `arith.fptosi`
 saturates, and gives 0 for NaN. Whether `math.fma` rounds its product is up to the target.
@@ -38,12 +38,12 @@ class LaunchConfig(Work):
 
     grid: Shape = (1, 1, 1)
     block: Shape
-    # The name of the schedule that it was written out from.
+    # The name of the schedule that the launch was expanded from.
     schedule: str = ""
 
 
 class Launch(TopLevel[LaunchConfig]):
-    """Its body has an argument for each buffer that it binds, and uses nothing else from outside."""
+    """A kernel launch. The body has an argument for each bound buffer, and uses no other value from outside."""
 
     name = "kernel.launch"
     record_type: ClassVar[type] = LaunchConfig
@@ -58,11 +58,11 @@ class Launch(TopLevel[LaunchConfig]):
 
     @property
     def shared_bytes(self) -> int:
-        return max((place.stop for place in self.shared_ranges.values()), default=0)
+        return max((extent.stop for extent in self.shared_ranges.values()), default=0)
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The most threads in a block, and bytes of shared memory."""
+        """The device's limits for a block: threads, and bytes of shared memory."""
         return self.device.threads, self.device.shared_bytes
 
     @property
@@ -76,8 +76,8 @@ class Launch(TopLevel[LaunchConfig]):
         record.check()
         three = len(record.grid) == len(record.block) == 3
         require(three and min(record.grid + record.block) > 0, "needs a grid and a block of three positive sizes")
-        largest = BASELINES.get(record.schedule, record.block)
-        require(all(map(int.__le__, record.block, largest)), f"has a block beyond its schedule's, {list(largest)}")
+        max_block = BASELINES.get(record.schedule, record.block)
+        require(all(map(int.__le__, record.block, max_block)), f"has a block beyond its schedule's, {list(max_block)}")
         require(math.prod(record.grid + record.block) < 1 << 31, "has too many threads for an index")
         for what, needed, available in (
             ("threads in a block", math.prod(record.block), threads),
@@ -112,6 +112,8 @@ class GridAxis:
 
 
 class Id(RecordOp[GridAxis]):
+    """A thread's or a block's index along one axis of the launch."""
+
     traits = traits_def(Pure())
     record_type = GridAxis
     has_result = True
@@ -182,13 +184,13 @@ class Barrier(RecordOp[Empty]):
         launch_of(self)
 
 
-class OnBytes(RecordOp[R]):
-    """Four bytes travel as an i32, with the first in its lowest bits."""
+class ScalarOp(RecordOp[R]):
+    """An operation on 32-bit scalars of fixed types. Four packed bytes are an i32, the first in its lowest bits."""
 
     traits = traits_def(Pure())
     has_result = True
     fixed_type: ClassVar[Attribute | None] = i32
-    # None stands for a memref of bytes.
+    # The operands' types. None stands for a memref of bytes.
     takes: ClassVar[tuple[Attribute | None, ...]]
 
     def check(self) -> None:
@@ -197,8 +199,8 @@ class OnBytes(RecordOp[R]):
             require(fits, f"takes {kind or 'a memref of i8'}, not {operand.type}")
 
 
-class LoadWord(OnBytes[Empty]):
-    """The index is a multiple of 4."""
+class LoadWord(ScalarOp[Empty]):
+    """Loads four bytes as an i32, from an index that is a multiple of 4."""
 
     name = "kernel.load_word"
     traits = traits_def(MemoryReadEffect())
@@ -206,8 +208,8 @@ class LoadWord(OnBytes[Empty]):
     operand_count = 2
 
 
-class StoreWord(OnBytes[Empty]):
-    """The index is a multiple of 4."""
+class StoreWord(ScalarOp[Empty]):
+    """Stores an i32 as four bytes, at an index that is a multiple of 4."""
 
     name = "kernel.store_word"
     traits = traits_def(MemoryWriteEffect())
@@ -218,14 +220,16 @@ class StoreWord(OnBytes[Empty]):
 
 
 @dataclass(frozen=True)
-class Position:
+class ByteIndex:
     index: int
     signed: bool = True
 
 
-class Byte(OnBytes[Position]):
+class Byte(ScalarOp[ByteIndex]):
+    """Extracts one byte of a word, and extends it to i32."""
+
     name = "kernel.byte"
-    record_type = Position
+    record_type = ByteIndex
     takes = (i32,)
     operand_count = 1
 
@@ -234,8 +238,8 @@ class Byte(OnBytes[Position]):
         require(0 <= self.record.index < WORD_BYTES, "needs an index of 0 to 3")
 
 
-class Pack(OnBytes[Empty]):
-    """The lowest byte of each operand."""
+class Pack(ScalarOp[Empty]):
+    """Packs the lowest byte of each operand into a word."""
 
     name = "kernel.pack"
     takes = (i32,) * WORD_BYTES
@@ -248,8 +252,8 @@ class Signs:
     rhs_signed: bool = True
 
 
-class Dot4(OnBytes[Signs]):
-    """The third operand, plus the products of the other two's bytes."""
+class Dot4(ScalarOp[Signs]):
+    """A 4-way dot product (dp4a): the third operand, plus the products of the other two's bytes."""
 
     name = "kernel.dot4"
     record_type = Signs
@@ -263,7 +267,7 @@ class Quantisation:
     zero: int = 0
 
 
-class Requant(OnBytes[Quantisation]):
+class Requant(ScalarOp[Quantisation]):
     """`tiny.requant` of a value and a scale."""
 
     name = "kernel.requant"
@@ -277,10 +281,10 @@ class Requant(OnBytes[Quantisation]):
         require(Interval.around(self.record.zero).within(DType.I32.range), "needs a zero point that fits i32")
 
 
-class ByteFma(OnBytes[Empty]):
-    """The first operand, a byte's value, times the second, plus the third. It rounds once on every target.
+class ByteFma(ScalarOp[Empty]):
+    """A fused multiply-add that rounds once on every target, and whose first factor is a byte's value.
 
-    The others are finite, and either 0 or at least 2^-100 in size. `kernel-expand-math` writes it out.
+    The other operands are finite, and either 0 or at least 2^-100 in magnitude. `kernel-expand-math` expands it.
     """
 
     name = "kernel.byte_fma"
@@ -299,7 +303,7 @@ def _require_words(memory: SSAValue, index: SSAValue) -> None:
 
 
 class LoadVector(RecordOp[Empty]):
-    """Four neighbouring words. The index is a multiple of 4."""
+    """Loads four adjacent words, from an index that is a multiple of 4."""
 
     name = "kernel.load_vector"
     traits = traits_def(MemoryReadEffect())
@@ -312,7 +316,7 @@ class LoadVector(RecordOp[Empty]):
 
 
 class StoreVector(RecordOp[Empty]):
-    """Four values, to neighbouring words. The index is a multiple of 4."""
+    """Stores four values to adjacent words, at an index that is a multiple of 4."""
 
     name = "kernel.store_vector"
     traits = traits_def(MemoryWriteEffect())
@@ -330,6 +334,8 @@ class Number:
 
 
 class Lane(RecordOp[Number]):
+    """Extracts one element of a vector."""
+
     name = "kernel.lane"
     traits = traits_def(Pure())
     record_type = Number
@@ -341,7 +347,7 @@ class Lane(RecordOp[Number]):
         require(fits and 0 <= self.record.index < VECTOR_LANES, "takes a vector of four, and an index of 0 to 3")
 
 
-# Their last two operands are the memory and the index.
+# The last two operands of each load and store are the memory and the index.
 LOADS = (memref.LoadOp, LoadWord, LoadVector)
 STORES = (memref.StoreOp, StoreWord, StoreVector)
 
@@ -363,7 +369,7 @@ def is_read_back(memory: SSAValue) -> bool:
     return is_written(memory) and any(isinstance(use.operation, LOADS) for use in memory.uses)
 
 
-def require_disjoint(launch: Launch, places: Iterable[range]) -> None:
-    """`places` are the bytes that its buffers take on the target."""
-    if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(places, 2)):
+def require_disjoint(launch: Launch, ranges: Iterable[range]) -> None:
+    """Refuse a launch whose buffers overlap. `ranges` are their byte addresses on the target."""
+    if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(ranges, 2)):
         raise Error("kernel.launch binds buffers that overlap", span_of(launch))

@@ -13,7 +13,7 @@ from accy.dialects.tensors import Elements
 from accy.dialects.tiny.base import require
 from accy.support.dtypes import DType
 
-# Bytes are signless in memory. Whatever widens one says how.
+# Bytes are signless in memory. The operation that extends one gives its signedness.
 STORED_AS: dict[DType, Attribute] = {
     DType.I4: i8,
     DType.I8: i8,
@@ -30,7 +30,7 @@ def memory_type(dtype: DType, elements: int) -> Attribute:
     return MemRefType(STORED_AS[dtype], [dtype.packed_bytes(elements) // dtype.size])
 
 
-def _flat(memory: SSAValue) -> MemRefType:
+def _flat_memref(memory: SSAValue) -> MemRefType:
     kind = memory.type
     if isinstance(kind, MemRefType) and len(kind.get_shape()) == 1 and kind.get_shape()[0] > 0:
         return kind
@@ -38,7 +38,7 @@ def _flat(memory: SSAValue) -> MemRefType:
 
 
 def element_type(memory: SSAValue) -> Attribute:
-    return _flat(memory).element_type
+    return _flat_memref(memory).element_type
 
 
 def element_bytes(memory: SSAValue) -> int:
@@ -49,7 +49,7 @@ def element_bytes(memory: SSAValue) -> int:
 
 
 def memory_bytes(memory: SSAValue) -> int:
-    return _flat(memory).get_shape()[0] * element_bytes(memory)
+    return _flat_memref(memory).get_shape()[0] * element_bytes(memory)
 
 
 class Target(RecordOp[Device]):
@@ -68,7 +68,7 @@ def device_of(module: ModuleOp) -> Device | None:
 
 
 class TopLevel(RecordOp[R]):
-    """Its operands, if any, are distinct buffers."""
+    """An operation at the top level of a `kernel` module. Its operands, if any, are distinct buffers."""
 
     @property
     def device(self) -> Device:
@@ -110,20 +110,22 @@ class HostOp(TopLevel[R]):
 
     operand_count = 1
 
-    def require_room(self, dtype: DType, elements: int) -> None:
+    def require_capacity(self, dtype: DType, elements: int) -> None:
         memory, size = self.operands[0], dtype.packed_bytes(elements)
         fits = element_type(memory) == STORED_AS[dtype] and size <= memory_bytes(memory)
         require(fits, f"needs a buffer of at least {size // dtype.size} x {STORED_AS[dtype]}")
 
 
 class PortOp(HostOp[Signature]):
+    """An input or an output of the program."""
+
     record_type = Signature
 
     def check(self) -> None:
         super().check()
         self.record.check()
         port = self.record.input_port if isinstance(self, InputPort) else self.record.port
-        self.require_room(port.stored_dtype, port.spec.elements)
+        self.require_capacity(port.stored_dtype, port.spec.elements)
 
 
 class Input(PortOp, InputPort):
@@ -146,4 +148,4 @@ class Constant(HostOp[Values]):
     def check(self) -> None:
         super().check()
         require(self.record.values.dtype is not DType.I4, "holds i4 packed, as the u8 values of its bytes")
-        self.require_room(self.record.values.dtype, self.record.values.array.size)
+        self.require_capacity(self.record.values.dtype, self.record.values.array.size)

@@ -1,4 +1,4 @@
-"""How a kernel reads where strides cannot say it: past a tensor's edges, rounded, scaled, or by an index."""
+"""Reads that strides alone cannot express: padded, rounded, scaled, or gathered by an index."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,31 +14,33 @@ Strides = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Window:
-    """An axis of the tensor that a point may miss: `size` elements, `stride` bytes apart.
+    """A bounds-checked axis of a padded tensor: `size` elements, `stride` bytes apart.
 
-    The point's place on it is `start` plus its coordinates times `steps`. Each `gap`-th place from 0 has an element.
+    A point's position on the axis is `start` plus the point's coordinates times `steps`. Elements lie at each
+    `dilation`-th position from 0, and all other positions are padding.
     """
 
     steps: Strides
     start: int
     size: int
     stride: int
-    gap: int = 1
+    dilation: int = 1
 
     @property
     def last(self) -> int:
-        return (self.size - 1) * self.gap
+        return (self.size - 1) * self.dilation
 
-    def places(self, shape: Shape) -> Interval:
-        reaches = [(size - 1) * step for size, step in zip(shape, self.steps, strict=True)]
-        return Interval(*(self.start + sum(end(each, 0) for each in reaches) for end in (min, max)))
+    def positions(self, shape: Shape) -> Interval:
+        """The lowest and the highest position that the points of `shape` reach."""
+        extents = [(size - 1) * step for size, step in zip(shape, self.steps, strict=True)]
+        return Interval(*(self.start + sum(end(each, 0) for each in extents) for end in (min, max)))
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """An axis of a kernel's first operand along which the second one gives the place: `size` elements, `stride` apart.
+    """A gather's axis in a kernel's first operand, which the second operand indexes: `size` elements, `stride` apart.
 
-    A negative index counts from the end. One that is still off the axis takes the nearest end.
+    A negative index counts from the end. An index that is still out of bounds is clamped.
     """
 
     size: int
@@ -47,11 +49,12 @@ class Lookup:
 
 @dataclass(frozen=True)
 class Source(View):
-    """A point that misses one of the `windows` reads `fill`, or in a maximum counts for nothing. With `read_as`, each
-    element is rounded to that type.
+    """The view of a tensor that a kernel reduces.
 
-    With a `scale`, a view of that type over the same axes, it is the product of the two that is rounded. A scale for
-    each group of G along a depth of K takes the reduced axes (K // G, G), and has a stride of 0 along the last.
+    A point in the padding of one of the `windows` reads `fill`, or in a maximum is ignored. With `read_as`, each
+    element is rounded to that type. With a `scale`, a view of that type over the same axes, the element times its scale
+    is rounded instead. A scale for each group of G along a depth of K takes the reduced axes (K // G, G), and has a
+    stride of 0 along the last.
     """
 
     windows: tuple[Window, ...] = ()
@@ -69,33 +72,33 @@ class Source(View):
 
     @property
     def views(self) -> tuple[View, ...]:
-        """All that it loads from."""
+        """The views that this source loads from: itself, and its scale."""
         return (self, self.scale) if self.scale else (self,)
 
     @cached_property
-    def moves(self) -> Strides:
+    def effective_strides(self) -> Strides:
         return tuple(
             stride + sum(abs(window.steps[axis]) * window.stride for window in self.windows)
             for axis, stride in enumerate(self.strides)
         )
 
     def reindexed(self, change: Callable[[Strides], tuple[Sequence[int], int]]) -> Self:
-        """Over other axes. From the factors of the old ones, `change` gives theirs, and what to add to the start."""
+        """This source over other axes. `change` maps old strides or steps to new ones, and an offset to add."""
         (strides, shift), windows = change(self.strides), []
         for window in self.windows:
-            steps, by = change(window.steps)
-            windows.append(replace(window, steps=tuple(steps), start=window.start + by))
+            steps, delta = change(window.steps)
+            windows.append(replace(window, steps=tuple(steps), start=window.start + delta))
         if scale := self.scale:
-            steps, by = change(scale.strides)
-            scale = replace(scale, strides=tuple(steps), offset=scale.offset + by)
+            steps, delta = change(scale.strides)
+            scale = replace(scale, strides=tuple(steps), offset=scale.offset + delta)
         return replace(self, strides=tuple(strides), offset=self.offset + shift, windows=tuple(windows), scale=scale)
 
     def require_inside(self, shape: Shape, room: int) -> None:
         for window in self.windows:
             require(len(window.steps) == len(shape), f"needs {len(shape)} steps in a window, not {len(window.steps)}")
-            is_sound = min(window.size, window.gap) > 0 and window.stride >= 0 == window.stride % self.dtype.size
-            require(is_sound, "needs windows of whole elements, with a size and a gap above 0")
-            fits = Interval.around(*window.places(shape), window.last).within(DType.I32.range)
+            is_valid = min(window.size, window.dilation) > 0 and window.stride >= 0 == window.stride % self.dtype.size
+            require(is_valid, "needs windows of whole elements, with a size and a dilation above 0")
+            fits = Interval.around(*window.positions(shape), window.last).within(DType.I32.range)
             require(fits, "has a window that is too long for an index")
         require(
             self.fill == 0 or (not self.is_float and self.dtype.range.low <= self.fill <= self.dtype.range.high),

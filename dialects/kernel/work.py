@@ -1,7 +1,7 @@
-"""What a kernel is for. Every stage hands this on, so that a report can name the kernel and rate it."""
+"""A kernel's name, source line and multiply-adds, which every stage passes on for the reports."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 from accy.dialects.tiny.base import require
 from accy.support.dtypes import Shape
@@ -20,6 +20,13 @@ class Plan:
     arguments: int = 0
 
 
+class WorkFields(TypedDict):
+    name: str
+    line: int
+    macs: int
+    mac_bytes: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Work:
     name: str = "kernel"
@@ -29,7 +36,7 @@ class Work:
     mac_bytes: int = 1
 
     @property
-    def work(self) -> dict[str, Any]:
+    def work(self) -> WorkFields:
         return {"name": self.name, "line": self.line, "macs": self.macs, "mac_bytes": self.mac_bytes}
 
     def check(self) -> None:

@@ -13,7 +13,9 @@ WORD = np.dtype("<u4")
 
 
 class Op(IntEnum):
-    """A letter for each operand, of which the last repeats: its result's Type, its Result, an Id, a Number, a
+    """An opcode, with the kinds of its operands.
+
+    `operands` has a letter for each, of which the last repeats: the result's Type, the Result, an Id, a Number, a
     String, or one of ENUMERATIONS.
     """
 
@@ -152,7 +154,7 @@ class BuiltIn(IntEnum):
 LOGICAL, GLSL450, GL_COMPUTE, NO_HINT = 0, 1, 5, 0
 WORKGROUP_SCOPE = 2
 ACQUIRE_RELEASE, UNIFORM_MEMORY, WORKGROUP_MEMORY = 0x8, 0x40, 0x100
-# What makes floats IEEE's. Each is both a capability and an execution mode.
+# The controls that make floats follow IEEE 754. Each is both a capability and an execution mode.
 FLOAT_CONTROLS = ("SignedZeroInfNanPreserve", "RoundingModeRTE", "DenormPreserve")
 ENUMERATIONS: dict[str, dict[int, str]] = {
     "a": {LOGICAL: "Logical"},

@@ -21,7 +21,7 @@ class Module:
         self.glsl = self.new_id()
         self.bool = self.type(Op.TypeBool)
         self.word = self.type(Op.TypeInt, 32, 0)
-        self.real = self.type(Op.TypeFloat, 32)
+        self.float32 = self.type(Op.TypeFloat, 32)
 
     def new_id(self) -> int:
         self._last_id += 1
@@ -43,7 +43,7 @@ class Module:
         return self._declared[key]
 
     def buffer_type(self, element: int, element_bytes: int) -> int:
-        """A block whose one member is an array of any length."""
+        """The type of a storage buffer: a block whose one member is a runtime array."""
         is_new = (Op.TypeRuntimeArray, element) not in self._declared
         block = self.type(Op.TypeStruct, array := self.type(Op.TypeRuntimeArray, element))
         if is_new:

@@ -1,4 +1,4 @@
-"""A module's binary as text, in the syntax that `spirv-as` reads."""
+"""Disassembles a SPIR-V binary into the syntax that `spirv-as` reads."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def _float(bits: int) -> str:
 
 
 def _names(instructions: list[Instruction]) -> dict[int, str]:
-    """Variables and functions have their own. Types and constants get theirs from what they are."""
+    """Readable names by id. Variables and functions have an OpName, and types and constants are named by content."""
     names, taken = dict[int, str](), Counter[str]()
     for op, words in instructions:
         if name := _name(op, words, names):

@@ -1,3 +1,5 @@
+"""`kernel-expand`: generates each kernel's loop nest and thread code from its schedule."""
+
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -30,25 +32,25 @@ from accy.dialects.kernel.work import BASELINES
 from accy.dialects.records import EMPTY
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
-from accy.passes.kernel.utils.overlaps import Overlap, Overlaps, hoisted
-from accy.passes.kernel.utils.staging import SIDE_AXES, Cover, covers, pitch_bytes, staged_dtypes
-from accy.passes.kernel.utils.tensor_refs import IndexMap, Reads, TensorRef
+from accy.passes.kernel.utils.overlaps import Overlap, Overlaps, unswitch
+from accy.passes.kernel.utils.staging import OPERAND_AXES, TiledCopy, pitch_bytes, staged_dtypes, tiled_copies
+from accy.passes.kernel.utils.tensor_refs import IndexMap, Loader, TensorRef
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
-# How many totals a thread combines between two barriers.
+# How many partial results a thread combines between two barriers.
 FAN_IN = 16
 # A loop with more operations than this is not unrolled, so peeling it would only triple its code.
 PEELED_OPS = 64
 
-Totals = Sequence[SSAValue]
+Accumulators = Sequence[SSAValue]
 
 
 @dataclass(frozen=True)
 class Expand(ModulePass):
-    """Write out each `kernel.compute` as a `kernel.launch`, with the threads and loops of its schedule.
+    """Expand each `kernel.compute` into a `kernel.launch`, with the threads and loops of its schedule.
 
-    The code moves and multiplies one element at a time. Later passes find the words and the dot products.
+    The code is scalar. Later passes vectorise its loads and stores, and form dot products.
 
     Each element of memory has one writer. With `duplicate_staging`, spare threads store the same values to shared
     memory as others do, which saves a branch. The SIMT core allows that; in Vulkan and PTX it is a data race.
@@ -60,10 +62,12 @@ class Expand(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for compute in list(op.ops):
             if isinstance(compute, Compute):
-                Rewriter.replace_op(compute, _Nest(compute, self.duplicate_staging).launch, [])
+                Rewriter.replace_op(compute, _LoopNest(compute, self.duplicate_staging).launch, [])
 
 
-class _Nest:
+class _LoopNest:
+    """Builds the `launch` for one `kernel.compute`."""
+
     def __init__(self, compute: Compute, duplicate_staging: bool) -> None:
         self.compute, self.record, self.duplicate_staging = compute, (record := compute.record), duplicate_staging
         is_matrix = record.is_matrix_product and min(record.shape[-2:]) > 1
@@ -76,33 +80,34 @@ class _Nest:
             [TensorRef.of(self.launch.body.args, view) for view in views]
             for views in (record.sources, record.operands, [record.output])
         )
-        # A thread's points, counted from its first.
+        # The coordinates of a thread's outputs, relative to its first.
         self.points = list(product(*(split.offsets for split in schedule.axes)))
-        self.repeats = any(split.rounds > 1 for split in schedule.axes)
-        self.own, self.lane = [Linear()] * len(record.shape), Linear()
+        self.has_tile_loop = any(split.iterations > 1 for split in schedule.axes)
+        self.thread_offset, self.lane = [Linear()] * len(record.shape), Linear()
         emit = Emitter(self.launch.body, compute.location)
         self.shared = self._allocate(emit)
         grid, block = self._flat(emit) if name == "flat" else self._scheduled(emit)
         self.launch.record = LaunchConfig(grid=grid, block=block, schedule=name, **record.work)
 
     def _allocate(self, emit: Emitter) -> list[TensorRef]:
-        """Room for each staged source, or for the totals of a spread reduction."""
+        """Shared memory for each staged source, or for the partial results of a spread reduction."""
 
         def shared(dtype: DType, elements: int, strides: Sequence[int]) -> TensorRef:
             memory = emit.add(Shared.of(EMPTY, result_type=memory_type(dtype, elements))).results[0]
             return TensorRef(memory, dtype, (IndexMap(tuple(strides)),))
 
-        schedule, places = self.schedule, []
+        schedule, refs = self.schedule, []
         if schedule.spread > 1:
-            apart = 1 if self.record.spreads_across_lanes else schedule.threads // schedule.spread
-            return [shared(self.record.accumulator_dtype, schedule.held * schedule.threads, (schedule.threads, apart))]
-        for dtype, axis in zip(staged_dtypes(self.record), SIDE_AXES if schedule.depth else (), strict=False):
+            lane_stride = 1 if self.record.spreads_across_lanes else schedule.threads // schedule.spread
+            elements = schedule.per_thread * schedule.threads
+            return [shared(self.record.accumulator_dtype, elements, (schedule.threads, lane_stride))]
+        for dtype, axis in zip(staged_dtypes(self.record), OPERAND_AXES if schedule.depth else (), strict=False):
             strides = [0] * len(self.record.shape)
             strides[axis] = pitch_bytes(dtype, schedule.depth) // dtype.size
-            places.append(shared(dtype, schedule.axes[axis].tile * strides[axis], [*strides, 1]))
-        return places
+            refs.append(shared(dtype, schedule.axes[axis].tile * strides[axis], [*strides, 1]))
+        return refs
 
-    # ---- Who does what ----
+    # ---- Mapping outputs to threads ----
 
     def _flat(self, emit: Emitter) -> tuple[Shape, Shape]:
         points, device = self.record.points, self.compute.device
@@ -120,61 +125,63 @@ class _Nest:
         sizes.insert(lane_at, spread)
         block, ids = _ids(emit, ThreadId, sizes)
         self.lane = ids.pop(lane_at)
-        self.own = [thread * split.width for thread, split in zip(reversed(ids), splits, strict=True)]
+        self.thread_offset = [thread * split.width for thread, split in zip(reversed(ids), splits, strict=True)]
         grid, ids = _ids(
             emit, BlockId, [ceil_div(size, split.span) for size, split in zip(shape, splits, strict=True)][::-1]
         )
-        corner, overlaps = [number * split.span for number, split in zip(reversed(ids), splits, strict=True)], {}
+        origin, overlaps = [number * split.span for number, split in zip(reversed(ids), splits, strict=True)], {}
         for axis, (split, size) in enumerate(zip(splits, shape, strict=True)):
             if length := -size % split.span:
-                unmoved, corner[axis] = corner[axis], emit.apply(arith.MinSIOp, corner[axis], size - split.span)
-                overlaps[axis] = Overlap(split, length, unmoved + (corner[axis] + self.own[axis]) * -1, split.rounds)
-        self._rounds(emit, corner, overlaps, 0)
+                unshifted, origin[axis] = origin[axis], emit.apply(arith.MinSIOp, origin[axis], size - split.span)
+                overlaps[axis] = Overlap(
+                    split, length, unshifted + (origin[axis] + self.thread_offset[axis]) * -1, split.iterations
+                )
+        self._tile_loops(emit, origin, overlaps, 0)
         return grid, block
 
-    def _rounds(self, emit: Emitter, corner: list[Linear], overlaps: Overlaps, axis: int) -> None:
-        if axis == len(corner):
-            self._tile(emit, corner, overlaps)
+    def _tile_loops(self, emit: Emitter, origin: list[Linear], overlaps: Overlaps, axis: int) -> None:
+        if axis == len(origin):
+            self._tile(emit, origin, overlaps)
             return
         split = self.schedule.axes[axis]
 
         def loop(emit: Emitter, tiles: range, overlaps: Overlaps) -> None:
-            def body(emit: Emitter, trip: Linear, _: Totals) -> None:
-                tile = trip + tiles.start
+            def body(emit: Emitter, iteration: Linear, _: Accumulators) -> None:
+                tile = iteration + tiles.start
                 inner = {each: overlaps[each].within(tiles, tile) for each in overlaps.keys() & {axis}}
-                moved = [*corner[:axis], corner[axis] + tile * split.tile, *corner[axis + 1 :]]
-                self._rounds(emit, moved, overlaps | inner, axis + 1)
+                shifted = [*origin[:axis], origin[axis] + tile * split.tile, *origin[axis + 1 :]]
+                self._tile_loops(emit, shifted, overlaps | inner, axis + 1)
 
             emit.loop(len(tiles), body)
 
         # A branch in each iteration would keep a streaming loop's loads from being batched across iterations.
-        is_streaming = split.rounds > 1 and not self.sources
+        is_streaming = split.iterations > 1 and not self.sources
         if is_streaming:
-            emit, overlaps = hoisted(emit, overlaps, axis)
+            emit, overlaps = unswitch(emit, overlaps, axis)
         innermost = max(
             (each for each, overlap in overlaps.items() if each >= axis and overlap.tiles > 1), default=None
         )
         if not is_streaming or axis != innermost or len(self.compute.body.ops) * len(self.points) > PEELED_OPS:
-            loop(emit, range(split.rounds), overlaps)
+            loop(emit, range(split.iterations), overlaps)
             return
-        # So the loop is peeled: the tiles after the overlap, the one in which that ends, and those wholly inside it.
+        # Peel the loop into three: the tiles after the overlap, the tile in which it ends, and those wholly inside it.
         overlap, others = overlaps[axis], {each: overlaps[each] for each in overlaps if each != axis}
         inside, after = overlap.length // split.tile, ceil_div(overlap.length, split.tile)
-        loop(emit, range(after, split.rounds), others)
+        loop(emit, range(after, split.iterations), others)
         loop(emit, range(inside, after), overlaps)
         if inside:
             loop(emit.when(overlap.owns(emit, overlap.length - split.tile)), range(inside), others)
 
-    def _tile(self, emit: Emitter, corner: list[Linear], overlaps: Overlaps) -> None:
-        def finish(emit: Emitter, total: Callable[[int], Totals]) -> None:
-            *operands, output = (place.at(self.own).at(corner) for place in (*self.operands, self.output))
-            read = Reads(emit)
+    def _tile(self, emit: Emitter, origin: list[Linear], overlaps: Overlaps) -> None:
+        def epilogue(emit: Emitter, accumulator: Callable[[int], Accumulators]) -> None:
+            *operands, output = (ref.at(self.thread_offset).at(origin) for ref in (*self.operands, self.output))
+            read = Loader(emit)
 
             def result(number: int) -> SSAValue:
-                places, point = operands, self.points[number]
+                refs, point = operands, self.points[number]
                 if lookup := self.record.lookup:
-                    places = [read.looked_up(operands[0], lookup, read(operands[1], point)), *operands[1:]]
-                return emit.inline(self.compute.body, [*total(number), *(read(place, point) for place in places)])
+                    refs = [read.gathered(operands[0], lookup, read(operands[1], point)), *operands[1:]]
+                return emit.inline(self.compute.body, [*accumulator(number), *(read(ref, point) for ref in refs)])
 
             groups: dict[tuple[int | None, ...], list[int]] = defaultdict(list)
             for number, point in enumerate(self.points):
@@ -191,179 +198,195 @@ class _Nest:
                     owner.store(value, output.memory, output.position(self.points[number]))
 
         if not self.sources:
-            finish(emit, lambda _: ())
+            epilogue(emit, lambda _: ())
             return
-        totals: Totals = [self._nothing(emit)] * len(self.points)
-        # A block stages its operands together, from its own corner.
-        sources = self.sources if self.schedule.depth else [place.at(self.own) for place in self.sources]
-        totals = self._reduce(emit, [place.at(corner) for place in sources], totals, 0)
+        accumulators: Accumulators = [self._identity(emit)] * len(self.points)
+        # A block stages its operands cooperatively, from the block's origin.
+        sources = self.sources if self.schedule.depth else [ref.at(self.thread_offset) for ref in self.sources]
+        accumulators = self._reduce(emit, [ref.at(origin) for ref in sources], accumulators, 0)
         if self.schedule.spread == 1:
-            finish(emit, lambda number: [totals[number]])
+            epilogue(emit, lambda number: [accumulators[number]])
             return
-        finish(*self._gather(emit, totals))
-        if self.repeats:
+        epilogue(*self._tree_reduce(emit, accumulators))
+        if self.has_tile_loop:
             emit.add(Barrier.of(EMPTY))
 
     # ---- Reductions ----
 
-    def _nothing(self, emit: Emitter) -> SSAValue:
+    def _identity(self, emit: Emitter) -> SSAValue:
         if self.record.accumulator_dtype.is_float:
             return emit.float_constant(-math.inf if self.record.combine is Combine.MAX else -0.0)
         return emit.constant(DType.I32.range.low if self.record.combine is Combine.MAX else 0)
 
-    def _combine(self, emit: Emitter, total: SSAValue, *factors: SSAValue) -> SSAValue:
+    def _combine(self, emit: Emitter, accumulator: SSAValue, *factors: SSAValue) -> SSAValue:
         is_max = self.record.combine is Combine.MAX
         if self.record.accumulator_dtype.is_integer:
             term = emit.op(arith.MuliOp, *factors) if len(factors) > 1 else factors[0]
-            return emit.op(arith.MaxSIOp if is_max else arith.AddiOp, total, term)
+            return emit.op(arith.MaxSIOp if is_max else arith.AddiOp, accumulator, term)
         factors = tuple(map(emit.as_float, factors))
         if len(factors) > 1:
-            return emit.op(FmaOp, *factors, total)
-        return emit.op(arith.MaximumfOp if is_max else arith.AddfOp, total, *factors)
+            return emit.op(FmaOp, *factors, accumulator)
+        return emit.op(arith.MaximumfOp if is_max else arith.AddfOp, accumulator, *factors)
 
-    def _reduce(self, emit: Emitter, sources: list[TensorRef], totals: Totals, number: int) -> Totals:
-        """Over the reduced axes from `number` on."""
+    def _reduce(self, emit: Emitter, sources: list[TensorRef], accumulators: Accumulators, number: int) -> Accumulators:
+        """Emit the loops over the reduced axes from axis `number` on."""
         reduce = self.record.reduce
         if number == len(reduce) - 1 or self.schedule.unrolled:
-            return (self._staged if self.schedule.depth else self._walk)(emit, sources, totals, reduce[-1])
+            innermost = self._staged if self.schedule.depth else self._reduce_last_axis
+            return innermost(emit, sources, accumulators, reduce[-1])
 
-        def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
+        def body(emit: Emitter, iteration: Linear, accumulators: Accumulators) -> Accumulators:
             return self._reduce(
-                emit, [place.moved(number - len(reduce), trip) for place in sources], totals, number + 1
+                emit, [ref.shifted(number - len(reduce), iteration) for ref in sources], accumulators, number + 1
             )
 
-        return emit.loop(reduce[number], body, totals)
+        return emit.loop(reduce[number], body, accumulators)
 
-    def _walk(self, emit: Emitter, sources: list[TensorRef], totals: Totals, length: int) -> Totals:
-        """Along the last reduced axis: whole steps, and then what is left one element at a time."""
+    def _reduce_last_axis(
+        self, emit: Emitter, sources: list[TensorRef], accumulators: Accumulators, length: int
+    ) -> Accumulators:
+        """Emit the loop over the last reduced axis: whole steps, and then the remainder one element at a time."""
         spread, step = self.schedule.spread, self.schedule.step
 
-        def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
-            return self._step(emit, sources, totals, (self.lane + trip * spread) * step, step)
+        def body(emit: Emitter, iteration: Linear, accumulators: Accumulators) -> Accumulators:
+            return self._step(emit, sources, accumulators, (self.lane + iteration * spread) * step, step)
 
-        totals = emit.loop(length // (spread * step), body, totals)
+        accumulators = emit.loop(length // (spread * step), body, accumulators)
         for first in range(length - length % (spread * step), length, spread):
             position, inside = self.lane + first, None
             if first + spread > length:
                 # An element that counts twice changes no maximum.
                 inside = None if self.record.combine is Combine.MAX else emit.is_below(position, length)
                 position = emit.apply(arith.MinSIOp, position, length - 1)
-            totals = self._step(emit, sources, totals, position, 1, inside)
-        return totals
+            accumulators = self._step(emit, sources, accumulators, position, 1, inside)
+        return accumulators
 
     def _step(
         self,
         emit: Emitter,
         sources: list[TensorRef],
-        totals: Totals,
+        accumulators: Accumulators,
         position: Linear,
         count: int,
         inside: SSAValue | None = None,
-    ) -> Totals:
-        read = Reads(emit, self._nothing(emit) if self.record.combine is Combine.MAX else None)
-        totals, order = list(totals), list(enumerate(self.points))
-        # The side with fewer elements stays in registers while the other one passes by.
-        if self.record.is_matrix_product and self.schedule.axes[-2].held < self.schedule.axes[-1].held:
+    ) -> Accumulators:
+        read = Loader(emit, self._identity(emit) if self.record.combine is Combine.MAX else None)
+        accumulators, order = list(accumulators), list(enumerate(self.points))
+        # The operand with fewer elements stays in registers while the other one streams past.
+        if self.record.is_matrix_product and self.schedule.axes[-2].per_thread < self.schedule.axes[-1].per_thread:
             order.sort(key=lambda each: each[1][-1])
         taps = self.record.reduce[:-1] if self.schedule.unrolled else ()
         for offset, *tap in product(range(count), *map(range, taps)):
-            places = [place.moved(-1, position + offset) for place in sources]
+            refs = [ref.shifted(-1, position + offset) for ref in sources]
             for number, point in order:
-                factors = [read(place, (*point, *tap)) for place in places]
+                factors = [read(ref, (*point, *tap)) for ref in refs]
                 if inside is not None and self.record.accumulator_dtype.is_integer:
                     factors[0] = emit.op(arith.SelectOp, inside, factors[0], emit.constant(0))
-                total = self._combine(emit, totals[number], *factors)
+                accumulator = self._combine(emit, accumulators[number], *factors)
                 if inside is not None and self.record.accumulator_dtype.is_float:
-                    # Zero times an infinity is not nothing.
-                    total = emit.op(arith.SelectOp, inside, total, totals[number])
-                totals[number] = total
-        return totals
+                    # Masking a float factor would not do, since zero times infinity is NaN.
+                    accumulator = emit.op(arith.SelectOp, inside, accumulator, accumulators[number])
+                accumulators[number] = accumulator
+        return accumulators
 
-    def _gather(self, emit: Emitter, totals: Totals) -> tuple[Emitter, Callable[[int], Totals]]:
-        """A tree through shared memory. Gives the code of the threads that end up with a result."""
-        own = IndexMap(self.shared[0].maps[0].strides, Linear.of(emit.pure_op(ThreadId, GridAxis())))
-        slots = self.shared[0]._replace(maps=(own,))
-        for number, total in enumerate(totals):
-            emit.store(total, slots.memory, slots.position((number,)))
+    def _tree_reduce(self, emit: Emitter, accumulators: Accumulators) -> tuple[Emitter, Callable[[int], Accumulators]]:
+        """Combine the threads' partial results by a tree reduction through shared memory.
+
+        Returns the branch of the threads that end up with a result, and a function that emits each result there.
+        """
+        thread_offset = IndexMap(self.shared[0].maps[0].strides, Linear.of(emit.pure_op(ThreadId, GridAxis())))
+        slots = self.shared[0]._replace(maps=(thread_offset,))
+        for number, accumulator in enumerate(accumulators):
+            emit.store(accumulator, slots.memory, slots.position((number,)))
         count = self.schedule.spread
         while True:
-            left = max(count // FAN_IN, 1)
+            remaining = max(count // FAN_IN, 1)
             emit.add(Barrier.of(EMPTY))
-            inner = emit.when(emit.is_below(self.lane, left))
+            inner = emit.when(emit.is_below(self.lane, remaining))
 
-            def gathered(number: int, inner: Emitter = inner, partners: range = range(0, count, left)) -> Totals:
-                total = None
+            def combined(
+                number: int, inner: Emitter = inner, partners: range = range(0, count, remaining)
+            ) -> Accumulators:
+                accumulator = None
                 for partner in partners:
                     value = inner.load(slots.memory, slots.position((number, partner)), slots.dtype)
-                    total = value if total is None else self._combine(inner, total, value)
-                return [total] if total else []
+                    accumulator = value if accumulator is None else self._combine(inner, accumulator, value)
+                return [accumulator] if accumulator else []
 
-            if left == 1:
-                return inner, gathered
-            for number in range(len(totals)):
-                inner.store(gathered(number)[0], slots.memory, slots.position((number,)))
-            count = left
+            if remaining == 1:
+                return inner, combined
+            for number in range(len(accumulators)):
+                inner.store(combined(number)[0], slots.memory, slots.position((number,)))
+            count = remaining
 
     # ---- Products through shared memory ----
 
-    def _staged(self, emit: Emitter, sources: list[TensorRef], totals: Totals, length: int) -> Totals:
+    def _staged(self, emit: Emitter, sources: list[TensorRef], accumulators: Accumulators, length: int) -> Accumulators:
         schedule, rank = self.schedule, len(self.record.shape)
         whole, rest = divmod(length, schedule.depth)
 
-        def chunk(emit: Emitter, first: Linear, depth: int, totals: Totals, *, is_last: bool) -> Totals:
-            for side, axis in enumerate(SIDE_AXES):
+        def chunk(
+            emit: Emitter, first: Linear, depth: int, accumulators: Accumulators, *, is_last: bool
+        ) -> Accumulators:
+            for side, axis in enumerate(OPERAND_AXES):
                 source, target = (
-                    place.along(rank + axis, -1) for place in (sources[side].moved(-1, first), self.shared[side])
+                    ref.along(rank + axis, -1) for ref in (sources[side].shifted(-1, first), self.shared[side])
                 )
                 rows = schedule.axes[axis].tile
-                for cover in covers(self.record, side, rows, depth, schedule.threads):
-                    self._copy(emit, source, target, cover)
+                for copy in tiled_copies(self.record, side, rows, depth, schedule.threads):
+                    self._copy(emit, source, target, copy)
             emit.add(Barrier.of(EMPTY))
-            totals = self._walk(emit, [place.at(self.own) for place in self.shared], totals, depth)
-            if self.repeats or len(self.record.reduce) > 1 or not is_last:
+            accumulators = self._reduce_last_axis(
+                emit, [ref.at(self.thread_offset) for ref in self.shared], accumulators, depth
+            )
+            if self.has_tile_loop or len(self.record.reduce) > 1 or not is_last:
                 emit.add(Barrier.of(EMPTY))
-            return totals
+            return accumulators
 
-        def body(emit: Emitter, trip: Linear, totals: Totals) -> Totals:
-            return chunk(emit, trip * schedule.depth, schedule.depth, totals, is_last=length == schedule.depth)
+        def body(emit: Emitter, iteration: Linear, accumulators: Accumulators) -> Accumulators:
+            return chunk(
+                emit, iteration * schedule.depth, schedule.depth, accumulators, is_last=length == schedule.depth
+            )
 
-        totals = emit.loop(whole, body, totals)
-        return chunk(emit, Linear() + whole * schedule.depth, rest, totals, is_last=True) if rest else totals
+        accumulators = emit.loop(whole, body, accumulators)
+        return (
+            chunk(emit, Linear() + whole * schedule.depth, rest, accumulators, is_last=True) if rest else accumulators
+        )
 
-    def _copy(self, emit: Emitter, source: TensorRef, target: TensorRef, cover: Cover) -> None:
-        """Threads that have no element left to copy skip the copy, or with `duplicate_staging` repeat another's."""
-        near, far = cover.threads[cover.near], cover.threads[1 - cover.near]
+    def _copy(self, emit: Emitter, source: TensorRef, target: TensorRef, copy: TiledCopy) -> None:
+        """Copy a chunk to shared memory. Spare threads skip the copy, or with `duplicate_staging` repeat another's."""
+        inner, outer = copy.threads[copy.contiguous], copy.threads[1 - copy.contiguous]
         thread = Linear.of(emit.pure_op(ThreadId, GridAxis()))
-        if near * far < self.schedule.threads and not self.duplicate_staging:
-            emit = emit.when(emit.is_below(thread, near * far))
-        own = emit.delinearise(thread, [near, far, ceil_div(self.schedule.threads, near * far)])[:2]
-        own = own[::-1] if cover.near else own
+        if inner * outer < self.schedule.threads and not self.duplicate_staging:
+            emit = emit.when(emit.is_below(thread, inner * outer))
+        thread_offset = emit.delinearise(thread, [inner, outer, ceil_div(self.schedule.threads, inner * outer)])[:2]
+        thread_offset = thread_offset[::-1] if copy.contiguous else thread_offset
 
         def along(emit: Emitter, point: list[Linear], axes: Sequence[int]) -> None:
             if not axes:
-                point = [point[0], point[1] * cover.width + cover.first]
-                read = Reads(emit)
-                for offset in range(cover.width):
+                point = [point[0], point[1] * copy.width + copy.first]
+                read = Loader(emit)
+                for offset in range(copy.width):
                     value = read(source.at(point), (0, offset))
                     value = emit.as_float(value) if target.dtype.is_float else value
                     emit.store(value, target.memory, target.at(point).position((0, offset)))
                 return
-            axis, count, threads = axes[0], cover.counts[axes[0]], cover.threads[axes[0]]
+            axis, count, threads = axes[0], copy.counts[axes[0]], copy.threads[axes[0]]
 
-            def trip_from(emit: Emitter, first: Linear) -> None:
+            def iteration_from(emit: Emitter, first: Linear) -> None:
                 along(emit, [each + first if number == axis else each for number, each in enumerate(point)], axes[1:])
 
-            emit.loop(count // threads, lambda emit, trip, _: trip_from(emit, trip * threads))
+            emit.loop(count // threads, lambda emit, iteration, _: iteration_from(emit, iteration * threads))
             if (rest := count % threads) and self.duplicate_staging:
-                trip_from(emit, Linear() + (count - threads))
+                iteration_from(emit, Linear() + (count - threads))
             elif rest:
-                trip_from(emit.when(emit.is_below(own[axis], rest)), Linear() + (count - rest))
+                iteration_from(emit.when(emit.is_below(thread_offset[axis], rest)), Linear() + (count - rest))
 
-        along(emit, own, [1 - cover.near, cover.near])
+        along(emit, thread_offset, [1 - copy.contiguous, copy.contiguous])
 
 
 def _baseline(compute: Compute, name: str) -> Schedule:
-    """A matrix's blocks are as small as they can be without there being more of them."""
+    """The schedule of an untuned kernel. A matrix gets the smallest blocks that do not increase their number."""
     splits = [Split()] * len(compute.record.shape)
     if name == "matrix":
         side = min(BASELINES[name][0], math.isqrt(compute.device.threads))
@@ -372,16 +395,16 @@ def _baseline(compute: Compute, name: str) -> Schedule:
 
 
 def _ids(emit: Emitter, kind: type[Id], sizes: Sequence[int]) -> tuple[Shape, list[Linear]]:
-    """A geometry for `sizes`, the first of which counts fastest, and the coordinate along each.
+    """Map axes of `sizes`, fastest first, to x, y and z. Returns the launch's dimensions and each axis's coordinate.
 
-    Those that do not fit x and y share z.
+    The axes that do not fit x and y share z.
     """
     used = [number for number, size in enumerate(sizes) if size > 1]
-    geometry, coordinates = [], [Linear()] * len(sizes)
+    dimensions, coordinates = [], [Linear()] * len(sizes)
     for axis, group in zip(Axis, (used[:1], used[1:2], used[2:]), strict=False):
-        geometry.append(math.prod(shared := [sizes[number] for number in group]))
+        dimensions.append(math.prod(shared := [sizes[number] for number in group]))
         if group:
-            digits = emit.delinearise(Linear.of(emit.pure_op(kind, GridAxis(axis))), shared)
-            for number, digit in zip(group, digits, strict=True):
-                coordinates[number] = digit
-    return tuple(geometry), coordinates
+            delinearised = emit.delinearise(Linear.of(emit.pure_op(kind, GridAxis(axis))), shared)
+            for number, coordinate in zip(group, delinearised, strict=True):
+                coordinates[number] = coordinate
+    return tuple(dimensions), coordinates

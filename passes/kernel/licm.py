@@ -1,3 +1,5 @@
+"""`kernel-licm`: loop-invariant code motion."""
+
 from dataclasses import dataclass
 
 from xdsl.dialects import arith, scf
@@ -16,9 +18,9 @@ DIVISIONS = (arith.DivUIOp, arith.RemUIOp, arith.DivSIOp, arith.RemSIOp)
 
 @dataclass(frozen=True)
 class Licm(LaunchPass):
-    """Move what does not change in a loop out of it.
+    """Hoist loop-invariant operations out of their loops.
 
-    Each load that moves holds a register throughout, so only `loads` of them do, and only out of an innermost
+    Each hoisted load holds a register throughout, so only `loads` of them are hoisted, and only out of an innermost
     loop. A load, or a division that could be by zero, stays in a loop that may not run.
     """
 
@@ -29,15 +31,15 @@ class Licm(LaunchPass):
         indices = IndexAnalysis()
         for loop in loops(body):
             runs = bool(indices.trip_count(loop))
-            room = self.loads if runs and is_innermost(loop) else 0
+            load_budget = self.loads if runs and is_innermost(loop) else 0
             for op in list(loop.body.block.ops):
                 kind: type = type(op)
-                is_load = room > 0 and kind in LOADS and not is_written(op.operands[0])
+                is_load = load_budget > 0 and kind in LOADS and not is_written(op.operands[0])
                 if (is_load or (is_pure(kind) and (runs or not _may_trap(op)))) and _is_invariant(op, loop):
                     fired("load" if is_load else "arithmetic")
                     op.detach()
                     Rewriter.insert_op(op, InsertPoint.before(loop))
-                    room -= is_load
+                    load_budget -= is_load
 
 
 def _may_trap(op: Operation) -> bool:

@@ -1,3 +1,5 @@
+"""`lower-to-kernel`: bufferises a `tiny` module, and turns its operations into kernels."""
+
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
@@ -15,7 +17,7 @@ from accy.passes.kernel.utils.buffers import Buffers
 from accy.passes.kernel.utils.convolutions import pooling_space
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.host import Host
-from accy.passes.kernel.utils.pieces import lower_pieces
+from accy.passes.kernel.utils.indexing import lower_indexing
 from accy.passes.kernel.utils.products import Product
 from accy.passes.kernel.utils.scalars import literal, scalar
 from accy.passes.kernel.utils.spaces import map_space
@@ -33,8 +35,8 @@ class LowerToKernel(Device, ModulePass):
     """Give each tensor a buffer, and turn each computation or fusion into a `kernel.compute`.
 
     Inputs and outputs are dense and row-major. Layout operations, slices and casts become strides, and a copy is
-    made only where strides cannot say it. Loads widen floats, cast to a float what only products read,
-    and scale a matmul's narrow integers. An output's transposition happens in the stores that make it.
+    made only where strides cannot express the result. Loads widen floats, cast to a float what only products read,
+    and scale a matmul's narrow integers. An output's transposition happens in its producer's stores.
     The options describe the device.
     """
 
@@ -56,8 +58,8 @@ class _Lowering:
     def __init__(self, buffers: Buffers, module: ModuleOp) -> None:
         self.buffers, self.mixed = buffers, mixed_inputs(module)
         self.host = Host(buffers, self.mixed)
-        self.scales = {_stored(mixed.scale.root) for mixed in self.mixed.values() if mixed.scale}
-        # What a matmul may do in its loads. These get kernels like any others, which go again if nothing reads them.
+        self.scales = {_view_root(mixed.scale.root) for mixed in self.mixed.values() if mixed.scale}
+        # The casts and scalings that a matmul may fuse into its loads. Their kernels are dropped if nothing reads them.
         self.scaling = {op for mixed in self.mixed.values() if mixed.scale for op in mixed.ops}
 
     def lower(self, op: Operation) -> None:
@@ -71,8 +73,8 @@ class _Lowering:
         elif isinstance(op, tiny.Fusion):
             self._kernel(op.chain, op.result)
         elif isinstance(op, tiny.Indexing):
-            lower_pieces(buffers, op)
-        elif isinstance(op, tiny.Convert) and self._is_left_to_loads(op):
+            lower_indexing(buffers, op)
+        elif isinstance(op, tiny.Convert) and self._folds_into_loads(op):
             fired("cast in the loads")
             buffers.tensors[op.result], buffers.read_as[op.result] = buffers[op.operands[0]], op.spec.dtype
         elif isinstance(op, tiny.TinyOp) and is_view(op):
@@ -82,19 +84,19 @@ class _Lowering:
         elif not isinstance(op, tiny.RangesChecked):
             raise Error(f"{op.name} cannot be lowered to kernels", span_of(op))
 
-    def _is_left_to_loads(self, op: tiny.Convert) -> bool:
-        """An i32 is not, since rounding it to f32 on the way could round it twice."""
+    def _folds_into_loads(self, op: tiny.Convert) -> bool:
+        """Whether the consumers' loads can do this cast. Never for an i32, which could round twice through f32."""
         source, dtype = spec_of(op.operands[0]).dtype, op.spec.dtype
         if source.is_float and dtype is DType.F32:
-            # Every load does that. But a product rounds its scaled factors to the type that their scale is stored as.
+            # Every load widens to f32. But a product rounds its scaled factors to their scale's type in memory.
             return op.result not in self.scales
         is_exact = dtype.is_float and source is not DType.I32
         return is_exact and all(isinstance(reader, tiny.Product) for reader in readers(op.result))
 
     def _casts_scaled_by(self, op: Operation) -> list[tiny.Convert]:
-        """A cast and the scaling that alone reads it share a kernel."""
-        makers = (value.owner for value in op.operands if op in self.scaling and value.has_one_use())
-        return [maker for maker in makers if isinstance(maker, tiny.Convert) and maker in self.scaling]
+        """The casts that only the scaling `op` reads, and that therefore share its kernel."""
+        producers = (value.owner for value in op.operands if op in self.scaling and value.has_one_use())
+        return [producer for producer in producers if isinstance(producer, tiny.Convert) and producer in self.scaling]
 
     def _view(self, op: tiny.TinyOp) -> None:
         tensor = self.buffers[op.operands[0]]
@@ -107,8 +109,8 @@ class _Lowering:
     def _kernel(self, chain: Sequence[tiny.TinyOp], result: SSAValue) -> None:
         buffers, first = self.buffers, chain[0]
         combined = [] if isinstance(first, tiny.Elementwise) else [first.result]
-        elementwise, made = chain[len(combined) :], {op.result for op in chain}
-        needed = dict.fromkeys(value for op in elementwise for value in op.operands if value not in made)
+        elementwise, produced = chain[len(combined) :], {op.result for op in chain}
+        needed = dict.fromkeys(value for op in elementwise for value in op.operands if value not in produced)
         literals = {value: bits for value in needed if (bits := buffers.ranges.uniform_bits(value)) is not None}
         loaded = [value for value in needed if value not in literals]
 
@@ -121,7 +123,7 @@ class _Lowering:
             return scalars[chain[-1].result]
 
         product = Product(buffers, first, self.mixed) if isinstance(first, tiny.Product) else None
-        others = [*(buffers[value] for value in loaded), buffers.place_result(result)]
+        others = [*(buffers[value] for value in loaded), buffers.allocate_result(result)]
         if product:
             product.compute(others, body)
         elif isinstance(first, tiny.MaxPool):
@@ -133,8 +135,8 @@ class _Lowering:
             buffers.compute(map_space(others), body)
 
 
-def _stored(value: SSAValue) -> SSAValue:
-    """The value that it is a view of."""
+def _view_root(value: SSAValue) -> SSAValue:
+    """The value that `value` is a view of, through any layout operations and slices."""
     while isinstance(op := value.owner, tiny.Layout | tiny.Slice):
         value = op.operands[0]
     return value

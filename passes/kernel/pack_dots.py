@@ -1,3 +1,5 @@
+"""`kernel-pack-dots`: forms 4-way dot products (dp4a) from scalar byte arithmetic."""
+
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -27,7 +29,7 @@ class PackDots(LaunchPass):
     def rewrite(self, body: Block) -> None:
         for block in blocks(body):
             for op in list(block.ops):
-                if type(op) is arith.AddiOp and not _is_part(op.results[0]) and op.results[0].type == i32:
+                if type(op) is arith.AddiOp and not _is_partial_sum(op.results[0]) and op.results[0].type == i32:
                     _pack(op)
 
 
@@ -38,18 +40,18 @@ class _Words(NamedTuple):
     signs: Signs
 
 
-def _is_part(value: SSAValue) -> bool:
+def _is_partial_sum(value: SSAValue) -> bool:
     """Whether nothing but one longer sum uses `value`."""
     user = value.get_user_of_unique_use()
     return type(user) is arith.AddiOp and user.parent is value.owner.parent
 
 
-def _terms(total: Operation) -> list[SSAValue]:
-    terms, waiting = [], list(reversed(total.operands))
-    while waiting:
-        value = waiting.pop()
-        if type(op := value.owner) is arith.AddiOp and _is_part(value):
-            waiting += reversed(op.operands)
+def _terms(root: Operation) -> list[SSAValue]:
+    terms, worklist = [], list(reversed(root.operands))
+    while worklist:
+        value = worklist.pop()
+        if type(op := value.owner) is arith.AddiOp and _is_partial_sum(value):
+            worklist += reversed(op.operands)
         else:
             terms.append(value)
     return terms
@@ -80,11 +82,11 @@ def _pack(op: Operation) -> None:
     if not groups:
         return
     emit = Emitter.ahead_of(op)
-    total = others[0] if others else emit.constant(0)
+    accumulator = others[0] if others else emit.constant(0)
     for term in others[1:]:
-        total = emit.op(arith.AddiOp, total, term)
+        accumulator = emit.op(arith.AddiOp, accumulator, term)
     for words, terms in groups.items():
         fired("products" if words.rhs else "sum")
         rhs = words.rhs or emit.constant(sum(1 << 8 * index for index in terms))
-        total = emit.pure_op(Dot4, words.signs, words.lhs, rhs, total)
-    replace(op, [total])
+        accumulator = emit.pure_op(Dot4, words.signs, words.lhs, rhs, accumulator)
+    replace(op, [accumulator])

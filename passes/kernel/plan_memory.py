@@ -1,3 +1,5 @@
+"""`kernel-plan-memory`: assigns device addresses to buffers."""
+
 import math
 from dataclasses import dataclass
 
@@ -13,7 +15,7 @@ from accy.support.diagnostics import Error
 from accy.support.limits import DEVICE_BYTES, TENSOR_ELEMENTS
 from accy.support.rounding import round_up
 
-# For vulkan and cuda. Whether the buffers fit is for the device to say, when the program is loaded or run.
+# The capacity for vulkan and cuda, whose devices check that the buffers fit when the program is loaded or run.
 ADDRESS_SPACE = 1 << 63
 
 
@@ -21,7 +23,7 @@ ADDRESS_SPACE = 1 << 63
 class PlanBuffers(ModulePass):
     """Give every buffer an address, a multiple of `alignment`.
 
-    Inputs, constants and outputs keep theirs throughout. Other buffers share space when their lives do not
+    Inputs, constants and outputs keep theirs throughout. Other buffers share space when their live ranges do not
     overlap.
     """
 
@@ -33,13 +35,13 @@ class PlanBuffers(ModulePass):
         sizes = {each: round_up(memory_bytes(each.result), alignment) for each in op.ops if isinstance(each, Buffer)}
         ends = [each.record.address + size for each, size in sizes.items() if each.record.address is not None]
         sizes = {each: size for each, size in sizes.items() if each.record.address is None}
-        lasting = {buffer_of(each.operands[0]) for each in op.ops if isinstance(each, HostOp)}
+        persistent = {buffer_of(each.operands[0]) for each in op.ops if isinstance(each, HostOp)}
         start = round_up(max(ends, default=0), alignment)
         capacity = DEVICE_BYTES
         if (device := device_of(op)) and device.target != "gpu":
             _check_indices(op, device.target)
             capacity = ADDRESS_SPACE
-        for buffer, address in plan_device_memory(op, sizes, lasting, start, capacity).items():
+        for buffer, address in plan_device_memory(op, sizes, persistent, start, capacity).items():
             buffer.record = Placement(address)
 
 

@@ -1,3 +1,5 @@
+"""`kernel-simplify-indices`: canonical affine indices, folding by bounds, and common subexpression elimination."""
+
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -16,11 +18,11 @@ fired = Rewrites("kernel-simplify-indices", "value replaced", "decided by bounds
 
 @dataclass(frozen=True)
 class SimplifyIndices(LaunchPass):
-    """Bring indices into one form, drop the divisions and clamps that bounds decide, and compute each value once.
+    """Canonicalise indices, drop the divisions and clamps that bounds decide, and compute each value once.
 
         (i + 1) * 8 + t + 4   ->   t + 8 * i + 12          (16 * b + t) / 16   ->   b, if t < 16
 
-    Terms that change in inner loops come late, so that the sum before them can leave those loops.
+    Terms that change in inner loops come late, so that the sum before them can be hoisted.
     """
 
     name = "kernel-simplify-indices"
@@ -32,7 +34,7 @@ class SimplifyIndices(LaunchPass):
 class _Simplifier:
     def __init__(self) -> None:
         self.indices = IndexAnalysis()
-        # For each value: the depth of the innermost loop in which it changes, and its place in the program.
+        # For each value: the depth of the innermost loop in which it changes, and its position in the program.
         self.ranks: dict[SSAValue, tuple[int, int]] = {}
 
     def block(self, block: Block, known: dict[Hashable, SSAValue], depth: int) -> None:
@@ -75,23 +77,23 @@ class _Simplifier:
             # A part of a longer sum is rebuilt with that sum.
             is_part = all(use.operation.parent is op.parent and is_linear(use.operation) for use in result.uses)
             return None if is_part else self._index(index, emit)
-        if result.type == INDEX and (simpler := self._decided(op, emit)) is not None:
+        if result.type == INDEX and (simpler := self._folded_by_bounds(op, emit)) is not None:
             fired("decided by bounds")
             return self._index(simpler, emit)
         self._rank_of(result)
         if isinstance(op, arith.ConstantOp):
-            # By its text, since the two float zeros are equal.
+            # Keyed by its text, since 0.0 and -0.0 compare equal.
             return emit.known.setdefault(str(op.value), result)
         return emit.known.setdefault((type(op), tuple(op.operands), result.type, *op.properties.values()), result)
 
-    def _decided(self, op: Operation, emit: Emitter) -> Linear | None:
+    def _folded_by_bounds(self, op: Operation, emit: Emitter) -> Linear | None:
         indices = self.indices
         if isinstance(op, Id | GlobalId):
             return Linear() if op.count == 1 else None
         if isinstance(op, arith.MinSIOp | arith.MaxSIOp):
             left, right = map(indices.linear, op.operands)
-            lead = indices.bounds((left + right * -1) * (1 if isinstance(op, arith.MinSIOp) else -1))
-            return left if lead.high <= 0 else right if lead.low >= 0 else None
+            difference = indices.bounds((left + right * -1) * (1 if isinstance(op, arith.MinSIOp) else -1))
+            return left if difference.high <= 0 else right if difference.low >= 0 else None
         if not isinstance(op, arith.DivUIOp | arith.RemUIOp) or (divisor := constant_of(op.rhs) or 0) < 1:
             return None
         index = indices.linear(op.lhs)

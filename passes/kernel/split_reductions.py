@@ -1,3 +1,5 @@
+"""`kernel-split-reductions`: splits a long reduction into launches that write partial results."""
+
 import math
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -35,12 +37,12 @@ class SplitReductions(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         limit = max(self.limit, 2)
-        waiting = [each for each in op.ops if isinstance(each, Compute)]
-        while waiting:
-            compute = waiting.pop()
+        worklist = [each for each in op.ops if isinstance(each, Compute)]
+        while worklist:
+            compute = worklist.pop()
             if not compute.record.schedule and math.prod(compute.record.reduce) > limit:
                 fired("split")
-                waiting += [*_split(compute, limit), compute]
+                worklist += [*_split(compute, limit), compute]
 
 
 def _split(compute: Compute, limit: int) -> list[Compute]:
@@ -52,7 +54,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
     strides = Strided.rows(record.accumulator_dtype, record.shape).strides
 
     def parts(first: int, number: int, size: int) -> Compute:
-        # A reduced axis of one element goes, so that the next can be cut in turn.
+        # Drop a reduced axis of one element, so that the next axis can be split in turn.
         skipped = size == 1 and len(record.reduce) > 1
 
         def cut(old: Strides) -> tuple[Strides, int]:
@@ -92,7 +94,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
 
 
 def bind_used_buffers(record: Computation, buffers: list[SSAValue]) -> tuple[Computation, list[SSAValue]]:
-    """Without the buffers that no view is of."""
+    """Drop the buffers that `record` does not use. Returns the record with its views renumbered, and its buffers."""
     used = sorted({view.buffer for view in (*record.read_views, record.output)})
 
     def renumbered(view: V) -> V:

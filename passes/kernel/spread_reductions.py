@@ -1,3 +1,5 @@
+"""`kernel-spread-reductions`: block-wide reductions, for kernels with few results."""
+
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -16,7 +18,7 @@ fired = Rewrites("kernel-spread-reductions", "spread")
 class SpreadReductions(ModulePass):
     """Give each result of a `sum` or `max` a whole block, where a thread each would leave the device idle.
 
-    The threads take turns along the reduced axis, and then combine their totals through shared memory.
+    The threads interleave along the reduced axis, and then combine their partial results through shared memory.
     """
 
     name = "kernel-spread-reductions"

@@ -1,3 +1,5 @@
+"""`kernel-strength-reduce`: turns indices that are affine in a loop's counter into induction variables."""
+
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -16,12 +18,12 @@ fired = Rewrites("kernel-strength-reduce", "index carried", "counter replaced")
 
 @dataclass(frozen=True)
 class StrengthReduce(LaunchPass):
-    """Carry indices round a loop by adding to them, in place of working them out from its counter.
+    """Increment indices in each iteration of a loop, instead of computing them from its counter.
 
         for i in 0..8: load a[t + 64 * i]   ->   for p in t..t + 512 step 64: load a[p]
 
-    The first index takes the counter's place if nothing else needs that, except around a barrier, where all
-    threads must visibly make the same trips, and if it comes from data, which would hide the trips from the cost
+    The first index replaces the counter if nothing else uses the counter. The exceptions are a loop with a barrier,
+    whose trip count must be visibly uniform, and a data-dependent index, which would hide the trip count from the cost
     model. A loop with more than `limit` such indices stays as it is.
     """
 
@@ -36,7 +38,7 @@ class StrengthReduce(LaunchPass):
                     _carry(loop, step, pointers)
 
 
-# For each sum without its constant: the operations that give it, each with its own constant.
+# Maps an index's variable terms to the operations that compute them, each with its own constant term.
 Pointers = dict[Linear, list[tuple[Operation, int]]]
 
 
@@ -54,43 +56,48 @@ def _pointers(loop: scf.ForOp) -> Pointers:
     return pointers
 
 
-def _is_data(value: SSAValue) -> bool:
-    """Whether a load has a part in it."""
-    waiting, seen = [value], set[Operation]()
-    while waiting:
-        op = owner.parent_op() if isinstance(owner := waiting.pop().owner, Block) else owner
+def _is_data_dependent(value: SSAValue) -> bool:
+    """Whether `value` depends on a load."""
+    worklist, seen = [value], set[Operation]()
+    while worklist:
+        op = owner.parent_op() if isinstance(owner := worklist.pop().owner, Block) else owner
         if op is not None and op not in seen:
             if op.has_trait(MemoryReadEffect):
                 return True
             seen.add(op)
-            waiting += op.operands
+            worklist += op.operands
     return False
 
 
 def _carry(loop: scf.ForOp, step: int, pointers: Pointers) -> None:
     block, emit = loop.body.block, Emitter.ahead_of(loop)
-    counter, last, trips = block.args[0], block.last_op, IndexAnalysis().trip_count(loop)
+    counter, last, trip_count = block.args[0], block.last_op, IndexAnalysis().trip_count(loop)
     assert last is not None
     fired("index carried", len(pointers))
     start = IndexAnalysis(lambda _: True).linear(loop.lb)
-    firsts, strides = [], []
+    starts, strides = [], []
     for pointer, ops in pointers.items():
         factor = dict(pointer.terms)[counter]
-        firsts.append(emit.index(pointer + (Linear.of(counter) * -1 + start) * factor))
+        starts.append(emit.index(pointer + (Linear.of(counter) * -1 + start) * factor))
         strides.append(factor * step)
         carried = Linear.of(block.insert_arg(INDEX, len(block.args)))
         for op, constant in ops:
             replace(op, [Emitter.ahead_of(op).index(carried + constant)])
     erase_dead_ops(block)
     bounds, added = [loop.lb, loop.ub, loop.step], list(block.args[-len(pointers) :])
-    if not counter.uses and trips is not None and strides[0] > 0 and not (has_barrier(loop) or _is_data(firsts[0])):
+    if (
+        not counter.uses
+        and trip_count is not None
+        and strides[0] > 0
+        and not (has_barrier(loop) or _is_data_dependent(starts[0]))
+    ):
         fired("counter replaced")
-        first, stride = firsts.pop(0), strides.pop(0)
-        bounds = [first, emit.index(Linear.of(first) + trips * stride), emit.constant(stride, is_index=True)]
+        first, stride = starts.pop(0), strides.pop(0)
+        bounds = [first, emit.index(Linear.of(first) + trip_count * stride), emit.constant(stride, is_index=True)]
         added[0].replace_all_uses_with(counter)
         block.erase_arg(added.pop(0))
     stepping = Emitter.ahead_of(last)
     stepped = (stepping.index(Linear.of(each) + stride) for each, stride in zip(added, strides, strict=True))
     last.operands = [*last.operands, *stepped]
-    reduced = scf.ForOp(bounds[0], bounds[1], bounds[2], [*loop.iter_args, *firsts], loop.detach_region(0))
+    reduced = scf.ForOp(bounds[0], bounds[1], bounds[2], [*loop.iter_args, *starts], loop.detach_region(0))
     replace(loop, emit.add(reduced).results[: len(loop.results)])

@@ -1,3 +1,5 @@
+"""`kernel-tile-by-kind`: heuristic schedules for vulkan and cuda, and the `--schedule` keys that override them."""
+
 import math
 from dataclasses import dataclass, replace
 from itertools import product
@@ -7,10 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from accy.dialects.kernel.compute import Compute, Schedule, Split
 from accy.dialects.locations import span_of
-from accy.passes.kernel.utils.for_cpus import for_a_cpu
-from accy.passes.kernel.utils.for_gpus import for_a_gpu
+from accy.passes.kernel.utils.for_cpus import cpu_schedule
+from accy.passes.kernel.utils.for_gpus import gpu_schedule
 from accy.passes.kernel.utils.schedule_keys import KeyedPass
-from accy.passes.kernel.utils.schedules import costs_of, is_open
+from accy.passes.kernel.utils.schedules import costs_of, needs_schedule
 from accy.passes.kernel.utils.splits import product_schedule, split
 from accy.passes.kernel.utils.staging import shared_bytes
 from accy.passes.rewrites import Rewrites
@@ -19,18 +21,18 @@ from accy.support.rounding import powers_of_two
 
 fired = Rewrites("kernel-tile-by-kind", "registers", "shared", "spread", "taps unrolled")
 
-KINDS = {"cpu": for_a_cpu, "gpu": for_a_gpu}
+KINDS = {"cpu": cpu_schedule, "gpu": gpu_schedule}
 LARGEST = {"tile_m": 1024, "tile_n": 1024, "tile_k": 1024, "thread_m": 16, "thread_n": 16}
-# The body is written out for each of a thread's points, and the driver's compiler takes its time over each.
-WRITTEN_OPS = 1500
+# The body is unrolled for each of a thread's outputs, and the driver's compile time grows with it.
+MAX_UNROLLED_OPS = 1500
 
 
 @dataclass(frozen=True)
 class TileByKind(KeyedPass):
     """Give each kernel the schedule that suits a `kind` of device that has no exact cost model: `cpu` or `gpu`.
 
-    On a CPU, loads and barriers are dear, so a thread keeps a large tile of a product and shares nothing. A GPU gets
-    its products through shared memory, and neighbouring threads on neighbouring elements.
+    On a CPU, loads and barriers are expensive, so a thread keeps a large register tile and shares nothing. A GPU
+    stages its products in shared memory, and coalesces its accesses.
 
     The other options set a product's schedule: a block's rows and columns, a thread's, and how much of the depth
     is staged at a time, with 0 for none. Each shrinks to fit a smaller product.
@@ -51,16 +53,16 @@ class TileByKind(KeyedPass):
             value, least = getattr(self, key), int(key != "tile_k")
             if value is not None and (type(value) is not int or not least <= value <= largest):
                 raise UsageError(f"schedule key {key} cannot be {value!r}; it takes {least} to {largest}")
-        for axis, tile, held in (("m", self.tile_m, self.thread_m), ("n", self.tile_n, self.thread_n)):
-            if tile and held and tile % held:
-                raise UsageError(f"tile_{axis}={tile} must be a multiple of thread_{axis}={held}")
+        for axis, tile, per_thread in (("m", self.tile_m, self.thread_m), ("n", self.tile_n, self.thread_n)):
+            if tile and per_thread and tile % per_thread:
+                raise UsageError(f"tile_{axis}={tile} must be a multiple of thread_{axis}={per_thread}")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for compute in op.ops:
-            if isinstance(compute, Compute) and is_open(compute):
+            if isinstance(compute, Compute) and needs_schedule(compute):
                 costs = costs_of(compute, shared_operands=False)
-                most_held = max(1, WRITTEN_OPS // costs.point_ops)
-                schedule = KINDS[self.kind](costs.record, costs.device, most_held)
+                max_per_thread = max(1, MAX_UNROLLED_OPS // costs.point_ops)
+                schedule = KINDS[self.kind](costs.record, costs.device, max_per_thread)
                 if costs.record.is_matrix_product and self != type(self)(self.kind):
                     schedule = self._overridden(schedule, compute)
                 fired(schedule.name)
@@ -68,7 +70,7 @@ class TileByKind(KeyedPass):
                 compute.record = replace(compute.record, schedule=schedule)
 
     def _overridden(self, chosen: Schedule, compute: Compute) -> Schedule:
-        """Of the schedules that the keys allow and that fit, the most like the one that was chosen."""
+        """The schedule closest to `chosen` among those that the keys allow and that fit the device."""
         record, device = compute.record, compute.device
         asked = (self.tile_m, self.thread_m), (self.tile_n, self.thread_n)
         depths = [self.tile_k] if self.tile_k is not None else [chosen.depth, *powers_of_two(chosen.depth)]
@@ -94,17 +96,17 @@ class TileByKind(KeyedPass):
         return best
 
 
-def _splits(size: int, tile: int | None, held: int | None, *, adjacent: bool) -> list[Split]:
-    helds = [held] if held else [each for each in range(1, 17) if (tile or 16) % each == 0]
-    pairs = [(threads, each) for each in helds for threads in ([tile // each] if tile else powers_of_two(128))]
+def _splits(size: int, tile: int | None, per_thread: int | None, *, adjacent: bool) -> list[Split]:
+    options = [per_thread] if per_thread else [each for each in range(1, 17) if (tile or 16) % each == 0]
+    pairs = [(threads, each) for each in options for threads in ([tile // each] if tile else powers_of_two(128))]
     return list(dict.fromkeys(split(size, *pair, adjacent=adjacent) for pair in pairs))
 
 
 def _distance(one: Schedule, other: Schedule) -> float:
-    """How many doublings apart they are."""
+    """How many doublings apart two schedules' sizes are."""
 
     def sizes(schedule: Schedule) -> list[int]:
-        rows, columns = schedule.axes[-2:]
-        return [rows.threads, rows.held, columns.threads, columns.held, schedule.threads, schedule.depth or 1]
+        m, n = schedule.axes[-2:]
+        return [m.threads, m.per_thread, n.threads, n.per_thread, schedule.threads, schedule.depth or 1]
 
     return sum(abs(math.log2(mine / theirs)) for mine, theirs in zip(sizes(one), sizes(other), strict=True))

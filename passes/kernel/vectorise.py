@@ -1,3 +1,5 @@
+"""`kernel-vectorise`: merges adjacent scalar loads and stores into wider ones."""
+
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,12 +15,12 @@ from accy.dialects.kernel.launch import (
     WORD_BYTES,
     Barrier,
     Byte,
+    ByteIndex,
     Lane,
     LoadVector,
     LoadWord,
     Number,
     Pack,
-    Position,
     StoreVector,
     StoreWord,
     is_shared,
@@ -33,7 +35,7 @@ from accy.passes.rewrites import Rewrites
 
 fired = Rewrites("kernel-vectorise", "load", "store", "word copied", "vector load", "vector store")
 
-# The accesses to the bytes of one word, or the words of one vector, by their place in it, in program order.
+# The accesses to the four bytes of a word, or the four words of a vector, keyed by lane and in program order.
 Quad = dict[int, Operation]
 
 
@@ -71,15 +73,15 @@ def _quads(
         if type(op) not in LOADS + STORES:
             continue
         memory, index = op.operands[-2], indices.linear(op.operands[-1])
-        word, quads = index + -(place := index.constant % VECTOR_LANES), open_quads[memory]
+        word, quads = index + -(lane := index.constant % VECTOR_LANES), open_quads[memory]
         fits = type(op) is kind and can_merge(op) and indices.divisor(word) % VECTOR_LANES == 0
-        # Loads may pass each other. Nothing else on the same memory may come between a word's accesses.
+        # Loads may be reordered with each other. No other access to the same memory may come between a word's accesses.
         if not (kind is memref.LoadOp and type(op) in LOADS) and not (fits and word in quads):
             quads.clear()
         if fits:
-            if place in quads.setdefault(word, {}):
+            if lane in quads.setdefault(word, {}):
                 quads[word] = {}
-            quads[word][place] = op
+            quads[word][lane] = op
             if len(quads[word]) == VECTOR_LANES:
                 yield quads.pop(word)
 
@@ -97,16 +99,16 @@ def _holds_a_widened_byte(op: Operation) -> bool:
 
 def _load_vector(quad: Quad) -> None:
     fired("vector load")
-    place, first = next(iter(quad.items()))
+    lane, first = next(iter(quad.items()))
     emit, (memory, index) = Emitter.ahead_of(first), first.operands
-    vector = emit.add(LoadVector.of(EMPTY, [memory, emit.index(Linear.of(index) + -place)], vector_type(memory)))
-    for place, load in quad.items():
-        replace(load, Emitter.ahead_of(load).add(Lane.of(Number(place), vector.results, load.results[0].type)).results)
+    vector = emit.add(LoadVector.of(EMPTY, [memory, emit.index(Linear.of(index) + -lane)], vector_type(memory)))
+    for lane, load in quad.items():
+        replace(load, Emitter.ahead_of(load).add(Lane.of(Number(lane), vector.results, load.results[0].type)).results)
 
 
 def _store_vector(quad: Quad) -> None:
     fired("vector store")
-    values = [quad[place].operands[0] for place in sorted(quad)]
+    values = [quad[lane].operands[0] for lane in sorted(quad)]
     Emitter.ahead_of(next(reversed(quad.values()))).add(StoreVector.of(EMPTY, [*values, *quad[0].operands[1:]]))
     for store in quad.values():
         replace(store)
@@ -114,19 +116,19 @@ def _store_vector(quad: Quad) -> None:
 
 def _load_word(quad: Quad) -> None:
     fired("load")
-    place, first = next(iter(quad.items()))
+    lane, first = next(iter(quad.items()))
     emit, (memory, index) = Emitter.ahead_of(first), first.operands
-    word = emit.pure_op(LoadWord, EMPTY, memory, emit.index(Linear.of(index) + -place))
-    for place, load in quad.items():
+    word = emit.pure_op(LoadWord, EMPTY, memory, emit.index(Linear.of(index) + -lane))
+    for lane, load in quad.items():
         for user in [use.operation for use in load.results[0].uses]:
-            replace(user, [Emitter.ahead_of(user).pure_op(Byte, Position(place, type(user) is arith.ExtSIOp), word)])
+            replace(user, [Emitter.ahead_of(user).pure_op(Byte, ByteIndex(lane, type(user) is arith.ExtSIOp), word)])
 
 
 def _store_word(quad: Quad) -> None:
     emit = Emitter.ahead_of(next(reversed(quad.values())))
-    values = [op.operands[0] for place in sorted(quad) if isinstance(op := quad[place].operands[0].owner, Operation)]
+    values = [op.operands[0] for lane in sorted(quad) if isinstance(op := quad[lane].operands[0].owner, Operation)]
     origins = [(op.operands[0], op.record.index) if isinstance(op := each.owner, Byte) else None for each in values]
-    if origins[0] and origins == [(origins[0][0], place) for place in range(WORD_BYTES)]:
+    if origins[0] and origins == [(origins[0][0], lane) for lane in range(WORD_BYTES)]:
         fired("word copied")
         word = origins[0][0]
     else:

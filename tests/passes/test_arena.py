@@ -3,7 +3,7 @@ from random import Random
 from accy.passes.arena import Arena
 
 
-def test_live_stretches_never_overlap_and_all_space_comes_back():
+def test_live_ranges_never_overlap_and_all_space_comes_back():
     random, arena, live = Random(0), Arena(0, 1000), {}
     for _ in range(2000):
         if live and random.random() < 0.5:

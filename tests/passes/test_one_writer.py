@@ -43,11 +43,15 @@ def run_scheduled(target, shape, axes, depth=0, spread=1):
     [
         pytest.param((37,), "{threads = 3, width = 4, copies = 2}", (), id="overlap ends inside a thread"),
         pytest.param((44,), "{threads = 4, width = 4, copies = 2}", (), id="packed bytes"),
-        pytest.param((23,), "{threads = 4, rounds = 5}", (), id="peeled"),
-        pytest.param((7, 17), "{threads = 2, rounds = 3}, {threads = 2, width = 2, rounds = 3}", (), id="two loops"),
-        pytest.param((5, 3, 9), "{threads = 2, rounds = 2}, {copies = 2}, {threads = 4}", (), id="hoisted"),
-        pytest.param((5, 15), "{threads = 2, copies = 2}, {width = 2, copies = 2, rounds = 3}", (5,), id="reduction"),
-        pytest.param((11,), "{threads = 2, copies = 2, rounds = 2}", (9, 4), id="spread reduction"),
+        pytest.param((23,), "{threads = 4, iterations = 5}", (), id="peeled"),
+        pytest.param(
+            (7, 17), "{threads = 2, iterations = 3}, {threads = 2, width = 2, iterations = 3}", (), id="two loops"
+        ),
+        pytest.param((5, 3, 9), "{threads = 2, iterations = 2}, {copies = 2}, {threads = 4}", (), id="hoisted"),
+        pytest.param(
+            (5, 15), "{threads = 2, copies = 2}, {width = 2, copies = 2, iterations = 3}", (5,), id="reduction"
+        ),
+        pytest.param((11,), "{threads = 2, copies = 2, iterations = 2}", (9, 4), id="spread reduction"),
     ],
 )
 def test_ragged_schedules(target, shape, axes, reduction):

@@ -1,4 +1,4 @@
-"""What the passes over launches share: finding their loops, and clearing up after a rewrite."""
+"""Shared by the passes over launch bodies: their base class, loop queries, and dead-code removal."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +13,14 @@ from xdsl.traits import Pure
 
 from accy.dialects.kernel.launch import LOADS, Barrier, Launch
 
-# xDSL does not mark these, though they have no effects.
+# xDSL does not mark these operations as pure, though they have no effects.
 ALSO_PURE = (arith.DivUIOp, arith.RemUIOp, arith.CmpiOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
 
 
 @dataclass(frozen=True)
 class LaunchPass(ModulePass):
+    """A pass that rewrites the body of each `kernel.launch`, and then removes dead code from it."""
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for launch in op.ops:
             # A launch of another dialect has effects that these passes know nothing of.
@@ -40,7 +42,7 @@ def is_pure(kind: type) -> bool:
 
 
 def blocks(block: Block) -> Iterator[Block]:
-    """`block` and all that are inside it, inner ones first."""
+    """`block` and all the blocks nested in it, inner ones first."""
     for op in block.ops:
         for region in op.regions:
             for inner in region.blocks:
@@ -49,7 +51,7 @@ def blocks(block: Block) -> Iterator[Block]:
 
 
 def loops(body: Block) -> list[scf.ForOp]:
-    """Inner ones first."""
+    """The loops in `body`, inner ones first."""
     return [loop for block in blocks(body) if isinstance(loop := block.parent_op(), scf.ForOp)]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
-from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
@@ -12,7 +11,7 @@ from accy.dialects import tiny
 from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
 from accy.dialects.kernel.device import Device
-from accy.dialects.kernel.sources import Source
+from accy.dialects.kernel.sources import Lookup, Source
 from accy.dialects.locations import label_of
 from accy.dialects.records import EMPTY
 from accy.dialects.tensors import spec_of
@@ -33,13 +32,15 @@ def first_operand(emit: Emitter, values: Sequence[SSAValue]) -> SSAValue:
 
 
 class Buffers:
+    """The `kernel` module under construction, and the tensor in memory that holds each `tiny` value."""
+
     def __init__(self, device: Device, module: ModuleOp) -> None:
         self.device, self.block, self.ranges = device, Block([memory.Target.of(device)]), Ranges.of(module)
         # The operation that is being lowered, and the one that each kernel came from.
         self.origin: Operation = module
         self.origins: dict[Compute, Operation] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
-        # The values whose buffers hold them as they were before a cast, with the type of that.
+        # The results of casts that are left to the loads, with their types. Their buffers hold the uncast elements.
         self.read_as: dict[SSAValue, DType] = {}
         self.copies: dict[tuple[Tensor, DType, int], Tensor] = {}
 
@@ -51,26 +52,26 @@ class Buffers:
         self.block.add_op(op)
 
     def new(self, layout: Strided, values: Interval, name: str | None = None) -> Tensor:
-        kind = memory.memory_type(layout.dtype, layout.bytes // layout.dtype.size)
-        self.add(buffer := memory.Buffer.of(memory.Placement(), result_type=kind))
+        memref_type = memory.memory_type(layout.dtype, layout.bytes // layout.dtype.size)
+        self.add(buffer := memory.Buffer.of(memory.Placement(), result_type=memref_type))
         buffer.result.name_hint = name
         return Tensor(buffer.result, layout, values)
 
-    def place(self, value: SSAValue, layout: Strided) -> Tensor:
+    def allocate(self, value: SSAValue, layout: Strided) -> Tensor:
         self.tensors[value] = self.new(layout, self.ranges[value].range, value.name_hint)
         return self.tensors[value]
 
-    def place_result(self, value: SSAValue) -> Tensor:
-        """As an output wants it, or else in rows, and as narrow as its range allows."""
+    def allocate_result(self, value: SSAValue) -> Tensor:
+        """Allocate a kernel's result: in the layout that an output needs, or else row-major in the narrowest type."""
         spec, is_output = spec_of(value), any(isinstance(op, tiny.Output) for op in readers(value))
         dtype = spec.dtype.unpacked if is_output else self.ranges.storage(value)
         rows = Strided.rows(dtype, spec.shape)
-        tensor = self.place(value, layout_for_output(value, replace(spec, dtype=dtype)) or rows)
+        tensor = self.allocate(value, layout_for_output(value, replace(spec, dtype=dtype)) or rows)
         fired("stored transposed", tensor.layout != rows)
         return tensor
 
     def alias(self, op: tiny.TinyOp, tensor: Tensor) -> None:
-        """The result is its first operand's elements, as `tensor` shows them."""
+        """Make the result of `op` a view, `tensor`, of its first operand's buffer."""
         self.tensors[op.result] = tensor._replace(range=self.ranges[op.result].range)
         if op.operands[0] in self.read_as:
             self.read_as[op.result] = self.read_as[op.operands[0]]
@@ -85,8 +86,20 @@ class Buffers:
             self.compute(map_space([tensor, self.copies[key]]), body)
         return self.copies[key]
 
-    def compute(self, space: IterationSpace, body: Body, combine: Combine = Combine.NONE, **fields: Any) -> None:
-        """The views are the sources, the operands and the output. With nothing to reduce, a source is an operand."""
+    def compute(
+        self,
+        space: IterationSpace,
+        body: Body,
+        combine: Combine = Combine.NONE,
+        *,
+        lookup: Lookup | None = None,
+        macs: int = 0,
+        mac_bytes: int = 1,
+    ) -> None:
+        """Add a `kernel.compute` over `space`, whose views are the sources, the operands and the output, in order.
+
+        With nothing to reduce, a source becomes an operand.
+        """
         combine = combine if space.reduce else Combine.NONE
         *read, output = space.views
         record = Computation(
@@ -96,7 +109,10 @@ class Buffers:
             sources=tuple(map(Source.of, read[: combine.sources])),
             operands=tuple(read[combine.sources :]),
             output=output,
-            **label_of(self.origin) | fields,
+            lookup=lookup,
+            macs=macs,
+            mac_bytes=mac_bytes,
+            **label_of(self.origin),
         )
         self.add(compute := Compute.of(record, space.buffers))
         self.origins[compute] = self.origin
@@ -106,7 +122,7 @@ class Buffers:
         emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))
 
     def drop_unread(self, optional: Container[Operation]) -> None:
-        """The constants that nothing reads, and such kernels as came from the `optional` operations."""
+        """Erase the constants that nothing reads, and the unread kernels that came from the `optional` operations."""
         for op in reversed(list(self.block.ops)):
             if isinstance(op, memory.Constant) or (isinstance(op, Compute) and self.origins[op] in optional):
                 written = op.operands[op.record.output.buffer if isinstance(op, Compute) else 0]

@@ -1,8 +1,7 @@
-"""Builds the operations inside kernels, each with a source location, and none twice."""
+"""An IR builder for the code inside kernels. It keeps source locations, and reuses pure values (local CSE)."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith, memref, scf
@@ -30,13 +29,13 @@ def _predicate(kind: type, name: str) -> Attribute:
 
 
 @cache
-def _flags(kind: Any) -> dict[str, Attribute]:
-    """A float operation says that it takes no liberties."""
+def _flags(kind: type) -> dict[str, Attribute]:
+    """The fast-math flags of an operation of this `kind`: none are set on a float operation."""
     return {"fastmath": arith.FastMathFlagsAttr("none")} if hasattr(kind, "fastmath") else {}
 
 
 class Emitter:
-    """Adds to the end of `block`, or ahead of `before`. `known` has the pure values that are in scope there."""
+    """Inserts operations at the end of `block`, or ahead of `before`. `known` has the pure values in scope there."""
 
     def __init__(
         self,
@@ -54,7 +53,7 @@ class Emitter:
         return Emitter(op.parent, op.location, op)
 
     def move_to(self, op: Operation) -> "Emitter":
-        """`op` is later in the same block."""
+        """Insert ahead of `op` from now on. `op` must be later in the same block."""
         self.before, self.location = op, op.location
         return self
 
@@ -75,7 +74,7 @@ class Emitter:
         return value
 
     def op(self, kind: type[Operation], *operands: SSAValue, result: Attribute | None = None) -> SSAValue:
-        """By default, the result has the last operand's type."""
+        """Emit or reuse a pure `arith` or `math` operation. By default, the result has the last operand's type."""
         types = [result or operands[-1].type]
         return self._once(
             (kind, operands, result),
@@ -91,15 +90,16 @@ class Emitter:
         )
 
     def pure_op(self, kind: type[RecordOp], record: object, *operands: SSAValue) -> SSAValue:
+        """Emit or reuse a pure operation of one of accy's dialects."""
         return self._once((kind, operands, record), lambda: kind.of(record, operands))
 
     def effect_op(self, kind: type[RecordOp], record: object, *operands: SSAValue | Linear) -> RecordOp:
-        """For an operation with effects, which happens each time that it is asked for."""
+        """Emit an operation with side effects, which is never reused."""
         self.add(op := kind.of(record, [self.index(each) if isinstance(each, Linear) else each for each in operands]))
         return op
 
     def inline(self, body: Block, arguments: Sequence[SSAValue]) -> SSAValue:
-        """What the body of a `kernel.compute` yields."""
+        """Inline the body of a `kernel.compute`, and return the value that it yields."""
         values: dict[SSAValue, SSAValue] = dict(zip(body.args, arguments, strict=True))
         *ops, last = body.ops
         for op in ops:
@@ -115,7 +115,7 @@ class Emitter:
         )
 
     def float_constant(self, value: float) -> SSAValue:
-        # By its text, since the zeros are equal and a NaN is not equal to itself.
+        # Keyed by its text, since 0.0 equals -0.0 and a NaN is not equal to itself.
         return self._once(repr(nearest := float(np.float32(value))), lambda: arith.ConstantOp(FloatAttr(nearest, f32)))
 
     def as_float(self, value: SSAValue) -> SSAValue:
@@ -129,7 +129,7 @@ class Emitter:
         return self.op(arith.ExtSIOp if dtype is DType.I8 else arith.ExtUIOp, value, result=i32)
 
     def rounded(self, value: SSAValue, dtype: DType) -> SSAValue:
-        """The f32 that is the nearest float of that type."""
+        """Round an f32 to the float type `dtype`, and extend it back to f32."""
         return (
             value if dtype is DType.F32 else self.widen(self.op(arith.TruncFOp, value, result=STORED_AS[dtype]), dtype)
         )
@@ -137,28 +137,28 @@ class Emitter:
     # ---- Indices ----
 
     def index(self, index: Linear) -> SSAValue:
-        """Adds up the terms in their order, and the constant last, so that indices share what they can."""
+        """Emit `index`. Terms are added in order and the constant last, so that indices share their common prefixes."""
         if not index.terms:
             return self.constant(index.constant, is_index=True)
-        if (total := self.known.get(index.terms)) is None:
-            *head, (total, factor) = index.terms
+        if (result := self.known.get(index.terms)) is None:
+            *head, (result, factor) = index.terms
             if factor != 1:
-                total = self.op(arith.MuliOp, total, self.constant(factor, is_index=True))
+                result = self.op(arith.MuliOp, result, self.constant(factor, is_index=True))
             if head:
-                total = self.op(arith.AddiOp, self.index(Linear(tuple(head))), total)
-            self.known[index.terms] = total
-        return self.op(arith.AddiOp, total, self.constant(index.constant, is_index=True)) if index.constant else total
+                result = self.op(arith.AddiOp, self.index(Linear(tuple(head))), result)
+            self.known[index.terms] = result
+        return self.op(arith.AddiOp, result, self.constant(index.constant, is_index=True)) if index.constant else result
 
     def apply(self, kind: type[Operation], index: Linear, number: int) -> Linear:
         return Linear.of(self.op(kind, self.index(index), self.constant(number, is_index=True)))
 
     def delinearise(self, index: Linear, sizes: Sequence[int]) -> list[Linear]:
-        """The coordinates of a point that is number `index` among `sizes`, the first of which counts fastest."""
-        digits = []
+        """The coordinates of the flat `index` in a grid of `sizes`, whose first axis varies fastest."""
+        coordinates = []
         for size in sizes[:-1]:
-            digits.append(self.apply(arith.RemUIOp, index, size))
+            coordinates.append(self.apply(arith.RemUIOp, index, size))
             index = self.apply(arith.DivUIOp, index, size)
-        return [*digits, index] if sizes else []
+        return [*coordinates, index] if sizes else []
 
     def is_below(self, index: Linear, limit: int) -> SSAValue:
         return self.compare("slt", self.index(index), self.constant(limit, is_index=True))
@@ -172,21 +172,21 @@ class Emitter:
         return self.widen(self.add(op).results[0], dtype)
 
     def load_once(self, memory: SSAValue, index: Linear, dtype: DType) -> SSAValue:
-        """From memory that the kernel does not write."""
+        """Emit or reuse a load. The kernel must not write `memory`."""
         if (key := (memory, index, dtype)) not in self.known:
             self.known[key] = self.load(memory, index, dtype)
         return self.known[key]
 
     def _load_nibble(self, memory: SSAValue, index: Linear) -> SSAValue:
-        """Only the odd terms of the index decide which half of a byte it is, and often there are none."""
+        """Load an i4. Only the index's odd terms decide which half of a byte holds it, and often there are none."""
         # Division is unsigned, so a negative term gives only its lowest bit.
         odd = Linear(tuple((value, max(by, 1)) for value, by in index.terms if by % 2), index.constant % 2)
         even = index + odd * -1
-        place = Linear(tuple((value, by // 2) for value, by in even.terms), even.constant // 2)
+        byte_index = Linear(tuple((value, by // 2) for value, by in even.terms), even.constant // 2)
         if odd.terms:
-            place += self.apply(arith.DivUIOp, odd, 2)
+            byte_index += self.apply(arith.DivUIOp, odd, 2)
         # No kernel writes packed memory, so both halves can share one load.
-        byte = self.load_once(memory, place, DType.I8)
+        byte = self.load_once(memory, byte_index, DType.I8)
 
         def on_top(half: int) -> SSAValue:
             return self.op(arith.ShLIOp, byte, self.constant(28 - 4 * half))
@@ -208,11 +208,11 @@ class Emitter:
 
     # ---- Control flow ----
 
-    def loop(self, trips: int, body: LoopBody, carried: Sequence[SSAValue] = ()) -> Sequence[SSAValue]:
-        """`body` gets the trip's number and the carried values, and gives their next ones."""
-        if trips <= 1:
-            return (body(self, Linear(), carried) or ()) if trips else carried
-        return self.loop_from(Linear(), trips, Linear() + 1, body, carried)
+    def loop(self, trip_count: int, body: LoopBody, carried: Sequence[SSAValue] = ()) -> Sequence[SSAValue]:
+        """Emit a counted loop. `body` gets the iteration's number and the loop-carried values, and returns the next."""
+        if trip_count <= 1:
+            return (body(self, Linear(), carried) or ()) if trip_count else carried
+        return self.loop_from(Linear(), trip_count, Linear() + 1, body, carried)
 
     def loop_from(
         self, first: Linear, end: int, by: Linear, body: LoopBody, carried: Sequence[SSAValue] = ()

@@ -1,4 +1,4 @@
-"""Indices as sums of multiples of values, and what can be proved about them."""
+"""Affine index expressions, and the analysis of their bounds and divisibility."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ UNKNOWN = DType.I32.range
 
 @dataclass(frozen=True, slots=True)
 class Linear:
-    """A constant, plus a multiple of each of some values."""
+    """An affine expression: a constant, plus an integer multiple of each of some SSA values."""
 
     terms: tuple[tuple[SSAValue, int], ...] = ()
     constant: int = 0
@@ -60,7 +60,9 @@ def loop_counted_by(value: SSAValue) -> scf.ForOp | None:
 
 
 class IndexAnalysis:
-    """Remembers what it works out, so it serves only while values keep their meanings."""
+    """Affine forms, bounds and divisors of indices. Results are cached, so they hold only while values keep their
+    meaning.
+    """
 
     def __init__(self, is_opaque: Callable[[SSAValue], bool] = lambda value: False) -> None:
         self._is_opaque = is_opaque
@@ -68,10 +70,10 @@ class IndexAnalysis:
 
     def linear(self, value: SSAValue) -> Linear:
         if (known := self._known.get(value)) is None:
-            known = self._known[value] = self._work_out(value)
+            known = self._known[value] = self._analyse(value)
         return known
 
-    def _work_out(self, value: SSAValue) -> Linear:
+    def _analyse(self, value: SSAValue) -> Linear:
         op = value.owner
         if (constant := constant_of(value)) is not None:
             return Linear((), constant)
@@ -97,9 +99,9 @@ class IndexAnalysis:
         op = value.owner
         if isinstance(op, Id | GlobalId):
             return Interval(0, op.count - 1)
-        if (loop := loop_counted_by(value)) and (trips := self.trip_count(loop)):
+        if (loop := loop_counted_by(value)) and (trip_count := self.trip_count(loop)):
             first = self.bounds(self.linear(loop.lb))
-            return Interval(first.low, first.high + (trips - 1) * (constant_of(loop.step) or 0))
+            return Interval(first.low, first.high + (trip_count - 1) * (constant_of(loop.step) or 0))
         if isinstance(op, arith.MinSIOp | arith.MaxSIOp | arith.DivUIOp | arith.RemUIOp):
             left, right = (self.bounds(self.linear(operand)) for operand in op.operands)
             if isinstance(op, arith.MinSIOp | arith.MaxSIOp):

@@ -11,7 +11,7 @@ from accy.support.rounding import ceil_div
 
 
 class Overlap(NamedTuple):
-    """The last block moves back to end with its axis, and leaves the positions that it moved over to its neighbour.
+    """The outputs that the last block, shifted back to end with its axis, leaves to its neighbour to store.
 
     Offsets count from a thread's first position in the current tile.
     """
@@ -30,7 +30,7 @@ class Overlap(NamedTuple):
         return Overlap(self.split, self.length - tiles.start * size, self.first_owned + tile * -size, len(tiles))
 
     def representative(self, offset: int) -> int | None:
-        """An offset that exactly the same threads store, so that one test serves both. None if all threads do."""
+        """An offset that has the store predicate of `offset`, so one test serves both. None if all threads store."""
         if offset >= self.length:
             return None
         width, reach = self.split.width, (self.tiles - 1) * self.split.tile + self.split.threads * self.split.width
@@ -41,12 +41,12 @@ class Overlap(NamedTuple):
         return emit.is_below(self.first_owned, offset + 1)
 
 
-# By axis, for the axes that the blocks do not divide evenly.
+# The overlap of each axis that the blocks do not divide evenly.
 Overlaps = dict[int, Overlap]
 
 
-def hoisted(emit: Emitter, overlaps: Overlaps, axis: int) -> tuple[Emitter, Overlaps]:
-    """Branch ahead of the loop along `axis` on each test that is invariant in it and covers all of a thread's points.
+def unswitch(emit: Emitter, overlaps: Overlaps, axis: int) -> tuple[Emitter, Overlaps]:
+    """Unswitch the loop along `axis` on each store predicate that is invariant and covers all of a thread's outputs.
 
     Returns the branch, which must hold no barrier, and the overlaps that are still to be tested.
     """

@@ -21,7 +21,7 @@ fired = Rewrites("lower-to-kernel", "scale in the loads", "scale for each group"
 
 
 class Product:
-    """Makes any copies of the operands at once, and the kernel when it is asked to."""
+    """The lowering of one matmul or convolution. The constructor emits any operand copies, and `compute` the kernel."""
 
     def __init__(self, buffers: Buffers, op: tiny.Product, mixed: dict[tuple[Operation, int], MixedInput]) -> None:
         self.buffers, self.op = buffers, op
@@ -29,7 +29,7 @@ class Product:
         self.sources = [factor.elements.tensor for factor in self.factors] or self._sources()
 
     def compute(self, others: Sequence[Tensor], body: Body) -> None:
-        """`others` are the body's operands, and then the output."""
+        """Emit the product's kernel. `others` are the operands of the epilogue `body`, and then the output."""
         op, (left, right), values = self.op, self.sources, self.op.operands[:]
         if isinstance(op, tiny.Conv):
             space, values = convolution_space(op, left, right, others), values[::-1]
@@ -44,7 +44,7 @@ class Product:
         self.buffers.compute(space, body, Combine.PRODUCT, macs=op.macs, mac_bytes=widest)
 
     def _scaled_factors(self, mixed: Sequence[MixedInput | None]) -> list[Factor]:
-        """Both operands of a matmul that scales one or both in its loads, or else nothing."""
+        """Both operands of a matmul that scales one or both in its loads. Empty for any other product."""
         op, buffers = self.op, self.buffers
         left, right = (
             scaled_factor(each, side, buffers.__getitem__) if each else None for side, each in enumerate(mixed)

@@ -1,4 +1,4 @@
-"""What each elementwise `tiny` operation does to one element, which a thread holds as an i32 or an f32."""
+"""Lowers each elementwise `tiny` operation to scalar arithmetic on an i32 or an f32."""
 
 import numpy as np
 from xdsl.dialects import arith, math
@@ -20,7 +20,7 @@ ON_INTEGERS: dict[type, type[Operation]] = {
     tiny.Minimum: arith.MinSIOp,
     tiny.Abs: math.AbsIOp,
 }
-# These give a value of their operands' type as it is.
+# The results of these operations are exact in their operands' type, so they need no rounding.
 EXACT_ON_FLOATS: dict[type, type[Operation]] = {
     tiny.Neg: arith.NegfOp,
     tiny.Abs: math.AbsFOp,
@@ -39,7 +39,7 @@ ON_FLOATS: dict[type, type[Operation]] = {
     tiny.Tanh: math.TanhOp,
     tiny.Erf: math.ErfOp,
 }
-# Smaller numbers, or their last places, may be subnormal, which a device may flush.
+# Smaller numbers, or their rounding errors, may be subnormal, which a device may flush.
 SMALLEST_SAFE = 2.0**-100
 
 
@@ -94,7 +94,7 @@ def _converted(value: SSAValue, source: DType, dtype: DType, emit: Emitter) -> S
         value = emit.op(arith.FPToSIOp, value, result=i32)
         return _clamped(value, dtype.range, emit) if dtype.size == 1 else value
     if (source, dtype) == (DType.I32, DType.BF16):
-        # Rounding to f32 first could make a tie. So a large number's low byte becomes one bit above it.
+        # Rounding to f32 first could make a tie. So a large number's low byte becomes a sticky bit above it.
         carried = emit.op(arith.AddiOp, emit.op(arith.AndIOp, value, emit.constant(255)), emit.constant(255))
         coarse = emit.op(arith.AndIOp, emit.op(arith.OrIOp, value, carried), emit.constant(-256))
         is_small = emit.compare("slt", emit.op(math.AbsIOp, value), emit.constant(1 << 24))
@@ -113,10 +113,10 @@ def _nearest_integer(value: SSAValue, limits: Interval, emit: Emitter) -> SSAVal
 def _requant_add(op: tiny.RequantAdd, a: SSAValue, b: SSAValue, emit: Emitter) -> SSAValue:
     left, right, constant = op.record.coefficients
     # A constant that small can only break a tie, for which its sign is enough.
-    total = emit.float_constant(np.sign(constant) * max(abs(constant), SMALLEST_SAFE))
+    accumulator = emit.float_constant(np.sign(constant) * max(abs(constant), SMALLEST_SAFE))
     for byte, weight in ((b, right), (a, left)):
-        total = emit.pure_op(ByteFma, EMPTY, emit.as_float(byte), emit.float_constant(weight), total)
-    return _nearest_integer(total, op.spec.dtype.range, emit)
+        accumulator = emit.pure_op(ByteFma, EMPTY, emit.as_float(byte), emit.float_constant(weight), accumulator)
+    return _nearest_integer(accumulator, op.spec.dtype.range, emit)
 
 
 def _quantised(x: SSAValue, grid: tiny.QuantParams, dtype: DType, emit: Emitter) -> SSAValue:
@@ -134,7 +134,7 @@ def _dequantised(x: SSAValue, grid: tiny.QuantParams, emit: Emitter) -> SSAValue
 
 
 def _sigmoid(x: SSAValue, emit: Emitter) -> SSAValue:
-    """From exp(-|x|), which cannot overflow."""
+    """The sigmoid, computed from exp(-|x|), which cannot overflow."""
     small, one = emit.op(math.ExpOp, emit.op(arith.NegfOp, emit.op(math.AbsFOp, x))), emit.float_constant(1)
     numerator = emit.op(arith.SelectOp, emit.compare("olt", x, emit.float_constant(0)), small, one)
     return emit.op(arith.DivfOp, numerator, emit.op(arith.AddfOp, small, one))

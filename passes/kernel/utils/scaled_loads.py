@@ -1,7 +1,8 @@
 """A matmul whose operands are scaled in its loads: the strides of each one's elements, and of its scale.
 
-`reshape(cast(A, T) * scale, [M, K])` repeats each scale along a part of K, which no one stride can say. So an axis
-is followed through the layout operations as a series of runs, and a depth of two runs becomes two reduced axes.
+`reshape(cast(A, T) * scale, [M, K])` repeats each scale along a part of K, which no one stride can express.
+So an axis is followed through the layout operations as a series of runs, each a size and a stride, and a depth of two
+runs becomes two reduced axes.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,19 +26,19 @@ class Run(NamedTuple):
     stride: int
 
 
-# One axis, the outermost run first. An axis of one element has none.
+# The runs of one axis, outermost first. An axis of one element has none.
 Runs = tuple[Run, ...]
 
 
-class Walk(NamedTuple):
-    """How a matmul goes through a tensor: with a stride for each axis but the depth, and runs along that."""
+class Access(NamedTuple):
+    """A matmul's access pattern to a tensor: a stride for each axis but the depth, and runs along the depth."""
 
     tensor: Tensor
     strides: tuple[int, ...]
     depth: Runs
 
     def over(self, shape: Shape, reduce: Shape) -> Tensor:
-        """With the axes `shape` and then `reduce`, of which the last is a group if there are two."""
+        """The tensor over the axes `shape` and then `reduce`. Of two reduced axes, the last runs within a group."""
         strides = [run.stride for run in self.depth] or [0]
         if len(strides) < len(reduce):
             strides.insert(0, strides[0] * reduce[-1])
@@ -46,39 +47,39 @@ class Walk(NamedTuple):
 
 
 class Factor(NamedTuple):
-    elements: Walk
-    scale: Walk | None = None
+    elements: Access
+    scale: Access | None = None
 
     @property
-    def walks(self) -> tuple[Walk, ...]:
+    def accesses(self) -> tuple[Access, ...]:
         return (self.elements, self.scale) if self.scale else (self.elements,)
 
     @property
     def groups(self) -> set[int]:
-        """The sizes of the groups into which it needs the depth cut."""
-        return {walk.depth[-1].size for walk in self.walks if len(walk.depth) > 1}
+        """The group sizes into which this factor needs the depth to be split."""
+        return {access.depth[-1].size for access in self.accesses if len(access.depth) > 1}
 
 
 def plain_factor(tensor: Tensor, side: int) -> Factor:
-    walk = _walk(tensor, (), side)
-    assert walk is not None
-    return Factor(walk)
+    access = _access(tensor, (), side)
+    assert access is not None
+    return Factor(access)
 
 
 def scaled_factor(mixed: MixedInput, side: int, tensor_of: Callable[[SSAValue], Tensor]) -> Factor | None:
-    """None if it has no scale, or if strides cannot say where its elements and their scales are."""
+    """The factor for a mixed input. None if it has no scale, or if strides cannot express its elements and scales."""
     if mixed.scale is None:
         return None
-    elements, scale = (_walk(tensor_of(path.root), path.views, side) for path in (mixed.elements, mixed.scale))
+    elements, scale = (_access(tensor_of(path.root), path.views, side) for path in (mixed.elements, mixed.scale))
     return factor if elements and scale and len((factor := Factor(elements, scale)).groups) <= 1 else None
 
 
 def scaled_space(op: tiny.Product, left: Factor, right: Factor, others: Sequence[Tensor]) -> IterationSpace:
-    """The two have no groups, or the same ones."""
+    """The iteration space of a scaled matmul. If both factors have groups, they must be of the same size."""
     *batch, rows, columns = op.spec.shape
     reduce = next(((op.depth // group, group) for group in left.groups | right.groups), (op.depth,))
     lefts, rights = (
-        [walk.over((*batch, size), reduce) for walk in factor.walks]
+        [access.over((*batch, size), reduce) for access in factor.accesses]
         for factor, size in ((left, rows), (right, columns))
     )
     space = IterationSpace.of_factors(lefts, rights, others)
@@ -92,25 +93,25 @@ def scaled_space(op: tiny.Product, left: Factor, right: Factor, others: Sequence
 def summed_axes(path: Path, side: int) -> range | None:
     """The axes of the path's root that together are the depth of the operand at its end."""
     shape = spec_of(path.root).shape
-    axes = _through(Strided.rows(DType.I8, shape), path.views)
+    axes = _runs_after(Strided.rows(DType.I8, shape), path.views)
     if axes is None or len(axes[-1 - side]) != 1:
         return None
     ((size, stride),) = axes[-1 - side]
-    # How many elements the axes from each one on hold.
+    # The number of elements in each suffix of the shape.
     tails = [*accumulate(reversed(shape), mul, initial=1)][::-1]
     return range(tails.index(size * stride), tails.index(stride)) if {size * stride, stride} <= set(tails) else None
 
 
-def _walk(tensor: Tensor, views: Sequence[tiny.Layout], side: int) -> Walk | None:
-    if (axes := _through(tensor.layout, views)) is None:
+def _access(tensor: Tensor, views: Sequence[tiny.Layout], side: int) -> Access | None:
+    if (axes := _runs_after(tensor.layout, views)) is None:
         return None
     depth = axes.pop(-1 - side)
     if len(depth) > 2 or any(len(runs) > 1 for runs in axes):
         return None
-    return Walk(tensor, tuple(runs[0].stride if runs else 0 for runs in axes), depth)
+    return Access(tensor, tuple(runs[0].stride if runs else 0 for runs in axes), depth)
 
 
-def _through(layout: Strided, views: Sequence[tiny.Layout]) -> list[Runs] | None:
+def _runs_after(layout: Strided, views: Sequence[tiny.Layout]) -> list[Runs] | None:
     axes = [_merged([run]) for run in map(Run, layout.shape, layout.strides)]
     for op in views:
         shape = op.spec.shape
@@ -127,17 +128,17 @@ def _through(layout: Strided, views: Sequence[tiny.Layout]) -> list[Runs] | None
 
 
 def _reshaped(axes: Sequence[Runs], shape: Shape) -> list[Runs] | None:
-    """None if a new axis ends inside a run that it does not divide."""
-    waiting, reshaped = list(_merged([run for runs in axes for run in runs])), list[Runs]()
+    """The runs of each axis after a reshape. None if a new axis ends inside a run that it does not divide."""
+    remaining, reshaped = list(_merged([run for runs in axes for run in runs])), list[Runs]()
     for size in reversed(shape):
         runs: Runs = ()
         while size > 1:
-            run = waiting.pop()
+            run = remaining.pop()
             taken = min(size, run.size)
             if max(size, run.size) % taken:
                 return None
             if taken < run.size:
-                waiting.append(Run(run.size // taken, run.stride * taken))
+                remaining.append(Run(run.size // taken, run.stride * taken))
             runs, size = (Run(taken, run.stride), *runs), size // taken
         reshaped.insert(0, runs)
     return reshaped

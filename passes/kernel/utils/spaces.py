@@ -1,4 +1,4 @@
-"""The axes of a kernel that maps or reduces, in the order that suits its threads."""
+"""Iteration spaces of elementwise kernels and reductions, with their axes in the order that suits the threads."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,12 +11,12 @@ SHORT_AXIS = 64
 
 
 def map_space(tensors: Sequence[Tensor]) -> IterationSpace:
-    """The last is the output. The first may have more axes than that, which are reduced."""
+    """The space of `tensors`, of which the last is the output. Any extra axes of the first are reduced."""
     return _arranged(IterationSpace.of_map(tensors[0], tensors[1:] or tensors), len(tensors))
 
 
 def _arranged(space: IterationSpace, count: int) -> IterationSpace:
-    """Threads cover the last two of `shape` and the last of `reduce` first."""
+    """Reorder the axes of `space`. Threads cover the last two of `shape` and the last of `reduce` first."""
     rank, sizes, views = len(space.shape), space.shape + space.reduce, space.views[:count]
     outer, inner = list(range(rank)), list(range(rank, len(sizes)))
     for view in views:

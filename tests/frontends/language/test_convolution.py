@@ -78,12 +78,12 @@ def test_a_vocoders_layers(target, schedule, shapes, staged):
 
 
 def test_a_planted_slip_is_listed_for_every_case_that_it_spoils(monkeypatch):
-    through = convolutions._through
+    through = convolutions._windowed
 
     def one_short_if_dilated(source, window, sizes):
         return through(source, replace(window, size=window.size - (max(window.steps) > 1)), sizes)
 
-    monkeypatch.setattr(convolutions, "_through", one_short_if_dilated)
+    monkeypatch.setattr(convolutions, "_windowed", one_short_if_dilated)
     lines = bad_cases("vulkan", "f32", VOCODER[1:4]).splitlines()
     assert len(lines) == 2
     for line, shape in zip(lines, VOCODER[2:4], strict=True):

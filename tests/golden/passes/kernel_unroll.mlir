@@ -1,6 +1,6 @@
 // RUN: accy-opt %s -p 'kernel-unroll{limit=4}' --split-input-file --verify-each | filecheck %s
 
-// Seven trips become three of two, and one that is left over.
+// Seven iterations become three of two, and one that is left over.
 kernel.device
 %buffer = kernel.buffer : memref<4096xi32>
 kernel.launch %buffer {grid = [4, 1, 1], block = [16, 1, 1]} {
@@ -33,7 +33,7 @@ kernel.launch %buffer {grid = [4, 1, 1], block = [16, 1, 1]} {
 // CHECK-NEXT: memref.store %[[ALL]], %m[%t]
 
 // -----
-// Two trips fit whole.
+// Two iterations fit whole.
 kernel.device
 %buffer = kernel.buffer : memref<4096xi32>
 kernel.launch %buffer {grid = [4, 1, 1], block = [16, 1, 1]} {
@@ -56,7 +56,7 @@ kernel.launch %buffer {grid = [4, 1, 1], block = [16, 1, 1]} {
 // CHECK:     memref.store
 
 // -----
-// Must not fire: an unknown number of trips.
+// Must not fire: an unknown trip count.
 kernel.device
 %buffer = kernel.buffer : memref<4096xi32>
 kernel.launch %buffer {grid = [4, 1, 1], block = [16, 1, 1]} {

@@ -1,4 +1,4 @@
-"""Lowers the operations that take tensors apart and put them together."""
+"""Lowers slice, pad, concat and gather to views and kernels."""
 
 from xdsl.ir import SSAValue
 
@@ -14,7 +14,7 @@ from accy.passes.rewrites import Rewrites
 fired = Rewrites("lower-to-kernel", "slice as a view", "reversed slice", "lookup")
 
 
-def lower_pieces(buffers: Buffers, op: tiny.Indexing) -> None:
+def lower_indexing(buffers: Buffers, op: tiny.Indexing) -> None:
     if isinstance(op, tiny.Slice):
         _slice(buffers, op)
     elif isinstance(op, tiny.Pad):
@@ -34,15 +34,15 @@ def _slice(buffers: Buffers, op: tiny.Slice) -> None:
 
 
 def _pad(buffers: Buffers, op: tiny.Pad) -> None:
-    """One kernel fills all of it, since the places between a step's elements are no one view."""
-    (source, value), padded = op.operands, buffers.place_result(op.result)
+    """Fill the whole result, and then copy the operand in. Interior padding is not one strided view to fill alone."""
+    (source, value), padded = op.operands, buffers.allocate_result(op.result)
     _write(buffers, value, padded)
     _write(buffers, source, padded.sliced(op.record, spec_of(source).shape))
 
 
 def _concat(buffers: Buffers, op: tiny.Concat) -> None:
-    """A kernel for each operand, so that none binds more buffers than a device allows."""
-    joined, axes = buffers.place_result(op.result), range(len(op.spec.shape))
+    """Copy each operand with a kernel of its own, so that no kernel binds more buffers than a device allows."""
+    joined, axes = buffers.allocate_result(op.result), range(len(op.spec.shape))
     for operand, edge in zip(op.operands, op.boundaries, strict=False):
         steps = tiny.SliceParams(tuple(edge * (axis == op.record.axis) for axis in axes), (1,) * len(axes))
         _write(buffers, operand, joined.sliced(steps, spec_of(operand).shape))
@@ -66,6 +66,6 @@ def _gather(buffers: Buffers, op: tiny.Gather) -> None:
         indices._replace(
             layout=Strided(indices.layout.dtype, shape, (*[0] * axis, *indices.layout.strides, *[0] * len(after)))
         ),
-        buffers.place_result(op.result),
+        buffers.allocate_result(op.result),
     ]
     buffers.compute(map_space(tensors), first_operand, lookup=Lookup(table.layout.shape[axis], strides[axis]))
