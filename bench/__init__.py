@@ -1,1 +1,1 @@
-"""`make bench`: each figure beside its limit or its peer, measured in the same run."""
+"""`make bench`: each figure beside its roofline limit or a baseline, measured in the same run."""

@@ -26,7 +26,7 @@ MATMULS = (
     (100, 70, 50, 2_790),
     (64, 64, 64, 1_700),
 )
-# Programs that the port holds back, and the bytes that they must move in its busier direction.
+# Memory-bound programs, and the bytes that they must move through the memory port in its busier direction.
 STREAMS = (
     ("relu(A + B)", ("A: i32[65536]", "B: i32[65536]"), 8 * 65536),
     ("sum(A)", ("A: i8[262144]",), 262144),
@@ -48,8 +48,8 @@ KERNELS = (
 )
 
 
-def matmul(rows: int, depth: int, columns: int) -> str:
-    return f"input A : i8[{rows}, {depth}]\ninput B : i8[{depth}, {columns}]\nC = A @ B\noutput C\n"
+def matmul(rows: int, k: int, columns: int) -> str:
+    return f"input A : i8[{rows}, {k}]\ninput B : i8[{k}, {columns}]\nC = A @ B\noutput C\n"
 
 
 def expression_of(expression: str, *inputs: str) -> str:
@@ -57,7 +57,7 @@ def expression_of(expression: str, *inputs: str) -> str:
 
 
 def statements(count: int) -> str:
-    """Small layers, one after another."""
+    """The source of a chain of small quantised layers, `count` statements long."""
     lines = ["input v0 : i8[16, 16]", "input W : i8[16, 16]", "input b : i32[16]"]
     forms = ("{} @ W", "{} + b", "relu({})", "requant({}, 0.01, i8)")
     lines += [f"v{index + 1} = {forms[index % 4].format(f'v{index}')}" for index in range(count)]
@@ -65,7 +65,7 @@ def statements(count: int) -> str:
 
 
 def traced(operations: int) -> accy.Program:
-    """Small float layers, five operations each."""
+    """A traced chain of small float layers, five operations each."""
 
     @accy.program(accy.f32(16, 16), accy.f32(16, 16), accy.f32(16, 16))
     def chain(x: accy.Tensor, w: accy.Tensor, b: accy.Tensor) -> accy.Tensor:
@@ -90,7 +90,7 @@ def measured(source: str, target: str = "tpu", level: int = 2) -> Report:
 
 
 def best_seconds(*jobs: Callable[[], object], rounds: int = ROUNDS) -> list[float]:
-    """The best time of each job, taking turns so that all see the same machine."""
+    """The best time of each job. The jobs are interleaved, so that all see the same machine load."""
     best = [math.inf] * len(jobs)
     for _ in range(rounds):
         for index, job in enumerate(jobs):
@@ -101,11 +101,11 @@ def best_seconds(*jobs: Callable[[], object], rounds: int = ROUNDS) -> list[floa
 
 
 def matmul_rows(scalesim: Path) -> Iterator[list[str]]:
-    for rows, depth, columns, goal in MATMULS:
-        cycles, macs = measured(matmul(rows, depth, columns))["cycles"], rows * depth * columns
-        limit = max(math.ceil(macs / 256), depth * columns // 16)
-        peer = min(peers.scalesim(scalesim, rows, depth, columns, dataflow) for dataflow in ("ws", "os"))
-        shape = f"{rows} x {depth} x {columns}"
+    for rows, k, columns, goal in MATMULS:
+        cycles, macs = measured(matmul(rows, k, columns))["cycles"], rows * k * columns
+        limit = max(math.ceil(macs / 256), k * columns // 16)
+        peer = min(peers.scalesim(scalesim, rows, k, columns, dataflow) for dataflow in ("ws", "os"))
+        shape = f"{rows} x {k} x {columns}"
         yield [
             shape,
             f"{cycles:,}",

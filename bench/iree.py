@@ -1,4 +1,4 @@
-"""IREE's Vulkan backend, as a peer. Its programs are written in JAX, or in linalg where that has the operation."""
+"""IREE's Vulkan backend, as a baseline. Its programs are written in JAX, or in linalg where that has the operation."""
 
 import multiprocessing
 import os
@@ -19,13 +19,13 @@ from accy.support.dtypes import Array
 
 T = TypeVar("T")
 
-# Its default for any Vulkan device, and a GPU whose settings can suit lavapipe better.
+# IREE's default for any Vulkan device, and a GPU target whose settings can suit lavapipe better.
 TARGETS: list[list[str]] = [[], ["--iree-vulkan-target=valhall4"]]
 IDLE_CALLS = 200
 
 
 class Peer:
-    """IREE's runtime, in a process that is stopped between its turns.
+    """IREE's runtime, in a process that is stopped between measurements.
 
     On lavapipe two of its threads poll without a pause, and take processor time from any kernel, its own too.
     With `calm`, those threads get only the time that nothing else wants.
@@ -38,10 +38,10 @@ class Peer:
         self.load(next(binaries([from_jax(lambda x: x + x, inputs)])), inputs)
         if calm:
             self._call(_calm)
-        # Its runtime gives no timestamps, so what a call costs with next to no work in it is taken off instead.
+        # IREE's runtime gives no timestamps, so the time of an almost empty call is subtracted instead.
         self.call_seconds = min(self._call(_seconds, 0) for _ in range(IDLE_CALLS))
 
-    def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def _call(self, function: Callable[..., T], *arguments: object) -> T:
         os.kill(self.pid, signal.SIGCONT)
         try:
             return self.pool.submit(function, *arguments).result()
@@ -49,7 +49,7 @@ class Peer:
             os.kill(self.pid, signal.SIGSTOP)
 
     def load(self, binary: bytes, inputs: Sequence[Array]) -> tuple[int, list[Array]]:
-        """A number for the program, whose inputs stay on the device, and its outputs."""
+        """Loads a program and its inputs, which stay on the device. Returns an id for the program, and its outputs."""
         return self._call(_load, binary, inputs)
 
     def seconds(self, number: int) -> float:
@@ -91,7 +91,7 @@ def _calm() -> None:
 
 
 def _fetched(array: Any) -> Array:
-    """Its own `to_host` fails on lavapipe, for want of a page-aligned array."""
+    """Copies an array to the host. IREE's own `to_host` fails on lavapipe, for want of a page-aligned array."""
     device, source = _config().device, array._buffer_view.get_buffer()
     kind = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE
     usage = runtime.BufferUsage.TRANSFER_TARGET | runtime.BufferUsage.MAPPING_SCOPED
@@ -105,7 +105,7 @@ def _fetched(array: Any) -> Array:
 
 
 def binaries(texts: Sequence[str]) -> Iterator[bytes]:
-    """Each text with each setting, but for those that it cannot compile."""
+    """Compiles each text for each of `TARGETS`, and skips the combinations that IREE cannot compile."""
     for text in texts:
         for flags in TARGETS:
             with suppress(compiler.CompilerToolError):

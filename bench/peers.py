@@ -11,7 +11,7 @@ from pathlib import Path
 
 from accy.backends.verilator.models import HW, Design, model_library
 
-# Its command line always writes memory traces, which would only slow it down here.
+# SCALE-Sim's command line always writes memory traces, which would only slow it down here.
 SCALESIM_DRIVER = """
 from scalesim.scale_sim import scalesim
 scalesim(save_disk_space=True, verbose=False, config="scale.cfg", topology="gemm.csv", layout="layout.csv",
@@ -19,8 +19,8 @@ scalesim(save_disk_space=True, verbose=False, config="scale.cfg", topology="gemm
 """
 
 
-def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -> int:
-    """The cycles of one GEMM on a 16 x 16 array. They are those of computing: it assumes that memory keeps up."""
+def scalesim(python: Path, rows: int, k: int, columns: int, dataflow: str) -> int:
+    """SCALE-Sim's compute cycles for one GEMM on a 16 x 16 array. It assumes that memory keeps up."""
     config = configparser.ConfigParser()
     banks = {
         f"{side}SRAMBank{key}": value
@@ -51,7 +51,7 @@ def scalesim(python: Path, rows: int, depth: int, columns: int, dataflow: str) -
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "scale.cfg").open("w") as stream:
             config.write(stream)
-        Path(folder, "gemm.csv").write_text(f"Layer,M,N,K,\ngemm,{rows},{columns},{depth},\n")
+        Path(folder, "gemm.csv").write_text(f"Layer,M,N,K,\ngemm,{rows},{columns},{k},\n")
         Path(folder, "layout.csv").write_text("Layer,\n")
         subprocess.run([python.absolute(), "-c", SCALESIM_DRIVER], cwd=folder, check=True, capture_output=True)
         with Path(folder, "run", "COMPUTE_REPORT.csv").open() as stream:

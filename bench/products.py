@@ -1,9 +1,10 @@
-"""One matrix product on a CUDA GPU: its tensors there, and our kernels and cuBLAS on them by the same clock."""
+"""One GEMM on a CUDA GPU: its device tensors, and timers for our kernels and for cuBLAS that use the same clock."""
 
 import statistics
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from accy.backends.cuda.machine import Call
 from accy.backends.cuda.runtime import Gpu, Module
 from accy.support.dtypes import Array, DType
 
-# Launches in a row. The first waits for the host and is not counted; the others are queued before their turn.
+# Back-to-back launches. The first waits for the host and is not counted; the others are queued in advance.
 BURST = 12
 GROUP, SAMPLED_ROWS = 128, 16
 
@@ -23,7 +24,7 @@ GROUP, SAMPLED_ROWS = 128, 16
 class Product(NamedTuple):
     # M, N and K.
     sizes: tuple[int, int, int]
-    # Of B and of the output.
+    # The type of B and of the output.
     dtype: DType = accy.bf16
     narrow: DType | None = None
     transposed: bool = False
@@ -31,12 +32,12 @@ class Product(NamedTuple):
 
     @property
     def tolerance(self) -> float:
-        """For the norm of a difference, over that of the result."""
+        """The largest relative error allowed: the norm of a difference over that of the result."""
         return 2**-7 if self.dtype is accy.bf16 else 2**-9 if self.precision == "tf32" else 2**-16
 
     def teraflops(self, seconds: float) -> float:
-        rows, columns, depth = self.sizes
-        return 2 * rows * columns * depth / seconds / 1e12
+        rows, columns, k = self.sizes
+        return 2 * rows * columns * k / seconds / 1e12
 
     def __str__(self) -> str:
         types = "tf32" if self.precision == "tf32" else " x ".join(map(str, filter(None, (self.narrow, self.dtype))))
@@ -46,15 +47,15 @@ class Product(NamedTuple):
         )
 
 
-class Entrant(NamedTuple):
+class Candidate(NamedTuple):
     name: str
-    # It runs the product, and gives the seconds of one.
-    turn: Callable[[], float]
+    # Runs the product, and returns the seconds of one run.
+    time_once: Callable[[], float]
     output: Callable[[], Array]
 
 
-class Bursts(Gpu):
-    """It runs a program's launches many times over, and gives the mean time of each."""
+class RepeatingGpu(Gpu):
+    """A GPU that repeats a program's launches `BURST` times, and returns the mean time of each."""
 
     def run(self, module: Module, calls: Sequence[Call]) -> list[float]:
         seconds = np.reshape(super().run(module, [*calls] * BURST), (BURST, -1))
@@ -62,14 +63,14 @@ class Bursts(Gpu):
 
 
 class Tensors(ExitStack):
-    """Random operands, on the host and on the device. Leaving it frees the device's memory."""
+    """Random operands, on the host and on the device. Leaving the context frees the device memory."""
 
-    def __init__(self, product: Product, gpu: Bursts) -> None:
+    def __init__(self, product: Product, gpu: RepeatingGpu) -> None:
         super().__init__()
         self.product, self.gpu, random = product, gpu, np.random.default_rng(0)
-        (rows, columns, depth), dtype, scale = product.sizes, product.dtype.numpy, None
-        lhs = random.standard_normal((rows, depth), np.float32)
-        rhs = random.standard_normal((columns, depth) if product.transposed else (depth, columns), np.float32)
+        (rows, columns, k), dtype, scale = product.sizes, product.dtype.numpy, None
+        lhs = random.standard_normal((rows, k), np.float32)
+        rhs = random.standard_normal((columns, k) if product.transposed else (k, columns), np.float32)
         rhs, self.out = rhs.astype(dtype), np.empty((rows, columns), dtype)
         # `lhs` becomes what is multiplied, and `stored` is what our kernels read.
         if product.narrow is accy.i4:
@@ -94,62 +95,62 @@ class Tensors(ExitStack):
         return address
 
     def _fresh_output(self, run: Callable[[], object]) -> Array:
-        """All write to one place, which is first filled with NaNs so that none passes on another's result."""
+        """Runs a candidate and reads its output. The buffer is shared, so it is filled with NaNs first."""
         self.gpu.write(self.out_address, np.full(self.out.nbytes, 0xFF, np.uint8))
         run()
         return self.gpu.read(self.out_address, self.out.nbytes).view(self.out.dtype).reshape(self.out.shape)
 
-    def ours(self, operator: ops.Operator) -> Entrant:
+    def ours(self, operator: ops.Operator) -> Candidate:
         executable = CudaExecutable(operator.compile(self.args).artifact.image, self.gpu)
 
-        def turn() -> float:
+        def time_once() -> float:
             result = executable.run_in_place({}, self.addresses, {"out": self.out_address})
             return float(result.report["kernel_seconds"])
 
-        return Entrant(operator.metadata.operator_name, turn, lambda: self._fresh_output(turn))
+        return Candidate(operator.metadata.operator_name, time_once, lambda: self._fresh_output(time_once))
 
-    def on_vulkan(self, device: str) -> Entrant:
-        """It has its own copies of the tensors, and its own timestamps."""
-        compiled = self.args.bound().problem.program().compile(accy.backend("vulkan", device))
+    def on_vulkan(self, device: str) -> Candidate:
+        """The product on Vulkan, which has its own copies of the tensors, and its own timestamps."""
+        compiled = self.args.bind().problem.program().compile(accy.backend("vulkan", device))
         inputs = [self.lhs, self.rhs]
-        return Entrant(
+        return Candidate(
             "vulkan", lambda: compiled.measure(inputs).report["kernel_seconds"], lambda: compiled.run(inputs)["out"]
         )
 
-    def cublas(self, torch: Any) -> Entrant:
-        """It has no mixed product, so it gets a narrow A already widened."""
+    def cublas(self, torch: ModuleType) -> Candidate:
+        """The product on cuBLAS, which has no mixed-input GEMM, and so gets a narrow A already widened."""
         lhs = _view(torch, self._uploaded(self.lhs) if self.product.narrow else self.addresses["A"], self.lhs)
         rhs, out = _view(torch, self.addresses["B"], self.rhs), _view(torch, self.out_address, self.out)
 
-        def turn() -> float:
+        def time_once() -> float:
             torch.set_float32_matmul_precision("high" if self.product.precision == "tf32" else "highest")
             return statistics.mean(self.gpu.timed([lambda: torch.matmul(lhs, rhs, out=out)] * BURST)[1:])
 
-        return Entrant("cuBLAS", turn, lambda: self._fresh_output(turn))
+        return Candidate("cuBLAS", time_once, lambda: self._fresh_output(time_once))
 
     @cached_property
     def _sample(self) -> tuple[Array, Array]:
-        """Some rows' numbers and results. The host would take long over all of them."""
+        """The indices and expected values of a few rows. The host would take too long over all of them."""
         rows = np.linspace(0, len(self.out) - 1, SAMPLED_ROWS).astype(int)
         return rows, self.lhs[rows].astype(np.float32) @ self.rhs.astype(np.float32)
 
     def agrees_with_numpy(self, output: Array) -> bool:
         rows, expected = self._sample
-        return is_near(output[rows], expected, self.product.tolerance)
+        return is_close(output[rows], expected, self.product.tolerance)
 
 
-def is_near(actual: Array, expected: Array, tolerance: float) -> bool:
-    """Row by row, so that one wrong tile of many shows."""
+def is_close(actual: Array, expected: Array, tolerance: float) -> bool:
+    """Compares row by row, so that one wrong tile among many shows."""
     actual, expected = (np.atleast_1d(np.asarray(each, np.float32)) for each in (actual, expected))
     return bool((np.linalg.norm(actual - expected, axis=-1) <= tolerance * np.linalg.norm(expected, axis=-1)).all())
 
 
-class _Lent:
+class _CudaArray:
     def __init__(self, address: int, size: int) -> None:
         self.__cuda_array_interface__ = {"version": 2, "typestr": "|u1", "shape": (size,), "data": (address, False)}
 
 
-def _view(torch: Any, address: int, like: Array) -> Any:
+def _view(torch: ModuleType, address: int, like: Array) -> Any:
     """PyTorch's tensor on our memory, with the type and the layout of `like`."""
-    flat = torch.as_tensor(_Lent(address, like.nbytes), device="cuda").view(getattr(torch, like.dtype.name))
+    flat = torch.as_tensor(_CudaArray(address, like.nbytes), device="cuda").view(getattr(torch, like.dtype.name))
     return flat.as_strided(like.shape, [stride // like.itemsize for stride in like.strides])

@@ -27,7 +27,7 @@ def seconds(cache: str, command: str, *arguments: str | Path) -> float:
 
 
 def round_of(model: Path) -> tuple[float, float, float]:
-    """One estimate; a sweep with nothing kept, in one process; and the same sweep again."""
+    """The seconds of one estimate, of a single-process sweep from an empty cache, and of the same sweep again."""
     sweep = ("accy-sweep", model, "--hw", *CHOICES, "--jobs", "1")
     with tempfile.TemporaryDirectory() as cache:
         return seconds(cache, "accy-run", model, "--estimate"), seconds(cache, *sweep), seconds(cache, *sweep)

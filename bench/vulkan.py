@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 import accy
+from accy.support.dtypes import Array
 from accy.support.sampling import sample_inputs
 from bench import iree, programs
 from bench.programs import BATCH, CLASSES, FEATURES, HIDDEN, VOCODER, matmul
@@ -22,16 +23,16 @@ class Work(NamedTuple):
     program: accy.Program
     in_jax: Callable[..., Any]
     in_linalg: Sequence[str] = ()
-    # Another program of ours, which runs in the same turns.
-    yardstick: accy.Program | None = None
+    # Another program of ours, which is timed in the same rounds for comparison.
+    baseline: accy.Program | None = None
 
 
-class Race(NamedTuple):
+class Timings(NamedTuple):
     ours: float
-    # As it comes, and with its polling calmed.
+    # IREE's seconds: unmodified, and with its polling threads at idle priority.
     theirs: list[float]
     macs: int
-    yardstick_rate: float
+    baseline_rate: float
 
     @property
     def ratios(self) -> list[float]:
@@ -43,15 +44,15 @@ class Race(NamedTuple):
         return [work, f"{1000 * self.ours:.1f}", rate, *theirs, f"{goal}, {verdict(met)}"]
 
 
-def race(work: Work, peers: Sequence[iree.Peer]) -> Race:
-    """The median of each, taking turns. Of IREE's variants, the fastest with the right answer counts."""
-    ours = [each.compile("vulkan") for each in (work.program, work.yardstick) if each]
+def time_interleaved(work: Work, peers: Sequence[iree.Peer]) -> Timings:
+    """Median times over interleaved rounds. IREE's is that of its fastest variant with the right answer."""
+    ours = [each.compile("vulkan") for each in (work.program, work.baseline) if each]
     inputs = [list(sample_inputs(each.inputs, 0).values()) for each in ours]
     first = [compiled.measure(given) for compiled, given in zip(ours, inputs, strict=True)]
     binaries = list(iree.binaries([iree.from_jax(work.in_jax, inputs[0]), *work.in_linalg]))
     expected = work.program.run(inputs[0], "ref").values()
 
-    def is_right(outputs: Iterable[Any]) -> bool:
+    def is_right(outputs: Iterable[Array]) -> bool:
         return all(np.linalg.norm(x - y) <= 1e-4 * np.linalg.norm(y) for x, y in zip(outputs, expected, strict=True))
 
     tried = [[peer.load(binary, inputs[0]) for binary in binaries] for peer in peers]
@@ -66,7 +67,7 @@ def race(work: Work, peers: Sequence[iree.Peer]) -> Race:
         for _ in range(ROUNDS)
     ]
     mine, others = (np.median(side, axis=0) for side in zip(*rounds, strict=True))
-    return Race(mine[0], others.min(axis=1).tolist(), first[0].report["macs"], first[-1].report["macs"] / mine[-1])
+    return Timings(mine[0], others.min(axis=1).tolist(), first[0].report["macs"], first[-1].report["macs"] / mine[-1])
 
 
 def convolution(channels: int, filters: int, length: int, taps: int, pad: int, dilation: int) -> Work:
@@ -85,18 +86,18 @@ def per_example_gradients() -> Work:
 
 def rows(peers: Sequence[iree.Peer]) -> Iterator[list[str]]:
     for size in (512, 1024):
-        found = race(Work(matmul(size), lambda a, b: a @ b), peers)
+        found = time_interleaved(Work(matmul(size), lambda a, b: a @ b), peers)
         yield found.row(f"matmul, {size}^3", "2x", found.ratios[0] >= 2)
-    races = []
+    timings = []
     for shape in VOCODER:
-        races.append(found := race(convolution(*shape), peers))
-        share = found.macs / found.ours / found.yardstick_rate
+        timings.append(found := time_interleaved(convolution(*shape), peers))
+        share = found.macs / found.ours / found.baseline_rate
         yield found.row(f"conv1d {shape}", f"{share:.0%} of the matmul's rate; 70%", share >= 0.7)
-    means = [statistics.geometric_mean(each) for each in zip(*(found.ratios for found in races), strict=True)]
+    means = [statistics.geometric_mean(each) for each in zip(*(found.ratios for found in timings), strict=True)]
     yield ["conv1d, geometric mean", "", "", *(f"{mean:.2f}x" for mean in means), f"2x, {verdict(means[0] >= 2)}"]
-    found = race(Work(programs.softmax(1024), jax.nn.softmax, [iree.linalg_softmax(1024, 1024)]), peers)
+    found = time_interleaved(Work(programs.softmax(1024), jax.nn.softmax, [iree.linalg_softmax(1024, 1024)]), peers)
     yield found.row("softmax, [1024, 1024]", "1x", found.ratios[0] >= 1)
-    found = race(per_example_gradients(), peers)
+    found = time_interleaved(per_example_gradients(), peers)
     yield found.row(f"`vmap(grad)`, {FEATURES}-{HIDDEN}-{CLASSES}, batch {BATCH}", "1x", found.ratios[0] >= 1)
 
 

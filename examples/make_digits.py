@@ -24,18 +24,18 @@ def main() -> None:
     print(f"float accuracy on the held-out images: {network.score(test / BRIGHTEST, test_labels):.1%}")
     (w1, w2), (b1, b2) = network.coefs_, network.intercepts_
 
-    # Each step is the real value of one integer unit. The first layer has one for each channel.
-    w1_step = np.maximum(abs(w1).max(axis=0), 1e-3) / 127
-    sum_step = w1_step / BRIGHTEST
-    hidden_step = np.maximum(train / BRIGHTEST @ w1 + b1, 0).max() / 127
-    w2_step = abs(w2).max() / 127
+    # Each scale is the real value of one integer unit. The first layer has one for each channel.
+    w1_scale = np.maximum(abs(w1).max(axis=0), 1e-3) / 127
+    accumulator_scale = w1_scale / BRIGHTEST
+    hidden_scale = np.maximum(train / BRIGHTEST @ w1 + b1, 0).max() / 127
+    w2_scale = abs(w2).max() / 127
     np.savez_compressed(
         HERE / "digits_weights.npz",
-        W1=np.rint(w1 / w1_step).astype(np.int8),
-        b1=np.rint(b1 / sum_step).astype(np.int32),
-        s1=(sum_step / hidden_step).astype(np.float32),
-        W2=np.rint(w2 / w2_step).astype(np.int8),
-        b2=np.rint(b2 / (hidden_step * w2_step)).astype(np.int32),
+        W1=np.rint(w1 / w1_scale).astype(np.int8),
+        b1=np.rint(b1 / accumulator_scale).astype(np.int32),
+        s1=(accumulator_scale / hidden_scale).astype(np.float32),
+        W2=np.rint(w2 / w2_scale).astype(np.int8),
+        b2=np.rint(b2 / (hidden_scale * w2_scale)).astype(np.int32),
     )
     np.savez_compressed(HERE / "digits_images.npz", X=test.astype(np.uint8), labels=test_labels.astype(np.uint8))
     np.savez_compressed(HERE / "digits_training.npz", X=train.astype(np.uint8), labels=train_labels.astype(np.uint8))

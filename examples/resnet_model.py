@@ -21,7 +21,7 @@ from accy.support.files import is_intact, record_checksum
 Floats = NDArray[np.float32]
 Form = Literal["qoperator", "qdq"]
 CACHE = platformdirs.user_cache_path("accy") / "models"
-# Those that come with scikit-image in colour. The first is the cat.
+# The colour photographs that come with scikit-image. The first is the cat.
 PHOTOGRAPHS = (
     "chelsea.png",
     "astronaut.png",
@@ -32,7 +32,7 @@ PHOTOGRAPHS = (
     "retina.jpg",
     "ihc.png",
 )
-# What timm's networks were trained with.
+# The preprocessing and the batch-norm epsilon that timm's networks were trained with.
 MEAN, DEVIATION, CROP, EPSILON = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), 0.95, 1e-5
 
 
@@ -56,7 +56,7 @@ class Network:
         return names
 
     def convolution(self, x: str, layer: str, norm: str, stride: int) -> str:
-        """With its batch normalisation folded in, as exporters do."""
+        """Adds a convolution with its batch normalisation folded in, as exporters do."""
         parts = ("weight", "bias", "running_mean", "running_var")
         gain, shift, mean, variance = (self.weights[f"{norm}.{part}"] for part in parts)
         factor = gain / np.sqrt(variance + np.float32(EPSILON))
@@ -99,7 +99,7 @@ class Network:
 
 
 def seeded_weights(widths: Sequence[int] = (8, 20), classes: int = 10, seed: int = 0) -> dict[str, Floats]:
-    """Those of a small ResNet, with one block of each width."""
+    """Random weights for a small ResNet, with one block of each width."""
     random = np.random.default_rng(seed)
     weights = {"fc.weight": random.normal(0, 0.3, (classes, widths[-1])), "fc.bias": random.normal(0, 0.3, classes)}
 
@@ -129,7 +129,7 @@ def trained_weights(depth: int) -> dict[str, Floats]:
 
 
 def photograph(name: str, size: int) -> Floats:
-    """Its middle, as the network takes it."""
+    """The photograph's centre crop, normalised, as an NCHW batch of one."""
     from PIL import Image
 
     with Image.open(BytesIO(files("skimage.data").joinpath(name).read_bytes())) as image:
@@ -158,13 +158,13 @@ def quantise(
     signed: bool = True,
     per_channel: bool = True,
 ) -> Path:
-    """Writes the network for images of this size, with the ranges that it shows on them."""
+    """Writes the quantised network for images of this size, with activation ranges calibrated on `images`."""
     byte = quantization.QuantType.QInt8 if signed else quantization.QuantType.QUInt8
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         source, result = Path(folder, "float.onnx"), Path(folder, "quantised.onnx")
         onnx.save(Network(weights).model(images[0].shape[-1]), source)
-        logging.disable(logging.WARNING)  # Its advice is about onnxruntime's own speed.
+        logging.disable(logging.WARNING)  # The quantiser's advice is about onnxruntime's own speed.
         try:
             quantization.quantize_static(
                 source,

@@ -27,8 +27,8 @@ def scores(image: Tensor, w1: Tensor, b1: Tensor, w2: Tensor, b2: Tensor) -> Ten
 
 @accy.program(images=accy.u8(BATCH, PIXELS), labels=accy.u8(BATCH), **WEIGHTS)
 def loss(images: Tensor, labels: Tensor, **weights: Tensor) -> Tensor:
-    chances = accy.softmax(scores.vmap(BATCH, {"image": 0})(images, **weights))
-    return -accy.log((chances * (labels[:, None] == np.arange(CLASSES))).sum(-1)).mean()
+    probabilities = accy.softmax(scores.vmap(BATCH, {"image": 0})(images, **weights))
+    return -accy.log((probabilities * (labels[:, None] == np.arange(CLASSES))).sum(-1)).mean()
 
 
 @accy.program(**loss.parameters)

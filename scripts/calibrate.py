@@ -25,7 +25,7 @@ from accy.support.diagnostics import CheckError
 DTYPES: dict[str, np.dtype[Any]] = {"i8": np.dtype("i1"), "f16": np.dtype("f2"), "f32": np.dtype("f4")}
 DTYPES["bf16"] = np.dtype(ml_dtypes.bfloat16)
 TRITON_NAMES = {"i8": "i8", "f16": "fp16", "bf16": "bf16", "f32": "fp32"}
-# By the values of CUtensorMapSwizzle.
+# Swizzle widths, indexed by CUtensorMapSwizzle.
 SWIZZLES = 0, 32, 64, 128
 SEEDS = 0, 1
 
@@ -34,9 +34,9 @@ SEEDS = 0, 1
 class Case:
     name: str
     # Patterns that the PTX must hold, and the swizzles that the tensor maps must have, from A's on.
-    shows: tuple[str, ...]
+    patterns: tuple[str, ...]
     swizzles: tuple[int, ...] = 128, 128
-    # Of A, B and the result.
+    # The types of A, B and the result.
     types: tuple[str, str, str] = "bf16", "bf16", "f32"
     # M, N and K. The sizes are ragged for every tile.
     tile: tuple[int, int, int] = 128, 128, 64
@@ -49,17 +49,17 @@ class Case:
 
 
 def wgmma(columns: int, kind: str, flags: str, a: str = r"%rd\d+") -> str:
-    """`flags` are those that say that an operand is not K-major."""
+    """A pattern for one `wgmma` instruction. `flags` are its transpose operands, which mark MN-major inputs."""
     return rf"mma_async\S+m64n{columns}k\d+\.f32\.{kind}\.{kind} \{{[^}}]*\}}, {a}, %rd\d+, \S+, 1, 1{flags};"
 
 
 def cases() -> Iterator[Case]:
-    shows: tuple[str, ...]
+    patterns: tuple[str, ...]
     for swizzle in (32, 64, 128):
         side, both = swizzle // 2, (swizzle, swizzle)
         for kind in ("f16", "bf16"):
-            shows, types = (wgmma(128, kind, ", 0, 0"), "stmatrix"), (kind, kind, kind)
-            yield Case(f"{kind} A @ B.T", shows, both, types, (128, 128, side), transposed=(False, True))
+            patterns, types = (wgmma(128, kind, ", 0, 0"), "stmatrix"), (kind, kind, kind)
+            yield Case(f"{kind} A @ B.T", patterns, both, types, (128, 128, side), transposed=(False, True))
         yield Case("bf16 A @ B", (wgmma(side, "bf16", ", 0, 1"),), both, tile=(128, side, side))
         # Only explicit layouts give an operand that is not K-major more than one block of a narrow swizzle.
         yield Case("bf16 A @ wide B", (wgmma(128, "bf16", ", 0, 1"),), both, kernel="stepwise")
@@ -76,20 +76,22 @@ def cases() -> Iterator[Case]:
     yield Case("batched", (r"tensor\.3d\.shared", r"tensor\.3d\.global"), batch=(2,))
     in_registers = r"\{[^}]*\}"
     for kind, transposed in (("bf16", False), ("f16", True)):
-        shows = wgmma(128, kind, f", {int(not transposed)}", in_registers), r"ld\.shared"
+        patterns = wgmma(128, kind, f", {int(not transposed)}", in_registers), r"ld\.shared"
         name = f"i8 A @ {kind} B{'.T' * transposed}"
-        yield Case(name, shows, (64, 128), ("i8", kind, "f32"), transposed=(False, transposed))
-    shows = wgmma(128, "bf16", ", 1", in_registers), r"ldmatrix\S+x4\.shared"
-    yield Case("f16 A @ bf16 B", shows, types=("f16", "bf16", "f32"))
-    shows = wgmma(128, "bf16", ", 1", in_registers), r"ldmatrix\S+trans"
-    yield Case("f16 A.T @ bf16 B", shows, types=("f16", "bf16", "f32"), transposed=(True, False))
-    shows = wgmma(128, "tf32", "", in_registers), r"ldmatrix|ld\.shared"
-    yield Case("f16 A @ tf32 B.T", shows, (64, 128), ("f16", "f32", "f32"), (128, 128, 32), transposed=(False, True))
-    shows = r"setmaxnreg\.inc", r"setmaxnreg\.dec", r"mbarrier\.arrive\.shared"
-    yield Case("producer and consumers", shows, kernel="specialised", warps=8)
+        yield Case(name, patterns, (64, 128), ("i8", kind, "f32"), transposed=(False, transposed))
+    patterns = wgmma(128, "bf16", ", 1", in_registers), r"ldmatrix\S+x4\.shared"
+    yield Case("f16 A @ bf16 B", patterns, types=("f16", "bf16", "f32"))
+    patterns = wgmma(128, "bf16", ", 1", in_registers), r"ldmatrix\S+trans"
+    yield Case("f16 A.T @ bf16 B", patterns, types=("f16", "bf16", "f32"), transposed=(True, False))
+    patterns = wgmma(128, "tf32", "", in_registers), r"ldmatrix|ld\.shared"
+    yield Case("f16 A @ tf32 B.T", patterns, (64, 128), ("f16", "f32", "f32"), (128, 128, 32), transposed=(False, True))
+    patterns = r"setmaxnreg\.inc", r"setmaxnreg\.dec", r"mbarrier\.arrive\.shared"
+    yield Case("producer and consumers", patterns, kernel="specialised", warps=8)
     for cluster in (2, 4):
-        shows = r"multicast::cluster", r"barrier\.cluster\.wait"
-        yield Case(f"multicast to {cluster}", shows, tile=(64 * cluster, 128, 64), kernel="stepwise", cluster=cluster)
+        patterns = r"multicast::cluster", r"barrier\.cluster\.wait"
+        yield Case(
+            f"multicast to {cluster}", patterns, tile=(64 * cluster, 128, 64), kernel="stepwise", cluster=cluster
+        )
 
 
 def compile_case(case: Case) -> Any:
@@ -114,12 +116,12 @@ def compile_case(case: Case) -> Any:
 
 
 def check(case: Case, compiled: Any, seed: int) -> set[str]:
-    """The opcodes that the kernel has."""
+    """Runs the kernel in the emulator, compares its result with NumPy's, and returns the kernel's opcodes."""
     ptx, metadata, (m, n, k) = compiled.asm["ptx"], compiled.metadata, case.sizes
     swizzles = tuple(SWIZZLES[tensor["swizzle"]] for tensor in metadata.tensordesc_meta)
     if swizzles[: len(case.swizzles)] != case.swizzles:
         raise CheckError(f"Triton chose the swizzles {swizzles}")
-    for pattern in (*case.shows, r"tensor\.\dd\.shared", r"tensor\.\dd\.global"):
+    for pattern in (*case.patterns, r"tensor\.\dd\.shared", r"tensor\.\dd\.global"):
         if not re.search(pattern, ptx):
             raise CheckError(f"Triton's PTX has no {pattern}")
     # Sums of these products are exact in f32, in any order.

@@ -26,41 +26,41 @@ def _tile(tensor, batch, row, column, transposed: tl.constexpr):
 
 @triton.jit
 def tiled(a, b, c, depth, TILE: tl.constexpr, A_TRANSPOSED: tl.constexpr, B_TRANSPOSED: tl.constexpr):
-    """Triton makes the pipeline."""
-    down, across = tl.cdiv(c.shape[-2], TILE[0]), tl.cdiv(c.shape[-1], TILE[1])
+    """A plain tiled matmul, which Triton pipelines itself."""
+    tiles_m, tiles_n = tl.cdiv(c.shape[-2], TILE[0]), tl.cdiv(c.shape[-1], TILE[1])
     block = tl.program_id(0)
-    batch, row, column = block // (down * across), block // across % down * TILE[0], block % across * TILE[1]
-    total = tl.zeros((TILE[0], TILE[1]), tl.float32)
+    batch, row, column = block // (tiles_m * tiles_n), block // tiles_n % tiles_m * TILE[0], block % tiles_n * TILE[1]
+    accumulator = tl.zeros((TILE[0], TILE[1]), tl.float32)
     for k in range(0, depth, TILE[2]):
         left, right = _tile(a, batch, row, k, A_TRANSPOSED), _tile(b, batch, k, column, B_TRANSPOSED)
-        total = tl.dot(left.to(right.dtype), right, total)
+        accumulator = tl.dot(left.to(right.dtype), right, accumulator)
     if len(c.block_shape) == 3:
-        c.store([batch, row, column], total.to(c.dtype)[None])
+        c.store([batch, row, column], accumulator.to(c.dtype)[None])
     else:
-        c.store([row, column], total.to(c.dtype))
+        c.store([row, column], accumulator.to(c.dtype))
 
 
 @gluon.jit
-def _produce(a, b, lefts, rights, full, empty, row, column, steps):
+def _produce(a, b, lefts, rights, full, empty, row, column, k_tiles):
     stages: gl.constexpr = lefts.shape[0]
-    for step in range(steps):
-        stage, k = step % stages, step * a.block_shape[1]
-        mbarrier.wait(empty.index(stage), step // stages % 2 ^ 1)
+    for k_tile in range(k_tiles):
+        stage, k = k_tile % stages, k_tile * a.block_shape[1]
+        mbarrier.wait(empty.index(stage), k_tile // stages % 2 ^ 1)
         mbarrier.expect(full.index(stage), a.nbytes_per_cta + b.nbytes_per_cta)
         tma.async_load(a, [row, k], full.index(stage), lefts.index(stage))
         tma.async_load(b, [k, column], full.index(stage), rights.index(stage))
 
 
 @gluon.jit
-def _consume(c, lefts, rights, full, empty, row, column, steps):
+def _consume(c, lefts, rights, full, empty, row, column, k_tiles):
     stages: gl.constexpr = lefts.shape[0]
-    total = _zeros(c)
-    for step in range(steps):
-        stage = step % stages
-        mbarrier.wait(full.index(stage), step // stages % 2)
-        total = hopper.warpgroup_mma(lefts.index(stage), rights.index(stage), total)
+    accumulator = _zeros(c)
+    for k_tile in range(k_tiles):
+        stage = k_tile % stages
+        mbarrier.wait(full.index(stage), k_tile // stages % 2)
+        accumulator = hopper.warpgroup_mma(lefts.index(stage), rights.index(stage), accumulator)
         mbarrier.arrive(empty.index(stage))
-    _store(c, total, row, column)
+    _store(c, accumulator, row, column)
 
 
 @gluon.jit
@@ -72,17 +72,17 @@ def _zeros(c):
 
 
 @gluon.jit
-def _store(c, total, row, column):
-    staged = gl.allocate_shared_memory(c.dtype, c.block_shape, c.layout, total.to(c.dtype))
+def _store(c, accumulator, row, column):
+    staged = gl.allocate_shared_memory(c.dtype, c.block_shape, c.layout, accumulator.to(c.dtype))
     hopper.fence_async_shared()
     tma.async_store(c, [row, column], staged)
     tma.store_wait(0)
 
 
 @gluon.jit
-def _corner(c):
-    across = gl.cdiv(c.shape[1], c.block_shape[1])
-    return gl.program_id(0) // across * c.block_shape[0], gl.program_id(0) % across * c.block_shape[1]
+def _tile_origin(c):
+    tiles_n = gl.cdiv(c.shape[1], c.block_shape[1])
+    return gl.program_id(0) // tiles_n * c.block_shape[0], gl.program_id(0) % tiles_n * c.block_shape[1]
 
 
 @gluon.jit
@@ -94,12 +94,12 @@ def specialised(a, b, c, depth):
     for stage in gl.static_range(2):
         mbarrier.init(full.index(stage), 1)
         mbarrier.init(empty.index(stage), 1)
-    row, column = _corner(c)
-    steps = gl.cdiv(depth, a.block_shape[1])
+    row, column = _tile_origin(c)
+    k_tiles = gl.cdiv(depth, a.block_shape[1])
     gl.warp_specialize(
         [
-            (_consume, (c, lefts, rights, full, empty, row, column, steps)),
-            (_produce, (a, b, lefts, rights, full, empty, row, column, steps)),
+            (_consume, (c, lefts, rights, full, empty, row, column, k_tiles)),
+            (_produce, (a, b, lefts, rights, full, empty, row, column, k_tiles)),
         ],
         [1],
         [40],
@@ -108,20 +108,20 @@ def specialised(a, b, c, depth):
 
 @gluon.jit
 def stepwise(a, b, c, depth):
-    """One stage. In a cluster, each block has rows of its own and all share B."""
+    """A single-stage matmul. In a cluster, each CTA has rows of its own, and B is multicast to all."""
     left = gl.allocate_shared_memory(a.dtype, a.block_shape, a.layout)
     right = gl.allocate_shared_memory(b.dtype, b.block_shape, b.layout)
     full = mbarrier.allocate_mbarrier()
     mbarrier.init(full, 1)
-    row, column = _corner(c)
-    total = _zeros(c)
-    for step in range(gl.cdiv(depth, a.block_shape[1])):
+    row, column = _tile_origin(c)
+    accumulator = _zeros(c)
+    for k_tile in range(gl.cdiv(depth, a.block_shape[1])):
         if gl.num_ctas() > 1:
             hopper.cluster.barrier()
         mbarrier.expect(full, a.nbytes_per_cta + b.nbytes_per_cta)
-        tma.async_load(a, [row, step * a.block_shape[1]], full, left)
-        tma.async_load(b, [step * a.block_shape[1], column], full, right, multicast=gl.num_ctas() > 1)
-        mbarrier.wait(full, step % 2)
-        total = hopper.warpgroup_mma(left, right, total)
+        tma.async_load(a, [row, k_tile * a.block_shape[1]], full, left)
+        tma.async_load(b, [k_tile * a.block_shape[1], column], full, right, multicast=gl.num_ctas() > 1)
+        mbarrier.wait(full, k_tile % 2)
+        accumulator = hopper.warpgroup_mma(left, right, accumulator)
     mbarrier.invalidate(full)
-    _store(c, total, row, column)
+    _store(c, accumulator, row, column)

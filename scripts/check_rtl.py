@@ -75,7 +75,7 @@ def synth() -> None:
 
 
 def costs() -> None:
-    """What accy-sweep counts against what the RTL instantiates."""
+    """Checks accy-sweep's counts of multipliers and memory bits against what the RTL instantiates."""
     for hardware in LINTED:
         products, memories = _yosys(hardware, ELABORATION_STEPS, "dump t:$mul", "dump t:$mem_v2")
         # An operand that names no wire is a constant.
@@ -92,7 +92,7 @@ def costs() -> None:
 
 
 def cells(*sizes: str) -> None:
-    """The table in docs/SWEEPS.md."""
+    """Prints the table of cell counts in docs/SWEEPS.md."""
     print("| `array` | Multipliers | Cells | Flip-flops among them |\n|---|---|---|---|", flush=True)
     for size in sizes or Tpu.legal["array"]:
         hardware = Tpu(array=int(size))
@@ -107,8 +107,8 @@ def cells(*sizes: str) -> None:
         print(f"| {size} | {hardware.multipliers:,} | {gates:,} | {flops:,} |", flush=True)
 
 
-def _yosys(hardware: Tpu | Gpu, steps: Sequence[str], *questions: str, flat: bool = True) -> list[str]:
-    """What each of the questions prints, after the steps."""
+def _yosys(hardware: Tpu | Gpu, steps: Sequence[str], *queries: str, flat: bool = True) -> list[str]:
+    """Runs the Yosys commands `steps` on the core, and returns what each of `queries` then prints."""
     core, log = design(hardware), Path("build/yosys.log").resolve()
     log.parent.mkdir(exist_ok=True)
     modules = [str(path.relative_to(core.root)) for path in core.sources() if path.suffix == ".sv"]
@@ -117,13 +117,13 @@ def _yosys(hardware: Tpu | Gpu, steps: Sequence[str], *questions: str, flat: boo
     flags = "--ignore-assertions" + " --keep-hierarchy" * (not flat)
     read = f"read_slang {flags} --top {Path(core.top).stem} {settings} {' '.join(files)}"
     with tempfile.TemporaryDirectory() as folder:
-        asked = [f"tee -q -o {folder}/{number} {question}" for number, question in enumerate(questions)]
+        asked = [f"tee -q -o {folder}/{number} {query}" for number, query in enumerate(queries)]
         subprocess.run(["yosys", "-q", "-l", log, "-p", "; ".join([read, *steps, *asked])], cwd=core.root, check=True)
-        return [Path(folder, str(number)).read_text() for number in range(len(questions))]
+        return [Path(folder, str(number)).read_text() for number in range(len(queries))]
 
 
 def _memories(dump: str) -> dict[str, dict[str, str]]:
-    """Each one's parameters, by its name."""
+    """The parameters of each memory in a Yosys dump, by the memory's name."""
     return {
         cell.split()[0]: dict(re.findall(r"parameter (?:signed )?\\(\w+) (\S+)", cell))
         for cell in dump.split("cell $mem_v2 ")[1:]

@@ -36,13 +36,13 @@ def download_wheels(folder: Path, python: str, constraints: list[str]) -> None:
     subprocess.check_call(
         [*PIP, "download", "--only-binary=:all:", *target, "--dest", folder, *requirements(), *constraints]
     )
-    # It is the largest by far, and comes with PyTorch.
+    # NumPy is the largest wheel by far, and comes with PyTorch.
     for wheel in folder.glob("numpy-*.whl"):
         wheel.unlink()
 
 
 def download_libraries(folder: Path, scratch: Path) -> None:
-    """apt gets lists of its own, so this needs no root, and works on a machine of any architecture."""
+    """Downloads the Vulkan loader's libraries. apt gets private lists, so this needs no root, and any architecture."""
     (scratch / "lists/partial").mkdir(parents=True)
     settings = {"APT::Architecture": "amd64", "APT::Architectures": "amd64"}
     settings |= {"Dir::State::Lists": f"{scratch}/lists", "Dir::Cache": f"{scratch}/lists"}

@@ -21,7 +21,7 @@ from gpu_bundle import BUNDLE, LIBRARIES, PIP, ROOT, WHEELS, requirements
 PACKAGES = ROOT / ".tools/gpu-check" / sys.implementation.cache_tag
 # With this folder on its path, a Python process gets the tests' stand-in for NVIDIA's driver.
 STAND_IN = ROOT / "tests/backends/cuda/stand_in/everywhere"
-# For the whole run, set-up included.
+# The time limit for the whole run, set-up included.
 SECONDS = 570
 FIRST_FOR_BINDINGS_13 = 12080
 DEVICE_MODULES = {"cuda": "accy.backends.cuda.runtime", "vulkan": "accy.backends.vulkan.devices"}
@@ -40,11 +40,11 @@ Environment = dict[str, str]
 
 class Step(NamedTuple):
     name: str
-    # The device that it runs on: cuda, hopper or vulkan.
+    # The device that the step needs: cuda, hopper or vulkan.
     needs: str
-    # Its weight, when the time that is left is shared out among the steps that are left.
+    # The step's weight, when the remaining time is divided among the remaining steps.
     share: int
-    words: str
+    arguments: str
 
 
 def steps(rehearse: bool) -> list[Step]:
@@ -56,7 +56,7 @@ def steps(rehearse: bool) -> list[Step]:
     language, cuda = "tests/frontends/language", "tests/backends/cuda"
     shared = f"tests/regressions tests/dialects/test_tiny.py {language}/test_floats.py {language}/test_convolution.py"
     hopper = f"{cuda}/test_schedules.py {cuda}/test_products.py --draws {draws} --largest {largest}"
-    # On a card other than Hopper, the schedules of the corpus and of the fuzzer are refused.
+    # On a GPU other than Hopper, the schedules of the corpus and of the fuzzer are refused.
     return [
         Step("hopper", "hopper", 10, f"{tests} {hopper} -k not(spill)"),
         Step("cuda-corpus", "hopper", 5, f"{tests} {shared} -k cuda"),
@@ -69,9 +69,9 @@ def steps(rehearse: bool) -> list[Step]:
 
 
 class Driver(NamedTuple):
-    # As CUDA counts versions.
+    # In `cuDriverGetVersion`'s encoding.
     version: int
-    # The folder that holds its lib and share folders.
+    # The folder that holds the driver's lib and share folders.
     prefix: Path
 
 
@@ -85,7 +85,7 @@ def nvidia_driver() -> Driver | None:
 
 
 def extended(environment: Environment, name: str, *folders: Path, default: str = "") -> Environment:
-    """With `folders` at the end of the search path `name`, which is `default` while it is not set."""
+    """`environment` with `folders` appended to the search path `name`, which is `default` if it is not set."""
     return environment | {name: os.pathsep.join(filter(None, [environment.get(name, default), *map(str, folders)]))}
 
 
@@ -103,7 +103,7 @@ def environment_for(driver: Driver | None) -> Environment:
 
 
 def install_missing(environment: Environment, driver: Driver | None) -> None:
-    """pip says which packages this Python lacks, or has in a version that will not do."""
+    """Installs the packages that this Python lacks, or has in an unsuitable version, as pip's dry run lists them."""
     wanted = requirements() + ["cuda-bindings<13"] * bool(driver and 0 < driver.version < FIRST_FOR_BINDINGS_13)
     pip = [*PIP, "install", *["--no-index", f"--find-links={BUNDLE / WHEELS}"] * BUNDLE.is_dir()]
     try:
@@ -117,7 +117,7 @@ def install_missing(environment: Environment, driver: Driver | None) -> None:
 
 
 def device(target: str, environment: Environment) -> str:
-    """Its description, or nothing if the target says that there is none."""
+    """The description of the target's device, or an empty string if it has none."""
     script = FIND.format(module=DEVICE_MODULES[target])
     done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=environment, stdout=subprocess.PIPE, text=True)
     if done.returncode:
@@ -127,10 +127,10 @@ def device(target: str, environment: Environment) -> str:
 
 
 def verdict(step: Step, environment: Environment, limit: float | None) -> str:
-    print(f"\n==== {step.name}: python {step.words}", flush=True)
+    print(f"\n==== {step.name}: python {step.arguments}", flush=True)
     started = time.monotonic()
     # A kernel that hangs takes its process with it, so the whole group is ended.
-    with subprocess.Popen([sys.executable, *step.words.split()], cwd=ROOT, env=environment, process_group=0) as run:
+    with subprocess.Popen([sys.executable, *step.arguments.split()], cwd=ROOT, env=environment, process_group=0) as run:
         try:
             word = "FAILED" if run.wait(limit) else "passed"
         except subprocess.TimeoutExpired:

@@ -14,18 +14,18 @@ import accy
 REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 TOLERANCE = 1e-3
-# In BERT's vocabulary. Those from FIRST_WORD on are pieces of words.
+# Token ids in BERT's vocabulary. The ids from FIRST_WORD on are word pieces.
 PADDING, START, END, FIRST_WORD, VOCABULARY = 0, 101, 102, 1996, 30522
 
 
 def sentences(batch: int, length: int) -> dict[str, np.ndarray]:
-    """Of random tokens. Each is shorter than the one before, so that the mask has work to do."""
+    """A batch of random sentences. Each is shorter than the one before, so that the attention mask matters."""
     tokens = np.random.default_rng(0).integers(FIRST_WORD, VOCABULARY, (batch, length))
     last = np.linspace(length - 1, length // 2, batch, dtype=np.int64)[:, None]
-    places = np.arange(length)
+    positions = np.arange(length)
     return {
-        "input_ids": np.select([places == 0, places == last, places > last], [START, END, PADDING], tokens),
-        "attention_mask": (places <= last).astype(np.int64),
+        "input_ids": np.select([positions == 0, positions == last, positions > last], [START, END, PADDING], tokens),
+        "attention_mask": (positions <= last).astype(np.int64),
         "token_type_ids": np.zeros_like(tokens),
     }
 

@@ -1,4 +1,4 @@
-"""From launches to an image of one PTX module."""
+"""The `cuda` backend: builds launches into an image of one PTX module, and loads it on a GPU or the emulator."""
 
 from importlib import import_module
 from typing import cast
@@ -9,7 +9,7 @@ from xdsl.passes import ModulePass
 from accy.backends.base import Image, Kernel, Options
 from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.cuda.machine import Machine
-from accy.backends.cuda.pipeline import Card, pipeline
+from accy.backends.cuda.pipeline import Architecture, pipeline
 from accy.backends.cuda.ptx.module import VERSION, entry_text, module_text, needs_hopper
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import image_of, kernels_of, launches_of
@@ -24,7 +24,7 @@ class CudaBackend:
     name, format, revision = "cuda", f"PTX {VERSION}", 2
 
     def __init__(self, device: int | str | None = None, *, emulate: bool = False, seed: int = 0) -> None:
-        """`seed` decides the order of what the emulator runs at once."""
+        """`seed` decides how the emulator interleaves concurrent work."""
         if emulate and device is not None:
             raise UsageError("--emulate uses no device, so it cannot go with --device")
         self.wanted, self.emulate, self.seed = "" if device is None else str(device), emulate, seed
@@ -33,16 +33,16 @@ class CudaBackend:
         return options
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
-        return pipeline(module, options, Card() if self.emulate or options.hw else self._local_card())
+        return pipeline(module, options, Architecture() if self.emulate or options.hw else self._local_architecture())
 
-    def _local_card(self) -> Card:
-        """With none, the program can only be meant for another machine."""
+    def _local_architecture(self) -> Architecture:
+        """The local GPU's architecture. Without a GPU the program must be for another machine, so use the default."""
         try:
-            return Card(sm=max(MIN_SM, self._gpu().sm))
+            return Architecture(sm=max(MIN_SM, self._gpu().sm))
         except ToolError:
             if self.wanted:
                 raise
-            return Card()
+            return Architecture()
 
     def _gpu(self) -> Machine:
         return cast(Machine, import_module("accy.backends.cuda.runtime").find_device(self.wanted))
@@ -59,13 +59,15 @@ class CudaBackend:
         assert device is not None
         steps = [Step.of(first_of.setdefault(entry_text(launch), name), launch) for name, launch in launches.items()]
         text = module_text({name: text for text, name in first_of.items()}, for_hopper=needs_hopper(launches.values()))
-        return image_of(module, {"sm": device.sm or Card.sm}, [text.encode()], [step._asdict() for step in steps])
+        return image_of(
+            module, {"sm": device.sm or Architecture.sm}, [text.encode()], [step._asdict() for step in steps]
+        )
 
     def load(self, image: Image) -> CudaExecutable:
         if self.emulate:
             if (needed := image.details["memory_bytes"]) > DEVICE_BYTES:
                 problem = f"the program needs {needed:,} bytes of memory, but the emulator has {DEVICE_BYTES:,}"
-                raise Error(problem, notes=["on a GPU, the limit is the card's free memory"])
+                raise Error(problem, notes=["on a GPU, the limit is the GPU's free memory"])
             emulator = import_module("accy.backends.cuda.emulator").Emulator
             return CudaExecutable(image, emulator(self.seed, image.hardware["sm"]))
         if (gpu := self._gpu()).sm < MIN_SM:
@@ -80,5 +82,5 @@ class CudaBackend:
         return module_text(entries, for_hopper=needs_hopper(launches.values()))
 
     def binary(self, module: ModuleOp) -> bytes:
-        """The driver takes the text itself."""
+        """The PTX text, since that is what the driver loads."""
         return self.assembly(module).encode()

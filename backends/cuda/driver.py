@@ -1,34 +1,36 @@
-"""NVIDIA's driver, through `cuda-bindings`: whether there is one, and its calls with their failures as errors."""
+"""Loads NVIDIA's driver API through `cuda-bindings`, and turns its failures into accy's errors."""
 
+from enum import Enum
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from accy.backends.forks import ForkGuard
 from accy.support.diagnostics import CheckError, Error, ToolError
 
-# As the driver counts versions. The first compiles our PTX, and the second has all that we call in cuda-bindings 13.
+# In `cuDriverGetVersion`'s encoding. 12.0 compiles our PTX; 12.8 has all that we call in cuda-bindings 13.
 CUDA_12_0, CUDA_12_8 = 12000, 12080
-# What a kernel or a call of ours can have done wrong. Any other failure is the machine's.
+# Errors that mean a bug in our kernels or our calls. Any other error comes from the machine.
 OUR_FAULTS = ("ILLEGAL_", "MISALIGNED_", "LAUNCH_", "INVALID_PTX", "INVALID_VALUE", "INVALID_PC", "INVALID_ADDRESS")
 FORK_GUARD = ForkGuard("CUDA")
 
 
 @cache
-def bindings() -> Any:
-    """Compiling and emulating work without the package, so it is imported only to look for a device."""
+def bindings() -> ModuleType:
+    """The `cuda.bindings.driver` module, imported on demand because compiling and emulating work without it."""
     return import_module("cuda.bindings.driver")
 
 
-def call(function: str, *arguments: Any) -> Any:
-    """Its result, if it has one."""
+def call(function: str, *arguments: object) -> Any:
+    """Calls a driver function, raises if it fails, and returns its result, if it has one."""
     status, *results = getattr(bindings(), function)(*arguments)
     if status:
         raise failure(function, status)
     return results[0] if results else None
 
 
-def failure(function: str, status: Any, *notes: str) -> Error:
+def failure(function: str, status: Enum, *notes: str) -> Error:
     reason = status.name.removeprefix("CUDA_ERROR_")
     if reason == "OUT_OF_MEMORY":
         return Error("the CUDA GPU has too little free memory for the program", notes=notes)
@@ -37,8 +39,8 @@ def failure(function: str, status: Any, *notes: str) -> Error:
 
 
 def require_driver() -> None:
-    if obstacle := _obstacle():
-        reason, *remedies = obstacle
+    if problem := _unusable_reason():
+        reason, *remedies = problem
         raise no_gpu(reason, *remedies)
 
 
@@ -48,8 +50,8 @@ def no_gpu(reason: str, *remedies: str) -> ToolError:
 
 
 @cache
-def _obstacle() -> tuple[str, ...]:
-    """Why the driver cannot be used, and then what to do about it. Every compilation asks."""
+def _unusable_reason() -> tuple[str, ...]:
+    """Why the driver is unusable, followed by remedies; empty if it works. Cached, as every compilation asks."""
     try:
         driver = bindings()
     except ImportError:

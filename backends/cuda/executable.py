@@ -1,4 +1,4 @@
-"""An image on a machine: its module, its memory, and a run of it."""
+"""A compiled image loaded on a GPU or the emulator: its PTX module, its device memory, and running it."""
 
 import threading
 import weakref
@@ -11,12 +11,12 @@ from accy.backends.base import Image, Report, Result, no_estimate
 from accy.backends.cuda.machine import Call, Machine
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import kernel_report
-from accy.dialects.hopper.designs import COPY_BYTES, HOPPER
+from accy.dialects.hopper.designs import HOPPER, TMA_ALIGNMENT
 from accy.support.comparison import FloatMode
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 
-# By a port's name.
+# Device addresses, by the name of the input or output.
 Addresses = Mapping[str, int]
 
 
@@ -27,13 +27,13 @@ class CudaExecutable:
         precisions = {step.schedule["precision"] for step in self.steps if step.schedule}
         if precisions and machine.sm != HOPPER:
             problem = f"this program has kernels for sm_90a, which {machine.name} (sm_{machine.sm}) cannot run"
-            raise Error(problem, notes=[f"--hw sm={machine.sm} compiles it for that card"])
+            raise Error(problem, notes=[f"--hw sm={machine.sm} compiles it for that GPU"])
         self.float_mode = FloatMode(tensor_cores=bool(precisions), tf32="tf32" in precisions)
         self.module = machine.load(image.code[0].decode())
-        places = [(each.address, each.stored_size) for each in (*image.inputs, *image.outputs)]
-        places += [(address, len(data)) for address, data in image.constants]
+        buffers = [(each.address, each.stored_size) for each in (*image.inputs, *image.outputs)]
+        buffers += [(address, len(data)) for address, data in image.constants]
         self.memory = _Memory(
-            machine, [*places, *((start, size) for step in self.steps for start, size in step.buffers)]
+            machine, [*buffers, *((start, size) for step in self.steps for start, size in step.buffers)]
         )
         self._resident: dict[str, int] = {}
         self._write_constants()
@@ -43,7 +43,7 @@ class CudaExecutable:
             self.machine.write(self.memory.on_device(address), np.frombuffer(data, np.uint8))
 
     def scramble(self, seed: int) -> None:
-        """Give all memory but the constants random contents. A GPU's may still hold an earlier run's answer."""
+        """Fill all memory but the constants with random bytes, since a GPU's may still hold an earlier run's answer."""
         for region in self.memory.regions:
             noise = np.frombuffer(np.random.default_rng(seed).bytes(len(region)), np.uint8)
             self.machine.write(self.memory.on_device(region.start), noise)
@@ -53,23 +53,27 @@ class CudaExecutable:
         return self.run_in_place(inputs, {}, {})
 
     def run_in_place(self, inputs: Mapping[str, Array], reads: Addresses, writes: Addresses) -> Result:
-        """The inputs in `reads` and the outputs in `writes` are dense tensors of the device's, and are not copied."""
-        image, machine, given = self.image, self.machine, dict[int, int]()
+        """Runs the program. Inputs in `reads` and outputs in `writes` are dense device tensors, used without a copy."""
+        image, machine, supplied = self.image, self.machine, dict[int, int]()
         for bindings, addresses in ((image.inputs, reads), (image.outputs, writes)):
             for binding in (each for each in bindings if each.port.name in addresses):
-                if (address := addresses[binding.port.name]) % COPY_BYTES:
-                    raise Error(f"'{binding.port.name}' must start at a multiple of {COPY_BYTES} bytes on the device")
-                if given.setdefault(binding.address, address) != address:
-                    raise Error(f"'{binding.port.name}' is the same value as another output, so it cannot have a place")
+                if (address := addresses[binding.port.name]) % TMA_ALIGNMENT:
+                    raise Error(
+                        f"'{binding.port.name}' must start at a multiple of {TMA_ALIGNMENT} bytes on the device"
+                    )
+                if supplied.setdefault(binding.address, address) != address:
+                    raise Error(
+                        f"'{binding.port.name}' is the same value as another output, so it cannot have its own buffer"
+                    )
 
         def on_device(address: int) -> int:
-            return given.get(address) or self.memory.on_device(address)
+            return supplied.get(address) or self.memory.on_device(address)
 
         # A thread of the parent may have held the lock when this process was forked.
         machine.require_usable()
         with self.lock:
-            # This allocates, so a program that the card has no room for is refused before any input is copied.
-            calls = [self._fitted(step, step.call(on_device)) for step in self.steps]
+            # This allocates, so a program that does not fit the GPU is refused before any input is copied.
+            calls = [self._limit_grid(step, step.call(on_device)) for step in self.steps]
             for binding in (each for each in image.inputs if each.port.name not in reads):
                 machine.write(on_device(binding.address), binding.to_bytes(inputs[binding.port.name]))
             seconds = machine.run(self.module, calls)
@@ -83,8 +87,8 @@ class CudaExecutable:
             kernel["schedule"] = step.schedule and dict(step.schedule)
         return Result(outputs, report | {"emulated": seconds is None}, self.float_mode)
 
-    def _fitted(self, step: Step, call: Call) -> Call:
-        """A persistent kernel gets no more clusters than run at once."""
+    def _limit_grid(self, step: Step, call: Call) -> Call:
+        """Limits a persistent kernel's grid to the clusters that can be resident at once."""
         if not step.schedule:
             return call
         if step.entry not in self._resident:
@@ -98,11 +102,14 @@ class CudaExecutable:
 
 
 class _Memory:
-    """Buffers that overlap share an allocation. Each is made at its first use, so a caller's tensor costs none."""
+    """Maps the image's addresses to device allocations, one for each set of overlapping buffers.
 
-    def __init__(self, machine: Machine, places: Iterable[tuple[int, int]]) -> None:
+    Each is allocated at its first use, so a buffer that the caller supplies costs nothing.
+    """
+
+    def __init__(self, machine: Machine, buffers: Iterable[tuple[int, int]]) -> None:
         self.machine, self.regions = machine, list[range]()
-        for start, size in sorted(places):
+        for start, size in sorted(buffers):
             if self.regions and start < (last := self.regions[-1]).stop:
                 self.regions[-1] = range(last.start, max(last.stop, start + size))
             else:
@@ -113,6 +120,6 @@ class _Memory:
         region = self.regions[bisect_right(self.regions, address, key=lambda each: each.start) - 1]
         if region not in self.allocated:
             self.allocated[region] = start = self.machine.allocate(len(region))
-            # At exit, the process gives it all back.
+            # The driver frees everything at process exit anyway.
             weakref.finalize(self, self.machine.free, start).atexit = False
         return self.allocated[region] + address - region.start

@@ -1,4 +1,7 @@
-"""What runs PTX: a GPU or the emulator. Both take what NVIDIA's driver takes, and know nothing of the compiler."""
+"""The interface that a GPU and the emulator share.
+
+It mirrors NVIDIA's driver API, and knows nothing of the compiler.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
+# Each machine has its own type of loaded module, which callers only pass back to it.
+LoadedModule = Any
 
 
 class Pointer(NamedTuple):
@@ -23,7 +28,7 @@ class TensorMap(NamedTuple):
     # u8, i32, f16, bf16 or f32; or tf32, for f32 elements that a load rounds to the nearest tf32.
     dtype: str
     shape: tuple[int, ...]
-    # In bytes, of all axes but the innermost.
+    # Byte strides of all axes but the innermost.
     strides: tuple[int, ...]
     box: tuple[int, ...]
     # 32, 64 or 128 bytes, or 0 for none.
@@ -31,13 +36,13 @@ class TensorMap(NamedTuple):
 
 
 class Call(NamedTuple):
-    """One launch. The grid, its blocks and its clusters have one axis."""
+    """One kernel launch. The grid, the CTA and the cluster are one-dimensional."""
 
     entry: str
     blocks: int
     threads: int
     arguments: Sequence[Pointer | TensorMap | int]
-    # Of dynamic shared memory.
+    # Dynamic shared memory per CTA.
     shared_bytes: int = 0
     cluster: int = 1
 
@@ -51,7 +56,7 @@ class Machine(Protocol):
         """Raise an `Error` if this process cannot use the machine, as a forked one cannot use its parent's GPU."""
 
     def allocate(self, size: int) -> int:
-        """The address, a multiple of 256, of memory with any contents."""
+        """Allocates uninitialised device memory, and returns its address, which is a multiple of 256."""
 
     def free(self, address: int) -> None: ...
 
@@ -59,11 +64,11 @@ class Machine(Protocol):
 
     def read(self, address: int, size: int) -> Bytes: ...
 
-    def load(self, ptx: str) -> Any:
-        """A module, which lasts as long as something refers to it."""
+    def load(self, ptx: str) -> LoadedModule:
+        """Loads a PTX module, which stays loaded as long as something refers to it."""
 
-    def resident_clusters(self, module: Any, call: Call) -> int:
-        """How many of the call's clusters run at once."""
+    def resident_clusters(self, module: LoadedModule, call: Call) -> int:
+        """How many of the call's clusters can be resident at once."""
 
-    def run(self, module: Any, calls: Sequence[Call]) -> list[float] | None:
-        """One after another, to their end. A GPU gives the seconds of each."""
+    def run(self, module: LoadedModule, calls: Sequence[Call]) -> list[float] | None:
+        """Runs the calls in order, and waits for them. A GPU returns the seconds of each, and the emulator None."""

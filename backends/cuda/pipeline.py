@@ -1,4 +1,4 @@
-"""The passes of each optimisation level, and the card that they plan for."""
+"""The `cuda` target's pass pipeline at each optimisation level, and the GPU architecture that it compiles for."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,32 +18,34 @@ from accy.passes.hopper.tile import TileForHopper
 from accy.passes.kernel.tile_by_kind import TileByKind
 from accy.support.diagnostics import UsageError
 
-# Past this, a reduction's parts go to blocks of their own.
-LONGEST_REDUCTION = 1 << 16
+# A longer reduction is split across CTAs (split-K).
+MAX_REDUCTION = 1 << 16
 
 
 @dataclass(frozen=True)
-class Card(Parameters):
+class Architecture(Parameters):
     legal: ClassVar[dict[str, Sequence[int]]] = {"sm": range(MIN_SM, 200)}
     # The compute capability.
     sm: int = HOPPER
 
     @property
     def device(self) -> Device:
-        """What the portable kernels may take, which every card has without asking for more."""
+        """The resources of the portable kernels: what every GPU offers without opting in to more shared memory."""
         return Device(lanes=32, warps=8, shared_kib=48, target="cuda", sm=self.sm)
 
 
-def pipeline(module: ModuleOp, options: Options, card: Card) -> list[ModulePass]:
-    """`card` is this machine's, which the options override."""
+def pipeline(module: ModuleOp, options: Options, architecture: Architecture) -> list[ModulePass]:
+    """The passes for `module`. `architecture` is that of the local GPU, which the options override."""
     if (lowered_for := device_of(module)) and lowered_for.sm:
-        card = Card(sm=lowered_for.sm).require_unchanged(options.hw, "first line")
-    card, level = card.with_settings(options.hw), options.opt
+        architecture = Architecture(sm=lowered_for.sm).require_unchanged(options.hw, "first line")
+    architecture, level = architecture.with_settings(options.hw), options.opt
     tiling = TileForHopper.of(options.schedule)
     options.check_schedule_level()
-    if tiling.keys and card.sm != HOPPER:
-        problem = f"schedule key {next(iter(tiling.keys))} is for Hopper's products, and this is for sm_{card.sm}"
+    if tiling.keys and architecture.sm != HOPPER:
+        problem = (
+            f"schedule key {next(iter(tiling.keys))} is for Hopper's products, and this is for sm_{architecture.sm}"
+        )
         raise UsageError(problem, notes=[f"--hw sm={HOPPER} compiles for Hopper"])
     tiled = at_level(level, (2, tiling), (0, ExpandForHopper()), (2, TileByKind("gpu")))
-    computations = to_computations(card.device, level, fused=True, max_reduction=LONGEST_REDUCTION)
+    computations = to_computations(architecture.device, level, fused=True, max_reduction=MAX_REDUCTION)
     return computations + tiled + to_launches(level, dots=True)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, lru_cache
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ MAP_TYPES = {"u8": "UINT8", "i32": "INT32", "f16": "FLOAT16", "bf16": "BFLOAT16"
 
 
 def devices() -> list["Gpu"]:
-    """In the driver's order, which is PyTorch's and DLPack's."""
+    """The machine's GPUs in the driver's order, which PyTorch and DLPack also use."""
     driver.require_driver()
     if not (found := _devices()):
         raise driver.no_gpu("the driver finds no device")
@@ -38,15 +37,15 @@ def find_device(wanted: str) -> "Gpu":
 
 
 class Module:
-    def __init__(self, handle: Any) -> None:
-        self.handle, self.functions = handle, dict[str, Any]()
+    def __init__(self, handle: object) -> None:
+        self.handle, self.functions = handle, dict[str, object]()
 
-    def function(self, call: Call) -> Any:
-        """Allowed the call's shared memory. The context must be current."""
+    def function(self, call: Call) -> object:
+        """The call's kernel, with its dynamic shared memory limit raised as needed. The context must be current."""
         if call.entry not in self.functions:
             self.functions[call.entry] = driver.call("cuModuleGetFunction", self.handle, call.entry.encode())
         function = self.functions[call.entry]
-        # It starts at 48 KB, less what the kernel has statically.
+        # The limit starts at 48 KB, less the kernel's static shared memory.
         limit = driver.bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         if call.shared_bytes > driver.call("cuFuncGetAttribute", limit, function):
             driver.call("cuFuncSetAttribute", function, limit, call.shared_bytes)
@@ -67,8 +66,8 @@ class Gpu:
         return int(driver.call("cuDeviceGetAttribute", attribute, self.handle))
 
     @cached_property
-    def _context(self) -> Any:
-        """It takes time and memory, which a compilation does not need. It lasts as long as the process."""
+    def _context(self) -> object:
+        """The primary context, retained until the process exits. It is made lazily, as compiling has no need of it."""
         return driver.call("cuDevicePrimaryCtxRetain", self.handle)
 
     def require_usable(self) -> None:
@@ -76,7 +75,7 @@ class Gpu:
 
     @contextmanager
     def _current(self) -> Iterator[None]:
-        """In this thread, which afterwards has whatever context it had."""
+        """Makes the GPU's context current in this thread, and restores the previous context afterwards."""
         self.require_usable()
         driver.call("cuCtxPushCurrent", self._context)
         try:
@@ -84,8 +83,8 @@ class Gpu:
         finally:
             driver.bindings().cuCtxPopCurrent()
 
-    def _release(self, function: str, handle: Any) -> None:
-        """Errors are ignored: a kernel's fault has been reported once, and a forked process frees nothing."""
+    def _release(self, function: str, handle: object) -> None:
+        """Frees a resource, ignoring errors: a kernel's fault is reported once, and a fork frees nothing."""
         with suppress(Error), self._current():
             driver.call(function, handle)
 
@@ -134,24 +133,24 @@ class Gpu:
             return self.timed([self._launcher(module, call) for call in calls])
 
     def _launcher(self, module: Module, call: Call) -> Callable[[], object]:
-        """All is made ready here, so that the device waits as little as it can between an event and a launch."""
+        """Prepares a launch ahead of time, so that the GPU idles as little as possible between its event and itself."""
         function, configuration = module.function(call), _configuration(call)
-        # The driver takes as many bytes of each as the kernel declares.
+        # The driver reads only as many bytes of each slot as the kernel's parameter declares.
         values = _slots(len(call.arguments))
         for value, argument in zip(values, call.arguments, strict=True):
             if isinstance(argument, TensorMap):
                 value[:] = self._encoded(argument)
             else:
                 value.view(np.uint64)[0] = (argument.address if isinstance(argument, Pointer) else argument) % 2**64
-        places = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
+        pointers = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
 
         def launch(_kept_alive: Bytes = values) -> None:
-            driver.call("cuLaunchKernelEx", configuration, function, ctypes.addressof(places) if places else 0, 0)
+            driver.call("cuLaunchKernelEx", configuration, function, ctypes.addressof(pointers) if pointers else 0, 0)
 
         return launch
 
     def timed(self, launchers: Sequence[Callable[[], object]]) -> list[float]:
-        """The seconds of what each puts on the default stream, by the device's clock. It waits for the last."""
+        """Times each launcher's work on the default stream with CUDA events, in seconds, and waits for the last."""
         with self._current(), ExitStack() as cleanup:
             events = []
             for _ in range(len(launchers) + 1):
@@ -165,31 +164,31 @@ class Gpu:
             return [driver.call("cuEventElapsedTime", *pair) / 1000 for pair in pairwise(events)]
 
 
-def _configuration(call: Call) -> Any:
+def _configuration(call: Call) -> object:
     cuda = driver.bindings()
     configuration = cuda.CUlaunchConfig()
     configuration.gridDimX, configuration.gridDimY, configuration.gridDimZ = call.blocks, 1, 1
     configuration.blockDimX, configuration.blockDimY, configuration.blockDimZ = call.threads, 1, 1
     configuration.sharedMemBytes, configuration.hStream = call.shared_bytes, cuda.CUstream(DEFAULT_STREAM)
-    # Cards before Hopper refuse the attribute.
+    # GPUs before Hopper refuse the attribute.
     if call.cluster > 1:
         attribute = cuda.CUlaunchAttribute()
         attribute.id = cuda.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        sides = attribute.value.clusterDim
-        sides.x, sides.y, sides.z = call.cluster, 1, 1
+        dims = attribute.value.clusterDim
+        dims.x, dims.y, dims.z = call.cluster, 1, 1
         configuration.attrs, configuration.numAttrs = [attribute], 1
     return configuration
 
 
 def _slots(count: int) -> Bytes:
-    """Rows of zeros, each with a tensor map's size and alignment."""
+    """`count` zeroed parameter slots, each with a tensor map's size and alignment."""
     memory = np.zeros((count + 1) * MAP_BYTES, np.uint8)
     return memory[-memory.ctypes.data % MAP_BYTES :][: count * MAP_BYTES].reshape(count, MAP_BYTES)
 
 
 @cache
 def _encoder() -> Callable[..., int]:
-    """The bindings' own wrapper keeps the map in a Python object, which lacks the alignment that cuda.h asks for."""
+    """The raw `cuTensorMapEncodeTiled`. The bindings' wrapper does not give the map the alignment that cuda.h asks."""
     address = driver.call("cuGetProcAddress", b"cuTensorMapEncodeTiled", driver.CUDA_12_0, 0)
     pointer, number = ctypes.c_void_p, ctypes.c_int
     return ctypes.CFUNCTYPE(number, pointer, number, number, *[pointer] * 5, *[number] * 4)(int(address))

@@ -1,1 +1,1 @@
-"""The `hopper` dialect: what sm_90a adds to `kernel`, and a matrix product that is planned for it."""
+"""The `hopper` dialect: what sm_90a adds to `kernel` (TMA, mbarriers, wgmma, clusters), and a GEMM that uses it."""

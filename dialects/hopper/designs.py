@@ -1,30 +1,29 @@
-"""The shape of a pipelined matrix product, and what that takes of a multiprocessor."""
+"""Hopper's hardware limits, and a GEMM's design: its tile and cluster shapes, swizzle and pipeline stages."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from accy.support.diagnostics import UsageError
 from accy.support.dtypes import DType
 
-# Compute capabilities: the oldest that portable kernels run on, and the one that these do.
+# Compute capabilities: the least that the portable kernels need, and Hopper's.
 MIN_SM, HOPPER = 80, 90
 WARP, WARPGROUP = 32, 128
-# One `wgmma` has this many rows, and takes this many bytes of each.
-MMA_ROWS, MMA_DEPTH_BYTES = 64, 32
+# The M of every `wgmma`, and its K in bytes.
+WGMMA_M, WGMMA_K_BYTES = 64, 32
 SHARED_BYTES = 227 * 1024
 BARRIER_BYTES = 8
 # The widest swizzle repeats after this many bytes.
 TILE_ALIGNMENT = 1024
-# The copy engine's addresses, strides and rows come in these.
-COPY_BYTES = 16
-LARGEST_CLUSTER = 8
-# A thread's registers, once the producers have handed theirs to two warpgroups of consumers.
+# TMA's addresses, strides and box rows are multiples of this many bytes.
+TMA_ALIGNMENT = 16
+MAX_CLUSTER_SIZE = 8
+# Registers per thread, after the producer warpgroup has given its own up to two consumer warpgroups.
 PRODUCER_REGISTERS, CONSUMER_REGISTERS = 40, 232
-# What a consumer needs besides its totals.
+# The registers that a consumer thread needs besides its accumulators.
 WORKING_REGISTERS = 40
-# A warpgroup's results leave in pieces with rows of this many bytes, through this many buffers.
-PIECE_BYTES, PIECE_BUFFERS = 128, 2
+# The epilogue stores subtiles with rows of this many bytes, through this many shared buffers per warpgroup.
+SUBTILE_ROW_BYTES, EPILOGUE_STAGES = 128, 2
 
 CHOICES: dict[str, tuple[int, ...]] = {
     "stages": (2, 3, 4, 5),
@@ -37,17 +36,17 @@ CHOICES: dict[str, tuple[int, ...]] = {
 }
 
 
-def check_choices(keys: Mapping[str, Any]) -> None:
+def check_choices(keys: Mapping[str, int]) -> None:
     for key, value in keys.items():
         if type(value) is not int or value not in CHOICES[key]:
             raise UsageError(f"schedule key {key} cannot be {value!r}; it takes {str(CHOICES[key])[1:-1]}")
-    if (blocks := keys.get("cluster_m", 1) * keys.get("cluster_n", 1)) > LARGEST_CLUSTER:
-        raise UsageError(f"cluster_m times cluster_n is {blocks}, but a cluster has at most {LARGEST_CLUSTER} blocks")
+    if (ctas := keys.get("cluster_m", 1) * keys.get("cluster_n", 1)) > MAX_CLUSTER_SIZE:
+        raise UsageError(f"cluster_m times cluster_n is {ctas}, but a cluster has at most {MAX_CLUSTER_SIZE} blocks")
 
 
 @dataclass(frozen=True)
 class Design:
-    # What the tensor cores multiply. They take an f32 as a tf32.
+    # The operand type of `wgmma`. F32 stands for tf32.
     dtype: DType
     tile_m: int
     tile_n: int
@@ -74,35 +73,35 @@ class Design:
 
     @property
     def consumers(self) -> int:
-        """Warpgroups. They share out the rows."""
-        return min(2, self.tile_m // MMA_ROWS)
+        """The number of consumer warpgroups, which split the tile's rows between them."""
+        return min(2, self.tile_m // WGMMA_M)
 
     @property
     def threads(self) -> int:
         return WARPGROUP * (self.consumers + 1)
 
     @property
-    def totals(self) -> int:
-        """Of one thread."""
+    def accumulator_registers(self) -> int:
+        """Accumulator registers per consumer thread."""
         return self.tile_m * self.tile_n // (WARPGROUP * self.consumers)
 
     @property
-    def piece_bytes(self) -> int:
-        return self.consumers * PIECE_BUFFERS * MMA_ROWS * PIECE_BYTES
+    def epilogue_bytes(self) -> int:
+        return self.consumers * EPILOGUE_STAGES * WGMMA_M * SUBTILE_ROW_BYTES
 
     def row_bytes(self, stored: DType) -> int:
-        """Of an operand in a stage. The copy engine moves no less than it must."""
-        return max(COPY_BYTES, stored.packed_bytes(self.tile_k))
+        """The bytes of one operand row in a pipeline stage: `tile_k` elements, or TMA's minimum if that is more."""
+        return max(TMA_ALIGNMENT, stored.packed_bytes(self.tile_k))
 
     def shared_bytes(self, lhs: DType) -> int:
         stage = self.tile_m * self.row_bytes(lhs) + self.tile_n * self.swizzle + 2 * BARRIER_BYTES
-        return self.stages * stage + self.piece_bytes
+        return self.stages * stage + self.epilogue_bytes
 
-    def shortfalls(self, lhs: DType) -> Iterator[str]:
-        """`lhs` is the type that the left operand is stored as."""
+    def exceeded_limits(self, lhs: DType) -> Iterator[str]:
+        """Describes each resource that the design needs too much of. `lhs` is A's type in memory."""
         for what, needed, available in (
             ("bytes of shared memory", self.shared_bytes(lhs), SHARED_BYTES),
-            ("registers a thread", self.totals + WORKING_REGISTERS, CONSUMER_REGISTERS),
+            ("registers a thread", self.accumulator_registers + WORKING_REGISTERS, CONSUMER_REGISTERS),
         ):
             if needed > available:
                 yield f"{needed:,} {what}, but {available:,} are available"

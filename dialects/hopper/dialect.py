@@ -2,17 +2,17 @@
 
 from xdsl.ir import Dialect
 
-from accy.dialects.hopper import copies, cores, launch, matmul
+from accy.dialects.hopper import async_ops, launch, matmul, wgmma
 
 Hopper = Dialect(
     "hopper",
     [
         *(matmul.Matmul, launch.Launch, launch.TensorMap, launch.Barriers),
-        *(launch.Number, launch.Elect, launch.Registers),
-        *(copies.InitBarrier, copies.Expect, copies.Arrive, copies.ArriveAt, copies.Wait),
-        *(copies.Load, copies.Multicast, copies.Store, copies.Commit, copies.Drain),
-        *(copies.Fence, copies.SyncCluster, copies.SyncWarpgroup),
-        *(cores.Accumulator, cores.Total, cores.Mma, cores.Permute, cores.Pair, cores.Pairwise),
+        *(launch.ReadSpecialRegister, launch.Elect, launch.SetMaxRegisters),
+        *(async_ops.InitBarrier, async_ops.ArriveExpectTx, async_ops.Arrive, async_ops.ArriveRemote, async_ops.Wait),
+        *(async_ops.TmaLoad, async_ops.TmaMulticast, async_ops.TmaStore, async_ops.CommitGroup, async_ops.WaitGroup),
+        *(async_ops.Fence, async_ops.SyncCluster, async_ops.SyncWarpgroup),
+        *(wgmma.Accumulator, wgmma.AccumulatorElement, wgmma.Wgmma, wgmma.Permute, wgmma.Pack, wgmma.PackedArith),
     ],
-    [launch.MapType, launch.BarriersType, launch.TotalsType],
+    [launch.TensorMapType, launch.BarriersType, launch.AccumulatorType],
 )

@@ -1,4 +1,4 @@
-"""A matrix product that has a design, and operands that the copy engine can fetch for it."""
+"""`hopper.matmul`: a GEMM whose design is chosen, and whose operands TMA can load."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from accy.support.dtypes import DType
 
 
 def exact_type(source: Source) -> DType | None:
-    """The narrowest float type that holds all that it reads. None stands for any, as a byte needs no more."""
+    """The narrowest float type that holds all of `source`'s values. None for bytes, which every float type holds."""
     if source.scale:
         return source.read_as
     if source.dtype.size == 1:
@@ -20,12 +20,15 @@ def exact_type(source: Source) -> DType | None:
 
 
 def is_widened(record: Computation, side: int, dtype: DType) -> bool:
-    """Only the left operand can pass through registers, where bytes become floats."""
+    """True if the operand is converted from bytes to 16-bit floats in registers, which `wgmma` allows only for A."""
     return side == 0 and record.sources[0].dtype.size == 1 and dtype.size == 2
 
 
-def can_fetch(record: Computation, side: int, dtype: DType) -> bool:
-    """`wgmma` transposes only 16-bit operands, and only as it reads them from shared memory."""
+def can_tma_load(record: Computation, side: int, dtype: DType) -> bool:
+    """True if TMA can load the operand as it is stored, for a `wgmma` on `dtype`.
+
+    `wgmma` takes an MN-major operand only if it has 16-bit elements and comes straight from shared memory.
+    """
     source, layout = record.sources[side], source_layout(record, side)
     if layout is None:
         return False
@@ -37,17 +40,17 @@ def can_fetch(record: Computation, side: int, dtype: DType) -> bool:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipelined(Computation):
+class PipelinedGemm(Computation):
     design: Design
 
 
 class Matmul(Compute):
     name = "hopper.matmul"
-    record_type = Pipelined
+    record_type = PipelinedGemm
 
     @property
     def design(self) -> Design:
-        assert isinstance(self.record, Pipelined)
+        assert isinstance(self.record, PipelinedGemm)
         return self.record.design
 
     def check(self) -> None:
@@ -56,6 +59,6 @@ class Matmul(Compute):
         require(record.is_matrix_product and not record.schedule, "needs a matrix product, with no schedule")
         require(record.accumulator_dtype.is_float and design.dtype.is_float, "multiplies floats")
         for side, name in enumerate(("left", "right")):
-            require(can_fetch(record, side, design.dtype), f"cannot fetch its {name} operand as {design.dtype}")
-        for shortfall in design.shortfalls(record.sources[0].dtype):
-            require(False, f"needs {shortfall}")
+            require(can_tma_load(record, side, design.dtype), f"cannot fetch its {name} operand as {design.dtype}")
+        for excess in design.exceeded_limits(record.sources[0].dtype):
+            require(False, f"needs {excess}")

@@ -1,1 +1,1 @@
-"""Passes that turn matrix products into pipelines for Hopper's tensor cores."""
+"""Passes that turn matrix products into warp-specialised TMA and `wgmma` pipelines for Hopper."""

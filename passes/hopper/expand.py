@@ -1,3 +1,5 @@
+"""The `hopper-expand` pass, which generates the warp-specialised persistent kernel of a `hopper.matmul`."""
+
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -5,15 +7,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from accy.dialects.hopper.copies import Fence, Hazard, Ordered, SyncCluster
+from accy.dialects.hopper.async_ops import Fence, FenceKind, FenceSpec, SyncCluster
 from accy.dialects.hopper.designs import CONSUMER_REGISTERS, PRODUCER_REGISTERS
-from accy.dialects.hopper.launch import Budget, Launch, Registers
+from accy.dialects.hopper.launch import Launch, RegisterLimit, SetMaxRegisters
 from accy.dialects.hopper.matmul import Matmul
 from accy.dialects.kernel.launch import Barrier
 from accy.dialects.records import EMPTY
 from accy.passes.hopper.utils.consumer import Consumer
+from accy.passes.hopper.utils.context import GemmContext
 from accy.passes.hopper.utils.epilogue import Epilogue
-from accy.passes.hopper.utils.frame import Frame
 from accy.passes.hopper.utils.producer import produce
 from accy.passes.kernel.simplify_indices import SimplifyIndices
 from accy.passes.kernel.utils.bodies import erase_dead_ops
@@ -22,10 +24,10 @@ from accy.passes.kernel.utils.emitter import Emitter
 
 @dataclass(frozen=True)
 class ExpandForHopper(ModulePass):
-    """Write out each `hopper.matmul` as a persistent `hopper.launch`.
+    """Expand each `hopper.matmul` into a persistent, warp-specialised `hopper.launch`.
 
-    One thread of the last warpgroup has the copy engine fill a ring of stages, sharing its loads with the cluster.
-    The other warpgroups multiply, apply the body to their totals, and store, while the next tile's stages fill.
+    One producer thread, in the last warpgroup, fills the pipeline stages with TMA, multicasting within the cluster. The
+    consumer warpgroups run the mainloop and then the epilogue, while the next tile's stages fill.
     """
 
     name = "hopper-expand"
@@ -33,27 +35,27 @@ class ExpandForHopper(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for matmul in list(op.ops):
             if isinstance(matmul, Matmul):
-                Rewriter.replace_op(matmul, _launch(Frame(matmul)), [])
+                Rewriter.replace_op(matmul, _launch(GemmContext(matmul)), [])
 
 
-def _launch(frame: Frame) -> Launch:
-    emit, design, epilogue = frame.emit, frame.design, Epilogue(frame)
-    _set_up(frame, emit)
-    consuming, producing = emit.if_else(emit.is_below(frame.warpgroup, design.consumers))
-    # With one consumer, every thread can have all the registers that it can name.
+def _launch(gemm: GemmContext) -> Launch:
+    emit, design, epilogue = gemm.emit, gemm.design, Epilogue(gemm)
+    _prologue(gemm, emit)
+    consumer, producer = emit.if_else(emit.is_below(gemm.warpgroup, design.consumers))
+    # With one consumer warpgroup, every thread can have the most registers that it can address anyway.
     if design.consumers > 1:
-        consuming.effect_op(Registers, Budget(CONSUMER_REGISTERS, grows=True))
-        producing.effect_op(Registers, Budget(PRODUCER_REGISTERS))
-    Consumer(frame, consuming, epilogue)
-    produce(frame, frame.leader(producing))
-    SimplifyIndices().rewrite(frame.launch.body)
-    erase_dead_ops(frame.launch.body)
-    return frame.launch
+        consumer.effect_op(SetMaxRegisters, RegisterLimit(CONSUMER_REGISTERS, increase=True))
+        producer.effect_op(SetMaxRegisters, RegisterLimit(PRODUCER_REGISTERS))
+    Consumer(gemm, consumer, epilogue)
+    produce(gemm, gemm.elect_one(producer))
+    SimplifyIndices().rewrite(gemm.launch.body)
+    erase_dead_ops(gemm.launch.body)
+    return gemm.launch
 
 
-def _set_up(frame: Frame, emit: Emitter) -> None:
-    first = emit.when(emit.is_below(frame.thread, 1))
-    frame.ring.initialise(first)
-    first.effect_op(Fence, Ordered(Hazard.BARRIERS))
-    first.effect_op(Fence, Ordered(Hazard.SHARED))
-    emit.effect_op(SyncCluster if frame.design.cluster > 1 else Barrier, EMPTY)
+def _prologue(gemm: GemmContext, emit: Emitter) -> None:
+    first_thread = emit.when(emit.is_below(gemm.thread, 1))
+    gemm.pipeline.initialise(first_thread)
+    first_thread.effect_op(Fence, FenceSpec(FenceKind.MBARRIER_INIT))
+    first_thread.effect_op(Fence, FenceSpec(FenceKind.ASYNC_PROXY))
+    emit.effect_op(SyncCluster if gemm.design.cluster > 1 else Barrier, EMPTY)

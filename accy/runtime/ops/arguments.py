@@ -1,26 +1,26 @@
-"""The arguments of a matrix product, and the checks that they make one."""
+"""`GemmArguments`, and the checks that its tensors make a valid GEMM."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from accy.passes.hopper.tile import PRECISIONS
 from accy.passes.mixed_inputs import NARROW
-from accy.runtime.ops.problems import HALVES, ArgumentError, Matrix, Problem
-from accy.runtime.ops.tensors import TYPES, Operand
+from accy.runtime.ops.problems import HALF_TYPES, ArgumentError, Matrix, Problem
+from accy.runtime.ops.tensors import TYPES, Operand, TensorLike
 from accy.support.dtypes import DType
 
 TYPE_NAMES = TYPES | {str(dtype): dtype for dtype in TYPES.values()} | {"half": DType.F16, "float": DType.F32}
 
 
-class Bound(NamedTuple):
-    """The arguments as they are at one moment."""
+class BoundArguments(NamedTuple):
+    """A snapshot of `GemmArguments`, with each tensor's address and layout resolved."""
 
     problem: Problem
     inputs: list[Operand]
     out: Operand
-    # The number of the CUDA GPU that holds any of them.
+    # The ordinal of the GPU that holds the device tensors, or None if all are on the host.
     gpu: int | None
 
 
@@ -31,20 +31,20 @@ class GemmArguments:
     `scale` has a number for each group along the K of a narrow A. `precision="tf32"` lets f32 factors be rounded.
     """
 
-    A: Any
-    B: Any
-    out: Any
+    A: TensorLike
+    B: TensorLike
+    out: TensorLike
     # By default i32 for two integer operands, and otherwise f32.
-    accumulator_type: Any = None
+    accumulator_type: object = None
     _: KW_ONLY
-    scale: Any = None
+    scale: TensorLike | None = None
     precision: str = "f32"
 
     def __post_init__(self) -> None:
-        self.bound()
+        self.bind()
 
-    def bound(self) -> Bound:
-        """Each use takes the tensors anew, since that is when DLPack orders their producer's work before ours."""
+    def bind(self) -> BoundArguments:
+        """Imports the tensors afresh, since that is when DLPack orders their producer's work before ours."""
         lhs, rhs, out = Operand(self.A, "A"), Operand(self.B, "B"), Operand(self.out, "out")
         scale = None if self.scale is None else Operand(self.scale, "scale")
         inputs = [lhs, rhs, *filter(None, [scale])]
@@ -56,14 +56,16 @@ class GemmArguments:
             raise ArgumentError(f"the tensors are on different CUDA GPUs: {', '.join(sorted(map(str, gpus)))}")
         if self.precision not in PRECISIONS:
             raise ArgumentError(f"precision cannot be {self.precision!r}; it takes {' or '.join(PRECISIONS)}")
-        usual = DType.F32 if lhs.matrix.dtype.is_float or rhs.matrix.dtype.is_float else DType.I32
-        total = usual if self.accumulator_type is None else _named_type(self.accumulator_type)
-        problem = Problem(lhs.matrix, rhs.matrix, out.matrix, total, self.precision, scale.matrix if scale else None)
-        return Bound(problem, inputs, out, next(iter(gpus), None))
+        default = DType.F32 if lhs.matrix.dtype.is_float or rhs.matrix.dtype.is_float else DType.I32
+        accumulator = default if self.accumulator_type is None else _named_type(self.accumulator_type)
+        problem = Problem(
+            lhs.matrix, rhs.matrix, out.matrix, accumulator, self.precision, scale.matrix if scale else None
+        )
+        return BoundArguments(problem, inputs, out, next(iter(gpus), None))
 
 
-def _named_type(given: Any) -> DType:
-    """Every library's types have much the same names: `numpy.float32`, `torch.float32`, `Float32`, `f32`."""
+def _named_type(given: object) -> DType:
+    """Parses any library's type by its name: `numpy.float32`, `torch.float32`, `Float32` or `f32`."""
     name = given.name if isinstance(given, np.dtype) else getattr(given, "__name__", str(given))
     if (dtype := TYPE_NAMES.get(name.rpartition(".")[2].lower())) is None:
         raise ArgumentError(f"accumulator_type cannot be {given!r}; the types are {', '.join(TYPES)}")
@@ -71,10 +73,10 @@ def _named_type(given: Any) -> DType:
 
 
 def _check_shapes(lhs: Matrix, rhs: Matrix, out: Matrix) -> None:
-    (*lhs_batch, rows, depth), (*rhs_batch, rhs_depth, columns) = lhs.shape, rhs.shape
+    (*lhs_batch, rows, k), (*rhs_batch, rhs_k, columns) = lhs.shape, rhs.shape
     shapes = f"A has shape {lhs.shape} and B has shape {rhs.shape}"
-    if depth != rhs_depth:
-        raise ArgumentError(f"the K dimension of A ({depth}) is not the K dimension of B ({rhs_depth}): {shapes}")
+    if k != rhs_k:
+        raise ArgumentError(f"the K dimension of A ({k}) is not the K dimension of B ({rhs_k}): {shapes}")
     if lhs_batch and rhs_batch and lhs_batch != rhs_batch:
         raise ArgumentError(f"the batch dimensions differ: {shapes}", notes=["a batch shares an operand with 2 axes"])
     if out.shape != (expected := (*(lhs_batch or rhs_batch), rows, columns)):
@@ -83,7 +85,7 @@ def _check_shapes(lhs: Matrix, rhs: Matrix, out: Matrix) -> None:
 
 
 def _check_scale(scale: Matrix, lhs: Matrix, rhs: Matrix) -> None:
-    if lhs.dtype not in NARROW or rhs.dtype not in HALVES:
+    if lhs.dtype not in NARROW or rhs.dtype not in HALF_TYPES:
         raise ArgumentError(f"scale is for i4, i8 or u8 A with f16 or bf16 B, not for {lhs.dtype} with {rhs.dtype}")
     if scale.dtype is not rhs.dtype:
         raise ArgumentError(f"scale must have the type of B, {rhs.dtype}, not {scale.dtype}")

@@ -9,11 +9,11 @@ from typing import Protocol
 
 import numpy as np
 
-from accy.runtime.ops.problems import ArgumentError, turned
+from accy.runtime.ops.problems import ArgumentError, swap_last_two
 from accy.support.dtypes import Array, DType, Shape
 
 CPU, CUDA, CUDA_PINNED, CUDA_MANAGED = 1, 2, 3, 13
-# Where our kernels run. The producer makes it wait for whatever still writes the tensor.
+# The stream that our kernels run on. The producer makes it wait for pending writes to the tensor.
 CUDA_DEFAULT_STREAM = 1
 VERSION, READ_ONLY, COPIED = (1, 0), 1, 2
 KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
@@ -49,7 +49,7 @@ class TensorRef:
     address: int
     dtype: np.dtype[np.generic]
     shape: Shape
-    # In bytes.
+    # Byte strides.
     strides: tuple[int, ...]
     is_writable: bool
     # The number of the CUDA GPU that holds the elements, or None for the host.
@@ -63,7 +63,7 @@ class TensorRef:
 
     @property
     def transposed(self) -> "TensorRef":
-        return replace(self, shape=turned(self.shape), strides=turned(self.strides))
+        return replace(self, shape=swap_last_two(self.shape), strides=swap_last_two(self.strides))
 
     @property
     def is_row_major(self) -> bool:
@@ -83,7 +83,7 @@ def _row_major_strides(shape: Shape, itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-class Producer(Protocol):
+class SupportsDLPack(Protocol):
     """A tensor of any library that exports through DLPack."""
 
     def __dlpack__(self, **settings: object) -> object: ...
@@ -91,12 +91,8 @@ class Producer(Protocol):
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 
-def borrow(producer: Producer, name: str) -> TensorRef:
-    """A reference to a DLPack tensor's memory, with no copy. Errors call the tensor `name`.
-
-    The reference holds the DLPack capsule without consuming it. So the memory lives as long as the reference, and
-    then the capsule's own destructor releases it.
-    """
+def borrow(producer: SupportsDLPack, name: str) -> TensorRef:
+    """Imports a tensor through DLPack. The capsule is left unconsumed, so its own destructor releases the tensor."""
     try:
         device, number = producer.__dlpack_device__()
         if device not in (CPU, CUDA_PINNED, CUDA, CUDA_MANAGED):
@@ -116,7 +112,7 @@ def borrow(producer: Producer, name: str) -> TensorRef:
     return TensorRef((tensor.data or 0) + tensor.byte_offset, *_layout(tensor, name), not is_read_only, gpu, capsule)
 
 
-def _exported(producer: Producer, settings: dict[str, int]) -> object:
+def _exported(producer: SupportsDLPack, settings: dict[str, int]) -> object:
     try:
         return producer.__dlpack__(max_version=VERSION, **settings)
     except TypeError:

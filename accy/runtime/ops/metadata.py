@@ -1,4 +1,4 @@
-"""What an operator is: the types that it takes, how it is compiled, and the design that comes of that."""
+"""An operator's metadata: its operand types, its compile options, and the kernel design that they give."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,7 +15,7 @@ from accy.support.dtypes import DType
 
 @dataclass(frozen=True)
 class OperatorDesign:
-    # A block's rows and columns of `out`, and how much of K it takes at a time.
+    # The CTA tile, as (M, N, K).
     tile_shape: tuple[int, int, int]
     cluster_shape: tuple[int, int, int] = (1, 1, 1)
     stages: int = 1
@@ -29,15 +29,15 @@ class OperatorMetadata:
     # cuda or vulkan.
     target: str
     operands: Types
-    # What it was listed for. A generic kernel's tile is the compiler's choice for that.
+    # The problem that the operator was listed for, which decides a portable or Vulkan kernel's tile.
     example: Problem = field(compare=False, repr=False)
-    # Of a Hopper kernel.
-    pipelined: Design | None = None
+    # None for a portable or Vulkan kernel.
+    hopper_design: Design | None = None
 
     @property
     def operator_name(self) -> str:
         types = "_".join(map(str, self.operands[:3]))
-        if not self.pipelined:
+        if not self.hopper_design:
             return f"{'portable' if self.target == 'cuda' else self.target}_gemm_{types}"
         design = self.design
         kind = "mixed_input_gemm" if self.operands.is_mixed else "tf32_gemm" if design.precision == "tf32" else "gemm"
@@ -46,20 +46,26 @@ class OperatorMetadata:
 
     @property
     def options(self) -> Options:
-        """As `--hw` and `--schedule` would give them."""
-        if self.pipelined:
-            return Options(hw={"sm": HOPPER}, schedule={**self.pipelined.keys, "precision": self.design.precision})
+        """The operator's compile options, as `--hw` and `--schedule` would give them."""
+        if self.hopper_design:
+            return Options(hw={"sm": HOPPER}, schedule={**self.hopper_design.keys, "precision": self.design.precision})
         return Options(hw={"sm": MIN_SM} if self.target == "cuda" else {})
 
     @cached_property
     def design(self) -> OperatorDesign:
-        if not (design := self.pipelined):
+        if not (design := self.hopper_design):
             return OperatorDesign(self._chosen_tile())
-        turn = -1 if swaps_operands(self.operands) else 1
-        rows, columns = (design.tile_m, design.tile_n)[::turn]
-        down, across = (design.cluster_m, design.cluster_n)[::turn]
+        order = -1 if swaps_operands(self.operands) else 1
+        rows, columns = (design.tile_m, design.tile_n)[::order]
+        cluster_m, cluster_n = (design.cluster_m, design.cluster_n)[::order]
         return OperatorDesign(
-            *((rows, columns, design.tile_k), (down, across, 1), design.stages, design.swizzle, design.grid_tile_n),
+            *(
+                (rows, columns, design.tile_k),
+                (cluster_m, cluster_n, 1),
+                design.stages,
+                design.swizzle,
+                design.grid_tile_n,
+            ),
             precision="tf32" if design.dtype is DType.F32 else "f32",
         )
 
@@ -75,5 +81,5 @@ class OperatorMetadata:
 
 
 def swaps_operands(types: Types) -> bool:
-    """Hopper widens only a left operand, so a narrow B is multiplied as transpose(B) @ transpose(A)."""
+    """True if B is the narrow operand. Hopper widens only A, so the kernel computes transpose(B) @ transpose(A)."""
     return types.is_mixed and types.B.is_integer

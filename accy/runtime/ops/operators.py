@@ -1,4 +1,4 @@
-"""One kernel for a matrix product: whether it takes some arguments, its compilation, and a run of it."""
+"""`Operator`, one GEMM kernel: checking arguments against it, compiling it and running it."""
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -8,18 +8,18 @@ from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.vulkan.backend import VulkanBackend
 from accy.backends.vulkan.executable import check_fit
 from accy.runtime.driver import find_backend
-from accy.runtime.ops.arguments import Bound, GemmArguments
+from accy.runtime.ops.arguments import BoundArguments, GemmArguments
 from accy.runtime.ops.metadata import OperatorMetadata
 from accy.runtime.ops.problems import ArgumentError, Problem
 from accy.support.diagnostics import Error
 
-# Each holds a module, and the device's copies of any tensors that are the host's.
-KEPT_COMPILATIONS = 16
+# Each compilation holds a loaded module, and device copies of any host tensors.
+CACHED_COMPILATIONS = 16
 
 
 @dataclass(frozen=True)
 class Status:
-    """True unless there is a reason why not."""
+    """The result of `supports`: true, or false with a `reason`."""
 
     reason: str = ""
 
@@ -31,7 +31,7 @@ class Status:
 
 
 class CompiledOperator:
-    """For all tensors of some types, shapes and layouts. It is loaded on a device at its first run there."""
+    """An operator compiled for fixed types, shapes and layouts. It is loaded on a device at its first run there."""
 
     def __init__(self, metadata: OperatorMetadata, problem: Problem) -> None:
         self.metadata, self.problem, self.program, options = metadata, problem, problem.program(), metadata.options
@@ -40,11 +40,11 @@ class CompiledOperator:
             check_fit(self.artifact.image, device)
         self._loaded: dict[tuple[int | None, bool], Executable] = {}
 
-    def _run(self, bound: Bound, *, emulate: bool) -> None:
-        if (place := (bound.gpu, emulate)) not in self._loaded:
+    def _run(self, bound: BoundArguments, *, emulate: bool) -> None:
+        if (key := (bound.gpu, emulate)) not in self._loaded:
             backend = find_backend(self.metadata.target, bound.gpu, emulate=emulate)
-            self._loaded[place] = backend.load(self.artifact.image)
-        executable, out = self._loaded[place], bound.out
+            self._loaded[key] = backend.load(self.artifact.image)
+        executable, out = self._loaded[key], bound.out
         copied = {each.name: each.read() for each in bound.inputs if each.gpu is None}
         if isinstance(executable, CudaExecutable):
             reads = {each.name: each.address for each in bound.inputs if each.gpu is not None}
@@ -60,7 +60,7 @@ class Operator:
 
     def __init__(self, metadata: OperatorMetadata) -> None:
         self.metadata = metadata
-        self._compiled = lru_cache(KEPT_COMPILATIONS)(partial(CompiledOperator, metadata))
+        self._compiled = lru_cache(CACHED_COMPILATIONS)(partial(CompiledOperator, metadata))
 
     def __repr__(self) -> str:
         return f"<Operator {self.metadata.operator_name}>"
@@ -70,18 +70,18 @@ class Operator:
 
         Only the compiler knows which sizes it takes, so this compiles, and keeps the code for later calls.
         """
-        return self._status(bound_of(args))
+        return self._status(bind_arguments(args))
 
     def compile(self, args: GemmArguments) -> CompiledOperator:
-        """Needs no device. A Vulkan operator keeps to the limits of this machine's device, if there is one."""
-        return self._compile(bound_of(args))
+        """Compiles the operator for the types, shapes and layouts of `args`. No device is needed."""
+        return self._compile(bind_arguments(args))
 
     def run(
         self, args: GemmArguments, compiled_artifact: CompiledOperator | None = None, emulate: bool = False
     ) -> None:
         """Fill `args.out`, and wait until that is done."""
-        bound, name = bound_of(args), self.metadata.operator_name
-        self._require(Status(obstacle(self.metadata, bound)))
+        bound, name = bind_arguments(args), self.metadata.operator_name
+        self._require(Status(unsupported_reason(self.metadata, bound)))
         if emulate and self.metadata.target != "cuda":
             raise ArgumentError(f"{name} is not for CUDA, so it cannot be emulated", notes=["list with target_sm=90"])
         if emulate and bound.gpu is not None:
@@ -94,8 +94,8 @@ class Operator:
             raise ArgumentError("compiled_artifact is for other shapes or layouts", notes=notes)
         compiled._run(bound, emulate=emulate)
 
-    def _status(self, bound: Bound) -> Status:
-        if reason := obstacle(self.metadata, bound):
+    def _status(self, bound: BoundArguments) -> Status:
+        if reason := unsupported_reason(self.metadata, bound):
             return Status(reason)
         try:
             self._compiled(bound.problem)
@@ -103,7 +103,7 @@ class Operator:
             return Status(error.message)
         return Status()
 
-    def _compile(self, bound: Bound) -> CompiledOperator:
+    def _compile(self, bound: BoundArguments) -> CompiledOperator:
         self._require(self._status(bound))
         return self._compiled(bound.problem)
 
@@ -112,17 +112,17 @@ class Operator:
             raise ArgumentError(f"{self.metadata.operator_name} does not support these arguments: {status}")
 
 
-def bound_of(args: GemmArguments) -> Bound:
+def bind_arguments(args: GemmArguments) -> BoundArguments:
     if not isinstance(args, GemmArguments):
         raise ArgumentError(f"args must be GemmArguments, not {type(args).__name__}")
-    return args.bound()
+    return args.bind()
 
 
-def obstacle(metadata: OperatorMetadata, bound: Bound) -> str:
+def unsupported_reason(metadata: OperatorMetadata, bound: BoundArguments) -> str:
     """Why the operator cannot take the arguments at any size, or else an empty string."""
     if (types := bound.problem.types) != metadata.operands:
         return f"it multiplies {metadata.operands}; the arguments are {types}"
-    if metadata.pipelined and metadata.design.precision not in ("f32", bound.problem.precision):
+    if metadata.hopper_design and metadata.design.precision not in ("f32", bound.problem.precision):
         return "it rounds its factors to tf32, and the arguments do not have precision='tf32'"
     if bound.gpu is not None and metadata.target != "cuda":
         return f"it runs on {metadata.target}, and a tensor is on a CUDA GPU"

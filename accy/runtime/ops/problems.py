@@ -1,4 +1,4 @@
-"""A matrix product apart from its data, which is all that a compilation depends on; and its program."""
+"""A GEMM problem: the types, shapes and layouts that a compilation depends on, and its tensor program."""
 
 from typing import NamedTuple
 
@@ -8,15 +8,15 @@ from accy.runtime.programs import Program, program
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, Shape, TensorSpec
 
-HALVES = DType.F16, DType.BF16
+HALF_TYPES = DType.F16, DType.BF16
 
 
 class ArgumentError(Error, ValueError):
-    """Tensors or settings that make no product, or none that the operator computes."""
+    """The tensors or settings do not make a GEMM, or not one that the operator supports."""
 
 
 class Matrix(NamedTuple):
-    """Perhaps a batch of them. In memory it is dense."""
+    """The type, shape and layout of a dense matrix, or of a batch of matrices."""
 
     dtype: DType
     shape: Shape
@@ -24,12 +24,12 @@ class Matrix(NamedTuple):
 
     @property
     def stored(self) -> TensorSpec:
-        shape = turned(self.shape) if self.column_major else self.shape
+        shape = swap_last_two(self.shape) if self.column_major else self.shape
         return TensorSpec(self.dtype, shape, range=self.dtype.range if self.dtype.is_integer else None)
 
-    def seen(self, tensor: Tensor) -> Tensor:
-        """From how it is stored to how it is multiplied, or back."""
-        return transpose(tensor, turned(tuple(range(len(self.shape))))) if self.column_major else tensor
+    def logical(self, tensor: Tensor) -> Tensor:
+        """Converts `tensor` between its stored and its logical axis order, in either direction."""
+        return transpose(tensor, swap_last_two(tuple(range(len(self.shape))))) if self.column_major else tensor
 
     def __str__(self) -> str:
         return f"{'column-major ' * self.column_major}{TensorSpec(self.dtype, self.shape)}"
@@ -62,7 +62,7 @@ class Problem(NamedTuple):
         return Types(self.A.dtype, self.B.dtype, self.out.dtype, self.accumulator_type)
 
     @property
-    def depth(self) -> int:
+    def k(self) -> int:
         return self.A.shape[-1]
 
     @property
@@ -70,16 +70,16 @@ class Problem(NamedTuple):
         return {"A": self.A, "B": self.B} | ({"scale": self.scale} if self.scale else {})
 
     def program(self) -> Program:
-        """Its inputs are named as the operands, and its output is `out`. Each has the shape in which it is stored."""
+        """The GEMM as a program with inputs named as the operands, and the output `out`, all in their stored shapes."""
 
         def gemm(**stored: Tensor) -> Tensor:
-            seen = {name: matrix.seen(stored[name]) for name, matrix in self.operands.items()}
+            logical = {name: matrix.logical(stored[name]) for name, matrix in self.operands.items()}
             if self.scale:
-                groups = reshape(seen["A"], (*self.scale.shape, self.depth // self.scale.shape[-1]))
-                scaled = cast(groups, self.scale.dtype) * reshape(seen["scale"], (*self.scale.shape, 1))
-                seen["A"] = reshape(scaled, self.A.shape)
-            total = seen["A"] @ seen["B"]
-            return self.out.seen((cast if self.out.dtype.is_float else wrap)(total, self.out.dtype))
+                groups = reshape(logical["A"], (*self.scale.shape, self.k // self.scale.shape[-1]))
+                scaled = cast(groups, self.scale.dtype) * reshape(logical["scale"], (*self.scale.shape, 1))
+                logical["A"] = reshape(scaled, self.A.shape)
+            result = logical["A"] @ logical["B"]
+            return self.out.logical((cast if self.out.dtype.is_float else wrap)(result, self.out.dtype))
 
         return program(**{name: matrix.stored for name, matrix in self.operands.items()})(gemm)
 
@@ -87,6 +87,6 @@ class Problem(NamedTuple):
         return ", ".join(f"{name}: {matrix}" for name, matrix in (self.operands | {"out": self.out}).items())
 
 
-def turned(axes: Shape) -> Shape:
+def swap_last_two(axes: Shape) -> Shape:
     """`axes` with the last two swapped."""
     return (*axes[:-2], axes[-1], axes[-2])

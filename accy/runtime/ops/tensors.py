@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from accy.dialects.hopper.designs import COPY_BYTES
-from accy.runtime.ops.dlpack import TensorRef, borrow
+from accy.dialects.hopper.designs import TMA_ALIGNMENT
+from accy.runtime.ops.dlpack import SupportsDLPack, TensorRef, borrow
 from accy.runtime.ops.problems import ArgumentError, Matrix
 from accy.support.dtypes import Array, DType
 from accy.support.packing import unpacked
@@ -19,13 +18,16 @@ TYPES = {dtype.numpy.name: dtype for dtype in DType if dtype is not DType.BOOL}
 class PackedI4:
     """An i4 operand as `accy.pack_i4` gives it: uint8, with the last axis halved. DLPack's producers have no i4."""
 
-    data: Any
+    data: Array | SupportsDLPack
+
+
+TensorLike = Array | SupportsDLPack | PackedI4
 
 
 class Operand:
-    def __init__(self, given: Any, name: str) -> None:
+    def __init__(self, given: TensorLike, name: str) -> None:
         self.name, self.is_packed = name, isinstance(given, PackedI4)
-        source = given.data if self.is_packed else given
+        source = given.data if isinstance(given, PackedI4) else given
         if not isinstance(source, np.ndarray) and not all(hasattr(source, f"__dlpack{x}__") for x in ("", "_device")):
             raise ArgumentError(f"{name} must be a NumPy array or a DLPack tensor, not {type(source).__name__}")
         self._ref = TensorRef.of(source) if isinstance(source, np.ndarray) else borrow(source, name)
@@ -51,15 +53,15 @@ class Operand:
             strides = tuple(stride // self._ref.dtype.itemsize for stride in self._ref.strides)
             orders = "row-major" if self.is_packed else "row-major or column-major"
             raise ArgumentError(f"{self.name} must be dense, {orders}, but has strides {strides}", notes=notes)
-        if self.address % COPY_BYTES:
-            raise ArgumentError(f"{self.name} must start at a multiple of {COPY_BYTES} bytes", notes=notes)
+        if self.address % TMA_ALIGNMENT:
+            raise ArgumentError(f"{self.name} must start at a multiple of {TMA_ALIGNMENT} bytes", notes=notes)
 
     @property
     def _as_stored(self) -> TensorRef:
         return self._ref.transposed if self.matrix.column_major else self._ref
 
     def read(self) -> Array:
-        """From the host's memory, in the shape in which it is stored."""
+        """The elements of a host tensor, in its stored shape."""
         array = self._as_stored.on_host()
         return unpacked(array).reshape(self.matrix.shape) if self.is_packed else array
 
@@ -67,15 +69,15 @@ class Operand:
         self._as_stored.on_host()[...] = values
 
     def require_writable(self, *others: "Operand") -> None:
-        ref, reach = self._ref, self._ref.dtype.itemsize
+        ref, extent = self._ref, self._ref.dtype.itemsize
         if self.is_packed:
             raise ArgumentError(f"{self.name} cannot be packed")
         if not ref.is_writable:
             raise ArgumentError(f"{self.name} is read-only")
         for stride, size in sorted(zip(map(abs, ref.strides), ref.shape, strict=True)):
-            if size > 1 and stride < reach:
+            if size > 1 and stride < extent:
                 raise ArgumentError(f"{self.name} has strides with which its own elements may overlap")
-            reach += stride * (size - 1)
+            extent += stride * (size - 1)
         for other in others:
             if other.gpu == self.gpu and _overlap(ref, other._ref):
                 raise ArgumentError(f"{self.name} overlaps {other.name} in memory")

@@ -1,4 +1,4 @@
-"""Runs PTX text in NumPy and reports what a GPU might get away with. It knows nothing of the compiler."""
+"""A PTX emulator in NumPy, which also reports the races and misuse that a GPU may hide. It imports no compiler code."""
 
 from accy.backends.cuda.emulator.device import Emulator
 

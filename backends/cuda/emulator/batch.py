@@ -1,26 +1,26 @@
-"""Many blocks as one vector, for kernels whose threads meet only at `bar.sync 0`."""
+"""The fast path: runs many CTAs as one NumPy vector, for kernels whose only synchronisation is `bar.sync 0`."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from accy.backends.cuda.emulator.decoding import SHARED_BASE
-from accy.backends.cuda.emulator.epochs import Watched, stamp
+from accy.backends.cuda.emulator.epochs import RaceCheckedMemory, stamp
 from accy.backends.cuda.emulator.faults import Fault
 from accy.backends.cuda.emulator.hazards import shared_offsets
-from accy.backends.cuda.emulator.lanes import PARKED, WARP, Lanes, Mask, Move, Values
+from accy.backends.cuda.emulator.lanes import PARKED, WARP, Continuation, Lanes, Mask, Values
 from accy.backends.cuda.emulator.launch import Launch
-from accy.backends.cuda.emulator.memory import garbage, rounded_up
+from accy.backends.cuda.emulator.memory import random_bytes, round_up
 
 # A vector this long hides Python's overhead and still fits the processor's cache.
-MOST_LANES = 1 << 14
-MOST_REGISTER_BYTES, MOST_SHARED_BYTES = 1 << 28, 1 << 22
+MAX_LANES = 1 << 14
+MAX_REGISTER_BYTES, MAX_SHARED_BYTES = 1 << 28, 1 << 22
 
 
 def run_batches(launch: Launch) -> None:
     call = launch.call
-    lanes = min(MOST_LANES, MOST_REGISTER_BYTES // (4 * len(launch.kernel.slots.widths) + 4))
-    size = max(1, min(lanes // call.threads, MOST_SHARED_BYTES // (call.shared_bytes + 1)))
+    lanes = min(MAX_LANES, MAX_REGISTER_BYTES // (4 * len(launch.kernel.slots.widths) + 4))
+    size = max(1, min(lanes // call.threads, MAX_SHARED_BYTES // (call.shared_bytes + 1)))
     for first in launch.random.permutation(range(0, call.blocks, size)):
         Batch(launch, np.arange(first, min(first + size, call.blocks))).run()
 
@@ -32,9 +32,9 @@ class Batch(Lanes):
         super().__init__(kernel.entry, kernel.steps, blocks[local], threads, np.ones(len(threads), bool))
         self.launch = launch
         self.registers = launch.registers(self.blocks, threads)
-        stride = rounded_up(call.shared_bytes, 16)
-        self._shared = Watched(
-            garbage(launch.random, stride * len(blocks)), kernel.slots.smallest_store["shared"], "shared"
+        stride = round_up(call.shared_bytes, 16)
+        self._shared = RaceCheckedMemory(
+            random_bytes(launch.random, stride * len(blocks)), kernel.slots.smallest_store["shared"], "shared"
         )
         self._shared_starts = local * stride
         self._epochs = np.zeros(self.width, np.int64)
@@ -42,27 +42,27 @@ class Batch(Lanes):
         self._at_barrier: dict[int, Mask] = {}
 
     def stamps(self) -> Values:
-        return self.pick(self._stamps)
+        return self.of_active(self._stamps)
 
     def _offsets(self, addresses: Values, size: int) -> Values:
         offsets: Values = shared_offsets(addresses, size, SHARED_BASE, self.launch.call.shared_bytes)
-        offsets += self.pick(self._shared_starts)
+        offsets += self.of_active(self._shared_starts)
         return offsets
 
     def load_shared(self, addresses: Values, size: int) -> Values:
         return self._shared.load(self._offsets(addresses, size), size, self.stamps())
 
     def store_shared(self, addresses: Values, values: Values) -> None:
-        self.effects += self._shared.store(self._offsets(addresses, values.itemsize), values, self.stamps())
+        self.side_effects += self._shared.store(self._offsets(addresses, values.itemsize), values, self.stamps())
 
-    def synchronise(self) -> Sequence[Move] | None:
-        if self.alone:
+    def synchronise(self) -> Sequence[Continuation] | None:
+        if self.all_active:
             self._shared.all_ordered()
             self._next_epoch(self.live)
             return None
         self._at_barrier[self.pc] = self.active | self._at_barrier.get(self.pc, False)
         self._release()
-        return [Move(self.active, PARKED)]
+        return [Continuation(self.active, PARKED)]
 
     def exited(self) -> None:
         if self._at_barrier:
@@ -73,7 +73,7 @@ class Batch(Lanes):
         self._stamps = stamp(self.blocks, self._epochs, self.threads)
 
     def _release(self) -> None:
-        """Lets the blocks go on whose live threads are all at a barrier."""
+        """Releases the CTAs whose live threads have all reached a barrier."""
         threads = self.launch.call.threads
         arrived = np.logical_or.reduce(list(self._at_barrier.values()))
         released = arrived > np.repeat((self.live > arrived).reshape(-1, threads).any(axis=1), threads)
@@ -85,7 +85,7 @@ class Batch(Lanes):
             warps = np.logical_or.reduceat(going, warp_starts)
             if (split := warps & warps_seen).any():
                 fault = Fault("divergence", "the threads of a warp are at different barriers")
-                raise fault.at(self.place(pc, int(warp_starts[split.argmax()])))
+                raise fault.at(self.location(pc, int(warp_starts[split.argmax()])))
             warps_seen |= warps
             if going.any():
                 self.schedule(pc + 1, going)

@@ -1,14 +1,14 @@
-"""Branches, the barriers of warps, blocks and clusters, and what else threads do together."""
+"""Control-flow and collective instructions: branches, barriers, `shfl`, `elect` and `setmaxnreg`."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from accy.backends.cuda.emulator.batch import Batch
-from accy.backends.cuda.emulator.cluster import LANES, WARP_OF, Meeting, Warpgroup
+from accy.backends.cuda.emulator.cluster import LANES, WARP_OF, BarrierPhase, Warpgroup
 from accy.backends.cuda.emulator.decoding import SM_90A, Operands, instruction, integer, malformed
 from accy.backends.cuda.emulator.faults import Fault, forbid
-from accy.backends.cuda.emulator.lanes import EXIT, WARP, Lanes, Mask, Move, Step, gathered
+from accy.backends.cuda.emulator.lanes import EXIT, WARP, Continuation, Lanes, Mask, Step, converging
 
 BARRIERS = 16
 WHOLE_WARP = 0xFFFFFFFF
@@ -17,22 +17,22 @@ WHOLE_WARP = 0xFFFFFFFF
 @instruction("bra(?:.uni)?")
 def branch(operands: Operands) -> Step:
     target = operands.label(operands.exactly(1)[0])
-    return lambda lanes: [Move(lanes.active, target)]
+    return lambda lanes: [Continuation(lanes.active, target)]
 
 
 @instruction("ret|exit")
-def leave(operands: Operands) -> Step:
+def exit_thread(operands: Operands) -> Step:
     operands.exactly(0)
-    return lambda lanes: [Move(lanes.active, EXIT)]
+    return lambda lanes: [Continuation(lanes.active, EXIT)]
 
 
-def _attend(group: Warpgroup, meeting: Meeting, lanes: Mask, name: str) -> Move:
+def _wait_for(group: Warpgroup, phase: BarrierPhase, lanes: Mask, name: str) -> Continuation:
     def passes() -> bool:
-        if meeting.over:
-            group.acquire(meeting.clock, lanes)
-        return meeting.over
+        if phase.complete:
+            group.acquire(phase.clock, lanes)
+        return phase.complete
 
-    return Move(lanes, group.pc + 1, passes, name)
+    return Continuation(lanes, group.pc + 1, passes, name)
 
 
 @instruction("bar.(sync|arrive)")
@@ -43,8 +43,8 @@ def block_barrier(operands: Operands, action: str) -> Step:
     operands.slots.concurrent |= texts != ["0"]
     name, *count = map(operands.source, texts)
 
-    def meet(group: Warpgroup) -> Sequence[Move] | None:
-        block, moves, names = group.block, [], group.registers[name]
+    def arrive(group: Warpgroup) -> Sequence[Continuation] | None:
+        block, continuations, names = group.block, [], group.registers[name]
         expected = group.uniform(count[0]) if count else None
         if expected is not None and (expected % WARP or not expected):
             raise Fault("bad barrier", f"{expected} threads are not whole warps")
@@ -52,59 +52,65 @@ def block_barrier(operands: Operands, action: str) -> Step:
             lanes = group.active & (names == barrier)
             if barrier >= BARRIERS:
                 raise Fault("bad barrier", f"there is no barrier {barrier}")
-            meeting = block.meetings.setdefault(barrier, Meeting(group.cluster.agents.clock(), expected))
-            meeting.arrived += WARP * len(group.warps_of(lanes))
-            if meeting.expected != expected or meeting.arrived > (expected or meeting.arrived):
-                raise Fault("bad barrier", f"barrier {barrier} expects {meeting.expected or 'all'} threads")
-            group.release(meeting.clock, lanes)
-            moves.append(_attend(group, meeting, lanes, f"barrier {barrier}"))
-        block.settle()
-        return moves if waits else None
+            phase = block.barrier_phases.setdefault(barrier, BarrierPhase(group.cluster.agents.clock(), expected))
+            phase.arrived += WARP * len(group.warps_of(lanes))
+            if phase.expected != expected or phase.arrived > (expected or phase.arrived):
+                raise Fault("bad barrier", f"barrier {barrier} expects {phase.expected or 'all'} threads")
+            group.release(phase.clock, lanes)
+            continuations.append(_wait_for(group, phase, lanes, f"barrier {barrier}"))
+        block.update_barriers()
+        return continuations if waits else None
 
-    by_warps = gathered(meet, WARP)
+    by_warps = converging(arrive, WARP)
 
-    def step(lanes: Batch | Warpgroup) -> Sequence[Move] | None:
+    def step(lanes: Batch | Warpgroup) -> Sequence[Continuation] | None:
         return lanes.synchronise() if isinstance(lanes, Batch) else by_warps(lanes)
 
     return step
 
 
 @instruction("barrier.cluster.arrive(?:.release|(.relaxed))?", sm=90, concurrent=True)
-@instruction("barrier.cluster.arrive(?:.release|(.relaxed))?.aligned", sm=90, together=WARP)
+@instruction("barrier.cluster.arrive(?:.release|(.relaxed))?.aligned", sm=90, converged_lanes=WARP)
 def cluster_arrive(operands: Operands, relaxed: str | None) -> Step:
     operands.exactly(0)
 
     def step(group: Warpgroup) -> None:
-        cluster, arrivals = group.cluster, group.pick(group.cluster_arrivals)
-        forbid(arrivals != group.pick(group.cluster_waits), "bad barrier", "a second arrival, with no wait between")
+        cluster, arrivals = group.cluster, group.of_active(group.cluster_arrivals)
+        forbid(
+            arrivals != group.of_active(group.cluster_waits), "bad barrier", "a second arrival, with no wait between"
+        )
         for number in sorted(set(arrivals.tolist())):
-            if number == len(cluster.meetings):
-                cluster.meetings.append(Meeting(cluster.agents.clock()))
-            clock = cluster.meetings[number].clock
+            if number == len(cluster.barrier_phases):
+                cluster.barrier_phases.append(BarrierPhase(cluster.agents.clock()))
+            clock = cluster.barrier_phases[number].clock
             if relaxed:
                 np.maximum(clock, group.fenced_mbarriers, out=clock)
             else:
                 group.release(clock, group.active & (group.cluster_arrivals == number))
         group.cluster_arrivals += group.active
-        cluster.settle()
+        cluster.update_barriers()
 
     return step
 
 
 @instruction("barrier.cluster.wait(?:.acquire)?", sm=90, concurrent=True)
-@instruction("barrier.cluster.wait(?:.acquire)?.aligned", sm=90, together=WARP)
+@instruction("barrier.cluster.wait(?:.acquire)?.aligned", sm=90, converged_lanes=WARP)
 def cluster_wait(operands: Operands) -> Step:
     operands.exactly(0)
 
-    def step(group: Warpgroup) -> Sequence[Move]:
+    def step(group: Warpgroup) -> Sequence[Continuation]:
         waits = group.cluster_waits
         forbid(
-            group.pick(waits == group.cluster_arrivals), "deadlock", "a wait at the cluster's barrier with no arrival"
+            group.of_active(waits == group.cluster_arrivals),
+            "deadlock",
+            "a wait at the cluster's barrier with no arrival",
         )
         group.cluster_waits = waits + group.active
         return [
-            _attend(group, group.cluster.meetings[number], group.active & (waits == number), "the cluster's barrier")
-            for number in sorted(set(group.pick(waits).tolist()))
+            _wait_for(
+                group, group.cluster.barrier_phases[number], group.active & (waits == number), "the cluster's barrier"
+            )
+            for number in sorted(set(group.of_active(waits).tolist()))
         ]
 
     return step
@@ -115,7 +121,7 @@ def _check_members(lanes: Lanes, members: int) -> None:
         raise Fault("unsupported", "a member mask that is not the whole warp")
 
 
-@instruction("bar.warp.sync", together=WARP)
+@instruction("bar.warp.sync", converged_lanes=WARP)
 def warp_barrier(operands: Operands) -> Step:
     members = operands.source(operands.exactly(1)[0])
 
@@ -126,10 +132,10 @@ def warp_barrier(operands: Operands) -> Step:
     return step
 
 
-@instruction("shfl.sync.(idx|bfly).b32", together=WARP)
+@instruction("shfl.sync.(idx|bfly).b32", converged_lanes=WARP)
 def shuffle(operands: Operands, mode: str) -> Step:
     target_text, *texts = operands.exactly(5)
-    target, (value, choice, limits, members) = operands.target(target_text), map(operands.source, texts)
+    target, (value, choice, limits, members) = operands.destination(target_text), map(operands.source, texts)
 
     def step(group: Warpgroup) -> None:
         _check_members(group, members)
@@ -138,17 +144,19 @@ def shuffle(operands: Operands, mode: str) -> Step:
         last = (own & segment) | (registers[limits] % WARP & ~segment)
         wanted = (own & segment) | (chosen & ~segment) if mode == "idx" else own ^ chosen
         sources = WARP_OF * WARP + np.where(wanted <= last, wanted, own)
-        forbid(group.pick(~group.active[sources]), "divergence", "this reads a register of a thread that has exited")
+        forbid(
+            group.of_active(~group.active[sources]), "divergence", "this reads a register of a thread that has exited"
+        )
         group.set(target, registers[value][sources] if len(registers[value]) > 1 else registers[value])
 
     return step
 
 
-@instruction("elect.sync", sm=90, together=WARP)
+@instruction("elect.sync", sm=90, converged_lanes=WARP)
 def elect(operands: Operands) -> Step:
     targets_text, members_text = operands.exactly(2)
     leader_text, _, elected_text = targets_text.partition("|")
-    leader, elected = operands.target(leader_text.strip()), operands.target(elected_text.strip(), 1)
+    leader, elected = operands.destination(leader_text.strip()), operands.destination(elected_text.strip(), 1)
     members = operands.source(members_text)
 
     def step(group: Warpgroup) -> None:
@@ -160,15 +168,15 @@ def elect(operands: Operands) -> Step:
     return step
 
 
-# The manual wants a whole warpgroup at one instruction, but Triton has its warps at different ones.
-@instruction("setmaxnreg.(inc|dec).sync.aligned.u32", sm=SM_90A, together=WARP)
+# The PTX manual requires a whole warpgroup at one `setmaxnreg`, but Triton's warps execute different ones.
+@instruction("setmaxnreg.(inc|dec).sync.aligned.u32", sm=SM_90A, converged_lanes=WARP)
 def set_register_limit(operands: Operands, direction: str) -> Step:
     limit = integer(operands.exactly(1)[0])
     if limit % 8 or not 24 <= limit <= 256:
         raise malformed("the count must be a multiple of 8 from 24 to 256")
-    operands.slots.most_registers = max(operands.slots.most_registers, limit)
+    operands.slots.max_registers = max(operands.slots.max_registers, limit)
 
-    def step(group: Warpgroup) -> Sequence[Move]:
+    def step(group: Warpgroup) -> Sequence[Continuation]:
         warps = group.warps_of(group.active)
         held = group.register_limits[warps]
         if not held.all():
@@ -178,13 +186,13 @@ def set_register_limit(operands: Operands, direction: str) -> Step:
         more = WARP * int((limit - held).sum())
 
         def granted() -> bool:
-            if more > group.block.spare_registers:
+            if more > group.block.register_pool:
                 return False
-            group.block.spare_registers -= more
+            group.block.register_pool -= more
             group.register_limits[warps] = limit
             return True
 
         group.order_warps()
-        return [Move(group.active, group.pc + 1, granted, f"{more} registers from the block's pool")]
+        return [Continuation(group.active, group.pc + 1, granted, f"{more} registers from the block's pool")]
 
     return step

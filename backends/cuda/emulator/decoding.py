@@ -1,4 +1,4 @@
-"""The table of opcodes, and the operands of an instruction as slots of a register file.
+"""Instruction decoding: the opcode table, and operands as slots of a register file.
 
 A slot holds an unsigned (or boolean) array that is never changed in place, with an element for each lane or one for
 all. Immediates and special registers have slots too, so that an instruction need not tell them apart.
@@ -15,9 +15,9 @@ from accy.backends.cuda.emulator.faults import Fault
 from accy.backends.cuda.emulator.lanes import UNSIGNED, Lanes, Step, Values
 from accy.backends.cuda.emulator.syntax import Entry, Instruction, Scope
 
-# The card keeps a block's first kilobyte for itself.
+# The GPU reserves the first kilobyte of a CTA's shared memory.
 SHARED_BASE = 1024
-# Where a parameter lies, by its index, and where `cvta.param` moves that.
+# Parameter i is at i * PARAMETER_STRIDE, and `cvta.param` adds PARAMETER_WINDOW to make a generic address.
 PARAMETER_STRIDE = 128
 PARAMETER_WINDOW = 1 << 60
 SPECIALS = {"%tid.x", "%ntid.x", "%laneid", "%ctaid.x", "%nctaid.x"}
@@ -32,12 +32,12 @@ Builder = Callable[..., Step]
 class Form(NamedTuple):
     pattern: re.Pattern[str]
     build: Builder
-    # The least target that has it. 90.5 stands for sm_90a.
+    # The oldest target that has the instruction. 90.5 stands for sm_90a.
     sm: float
-    # Whether it needs warpgroups that run independently of each other.
+    # True if the instruction needs warpgroups that run independently of each other.
     concurrent: bool
-    # How many neighbouring lanes must execute it together.
-    together: int
+    # How many adjacent lanes must execute the instruction together: 1, a warp or a warpgroup.
+    converged_lanes: int
 
 
 SM_90A = 90.5
@@ -45,12 +45,17 @@ FORMS: list[Form] = []
 
 
 def instruction(
-    pattern: str, sm: float = 0, concurrent: bool = False, together: int = 1
+    pattern: str, sm: float = 0, concurrent: bool = False, converged_lanes: int = 1
 ) -> Callable[[Builder], Builder]:
-    """Registers what makes a step from `Operands` and the pattern's groups. A dot in the pattern is just a dot."""
+    """Registers a function that builds a step from `Operands` and the pattern's groups.
+
+    Dots in `pattern` are literal.
+    """
 
     def register(build: Builder) -> Builder:
-        FORMS.append(Form(re.compile(pattern.replace(".", r"\.")), build, sm, concurrent or together > 1, together))
+        FORMS.append(
+            Form(re.compile(pattern.replace(".", r"\.")), build, sm, concurrent or converged_lanes > 1, converged_lanes)
+        )
         return build
 
     return register
@@ -65,12 +70,12 @@ def form_of(opcode: str) -> tuple[Form, tuple[str | None, ...]]:
 
 
 def bits_of(kind: str) -> int:
-    """Of a PTX type."""
+    """The width of a PTX type."""
     return 1 if kind == "pred" else 32 if kind.endswith("x2") else int(kind.lstrip("bsuf"))
 
 
 def dtype_of(kind: str) -> np.dtype[Any]:
-    """Of a PTX integer type, or f32."""
+    """The NumPy type for a PTX integer type, `pred` or `f32`."""
     return (
         UNSIGNED[1] if kind == "pred" else np.dtype(f"{ {'s': 'i', 'f': 'f'}.get(kind[0], 'u') }{bits_of(kind) // 8}")
     )
@@ -92,9 +97,9 @@ class Slots:
         self.concurrent = False
         self.wgmma_slots: set[int] = set()
         self.stores_tensors = False
-        # That any `setmaxnreg` asks for.
-        self.most_registers = 0
-        # Races are looked for in cells of this many bytes.
+        # The largest count of any `setmaxnreg`.
+        self.max_registers = 0
+        # The smallest store to each state space, in bytes, which is the granularity of race detection.
         self.smallest_store = {"global": 16, "shared": 16}
         self._immediates: dict[tuple[str, int], int] = {}
 
@@ -111,8 +116,8 @@ class Slots:
             scope = scope.outer
         return None
 
-    def given(self, text: str, width: int) -> int:
-        """An immediate, a special register or the address of a variable."""
+    def non_register(self, text: str, width: int) -> int:
+        """The slot of an immediate, a special register or the address of a variable."""
         if (slot := self._immediates.get((text, width))) is not None:
             return slot
         slot = self._immediates[text, width] = self.new(width)
@@ -136,12 +141,12 @@ def integer(text: str) -> int:
 
 
 def elements(text: str) -> list[str]:
-    """Of `{a, b}`, or of a lone `a`."""
+    """The elements of a vector operand `{a, b}`, or of a lone `a`."""
     return [element.strip() for element in text.strip("{} ").split(",")]
 
 
 class Operands:
-    """Those of one instruction. It notes which registers are read and written."""
+    """Decodes one instruction's operands, and records which registers it reads and writes."""
 
     def __init__(self, slots: Slots, instruction: Instruction, index: int) -> None:
         self.slots, self.texts, self.scope, self.index = slots, instruction.operands, instruction.scope, index
@@ -161,11 +166,11 @@ class Operands:
 
     def source(self, text: str, width: int = 32, or_wider: bool = False) -> int:
         if (slot := self.register(text, width, or_wider)) is None:
-            return self.slots.given(text, width)
+            return self.slots.non_register(text, width)
         self.reads.append(slot)
         return slot
 
-    def target(self, text: str, width: int = 32, or_wider: bool = False) -> int:
+    def destination(self, text: str, width: int = 32, or_wider: bool = False) -> int:
         if text == "_":
             return self.slots.new(width)
         if (slot := self.register(text, width, or_wider)) is None:
@@ -182,7 +187,7 @@ class Operands:
         raise malformed(f"there is no label {name}")
 
     def address(self, text: str, width: int) -> Callable[[Lanes], Values]:
-        """What gives the address of each lane that executes the instruction."""
+        """A function that computes the address of each active lane."""
         if not (found := ADDRESS.fullmatch(text)):
             raise malformed(f"{text} is no address")
         base = self.source(found[1], width)
@@ -192,34 +197,34 @@ class Operands:
         return lambda lanes: lanes.get(base) + offset
 
     def compute(self, function: Callable[..., Values], result: str, *kinds: str) -> Step:
-        """The step for `d, a, b, ...`. The function sees its arguments as these PTX types."""
-        target_text, *texts = self.exactly(len(kinds) + 1)
+        """The step for an instruction `d, a, b, ...`. `function` gets its arguments as the PTX types `kinds`."""
+        destination_text, *texts = self.exactly(len(kinds) + 1)
         width, unsigned, widths, dtypes = _signature(result, kinds)
         if "f32" in kinds and any(
             kind == "f32" and INTEGER.fullmatch(text) for kind, text in zip(kinds, texts, strict=True)
         ):
             raise malformed("an integer stands where a float is needed")
-        target = self.target(target_text, width)
+        destination = self.destination(destination_text, width)
         sources = [self.source(text, bits) for text, bits in zip(texts, widths, strict=True)]
         if dtypes:
             typed = list(zip(sources, dtypes, strict=True))
 
             def step(lanes: Lanes) -> None:
                 registers = lanes.registers
-                lanes.set(target, function(*[registers[slot].view(dtype) for slot, dtype in typed]).view(unsigned))
+                lanes.set(destination, function(*[registers[slot].view(dtype) for slot, dtype in typed]).view(unsigned))
 
         else:
 
             def step(lanes: Lanes) -> None:
                 registers = lanes.registers
-                lanes.set(target, function(*[registers[slot] for slot in sources]))
+                lanes.set(destination, function(*[registers[slot] for slot in sources]))
 
         return step
 
 
 @cache
 def _signature(result: str, kinds: tuple[str, ...]) -> tuple[int, np.dtype[Any], list[int], list[np.dtype[Any]]]:
-    """There are no dtypes where all is unsigned, and needs no view."""
+    """The widths and NumPy types of a result and its operands. The operand types are empty if all are unsigned."""
     plain = all(kind[0] in "bup" for kind in (result, *kinds))
     dtypes = [] if plain else [dtype_of(kind) for kind in kinds]
     return bits_of(result), UNSIGNED[bits_of(result)], [bits_of(kind) for kind in kinds], dtypes

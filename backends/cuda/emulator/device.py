@@ -1,4 +1,4 @@
-"""The emulator as a machine."""
+"""The emulator's implementation of `Machine`."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,20 +13,20 @@ from accy.backends.cuda.emulator.memory import Heap
 from accy.backends.cuda.emulator.program import Module
 from accy.backends.cuda.machine import Bytes, Call
 
-# So few that a persistent kernel loops even over a small problem.
-MULTIPROCESSORS, LEAST_CLUSTERS = 4, 2
+# The emulated GPU is so small that a persistent kernel loops even over a small problem.
+MULTIPROCESSORS, MIN_CLUSTERS = 4, 2
 
 
 @contextmanager
-def _reported(place: str) -> Iterator[None]:
+def _reported(location: str) -> Iterator[None]:
     try:
         yield
     except Fault as fault:
-        raise fault.at(place) from None
+        raise fault.at(location) from None
 
 
 class Emulator:
-    """The seed decides what unwritten memory holds, and the order of all that has none."""
+    """Runs PTX. `seed` decides the contents of uninitialised memory, and the order of all unordered events."""
 
     def __init__(self, seed: int = 0, sm: int = 90) -> None:
         self.name, self.sm = f"PTX emulator (sm_{sm})", sm
@@ -56,7 +56,7 @@ class Emulator:
 
     def resident_clusters(self, module: Module, call: Call) -> int:
         self._kernel(module, call)
-        return max(LEAST_CLUSTERS, MULTIPROCESSORS // call.cluster)
+        return max(MIN_CLUSTERS, MULTIPROCESSORS // call.cluster)
 
     def run(self, module: Module, calls: Sequence[Call]) -> list[float] | None:
         for call in calls:

@@ -1,4 +1,4 @@
-"""What goes wrong in a kernel, before it is known where."""
+"""`Fault`: an error in an emulated kernel, raised before its location in the PTX is known."""
 
 from typing import Any
 
@@ -9,19 +9,19 @@ from accy.support.diagnostics import CheckError
 
 
 class Fault(Exception):
-    """`culprit` counts among the lanes that execute the instruction."""
+    """A kernel's error. `lane` is the offending lane's index among the active ones."""
 
-    def __init__(self, kind: str, reason: str, culprit: int = 0) -> None:
-        self.kind, self.reason, self.culprit = kind, reason, culprit
+    def __init__(self, kind: str, reason: str, lane: int = 0) -> None:
+        self.kind, self.reason, self.lane = kind, reason, lane
 
-    def at(self, place: str) -> CheckError:
-        return CheckError(f"{self.kind}: {self.reason}\n  in {place}")
+    def at(self, location: str) -> CheckError:
+        return CheckError(f"{self.kind}: {self.reason}\n  in {location}")
 
 
-def forbid(guilty: NDArray[Any], kind: str, reason: str) -> None:
-    """`guilty` has a row for each lane that executes the instruction."""
-    if np.count_nonzero(guilty):
-        raise Fault(kind, reason, int(np.nonzero(guilty)[0][0]))
+def forbid(violations: NDArray[Any], kind: str, reason: str) -> None:
+    """Raises a fault if `violations`, which has a row for each active lane, has a nonzero element."""
+    if np.count_nonzero(violations):
+        raise Fault(kind, reason, int(np.nonzero(violations)[0][0]))
 
 
 def check_aligned(addresses: NDArray[Any], size: int) -> None:

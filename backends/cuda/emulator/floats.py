@@ -1,4 +1,4 @@
-"""Floating point, to the bit. A NaN that an operation makes is the card's: all ones but the sign."""
+"""Bit-exact floating-point instructions. A NaN result is the GPU's canonical NaN: all ones but the sign."""
 
 import ml_dtypes
 import numpy as np
@@ -17,7 +17,7 @@ with np.errstate(invalid="ignore"):
 
 
 def canonical(values: Values) -> Values:
-    """The bits of f32 values."""
+    """The bits of f32 values, with every NaN made canonical."""
     nans = np.isnan(values)
     return np.where(nans, NAN, values.view(np.uint32)) if np.count_nonzero(nans) else values.view(np.uint32)
 
@@ -34,22 +34,22 @@ def narrowed(values: Values, kind: str) -> Values:
 
 
 def nearest_tf32(bits: Values) -> Values:
-    """f32 bits as TMA loads them through a TFLOAT32 map: to nearest, ties to even, with infinities and NaNs intact."""
+    """Rounds f32 bits as a TMA load through a TFLOAT32 map does: to nearest even, keeping infinities and NaNs."""
     rounded = (bits + (0xFFF + (bits >> 13 & 1))) & TF32_BITS
     return np.where(bits & EXPONENT_BITS == EXPONENT_BITS, bits, rounded)
 
 
-def fused(a: Values, b: Values, c: Values) -> Values:
+def fma(a: Values, b: Values, c: Values) -> Values:
     product = np.multiply(a, b, dtype=np.float64)
     total = product + c
     rounded: Values = total.astype(np.float32)
-    # The product is exact. Rounding the sum twice errs only if the first lands halfway between two f32.
-    round_number = total.view(np.uint64) << 36 == 0
-    if np.count_nonzero(round_number) and np.count_nonzero(halfway := round_number & (total != rounded)):
+    # The product is exact. Double rounding of the sum errs only if the first lands halfway between two f32.
+    low_bits_zero = total.view(np.uint64) << 36 == 0
+    if np.count_nonzero(low_bits_zero) and np.count_nonzero(halfway := low_bits_zero & (total != rounded)):
         from_c = total - product
-        lost = (product - (total - from_c)) + (c - from_c)
-        nudged = np.nextafter(total, np.copysign(np.inf, lost))
-        return np.where(halfway & (np.abs(lost) > 0), nudged, total).astype(np.float32)
+        error = (product - (total - from_c)) + (c - from_c)
+        nudged = np.nextafter(total, np.copysign(np.inf, error))
+        return np.where(halfway & (np.abs(error) > 0), nudged, total).astype(np.float32)
     return rounded
 
 
@@ -62,7 +62,7 @@ def arithmetic(operands: Operands, name: str) -> Step:
 
 @instruction("fma.rn.f32")
 def multiply_add(operands: Operands) -> Step:
-    return operands.compute(lambda a, b, c: canonical(fused(a, b, c)), "f32", "f32", "f32", "f32")
+    return operands.compute(lambda a, b, c: canonical(fma(a, b, c)), "f32", "f32", "f32", "f32")
 
 
 @instruction("(sqrt|rcp).rn.f32")
@@ -83,7 +83,7 @@ def copy_sign(operands: Operands) -> Step:
 
 
 @instruction("(min|max)(.NaN)?.f32")
-def extreme(operands: Operands, name: str, keeps_nan: str | None) -> Step:
+def min_max(operands: Operands, name: str, keeps_nan: str | None) -> Step:
     function: Function = (np.minimum, np.maximum)[name == "max"] if keeps_nan else (np.fmin, np.fmax)[name == "max"]
     # Equal values differ at most in the sign of zero.
     tie: Function = np.bitwise_and if name == "max" else np.bitwise_or
@@ -124,7 +124,7 @@ def half_arithmetic(operands: Operands, name: str, kind: str, pairs: str | None)
 
 
 @instruction("cvt.(r[nzmp]i).f32.f32")
-def round_to_whole(operands: Operands, rounding: str) -> Step:
+def round_to_integral(operands: Operands, rounding: str) -> Step:
     return operands.compute(lambda a: canonical(ROUNDINGS[rounding](a)), "f32", "f32")
 
 
@@ -135,9 +135,9 @@ def to_integer(operands: Operands, rounding: str, kind: str) -> Step:
     of_nan = np.array(1 << 63 if dtype.itemsize == 8 else 0, np.uint64).astype(dtype)
 
     def saturate(a: Values) -> Values:
-        whole = ROUNDINGS[rounding](a).astype(np.float64)
-        result: Values = np.maximum(whole, float(limits.min)).astype(dtype)
-        result[whole >= float(limits.max)] = limits.max
+        integral = ROUNDINGS[rounding](a).astype(np.float64)
+        result: Values = np.maximum(integral, float(limits.min)).astype(dtype)
+        result[integral >= float(limits.max)] = limits.max
         result[np.isnan(a)] = of_nan
         return result
 

@@ -1,4 +1,4 @@
-"""One block's shared memory, which checks that each access comes after those that it conflicts with.
+"""One CTA's shared memory, which checks with vector clocks that conflicting accesses are ordered.
 
 Asynchronous accesses are tracked in units of 16 bytes, and those of threads in cells as large as the smallest store.
 """
@@ -25,35 +25,35 @@ def shared_offsets(addresses: Values, size: int, base: int, limit: int) -> Value
     offsets = addresses - np.uint32(base)
     if int(offsets.max()) + size > limit:
         lane = int(offsets.argmax())
-        raise outside(int(addresses[lane]) - base, size, limit, lane)
+        raise out_of_bounds(int(addresses[lane]) - base, size, limit, lane)
     return offsets.astype(np.int64)
 
 
-def outside(offset: int, size: int, limit: int, lane: int = 0) -> Fault:
+def out_of_bounds(offset: int, size: int, limit: int, lane: int = 0) -> Fault:
     return Fault("out of bounds", f"{size} bytes at {offset} in the block's {limit} bytes of shared memory", lane)
 
 
 class Accessors(NamedTuple):
     """Threads of one warpgroup. `warps` and `threads` are columns, with a row for each access."""
 
-    # Of the warpgroup's warps.
+    # The vector clock of each warp of the warpgroup.
     clocks: Values
     warps: Values
-    # As agents.
+    # The threads' agent indices.
     threads: Values
     time: int
 
-    def miss(self, agents: Values, times: Values) -> Values:
-        """Which of these doings are not known to be over."""
-        missed: Values = (self.clocks[self.warps, agents] < times) & (agents != self.threads)
-        return missed
+    def races_with(self, agents: Values, times: Values) -> Values:
+        """Which of these earlier accesses by other agents do not happen before the accessors."""
+        unordered: Values = (self.clocks[self.warps, agents] < times) & (agents != self.threads)
+        return unordered
 
 
 class SharedMemory:
-    def __init__(self, data: Bytes, grain: int, agents: Agents, first_thread: int, lanes: int) -> None:
-        self.data, self.units, self._grain, self._agents = data, data.view(chunk(UNIT)), grain, agents
+    def __init__(self, data: Bytes, granularity: int, agents: Agents, first_thread: int, lanes: int) -> None:
+        self.data, self.units, self._granularity, self._agents = data, data.view(chunk(UNIT)), granularity, agents
         self._first_thread = first_thread
-        units, cells = len(self.units), len(data) // grain
+        units, cells = len(self.units), len(data) // granularity
         self._cores = (
             agents.first_tensor_core + np.arange(first_thread, first_thread + lanes, WARP).reshape(-1, 4) // WARP
         )
@@ -64,42 +64,46 @@ class SharedMemory:
         self._reader = np.zeros((lanes // WARP, cells), np.int16)
         self._read_at = np.zeros((lanes // WARP, cells), np.int32)
         self._multiplied_at = np.zeros((lanes // WARPGROUP, units), np.int32)
-        # The units that threads have touched since a bulk load last did. In the others, cells need no look.
+        # The units that threads have accessed since a bulk load last wrote them. Other units need no check by cell.
         self._written, self._read = np.zeros(units, bool), np.zeros(units, bool)
         self.in_mbarrier = np.zeros(len(data), bool)
 
     def load(self, offsets: Values, size: int, who: Accessors) -> Values:
-        units, cells = offsets[:, None] >> 4, cells_of(offsets, size, self._grain)
-        forbid(who.miss(self._loader[units], self._loaded_at[units]), EARLY_READ, f"this reads {NOT_WAITED}")
+        units, cells = offsets[:, None] >> 4, cells_of(offsets, size, self._granularity)
+        forbid(who.races_with(self._loader[units], self._loaded_at[units]), EARLY_READ, f"this reads {NOT_WAITED}")
         if np.count_nonzero(self._written[units]):
-            missed = who.miss(self._writer[cells], self._written_at[cells])
-            forbid(missed, "race", "this reads shared memory that another thread writes, with no barrier between")
+            unordered = who.races_with(self._writer[cells], self._written_at[cells])
+            forbid(unordered, "race", "this reads shared memory that another thread writes, with no barrier between")
         warps = (who.threads - self._first_thread) >> 5
-        self._reader[warps, cells], self._read_at[warps, cells], self._read[units] = who.threads, who.time, True
+        self._reader[warps, cells], self._read_at[warps, cells], self._read[units] = (who.threads, who.time, True)
         return self.data.view(chunk(size)).take(offsets // size)
 
     def store(self, offsets: Values, values: Values, who: Accessors) -> bool:
-        """Whether that changed anything."""
-        units, cells = offsets[:, None] >> 4, cells_of(offsets, values.itemsize, self._grain)
-        grains = self.data.view(chunk(self._grain))
-        values = values.view(grains.dtype).reshape(cells.shape)
-        forbid(self.in_mbarrier[cells * self._grain], "race", "this overwrites an mbarrier")
-        forbid(who.miss(self._loader[units], self._loaded_at[units]), "race", f"this writes {NOT_WAITED}")
-        forbid(who.miss(self._storer[units], self._stored_at[units]), "race", STORE_READS)
+        """Stores the values, and returns True if memory changed."""
+        units, cells = offsets[:, None] >> 4, cells_of(offsets, values.itemsize, self._granularity)
+        granules = self.data.view(chunk(self._granularity))
+        values = values.view(granules.dtype).reshape(cells.shape)
+        forbid(self.in_mbarrier[cells * self._granularity], "race", "this overwrites an mbarrier")
+        forbid(who.races_with(self._loader[units], self._loaded_at[units]), "race", f"this writes {NOT_WAITED}")
+        forbid(who.races_with(self._storer[units], self._stored_at[units]), "race", STORE_READS)
         if np.count_nonzero(multiplied_at := self._multiplied_at[:, units[:, 0]]):
             forbid(who.clocks[:, self._cores].min(axis=2)[who.warps[:, 0]] < multiplied_at.T, "race", WGMMA_READS)
         if np.count_nonzero(self._read[units]):
-            missed = who.miss(self._reader[:, cells], self._read_at[:, cells]).swapaxes(0, 1)
-            forbid(missed, "race", "this writes shared memory that another thread reads, with no barrier between")
-        changed = grains[cells] != values
-        grains[cells] = values
-        missed = (who.miss(self._writer[cells], self._written_at[cells]) & changed) | (grains[cells] != values)
-        forbid(missed, "race", "threads write different values to one place in shared memory, with no barrier between")
+            unordered = who.races_with(self._reader[:, cells], self._read_at[:, cells]).swapaxes(0, 1)
+            forbid(unordered, "race", "this writes shared memory that another thread reads, with no barrier between")
+        changed = granules[cells] != values
+        granules[cells] = values
+        unordered = (who.races_with(self._writer[cells], self._written_at[cells]) & changed) | (
+            granules[cells] != values
+        )
+        forbid(
+            unordered, "race", "threads write different values to one address in shared memory, with no barrier between"
+        )
         self._writer[cells], self._written_at[cells], self._written[units] = who.threads, who.time, True
         return bool(np.count_nonzero(changed))
 
     def read_for_wgmma(self, units: Values, clock: Values, warpgroup: int, time: int) -> Values:
-        """`clock` is what all four warps know."""
+        """Reads a `wgmma` operand. `clock` is the minimum of the four warps' clocks."""
         self._check_async_read(units, clock, None)
         self._multiplied_at[warpgroup][units] = time
         return self.units.take(units)
@@ -130,7 +134,10 @@ class SharedMemory:
         self._loaded_at[units] = time
 
     def check_idle(self, clock: Values) -> None:
-        """`clock` is what any of the block's threads knew on exit."""
+        """Checks that no asynchronous access outlives the CTA.
+
+        `clock` is the maximum of its threads' clocks at exit.
+        """
         if (clock[self._loader] < self._loaded_at).any():
             raise Fault("early exit", "the block exits without having waited for a bulk load into its shared memory")
         if (clock[self._storer] < self._stored_at).any():
@@ -139,7 +146,7 @@ class SharedMemory:
             raise Fault("early exit", "the block exits without having waited for a wgmma")
 
     def _by_unit(self, table: Values, units: Values | slice) -> Values:
-        return table.reshape(*table.shape[:-1], -1, UNIT // self._grain)[..., units, :]
+        return table.reshape(*table.shape[:-1], -1, UNIT // self._granularity)[..., units, :]
 
     def _check_async_read(self, units: Values, clock: Values, thread: int | None) -> None:
         if np.count_nonzero(clock.take(self._loader.take(units)) < self._loaded_at.take(units)):

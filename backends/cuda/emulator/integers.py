@@ -41,7 +41,7 @@ def signless(operands: Operands, name: str, kind: str) -> Step:
     target_text, left_text, right_text = operands.exactly(3)
     width, function = bits_of(kind), SIGNLESS[name]
     left, right = operands.source(left_text, width), operands.source(right_text, width)
-    target = operands.target(target_text, width)
+    target = operands.destination(target_text, width)
     return lambda lanes: lanes.set(target, function(lanes.registers[left], lanes.registers[right]))
 
 
@@ -66,7 +66,7 @@ def multiply_high(operands: Operands, kind: str) -> Step:
 
 
 def _divide(a: Values, b: Values) -> Values:
-    # The manual leaves the result for zero open. All ones is what nobody relies on by accident.
+    # The PTX manual leaves division by zero unspecified. All ones is a result that nobody relies on by accident.
     return np.where(b == 0, ~b, (a - np.fmod(a, b)) // b)
 
 
@@ -170,7 +170,7 @@ def select(operands: Operands, kind: str) -> Step:
 
 @instruction(f"mov.{ANY}")
 @instruction("mov.(pred)")
-def move(operands: Operands, kind: str) -> Step:
+def mov(operands: Operands, kind: str) -> Step:
     target_text, source_text = operands.exactly(2)
     width = bits_of(kind)
     if "{" not in target_text + source_text:
@@ -182,14 +182,14 @@ def move(operands: Operands, kind: str) -> Step:
     shifts = range(0, width, part_width)
     if "{" in source_text:
         sources = [(operands.source(part, part_width), by) for part, by in zip(parts, shifts, strict=True)]
-        whole = operands.target(target_text, width)
+        whole = operands.destination(target_text, width)
 
         def pack(lanes: Lanes) -> None:
             placed = (lanes.registers[slot].astype(UNSIGNED[width]) << by for slot, by in sources)
             lanes.set(whole, reduce(np.bitwise_or, placed))
 
         return pack
-    targets = [(operands.target(part, part_width), by) for part, by in zip(parts, shifts, strict=True)]
+    targets = [(operands.destination(part, part_width), by) for part, by in zip(parts, shifts, strict=True)]
     whole = operands.source(source_text, width)
 
     def unpack(lanes: Lanes) -> None:
@@ -205,10 +205,10 @@ def resize(operands: Operands, to: str, of: str) -> Step:
 
 
 def conversion(operands: Operands, to: str, of: str, function: Function) -> Step:
-    """Either register may be wider than its type: the source is cut, and the result extended by its sign."""
+    """The step for a `cvt`. In registers wider than their types, the source is truncated and the result extended."""
     target_text, source_text = operands.exactly(2)
     source = operands.source(source_text, bits_of(of), or_wider=True)
-    target = operands.target(target_text, bits_of(to), or_wider=True)
+    target = operands.destination(target_text, bits_of(to), or_wider=True)
     cut, seen, held = UNSIGNED[bits_of(of)], dtype_of(of), UNSIGNED[operands.slots.widths[target]]
 
     def step(lanes: Lanes) -> None:

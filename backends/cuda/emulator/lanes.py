@@ -1,4 +1,4 @@
-"""Threads that run as one vector. Where they diverge, those furthest back in the text go first, so they meet again."""
+"""SIMT execution: threads run as one vector under an active mask, and reconverge by running the lowest PC first."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,14 +13,14 @@ Values = NDArray[Any]
 Mask = NDArray[np.bool_]
 UNSIGNED: dict[int, np.dtype[Any]] = {1: np.dtype(bool)} | {bits: np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)}
 WARP, WARPGROUP = 32, 128
-# Targets of a move that are no instruction.
+# Targets of a continuation that are not instructions.
 EXIT, PARKED = -1, -2
-# A loop is compared with an earlier state of itself this often, and given up on after this many trips.
-TRIPS_PER_LOOK, MOST_TRIPS = 256, 1 << 22
+# Every so many iterations, a loop's state is compared with an earlier one. After so many, it counts as endless.
+ITERATIONS_PER_CHECK, MAX_ITERATIONS = 256, 1 << 22
 
 
-class Move(NamedTuple):
-    """Some lanes go elsewhere than the next instruction, or go on only once `until` is true."""
+class Continuation(NamedTuple):
+    """Where some lanes continue, if not at the next instruction. With `until`, they block until it returns true."""
 
     lanes: Mask
     target: int
@@ -28,7 +28,7 @@ class Move(NamedTuple):
     awaited: str = ""
 
 
-Step = Callable[[Any], Sequence[Move] | None]
+Step = Callable[[Any], Sequence[Continuation] | None]
 
 
 class Lanes:
@@ -37,15 +37,15 @@ class Lanes:
         self.width = len(live)
         self.registers: list[Values] = []
         self.pc = 0
-        # The lanes that execute the current instruction, how many they are, and whether no others are live.
-        self.active, self.count, self.alone = live, 0, True
+        # The active mask, its number of lanes, and whether it holds every live lane.
+        self.active, self.count, self.all_active = live, 0, True
         self.ready: dict[int, Mask] = {0: live}
-        self.waiting: list[Move] = []
+        self.waiting: list[Continuation] = []
         # Lanes that wait, at an instruction, for the rest of their warp or warpgroup.
-        self.gathering: dict[int, Mask] = {}
-        # Counts changes outside the registers, without which a loop that repeats its registers never ends.
-        self.effects = 0
-        self._trips = 0
+        self.reconverging: dict[int, Mask] = {}
+        # Counts changes outside the registers. Without any, a loop that repeats its register state never ends.
+        self.side_effects = 0
+        self._iterations = 0
         self._earlier: tuple[tuple[int, int], list[Values]] = (-1, -1), []
 
     def load_shared(self, addresses: Values, size: int) -> Values:
@@ -55,36 +55,36 @@ class Lanes:
         raise NotImplementedError
 
     def stamps(self) -> Values:
-        """Who the active lanes are and which barriers they have passed: see `epochs`."""
+        """The race detector's stamp of each active lane: see `epochs`."""
         raise NotImplementedError
 
     def exited(self) -> None:
-        """Some lanes are no longer live."""
+        """Called after some lanes have exited."""
         raise NotImplementedError
 
-    def pick(self, values: Values) -> Values:
-        """An element for each active lane."""
+    def of_active(self, values: Values) -> Values:
+        """The elements of `values` that belong to the active lanes."""
         if len(values) == 1:
             return values.repeat(self.count)
         return values if self.count == self.width else values[self.active]
 
     def get(self, slot: int) -> Values:
-        return self.pick(self.registers[slot])
+        return self.of_active(self.registers[slot])
 
     def uniform(self, slot: int) -> int:
         values = self.registers[slot]
         if len(values) > 1:
-            values = self.pick(values)
+            values = self.of_active(values)
             if np.count_nonzero(values != values[0]):
                 raise Fault("divergence", "an operand differs between threads that must agree on it")
         return int(values[0])
 
     def set(self, slot: int, values: Values) -> None:
-        """From an element for each lane, or one for all."""
-        self.registers[slot] = values if self.alone else np.where(self.active, values, self.registers[slot])
+        """Writes a register in the active lanes. `values` has an element for each lane, or one for all."""
+        self.registers[slot] = values if self.all_active else np.where(self.active, values, self.registers[slot])
 
-    def put(self, slot: int, values: Values) -> None:
-        """From an element for each active lane."""
+    def set_active(self, slot: int, values: Values) -> None:
+        """Writes a register in the active lanes. `values` has an element for each active lane only."""
         if self.count < self.width:
             merged = np.empty(self.width, values.dtype)
             merged[:] = self.registers[slot]
@@ -92,136 +92,136 @@ class Lanes:
             values = merged
         self.registers[slot] = values
 
-    def place(self, pc: int, lane: int) -> str:
+    def location(self, pc: int, lane: int) -> str:
         instruction = self.entry.instructions[min(pc, len(self.entry.instructions) - 1)]
         return f"{self.entry.name}, block {self.blocks[lane]}, thread {self.threads[lane]}, {instruction}"
 
-    def stuck(self) -> list[str]:
-        """What the lanes that cannot go on are waiting for."""
-        waits = [(move.awaited, move.target - 1, move.lanes) for move in self.waiting]
-        waits += [("the rest of its warp or warpgroup", pc, lanes) for pc, lanes in self.gathering.items()]
-        return [f"{self.place(pc, int(lanes.argmax()))}\n    waits for {what}" for what, pc, lanes in waits]
+    def blocked(self) -> list[str]:
+        """Describes what each group of blocked lanes waits for."""
+        waits = [(continuation.awaited, continuation.target - 1, continuation.lanes) for continuation in self.waiting]
+        waits += [("the rest of its warp or warpgroup", pc, lanes) for pc, lanes in self.reconverging.items()]
+        return [f"{self.location(pc, int(lanes.argmax()))}\n    waits for {what}" for what, pc, lanes in waits]
 
     def schedule(self, pc: int, lanes: Mask) -> None:
         self.ready[pc] = self.ready[pc] | lanes if pc in self.ready else lanes
 
     def wake(self) -> bool:
-        """Whether any lanes can run."""
+        """Unblocks the lanes whose conditions hold, and returns True if any lane can run."""
         for index in reversed(range(len(self.waiting))):
-            move = self.waiting[index]
-            if move.until and move.until():
+            continuation = self.waiting[index]
+            if continuation.until and continuation.until():
                 del self.waiting[index]
-                self.schedule(move.target, move.lanes)
+                self.schedule(continuation.target, continuation.lanes)
         return bool(self.ready)
 
     def run(self) -> None:
-        """Until all lanes have exited or must wait."""
+        """Runs until every lane has exited or blocked."""
         try:
             while self.ready:
-                self._run_hindmost()
+                self._run_lowest_pc()
         except Fault as fault:
-            raise fault.at(self.place(self.pc, int(np.flatnonzero(self.active)[fault.culprit]))) from None
+            raise fault.at(self.location(self.pc, int(np.flatnonzero(self.active)[fault.lane]))) from None
 
-    def _run_hindmost(self) -> None:
+    def _run_lowest_pc(self) -> None:
         pc, steps = min(self.ready), self.steps
         active = self.active = self.ready.pop(pc)
         self.count = int(np.count_nonzero(active))
-        self.alone = self.count == np.count_nonzero(self.live)
-        meeting = min(self.ready, default=len(steps))
-        while pc < meeting:
+        self.all_active = self.count == np.count_nonzero(self.live)
+        reconvergence_pc = min(self.ready, default=len(steps))
+        while pc < reconvergence_pc:
             self.pc = pc
-            moves = steps[pc](self)
-            if moves is None:
+            continuations = steps[pc](self)
+            if continuations is None:
                 pc += 1
                 continue
-            first = moves[0]
+            first = continuations[0]
             if 0 <= first.target <= pc:
-                self._count_trip()
+                self._count_iteration()
             if first.lanes is not active or first.target < 0 or first.until:
-                self._split(moves)
+                self._split(continuations)
                 return
             pc = first.target
         self.schedule(pc, active)
 
-    def _split(self, moves: Sequence[Move]) -> None:
+    def _split(self, continuations: Sequence[Continuation]) -> None:
         rest = self.active
-        for move in moves:
-            rest = rest & ~move.lanes
-            if move.until:
-                self.waiting.append(move)
-            elif move.target == EXIT:
-                self.live = self.live & ~move.lanes
-                while self.gathering:
-                    self.schedule(*self.gathering.popitem())
+        for continuation in continuations:
+            rest = rest & ~continuation.lanes
+            if continuation.until:
+                self.waiting.append(continuation)
+            elif continuation.target == EXIT:
+                self.live = self.live & ~continuation.lanes
+                while self.reconverging:
+                    self.schedule(*self.reconverging.popitem())
                 self.exited()
-            elif move.target != PARKED:
-                self.schedule(move.target, move.lanes)
+            elif continuation.target != PARKED:
+                self.schedule(continuation.target, continuation.lanes)
         if np.count_nonzero(rest):
             self.schedule(self.pc + 1, rest)
 
-    def _count_trip(self) -> None:
-        self._trips += 1
-        if self._trips % TRIPS_PER_LOOK:
+    def _count_iteration(self) -> None:
+        self._iterations += 1
+        if self._iterations % ITERATIONS_PER_CHECK:
             return
-        if self._trips >= MOST_TRIPS:
-            raise Fault("endless loop", f"the threads have branched back {MOST_TRIPS} times")
-        moment, state = (self.pc, self.effects), [self.active, *self.registers]
+        if self._iterations >= MAX_ITERATIONS:
+            raise Fault("endless loop", f"the threads have branched back {MAX_ITERATIONS} times")
+        moment, state = (self.pc, self.side_effects), [self.active, *self.registers]
         then, earlier = self._earlier
         if moment == then and all(a is b or np.array_equal(a, b) for a, b in zip(state, earlier, strict=True)):
             raise Fault("endless loop", "the threads are back in a state that they were in before")
-        # Keeping each state twice as long as the last finds a cycle of any length.
-        if self._trips.bit_count() == 1:
+        # Brent's algorithm: keeping each state twice as long as the last finds a cycle of any length.
+        if self._iterations.bit_count() == 1:
             self._earlier = moment, state
 
 
 def guarded(step: Step, predicate: int, negated: bool) -> Step:
-    def guarded_step(lanes: Lanes) -> Sequence[Move] | None:
+    def guarded_step(lanes: Lanes) -> Sequence[Continuation] | None:
         holds = lanes.registers[predicate]
         if len(holds) == 1:
             return step(lanes) if bool(holds[0]) != negated else None
-        before = lanes.active, lanes.count, lanes.alone
+        before = lanes.active, lanes.count, lanes.all_active
         chosen = lanes.active > holds if negated else lanes.active & holds
         count = int(np.count_nonzero(chosen))
         if count in (0, lanes.count):
             return step(lanes) if count else None
-        lanes.active, lanes.count, lanes.alone = chosen, count, False
-        moves = step(lanes)
-        lanes.active, lanes.count, lanes.alone = before
-        return moves
+        lanes.active, lanes.count, lanes.all_active = chosen, count, False
+        continuations = step(lanes)
+        lanes.active, lanes.count, lanes.all_active = before
+        return continuations
 
     return guarded_step
 
 
-def _incomplete(present: Mask, live: Mask, together: int) -> Mask:
-    """The present lanes of the warps, or warpgroups, that have others missing."""
-    return present & np.repeat((live > present).reshape(-1, together).any(axis=1), together)
+def _incomplete(present: Mask, live: Mask, converged_lanes: int) -> Mask:
+    """The lanes of `present` whose warp, or warpgroup, has live lanes that are not present."""
+    return present & np.repeat((live > present).reshape(-1, converged_lanes).any(axis=1), converged_lanes)
 
 
-def gathered(step: Step, together: int) -> Step:
-    """Holds lanes back until the rest of their warp, or warpgroup, is at the instruction too."""
+def converging(step: Step, converged_lanes: int) -> Step:
+    """Wraps `step` so that lanes wait until the rest of their warp, or warpgroup, reaches the instruction."""
 
-    def gathered_step(lanes: Lanes) -> Sequence[Move] | None:
-        if lanes.alone:
+    def converging_step(lanes: Lanes) -> Sequence[Continuation] | None:
+        if lanes.all_active:
             return step(lanes)
-        if not _incomplete(lanes.active, lanes.live, together).any():
+        if not _incomplete(lanes.active, lanes.live, converged_lanes).any():
             return step(lanes)
-        present = lanes.active | lanes.gathering.pop(lanes.pc, False)
-        early = _incomplete(present, lanes.live, together)
+        present = lanes.active | lanes.reconverging.pop(lanes.pc, False)
+        early = _incomplete(present, lanes.live, converged_lanes)
         if early.any():
-            lanes.gathering[lanes.pc] = early
+            lanes.reconverging[lanes.pc] = early
         if (present > early).any():
             lanes.schedule(lanes.pc, present > early)
-        return [Move(lanes.active, PARKED)]
+        return [Continuation(lanes.active, PARKED)]
 
-    return gathered_step
+    return converging_step
 
 
-def undivided(step: Step, together: int) -> Step:
-    """For an instruction under a predicate that a whole warp, or warpgroup, must agree on."""
+def uniformly_guarded(step: Step, converged_lanes: int) -> Step:
+    """Wraps `step` so that it faults unless a whole warp, or warpgroup, agrees on its guard predicate."""
 
-    def undivided_step(lanes: Lanes) -> Sequence[Move] | None:
-        if not lanes.alone and _incomplete(lanes.active, lanes.live, together).any():
-            raise Fault("divergence", f"only some of {together} threads that must execute this together do so")
+    def uniform_step(lanes: Lanes) -> Sequence[Continuation] | None:
+        if not lanes.all_active and _incomplete(lanes.active, lanes.live, converged_lanes).any():
+            raise Fault("divergence", f"only some of {converged_lanes} threads that must execute this together do so")
         return step(lanes)
 
-    return undivided_step
+    return uniform_step

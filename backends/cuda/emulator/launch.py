@@ -1,4 +1,4 @@
-"""One call of a kernel: an H100's limits on it, its arguments, and the registers that its threads start with."""
+"""One kernel launch: its check against an H100's limits, its arguments, and its threads' initial registers."""
 
 from math import gcd
 from typing import NamedTuple
@@ -8,14 +8,14 @@ import numpy as np
 from accy.backends.cuda.emulator.decoding import PARAMETER_STRIDE, PARAMETER_WINDOW, SHARED_BASE, Slots
 from accy.backends.cuda.emulator.faults import Fault
 from accy.backends.cuda.emulator.lanes import UNSIGNED, WARP, WARPGROUP, Step, Values
-from accy.backends.cuda.emulator.memory import Heap, Reachable, garbage, rounded_up
+from accy.backends.cuda.emulator.memory import ArgumentMemory, Heap, random_bytes, round_up
 from accy.backends.cuda.emulator.syntax import TENSOR_MAP_BYTES, Entry
 from accy.backends.cuda.emulator.tensor_maps import Tensor, row_bytes, validate
 from accy.backends.cuda.machine import Call, Pointer, TensorMap
 
-MOST_THREADS, MOST_SHARED_BYTES, MOST_CLUSTER, MOST_BLOCKS = 1024, 232_448, 8, (1 << 31) - 1
+MAX_THREADS, MAX_SHARED_BYTES, MAX_CLUSTER_SIZE, MAX_BLOCKS = 1024, 232_448, 8, (1 << 31) - 1
 REGISTERS_PER_SM = 65_536
-# A shared address has its block's rank in the cluster from this bit up.
+# A shared address holds its CTA's rank in the cluster from this bit up.
 RANK_SHIFT = 24
 
 
@@ -25,25 +25,25 @@ class Kernel(NamedTuple):
     steps: list[Step]
 
     def registers_per_thread(self) -> int:
-        """What `setmaxnreg` starts from, or 0 if unknown. ptxas gives the most that is asked for, where it may."""
+        """The register count before any `setmaxnreg`, or 0 if unknown. ptxas gives the largest request, if allowed."""
         directives = self.entry.directives
         allowed = directives.get("maxnreg", 0)
         threads = directives.get("reqntid", directives.get("maxntid", 0))
-        if not allowed and (resident := rounded_up(threads, WARPGROUP) * directives.get("minnctapersm", 0)):
+        if not allowed and (resident := round_up(threads, WARPGROUP) * directives.get("minnctapersm", 0)):
             allowed = REGISTERS_PER_SM // resident // 8 * 8
-        return min(allowed, self.slots.most_registers)
+        return min(allowed, self.slots.max_registers)
 
 
 def check_limits(kernel: Kernel, call: Call, sm: int) -> None:
     directives = kernel.entry.directives
     threads, cluster = directives.get("reqntid", call.threads), directives.get("reqnctapercluster", call.cluster)
     limits = [
-        ("threads in a block", call.threads, 1, min(MOST_THREADS, directives.get("maxntid", MOST_THREADS))),
+        ("threads in a block", call.threads, 1, min(MAX_THREADS, directives.get("maxntid", MAX_THREADS))),
         ("threads in a block", call.threads, threads, threads),
-        ("bytes of shared memory", call.shared_bytes, 0, MOST_SHARED_BYTES),
-        ("blocks in a cluster", call.cluster, 1, MOST_CLUSTER if sm >= 90 else 1),
+        ("bytes of shared memory", call.shared_bytes, 0, MAX_SHARED_BYTES),
+        ("blocks in a cluster", call.cluster, 1, MAX_CLUSTER_SIZE if sm >= 90 else 1),
         ("blocks in a cluster", call.cluster, cluster, cluster),
-        ("blocks", call.blocks, 1, MOST_BLOCKS),
+        ("blocks", call.blocks, 1, MAX_BLOCKS),
         ("registers in a block", call.threads * kernel.registers_per_thread(), 0, REGISTERS_PER_SM),
     ]
     for what, asked, least, most in limits:
@@ -75,16 +75,16 @@ class Launch:
                 self.scalars[index] = argument % (1 << 8 * size)
             else:
                 raise Fault("bad launch", f"{name} has {size} bytes and cannot take {argument}")
-        grain = kernel.slots.smallest_store["global"]
+        granularity = kernel.slots.smallest_store["global"]
         if kernel.slots.stores_tensors:
-            grain = gcd(grain, *map(row_bytes, maps.values()))
-        self.memory = Reachable(heap, pointers, grain)
-        self.tensors = {address: Tensor(described, self.memory) for address, described in maps.items()}
+            granularity = gcd(granularity, *map(row_bytes, maps.values()))
+        self.memory = ArgumentMemory(heap, pointers, granularity)
+        self.tensors = {address: Tensor(tensor_map, self.memory) for address, tensor_map in maps.items()}
 
     def registers(self, blocks: Values, threads: Values) -> list[Values]:
-        """For lanes with these indices."""
+        """The initial register file of lanes with these CTA and thread indices."""
         call, slots = self.call, self.kernel.slots
-        noise = garbage(self.random, 8 * len(threads))
+        noise = random_bytes(self.random, 8 * len(threads))
         unset = {width: noise.view(dtype)[: len(threads)] for width, dtype in UNSIGNED.items()}
         unset[1] = unset[8] > 127
         registers = [unset[width] for width in slots.widths]

@@ -1,4 +1,4 @@
-"""The instructions on mbarriers, and fences."""
+"""The `mbarrier`, `mapa` and `fence` instructions."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,9 +7,9 @@ import numpy as np
 from accy.backends.cuda.emulator.cluster import WARP_OF, Block, Warpgroup
 from accy.backends.cuda.emulator.decoding import Operands, instruction, malformed
 from accy.backends.cuda.emulator.faults import Fault
-from accy.backends.cuda.emulator.lanes import Mask, Move, Step, Values
+from accy.backends.cuda.emulator.lanes import Continuation, Mask, Step, Values
 from accy.backends.cuda.emulator.launch import RANK_SHIFT
-from accy.backends.cuda.emulator.phases import Mbarrier
+from accy.backends.cuda.emulator.mbarrier_state import Mbarrier
 
 LOCAL = ".shared(?:::cta)?.b64"
 SCOPE = "(?:.cta|.cluster)?"
@@ -22,13 +22,13 @@ def find(group: Warpgroup, block: Block, address: int, lanes: Mask) -> Mbarrier:
     mbarrier = block.mbarriers.get(offset)
     if mbarrier and not mbarrier.valid:
         raise Fault("bad mbarrier", f"the one at {offset} in block {block.index} has been invalidated")
-    if not mbarrier or any(group.clocks[warp, mbarrier.agent] < mbarrier.born for warp in group.warps_of(lanes)):
+    if not mbarrier or any(group.clocks[warp, mbarrier.agent] < mbarrier.init_time for warp in group.warps_of(lanes)):
         raise Fault("race", f"no barrier puts this after an mbarrier.init at {offset} in block {block.index}")
     return mbarrier
 
 
-def _alike(group: Warpgroup, addresses: Values, values: Values) -> Iterator[tuple[int, int, Mask]]:
-    """The active lanes, in sets that have one address and one value."""
+def _group_lanes(group: Warpgroup, addresses: Values, values: Values) -> Iterator[tuple[int, int, Mask]]:
+    """Groups the active lanes by their address and value."""
     keys = addresses.astype(np.uint64) << 32 | values
     distinct = sorted(set(keys.tolist())) if np.count_nonzero(keys != keys[0]) else [int(keys[0])]
     for key in distinct:
@@ -46,15 +46,17 @@ def initialise(operands: Operands) -> Step:
 
     def step(group: Warpgroup) -> None:
         block, agents = group.block, group.cluster.agents
-        for where, expected, lanes in _alike(group, address(group), group.get(count)):
+        for where, expected, lanes in _group_lanes(group, address(group), group.get(count)):
             offset = block.offset(where, SIZE, SIZE)
             earlier = block.mbarriers.get(offset)
             if earlier and earlier.valid and (earlier.phase, earlier.pending, earlier.bytes) != (0, expected, 0):
                 raise Fault("bad mbarrier", f"the one at {offset} is in use, and has not been invalidated")
-            born = earlier.born if earlier and earlier.valid else earlier.phase_end + 1 if earlier else 1
-            mbarrier = block.mbarriers[offset] = Mbarrier(agents.named((block, offset)), expected, born, agents.clock())
+            init_time = earlier.init_time if earlier and earlier.valid else earlier.phase_end + 1 if earlier else 1
+            mbarrier = block.mbarriers[offset] = Mbarrier(
+                agents.named((block, offset)), expected, init_time, agents.clock()
+            )
             block.shared.in_mbarrier[offset : offset + SIZE] = True
-            group.clocks[group.warps_of(lanes), mbarrier.agent] = born
+            group.clocks[group.warps_of(lanes), mbarrier.agent] = init_time
 
     return step
 
@@ -74,22 +76,22 @@ def invalidate(operands: Operands) -> Step:
 @instruction(
     f"mbarrier.arrive(.expect_tx)?(?:.release)?{SCOPE}.shared(?:::cta|(::cluster))?.b64", sm=90, concurrent=True
 )
-def arrive(operands: Operands, expects: str | None, anywhere: str | None) -> Step:
+def arrive(operands: Operands, expects: str | None, remote: str | None) -> Step:
     state_text, address_text, *rest = operands.exactly(3 if expects or len(operands.texts) > 2 else 2)
     if state_text != "_":
         # Only a wait that is not by parity could use the state, so any value will do.
-        operands.target(state_text, 64)
-        if anywhere:
+        operands.destination(state_text, 64)
+        if remote:
             raise malformed("an arrival in the cluster gives no state")
     address, amount = operands.address(address_text, 32), operands.source(rest[0] if rest else "1")
 
     def step(group: Warpgroup) -> None:
-        group.effects += 1
-        for where, value, lanes in _alike(group, address(group), group.get(amount)):
-            block = group.cluster.block(where >> RANK_SHIFT) if anywhere else group.block
+        group.side_effects += 1
+        for where, value, lanes in _group_lanes(group, address(group), group.get(amount)):
+            block = group.cluster.block(where >> RANK_SHIFT) if remote else group.block
             mbarrier = find(group, block, where, lanes)
             if block is not group.block:
-                block.visited_at[group.as_agents[lanes]] = group.time
+                block.remote_arrival_time[group.thread_agents[lanes]] = group.time
             group.release(mbarrier.arriving, lanes)
             for _ in range(np.count_nonzero(lanes)):
                 mbarrier.update(*((1, value) if expects else (value, 0)))
@@ -103,7 +105,7 @@ def expect(operands: Operands) -> Step:
     address, amount = operands.address(address_text, 32), operands.source(amount_text)
 
     def step(group: Warpgroup) -> None:
-        for where, value, lanes in _alike(group, address(group), group.get(amount)):
+        for where, value, lanes in _group_lanes(group, address(group), group.get(amount)):
             find(group, group.block, where, lanes).update(0, value * int(np.count_nonzero(lanes)))
 
     return step
@@ -111,15 +113,15 @@ def expect(operands: Operands) -> Step:
 
 @instruction(f"mbarrier.try_wait.parity(?:.acquire)?{SCOPE}{LOCAL}", sm=90, concurrent=True)
 def wait(operands: Operands) -> Step:
-    """It may suspend a thread for a time of the card's choosing. Here that has no end, so it never gives false."""
+    """`try_wait` may block for a time that the hardware chooses. Here there is no limit, so it never returns false."""
     done_text, address_text, parity_text = operands.exactly(3)
     done, address, parity = (
-        operands.target(done_text, 1),
+        operands.destination(done_text, 1),
         operands.address(address_text, 32),
         operands.source(parity_text),
     )
 
-    def waiting(group: Warpgroup, where: int, awaited: int, lanes: Mask) -> Move | None:
+    def waiting(group: Warpgroup, where: int, awaited: int, lanes: Mask) -> Continuation | None:
         mbarrier = find(group, group.block, where, lanes)
         if awaited > 1:
             raise Fault("bad mbarrier", f"a parity of {awaited}")
@@ -132,14 +134,14 @@ def wait(operands: Operands) -> Step:
 
         if passes():
             return None
-        return Move(
+        return Continuation(
             lanes, operands.index + 1, passes, f"phase {mbarrier.phase} of the mbarrier at {where - group.block.base}"
         )
 
-    def step(group: Warpgroup) -> Sequence[Move] | None:
-        moves = [waiting(group, *alike) for alike in _alike(group, address(group), group.get(parity))]
+    def step(group: Warpgroup) -> Sequence[Continuation] | None:
+        continuations = [waiting(group, *each) for each in _group_lanes(group, address(group), group.get(parity))]
         group.set(done, TRUE)
-        return [move for move in moves if move] or None
+        return [continuation for continuation in continuations if continuation] or None
 
     return step
 
@@ -156,7 +158,7 @@ def fence_initialisation(operands: Operands) -> Step:
     def step(group: Warpgroup) -> None:
         known = group.clocks[group.warps_of(group.active)].max(axis=0)
         for mbarrier in group.block.mbarriers.values():
-            group.fenced_mbarriers[mbarrier.agent] = min(known[mbarrier.agent], mbarrier.born)
+            group.fenced_mbarriers[mbarrier.agent] = min(known[mbarrier.agent], mbarrier.init_time)
 
     return step
 
@@ -170,6 +172,6 @@ def fence_proxy(operands: Operands) -> Step:
         fenced = group.clocks[:, agents.first_fenced : agents.first_tensor_core]
         for warp in group.warps_of(group.active):
             np.maximum(fenced[warp], group.clocks[warp, : agents.threads], out=fenced[warp])
-        fenced[group.pick(WARP_OF), group.pick(group.as_agents)] = group.tick()
+        fenced[group.of_active(WARP_OF), group.of_active(group.thread_agents)] = group.tick()
 
     return step

@@ -1,4 +1,4 @@
-"""Global memory: what is allocated, and the parts of it that one launch may reach."""
+"""Global memory: the heap, and the ranges of it that one launch may access."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from accy.backends.cuda.emulator.epochs import Watched, chunk
+from accy.backends.cuda.emulator.epochs import RaceCheckedMemory, chunk
 from accy.backends.cuda.emulator.faults import Fault, check_aligned
 from accy.backends.cuda.emulator.lanes import Values
 from accy.backends.cuda.machine import Bytes, Pointer
 
 FIRST_ADDRESS = 0x7F12_3400_0000
-# Between allocations, so that a stray access lands in none.
+# The gap between allocations, so that a stray access lands in none.
 GAP = 1 << 32
 
 
-def garbage(random: np.random.Generator, size: int) -> Bytes:
+def random_bytes(random: np.random.Generator, size: int) -> Bytes:
     return random.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size]
 
 
-def rounded_up(size: int, multiple: int) -> int:
+def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
@@ -31,8 +31,8 @@ class Heap:
 
     def allocate(self, size: int) -> int:
         address = self._next
-        self._next += rounded_up(size, 256) + GAP + 256
-        self._allocations[address] = size, garbage(self._random, rounded_up(size, 16))
+        self._next += round_up(size, 256) + GAP + 256
+        self._allocations[address] = size, random_bytes(self._random, round_up(size, 16))
         return address
 
     def free(self, address: int) -> None:
@@ -43,7 +43,7 @@ class Heap:
         """The whole 16-byte lines that hold a range."""
         for start, (length, data) in self._allocations.items():
             if start <= address and address + size <= start + length:
-                return data[(address - start) // 16 * 16 : rounded_up(address - start + size, 16)]
+                return data[(address - start) // 16 * 16 : round_up(address - start + size, 16)]
         raise Fault("out of bounds", f"no allocation holds {size} bytes at {address:#x}")
 
     def exactly(self, address: int, size: int) -> Bytes:
@@ -53,7 +53,7 @@ class Heap:
 class Range(NamedTuple):
     start: int
     end: int
-    memory: Watched
+    memory: RaceCheckedMemory
 
     @property
     def origin(self) -> int:
@@ -61,10 +61,10 @@ class Range(NamedTuple):
         return self.start // 16 * 16
 
 
-class Reachable:
+class ArgumentMemory:
     """The ranges of a launch's arguments. Those that overlap count as one, so that races between them are seen."""
 
-    def __init__(self, heap: Heap, pointers: Iterable[Pointer], grain: int) -> None:
+    def __init__(self, heap: Heap, pointers: Iterable[Pointer], granularity: int) -> None:
         spans: list[list[int]] = []
         for address, size in sorted(pointer for pointer in pointers if pointer.size):
             if spans and address < spans[-1][1]:
@@ -73,7 +73,8 @@ class Reachable:
                 spans.append([address, address + size])
         self._starts = [start for start, _ in spans]
         self._ranges = [
-            Range(start, end, Watched(heap.lines(start, end - start), grain, "global")) for start, end in spans
+            Range(start, end, RaceCheckedMemory(heap.lines(start, end - start), granularity, "global"))
+            for start, end in spans
         ]
 
     def holding(self, address: int, size: int) -> Range | None:
@@ -87,13 +88,13 @@ class Reachable:
         return values
 
     def store(self, addresses: Values, values: Values, stamps: Values) -> bool:
-        """Whether that changed anything."""
+        """Stores the values, and returns True if memory changed."""
         changed = False
         for memory, lanes, offsets in self._parts(addresses, values.itemsize):
             changed |= memory.store(offsets, values[lanes], stamps[lanes])
         return changed
 
-    def _parts(self, addresses: Values, size: int) -> Iterator[tuple[Watched, slice | Values, Values]]:
+    def _parts(self, addresses: Values, size: int) -> Iterator[tuple[RaceCheckedMemory, slice | Values, Values]]:
         check_aligned(addresses, size)
         lowest = int(addresses.min())
         if only := self.holding(lowest, int(addresses.max()) - lowest + size):

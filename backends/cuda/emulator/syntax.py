@@ -1,4 +1,4 @@
-"""Splits PTX text into entries, and those into instructions whose operands are still text."""
+"""The PTX parser: splits a module into entries, and those into instructions whose operands are still text."""
 
 import re
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ TENSOR_MAP_BYTES = 128
 
 @dataclass
 class Scope:
-    """What is declared between a pair of braces. A predicate is one bit wide."""
+    """The labels and registers that a pair of braces declares. A predicate is one bit wide."""
 
     outer: "Scope | None" = None
     labels: dict[str, int] = field(default_factory=dict)
@@ -74,23 +74,23 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Text:
+class ParsedModule:
     sm: int = 0
-    # As in sm_90a, which no later card runs.
-    exact: bool = False
+    # True for a target such as sm_90a, which no later GPU runs.
+    arch_specific: bool = False
     shared_names: set[str] = field(default_factory=set)
     entries: list[Entry] = field(default_factory=list)
 
 
-def parse(ptx: str) -> Text:
+def parse(ptx: str) -> ParsedModule:
     ptx = COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), ptx).rstrip()
-    text, position = Text(), 0
+    text, position = ParsedModule(), 0
     while position < len(ptx):
         if not (found := TOP_LEVEL.match(ptx, position)):
             raise _unreadable(ptx, position)
         position = found.end()
         if found["sm"]:
-            text.sm, text.exact = int(found["sm"]), bool(found["exact"])
+            text.sm, text.arch_specific = int(found["sm"]), bool(found["exact"])
         elif found["shared"]:
             text.shared_names.add(found["shared"])
         elif found["entry"]:

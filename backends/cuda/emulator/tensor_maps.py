@@ -1,4 +1,4 @@
-"""What `cuTensorMapEncodeTiled` accepts, and the boxes that a tensor map cuts from global memory."""
+"""Tensor maps: the rules of `cuTensorMapEncodeTiled`, and the boxes that a map reads and writes in global memory."""
 
 from math import prod
 
@@ -8,27 +8,27 @@ from accy.backends.cuda.emulator.epochs import BULK_STAMP, chunk
 from accy.backends.cuda.emulator.faults import Fault
 from accy.backends.cuda.emulator.floats import nearest_tf32
 from accy.backends.cuda.emulator.lanes import Values
-from accy.backends.cuda.emulator.memory import Reachable
+from accy.backends.cuda.emulator.memory import ArgumentMemory
 from accy.backends.cuda.machine import Bytes, TensorMap
 
 ELEMENT_BYTES = {"u8": 1, "i32": 4, "f16": 2, "bf16": 2, "f32": 4, "tf32": 4}
 
 
 def swizzled(addresses: Values, span: int) -> Values:
-    """A swizzle works on shared addresses, whatever the tile: bits from 7 up flip those from 4 up."""
+    """Swizzles shared-memory addresses, wherever the tile starts: the bits from 7 up are XORed into those from 4 up."""
     return addresses ^ ((addresses >> 3) & (span - 16)) if span else addresses
 
 
-def row_bytes(described: TensorMap) -> int:
-    return described.shape[0] * ELEMENT_BYTES[described.dtype]
+def row_bytes(tensor_map: TensorMap) -> int:
+    return tensor_map.shape[0] * ELEMENT_BYTES[tensor_map.dtype]
 
 
-def validate(described: TensorMap) -> None:
-    memory, dtype, shape, strides, box, swizzle = described
+def validate(tensor_map: TensorMap) -> None:
+    memory, dtype, shape, strides, box, swizzle = tensor_map
 
     def require(holds: bool, rule: str) -> None:
         if not holds:
-            raise Fault("bad tensor map", f"{rule}: {described}")
+            raise Fault("bad tensor map", f"{rule}: {tensor_map}")
 
     require(dtype in ELEMENT_BYTES, "the type is unknown")
     require(1 <= len(shape) <= 5, "there must be 1 to 5 axes")
@@ -45,27 +45,31 @@ def validate(described: TensorMap) -> None:
     require(not swizzle or box_row <= swizzle, "a row of the box must not exceed the swizzle")
     # The driver takes these, but the manual does not say where their rows go.
     require(box_row >= swizzle, "the emulator has no layout for rows shorter than the swizzle")
-    reach = row_bytes(described) + sum((extent - 1) * step for extent, step in zip(shape[1:], strides, strict=True))
+    reach = row_bytes(tensor_map) + sum((extent - 1) * step for extent, step in zip(shape[1:], strides, strict=True))
     require(reach <= memory.size, f"the tensor spans {reach} bytes, which is more than its memory")
 
 
 class Tensor:
-    """Here the innermost axis comes last, and counts bytes."""
+    """The global memory behind a tensor map. Here the innermost axis comes last, and counts bytes."""
 
-    def __init__(self, described: TensorMap, reachable: Reachable) -> None:
-        self.rank, self.swizzle, self._element = len(described.shape), described.swizzle, ELEMENT_BYTES[described.dtype]
-        self._shape = (*described.shape[:0:-1], row_bytes(described))
-        self._box = (*described.box[:0:-1], described.box[0] * self._element)
-        self._strides = (*described.strides[::-1], 1)
-        self.box_bytes, self._is_tf32 = prod(self._box), described.dtype == "tf32"
-        holder = reachable.holding(*described.memory)
+    def __init__(self, tensor_map: TensorMap, memory: ArgumentMemory) -> None:
+        self.rank, self.swizzle, self._element = (
+            len(tensor_map.shape),
+            tensor_map.swizzle,
+            ELEMENT_BYTES[tensor_map.dtype],
+        )
+        self._shape = (*tensor_map.shape[:0:-1], row_bytes(tensor_map))
+        self._box = (*tensor_map.box[:0:-1], tensor_map.box[0] * self._element)
+        self._strides = (*tensor_map.strides[::-1], 1)
+        self.box_bytes, self._is_tf32 = prod(self._box), tensor_map.dtype == "tf32"
+        holder = memory.holding(*tensor_map.memory)
         assert holder
-        self._memory, self._offset = holder.memory, described.memory.address - holder.origin
+        self._memory, self._offset = holder.memory, tensor_map.memory.address - holder.origin
         self._bytes: Bytes = np.ndarray(self._shape, np.uint8, self._memory.data, self._offset, self._strides)
 
-    def _overlap(self, corner: list[int]) -> tuple[list[slice], list[slice]]:
-        """What the tensor and a box have in common, as a part of each."""
-        starts = (*corner[:0:-1], corner[0] * self._element)
+    def _overlap(self, coordinates: list[int]) -> tuple[list[slice], list[slice]]:
+        """The intersection of the tensor and a box, as slices of the tensor and as slices of the box."""
+        starts = (*coordinates[:0:-1], coordinates[0] * self._element)
         if starts[-1] % 16:
             raise Fault("misaligned", f"the box starts {starts[-1]} bytes into a row, which is no multiple of 16")
         in_tensor, in_box = [], []
@@ -80,28 +84,28 @@ class Tensor:
         offsets: Values = np.array(self._offset)
         for axis, stride in zip(part[:-1], self._strides, strict=False):
             offsets = np.add.outer(offsets, np.arange(axis.start, axis.stop) * stride)
-        offsets = np.add.outer(offsets, np.arange(part[-1].start, part[-1].stop, self._memory.grain))
+        offsets = np.add.outer(offsets, np.arange(part[-1].start, part[-1].stop, self._memory.granularity))
         return offsets.ravel()
 
-    def load(self, corner: list[int]) -> Values:
-        """The box in units of 16 bytes."""
-        in_tensor, in_box = self._overlap(corner)
-        self._memory.load_bulk((self, *corner), lambda: self._cell_offsets(in_tensor))
+    def load(self, coordinates: list[int]) -> Values:
+        """Reads a box, as an array of 16-byte units."""
+        in_tensor, in_box = self._overlap(coordinates)
+        self._memory.load_bulk((self, *coordinates), lambda: self._cell_offsets(in_tensor))
         box = np.zeros(self._box, np.uint8)
         box[tuple(in_box)] = self._bytes[tuple(in_tensor)]
         return (nearest_tf32(box.view(np.uint32)) if self._is_tf32 else box).ravel().view(chunk(16))
 
-    def overruns(self, corner: list[int]) -> bool:
-        """Whether a stored box has the end of a row that stops short of a multiple of 16 bytes."""
-        return self._shape[-1] % 16 != 0 and 0 < self._shape[-1] - corner[0] * self._element < self._box[-1]
+    def overruns(self, coordinates: list[int]) -> bool:
+        """True if a stored box covers the end of a row whose length is not a multiple of 16 bytes."""
+        return self._shape[-1] % 16 != 0 and 0 < self._shape[-1] - coordinates[0] * self._element < self._box[-1]
 
-    def store(self, corner: list[int], units: Values) -> None:
+    def store(self, coordinates: list[int], units: Values) -> None:
         if self._is_tf32:
             raise Fault("unsupported", "a store through a TFLOAT32 tensor map, whose rounding is not documented")
-        if min(corner) < 0:
-            raise Fault("out of bounds", f"a box that is stored cannot start before the tensor, as at {corner}")
-        in_tensor, in_box = self._overlap(corner)
-        values = units.view(np.uint8).reshape(self._box)[tuple(in_box)].ravel().view(chunk(self._memory.grain))
+        if min(coordinates) < 0:
+            raise Fault("out of bounds", f"a box that is stored cannot start before the tensor, as at {coordinates}")
+        in_tensor, in_box = self._overlap(coordinates)
+        values = units.view(np.uint8).reshape(self._box)[tuple(in_box)].ravel().view(chunk(self._memory.granularity))
         try:
             self._memory.store(self._cell_offsets(in_tensor), values, np.full(len(values), BULK_STAMP))
         except Fault as fault:

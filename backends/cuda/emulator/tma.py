@@ -1,4 +1,4 @@
-"""Bulk copies of boxes between a tensor and shared memory."""
+"""TMA: the `cp.async.bulk` instructions, which copy boxes between a tensor and shared memory."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -36,27 +36,27 @@ def _tensor(group: Warpgroup, address: int) -> Tensor:
 
 
 def _boxes(operands: Operands, text: str, rank: int) -> Boxes:
-    """What gives each active lane, with its tensor and the corner of its box."""
+    """A function that yields each active lane, with its tensor and the coordinates of its box."""
     if not (found := BOX.fullmatch(text)) or len(elements(found[2])) != rank:
         raise malformed(f"expected a tensor map and {rank} coordinates")
-    address, coordinates = operands.source(found[1], 64), [operands.source(name) for name in elements(found[2])]
+    address, coordinate_slots = operands.source(found[1], 64), [operands.source(name) for name in elements(found[2])]
 
     def boxes(group: Warpgroup) -> Iterator[tuple[int, Tensor, list[int]]]:
-        corners = [group.get(slot).view(np.int32).tolist() for slot in coordinates]
-        for lane, where, *corner in zip(
-            group.active_lanes().tolist(), group.get(address).tolist(), *corners, strict=True
+        per_axis = [group.get(slot).view(np.int32).tolist() for slot in coordinate_slots]
+        for lane, where, *coordinates in zip(
+            group.active_lanes().tolist(), group.get(address).tolist(), *per_axis, strict=True
         ):
             tensor = _tensor(group, where)
             if tensor.rank != rank:
                 raise Fault("bad tensor map", f"it has {tensor.rank} axes, and the instruction {rank}")
-            yield lane, tensor, corner
+            yield lane, tensor, coordinates
 
     return boxes
 
 
 @lru_cache(maxsize=512)
 def _placement(offset: int, size: int, swizzle: int) -> tuple[Values, Values | slice]:
-    """The unit of shared memory for each of a box, and the same units in the form that is quickest to index by."""
+    """The shared-memory unit of each unit of a box, and the same set of units in the form that indexes fastest."""
     units = (swizzled(SHARED_BASE + offset + np.arange(0, size, UNIT), swizzle) - SHARED_BASE) // UNIT
     return units, units if size % ALIGNMENT else slice(offset // UNIT, (offset + size) // UNIT)
 
@@ -74,14 +74,14 @@ def load(operands: Operands, rank: str, space: str, multicast: str | None) -> St
     boxes, mask = _boxes(operands, box_text, int(rank)), operands.source(mask_text[0] if multicast else "0", 16)
 
     def step(group: Warpgroup) -> None:
-        group.effects += 1
+        group.side_effects += 1
         columns = target(group).tolist(), mbarrier(group).tolist(), group.get(mask).tolist()
-        for (lane, tensor, corner), to, signalled, receivers in zip(boxes(group), *columns, strict=True):
+        for (lane, tensor, coordinates), to, signalled, receivers in zip(boxes(group), *columns, strict=True):
             named = group.cluster.block(to >> RANK_SHIFT) if space == "cluster" else group.block
             if multicast and not receivers:
                 raise Fault("bad operand", "a multicast to no block")
             blocks = [group.cluster.block(bit) for bit in range(receivers.bit_length()) if receivers >> bit & 1]
-            offset, box = named.offset(to, tensor.box_bytes, ALIGNMENT), tensor.load(corner)
+            offset, box = named.offset(to, tensor.box_bytes, ALIGNMENT), tensor.load(coordinates)
             # Each receiver has the data, and the signal, at the same offsets.
             for block in blocks or [named]:
                 _send(group, lane, block, box, offset, tensor.swizzle, signalled - named.base)
@@ -92,10 +92,10 @@ def load(operands: Operands, rank: str, space: str, multicast: str | None) -> St
 def _send(group: Warpgroup, lane: int, block: Block, box: Values, offset: int, swizzle: int, signalled: int) -> None:
     mbarrier = find(group, block, block.base + signalled, np.equal(LANES, lane))
     placed, units = _placement(offset, box.nbytes, swizzle)
-    block.shared.begin_load(units, group.clocks[lane // WARP], group.as_agents[lane], mbarrier.agent)
+    block.shared.begin_load(units, group.clocks[lane // WARP], group.thread_agents[lane], mbarrier.agent)
     pc = group.pc
 
-    def land() -> None:
+    def complete() -> None:
         block.shared.units.put(placed, box)
         block.shared.end_load(units, mbarrier.phase_end)
         try:
@@ -103,9 +103,9 @@ def _send(group: Warpgroup, lane: int, block: Block, box: Values, offset: int, s
                 raise Fault("bad mbarrier", "it is invalidated while this load is in flight")
             mbarrier.update(0, -box.nbytes)
         except Fault as fault:
-            raise fault.at(group.place(pc, lane)) from None
+            raise fault.at(group.location(pc, lane)) from None
 
-    group.cluster.loads_in_flight.append(land)
+    group.cluster.loads_in_flight.append(complete)
 
 
 @instruction(f"{COPY}.global.shared::cta(?:.tile)?.bulk_group", sm=90, concurrent=True)
@@ -115,16 +115,18 @@ def store(operands: Operands, rank: str) -> Step:
     operands.slots.stores_tensors = True
 
     def step(group: Warpgroup) -> None:
-        group.effects += 1
-        for (lane, tensor, corner), address in zip(boxes(group), source(group).tolist(), strict=True):
-            if tensor.overruns(corner):
-                raise Fault("out of bounds", "a card cuts a stored row off only at a multiple of 16 bytes")
+        group.side_effects += 1
+        for (lane, tensor, coordinates), address in zip(boxes(group), source(group).tolist(), strict=True):
+            if tensor.overruns(coordinates):
+                raise Fault("out of bounds", "TMA clips a stored row only at a multiple of 16 bytes")
             offset = group.block.offset(address, tensor.box_bytes, ALIGNMENT)
             placed, _ = _placement(offset, tensor.box_bytes, tensor.swizzle)
             time = group.stores[lane] = group.stores.get(lane, 0) + 1
             agent, clock = group.cluster.agents.named((group, lane)), group.clocks[lane // WARP]
             # The source counts as being read until a wait says otherwise, so it can be copied at once.
-            tensor.store(corner, group.block.shared.read_for_store(placed, clock, group.as_agents[lane], agent, time))
+            tensor.store(
+                coordinates, group.block.shared.read_for_store(placed, clock, group.thread_agents[lane], agent, time)
+            )
 
     return step
 
@@ -143,13 +145,13 @@ def commit(operands: Operands) -> Step:
 
 @instruction("cp.async.bulk.wait_group(?:.read)?", sm=90, concurrent=True)
 def wait(operands: Operands) -> Step:
-    left = integer(operands.exactly(1)[0])
+    pending = integer(operands.exactly(1)[0])
 
     def step(group: Warpgroup) -> None:
         for lane, commits in group.store_groups.items():
-            if group.active[lane] and len(commits) > left:
-                group.clocks[lane // WARP, group.cluster.agents.named((group, lane))] = commits[-left - 1]
-                del commits[: len(commits) - left]
+            if group.active[lane] and len(commits) > pending:
+                group.clocks[lane // WARP, group.cluster.agents.named((group, lane))] = commits[-pending - 1]
+                del commits[: len(commits) - pending]
 
     return step
 

@@ -1,4 +1,4 @@
-"""The warpgroup's matrix multiplication, and the descriptors of its operands in shared memory.
+"""The `wgmma` instructions, and the matrix descriptors of their shared-memory operands.
 
 An operation holds its registers and shared memory until a wait covers it. Since nothing may touch them until then, its
 arithmetic is done when it is issued.
@@ -21,9 +21,9 @@ from accy.backends.cuda.emulator.decoding import (
 )
 from accy.backends.cuda.emulator.faults import Fault
 from accy.backends.cuda.emulator.floats import TF32_BITS, widened
-from accy.backends.cuda.emulator.hazards import UNIT, outside
-from accy.backends.cuda.emulator.lanes import WARP, WARPGROUP, Move, Step, Values
-from accy.backends.cuda.emulator.tensor_core import ROWS, left_operand
+from accy.backends.cuda.emulator.hazards import UNIT, out_of_bounds
+from accy.backends.cuda.emulator.lanes import WARP, WARPGROUP, Continuation, Step, Values
+from accy.backends.cuda.emulator.tensor_core import ROWS, a_fragment
 from accy.backends.cuda.emulator.tensor_maps import swizzled
 
 SWIZZLES = 0, 128, 64, 32
@@ -32,7 +32,7 @@ MULTIPLY = "wgmma.mma_async.sync.aligned.m64n([0-9]+)"
 
 @lru_cache(maxsize=4096)
 def operand_units(descriptor: int, extent: int, k_major: bool, limit: int) -> Values:
-    """The units of shared memory that make an operand: `extent` rows of two, or if it is not K-major, 16 rows."""
+    """An operand's 16-byte units of shared memory: `extent` rows of two if it is K-major, and otherwise 16 rows."""
     start, leading, stride = ((descriptor >> shift & 0x3FFF) * UNIT for shift in (0, 16, 32))
     swizzle = SWIZZLES[descriptor >> 62]
     if descriptor >> 49 & 7 or not swizzle:
@@ -43,7 +43,7 @@ def operand_units(descriptor: int, extent: int, k_major: bool, limit: int) -> Va
     offsets: Values = swizzled(start + addresses, swizzle) - SHARED_BASE
     for offset in (int(offsets.min()), int(offsets.max())):
         if not 0 <= offset <= limit - UNIT:
-            raise outside(offset, UNIT, limit)
+            raise out_of_bounds(offset, UNIT, limit)
     return offsets // UNIT
 
 
@@ -54,7 +54,7 @@ def _values(words: Values, kind: str) -> Values:
 
 
 def _from_shared(group: Warpgroup, clock: Values, descriptor: int, extent: int, k_major: bool, kind: str) -> Values:
-    """With K as the second axis."""
+    """Reads an operand through its descriptor, as a matrix whose second axis is K."""
     units = operand_units(group.uniform(descriptor), extent, k_major, group.block.size)
     values = _values(group.block.shared.read_for_wgmma(units, clock, group.number, group.tensor_core.issued), kind)
     return values if k_major else values.T
@@ -74,8 +74,8 @@ def _enter(group: Warpgroup) -> None:
     group.order_warps()
 
 
-@instruction(rf"{MULTIPLY}k16.f32.(f16|bf16).\2", sm=SM_90A, together=WARPGROUP)
-@instruction(f"{MULTIPLY}k8.f32.(tf32).tf32", sm=SM_90A, together=WARPGROUP)
+@instruction(rf"{MULTIPLY}k16.f32.(f16|bf16).\2", sm=SM_90A, converged_lanes=WARPGROUP)
+@instruction(f"{MULTIPLY}k8.f32.(tf32).tf32", sm=SM_90A, converged_lanes=WARPGROUP)
 def multiply(operands: Operands, columns_text: str, kind: str) -> Step:
     columns = int(columns_text)
     if columns % 8 or not 8 <= columns <= 256:
@@ -96,7 +96,7 @@ def multiply(operands: Operands, columns_text: str, kind: str) -> Step:
         _enter(group)
         matrix, clock = group.tensor_core.issue(group.registers, accumulator, a_registers), group.clocks.min(axis=0)
         if in_registers:
-            a = _values(left_operand(group.registers, a_registers), kind)
+            a = _values(a_fragment(group.registers, a_registers), kind)
         else:
             a = _from_shared(group, clock, a_descriptor, ROWS, not a_transposed, kind)
         b = _from_shared(group, clock, b_descriptor, columns, not b_transposed, kind)
@@ -109,9 +109,9 @@ def multiply(operands: Operands, columns_text: str, kind: str) -> Step:
     return step
 
 
-@instruction("wgmma.(fence|commit_group|wait_group).sync.aligned", sm=SM_90A, together=WARPGROUP)
+@instruction("wgmma.(fence|commit_group|wait_group).sync.aligned", sm=SM_90A, converged_lanes=WARPGROUP)
 def synchronise(operands: Operands, action: str) -> Step:
-    left = [integer(text) for text in operands.exactly(int(action == "wait_group"))]
+    pending = [integer(text) for text in operands.exactly(int(action == "wait_group"))]
 
     def step(group: Warpgroup) -> None:
         _enter(group)
@@ -121,23 +121,23 @@ def synchronise(operands: Operands, action: str) -> Step:
         elif action == "commit_group":
             core.commits.append(core.issued)
         else:
-            core.wait(*left)
+            core.wait(*pending)
             # A warp learns only that its own quarter is done.
-            first = group.cluster.agents.first_tensor_core + group.as_agents[0] // WARP
+            first = group.cluster.agents.first_tensor_core + group.thread_agents[0] // WARP
             np.fill_diagonal(group.clocks[:, first : first + WARPGROUP // WARP], core.finished)
 
     return step
 
 
-def minding_registers(step: Step, operands: Operands) -> Step:
-    """Makes an instruction that shares registers with a wgmma check that they are free."""
+def checking_register_hazards(step: Step, operands: Operands) -> Step:
+    """Wraps the step of an instruction that shares registers with a `wgmma`, so that it checks for hazards first."""
     shared = operands.slots.wgmma_slots
     reads, writes = ([slot for slot in slots if slot in shared] for slots in (operands.reads, operands.writes))
     if not (reads or writes):
         return step
 
-    def minding_step(group: Warpgroup) -> Sequence[Move] | None:
+    def checked_step(group: Warpgroup) -> Sequence[Continuation] | None:
         group.tensor_core.touch(group.registers, reads, writes)
         return step(group)
 
-    return minding_step
+    return checked_step

@@ -1,1 +1,1 @@
-"""From launches to PTX."""
+"""PTX code generation from `kernel.launch` and `hopper.launch`."""

@@ -1,4 +1,4 @@
-"""Launches as one PTX module."""
+"""Puts the launches' entries together into one PTX module."""
 
 from collections.abc import Iterable, Mapping
 
@@ -8,12 +8,12 @@ from accy.dialects.hopper import launch as hopper
 from accy.dialects.hopper.designs import TILE_ALIGNMENT
 from accy.dialects.kernel.launch import Launch
 
-# The first that has sm_90a. It came with CUDA 12.0.
+# The first PTX ISA version that has sm_90a. It came with CUDA 12.0.
 VERSION = "8.0"
 
 
 def entry_text(launch: Launch) -> str:
-    """All of its entry but the name."""
+    """A launch's PTX entry, without its name."""
     return (HopperKernel if isinstance(launch, hopper.Launch) else Kernel)(launch).text()
 
 
@@ -22,7 +22,7 @@ def needs_hopper(launches: Iterable[Launch]) -> bool:
 
 
 def module_text(entries: Mapping[str, str], *, for_hopper: bool) -> str:
-    """A driver compiles a module for sm_80 to any later card, but one for sm_90a only to that."""
+    """The module's PTX. The driver compiles `sm_80` for any later GPU, but `sm_90a` only for Hopper."""
     head = f".version {VERSION}\n.target {'sm_90a' if for_hopper else 'sm_80'}\n.address_size 64"
     shared = f".extern .shared .align {TILE_ALIGNMENT} .b8 {SHARED}[];"
     return "\n\n".join([head, shared, *(f".visible .entry {name}{text}" for name, text in entries.items())]) + "\n"

@@ -1,106 +1,135 @@
-"""The warpgroups that multiply what the stages hold."""
+"""The consumer warpgroups: the `wgmma` mainloop over a tile's pipeline stages, and then its epilogue."""
 
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from accy.dialects.hopper.copies import Backlog, Commit, Drain, Fence, Groups, Hazard, Ordered, Queue
-from accy.dialects.hopper.cores import Accumulator, Matrix, Mma, Operands, Width
-from accy.dialects.hopper.designs import MMA_DEPTH_BYTES, MMA_ROWS
+from accy.dialects.hopper.async_ops import (
+    AsyncGroup,
+    CommitGroup,
+    Fence,
+    FenceKind,
+    FenceSpec,
+    GroupKind,
+    PendingGroups,
+    WaitGroup,
+)
+from accy.dialects.hopper.designs import WGMMA_K_BYTES, WGMMA_M
 from accy.dialects.hopper.matmul import is_widened
+from accy.dialects.hopper.wgmma import Accumulator, AccumulatorShape, MatrixDescriptor, MmaSpec, Wgmma
+from accy.passes.hopper.utils.context import GemmContext, StagedOperand
 from accy.passes.hopper.utils.epilogue import Epilogue
-from accy.passes.hopper.utils.frame import Frame, Operand
-from accy.passes.hopper.utils.ring import Turn
+from accy.passes.hopper.utils.pipeline import PipelineState
 from accy.passes.hopper.utils.widening import Widening
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
 
 
 class Consumer:
-    def __init__(self, frame: Frame, emit: Emitter, epilogue: Epilogue) -> None:
-        self.frame, self.design, self.epilogue = frame, (design := frame.design), epilogue
-        self.steps = design.swizzle // MMA_DEPTH_BYTES
+    def __init__(self, gemm: GemmContext, emit: Emitter, epilogue: Epilogue) -> None:
+        self.gemm, self.design, self.epilogue = gemm, (design := gemm.design), epilogue
+        self.k_blocks = design.swizzle // WGMMA_K_BYTES
         rows = design.tile_m // design.consumers
-        # The first of each 64 rows of the tile that are this warpgroup's, and their totals.
-        self.rows = [frame.warpgroup * rows + first for first in range(0, rows, MMA_ROWS)]
-        self.totals = [emit.effect_op(Accumulator, Width(design.tile_n)).result for _ in self.rows]
-        self.releases = frame.ring.releases(emit, frame.lane, frame.place)
-        self.widening = Widening(frame, emit) if is_widened(frame.record, 0, design.dtype) else None
-        frame.for_each_tile(emit, self._tile, frame.ring.first(emit, producing=False))
+        # The first row of each of this warpgroup's 64-row blocks of the tile. Each block has an accumulator.
+        self.row_blocks = [gemm.warpgroup * rows + first for first in range(0, rows, WGMMA_M)]
+        self.accumulators = [
+            emit.effect_op(Accumulator, AccumulatorShape(design.tile_n)).result for _ in self.row_blocks
+        ]
+        self.is_signalling_thread = gemm.pipeline.is_signalling_thread(emit, gemm.lane, gemm.cta_in_cluster)
+        self.widening = Widening(gemm, emit) if is_widened(gemm.record, 0, design.dtype) else None
+        gemm.for_each_tile(emit, self._tile, gemm.pipeline.start_state(emit, producing=False))
         epilogue.finish(emit)
 
-    def _tile(self, emit: Emitter, corner: list[Linear], turn: Turn) -> Turn:
-        def stage(emit: Emitter, trip: Linear, carried: Sequence[SSAValue]) -> Turn:
-            turn = Turn.of(carried)
+    def _tile(self, emit: Emitter, origin: list[Linear], state: PipelineState) -> PipelineState:
+        def mainloop(emit: Emitter, k_tile: Linear, carried: Sequence[SSAValue]) -> PipelineState:
+            state = PipelineState.of(carried)
             if self.widening:
-                self._from_registers(emit, self.widening, corner, trip, turn)
+                self._from_registers(emit, self.widening, origin, k_tile, state)
             else:
-                self._from_shared(emit, trip, turn)
-            return self.frame.ring.after(emit, turn)
+                self._from_shared(emit, k_tile, state)
+            return self.gemm.pipeline.advance(emit, state)
 
-        turn = Turn.of(emit.loop(self.frame.trips, stage, turn))
-        emit.effect_op(Drain, Backlog(Queue.MMA))
-        self._release_before(emit, turn)
-        self.epilogue.write(emit, corner, self.rows, self.totals)
-        return turn
+        state = PipelineState.of(emit.loop(self.gemm.k_tiles, mainloop, state))
+        emit.effect_op(WaitGroup, PendingGroups(GroupKind.WGMMA))
+        self._release_previous(emit, state)
+        self.epilogue.write(emit, origin, self.row_blocks, self.accumulators)
+        return state
 
-    def _from_shared(self, emit: Emitter, trip: Linear, turn: Turn) -> None:
-        """One stage's work runs while the stage before it is released, and the next one awaited."""
-        frame = self.frame
-        frame.ring.await_full(emit, turn)
-        emit.effect_op(Fence, Ordered(Hazard.REGISTERS))
-        for step in range(self.steps):
-            lefts = [self._operand(frame.lhs, turn, row, step) for row in self.rows]
-            self._multiply(emit, trip, turn, step, lefts)
-        emit.effect_op(Commit, Groups(Queue.MMA))
-        emit.effect_op(Drain, Backlog(Queue.MMA, 1))
-        self._release_last(emit, trip, turn)
+    def _from_shared(self, emit: Emitter, k_tile: Linear, state: PipelineState) -> None:
+        """One k-tile with A in shared memory. Its `wgmma`s overlap the previous stage's release and the next's wait."""
+        gemm = self.gemm
+        gemm.pipeline.consumer_wait(emit, state)
+        emit.effect_op(Fence, FenceSpec(FenceKind.WGMMA))
+        for k_block in range(self.k_blocks):
+            a_operands = [self._smem_tile(gemm.lhs, state, row, k_block) for row in self.row_blocks]
+            self._issue_wgmma(emit, k_tile, state, k_block, a_operands)
+        emit.effect_op(CommitGroup, AsyncGroup(GroupKind.WGMMA))
+        emit.effect_op(WaitGroup, PendingGroups(GroupKind.WGMMA, 1))
+        self._release_unless_first(emit, k_tile, state)
 
     def _from_registers(
-        self, emit: Emitter, widening: Widening, corner: list[Linear], trip: Linear, turn: Turn
+        self, emit: Emitter, widening: Widening, origin: list[Linear], k_tile: Linear, state: PipelineState
     ) -> None:
-        """One step's bytes are widened while the step before it runs. Its registers were last used a stage ago."""
-        running = min(1, self.steps - 1)
-        scales = [[widening.scales(emit, corner, row, trip, step) for row in self.rows] for step in range(self.steps)]
-        self.frame.ring.await_full(emit, turn)
-        for step in range(self.steps):
-            words = [widening.load(emit, turn, row, trip, step) for row in self.rows]
-            emit.effect_op(Drain, Backlog(Queue.MMA, running))
-            if step == running:
-                self._release_last(emit, trip, turn)
-            lefts = [widening.pairs(emit, *each) for each in zip(words, scales[step], strict=True)]
-            emit.effect_op(Fence, Ordered(Hazard.REGISTERS))
-            self._multiply(emit, trip, turn, step, lefts)
-            emit.effect_op(Commit, Groups(Queue.MMA))
+        """One k-tile with A in registers. Each k-block is widened while the previous one's `wgmma` runs.
 
-    def _multiply(
-        self, emit: Emitter, trip: Linear, turn: Turn, step: int, lefts: Sequence[Sequence[SSAValue | Linear]]
+        A k-block's fragment registers were last read one k-tile ago, so the wait before it has freed them.
+        """
+        in_flight = min(1, self.k_blocks - 1)
+        scales = [
+            [widening.scales(emit, origin, row, k_tile, k_block) for row in self.row_blocks]
+            for k_block in range(self.k_blocks)
+        ]
+        self.gemm.pipeline.consumer_wait(emit, state)
+        for k_block in range(self.k_blocks):
+            words = [widening.load(emit, state, row, k_tile, k_block) for row in self.row_blocks]
+            emit.effect_op(WaitGroup, PendingGroups(GroupKind.WGMMA, in_flight))
+            if k_block == in_flight:
+                self._release_unless_first(emit, k_tile, state)
+            a_operands = [widening.fragment(emit, *each) for each in zip(words, scales[k_block], strict=True)]
+            emit.effect_op(Fence, FenceSpec(FenceKind.WGMMA))
+            self._issue_wgmma(emit, k_tile, state, k_block, a_operands)
+            emit.effect_op(CommitGroup, AsyncGroup(GroupKind.WGMMA))
+
+    def _issue_wgmma(
+        self,
+        emit: Emitter,
+        k_tile: Linear,
+        state: PipelineState,
+        k_block: int,
+        a_operands: Sequence[Sequence[SSAValue | Linear]],
     ) -> None:
-        frame = self.frame
-        record = Operands(
-            self.design.dtype, self._matrix(frame.rhs), None if self.widening else self._matrix(frame.lhs)
+        gemm = self.gemm
+        record = MmaSpec(
+            self.design.dtype, self._descriptor(gemm.rhs), None if self.widening else self._descriptor(gemm.lhs)
         )
-        adds = emit.compare("ne", emit.index(Linear() + 1 if step else trip), emit.index(Linear()))
-        if frame.trips == 1 and not step:
-            # If the assembler can see that it is false, it moves the totals' first use above their wait, and warns.
-            adds = emit.is_below(Linear.of(turn.stage), 0)
-        for totals, left in zip(self.totals, lefts, strict=True):
-            emit.effect_op(Mma, record, totals, adds, *self._operand(frame.rhs, turn, Linear(), step), *left)
+        scale_d = emit.compare("ne", emit.index(Linear() + 1 if k_block else k_tile), emit.index(Linear()))
+        if gemm.k_tiles == 1 and not k_block:
+            # If ptxas can see that scale-d is false, it moves the accumulator's first use above its wait, and warns.
+            scale_d = emit.is_below(Linear.of(state.stage), 0)
+        for accumulator, a in zip(self.accumulators, a_operands, strict=True):
+            emit.effect_op(
+                Wgmma, record, accumulator, scale_d, *self._smem_tile(gemm.rhs, state, Linear(), k_block), *a
+            )
 
-    def _matrix(self, operand: Operand) -> Matrix:
+    def _descriptor(self, operand: StagedOperand) -> MatrixDescriptor:
         swizzle = self.design.swizzle
-        return Matrix(swizzle, self.design.tile_k * swizzle * operand.boxes.layout.transposed)
+        return MatrixDescriptor(swizzle, self.design.tile_k * swizzle * operand.tma.layout.transposed)
 
-    def _operand(self, operand: Operand, turn: Turn, first: Linear, step: int) -> tuple[SSAValue, Linear]:
-        """From row or column `first` on. The slabs of a transposed one take as much room as that many lines."""
-        lines = MMA_DEPTH_BYTES // self.design.dtype.size
-        skipped = step * (lines * operand.line_bytes if operand.boxes.layout.transposed else MMA_DEPTH_BYTES)
-        return operand.memory, Linear.of(turn.stage) * operand.stage_bytes + first * operand.line_bytes + skipped
+    def _smem_tile(
+        self, operand: StagedOperand, state: PipelineState, first: Linear, k_block: int
+    ) -> tuple[SSAValue, Linear]:
+        """The buffer and byte offset of a k-block of `operand`, from row `first` of M or N on.
 
-    def _release_last(self, emit: Emitter, trip: Linear, turn: Turn) -> None:
-        if self.frame.trips > 1:
-            self._release_before(emit.when(emit.compare("ne", emit.index(trip), emit.index(Linear()))), turn)
+        In an MN-major operand, the blocks before `first` take as many bytes as `first` K-major rows would.
+        """
+        rows = WGMMA_K_BYTES // self.design.dtype.size
+        k_offset = k_block * (rows * operand.row_bytes if operand.tma.layout.transposed else WGMMA_K_BYTES)
+        return operand.memory, Linear.of(state.stage) * operand.stage_bytes + first * operand.row_bytes + k_offset
 
-    def _release_before(self, emit: Emitter, turn: Turn) -> None:
-        ring, emit = self.frame.ring, emit.when(self.releases)
-        ring.release(emit, ring.before(emit, turn.stage), self.frame.lane)
+    def _release_unless_first(self, emit: Emitter, k_tile: Linear, state: PipelineState) -> None:
+        if self.gemm.k_tiles > 1:
+            self._release_previous(emit.when(emit.compare("ne", emit.index(k_tile), emit.index(Linear()))), state)
+
+    def _release_previous(self, emit: Emitter, state: PipelineState) -> None:
+        pipeline, emit = self.gemm.pipeline, emit.when(self.is_signalling_thread)
+        pipeline.consumer_release(emit, pipeline.previous_stage(emit, state.stage), self.gemm.lane)

@@ -1,4 +1,4 @@
-"""From a warpgroup's totals, through the product's body, to the output."""
+"""The epilogue: applies the fused elementwise body to a warpgroup's accumulators, and stores the output tile."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -8,93 +8,108 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32, i32
 from xdsl.ir import SSAValue
 
-from accy.dialects.hopper.copies import (
-    Backlog,
-    Commit,
-    Drain,
+from accy.dialects.hopper.async_ops import (
+    AsyncGroup,
+    CommitGroup,
     Fence,
-    Groups,
-    Hazard,
-    Ordered,
-    Queue,
-    Store,
+    FenceKind,
+    FenceSpec,
+    GroupKind,
+    PendingGroups,
     SyncWarpgroup,
+    TmaStore,
+    WaitGroup,
 )
-from accy.dialects.hopper.cores import Halves, Pair, Total
-from accy.dialects.hopper.designs import MMA_ROWS, PIECE_BUFFERS, PIECE_BYTES
+from accy.dialects.hopper.designs import EPILOGUE_STAGES, SUBTILE_ROW_BYTES, WGMMA_M
 from accy.dialects.hopper.layouts import output_layout
+from accy.dialects.hopper.wgmma import AccumulatorElement, Pack, PackedType
 from accy.dialects.kernel.launch import WORD_BYTES, Number, StoreWord
 from accy.dialects.kernel.memory import STORED_AS
 from accy.dialects.records import EMPTY
-from accy.passes.hopper.utils.frame import CHUNK_BYTES, COLUMN_GROUP, ROW_HALVES, Boxes, Frame, swizzled
+from accy.passes.hopper.utils.context import (
+    CHUNK_BYTES,
+    COLUMN_GROUP,
+    FRAGMENT_ROW_OFFSETS,
+    GemmContext,
+    TmaTensor,
+    swizzled,
+)
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
 from accy.passes.rewrites import Rewrites
 from accy.support.rounding import ceil_div
 
-fired = Rewrites("hopper-expand", "stored by the copy engine", "stored by threads")
+fired = Rewrites("hopper-expand", "stored by TMA", "stored by threads")
 
-# The result that is so far down and across from a thread's first.
+# Emits the output element at a row and a column offset from the thread's first element.
 Results = Callable[[Emitter, int, int], SSAValue]
 
 
 class Epilogue:
-    def __init__(self, frame: Frame) -> None:
-        self.frame, self.record, self.output = frame, frame.record, frame.record.output
-        layout = output_layout(frame.record)
-        self.boxes = frame.boxes(self.output, layout, MMA_ROWS, PIECE_BYTES) if layout else None
-        fired("stored by the copy engine" if layout else "stored by threads")
-        # A block's columns past the product's last are of no use.
-        self.columns = min(frame.design.tile_n, self.record.shape[-1])
+    def __init__(self, gemm: GemmContext) -> None:
+        self.gemm, self.record, self.output = gemm, gemm.record, gemm.record.output
+        layout = output_layout(gemm.record)
+        self.tma = gemm.tma_tensor(self.output, layout, WGMMA_M, SUBTILE_ROW_BYTES) if layout else None
+        fired("stored by TMA" if layout else "stored by threads")
+        # Columns of the tile beyond N are never computed or stored.
+        self.columns = min(gemm.design.tile_n, self.record.shape[-1])
 
-    def write(self, emit: Emitter, corner: list[Linear], rows: Sequence[Linear], totals: Sequence[SSAValue]) -> None:
-        """`totals` are those of the 64 rows from each of `rows` on."""
-        row, quad = self.frame.thread_in_tile(emit)
-        width = PIECE_BYTES // self.output.dtype.size if self.boxes else self.columns
-        pieces = list(product(zip(rows, totals, strict=True), range(0, self.columns, width)))
-        for number, ((first, held), start) in enumerate(pieces):
-            origin = [*corner[:-2], corner[-2] + first, corner[-1]]
-            own = [*origin[:-2], origin[-2] + row, origin[-1] + quad * 2]
-            results = partial(self._result, held, own)
-            if self.boxes:
-                # With an odd number of pieces, the last one's buffer is also that of the next tile's first.
-                leave = 0 if len(pieces) % PIECE_BUFFERS and not number else PIECE_BUFFERS - 1
-                self._piece(emit, self.boxes, results, origin, range(start, start + width), number, leave)
+    def write(
+        self, emit: Emitter, tile_origin: list[Linear], rows: Sequence[Linear], accumulators: Sequence[SSAValue]
+    ) -> None:
+        """Emits one tile's epilogue. Each of `accumulators` holds the 64 rows that start at its entry of `rows`."""
+        row, quad_lane = self.gemm.fragment_position(emit)
+        width = SUBTILE_ROW_BYTES // self.output.dtype.size if self.tma else self.columns
+        subtiles = list(product(zip(rows, accumulators, strict=True), range(0, self.columns, width)))
+        for subtile_index, ((first, accumulator), start) in enumerate(subtiles):
+            origin = [*tile_origin[:-2], tile_origin[-2] + first, tile_origin[-1]]
+            thread_origin = [*origin[:-2], origin[-2] + row, origin[-1] + quad_lane * 2]
+            results = partial(self._result, accumulator, thread_origin)
+            if self.tma:
+                # With an odd number of subtiles, a tile's last subtile and the next tile's first use the same buffer.
+                pending = 0 if len(subtiles) % EPILOGUE_STAGES and not subtile_index else EPILOGUE_STAGES - 1
+                self._store_subtile(
+                    emit, self.tma, results, origin, range(start, start + width), subtile_index, pending
+                )
             else:
-                self._directly(emit, results, own)
+                self._store_from_registers(emit, results, thread_origin)
 
     def finish(self, emit: Emitter) -> None:
-        """Shared memory must outlast the stores that read it."""
-        if self.boxes:
-            self.frame.leader(emit).effect_op(Drain, Backlog(Queue.STORE))
+        """Waits for the last TMA stores, since the CTA's shared memory must outlive them."""
+        if self.tma:
+            self.gemm.elect_one(emit).effect_op(WaitGroup, PendingGroups(GroupKind.TMA_STORE))
 
-    def _piece(
+    def _store_subtile(
         self,
         emit: Emitter,
-        boxes: Boxes,
+        tma: TmaTensor,
         results: Results,
         origin: list[Linear],
         columns: range,
-        number: int,
-        leave: int,
+        subtile_index: int,
+        pending: int,
     ) -> None:
-        frame, size = self.frame, self.output.dtype.size
-        row, quad = frame.thread_in_tile(emit)
-        tile = (frame.warpgroup * PIECE_BUFFERS + number % PIECE_BUFFERS) * (MMA_ROWS * PIECE_BYTES)
-        frame.leader(emit).effect_op(Drain, Backlog(Queue.STORE, leave))
-        emit.effect_op(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
-        # A quad's pairs fill one chunk, or two.
-        within, part = emit.delinearise(quad, [CHUNK_BYTES // (2 * size), size // 2])
-        for across, down in product(range(columns.start, min(columns.stop, self.columns), COLUMN_GROUP), ROW_HALVES):
-            chunk = part + (across - columns.start) * size // CHUNK_BYTES
-            index = swizzled(emit, row, chunk, PIECE_BYTES) + tile + within * (2 * size) + down * PIECE_BYTES
-            for offset, word in enumerate(self._words(emit, [results(emit, down, across + each) for each in (0, 1)])):
-                emit.effect_op(StoreWord, EMPTY, word, frame.pieces, index + offset * WORD_BYTES)
-        emit.effect_op(Fence, Ordered(Hazard.SHARED))
-        emit.effect_op(SyncWarpgroup, EMPTY, frame.warpgroup + 1)
-        emit, box = frame.leader(emit), boxes.corner(origin, origin[-1] + columns.start, origin[-2])
-        emit.effect_op(Store, EMPTY, boxes.map, frame.pieces, tile, *box)
-        emit.effect_op(Commit, Groups(Queue.STORE))
+        """Stages one subtile in swizzled shared memory, and stores it with TMA."""
+        gemm, size = self.gemm, self.output.dtype.size
+        row, quad_lane = gemm.fragment_position(emit)
+        tile = (gemm.warpgroup * EPILOGUE_STAGES + subtile_index % EPILOGUE_STAGES) * (WGMMA_M * SUBTILE_ROW_BYTES)
+        gemm.elect_one(emit).effect_op(WaitGroup, PendingGroups(GroupKind.TMA_STORE, pending))
+        emit.effect_op(SyncWarpgroup, EMPTY, gemm.warpgroup + 1)
+        # The element pairs of a quad's four lanes fill one 16-byte chunk, or two.
+        within, part = emit.delinearise(quad_lane, [CHUNK_BYTES // (2 * size), size // 2])
+        groups = range(columns.start, min(columns.stop, self.columns), COLUMN_GROUP)
+        for column_offset, row_offset in product(groups, FRAGMENT_ROW_OFFSETS):
+            chunk = part + (column_offset - columns.start) * size // CHUNK_BYTES
+            index = swizzled(emit, row, chunk, SUBTILE_ROW_BYTES) + tile + within * (2 * size)
+            index += row_offset * SUBTILE_ROW_BYTES
+            pair = [results(emit, row_offset, column_offset + each) for each in (0, 1)]
+            for offset, word in enumerate(self._words(emit, pair)):
+                emit.effect_op(StoreWord, EMPTY, word, gemm.epilogue_buffer, index + offset * WORD_BYTES)
+        emit.effect_op(Fence, FenceSpec(FenceKind.ASYNC_PROXY))
+        emit.effect_op(SyncWarpgroup, EMPTY, gemm.warpgroup + 1)
+        emit, box = gemm.elect_one(emit), tma.coordinates(origin, origin[-1] + columns.start, origin[-2])
+        emit.effect_op(TmaStore, EMPTY, tma.map, gemm.epilogue_buffer, tile, *box)
+        emit.effect_op(CommitGroup, AsyncGroup(GroupKind.TMA_STORE))
 
     def _words(self, emit: Emitter, values: Sequence[SSAValue]) -> list[SSAValue]:
         dtype = self.output.dtype
@@ -107,30 +122,36 @@ class Epilogue:
                     return wide if narrow.type == STORED_AS[dtype] else value
             return value
 
-        return [emit.pure_op(Pair, Halves(dtype), *map(unrounded, values))]
+        return [emit.pure_op(Pack, PackedType(dtype), *map(unrounded, values))]
 
-    def _directly(self, emit: Emitter, results: Results, own: list[Linear]) -> None:
-        output = self.frame.place_of(self.output).at(own)
-        for group, down, element in product(range(ceil_div(self.columns, COLUMN_GROUP)), ROW_HALVES, (0, 1)):
-            offsets = down, group * COLUMN_GROUP + element
+    def _store_from_registers(self, emit: Emitter, results: Results, thread_origin: list[Linear]) -> None:
+        output = self.gemm.tensor_ref(self.output).at(thread_origin)
+        groups = range(ceil_div(self.columns, COLUMN_GROUP))
+        for group, row_offset, element in product(groups, FRAGMENT_ROW_OFFSETS, (0, 1)):
+            offsets = row_offset, group * COLUMN_GROUP + element
             value = results(emit, *offsets)
-            tests = [emit.is_below(own[axis] + offsets[axis], self.record.shape[axis]) for axis in self._ragged]
-            inside = emit.when(reduce(partial(emit.op, arith.AndIOp), tests)) if tests else emit
+            in_bounds = [
+                emit.is_below(thread_origin[axis] + offsets[axis], self.record.shape[axis]) for axis in self._ragged
+            ]
+            inside = emit.when(reduce(partial(emit.op, arith.AndIOp), in_bounds)) if in_bounds else emit
             inside.store(value, output.memory, output.along(-2, -1).position(offsets))
 
     @property
     def _ragged(self) -> list[int]:
-        """The axes along which tiles reach past the product."""
-        design = self.frame.design
+        """The axes along which the last tiles extend past the output, and so need predication."""
+        design = self.gemm.design
         spans = design.tile_m * design.cluster_m, design.tile_n * design.cluster_n
         return [axis for axis in (-2, -1) if self.record.shape[axis] % spans[axis]]
 
-    def _result(self, totals: SSAValue, own: list[Linear], emit: Emitter, down: int, across: int) -> SSAValue:
-        point = [*own[:-2], own[-2] + down, own[-1] + across]
+    def _result(
+        self, accumulator: SSAValue, thread_origin: list[Linear], emit: Emitter, row_offset: int, column_offset: int
+    ) -> SSAValue:
+        point = [*thread_origin[:-2], thread_origin[-2] + row_offset, thread_origin[-1] + column_offset]
         for axis in self._ragged:
             point[axis] = emit.apply(arith.MinSIOp, point[axis], self.record.shape[axis] - 1)
-        arguments = [emit.effect_op(Total, Number(across // COLUMN_GROUP * 4 + down // 4 + across % 2), totals).result]
+        register = column_offset // COLUMN_GROUP * 4 + row_offset // 4 + column_offset % 2
+        arguments = [emit.effect_op(AccumulatorElement, Number(register), accumulator).result]
         for view in self.record.operands:
-            place = self.frame.place_of(view).at(point)
-            arguments.append(emit.load_once(place.memory, place.position(()), place.dtype))
-        return emit.inline(self.frame.matmul.body, arguments)
+            ref = self.gemm.tensor_ref(view).at(point)
+            arguments.append(emit.load_once(ref.memory, ref.position(()), ref.dtype))
+        return emit.inline(self.gemm.matmul.body, arguments)

@@ -1,73 +1,85 @@
-"""The one thread of a block that keeps its stages full."""
+"""The producer: the one thread of a CTA that issues the TMA loads into the pipeline stages."""
 
 from collections.abc import Sequence
 
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from accy.dialects.hopper.copies import Load, Multicast
+from accy.dialects.hopper.async_ops import TmaLoad, TmaMulticast
 from accy.dialects.records import EMPTY
-from accy.passes.hopper.utils.frame import CHUNK_BYTES, Frame, Operand
-from accy.passes.hopper.utils.ring import Turn
+from accy.passes.hopper.utils.context import CHUNK_BYTES, GemmContext, StagedOperand
+from accy.passes.hopper.utils.pipeline import PipelineState
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
 from accy.support.dtypes import DType
 
 
-def produce(frame: Frame, emit: Emitter) -> None:
-    ring, design = frame.ring, frame.design
-    # A rank counts along the rows first. The left operand goes to a row's blocks, and the right to a column's.
-    row = sum(1 << design.cluster_m * column for column in range(design.cluster_n))
-    starts = (row, frame.place[0]), ((1 << design.cluster_m) - 1, frame.place[1] * design.cluster_m)
+def produce(gemm: GemmContext, emit: Emitter) -> None:
+    pipeline, design = gemm.pipeline, gemm.design
+    # CTA ranks count along M first. A is multicast to the CTAs in one row of the cluster, and B to one column.
+    row_mask = sum(1 << design.cluster_m * column for column in range(design.cluster_n))
+    starts = (
+        (row_mask, gemm.cta_in_cluster[0]),
+        ((1 << design.cluster_m) - 1, gemm.cta_in_cluster[1] * design.cluster_m),
+    )
     masks = [emit.op(arith.ShLIOp, emit.constant(bits, is_index=True), emit.index(by)) for bits, by in starts]
 
-    def tile(emit: Emitter, corner: list[Linear], turn: Turn) -> Turn:
-        def stage(emit: Emitter, trip: Linear, carried: Sequence[SSAValue]) -> Turn:
-            turn = Turn.of(carried)
-            ring.await_free(emit, turn)
-            ring.announce(emit, turn, frame.lhs.stage_bytes + frame.rhs.stage_bytes)
+    def tile(emit: Emitter, origin: list[Linear], state: PipelineState) -> PipelineState:
+        def mainloop(emit: Emitter, k_tile: Linear, carried: Sequence[SSAValue]) -> PipelineState:
+            state = PipelineState.of(carried)
+            pipeline.producer_acquire(emit, state)
+            pipeline.producer_expect_tx(emit, state, gemm.lhs.stage_bytes + gemm.rhs.stage_bytes)
             for side, mask in enumerate(masks):
-                _fetch(frame, emit, side, corner, trip, turn, mask)
-            return ring.after(emit, turn)
+                _load_operand(gemm, emit, side, origin, k_tile, state, mask)
+            return pipeline.advance(emit, state)
 
-        return Turn.of(emit.loop(frame.trips, stage, turn))
+        return PipelineState.of(emit.loop(gemm.k_tiles, mainloop, state))
 
-    def outlast(emit: Emitter, _: Linear, carried: Sequence[SSAValue]) -> Turn:
-        ring.await_free(emit, Turn.of(carried))
-        return ring.after(emit, Turn.of(carried))
+    def producer_tail(emit: Emitter, _: Linear, carried: Sequence[SSAValue]) -> PipelineState:
+        pipeline.producer_acquire(emit, PipelineState.of(carried))
+        return pipeline.advance(emit, PipelineState.of(carried))
 
-    turn = frame.for_each_tile(emit, tile, ring.first(emit, producing=True))
+    state = gemm.for_each_tile(emit, tile, pipeline.start_state(emit, producing=True))
     if design.cluster > 1:
-        # The block must still be there when the others make their last arrivals at its barriers.
-        emit.loop(design.stages, outlast, turn)
+        # The CTA must not exit before the other CTAs have made their last arrivals at its mbarriers.
+        emit.loop(design.stages, producer_tail, state)
 
 
-def _fetch(
-    frame: Frame, emit: Emitter, side: int, corner: list[Linear], trip: Linear, turn: Turn, mask: SSAValue
+def _load_operand(
+    gemm: GemmContext,
+    emit: Emitter,
+    side: int,
+    origin: list[Linear],
+    k_tile: Linear,
+    state: PipelineState,
+    mask: SSAValue,
 ) -> None:
-    operand, tile_k = (frame.lhs, frame.rhs)[side], frame.design.tile_k
-    part = operand.lines // operand.sharers
-    for first in range(0, part, operand.box_lines):
-        line, start = frame.place[1 - side] * part + first, corner[side - 2]
-        if not operand.boxes.layout.transposed:
-            along, across = _depth(frame, emit, side, operand, trip), start + line
-        elif operand.box_lines == tile_k:
-            along, across = start + line, trip * tile_k
+    operand, tile_k = (gemm.lhs, gemm.rhs)[side], gemm.design.tile_k
+    part = operand.rows // operand.multicast_ctas
+    for first in range(0, part, operand.box_rows):
+        row, start = gemm.cta_in_cluster[1 - side] * part + first, origin[side - 2]
+        if not operand.tma.layout.transposed:
+            contiguous, strided = _k_coordinate(gemm, emit, side, operand, k_tile), start + row
+        elif operand.box_rows == tile_k:
+            contiguous, strided = start + row, k_tile * tile_k
         else:
-            within, slab = emit.delinearise(line, [tile_k, operand.lines // tile_k])
-            along, across = start + slab * tile_k, trip * tile_k + within
-        index = Linear.of(turn.stage) * operand.stage_bytes + line * operand.line_bytes
-        target, box = (operand.memory, index, frame.ring.full, turn.stage), operand.boxes.corner(corner, along, across)
-        if operand.sharers > 1:
-            emit.effect_op(Multicast, EMPTY, operand.boxes.map, *target, mask, *box)
+            within, mn_block = emit.delinearise(row, [tile_k, operand.rows // tile_k])
+            contiguous, strided = start + mn_block * tile_k, k_tile * tile_k + within
+        index = Linear.of(state.stage) * operand.stage_bytes + row * operand.row_bytes
+        target, box = (
+            (operand.memory, index, gemm.pipeline.full, state.stage),
+            operand.tma.coordinates(origin, contiguous, strided),
+        )
+        if operand.multicast_ctas > 1:
+            emit.effect_op(TmaMulticast, EMPTY, operand.tma.map, *target, mask, *box)
         else:
-            emit.effect_op(Load, EMPTY, operand.boxes.map, *target, *box)
+            emit.effect_op(TmaLoad, EMPTY, operand.tma.map, *target, *box)
 
 
-def _depth(frame: Frame, emit: Emitter, side: int, operand: Operand, trip: Linear) -> Linear:
-    """Where a stage starts, in the map's elements. One that needs half a chunk of i4 gets the whole chunk."""
-    if frame.record.sources[side].dtype is not DType.I4:
-        return trip * frame.design.tile_k
-    if frame.design.tile_k // 2 < CHUNK_BYTES:
-        trip = emit.apply(arith.DivUIOp, trip, 2)
-    return trip * operand.line_bytes
+def _k_coordinate(gemm: GemmContext, emit: Emitter, side: int, operand: StagedOperand, k_tile: Linear) -> Linear:
+    """A k-tile's K coordinate, in the tensor map's elements. An i4 k-tile of half a chunk loads the whole chunk."""
+    if gemm.record.sources[side].dtype is not DType.I4:
+        return k_tile * gemm.design.tile_k
+    if gemm.design.tile_k // 2 < CHUNK_BYTES:
+        k_tile = emit.apply(arith.DivUIOp, k_tile, 2)
+    return k_tile * operand.row_bytes

@@ -1,4 +1,4 @@
-"""A copy of a product's operand, for when the copy engine or the tensor cores cannot take it as it lies."""
+"""Inserts a kernel that copies a GEMM operand whose layout or type TMA or `wgmma` cannot take."""
 
 import math
 from dataclasses import replace
@@ -7,7 +7,7 @@ from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from accy.dialects.hopper.designs import COPY_BYTES
+from accy.dialects.hopper.designs import TMA_ALIGNMENT
 from accy.dialects.hopper.layouts import batch_axes
 from accy.dialects.hopper.matmul import is_widened
 from accy.dialects.kernel.compute import Computation, Compute, Schedule, Split, Yield, register_type
@@ -23,26 +23,26 @@ from accy.passes.layouts import Strided
 from accy.support.dtypes import DType
 from accy.support.rounding import round_up
 
-# A block's threads across the rows and along the depth, with which both sides of a transposition move whole sectors.
+# The CTA's threads along M or N and along K, such that a transpose reads and writes whole 32-byte sectors.
 TRANSPOSING_THREADS = 32, 8
 
 
 def repack(compute: Compute, side: int, dtype: DType) -> None:
-    """Into aligned rows along the depth, of `dtype`. Bytes that are to be widened in registers stay bytes."""
+    """Copies an operand into aligned K-major rows of `dtype`. Bytes that will be widened in registers stay bytes."""
     record, rank = compute.record, len(compute.record.shape)
     source, stays_narrow = record.sources[side], is_widened(record, side, dtype)
     read, stored = ((source,), source.dtype.unpacked) if stays_narrow else (source.views, dtype)
 
     outer = [*sorted({axis for view in read for axis in batch_axes(record, view)}), rank - 2 + side]
-    axes, sizes, depth = [*outer, *range(rank, len(source.strides))], record.shape + record.reduce, record.reduce
-    pitch = round_up(math.prod(depth) * stored.size, COPY_BYTES)
+    axes, sizes, k_shape = [*outer, *range(rank, len(source.strides))], record.shape + record.reduce, record.reduce
+    pitch = round_up(math.prod(k_shape) * stored.size, TMA_ALIGNMENT)
     rows = Strided.rows(stored, (*(sizes[axis] for axis in outer), pitch // stored.size))
-    strides = (*rows.strides[:-1], *Strided.rows(stored, depth).strides)
+    strides = (*rows.strides[:-1], *Strided.rows(stored, k_shape).strides)
     buffer = Buffer.of(Placement(), (), memory_type(stored, rows.bytes // stored.size), compute.location)
-    buffers, number = [*compute.operands, buffer.result], len(compute.operands)
+    buffers, buffer_index = [*compute.operands, buffer.result], len(compute.operands)
 
     operands = tuple(View(x.buffer, x.dtype, tuple(x.strides[axis] for axis in axes), x.offset) for x in read)
-    shape, output = tuple(sizes[axis] for axis in axes), View(number, stored, strides)
+    shape, output = tuple(sizes[axis] for axis in axes), View(buffer_index, stored, strides)
     copied = Computation(name=record.name, line=record.line, shape=shape, operands=operands, output=output)
     copy = Compute.of(*bind_used_buffers(_scheduled(copied, len(outer) - 1), buffers), location=compute.location)
     emit = Emitter(copy.body, compute.location)
@@ -51,9 +51,9 @@ def repack(compute: Compute, side: int, dtype: DType) -> None:
     Rewriter.insert_op([buffer, copy], InsertPoint.before(compute))
 
     by_axis = dict(zip(axes, strides, strict=True))
-    moved = Source(number, stored, tuple(by_axis.get(axis, 0) for axis in range(len(sizes))))
+    repacked = Source(buffer_index, stored, tuple(by_axis.get(axis, 0) for axis in range(len(sizes))))
     sources = list(record.sources)
-    sources[side] = replace(moved, read_as=source.read_as, scale=source.scale) if stays_narrow else moved
+    sources[side] = replace(repacked, read_as=source.read_as, scale=source.scale) if stays_narrow else repacked
     compute.record, compute.operands = bind_used_buffers(replace(record, sources=tuple(sources)), buffers)
 
 
@@ -63,7 +63,7 @@ def _as_read(emit: Emitter, source: Source, element: SSAValue, scale: SSAValue |
 
 
 def _scheduled(copy: Computation, rows: int) -> Computation:
-    """In a transposition, each thread turns a square over."""
+    """Gives a transposing copy a schedule in which each thread transposes one square. Other copies get none."""
     view = copy.operands[0]
     if view.strides[rows] != view.dtype.size or rows != len(copy.shape) - 2:
         return copy

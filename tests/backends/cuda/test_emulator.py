@@ -38,7 +38,7 @@ ret;
 
 @cache
 def assembled(ptx):
-    """What the emulator reports is then something that ptxas does not."""
+    """Checks that ptxas accepts the text, so that the emulator's report is one that ptxas does not make."""
     command = [PTXAS, "-arch=sm_90a", "-O0", "-o", "/dev/null", "-"]
     result = subprocess.run(command, input=ptx, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
@@ -55,7 +55,7 @@ def reports(kind, reason=""):
     return pytest.raises(CheckError, match=f"(?s)^error: {kind}: .*{reason}")
 
 
-# %d0 is the array, %r0 the thread's place in the grid, and %d1 and %r1 its word of global and of shared memory.
+# %d0 is the array, %r0 the thread's index in the grid, and %d1 and %r1 its word of global and of shared memory.
 PROLOGUE = """
 ld.param.u64 %d0, [data];
 cvta.to.global.u64 %d0, %d0;
@@ -96,7 +96,7 @@ st.global.u32 [%d1], %r4;
 
 @both_schedulers
 def test_threads_exchange_values_through_shared_memory(start, monkeypatch):
-    monkeypatch.setattr(batch, "MOST_LANES", 128)
+    monkeypatch.setattr(batch, "MAX_LANES", 128)
     indices = np.arange(5 * 64)
     assert run(start + REVERSE_TWICE, blocks=5).tolist() == ((indices ^ 63) * 1000 + indices).tolist()
 
@@ -109,7 +109,7 @@ def test_a_dropped_barrier_is_a_race(start, barrier, reason):
 
 
 @both_schedulers
-def test_threads_that_diverge_meet_again(start):
+def test_threads_that_diverge_reconverge(start):
     collatz = """
     add.s32 %r2, %r0, 2;
     mov.u32 %r3, 0;
@@ -202,14 +202,14 @@ def test_faults(start, kind, reason, body):
 
 
 @pytest.mark.parametrize("writer", [0, 63, 127])
-def test_a_write_races_with_the_other_readers_of_its_place(writer, monkeypatch):
-    monkeypatch.setattr(epochs, "MOST_LISTED", 1)
+def test_a_write_races_with_the_other_readers_of_its_address(writer, monkeypatch):
+    monkeypatch.setattr(epochs, "MAX_LOGGED_READS", 1)
     with reports("race", "read by several blocks"):
         run(f"ld.global.u32 %r2, [%d0]; bar.sync 0; setp.eq.u32 %p0, %r0, {writer}; @%p0 st.global.u32 [%d0], 9;")
 
 
 def test_a_loop_that_never_repeats_itself_is_given_up_on(monkeypatch):
-    monkeypatch.setattr(lanes, "MOST_TRIPS", 2048)
+    monkeypatch.setattr(lanes, "MAX_ITERATIONS", 2048)
     with reports("endless loop", "2048 times"):
         run("again: add.u32 %r0, %r0, 1; bra again;")
 

@@ -74,7 +74,7 @@ STORE = "st.global.b32 [%d1+12], d;"
 
 @pytest.fixture(scope="module")
 def results():
-    """From one kernel, in which each thread takes a case."""
+    """The results of all cases, from one kernel in which each thread takes a case."""
     body = "".join(
         f"setp.ne.u32 %p1, thread, {index}; @%p1 bra after{index}; {text}; after{index}:\n"
         for index, (text, _, _) in enumerate(CASES)

@@ -144,7 +144,7 @@ def edited(edits):
 
 
 def multiply(edits, seed=0, **a_map):
-    """The result, and the right one."""
+    """The kernel's result, and the expected one."""
     emulator, random = Emulator(seed), np.random.default_rng(0)
     a, b = (random.integers(-9, 9, (rows, DEPTH)).astype(np.float16) for rows in (ROWS, COLUMNS))
     result = Pointer(emulator.allocate(4 * ROWS * COLUMNS), 4 * ROWS * COLUMNS)

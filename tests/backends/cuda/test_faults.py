@@ -15,7 +15,7 @@ PLAIN, MIXED, PORTABLE = Product(512, 384, 256), Product(512, 384, 256, "i8"), P
 WAIT = r"mbarrier\.try_wait\S* (%p\d+).*"
 UNSAFE = "race|read before completion"
 
-# What to replace, with what, at which of its places, and the kinds of report that name it.
+# What to replace, with what, at which match, and the kinds of report that name it.
 FAULTS = {
     "the consumers do not wait": (PLAIN, WAIT, r"setp.eq.s32 \1, 0, 0;", 0, UNSAFE),
     "the producer does not wait": (PLAIN, WAIT, r"setp.eq.s32 \1, 0, 0;", 1, f"{UNSAFE}|bad mbarrier"),
@@ -25,11 +25,11 @@ FAULTS = {
     "no bytes are expected": (PLAIN, r"\.expect_tx(.*), \d+;", r"\1;", 0, f"{UNSAFE}|deadlock"),
     "a stage is never released": (PLAIN, r"mbarrier\.arrive\.shared::cluster.*", "", 0, "deadlock"),
     "a stage is released early": (PLAIN, r"(wgmma\.wait_group\S*) 1;", r"\1 2;", 0, "race"),
-    "the totals are read early": (PLAIN, r"wgmma\.wait_group\S* 0;", "", 0, UNSAFE),
+    "the accumulators are read early": (PLAIN, r"wgmma\.wait_group\S* 0;", "", 0, UNSAFE),
     "no proxy fence": (PLAIN, r"fence\.proxy\.async.*", "", 1, "missing proxy fence"),
-    "a piece is overwritten early": (PLAIN, r"cp\.async\.bulk\.wait_group.*", "", 2, "race"),
-    "a piece is stored early": (PLAIN, r"bar\.sync %r.*", "", 1, "race|missing proxy fence"),
-    "the cluster does not meet": (
+    "a subtile is overwritten early": (PLAIN, r"cp\.async\.bulk\.wait_group.*", "", 2, "race"),
+    "a subtile is stored early": (PLAIN, r"bar\.sync %r.*", "", 1, "race|missing proxy fence"),
+    "the cluster does not synchronise": (
         PLAIN,
         r"barrier\.cluster\.arrive;\s*barrier\.cluster\.wait;",
         "bar.sync 0;",
@@ -46,10 +46,10 @@ FAULTS = {
 }
 
 
-def spoilt(ptx, pattern, replacement, place):
-    if place is None:
+def spoilt(ptx, pattern, replacement, occurrence):
+    if occurrence is None:
         return re.sub(pattern, replacement, ptx)
-    found = list(re.finditer(pattern, ptx))[place]
+    found = list(re.finditer(pattern, ptx))[occurrence]
     return ptx[: found.start()] + found.expand(replacement) + ptx[found.end() :]
 
 

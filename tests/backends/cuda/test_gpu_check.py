@@ -46,7 +46,9 @@ def test_the_loader_and_the_drivers_manifests_are_found(script, tmp_path, monkey
 
 
 def test_every_step_names_files_that_exist(script):
-    paths = [word for step in script.steps(rehearse=False) for word in step.words.split() if word.startswith("tests/")]
+    paths = [
+        word for step in script.steps(rehearse=False) for word in step.arguments.split() if word.startswith("tests/")
+    ]
     assert paths and all((ROOT / path).exists() for path in paths)
 
 

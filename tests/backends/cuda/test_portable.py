@@ -9,7 +9,7 @@ import accy
 from accy.backends.cuda.emulator import Emulator
 from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.cuda.ptx.arithmetic import quotient, remainder
-from accy.backends.cuda.ptx.code import Code
+from accy.backends.cuda.ptx.builder import PtxBuilder
 from accy.fuzz.ptx import assemble, spilled_bytes
 from tests.backends.cuda.products import Product
 from tests.backends.vulkan.test_arithmetic import EXACT, assert_exact
@@ -32,8 +32,8 @@ def test_a_zero_point_that_brings_a_huge_value_back_into_range(zero):
 
 @pytest.mark.parametrize("by", [1, 2, 3, 7, 641, 65_537, 2**30 + 1, 2**31 - 1])
 def test_division_by_a_constant_holds_for_every_index(by):
-    """Its error grows with the index, so the last multiples are where it would show."""
-    quotient(code := Code(), "%r9", by)
+    """The error of a multiply and shift grows with the index, so the last multiples are where it would show."""
+    quotient(code := PtxBuilder(), "%r9", by)
     remainder(code, "%r9", by)
     assert not any("div" in line or "rem" in line for line in code.lines)
     if by.bit_count() > 1:

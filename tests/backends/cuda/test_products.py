@@ -170,13 +170,13 @@ def test_scales_by_the_group(narrow, dtype, groups, group, swizzle):
     np.testing.assert_array_equal(loaded.run([a, scale, b])["C"], weights @ b.astype(float))
 
 
-def test_an_infinite_scale_does_not_reach_what_pads_the_depth():
+def test_an_infinite_scale_does_not_reach_the_padding_of_k():
     text = "input A : i8[64, 48]\ninput s : bf16[64, 1]\ninput B : bf16[48, 64]\nC = (cast(A, bf16) * s) @ B\noutput C"
     inputs = np.ones((64, 48)), np.full((64, 1), np.inf, ml_dtypes.bfloat16), np.ones((48, 64))
     assert (compiled(text).run(inputs)["C"] == np.inf).all()
 
 
-def test_a_depth_that_is_cut_into_parts():
+def test_split_k():
     report = agrees_with_ref(program(Product(32, 8, 70_000).text), target="cuda")
     assert [kernel["macs"] for kernel in report["kernels"] if kernel["schedule"]] == [256 * 65_536, 256 * 4_464]
 

@@ -270,7 +270,7 @@ def test_no_array_lies_over_a_cuda_tensor(driver):
     with pytest.raises(ValueError, match="out overlaps B") as raised:
         ops.GemmArguments(good, out, out)
     values = [value for entry in raised.traceback for value in entry.locals.values()]
-    assert not arrays_within([ops.GemmArguments(good, good, out).bound(), *values])
+    assert not arrays_within([ops.GemmArguments(good, good, out).bind(), *values])
     assert f"address={out.address}" in str(raised.getrepr(showlocals=True))
 
 

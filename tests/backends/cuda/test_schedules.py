@@ -37,7 +37,7 @@ def draws(draw, largest):
 
 
 def shortfalls(product, stages, swizzle, tile_m, tile_n, **others):
-    """As docs/CUDA.md gives them."""
+    """The resources that a schedule needs, by the formulas of docs/CUDA.md."""
     warpgroups, row = min(2, tile_m // 64), swizzle // 2 if product.lhs in ("i8", "u8") else swizzle
     shared = stages * (tile_m * row + tile_n * swizzle + 16) + 16_384 * warpgroups
     registers = tile_m * tile_n // (128 * warpgroups) + 40

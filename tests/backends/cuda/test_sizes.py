@@ -14,7 +14,7 @@ from accy.backends.vulkan import devices
 from accy.backends.vulkan.backend import VulkanBackend
 from accy.fuzz.ptx import assemble
 from accy.fuzz.spirv import validate
-from accy.runtime.ops.catalogue import _offered
+from accy.runtime.ops.catalogue import _candidates
 from tests.backends.cuda.products import Product, drawn, ptx_of
 from tests.backends.cuda.stand_in import on_stand_in
 from tests.helpers import accy_opt, matmul, program
@@ -45,15 +45,15 @@ def test_supports_compile_and_the_catalogue_agree(sizes, dtype, hopper, portable
     """The compiler's own limits, as on a machine with no Vulkan device."""
     monkeypatch.setattr(VulkanBackend, "local_device", lambda self: None)
     args = untouched(*sizes, dtype, precision="tf32")
-    offered = _offered(args.bound().problem, 90)
+    offered = _candidates(args.bind().problem, 90)
     if hopper and portable:
         with pytest.raises(ops.ArgumentError, match=f"no operator takes these sizes: .*{portable}"):
             ops.get_operators(args, 90)
     else:
         listed = [each.metadata for each in ops.get_operators(args, 90)]
-        assert listed == [each for each in offered if not (hopper if each.pipelined else portable)]
-    designs = [each for each in offered if each.pipelined]
-    tried = designs[0], designs[-1], *_offered(args.bound().problem, 80), *_offered(args.bound().problem, None)
+        assert listed == [each for each in offered if not (hopper if each.hopper_design else portable)]
+    designs = [each for each in offered if each.hopper_design]
+    tried = designs[0], designs[-1], *_candidates(args.bind().problem, 80), *_candidates(args.bind().problem, None)
     for operator, refusal in zip(map(ops.Operator, tried), (hopper, hopper, portable, vulkan), strict=True):
         status = operator.supports(args)
         assert bool(status) == (not refusal) and refusal in status.reason
@@ -118,7 +118,7 @@ class LastBlocks:
     """Runs the end of a large kernel's grid in the emulator, on memory that is zero until it is touched."""
 
     def __init__(self, text, monkeypatch, sm, **keys):
-        monkeypatch.setattr(memory, "garbage", lambda random, size: np.zeros(size, np.uint8))
+        monkeypatch.setattr(memory, "random_bytes", lambda random, size: np.zeros(size, np.uint8))
         self.loaded, self.machine = program(text).compile("cuda", hw={"sm": sm}, schedule=keys), Emulator(0, sm)
         image, self.tensors = self.loaded.artifact.image, {}
         self.base = self.machine.allocate(image.details["memory_bytes"])

@@ -101,7 +101,7 @@ hopper.launch %m {block = [256, 1, 1], design = {dtype = bf16, tile_m = 64, tile
   %i = arith.constant 0 : index
   %b = hopper.barriers {count = 1}
   // expected-error @below {{needs a count of 1 to 1,048,575}}
-  hopper.expect %b, %i {count = 0}
+  hopper.arrive_expect_tx %b, %i {count = 0}
 }
 
 // -----
@@ -112,7 +112,7 @@ hopper.launch %m {block = [256, 1, 1], design = {dtype = bf16, tile_m = 64, tile
   %i = arith.constant 0 : index
   %t = hopper.tensor_map %a {dtype = bf16, shape = [64, 64], strides = [128], box = [64, 64]}
   // expected-error @below {{takes shared bytes, not memref<4096xbf16>}}
-  hopper.store %t, %a, %i, %i, %i
+  hopper.tma_store %t, %a, %i, %i, %i
 }
 
 // -----
@@ -122,7 +122,7 @@ hopper.launch %m {block = [256, 1, 1], design = {dtype = bf16, tile_m = 64, tile
 ^bb0(%a: memref<4096xbf16>):
   %t = hopper.accumulator {columns = 64}
   // expected-error @below {{is out of range}}
-  %x = hopper.total %t {index = 32}
+  %x = hopper.accumulator_element %t {index = 32}
 }
 
 // -----
@@ -135,7 +135,7 @@ hopper.launch %m {block = [256, 1, 1], design = {dtype = bf16, tile_m = 64, tile
   %yes = arith.constant true
   %s = kernel.shared : memref<4096xi8>
   // expected-error @below {{cannot transpose tf32}}
-  hopper.mma %t, %yes, %s, %i, %s, %i {dtype = f32, rhs = {swizzle = 32, slab = 256}, lhs = {swizzle = 32}}
+  hopper.wgmma %t, %yes, %s, %i, %s, %i {dtype = f32, rhs = {swizzle = 32, leading_offset = 256}, lhs = {swizzle = 32}}
 }
 
 // -----
@@ -144,5 +144,5 @@ kernel.device
 hopper.launch %m {block = [256, 1, 1], design = {dtype = bf16, tile_m = 64, tile_n = 64, swizzle = 128, stages = 2}} {
 ^bb0(%a: memref<4096xbf16>):
   // expected-error @below {{needs a multiple of 8 from 24 to 256}}
-  hopper.registers {count = 100}
+  hopper.setmaxnreg {count = 100}
 }

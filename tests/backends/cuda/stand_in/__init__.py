@@ -43,7 +43,7 @@ def install_driver():
     # What the last test left goes back to its own driver.
     gc.collect()
     drivers[:] = [driver := Driver()]
-    loader._obstacle.cache_clear()
+    loader._unusable_reason.cache_clear()
     loader.FORK_GUARD.owner = None
     runtime._devices.cache_clear()
     return driver

@@ -74,7 +74,7 @@ SIGNATURES = WITHOUT_CONTEXT | {
 
 
 class Refusal(Exception):
-    """With a rule, the caller is at fault."""
+    """A failed driver call. If it names a rule, the caller is at fault."""
 
     def __init__(self, status, rule=None):
         self.status, self.rule = status, rule
@@ -101,7 +101,7 @@ class Card:
         return address
 
     def pointer(self, address):
-        """It reaches to the end of its allocation."""
+        """A pointer that reaches to the end of its allocation."""
         for start, size in self.allocations.items():
             if start <= address < start + size:
                 return Pointer(address, start + size - address)

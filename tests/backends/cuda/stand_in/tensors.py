@@ -14,7 +14,7 @@ NAME = b"dltensor"
 
 
 class CudaTensor:
-    """It has the layout of `array`, which must start its own memory. It knows only DLPack's unversioned protocol."""
+    """A device copy of `array`, which must start its own memory. It knows only DLPack's unversioned protocol."""
 
     def __init__(self, driver, array, device=0, offset=0):
         self.card, self.device, self.offset, self.streams = driver.cards[device], device, offset, []

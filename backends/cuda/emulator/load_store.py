@@ -1,4 +1,4 @@
-"""Loads and stores of the generic proxy."""
+"""Loads and stores in the generic proxy: `ld`, `st`, `cvta`, `ldmatrix` and `stmatrix`."""
 
 import numpy as np
 
@@ -30,7 +30,7 @@ def load_parameter(operands: Operands, kind: str) -> Step:
     index, size = operands.slots.parameters.get(found[1] if found and not found[2] else "", (0, 0))
     if 8 * size != width:
         raise malformed(f"{address_text} is no parameter of {width} bits")
-    target = operands.target(target_text, width)
+    target = operands.destination(target_text, width)
     return lambda lanes: lanes.set(target, np.array([lanes.launch.scalars[index]], UNSIGNED[width]))
 
 
@@ -52,7 +52,7 @@ def load(operands: Operands, space: str, vector: str | None, kind: str) -> Step:
     targets_text, address_text = operands.exactly(2)
     count, width = int(vector or 1), bits_of(kind)
     address, size = operands.address(address_text, ADDRESS_BITS[space]), count * width // 8
-    targets = [operands.target(name, width, or_wider=True) for name in _vector(targets_text, count, width)]
+    targets = [operands.destination(name, width, or_wider=True) for name in _vector(targets_text, count, width)]
     element = dtype_of(kind) if kind[0] == "s" else UNSIGNED[width]
     held = UNSIGNED[operands.slots.widths[targets[0]]]
 
@@ -63,7 +63,7 @@ def load(operands: Operands, space: str, vector: str | None, kind: str) -> Step:
             loaded = lanes.launch.memory.load(address(lanes), size, lanes.stamps(), coherent=space == "global")
         columns = loaded.view(element).reshape(-1, count).T.astype(held, order="C", copy=False)
         for index, target in enumerate(targets):
-            lanes.put(target, columns[index])
+            lanes.set_active(target, columns[index])
 
     return step
 
@@ -85,23 +85,23 @@ def store(operands: Operands, space: str, vector: str | None, kind: str) -> Step
         if space == "shared":
             lanes.store_shared(address(lanes), values)
         else:
-            lanes.effects += lanes.launch.memory.store(address(lanes), values, lanes.stamps())
+            lanes.side_effects += lanes.launch.memory.store(address(lanes), values, lanes.stamps())
 
     return step
 
 
 def _row_lanes(group: Warpgroup, matrices: int) -> Values:
-    """Among the active lanes, those that give the address of a row: eight for each matrix."""
+    """The indices of the active lanes that supply a row address: eight in each warp for each matrix."""
     if group.count % WARP:
         raise Fault("divergence", "some threads of the warp have exited")
     return np.flatnonzero(np.arange(group.count) % WARP < 8 * matrices)
 
 
-@instruction(f"ldmatrix{MATRICES}", together=WARP)
+@instruction(f"ldmatrix{MATRICES}", converged_lanes=WARP)
 def load_matrices(operands: Operands, count_text: str, transposed: str | None) -> Step:
     targets_text, address_text = operands.exactly(2)
     count, address = int(count_text), operands.address(address_text, 32)
-    targets = [operands.target(name) for name in _vector(targets_text, count)]
+    targets = [operands.destination(name) for name in _vector(targets_text, count)]
 
     def step(group: Warpgroup) -> None:
         rows = _row_lanes(group, count)
@@ -112,12 +112,12 @@ def load_matrices(operands: Operands, count_text: str, transposed: str | None) -
             matrices = matrices.swapaxes(2, 3)
         # Read row by row, a matrix gives each lane in turn two elements.
         for index, target in enumerate(targets):
-            group.put(target, matrices[:, index].ravel().view(np.uint32))
+            group.set_active(target, matrices[:, index].ravel().view(np.uint32))
 
     return step
 
 
-@instruction(f"stmatrix{MATRICES}", sm=90, together=WARP)
+@instruction(f"stmatrix{MATRICES}", sm=90, converged_lanes=WARP)
 def store_matrices(operands: Operands, count_text: str, transposed: str | None) -> Step:
     address_text, sources_text = operands.exactly(2)
     count, address = int(count_text), operands.address(address_text, 32)
