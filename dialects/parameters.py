@@ -1,4 +1,4 @@
-"""What the parameters of all targets have in common: `--hw` sets them. Both cores sit behind the same port."""
+"""The base class of the hardware parameters that `--hw` sets, with those of the memory port that both cores share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ class Parameters:
         return replace(self, **settings)
 
     def require_unchanged(self, settings: Mapping[str, int], holder: str) -> Self:
-        """These are the parameters that some IR was lowered for, which its operation `holder` records."""
+        """Refuses `settings` that would change these parameters, which lowered IR has recorded in its `holder`."""
         if self.with_settings(settings) != self:
             raise UsageError(f"this IR is already lowered for the hardware in its {holder}, which --hw cannot change")
         return self
@@ -43,5 +43,5 @@ class Parameters:
 
     @property
     def outstanding(self) -> int:
-        """Beats in flight on each side of the port. The floor lets common latencies share one model."""
+        """The most beats in flight each way. The floor lets common latencies share one Verilator model."""
         return max(128, next_power_of_two(self.latency + 8))

@@ -1,4 +1,4 @@
-"""Pieces of the SystemVerilog packages that are generated from the instruction sets."""
+"""Prints the declarations of the SystemVerilog packages that are generated from the instruction sets."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -31,7 +31,7 @@ def enum(kind: type[IntEnum], size: int) -> str:
 
 
 def struct(name: str, members: Iterable[str]) -> str:
-    """`members` start at bit 0."""
+    """A packed struct, with the first of `members` at bit 0."""
     lines = "".join(f"    {member};\n" for member in reversed(list(members)))
     return f"  typedef struct packed {{\n{lines}  }} {name}_t;"
 

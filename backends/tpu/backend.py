@@ -1,14 +1,13 @@
-"""From `tpu` layers to an image for the core."""
+"""The `tpu` backend: chooses the passes, and assembles `tpu` layers into an image for the core."""
 
 from dataclasses import asdict
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.backends.base import Binding, Image, Kernel, Options
-from accy.backends.tpu.edges import Edge
 from accy.backends.tpu.executable import TpuExecutable
+from accy.backends.tpu.host_conversions import Conversion
 from accy.backends.tpu.pipeline import pipeline
 from accy.dialects.kernel.work import Plan
 from accy.dialects.locations import span_of
@@ -36,14 +35,16 @@ class TpuBackend:
 
     def build(self, module: ModuleOp) -> Image:
         assembly = assemble(module, hardware := _hardware(module))
-        details: dict[str, Any] = {
+        details: dict[str, object] = {
             "pages": [list(page) for page in assembly.pages],
             "owners": [list(each) for each in assembly.owners],
             "layers": [asdict(layer) for layer in assembly.layers],
             "milestones": [list(each) for each in assembly.milestones],
         }
-        if edges := [Edge.of(op)._asdict() for op in module.ops if isinstance(op, ops.BindingOp) and op.record.host]:
-            details["edges"] = edges
+        if conversions := [
+            Conversion.of(op)._asdict() for op in module.ops if isinstance(op, ops.BindingOp) and op.record.host
+        ]:
+            details["edges"] = conversions
         inputs, outputs = (
             [_binding(op) for op in module.ops if isinstance(op, kind)] for kind in (ops.Input, ops.Output)
         )
@@ -76,7 +77,7 @@ def _hardware(module: ModuleOp) -> Hardware:
 
 
 def _plan(layer: ops.Layer, side: int) -> Plan:
-    """The core is one block: the array's cells, or only the vector unit's lanes."""
+    """A layer's launch summary: one block, of the array's cells or of only the vector unit's lanes."""
     outside = {operand for op in layer.walk() for operand in op.operands if not layer.is_ancestor(operand.owner)}
     if any(isinstance(op, ops.Matrix) for op in layer.walk()):
         return Plan(schedule="systolic", block=(side, side, 1), arguments=len(outside))

@@ -33,7 +33,10 @@ def run_core(
     seed: int = 0,
     probes: Probes = NO_PROBES,
 ) -> Counters:
-    """Events are each unit's ends of instructions, then its starts. The port refuses `stall_percent` of cycles."""
+    """Runs the core on `memory`, with the port stalled in `stall_percent` of cycles.
+
+    The result's `events` are the finish times of each unit's instructions, followed by each unit's start times.
+    """
     port = PortTiming(hardware.latency, stall_percent, seed)
     boot = stream.boot_word * WORD_BYTES, stream.boot_words
     return simulate(design(hardware), memory, boot, port, expected_cycles, probes=probes)

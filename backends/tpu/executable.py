@@ -12,7 +12,7 @@ import numpy as np
 from accy.backends.base import Core, Image, Report, Result
 from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
 from accy.backends.tpu.core import run_core
-from accy.backends.tpu.edges import Edges
+from accy.backends.tpu.host_conversions import HostConversions
 from accy.backends.utilisation import utilisation, utilisation_fields
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import blank_memory
@@ -32,7 +32,7 @@ class TpuExecutable(Core):
         self.image, self.hardware = image, (hardware := Hardware(**image.hardware))
         self.stream = disassemble(image.code[0], image.details["pages"])
         self.milestones = [Milestone(*each) for each in image.details["milestones"]]
-        self.edges = Edges(image)
+        self.conversions = HostConversions(image)
         self.device = f"{hardware.array}x{hardware.array} systolic core, RTL under Verilator"
 
     @cached_property
@@ -43,24 +43,24 @@ class TpuExecutable(Core):
         return self._report(*self.prediction)
 
     def layer_cycles_without(self, bottlenecks: Collection[str]) -> list[int]:
-        """Each layer's predicted cycles, were the same instructions run on a core that is free of `bottlenecks`."""
+        """Each layer's predicted cycles, if the same instructions ran on a core without `bottlenecks`."""
         stream, hardware = self.stream, self.hardware
         timing = without(bottlenecks, Timing.of(stream, hardware), stream, self._useful_shares)
         return _layer_cycles(*predict(stream, hardware, self.milestones, timing))
 
     @cached_property
     def _useful_shares(self) -> dict[int, float]:
-        """For each matrix instruction's word, the share of its layer's busy cycles that is not padding."""
+        """The share of its layer's busy cycles that is not padding, for each matrix instruction by word address."""
         owners, busy = {}, Counter[int]()
         for word, runs in Counter(self.stream.path()).items():
             if isinstance(job := self.stream.instructions[word].instruction, Matrix):
-                owners[word] = self._owner(word)
+                owners[word] = self._layer_at(word)
                 busy[owners[word]] += runs * job.busy_cycles
         layers, peak = self.image.details["layers"], self.hardware.array**2
         return {word: utilisation(busy[layer], layers[layer]["macs"] / peak) for word, layer in owners.items()}
 
     def listing(self) -> str:
-        """Each line starts with the instruction's word address."""
+        """The disassembly, with each instruction's word address at the start of its line."""
         stream, starts = self.stream, {word for word, layer in self.image.details["owners"] if layer >= 0}
         lines = [f"; boot: {stream.boot_words} words from word {stream.boot_word}"]
         for word, (instruction, _) in stream.instructions.items():
@@ -74,7 +74,7 @@ class TpuExecutable(Core):
         size = round_up(start + len(code), self.hardware.line_bytes)
         memory = blank_memory(size, background)
         memory[start : start + len(code)] = np.frombuffer(code, np.uint8)
-        self.edges.stored.fill(memory, self.edges.quantised(inputs))
+        self.conversions.stored.fill(memory, self.conversions.quantised(inputs))
         return memory
 
     def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
@@ -83,7 +83,7 @@ class TpuExecutable(Core):
         if counters.fault:
             problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_address
             raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")
-        outputs = self.edges.dequantised(self.edges.stored.results(memory))
+        outputs = self.conversions.dequantised(self.conversions.stored.results(memory))
         report = counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters))
         if not probes.timeline:
             return Result(outputs, report)
@@ -94,7 +94,7 @@ class TpuExecutable(Core):
         layers: dict[Unit, list[int]] = {unit: [0] * (unit is Unit.LOAD) for unit in Unit}
         for word in self.stream.path():
             if isinstance(job := self.stream.instructions[word].instruction, Job):
-                layers[job.unit].append(self._owner(word))
+                layers[job.unit].append(self._layer_at(word))
         tracks = {}
         for unit in Unit:
             starts, finishes = counters.events[len(Unit) + unit] - 1, counters.events[unit]
@@ -113,7 +113,7 @@ class TpuExecutable(Core):
         layers = self.image.details["layers"]
         macs, peak = sum(layer["macs"] for layer in layers), self.hardware.array**2
         return {
-            "host_ops": self.edges.names,
+            "host_ops": self.conversions.names,
             "hw": self.hardware.settings,
             "predicted_cycles": [self.prediction.cycles] * 2,
             "macs": macs,
@@ -124,17 +124,17 @@ class TpuExecutable(Core):
             ],
         }
 
-    def _owner(self, word: int) -> int:
+    def _layer_at(self, word: int) -> int:
         owners: list[list[int]] = self.image.details["owners"]
         return owners[bisect_right(owners, word, key=itemgetter(0)) - 1][1]
 
     def _describe_layer(self, word: int) -> str:
-        if word not in self.stream.instructions or (index := self._owner(word)) < 0:
+        if word not in self.stream.instructions or (index := self._layer_at(word)) < 0:
             return "no layer"
         layer = self.image.details["layers"][index]
         return f"layer {format_value(layer['name'])}, line {layer['line']}"
 
 
 def _layer_cycles(cycles: int, finishes: Sequence[int]) -> list[int]:
-    """From each layer's finish to the next one's. The cycle in which the core halts goes to the last layer."""
+    """Each layer's cycles, from the previous layer's finish to its own. The last layer also gets the halt cycle."""
     return [end - start for start, end in pairwise([0, *accumulate(finishes[:-1], max), cycles])]

@@ -1,1 +1,1 @@
-"""Builds a core with Verilator and runs it. Nothing here knows which core."""
+"""Builds a core with Verilator and runs it. The TPU and the SIMT core share this package."""

@@ -1,6 +1,6 @@
 """Builds one model with pyverilator, in the current folder.
 
-This is a process of its own, so that an interrupt can end it together with every compiler that it started.
+The script runs in a process of its own, so that an interrupt can end it together with every compiler that it started.
 """
 
 import json
@@ -13,8 +13,8 @@ from pyverilator import PyVerilator
 SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique", "--output-split", "12000"]
 WAVES = ["--trace-structs", "--no-trace-params", "--trace-max-width", "1024"]
 # conda-forge's Verilator brings a compiler whose libstdc++ is newer than the system's, which NumPy has already
-# loaded. So a model carries its own, wherever the compiler has one to give.
-OWN_RUNTIME = (
+# loaded. A model therefore links libstdc++ statically, if the compiler has a static one.
+STATIC_LIBSTDCXX = (
     "$(if $(wildcard $(shell $(CXX) -print-file-name=libstdc++.a)),-static-libstdc++ -Xlinker --exclude-libs=ALL)"
 )
 
@@ -29,7 +29,7 @@ def build(top: str, harness: str, arguments: list[str], library: str, wave: str 
     PyVerilator.build(
         "core.sv",
         preceding_files=f"../{harness}",
-        args=[*SPEED, *traced, "-LDFLAGS", OWN_RUNTIME, "--prefix", "Vcore", *arguments],
+        args=[*SPEED, *traced, "-LDFLAGS", STATIC_LIBSTDCXX, "--prefix", "Vcore", *arguments],
         cargs="--std=c++17",
         dump_en=bool(wave),
         dump_fst=wave == "fst",

@@ -23,42 +23,42 @@ class Counters:
     fault_address: int
     bytes_read: int
     bytes_written: int
-    # Counters of the core's own.
+    # The core-specific counters, and the cycle count of each cause.
     core_counters: Sequence[int]
     causes: Sequence[int]
-    # For each kind of event, the cycles by which it had happened.
+    # An array for each bit of `events_o`: the cycle count at each of its pulses.
     events: Sequence[Array]
-    # Only a watched run has these: each change of the core's `activity_o`, below its cycle; and for each cycle with
-    # an event, a row of that cycle and the bytes read and written by then.
+    # The last two are logged only for a timeline. Each change of `activity_o`, as cycle << ACTIVITY_BITS | value.
     activity: Array
+    # A row for each cycle with an event: the cycle, and the bytes read and written by then.
     traffic: Array
 
     @staticmethod
     def of(status: Sequence[int], logs: Sequence[Array]) -> "Counters":
-        cycles, fault, place, read, written = status[:FIRST_CORE_COUNTER]
+        cycles, fault, fault_address, read, written = status[:FIRST_CORE_COUNTER]
         core_counters, causes = status[FIRST_CORE_COUNTER:FIRST_CAUSE], status[FIRST_CAUSE:]
         *events, activity, traffic = logs
         return Counters(
-            cycles, fault, place, read, written, core_counters, causes, events, activity, traffic.reshape(-1, 3)
+            cycles, fault, fault_address, read, written, core_counters, causes, events, activity, traffic.reshape(-1, 3)
         )
 
     def cause_steps(self) -> Steps:
         return self._steps(self.activity % (1 << CAUSE_BITS))
 
     def activity_steps(self) -> Steps:
-        """The bits of the activity above its cause."""
+        """The bits of `activity_o` above the cause, over time. The SIMT core reports its running warp there."""
         return self._steps(self.activity % (1 << ACTIVITY_BITS) >> CAUSE_BITS)
 
     def _steps(self, values: Array) -> Steps:
         return Steps(np.append(self.activity >> ACTIVITY_BITS, self.cycles), values).merged()
 
     def with_breakdown(self, report: Report, causes: type[IntEnum]) -> Report:
-        """`report`, with each layer's share of the counters: what they counted during its cycles."""
-        edges = np.cumsum([0, *(layer["cycles"] for layer in report["layers"])])
+        """Adds to each layer of `report` the bytes moved and the cycles by cause during that layer."""
+        boundaries = np.cumsum([0, *(layer["cycles"] for layer in report["layers"])])
         steps = self.cause_steps()
-        by_cause = {cause.name.lower(): np.diff(steps.cycles_before(cause, edges)) for cause in causes}
+        by_cause = {cause.name.lower(): np.diff(steps.cycles_before(cause, boundaries)) for cause in causes}
         traffic = np.vstack([[0, 0, 0], self.traffic, [self.cycles, self.bytes_read, self.bytes_written]])
-        read, written = np.diff(traffic[np.searchsorted(traffic[:, 0], edges, "right") - 1, 1:], axis=0).T.tolist()
+        read, written = np.diff(traffic[np.searchsorted(traffic[:, 0], boundaries, "right") - 1, 1:], axis=0).T.tolist()
         shares = (
             {
                 "bytes_read": read[index],

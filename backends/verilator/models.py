@@ -34,7 +34,7 @@ FST_NEEDS = (
     "or for conda's Verilator, `conda install -c conda-forge zlib lz4-c`"
 )
 
-# For each program: its packages for apt, Homebrew and conda-forge.
+# Each program's package name in apt, Homebrew and conda-forge.
 PACKAGES = {
     "verilator": ("verilator", "verilator", "verilator"),
     "make": ("make", "make", "make"),
@@ -44,14 +44,14 @@ PACKAGES = {
 
 @dataclass(frozen=True)
 class Design:
-    """Paths are relative to hw/. Other modules are found in the top module's folder and in common/."""
+    """A core to build. Paths are relative to hw/, and submodules are found beside the top module and in common/."""
 
     top: str
     packages: tuple[str, ...]
     parameters: Mapping[str, int]
     harness: str = "sim/harness.cpp"
     root: Path = HW
-    # The format of the waveforms that it can write. With none, it runs at full speed.
+    # The waveform format that the model can write. A model without one runs at full speed.
     wave: str | None = None
 
     @property
@@ -91,7 +91,7 @@ def model_library(design: Design) -> Path:
 
 
 def require_tools() -> None:
-    """For work that would otherwise miss them only late."""
+    """Fails now if Verilator is missing or too old, for callers that would otherwise find out late."""
     _verilator_version()
 
 
@@ -109,13 +109,13 @@ def _require(*programs: str) -> None:
 
 
 def _conda_prefix() -> Path | None:
-    """That of the Verilator on PATH, which may be a link to it. conda's brings a compiler of its own."""
+    """The conda environment of the Verilator on PATH, after following links. It has a compiler of its own."""
     prefix = Path(shutil.which("verilator") or "").resolve().parent.parent
     return prefix if (prefix / "conda-meta").is_dir() else None
 
 
 def _build_environment() -> dict[str, str]:
-    """conda's compiler is not on PATH unless its environment is active, and never sees the system's headers."""
+    """The build's environment. conda's compiler is not on PATH unless activated, and never sees system headers."""
     environment = dict(os.environ)
     if prefix := _conda_prefix():
         for name, folder in (("PATH", "bin"), ("CPATH", "include"), ("LIBRARY_PATH", "lib")):
@@ -137,7 +137,7 @@ def _verilator_version() -> str:
 
 
 def _build_once(design: Design, library: Path) -> None:
-    # Only a first run needs it, and importing it takes a noticeable share of a later one.
+    # Imported late: only a build needs filelock, and importing it would noticeably slow a run from the cache.
     import filelock
 
     lock = filelock.FileLock(library.with_suffix(".lock"))

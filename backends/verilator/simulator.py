@@ -26,19 +26,19 @@ SPARE_CYCLES = 10_000
 
 class PortTiming(NamedTuple):
     latency: int
-    # The share of cycles in which each of the port's channels refuses to move, at random.
+    # The share of cycles in which each of the port's channels stalls, at random.
     stall_percent: int = 0
-    # Also decides what registers and on-chip memories hold at the start.
+    # Seeds the stalls, and the initial contents of registers and on-chip memories.
     seed: int = 0
 
 
 class SimulationTimeout(CheckError):
-    # How many events of the first kind had happened.
+    # How many times bit 0 of `events_o` had pulsed by the timeout.
     finished = 0
 
 
 def blank_memory(size: int, background: int | None) -> Array:
-    """Zeros, or with a `background` seed, random bytes."""
+    """A memory of zeros, or of random bytes if `background` gives a seed."""
     if background is None:
         return np.zeros(size, np.uint8)
     return np.random.default_rng(background).integers(256, size=size, dtype=np.uint8)
@@ -76,10 +76,10 @@ def simulate(
     allow_slack: bool = True,
     probes: Probes = NO_PROBES,
 ) -> Counters:
-    """Changes `memory` as the program does.
+    """Runs the core until it is done. The program's stores change `memory` in place.
 
     `boot` is the first instructions' address and their length in words. A core that runs past
-    `expected_cycles`, or if `allow_slack` far past, counts as hung.
+    `expected_cycles`, or far past them with `allow_slack`, counts as hung.
     """
     wave = probes.wave
     harness = _harness(model_library(replace(design, wave=wave.format) if wave else design))
@@ -88,29 +88,31 @@ def simulate(
     if allow_slack:
         limit = 2 * limit + SPARE_CYCLES
     with ExitStack() as stack:
-        draft = stack.enter_context(atomic_path(wave.path)) if wave else ""
+        wave_path = stack.enter_context(atomic_path(wave.path)) if wave else ""
         simulation = harness.accy_open(memory.ctypes.data, memory.size, *boot, *port)
         stack.callback(_close, harness, simulation)
         if probes.timeline:
             harness.accy_watch(simulation)
         if wave:
             cycles = range(limit) if wave.cycles is None else wave.cycles
-            harness.accy_wave(c_void_p(simulation), os.fsencode(draft), c_uint64(cycles.start), c_uint64(cycles.stop))
+            harness.accy_wave(
+                c_void_p(simulation), os.fsencode(wave_path), c_uint64(cycles.start), c_uint64(cycles.stop)
+            )
         with progress("simulating", expected_cycles) as update:
             cycle, stride = 0, WAVE_CYCLES_PER_CALL if wave else CYCLES_PER_CALL
             while not (state := harness.accy_run(simulation, cycle := min(cycle + stride, limit))) and cycle < limit:
                 update(cycle)
         status = [harness.accy_status(simulation, index) for index in range(STATUS_REGISTERS)]
         counters = Counters.of(status, [_log(harness, simulation, log) for log in range(LOGS)])
-    # By now the waveform is in its place. It is wanted most when the run goes wrong.
+    # Raise only now that the waveform file is saved: it is most useful when the run goes wrong.
     if state < 0:
         raise CheckError("an assertion in the core's RTL failed")
     if state == 0:
-        overrun = SimulationTimeout(
+        timeout = SimulationTimeout(
             f"the core hangs: it is not done after {limit:,} cycles, and should take {expected_cycles:,}"
         )
-        overrun.finished = len(counters.events[0])
-        raise overrun
+        timeout.finished = len(counters.events[0])
+        raise timeout
     return counters
 
 

@@ -25,7 +25,7 @@ class Bottleneck(StrEnum):
     ISSUE = auto()
 
 
-PIPELINES = {
+PIPELINE_BOTTLENECKS = {
     Unit.LOAD: Bottleneck.LATENCY,
     Unit.MATRIX: Bottleneck.DRAIN,
     Unit.VECTOR: Bottleneck.VECTOR,
@@ -36,9 +36,9 @@ PIPELINES = {
 def without(
     removed: Collection[str], real: Timing, stream: InstructionStream, useful_shares: Mapping[int, float]
 ) -> Timing:
-    """The `real` timing less the `removed` bottlenecks.
+    """The `real` timing without the `removed` bottlenecks.
 
-    `useful_shares` has, for the word of each matrix instruction, the share of its cycles that is not padding.
+    `useful_shares` maps each matrix instruction's word address to the share of its cycles that is not padding.
     """
 
     def steps(word: int) -> int:
@@ -51,7 +51,9 @@ def without(
 
     return Timing(
         steps={word: steps(word) for word in real.steps},
-        pipelines={unit: 0 if PIPELINES[unit] in removed else cycles for unit, cycles in real.pipelines.items()},
+        pipelines={
+            unit: 0 if PIPELINE_BOTTLENECKS[unit] in removed else cycles for unit, cycles in real.pipelines.items()
+        },
         vector_recovery=0 if Bottleneck.VECTOR in removed else real.vector_recovery,
         word_cycles=0 if Bottleneck.ISSUE in removed else real.word_cycles,
     )

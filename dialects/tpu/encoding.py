@@ -1,13 +1,12 @@
-"""Instructions to 128-bit words and back.
+"""Encodes instructions as 128-bit words, and decodes them.
 
-An instruction is its head: the header, then its fields, less any trailing words that are all zero. A job
-goes on with address words: its origin, one word for each counter that it depends on, and one for each axis.
+An instruction starts with its head: the header, then its fields, without any trailing words that are all zero. A job
+continues with address words: its base addresses, one word for each counter that it depends on, and one for each axis.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, fields
 from functools import cache, lru_cache
-from typing import Any
 
 from accy.dialects.tpu import isa
 from accy.dialects.tpu.isa import Address, Instruction, Job, Wait
@@ -19,7 +18,7 @@ ADDRESS_WORD = isa.STREAM_BITS | {"tag": WORD_BITS - sum(isa.STREAM_BITS.values(
 
 
 @cache
-def packed_fields(kind: type) -> list[Field[Any]]:
+def packed_fields(kind: type) -> list[Field[object]]:
     return [item for item in fields(kind) if "bits" in item.metadata or "group" in item.metadata]
 
 
@@ -30,7 +29,7 @@ def stream_fields(kind: type) -> dict[str, str]:
 
 
 @cache
-def width(item: Field[Any]) -> int:
+def width(item: Field[object]) -> int:
     if "group" in item.metadata:
         return sum(map(width, packed_fields(item.metadata["group"])))
     return int(item.metadata["bits"])
@@ -43,8 +42,8 @@ def encode(instruction: Instruction) -> bytes:
     header = {"opcode": int(instruction.opcode), "extra_words": head_words - 1}
     address_words: list[int] = []
     if isinstance(instruction, Job):
-        origin, terms, axes = _address_words(instruction)
-        address_words = [origin, *terms, *axes]
+        base, terms, axes = _address_words(instruction)
+        address_words = [base, *terms, *axes]
         header |= {"terms": len(terms), "axes": len(axes), "waits": _pack_wait(instruction.wait)}
     head = (body | _pack(isa.HEADER_BITS, header)).to_bytes(head_words * isa.WORD_BYTES, "little")
     return head + b"".join(word.to_bytes(isa.WORD_BYTES, "little") for word in address_words)
@@ -64,9 +63,9 @@ def decode(code: bytes) -> Iterator[tuple[int, Instruction]]:
         values = dict(_unpack_fields(kind, head >> HEADER_WIDTH))
         if issubclass(kind, Job):
             tail = words[end : end + 1 + header["terms"] + header["axes"]]
-            values |= _decode_walk(kind, [_unpack(ADDRESS_WORD, word) for word in tail], header["terms"])
-            lags = header["waits"].to_bytes(len(isa.Unit), "little")
-            values["wait"] = Wait(*(lag - 1 if lag else None for lag in lags))
+            values |= _decode_loop_nest(kind, [_unpack(ADDRESS_WORD, word) for word in tail], header["terms"])
+            wait_counts = header["waits"].to_bytes(len(isa.Unit), "little")
+            values["wait"] = Wait(*(count - 1 if count else None for count in wait_counts))
             end += len(tail)
         yield position, kind(**values)
         position = end
@@ -86,9 +85,10 @@ def _unpack(layout: Mapping[str, int], packed: int) -> dict[str, int]:
     return values
 
 
-def _pack_fields(record: Any) -> int:
+def _pack_fields(record: object) -> int:
     packed = shift = 0
-    for item in packed_fields(record.__class__):
+    kind: type = type(record)
+    for item in packed_fields(kind):
         value, size = getattr(record, item.name), width(item)
         if "group" in item.metadata:
             packed |= _pack_fields(value) << shift
@@ -102,8 +102,8 @@ def _pack_fields(record: Any) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _unpack_fields(kind: type, packed: int) -> dict[str, Any]:
-    values: dict[str, Any] = {}
+def _unpack_fields(kind: type, packed: int) -> dict[str, object]:
+    values: dict[str, object] = {}
     for item in packed_fields(kind):
         packed, value = divmod(packed, 1 << width(item))
         if group := item.metadata.get("group"):
@@ -116,15 +116,15 @@ def _unpack_fields(kind: type, packed: int) -> dict[str, Any]:
 
 
 def _pack_wait(wait: Wait) -> int:
-    if not all(lag is None or 0 <= lag <= isa.MAX_WAIT_COUNT for lag in wait):
+    if not all(count is None or 0 <= count <= isa.MAX_WAIT_COUNT for count in wait):
         raise ValueError(f"a wait must be 0 to {isa.MAX_WAIT_COUNT}")
-    return int.from_bytes(bytes(0 if lag is None else lag + 1 for lag in wait), "little")
+    return int.from_bytes(bytes(0 if count is None else count + 1 for count in wait), "little")
 
 
 def _address_words(job: Job) -> tuple[int, list[int], list[int]]:
     if len(job.counts) > isa.MAX_AXES or not all(1 <= count <= isa.MAX_TRIP_COUNT for count in job.counts):
         raise ValueError(f"a job has at most {isa.MAX_AXES} counts, each 1 to {isa.MAX_TRIP_COUNT}")
-    origin: dict[str, int] = {}
+    base: dict[str, int] = {}
     terms: dict[int, dict[str, int]] = {}
     axes = [{"tag": count - 1} for count in job.counts]
     kind: type = type(job)
@@ -132,34 +132,34 @@ def _address_words(job: Job) -> tuple[int, list[int], list[int]]:
         address: Address = getattr(job, field_name)
         if len(address.strides) not in (0, len(job.counts)):
             raise ValueError(f"{field_name} needs one stride for each count")
-        origin[name] = address.offset
+        base[name] = address.offset
         for counter, stride in address.terms:
             if not 0 <= counter < isa.COUNTERS:
                 raise ValueError(f"there is no counter {counter}")
             term = terms.setdefault(counter, {"tag": counter})
             term[name] = term.get(name, 0) + stride
-        # An axis holds the jump from the end of the axes inside it, so a stream needs one adder.
-        walked = 0
+        # An axis's word holds the increment from the last address of the inner axes, so a stream needs one adder.
+        inner_span = 0
         for axis, count, stride in zip(axes, job.counts, address.strides, strict=False):
-            axis[name] = stride - walked
-            walked += (count - 1) * stride
-    return _words([origin])[0], _words(terms[counter] for counter in sorted(terms)), _words(axes)
+            axis[name] = stride - inner_span
+            inner_span += (count - 1) * stride
+    return _words([base])[0], _words(terms[counter] for counter in sorted(terms)), _words(axes)
 
 
 def _words(values: Iterable[Mapping[str, int]]) -> list[int]:
     return [_pack(ADDRESS_WORD, value) for value in values]
 
 
-def _decode_walk(kind: type, words: list[dict[str, int]], term_count: int) -> dict[str, Any]:
-    origin, terms, axes = words[0], words[1 : 1 + term_count], words[1 + term_count :]
-    values: dict[str, Any] = {"counts": tuple(axis["tag"] + 1 for axis in axes)}
+def _decode_loop_nest(kind: type, words: list[dict[str, int]], term_count: int) -> dict[str, object]:
+    base, terms, axes = words[0], words[1 : 1 + term_count], words[1 + term_count :]
+    values: dict[str, object] = {"counts": tuple(axis["tag"] + 1 for axis in axes)}
     for name, field_name in stream_fields(kind).items():
-        strides, walked = [], 0
+        strides, inner_span = [], 0
         for axis in axes:
-            strides.append((axis[name] + walked) % (1 << isa.STREAM_BITS[name]))
-            walked += axis["tag"] * strides[-1]
+            strides.append((axis[name] + inner_span) % (1 << isa.STREAM_BITS[name]))
+            inner_span += axis["tag"] * strides[-1]
         values[field_name] = Address(
-            origin[name],
+            base[name],
             tuple(strides) if any(strides) else (),
             tuple((term["tag"], term[name]) for term in terms if term[name]),
         )

@@ -12,9 +12,9 @@ from accy.support.limits import DEVICE_BYTES
 from accy.support.rounding import next_power_of_two
 
 SCRATCHPAD_EIGHTHS = {Bank.LHS: 2, Bank.RHS: 2, Bank.RESIDENT: 2, Bank.OPERAND: 1, Bank.RESULT: 1}
-# In each lane of the vector unit: the ALU's, the requantiser's and the blender's two.
+# Each lane of the vector unit has one multiplier in the ALU, one in the requantiser and two in the quantised add.
 LANE_MULTIPLIERS = 4
-# The sequencer's for each stream, and one that sizes the vector unit's reads.
+# The sequencer has one multiplier for each address stream, and one more sizes the vector unit's reads.
 ADDRESS_MULTIPLIERS = len(isa.STREAM_BITS) + 1
 # The widths of queue entries in hw/tpu: a job_t with its tickets, and a load's and a store's beat in flight.
 JOB_ENTRY_BITS = 1381 + 132
@@ -56,12 +56,12 @@ class Hardware(Parameters):
 
     @property
     def multipliers(self) -> int:
-        """In the RTL, of any width."""
+        """The number of multipliers in the RTL, of any width."""
         return self.array**2 + self.array * LANE_MULTIPLIERS + ADDRESS_MULTIPLIERS
 
     @property
     def memory_bits(self) -> int:
-        """In the RTL's SRAMs and FIFOs."""
+        """The number of bits in the RTL's SRAMs and FIFOs."""
         banks = sum(map(self.capacity, (*SCRATCHPAD_EIGHTHS, Bank.ACCUMULATOR))) + 2 * isa.PAGE_WORDS * isa.WORD_BYTES
         return 8 * banks + len(isa.Unit) * isa.QUEUE_DEPTH * JOB_ENTRY_BITS + self.outstanding * BEAT_ENTRY_BITS
 
@@ -78,7 +78,7 @@ class Hardware(Parameters):
         return self.bytes_in(bank) * (2 if bank is Bank.ACCUMULATOR else 1)
 
     def row_pitch(self, row_bytes: int) -> int:
-        """The least padding of a row with which no row crosses more beats than it must."""
+        """The smallest padded row size at which no row spans more bus beats than it must."""
         if row_bytes < self.bus_bytes:
             return next_power_of_two(row_bytes)
         return row_bytes + -row_bytes % self.bus_bytes

@@ -27,9 +27,9 @@ QUEUE_DEPTH = 8
 MAX_WAIT_COUNT = 254
 OPERAND_BITS = 9
 QUANTISED_ADD_BITS = 48
-# A window's coordinates count modulo this.
+# The x and y coordinates of a sliding window are 16 bits each, and wrap at this value.
 WINDOW_SIDE = 1 << 16
-# What one pass through the array can multiply, and what a requantised value can be clamped to.
+# The range of the array's operands in one pass, which is also the widest range that the requantiser saturates to.
 OPERAND_RANGE = Interval(-(1 << OPERAND_BITS - 1), (1 << OPERAND_BITS - 1) - 1)
 
 # The fields of an address word, from bit 0. The 16 bits left over hold a count or name a counter.
@@ -38,7 +38,7 @@ HEADER_BITS = {"opcode": 4, "extra_words": 2, "terms": 5, "axes": 3, "waits": 32
 
 
 class Opcode(IntEnum):
-    """Zero is no instruction, so that running into cleared memory faults."""
+    """Opcode zero is illegal, so that running into cleared memory faults."""
 
     HALT = 1
     REPEAT = 2
@@ -105,7 +105,7 @@ class Reduction(IntEnum):
 
 
 class ScaleSource(IntEnum):
-    """Where the requantiser's scale comes from. With NONE, values pass through it unchanged."""
+    """Where the requantiser's scale comes from. NONE bypasses the requantiser."""
 
     NONE = 0
     IMMEDIATE = 1
@@ -121,7 +121,7 @@ class Fault(IntEnum):
 
 
 class Cause(IntEnum):
-    """What the array does in a cycle: it takes a row, or it does not for the first reason that applies."""
+    """What the array does in a cycle: BUSY if it takes a row, or else the first stall cause that applies."""
 
     BUSY = 0
     WEIGHTS = 1
@@ -134,7 +134,7 @@ class Cause(IntEnum):
 
 
 class Address(NamedTuple):
-    """`offset`, plus counter times stride for each of `terms`, plus index times stride along each axis."""
+    """An affine address: `offset` + counter * stride for each of `terms` + index * stride along each axis."""
 
     offset: int = 0
     strides: tuple[int, ...] = ()
@@ -160,7 +160,7 @@ class Address(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """For each unit, how many of its latest instructions may be unfinished at this one's start."""
+    """An instruction's wait counts: how many of each unit's latest instructions may be unfinished when it starts."""
 
     load: int | None = None
     matrix: int | None = None
@@ -169,7 +169,7 @@ class Wait(NamedTuple):
 
 
 class Access(NamedTuple):
-    """One address stream of an instruction, and what the instruction does there."""
+    """One address stream of an instruction: its field, its bank, and whether it is written."""
 
     field: str
     bank: Bank
@@ -180,7 +180,7 @@ def bits(width: int, default: int = 0, *, signed: bool = False) -> Any:
     return field(default=default, metadata={"bits": width, "signed": signed})
 
 
-def stream(name: str) -> Any:
+def stream(name: str) -> Address:
     return field(default=Address(), metadata={"stream": name})
 
 
@@ -215,14 +215,14 @@ class Repeat(Rotate):
 
 @dataclass(frozen=True)
 class Swap(Instruction):
-    """Wait for the latest load into the code bank, and go on at its first word."""
+    """Wait for the latest load into the code bank, and continue at the first word of that page."""
 
     opcode = Opcode.SWAP
 
 
 @dataclass(frozen=True)
 class Job(Instruction):
-    """An instruction that a unit runs. It walks the axes in `counts`, the first one fastest."""
+    """An instruction that a unit runs: a loop nest whose trip counts are `counts`, innermost axis first."""
 
     unit: ClassVar[Unit]
     wait: Wait = field(default=Wait(), kw_only=True)
@@ -232,13 +232,13 @@ class Job(Instruction):
         raise NotImplementedError
 
     def issue_cycles(self, array: int) -> int:
-        """The cycles in which this instruction feeds its unit's pipeline."""
+        """The number of cycles for which this instruction issues work into its unit's pipeline."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Transfer(Job):
-    """Copy `run` bytes at each point of the walk, spending `beats` cycles on each."""
+    """A strided DMA: each iteration copies `run` contiguous bytes, in `beats` bus cycles."""
 
     memory: Address = stream("position")
     chip: Address = stream("a")
@@ -270,7 +270,7 @@ class Store(Transfer):
 
 @dataclass(frozen=True)
 class Window:
-    """Bounds on a stream: `window` is y * 65536 + x, and a point outside reads as the fill value."""
+    """The image's bounds, for implicit padding: a `window` coordinate (y * 65536 + x) outside them reads as `fill`."""
 
     x_low: int = bits(16)
     x_high: int = bits(16)
@@ -293,7 +293,7 @@ class OperandFormat:
 
 @dataclass(frozen=True)
 class QuantisedAdd:
-    """The weights of `requant_add`, as integers over 2^`fraction_bits`. The left one is `first`'s unless `swapped`."""
+    """The coefficients of `requant_add`, in fixed point. `left` multiplies `first`, or `other` if `swapped`."""
 
     left: int = bits(QUANTISED_ADD_BITS - 8)
     right: int = bits(QUANTISED_ADD_BITS - 8)
@@ -306,9 +306,9 @@ class QuantisedAdd:
 class Matrix(Job):
     """Multiply rows by weight tiles into the accumulators.
 
-    The first `row_axes` axes walk the rows that pass one tile, the next `reduce_axes` walk tiles whose
-    products add up, and the rest start new sums. `masked_lanes` lanes count as zero at the end of the first
-    reduce axis.
+    The first `row_axes` axes iterate over the rows that pass one tile, the next `reduce_axes` over tiles whose
+    products accumulate, and the rest start new sums. The top `masked_lanes` lanes count as zero in the last
+    iteration of the first reduce axis.
     """
 
     opcode = Opcode.MATRIX
@@ -351,10 +351,10 @@ class Matrix(Job):
 class Vector(Job):
     """Compute `requant(clamp(op(first + bias, other)))` on vectors of 32-bit lanes.
 
-    `first` is the accumulator row, or the stream with `from_stream`. The stream is folded over the first
-    `reduce_axes` axes, and with `cross_lane` over its lanes too, the next axis then picking the result's lane.
-    Bias and per-channel scale are read at each step of the last axis. `requant_add` takes the place of all that
-    follows the bias, but for the saturation.
+    `first` is the accumulator row, or the stream with `from_stream`. The stream is reduced over the first
+    `reduce_axes` axes. With `cross_lane` its lanes are reduced too, and the next axis picks the result's lane.
+    Bias and per-channel scale are read at each step of the last axis. `requant_add` replaces everything after
+    the bias except the saturation.
     """
 
     opcode = Opcode.VECTOR

@@ -14,11 +14,11 @@ from accy.support.rounding import ceil_div
 
 @dataclass(frozen=True)
 class Stage:
-    """One elementwise step on the kernel's running value.
+    """One elementwise operation of a kernel's epilogue, applied to the running value.
 
     The other operand is `view`, or the running value with `same`, or else `immediate`. With `requant`, the
-    step is a requantisation to that type and the other operand is its scale, as float32 bits. With a `quantised_add`,
-    it is the sum of the two that is requantised.
+    stage requantises to that type and the other operand is the scale, as float32 bits. With `quantised_add` too,
+    the stage requantises the weighted sum of its two operands.
     """
 
     op: Alu = Alu.COPY
@@ -32,15 +32,14 @@ class Stage:
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    """Computes a value at each point of `shape`, passes it through `stages` and writes it to `output`.
+    """Computes a value at each point of `shape`, applies the epilogue `stages` and writes it to `output`.
 
-    The views that the value comes from have strides for `shape` and then for `reduce`. The last axis of
-    `shape` lies along the lanes.
+    The source views have strides for `shape` and then for `reduce`. The last axis of `shape` lies along the lanes.
     """
 
     name: str = field(compare=False)
     line: int = field(default=0, compare=False)
-    # The name of the statement where it starts, if that is another.
+    # The name of the kernel's first statement, if it differs from `name`.
     first: str = field(default="", compare=False)
     shape: Shape
     reduce: Shape = ()
@@ -52,7 +51,7 @@ class Kernel:
         raise NotImplementedError
 
     @property
-    def spans(self) -> list[tuple[View, Shape]]:
+    def views_with_shapes(self) -> list[tuple[View, Shape]]:
         """Each view, with the sizes of its axes."""
         sources = [(view, self.shape + self.reduce) for view in self.sources]
         return sources + [(view, self.shape) for view in (*self.stage_views, self.output)]
@@ -64,7 +63,7 @@ class Kernel:
 
 @dataclass(frozen=True, kw_only=True)
 class Map(Kernel):
-    """The value is `source`, folded over the axes of `reduce` if there are any."""
+    """An elementwise kernel over `source`, or its reduction over the axes of `reduce` if there are any."""
 
     source: View
     reduction: Reduction = Reduction.NONE
@@ -75,15 +74,15 @@ class Map(Kernel):
 
     @property
     def cross_lane(self) -> bool:
-        """Whether the source lies along the last reduced axis, so that lanes are folded together."""
+        """Whether the last reduced axis of the source lies along the lanes, which needs a cross-lane reduction."""
         return bool(self.reduce) and (self.source.strides[-1] == self.source.dtype.size or self.shape[-1] == 1)
 
 
 @dataclass(frozen=True)
 class LiveTiles:
-    """Which array-sized tiles of a constant operand hold anything but zeros.
+    """A block-sparsity mask: which array-sized tiles of a constant operand are not all zeros.
 
-    There is a string for each group of its columns (of its rows, with `lhs`), with a 1 or a 0 for each
+    There is a string for each group of the operand's columns (its rows, with `lhs`), with a 1 or a 0 for each
     tile along the reduced axis.
     """
 
@@ -108,7 +107,7 @@ def limb_products(
 
 @dataclass(frozen=True, kw_only=True)
 class Matmul(Kernel):
-    """The value is a matrix product. `shape` is batch axes, rows and columns; `reduce` is the depth."""
+    """A matrix product. `shape` is the batch axes, rows and columns; `reduce` is the depth, K."""
 
     lhs: View
     rhs: View
@@ -128,7 +127,7 @@ class Matmul(Kernel):
 
     @property
     def transposed(self) -> bool:
-        """Whether the right operand lies along the depth, and enters the array a column at a time."""
+        """Whether the right operand is contiguous along the depth, and so enters the array a column at a time."""
         return self.rhs.strides[-1] == self.rhs.dtype.size and self.reduce[0] > 1
 
     def macs(self, array: int) -> int:
@@ -145,13 +144,14 @@ class Matmul(Kernel):
         return dense // (extent * depth) * live_elements
 
 
-# The axes of a sliding kernel's `shape`, and then of its `reduce`. Only a convolution has the last.
+# The axes of a window kernel's `shape`, and then of its `reduce`. LANE is the output channel. Only a convolution
+# has DEPTH, the input channel.
 BATCH, GROUP, H, W, LANE, KH, KW, DEPTH = range(8)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WindowKernel(Kernel):
-    """The value comes from a window on `image`, whose axes are the batch, the groups, `sizes` and the channels."""
+    """A sliding-window kernel over `image`, which is NHWC with a group axis: batch, group, `sizes` and channels."""
 
     image: View
     sizes: Shape
@@ -162,23 +162,23 @@ class WindowKernel(Kernel):
         raise NotImplementedError
 
     @property
-    def spans(self) -> list[tuple[View, Shape]]:
+    def views_with_shapes(self) -> list[tuple[View, Shape]]:
         channels = (self.shape + self.reduce)[self.channel_axis]
-        return [(self.image, (*self.shape[:H], *self.sizes, channels)), *super().spans]
+        return [(self.image, (*self.shape[:H], *self.sizes, channels)), *super().views_with_shapes]
 
-    def is_padded(self, side: int) -> bool:
-        """Whether a window reaches past the image, down it for side 0 and across it for side 1."""
-        return self.window_dims[side].low > 0 or self.input_extent(side) > self.window_dims[side].low + self.sizes[side]
+    def is_padded(self, axis: int) -> bool:
+        """Whether any window extends past the image along a spatial axis: 0 for H, 1 for W."""
+        return self.window_dims[axis].low > 0 or self.input_extent(axis) > self.window_dims[axis].low + self.sizes[axis]
 
-    def input_extent(self, side: int) -> int:
-        """How many places all the windows cover, from the first pad on."""
-        slide = self.window_dims[side]
-        return (self.shape[H + side] - 1) * slide.stride + slide.dilated_size(self.reduce[side])
+    def input_extent(self, axis: int) -> int:
+        """How many elements all the windows span along a spatial axis, from the start of the low padding."""
+        dim = self.window_dims[axis]
+        return (self.shape[H + axis] - 1) * dim.stride + dim.dilated_size(self.reduce[axis])
 
 
 @dataclass(frozen=True, kw_only=True)
 class Pool(WindowKernel):
-    """The value is the window's maximum."""
+    """A max pool."""
 
     @property
     def channel_axis(self) -> int:
@@ -191,13 +191,13 @@ class Pool(WindowKernel):
 
 @dataclass(frozen=True, kw_only=True)
 class Conv(WindowKernel):
-    """The value is the sum of the window's products with `weights`. Pads hold `fill`."""
+    """A convolution of `image` with `weights`. The padding holds `fill`."""
 
     weights: View
     image_limbs: tuple[OperandFormat, ...]
     weight_limbs: tuple[OperandFormat, ...]
     fill: int = 0
-    # The useful ones.
+    # The useful multiply-adds, without those on zeros that the compiler added.
     macs: int = field(default=0, compare=False)
 
     @property

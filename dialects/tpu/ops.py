@@ -35,7 +35,7 @@ class BufferType(ParametrizedAttribute, TypeAttribute):
 
 
 class Core(RecordOp[Hardware]):
-    """The hardware that this module is compiled for. It comes first."""
+    """The hardware that this module is compiled for. This operation comes first in the module."""
 
     name = "tpu.core"
     record_type = Hardware
@@ -67,13 +67,13 @@ class TpuOp(RecordOp[R]):
 
 @dataclass(frozen=True)
 class Storage:
-    """`slots` stretches of `bytes` each, which `tpu.rotate` takes in turn. Planning gives the address."""
+    """A buffer's storage: a ring of `slots` slots of `bytes` each. `tpu-plan-memory` assigns the address."""
 
     bytes: int
     bank: Bank = Bank.MEMORY
     slots: int = 1
     address: int | None = None
-    # Loads may reach this many bytes outside it, for pads that nothing reads. That must still be in memory.
+    # Loads may overrun the buffer by this many bytes, for padding that nothing reads. They must stay inside memory.
     margin: int = 0
 
     @property
@@ -107,17 +107,17 @@ def buffer_of(value: SSAValue) -> Buffer:
 
 @dataclass(frozen=True)
 class HostConversion:
-    """The host quantises an input, or dequantises an output."""
+    """The quantisation of an input, or the dequantisation of an output, which the host does."""
 
     name: str
-    grid: QuantParams
+    quantisation: QuantParams
 
 
 @dataclass(frozen=True)
 class Binding:
     """Where the host finds a tensor: its elements in order, read as `stored_shape` with `strides` in bytes.
 
-    With a `host` step, users see an f32, and the rest describes the integers that it stands for.
+    With a `host` conversion, users see an f32 tensor, and the other fields describe its quantised integers.
     """
 
     name: str
@@ -163,7 +163,7 @@ class BindingOp(HostOp[Binding]):
             "has a range exactly if it is an input",
         )
         if binding.host:
-            binding.host.grid.check(binding.dtype)
+            binding.host.quantisation.check(binding.dtype)
         view = View(0, binding.dtype, binding.strides, binding.offset)
         view.require_inside(binding.view_shape, buffer_of(self.operands[0]).record.bytes)
 
@@ -199,7 +199,7 @@ class KernelOp(TpuOp[K]):
         require(bool(kernel.shape) and min(kernel.shape + kernel.reduce) > 0, "needs a shape that is not empty")
         require(max(kernel.shape + kernel.reduce) < 1 << 31, "has an axis that is too long for a loop")
         require(len(kernel.shape + kernel.reduce) <= isa.LOOP_COUNTERS, "has more axes than there are loops")
-        for view, shape in kernel.spans:
+        for view, shape in kernel.views_with_shapes:
             require(0 <= view.buffer < len(self.operands), f"has no operand {view.buffer}")
             view.require_inside(shape, buffer_of(self.operands[view.buffer]).record.bytes)
 
@@ -240,15 +240,21 @@ class WindowOp(KernelOp[S]):
     def check(self) -> None:
         kernel = self.record
         ranks = [len(each) for each in (kernel.shape, kernel.reduce, kernel.sizes, kernel.window_dims)]
-        require(ranks == [5, self.reduced_axes, 2, 2], f"needs 5 axes, {self.reduced_axes} to reduce, and 2 slides")
-        for side, slide in enumerate(kernel.window_dims):
-            steps = slide.stride, slide.dilation, kernel.sizes[side]
-            require(min(steps) > 0 <= slide.low and slide.input_dilation == 1, "needs plain slides over an image")
-            fits = (
-                not kernel.is_padded(side)
-                or max(kernel.input_extent(side), slide.low + kernel.sizes[side]) < isa.WINDOW_SIDE
+        require(
+            ranks == [5, self.reduced_axes, 2, 2],
+            f"needs 5 axes, {self.reduced_axes} to reduce, and 2 window dimensions",
+        )
+        for axis, dim in enumerate(kernel.window_dims):
+            steps = dim.stride, dim.dilation, kernel.sizes[axis]
+            require(
+                min(steps) > 0 <= dim.low and dim.input_dilation == 1,
+                "needs positive sizes, strides and dilations, no negative padding and no input dilation",
             )
-            require(fits, f"can pad an axis only to {isa.WINDOW_SIDE - 1} places")
+            fits = (
+                not kernel.is_padded(axis)
+                or max(kernel.input_extent(axis), dim.low + kernel.sizes[axis]) < isa.WINDOW_SIDE
+            )
+            require(fits, f"can pad an axis only to {isa.WINDOW_SIDE - 1} elements")
         super().check()
 
 
@@ -327,9 +333,9 @@ def execution_count(op: Operation) -> int:
 
 
 class Rotate(TpuOp[Empty]):
-    """Ends the life of a buffer's contents, and moves on to its next slot.
+    """Ends the life of a buffer's contents, and advances to its next slot.
 
-    Between two of these, no byte may be written after another unit has read it.
+    Between two rotations, no byte may be written after another unit has read it.
     """
 
     name = "tpu.rotate"
@@ -341,7 +347,7 @@ class Rotate(TpuOp[Empty]):
 
 
 class JobOp(TpuOp[J]):
-    """An instruction. It has a buffer for each of its accesses, and its addresses count from there."""
+    """An instruction, with a buffer operand for each of its accesses. Its addresses are relative to those buffers."""
 
     operand_count = None
 
@@ -387,7 +393,7 @@ class Store(JobOp[isa.Store]):
 
 
 class Synchronised(TpuOp[Empty]):
-    """Says that every instruction has the waits that it needs. Only then can a module be assembled."""
+    """Marks that every instruction has the waits that it needs. The assembler requires this marker."""
 
     name = "tpu.synchronised"
 

@@ -20,7 +20,7 @@ QUEUE_CYCLES = 2
 VECTOR_STAGES = 7
 
 
-class Placed(NamedTuple):
+class SizedInstruction(NamedTuple):
     instruction: isa.Instruction
     words: int
 
@@ -29,13 +29,13 @@ class Placed(NamedTuple):
 class InstructionStream:
     """A program as the sequencer sees it: instructions by word address, and the page that it boots from."""
 
-    instructions: Mapping[int, Placed]
+    instructions: Mapping[int, SizedInstruction]
     boot_word: int
     boot_words: int
 
     def path(self) -> Iterator[int]:
-        """The word of each instruction that runs, in order."""
-        laps = Counter[int]()
+        """The word address of each instruction that runs, in order."""
+        counters = Counter[int]()
         word = page = fetched = self.boot_word
         while True:
             yield word
@@ -48,13 +48,13 @@ class InstructionStream:
             elif isinstance(instruction, isa.Load) and instruction.bank is isa.Bank.CODE:
                 fetched = instruction.memory.offset // isa.WORD_BYTES
             elif isinstance(instruction, isa.Repeat):
-                laps[instruction.counter] = (laps[instruction.counter] + 1) % instruction.count
-                word = page + instruction.target if laps[instruction.counter] else word
+                counters[instruction.counter] = (counters[instruction.counter] + 1) % instruction.count
+                word = page + instruction.target if counters[instruction.counter] else word
 
 
 class Prediction(NamedTuple):
     cycles: int
-    # For each milestone, the cycle by which its instructions have finished.
+    # The cycle by which each milestone's instructions have finished.
     finishes: list[int]
 
 
@@ -66,7 +66,7 @@ class Milestone(NamedTuple):
 
 
 def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
-    """From an instruction's last step to the first cycle in which one that waits for it can start."""
+    """Each unit's latency: the cycles from an instruction's last step until one that waits for it can start."""
     return {
         Unit.LOAD: hardware.latency + 3,
         Unit.MATRIX: 2 * hardware.array + 3,
@@ -76,12 +76,12 @@ def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
 
 
 class Timing(NamedTuple):
-    """The durations that the cost model adds up. `Timing.of` gives the RTL's, and a what-if has shorter ones."""
+    """The durations that the cost model adds up. `Timing.of` gives the RTL's, and bottlenecks.py shortens them."""
 
-    # The cycles in which each job, by its word, feeds its unit's pipeline.
+    # Each job's issue cycles, by its word address.
     steps: Mapping[int, int]
     pipelines: Mapping[Unit, int]
-    # From a vector instruction's last step until its unit is free.
+    # The cycles from a vector instruction's last step until its unit is free.
     vector_recovery: int = VECTOR_STAGES
     # The sequencer's cycles for each word of an instruction.
     word_cycles: int = 1
@@ -112,8 +112,8 @@ class _UnitClock:
         self.starts.append(start)
         self.finishes.append(start + cycles + self.pipeline)
 
-    def outlook(self, now: int) -> tuple[object, ...]:
-        """All that can still delay an instruction, counted from `now`."""
+    def relative_state(self, now: int) -> tuple[object, ...]:
+        """The part of this unit's state that can still delay an instruction, relative to `now`."""
         ahead = (
             tuple(takewhile((0).__le__, (time - now for time in reversed(times))))
             for times in (self.starts, self.finishes)
@@ -128,7 +128,7 @@ class _UnitClock:
             self.finishes.extend([time + cycles for time in self.finishes])
 
 
-class _Lap(NamedTuple):
+class _Iteration(NamedTuple):
     number: int
     now: int
     issued: list[int]
@@ -142,15 +142,15 @@ class _Sequencer:
             for unit, cycles in timing.pipelines.items()
         ]
         self.indices: dict[int, int] = {}
-        self.laps: dict[int, dict[object, _Lap]] = {}
+        self.seen_states: dict[int, dict[object, _Iteration]] = {}
         self.now = 1
         load = self.units[Unit.LOAD]
         load.run(self.now + QUEUE_CYCLES, ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes))
         self.fetched_word, self.fetched_at = stream.boot_word, load.finishes[-1]
         self.page_word = self.word = 0
-        self.turn()
+        self.swap_pages()
 
-    def turn(self) -> None:
+    def swap_pages(self) -> None:
         self.now = max(self.now, self.fetched_at) + 1
         self.page_word = self.word = self.fetched_word
 
@@ -158,9 +158,9 @@ class _Sequencer:
         unit = self.units[job.unit]
         self.now = max(self.now, unit.starts[0] + 1) + words * self.word_cycles
         earliest = self.now + QUEUE_CYCLES
-        for other, lag in zip(self.units, job.wait, strict=True):
-            if lag is not None:
-                earliest = max(earliest, other.finishes[-1 - lag])
+        for other, wait_count in zip(self.units, job.wait, strict=True):
+            if wait_count is not None:
+                earliest = max(earliest, other.finishes[-1 - wait_count])
         unit.run(earliest, self.steps[self.word])
         if isinstance(job, isa.Load) and job.bank is isa.Bank.CODE:
             self.fetched_word, self.fetched_at = job.memory.offset // isa.WORD_BYTES, unit.finishes[-1]
@@ -171,20 +171,20 @@ class _Sequencer:
         index = self.indices.get(loop.counter, 0) + 1
         if index >= loop.count:
             self.indices[loop.counter] = 0
-            self.laps.pop(self.word, None)
+            self.seen_states.pop(self.word, None)
             self.word += words
             return
-        self.indices[loop.counter] = index + self._skip_laps(index, loop.count)
+        self.indices[loop.counter] = index + self._skip_iterations(index, loop.count)
         self.word = self.page_word + loop.target
 
-    def _skip_laps(self, index: int, count: int) -> int:
-        """If this loop has been in this state before, jump over all the whole periods but one lap."""
-        state = (max(0, self.fetched_at - self.now), *(unit.outlook(self.now) for unit in self.units))
-        lap = _Lap(index, self.now, [unit.issued for unit in self.units])
-        earlier = self.laps.setdefault(self.word, {}).setdefault(state, lap)
-        if earlier is lap:
+    def _skip_iterations(self, index: int, count: int) -> int:
+        """Once a loop's state recurs, skips whole periods short of the last iteration. Returns the iterations saved."""
+        state = (max(0, self.fetched_at - self.now), *(unit.relative_state(self.now) for unit in self.units))
+        iteration = _Iteration(index, self.now, [unit.issued for unit in self.units])
+        earlier = self.seen_states.setdefault(self.word, {}).setdefault(state, iteration)
+        if earlier is iteration:
             return 0
-        del self.laps[self.word]
+        del self.seen_states[self.word]
         periods = (count - 1 - index) // (index - earlier.number)
         cycles = periods * (self.now - earlier.now)
         self.now += cycles
@@ -212,6 +212,6 @@ def predict(
             sequencer.now += words * sequencer.word_cycles
             sequencer.word += words
         elif isinstance(instruction, isa.Swap):
-            sequencer.turn()
+            sequencer.swap_pages()
         else:
             return Prediction(max(sequencer.now, *(unit.finishes[-1] for unit in sequencer.units)) + 1, finishes)

@@ -2,7 +2,6 @@
 
 from dataclasses import Field
 from enum import IntEnum
-from typing import Any
 
 from accy.dialects import verilog
 from accy.dialects.tpu import isa
@@ -43,12 +42,12 @@ def package() -> str:
     return verilog.package("tpu_isa_pkg", "dialects/tpu/isa.py", blocks)
 
 
-def _member(item: Field[Any]) -> str:
+def _member(item: Field[object]) -> str:
     if group := item.metadata.get("group"):
         return f"{snake(group.__name__)}_t {item.name}"
     if isinstance(item.default, IntEnum):
         return f"{snake(type(item.default).__name__)}_e {item.name}"
-    # `signed` is a keyword there.
+    # `signed` is a SystemVerilog keyword.
     return f"{logic(width(item))} {'is_signed' if item.name == 'signed' else item.name}"
 
 

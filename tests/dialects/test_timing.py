@@ -28,7 +28,7 @@ def test_every_instruction_finishes_when_the_model_says(hw, monkeypatch):
         predicted.setdefault(clock, []).append(clock.finishes[-1])
 
     monkeypatch.setattr(timing._UnitClock, "run", recording)
-    monkeypatch.setattr(timing._Sequencer, "_skip_laps", lambda *_: 0)
+    monkeypatch.setattr(timing._Sequencer, "_skip_iterations", lambda *_: 0)
     cycles = executable.prediction.cycles
     memory = executable.memory_image(sample_inputs(compiled.inputs, 0))
     counters = run_core(memory, executable.stream, executable.hardware, cycles)
@@ -60,7 +60,7 @@ def test_a_loop_longer_than_a_page_of_code():
     )
     source = program(text + "C = wrap(A @ B, i32)\noutput C")
     instructions = [
-        placed.instruction for placed in source.compile(opt=1, hw=SMALL).executable.stream.instructions.values()
+        each.instruction for each in source.compile(opt=1, hw=SMALL).executable.stream.instructions.values()
     ]
     fetches = [each.memory.offset for each in instructions if isinstance(each, isa.Load) and each.bank is isa.Bank.CODE]
     assert fetches != sorted(fetches)

@@ -53,7 +53,7 @@ def drain(rows, address):
 
 
 IMAGE = np.random.default_rng(0).integers(-128, 128, (4, 5, 16), np.int8)
-# A 3 x 3 window over the image and a border of one: the walk starts a row and a column before it.
+# A 3 x 3 window over the image and a border of one: the addresses start a row and a column before it.
 CORNER = -(5 + 1) * 16
 INSIDE = Window(x_low=1, x_high=6, y_low=1, y_high=5)
 
@@ -64,7 +64,7 @@ def windows(fill):
 
 
 @pytest.mark.parametrize("stall_percent", [0, 50])
-def test_the_matrix_unit_walks_a_padded_convolution_with_no_column_matrix(stall_percent):
+def test_the_matrix_unit_runs_a_padded_convolution_with_no_im2col(stall_percent):
     weights = np.random.default_rng(1).integers(-128, 128, (3, 3, 16, 16), np.int8)
     convolve = Matrix(
         (5, 4, 3, 3),
@@ -94,7 +94,7 @@ def test_the_matrix_unit_walks_a_padded_convolution_with_no_column_matrix(stall_
     assert (memory[2624:3904].view(np.int32).reshape(4, 5, 16) == expected).all()
 
 
-def test_the_vector_unit_walks_a_padded_max_pool():
+def test_the_vector_unit_runs_a_padded_max_pool():
     pool = Vector(
         (3, 3, 5, 4),
         stream_at=Address(CORNER, (16, 80, 16, 80)),
