@@ -258,7 +258,7 @@ def arrays_within(value):
     """The NumPy arrays that a debugger reaches from `value` through accy's own objects and through containers."""
     if isinstance(value, np.ndarray):
         return [value]
-    is_ours = type(value).__module__.startswith("accy.ops")
+    is_ours = type(value).__module__.startswith("accy.runtime.ops")
     parts = value if isinstance(value, tuple | list) else vars(value).values() if is_ours else ()
     return [array for part in parts for array in arrays_within(part)]
 
