@@ -36,8 +36,8 @@ def location(span: Span, statement: str | None = None) -> LocationAttr:
 
 
 def span_of(op: Operation) -> Span | None:
-    place: Attribute = op.location.location if isinstance(op.location, NameLoc) else op.location
-    parts = cast(ArrayAttr[Attribute], place.locations).data if isinstance(place, FusedLoc) else (place,)
+    inner: Attribute = op.location.location if isinstance(op.location, NameLoc) else op.location
+    parts = cast(ArrayAttr[Attribute], inner.locations).data if isinstance(inner, FusedLoc) else (inner,)
     ends = [part for part in parts if isinstance(part, FileLineColLoc)]
     if not ends:
         return None
@@ -46,7 +46,10 @@ def span_of(op: Operation) -> Span | None:
 
 
 def suggest_name(value: SSAValue, name: str) -> None:
-    """For printing. xDSL numbers equal names with `_1` and so on, and takes that off whenever a name is set."""
+    """Gives `value` a name for printing, unless it has one.
+
+    A suffix such as `_1` is dropped: xDSL uses those to number equal names, and strips one whenever a name is set.
+    """
     stem = re.sub(r"(_\d+)+$", "", name)
     if not value.name_hint and stem.isascii() and value.is_valid_name(stem):
         value.name_hint = stem
@@ -57,6 +60,6 @@ def statement_of(op: Operation) -> str | None:
 
 
 def label_of(op: Operation) -> dict[str, Any]:
-    """The fields by which a report knows the kernel that `op` becomes."""
+    """The name and source line by which a report identifies the kernel that `op` becomes."""
     span = span_of(op)
     return {"name": statement_of(op) or op.name, "line": span.line if span else 0}

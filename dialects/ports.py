@@ -21,7 +21,7 @@ class Signature:
     name: str
     dtype: DType
     shape: Shape
-    # Of an input. Without one, it can hold any value of its type.
+    # An input's declared range. If empty, the input can hold any value of its type.
     range: tuple[int, ...] = ()
 
     @property

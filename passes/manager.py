@@ -1,4 +1,4 @@
-"""Runs passes, and watches the module between them."""
+"""Runs a pipeline of passes, times them, and optionally verifies the IR and its values after each."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -27,22 +27,22 @@ class PassManager:
 
     def run(self, passes: Iterable[ModulePass], module: ModuleOp) -> None:
         check_values = _value_check(module) if self.verify_each and outputs_of(module) else None
-        for step in passes:
+        for module_pass in passes:
             started = time.perf_counter()
-            step.apply(self.context, module)
-            self.seconds.append((step.name, time.perf_counter() - started))
+            module_pass.apply(self.context, module)
+            self.seconds.append((module_pass.name, time.perf_counter() - started))
             if self.after_each:
-                self.after_each(step, module)
+                self.after_each(module_pass, module)
             if self.verify_each:
                 try:
                     verify(module)
                 except Error as error:
-                    raise CheckError(f"pass '{step.name}' left bad IR: {error.message}", error.span) from None
+                    raise CheckError(f"pass '{module_pass.name}' left bad IR: {error.message}", error.span) from None
                 # The range check may narrow what an input takes.
-                if isinstance(step, Transform) or (check_values and isinstance(step, CheckRanges)):
+                if isinstance(module_pass, Transform) or (check_values and isinstance(module_pass, CheckRanges)):
                     check_values = _value_check(module)
                 elif check_values:
-                    check_values(step)
+                    check_values(module_pass)
 
 
 def _value_check(module: ModuleOp) -> Callable[[ModulePass], None]:
@@ -52,13 +52,13 @@ def _value_check(module: ModuleOp) -> Callable[[ModulePass], None]:
     samples = [sample_inputs(interface[0], seed=0), sample_inputs(interface[0], seed=1, extremes=True)]
     expected = [evaluate(module, inputs) for inputs in samples]
 
-    def check(step: ModulePass) -> None:
+    def check(module_pass: ModulePass) -> None:
         if module.ops and not any(op.dialect_name() == "tiny" for op in module.ops):
             return
         if (inputs_of(module), outputs_of(module)) != interface:
-            raise CheckError(f"pass '{step.name}' changed the program's inputs or outputs")
+            raise CheckError(f"pass '{module_pass.name}' changed the program's inputs or outputs")
         for inputs, outputs in zip(samples, expected, strict=True):
             if found := differences(evaluate(module, inputs), outputs):
-                raise CheckError(f"pass '{step.name}' changed the program's values", notes=found)
+                raise CheckError(f"pass '{module_pass.name}' changed the program's values", notes=found)
 
     return check

@@ -17,7 +17,7 @@ from accy.support.diagnostics import Error, UsageError, suggestion
 if TYPE_CHECKING:
     from xdsl.universe import Universe
 
-# A pass is found in any module of these folders of accy.passes. They are imported in turn, until it is.
+# A pass is found in any module of these folders of accy.passes. The search stops importing once it has a match.
 FOLDERS = ("tiny", "transforms", "tpu", "kernel", "hopper", "simt")
 
 

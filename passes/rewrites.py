@@ -26,7 +26,7 @@ class Rewrites:
 
 @contextmanager
 def counting_rewrites() -> Iterator[Counter[str]]:
-    """An inner count keeps its rewrites from an outer one."""
+    """Counts the rewrites that fire inside the block. Those in a nested block count only there."""
     token = _counts.set(counts := Counter[str]())
     try:
         yield counts

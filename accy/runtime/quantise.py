@@ -1,7 +1,6 @@
 """Makes i4 weights and their scales from floats, and converts i4 values to and from their packed bytes."""
 
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +14,7 @@ FLOATS = (DType.F32, DType.F16, DType.BF16)
 
 
 def pack_i4(values: ArrayLike) -> Array:
-    """Values in [-8, 7] as uint8, with the last axis halved. The earlier of each two is in the low four bits."""
+    """Packs values in [-8, 7] two to a uint8, which halves the last axis. The earlier is in the low four bits."""
     array = _checked(values, DType.I4, "pack_i4")
     if (length := array.shape[-1]) % 2:
         raise Error(f"pack_i4 needs an even number of values along the last axis, not {length}")
@@ -28,8 +27,8 @@ def unpack_i4(data: ArrayLike) -> Array:
     return unpacked(array).reshape(*array.shape[:-1], -1)
 
 
-def quantize_i4(weights: ArrayLike, group: int, dtype: Any = DType.BF16) -> tuple[Array, Array]:
-    """Values in [-7, 7] as int8, in the shape of `weights`, and a scale for each `group` along the last axis.
+def quantize_i4(weights: ArrayLike, group: int, dtype: DType = DType.BF16) -> tuple[Array, Array]:
+    """Quantises `weights` to int8 values in [-7, 7], with a scale for each `group` along the last axis.
 
     A scale is its group's largest magnitude over 7, rounded to the float type `dtype`, in which it is returned.
     """
@@ -38,13 +37,13 @@ def quantize_i4(weights: ArrayLike, group: int, dtype: Any = DType.BF16) -> tupl
     array = _checked(weights, DType.F32, "quantize_i4").astype(np.float64)
     if not isinstance(group, Integral) or isinstance(group, bool) or group < 1 or array.shape[-1] % group:
         raise Error(f"quantize_i4 needs a group size that divides the last axis, of {array.shape[-1]}, not {group!r}")
-    groups, most = array.reshape(*array.shape[:-1], -1, group), DType.I4.range.high
+    groups, limit = array.reshape(*array.shape[:-1], -1, group), DType.I4.range.high
     if not np.isfinite(groups).all():
         raise Error("quantize_i4 needs finite weights")
-    scales = kind.rounded(abs(groups).max(axis=-1, keepdims=True) / most)
+    scales = kind.rounded(abs(groups).max(axis=-1, keepdims=True) / limit)
     if np.isinf(scales).any():
         raise Error(f"a weight of {abs(groups).max():g} needs a scale that is too large for {kind}")
-    values = np.clip(np.rint(groups / np.where(scales, scales, np.inf)), -most, most)
+    values = np.clip(np.rint(groups / np.where(scales, scales, np.inf)), -limit, limit)
     return values.astype(np.int8).reshape(array.shape), scales[..., 0].astype(kind.numpy)
 
 

@@ -1,4 +1,4 @@
-"""Walks a program with the user's own meaning for each operation."""
+"""User-defined interpreters of a program: each gives its own meaning to the operations."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -21,7 +21,7 @@ from accy.runtime.driver import lower
 from accy.support.diagnostics import Error, Span, suggestion
 
 Handler = Callable[..., Any]
-# Functions that are made of other operations, and other libraries' names.
+# Likely mistakes for handler names: functions that decompose into other operations, and other libraries' names.
 NEAR_MISSES = (
     "relu",
     "clip",
@@ -38,7 +38,10 @@ NEAR_MISSES = (
 
 
 class Semantics:
-    """A method named after an operation, `mul(self, op, a, b)`, gives its value. `default` does for the others."""
+    """An interpreter. A method named after an operation, such as `mul(self, op, a, b)`, gives that one's value.
+
+    `default` handles the operations that have no method.
+    """
 
     def __init_subclass__(cls) -> None:
         for name in NEAR_MISSES:
@@ -51,12 +54,12 @@ class Semantics:
         raise Error(f"{type(self).__name__} has no handler for {op.name}, and no default", span_of(op.ir))
 
     def finish(self, outputs: dict[str, Any]) -> Any:
-        """From the outputs' values, what `interpret` returns."""
+        """Makes the result of `interpret` from the outputs' values."""
         return outputs
 
 
 class Layer(Semantics):
-    """Its values are traced tensors, and its default builds the operation again, so `interpret` gives a program.
+    """A semantics over traced tensors. Its default rebuilds each operation, so `interpret` gives a new program.
 
     A handler that returns None declines, and leaves the operation as it is.
     """
@@ -66,7 +69,7 @@ class Layer(Semantics):
 
 
 class Lowering(Semantics):
-    """Its values are xDSL's, and it finishes with a module: in the `tiny` dialect, or lowered for a target."""
+    """A semantics over xDSL values, which finishes with a module: in `tiny`, or lowered for a target."""
 
     def __init__(self, target: str | None = None, opt: int = 2, hw: Mapping[str, int] | None = None) -> None:
         self.target, self.opt, self.hw, self.builder = target, opt, hw or {}, GraphBuilder()
@@ -87,8 +90,8 @@ class Lowering(Semantics):
 Rules = Layer | Mapping[str, Handler]
 
 
-def as_layer(rules: Any) -> Layer:
-    """A mapping has a handler under each operation's name, and may have a `default`."""
+def as_layer(rules: object) -> Layer:
+    """Makes a Layer from `rules`: a Layer, or a mapping from operations' names, or "default", to handlers."""
     if isinstance(rules, Layer):
         return rules
     if not isinstance(rules, Mapping):
@@ -104,7 +107,7 @@ def as_layer(rules: Any) -> Layer:
 
 
 def walk(graph: Graph, handle: Callable[..., Any]) -> tuple[dict[str, Any], dict[SSAValue, Any]]:
-    """The outputs' values, and every operation's."""
+    """Calls `handle` on each operation in order. Returns the outputs' values by name, and every operation's value."""
     values: dict[SSAValue, Any] = {}
     for op, operands in graph.all_nodes:
         values[op.result] = handle(Operation(op, graph.origin(op)), *(values[operand] for operand in operands))
@@ -116,40 +119,44 @@ def _handler(semantics: Semantics, op: Operation) -> Handler:
     return handler if callable(handler := getattr(semantics, op.name, None)) else semantics.default
 
 
-def _handled(handler: Handler, op: Operation, operands: tuple[Any, ...]) -> Any:
+def _call_handler(handler: Handler, op: Operation, operands: tuple[Any, ...]) -> Any:
     try:
         return handler(op, *operands)
     except TypeError as error:
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         raise Error(
-            f"a handler for {op.name} takes the operation and {len(operands)} operands", _place(handler)
+            f"a handler for {op.name} takes the operation and {len(operands)} operands", _definition_span(handler)
         ) from None
 
 
-def _place(handler: Handler) -> Span:
+def _definition_span(handler: Handler) -> Span:
     code = getattr(inspect.unwrap(getattr(handler, "func", handler)), "__code__", None)
     return Span(code.co_filename, code.co_firstlineno, 1, code.co_firstlineno + 1, 1) if code else caller()[0]
 
 
 def interpret(graph: Graph, semantics: Semantics) -> tuple[Any, dict[SSAValue, Any]]:
-    """What the semantics finishes with, which is a Graph if it is a layer's tensors; and each operation's value."""
+    """Runs `semantics` over `graph`. Returns what it finishes with, and each operation's value.
+
+    A layer that finishes with traced tensors gives a Graph.
+    """
     if not isinstance(semantics, Semantics):
         raise Error(f"a semantics is an instance of a subclass of accy.Semantics, not {semantics!r}")
     if isinstance(semantics, Layer):
         return rebuild(graph, semantics, "rule", finishes=True)
-    outputs, values = walk(graph, lambda op, *operands: _handled(_handler(semantics, op), op, operands))
+    outputs, values = walk(graph, lambda op, *operands: _call_handler(_handler(semantics, op), op, operands))
     return semantics.finish(outputs), values
 
 
 def rebuild(graph: Graph, layer: Layer, role: str, *, finishes: bool) -> tuple[Any, dict[SSAValue, Any]]:
-    with tracing(write := GraphBuilder()) as scope:
+    """Like `interpret`, for a layer. `role` names its handlers in errors, and `finishes` calls its `finish`."""
+    with tracing(graph_builder := GraphBuilder()) as scope:
 
         def handle(op: Operation, *operands: Tensor) -> Tensor:
-            scope.builder, handler = write.copying(op.ir, graph), _handler(layer, op)
-            if (result := _handled(handler, op, operands)) is None:
+            scope.builder, handler = graph_builder.copying(op.ir, graph), _handler(layer, op)
+            if (result := _call_handler(handler, op, operands)) is None:
                 return op(*operands)
-            value = of_type(result, op.type, f"what the {role} for {op.name} returns", scope, _place(handler))
+            value = of_type(result, op.type, f"what the {role} for {op.name} returns", scope, _definition_span(handler))
             return Tensor(scope, value)
 
         outputs, values = walk(graph, handle)
@@ -162,18 +169,18 @@ def rebuild(graph: Graph, layer: Layer, role: str, *, finishes: bool) -> tuple[A
         if not any(isinstance(part, Tensor) for part in parts):
             return result, values
         add_outputs(result, scope, caller()[0])
-    return write.finish(), values
+    return graph_builder.finish(), values
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """What a semantics found: the `result` that it finished with, and `analysis[op]`, its value for an operation."""
+    """The findings of a semantics: the `result` that it finished with, and `analysis[op]`, an operation's value."""
 
     result: Any
     _values: Mapping[SSAValue, Any]
 
     def __getitem__(self, op: Operation) -> Any:
-        """In a hook, that is its value for `op.source`."""
+        """The value that the semantics gave `op`, or in a hook `op.source`."""
         if (source := op.source) is None or source.ir.result not in self._values:
             raise Error(
                 f"this {op.name} does not come from an operation of the program that was analysed", span_of(op.ir)
@@ -181,5 +188,5 @@ class Analysis:
         return self._values[source.ir.result]
 
     def rules(self, **handlers: Handler) -> dict[str, Handler]:
-        """For `rewrite` or a hook. Each handler takes this analysis ahead of its usual arguments."""
+        """Makes rules for `rewrite` or a hook, whose handlers take this analysis before their usual arguments."""
         return {name: partial(handler, self) for name, handler in handlers.items()}

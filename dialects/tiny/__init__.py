@@ -23,7 +23,7 @@ from accy.dialects.tiny.reductions import *
 from accy.dialects.tiny.structure import *
 
 _STRUCTURE = (Input, Constant, Output, Fusion, Yield, RangesChecked, CustomCall)
-# The base classes of families have no name.
+# Abstract base classes, such as Elementwise, define no `name`.
 PRIMITIVES: tuple[type[TinyOp], ...] = tuple(
     kind
     for _, kind in sorted(globals().items())

@@ -1,4 +1,4 @@
-"""What every `tiny` operation with a result provides: its type, its value and its range."""
+"""The base class of `tiny` operations with a result, each of which defines its type, its value and its range."""
 
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple, Self
@@ -16,9 +16,9 @@ from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
 
 class Known(NamedTuple):
-    """What is known of a value without running: its range, and its elements if it is constant.
+    """The range analysis's facts about a value: its interval, and its elements if it is constant.
 
-    A float has the range of an i32, so that whatever moves it moves all of its bits.
+    A float has the range of an i32, so that data movement preserves all of its bits.
     """
 
     range: Interval
@@ -26,17 +26,23 @@ class Known(NamedTuple):
 
 
 class TinyOp(RecordOp[R]):
+    """A pure operation with one tensor result. Subclasses define `infer`, `evaluate` and `bounds`."""
+
     traits = traits_def(Pure())
     has_result = True
     # Whether the result modulo 2^32 depends only on the operands modulo 2^32.
     modular: ClassVar[bool] = False
+    # False if the result is a view that needs no memory, so that no size limit applies.
     takes_space: ClassVar[bool] = True
-    # Or else it only holds or moves elements.
+    # False for constants and data movement, whose results need no rounding or wrapping.
     computes: ClassVar[bool] = True
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:  # type: ignore[misc]
-        """The result's type. `dtype` and `shape` are those asked for, where the operation has a choice."""
+        """Checks the operands and infers the result's type.
+
+        `dtype` and `shape` are the requested ones, which matter only where the operands do not determine them.
+        """
         raise NotImplementedError
 
     def evaluate(self, *operands: Array) -> Array:
@@ -44,7 +50,7 @@ class TinyOp(RecordOp[R]):
         raise NotImplementedError
 
     def exact(self, *operands: Array) -> Array:
-        """The exact integer, or the nearest float of the result's type."""
+        """The result as exact integers, or as the nearest floats of the result's type."""
         with np.errstate(all="ignore"):
             result = np.asarray(self.evaluate(*operands))
         return self.spec.dtype.rounded(result) if self.computes and self.spec.dtype.is_float else result
@@ -58,7 +64,7 @@ class TinyOp(RecordOp[R]):
         return spec_of(self.result)
 
     def with_operands(self, operands: Sequence[SSAValue]) -> Self:
-        """A copy that is in no block yet. The operands must have the types of its own."""
+        """A detached copy of this operation, on new operands of the same types."""
         copy = self.of(self.record, operands, self.result.type, self.location)
         copy.result.name_hint = self.result.name_hint
         return copy
@@ -82,7 +88,7 @@ def require_integers(operands: Sequence[TensorSpec]) -> None:
 
 
 def shared_dtype(operands: Sequence[TensorSpec]) -> DType:
-    """The type that they all have, or i32 for integers of several."""
+    """The operands' common element type, or i32 for a mix of integer types."""
     first = operands[0].dtype
     if all(operand.dtype is first for operand in operands):
         return first

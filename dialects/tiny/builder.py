@@ -1,8 +1,7 @@
-"""Creates `tiny` operations at one place in a block, all with one source location."""
+"""Creates `tiny` operations at an insertion point, all with one source location."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.builtin import LocationAttr
@@ -31,11 +30,14 @@ class Builder:
         self,
         kind: type[tiny.TinyOp],
         *operands: SSAValue,
-        record: Any = None,
+        record: object = None,
         dtype: DType = DType.I32,
         shape: Sequence[int] = (),
     ) -> SSAValue:
-        """Raises VerifyException, with the end of a sentence about the operation, if it would be invalid."""
+        """Builds an operation, and returns its result.
+
+        If it would be invalid, this raises VerifyException. The message lacks a subject, which the caller puts first.
+        """
         record = record or kind.record_type()
         check_shape(tuple(shape))
         spec = kind.infer([spec_of(operand) for operand in operands], record, dtype, tuple(shape))
@@ -46,7 +48,7 @@ class Builder:
         return op.result
 
     def constant(self, array: Array, dtype: DType) -> SSAValue:
-        """A constant that stores its repeated axes only once."""
+        """Builds a constant. Axes along which `array` is broadcast are stored once, and broadcast in the IR."""
         stored = compact(array)
         shape = () if stored.size == 1 else stored.shape
         value = self.op(tiny.Constant, record=tiny.Values(Elements.of(stored, dtype)), shape=shape)
@@ -57,7 +59,7 @@ class Builder:
         return self.op(tiny.Constant, record=tiny.Values(Elements.of(array, dtype)), shape=shape)
 
     def like(self, op: tiny.TinyOp, *operands: SSAValue) -> SSAValue:
-        """The same operation on other operands."""
+        """Builds an operation of the same kind and settings as `op`, on other operands."""
         return self.op(type(op), *operands, record=op.record, dtype=op.spec.dtype, shape=op.spec.shape)
 
     def broadcast(self, value: SSAValue, shape: Shape) -> SSAValue:
@@ -71,14 +73,14 @@ class Builder:
             return value
         return self.op(tiny.Convert if source.is_float or dtype.is_float else tiny.Cast, value, dtype=dtype)
 
-    def slice(self, value: SSAValue, places: Sequence[range]) -> SSAValue:
-        """With the places to take along each axis."""
-        if list(places) == [*map(range, spec_of(value).shape)]:
+    def slice(self, value: SSAValue, ranges: Sequence[range]) -> SSAValue:
+        """Builds a slice, from the indices to take along each axis."""
+        if list(ranges) == [*map(range, spec_of(value).shape)]:
             return value
-        steps = tiny.SliceParams(
-            tuple(each[0] for each in places), tuple(each.step if each[1:] else 1 for each in places)
+        record = tiny.SliceParams(
+            tuple(each[0] for each in ranges), tuple(each.step if each[1:] else 1 for each in ranges)
         )
-        return self.op(tiny.Slice, value, record=steps, shape=[*map(len, places)])
+        return self.op(tiny.Slice, value, record=record, shape=[*map(len, ranges)])
 
     def transpose(self, value: SSAValue, axes: Sequence[int]) -> SSAValue:
         return value if list(axes) == sorted(axes) else self.op(tiny.Transpose, value, record=tiny.Axes(tuple(axes)))

@@ -16,14 +16,16 @@ from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
 # Positions along a padded axis must fit an index.
 LONGEST_AXIS = 1 << 30
-# `ref` gathers about this many of the input's elements at a time.
-GATHERED_ELEMENTS = 1 << 22
+# `ref` builds the im2col matrix in chunks of about this many elements.
+IM2COL_ELEMENTS = 1 << 22
 
 
 @dataclass(frozen=True)
 class WindowDim:
-    """How the kernel moves along one axis. The input's elements lie `input_dilation` apart, and then get `low` more
-    places before them and `high` after. A negative pad takes places off.
+    """One spatial dimension of a convolution's or a pool's window, like XLA's WindowDimension.
+
+    The input's elements are spaced `input_dilation` apart, and then padded by `low` before and `high` after. Negative
+    padding crops.
     """
 
     stride: int = 1
@@ -42,13 +44,14 @@ class WindowDim:
         return (self.padded_size(size) - self.dilated_size(taps)) // self.stride + 1
 
     def with_output_size(self, outputs: int, size: int, taps: int) -> "WindowDim":
-        """With the high pad that makes just that many outputs."""
+        """This dimension, with the high padding that gives exactly `outputs` outputs."""
         return replace(
             self, high=self.high + (outputs - 1) * self.stride + self.dilated_size(taps) - self.padded_size(size)
         )
 
     @property
     def has_padding(self) -> bool:
+        """Whether the window can read a fill value: from padding, or from a gap that input dilation leaves."""
         return max(self.low, self.high, self.input_dilation - 1) > 0
 
 
@@ -56,16 +59,18 @@ class WindowDim:
 class ConvParams:
     slides: tuple[WindowDim, ...]
     groups: int = 1
-    # What the pads hold, and the gaps that input dilation leaves.
+    # The value of the padding, and of the gaps that input dilation leaves.
     fill: int = 0
     # The kernel's taps run backwards along each axis.
     flip: bool = False
-    # The multiply-adds that this stands for in the user's model, if those are not its own: fewer if a rewrite has
-    # added products with zeros, and none for an average pool.
+    # The multiply-adds to count for the user's model, if they differ from the operation's: fewer if a rewrite
+    # has added products with zeros, and none for an average pool.
     useful_macs: int | None = None
 
 
 class SpatialAxis(NamedTuple):
+    """A window dimension, with the sizes of the input, the kernel and the output along it."""
+
     window: WindowDim
     size: int
     taps: int
@@ -77,12 +82,12 @@ class SpatialAxis(NamedTuple):
         In a `transposed` convolution each input element meets each tap, but the pads crop some of those products
         away. So its count is by input elements, unless the outputs that remain have fewer taps than that.
         """
-        slide = self.window
-        by_outputs = self._taps_off_gaps(-slide.low, slide.stride, self.outputs, slide.input_dilation)
+        window = self.window
+        by_outputs = self._taps_off_gaps(-window.low, window.stride, self.outputs, window.input_dilation)
         if not transposed:
             return by_outputs
-        first = slide.low - slide.dilated_size(self.taps) + 1
-        return min(by_outputs, self._taps_off_gaps(first, slide.input_dilation, self.size, slide.stride))
+        first = window.low - window.dilated_size(self.taps) + 1
+        return min(by_outputs, self._taps_off_gaps(first, window.input_dilation, self.size, window.stride))
 
     def _taps_off_gaps(self, first: int, step: int, windows: int, period: int) -> int:
         """How many taps fall on a multiple of `period`, over windows that start at `first` and lie `step` apart."""
@@ -99,7 +104,7 @@ def _residues(start: int, step: int, count: int, modulus: int) -> Counter[int]:
 
 
 class Conv(Product[ConvParams]):
-    """[N, C, ...] with weights [O, C / groups, ...] gives [N, O, ...]."""
+    """Convolves an input [N, C, ...] with weights [O, C / groups, ...] to give [N, O, ...]: NCHW and OIHW in 2-D."""
 
     name = "tiny.conv"
     record_type = ConvParams
@@ -148,51 +153,53 @@ class Conv(Product[ConvParams]):
 
     def evaluate(self, *operands: Array) -> Array:
         x, w = operands
-        return self._summed(float_product if self.spec.dtype.is_float else integer_product, x, w, self.record.fill)
+        return self._convolve(float_product if self.spec.dtype.is_float else integer_product, x, w, self.record.fill)
 
     def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
-        return self._summed(np.matmul, left, right, fill)
+        return self._convolve(np.matmul, left, right, fill)
 
-    def _summed(self, product: Callable[[Array, Array], Array], x: Array, w: Array, fill: float) -> Array:
+    def _convolve(self, product: Callable[[Array, Array], Array], x: Array, w: Array, fill: float) -> Array:
         groups, kind = self.record.groups, np.float64 if self.spec.dtype.is_float else np.int64
         w = np.asarray(w, kind).reshape(groups, w.shape[0] // groups, w.shape[1], -1)
         terms = (
-            product(w[..., taps].reshape(*w.shape[:2], -1), met.reshape(x.shape[0], groups, -1, met.shape[-1]))
-            for taps, met in self._gathered(np.asarray(x, kind), fill)
+            product(w[..., taps].reshape(*w.shape[:2], -1), patches.reshape(x.shape[0], groups, -1, patches.shape[-1]))
+            for taps, patches in self._im2col(np.asarray(x, kind), fill)
         )
         return reduce(np.add, terms).reshape(self.spec.shape)
 
-    def _gathered(self, x: Array, fill: float) -> Iterator[tuple[slice, Array]]:
-        """Some of the taps, and what they meet: [N, C, tap, output]."""
+    def _im2col(self, x: Array, fill: float) -> Iterator[tuple[slice, Array]]:
+        """Yields the im2col matrix in chunks: a slice of the taps, and their input patches as [N, C, tap, output]."""
         axes, x = self.axes, x.reshape(*x.shape[:2], -1)
         shapes = [axis.taps for axis in axes], [axis.outputs for axis in axes]
         taps, outputs = (np.unravel_index(np.arange(math.prod(shape)), shape) for shape in shapes)
-        count = max(1, GATHERED_ELEMENTS // (x.shape[0] * x.shape[1] * outputs[0].size))
+        count = max(1, IM2COL_ELEMENTS // (x.shape[0] * x.shape[1] * outputs[0].size))
         for first in range(0, taps[0].size, count):
-            some, index, inside = slice(first, first + count), np.array(0), np.array(True)
-            for (slide, size, length, _), tap, output in zip(axes, taps, outputs, strict=True):
-                tap = length - 1 - tap[some, None] if self.record.flip else tap[some, None]
-                place, gap = np.divmod(output * slide.stride + tap * slide.dilation - slide.low, slide.input_dilation)
-                index, inside = (
-                    index * size + place.clip(0, size - 1),
-                    inside & (gap == 0) & (place >= 0) & (place < size),
+            chunk, index, inside = slice(first, first + count), np.array(0), np.array(True)
+            for (window, size, length, _), tap, output in zip(axes, taps, outputs, strict=True):
+                tap = length - 1 - tap[chunk, None] if self.record.flip else tap[chunk, None]
+                position, gap = np.divmod(
+                    output * window.stride + tap * window.dilation - window.low, window.input_dilation
                 )
-            yield some, np.where(inside, x[..., index], fill)
+                index, inside = (
+                    index * size + position.clip(0, size - 1),
+                    inside & (gap == 0) & (position >= 0) & (position < size),
+                )
+            yield chunk, np.where(inside, x[..., index], fill)
 
     def bounds(self, *operands: Known) -> Interval:
         x, w = operands
-        is_filled = any(slide.has_padding for slide in self.record.slides)
-        met = Interval.around(*x.range, *[self.record.fill] * is_filled)
+        is_padded = any(window.has_padding for window in self.record.slides)
+        values = Interval.around(*x.range, *[self.record.fill] * is_padded)
         if w.constant is None:
-            return met.times(w.range).times(Interval.around(self.depth))
-        return dot_bounds(w.constant.reshape(-1, self.depth), -1, met)
+            return values.times(w.range).times(Interval.around(self.depth))
+        return dot_bounds(w.constant.reshape(-1, self.depth), -1, values)
 
 
-def checked_output_size(slide: WindowDim, size: int, taps: int) -> int:
+def checked_output_size(window: WindowDim, size: int, taps: int) -> int:
     for role in ("stride", "dilation", "input_dilation"):
-        require((step := getattr(slide, role)) > 0, f"needs a {role} of at least 1, not {step}")
-    longest = max(slide.stride, slide.dilation, abs(slide.low) + size * slide.input_dilation + abs(slide.high))
-    require(longest <= LONGEST_AXIS, f"reaches over {longest:,} places of an axis; the limit is {LONGEST_AXIS:,}")
-    reach, padded = slide.dilated_size(taps), slide.padded_size(size)
-    require(reach <= padded, f"has a kernel that spans {reach} places, but the input with its pads has only {padded}")
-    return slide.output_size(size, taps)
+        require((step := getattr(window, role)) > 0, f"needs a {role} of at least 1, not {step}")
+    longest = max(window.stride, window.dilation, abs(window.low) + size * window.input_dilation + abs(window.high))
+    require(longest <= LONGEST_AXIS, f"spans {longest:,} positions of an axis; the limit is {LONGEST_AXIS:,}")
+    span, padded = window.dilated_size(taps), window.padded_size(size)
+    require(span <= padded, f"has a kernel that spans {span} positions, but the input with its pads has only {padded}")
+    return window.output_size(size, taps)

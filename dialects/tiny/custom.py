@@ -1,4 +1,4 @@
-"""An operation whose meaning users give, as rules that they register under its target and version."""
+"""`custom_call`: an operation whose meaning comes from rules that users register under its target and version."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,8 +19,8 @@ class Callee:
         return f"custom_call '{self.target}' (version {self.version})"
 
 
-# By callee and name. `numpy` takes the operation and arrays. `expand`, `jvp`, `transpose` and `batch` take a
-# builder, the operation, and what the transforms' own rules take.
+# The rules, by callee and rule name. `numpy` takes the operation and arrays. `expand`, `jvp`, `transpose` and `batch`
+# take a builder, the operation, and what the transforms' own rules take.
 RULES: dict[tuple[Callee, str], Callable[..., Any]] = {}
 
 

@@ -1,4 +1,4 @@
-"""Operations on each element by itself. Operands have the result's shape, and any integer types or one float type."""
+"""Elementwise arithmetic. Operands have the result's shape, and any integer types or one float type."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compa
 
 class Elementwise(TinyOp[R]):
     commutative: ClassVar[bool] = False
-    # Whether it falls to zero at zero and rises again, so that its least value is at no end of its operand's range.
+    # True for an even function such as abs, whose minimum, 0 at zero, may lie inside its operand's range.
     even: ClassVar[bool] = False
 
     @classmethod
@@ -164,7 +164,7 @@ class Conversion(Elementwise[Empty]):
 
 
 class Cast(Conversion):
-    """The same values in another type, which the range check proves that they fit."""
+    """Changes the integer type but no value. The range check proves that the values fit."""
 
     name = "tiny.cast"
 

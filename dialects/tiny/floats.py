@@ -1,4 +1,4 @@
-"""Elementwise operations that integers alone have no use for: float functions, conversions, tests and choices."""
+"""Elementwise operations that float programs need: float functions, conversions, comparisons and `where`."""
 
 import math
 import operator
@@ -39,7 +39,7 @@ class Sqrt(FloatElementwise):
 
 
 class Round(FloatElementwise):
-    """Half to even."""
+    """Rounds to the nearest integer, half to even."""
 
     name = "tiny.round"
 
@@ -48,7 +48,7 @@ class Round(FloatElementwise):
 
 
 class Transcendental(FloatElementwise):
-    """A rising function, which a target may miss by this many units in the last place of a float32."""
+    """An increasing function that targets approximate, to within `ULPS` units in the last place of a float32."""
 
     ULPS = 4
 
@@ -89,7 +89,10 @@ class Erf(Transcendental):
 
 
 class Convert(Elementwise[Empty]):
-    """To a float, the nearest one. From a float to an integer it truncates and saturates, and NaN gives 0."""
+    """Converts to or from a float type.
+
+    A float result is rounded to nearest. An integer result is truncated and saturated, and NaN gives 0.
+    """
 
     name = "tiny.convert"
     operand_count = 1
@@ -124,7 +127,7 @@ class Comparison:
 
 
 class Compare(Elementwise[Comparison]):
-    """Only `ne` holds of a NaN."""
+    """Compares two operands. With a NaN, only `ne` is true."""
 
     name = "tiny.compare"
     record_type = Comparison

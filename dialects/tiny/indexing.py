@@ -1,4 +1,4 @@
-"""Operations that take tensors apart and put them together."""
+"""Indexing operations: slice, pad, concat and gather."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
 
 class Indexing(TinyOp[R]):
-    """Each element of the result is one of an operand's."""
+    """An operation that copies each element of its result from one of its operands."""
 
     modular = True
     computes = False
@@ -29,15 +29,15 @@ class SliceParams:
     steps: tuple[int, ...]
 
 
-def _part(array: Array, record: SliceParams, shape: Shape) -> Array:
-    """A view, even of a scalar."""
+def _strided_view(array: Array, record: SliceParams, shape: Shape) -> Array:
+    """The part of `array` that a slice selects, as a writable view even if `array` is a scalar."""
     for axis, (start, step, count) in enumerate(zip(record.starts, record.steps, shape, strict=True)):
         array = array.swapaxes(0, axis)[start::step][:count].swapaxes(0, axis)
     return array
 
 
 class Slice(Indexing[SliceParams]):
-    """As many elements as the result's shape says, from `starts` on. A step may be negative."""
+    """A strided slice. It begins at `starts`, and takes its sizes from the result's shape. A step may be negative."""
 
     name = "tiny.slice"
     record_type = SliceParams
@@ -54,17 +54,20 @@ class Slice(Indexing[SliceParams]):
         return TensorSpec(source.dtype, shape)
 
     @property
-    def places(self) -> list[range]:
-        """Those that it takes along each axis."""
+    def ranges(self) -> list[range]:
+        """The indices that the slice takes along each axis."""
         axes = zip(self.record.starts, self.record.steps, self.spec.shape, strict=True)
         return [range(start, start + count * step, step) for start, step, count in axes]
 
+    # The released name of `ranges`, which users' passes may rely on.
+    places = ranges
+
     def evaluate(self, *operands: Array) -> Array:
-        return _part(operands[0], self.record, self.spec.shape)
+        return _strided_view(operands[0], self.record, self.spec.shape)
 
 
 class Pad(Indexing[SliceParams]):
-    """The reverse of a slice: the first operand at those places, and the second, a scalar, at all others."""
+    """The inverse of a slice: the first operand at the slice's positions, and the second, a scalar, elsewhere."""
 
     name = "tiny.pad"
     record_type = SliceParams
@@ -81,7 +84,7 @@ class Pad(Indexing[SliceParams]):
     def evaluate(self, *operands: Array) -> Array:
         source, value = operands
         padded = np.full(self.spec.shape, value)
-        _part(padded, self.record, source.shape)[...] = source
+        _strided_view(padded, self.record, source.shape)[...] = source
         return padded
 
 
@@ -131,13 +134,12 @@ class Gather(Indexing[Axis]):
         return TensorSpec(source.dtype, shape)
 
     @property
-    def limits(self) -> Interval:
-        """Of the indices."""
+    def valid_indices(self) -> Interval:
         size = spec_of(self.operands[0]).shape[self.record.axis]
         return Interval(-size, size - 1)
 
     def evaluate(self, *operands: Array) -> Array:
-        # Constants are worked out before the range check has had its say.
+        # The modulo is for constant folding, which runs before the range check has refused bad indices.
         table, indices = operands
         return np.asarray(table[(*[slice(None)] * self.record.axis, indices % table.shape[self.record.axis])])
 

@@ -48,7 +48,7 @@ def evaluate(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
 
 
 def evaluate_float64(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """With every float in float64, which is fine enough to check derivatives by."""
+    """Runs the program with every float in float64, which is precise enough for finite differences."""
 
     def step(op: tiny.TinyOp, *operands: Array) -> Array:
         return np.asarray(op.evaluate(*operands)) if op.spec.dtype.is_float else apply(op, *operands)
@@ -66,13 +66,13 @@ def output_values(
 def results(
     module: ModuleOp, inputs: Mapping[str, Array], lift: Callable[[Array], V], step: Callable[..., V]
 ) -> Iterator[tuple[Operation, V]]:
-    """Each operation with its value, and each output with its operand's.
+    """Interprets the module, and yields each operation with its value. An output has its operand's value.
 
-    `lift` gives an input's value, and `step` another operation's from those of its operands.
+    `lift` makes an input's value from its array, and `step` another operation's value from those of its operands.
     """
     values: dict[SSAValue, V] = {}
     ops = list(operations(module))
-    last_reader = {operand: op for op in ops for operand in op.operands}
+    last_use = {operand: op for op in ops for operand in op.operands}
     for op in ops:
         operands = [values[operand] for operand in op.operands]
         if isinstance(op, tiny.Input):
@@ -86,5 +86,5 @@ def results(
         for result in op.results:
             yield op, values[result]
         for operand in op.operands:
-            if last_reader[operand] is op:
+            if last_use[operand] is op:
                 values.pop(operand, None)

@@ -1,4 +1,4 @@
-"""Operations that only move elements."""
+"""Layout operations, which rearrange or repeat the elements of one operand: broadcast, reshape and transpose."""
 
 import math
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class Broadcast(Layout[Empty]):
     def infer(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType, shape: Shape) -> TensorSpec:
         source = operands[0].shape
         fits = all(old in (1, new) for old, new in zip(source[::-1], shape[::-1], strict=False))
-        require(fits and len(source) <= len(shape), f"cannot stretch {list(source)} to {list(shape)}")
+        require(fits and len(source) <= len(shape), f"cannot broadcast {list(source)} to {list(shape)}")
         return TensorSpec(operands[0].dtype, shape)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -59,7 +59,7 @@ class Reshape(Layout[Empty]):
 
 
 class StopGradient(Layout[Empty]):
-    """Its operand, which a derivative takes to be constant."""
+    """The identity, except that derivatives treat its result as a constant."""
 
     name = "tiny.stop_gradient"
     takes_space = False

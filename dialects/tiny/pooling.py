@@ -19,7 +19,7 @@ class PoolParams:
 
 
 class MaxPool(TinyOp[PoolParams]):
-    """Over the axes of [N, C, ...] past the second. Pads hold nothing, so every window must meet an element."""
+    """Pools the spatial axes of [N, C, ...]. Padding is ignored, so every window must cover an input element."""
 
     name = "tiny.max_pool"
     record_type = PoolParams
@@ -33,13 +33,13 @@ class MaxPool(TinyOp[PoolParams]):
         )
         require(min(record.sizes) > 0, "needs a window with sizes of at least 1")
         outputs = tuple(map(checked_output_size, record.slides, x.shape[2:], record.sizes))
-        for slide, size, taps, count in zip(record.slides, x.shape[2:], record.sizes, outputs, strict=True):
-            require(slide.input_dilation == 1, "cannot dilate its input")
-            # Past that many, the windows that start in the pads meet their first elements in the same order again.
-            starts = np.append(np.arange(min(count, size + 1)), count - 1) * slide.stride - slide.low
-            first = np.where(starts < 0, starts % slide.dilation, starts)
+        for window, size, taps, count in zip(record.slides, x.shape[2:], record.sizes, outputs, strict=True):
+            require(window.input_dilation == 1, "cannot dilate its input")
+            # Windows that start in the padding repeat their first elements, so size + 1 of them and the last suffice.
+            starts = np.append(np.arange(min(count, size + 1)), count - 1) * window.stride - window.low
+            first = np.where(starts < 0, starts % window.dilation, starts)
             require(
-                bool((first < np.minimum(size, starts + slide.dilated_size(taps))).all()), "has a window of only pads"
+                bool((first < np.minimum(size, starts + window.dilated_size(taps))).all()), "has a window of only pads"
             )
         return TensorSpec(x.dtype, (*x.shape[:2], *outputs))
 
@@ -49,15 +49,17 @@ class MaxPool(TinyOp[PoolParams]):
         return list(map(SpatialAxis, self.record.slides, sizes, self.record.sizes, self.spec.shape[2:]))
 
     def evaluate(self, *operands: Array) -> Array:
-        (most,) = operands
-        for axis, (slide, size, taps, outputs) in enumerate(self.axes, 2):
-            starts, x = np.arange(outputs) * slide.stride - slide.low, most
-            # A tap in the pads takes the window's first element again.
-            first = np.where(starts < 0, starts % slide.dilation, starts)
-            most = x.take(first, axis)
-            for places in (starts + tap * slide.dilation for tap in range(1, taps)):
-                most = ieee.maximum(most, x.take(np.where((places >= 0) & (places < size), places, first), axis))
-        return most
+        (maxima,) = operands
+        for axis, (window, size, taps, outputs) in enumerate(self.axes, 2):
+            starts, x = np.arange(outputs) * window.stride - window.low, maxima
+            # A tap in the padding rereads the window's first element, which cannot change the maximum.
+            first = np.where(starts < 0, starts % window.dilation, starts)
+            maxima = x.take(first, axis)
+            for positions in (starts + tap * window.dilation for tap in range(1, taps)):
+                maxima = ieee.maximum(
+                    maxima, x.take(np.where((positions >= 0) & (positions < size), positions, first), axis)
+                )
+        return maxima
 
     def bounds(self, *operands: Known) -> Interval:
         return operands[0].range

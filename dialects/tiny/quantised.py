@@ -1,4 +1,4 @@
-"""The operations of quantised networks that no others compose to the bit, or that a target must know when it sees."""
+"""Quantisation operations, which other primitives cannot reproduce bit for bit, or which a target must recognise."""
 
 import math
 from collections.abc import Sequence
@@ -16,18 +16,24 @@ from accy.support.dtypes import Array, DType, Interval, TensorSpec
 BYTES = (DType.I8, DType.U8)
 
 
-def fma(whole: Array, factor: float, addend: Array | float) -> Array:
-    """Of a small integer and two float32s, rounded once. The sum is rounded to odd, so that no tie is made up."""
-    product = whole * np.float64(factor)
-    total = np.asarray(product + addend)
-    lost = (product - (total - (late := total - product))) + (addend - late)
-    is_even = total.view(np.int64) & 1 == 0
-    odd = np.where((lost != 0) & is_even & np.isfinite(total), np.nextafter(total, np.copysign(np.inf, lost)), total)
+def fma(integers: Array, factor: float, addend: Array | float) -> Array:
+    """integers * factor + addend, for small integers and two float32s, rounded once to float32.
+
+    The float64 sum is rounded to odd, which prevents double rounding.
+    """
+    product = integers * np.float64(factor)
+    rounded = np.asarray(product + addend)
+    # Knuth's TwoSum.
+    error = (product - (rounded - (virtual_addend := rounded - product))) + (addend - virtual_addend)
+    is_even = rounded.view(np.int64) & 1 == 0
+    odd = np.where(
+        (error != 0) & is_even & np.isfinite(rounded), np.nextafter(rounded, np.copysign(np.inf, error)), rounded
+    )
     return odd.astype(np.float32).astype(np.float64)
 
 
 class FixedPoint(NamedTuple):
-    """Weights as integers over 2^`fraction_bits`."""
+    """The coefficients of a `requant_add`, as integers over 2^`fraction_bits`."""
 
     left: int
     right: int
@@ -37,12 +43,12 @@ class FixedPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class RequantAddParams:
-    # Three float32s: what each operand is multiplied by, and what is added.
+    # Three float32 coefficients: a multiplier for each operand, and a constant to add.
     weights: Elements
 
     @classmethod
     def of(cls, scales: Sequence[float], zeros: Sequence[int]) -> Self:
-        """From those of the two operands and of the result, as onnxruntime works them out."""
+        """Derives the coefficients as onnxruntime does, from the scales and zero points of a, b and the result."""
         with np.errstate(all="ignore"):
             left, right = np.array(scales[:2], np.float32) / np.float32(scales[2])
             constant = np.float32(zeros[2]) - fma(np.array(zeros[0]), left, float(right * np.float32(zeros[1])))
@@ -66,8 +72,8 @@ class RequantAdd(Elementwise[RequantAddParams]):
     name = "tiny.requant_add"
     record_type = RequantAddParams
     operand_count = 2
-    # Far past any use, and far from where a float32 overflows or is subnormal.
-    LEAST, MOST = 2.0**-60, 2.0**60
+    # Far beyond any real model's, and far from where a float32 overflows or is subnormal.
+    MIN_MULTIPLIER, MAX_MULTIPLIER = 2.0**-60, 2.0**60
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: RequantAddParams, dtype: DType) -> DType:
@@ -75,14 +81,14 @@ class RequantAdd(Elementwise[RequantAddParams]):
         require(first is second and first in BYTES, f"takes two of i8 or two of u8, not {first} and {second}")
         require(record.weights.dtype is DType.F32 and len(record.coefficients) == 3, "needs three f32 weights")
         *factors, constant = record.coefficients
-        is_sound = all(cls.LEAST <= each <= cls.MOST for each in factors) and math.isfinite(constant)
+        is_sound = all(cls.MIN_MULTIPLIER <= each <= cls.MAX_MULTIPLIER for each in factors) and math.isfinite(constant)
         require(is_sound, "needs scales that are positive, and within a factor of 2^60 of the result's")
         return first
 
     def evaluate(self, *operands: Array) -> Array:
         left, right, constant = self.record.coefficients
-        total = fma(operands[0], left, fma(operands[1], right, constant))
-        return np.asarray(np.clip(np.rint(total), *self.spec.dtype.range), np.int64)
+        result = fma(operands[0], left, fma(operands[1], right, constant))
+        return np.asarray(np.clip(np.rint(result), *self.spec.dtype.range), np.int64)
 
     def bounds(self, *operands: Known) -> Interval:
         return Interval.of(self.evaluate(*(np.array(operand.range) for operand in operands)))
@@ -90,7 +96,7 @@ class RequantAdd(Elementwise[RequantAddParams]):
 
 @dataclass(frozen=True)
 class QuantParams:
-    """The floats that integers stand for: (integer - `zero`) * `scale`."""
+    """Per-tensor quantisation parameters: an integer q stands for (q - `zero`) * `scale`."""
 
     scale: Elements
     zero: int = 0
@@ -105,7 +111,7 @@ class QuantParams:
         require(Interval.around(self.zero).within(dtype.range), f"needs a zero point that fits {dtype}")
 
     def quantise(self, x: Array, dtype: DType) -> Array:
-        """NaN gives the least."""
+        """Rounds half to even, and saturates to `dtype`. NaN gives the type's minimum."""
         with np.errstate(all="ignore"):
             steps = np.rint(np.asarray(x, np.float32) / self.scale.array[0]).astype(np.float64)
         return np.asarray(np.clip(np.nan_to_num(steps + self.zero, nan=-np.inf), *dtype.range), np.int64)
@@ -116,7 +122,7 @@ class QuantParams:
 
 
 class Quantise(Elementwise[QuantParams]):
-    """saturate(round_half_even(x / scale) + zero). A core without floats leaves that of an input to the host."""
+    """saturate(round_half_even(x / scale) + zero). For a core without floats, the host quantises inputs."""
 
     name = "tiny.quantise"
     record_type = QuantParams
@@ -136,7 +142,7 @@ class Quantise(Elementwise[QuantParams]):
 
 
 class Dequantise(Elementwise[QuantParams]):
-    """f32(x - zero) * scale. A core without floats leaves that of an output to the host."""
+    """f32(x - zero) * scale. For a core without floats, the host dequantises outputs."""
 
     name = "tiny.dequantise"
     record_type = QuantParams

@@ -12,8 +12,8 @@ from accy.dialects.tiny import Known
 from accy.dialects.tiny.interpreter import operations
 from accy.support.dtypes import Array, DType, Interval, compact
 
-# Constant expressions that grow past their operands are worked out up to this many elements.
-GROWN_ELEMENTS = 1 << 16
+# A constant expression that is larger than its operands is folded only up to this many elements.
+FOLD_GROWTH_LIMIT = 1 << 16
 INT64 = Interval(-(1 << 63), (1 << 63) - 1)
 
 
@@ -36,19 +36,19 @@ class Ranges:
 
     def __getitem__(self, value: SSAValue) -> Known:
         # A rewrite may have made this value, and a long chain behind it, after the analysis ran.
-        wanted = [value]
-        while wanted and wanted[-1] not in self.known:
-            op = wanted[-1].owner
+        worklist = [value]
+        while worklist and worklist[-1] not in self.known:
+            op = worklist[-1].owner
             assert isinstance(op, tiny.TinyOp)
             if (missing := next((each for each in op.operands if each not in self.known), None)) is not None:
-                wanted.append(missing)
+                worklist.append(missing)
             else:
                 self.add(op)
-                wanted.pop()
+                worklist.pop()
         return self.known[value]
 
     def uniform_bits(self, value: SSAValue) -> int | None:
-        """The 32 bits of a value that has the same ones in every element. A float's are those of an f32."""
+        """The 32-bit pattern of a value whose elements are all equal, or None. A float's is that of an f32."""
         known = self[value]
         if spec_of(value).dtype.is_integer:
             return known.range.low if known.range.low == known.range.high else None
@@ -58,7 +58,7 @@ class Ranges:
         return int(patterns[0]) if patterns.size == 1 else None
 
     def storage(self, value: SSAValue) -> DType:
-        """The narrowest type that holds it."""
+        """The narrowest element type that can store `value`."""
         dtype = spec_of(value).dtype
         return dtype if dtype.is_float else DType.narrowest(self[value].range)
 
@@ -93,7 +93,7 @@ def _constant_result(op: tiny.TinyOp, operands: list[Known]) -> Array | None:
         elements = op.spec.elements
     sizes = {operand: array.size for operand, array in zip(op.operands, stored, strict=True)}.values()
     # These hold all of their operands, so only what they add counts as growth.
-    is_join = isinstance(op, tiny.Pad | tiny.Concat)
-    if elements > (GROWN_ELEMENTS + sum(sizes) if is_join else max(GROWN_ELEMENTS, *sizes)):
+    keeps_operands = isinstance(op, tiny.Pad | tiny.Concat)
+    if elements > (FOLD_GROWTH_LIMIT + sum(sizes) if keeps_operands else max(FOLD_GROWTH_LIMIT, *sizes)):
         return None
     return np.broadcast_to(op.exact(*arrays), op.spec.shape)

@@ -1,4 +1,4 @@
-"""Operations that combine elements along axes."""
+"""Reductions and contractions: sum, max and matmul."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from accy.dialects.tiny.layout import Axes
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
 
-def total_dtype(operands: Sequence[TensorSpec]) -> DType:
+def accumulator_dtype(operands: Sequence[TensorSpec]) -> DType:
     return DType.F32 if any(operand.dtype.is_float for operand in operands) else DType.I32
 
 
@@ -29,7 +29,7 @@ class Reduction(TinyOp[Axes]):
             f"needs distinct axes of {source} in rising order, not {list(record.axes)}",
         )
         kept = tuple(size for axis, size in enumerate(source.shape) if axis not in record.axes)
-        return TensorSpec(total_dtype(operands) if cls.modular else source.dtype, kept)
+        return TensorSpec(accumulator_dtype(operands) if cls.modular else source.dtype, kept)
 
 
 class Sum(Reduction):
@@ -49,24 +49,24 @@ class Max(Reduction):
 
     def evaluate(self, *operands: Array) -> Array:
         (x,), axes = operands, self.record.axes
-        most = np.asarray(x.max(axes))
-        if self.spec.dtype.is_float and (most == 0).any():
-            return np.where(most == 0, np.where(np.signbit(x).all(axes), -0.0, 0.0), most)
-        return most
+        maxima = np.asarray(x.max(axes))
+        if self.spec.dtype.is_float and (maxima == 0).any():
+            return np.where(maxima == 0, np.where(np.signbit(x).all(axes), -0.0, 0.0), maxima)
+        return maxima
 
     def bounds(self, *operands: Known) -> Interval:
         return operands[0].range
 
 
 class Product(TinyOp[R]):
-    """Each element is a sum of products of the two operands' elements."""
+    """A contraction, matmul or conv: each result element is a sum of products of the two operands' elements."""
 
     operand_count = 2
     modular = True
 
     @property
     def depth(self) -> int:
-        """How many products."""
+        """The length of the reduction, K: how many products each result element sums."""
         raise NotImplementedError
 
     @property
@@ -75,15 +75,15 @@ class Product(TinyOp[R]):
         raise NotImplementedError
 
     def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
-        """Those sums over other arrays of floats. Where the left one is padded, it holds `fill`."""
+        """Applies this contraction to two other float arrays. `fill` is the left one's padding value."""
         raise NotImplementedError
 
 
 def product_dtype(operands: Sequence[TensorSpec], *offsets: int) -> DType:
-    if (total := total_dtype(operands)).is_float:
+    if (accumulator := accumulator_dtype(operands)).is_float:
         narrow = all(operand.dtype is not DType.I32 for operand in operands)
         require(narrow and not any(offsets), "takes neither i32 nor an offset together with floats")
-    return total
+    return accumulator
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Matmul(Product[Offsets]):
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: Offsets, dtype: DType, shape: Shape) -> TensorSpec:
-        total = product_dtype(operands, record.lhs_offset, record.rhs_offset)
+        accumulator = product_dtype(operands, record.lhs_offset, record.rhs_offset)
         left, right = (operand.shape for operand in operands)
         require(
             len(left) == len(right) >= 2 and left[:-2] == right[:-2] and left[-1] == right[-2],
@@ -110,8 +110,8 @@ class Matmul(Product[Offsets]):
         )
         require(Interval.around(record.lhs_offset, record.rhs_offset).within(DType.I32.range), "needs i32 offsets")
         # Only gradients set moves_only. The passes that rebuild integer products would drop it, and so miscount `macs`.
-        require(total.is_float or not record.moves_only, "takes moves_only with floats alone")
-        return TensorSpec(total, (*left[:-1], right[-1]))
+        require(accumulator.is_float or not record.moves_only, "takes moves_only with floats alone")
+        return TensorSpec(accumulator, (*left[:-1], right[-1]))
 
     @property
     def offsets(self) -> tuple[int, int]:
@@ -150,16 +150,19 @@ def integer_product(a: Array, b: Array) -> Array:
 
 
 def float_product(a: Array, b: Array) -> Array:
-    total: Array = a @ b
-    if total.all():
-        return total
-    # NumPy's totals start from +0, but a sum whose terms are all -0 is -0.
+    result: Array = a @ b
+    if result.all():
+        return result
+    # NumPy's accumulators start from +0, but a sum whose terms are all -0 is -0.
     signs = [np.copysign(1.0, each) for each in (a, b)]
-    return np.where((total == 0) & (signs[0] @ signs[1] == -a.shape[-1]), -0.0, total)
+    return np.where((result == 0) & (signs[0] @ signs[1] == -a.shape[-1]), -0.0, result)
 
 
 def dot_bounds(weights: Array, axis: int, other: Interval) -> Interval:
-    """The range of dot products with known weights: each weight meets the end of `other` that suits it."""
+    """The range of dot products of constant `weights` with values in `other`.
+
+    Each weight is multiplied by whichever end of `other` its sign makes the extreme.
+    """
     positive = np.maximum(weights, 0).sum(axis).astype(object)
     negative = weights.sum(axis).astype(object) - positive
     return Interval(

@@ -13,15 +13,15 @@ LARGER_TARGETS = "vulkan and cuda take larger programs, as far as the GPU's memo
 
 def check_simulated_sizes(module: ModuleOp, target: str) -> None:
     """Refuse a program that is too large for `target`, before any time or memory goes into it."""
-    total = 0
+    host_bytes = 0
     for op in operations(module):
         if isinstance(op, tiny.TinyOp) and op.takes_space and op.spec.elements > SIMULATED_ELEMENTS:
             limit = f"on {target}, the limit for one tensor is {SIMULATED_ELEMENTS:,}"
             raise Error(f"this value has {op.spec.elements:,} elements; {limit}", span_of(op), [LARGER_TARGETS])
         if isinstance(op, tiny.Input | tiny.Constant):
-            total += op.spec.dtype.packed_bytes(op.spec.elements)
+            host_bytes += op.spec.dtype.packed_bytes(op.spec.elements)
         elif isinstance(op, tiny.Output):
-            total += op.port.stored_size
-        if total > DEVICE_BYTES:
+            host_bytes += op.port.stored_size
+        if host_bytes > DEVICE_BYTES:
             problem = f"inputs, constants and outputs come to more than {target}'s limit of {DEVICE_BYTES >> 30} GiB"
             raise Error(problem, span_of(op), [LARGER_TARGETS])

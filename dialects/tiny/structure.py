@@ -1,4 +1,4 @@
-"""Where values enter and leave a program, and the grouping of operations that run as one."""
+"""A program's inputs, constants and outputs, and fusions: the groups of operations that run as one kernel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from accy.dialects.tiny.pooling import MaxPool
 from accy.dialects.tiny.reductions import Product, Reduction
 from accy.support.dtypes import Array, DType, Interval, Port, Shape, TensorSpec
 
+# The range of an i32 input that declares none.
 UNDECLARED_I32 = Interval(-(1 << 20), 1 << 20)
 
 
@@ -62,7 +63,7 @@ class Values:
 
 
 class Constant(TinyOp[Values]):
-    """A lone value fills the tensor."""
+    """A dense constant, or a splat if the record holds a single value."""
 
     name = "tiny.constant"
     record_type = Values
@@ -108,7 +109,7 @@ class Output(RecordOp[OutputName], OutputPort):
 
 
 class RangesChecked(ProofMarker):
-    """Says that the source passed the range check, which a rewritten program need not pass again."""
+    """Marks a module whose source passed the range check, so that its rewritten forms are not checked again."""
 
     name = "tiny.ranges_checked"
 
@@ -123,7 +124,7 @@ class Yield(RecordOp[Empty]):
 
 
 class Fusion(RecordOp[Empty]):
-    """A chain that runs as one kernel: any computation, then elementwise operations on its result."""
+    """A chain that runs as one kernel: any computation, then an epilogue of elementwise operations."""
 
     name = "tiny.fusion"
     traits = traits_def(Pure())

@@ -1,3 +1,5 @@
+"""Canonicalisation of `tiny` IR."""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +49,7 @@ FLOAT_ONE = 0x3F80_0000
 
 @dataclass(frozen=True)
 class Canonicalise(ModulePass):
-    """Apply algebraic identities, and give equal things one spelling.
+    """Apply algebraic identities, and put equivalent expressions in one form.
 
         3 + x             ->  x + 3           x * 1, x + 0, x >> 0, --x        ->  x
         x - c             ->  x + (-c)        x * 0, x - x                     ->  0
@@ -80,7 +82,7 @@ class _Simplifier:
         return None
 
     def _unchanged_operand(self, op: tiny.TinyOp) -> SSAValue | None:
-        """A value whose elements are those of the result, if one is at hand."""
+        """An existing value with the same elements as the result of `op`, if there is one."""
         if not op.operands:
             return None
         first, last = op.operands[0], op.operands[-1]
@@ -107,7 +109,7 @@ class _Simplifier:
             case tiny.Cast() | tiny.Reshape() | tiny.Broadcast():
                 unchanged = spec_of(first) == op.spec
             case tiny.Slice():
-                unchanged = op.places == [*map(range, spec_of(first).shape)]
+                unchanged = op.ranges == [*map(range, spec_of(first).shape)]
             case tiny.Pad() | tiny.Concat():
                 unchanged = spec_of(first).shape == op.spec.shape
             case tiny.Transpose():
@@ -145,7 +147,7 @@ class _Simplifier:
 
 
 def merge_constants(op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
-    """(x + a) + b as x + (a + b), and the same for a product, on integers."""
+    """(x + a) + b -> x + (a + b), and the same for multiplication, on integers."""
     if not isinstance(op, tiny.Add | tiny.Mul) or op.spec.dtype.is_float:
         return None
     (left, right), inner = op.operands, op.operands[0].owner
@@ -177,7 +179,7 @@ def _merge_with_producer(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
         )
     if isinstance(op, tiny.Slice) and isinstance(inner, tiny.Slice):
         fired("slices merged")
-        pairs = zip(inner.places, op.places, strict=True)
+        pairs = zip(inner.ranges, op.ranges, strict=True)
         return build.slice(source, [first[then.start :: then.step][: len(then)] for first, then in pairs])
     fired("reshapes, broadcasts or casts merged")
     return build.op(type(op), source, dtype=spec.dtype, shape=spec.shape)

@@ -1,3 +1,5 @@
+"""The range check, which refuses programs whose integers may overflow or whose indices may be out of bounds."""
+
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +17,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Interval, compact
 
-WAYS_OUT = (
+OVERFLOW_HINT = (
     "declare a smaller range on an input (`in [low, high]`), narrow the value first with `clip` or `requant`, "
     "or use `wrap` to take it modulo 2^bits"
 )
@@ -25,8 +27,8 @@ WAYS_OUT = (
 class CheckRanges(ModulePass):
     """Prove that no integer overflows and that every scale is a positive, normal constant.
 
-    Prove too that a gather's indices are on its axis. An input that is such indices gets the axis's limits as its
-    range instead, so that they are checked before each run.
+    Prove too that a gather's indices are on its axis. If the indices are an input, its range is narrowed to the
+    axis instead, so that they are checked before each run.
 
     The proof is about the source. The pass marks the module and does nothing to a marked one, so that
     rewritten IR, whose bounds may be looser, is never refused.
@@ -50,33 +52,33 @@ class CheckRanges(ModulePass):
                     f"this value may not fit {dtype}: it can reach {ranges.overflows[each.result]}, "
                     f"and {dtype} holds {dtype.range}",
                     span_of(each),
-                    [WAYS_OUT],
+                    [OVERFLOW_HINT],
                 )
         assert op.body.block.first_op is not None
         op.body.block.insert_op_before(tiny.RangesChecked.of(ContentHash()), op.body.block.first_op)
 
 
 def narrow_indices(module: ModuleOp) -> None:
-    """Cuts the range of each input that a gather takes as its indices down to what that allows."""
+    """Narrows the range of each input that a gather uses as its indices to the valid ones."""
     for op in module.ops:
         if isinstance(op, tiny.Gather):
             source = op.operands[1].owner
             while isinstance(source, tiny.Layout | tiny.Slice | tiny.Cast):
                 source = source.operands[0].owner
-            if isinstance(source, tiny.Input) and not (held := source.bounds()).within(op.limits):
-                low, high = max(held.low, op.limits.low), min(held.high, op.limits.high)
+            if isinstance(source, tiny.Input) and not (declared := source.bounds()).within(op.valid_indices):
+                low, high = max(declared.low, op.valid_indices.low), min(declared.high, op.valid_indices.high)
                 if low <= high:
                     source.record = replace(source.record, range=(low, high))
 
 
-def _check_indices(op: tiny.Gather, reach: Interval) -> None:
-    if not reach.within(op.limits):
+def _check_indices(op: tiny.Gather, indices: Interval) -> None:
+    if not indices.within(valid := op.valid_indices):
         raise Error(
-            f"the indices of gather can reach {reach}, but axis {op.record.axis} of {spec_of(op.operands[0])} "
-            f"takes {op.limits}",
+            f"the indices of gather can reach {indices}, but axis {op.record.axis} of {spec_of(op.operands[0])} "
+            f"takes {valid}",
             span_of(op),
             [
-                f"bring them into range with `clip(indices, {op.limits.low}, {op.limits.high})`, declare a smaller "
+                f"bring them into range with `clip(indices, {valid.low}, {valid.high})`, declare a smaller "
                 "range on an input (`in [low, high]`), or make them an input, which is checked before each run"
             ],
         )

@@ -1,3 +1,5 @@
+"""Inlines the expansions of custom calls."""
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,7 +14,7 @@ from accy.dialects.tiny.builder import Builder
 from accy.passes.tiny.rewriting import rewrite
 from accy.support.diagnostics import Error
 
-DEEPEST = 16
+MAX_EXPANSION_DEPTH = 16
 
 
 @dataclass(frozen=True)
@@ -26,23 +28,26 @@ class ExpandCalls(ModulePass):
     keep_numpy: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        def is_due(call: tiny.CustomCall) -> bool:
+        def should_expand(call: tiny.CustomCall) -> bool:
             if self.keep_numpy and not call.has_rule("expand"):
                 call.rule("numpy", "ref")
             return not (self.keep_numpy and call.has_rule("numpy"))
 
         if any(isinstance(each, tiny.CustomCall) for each in op.ops):
-            expand_calls(op, is_due)
+            expand_calls(op, should_expand)
 
 
-def expand_calls(module: ModuleOp, is_due: Callable[[tiny.CustomCall], bool]) -> None:
+def expand_calls(module: ModuleOp, should_expand: Callable[[tiny.CustomCall], bool]) -> None:
     depths: dict[Operation, int] = {}
 
     def expand(call: tiny.TinyOp, build: Builder) -> SSAValue | None:
-        if not isinstance(call, tiny.CustomCall) or not is_due(call):
+        if not isinstance(call, tiny.CustomCall) or not should_expand(call):
             return None
-        if (depth := depths.get(call, 0)) == DEEPEST:
-            raise Error(f"{call.record} is still a call after {DEEPEST} expansions; a rule calls itself", span_of(call))
+        if (depth := depths.get(call, 0)) == MAX_EXPANSION_DEPTH:
+            raise Error(
+                f"{call.record} is still a call after {MAX_EXPANSION_DEPTH} expansions; a rule calls itself",
+                span_of(call),
+            )
         previous = call.prev_op
         result: SSAValue = call.rule("expand", "a target other than ref")(build, call, call.operands)
         new = call.prev_op
@@ -51,6 +56,6 @@ def expand_calls(module: ModuleOp, is_due: Callable[[tiny.CustomCall], bool]) ->
         return result
 
     rewrite(module, expand)
-    # What the rules built is source too.
+    # What the rules built has not been range-checked, so the module must be checked again.
     for claim in [op for op in module.ops if isinstance(op, tiny.RangesChecked) and depths]:
         module.body.block.erase_op(claim)

@@ -1,3 +1,5 @@
+"""Rewrites that let more elementwise operations fuse into a product's epilogue."""
+
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,11 +21,11 @@ fired = Rewrites("expose-epilogues", "relu", "transpose", "reshape")
 
 @dataclass(frozen=True)
 class ExposeEpilogues(ModulePass):
-    """Clear what keeps elementwise operations out of a product's fusion.
+    """Remove what keeps elementwise operations out of a product's epilogue.
 
         transpose(A @ B) + c   ->   transpose(A @ B + transpose(c))        where(x <= 0, 0, x)   ->   maximum(x, 0)
 
-    A reshape moves too, if it only adds or drops axes of one element. The second is a float's `relu`, which has
+    A reshape moves too, if it only adds or drops axes of one element. The `where` is a float's `relu`, which has
     that form for the sake of its derivative, and so reads `x` twice.
     """
 
@@ -38,10 +40,12 @@ class ExposeEpilogues(ModulePass):
 def _relu(op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
     if not isinstance(op, tiny.Where) or op.spec.dtype.is_integer:
         return None
-    (condition, zero, x), test = op.operands, op.operands[0].owner
-    if not (isinstance(test, tiny.Compare) and test.record.relation is tiny.Relation.LE and test.operands[0] is x):
+    (condition, zero, x), compare = op.operands, op.operands[0].owner
+    if not (
+        isinstance(compare, tiny.Compare) and compare.record.relation is tiny.Relation.LE and compare.operands[0] is x
+    ):
         return None
-    if not condition.has_one_use() or not ranges.uniform_bits(zero) == ranges.uniform_bits(test.operands[1]) == 0:
+    if not condition.has_one_use() or not ranges.uniform_bits(zero) == ranges.uniform_bits(compare.operands[1]) == 0:
         return None
     fired("relu")
     return build.op(tiny.Maximum, x, zero)
@@ -50,35 +54,35 @@ def _relu(op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
 def _before_layout(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
     if not isinstance(op, tiny.Elementwise):
         return None
-    # With two products, what frees one would only get in the way of the other.
+    # With two products, moving the layout operation off one would only put its inverse after the other.
     following = [each for each in dict.fromkeys(op.operands) if _follows_product(each, op)]
-    if len(following) != 1 or not (isinstance(layout := following[0].owner, tiny.Layout) and _is_free(layout)):
+    if len(following) != 1 or not (isinstance(layout := following[0].owner, tiny.Layout) and _is_stride_change(layout)):
         return None
     fired(layout.name.removeprefix("tiny."))
 
-    def undone(value: SSAValue) -> SSAValue:
+    def inverted(value: SSAValue) -> SSAValue:
         if value is layout.result:
             return layout.operands[0]
         if isinstance(layout, tiny.Transpose):
             return build.transpose(value, np.argsort(layout.record.axes).tolist())
         return build.reshape(value, spec_of(layout.operands[0]).shape)
 
-    return build.like(layout, build.like(op, *map(undone, op.operands)))
+    return build.like(layout, build.like(op, *map(inverted, op.operands)))
 
 
-def _is_free(op: object) -> bool:
-    """Whether strides can always undo it."""
+def _is_stride_change(op: object) -> bool:
+    """Whether `op` is a layout operation that a change of strides can always undo."""
     if isinstance(op, tiny.Reshape):
         old, new = ([size for size in spec_of(each).shape if size > 1] for each in (op.operands[0], op.result))
         return old == new
     return isinstance(op, tiny.Transpose)
 
 
-def _follows_product(value: SSAValue, user: Operation, reach: int = FuseEpilogue.limit) -> bool:
-    """Through values that nothing else uses."""
+def _follows_product(value: SSAValue, user: Operation, distance: int = FuseEpilogue.limit) -> bool:
+    """Whether `value` comes from a product within `distance` operations, through values with a single user."""
     op = value.owner
-    if not reach or not isinstance(op, tiny.TinyOp) or any(use.operation is not user for use in value.uses):
+    if not distance or not isinstance(op, tiny.TinyOp) or any(use.operation is not user for use in value.uses):
         return False
-    if isinstance(op, tiny.Elementwise) or _is_free(op):
-        return any(_follows_product(operand, op, reach - 1) for operand in dict.fromkeys(op.operands))
+    if isinstance(op, tiny.Elementwise) or _is_stride_change(op):
+        return any(_follows_product(operand, op, distance - 1) for operand in dict.fromkeys(op.operands))
     return isinstance(op, tiny.Product)

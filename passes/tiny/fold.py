@@ -1,3 +1,5 @@
+"""Constant folding."""
+
 from dataclasses import dataclass
 
 from xdsl.context import Context

@@ -1,3 +1,5 @@
+"""Moves zero points out of the operands of integer matmuls and convolutions."""
+
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,7 +29,7 @@ DEPTH_AXES = (-1, -2)
 class _Shifted(NamedTuple):
     value: SSAValue
     shift: Array
-    # The operand is minus their sum.
+    # Whether the operand is -(value + shift), and not value + shift.
     negated: bool
 
 
@@ -35,21 +37,21 @@ class _Shifted(NamedTuple):
 class FoldZeroPoints(ModulePass):
     """Take a zero point off a product's 8-bit operand, so that the operand stays 8 bits wide.
 
-    One number, with which the operand still fits `bits` signed bits, becomes the matmul's own offset:
+    A scalar zero point becomes the matmul's own offset, if the shifted operand fits `bits` signed bits:
 
         (A - 128) @ B   ->   matmul A, B {lhs_offset = -128}
 
-    Any other constant that is the same along the summed axis moves behind the product, where it is a
+    Any other constant that is uniform along the reduction axis moves after the product, where it is a
     bias if the other operand is constant:
 
         (A + c) @ B     ->   A @ B + c * sum(B, axis=-2)
 
-    So does the middle of a range that is narrow enough but lies too far from zero. A convolution's input
-    loses one number in the same way, and its pads then hold what stood for zero:
+    An operand whose range is narrow enough, but too far from zero, is centred with the same correction. A
+    convolution's input loses a scalar zero point likewise, which becomes its padding value:
 
         conv(x - 3, w)  ->   conv(x, w) {fill = 3} - 3 * sum(w)
 
-    A bias that comes of this merges with one that follows.
+    The resulting bias merges with any bias that follows.
     """
 
     name = "fold-zero-points"
@@ -62,7 +64,7 @@ class FoldZeroPoints(ModulePass):
 
     def _fold(self, op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
         if isinstance(op, tiny.Conv) and op.spec.dtype.is_integer:
-            return _filled(op, build, ranges)
+            return _fold_into_conv(op, build, ranges)
         if not isinstance(op, tiny.Matmul) or op.spec.dtype.is_float:
             return None
         limit = 1 << min(max(self.bits, 1), 32) - 1
@@ -71,7 +73,7 @@ class FoldZeroPoints(ModulePass):
             operands, offsets, values = list(op.operands), list(op.offsets), ranges[operand].range
             if offsets[side]:
                 continue
-            if found := _shifted(operand, ranges, build, partial(np.take, indices=[0], axis=DEPTH_AXES[side])):
+            if found := _split_shift(operand, ranges, build, partial(np.take, indices=[0], axis=DEPTH_AXES[side])):
                 operands[side] = found.value
                 low, high = Interval.of(found.shift)
                 if low == high and ranges[found.value].range.plus(low).within(fitting):
@@ -92,9 +94,9 @@ class FoldZeroPoints(ModulePass):
         return None
 
 
-def _filled(op: tiny.Conv, build: Builder, ranges: Ranges) -> SSAValue | None:
+def _fold_into_conv(op: tiny.Conv, build: Builder, ranges: Ranges) -> SSAValue | None:
     x, w = op.operands
-    found = _shifted(x, ranges, build, lambda shift: np.array(shift.flat[0]))
+    found = _split_shift(x, ranges, build, lambda shift: np.array(shift.flat[0]))
     if not found:
         return None
     sign, shift = -1 if found.negated else 1, int(found.shift)
@@ -107,12 +109,15 @@ def _filled(op: tiny.Conv, build: Builder, ranges: Ranges) -> SSAValue | None:
     sums = build.op(tiny.Sum, w, record=tiny.Axes(tuple(range(1, 1 + len(summed)))))
     bias = build.op(tiny.Mul, sums, build.constant(np.broadcast_to(found.shift, (filters,)), DType.I32))
     bias = build.broadcast(build.reshape(bias, (filters, *[1] * (len(summed) - 1))), op.spec.shape)
-    total = build.op(tiny.Add, product, bias)
-    return build.op(tiny.Neg, total) if found.negated else total
+    biased = build.op(tiny.Add, product, bias)
+    return build.op(tiny.Neg, biased) if found.negated else biased
 
 
-def _shifted(operand: SSAValue, ranges: Ranges, build: Builder, part: Callable[[Array], Array]) -> _Shifted | None:
-    """`operand` as an 8-bit value plus a constant that only repeats its `part`, looking through layout operations."""
+def _split_shift(operand: SSAValue, ranges: Ranges, build: Builder, part: Callable[[Array], Array]) -> _Shifted | None:
+    """Matches `operand` as an 8-bit value plus a constant, looking through layout operations and casts.
+
+    The constant must be a broadcast of `part(constant)`.
+    """
     layouts: list[tiny.Layout] = []
     while isinstance(operand.owner, tiny.Layout | tiny.Cast):
         if isinstance(operand.owner, tiny.Layout):
@@ -140,7 +145,7 @@ def _shifted(operand: SSAValue, ranges: Ranges, build: Builder, part: Callable[[
 
 
 def _correction(op: tiny.Matmul, side: int, shift: Array, build: Builder) -> SSAValue:
-    """What `shift` on one operand adds to the product: itself times the other operand's sums."""
+    """The term that adding `shift` to one operand adds to the product: `shift` times the other operand's sums."""
     other = op.operands[1 - side]
     while isinstance(other.owner, tiny.Broadcast) and len(spec_of(other.owner.operands[0]).shape) >= 2:
         if spec_of(other.owner.operands[0]).shape[-2:] != spec_of(other).shape[-2:]:

@@ -1,3 +1,5 @@
+"""Operator fusion: forms `tiny.fusion` chains."""
+
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -22,7 +24,7 @@ class FuseEpilogue(ModulePass):
         Z = X @ W;  H = requant(relu(Z + b), s, i8)   ->   H = fusion { matmul, add, maximum, requant }
 
     A chain ends at a value that anything else uses, or at `limit` operations. The cast and the scaling of a
-    matmul's narrow operand join none, since they belong in its loads.
+    matmul's narrow operand join no chain, since they belong in its loads.
     """
 
     name = "fuse-epilogue"
@@ -51,7 +53,7 @@ class FuseEpilogue(ModulePass):
         chains = [chain for chain in chains if len(chain) < self.limit]
         if not chains:
             return []
-        # A product's sums are the widest values, so they gain the most by staying on chip.
+        # A product's accumulators are the widest values, so they gain the most by staying on chip.
         best = max(chains, key=lambda chain: (isinstance(chain[0], tiny.Product), len(chain)))
         return by_last_op.pop(best[-1])
 

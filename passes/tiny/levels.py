@@ -16,10 +16,11 @@ from accy.passes.tiny.fuse_epilogue import FuseEpilogue
 def tiny_pipeline(
     level: int, operand_bits: int, checks: Sequence[ModulePass] = (), rewrites: Sequence[ModulePass] = ()
 ) -> list[ModulePass]:
-    """`operand_bits` is how wide a product's operand can be with its zero point taken off; 0 if it takes none.
+    """The `tiny` passes of an optimisation level.
 
-    A target's own `checks` see the source, so that every level accepts the same programs. Its own
-    `rewrites` come before the clean-up.
+    `operand_bits` is how wide a product's operand can be once its zero point is subtracted, or 0 if the target's
+    products take no offsets. A target's own `checks` see the source, so that every level accepts the same programs. Its
+    own `rewrites` come before the clean-up.
     """
     checked = [ExpandCalls(), CheckRanges(), *checks]
     if level == 0:

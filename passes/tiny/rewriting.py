@@ -14,7 +14,7 @@ Rule = Callable[[tiny.TinyOp, Builder], SSAValue | None]
 def rewrite(module: ModuleOp, rule: Rule) -> None:
     """Offer each top-level operation to `rule`, in order, and also those that the rule builds.
 
-    The rule returns the value to use instead, or None. What it builds takes the old operation's place and
+    The rule returns the value to use instead, or None. What it builds takes the old operation's position and
     location. Operations that only the old one used are removed with it.
     """
     block = module.body.block
@@ -28,7 +28,7 @@ def rewrite(module: ModuleOp, rule: Rule) -> None:
                 replacement.name_hint = replacement.name_hint or op.result.name_hint
                 op.result.replace_all_uses_with(replacement)
                 built = _ops_between(first_new, op)
-                _erase_with_feeders(op)
+                _erase_with_dead_producers(op)
                 following = next((new for new in built if new.parent is not None), following)
         op = following
 
@@ -41,15 +41,15 @@ def _ops_between(first: Operation | None, end: Operation) -> list[Operation]:
     return ops
 
 
-def _erase_with_feeders(op: Operation) -> None:
+def _erase_with_dead_producers(op: Operation) -> None:
     unused = [op]
     while unused:
         op = unused.pop()
-        feeders = dict.fromkeys(operand.owner for operand in op.operands)
+        producers = dict.fromkeys(operand.owner for operand in op.operands)
         op.detach()
         op.erase()
         unused += [
-            feeder
-            for feeder in feeders
-            if isinstance(feeder, tiny.TinyOp) and not isinstance(feeder, tiny.Input) and not feeder.result.uses
+            producer
+            for producer in producers
+            if isinstance(producer, tiny.TinyOp) and not isinstance(producer, tiny.Input) and not producer.result.uses
         ]

@@ -1,3 +1,5 @@
+"""Reverse-mode automatic differentiation."""
+
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +34,7 @@ fired = Rewrites("grad", *(kind.__name__.lower() for kind in RULES), "shared wei
 class Grad(Transform):
     """Reverse mode: the gradient of the scalar output `of` by each parameter of `wrt`, named after it.
 
-    It linearizes the program, and transposes the linear part. With `value`, the output itself comes first.
+    The pass linearizes the program, and transposes the linear part. With `value`, the output itself comes first.
     """
 
     name = "grad"
@@ -55,24 +57,24 @@ def grad(source: Graph, wrt: Sequence[str] | None, of: str | None, hooks: Hooks,
 
     tangents = {name: linear.inputs.get(tangent) for name, tangent in names.items()}
     pullback = _Pullback(linear, {op.result for op in tangents.values() if op})
-    if value not in pullback.known:
+    if value not in pullback.primals:
         raise Error(f"'{of}' depends on a tangent, through a jvp rule or a linearize hook", span_of(output))
     if found := linear.outputs.get(tangent_names([of], source.outputs)[of]):
         pullback.start(found[1], hooked(seed.finish(), "seed", hooks))
-    write = pullback.write
+    builder = pullback.builder
     if with_value:
         name = of
         while name in wrt:
             name = f"value_{name}"
-        write.copying(output, linear).output(pullback.known[value], replace(output.record, name=name))
+        builder.copying(output, linear).output(pullback.primals[value], replace(output.record, name=name))
     for name, tangent in tangents.items():
-        build, parameter = write.generating(source.inputs[name], source), source.inputs[name]
+        build, parameter = builder.generating(source.inputs[name], source), source.inputs[name]
         if tangent and tangent.result in pullback.cotangents:
             gradient = pullback.cotangent(tangent.result, build)
         else:
             gradient = build.splat(0, parameter.spec.dtype, parameter.spec.shape)
         build.output(gradient, tiny.OutputName(name, parameter.record.axis_names))
-    return hooked(write.finish(lambda _: True), "pullback", hooks)
+    return hooked(builder.finish(lambda _: True), "pullback", hooks)
 
 
 def _objective(source: Graph, of: str | None) -> str:
@@ -87,17 +89,17 @@ def _objective(source: Graph, of: str | None) -> str:
     return of
 
 
-def _accumulated(total: Value, term: Value) -> Value:
-    """Their sum in f32. In bf16, a value's 257th use would add nothing to its gradient."""
-    return total.cast(DType.F32) + term.cast(DType.F32)
+def _accumulated(accumulator: Value, term: Value) -> Value:
+    """Adds a cotangent term to an accumulator, in f32. In bf16, a value's 257th use would add nothing."""
+    return accumulator.cast(DType.F32) + term.cast(DType.F32)
 
 
 class _Pullback:
-    """Copies what does not depend on the tangents, and then runs the rest backwards."""
+    """Copies the operations that do not depend on the tangents, and then transposes the rest in reverse order."""
 
     def __init__(self, graph: Graph, linear: set[SSAValue]) -> None:
-        self.graph, self.linear, self.write = graph, linear, GraphBuilder()
-        self.known: dict[SSAValue, SSAValue] = {}
+        self.graph, self.linear, self.builder = graph, linear, GraphBuilder()
+        self.primals: dict[SSAValue, SSAValue] = {}
         # The sum of each value's terms so far. Several 16-bit terms have an f32 accumulator, which `cotangent` rounds.
         self.cotangents: dict[SSAValue, SSAValue] = {}
         self._copy(graph)
@@ -107,14 +109,14 @@ class _Pullback:
             if op.result in self.linear or not self.linear.isdisjoint(operands):
                 self.linear.add(op.result)
             else:
-                self.known[op.result] = self.write.copy(op, (self.known[each] for each in operands), graph)
+                self.primals[op.result] = self.builder.copy(op, (self.primals[each] for each in operands), graph)
 
     def start(self, tangent: SSAValue, seed: Graph) -> None:
         self._copy(seed)
-        self.cotangents[tangent] = self.known[seed.outputs["seed"][1]]
+        self.cotangents[tangent] = self.primals[seed.outputs["seed"][1]]
         for op, operands in reversed(self.graph.nodes):
             if op.result in self.cotangents and op.result in self.linear:
-                build = self.write.generating(op, self.graph)
+                build = self.builder.generating(op, self.graph)
                 ct = Value(self.cotangent(op.result, build), build)
                 with transforming("grad", op):
                     for operand, term in self._terms(op, operands, ct):
@@ -127,16 +129,16 @@ class _Pullback:
 
     def _terms(self, op: tiny.TinyOp, operands: list[SSAValue], ct: Value) -> Iterator[tuple[SSAValue, Value]]:
         given: list[Operand] = [
-            spec_of(each) if each in self.linear else ct.lift(self.known[each]) for each in operands
+            spec_of(each) if each in self.linear else ct.lift(self.primals[each]) for each in operands
         ]
         if isinstance(op, tiny.CustomCall):
-            terms = op.rule("transpose", "grad")(ct.build, op, ct.ssa, [self.known.get(each) for each in operands])
+            terms = op.rule("transpose", "grad")(ct.build, op, ct.ssa, [self.primals.get(each) for each in operands])
             yield from ((operand, ct.lift(term)) for operand, term in zip(operands, terms, strict=True) if term)
             return
         if isinstance(op, tiny.Matmul) and isinstance(left := given[0], Value):
             source = repeated.operands[0] if isinstance(repeated := operands[1].owner, tiny.Broadcast) else None
             if source and spec_of(source).shape == spec_of(operands[1]).shape[-2:]:
-                # The batch joins the depth, so that no gradient is made for each of its matrices.
+                # Merging the batch into the reduction axis avoids a separate gradient for each of its matrices.
                 fired("shared weights")
                 rows = math.prod(ct.spec.shape[:-1])
                 left, flat = (each.reshape((rows, each.spec.shape[-1])) for each in (left, ct))

@@ -1,3 +1,5 @@
+"""Forward-mode automatic differentiation, and the linearization that reverse mode shares."""
+
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -18,7 +20,7 @@ from accy.passes.transforms.utils.graph import (
     hooked,
     transforming,
 )
-from accy.passes.transforms.utils.tangents import FLAT, RULES
+from accy.passes.transforms.utils.tangents import RULES, ZERO_DERIVATIVE
 from accy.passes.transforms.utils.values import Value
 
 fired = Rewrites("jvp", *(kind.__name__.lower() for kind in RULES))
@@ -41,22 +43,22 @@ class Jvp(Transform):
 def jvp(source: Graph, wrt: Sequence[str] | None, hooks: Hooks) -> Graph:
     floats = [name for name, (_, value) in source.outputs.items() if spec_of(value).dtype.is_float]
     linear = hooked(linearize(source, differentiable(source, wrt), floats), "linearize", hooks)
-    write, values = GraphBuilder(), dict[SSAValue, SSAValue]()
+    builder, values = GraphBuilder(), dict[SSAValue, SSAValue]()
     for op, operands in linear.all_nodes:
-        values[op.result] = write.copy(op, (values[operand] for operand in operands), linear)
+        values[op.result] = builder.copy(op, (values[operand] for operand in operands), linear)
     for name in source.outputs:
         output, value = linear.outputs[name]
-        write.copying(output, linear).output(values[value], output.record)
+        builder.copying(output, linear).output(values[value], output.record)
     for name, tangent in tangent_names(floats, source.outputs).items():
         output, value = linear.outputs[name]
-        build, spec = write.generating(output, linear), spec_of(value)
+        build, spec = builder.generating(output, linear), spec_of(value)
         found = values[linear.outputs[tangent][1]] if tangent in linear.outputs else None
         build.output(found or build.splat(0, spec.dtype, spec.shape), replace(output.record, name=tangent))
-    return hooked(write.finish(), "jvp", hooks)
+    return hooked(builder.finish(), "jvp", hooks)
 
 
 def tangent_names(names: Iterable[str], taken: Collection[str]) -> dict[str, str]:
-    """`d_n`, or if that is taken, as by an earlier jvp, the first free one of `d2_n`, `d3_n` and so on."""
+    """Names the tangent of each `n` `d_n`, or if an earlier jvp has taken that, `d2_n`, `d3_n` and so on."""
     return {name: next(free for prefix in _prefixes() if (free := f"{prefix}_{name}") not in taken) for name in names}
 
 
@@ -65,47 +67,49 @@ def _prefixes() -> Iterable[str]:
 
 
 def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str]) -> Graph:
-    """The source, and the tangents of the outputs `of`. A tangent that is zero stays out."""
+    """The source, extended with the tangents of the outputs `of`. Tangents that are zero are omitted."""
     expanded = with_rule(source, "jvp", wrt)
-    write, primals, tangents = GraphBuilder(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()
+    builder, primals, tangents = GraphBuilder(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()
     for parameter in expanded.inputs.values():
-        primals[parameter.result] = write.copy(parameter, (), expanded)
+        primals[parameter.result] = builder.copy(parameter, (), expanded)
     for name, tangent in tangent_names(wrt, source.inputs).items():
         parameter = expanded.inputs[name]
         record, (dtype, shape) = replace(parameter.record, name=tangent), (parameter.spec.dtype, parameter.spec.shape)
-        value = write.generating(parameter, expanded).op(tiny.Input, record=record, dtype=dtype, shape=shape)
+        value = builder.generating(parameter, expanded).op(tiny.Input, record=record, dtype=dtype, shape=shape)
         tangents[parameter.result] = value
         suggest_name(value, tangent)
     needed = _needing_tangents(expanded, of)
     for op, operands in expanded.nodes:
-        known, build = [primals[operand] for operand in operands], write.generating(op, expanded)
-        moving = [tangents.get(operand) for operand in operands]
-        if op.result not in needed or not any(moving) or isinstance(op, FLAT):
-            primals[op.result] = write.copy(op, known, expanded)
+        primal_operands, build = [primals[operand] for operand in operands], builder.generating(op, expanded)
+        operand_tangents = [tangents.get(operand) for operand in operands]
+        if op.result not in needed or not any(operand_tangents) or isinstance(op, ZERO_DERIVATIVE):
+            primals[op.result] = builder.copy(op, primal_operands, expanded)
         elif isinstance(op, tiny.CustomCall):
-            primals[op.result], tangents[op.result] = op.rule("jvp", "a derivative")(build, op, known, moving)
-            if isinstance(call := primals[op.result].owner, tiny.CustomCall) and list(call.operands) == known:
-                write.origins[call] = expanded.origin(op)
+            primals[op.result], tangents[op.result] = op.rule("jvp", "a derivative")(
+                build, op, primal_operands, operand_tangents
+            )
+            if isinstance(call := primals[op.result].owner, tiny.CustomCall) and list(call.operands) == primal_operands:
+                builder.origins[call] = expanded.origin(op)
         else:
             fired(type(op).__name__.lower())
-            primals[op.result] = write.copy(op, known, expanded)
-            result, *arguments = (Value(each, build) for each in (primals[op.result], *known))
+            primals[op.result] = builder.copy(op, primal_operands, expanded)
+            result, *arguments = (Value(each, build) for each in (primals[op.result], *primal_operands))
             with transforming("jvp", op):
                 tangents[op.result] = RULES[type(op)](
-                    op, result, arguments, [Value(d, build) if d else None for d in moving]
+                    op, result, arguments, [Value(d, build) if d else None for d in operand_tangents]
                 ).ssa
     for output, value in expanded.outputs.values():
-        write.copying(output, expanded).output(primals[value], output.record)
+        builder.copying(output, expanded).output(primals[value], output.record)
     for name, tangent in tangent_names(of, source.outputs).items():
         output, value = expanded.outputs[name]
         if value in tangents:
-            write.generating(output, expanded).output(tangents[value], replace(output.record, name=tangent))
-    return write.finish(lambda origin: origin.generated)
+            builder.generating(output, expanded).output(tangents[value], replace(output.record, name=tangent))
+    return builder.finish(lambda origin: origin.generated)
 
 
 def _needing_tangents(source: Graph, of: Sequence[str]) -> set[SSAValue]:
     needed = {source.outputs[name][1] for name in of}
     for op, operands in reversed(source.nodes):
-        if op.result in needed and not isinstance(op, FLAT):
+        if op.result in needed and not isinstance(op, ZERO_DERIVATIVE):
             needed.update(operand for operand in operands if spec_of(operand).dtype.is_float)
     return needed

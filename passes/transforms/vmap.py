@@ -1,3 +1,5 @@
+"""Automatic batching."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -30,7 +32,7 @@ fired = Rewrites(
 
 @dataclass(frozen=True)
 class Vmap(Transform):
-    """Run the program on `size` cases at once. Every output gains a first axis.
+    """Run the program on a batch of `size` examples. Every output gains a first axis.
 
     The parameters in `inputs`, by default all, gain one too, at their entry of `axes`, by default 0.
     """
@@ -58,10 +60,10 @@ def vmap(source: Graph, size: int, in_axes: Mapping[str, int | None], axis_name:
 
 
 class _Batcher:
-    """A value that differs from case to case has them along its first axis. The others stay as they are."""
+    """Gives each mapped value, one that varies over the batch, a leading batch axis. Others stay as they are."""
 
     def __init__(self, source: Graph, size: int, axis_name: str) -> None:
-        self.source, self.size, self.axis_name, self.write = source, size, axis_name, GraphBuilder()
+        self.source, self.size, self.axis_name, self.builder = source, size, axis_name, GraphBuilder()
         self.unmapped: dict[SSAValue, SSAValue] = {}
         self.mapped: dict[SSAValue, SSAValue] = {}
 
@@ -72,17 +74,19 @@ class _Batcher:
                 self._input(parameter, in_axes.get(name))
         for op, operands in source.nodes:
             if all(operand in self.unmapped for operand in operands):
-                self.unmapped[op.result] = self.write.copy(op, (self.unmapped[operand] for operand in operands), source)
+                self.unmapped[op.result] = self.builder.copy(
+                    op, (self.unmapped[operand] for operand in operands), source
+                )
             else:
                 with transforming("vmap", op):
-                    self.mapped[op.result] = self._step(op, operands)
+                    self.mapped[op.result] = self._batch_op(op, operands)
                 self.mapped[op.result].name_hint = op.result.name_hint
         for output, value in source.outputs.values():
             record = replace(output.record, axis_names=self._names(output.record.axis_names, value, 0))
             with transforming("vmap", output):
-                result = self._with_batch(value, self.write.generating(output, source))
-            self.write.copying(output, source).output(result, record)
-        return self.write.finish()
+                result = self._with_batch(value, self.builder.generating(output, source))
+            self.builder.copying(output, source).output(result, record)
+        return self.builder.finish()
 
     def _names(self, names: tuple[str, ...], value: SSAValue, axis: int) -> tuple[str, ...]:
         given = names or ("",) * len(spec_of(value).shape)
@@ -92,18 +96,18 @@ class _Batcher:
 
     def _input(self, op: tiny.Input, axis: int | None) -> None:
         if axis is None:
-            self.unmapped[op.result] = self.write.copy(op, (), self.source)
+            self.unmapped[op.result] = self.builder.copy(op, (), self.source)
             return
         shape, name = list(op.spec.shape), op.record.name
         if not -len(shape) - 1 <= axis <= len(shape):
             raise Error(f"in_axes maps axis {axis} of '{name}', which has {len(shape) + 1} with the batch", span_of(op))
         shape.insert(axis := axis % (len(shape) + 1), self.size)
         record = replace(op.record, axis_names=self._names(op.record.axis_names, op.result, axis))
-        value = self.write.copying(op, self.source).op(tiny.Input, record=record, dtype=op.spec.dtype, shape=shape)
+        value = self.builder.copying(op, self.source).op(tiny.Input, record=record, dtype=op.spec.dtype, shape=shape)
         value.name_hint = op.result.name_hint
         fired("batch axis moved", axis > 0)
         order = [axis, *(other for other in range(len(shape)) if other != axis)]
-        self.mapped[op.result] = self.write.generating(op, self.source).transpose(value, order)
+        self.mapped[op.result] = self.builder.generating(op, self.source).transpose(value, order)
 
     def _with_batch(self, value: SSAValue, build: GraphBuilder) -> SSAValue:
         if value not in self.mapped:
@@ -111,8 +115,8 @@ class _Batcher:
             self.mapped[value] = build.broadcast(self.unmapped[value], (self.size, *spec_of(value).shape))
         return self.mapped[value]
 
-    def _step(self, op: tiny.TinyOp, operands: list[SSAValue]) -> SSAValue:
-        build, record, shape = self.write.generating(op, self.source), op.record, op.spec.shape
+    def _batch_op(self, op: tiny.TinyOp, operands: list[SSAValue]) -> SSAValue:
+        build, record, shape = self.builder.generating(op, self.source), op.record, op.spec.shape
         mapped = [operand not in self.unmapped for operand in operands]
         given = [self.unmapped.get(operand) or self.mapped[operand] for operand in operands]
         if isinstance(op, tiny.CustomCall):
@@ -141,13 +145,13 @@ class _Batcher:
             old = spec_of(operands[0]).shape
             values = [build.reshape(values[0], (self.size, *[1] * (len(shape) - len(old)), *old))]
         elif isinstance(op, tiny.Transpose | tiny.Reduction):
-            fired("transpose" if (moves := isinstance(op, tiny.Transpose)) else "reduction")
-            record = tiny.Axes((0,) * moves + tuple(axis + 1 for axis in op.record.axes))
+            fired("transpose" if (is_transpose := isinstance(op, tiny.Transpose)) else "reduction")
+            record = tiny.Axes((0,) * is_transpose + tuple(axis + 1 for axis in op.record.axes))
         elif isinstance(op, tiny.Slice):
             fired("slice")
-            record = indexing.batched_steps(op.record)
+            record = indexing.batched_slice_params(op.record)
         elif isinstance(op, tiny.Concat):
             fired("concat")
             record = tiny.Axis(op.record.axis + 1)
-        build = self.write.copying(op, self.source)
+        build = self.builder.copying(op, self.source)
         return build.op(type(op), *values, record=record, dtype=op.spec.dtype, shape=(self.size, *shape))

@@ -2,15 +2,14 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny.quantised import BYTES
-from accy.frontends.language.indexing import joined, padded
+from accy.frontends.language.indexing import concatenated, padded
 from accy.frontends.language.operators import binary, converted, convolution, elementwise, promoted
 from accy.frontends.language.scope import Scope, check_fits, listed
 from accy.frontends.language.values import Items, Loaded, Number, Tensor, Term, Text, Word
@@ -47,6 +46,8 @@ def call(scope: Scope, name: str, name_span: Span, arguments: list[Term], span: 
 
 @dataclass
 class _Call:
+    """One call in a program. Each public method is a function of the language."""
+
     scope: Scope
     name: str
     span: Span
@@ -135,29 +136,31 @@ class _Call:
         value, keep = self.scope.tensor(x), Term(Word("True"), self.span)
         wide, axis = self._term(converted(self.scope, value, DType.F32, self.span)), axis or self._term(-1)
         # Taking the maximum off keeps exp from overflowing, and changes neither the result nor its derivative.
-        most = self.stop_gradient(self._term(self.max(wide, axis, keepdims=keep)))
-        powers = self._term(self.exp(self._term(self._binary(wide, "-", most))))
+        peak = self.stop_gradient(self._term(self.max(wide, axis, keepdims=keep)))
+        powers = self._term(self.exp(self._term(self._binary(wide, "-", peak))))
         return self._narrowed(self._binary(powers, "/", self.sum(powers, axis, keepdims=keep)), value)
 
     def mean(self, x: Term, axis: Term | None = None, *, keepdims: Term | None = None) -> Tensor:
         value = self.scope.tensor(x)
         terms = value if value.spec.dtype.is_float else converted(self.scope, value, DType.F32, self.span)
-        total = self.sum(self._term(terms), axis, keepdims=keepdims)
-        return self._narrowed(self._binary(total, "/", value.spec.elements // total.spec.elements), value)
+        sums = self.sum(self._term(terms), axis, keepdims=keepdims)
+        return self._narrowed(self._binary(sums, "/", value.spec.elements // sums.spec.elements), value)
 
     def argmax(self, x: Term, axis: Term | None = None, *, keepdims: Term | None = None) -> Tensor:
-        """Each place that holds the maximum, or a NaN, offers how far it is from the end. The furthest wins."""
+        """Reduces with max over each maximum's (or NaN's) distance from the end, so that the first one wins."""
         value = self.scope.tensor(x)
-        axes = self._reduced(value, axis)
+        axes = self._reduction_axes(value, axis)
         shape = [size if index in axes else 1 for index, size in enumerate(value.spec.shape)]
         last = math.prod(shape) - 1
         with self.scope.building(self.name, self.span) as build:
             from_end = Tensor(build.constant(np.arange(last, -1, -1).reshape(shape), DType.I32), ("",) * len(shape))
-        wins = self._binary(value, "==", self.max(self._term(value), axis, keepdims=Term(Word("True"), self.span)))
+        is_maximum = self._binary(
+            value, "==", self.max(self._term(value), axis, keepdims=Term(Word("True"), self.span))
+        )
         if value.spec.dtype.is_float:
-            wins = self._elementwise(tiny.Maximum, wins, self._binary(value, "!=", value))
-        offers = self.where(self._term(wins), self._term(from_end), self._term(0))
-        return self._binary(last, "-", self.max(self._term(offers), axis, keepdims=keepdims))
+            is_maximum = self._elementwise(tiny.Maximum, is_maximum, self._binary(value, "!=", value))
+        candidates = self.where(self._term(is_maximum), self._term(from_end), self._term(0))
+        return self._binary(last, "-", self.max(self._term(candidates), axis, keepdims=keepdims))
 
     def sum(self, x: Term, axis: Term | None = None, *, keepdims: Term | None = None) -> Tensor:
         return self._reduce(tiny.Sum, x, axis, keepdims)
@@ -196,7 +199,7 @@ class _Call:
         dilation: Term | None = None,
         groups: Term | None = None,
     ) -> Tensor:
-        return self._convolution(x, w, self._slides(1, stride, pad, dilation), groups)
+        return self._convolution(x, w, self._window_dims(1, stride, pad, dilation), groups)
 
     def conv2d(
         self,
@@ -207,15 +210,15 @@ class _Call:
         dilation: Term | None = None,
         groups: Term | None = None,
     ) -> Tensor:
-        return self._convolution(x, w, self._slides(2, stride, pad, dilation), groups)
+        return self._convolution(x, w, self._window_dims(2, stride, pad, dilation), groups)
 
     def maxpool2d(self, x: Term, size: Term, stride: Term | None = None, pad: Term | None = None) -> Tensor:
         value, sizes = (
             self.scope.tensor(x),
-            tuple(self._whole(each, "size", 1) for each in self._by_axis(2, size, "size")),
+            tuple(self._integer_at_least(each, "size", 1) for each in self._by_axis(2, size, "size")),
         )
         record = tiny.PoolParams(
-            sizes, self._slides(2, stride if stride and stride.value != Word("None") else size, pad, None)
+            sizes, self._window_dims(2, stride if stride and stride.value != Word("None") else size, pad, None)
         )
         with self.scope.building(self.name, self.span) as build:
             return Tensor(build.op(tiny.MaxPool, value.ssa, record=record), value.axis_names)
@@ -225,17 +228,17 @@ class _Call:
             raise Error("concat takes a list of tensors, such as [a, b]", tensors.span)
         parts = promoted(self.scope, tensors.value.items, self.span)
         named = next((part for part in parts if axis and axis.value in [*map(Text, part.axis_names)]), parts[0])
-        return joined(self.scope, parts, self._axis(named, axis), self.span)
+        return concatenated(self.scope, parts, self._axis(named, axis), self.span)
 
     def pad(self, x: Term, widths: Term, value: Term | None = None) -> Tensor:
         return padded(self.scope, x, widths, value, self.span)
 
     def gather(self, x: Term, indices: Term, axis: Term | None = None) -> Tensor:
-        table, places = self.scope.tensor(x), self.scope.tensor(indices)
-        along, names = self._axis(table, axis), table.axis_names
+        table, positions = self.scope.tensor(x), self.scope.tensor(indices)
+        dimension, names = self._axis(table, axis), table.axis_names
         with self.scope.building(self.name, self.span) as build:
-            result = build.op(tiny.Gather, table.ssa, places.ssa, record=tiny.Axis(along))
-        return Tensor(result, (*names[:along], *places.axis_names, *names[along + 1 :]))
+            result = build.op(tiny.Gather, table.ssa, positions.ssa, record=tiny.Axis(dimension))
+        return Tensor(result, (*names[:dimension], *positions.axis_names, *names[dimension + 1 :]))
 
     def requant_add(
         self, a: Term, a_scale: Term, a_zero: Term, b: Term, b_scale: Term, b_zero: Term, scale: Term, zero: Term
@@ -243,13 +246,15 @@ class _Call:
         operands = promoted(self.scope, [a, b], self.span)
         scales, zeros = [], []
         for term in (a_scale, b_scale, scale):
-            check_fits(number := self._known(term, "a scale"), DType.F32, term.span)
+            check_fits(number := self._constant_number(term, "a scale"), DType.F32, term.span)
             if not 0 < number < math.inf:
                 raise Error(f"a scale must be positive and finite, not {number}", term.span)
             scales.append(number)
         for term in (a_zero, b_zero, zero):
             dtype = operands[0].spec.dtype
-            check_fits(number := self._known(term, "a zero point"), dtype if dtype in BYTES else DType.I32, term.span)
+            check_fits(
+                number := self._constant_number(term, "a zero point"), dtype if dtype in BYTES else DType.I32, term.span
+            )
             zeros.append(int(number))
         return elementwise(
             self.scope, self.name, tiny.RequantAdd, operands, self.span, record=tiny.RequantAddParams.of(scales, zeros)
@@ -258,11 +263,11 @@ class _Call:
     def load(self, file: Term, key: Term | None = None) -> Loaded:
         return Loaded(self.scope.text(file, "the file"), self.scope.text(key, "the array's name") if key else None)
 
-    def _convolution(self, x: Term, w: Term, slides: tuple[tiny.WindowDim, ...], groups: Term | None) -> Tensor:
-        record = tiny.ConvParams(slides, self._whole(groups, "groups", 1))
+    def _convolution(self, x: Term, w: Term, windows: tuple[tiny.WindowDim, ...], groups: Term | None) -> Tensor:
+        record = tiny.ConvParams(windows, self._integer_at_least(groups, "groups", 1))
         return convolution(self.scope, self.name, self.scope.tensor(x), self.scope.tensor(w), record, self.span)
 
-    def _known(self, term: Term, role: str) -> float:
+    def _constant_number(self, term: Term, role: str) -> float:
         if isinstance(value := self.scope.operand(term), Number):
             return value.value
         if not isinstance(constant := value.ssa.owner, tiny.Constant) or value.spec.shape:
@@ -277,22 +282,25 @@ class _Call:
             raise Error(f"{self.name} takes one {role}, or a list with one for each spatial axis", term.span, notes)
         return term.value.items
 
-    def _slides(
+    def _window_dims(
         self, count: int, stride: Term | None, pad: Term | None, dilation: Term | None
     ) -> tuple[tiny.WindowDim, ...]:
-        def slide(stride: Term | None, pad: Term | None, dilation: Term | None) -> tiny.WindowDim:
-            ends = [self._whole(end, "pad", 0) for end in (listed(pad) if pad else [None])]
+        def window_dim(stride: Term | None, pad: Term | None, dilation: Term | None) -> tiny.WindowDim:
+            ends = [self._integer_at_least(end, "pad", 0) for end in (listed(pad) if pad else [None])]
             if pad and len(ends) not in (1, 2):
                 raise Error("an axis has one pad, or [low, high]", pad.span)
             return tiny.WindowDim(
-                self._whole(stride, "stride", 1), ends[0], ends[-1], self._whole(dilation, "dilation", 1)
+                self._integer_at_least(stride, "stride", 1),
+                ends[0],
+                ends[-1],
+                self._integer_at_least(dilation, "dilation", 1),
             )
 
         given = {"stride": stride, "pad": pad, "dilation": dilation}
-        return tuple(map(slide, *(self._by_axis(count, term, role) for role, term in given.items())))
+        return tuple(map(window_dim, *(self._by_axis(count, term, role) for role, term in given.items())))
 
-    def _whole(self, term: Term | None, role: str, least: int) -> int:
-        """By default, the least that it can be."""
+    def _integer_at_least(self, term: Term | None, role: str, least: int) -> int:
+        """Reads an integer argument, whose minimum and default are both `least`."""
         if term and (number := self.scope.integer(term, role)) < least:
             raise Error(f"{role} must be at least {least}, not {number}", term.span)
         return number if term else least
@@ -306,15 +314,15 @@ class _Call:
         )
 
     def _elementwise(
-        self, kind: type[tiny.Elementwise], *operands: Operand, to_float: bool = False, **settings: Any
+        self, kind: type[tiny.Elementwise], *operands: Operand, to_float: bool = False, dtype: DType = DType.I32
     ) -> Tensor:
         tensors = promoted(self.scope, [*map(self._term, operands)], self.span, to_float=to_float)
-        return elementwise(self.scope, self.name, kind, tensors, self.span, **settings)
+        return elementwise(self.scope, self.name, kind, tensors, self.span, dtype=dtype)
 
     def _narrowed(self, result: Tensor, operand: Tensor) -> Tensor:
         return converted(self.scope, result, operand.spec.dtype, self.span) if operand.spec.dtype.is_float else result
 
-    def _reduced(self, tensor: Tensor, axis: Term | None) -> Sequence[int]:
+    def _reduction_axes(self, tensor: Tensor, axis: Term | None) -> Sequence[int]:
         if axis is None or axis.value == Word("None"):
             return range(len(tensor.spec.shape))
         return sorted(self._axes(tensor, axis))
@@ -322,7 +330,7 @@ class _Call:
     def _reduce(self, kind: type[tiny.Reduction], x: Term, axis: Term | None, keepdims: Term | None) -> Tensor:
         tensor = self.scope.tensor(x)
         shape, names = tensor.spec.shape, tensor.axis_names
-        axes = self._reduced(tensor, axis)
+        axes = self._reduction_axes(tensor, axis)
         with self.scope.building(self.name, self.span) as build:
             result = build.op(kind, tensor.ssa, record=tiny.Axes(tuple(axes)))
             if keepdims and self.scope.flag(keepdims, "keepdims"):
@@ -331,7 +339,7 @@ class _Call:
         return Tensor(result, tuple(name for index, name in enumerate(names) if index not in axes))
 
     def _axis(self, tensor: Tensor, term: Term | None) -> int:
-        """By default, the first."""
+        """Reads one axis of `tensor`, by default the first."""
         if term and isinstance(term.value, Items):
             raise Error(f"{self.name} takes one axis", term.span)
         return self._axes(tensor, term or self._term(0))[0]
@@ -356,7 +364,7 @@ class _Call:
         return axes
 
 
-def _signature(function: Any) -> inspect.Signature:
+def _signature(function: Callable[..., object]) -> inspect.Signature:
     _, *parameters = inspect.signature(function).parameters.values()
     return inspect.Signature(parameters)
 

@@ -1,40 +1,40 @@
-"""Indexing, and the functions that put tensors together."""
+"""The language's indexing, `concat` and `pad`."""
 
 from collections.abc import Sequence
 
 from accy.dialects import tiny
 from accy.frontends.language.operators import merged_names, promoted
 from accy.frontends.language.scope import Scope, listed
-from accy.frontends.language.values import Items, Stretch, Tensor, Term, Word
+from accy.frontends.language.values import Items, Slice, Tensor, Term, Word
 from accy.support.diagnostics import Error, Span
 
-NEW_AXIS, REST = Word("None"), Word("...")
+NEW_AXIS, ELLIPSIS = Word("None"), Word("...")
 
 
 def indexed(scope: Scope, x: Tensor, items: Sequence[Term], span: Span) -> Tensor:
     """NumPy's basic indexing."""
-    rank, given = len(x.spec.shape), sum(item.value not in (NEW_AXIS, REST) for item in items)
+    rank, given = len(x.spec.shape), sum(item.value not in (NEW_AXIS, ELLIPSIS) for item in items)
     if given > rank:
         raise Error(f"{x.spec} has {rank} ax{'i' if rank == 1 else 'e'}s, but this indexes {given}", span)
-    if len(rests := [place for place, item in enumerate(items) if item.value == REST]) > 1:
-        raise Error("an index can have only one `...`", items[rests[1]].span)
-    place = rests[0] if rests else len(items)
+    if len(ellipses := [position for position, item in enumerate(items) if item.value == ELLIPSIS]) > 1:
+        raise Error("an index can have only one `...`", items[ellipses[1]].span)
+    position = ellipses[0] if ellipses else len(items)
     taken, kept = list[range](), list[tuple[int, str]]()
-    for item in (*items[:place], *[Term(Stretch(), span)] * (rank - given), *items[place + 1 :]):
+    for item in (*items[:position], *[Term(Slice(), span)] * (rank - given), *items[position + 1 :]):
         if item.value == NEW_AXIS:
             kept.append((1, ""))
             continue
         axis = len(taken)
-        taken.append(_places(scope, item, x.spec.shape[axis], f"axis {axis} of {x.spec}"))
-        if isinstance(item.value, Stretch):
+        taken.append(_index_range(scope, item, x.spec.shape[axis], f"axis {axis} of {x.spec}"))
+        if isinstance(item.value, Slice):
             kept.append((len(taken[-1]), x.axis_names[axis]))
     with scope.building("this index", span) as build:
         result = build.reshape(build.slice(x.ssa, taken), tuple(size for size, _ in kept))
     return Tensor(result, tuple(name for _, name in kept))
 
 
-def _places(scope: Scope, item: Term, size: int, subject: str) -> range:
-    if not isinstance(item.value, Stretch):
+def _index_range(scope: Scope, item: Term, size: int, subject: str) -> range:
+    if not isinstance(item.value, Slice):
         if isinstance(item.value, Items) or isinstance(scope.operand(item), Tensor):
             raise Error("an index must be a whole number or a slice", item.span, ["to index by a tensor, use `gather`"])
         if not -size <= (index := scope.integer(item, "an index")) < size:
@@ -46,12 +46,12 @@ def _places(scope: Scope, item: Term, size: int, subject: str) -> range:
     )
     if step == 0:
         raise Error("a slice's step cannot be 0", item.span)
-    if not (places := range(size)[start:stop:step]):
+    if not (indices := range(size)[start:stop:step]):
         raise Error(f"this slice takes nothing from {subject}, and no tensor can be empty", item.span)
-    return places
+    return indices
 
 
-def joined(scope: Scope, tensors: Sequence[Tensor], axis: int, span: Span) -> Tensor:
+def concatenated(scope: Scope, tensors: Sequence[Tensor], axis: int, span: Span) -> Tensor:
     for tensor in tensors:
         if len(tensor.spec.shape) != len(tensors[0].spec.shape):
             raise Error(f"concat cannot join {tensors[0].spec} and {tensor.spec}, whose ranks differ", span)

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from accy.support.dtypes import DType, Interval, Shape
 ARITHMETIC: dict[str, type[tiny.Elementwise]] = {"+": tiny.Add, "-": tiny.Sub, "*": tiny.Mul, "/": tiny.Div}
 SHIFTS: dict[str, type[tiny.Elementwise]] = {"<<": tiny.Shl, ">>": tiny.Shr}
 COMPARISONS = dict(zip(("==", "!=", "<", "<=", ">", ">="), tiny.Relation, strict=True))
-ON_NUMBERS: dict[str, Callable[[Any, Any], Any]] = {
+ON_NUMBERS: dict[str, Callable[..., int | float]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -41,7 +40,7 @@ def binary(scope: Scope, symbol: str, left: Term, right: Term, span: Span) -> Te
         return _matmul(scope, scope.tensor(left), scope.tensor(right), span)
     if symbol in SHIFTS and not 0 <= (amount := scope.integer(right, "a shift amount")) <= 31:
         raise Error("a shift amount must be 0 to 31", right.span)
-    if symbol in ON_NUMBERS and (number := _on_numbers(scope, symbol, left, right)):
+    if symbol in ON_NUMBERS and (number := _fold_numbers(scope, symbol, left, right)):
         return number
     if symbol in SHIFTS:
         return elementwise(scope, subject, SHIFTS[symbol], [scope.tensor(left)], span, record=tiny.ShiftAmount(amount))
@@ -51,14 +50,14 @@ def binary(scope: Scope, symbol: str, left: Term, right: Term, span: Span) -> Te
     return elementwise(scope, subject, ARITHMETIC[symbol], tensors, span)
 
 
-def _on_numbers(scope: Scope, symbol: str, *terms: Term) -> Number | None:
+def _fold_numbers(scope: Scope, symbol: str, *terms: Term) -> Number | None:
     """Arithmetic on numbers stays a number, so that `1 << 20` can be a size and `1 / 127` a scale."""
     numbers = [value.value for value in map(scope.operand, terms) if isinstance(value, Number)]
     if len(numbers) < 2:
         return None
     if symbol != "/" and all(isinstance(number, int) for number in numbers):
         result = ON_NUMBERS[symbol](*numbers)
-        return Number(result, literal=False) if Interval.around(result).within(DType.I32.range) else None
+        return Number(result, literal=False) if Interval.around(int(result)).within(DType.I32.range) else None
     if symbol in SHIFTS:
         return None
     for number, term in zip(numbers, terms, strict=True):
@@ -68,7 +67,7 @@ def _on_numbers(scope: Scope, symbol: str, *terms: Term) -> Number | None:
 
 
 def promoted(scope: Scope, terms: Sequence[Term], span: Span, *, to_float: bool = False) -> list[Tensor]:
-    """Integers stay as they are. With a float among them, all become that type, or f32 if there are others."""
+    """Type promotion. Integers stay as they are; with floats, all become the one float type, or f32 for a mix."""
     values = [scope.operand(term) for term in terms]
     given = [value.spec.dtype for value in values if isinstance(value, Tensor)]
     beside = max(given, key=lambda dtype: dtype.is_float, default=DType.I32)
@@ -97,12 +96,15 @@ def elementwise(
     kind: type[tiny.Elementwise],
     tensors: Sequence[Tensor],
     span: Span,
-    **settings: Any,
+    *,
+    dtype: DType = DType.I32,
+    record: object = None,
 ) -> Tensor:
     shape = _broadcast([tensor.spec.shape for tensor in tensors], subject, tensors, span)
     names = merged_names([tensor.axis_names for tensor in tensors], span)
     with scope.building(subject, span) as build:
-        return Tensor(build.op(kind, *(build.broadcast(tensor.ssa, shape) for tensor in tensors), **settings), names)
+        operands = (build.broadcast(tensor.ssa, shape) for tensor in tensors)
+        return Tensor(build.op(kind, *operands, record=record, dtype=dtype), names)
 
 
 def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
@@ -121,7 +123,7 @@ def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
     merged_names([left.axis_names[-1:], (right.axis_names[-1 - len(columns)],)], span)
     names = merged_names([left.axis_names[:-2], right.axis_names[:-2]], span)
     names += left.axis_names[-2:-1] + (right.axis_names[-1:] if columns else ())
-    left, right = _factors(scope, [left, right], span)
+    left, right = _product_operands(scope, [left, right], span)
     with scope.building("'@'", span) as build:
         lhs = build.broadcast(left.ssa, (*batch, *(rows or (1,)), depth))
         rhs = right.ssa if columns else build.reshape(right.ssa, (depth, 1))
@@ -130,15 +132,15 @@ def _matmul(scope: Scope, left: Tensor, right: Tensor, span: Span) -> Tensor:
 
 
 def convolution(scope: Scope, subject: str, x: Tensor, w: Tensor, record: tiny.ConvParams, span: Span) -> Tensor:
-    x, w = _factors(scope, [x, w], span)
+    x, w = _product_operands(scope, [x, w], span)
     with scope.building(subject, span) as build:
         result = build.op(tiny.Conv, x.ssa, w.ssa, record=record)
     merged_names([x.axis_names[1:2], w.axis_names[1:2]], span)
     return Tensor(result, (x.axis_names[0], w.axis_names[0], *x.axis_names[2:]))
 
 
-def _factors(scope: Scope, tensors: list[Tensor], span: Span) -> list[Tensor]:
-    """Beside a float, an i32 is rounded to f32. A product widens anything else itself, which is exact."""
+def _product_operands(scope: Scope, tensors: list[Tensor], span: Span) -> list[Tensor]:
+    """Converts an i32 operand to f32 if the other is a float. A product widens other types itself, exactly."""
     if all(each.spec.dtype.is_integer for each in tensors):
         return tensors
     return [converted(scope, each, DType.F32, span) if each.spec.dtype is DType.I32 else each for each in tensors]

@@ -1,4 +1,4 @@
-"""The names that a program has defined so far, and the reading of a term as one kind of thing."""
+"""The symbol table, and the coercion of a term to a tensor, an integer, a type, a flag or a string."""
 
 import math
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class Scope:
 
     @contextmanager
     def building(self, subject: str, span: Span) -> Iterator[Builder]:
-        """A builder whose complaints become errors about `subject`."""
+        """Yields a builder whose verification failures become errors about `subject`, at `span`."""
         try:
             yield replace(self.builder, location=location(span, self.statement))
         except VerifyException as error:
@@ -58,7 +58,7 @@ class Scope:
         raise Error("expected a tensor or a number, not a string", term.span)
 
     def tensor(self, term: Term, beside: DType = DType.I32) -> Tensor:
-        """A literal takes the type `beside` if it fits."""
+        """Coerces `term` to a tensor. A literal takes the other operand's type, `beside`, if it fits."""
         value = self.operand(term)
         if isinstance(value, Tensor):
             return value

@@ -1,4 +1,4 @@
-"""Source text to a lark tree, with errors in the user's terms."""
+"""Parses source text to a lark tree, and turns lark's errors into messages for users."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ Node = Tree[Token] | Token
 
 CLOSERS = {"(": ")", "[": "]"}
 RESERVED = {"INPUT", "CONST", "OUTPUT"}
-# What to say was expected, most telling first.
+# How an error describes each token that the parser expected, most informative first.
 EXPECTATIONS = {
     "NUMBER": "an expression",
     "RPAR": "',' or ')'",
@@ -70,8 +70,8 @@ def _parser() -> Lark:
 
 
 def span_of(node: Node, file: str) -> Span:
-    place = node if isinstance(node, Token) else node.meta
-    return Span(file, place.line or 1, place.column or 1, place.end_line or 1, place.end_column or 1)
+    position = node if isinstance(node, Token) else node.meta
+    return Span(file, position.line or 1, position.column or 1, position.end_line or 1, position.end_column or 1)
 
 
 def parse(source: Source) -> Tree[Token]:

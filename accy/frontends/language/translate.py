@@ -19,7 +19,7 @@ from accy.dialects.tiny.builder import Builder
 from accy.frontends.language import functions, indexing, operators, syntax
 from accy.frontends.language.scope import Scope, check_fits, listed
 from accy.frontends.language.syntax import Node
-from accy.frontends.language.values import AxisNames, Items, Loaded, Number, Stretch, Tensor, Term, Text, Word
+from accy.frontends.language.values import AxisNames, Items, Loaded, Number, Slice, Tensor, Term, Text, Word
 from accy.support.arrays import read_array
 from accy.support.diagnostics import Error, Source, Span
 from accy.support.dtypes import Port, Shape, TensorSpec
@@ -29,7 +29,7 @@ LONGEST_NUMBER = 400
 
 
 def translate(source: Source, folder: Path) -> tuple[ModuleOp, list[Path]]:
-    """The module, and the files that `load` read, which it looks for in `folder`."""
+    """Returns the program's module, and the files that `load` read, which it looks for in `folder`."""
     translator = _Translator(source.name, folder)
     for statement in syntax.parse(source).children:
         assert isinstance(statement, Tree)
@@ -53,7 +53,7 @@ class _Translator:
 
     def input_statement(self, name: Token, type_node: Tree[Token], bounds: Tree[Token] | None = None) -> None:
         spec, axis_names = self._declared(name, type_node)
-        span = _joined(self._span(name), self._span(bounds or type_node))
+        span = _covering_span(self._span(name), self._span(bounds or type_node))
         record = tiny.Declaration(
             str(name), self._range(bounds) if bounds else (), axis_names if any(axis_names) else ()
         )
@@ -76,7 +76,7 @@ class _Translator:
             shape = spec.shape if isinstance(term.value, Items) else ()
             array = spec.dtype.widened(np.array(list(self._numbers(term, shape, spec)))).reshape(shape)
             array = spec.dtype.rounded(array) if spec.dtype.is_float else array
-        with self.scope.building(f"const '{name}'", _joined(self._span(name), self._span(type_node))) as build:
+        with self.scope.building(f"const '{name}'", _covering_span(self._span(name), self._span(type_node))) as build:
             value = build.constant(np.broadcast_to(array, spec.shape), spec.dtype)
         self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
 
@@ -117,7 +117,7 @@ class _Translator:
             problem = f"constants come to more than the compiler's limit of {CONSTANT_BYTES >> 30} GiB"
             raise Error(problem, span, ["on vulkan and cuda, inputs can be larger"])
 
-    def _range(self, node: Tree[Any]) -> tuple[int, ...]:
+    def _range(self, node: Tree[Token]) -> tuple[int, ...]:
         word, bounds = node.children
         if word != "in":
             raise Error(f"expected `in [low, high]` or the end of the line, not '{word}'", self._span(word))
@@ -144,8 +144,9 @@ class _Translator:
         check_fits(number.value, spec.dtype, term.span)
         yield number.value
 
-    def _evaluate(self, root: Any) -> Term:
-        """Children before parents and left before right, without recursion, which deep brackets would exhaust."""
+    def _evaluate(self, root: Node) -> Term:
+        """Evaluates an expression in post-order, with an explicit stack, since deep nesting would overflow Python's."""
+        assert isinstance(root, Tree)
         pending: list[tuple[Tree[Token], Iterator[Node], list[Any]]] = [(root, iter(root.children), [])]
         while True:
             node, children, done = pending[-1]
@@ -167,7 +168,7 @@ class _Translator:
                         raise Error(
                             "comparisons cannot be chained; use `where` or `minimum` to join two", self._span(parent)
                         )
-                    span = _joined(left.span, right.span)
+                    span = _covering_span(left.span, right.span)
                     siblings[:] = [Term(operators.binary(self.scope, str(symbol), left, right, span), span)]
 
     def _combine(self, kind: str, parts: Sequence[Any], span: Span) -> Term:
@@ -176,12 +177,12 @@ class _Translator:
                 return Term(Number(_number(parts[0], span)), span)
             case "string":
                 return Term(Text(parts[0][1:-1]), span)
-            case "name" | "rest":
+            case "name" | "ellipsis":
                 return Term(Word(str(parts[0])), span)
             case "list" | "subscript":
                 return Term(Items(tuple(parts)), span)
-            case "stretch":
-                return Term(_stretch(parts), span)
+            case "slice":
+                return Term(_slice(parts), span)
             case "indexed":
                 tensor = self.scope.tensor(parts[0])
                 for subscript in parts[1:]:
@@ -197,7 +198,7 @@ class _Translator:
             case "unary":
                 term: Term = parts[-1]
                 for sign in reversed(parts[:-1]):
-                    span = _joined(self._span(sign), span)
+                    span = _covering_span(self._span(sign), span)
                     term = Term(
                         operators.negate(self.scope, term, span) if sign == "-" else self.scope.operand(term),
                         span,
@@ -209,16 +210,16 @@ class _Translator:
         return syntax.span_of(node, self.file)
 
 
-def _joined(first: Span, last: Span) -> Span:
+def _covering_span(first: Span, last: Span) -> Span:
     return Span(first.file, first.line, first.column, last.end_line, last.end_column)
 
 
-def _stretch(parts: Sequence[Term | Token]) -> Stretch:
-    """From its colons, and the terms that are between them."""
+def _slice(parts: Sequence[Term | Token]) -> Slice:
+    """Builds a slice from the colon tokens of `start:stop:step`, and the terms between them."""
     terms: list[Term | None] = [None]
     for part in parts:
         terms[-1:] = [part] if isinstance(part, Term) else [terms[-1], None]
-    return Stretch(*terms)
+    return Slice(*terms)
 
 
 def _number(text: str, span: Span) -> int | float:

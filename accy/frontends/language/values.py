@@ -1,4 +1,4 @@
-"""What an expression can be while a program is being translated."""
+"""The kinds of value that an expression can have while a program is being translated."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ class Number:
 
 @dataclass(frozen=True)
 class Word:
-    """A name, not yet looked up: where it stands decides whether it is a variable, a type or True."""
+    """An unresolved identifier. Its context decides whether it is a variable, a type or a word such as True."""
 
     name: str
 
@@ -48,11 +48,13 @@ class Text:
 
 @dataclass(frozen=True)
 class Items:
+    """A list or a tuple."""
+
     items: tuple["Term", ...]
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Slice:
     """`start:stop:step` in an index."""
 
     start: "Term | None" = None
@@ -70,6 +72,8 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Term:
-    value: Tensor | Number | Word | Text | Items | Stretch | Loaded
+    """An evaluated expression, with its source span, and its keyword if it is a named argument."""
+
+    value: Tensor | Number | Word | Text | Items | Slice | Loaded
     span: Span
     keyword: str | None = None

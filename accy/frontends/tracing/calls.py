@@ -15,7 +15,7 @@ from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.custom import RULES
 from accy.frontends.language.scope import Scope
 from accy.frontends.tracing.context import caller, current_scope, located, tracing
-from accy.frontends.tracing.functions import zeros
+from accy.frontends.tracing.functions import Operand, zeros
 from accy.frontends.tracing.tensor import Tensor, of_type, operand_term, traced
 from accy.support.arrays import conform
 from accy.support.diagnostics import Error
@@ -24,7 +24,7 @@ from accy.support.dtypes import Array, Port, TensorSpec
 Rule = Callable[..., Any]
 
 
-def custom_call(target: str, *operands: Any, version: int = 1, type: TensorSpec | None = None) -> Tensor:
+def custom_call(target: str, *operands: Operand, version: int = 1, type: TensorSpec | None = None) -> Tensor:
     """An operation that `register` gives a meaning. By default its result has the first operand's type."""
     scope, span = current_scope("custom_call")
     tensors = [scope.tensor(operand_term(operand, scope, span)) for operand in operands]
@@ -47,7 +47,7 @@ def register(
     transpose: Rule | None = None,
     batch: Rule | None = None,
 ) -> None:
-    """Give a custom call some of its rules, in place of any that it had. docs/PYTHON.md says what each takes."""
+    """Give a custom call some of its rules, replacing those of the same names. docs/PYTHON.md says what each takes."""
     rules = {"numpy": numpy, "expand": expand, "jvp": jvp, "transpose": transpose, "batch": batch}
     for name, rule in rules.items():
         if rule is not None and not callable(rule):
@@ -56,17 +56,17 @@ def register(
     RULES.update({(callee, name): partial(WRAPPERS[name], rule) for name, rule in rules.items() if rule})
 
 
-def _callee(target: Any, version: Any) -> tiny.Callee:
+def _callee(target: object, version: object) -> tiny.Callee:
     if not isinstance(target, str) or not target or not isinstance(version, int) or isinstance(version, bool):
         raise located(Error(f"a custom call has a name and a whole version, not {target!r} and {version!r}"))
     return tiny.Callee(target, version)
 
 
-def _result(value: Any, spec: TensorSpec, rule: str, op: tiny.CustomCall, scope: Scope) -> SSAValue:
+def _result(value: object, spec: TensorSpec, rule: str, op: tiny.CustomCall, scope: Scope) -> SSAValue:
     return of_type(value, spec, f"what the {rule} rule of {op.record} returns", scope, span_of(op) or caller()[0]).ssa
 
 
-def _several(values: Any, count: int, rule: str, op: tiny.CustomCall) -> Sequence[Any]:
+def _unpack_results(values: object, count: int, rule: str, op: tiny.CustomCall) -> Sequence[object]:
     values = [values] if count == 1 and not isinstance(values, tuple | list) else values
     if not isinstance(values, tuple | list) or len(values) != count:
         raise Error(f"the {rule} rule of {op.record} must return {count} values, not {values!r}", span_of(op))
@@ -95,11 +95,14 @@ def _jvp(
 ) -> list[SSAValue]:
     with tracing(build) as scope:
         values = tuple(traced(each, scope) for each in primals)
-        moving = tuple(
+        operand_tangents = tuple(
             traced(tangent, scope) if tangent else zeros(value.type) if value.dtype.is_float else None
             for value, tangent in zip(values, tangents, strict=True)
         )
-        return [_result(each, op.spec, "jvp", op, scope) for each in _several(rule(values, moving), 2, "jvp", op)]
+        return [
+            _result(each, op.spec, "jvp", op, scope)
+            for each in _unpack_results(rule(values, operand_tangents), 2, "jvp", op)
+        ]
 
 
 def _transpose(
@@ -108,7 +111,7 @@ def _transpose(
     specs = [spec_of(operand) for operand in op.operands]
     with tracing(build) as scope:
         given = [traced(value, scope) if value else spec for value, spec in zip(known, specs, strict=True)]
-        results = _several(rule(traced(cotangent, scope), *given), len(specs), "transpose", op)
+        results = _unpack_results(rule(traced(cotangent, scope), *given), len(specs), "transpose", op)
         return [
             None if value or result is None else _result(result, spec, "transpose", op, scope)
             for result, value, spec in zip(results, known, specs, strict=True)

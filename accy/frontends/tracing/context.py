@@ -1,9 +1,9 @@
-"""The program that Python code is building just now, and the place in that code."""
+"""The trace in progress, and the source location of the user's code that is adding to it."""
 
 import contextlib
+import inspect
 import linecache
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,12 +16,12 @@ from accy.dialects.tiny.builder import Builder
 from accy.frontends.language.scope import Scope
 from accy.support.diagnostics import Error, Source, Span
 
-# The package, the frames that its context managers add, and NumPy's, through which users' calls can come.
-OURS = (f"{Path(__file__).parents[2]}{os.sep}", contextlib.__file__, f"{Path(np.__file__).parent}{os.sep}")
+# Frames to skip when looking for the user's: accy's, its context managers', and NumPy's, which can forward a call.
+INTERNAL_PATHS = (f"{Path(__file__).parents[2]}{os.sep}", contextlib.__file__, f"{Path(np.__file__).parent}{os.sep}")
 PYTHON = Source("", "")
-REMEMBERED_FUNCTIONS = 256
+CACHED_FUNCTIONS = 256
 
-_known_code: dict[int, tuple[CodeType, list[tuple[int | None, ...]]]] = {}
+_position_cache: dict[int, tuple[CodeType, list[tuple[int | None, ...]]]] = {}
 _current: ContextVar[Scope | None] = ContextVar("trace", default=None)
 
 
@@ -40,7 +40,7 @@ def is_tracing() -> bool:
 
 
 def current_scope(subject: str) -> tuple[Scope, Span]:
-    """And where the user's code asked for it."""
+    """The scope of the trace in progress, and the span of the user's call. `subject` names that call in errors."""
     span, function = caller()
     if (scope := _current.get()) is None:
         raise located(Error(f"{subject} works on traced values, so only inside an @accy.program, a rule or a layer"))
@@ -50,8 +50,9 @@ def current_scope(subject: str) -> tuple[Scope, Span]:
 
 def caller() -> tuple[Span, str]:
     """The expression that is running in the nearest frame outside accy, and that frame's function."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(OURS):
+    frame = inspect.currentframe()
+    assert frame is not None
+    while frame.f_back and frame.f_code.co_filename.startswith(INTERNAL_PATHS):
         frame = frame.f_back
     return _span(frame.f_code.co_filename, frame.f_code, frame.f_lasti), frame.f_code.co_name
 
@@ -63,12 +64,12 @@ def located(error: Error) -> Error:
 
 
 def _positions(code: CodeType) -> list[tuple[int | None, ...]]:
-    # By identity, since hashing a long function walks all of it.
-    if id(code) not in _known_code:
-        if len(_known_code) >= REMEMBERED_FUNCTIONS:
-            _known_code.clear()
-        _known_code[id(code)] = code, list(code.co_positions())
-    return _known_code[id(code)][1]
+    # Keyed by identity, since hashing a long function walks all of it.
+    if id(code) not in _position_cache:
+        if len(_position_cache) >= CACHED_FUNCTIONS:
+            _position_cache.clear()
+        _position_cache[id(code)] = code, list(code.co_positions())
+    return _position_cache[id(code)][1]
 
 
 def _span(file: str, code: CodeType, instruction: int) -> Span:

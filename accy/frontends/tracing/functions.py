@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from inspect import getmodule
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from accy.frontends.tracing import tensor
 from accy.frontends.tracing.context import current_scope
@@ -36,7 +36,7 @@ def minimum(a: Operand, b: Operand) -> Tensor:
 
 
 def clip(x: Operand, lo: Operand | None, hi: Operand | None) -> Tensor:
-    """None leaves that side unbounded."""
+    """Limits `x` to [lo, hi]. A bound of None leaves that side unbounded."""
     if lo is None:
         return as_tensor(x) if hi is None else minimum(x, hi)
     if hi is None:
@@ -48,15 +48,15 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     return call("where", condition, a, b)
 
 
-def cast(x: Operand, dtype: Any) -> Tensor:
+def cast(x: Operand, dtype: DType | DTypeLike) -> Tensor:
     return call("cast", x, dtype)
 
 
-def wrap(x: Operand, dtype: Any) -> Tensor:
+def wrap(x: Operand, dtype: DType | DTypeLike) -> Tensor:
     return call("wrap", x, dtype)
 
 
-def requant(x: Operand, scale: Operand, dtype: Any, zero: int = 0) -> Tensor:
+def requant(x: Operand, scale: Operand, dtype: DType | DTypeLike, zero: int = 0) -> Tensor:
     return call("requant", x, scale, dtype, zero)
 
 
@@ -148,8 +148,8 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
         )
 
 
-def constant(array: ArrayLike, dtype: Any = None) -> Tensor:
-    """An array beside a traced value becomes a constant by itself. This one can also choose the type."""
+def constant(array: ArrayLike, dtype: DType | DTypeLike | None = None) -> Tensor:
+    """Makes a constant from `array`. An array operand becomes one anyway, but this can also choose the type."""
     scope, span = current_scope("constant")
     return tensor.constant(array, None if dtype is None else tensor.named_dtype(dtype, span), scope, span)
 

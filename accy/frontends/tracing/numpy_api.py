@@ -24,7 +24,7 @@ ElementType = DType | DTypeLike | None
 # The modes of np.pad that only repeat elements.
 REPEATING_PADS = ("edge", "reflect", "symmetric", "wrap")
 # The largest power of ten that an f32 holds.
-MOST_DECIMALS = 38
+MAX_DECIMALS = 38
 
 
 def _implements(*names: str) -> Callable[[Function], Function]:
@@ -168,8 +168,8 @@ def _clip(
 @_implements("round", "around")
 def _round(a: Operand, decimals: int = 0, out: None = None) -> Tensor:
     a = as_tensor(a)
-    if not isinstance(decimals, Integral) or abs(decimals) > MOST_DECIMALS:
-        raise Error(f"round takes a whole number of decimals up to {MOST_DECIMALS}, not {decimals!r}")
+    if not isinstance(decimals, Integral) or abs(decimals) > MAX_DECIMALS:
+        raise Error(f"round takes a whole number of decimals up to {MAX_DECIMALS}, not {decimals!r}")
     if a.dtype.is_integer and decimals < 0:
         raise Error(f"round takes negative decimals only for floats, not for {a.dtype}")
     if a.dtype.is_integer or decimals == 0:
@@ -320,7 +320,7 @@ def _masked(values: Tensor, where: Operand, identity: Operand) -> Tensor:
 
 
 def _scalar(value: Operand, dtype: DType, role: str) -> Tensor:
-    """NumPy converts a fill value or an initial value to the operand's type, and not the reverse."""
+    """Converts a fill value or an initial value to the operand's type, as NumPy does, instead of promoting both."""
     tensor = functions.cast(value, dtype) if isinstance(value, Tensor) else functions.constant(value, dtype)
     if tensor.size != 1:
         raise Error(f"{role} must be one number, not {tensor.type}")

@@ -57,17 +57,17 @@ class Operation:
 
     @property
     def generated(self) -> bool:
-        """In a hook: whether the transform made it, as against copying it from the source."""
+        """In a hook, True if the transform created this operation, and False if it copied it from the source."""
         return self._origin.generated
 
     @property
     def source(self) -> "Operation | None":
-        """In a hook: the operation that it is a copy of, or was generated for. Elsewhere, itself."""
+        """In a hook, the operation that this one was copied from or generated for. Elsewhere, this one itself."""
         source = self._origin.source
         return Operation(source) if isinstance(source, tiny.TinyOp) else None if self.generated else self
 
     def evaluate(self, *operands: ArrayLike) -> Array:
-        """What `ref` gives."""
+        """The result that `ref` gives for these operands."""
         self._check_count(operands)
         if isinstance(self.ir, tiny.Input):
             raise located(Error(f"the input '{self.ir.record.name}' has no value of its own; handle `input` apart"))
@@ -77,7 +77,7 @@ class Operation:
         arrays = (spec.dtype.widened(np.asarray(each)) for spec, each in zip(self.operand_types, operands, strict=True))
         return np.array(apply(self.ir, *arrays), self.type.dtype.portable)
 
-    def __call__(self, *operands: Any) -> Tensor:
+    def __call__(self, *operands: Tensor | ArrayLike) -> Tensor:
         scope, span = current_scope(self.name)
         self._check_count(operands)
         values = [
@@ -87,7 +87,7 @@ class Operation:
         scope.builder.insert(copy := self.ir.with_operands(values))
         return traced(copy.result, scope, self.type.axis_names)
 
-    def _check_count(self, operands: tuple[Any, ...]) -> None:
+    def _check_count(self, operands: tuple[object, ...]) -> None:
         if len(operands) != len(self.ir.operands):
             raise located(Error(f"this {self.name} takes {len(self.ir.operands)} operands, not {len(operands)}"))
 

@@ -1,4 +1,4 @@
-"""The value that a Python program computes with. It has the meaning that the same text has in `.tiny`."""
+"""`Tensor`, the traced value that a Python program computes with. Its operators mean what they do in `.tiny`."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -6,15 +6,17 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, repeat
 from numbers import Integral, Real
-from typing import Any, NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
+from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
-from accy.dialects.tensors import Elements
+from accy.dialects.tensors import Elements, spec_of
 from accy.frontends.language import functions, indexing, operators, values
 from accy.frontends.language.scope import Scope
-from accy.frontends.language.values import Items, Number, Stretch, Term, Text, Word
+from accy.frontends.language.values import Items, Number, Slice, Term, Text, Word
 from accy.frontends.tracing.context import current_scope, located
 from accy.support.arrays import conform
 from accy.support.diagnostics import Error, Span
@@ -37,7 +39,7 @@ UFUNCS = {
     "greater": ">",
     "greater_equal": ">=",
 }
-# And for those that are methods: with the traced value first, and with it second.
+# The ufuncs that map to methods: the method for a traced first operand, and the reflected one.
 UFUNC_METHODS = {
     "negative": ("__neg__", ""),
     "positive": ("__pos__", ""),
@@ -45,8 +47,8 @@ UFUNC_METHODS = {
     "power": ("__pow__", "__rpow__"),
     **{f"bitwise_{name}": (f"__{name}__", f"__r{name}__") for name in ("and", "or", "xor")},
 }
-# By their full names: to NumPy, "i8" is eight bytes.
-NAMEABLE = ("int64", "float64", *(each.numpy.name for each in DType))
+# The NumPy types that can be given as strings. Only full names count: to NumPy, "i8" is eight bytes.
+DTYPE_NAMES = ("int64", "float64", *(each.numpy.name for each in DType))
 BAD_POWER = "'**' takes a number of halves as its power, such as 3 or -0.5; else write exp(y * log(x))"
 # The ufuncs that the language has under other names.
 UFUNC_FUNCTIONS = {"absolute": "abs", "rint": "round"}
@@ -63,12 +65,12 @@ class NoSuchAttributeError(Error, AttributeError):
     """An attribute that traced values lack. Being an AttributeError too, it lets `hasattr` answer False."""
 
 
-def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Tensor", Any], "Tensor"]:
+def _operator(symbol: str, *, reflected: bool = False) -> Callable[["Tensor", object], "Tensor"]:
     return lambda self, other: operate(symbol, *((other, self) if reflected else (self, other)))
 
 
 def _refused(what: str, hint: str) -> Callable[..., NoReturn]:
-    def refuse(self: "Tensor", *_: Any, **__: Any) -> NoReturn:
+    def refuse(self: "Tensor", *_: object, **__: object) -> NoReturn:
         raise located(
             Error(f"{what} needs the elements of a traced {self.type}, which are not known until it runs", notes=[hint])
         )
@@ -125,10 +127,10 @@ class Tensor:
         return lambda *arguments, **keywords: _numpy_call(name, (self, *arguments), keywords)
 
     def reshape(self, *shape: object, **keywords: object) -> "Tensor":
-        return _numpy_call("reshape", (self, _spread(shape)), keywords)
+        return _numpy_call("reshape", (self, _unpack_varargs(shape)), keywords)
 
     def transpose(self, *axes: object) -> "Tensor":
-        return call("transpose", self, *([_spread(axes)] if axes and axes[0] is not None else []))
+        return call("transpose", self, *([_unpack_varargs(axes)] if axes and axes[0] is not None else []))
 
     __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
     __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
@@ -156,13 +158,13 @@ class Tensor:
     def __round__(self, digits: int | None = None) -> "Tensor":
         return _numpy_call("round", (self, digits or 0), {})
 
-    def __and__(self, other: Any) -> "Tensor":
+    def __and__(self, other: object) -> "Tensor":
         return _bools("&", call("minimum", self, other))
 
-    def __or__(self, other: Any) -> "Tensor":
+    def __or__(self, other: object) -> "Tensor":
         return _bools("|", call("maximum", self, other))
 
-    def __xor__(self, other: Any) -> "Tensor":
+    def __xor__(self, other: object) -> "Tensor":
         return operate("!=", _bools("^", self), other)
 
     __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
@@ -170,9 +172,9 @@ class Tensor:
     def __invert__(self) -> "Tensor":
         return operate("==", _bools("~", self), False)
 
-    def __pow__(self, power: Any) -> "Tensor":
-        """By squaring, so that a negative base is right."""
-        if not _is_halves(power):
+    def __pow__(self, power: float) -> "Tensor":
+        """Raises to a multiple of a half by repeated squaring, which unlike exp and log handles a negative base."""
+        if not _is_half_multiple(power):
             raise located(Error(BAD_POWER))
         if self.dtype in (DType.F16, DType.BF16) and power not in (1, 2, -1, 0.5):
             # Any other power takes several steps, and each squaring would double the rounding error before it.
@@ -192,13 +194,13 @@ class Tensor:
         assert result is not None
         return result
 
-    def __rpow__(self, base: Any) -> NoReturn:
+    def __rpow__(self, base: object) -> NoReturn:
         raise located(Error(BAD_POWER))
 
-    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+    def __setitem__(self, index: object, value: object) -> NoReturn:
         raise located(Error("a traced value cannot be changed; make a new one with accy.where"))
 
-    def __getitem__(self, index: Any) -> "Tensor":
+    def __getitem__(self, index: object) -> "Tensor":
         scope, span = current_scope("an index")
         items = [_index_term(item, scope, span) for item in (index if isinstance(index, tuple) else (index,))]
         return Tensor(scope, indexing.indexed(scope, scope.tensor(operand_term(self, scope, span)), items, span))
@@ -248,7 +250,7 @@ class Tensor:
         return f"Tensor({self.type})"
 
 
-def _is_halves(power: object) -> bool:
+def _is_half_multiple(power: object) -> bool:
     """Whether a power is a multiple of a half, other than zero."""
     with suppress(OverflowError):
         return isinstance(power, Real) and (2 * float(power)).is_integer() and power != 0
@@ -261,7 +263,7 @@ def _bools(symbol: str, value: Tensor) -> Tensor:
     return value
 
 
-def _spread(sizes: tuple[object, ...]) -> object:
+def _unpack_varargs(sizes: tuple[object, ...]) -> object:
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list | range | np.ndarray) else sizes
 
 
@@ -303,12 +305,12 @@ def _not_traceable(name: str) -> Error:
 
 
 def as_tensor(value: object) -> Tensor:
-    """A traced value as it is, or a number or an array as a constant."""
+    """Returns a traced value as it is, and makes a constant of a number or an array."""
     scope, span = current_scope("this function")
     return Tensor(scope, scope.tensor(operand_term(value, scope, span)))
 
 
-def operate(symbol: str, left: Any, right: Any) -> Tensor:
+def operate(symbol: str, left: object, right: object) -> Tensor:
     scope, span = current_scope(f"'{symbol}'")
     if symbol in operators.SHIFTS and isinstance(right, np.integer):
         right = int(right)
@@ -316,11 +318,11 @@ def operate(symbol: str, left: Any, right: Any) -> Tensor:
     return _tensor(scope, operators.binary(scope, symbol, next(terms), next(terms), span), span)
 
 
-def call(name: str, *arguments: Any, **keywords: Any) -> Tensor:
-    """One of the language's functions."""
+def call(name: str, *arguments: object, **keywords: object) -> Tensor:
+    """Traces a call of the language's function `name`."""
     scope, span = current_scope(name)
 
-    def term(value: Any, parameter: str) -> Term:
+    def term(value: object, parameter: str) -> Term:
         value = named_dtype(value, span) if parameter == "T" else value
         if isinstance(value, np.ndarray) and parameter in functions.SETTINGS and parameter != "tensors":
             value = value.tolist()
@@ -331,22 +333,22 @@ def call(name: str, *arguments: Any, **keywords: Any) -> Tensor:
     return _tensor(scope, functions.call(scope, name, span, terms, span), span)
 
 
-def _tensor(scope: Scope, value: Any, span: Span) -> Tensor:
+def _tensor(scope: Scope, value: values.Tensor | Number | values.Loaded, span: Span) -> Tensor:
     return Tensor(scope, scope.tensor(Term(value, span)))
 
 
-def operand_term(value: Any, scope: Scope, span: Span) -> Term:
+def operand_term(value: object, scope: Scope, span: Span) -> Term:
     if isinstance(value, Tensor):
         if value._scope is not scope:
             notes = ["pass it in as a parameter, or compute it again here"]
             raise Error(f"this traced {value.type} has leaked from another trace", span, notes)
         return Term(value._value, span)
-    if type(value) in (bool, int, float, np.float64, np.int64):
+    if isinstance(value, int | float | np.int64) and type(value) in (bool, int, float, np.float64, np.int64):
         return Term(Number(value.item() if isinstance(value, np.generic) else value), span)
     return Term(constant(value, None, scope, span)._value, span)
 
 
-def _setting_term(value: Any, scope: Scope, span: Span) -> Term:
+def _setting_term(value: object, scope: Scope, span: Span) -> Term:
     if isinstance(value, tuple | list | range):
         return Term(Items(tuple(_setting_term(item, scope, span) for item in value)), span)
     if value is None or isinstance(value, bool | DType):
@@ -356,26 +358,27 @@ def _setting_term(value: Any, scope: Scope, span: Span) -> Term:
     return Term(Text(value), span) if isinstance(value, str) else operand_term(value, scope, span)
 
 
-def _index_term(item: Any, scope: Scope, span: Span) -> Term:
+def _index_term(item: object, scope: Scope, span: Span) -> Term:
     if isinstance(item, slice):
-        return Term(Stretch(*(_setting_term(part, scope, span) for part in (item.start, item.stop, item.step))), span)
+        return Term(Slice(*(_setting_term(part, scope, span) for part in (item.start, item.stop, item.step))), span)
     if isinstance(item, np.ndarray) and not item.ndim:
         item = item.item()
-    return Term(indexing.REST, span) if item is ... else _setting_term(item, scope, span)
+    return Term(indexing.ELLIPSIS, span) if item is ... else _setting_term(item, scope, span)
 
 
-def named_dtype(name: Any, span: Span) -> DType:
-    """Ours, or NumPy's way to name one. Its default types, of 64 bits, stand for ours of 32."""
+def named_dtype(name: object, span: Span) -> DType:
+    """Resolves an accy or NumPy element type. NumPy's 64-bit defaults map to i32 and f32."""
     if isinstance(name, DType):
         return name
     with suppress(TypeError, ValueError):
-        if (isinstance(name, type | np.dtype) or name in NAMEABLE) and (kind := np.dtype(name)).name in NAMEABLE:
+        is_dtype_like = isinstance(name, type | np.dtype) or name in DTYPE_NAMES
+        if is_dtype_like and (kind := np.dtype(cast(DTypeLike, name))).name in DTYPE_NAMES:
             return dtype_of(kind, span)
     raise Error(f"{name!r} is no element type; they are {', '.join(f'accy.{each}' for each in DType)}", span)
 
 
-def dtype_of(kind: np.dtype[Any], span: Span) -> DType:
-    """Other integers count as i32, and other floats as f32."""
+def dtype_of(kind: np.dtype[np.generic], span: Span) -> DType:
+    """The element type for a NumPy dtype. Integers that accy lacks map to i32, and such floats to f32."""
     exact = next((dtype for dtype in DType if dtype.numpy == kind), None)
     if exact is None and kind.kind not in "iuf":
         raise Error(
@@ -384,8 +387,8 @@ def dtype_of(kind: np.dtype[Any], span: Span) -> DType:
     return exact or (DType.F32 if kind.kind == "f" else DType.I32)
 
 
-def constant(value: Any, dtype: DType | None, scope: Scope, span: Span, shape: Shape | None = None) -> Tensor:
-    """With a `shape`, `value` is one number, which fills it."""
+def constant(value: object, dtype: DType | None, scope: Scope, span: Span, shape: Shape | None = None) -> Tensor:
+    """Traces a constant. With a `shape`, `value` is one number, which is splatted to it."""
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -403,12 +406,12 @@ def constant(value: Any, dtype: DType | None, scope: Scope, span: Span, shape: S
     return Tensor(scope, values.Tensor(ssa, ("",) * len(shape)))
 
 
-def traced(ssa: Any, scope: Scope, names: tuple[str, ...] = ()) -> Tensor:
-    return Tensor(scope, values.Tensor(ssa, names or ("",) * len(ssa.type.get_shape())))
+def traced(ssa: SSAValue, scope: Scope, names: tuple[str, ...] = ()) -> Tensor:
+    return Tensor(scope, values.Tensor(ssa, names or ("",) * len(spec_of(ssa).shape)))
 
 
-def of_type(value: Any, spec: TensorSpec, subject: str, scope: Scope, span: Span) -> values.Tensor:
-    """What users' code gave where a `spec` is needed. A number fills it, and an array takes its element type."""
+def of_type(value: object, spec: TensorSpec, subject: str, scope: Scope, span: Span) -> values.Tensor:
+    """Coerces a value from a user's code to `spec`. A number is splatted, and an array takes the element type."""
     if isinstance(value, Real | np.bool_):
         value = constant(value, spec.dtype, scope, span, spec.shape)
     elif isinstance(value, np.ndarray):

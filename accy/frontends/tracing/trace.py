@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -18,17 +17,22 @@ from accy.support.dtypes import DType, TensorSpec
 SINGLE_OUTPUT = "out"
 
 
-def trace(function: Callable[..., Any], positional: Sequence[Any], named: Mapping[str, Any], span: Span) -> ModuleOp:
-    """The types bind to the function's parameters as arguments would. `span` is where they are given."""
+def trace(
+    function: Callable[..., object], positional: Sequence[object], named: Mapping[str, object], span: Span
+) -> ModuleOp:
+    """Traces `function`. The types in `positional` and `named` bind to its parameters as arguments would.
+
+    `span` is where the types are given.
+    """
     signature = inspect.signature(function)
-    with tracing(write := GraphBuilder()) as scope:
+    with tracing(builder := GraphBuilder()) as scope:
         try:
             bound = signature.bind(*positional, **named)
         except TypeError as error:
             raise Error(f"the types do not fit the parameters {signature}: {error}", span) from None
         names: list[str] = []
 
-        def parameter(name: str, spec: Any) -> Tensor:
+        def parameter(name: str, spec: object) -> Tensor:
             if name in names:
                 raise Error(f"two parameters are named '{name}'", span)
             names.append(name)
@@ -43,10 +47,10 @@ def trace(function: Callable[..., Any], positional: Sequence[Any], named: Mappin
                 case _:
                     bound.arguments[name] = parameter(name, given)
         add_outputs(function(*bound.args, **bound.kwargs), scope, span)
-    return write.finish().module
+    return builder.finish().module
 
 
-def _parameter(name: str, spec: Any, scope: Scope, span: Span) -> Tensor:
+def _parameter(name: str, spec: object, scope: Scope, span: Span) -> Tensor:
     spec = spec() if isinstance(spec, DType) else spec
     if not isinstance(spec, TensorSpec):
         raise Error(f"parameter '{name}' needs a type, such as accy.f32(8, 4), not {type(spec).__name__}", span)
@@ -57,19 +61,25 @@ def _parameter(name: str, spec: Any, scope: Scope, span: Span) -> Tensor:
     return traced(value, scope, spec.axis_names)
 
 
-def add_outputs(returned: Any, scope: Scope, span: Span) -> None:
-    """From one value, a sequence of them, or a mapping or named tuple."""
+def add_outputs(returned: object, scope: Scope, span: Span) -> None:
+    """Adds the outputs for what a traced function returned: a value, a sequence, a mapping or a named tuple."""
     if hasattr(returned, "_asdict"):
-        returned = returned._asdict()
+        outputs = returned._asdict()
     elif isinstance(returned, tuple | list):
-        returned = {f"{SINGLE_OUTPUT}{index}": value for index, value in enumerate(returned)}
-    elif not isinstance(returned, Mapping):
-        returned = {} if returned is None else {SINGLE_OUTPUT: returned}
-    if not returned:
+        outputs = {f"{SINGLE_OUTPUT}{index}": value for index, value in enumerate(returned)}
+    elif isinstance(returned, Mapping):
+        outputs = returned
+    else:
+        outputs = {} if returned is None else {SINGLE_OUTPUT: returned}
+    if not outputs:
         raise Error("this program returns nothing", span)
-    for name, value in returned.items():
+    for name, value in outputs.items():
         if not isinstance(name, str) or not name or isinstance(value, Mapping | tuple | list):
             raise Error(f"an output has a name and one value, which {name!r}: {value!r} has not", span)
         tensor = scope.tensor(operand_term(value, scope, span))
-        place = tensor.ssa.owner.location if isinstance(tensor.ssa.owner, tiny.TinyOp) else location(span, name)
-        scope.builder.insert(tiny.Output.of(tiny.OutputName(name, tensor.declared_names), [tensor.ssa], location=place))
+        source_location = (
+            tensor.ssa.owner.location if isinstance(tensor.ssa.owner, tiny.TinyOp) else location(span, name)
+        )
+        scope.builder.insert(
+            tiny.Output.of(tiny.OutputName(name, tensor.declared_names), [tensor.ssa], location=source_location)
+        )

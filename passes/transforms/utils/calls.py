@@ -5,30 +5,33 @@ from collections.abc import Collection
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
-from accy.passes.tiny.expand_calls import DEEPEST
+from accy.passes.tiny.expand_calls import MAX_EXPANSION_DEPTH
 from accy.passes.transforms.utils.graph import Graph, GraphBuilder
 
 
-def with_rule(graph: Graph, rule: str, moving: Collection[str]) -> Graph:
-    """Only calls that depend on the inputs `moving` need the rule. The others keep all of theirs."""
-    for _ in range(DEEPEST):
-        if not (due := _lacking(graph, rule, moving)):
+def with_rule(graph: Graph, rule: str, active: Collection[str]) -> Graph:
+    """Expands the custom calls that lack `rule`, if they depend on the `active` inputs.
+
+    Other calls do not need the rule, and stay calls so that they keep the rules that they have.
+    """
+    for _ in range(MAX_EXPANSION_DEPTH):
+        if not (to_expand := _lacking(graph, rule, active)):
             break
-        write, values = GraphBuilder(), dict[SSAValue, SSAValue]()
+        builder, values = GraphBuilder(), dict[SSAValue, SSAValue]()
         for op, operands in graph.all_nodes:
-            known = [values[operand] for operand in operands]
-            if isinstance(op, tiny.CustomCall) and op in due:
-                values[op.result] = op.rule("expand", rule)(write.copying(op, graph), op, known)
+            copies = [values[operand] for operand in operands]
+            if isinstance(op, tiny.CustomCall) and op in to_expand:
+                values[op.result] = op.rule("expand", rule)(builder.copying(op, graph), op, copies)
             else:
-                values[op.result] = write.copy(op, known, graph)
+                values[op.result] = builder.copy(op, copies, graph)
         for output, value in graph.outputs.values():
-            write.copying(output, graph).output(values[value], output.record)
-        graph = write.finish()
+            builder.copying(output, graph).output(values[value], output.record)
+        graph = builder.finish()
     return graph
 
 
-def _lacking(graph: Graph, rule: str, moving: Collection[str]) -> set[tiny.CustomCall]:
-    reached, calls = {op.result for name, op in graph.inputs.items() if name in moving}, set()
+def _lacking(graph: Graph, rule: str, active: Collection[str]) -> set[tiny.CustomCall]:
+    reached, calls = {op.result for name, op in graph.inputs.items() if name in active}, set()
     for op, operands in graph.nodes:
         if not reached.isdisjoint(operands):
             reached.add(op.result)

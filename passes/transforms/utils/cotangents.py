@@ -14,16 +14,16 @@ from accy.support.dtypes import TensorSpec
 
 # An operand is a Value if it is known, and only a type if the operation is linear in it.
 Operand = Value | TensorSpec
-# Takes the operation, its result's cotangent, the number of a linear operand, and all the operands.
+# A rule takes the operation, its result's cotangent, the index of a linear operand, and all the operands.
 # It gives None if the operation is not linear in them.
 Rule = Callable[[Any, Value, int, list[Operand]], Value | None]
 
 
-def _mul(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+def _mul(op: tiny.TinyOp, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     return ct * other if isinstance(other := operands[1 - index], Value) else None
 
 
-def _div(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+def _div(op: tiny.TinyOp, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     return ct / divisor if isinstance(divisor := operands[1], Value) else None
 
 
@@ -40,24 +40,24 @@ def _conv(op: tiny.Conv, ct: Value, index: int, operands: list[Operand]) -> Valu
     return (weights_cotangent if index else input_cotangent)(op, ct, other).cast(spec_of(op.operands[index]).dtype)
 
 
-def _where(op: Any, ct: Value, index: int, operands: list[Operand]) -> Value | None:
-    test = operands[0]
-    assert isinstance(test, Value)
-    return test.choose(ct, ct.lift(0.0)) if index == 1 else test.choose(ct.lift(0.0), ct)
+def _where(op: tiny.TinyOp, ct: Value, index: int, operands: list[Operand]) -> Value | None:
+    condition = operands[0]
+    assert isinstance(condition, Value)
+    return condition.select(ct, ct.lift(0.0)) if index == 1 else condition.select(ct.lift(0.0), ct)
 
 
 def _gather(op: tiny.Gather, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     return indexing.gather_cotangent(op, ct, indices) if isinstance(indices := operands[1], Value) else None
 
 
-def _broadcast(op: tiny.Broadcast, ct: Value, *_: Any) -> Value:
+def _broadcast(op: tiny.Broadcast, ct: Value, *_: object) -> Value:
     source, shape = spec_of(op.operands[0]), op.spec.shape
     padded = (1,) * (len(shape) - len(source.shape)) + source.shape
-    stretched = tuple(axis for axis, (old, new) in enumerate(zip(padded, shape, strict=True)) if old != new)
-    return ct.sum(stretched).cast(source.dtype).reshape(source.shape)
+    broadcast_axes = tuple(axis for axis, (old, new) in enumerate(zip(padded, shape, strict=True)) if old != new)
+    return ct.sum(broadcast_axes).cast(source.dtype).reshape(source.shape)
 
 
-def _sum(op: tiny.Sum, ct: Value, *_: Any) -> Value:
+def _sum(op: tiny.Sum, ct: Value, *_: object) -> Value:
     source = spec_of(op.operands[0])
     return ct.cast(source.dtype).unreduced(op.record.axes, source.shape)
 

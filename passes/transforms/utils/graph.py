@@ -1,4 +1,4 @@
-"""What a phase of a transform writes: a module, and for each of its operations, where that came from."""
+"""The dataflow graph that transforms read and build: a module, and the origin of each of its operations."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from accy.support.diagnostics import Error, suggestion
 class Origin(NamedTuple):
     # The operation of the program that is being transformed.
     source: Operation | None = None
-    # Or else it is a copy of that operation.
+    # True if a transform created the operation, False if it is a copy of `source`.
     generated: bool = True
 
 
@@ -32,11 +32,12 @@ class Node(NamedTuple):
 
 @dataclass
 class Graph:
+    """A `tiny` module as its inputs, nodes and outputs. Fusions are inlined, so that each node is one primitive."""
+
     module: ModuleOp
     origins: dict[Operation, Origin] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        """Fusions are opened, so that each node is one primitive."""
         self.inputs: dict[str, tiny.Input] = {}
         self.nodes: list[Node] = []
         self.outputs: dict[str, tuple[tiny.Output, SSAValue]] = {}
@@ -62,7 +63,7 @@ class Graph:
         return self.origins.get(op) or Origin(op, generated=False)
 
 
-# By the name of the phase that each follows.
+# Users' rewrites, keyed by the name of the phase that each follows.
 Hooks = Mapping[str, Callable[[Graph], Graph]]
 
 
@@ -72,6 +73,8 @@ def hooked(graph: Graph, phase: str, hooks: Hooks) -> Graph:
 
 @dataclass
 class GraphBuilder(Builder):
+    """A builder that records the origin of each operation that it inserts."""
+
     block: Block = field(default_factory=Block)
     origin: Origin = field(default_factory=Origin)
     origins: dict[Operation, Origin] = field(default_factory=dict)
@@ -95,7 +98,7 @@ class GraphBuilder(Builder):
         self.insert(tiny.Output.of(record, [value], location=self.location))
 
     def finish(self, droppable: Callable[[Origin], bool] = lambda _: False) -> Graph:
-        """Without the `droppable` operations that no output needs."""
+        """The finished graph. Dead operations are removed if their origin is `droppable`."""
         for op in reversed(list(self.block.ops)):
             unused = isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and not op.result.uses
             if unused and droppable(self.origins[op]):
@@ -105,6 +108,7 @@ class GraphBuilder(Builder):
 
 @contextmanager
 def transforming(subject: str, op: Operation) -> Iterator[None]:
+    """Reports an invalid operation built inside the block as an error at `op`, under the transform `subject`."""
     try:
         yield
     except VerifyException as error:
@@ -120,7 +124,7 @@ def require_known(names: Iterable[str], known: Iterable[str], option: str, role:
 
 
 def differentiable(source: Graph, wrt: Sequence[str] | None) -> list[str]:
-    """By default, every float parameter."""
+    """Validates `wrt`, the parameters to differentiate by, which defaults to every float parameter."""
     floats = [name for name, op in source.inputs.items() if op.spec.dtype.is_float]
     require_known(wrt := floats if wrt is None else wrt, source.inputs, "wrt", "parameter")
     if not wrt:

@@ -1,7 +1,6 @@
 """IR values with operators, so that a rule reads like its formula."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -13,7 +12,7 @@ from accy.support.dtypes import DType, Shape, TensorSpec
 
 @dataclass(slots=True)
 class Value:
-    """A number beside one takes its type and shape."""
+    """An SSA value and its builder. A Python number as the other operand takes this value's type and shape."""
 
     ssa: SSAValue
     build: Builder
@@ -27,7 +26,7 @@ class Value:
             other = self.build.splat(other, self.spec.dtype, self.spec.shape)
         return other if isinstance(other, Value) else Value(other, self.build)
 
-    def apply(self, kind: type[tiny.TinyOp], *others: "Value | float", record: Any = None) -> "Value":
+    def apply(self, kind: type[tiny.TinyOp], *others: "Value | float", record: object = None) -> "Value":
         return self.lift(self.build.op(kind, self.ssa, *(self.lift(other).ssa for other in others), record=record))
 
     def __add__(self, other: "Value | float") -> "Value":
@@ -52,10 +51,10 @@ class Value:
     def __neg__(self) -> "Value":
         return self.apply(tiny.Neg)
 
-    def test(self, relation: tiny.Relation, other: "Value | float") -> "Value":
+    def compare(self, relation: tiny.Relation, other: "Value | float") -> "Value":
         return self.apply(tiny.Compare, other, record=tiny.Comparison(relation))
 
-    def choose(self, then: "Value", otherwise: "Value") -> "Value":
+    def select(self, then: "Value", otherwise: "Value") -> "Value":
         return self.apply(tiny.Where, then, otherwise)
 
     def cast(self, dtype: DType) -> "Value":
@@ -68,13 +67,13 @@ class Value:
         return self.apply(tiny.Sum, record=tiny.Axes(axes)) if axes else self
 
     def unreduced(self, axes: tuple[int, ...], shape: Shape) -> "Value":
-        """Repeated along the axes of `shape` that a reduction took away."""
+        """Broadcasts a reduction's result back to `shape`, along the `axes` that were reduced."""
         kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
         leading = next((axis for axis in range(len(shape)) if axis not in axes), len(shape))
         return self.lift(self.build.broadcast(self.reshape(tuple(kept[leading:])).ssa, shape))
 
     @property
     def transposed(self) -> "Value":
-        """With its last two axes swapped."""
+        """This value with its last two axes swapped."""
         *batch, rows, columns = range(len(self.spec.shape))
         return self.lift(self.build.transpose(self.ssa, [*batch, columns, rows]))

@@ -46,7 +46,7 @@ def plain_loop(x, w, pad, dilation):
 
 
 def bad_cases(target, staged, shapes=VOCODER, **schedule):
-    """A line for each, since a slip in the indices still sounds like audio."""
+    """A line for each shape whose result is wrong, since a slip in the indices would still sound like audio."""
     lines = []
     for shape in shapes:
         compiled = vocoder_layer(shape, staged).compile(backend_of(target), schedule=schedule)
@@ -98,7 +98,7 @@ def test_a_planted_slip_is_listed_for_every_case_that_it_spoils(monkeypatch):
 @pytest.mark.parametrize("level", [0, 2])
 @pytest.mark.parametrize(("target", "size"), [("vulkan", "memory_bytes"), ("gpu", "code_start")])
 def test_one_kernel_and_no_memory_but_the_inputs_and_the_output(target, size, level):
-    """So there is no column matrix, no copy in f16, and none for the transposition."""
+    """One kernel means no im2col matrix, no copy in f16, and none for the transposition."""
     artifact = vocoder_layer((16, 24, 512, 7, 3, 1), "f16").prepare(target, level).artifact()
     assert len(artifact.kernels) == 1
     assert artifact.image.details[size] == 4 * (16 * 512 + 24 * 16 * 7 + 512 * 24)
@@ -146,7 +146,7 @@ def test_far_apart_outputs_take_no_memory():
             "x, w, groups=2",
             r"has 2 input channels in each group in i8\[1, 4, 9\], but the weights i8\[6, 4, 3\] take 4",
         ),
-        ("x, w, dilation=5", "spans 11 places, but the input with its pads has only 9"),
+        ("x, w, dilation=5", "spans 11 positions, but the input with its pads has only 9"),
         ("x, w, stride=0", "stride must be at least 1, not 0"),
         ("x, w, pad=-1", "pad must be at least 0, not -1"),
         ("x, w, pad=[1, 2]", r"(?s)one for each spatial axis.*pad=\[\[low, high\]\]"),
@@ -183,8 +183,8 @@ GENERAL = [
 
 def general(x, w, record, kind):
     result = tiny.Conv.infer([accy.i8(x), accy.i8(w)], record, accy.i32, ()).shape
-    total = "f32" if kind == "f32" else "i32"
-    types = ["x".join([*map(str, shape), each]) for shape, each in ((x, kind), (w, kind), (result, total))]
+    accumulator = "f32" if kind == "f32" else "i32"
+    types = ["x".join([*map(str, shape), each]) for shape, each in ((x, kind), (w, kind), (result, accumulator))]
     text = """%x = tiny.input {{name = "x"}} : tensor<{}>
         %w = tiny.input {{name = "w"}} : tensor<{}>
         %y = tiny.conv %x, %w {} : tensor<{}>
@@ -195,14 +195,14 @@ def general(x, w, record, kind):
 def by_definition(x, w, record, shape):
     y = np.zeros(shape, np.int64)
     for (n, o, *output), (c, *tap) in product(np.ndindex(shape), np.ndindex(w.shape[1:])):
-        met = [length - 1 - each for each, length in zip(tap, w.shape[2:], strict=True)] if record.flip else tap
-        places = [
-            (at * slide.stride + k * slide.dilation - slide.low) / slide.input_dilation
-            for at, k, slide in zip(output, met, record.slides, strict=True)
+        taps = [length - 1 - each for each, length in zip(tap, w.shape[2:], strict=True)] if record.flip else tap
+        positions = [
+            (at * window.stride + k * window.dilation - window.low) / window.input_dilation
+            for at, k, window in zip(output, taps, record.slides, strict=True)
         ]
-        inside = all(place in range(size) for place, size in zip(places, x.shape[2:], strict=True))
+        inside = all(position in range(size) for position, size in zip(positions, x.shape[2:], strict=True))
         channel = o // (len(w) // record.groups) * w.shape[1] + c
-        y[n, o, *output] += int(w[o, c, *tap]) * (int(x[n, channel, *map(int, places)]) if inside else record.fill)
+        y[n, o, *output] += int(w[o, c, *tap]) * (int(x[n, channel, *map(int, positions)]) if inside else record.fill)
     return y
 
 

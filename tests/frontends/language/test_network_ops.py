@@ -76,12 +76,12 @@ def test_python_indexes_the_same_way_and_keeps_axis_names():
 @EVERYWHERE
 @pytest.mark.parametrize("dtype", [i4, u8, bf16, f32])
 def test_pads_and_joins_leave_their_neighbours_alone(target, dtype):
-    def pieces(a, b):
+    def indexing(a, b):
         return np.concatenate([np.pad(a, [[1, 0], [3, 2]]), b, np.concatenate([b[:1, ::-1], a[:, :4]])], 1).T
 
-    made = traced(pieces, a=dtype(3, 8), b=dtype(4, 4))
+    made = traced(indexing, a=dtype(3, 8), b=dtype(4, 4))
     assert [spec.dtype for spec in made.outputs.values()] == [dtype]
-    matches(made, target, pieces)
+    matches(made, target, indexing)
 
 
 @EVERYWHERE
@@ -96,23 +96,28 @@ def test_a_pad_that_does_not_fit_widens_the_result():
     assert [spec.dtype for outputs in types.values() for spec in outputs.values()] == [u8, i32, f32]
 
 
-def test_pieces_of_constants_fold():
+def test_a_slice_gives_its_ranges_under_their_released_name_too():
+    (op,) = accy.program(accy.i8(8))(lambda x: x[6:1:-2]).operations
+    assert op.ir.ranges == op.ir.places == [range(6, 1, -2)]
+
+
+def test_indexing_of_constants_folds():
     weights = np.arange(400_000).reshape(4, -1)
     made = traced(lambda x: x + accy.pad(accy.concat([weights[:1], weights[1:]])[::-1], [[0, 0], [1, 0]]), x=i8())
     assert not [op for op in made.lower("vulkan", 1).walk() if op.name == "kernel.launch"][1:]
 
 
 def windows(x, sizes, stride, pad, dilation=(1, 1)):
-    """For each place of the result, the taps that meet an element, with that."""
+    """Yields each output position, with its taps that lie inside the input and the elements under them."""
     reach = [(size - 1) * step + 1 for size, step in zip(sizes, dilation, strict=True)]
     counts = [(x.shape[2 + axis] + sum(pad[axis]) - reach[axis]) // stride[axis] + 1 for axis in (0, 1)]
-    for place in np.ndindex(*counts):
-        met = {}
+    for position in np.ndindex(*counts):
+        patch = {}
         for tap in np.ndindex(*sizes):
-            row, column = (place[axis] * stride[axis] + tap[axis] * dilation[axis] - pad[axis][0] for axis in (0, 1))
+            row, column = (position[axis] * stride[axis] + tap[axis] * dilation[axis] - pad[axis][0] for axis in (0, 1))
             if 0 <= row < x.shape[2] and 0 <= column < x.shape[3]:
-                met[tap] = x[:, :, row, column]
-        yield counts, place, met
+                patch[tap] = x[:, :, row, column]
+        yield counts, position, patch
 
 
 @EVERYWHERE
@@ -123,7 +128,7 @@ def windows(x, sizes, stride, pad, dilation=(1, 1)):
 )
 def test_a_pool_takes_each_windows_maximum(target, dtype, size, stride, pad):
     def expected(x):
-        found = [(counts, np.max([*met.values()], 0)) for counts, _, met in windows(x, size, stride, pad)]
+        found = [(counts, np.max([*patch.values()], 0)) for counts, _, patch in windows(x, size, stride, pad)]
         return abs(np.stack([most for _, most in found], -1).reshape(*x.shape[:2], *found[0][0]))
 
     matches(traced(lambda x: abs(accy.maxpool2d(x, size, stride, pad)), x=dtype(2, 3, 7, 8)), target, expected)
@@ -136,11 +141,11 @@ def test_conv2d_sums_each_windows_products(target, channels, groups):
 
     def expected(x, w):
         result = {}
-        for counts, place, met in windows(x - 7, w.shape[2:], stride, pad, dilation):
+        for counts, position, patch in windows(x - 7, w.shape[2:], stride, pad, dilation):
             result = result if len(result) else np.zeros((len(x), len(w), *counts))
-            for (tap, elements), out in product(met.items(), range(len(w))):
+            for (tap, elements), out in product(patch.items(), range(len(w))):
                 first = out // (len(w) // groups) * each
-                result[:, out, *place] += elements[:, first : first + each] @ w[out, :, *tap]
+                result[:, out, *position] += elements[:, first : first + each] @ w[out, :, *tap]
         return result
 
     types = {"x": u8(2, channels, 6, 7), "w": i8(6, each, 3, 2)}
@@ -223,12 +228,12 @@ def test_requant_add_has_the_same_bits_everywhere_for_every_pair(scales, zeros, 
 @pytest.mark.parametrize("target", GPUS)
 @pytest.mark.parametrize("scale", ["1.0e-01", "2.0e+00", "1.0e-39"])
 def test_quantising_and_back_is_exact(target, scale):
-    grid = f"{{scale = f32 [{scale}], zero = 3}}"
+    params = f"{{scale = f32 [{scale}], zero = 3}}"
     made = program(
-        f'%x = tiny.input {{name = "x"}} : tensor<604xf32>\n%q = tiny.quantise %x {grid} : tensor<604xi8>\n'
-        f"%y = tiny.dequantise %q {grid} : tensor<604xf32>\n"
+        f'%x = tiny.input {{name = "x"}} : tensor<604xf32>\n%q = tiny.quantise %x {params} : tensor<604xi8>\n'
+        f"%y = tiny.dequantise %q {params} : tensor<604xf32>\n"
         'tiny.output %q {name = "q"}\ntiny.output %y {name = "y"}',
-        "grid.mlir",
+        "quantise.mlir",
     )
     inputs = {"x": np.float32([*np.arange(-300, 300) / 2 * float(scale), np.nan, np.inf, -np.inf, 3e38])}
     expected, found = run(made, inputs, "ref"), run(made, inputs, target)

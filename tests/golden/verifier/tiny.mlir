@@ -44,7 +44,7 @@
 
 // -----
 %x = tiny.input {name = "x"} : tensor<2x3xi8>
-// expected-error @below {{cannot stretch [2, 3] to [2, 6]}}
+// expected-error @below {{cannot broadcast [2, 3] to [2, 6]}}
 %y = tiny.broadcast %x : tensor<2x6xi8>
 
 // -----
