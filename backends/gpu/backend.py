@@ -1,4 +1,4 @@
-"""From `simt` IR to an image for the core."""
+"""The `gpu` backend: compiles to `simt` IR, and assembles that into an image for the core."""
 
 import math
 
@@ -49,7 +49,7 @@ class GpuBackend:
         return GpuExecutable(image)
 
     def assembly(self, module: ModuleOp) -> str:
-        """The binary, disassembled."""
+        """The listing, disassembled from the binary."""
         return print_listing(module, disassemble(self.binary(module)))
 
     def binary(self, module: ModuleOp) -> bytes:
@@ -61,7 +61,7 @@ def _kernels(module: ModuleOp) -> list[ops.Kernel]:
 
 
 def _plan(header: ops.Header) -> Plan:
-    """A listing's kernel may have none, or have been edited since."""
+    """The kernel's plan, or a flat one if a listing has none or has been edited since."""
     if (plan := header.plan) and (math.prod(plan.grid), math.prod(plan.block)) == (header.blocks, header.threads):
         return plan
     return Plan(grid=(header.blocks, 1, 1), block=(header.threads, 1, 1))

@@ -1,4 +1,4 @@
-"""The core's RTL, for a set of parameters."""
+"""The SIMT core's RTL design, with the Verilog parameters for some `--hw` settings."""
 
 from accy.backends.verilator.models import Design
 from accy.dialects.simt.hardware import Hardware

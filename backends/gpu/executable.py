@@ -127,17 +127,17 @@ class GpuExecutable(Core):
         if not 0 <= index < len(launch.code):
             where = "" if index < 0 else f" at instruction {index}, past its end"
             return CheckError(problem + where, self._span(number))
-        notes = [self._reach(launch, launch.code[index])] if fault is Fault.BAD_ADDRESS else []
+        notes = [self._address_note(launch, launch.code[index])] if fault is Fault.BAD_ADDRESS else []
         problem += f" at instruction {index}: {format_instruction(launch.code[index])}"
         return CheckError(problem, self._span(number, index), notes)
 
-    def _reach(self, launch: Launch, instruction: Instruction) -> str:
+    def _address_note(self, launch: Launch, instruction: Instruction) -> str:
         if instruction.uses_shared:
-            room = f"the block has {launch.shared_bytes:,} bytes of shared memory"
+            limit = f"the block has {launch.shared_bytes:,} bytes of shared memory"
         else:
-            room = f"the program has {self.code_start:,} bytes of global memory"
+            limit = f"the program has {self.code_start:,} bytes of global memory"
         size = instruction.form.size
-        return room if size == 1 else f"{room}, and this address must be a multiple of {size}"
+        return limit if size == 1 else f"{limit}, and this address must be a multiple of {size}"
 
     def _span(self, number: int, instruction: int | None = None) -> Span | None:
         if self.image.module is None:

@@ -1,4 +1,4 @@
-"""The passes of each optimisation level."""
+"""The `gpu` target's pass pipeline at each optimisation level."""
 
 from collections.abc import Mapping
 from dataclasses import asdict

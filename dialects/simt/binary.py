@@ -1,4 +1,4 @@
-"""Kernels as the bytes that the core fetches: for each, a header and its code, padded to whole chunks."""
+"""The binary format that the core fetches: each kernel's header and code, padded to whole chunks."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ HEADER_BYTES = HEADER_SLOTS * INSTRUCTION_BYTES
 
 
 class Launch(NamedTuple):
-    """All that the core knows of a kernel."""
+    """A kernel as the core sees it: its launch dimensions, shared memory and code."""
 
     blocks: int
     threads: int

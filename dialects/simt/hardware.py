@@ -8,7 +8,7 @@ from accy.dialects.kernel.device import Device
 from accy.dialects.simt.isa import CODE_SLOTS, INSTRUCTION_BYTES, LOADS_PER_TURN, QUEUE_DEPTH, READ_ONLY, VIRTUAL
 from accy.support.rounding import next_power_of_two
 
-# In each lane: the dot product's four, the ALU's, the float unit's and the requantiser's.
+# A lane's multipliers: the dot product's four, the ALU's, the float unit's and the requantiser's.
 LANE_MULTIPLIERS = 7
 # Each operand is read from its own copy of the register file.
 REGISTER_COPIES = 3
@@ -28,12 +28,12 @@ class Hardware(Device):
 
     @property
     def multipliers(self) -> int:
-        """In the RTL, of any width."""
+        """The number of multipliers in the RTL, of any width."""
         return self.lanes * LANE_MULTIPLIERS
 
     @property
     def memory_bits(self) -> int:
-        """In the RTL's SRAMs and FIFOs."""
+        """The bits of storage in the RTL's SRAMs and FIFOs."""
         srams = REGISTER_COPIES * 4 * self.threads * self.registers + self.shared_bytes + CODE_SLOTS * INSTRUCTION_BYTES
         # The FIFOs of hw/gpu. Most entries have a word and a mask bit for each lane.
         row = 33 * self.lanes

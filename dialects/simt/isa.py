@@ -1,11 +1,15 @@
-"""The bytecode, defined once. docs/GPU.md says what each instruction does.
+"""The SIMT core's instruction set, defined once. docs/GPU.md says what each instruction does.
 
 The encoder, the assembler, the `simt` dialect, the cost model and hw/gpu/gpu_isa_pkg.sv all come from here.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar, cast
+
+from accy.support.dtypes import Array
+
+Integers = TypeVar("Integers", bound=int | Array)
 
 INSTRUCTION_BYTES = 8
 # A kernel's header and code are fetched whole, in chunks.
@@ -19,18 +23,18 @@ REQUANT_CYCLES = 4
 DIVIDE_CYCLES = 14
 
 ZERO, BLOCK_INDEX, THREAD_INDEX, GLOBAL_INDEX = READ_ONLY = (0, 5, 6, 7)
-# Numbers from here on are virtual registers, which only the allocator's input has.
+# The first virtual register's number. Virtual registers exist only before register allocation.
 VIRTUAL = 64
 
-# From bit 0. A branch has no use for `c` and `d`, and keeps its target there.
+# An instruction's fields, from bit 0. A branch has no use for `c` and `d`, and keeps its target there.
 FIELD_BITS = {"opcode": 6, "mode": 2, "a": 6, "b": 6, "c": 6, "d": 6, "immediate": 32}
-# An opcode above this one is encoded as this, with the difference in `c`, which it has no other use for.
+# The escape opcode. A higher opcode, which cannot have an operand `c`, is encoded as this with the excess in `c`.
 EXTENDED = 63
 HEADER_BITS = {"blocks": 32, "threads": 16, "next_chunks": 16, "shared_bytes": 32}
 
 
 class Opcode(IntEnum):
-    """Zero is no instruction, so that running into cleared memory faults."""
+    """The opcodes. Zero is unused, so that running into cleared memory faults."""
 
     MOV = 1
     ADD = auto()
@@ -108,7 +112,7 @@ class Opcode(IntEnum):
 
 
 class Mode(IntEnum):
-    """What the second operand is: register `b`, the immediate, or the address that they add up to."""
+    """The addressing mode of operand `b`: a register, the immediate, or the address that they add up to."""
 
     REGISTER = 0
     IMMEDIATE = 1
@@ -118,6 +122,8 @@ class Mode(IntEnum):
 
 
 class Kind(IntEnum):
+    """An instruction's class: the unit that executes it, or its role in control flow."""
+
     ILLEGAL = 0
     ALU = auto()
     REQUANT = auto()
@@ -146,7 +152,7 @@ class Fault(IntEnum):
 
 
 class Cause(IntEnum):
-    """What the issue stage does in a cycle."""
+    """What the issue stage does in a cycle: issue an instruction, or stall for one of these reasons."""
 
     BUSY = 0
     WRITEBACK = auto()
@@ -165,12 +171,12 @@ class Cause(IntEnum):
 
 
 class Form(NamedTuple):
-    """`operands` lists what is written: registers d, a and c, and b in one of `modes`."""
+    """An opcode's format. `operands` is in assembly order: registers d, a and c, and b in one of `modes`."""
 
     kind: Kind
     operands: str = ""
     modes: tuple[Mode, ...] = (Mode.REGISTER,)
-    # The bytes that it moves, if b is an address.
+    # The access size in bytes, if b is an address.
     size: int = 4
     is_float: bool = False
 
@@ -206,7 +212,7 @@ _FORMS = {
     **{name: Form(Kind[name]) for name in ("FENCE", "ELSE", "END", "LOOP", "BARRIER", "EXIT")},
 }
 FORMS = {Opcode[name]: form for names, form in _FORMS.items() for name in names.split()}
-# How long those that take more than a cycle hold the address stage.
+# The cycles for which a multi-cycle instruction holds the address stage.
 HELD_CYCLES = {Kind.REQUANT: REQUANT_CYCLES, Kind.DIVIDE: DIVIDE_CYCLES}
 
 
@@ -240,8 +246,9 @@ class Instruction(NamedTuple):
     def registers(self) -> list[int]:
         return self.reads if self.written is None else [self.d, *self.reads]
 
-    def with_registers(self, by_field: Mapping[str, Any]) -> "Instruction":
-        return self._replace(**by_field)
+    def with_register(self, field: str, register: int) -> "Instruction":
+        d, a, b, c = (register if name == field else getattr(self, name) for name in "dabc")
+        return self._replace(d=d, a=a, b=b, c=c)
 
     def renamed(self, names: Mapping[int, int]) -> "Instruction":
         d, a, b, c = (names.get(register, register) for register in (self.d, self.a, self.b, self.c))
@@ -249,7 +256,7 @@ class Instruction(NamedTuple):
 
     @property
     def is_arithmetic(self) -> bool:
-        """Whether its result depends on registers alone."""
+        """Whether the instruction is an ALU operation whose result depends on registers alone."""
         return self.form.kind is Kind.ALU and self.mode not in ADDRESSES
 
     @property
@@ -258,7 +265,7 @@ class Instruction(NamedTuple):
 
     @property
     def early_reads(self) -> list[int]:
-        """The registers that are needed a stage before the ALU."""
+        """The registers that are read in the address stage, a cycle before the ALU's operands."""
         if self.form.kind is not Kind.ALU:
             return self.reads
         return [self.b] if self.mode in ADDRESSES else []
@@ -272,7 +279,7 @@ def bit_set(registers: Iterable[int]) -> int:
 
 
 def branch_targets(code: Sequence[Instruction]) -> dict[int, int]:
-    """Where each if, else and while may jump. Raises ValueError, with the index, at bad nesting."""
+    """The jump target of each if, else and while, by index. Raises ValueError(problem, index) at bad nesting."""
     targets: dict[int, int] = {}
     opened: list[int] = []
     closes = {Kind.ELSE: (Kind.IF,), Kind.END: (Kind.IF, Kind.ELSE), Kind.WHILE: (Kind.LOOP,)}
@@ -320,13 +327,13 @@ def encode(instruction: Instruction, target: int | None = None) -> bytes:
 
 
 def decode(word: bytes) -> Instruction:
-    """A branch's target is dropped, since the nesting gives it. Raises ValueError at an unknown opcode."""
+    """Decodes an instruction, dropping a branch's target: the nesting gives it. Raises ValueError at a bad opcode."""
     values = unpack(FIELD_BITS, word)
     opcode = Opcode(values["opcode"] + values["c"] * (values["opcode"] == EXTENDED))
     registers = {name: values[name] for name in FORMS[opcode].operands}
     return Instruction(opcode, mode=Mode(values["mode"]), immediate=signed(values["immediate"]), **registers)
 
 
-def signed(value: Any) -> Any:
+def signed(value: Integers) -> Integers:
     """The low 32 bits of `value`, as two's complement."""
-    return (value + (1 << 31)) % (1 << 32) - (1 << 31)
+    return cast(Integers, (value + (1 << 31)) % (1 << 32) - (1 << 31))

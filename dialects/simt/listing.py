@@ -25,7 +25,7 @@ INDENTS, OUTDENTS = (Kind.IF, Kind.ELSE, Kind.LOOP), (Kind.ELSE, Kind.END, Kind.
 
 
 def print_listing(module: ModuleOp, launches: Iterable[Launch]) -> str:
-    """`module` gives the declarations, and `launches` its kernels' code."""
+    """The assembly text, with the declarations of `module` and the kernels' code from `launches`."""
     lines, remaining = [], iter(launches)
     for op in module.ops:
         assert isinstance(op, RecordOp)
@@ -84,7 +84,7 @@ class _Reader:
 
     def _declaration(self, kind: type[RecordOp]) -> Operation:
         op = kind.of(parse_value(self.parser, kind.record_type))
-        if isinstance(op, ops.Stretch):
+        if isinstance(op, ops.Allocation):
             if op.record.address is None:
                 op.record = replace(op.record, address=round_up(self.end, ops.ALIGNMENT))
             self.end = max(self.end, op.address_range.stop)

@@ -1,4 +1,4 @@
-"""The `simt` dialect: stretches of device memory, and kernels of instructions on numbered registers."""
+"""The `simt` dialect: allocations of device memory, and kernels of instructions on numbered registers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from accy.support.diagnostics import Error
 from accy.support.limits import DEVICE_BYTES
 from accy.support.rounding import round_up
 
-# No beat of any bus then holds bytes of two buffers.
+# The widest bus, so that no beat holds bytes of two buffers.
 ALIGNMENT = 64
 POSITIVE_NORMAL_BITS = range(0x0080_0000, 0x7F80_0000)
 READ_ONLY_ROLES = dict(
@@ -32,7 +32,7 @@ READ_ONLY_ROLES = dict(
 
 
 class Core(RecordOp[Hardware]):
-    """The hardware that this module is for. It comes first."""
+    """The hardware that this module is for, as the module's first operation."""
 
     name = "simt.core"
     record_type = Hardware
@@ -48,7 +48,7 @@ def hardware_of(module: ModuleOp) -> Hardware | None:
 
 @dataclass(frozen=True)
 class Binding(Signature):
-    """A dense, row-major tensor."""
+    """An input or output in device memory: a dense, row-major tensor."""
 
     address: int | None = None
 
@@ -58,7 +58,7 @@ class Binding(Signature):
 
 
 @dataclass(frozen=True)
-class Contents:
+class ConstantData:
     values: Elements
     address: int | None = None
     name: str = ""
@@ -69,17 +69,17 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Room:
+class ScratchSpace:
     bytes: int
     address: int | None = None
     name: str = ""
 
 
-S = TypeVar("S", Binding, Contents, Room)
+S = TypeVar("S", Binding, ConstantData, ScratchSpace)
 
 
-class Stretch(RecordOp[S]):
-    """A part of device memory."""
+class Allocation(RecordOp[S]):
+    """A range of device memory that holds an input, an output, a constant or scratch data."""
 
     @property
     def address_range(self) -> slice:
@@ -94,7 +94,7 @@ class Stretch(RecordOp[S]):
         require(self.address_range.stop <= DEVICE_BYTES, f"ends past the device's {DEVICE_BYTES >> 30} GiB of memory")
 
 
-class Bound(Stretch[Binding]):
+class HostTensor(Allocation[Binding]):
     record_type = Binding
 
     def check(self) -> None:
@@ -102,7 +102,7 @@ class Bound(Stretch[Binding]):
         super().check()
 
 
-class Input(Bound, InputPort):
+class Input(HostTensor, InputPort):
     name = "simt.input"
 
     @property
@@ -111,25 +111,27 @@ class Input(Bound, InputPort):
         return slice(start, start + self.record.input_port.stored_size)
 
 
-class Output(Bound, OutputPort):
+class Output(HostTensor, OutputPort):
     name = "simt.output"
 
 
-class Constant(Stretch[Contents]):
+class Constant(Allocation[ConstantData]):
     name = "simt.constant"
-    record_type = Contents
+    record_type = ConstantData
 
 
-class Scratch(Stretch[Room]):
+class Scratch(Allocation[ScratchSpace]):
     """Memory that only kernels use."""
 
     name = "simt.scratch"
-    record_type = Room
+    record_type = ScratchSpace
 
 
 def data_bytes(module: ModuleOp) -> int:
-    """Where data ends and code starts."""
-    return round_up(max((op.address_range.stop for op in module.ops if isinstance(op, Stretch)), default=0), ALIGNMENT)
+    """The size of the data segment, which is also the address at which the code starts."""
+    return round_up(
+        max((op.address_range.stop for op in module.ops if isinstance(op, Allocation)), default=0), ALIGNMENT
+    )
 
 
 class InstructionOp(RecordOp[Instruction]):
@@ -157,7 +159,7 @@ INSTRUCTION_OPS: dict[Opcode, type[InstructionOp]] = {
 
 
 class Line(NamedTuple):
-    """An instruction and where it came from: what the passes work on."""
+    """An instruction with its source location. The passes work on lists of these."""
 
     instruction: Instruction
     location: LocationAttr
@@ -170,7 +172,7 @@ class Header(Work):
     shared_bytes: int = 0
     # No load reads what this kernel stores, so loads may move above stores.
     disjoint: bool = False
-    # Of a compiled kernel. The core itself knows only how many blocks and threads there are.
+    # A compiled kernel's schedule, for its summary. The core knows only the numbers of blocks and threads.
     plan: Plan | None = None
 
 
@@ -207,8 +209,8 @@ class Kernel(RecordOp[Header]):
         require(min(header.blocks, header.threads) > 0, "needs at least one block and one thread")
         require(header.blocks * header.threads < 1 << 31, "has too many threads for a global index")
         require(header.shared_bytes >= 0 and header.shared_bytes % 4 == 0, "needs shared_bytes in whole words")
-        room = isa.CODE_SLOTS - isa.HEADER_SLOTS
-        require(len(ops) <= room, f"has {len(ops):,} instructions; the limit is {room:,}")
+        limit = isa.CODE_SLOTS - isa.HEADER_SLOTS
+        require(len(ops) <= limit, f"has {len(ops):,} instructions; the limit is {limit:,}")
         try:
             isa.branch_targets(self.code)
         except ValueError as error:

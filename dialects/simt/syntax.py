@@ -29,7 +29,7 @@ def register_name(number: int) -> str:
 
 def format_operands(instruction: Instruction) -> str:
     return ", ".join(
-        _format_second(instruction) if field == "b" else register_name(getattr(instruction, field))
+        _format_b(instruction) if field == "b" else register_name(getattr(instruction, field))
         for field in instruction.form.operands
     )
 
@@ -38,7 +38,7 @@ def format_instruction(instruction: Instruction) -> str:
     return f"{instruction.opcode.mnemonic} {format_operands(instruction)}".rstrip()
 
 
-def _format_second(instruction: Instruction) -> str:
+def _format_b(instruction: Instruction) -> str:
     register, number = register_name(instruction.b), instruction.immediate
     if instruction.mode is Mode.REGISTER:
         return register
@@ -52,18 +52,18 @@ def _format_second(instruction: Instruction) -> str:
 
 
 def parse_operands(parser: AttrParser, opcode: Opcode, symbols: Mapping[str, int]) -> Instruction:
-    """As `b`, or inside a global address, each of `symbols` stands for its number."""
+    """Parses an instruction's operands. A name in `symbols` may stand as operand `b`, or in a global address."""
     instruction, form = Instruction(opcode), FORMS[opcode]
     for index, field in enumerate(form.operands):
         if index:
             parser.parse_punctuation(",", f": {opcode.mnemonic} takes {len(form.operands)} operands")
         start = parser.pos
         if field != "b":
-            instruction = instruction.with_registers(
-                {field: _parse_register(parser, f"a register as operand {index + 1}")}
+            instruction = instruction.with_register(
+                field, _parse_register(parser, f"a register as operand {index + 1}")
             )
             continue
-        mode, register, immediate = _parse_second(parser, symbols, is_global=form.kind in (Kind.LOAD, Kind.STORE))
+        mode, register, immediate = _parse_b(parser, symbols, is_global=form.kind in (Kind.LOAD, Kind.STORE))
         if mode not in form.modes:
             wanted = " or ".join(dict.fromkeys(MODE_NAMES[each] for each in form.modes))
             parser.raise_error(f"{opcode.mnemonic} takes {wanted} here", start)
@@ -87,7 +87,7 @@ def _parse_register(parser: AttrParser, wanted: str = "a register") -> int:
     return number
 
 
-def _parse_second(parser: AttrParser, symbols: Mapping[str, int], *, is_global: bool) -> tuple[Mode, int, int]:
+def _parse_b(parser: AttrParser, symbols: Mapping[str, int], *, is_global: bool) -> tuple[Mode, int, int]:
     if parser.parse_optional_punctuation("["):
         return _parse_address(parser, symbols, is_global=is_global)
     if (number := parser.parse_optional_number()) is None:
@@ -105,12 +105,12 @@ def _parse_second(parser: AttrParser, symbols: Mapping[str, int], *, is_global: 
 
 
 def _parse_address(parser: AttrParser, symbols: Mapping[str, int], *, is_global: bool) -> tuple[Mode, int, int]:
-    """A sum of numbers and symbols, and of at most one register or four times a register."""
-    mode, register, total = Mode.ADDRESS, None, 0
+    """Parses a sum of numbers and symbols, with at most one register or four times a register."""
+    mode, register, offset = Mode.ADDRESS, None, 0
     while True:
         start, number = parser.pos, parser.parse_optional_integer(allow_boolean=False)
         if number is not None and not parser.parse_optional_punctuation("*"):
-            total += number
+            offset += number
         elif number is not None:
             if number != 4 or register is not None:
                 parser.raise_error("an address has one register, which can be multiplied only by 4", start)
@@ -123,11 +123,11 @@ def _parse_address(parser: AttrParser, symbols: Mapping[str, int], *, is_global:
             if not is_global:
                 problem = f"'{name}' is in global memory, which only ld and st reach; this address is in shared memory"
                 parser.raise_error(problem, start, start + len(name))
-            total += symbols[name]
+            offset += symbols[name]
         else:
             parser.raise_error(f"unknown name '{name}'{suggestion(name, symbols)}", start, start + len(name))
         while parser.parse_optional_punctuation("-"):
-            total -= parser.parse_integer(allow_boolean=False, allow_negative=False)
+            offset -= parser.parse_integer(allow_boolean=False, allow_negative=False)
         if not parser.parse_optional_punctuation("+"):
             parser.parse_punctuation("]")
-            return mode, register or ZERO, total
+            return mode, register or ZERO, offset

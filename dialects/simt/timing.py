@@ -1,7 +1,7 @@
-"""The cost model: a kernel's cycles and counts, from its code and the hardware parameters alone.
+"""The cycle model: a kernel's cycles and counts, from its code and the hardware parameters alone.
 
-Warps take turns in an order that no delay changes, so each event starts at the latest of a few earlier
-ones. The two bounds are equal unless data decides an address or a branch.
+Warps are scheduled round-robin, in an order that no delay changes, so each event starts at the latest of a few
+earlier ones. The lower and upper bounds are equal unless data decides an address or a branch.
 """
 
 import operator
@@ -23,9 +23,9 @@ from accy.support.rounding import ceil_div
 
 # The cycle in which the core is started.
 START_CYCLES = 1
-# From a kernel's last beat of code to its first launch.
+# The cycles from a kernel's last beat of code to its first warp's launch.
 HEADER_CYCLES = 3
-# From an access's issue to its first beat, and from a load's last answer to its writeback.
+# The cycles from an access's issue to its first beat, and from a load's last response to its writeback.
 QUEUE_CYCLES = 3
 GATHER_CYCLES = 3
 TRACED_THREADS = 1 << 14
@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 class Prediction(NamedTuple):
     low: Outcome
     high: Outcome
-    # For each instruction, how many threads run it at the least.
+    # A lower bound on each instruction's execution count, summed over threads.
     runs: tuple[int, ...]
     # Data decides when a loop ends, so `high` is where a run is stopped.
     open_ended: bool = False
@@ -49,9 +49,9 @@ class Prediction(NamedTuple):
 
 @lru_cache(maxsize=256)
 def predict(launch: Launch, hardware: Hardware) -> Prediction:
-    """From the start of the kernel's fetch to the start of the next one's."""
-    best = _Run(launch, hardware, worst=False)
-    worst = _Run(launch, hardware, worst=True) if best.guessed_address or best.guessed_branch else best
+    """Bounds on a kernel's counts, and on its cycles from the start of its fetch to that of the next kernel's."""
+    best = _Simulation(launch, hardware, worst=False)
+    worst = _Simulation(launch, hardware, worst=True) if best.guessed_address or best.guessed_branch else best
     low, high = best.counts, worst.counts
     if not worst.guessed_branch:
         return Prediction(best.outcome(best.cycles), worst.outcome(worst.cycles), best.runs)
@@ -65,7 +65,7 @@ def predict(launch: Launch, hardware: Hardware) -> Prediction:
     return Prediction(best.outcome(best.overhead + low.issues), most, best.runs, worst.guessed_loop)
 
 
-class _Run:
+class _Simulation:
     def __init__(self, launch: Launch, hardware: Hardware, *, worst: bool) -> None:
         self.hardware = hardware
         self.block_warps = hardware.block_warps(launch.threads)
@@ -75,13 +75,13 @@ class _Run:
         self.overhead = self.cycles = fetch + launch.blocks * self.block_warps + ceil_div(launch.blocks, resident)
         self.counts, self.runs = Counts(), (0,) * len(launch.code)
         self.guessed_address = self.guessed_branch = self.guessed_loop = False
-        together = resident * max(1, TRACED_THREADS // hardware.threads)
+        batch_blocks = resident * max(1, TRACED_THREADS // hardware.threads)
         with progress("predicting cycles", launch.blocks) as update:
-            for first in range(0, launch.blocks, together):
+            for first in range(0, launch.blocks, batch_blocks):
                 update(first)
-                tracer = Tracer(launch, hardware, range(first, min(first + together, launch.blocks)), worst=worst)
+                tracer = Tracer(launch, hardware, range(first, min(first + batch_blocks, launch.blocks)), worst=worst)
                 self._add_waves(tracer, resident * self.block_warps)
-                self.runs = tuple(map(operator.add, self.runs, tracer.runs))
+                self.runs = tuple(map(operator.add, self.runs, tracer.executions))
                 self.guessed_address |= tracer.guessed_address
                 self.guessed_branch |= tracer.guessed_branch
                 self.guessed_loop |= tracer.guessed_loop
@@ -92,32 +92,32 @@ class _Run:
     def _add_waves(self, tracer: Tracer, wave_warps: int) -> None:
         traces = list(tracer.traces())
         self.counts = Counts(*map(sum, zip(*map(astuple, (self.counts, *(t.counts for t in traces))), strict=True)))
-        # For each warp: its entry in each table, and last the number of its trace.
+        # A warp's row has its entry in each cost table, and last the index of its trace.
         rows = np.stack([*tracer.tables, np.argmax([trace.warps for trace in traces], axis=0)], axis=1)
-        # Nothing is under way between waves, so those that look alike take equally long.
-        known: dict[bytes, int] = {}
+        # Nothing is in flight between waves, so waves with the same rows take equally long.
+        cycles_of_wave: dict[bytes, int] = {}
         for first in range(0, len(rows), wave_warps):
             wave = rows[first : first + wave_warps]
-            if (key := wave.tobytes()) not in known:
+            if (key := wave.tobytes()) not in cycles_of_wave:
                 warps = [(traces[row[-1]].events, row) for row in wave.tolist()]
-                known[key] = _wave_cycles(warps, self.block_warps, self.hardware.latency)
-            self.cycles += known[key]
+                cycles_of_wave[key] = _wave_cycles(warps, self.block_warps, self.hardware.latency)
+            self.cycles += cycles_of_wave[key]
 
 
 def _wave_cycles(warps: Sequence[tuple[list[Event], list[int]]], block_warps: int, latency: int) -> int:
-    """From the first instruction until all warps have exited and all stores have landed."""
+    """The cycles from a wave's first instruction until all its warps have exited and all stores have completed."""
     streams = [iter(events) for events, _ in warps]
     arrivals: list[list[int]] = [[] for _ in warps]
     runnable, at_barrier = [True] * len(warps), [False] * len(warps)
-    # The last beats of the latest loads, and of the latest stores.
+    # The cycle of the last beat of each of the latest loads, and of the latest stores.
     load_ends, store_ends = (deque([-1] * QUEUE_DEPTH, QUEUE_DEPTH) for _ in range(2))
-    now = landed = warp = 0
+    now = stores_done = warp = 0
     live = len(warps)
     while True:
-        tables, owed = warps[warp][1], arrivals[warp]
-        for arrival in owed:
+        tables, writebacks = warps[warp][1], arrivals[warp]
+        for arrival in writebacks:
             now = max(now, arrival) + 1
-        owed.clear()
+        writebacks.clear()
         for gap, action, cost in streams[warp]:
             now += gap
             if cost < 0:
@@ -128,20 +128,20 @@ def _wave_cycles(warps: Sequence[tuple[list[Event], list[int]]], block_warps: in
                 ends.append(end := max(now + QUEUE_CYCLES, ends[-1] + 1) + cost - 1)
                 now += 1
                 if action is Action.LOAD:
-                    owed.append(end + latency + GATHER_CYCLES)
+                    writebacks.append(end + latency + GATHER_CYCLES)
                 else:
-                    landed = end + latency + 1
+                    stores_done = end + latency + 1
             elif action is Action.HOLD:
                 now += cost
             elif action is Action.FENCE:
-                now = max(now, landed)
+                now = max(now, stores_done)
             else:
                 break
         now += 1
         if action is not Action.SWITCH:
             live -= action is Action.EXIT
             if not live:
-                return max(now, landed) + 1
+                return max(now, stores_done) + 1
             now += 1
             runnable[warp], at_barrier[warp] = False, action is Action.BARRIER
             block = slice(first := warp - warp % block_warps, first + block_warps)

@@ -1,6 +1,6 @@
-"""Follows many warps through a kernel at once, and notes what the scheduler and the port will see of each.
+"""Abstract execution of a kernel for many warps at once, recording each warp's scheduler and memory events.
 
-Warps go together for as long as they branch alike. Where data decides an address or a branch, a trace takes
+Warps share a trace for as long as they branch alike. Where loaded data decides an address or a branch, a trace takes
 the best or the worst case, as asked.
 """
 
@@ -21,7 +21,7 @@ from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
 from accy.support.limits import LOOP_ITERATIONS
 
-REMEMBERED_ACCESSES = 512
+CACHED_ACCESSES = 512
 COMPUTING = (Kind.ALU, Kind.SHARED_LOAD, Kind.SHARED_STORE, *isa.HELD_CYCLES)
 
 
@@ -29,7 +29,7 @@ class Action(IntEnum):
     LOAD = auto()
     STORE = auto()
     FENCE = auto()
-    # Bank conflicts, where they differ from warp to warp.
+    # A stall for bank conflicts whose length differs from warp to warp.
     HOLD = auto()
     SWITCH = auto()
     BARRIER = auto()
@@ -40,13 +40,13 @@ class Event(NamedTuple):
     # Cycles of the issue stage since the event before.
     gap: int
     action: Action
-    # Beats or cycles. If it is negative, ~cost is the number of a table with one for each warp.
+    # Beats or cycles. A negative cost varies by warp, and ~cost is then an index into `Tracer.tables`.
     cost: int = 0
 
 
 @dataclass
 class Counts:
-    """The first two are summed over threads, and the others over warps."""
+    """Loads and stores summed over threads, and issued instructions and memory accesses summed over warps."""
 
     global_loads: int = 0
     global_stores: int = 0
@@ -55,7 +55,7 @@ class Counts:
 
 
 class Decoded(NamedTuple):
-    """An instruction, with its registers as bit sets."""
+    """A predecoded instruction, with the registers that it reads and writes as bit sets."""
 
     instruction: Instruction
     kind: Kind
@@ -67,66 +67,66 @@ class Decoded(NamedTuple):
     target: int
 
 
-def _steps(code: tuple[Instruction, ...]) -> list[Decoded]:
-    steps, targets = [], isa.branch_targets(code)
+def _predecode(code: tuple[Instruction, ...]) -> list[Decoded]:
+    decoded, targets = [], isa.branch_targets(code)
     for index, each in enumerate(code):
         kind, writes = each.form.kind, 0 if each.written is None else 1 << each.written
-        # These wait for every load.
+        # Stores, barriers and exits wait for every outstanding load.
         touches = -1 if kind in (Kind.STORE, Kind.BARRIER, Kind.EXIT) else isa.bit_set(each.reads) | writes
         sources = tuple(
             KnownValue(each.immediate) if name == "b" and each.mode is Mode.IMMEDIATE else getattr(each, name)
             for name in each.form.operands.lstrip("d")
         )
         early_reads = isa.bit_set(each.early_reads)
-        steps.append(
+        decoded.append(
             Decoded(each, kind, touches, early_reads, writes, sources, each.uses_shared, targets.get(index, 0))
         )
-    return steps
+    return decoded
 
 
-class _Opened(NamedTuple):
-    """An entry of the mask stack."""
+class _StackEntry(NamedTuple):
+    """An entry of the reconvergence stack: the mask to restore, and the index of the `if` or `loop`."""
 
     mask: Array
     start: int
     # Data decides which lanes run.
-    doubtful: bool = False
+    data_dependent: bool = False
 
 
 @dataclass
 class Trace:
-    """The warps that are `members`, which all take one path."""
+    """The state and events of the warps that take one path through the kernel. `warps` is a mask of them."""
 
     warps: Array
     mask: Array
-    # By number. A spill slot counts as a register.
+    # The values by register number, None where unknown. A spill slot counts as a register.
     registers: dict[int, KnownValue | None]
     events: list[Event] = field(default_factory=list)
     counts: Counts = field(default_factory=Counts)
-    stack: list[_Opened] = field(default_factory=list)
+    stack: list[_StackEntry] = field(default_factory=list)
     pc: int = 0
     gap: int = 0
-    held: Array | None = None
+    bank_stalls: Array | None = None
     # The registers that this turn's loads write, in order.
     loaded: list[int] = field(default_factory=list)
-    rounds: int = 0
+    iterations: int = 0
     barriers: int = 0
 
-    def part(self, members: Array) -> "Trace":
+    def fork(self, warps: Array) -> "Trace":
         other = copy.copy(self)
         for name in ("registers", "events", "stack", "loaded"):
             setattr(other, name, copy.copy(getattr(self, name)))
-        other.warps, other.counts = members, Counts()
+        other.warps, other.counts = warps, Counts()
         return other
 
 
 class Tracer:
     def __init__(self, launch: Launch, hardware: Hardware, blocks: range, *, worst: bool) -> None:
         self.hardware, self.worst = hardware, worst
-        self.steps = _steps(launch.code)
+        self.code = _predecode(launch.code)
         self.tables: list[Array] = []
-        # For each instruction, how many threads ran it.
-        self.runs = [0] * len(self.steps)
+        # Each instruction's execution count, summed over threads.
+        self.executions = [0] * len(self.code)
         self.guessed_address = self.guessed_branch = self.guessed_loop = False
         block_warps = hardware.block_warps(launch.threads)
         thread = np.tile(np.arange(block_warps * hardware.lanes).reshape(block_warps, -1), (len(blocks), 1))
@@ -143,24 +143,24 @@ class Tracer:
 
     def traces(self) -> Iterator[Trace]:
         registers: dict[int, KnownValue | None] = dict(zip(isa.READ_ONLY, self._indices, strict=True))
-        waiting = [Trace(np.ones(len(self._launched), bool), self._launched, registers)]
-        while waiting:
+        worklist = [Trace(np.ones(len(self._launched), bool), self._launched, registers)]
+        while worklist:
             self._costs.clear()
-            self._follow(trace := waiting.pop(), waiting)
+            self._execute(trace := worklist.pop(), worklist)
             yield trace
 
-    def _follow(self, trace: Trace, waiting: list[Trace]) -> None:
-        counts, runs, pending, in_flight = trace.counts, self.runs, isa.bit_set(trace.loaded), 0
+    def _execute(self, trace: Trace, worklist: list[Trace]) -> None:
+        counts, executions, scoreboard, in_flight = trace.counts, self.executions, isa.bit_set(trace.loaded), 0
         counted, threads, warps = (trace.mask, trace.warps), *_active(trace)
         while True:
-            step = self.steps[trace.pc]
+            step = self.code[trace.pc]
             kind = step.kind
-            if step.touches & pending or (kind is Kind.LOAD and len(trace.loaded) == isa.LOADS_PER_TURN):
+            if step.touches & scoreboard or (kind is Kind.LOAD and len(trace.loaded) == isa.LOADS_PER_TURN):
                 self._emit(trace, Action.SWITCH)
-                pending, in_flight, trace.loaded = 0, 1 << trace.loaded[-1], []
+                scoreboard, in_flight, trace.loaded = 0, 1 << trace.loaded[-1], []
             trace.gap += bool(step.early_reads & in_flight)
             in_flight = step.writes
-            runs[trace.pc] += threads
+            executions[trace.pc] += threads
             counts.issues += warps
             trace.pc += 1
             if kind in COMPUTING:
@@ -170,7 +170,7 @@ class Tracer:
                 counts.global_loads += threads
                 counts.accesses += warps
                 trace.loaded.append(step.instruction.d)
-                pending, in_flight = pending | step.writes, 0
+                scoreboard, in_flight = scoreboard | step.writes, 0
             elif kind is Kind.STORE:
                 self._access(trace, step, Action.STORE)
                 counts.global_stores += threads
@@ -182,19 +182,19 @@ class Tracer:
                 if kind is Kind.EXIT:
                     return
             else:
-                self._branch(trace, step, waiting)
+                self._branch(trace, step, worklist)
                 if trace.mask is not counted[0] or trace.warps is not counted[1]:
                     counted, threads, warps = (trace.mask, trace.warps), *_active(trace)
 
     def _emit(self, trace: Trace, action: Action, cost: int = 0) -> None:
-        if trace.held is not None:
-            trace.events.append(Event(0, Action.HOLD, self._cost(trace, trace.held)))
+        if trace.bank_stalls is not None:
+            trace.events.append(Event(0, Action.HOLD, self._cost(trace, trace.bank_stalls)))
         trace.events.append(Event(trace.gap, action, cost))
-        trace.gap, trace.held = 0, None
+        trace.gap, trace.bank_stalls = 0, None
 
     def _cost(self, trace: Trace, each_warp: Array) -> int:
-        if (members := each_warp[trace.warps]).min() == members.max():
-            return int(members[0])
+        if (costs := each_warp[trace.warps]).min() == costs.max():
+            return int(costs[0])
         number = self._table_numbers.setdefault(each_warp.tobytes(), len(self.tables))
         if number == len(self.tables):
             self.tables.append(each_warp)
@@ -212,11 +212,12 @@ class Tracer:
 
     def _write(self, trace: Trace, register: int, known: KnownValue | None) -> None:
         if trace.mask is not self._launched:
-            known = lanes.written(trace.registers.get(register), known, trace.mask)
+            known = lanes.masked_write(trace.registers.get(register), known, trace.mask)
         trace.registers[register] = known
 
-    def _forget(self, trace: Trace, start: int, end: int) -> None:
-        for step in self.steps[start:end]:
+    def _invalidate(self, trace: Trace, start: int, end: int) -> None:
+        """Marks as unknown all that the instructions from `start` to `end` write."""
+        for step in self.code[start:end]:
             if step.instruction.opcode is Opcode.SPILL:
                 trace.registers[_slot(step.instruction)] = None
             elif step.writes:
@@ -228,7 +229,7 @@ class Tracer:
         if step.uses_shared:
             cycles = self.access_cost(trace, step, self._read(trace, instruction.b))
             if cycles < 0:
-                trace.held = self.tables[~cycles] - 1 + (0 if trace.held is None else trace.held)
+                trace.bank_stalls = self.tables[~cycles] - 1 + (0 if trace.bank_stalls is None else trace.bank_stalls)
             else:
                 trace.gap += cycles - 1
         elif all(operands := [self._read(trace, source) for source in step.sources]):
@@ -258,54 +259,54 @@ class Tracer:
         if base.lanes is None:
             return 1
         scale = 1 if step.instruction.mode is Mode.ADDRESS else 4
-        # Moving all lanes on by a whole word, or a whole line, changes nothing.
+        # The cost is the same if all lanes move by a whole word of shared memory, or a whole line of the bus.
         shift = (scale * base.offset + step.instruction.immediate) % (
             4 if step.uses_shared else self.hardware.bus_bytes
         )
         key = id(base.lanes), id(trace.mask), scale, shift, step.uses_shared
         if key not in self._costs:
-            if len(self._costs) > REMEMBERED_ACCESSES:
+            if len(self._costs) > CACHED_ACCESSES:
                 self._costs.clear()
             addresses = scale * base.lanes + shift
             if step.uses_shared:
                 each_warp = lanes.bank_cycles(addresses, trace.mask)
             else:
                 each_warp = lanes.beats(addresses, trace.mask, self.hardware.bus_bytes)
-            # The arrays are held on to, so that no others take their identities.
+            # The key holds ids, so the entry keeps the arrays alive to stop those from being reused.
             self._costs[key] = self._cost(trace, each_warp), (base.lanes, trace.mask)
         return self._costs[key][0]
 
     # ---- Control flow ----
 
-    def _branch(self, trace: Trace, step: Decoded, waiting: list[Trace]) -> None:
+    def _branch(self, trace: Trace, step: Decoded, worklist: list[Trace]) -> None:
         kind, here = step.kind, trace.pc - 1
         trace.gap += 2 if kind in (Kind.IF, Kind.WHILE) else 1
         if kind is Kind.LOOP:
-            trace.stack.append(_Opened(trace.mask, here))
+            trace.stack.append(_StackEntry(trace.mask, here))
         elif kind in (Kind.ELSE, Kind.END):
-            opened = trace.stack[-1]
-            if opened.doubtful:
-                self._forget(trace, opened.start, here)
+            entry = trace.stack[-1]
+            if entry.data_dependent:
+                self._invalidate(trace, entry.start, here)
             if kind is Kind.END:
                 trace.mask = trace.stack.pop().mask
-            elif not opened.doubtful:
-                self._go_on(trace, step, opened.mask & ~trace.mask, waiting)
+            elif not entry.data_dependent:
+                self._diverge(trace, step, entry.mask & ~trace.mask, worklist)
             elif not self.worst:
                 trace.pc = step.target
         else:
             mask = self._lanes_that_pass(trace, step)
             self.guessed_branch |= mask is None
             if kind is Kind.IF:
-                trace.stack.append(_Opened(trace.mask, here, mask is None))
+                trace.stack.append(_StackEntry(trace.mask, here, mask is None))
             if mask is not None:
-                self._go_on(trace, step, mask, waiting)
+                self._diverge(trace, step, mask, worklist)
             elif kind is Kind.WHILE:
                 self.guessed_loop = True
-                self._forget(trace, step.target, here)
+                self._invalidate(trace, step.target, here)
                 trace.mask = trace.stack.pop().mask
             elif not self.worst:
                 # No lane is active at the `else` or `end` that this jumps to.
-                self.runs[step.target] -= _active(trace)[0]
+                self.executions[step.target] -= _active(trace)[0]
                 trace.pc = step.target
 
     def _lanes_that_pass(self, trace: Trace, step: Decoded) -> Array | None:
@@ -319,25 +320,25 @@ class Tracer:
         mask: Array = trace.mask & passes
         return trace.mask if np.array_equal(mask[trace.warps], trace.mask[trace.warps]) else mask
 
-    def _go_on(self, trace: Trace, step: Decoded, mask: Array, waiting: list[Trace]) -> None:
-        """Warps with a lane in `mask` go one way, and the others become a trace of their own."""
+    def _diverge(self, trace: Trace, step: Decoded, mask: Array, worklist: list[Trace]) -> None:
+        """Takes a branch: warps with a lane in `mask` go one way, and the others fork into a trace of their own."""
         if mask is trace.mask:
-            self._take(trace, step, mask, has_lanes=True)
+            self._apply_branch(trace, step, mask, has_lanes=True)
             return
         busy = trace.warps & mask.any(axis=1)
         if busy.any() and not np.array_equal(busy, trace.warps):
-            waiting.append(other := trace.part(trace.warps & ~busy))
-            self._take(other, step, mask, has_lanes=False)
+            worklist.append(other := trace.fork(trace.warps & ~busy))
+            self._apply_branch(other, step, mask, has_lanes=False)
             trace.warps = busy
-        self._take(trace, step, mask, has_lanes=bool(busy.any()))
+        self._apply_branch(trace, step, mask, has_lanes=bool(busy.any()))
 
-    def _take(self, trace: Trace, step: Decoded, mask: Array, *, has_lanes: bool) -> None:
+    def _apply_branch(self, trace: Trace, step: Decoded, mask: Array, *, has_lanes: bool) -> None:
         loops = step.kind is Kind.WHILE
         trace.mask = trace.stack.pop().mask if loops and not has_lanes else mask
         if loops == has_lanes:
             trace.pc = step.target
-            trace.rounds += loops
-            if trace.rounds > LOOP_ITERATIONS:
+            trace.iterations += loops
+            if trace.iterations > LOOP_ITERATIONS:
                 raise Error(f"runs more than {LOOP_ITERATIONS:,} loop iterations in one thread, which is the limit")
 
 

@@ -1,4 +1,4 @@
-"""Writes the bytecode as the SystemVerilog package hw/gpu/gpu_isa_pkg.sv (`make isa`)."""
+"""Generates the instruction set's SystemVerilog package, hw/gpu/gpu_isa_pkg.sv (`make isa`)."""
 
 from enum import IntEnum
 

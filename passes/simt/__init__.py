@@ -1,1 +1,1 @@
-"""Passes that make and refine `simt` code."""
+"""Passes that lower to `simt`, schedule its instructions and allocate its registers."""

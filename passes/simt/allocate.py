@@ -1,3 +1,5 @@
+"""Register allocation by graph colouring, after Chaitin and Briggs."""
+
 import math
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,8 +17,8 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import VIRTUAL, Instruction, Mode, Opcode
 from accy.dialects.simt.ops import Line
 from accy.passes.rewrites import Rewrites
+from accy.passes.simt.utils.basic_blocks import code_of
 from accy.passes.simt.utils.liveness import LOOP_WEIGHT, live_after, loop_depths, members
-from accy.passes.simt.utils.stretches import code_of
 from accy.support.diagnostics import Error
 
 fired = Rewrites("simt-allocate-registers", "registers merged", "spill")
@@ -26,10 +28,10 @@ Graph = dict[int, set[int]]
 
 @dataclass(frozen=True)
 class AllocateRegisters(ModulePass):
-    """Give each virtual register one of the core's, by colouring the graph of those that are live together.
+    """Assign physical registers to virtual ones, by colouring the interference graph.
 
-    Moves vanish where both sides can share a register. When registers run out, the values that are used
-    least are spilled to memory.
+    Moves are coalesced where both sides can share a register. When registers run out, the least used values are
+    spilled to memory.
     """
 
     name = "simt-allocate-registers"
@@ -47,7 +49,7 @@ class AllocateRegisters(ModulePass):
         if spill_bytes:
             core = op.body.block.first_op
             assert core is not None
-            spills = ops.Scratch.of(ops.Room(spill_bytes, start, "spills"), location=spilling[0].location)
+            spills = ops.Scratch.of(ops.ScratchSpace(spill_bytes, start, "spills"), location=spilling[0].location)
             Rewriter.insert_op(spills, InsertPoint.after(core))
 
 
@@ -55,9 +57,9 @@ class _Allocator:
     def __init__(self, kernel: ops.Kernel, hardware: Hardware, spill_start: int) -> None:
         self.kernel, self.lines, self.hardware, self.spill_end = kernel, kernel.lines, hardware, spill_start
         self.colours = hardware.writable_registers
-        # Numbers from here on carry a spilled value to or from one instruction, and cannot be spilled in turn.
-        self.first_carrier = 1 + max(register for each in kernel.code for register in each.registers)
-        self.carriers = count(self.first_carrier)
+        # Spill temporaries start here. Each carries a spilled value to or from one instruction, and is never spilled.
+        self.first_temporary = 1 + max(register for each in kernel.code for register in each.registers)
+        self.temporaries = count(self.first_temporary)
 
     def allocated(self) -> list[Line]:
         self._coalesce()
@@ -75,7 +77,7 @@ class _Allocator:
     def _coalesce(self) -> None:
         graph, names = _interference(self.lines), dict[int, int]()
 
-        def final(register: int) -> int:
+        def representative(register: int) -> int:
             while register in names:
                 register = names[register]
             return register
@@ -95,35 +97,43 @@ class _Allocator:
         depths = loop_depths(code)
         moves = [each for _, each in sorted(zip(depths, code, strict=True), reverse=True) if _is_move(each)]
         for move in moves:
-            merge(final(move.d), final(move.b))
-        # A total keeps its register all the way round its loop. Left to colouring, it may not find its way back.
-        carried = {final(move.d) for move in moves}
+            merge(representative(move.d), representative(move.b))
+        # A loop-carried accumulator keeps one register through the whole body. Colouring alone might need a move
+        # to bring it back.
+        carried = {representative(move.d) for move in moves}
         for each, depth in zip(code, depths, strict=True):
-            if depth and each.written is not None and final(each.d) not in carried:
-                any(final(source) in carried and merge(final(source), final(each.d)) for source in each.reads[::-1])
-        self._rename({register: final(register) for register in names})
+            if depth and each.written is not None and representative(each.d) not in carried:
+                any(
+                    representative(source) in carried and merge(representative(source), representative(each.d))
+                    for source in each.reads[::-1]
+                )
+        self._rename({register: representative(register) for register in names})
 
     def _colour(self, graph: Graph) -> tuple[dict[int, int], set[int]]:
-        """Sets aside those that are sure of a colour, and failing any, the cheapest to spill. Then colours."""
-        costs, enough = self._spill_costs(), len(self.colours)
+        """The colouring, and the registers to spill.
+
+        Simplify pushes the registers that are sure of a colour or, failing any, the cheapest to spill. Select then
+        colours them in reverse order.
+        """
+        costs, colour_count = self._spill_costs(), len(self.colours)
         degrees = {register: len(others) for register, others in graph.items() if register >= VIRTUAL}
-        easy, order = [register for register, degree in degrees.items() if degree < enough], []
+        low_degree, stack = [register for register, degree in degrees.items() if degree < colour_count], []
         while degrees:
-            register = easy.pop() if easy else min(degrees, key=lambda each: costs[each] / degrees[each])
+            register = low_degree.pop() if low_degree else min(degrees, key=lambda each: costs[each] / degrees[each])
             del degrees[register]
-            order.append(register)
+            stack.append(register)
             for other in graph[register] & degrees.keys():
                 degrees[other] -= 1
-                if degrees[other] == enough - 1:
-                    easy.append(other)
+                if degrees[other] == colour_count - 1:
+                    low_degree.append(other)
         colouring, uncoloured = dict[int, int](), set[int]()
-        for register in reversed(order):
+        for register in reversed(stack):
             taken = {colouring.get(other, other) for other in graph[register]}
             if (colour := next((each for each in self.colours if each not in taken), None)) is not None:
                 colouring[register] = colour
-            elif register < self.first_carrier:
+            elif register < self.first_temporary:
                 uncoloured.add(register)
-            elif spillable := [other for other in graph[register] if VIRTUAL <= other < self.first_carrier]:
+            elif spillable := [other for other in graph[register] if VIRTUAL <= other < self.first_temporary]:
                 uncoloured.add(min(spillable, key=costs.__getitem__))
             else:
                 raise Error(
@@ -136,7 +146,7 @@ class _Allocator:
         costs: dict[int, float] = defaultdict(float)
         for instruction, depth in zip(code, loop_depths(code), strict=True):
             for register in instruction.registers:
-                costs[register] += math.inf if register >= self.first_carrier else LOOP_WEIGHT**depth
+                costs[register] += math.inf if register >= self.first_temporary else LOOP_WEIGHT**depth
         return costs
 
     def _spill(self, registers: set[int]) -> None:
@@ -147,7 +157,7 @@ class _Allocator:
             self.spill_end += 4 * self.hardware.threads
         lines = []
         for instruction, location in self.lines:
-            names = {each: next(self.carriers) for each in instruction.registers if each in registers}
+            names = {each: next(self.temporaries) for each in instruction.registers if each in registers}
             steps = [
                 slots[each]._replace(opcode=Opcode.RELOAD, d=names[each]) for each in names if each in instruction.reads
             ]

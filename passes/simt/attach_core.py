@@ -1,3 +1,5 @@
+"""Attaches hardware parameters to hand-written `simt` code."""
+
 from dataclasses import asdict, dataclass
 
 from xdsl.context import Context
@@ -11,7 +13,7 @@ from accy.dialects.simt.hardware import Hardware
 
 @dataclass(frozen=True)
 class AttachCore(Hardware, ModulePass):
-    """Say which hardware hand-written code is for, if it does not. The options are the `--hw` parameters."""
+    """Declare the hardware of hand-written code that names none. The options are the `--hw` parameters."""
 
     name = "simt-attach-core"
 

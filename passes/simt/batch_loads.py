@@ -1,3 +1,5 @@
+"""Load clustering: instruction scheduling that hides global memory's latency."""
+
 from collections import Counter
 from dataclasses import dataclass
 
@@ -6,26 +8,26 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import ADDRESSES, Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.rewrites import Rewrites
+from accy.passes.simt.utils.basic_blocks import PreAllocationPass, basic_blocks, code_of
 from accy.passes.simt.utils.liveness import pressures
-from accy.passes.simt.utils.stretches import VirtualPass, code_of, stretches
 
 fired = Rewrites("simt-batch-loads", "load moved")
 
 
 @dataclass(frozen=True)
-class BatchLoads(VirtualPass):
-    """Move loads up beside earlier ones, so that a warp waits once for them all.
+class BatchLoads(PreAllocationPass):
+    """Hoist loads up beside earlier ones, so that a warp waits once for them all.
 
-    A load takes the arithmetic for its address along. It stays in its stretch of straight code, passes stores
-    only in a `disjoint` kernel, and does not move if that would take more registers than there are.
+    A load takes its address arithmetic along. It stays in its basic block, passes stores only in a `disjoint` kernel,
+    and does not move if register pressure would exceed the register file.
     """
 
     name = "simt-batch-loads"
 
     def rewrite(self, lines: list[Line], header: Header, hardware: Hardware) -> list[Line]:
         batcher = _Batcher(lines, header, hardware)
-        for stretch in stretches(code_of(lines)):
-            batcher.batch(stretch)
+        for block in basic_blocks(code_of(lines)):
+            batcher.batch(block)
         return lines
 
 
@@ -37,20 +39,20 @@ class _Batcher:
         blocks = min(header.blocks, hardware.resident_blocks(header.threads, header.shared_bytes))
         self.warps = max(1, blocks) * hardware.block_warps(header.threads)
 
-    def _size(self, load: Instruction) -> int:
-        """A full queue stalls every warp, so slow loads come in no larger batches than hide the latency."""
+    def _batch_limit(self, load: Instruction) -> int:
+        """The batch limit. A full queue stalls every warp, so slow loads are batched only enough to hide latency."""
         beats = self.hardware.lanes * load.form.size // self.hardware.bus_bytes
         hidden = (self.warps - 1) * isa.QUEUE_DEPTH * beats > 2 * self.hardware.latency
         return isa.QUEUE_DEPTH if beats > 1 and hidden else isa.LOADS_PER_TURN
 
-    def batch(self, stretch: range) -> None:
-        lines, pressure, room = self.lines, self.pressure, len(self.hardware.writable_registers)
+    def batch(self, block: range) -> None:
+        lines, pressure, available = self.lines, self.pressure, len(self.hardware.writable_registers)
         end = size = 0
-        for index in stretch:
+        for index in block:
             if (load := lines[index].instruction).form.kind is not Kind.LOAD:
                 continue
-            moving = self._slice(end, index) if 0 < size < self._size(load) else None
-            if moving is None or max(pressure[end - 1 : index]) + len(moving) > room:
+            moving = self._backward_slice(end, index) if 0 < size < self._batch_limit(load) else None
+            if moving is None or max(pressure[end - 1 : index]) + len(moving) > available:
                 end, size = index + 1, 1
                 continue
             staying = [each for each in range(end, index) if each not in moving]
@@ -59,8 +61,8 @@ class _Batcher:
             pressure[end : index + 1] = [pressure[each] + len(moving) for each in [end - 1] * len(moving) + staying]
             end, size = end + len(moving), size + 1
 
-    def _slice(self, first: int, load: int) -> list[int] | None:
-        """The load and what it needs from `first` on, or None if those cannot all move there."""
+    def _backward_slice(self, first: int, load: int) -> list[int] | None:
+        """The load's backward slice from index `first` on, or None if it cannot all be hoisted to `first`."""
         moving, needed, written = list[int](), {self.lines[load].instruction.d}, set[int]()
         for index in reversed(range(first, load + 1)):
             each = self.lines[index].instruction

@@ -1,34 +1,36 @@
+"""Instruction scheduling that fills the stall of a read-after-write hazard."""
+
 from dataclasses import dataclass
 
 from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.rewrites import Rewrites
+from accy.passes.simt.utils.basic_blocks import PreAllocationPass, basic_blocks, code_of
 from accy.passes.simt.utils.liveness import pressures
-from accy.passes.simt.utils.stretches import VirtualPass, code_of, stretches
 
 fired = Rewrites("simt-fill-stalls", "stall filled")
 
-# How far ahead to look for an instruction that can go between.
-REACH = 6
+# How far ahead to look for an instruction that can fill the stall.
+LOOKAHEAD = 6
 
 
 @dataclass(frozen=True)
-class FillStalls(VirtualPass):
-    """Put later arithmetic between two instructions if the second would wait a cycle for the first's result."""
+class FillStalls(PreAllocationPass):
+    """Move independent arithmetic between two instructions if the second would stall on the first's result."""
 
     name = "simt-fill-stalls"
 
     def rewrite(self, lines: list[Line], header: Header, hardware: Hardware) -> list[Line]:
         code = code_of(lines)
-        pressure, room = pressures(code), len(hardware.writable_registers)
-        for stretch in stretches(code):
-            for index in stretch[1:]:
+        pressure, available = pressures(code), len(hardware.writable_registers)
+        for block in basic_blocks(code):
+            for index in block[1:]:
                 before = code[index - 1]
                 if before.form.kind is Kind.LOAD or before.written not in code[index].early_reads:
                     continue
-                filler = _filler(code, range(index, min(index + REACH, stretch.stop)))
-                if filler and max(pressure[index - 1 : filler]) < room:
+                filler = _filler(code, range(index, min(index + LOOKAHEAD, block.stop)))
+                if filler and max(pressure[index - 1 : filler]) < available:
                     fired("stall filled")
                     lines.insert(index, lines.pop(filler))
                     code.insert(index, code.pop(filler))
@@ -37,7 +39,10 @@ class FillStalls(VirtualPass):
 
 
 def _filler(code: list[Instruction], window: range) -> int | None:
-    """It stays behind loads, whose batch it would split by waiting for an earlier one."""
+    """The first instruction in `window` that can move to its start.
+
+    A filler never passes a load: by waiting for an earlier one, it would split their batch.
+    """
     written: set[int | None] = set()
     touched: set[int] = set()
     for index in window:

@@ -1,3 +1,5 @@
+"""Lowers the `kernel` dialect to `simt`."""
+
 import math
 from dataclasses import asdict, dataclass
 
@@ -38,7 +40,7 @@ class LowerToSimt(ModulePass):
         op.body.add_block(lowered)
 
 
-def _place(buffer: SSAValue) -> range:
+def _address_range(buffer: SSAValue) -> range:
     op = memory.buffer_of(buffer)
     if op.record.address is None:
         raise Error("this buffer has no address; it needs kernel-plan-memory", span_of(op))
@@ -52,13 +54,17 @@ def _lowered(op: Operation) -> Operation | None:
         case memory.Buffer():
             if any(isinstance(use.operation, memory.HostOp) for use in op.result.uses):
                 return None
-            return ops.Scratch.of(ops.Room(len(place := _place(op.result)), place.start, op.result.name_hint or ""))
+            return ops.Scratch.of(
+                ops.ScratchSpace(len(extent := _address_range(op.result)), extent.start, op.result.name_hint or "")
+            )
         case memory.PortOp():
-            binding = ops.Binding(**asdict(op.record), address=_place(op.operands[0]).start)
+            binding = ops.Binding(**asdict(op.record), address=_address_range(op.operands[0]).start)
             return (ops.Input if isinstance(op, memory.Input) else ops.Output).of(binding)
         case memory.Constant():
             buffer = op.operands[0]
-            return ops.Constant.of(ops.Contents(op.record.values, _place(buffer).start, buffer.name_hint or ""))
+            return ops.Constant.of(
+                ops.ConstantData(op.record.values, _address_range(buffer).start, buffer.name_hint or "")
+            )
         case Launch():
             return _kernel(op)
     hint = "; it needs kernel-expand" if isinstance(op, Compute) else ""
@@ -66,8 +72,8 @@ def _lowered(op: Operation) -> Operation | None:
 
 
 def _kernel(launch: Launch) -> ops.Kernel:
-    geometry, places = launch.record, [_place(buffer) for buffer in launch.operands]
-    require_disjoint(launch, places)
+    geometry, extents = launch.record, [_address_range(buffer) for buffer in launch.operands]
+    require_disjoint(launch, extents)
     header = ops.Header(
         blocks=math.prod(geometry.grid),
         threads=math.prod(geometry.block),
@@ -77,5 +83,5 @@ def _kernel(launch: Launch) -> ops.Kernel:
         **geometry.work,
     )
     kernel = ops.Kernel.of(header)
-    kernel.lines = select(launch, [place.start for place in places])
+    kernel.lines = select(launch, [extent.start for extent in extents])
     return kernel

@@ -25,7 +25,7 @@ def assembled(code, size=16, threads=16, hw=None, header=""):
 
 
 def measured(compiled, **inputs):
-    """Also checks that each count is within its prediction, and that stalls change no output."""
+    """Runs on the RTL, checking that each count is within its prediction and that stalls change no output."""
     inputs = {port.name: inputs.get(port.name, np.zeros(port.spec.shape, int)) for port in compiled.inputs}
     result, executable = compiled.measure(inputs), compiled.executable
     for count in COUNTS:
@@ -128,7 +128,7 @@ def random_block(random, depth, values):
             lines += [f"if.lt r{a}, r{b}", *taken, "else", *other, "end"]
             steps.append(lambda r, a=a, b=b, then=then, otherwise=otherwise: (then if r[a] < r[b] else otherwise)(r))
         else:
-            (body, trip), counter = random_block(random, depth - 1, values), f"r{8 + depth}"
+            (body, iterate), counter = random_block(random, depth - 1, values), f"r{8 + depth}"
             lines += [
                 f"and {counter}, r{a}, 3",
                 "loop",
@@ -136,7 +136,7 @@ def random_block(random, depth, values):
                 f"add {counter}, {counter}, 1",
                 f"while.lt {counter}, 3",
             ]
-            steps.append(lambda r, a=a, trip=trip: [trip(r) for _ in range(max(1, 3 - (r[a] & 3)))])
+            steps.append(lambda r, a=a, iterate=iterate: [iterate(r) for _ in range(max(1, 3 - (r[a] & 3)))])
     return lines, lambda registers: [step(registers) for step in steps]
 
 

@@ -1,4 +1,4 @@
-"""Collects a kernel's instructions, on virtual registers, and knows the core's ways to do arithmetic."""
+"""Builds a kernel's instructions on virtual registers, with expansions of arithmetic that the core lacks."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from accy.support.rounding import ceil_div
 
 
 class Operand(NamedTuple):
-    """Anything that can be an instruction's second operand."""
+    """An instruction's operand `b`: a register, an immediate or an address."""
 
     register: int = ZERO
     mode: Mode = Mode.REGISTER
@@ -26,16 +26,16 @@ def number(value: int) -> Operand:
 
 
 SIGN, MAGNITUDE = number(1 << 31), number((1 << 31) - 1)
-# The float 2^23, from which on all floats are whole numbers.
-WHOLE = number(0x4B00_0000)
+# The float 2^23, at and above which all floats are integers.
+TWO_TO_THE_23 = number(0x4B00_0000)
 
 
-class Code:
+class CodeBuilder:
     def __init__(self, location: LocationAttr) -> None:
         self.location = location
         self.lines: list[Line] = []
         self._numbers = count(VIRTUAL)
-        self._known: dict[Instruction, int] = {}
+        self._available: dict[Instruction, int] = {}
 
     def fresh(self) -> int:
         return next(self._numbers)
@@ -46,12 +46,15 @@ class Code:
         return d
 
     def compute(self, opcode: Opcode, a: int, b: Operand, c: int = ZERO) -> Operand:
-        """Arithmetic on the same registers is done once. Only a loop writes a register twice, as its trip ends."""
+        """Emits an instruction into a fresh register, reusing the result of identical arithmetic.
+
+        This value numbering is sound because only a loop writes a register twice, as its iteration ends.
+        """
         key = Instruction(opcode, ZERO, a, b.register, c, b.mode, b.immediate)
-        if (result := self._known.get(key)) is None:
+        if (result := self._available.get(key)) is None:
             result = self.emit(opcode, self.fresh(), a, b, c)
             if key.is_arithmetic:
-                self._known[key] = result
+                self._available[key] = result
         return Operand(result)
 
     def register(self, operand: Operand) -> int:
@@ -60,40 +63,42 @@ class Code:
         return self.compute(Opcode.MOV, ZERO, operand).register
 
     @contextmanager
-    def branch(self) -> Iterator[None]:
-        """Code that may not run."""
-        known = dict(self._known)
+    def conditional(self) -> Iterator[None]:
+        """A scope for code that may not run, whose results are not reused after it."""
+        available = dict(self._available)
         yield
-        self._known = known
+        self._available = available
 
-    def quotient(self, dividend: Operand, divisor: int, most: int) -> Operand:
-        """Of a dividend from 0 to `most`, by multiplying with the divisor's reciprocal, rounded up."""
-        if divisor == 1 or most < divisor:
+    def quotient(self, dividend: Operand, divisor: int, bound: int) -> Operand:
+        """Divides a value from 0 to `bound` by a constant, by multiplying with its reciprocal, rounded up."""
+        if divisor == 1 or bound < divisor:
             return dividend if divisor == 1 else number(0)
         if divisor.bit_count() == 1:
             return self.compute(Opcode.SHR, self.register(dividend), number(divisor.bit_length() - 1))
         # The reciprocal's error times the dividend must stay below one.
-        shift = 0 if most * divisor < 1 << 32 else divisor.bit_length() - 1
+        shift = 0 if bound * divisor < 1 << 32 else divisor.bit_length() - 1
         high = self.compute(Opcode.MULHI, self.register(dividend), number(ceil_div(1 << 32 + shift, divisor)))
         return self.compute(Opcode.SHR, high.register, number(shift)) if shift else high
 
-    def remainder(self, dividend: Operand, divisor: int, most: int) -> Operand:
-        if divisor == 1 or most < divisor:
+    def remainder(self, dividend: Operand, divisor: int, bound: int) -> Operand:
+        if divisor == 1 or bound < divisor:
             return number(0) if divisor == 1 else dividend
         if divisor.bit_count() == 1:
             return self.compute(Opcode.AND, self.register(dividend), number(divisor - 1))
-        quotient = self.register(self.quotient(dividend, divisor, most))
+        quotient = self.register(self.quotient(dividend, divisor, bound))
         return self.compute(Opcode.MAD, quotient, number(-divisor), self.register(dividend))
 
-    def with_sign(self, magnitude: Operand, signed_float: int) -> Operand:
+    def copy_sign(self, magnitude: Operand, signed_float: int) -> Operand:
         return self.compute(Opcode.OR, magnitude.register, self.compute(Opcode.AND, signed_float, SIGN))
 
-    def rounded(self, value: int) -> Operand:
-        """A float, to the nearest whole one: the addition does the rounding."""
+    def round_even(self, value: int) -> Operand:
+        """Rounds a float to the nearest integer, ties to even, by adding and subtracting 2^23."""
         size = self.compute(Opcode.AND, value, MAGNITUDE)
-        whole = self.compute(Opcode.FSUB, self.compute(Opcode.FADD, size.register, WHOLE).register, WHOLE)
-        is_small = self.compute(Opcode.FLT, size.register, WHOLE)
-        return self.with_sign(self.compute(Opcode.SELECT, whole.register, size, is_small.register), value)
+        whole = self.compute(
+            Opcode.FSUB, self.compute(Opcode.FADD, size.register, TWO_TO_THE_23).register, TWO_TO_THE_23
+        )
+        is_small = self.compute(Opcode.FLT, size.register, TWO_TO_THE_23)
+        return self.copy_sign(self.compute(Opcode.SELECT, whole.register, size, is_small.register), value)
 
     def finished(self) -> list[Line]:
         self.emit(Opcode.EXIT)

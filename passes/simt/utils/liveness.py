@@ -1,4 +1,4 @@
-"""Which registers hold a value that is still needed. Writes are masked, so one thread's paths tell all."""
+"""Liveness analysis of registers. Writes are masked by lane, so one thread's control flow is enough."""
 
 from collections.abc import Iterator, Sequence
 
@@ -19,7 +19,7 @@ def members(registers: int) -> Iterator[int]:
 
 
 def live_after(code: Sequence[Instruction]) -> list[int]:
-    """For each instruction, a bit set of the registers that may be read before they are next written."""
+    """Each instruction's live-out set, as bits: the registers that may be read before they are next written."""
     targets = isa.branch_targets(code)
     # A thread that fails an `if` goes on after its `else`, and one that reaches an `else` goes to the `end`.
     jumps = {
@@ -27,17 +27,17 @@ def live_after(code: Sequence[Instruction]) -> list[int]:
     }
     reads = [isa.bit_set(each.reads) & ~READ_ONLY for each in code]
     keeps = [-1 if each.written is None else ~(1 << each.written) for each in code]
-    before, after = [0] * (len(code) + 1), [0] * len(code)
+    live_in, live_out = [0] * (len(code) + 1), [0] * len(code)
     changed = True
     while changed:
         changed = False
         for index in reversed(range(len(code))):
-            live = before[index + 1]
+            live = live_in[index + 1]
             if index in jumps:
-                live = before[jumps[index]] | (0 if code[index].form.kind is Kind.ELSE else live)
-            changed |= live != after[index]
-            after[index], before[index] = live, live & keeps[index] | reads[index]
-    return after
+                live = live_in[jumps[index]] | (0 if code[index].form.kind is Kind.ELSE else live)
+            changed |= live != live_out[index]
+            live_out[index], live_in[index] = live, live & keeps[index] | reads[index]
+    return live_out
 
 
 def pressures(code: Sequence[Instruction]) -> list[int]:
@@ -45,16 +45,16 @@ def pressures(code: Sequence[Instruction]) -> list[int]:
 
 
 def without_dead(lines: Sequence[Line]) -> list[Line]:
-    """Without the instructions whose results no store or branch depends on."""
+    """Dead-code elimination: `lines` without the instructions that no store or branch depends on."""
     sources: dict[int | None, list[int]] = {}
     for instruction, _ in lines:
         sources.setdefault(instruction.written, []).extend(instruction.reads)
     needed: set[int | None] = set()
-    waiting: list[int | None] = [None]
-    while waiting:
-        if (register := waiting.pop()) not in needed:
+    worklist: list[int | None] = [None]
+    while worklist:
+        if (register := worklist.pop()) not in needed:
             needed.add(register)
-            waiting += sources.get(register, ())
+            worklist += sources.get(register, ())
     return [line for line in lines if line.instruction.written in needed]
 
 

@@ -1,4 +1,4 @@
-"""The operations that are one instruction each, and which."""
+"""Instruction selection's tables: the operations that map to one instruction each."""
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import bf16, f16, f32, i32
@@ -19,14 +19,14 @@ COMMUTATIVE: dict[type, Opcode] = {
     arith.MinimumfOp: Opcode.FMIN,
     arith.MaximumfOp: Opcode.FMAX,
 }
-ORDERED: dict[type, Opcode] = {
+NON_COMMUTATIVE: dict[type, Opcode] = {
     arith.SubiOp: Opcode.SUB,
     arith.ShLIOp: Opcode.SHL,
     arith.ShRSIOp: Opcode.SAR,
     arith.ShRUIOp: Opcode.SHR,
     arith.SubfOp: Opcode.FSUB,
 }
-# The opcode, whether the operands change places, and whether the answer is turned round.
+# The opcode, whether the operands are swapped, and whether the result is negated.
 COMPARISONS = {
     "eq": (Opcode.EQ, False, False),
     "ne": (Opcode.EQ, False, True),
@@ -47,7 +47,7 @@ DOTS = {
     (False, True): Opcode.DOT_US,
     (False, False): Opcode.DOT_UU,
 }
-# By the operation, and the types that it takes and gives.
+# Keyed by the operation, its operand's type and its result's type.
 CONVERSIONS: dict[tuple[type, Attribute, Attribute], Opcode] = {
     (arith.SIToFPOp, i32, f32): Opcode.CVT_F32_I32,
     (arith.FPToSIOp, f32, i32): Opcode.CVT_I32_F32,
@@ -56,5 +56,5 @@ CONVERSIONS: dict[tuple[type, Attribute, Attribute], Opcode] = {
     (arith.ExtFOp, bf16, f32): Opcode.CVT_F32_BF16,
     (arith.TruncFOp, f32, bf16): Opcode.CVT_BF16_F32,
 }
-# By the size: to global memory, and to shared memory.
+# The global and the shared store for each size in bytes.
 STORE_OPCODES = {1: (Opcode.ST_8, Opcode.STS_8), 2: (Opcode.ST_16, Opcode.STS_16), 4: (Opcode.ST_32, Opcode.STS_32)}

@@ -1,4 +1,4 @@
-"""Instruction selection. Each operation is translated where it stands; what later ones absorb is then dropped."""
+"""Instruction selection. Each operation is translated in order; those that later ones absorb become dead code."""
 
 import math
 from collections.abc import Sequence
@@ -16,8 +16,8 @@ from accy.dialects.locations import span_of
 from accy.dialects.simt.isa import BLOCK_INDEX, GLOBAL_INDEX, THREAD_INDEX, ZERO, Mode, Opcode
 from accy.dialects.simt.ops import Line
 from accy.passes.kernel.utils.indices import IndexAnalysis, constant_of
-from accy.passes.simt.utils.code import MAGNITUDE, SIGN, Code, Operand, number
-from accy.passes.simt.utils.opcodes import COMMUTATIVE, COMPARISONS, CONVERSIONS, DOTS, ORDERED, STORE_OPCODES
+from accy.passes.simt.utils.code import MAGNITUDE, SIGN, CodeBuilder, Operand, number
+from accy.passes.simt.utils.opcodes import COMMUTATIVE, COMPARISONS, CONVERSIONS, DOTS, NON_COMMUTATIVE, STORE_OPCODES
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 from accy.support.rounding import round_up
@@ -34,7 +34,7 @@ def select(launch: Launch, addresses: Sequence[int]) -> list[Line]:
 
 class _Selector:
     def __init__(self, launch: Launch, addresses: Sequence[int]) -> None:
-        self.code, self.indices = Code(launch.location), IndexAnalysis()
+        self.code, self.indices = CodeBuilder(launch.location), IndexAnalysis()
         self.addresses: dict[SSAValue, int] = dict(zip(launch.body.args, addresses, strict=True))
         self.shared_end = 0
         # An i8 is the lowest byte of its register. `extended` says how the rest is filled, where that is known.
@@ -69,8 +69,8 @@ class _Selector:
             return self.in_shared[value]
         return self.values[value]
 
-    def _as_second(self, value: SSAValue) -> tuple[int, int]:
-        """Lowest for the operand that gains most by being second, where it needs no register."""
+    def _cost_as_second(self, value: SSAValue) -> tuple[int, int]:
+        """A sort key: lowest for the value that gains most as operand `b`, where it needs no register."""
         if self.values[value].mode is Mode.IMMEDIATE:
             return 0, 0
         if value in self.in_shared and self.read_in_place.get(value, True):
@@ -78,7 +78,8 @@ class _Selector:
         return 3, 0
 
     def _either_way(self, opcode: Opcode, pair: Sequence[SSAValue], third: SSAValue | None = None) -> Operand:
-        left, right = pair if self._as_second(pair[1]) <= self._as_second(pair[0]) else reversed(pair)
+        """Emits a commutative instruction, with the better of `pair` as operand `b`."""
+        left, right = pair if self._cost_as_second(pair[1]) <= self._cost_as_second(pair[0]) else reversed(pair)
         return self.code.compute(
             opcode, self._register(left), self._second(right), self._register(third) if third else ZERO
         )
@@ -108,7 +109,7 @@ class _Selector:
         if kind in (memref.LoadOp, kernel.LoadWord):
             return self._load(op)
         if op.dialect_name() == "kernel":
-            return self._ours(op)
+            return self._kernel_value(op)
         if kind in (arith.ExtSIOp, arith.ExtUIOp) and (op.operands[0].type, result.type) == (i8, i32):
             if self.extended.get(op.operands[0]) == (signed := kind is arith.ExtSIOp):
                 return self.values[op.operands[0]]
@@ -117,8 +118,8 @@ class _Selector:
             # The instruction itself compares with zero.
             test = op.cond.owner
             is_plain = isinstance(test, arith.CmpiOp) and predicate_of(test) == "ne" and constant_of(test.rhs) == 0
-            choice = self._register(test.operands[0] if is_plain and isinstance(test, Operation) else op.cond)
-            return code.compute(Opcode.SELECT, self._register(op.lhs), self._second(op.rhs), choice)
+            condition = self._register(test.operands[0] if is_plain and isinstance(test, Operation) else op.cond)
+            return code.compute(Opcode.SELECT, self._register(op.lhs), self._second(op.rhs), condition)
         if not op.operands:
             return None
         types = op.operands[0].type, result.type
@@ -151,11 +152,11 @@ class _Selector:
             case math_ops.AbsFOp():
                 return code.compute(Opcode.AND, self._register(first), MAGNITUDE)
             case math_ops.CopySignOp():
-                return code.with_sign(
+                return code.copy_sign(
                     code.compute(Opcode.AND, self._register(first), MAGNITUDE), self._register(op.rhs)
                 )
             case math_ops.RoundEvenOp():
-                return code.rounded(self._register(first))
+                return code.round_even(self._register(first))
         return None
 
     def _arithmetic(self, op: Operation) -> Operand | None:
@@ -169,8 +170,8 @@ class _Selector:
                     return self.values[other]
         if kind in COMMUTATIVE:
             return self._either_way(COMMUTATIVE[kind], op.operands)
-        if kind in ORDERED:
-            return code.compute(ORDERED[kind], self._register(op.operands[0]), self._second(op.operands[1]))
+        if kind in NON_COMMUTATIVE:
+            return code.compute(NON_COMMUTATIVE[kind], self._register(op.operands[0]), self._second(op.operands[1]))
         if kind is math_ops.AbsIOp:
             return code.compute(Opcode.ABS, ZERO, self._second(op.operands[0]))
         if (
@@ -183,8 +184,8 @@ class _Selector:
         if isinstance(op, arith.CmpiOp | arith.CmpfOp) and (comparison := COMPARISONS.get(predicate_of(op))):
             opcode, swapped, negated = comparison
             left, right = reversed(op.operands) if swapped else op.operands
-            answer = code.compute(opcode, self._register(left), self._second(right))
-            return code.compute(Opcode.XOR, answer.register, number(1)) if negated else answer
+            truth = code.compute(opcode, self._register(left), self._second(right))
+            return code.compute(Opcode.XOR, truth.register, number(1)) if negated else truth
         return None
 
     def _load(self, op: Operation) -> Operand:
@@ -200,18 +201,18 @@ class _Selector:
             self.in_shared[result] = address
         return code.compute(Opcode.MOV if is_shared(memory) else Opcode.LD_32, ZERO, address)
 
-    def _ours(self, op: Operation) -> Operand | None:
+    def _kernel_value(self, op: Operation) -> Operand | None:
         code = self.code
         match op:
             case kernel.GlobalId():
                 return Operand(GLOBAL_INDEX)
             case kernel.Id():
-                flat, most = (
+                flat, bound = (
                     Operand(THREAD_INDEX if isinstance(op, kernel.ThreadId) else BLOCK_INDEX),
                     math.prod(op.sizes) - 1,
                 )
-                faster = 1 if op.record.axis is Axis.FLAT else math.prod(op.sizes[: op.record.axis])
-                return code.remainder(code.quotient(flat, faster, most), op.count, most // faster)
+                stride = 1 if op.record.axis is Axis.FLAT else math.prod(op.sizes[: op.record.axis])
+                return code.remainder(code.quotient(flat, stride, bound), op.count, bound // stride)
             case kernel.Byte():
                 opcode = Opcode.BYTE_I8 if op.record.signed else Opcode.BYTE_U8
                 return code.compute(opcode, self._register(op.operands[0]), number(op.record.index))
@@ -221,10 +222,10 @@ class _Selector:
                     word = code.compute(Opcode.PACK, code.register(word), self._second(lower))
                 return word
             case kernel.Dot4():
-                left, right, total = op.operands
+                left, right, accumulator = op.operands
                 signs = op.record.lhs_signed, op.record.rhs_signed
-                swapped = self._as_second(left) < self._as_second(right)
-                return self._either_way(DOTS[signs[::-1] if swapped else signs], [left, right], total)
+                swapped = self._cost_as_second(left) < self._cost_as_second(right)
+                return self._either_way(DOTS[signs[::-1] if swapped else signs], [left, right], accumulator)
             case kernel.Requant():
                 opcode = Opcode.REQUANT_I8 if op.record.dtype is DType.I8 else Opcode.REQUANT_U8
                 value, zero = self._register(op.operands[0]), code.register(number(op.record.zero))
@@ -238,7 +239,7 @@ class _Selector:
             value, memory, index = op.operands
             opcodes = STORE_OPCODES[element_bytes(memory) if isinstance(op, memref.StoreOp) else WORD_BYTES]
             self.code.emit(opcodes[is_shared(memory)], a=self._register(value), b=self._address(memory, index))
-            # Later loads must see it.
+            # The kernel reads this buffer back, so later loads must see the store.
             if not is_shared(memory) and any(isinstance(use.operation, LOADS) for use in memory.uses):
                 self.code.emit(Opcode.FENCE)
         elif isinstance(op, kernel.Shared):
@@ -249,19 +250,19 @@ class _Selector:
         elif isinstance(op, scf.ForOp) and op.step.type in WORDS:
             self._loop(op)
         elif isinstance(op, scf.IfOp):
-            self._choice(op)
+            self._conditional(op)
         elif not isinstance(op, scf.YieldOp):
             raise Error(f"{op.name} cannot run on gpu", span_of(op))
 
     def _variables(self, *groups: Sequence[SSAValue]) -> list[int]:
-        """A register for each place in the groups, which the values at that place all stand for."""
+        """A fresh register for each position in the groups, shared by all the values at that position."""
         registers = [self.code.fresh() for _ in groups[0]]
         for values in groups:
             self.values |= {value: Operand(register) for value, register in zip(values, registers, strict=True)}
         return registers
 
     def _assign(self, registers: Sequence[int], values: Sequence[SSAValue]) -> None:
-        """All at once."""
+        """A parallel copy: every value is read before any register is written."""
         operands = [self.values[value] for value in values]
         saved = [self.code.compute(Opcode.MOV, ZERO, each) if each.register in registers else each for each in operands]
         for register, operand in zip(registers, saved, strict=True):
@@ -269,25 +270,25 @@ class _Selector:
 
     def _body(self, block: Block, results: Sequence[int]) -> None:
         self.in_shared.clear()
-        with self.code.branch():
+        with self.code.conditional():
             self.block(block)
             self._assign(results, block.last_op.operands if isinstance(block.last_op, scf.YieldOp) else ())
 
     def _loop(self, op: scf.ForOp) -> None:
-        code, block, runs = self.code, op.body.block, self.indices.trip_count(op)
+        code, block, trip_count = self.code, op.body.block, self.indices.trip_count(op)
         (counter,), carried = self._variables(block.args[:1]), self._variables(block.args[1:], op.results)
         self._assign([counter, *carried], [op.lb, *op.iter_args])
-        if not runs:
+        if not trip_count:
             code.emit(Opcode.IF_LT, a=counter, b=self.values[op.ub])
         code.emit(Opcode.LOOP)
         self._body(block, carried)
         code.location = op.location
         code.emit(Opcode.ADD, counter, counter, self.values[op.step])
         code.emit(Opcode.WHILE_LT, a=counter, b=self.values[op.ub])
-        if not runs:
+        if not trip_count:
             code.emit(Opcode.END)
 
-    def _choice(self, op: scf.IfOp) -> None:
+    def _conditional(self, op: scf.IfOp) -> None:
         code, results = self.code, self._variables(op.results)
         if isinstance(test := op.cond.owner, arith.CmpiOp) and predicate_of(test) == "slt":
             code.emit(Opcode.IF_LT, a=self._register(test.lhs), b=self.values[test.rhs])

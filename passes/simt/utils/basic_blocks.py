@@ -1,4 +1,4 @@
-"""What the passes that reorder virtual code share."""
+"""Basic blocks, and the base class of the passes that run before register allocation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from accy.dialects.simt.hardware import Hardware
 from accy.dialects.simt.isa import Instruction, Kind
 from accy.dialects.simt.ops import Line
 
-STRAIGHT = (Kind.ALU, Kind.REQUANT, Kind.DIVIDE, Kind.SHARED_LOAD, Kind.SHARED_STORE, Kind.LOAD, Kind.STORE)
+STRAIGHT_LINE = (Kind.ALU, Kind.REQUANT, Kind.DIVIDE, Kind.SHARED_LOAD, Kind.SHARED_STORE, Kind.LOAD, Kind.STORE)
 
 
 @dataclass(frozen=True)
-class VirtualPass(ModulePass):
-    """Code that names only the core's own registers is left as it is written."""
+class PreAllocationPass(ModulePass):
+    """Rewrites each kernel that has virtual registers. One with only physical registers is left as written."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         hardware = ops.hardware_of(op)
@@ -34,7 +34,7 @@ def code_of(lines: Sequence[Line]) -> list[Instruction]:
     return [line.instruction for line in lines]
 
 
-def stretches(code: Sequence[Instruction]) -> list[range]:
-    """The runs of instructions with no branch, barrier or fence."""
-    runs = groupby(range(len(code)), lambda index: code[index].form.kind in STRAIGHT)
+def basic_blocks(code: Sequence[Instruction]) -> list[range]:
+    """The index ranges of straight-line code, between branches, barriers and fences."""
+    runs = groupby(range(len(code)), lambda index: code[index].form.kind in STRAIGHT_LINE)
     return [range((indices := list(run))[0], indices[-1] + 1) for straight, run in runs if straight]
