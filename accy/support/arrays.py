@@ -30,12 +30,12 @@ class OutOfRange(Error):
     """Values that fit an integer input's type, but not its range."""
 
     port: Port
-    # From the least of the values to the greatest.
+    # The range that the given values span.
     found: Interval
 
 
 def conform(values: ArrayLike, port: Port, subject: str) -> Array:
-    """`values` in the port's type, if they have its shape and fit its range."""
+    """`values` converted to the port's type. Raises Error, naming `subject`, if the shape or the range is wrong."""
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -80,7 +80,7 @@ def conform_all(values: PortValues, ports: Sequence[Port], role: str) -> dict[st
 
 
 def conform_outputs(values: PortValues | ArrayLike, ports: Sequence[Port]) -> dict[str, Array]:
-    """Outputs that are to be checked. A program's only output may come by itself."""
+    """Converts outputs that are to be checked. A program's only output may come as a bare array."""
     # Rounding to bf16 would hide an error of nearly 1%.
     ports = [Port(port.name, DType.F32(port.spec.shape)) if port.spec.dtype is DType.BF16 else port for port in ports]
     if len(ports) == 1 and not isinstance(values, Mapping):
@@ -90,7 +90,7 @@ def conform_outputs(values: PortValues | ArrayLike, ports: Sequence[Port]) -> di
 
 
 def check_fixed(inputs: PortValues, fixed: Mapping[str, object]) -> None:
-    """An input that a program was specialised on can be left out, or given with the same value."""
+    """Refuses a new value for an input that the program was specialised on. Such an input can be left out."""
     given = inputs if isinstance(inputs, Mapping) else {}
     for name, value in fixed.items():
         if name in given and (value is None or np.asarray(given[name], object).tolist() != value):
@@ -167,7 +167,7 @@ def array_names(path: Path) -> list[str]:
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
-    """All of an archive that accy wrote."""
+    """Every array of an .npz archive that accy wrote."""
     with _opened(path) as file:
         if not isinstance(file, zipfile.ZipFile):
             raise Error(f"{path} is not an .npz archive")
@@ -175,9 +175,9 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def read_array(path: Path, key: str | None, use: Port | str, role: str) -> Array:
-    """An .npy file, or the array `key` of an .npz file: by default its only one, or the one named like `use`.
+    """Reads an .npy file, or the array `key` of an .npz file: by default its only one, or the one named like `use`.
 
-    For a port it is conformed to that, and for a bare name it comes as it is.
+    If `use` is a port, the array is converted to the port's type. If it is a name, the array is returned as it is.
     """
     port, name = (use, use.name) if isinstance(use, Port) else (None, use)
     subject = f"{role} '{name}' in {path}"

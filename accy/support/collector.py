@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def gc_paused() -> Iterator[None]:
-    """IR is millions of small, linked, long-lived objects. Rescanning them as they grow takes a third of the time."""
+    """Pauses garbage collection, whose rescans of the IR's many long-lived objects take a third of compile time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

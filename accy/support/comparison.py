@@ -1,4 +1,4 @@
-"""Says how one set of outputs differs from the reference's."""
+"""Compares outputs with the reference's, exactly or within interval bounds."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -10,23 +10,23 @@ from accy.support.ieee import identical, precedes
 
 
 class FloatMode(NamedTuple):
-    """How a run may stray further than the language's bounds allow."""
+    """The relaxations of float arithmetic that a run may use, beyond the language's error bounds."""
 
-    # Arithmetic may take a subnormal f32 for zero, and give zero in place of one.
+    # Flush to zero: subnormal f32 operands and results may become zero.
     flushes: bool = False
-    # A product's sums may be cut short, not rounded, and a zero among them may have either sign.
+    # A product's sums may be truncated, not rounded, and a zero among them may have either sign.
     tensor_cores: bool = False
     # A product's f32 factors may be rounded to 10 bits of fraction.
     tf32: bool = False
 
 
 STRICT = FloatMode()
-# What some target does unasked. Only a flag lowers the precision to tf32.
+# All that some target does by default. Only a flag lowers the precision to tf32.
 ANY_TARGET = FloatMode(flushes=True, tensor_cores=True)
 
 
 class Enclosure(NamedTuple):
-    """The least and the most that each element may be. From -inf to inf it may be anything, NaN too."""
+    """Interval bounds on each element. An element bounded by -inf and inf may be anything, NaN too."""
 
     low: Array
     high: Array
@@ -41,7 +41,7 @@ class Enclosure(NamedTuple):
 
     @property
     def spans_zero(self) -> Array:
-        """Whether it may or may not be a zero, or may be either."""
+        """Where an element may or may not be a zero, or may be a zero of either sign."""
         return np.asarray((self.low <= 0) & (self.high >= 0) & ~identical(self.low, self.high))
 
     def radius(self, centre: Array) -> Array:
@@ -54,7 +54,7 @@ class Enclosure(NamedTuple):
 
 
 def difference(got: Array, expected: Array, allowed: Enclosure) -> str | None:
-    """Says which elements of `got` are not what is `allowed`, if any."""
+    """A message on the elements of `got` that lie outside `allowed`, or None if there are none."""
     if not (count := np.count_nonzero(wrong := ~allowed.holds(got))):
         return None
     with np.errstate(invalid="ignore"):
@@ -67,7 +67,7 @@ def difference(got: Array, expected: Array, allowed: Enclosure) -> str | None:
 
 
 def differences(actual: Mapping[str, Array], expected: Mapping[str, Array]) -> list[str]:
-    """A sentence for each output that is not the same bit for bit, but for NaNs."""
+    """A message for each output that is not bit-identical. All NaNs count as equal."""
     pairs = {name: [np.asarray(each, np.float64) for each in (actual[name], array)] for name, array in expected.items()}
     found = {name: difference(got, wanted, Enclosure.exactly(wanted)) for name, (got, wanted) in pairs.items()}
     return [f"output '{name}': {problem}" for name, problem in found.items() if problem]

@@ -13,7 +13,7 @@ EXCERPT_COLUMNS = 160
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of a file. Lines and columns count from 1, and the end column is exclusive."""
+    """A range of a source file. Lines and columns count from 1, and the end column is exclusive."""
 
     file: str
     line: int
@@ -35,8 +35,8 @@ class Error(Exception):
         self.source_line: str | None = None
 
     def __str__(self) -> str:
-        place = f"{self.span.file}:{self.span.line}:{self.span.column}: " if self.span else ""
-        lines = [f"{place}error: {self.message}"]
+        position = f"{self.span.file}:{self.span.line}:{self.span.column}: " if self.span else ""
+        lines = [f"{position}error: {self.message}"]
         if self.span and self.source_line is not None:
             lines += _excerpt(self.source_line, self.span)
         return "\n".join(lines + [f"note: {note}" for note in self.notes])
@@ -74,7 +74,7 @@ class Source:
             raise
 
     def quoted_in(self, error: Error) -> Error:
-        """Give an error that points into this text, or into Python code, the line that it points at."""
+        """Attaches the source line to an error that points into this text, or into Python code."""
         if error.span and error.span.file == self.name:
             # A binary file has no text.
             lines = self.text.split("\n") if self.text else []

@@ -19,7 +19,7 @@ Shape = tuple[int, ...]
 
 
 def compact(array: Array, keep: int = 0) -> Array:
-    """`array` with each broadcast axis, but for the last `keep`, cut to one element."""
+    """Undoes broadcasting: `array` with each stride-0 axis, except the last `keep` axes, cut to one element."""
     strides = array.strides[: array.ndim - keep]
     return array[(*(slice(None) if stride else slice(1) for stride in strides), ...)]
 
@@ -67,31 +67,31 @@ class DType(Enum):
 
     @cached_property
     def portable(self) -> np.dtype[Any]:
-        """What users get: NumPy's files have no bf16 and no i4."""
+        """The NumPy type that users get, since NumPy's files have no bf16 and no i4."""
         return np.dtype(np.float32) if self is DType.BF16 else self.unpacked.numpy
 
     @cached_property
     def unpacked(self) -> "DType":
-        """The type as which kernels write it. Two threads cannot each write half of a byte."""
+        """The type that kernels store: i8 for i4, since two threads cannot each write half of a byte."""
         return DType.I8 if self is DType.I4 else self
 
     @cached_property
     def size(self) -> int:
-        """The stride between neighbours. Strides count bytes, but those of i4 count its elements."""
+        """The stride between adjacent elements. Strides count bytes, but those of i4 count elements."""
         return self.numpy.itemsize
 
     @cached_property
     def units_per_byte(self) -> int:
-        """How much of a stride makes one byte."""
+        """The stride units in one byte."""
         return 2 if self is DType.I4 else 1
 
     def packed_bytes(self, elements: int) -> int:
-        """What that many take in device memory, as an input or a constant."""
+        """The bytes that `elements` take in device memory, as an input or a constant."""
         return -(-elements * self.size // self.units_per_byte)
 
     @cached_property
     def is_integer(self) -> bool:
-        """A bool is one too, from 0 to 1."""
+        """Whether this is an integer type. A bool counts as one, from 0 to 1."""
         return self.unpacked.numpy.kind in "iub"
 
     @cached_property
@@ -104,12 +104,12 @@ class DType(Enum):
         return Interval(int(limits.min), 1 if self is DType.BOOL else int(limits.max))
 
     def widened(self, array: Array) -> Array:
-        """As the reference computes with it."""
+        """`array` in the type that the reference computes in: int64 or float64."""
         with np.errstate(invalid="ignore"):
             return np.asarray(array, np.int64 if self.is_integer else np.float64)
 
     def ulp(self, array: Array) -> Array:
-        """The distance between this float type's neighbours around each element."""
+        """The unit in the last place of each element: the spacing of this float type's values there."""
         limits = ml_dtypes.finfo(self.numpy)
         exponent = np.frexp(np.maximum(abs(array), float(limits.smallest_normal)))[1]
         return np.asarray(np.ldexp(1.0, exponent - 1 - limits.nmant))
@@ -135,7 +135,7 @@ class DType(Enum):
         return TensorSpec(self, tuple(map(int, shape)), names if named else ())
 
     def __eq__(self, other: object) -> bool:
-        """Users also write `x.dtype == np.float32`."""
+        """Also compares with NumPy's types, since users write `x.dtype == np.float32`."""
         return self is other or other is self.value or (isinstance(other, np.dtype) and self.numpy == other)
 
     __hash__ = object.__hash__
@@ -180,10 +180,10 @@ class Port:
 
     @property
     def stored_dtype(self) -> DType:
-        """In device memory. The host packs an i4 input, and kernels write an i4 output as i8."""
+        """The type in device memory. The host packs an i4 input, and kernels write an i4 output as i8."""
         return self.spec.dtype if self.range else self.spec.dtype.unpacked
 
     @property
     def stored_size(self) -> int:
-        """In bytes, if it is dense."""
+        """The bytes that the tensor takes in device memory, if it is dense."""
         return self.stored_dtype.packed_bytes(self.spec.elements)

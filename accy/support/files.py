@@ -1,4 +1,4 @@
-"""Where accy caches files, how it knows that one is intact, and how it replaces a file whole or not at all."""
+"""The cache folder, checksums of cached files, and atomic file writes."""
 
 import hashlib
 import os
@@ -43,27 +43,27 @@ def _checksum(path: Path) -> bytes:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    with atomic_path(path) as draft, draft.open("wb") as stream:
+    with atomic_path(path) as temporary, temporary.open("wb") as stream:
         yield stream
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """A file to write, which becomes `path` if all goes well."""
+    """A temporary file to write, which is renamed to `path` unless an exception is raised."""
     try:
         if path.exists() and not path.is_file():
             # A pipe or a device cannot be renamed over, and has no contents to lose.
             yield path
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".accy-{secrets.token_hex(8)}")
+        temporary = target.with_name(f".accy-{secrets.token_hex(8)}")
         try:
-            draft.touch(exist_ok=False)
-            yield draft
+            temporary.touch(exist_ok=False)
+            yield temporary
             if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None

@@ -6,12 +6,12 @@ from accy.support.dtypes import Array
 
 
 def identical(a: Array, b: Array) -> Array:
-    """All NaNs are the same, and the two zeros are not."""
+    """Elementwise equality in which all NaNs are equal, and the two zeros differ."""
     return np.asarray(((a == b) & (np.signbit(a) == np.signbit(b))) | (np.isnan(a) & np.isnan(b)))
 
 
 def precedes(a: Array, b: Array) -> Array:
-    """Less than, with -0 before +0."""
+    """Elementwise `a < b`, with -0 before +0."""
     return np.asarray((a < b) | ((a == b) & np.signbit(a) & ~np.signbit(b)))
 
 

@@ -6,7 +6,7 @@ from accy.support.dtypes import Array
 
 
 def packed(values: Array) -> Array:
-    """The bytes of values in [-8, 7], flat and row-major. If their number is odd, the last byte's high half is 0."""
+    """Packs values in [-8, 7], flat and row-major. If their number is odd, the last byte's high nibble is 0."""
     nibbles = values.astype(np.int8, order="C").reshape(-1).view(np.uint8)
     data = nibbles[::2] & 15
     data[: nibbles.size // 2] |= nibbles[1::2] << 4
@@ -14,6 +14,6 @@ def packed(values: Array) -> Array:
 
 
 def unpacked(data: Array) -> Array:
-    """The values in some bytes, flat and as int8."""
+    """The i4 values in packed bytes, flat and as int8."""
     flat = data.reshape(-1)
     return (np.stack([flat << 4, flat], axis=-1).view(np.int8) >> 4).reshape(-1)

@@ -12,7 +12,7 @@ _silent = False
 
 
 def silence() -> None:
-    """For a process that does part of a job whose progress another one shows."""
+    """Turns progress off in a worker process, whose parent shows the progress of the whole job."""
     global _silent
     _silent = True
 

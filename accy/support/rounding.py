@@ -10,7 +10,7 @@ def round_up(value: int, multiple: int) -> int:
 
 
 def powers_of_two(limit: int) -> list[int]:
-    """From 1 to at most `limit`."""
+    """The powers of two from 1 to at most `limit`."""
     return [1 << exponent for exponent in range(limit.bit_length())]
 
 

@@ -9,7 +9,7 @@ from accy.support.dtypes import Array, Port
 
 
 def sample_inputs(ports: Iterable[Port], seed: int, *, extremes: bool = False) -> dict[str, Array]:
-    """Uniform over each input's range, or only its two ends; floats are standard normal.
+    """Random inputs: integers uniform over their range, or its two ends if `extremes`; floats standard normal.
 
     An input's values depend on no other input.
     """

@@ -2,7 +2,7 @@
 
 
 def rendered(template: str, **values: object) -> str:
-    # Few commands need it, and all would pay for importing it.
+    # Few commands need Jinja, and all would pay for importing it.
     import jinja2
 
     environment = jinja2.Environment(

@@ -18,35 +18,36 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar, cast
 
 from accy.support import progress
 from accy.support.diagnostics import Error, ToolError, UsageError
 
 Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
-# Answers come in order, so this many jobs may be under way behind a slow one.
-AHEAD = 1024
+# Results are yielded in order, so this many jobs may be in flight behind a slow one.
+MAX_IN_FLIGHT = 1024
 CONNECT_SECONDS = 15
 SOURCE_SUFFIXES = (".py", ".lark", ".sv", ".cpp", ".vlt")
 
 
 class WorkerDied:
-    """In place of the answer of a job that kills each process that tries it."""
+    """Stands for the result of a job that kills every process that runs it."""
 
 
 class Workers(Protocol):
-    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | WorkerDied]:
-        """The function, the items and the answers travel as pickles. A job may run more than once.
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
+        """Runs `function` on each item, and yields the results in order. A job may run more than once.
 
-        Bind large data that all jobs need to the function: it travels only once to each worker.
+        The function, the items and the results are pickled. Bind large data that all jobs need to the function, which
+        is sent only once to each worker.
         """
 
 
 @contextmanager
 def workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
-    """`jobs` local processes, by default one for each core; or those of the Dask scheduler at `cluster`."""
+    """A pool of `jobs` local processes, by default one a core, or of the Dask scheduler's workers at `cluster`."""
     if jobs is not None and cluster is not None:
         raise UsageError("--jobs counts local processes, so it cannot go with --cluster")
     if jobs is not None and jobs < 1:
@@ -71,13 +72,13 @@ class _Local:
         context = multiprocessing.get_context("spawn")
         return ProcessPoolExecutor(self.count, context, _prepare_process, (self.folder.name,))
 
-    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | WorkerDied]:
-        source, waiting, futures = iter(items), deque[Item](), deque[Future[Answer]]()
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
+        source, waiting, futures = iter(items), deque[Item](), deque[Future[Result]]()
         with tempfile.NamedTemporaryFile(dir=self.folder.name, delete=False) as pickled:
             pickle.dump(function, pickled)
         suspect = False
         while True:
-            waiting.extend(islice(source, AHEAD - len(waiting)))
+            waiting.extend(islice(source, MAX_IN_FLIGHT - len(waiting)))
             if not waiting:
                 return
             try:
@@ -105,7 +106,7 @@ class _Local:
 
 
 def _prepare_process(folder: str) -> None:
-    def follow_parent() -> None:
+    def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             shutil.rmtree(folder, ignore_errors=True)
@@ -113,15 +114,15 @@ def _prepare_process(folder: str) -> None:
 
     # The parent takes Ctrl-C, and then asks each job to stop, which lets it end a Verilator build.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     # Standard output is for the command's results.
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     progress.silence()
 
 
 @lru_cache(maxsize=1)
-def _unpickled(path: str) -> Any:
-    return pickle.loads(Path(path).read_bytes())
+def _unpickled(path: str) -> Callable[[object], object]:
+    return cast(Callable[[object], object], pickle.loads(Path(path).read_bytes()))
 
 
 def _run_in_process(function: str, item: object) -> Any:
@@ -133,7 +134,7 @@ def _run_in_process(function: str, item: object) -> Any:
         signal.signal(signal.SIGTERM, leave)
         return _unpickled(function)(item)
     except SystemExit:
-        # The pool would report it as the job's answer, and go on to the next.
+        # The pool would report it as the job's result, and go on to the next.
         os._exit(1)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -158,14 +159,14 @@ class _Cluster:
             self.close()
             raise
 
-    def map(self, function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer | WorkerDied]:
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
         source, futures = iter(items), deque[Any]()
         with warnings.catch_warnings():
-            # Dask advises scattering large data, but that is lost with its worker, and a task's answer is not.
+            # Dask advises scattering large data, but that is lost with its worker, and a task's result is not.
             warnings.filterwarnings("ignore", "Sending large graph")
             pickled = self.client.submit(bytes, pickle.dumps(function), pure=False)
         while True:
-            for item in islice(source, AHEAD - len(futures)):
+            for item in islice(source, MAX_IN_FLIGHT - len(futures)):
                 futures.append(self.client.submit(_run_on_worker, source_digest(), pickled, item, pure=False))
             if not futures:
                 return
@@ -199,7 +200,7 @@ class _Cluster:
 
 @cache
 def source_digest() -> str:
-    """Of the compiler and the RTL, as this process first found them."""
+    """A hash of the compiler's and the RTL's sources, as this process first found them."""
     digest, package = hashlib.sha256(), Path(__file__).parents[1]
     for folder, folders, files in os.walk(package, followlinks=True):
         folders.sort()

@@ -1,1 +1,1 @@
-"""The commands."""
+"""The commands accy-run, accy-opt and accy-sweep."""

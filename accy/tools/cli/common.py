@@ -23,7 +23,7 @@ INTERRUPTED = 128 + signal.SIGINT
 PAIR_OPTIONS = ("--dim", "--hw", "--input", "--schedule")
 PAIR_FORMS = {"--dim": "NAME=SIZE", "--input": "NAME=FILE"}
 TARGET_NAMES = "|".join(TARGETS)
-WHOLE = r"-?[0-9]{1,18}"
+INTEGER = r"-?[0-9]{1,18}"
 
 LevelOption = Annotated[int | None, typer.Option("-O", metavar="0|1|2", help="Optimisation level, by default 2.")]
 ArchivesOption = Annotated[
@@ -91,13 +91,13 @@ class PairsCommand(TyperCommand):
     """Lets `--hw a=1 b=2` stand for `--hw a=1 --hw b=2`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        spelled: list[str] = []
+        expanded: list[str] = []
         for word in args:
             is_pair = re.match(r"[^-=][^=]*=", word) and not word.lower().endswith(SUFFIXES)
-            if is_pair and len(spelled) >= 2 and spelled[-2] in PAIR_OPTIONS:
-                spelled.append(spelled[-2])
-            spelled.append(word)
-        return super().parse_args(ctx, spelled)
+            if is_pair and len(expanded) >= 2 and expanded[-2] in PAIR_OPTIONS:
+                expanded.append(expanded[-2])
+            expanded.append(word)
+        return super().parse_args(ctx, expanded)
 
 
 def before_equals(word: str) -> str:
@@ -116,7 +116,7 @@ def pairs(option: str, words: Sequence[str], key_of: Callable[[str], str] = befo
 
 
 def check_target(target: str | None, level: int | None) -> None:
-    """Bad usage is named before the program is read."""
+    """Refuses an unknown target or level, before the program is read."""
     find_backend(target or "ref")
     Options(level or 0)
 
@@ -124,16 +124,16 @@ def check_target(target: str | None, level: int | None) -> None:
 def hardware_settings(words: Sequence[str] | None) -> dict[str, int]:
     settings = _settings("--hw", words)
     for key, value in settings.items():
-        if not re.fullmatch(WHOLE, value):
+        if not re.fullmatch(INTEGER, value):
             raise UsageError(f"hardware parameter {key} must be a whole number, not '{value}'")
     return {key: int(value) for key, value in settings.items()}
 
 
 def hardware_choices(words: Sequence[str] | None) -> dict[str, list[int]]:
-    """Each key has several values, with commas between them."""
+    """Parses a sweep's `--hw KEY=V1,V2` into each key's distinct values."""
     choices = {}
     for key, values in _settings("--hw", words).items():
-        if not re.fullmatch(f"{WHOLE}(,{WHOLE})*", values):
+        if not re.fullmatch(f"{INTEGER}(,{INTEGER})*", values):
             raise UsageError(f"hardware parameter {key} takes whole numbers with commas between them, not '{values}'")
         choices[key] = list(dict.fromkeys(map(int, values.split(","))))
     return choices
@@ -142,14 +142,14 @@ def hardware_choices(words: Sequence[str] | None) -> dict[str, list[int]]:
 def dimension_sizes(words: Sequence[str] | None) -> dict[str, int]:
     sizes = _settings("--dim", words)
     for name, size in sizes.items():
-        if not re.fullmatch(WHOLE, size):
+        if not re.fullmatch(INTEGER, size):
             raise UsageError(f"the dimension '{name}' must be a whole number, not '{size}'")
     return {name: int(size) for name, size in sizes.items()}
 
 
 def schedule_settings(words: Sequence[str] | None) -> dict[str, int | str]:
     return {
-        key: int(value) if re.fullmatch(WHOLE, value) else value
+        key: int(value) if re.fullmatch(INTEGER, value) else value
         for key, value in _settings("--schedule", words).items()
     }
 

@@ -1,4 +1,4 @@
-"""Test files with several programs in them, and with the errors that they should give written beside them."""
+"""`--split-input-file` and `--verify-diagnostics`: test files with several programs and their expected errors."""
 
 import re
 
@@ -10,7 +10,7 @@ OFFSETS = {"above": -1, "below": 1}
 
 
 def split(source: Source) -> list[Source]:
-    """Each part keeps its line numbers."""
+    """Splits a source at its `-----` comments. Each part keeps its line numbers."""
     parts, lines_before = [], 0
     for text in SEPARATOR.split(source.text):
         parts.append(Source(source.name, "\n" * lines_before + text))

@@ -18,14 +18,14 @@ from accy.tools.cli.common import before_equals, pairs
 @dataclass(frozen=True)
 class InputFiles:
     archives: Sequence[Path]
-    # By the input's name.
+    # The file of each `--input`, by the input's name.
     files: Mapping[str, Path]
-    # For the inputs that no file gives.
+    # The seed of the inputs that no file gives.
     seed: int | None
 
     @staticmethod
     def of(archives: Sequence[Path] | None, files: Sequence[str] | None, seed: int | None = None) -> "InputFiles":
-        """From `--inputs`, `--input` and `--seed`."""
+        """Parses `--inputs`, `--input` and `--seed`."""
         if seed is not None and seed < 0:
             raise UsageError("--seed cannot be negative")
         named = pairs("--input", files or (), _input_name)
@@ -36,15 +36,17 @@ class InputFiles:
         return [*self.archives, *self.files.values()]
 
     def loaded(self, path: Path, dims: Mapping[str, int]) -> Program:
-        """An ONNX model's types can depend on its inputs."""
+        """Loads a program, specialised on those inputs that an ONNX model's types depend on."""
         program = load(path, dims=dims)
-        places = self._places(program.open_inputs) if program.open_inputs else {}
-        return program.specialised({name: read_array(file, key, name, "input") for name, (file, key) in places.items()})
+        locations = self._locate(program.open_inputs) if program.open_inputs else {}
+        return program.specialised(
+            {name: read_array(file, key, name, "input") for name, (file, key) in locations.items()}
+        )
 
     def gathered(self, compiled: Compiled) -> dict[str, Array]:
         ports = {port.name: port for port in compiled.inputs}
-        places = self._places([*ports, *compiled.artifact.provenance.fixed_inputs])
-        missing = [port for name, port in ports.items() if name not in places]
+        locations = self._locate([*ports, *compiled.artifact.provenance.fixed_inputs])
+        missing = [port for name, port in ports.items() if name not in locations]
         if missing and self.seed is None:
             if self.paths:
                 names = ", ".join(f"'{port.name}'" for port in missing)
@@ -55,12 +57,12 @@ class InputFiles:
             note("no inputs are given, so they are drawn from seed 0")
         with explaining_default_ranges(compiled.artifact.provenance):
             given = {
-                name: read_array(path, key, ports.get(name, name), "input") for name, (path, key) in places.items()
+                name: read_array(path, key, ports.get(name, name), "input") for name, (path, key) in locations.items()
             }
         return given | sample_inputs(missing, self.seed or 0)
 
-    def _places(self, names: Collection[str]) -> dict[str, tuple[Path, str | None]]:
-        places: dict[str, tuple[Path, str | None]] = {}
+    def _locate(self, names: Collection[str]) -> dict[str, tuple[Path, str | None]]:
+        locations: dict[str, tuple[Path, str | None]] = {}
         for archive in self.archives:
             held = array_names(archive)
             if names and set(names).isdisjoint(held):
@@ -68,23 +70,23 @@ class InputFiles:
                     f"{archive} has none of the program's inputs, which are {', '.join(names)}",
                     notes=[f"it holds {', '.join(held) or 'nothing'}; name arrays with np.savez(file, NAME=array)"],
                 )
-            places |= {name: (archive, name) for name in held if name in names}
+            locations |= {name: (archive, name) for name in held if name in names}
         for name, file in self.files.items():
             if name not in names:
                 raise Error(
                     f"the program has no input '{name}'{suggestion(name, names)}",
                     notes=[f"its inputs: {', '.join(names) or 'none'}"],
                 )
-            places[name] = file, None
-        return places
+            locations[name] = file, None
+        return locations
 
 
 def _expanded(file: str) -> Path:
-    """Shells leave a `~` after `=` alone. pathlib's own method raises if there is no such user."""
+    """Expands a leading `~`, which shells leave alone after `=`. pathlib's method raises for an unknown user."""
     return Path(os.path.expanduser(file))  # noqa: PTH111
 
 
 def _input_name(word: str) -> str:
-    """Both sides of NAME=FILE may hold `=`, so the name ends at the first one that a file follows."""
+    """The NAME of NAME=FILE. Both sides may hold `=`, so it ends at the first `=` that an existing file follows."""
     ends = (at for at, char in enumerate(word) if char == "=" and word[at + 1 :])
     return next((word[:at] for at in ends if os.access(_expanded(word[at + 1 :]), os.F_OK)), before_equals(word))

@@ -42,7 +42,7 @@ from accy.tools.cli.destinations import check_destinations
 from accy.tools.cli.expectations import split, verify_diagnostics
 from accy.tools.cli.inputs import InputFiles
 
-# As the program it is standard input, and after -o standard output.
+# The path `-` means standard input as the program, and standard output after -o.
 STANDARD_STREAM = Path("-")
 
 app = new_app()

@@ -146,7 +146,7 @@ def run(
 
 
 def _note_unused(hw: Mapping[str, int], schedule: Mapping[str, int | str]) -> None:
-    """ref takes the flags of a core's run, and still refuses hardware that no core has."""
+    """Notes the flags that ref ignores. Hardware that no core has is still refused."""
     if schedule:
         note("--schedule has no effect on ref")
     if hw:

@@ -1,4 +1,4 @@
-"""The report of a run, for people."""
+"""The text that accy-run prints after a run."""
 
 from collections.abc import Mapping, Sequence
 

@@ -29,10 +29,10 @@ from accy.tools.cli.destinations import check_destinations
 from accy.tools.cli.inputs import InputFiles
 from accy.tools.jobs import workers
 from accy.tools.sweep import tables
-from accy.tools.sweep.points import Point, Settings, all_points, check_count, check_keys, core_of, spelled
-from accy.tools.sweep.running import Sweep
-from accy.tools.sweep.subject import Subject, reason_for
-from accy.tools.sweep.trial import Trial
+from accy.tools.sweep.confirmation import Confirmation
+from accy.tools.sweep.points import Point, Settings, all_points, check_count, check_keys, core_of, format_settings
+from accy.tools.sweep.runner import Sweep
+from accy.tools.sweep.workload import Workload, reason_for
 
 FRONT = "front"
 LISTED_FAILURES = 10
@@ -93,18 +93,18 @@ def sweep(
             check_destinations({"--csv": csv, "--report": report}, [program, *loaded.data_files, *given.paths])
             target = target or loaded.default_target
             check_keys(choices, core_of(target))
-            subject = Subject.of(loaded, target, level)
-            trial = _trial(loaded, given) if wanted else None
-            if given.paths and not (trial or loaded.open_inputs):
+            workload = Workload.of(loaded, target, level)
+            confirmation = _confirmation(loaded, given) if wanted else None
+            if given.paths and not (confirmation or loaded.open_inputs):
                 note("inputs have no effect without --confirm")
 
-            points, work = all_points(choices, subject.base), Sweep(subject, pool)
+            points, work = all_points(choices, workload.base), Sweep(workload, pool)
             work.estimate(points)
             if not (possible := [point for point in points if point.cycles]):
-                _blame_program(loaded, subject, points)
+                _blame_program(loaded, workload, points)
                 note("no point is possible")
-            if trial:
-                work.confirm(_chosen(possible, wanted), trial)
+            if confirmation:
+                work.confirm(_chosen(possible, wanted), confirmation)
 
         table = tables.rows(points)
         if csv:
@@ -113,7 +113,7 @@ def sweep(
             # Only a page needs the plotting library.
             from accy.tools.sweep.page import page
 
-            _write(report, page(subject, list(choices), table))
+            _write(report, page(workload, list(choices), table))
         print(tables.as_text(table), flush=True)
         if failed := [f"{point}: {point.reason}" for point in points if point.has_failed]:
             raise CheckError(f"{len(failed):,} of {len(points):,} points failed", notes=failed[:LISTED_FAILURES])
@@ -134,22 +134,22 @@ def _wanted(word: str, choices: Mapping[str, Sequence[int]]) -> Settings | None:
 def _chosen(possible: Sequence[Point], wanted: Sequence[Settings | None]) -> list[Point]:
     for settings in wanted:
         if settings and not any(point.has(settings) for point in possible):
-            note(f"no point with {spelled(settings)} is possible, so none is confirmed")
+            note(f"no point with {format_settings(settings)} is possible, so none is confirmed")
     return [each for each in possible if any(each.is_on_front if want is None else each.has(want) for want in wanted)]
 
 
-def _trial(program: Program, given: InputFiles) -> Trial:
+def _confirmation(program: Program, given: InputFiles) -> Confirmation:
     if is_lowered(program.module):
         raise Error(f"--confirm compares with ref, which cannot run {program.source.name}: it is already lowered")
     reference = program.reference
-    return Trial(reference, given.gathered(reference))
+    return Confirmation(reference, given.gathered(reference))
 
 
-def _blame_program(program: Program, subject: Subject, points: Sequence[Point]) -> None:
-    """Raise the error in full if it is the same on the usual hardware, and so not down to the points."""
+def _blame_program(program: Program, workload: Workload, points: Sequence[Point]) -> None:
+    """Raises the points' error in full if the default hardware gives it too, so that the program is at fault."""
     if reasons := {point.reason for point in points if point.core}:
         try:
-            program.prepare(subject.target, subject.opt, subject.base.settings).artifact().load().estimate()
+            program.prepare(workload.target, workload.opt, workload.base.settings).artifact().load().estimate()
         except Error as error:
             if reasons == {reason_for(error)}:
                 raise

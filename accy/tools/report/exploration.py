@@ -1,4 +1,4 @@
-"""One run of a program, with all that can be shown of it."""
+"""`accy.explore`: one run of a program, and the report page and the trace that show it."""
 
 import statistics
 from collections import Counter
@@ -92,7 +92,7 @@ class Exploration:
 
     @property
     def _name(self) -> str:
-        """Most operations of a program from Python bear its function's name."""
+        """The page's title. A traced program has no file, but most of its operations bear its function's name."""
         statements = (statement_of(op) or "" for op in self.program.module.ops)
         return self.compiled.label or PurePath(self.program.source.name).name or statistics.mode(statements)
 
@@ -130,7 +130,7 @@ def explore(
     *,
     emulate: bool = False,
 ) -> Exploration:
-    """Runs `program` as its `run` does. Without `inputs`, they are drawn from seed 0."""
+    """Runs `program` as `Program.run` does, recording a timeline. Inputs are drawn from seed 0 by default."""
     if not isinstance(program, Program):
         raise UsageError(f"explore takes a Program, as accy.load gives, not this {type(program).__name__}")
     program = program if inputs is None else program.specialised(inputs)

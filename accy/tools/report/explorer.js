@@ -89,7 +89,7 @@ function showStage(stage) {
 }
 
 showsChanges.addEventListener("change", () => showStage(currentStage));
-followers.push(() => {
+listeners.push(() => {
   kernelRows = new Set(data.layersOfRow.flatMap((layers, row) => (layers.some((each) => selection.layers.has(each)) ? row : [])));
   for (const { button, lines } of stages) {
     const marked = lines.filter(({ row, change }) => change !== "-" && markOf(row)).length;

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from accy.dialects.tpu.bottlenecks import Bottleneck
 from accy.tools.report.losses import USEFUL
 
-# Past the largest gain, one is named only if it has this share of a layer's lost cycles.
+# Any gain but the largest is listed only if it is over this share of a layer's lost cycles.
 NOTABLE = 0.1
 # Two causes mask each other if removing both gains this many times the sum of what removing each gains.
 MASKING = 2

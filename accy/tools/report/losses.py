@@ -60,11 +60,11 @@ def cycles_by_part(layers: Sequence[Report], target: str) -> list[dict[str, int]
 
     Neighbours overlap, so the multiply-adds that a layer's own busy cycles cannot hold were done in those before it.
     """
-    found, unplaced = [], 0.0
+    found, unattributed = [], 0.0
     for layer in reversed(layers):
         causes = dict(layer["cycles_by_cause"])
-        busy, unplaced = causes.pop("busy"), unplaced + layer["cycles_at_peak"]
-        useful = min(round(unplaced), busy)
-        unplaced -= useful
+        busy, unattributed = causes.pop("busy"), unattributed + layer["cycles_at_peak"]
+        useful = min(round(unattributed), busy)
+        unattributed -= useful
         found.append({USEFUL: useful, PADDING if target == "tpu" else OVERHEAD: busy - useful, **causes})
     return found[::-1]

@@ -16,7 +16,7 @@ const roofPosition = (layer) => ({
 });
 const isSelected = (layer) => selection.layers.has(layer.index);
 
-function drawRoofline(pileOf) {
+function drawRoofline(clusterOf) {
   const inFull = (layer) => `${label(layer.title)}<br>${share(layer.utilization)} of the peak<br>${share(layer.port)} of the port`;
   const inBrief = (layer) => label(layer.title);
   const roofs = peaks.map((peak) => ({
@@ -34,7 +34,7 @@ function drawRoofline(pileOf) {
       size: layers.map((layer) => (isSelected(layer) ? 14 : 9)),
       line: { color: colour("paper"), width: 1.5 }, opacity: 0.9,
     },
-    text: layers.map((layer) => pileText(pileOf(layer), inFull, inBrief)),
+    text: layers.map((layer) => clusterText(clusterOf(layer), inFull, inBrief)),
   };
   return plot(roofline, [...roofs, points], {
     height: 340, showlegend: false, hovermode: "closest", uirevision: true,
@@ -46,6 +46,6 @@ function drawRoofline(pileOf) {
   });
 }
 
-followers.push(await piledChart(roofline, {
+listeners.push(await clusteredChart(roofline, {
   points: rated, position: roofPosition, draw: drawRoofline, isChosen: isSelected, toggle: (layer) => selectLayer(layer.index),
 }));

@@ -1,12 +1,12 @@
 // What is selected: a row of the source, and the layers that it is part of. Every view follows it.
 
 const selection = { row: -1, layers: new Set() };
-const followers = [];
+const listeners = [];
 
 function select(row, layers = data.layersOfRow[row] ?? []) {
   const again = row === selection.row && layers.join() === [...selection.layers].join();
   Object.assign(selection, again ? { row: -1, layers: new Set() } : { row, layers: new Set(layers) });
-  followers.forEach((follow) => follow());
+  listeners.forEach((listener) => listener());
 }
 
 const selectLayer = (layer) => select(data.rowOfLayer[layer], [layer]);
@@ -18,7 +18,7 @@ for (const element of document.querySelectorAll("[data-layer]")) {
   });
 }
 
-followers.push(() => {
+listeners.push(() => {
   for (const row of document.querySelectorAll("tr[data-layer]")) {
     row.classList.toggle("marked", selection.layers.has(Number(row.dataset.layer)));
   }

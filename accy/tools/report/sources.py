@@ -12,33 +12,33 @@ from accy.dialects.locations import span_of, statement_of
 from accy.frontends.tracing.context import PYTHON
 from accy.support.diagnostics import Source
 
-Place = tuple[str, int]
+FileLine = tuple[str, int]
 NOWHERE = -1
 
 
-def _place(op: Operation) -> Place | None:
+def _file_line(op: Operation) -> FileLine | None:
     return (span.file, span.line) if (span := span_of(op)) else None
 
 
 class SourceRows:
-    """All lines of the program's own text, and of other files only those that operations come from."""
+    """The source pane's rows: every line of the program's text, and the lines of other files that operations name."""
 
     def __init__(self, source: Source, module: ModuleOp) -> None:
         self.module = module
-        used = {place: statement_of(op) or op.name for op in module.walk() if (place := _place(op))}
-        self.texts: dict[Place, str] = {}
+        used = {position: statement_of(op) or op.name for op in module.walk() if (position := _file_line(op))}
+        self.texts: dict[FileLine, str] = {}
         if any(file == source.name for file, _ in used) and source.text:
             lines = source.text.removesuffix("\n").split("\n")
             self.texts = {(source.name, number): line for number, line in enumerate(lines, 1)}
-        for place in sorted(used.keys() - self.texts.keys()):
+        for position in sorted(used.keys() - self.texts.keys()):
             # A file that IR merely names is not opened: the page may be passed on.
-            line = linecache.getline(*place).rstrip() if source is PYTHON else ""
-            self.texts[place] = line or used[place]
+            line = linecache.getline(*position).rstrip() if source is PYTHON else ""
+            self.texts[position] = line or used[position]
         self.texts = dict(sorted(self.texts.items()))
-        self._rows = {place: row for row, place in enumerate(self.texts)}
+        self._rows = {position: row for row, position in enumerate(self.texts)}
 
     def row_of(self, op: Operation) -> int:
-        return self._rows.get(_place(op) or ("", 0), NOWHERE)
+        return self._rows.get(_file_line(op) or ("", 0), NOWHERE)
 
     def labelled(self) -> list[tuple[str, str]]:
         several = len({file for file, _ in self.texts}) > 1
@@ -47,7 +47,7 @@ class SourceRows:
         ]
 
     def kernels_by_row(self, kernels: Sequence[Kernel]) -> list[list[int]]:
-        """A row at which no kernel ends is part of the first ones that its values flow into."""
+        """Each row's kernels. A row at which no kernel ends belongs to the first ones that its values flow into."""
         ending: dict[int, set[int]] = {}
         for index, kernel in enumerate(kernels):
             ending.setdefault(self.row_of(kernel.op), set()).add(index)

@@ -6,7 +6,7 @@ const CAUSES_HEIGHT = 130;
 const timeline = document.getElementById("timeline");
 let view = [0, data.timeline.cycles];
 
-function sums(steps) {
+function prefixSums(steps) {
   const result = new Float64Array(steps.length + 1);
   steps.forEach((step, index) => (result[index + 1] = result[index] + step));
   return result;
@@ -22,20 +22,20 @@ function rank(values, limit) {
   return low;
 }
 
-// For each series, a function that gives its active cycles between two times.
+// Each series, with a function `active` that gives its active cycles between two times.
 function measures(group) {
   return Object.entries(group).map(([name, series]) => {
-    const [times, totals] = [sums(series.lengths), sums(series.amounts)];
+    const [times, cumulative] = [prefixSums(series.lengths), prefixSums(series.amounts)];
     const before = (time) => {
       const step = rank(times, time) - 1;
-      return totals[step] + (time > times[step] ? (series.amounts[step] * (time - times[step])) / series.lengths[step] : 0);
+      return cumulative[step] + (time > times[step] ? (series.amounts[step] * (time - times[step])) / series.lengths[step] : 0);
     };
     return { ...series, name, active: (start, end) => (start < end ? before(end) - before(start) : 0) };
   });
 }
 
 const [causes, tracks] = [measures(data.timeline.causes), measures(data.timeline.tracks)];
-const layerEdges = sums(data.layers.map((layer) => layer.cycles));
+const layerEdges = prefixSums(data.layers.map((layer) => layer.cycles));
 // The run as a track on which each layer is at work in all of its own cycles.
 const run = { starts: layerEdges.subarray(0, -1), ends: layerEdges.subarray(1), active: (start, end) => end - start };
 
@@ -77,7 +77,7 @@ function causeTraces(columns, edges) {
     label(data.layers[layer].title),
     ...causes.flatMap(({ name }, index) => (shares[index][column] ? `${name} ${share(shares[index][column])}` : [])),
   ].join("<br>"));
-  // It is there to be pointed at.
+  // An invisible trace that takes the hovers and clicks.
   const cover = {
     type: "heatmap", x: edges, y: [0, 1], z: [layers], customdata: [layers], text: [text],
     opacity: 0, showscale: false, hoverinfo: "text",
@@ -140,7 +140,7 @@ function drawTimeline() {
 }
 
 await themed(drawTimeline);
-followers.push(drawTimeline);
+listeners.push(drawTimeline);
 timeline.on("plotly_relayout", (change) => {
   if (change["xaxis.autorange"]) view = [0, data.timeline.cycles];
   else if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) view = [...timeline.layout.xaxis.range];

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from accy.backends.base import Report
 from accy.backends.probes import Timeline
@@ -13,7 +12,7 @@ from accy.support.files import atomic_write
 
 
 def write_trace(path: Path, timeline: Timeline, layers: Sequence[Report], device: str) -> None:
-    # There can be millions, so they are never all in memory.
+    # There can be millions of events, so they are streamed.
     with atomic_write(path) as stream:
         stream.write(b'{"traceEvents":[\n')
         for number, event in enumerate(_events(timeline, layers, device)):
@@ -21,8 +20,8 @@ def write_trace(path: Path, timeline: Timeline, layers: Sequence[Report], device
         stream.write(b"\n]}\n")
 
 
-def _events(timeline: Timeline, layers: Sequence[Report], device: str) -> Iterator[dict[str, Any]]:
-    def span(track: int, name: str, start: int, end: int) -> dict[str, Any]:
+def _events(timeline: Timeline, layers: Sequence[Report], device: str) -> Iterator[dict[str, object]]:
+    def span(track: int, name: str, start: int, end: int) -> dict[str, object]:
         return {"ph": "X", "pid": 1, "tid": track, "name": name, "ts": int(start), "dur": int(end - start)}
 
     yield {"ph": "M", "pid": 1, "name": "process_name", "args": {"name": device}}

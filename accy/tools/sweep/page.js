@@ -36,18 +36,18 @@ function axis(key, title) {
   return { title: { text: title }, exponentformat: "SI", ...scale };
 }
 
-function draw(cost, pileOf) {
+function draw(cost, clusterOf) {
   const at = (some) => ({ x: some.map((row) => row[cost]), y: some.map((row) => row.cycles) });
   const dots = (name, some, marker) => ({
     ...at(some), name, marker, mode: "markers", hoverinfo: "text",
-    text: some.map((row) => pileText(pileOf(row), inFull, settingsOf)), customdata: some.map((row) => row.index),
+    text: some.map((row) => clusterText(clusterOf(row), inFull, settingsOf)), customdata: some.map((row) => row.index),
   });
   const whereFrontIs = (answer) => possible.filter((row) => row.front === answer);
   const unlisted = { hoverinfo: "skip", showlegend: false };
   const traces = [
     { ...at(staircase(cost)), ...unlisted, mode: "lines", line: { shape: "hv", width: 1.5, color: colour("accent") } },
     // A ring is wider than a dot, so that it shows around one.
-    dots("beaten", whereFrontIs("no"), { size: 13, symbol: "circle-open", color: colour("quiet") }),
+    dots("dominated", whereFrontIs("no"), { size: 13, symbol: "circle-open", color: colour("quiet") }),
     dots("on the front", whereFrontIs("yes"), { size: 8, color: colour("accent") }),
     {
       ...at(possible.filter((row) => row === marked)), ...unlisted, mode: "markers",
@@ -72,7 +72,7 @@ function lineOf(row) {
     Object.assign(line.insertCell(), { textContent: cells[row.index], className: is_text ? `text ${key}` : "" });
   }
   line.dataset.index = row.index;
-  line.classList.toggle("beaten", row.front !== "yes");
+  line.classList.toggle("dominated", row.front !== "yes");
   line.addEventListener("click", () => mark(row));
   return line;
 }
@@ -106,9 +106,9 @@ function markFromChart(row) {
 }
 
 for (const chart of document.querySelectorAll(".charts > div")) {
-  redraws.push(await piledChart(chart, {
+  redraws.push(await clusteredChart(chart, {
     points: possible.toSorted((a, b) => a.cycles - b.cycles), position: (row) => ({ x: row[chart.id], y: row.cycles }),
-    draw: (pileOf) => draw(chart.id, pileOf), isChosen: (row) => row === marked, toggle: markFromChart,
+    draw: (clusterOf) => draw(chart.id, clusterOf), isChosen: (row) => row === marked, toggle: markFromChart,
     isPreferred: (row) => row.front === "yes",
   }));
 }

@@ -12,7 +12,7 @@ from accy.dialects.tpu.hardware import Hardware as Tpu
 from accy.runtime.driver import CORES
 from accy.support.diagnostics import UsageError
 
-MOST_POINTS = 10_000
+MAX_POINTS = 10_000
 
 Core = Tpu | Gpu
 Settings = Mapping[str, int]
@@ -20,23 +20,23 @@ Settings = Mapping[str, int]
 
 @dataclass
 class Point:
-    # Of the swept keys only.
+    # The values of the swept keys only.
     settings: Settings
     # None if the settings are illegal.
     core: Core | None = None
-    # The least and the most, which differ only for a hand-written kernel.
+    # The lower and upper bounds, which differ only for a hand-written kernel.
     cycles: tuple[int, int] | None = None
     utilization: float | None = None
     is_on_front: bool = False
-    # None if the RTL was not asked.
+    # None if the point was not run on the RTL.
     is_confirmed: bool | None = None
-    # Why it is impossible, or what went wrong.
+    # Why the point is impossible, or what went wrong.
     reason: str = ""
     # The reason is a fault in accy, not a fact about the point.
     has_failed: bool = False
 
     def __str__(self) -> str:
-        return spelled(self.settings)
+        return format_settings(self.settings)
 
     def has(self, settings: Settings) -> bool:
         return settings.items() <= self.settings.items()
@@ -45,7 +45,7 @@ class Point:
         self.reason, self.has_failed = reason, True
 
 
-def spelled(settings: Settings) -> str:
+def format_settings(settings: Settings) -> str:
     return " ".join(f"{key}={value}" for key, value in settings.items())
 
 
@@ -60,12 +60,12 @@ def check_keys(keys: Iterable[str], core: Core) -> None:
 
 
 def check_count(choices: Mapping[str, Sequence[int]]) -> None:
-    if (count := math.prod(map(len, choices.values()))) > MOST_POINTS:
-        raise UsageError(f"these values make {count:,} points, and a sweep has at most {MOST_POINTS:,}")
+    if (count := math.prod(map(len, choices.values()))) > MAX_POINTS:
+        raise UsageError(f"these values make {count:,} points, and a sweep has at most {MAX_POINTS:,}")
 
 
 def all_points(choices: Mapping[str, Sequence[int]], base: Core) -> list[Point]:
-    """The last key changes fastest. Keys that are not swept are as in `base`."""
+    """The product of `choices`, with the last key changing fastest. Keys that are not swept are as in `base`."""
     points = [Point(dict(zip(choices, values, strict=True))) for values in product(*choices.values())]
     for point in points:
         try:
@@ -76,14 +76,17 @@ def all_points(choices: Mapping[str, Sequence[int]], base: Core) -> list[Point]:
 
 
 def mark_front(points: Sequence[Point]) -> None:
-    """A point is beaten by one that is no worse in cycles, multipliers and memory bits, and better in one of them."""
+    """Marks the Pareto front over cycles, multipliers and memory bits.
+
+    A point is dominated by one that is no worse in all three, and better in one.
+    """
     costed = [
         ((point.cycles[0], point.core.multipliers, point.core.memory_bits), point)
         for point in points
         if point.cycles and point.core
     ]
     front = np.empty((0, 3), np.int64)
-    # In this order, none is beaten by a later one.
+    # In sorted order, no point is dominated by a later one.
     for costs, point in sorted(costed, key=lambda each: each[0]):
         point.is_on_front = not ((front <= costs).all(1) & (front < costs).any(1)).any()
         if point.is_on_front:

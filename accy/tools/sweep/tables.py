@@ -53,7 +53,7 @@ def as_csv(table: Sequence[Row]) -> str:
 
 
 def columns(table: Sequence[Row]) -> list[Column]:
-    """For people: without those that are empty, and with the reason last."""
+    """The columns to display: empty ones are left out, and the reason comes last."""
     return [
         Column(key, TITLES.get(key, key), [*map(_shown, cells)], any(isinstance(cell, str) for cell in cells))
         for key in sorted(table[0], key=lambda key: key == "reason")

@@ -32,7 +32,7 @@ def figures(page, selector):
 
 
 def marked_columns(page, track):
-    """The stretch of the timeline in which a track is marked."""
+    """The interval of the timeline in which a track is marked."""
     trace = page.evaluate("timeline.data.find((trace) => trace.name === 'selected')")
     marked = [column for column, value in enumerate(trace["z"][trace["y"].index(track)]) if value]
     return (trace["x"][marked[0]], trace["x"][marked[-1] + 1]) if marked else None
@@ -146,7 +146,7 @@ def test_worst_layers_of_one_name_are_told_apart(explored):
     assert "Layer 0 has no multiply-adds." in page.inner_text("#worst")
 
 
-def test_an_idle_stretch_names_and_selects_the_layer_that_is_running(explored):
+def test_an_idle_interval_names_and_selects_the_layer_that_is_running(explored):
     page, result = explored(accy.load(DIGITS))
     # The first layer stays on chip, so the store unit has nothing to do until the second.
     fraction = result.timeline.tracks["store"].starts[0] / 2 / result.report["cycles"]

@@ -6,11 +6,11 @@ import pytest
 
 from accy.tools.sweep.page import page as sweep_page
 from accy.tools.sweep.points import Tpu, all_points, mark_front
-from accy.tools.sweep.subject import Subject
 from accy.tools.sweep.tables import rows
+from accy.tools.sweep.workload import Workload
 
 MARKUP = "<img src=x onerror=alert(1)> {{ 7 * 7 }} &amp;"
-SUBJECT = Subject(f"{MARKUP}.tiny", b"", "tpu", 2, Tpu())
+SUBJECT = Workload(f"{MARKUP}.tiny", b"", "tpu", 2, Tpu())
 CHOICES = {"array": (8, 12, 32), "scratchpad_kib": (64, 256)}
 
 
@@ -57,10 +57,10 @@ def test_a_point_and_its_row_are_marked_together(opened, report):
     assert page.locator("tr.marked").count() == 1
 
 
-@pytest.mark.parametrize("beaten_cycles", [9000, 9100])
-def test_a_point_on_the_front_comes_before_those_that_it_covers(opened, tmp_path, beaten_cycles):
+@pytest.mark.parametrize("dominated_cycles", [9000, 9100])
+def test_a_point_on_the_front_comes_before_those_that_it_covers(opened, tmp_path, dominated_cycles):
     points = all_points({"array": (8, 32), "scratchpad_kib": (256, 64, 128)}, Tpu())
-    for point, cycles in zip(points, (beaten_cycles, 9000, beaten_cycles, 700, 2000, 1500), strict=True):
+    for point, cycles in zip(points, (dominated_cycles, 9000, dominated_cycles, 700, 2000, 1500), strict=True):
         point.cycles, point.utilization = (cycles, cycles), 500 / cycles
     page = opened(write(tmp_path / "sweep.html", points))
     page.get_by_label("Only the front").check()

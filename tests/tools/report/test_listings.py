@@ -3,7 +3,7 @@
 import pytest
 
 import accy
-from accy.tools.report.listings import ADDED, KEPT, REMOVED, Line, _compared, listings
+from accy.tools.report.listings import ADDED, KEPT, REMOVED, Line, _diff, listings
 from accy.tools.report.sources import SourceRows
 from tests.helpers import backend_of, program
 
@@ -57,7 +57,7 @@ def test_renumbering_is_no_change():
 
 def test_a_comparison_gives_back_both_sides():
     before, after = ([Line(letter, 0, ord(letter)) for letter in text] for text in ("abcxxd", "aycxzd"))
-    merged = list(_compared(before, after))
+    merged = list(_diff(before, after))
     assert [line for change, line in merged if change != ADDED] == before
     assert [line for change, line in merged if change != REMOVED] == after
     assert [change for change, _ in merged].count(KEPT) == 4

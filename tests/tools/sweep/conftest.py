@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from accy.tools.cli import sweep as command
-from accy.tools.sweep import store
+from accy.tools.sweep import cache
 
 
 class InProcess:
@@ -22,7 +22,7 @@ class InProcess:
 @pytest.fixture
 def pool(here, monkeypatch):
     """No point is kept from elsewhere, but the Verilator models are."""
-    monkeypatch.setattr(store, "cache_folder", lambda name: here / "cache" / name)
+    monkeypatch.setattr(cache, "cache_folder", lambda name: here / "cache" / name)
     workers = InProcess()
     monkeypatch.setattr(command, "workers", contextmanager(lambda *_: (yield workers)))
     return workers

@@ -11,7 +11,7 @@ import pytest
 import accy
 from accy.runtime.onnx import model as importer
 from accy.tools.jobs import WorkerDied
-from accy.tools.sweep.subject import Subject
+from accy.tools.sweep.workload import Workload
 from tests.helpers import ROOT, SMALL, SMALL_GPU, accy_opt
 
 LAYER = 'input X : i8[20, 24]\nconst W : i8[24, 40] = load("w.npy")\nY = relu(X @ W)\noutput Y\n'
@@ -154,15 +154,15 @@ def test_a_gather_is_confirmed_within_its_bounds(sweep):
     ],
 )
 def test_a_point_that_the_rtl_contradicts_fails_and_is_not_kept(sweep, pool, monkeypatch, spoil, message):
-    def spoiled(subject, inputs, hw):
-        result = measure(subject, inputs, hw)
+    def spoiled(workload, inputs, hw):
+        result = measure(workload, inputs, hw)
         return spoil(result) if hw["latency"] == 3 else result
 
-    words, measure = f"p.tiny --hw {built(SMALL)} --confirm all --csv out.csv", Subject.measure
-    monkeypatch.setattr(Subject, "measure", spoiled)
+    words, measure = f"p.tiny --hw {built(SMALL)} --confirm all --csv out.csv", Workload.measure
+    monkeypatch.setattr(Workload, "measure", spoiled)
     result = sweep(words)
     assert result.exit_code == 3 and message in result.stderr and column("rtl") == ["failed", "confirmed"]
-    monkeypatch.setattr(Subject, "measure", measure)
+    monkeypatch.setattr(Workload, "measure", measure)
     assert sweep(words).exit_code == 0 and len(pool.asked) == 1
     assert sweep(f"{words} --seed 1").exit_code == 0 and len(pool.asked) == 2
 
@@ -174,15 +174,15 @@ def test_a_point_whose_process_dies_fails_alone(sweep, pool, monkeypatch):
 
 
 def test_an_interrupted_sweep_resumes(sweep, pool, monkeypatch):
-    def interrupted(subject, hw):
+    def interrupted(workload, hw):
         if hw["array"] == 16:
             raise KeyboardInterrupt
-        return estimate(subject, hw)
+        return estimate(workload, hw)
 
-    words, estimate = "p.tiny --hw array=4,8,16,32 --csv out.csv", Subject.estimate
-    monkeypatch.setattr(Subject, "estimate", interrupted)
+    words, estimate = "p.tiny --hw array=4,8,16,32 --csv out.csv", Workload.estimate
+    monkeypatch.setattr(Workload, "estimate", interrupted)
     assert sweep(words).exit_code == 130 and not Path("out.csv").exists()
-    monkeypatch.setattr(Subject, "estimate", estimate)
+    monkeypatch.setattr(Workload, "estimate", estimate)
     resumed = sweep(words)
     assert [hw["array"] for hw in pool.asked] == [16, 32] and "2 of 4 points" in resumed.stderr
 
@@ -210,7 +210,7 @@ def test_no_point_is_stale(sweep, pool, monkeypatch):
     assert is_costed()
     Path("p.tiny").write_text(LAYER.replace("relu", "abs"))
     assert is_costed() and not is_costed()
-    monkeypatch.setattr("accy.tools.sweep.store.source_digest", lambda: "another accy")
+    monkeypatch.setattr("accy.tools.sweep.cache.source_digest", lambda: "another accy")
     assert is_costed()
 
 

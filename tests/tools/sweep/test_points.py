@@ -28,8 +28,8 @@ def test_the_front_is_the_points_that_none_beats():
         point.cycles = (draw.randrange(1, 5) + 200 // point.core.array - point.core.scratchpad_kib // 16,) * 2
     mark_front(points)
     costs = [(point.cycles[0], point.core.multipliers, point.core.memory_bits) for point in legal]
-    beaten = [any(other != own and all(map(int.__le__, other, own)) for other in costs) for own in costs]
-    assert [not point.is_on_front for point in legal] == beaten and 3 < sum(beaten) < len(legal) - 3
+    dominated = [any(other != own and all(map(int.__le__, other, own)) for other in costs) for own in costs]
+    assert [not point.is_on_front for point in legal] == dominated and 3 < sum(dominated) < len(legal) - 3
 
 
 @pytest.mark.parametrize("reason", ["=1+1", "+1", "-1", "@x", "\t=1", "\r\n=1", " =1"])

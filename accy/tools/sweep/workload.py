@@ -19,30 +19,30 @@ from accy.tools.sweep.points import Core, Settings, core_of
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The IR holds the constants, so a worker needs no file and no importer."""
+class Workload:
+    """A program as IR text, with its target. The IR holds the constants, so a worker needs no file or importer."""
 
     name: str
     ir: bytes
     target: str
     opt: int
-    # What the keys that are not swept are taken from.
+    # The hardware that gives the values of the keys that are not swept.
     base: Core
 
     @staticmethod
-    def of(program: Program, target: str, opt: int | None) -> "Subject":
+    def of(program: Program, target: str, opt: int | None) -> "Workload":
         options = program.resolve_options(target, opt, None, None)[1]
         base, module = core_of(target), program.module
         own = tpu.hardware_of(module) if target == "tpu" else simt.hardware_of(module) or device_of(module)
         base = type(base)(**asdict(own)) if own else base.with_settings(options.hw)
-        return Subject(program.source.name, program.ir(locations=True).encode(), target, options.opt, base)
+        return Workload(program.source.name, program.ir(locations=True).encode(), target, options.opt, base)
 
     @property
     def digest(self) -> str:
         return f"{hashlib.sha256(self.ir).hexdigest()} {self.target} {self.opt}"
 
     def estimate(self, hw: Settings) -> Report:
-        """A refusal is an answer too."""
+        """The predicted cycles and utilisation on `hw`, or the reason why the compiler refuses the program."""
         try:
             report = self._compiled(hw).estimate()
         except (CheckError, ToolError):

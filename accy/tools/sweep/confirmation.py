@@ -15,7 +15,7 @@ from accy.support.dtypes import Array
 from accy.tools.sweep.points import Point
 
 
-class Trial:
+class Confirmation:
     def __init__(self, reference: Compiled, inputs: Mapping[str, Array]) -> None:
         assert isinstance(reference.executable, Reference)
         self.inputs = inputs
@@ -29,7 +29,7 @@ class Trial:
             digest.update(repr((name, array.dtype, array.shape)).encode() + np.asarray(array).tobytes())
         return digest.hexdigest()
 
-    def judged(self, point: Point, result: Result) -> Report:
+    def judge(self, point: Point, result: Result) -> Report:
         """Marks the point as failed unless the run agrees with ref and with the prediction."""
         assert point.cycles
         cycles = result.report["cycles"]

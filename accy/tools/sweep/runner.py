@@ -1,62 +1,64 @@
-"""Works through a sweep's points, on workers and with what the store has from earlier runs."""
+"""Evaluates a sweep's points on workers, reusing the cached results of earlier runs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from accy.backends.base import Report
 from accy.support.diagnostics import Error, ToolError, note
 from accy.support.progress import progress
 from accy.tools.jobs import WorkerDied, Workers, source_digest
+from accy.tools.sweep.cache import ResultCache
+from accy.tools.sweep.confirmation import Confirmation
 from accy.tools.sweep.points import Point, Settings, mark_front
-from accy.tools.sweep.store import Store
-from accy.tools.sweep.subject import Subject
-from accy.tools.sweep.trial import Trial
+from accy.tools.sweep.workload import Workload
+
+T = TypeVar("T")
 
 
-class Attempt(NamedTuple):
-    answer: Any
+class Attempt(NamedTuple, Generic[T]):
+    result: T | None
     failure: str
-    # A local worker starts after the command does, and may find accy edited by then.
+    # The worker's `source_digest`. A local worker starts after the command does, and may find accy edited by then.
     sources: str
 
 
 class Sweep:
-    def __init__(self, subject: Subject, workers: Workers) -> None:
-        self._subject, self._workers, self._store = subject, workers, Store(subject.digest)
+    def __init__(self, workload: Workload, workers: Workers) -> None:
+        self._workload, self._workers, self._cache = workload, workers, ResultCache(workload.digest)
 
     def estimate(self, points: Sequence[Point]) -> None:
         legal = [point for point in points if point.core]
-        for point, answer in self._answers("costing", "", legal, self._subject.estimate, lambda _, report: report):
-            if "reason" in answer:
-                point.reason = answer["reason"]
+        for point, result in self._results("costing", "", legal, self._workload.estimate, lambda _, report: report):
+            if "reason" in result:
+                point.reason = result["reason"]
             else:
-                point.cycles, point.utilization = tuple(answer["cycles"]), answer["utilization"]
+                point.cycles, point.utilization = tuple(result["cycles"]), result["utilization"]
         mark_front(points)
 
-    def confirm(self, points: Sequence[Point], trial: Trial) -> None:
+    def confirm(self, points: Sequence[Point], confirmation: Confirmation) -> None:
         for point in points:
             point.is_confirmed = False
-        job = partial(self._subject.measure, trial.inputs)
-        for point, _ in self._answers("confirming", trial.digest, points, job, trial.judged):
+        job = partial(self._workload.measure, confirmation.inputs)
+        for point, _ in self._results("confirming", confirmation.digest, points, job, confirmation.judge):
             point.is_confirmed = True
 
-    def _answers(
+    def _results(
         self,
         title: str,
         inputs: str,
         points: Sequence[Point],
-        job: Callable[[Settings], Any],
-        judged: Callable[[Point, Any], Report],
+        job: Callable[[Settings], T],
+        judge: Callable[[Point, T], Report],
     ) -> Iterator[tuple[Point, Report]]:
-        """A point whose job or judgement fails is marked so, and has no answer to keep."""
+        """Each point with its cached or fresh result. One whose job or check fails is marked, and not yielded."""
         fresh = []
         for point in points:
             assert point.core
-            if (answer := self._store.get((title, inputs, hw := point.core.settings))) is None:
+            if (result := self._cache.get((title, inputs, hw := point.core.settings))) is None:
                 fresh.append((point, hw))
             else:
-                yield point, answer
+                yield point, result
         if kept := len(points) - len(fresh):
             note(f"{title}: {kept:,} of {len(points):,} points are kept from an earlier run")
         if not fresh:
@@ -68,15 +70,16 @@ class Sweep:
                 if isinstance(attempt, WorkerDied) or attempt.failure:
                     point.fail("its process died" if isinstance(attempt, WorkerDied) else attempt.failure)
                     continue
-                answer = judged(point, attempt.answer)
+                assert attempt.result is not None
+                result = judge(point, attempt.result)
                 if not point.has_failed:
                     if attempt.sources == source_digest():
-                        self._store.put((title, inputs, hw), answer)
-                    yield point, answer
+                        self._cache.put((title, inputs, hw), result)
+                    yield point, result
 
 
-def _attempted(job: Callable[[Settings], Any], hw: Settings) -> Attempt:
-    """A fault at one point does not cost the others. A missing tool would stop them all."""
+def _attempted(job: Callable[[Settings], T], hw: Settings) -> Attempt[T]:
+    """Runs a job, catching its failure so that other points go on. A missing tool would fail them all, so it raises."""
     sources = source_digest()
     try:
         return Attempt(job(hw), "", sources)
