@@ -193,8 +193,8 @@ FAULTS = [
         (
             "gpu-rtl-narrow-dot",
             "hw/gpu/gpu_alu.sv",
-            "return c_i + 32'(total);",
-            "return c_i + 32'($signed(total[17:0]));",
+            "return c_i + 32'(sum);",
+            "return c_i + 32'($signed(sum[17:0]));",
         ),
         (
             "gpu-rtl-unsigned-min",

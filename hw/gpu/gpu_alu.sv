@@ -4,7 +4,7 @@ module gpu_alu
   import gpu_pkg::*;
 (
     input  logic    clk_i,
-    input  logic    take_i,
+    input  logic    valid_i,
     input  opcode_e opcode_i,
     input  word_t   a_i,
     input  word_t   b_i,
@@ -13,17 +13,17 @@ module gpu_alu
 );
 
   function automatic word_t dot(logic a_signed, logic b_signed);
-    logic signed [19:0] total;
-    total = '0;
+    logic signed [19:0] sum;
+    sum = '0;
     for (int index = 0; index < 4; index++) begin
-      total += 20'($signed({a_signed && a_i[8*index+7], a_i[8*index+:8]})) *
+      sum += 20'($signed({a_signed && a_i[8*index+7], a_i[8*index+:8]})) *
           20'($signed({b_signed && b_i[8*index+7], b_i[8*index+:8]}));
     end
-    return c_i + 32'(total);
+    return c_i + 32'(sum);
   endfunction
 
   always_ff @(posedge clk_i) begin
-    if (take_i) begin
+    if (valid_i) begin
       case (opcode_i)
         OpcodeDotSs, OpcodeDotSu, OpcodeDotUs, OpcodeDotUu:
         result_o <= dot(opcode_i inside {OpcodeDotSs, OpcodeDotSu}, opcode_i inside {OpcodeDotSs, OpcodeDotUs});
@@ -48,7 +48,7 @@ module gpu_alu
         OpcodeSelect: result_o <= c_i != 0 ? a_i : b_i;
         OpcodeByteI8, OpcodeByteU8: result_o <= widen(a_i, b_i[1:0], 3'd1, opcode_i == OpcodeByteI8);
         OpcodePack: result_o <= {a_i[23:0], b_i[7:0]};
-        // What the other units made arrives as the second operand.
+        // mov, and the results of the other units, which arrive as operand b.
         default: result_o <= b_i;
       endcase
     end

@@ -1,4 +1,4 @@
-// Queues a warp's accesses to memory, and turns each into one beat for every line of the bus that it touches.
+// Queues a warp's global accesses, and coalesces each into one beat for every line of the bus that it touches.
 module gpu_coalescer
   import gpu_isa_pkg::*;
   import gpu_pkg::*;
@@ -9,7 +9,7 @@ module gpu_coalescer
 ) (
     input  logic                    clk_i,
     input  logic                    rst_ni,
-    // A place is reserved as the instruction issues, a cycle before its addresses are known.
+    // A queue entry is reserved as the instruction issues, a cycle before its addresses are known.
     input  logic                    reserve_i,
     output logic                    room_o,
     input  logic                    push_i,
@@ -27,12 +27,12 @@ module gpu_coalescer
 );
 
   logic [$clog2(QueueDepth):0] reserved_q;
-  logic [Lanes-1:0] mask, done_q, left;
+  logic [Lanes-1:0] mask, done_q, pending;
   logic empty, pop, finishes, unused_full;
 
   assign room_o = 32'(reserved_q) < QueueDepth;
-  assign left = mask & ~done_q;
-  assign last_o = lanes_o == left;
+  assign pending = mask & ~done_q;
+  assign last_o = lanes_o == pending;
   assign finishes = valid_o && ready_i && last_o;
   assign pop = !empty && (!valid_o || finishes);
 
@@ -54,9 +54,11 @@ module gpu_coalescer
     beat_address_o = '0;
     lanes_o = '0;
     if (valid_o) begin
-      for (int lane = Lanes - 1; lane >= 0; lane--) if (left[lane]) beat_address_o = addresses_o[lane] & ~(BusBytes - 1);
+      for (int lane = Lanes - 1; lane >= 0; lane--) begin
+        if (pending[lane]) beat_address_o = addresses_o[lane] & ~(BusBytes - 1);
+      end
       for (int lane = 0; lane < Lanes; lane++) begin
-        lanes_o[lane] = left[lane] && (addresses_o[lane] & ~(BusBytes - 1)) == beat_address_o;
+        lanes_o[lane] = pending[lane] && (addresses_o[lane] & ~(BusBytes - 1)) == beat_address_o;
       end
     end
   end

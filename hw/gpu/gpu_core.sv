@@ -1,4 +1,4 @@
-// The SIMT core: a dispatcher, a single-issue warp scheduler, the lanes, and the two ways to memory.
+// The SIMT core: a dispatcher, a single-issue warp scheduler, the lanes' datapath, and the load and store units.
 //
 // Reset it, then hold `start_i` for one cycle. `done_o` rises after the last kernel, or at a fault.
 // Its ports are those of the systolic core, so one harness drives both.
@@ -24,7 +24,7 @@ module gpu_core
     output logic                  done_o,
     // High for a cycle as a kernel finishes.
     output logic                  events_o,
-    // The warp whose turn it is, counted from 1, above this cycle's cause.
+    // The running warp, counted from 1, in the high bits, and this cycle's cause in the low bits.
     output logic [           9:0] activity_o,
     input  logic [           4:0] status_index_i,
     output logic [          63:0] status_o,
@@ -181,7 +181,7 @@ module gpu_core
       .response_valid_i (read_data_valid_i && !fetching),
       .response_data_i  (read_data_i),
       .landed_o         (load_landed),
-      .take_i           (issue && issued.is_writeback),
+      .pop_i            (issue && issued.is_writeback),
       .register_o       (loaded_register),
       .mask_o           (loaded_mask),
       .data_o           (loaded)

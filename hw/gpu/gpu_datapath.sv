@@ -136,15 +136,15 @@ module gpu_datapath
     if (kind inside {KindIf, KindWhile}) begin
       for (int lane = 0; lane < Lanes; lane++) begin
         if (instruction.opcode inside {OpcodeIfLt, OpcodeWhileLt}) begin
-          condition_o[lane] = $signed(g_operand[0].early[lane]) < $signed(second_value(lane));
+          condition_o[lane] = $signed(g_operand[0].early[lane]) < $signed(early_b_of(lane));
         end else begin
-          condition_o[lane] = g_operand[0].early[lane] != second_value(lane);
+          condition_o[lane] = g_operand[0].early[lane] != early_b_of(lane);
         end
       end
     end
   end
 
-  function automatic word_t second_value(int lane);
+  function automatic word_t early_b_of(int lane);
     return instruction.mode == ModeImmediate ? instruction.immediate : g_operand[1].early[lane];
   endfunction
 
@@ -170,15 +170,16 @@ module gpu_datapath
     FromRegister,
     FromShared,
     FromSharedPart,
-    FromMade
-  } second_e;
+    FromLatched
+  } b_source_e;
 
   opcode_e opcode_q;
-  second_e second_q;
+  b_source_e b_source_q;
   logic [2:0] size_q;
   logic is_float_q, result_is_float_q;
-  // An immediate, a loaded row, a requantised one, or the addresses of the bytes that shared memory is reading.
-  row_t made_q, integer_result, float_result;
+  // Latched from the address stage: an immediate, a loaded row, a requantised row, or the addresses of the
+  // bytes that shared memory is reading.
+  row_t latched_q, integer_result, float_result;
 
   assign result = result_is_float_q ? float_result : integer_result;
 
@@ -192,12 +193,12 @@ module gpu_datapath
       warp_q     <= current_o.warp;
       register_q <= register_o;
       mask_q     <= current_o.is_writeback ? loaded_mask_i : mask_o;
-      second_q   <= FromMade;
-      if (current_o.is_writeback) made_q <= loaded_i;
-      else if (requantising) made_q <= quantised;
-      else if (instruction.mode == ModeImmediate) made_q <= {Lanes{instruction.immediate}};
-      else if (kind == KindSharedLoad) {second_q, made_q} <= {FromSharedPart, addresses_o};
-      else second_q <= uses_shared ? FromShared : FromRegister;
+      b_source_q <= FromLatched;
+      if (current_o.is_writeback) latched_q <= loaded_i;
+      else if (requantising) latched_q <= quantised;
+      else if (instruction.mode == ModeImmediate) latched_q <= {Lanes{instruction.immediate}};
+      else if (kind == KindSharedLoad) {b_source_q, latched_q} <= {FromSharedPart, addresses_o};
+      else b_source_q <= uses_shared ? FromShared : FromRegister;
     end
     if (executing_q) begin
       result_is_float_q <= is_float_q;
@@ -208,19 +209,19 @@ module gpu_datapath
   end
 
   for (genvar lane = 0; lane < Lanes; lane++) begin : g_lane
-    word_t second;
+    word_t operand_b;
     exact_t divided;
     logic signed [8:0] narrow;
-    word_t early_second;
+    word_t early_b;
 
-    assign early_second = instruction.mode == ModeImmediate ? instruction.immediate : g_operand[1].early[lane];
+    assign early_b = instruction.mode == ModeImmediate ? instruction.immediate : g_operand[1].early[lane];
     assign quantised[lane] = 32'(narrow);
 
     requantiser u_requantiser (
         .clk_i,
         .valid_i (requantising ? 3'b001 << held_cycles_q : '0),
         .value_i (g_operand[0].early[lane]),
-        .scale_i (early_second[30:0]),
+        .scale_i (early_b[30:0]),
         .zero_i  (g_operand[2].early[lane]),
         .low_i   (instruction.opcode == OpcodeRequantI8 ? -9'sd128 : 9'sd0),
         .high_i  (instruction.opcode == OpcodeRequantI8 ? 9'sd127 : 9'sd255),
@@ -233,35 +234,35 @@ module gpu_datapath
         .step_i   (dividing),
         .is_root_i(instruction.opcode == OpcodeFsqrt),
         .a_i      (g_operand[0].early[lane]),
-        .b_i      (early_second),
+        .b_i      (early_b),
         .result_o (divided)
     );
 
     always_comb begin
-      case (second_q)
-        FromRegister:   second = g_operand[1].late[lane];
-        FromShared:     second = shared_words[lane];
-        FromSharedPart: second = widen(shared_words[lane], made_q[lane][1:0], size_q, opcode_q == OpcodeLdsI8);
-        default:        second = made_q[lane];
+      case (b_source_q)
+        FromRegister:   operand_b = g_operand[1].late[lane];
+        FromShared:     operand_b = shared_words[lane];
+        FromSharedPart: operand_b = widen(shared_words[lane], latched_q[lane][1:0], size_q, opcode_q == OpcodeLdsI8);
+        default:        operand_b = latched_q[lane];
       endcase
     end
 
     gpu_alu u_alu (
         .clk_i,
-        .take_i  (executing_q && !is_float_q),
+        .valid_i (executing_q && !is_float_q),
         .opcode_i(opcode_q),
         .a_i     (g_operand[0].late[lane]),
-        .b_i     (second),
+        .b_i     (operand_b),
         .c_i     (g_operand[2].late[lane]),
         .result_o(integer_result[lane])
     );
 
     gpu_fpu u_fpu (
         .clk_i,
-        .take_i   (executing_q && is_float_q),
+        .valid_i  (executing_q && is_float_q),
         .opcode_i (opcode_q),
         .a_i      (g_operand[0].late[lane]),
-        .b_i      (second),
+        .b_i      (operand_b),
         .c_i      (g_operand[2].late[lane]),
         .divided_i(divided),
         .result_o (float_result[lane])

@@ -1,5 +1,6 @@
 // One lane's a / b, or square root of b, by restoring subtraction. A cycle starts it, and each of the next
-// DivideCycles - 1 finds two bits: in all 26, which is a float32's 24 and the half, wherever the leading one falls.
+// DivideCycles - 1 finds two bits: 26 in all, enough for a float32's 24 and the round bit wherever the leading
+// one falls.
 module gpu_divider
   import gpu_pkg::*;
   import gpu_float_pkg::*;
@@ -55,7 +56,7 @@ module gpu_divider
         if (!is_root_i) remainder = remainder << 1;
       end
       {operand_q, digits_q, remainder_q} <= {operand, digits, remainder};
-      // One more bit says whether a remainder is left.
+      // The sticky bit says whether a remainder is left.
       result_o.magnitude <= 64'({digits, remainder != 0});
     end
   end

@@ -1,6 +1,6 @@
 // IEEE 754 arithmetic in integer logic: round to nearest even, with subnormals. Every NaN that it makes is the same.
 //
-// An operation first gives an `exact_t`, and `rounded` then packs that, so all of them share one rounder.
+// Each operation gives an `exact_t`, which `rounded` then packs, so all operations share one rounder.
 package gpu_float_pkg;
 
   localparam logic [31:0] One = 32'h3f80_0000;
@@ -9,7 +9,7 @@ package gpu_float_pkg;
 
   typedef logic signed [11:0] exponent_t;
 
-  // magnitude * 2^exponent. If bits were lost below the magnitude, its lowest one is set.
+  // An unrounded result, magnitude * 2^exponent. The magnitude's lowest bit is sticky: set if any lower bit was lost.
   typedef struct packed {
     logic        is_nan;
     logic        is_infinite;
@@ -63,14 +63,14 @@ package gpu_float_pkg;
     return zeros;
   endfunction
 
-  // Shifts right, and sets the lowest bit if any other is lost.
-  function automatic logic [63:0] jammed(logic [63:0] bits, exponent_t distance);
+  // Shifts right, and sets the lowest bit, the sticky bit, if any set bit is shifted out.
+  function automatic logic [63:0] shift_sticky(logic [63:0] bits, exponent_t distance);
     if (distance > 63) return 64'(bits != 0);
     return bits >> distance[5:0] | 64'((bits & ~({64{1'b1}} << distance[5:0])) != 0);
   endfunction
 
   // a * b + c. Both terms start with their leading one at bit 61. The smaller can lose bits only if it is so much
-  // smaller that the sum moves by at most one place, so the bit that stands for them stays far below the rounding.
+  // smaller that the sum moves by at most one position, so the sticky bit stays far below the rounding bit.
   function automatic exact_t multiply_add(logic [31:0] a, logic [31:0] b, logic [31:0] c);
     exact_t x, y, z, sum;
     logic [63:0] product, addend;
@@ -93,8 +93,8 @@ package gpu_float_pkg;
     sum.is_infinite = infinite || z.is_infinite;
     sum.exponent = z.magnitude == 0 || (product != 0 && product_exponent > addend_exponent) ?
         product_exponent : addend_exponent;
-    product = jammed(product << product_zeros, sum.exponent - product_exponent);
-    addend = jammed(z.magnitude << addend_zeros, sum.exponent - addend_exponent);
+    product = shift_sticky(product << product_zeros, sum.exponent - product_exponent);
+    addend = shift_sticky(z.magnitude << addend_zeros, sum.exponent - addend_exponent);
     if (negative == z.negative) sum.magnitude = product + addend;
     else sum.magnitude = product > addend ? product - addend : addend - product;
     if (sum.is_infinite) sum.negative = infinite ? negative : z.negative;
@@ -103,7 +103,7 @@ package gpu_float_pkg;
     return sum;
   endfunction
 
-  // A 16-bit result is in the low half.
+  // Rounds to nearest even, and packs in `format`. A 16-bit result is in the low half.
   function automatic logic [31:0] rounded(exact_t value, format_e format);
     logic [4:0] fraction_bits;
     logic [5:0] zeros;
@@ -115,8 +115,9 @@ package gpu_float_pkg;
     sign = !value.negative ? '0 : format == FormatF32 ? SignBit : SignBit >> 16;
     zeros = leading_zeros(value.magnitude);
     biased = value.exponent + 12'sd63 - 12'(zeros) + bias;
-    // Two more bits than the result has: the half, and whether anything lies below it.
-    kept = 32'(jammed(value.magnitude << zeros, 12'sd61 - 12'(fraction_bits) + (biased < 1 ? 12'sd1 - biased : 12'sd0)));
+    // Two more bits than the result has: the round bit and the sticky bit.
+    kept = 32'(shift_sticky(value.magnitude << zeros,
+                            12'sd61 - 12'(fraction_bits) + (biased < 1 ? 12'sd1 - biased : 12'sd0)));
     // The leading one adds to the exponent, and so does a carry out of the fraction, up to infinity.
     result = (biased < 1 ? '0 : (32'(biased) - 1) << fraction_bits) + ((kept + 1 + 32'(kept[2])) >> 2);
     if (value.is_nan) return infinity | 32'd1 << fraction_bits - 1;
@@ -125,7 +126,7 @@ package gpu_float_pkg;
     return sign | (biased > 2 * bias ? infinity : result);
   endfunction
 
-  // Towards zero. It saturates, and NaN gives zero.
+  // Converts to i32, rounding towards zero and saturating. NaN gives zero.
   function automatic logic [31:0] to_i32(logic [31:0] word);
     logic [31:0] magnitude;
     if (is_nan(word[30:0]) || word[30:23] < 127) return '0;

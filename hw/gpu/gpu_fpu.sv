@@ -1,11 +1,11 @@
-// One lane's float32 unit. One register stage. A sum and a product are multiply-adds, by one and of minus zero.
+// One lane's float32 unit, with one register stage. fadd runs as the FMA 1 * b + a, and fmul as a * b + -0.
 module gpu_fpu
   import gpu_isa_pkg::*;
   import gpu_pkg::*;
   import gpu_float_pkg::*;
 (
     input  logic    clk_i,
-    input  logic    take_i,
+    input  logic    valid_i,
     input  opcode_e opcode_i,
     input  word_t   a_i,
     input  word_t   b_i,
@@ -16,7 +16,7 @@ module gpu_fpu
 );
 
   always_ff @(posedge clk_i) begin
-    if (take_i) begin
+    if (valid_i) begin
       exact_t exact;
       logic ordered, equal;
       case (opcode_i)

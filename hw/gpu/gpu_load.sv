@@ -1,4 +1,4 @@
-// Loads from memory. Results wait in a queue until their warp's next turn: loads return in order and
+// The load unit. Results wait in a queue until their warp's next turn: loads return in order and
 // warps take turns in order, so the oldest result always belongs to the next warp that is owed one.
 module gpu_load
   import gpu_isa_pkg::*;
@@ -25,8 +25,8 @@ module gpu_load
     input  logic                       response_valid_i,
     input  logic      [8*BusBytes-1:0] response_data_i,
     output logic                       landed_o,
-    // The oldest result appears in the cycle after this.
-    input  logic                       take_i,
+    // The oldest result appears in the cycle after `pop_i`.
+    input  logic                       pop_i,
     output register_t                  register_o,
     output logic      [     Lanes-1:0] mask_o,
     output word_t     [     Lanes-1:0] data_o
@@ -48,12 +48,12 @@ module gpu_load
   } beat_t;
 
   load_t load;
-  beat_t sent, answered;
+  beat_t request, response;
   word_t [Lanes-1:0] addresses, gathered_q;
   logic [Lanes-1:0] gathered_mask_q;
   register_t gathered_register_q;
   logic [8*BusBytes-1:0] data_q;
-  logic valid, full, answered_q, complete_q, empty, unused_empty, unused_full, unused_addresses;
+  logic valid, full, response_q, complete_q, empty, unused_empty, unused_full, unused_addresses;
 
   assign load = '{size: size_i, is_signed: is_signed_i, destination: register_i};
   assign request_valid_o = valid && !full;
@@ -76,14 +76,14 @@ module gpu_load
       .valid_o       (valid),
       .ready_i       (request_ready_i && !full),
       .beat_address_o(request_address_o),
-      .lanes_o       (sent.lanes),
-      .last_o        (sent.last),
+      .lanes_o       (request.lanes),
+      .last_o        (request.last),
       .addresses_o   (addresses),
-      .payload_o     (sent.load)
+      .payload_o     (request.load)
   );
 
   for (genvar lane = 0; lane < Lanes; lane++) begin : g_offset
-    assign sent.offsets[lane] = offset_t'(addresses[lane]);
+    assign request.offsets[lane] = offset_t'(addresses[lane]);
   end
 
   fifo #(
@@ -93,31 +93,31 @@ module gpu_load
       .clk_i,
       .rst_ni,
       .push_i (request_valid_o && request_ready_i),
-      .data_i (sent),
+      .data_i (request),
       .pop_i  (response_valid_i),
-      .data_o (answered),
+      .data_o (response),
       .empty_o(unused_empty),
       .full_o (full)
   );
 
   always_ff @(posedge clk_i) begin
-    answered_q <= rst_ni && response_valid_i;
-    complete_q <= rst_ni && answered_q && answered.last;
+    response_q <= rst_ni && response_valid_i;
+    complete_q <= rst_ni && response_q && response.last;
     if (response_valid_i) data_q <= response_data_i;
-    gathered_mask_q <= (complete_q || !rst_ni ? '0 : gathered_mask_q) | (answered_q ? answered.lanes : '0);
-    if (answered_q) begin
-      gathered_register_q <= answered.load.destination;
+    gathered_mask_q <= (complete_q || !rst_ni ? '0 : gathered_mask_q) | (response_q ? response.lanes : '0);
+    if (response_q) begin
+      gathered_register_q <= response.load.destination;
       for (int lane = 0; lane < Lanes; lane++) begin
-        if (answered.lanes[lane]) begin
+        if (response.lanes[lane]) begin
           word_t word;
-          word = data_q[32*(32'(answered.offsets[lane])/4)+:32];
-          gathered_q[lane] <= widen(word, answered.offsets[lane][1:0], answered.load.size, answered.load.is_signed);
+          word = data_q[32*(32'(response.offsets[lane])/4)+:32];
+          gathered_q[lane] <= widen(word, response.offsets[lane][1:0], response.load.size, response.load.is_signed);
         end
       end
     end
   end
 
-  // It has room for a full turn of every warp.
+  // The result queue has room for a full turn of every warp.
   fifo #(
       .Width($bits(register_t) + 33 * Lanes),
       .Depth(2 ** $clog2(Warps * LoadsPerTurn))
@@ -126,7 +126,7 @@ module gpu_load
       .rst_ni,
       .push_i (complete_q),
       .data_i ({gathered_register_q, gathered_mask_q, gathered_q}),
-      .pop_i  (take_i),
+      .pop_i,
       .data_o ({register_o, mask_o, data_o}),
       .empty_o(empty),
       .full_o (unused_full)

@@ -34,7 +34,7 @@ module gpu_mask_stack
   assign fault_o = pushes ? 32'(depths_q[warp_i]) == StackDepth :
       kind_i inside {KindElse, KindEnd, KindWhile} && depths_q[warp_i] == 0;
 
-  // A side that no lane takes is jumped over, and a loop goes round while any lane is left in it.
+  // A side that no lane takes is jumped over, and a loop repeats while any lane is left in it.
   always_comb begin
     case (kind_i)
       KindIf, KindWhile: mask_d = mask_o & condition_i;

@@ -1,5 +1,5 @@
-// One read port of the register file, which is a copy of it, with the forwarding that keeps it current.
-// R0, R5, R6 and R7 are not stored: they are made from the warp's origin, so nothing can overwrite them.
+// One read port of the register file: a replica of the file, with the forwarding that keeps its operand current.
+// R0, R5, R6 and R7 are not stored: they are computed from the warp's origin, so nothing can overwrite them.
 module gpu_operand
   import gpu_isa_pkg::*;
   import gpu_pkg::*;
@@ -34,9 +34,9 @@ module gpu_operand
   endfunction
 
   word_t row, result_row, row_q, late_row_q, first_lane_q;
-  word_t [Lanes-1:0] stored, held_q, overtaken_q;
-  logic [Lanes-1:0] overtaken_mask_q;
-  logic first_cycle_q, made_q, counts_lanes_q;
+  word_t [Lanes-1:0] stored, held_q, bypass_q;
+  logic [Lanes-1:0] bypass_mask_q;
+  logic first_cycle_q, special_q, adds_lane_q;
 
   assign row = row_of(warp_i, register_i);
   assign result_row = row_of(result_warp_i, result_register_i);
@@ -60,17 +60,17 @@ module gpu_operand
     first_cycle_q <= read_i;
     if (read_i) begin
       row_q <= row;
-      made_q <= is_read_only(register_i);
-      counts_lanes_q <= 32'(register_i) inside {ThreadIndex, GlobalIndex};
+      special_q <= is_read_only(register_i);
+      adds_lane_q <= 32'(register_i) inside {ThreadIndex, GlobalIndex};
       case (32'(register_i))
         BlockIndex:  first_lane_q <= origin_i.block;
         ThreadIndex: first_lane_q <= origin_i.thread;
         GlobalIndex: first_lane_q <= origin_i.global_thread;
         default:     first_lane_q <= '0;
       endcase
-      // A read misses the write of its own cycle.
-      overtaken_mask_q <= result_fresh_i && result_row == row ? result_mask_i : '0;
-      if (result_fresh_i && result_row == row) overtaken_q <= result_i;
+      // The SRAM's read misses a write in the same cycle, so a bypass register forwards that write.
+      bypass_mask_q <= result_fresh_i && result_row == row ? result_mask_i : '0;
+      if (result_fresh_i && result_row == row) bypass_q <= result_i;
     end
     if (addressing_i) begin
       held_q     <= early_o;
@@ -80,11 +80,11 @@ module gpu_operand
 
   always_comb begin
     early_o = first_cycle_q ? stored : held_q;
-    if (made_q) begin
-      for (int lane = 0; lane < Lanes; lane++) early_o[lane] = first_lane_q + (counts_lanes_q ? lane : 0);
+    if (special_q) begin
+      for (int lane = 0; lane < Lanes; lane++) early_o[lane] = first_lane_q + (adds_lane_q ? lane : 0);
     end
-    if (first_cycle_q && overtaken_mask_q != 0) begin
-      for (int lane = 0; lane < Lanes; lane++) if (overtaken_mask_q[lane]) early_o[lane] = overtaken_q[lane];
+    if (first_cycle_q && bypass_mask_q != 0) begin
+      for (int lane = 0; lane < Lanes; lane++) if (bypass_mask_q[lane]) early_o[lane] = bypass_q[lane];
     end
     if (result_fresh_i && result_row == row_q) begin
       for (int lane = 0; lane < Lanes; lane++) if (result_mask_i[lane]) early_o[lane] = result_i[lane];

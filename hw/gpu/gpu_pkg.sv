@@ -4,10 +4,10 @@ package gpu_pkg;
 
   typedef logic [31:0] word_t;
   typedef logic [5:0] register_t;
-  // One bit more than a slot's number, so that running off the end shows.
+  // The program counter has one bit more than a slot's number, so that running off the end shows.
   typedef logic [$clog2(CodeSlots):0] pc_t;
 
-  // Where a warp stands in its kernel: what R5, R6 and R7 read as in its first lane, and its block's memory.
+  // A warp's origin: the values of R5, R6 and R7 in its first lane, and its block's base address in shared memory.
   typedef struct packed {
     word_t block;
     word_t thread;
@@ -36,7 +36,7 @@ package gpu_pkg;
     return 32'(number) inside {Zero, BlockIndex, ThreadIndex, GlobalIndex};
   endfunction
 
-  // `size` bytes of a word, from byte `index` on. Only a single one can be signed.
+  // Extracts `size` bytes of a word, from byte `index` on. Only a single byte can be sign-extended.
   function automatic word_t widen(word_t word, logic [1:0] index, logic [2:0] size, logic is_signed);
     logic [15:0] value;
     value = 16'(word >> 8 * index);

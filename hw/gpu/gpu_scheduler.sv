@@ -1,4 +1,4 @@
-// The issue stage: one instruction a cycle, from warps that take turns in a fixed order.
+// The issue stage: one instruction a cycle, from warps that take turns round-robin.
 //
 // A warp runs until it needs the result of a load from this turn. The others then run while its loads are in
 // flight, and at its next turn their results are written back first. The order of turns never depends on
@@ -56,9 +56,9 @@ module gpu_scheduler
   pc_t pc_q, pcs_q[Slots];
   origin_t origins_q[Slots];
   logic [$clog2(LoadsPerTurn):0] loads_q[Slots];
-  logic [Slots-1:0] live_q, waiting_q, runnable, block_mates;
-  // The registers that this turn's loads will write. While it is empty, counted loads are an earlier turn's.
-  logic [63:0] pending_q;
+  logic [Slots-1:0] live_q, waiting_q, runnable, same_block;
+  // The registers that this turn's loads will write. While there are none, `loads_q` counts the last turn's loads.
+  logic [63:0] scoreboard_q;
   logic after_barrier_q;
 
   assign runnable = live_q & ~waiting_q;
@@ -71,7 +71,7 @@ module gpu_scheduler
       if (runnable[warp_q+warp_t'(step)]) next_warp = warp_q + warp_t'(step);
     end
     // The blocks of a wave are consecutive, so their low bits tell them apart.
-    for (int each = 0; each < Slots; each++) block_mates[each] = origins_q[each].block[4:0] == origin_o.block[4:0];
+    for (int each = 0; each < Slots; each++) same_block[each] = origins_q[each].block[4:0] == origin_o.block[4:0];
   end
 
   // ---- Decode ----
@@ -92,12 +92,12 @@ module gpu_scheduler
     writes = 64'(form.has_d) << instruction_i.d;
   end
 
-  assign owes_writeback = loads_q[warp_q] != 0 && pending_q == 0;
+  assign owes_writeback = loads_q[warp_q] != 0 && scoreboard_q == 0;
   assign writes_back = state_q == Issue && !hold_i && owes_writeback && load_landed_i;
   assign decoding = state_q == Issue && !hold_i && !owes_writeback;
   // Loads and stores queue apart, so a store would otherwise be able to overtake a load of its address.
-  assign ends_turn = decoding && (((reads | writes) & pending_q) != 0 ||
-      (form.kind inside {KindStore, KindBarrier, KindExit} && pending_q != 0) ||
+  assign ends_turn = decoding && (((reads | writes) & scoreboard_q) != 0 ||
+      (form.kind inside {KindStore, KindBarrier, KindExit} && scoreboard_q != 0) ||
       (form.kind == KindLoad && 32'(loads_q[warp_q]) == LoadsPerTurn));
   assign hazard = in_flight_writes_i && early_reads[in_flight_register_i];
   assign awaits_stores = (form.kind == KindFence || instruction_i.opcode == OpcodeReload) && !stores_landed_i;
@@ -129,7 +129,7 @@ module gpu_scheduler
 
   // ---- Control flow ----
 
-  logic chooses, leaves, moves_on;
+  logic switches, suspends, advances;
 
   // A branch's word stays on the code memory's output while the address stage compares its operands.
   gpu_mask_stack #(
@@ -143,25 +143,25 @@ module gpu_scheduler
       .warp_i       (warp_q),
       .kind_i       (form.kind),
       .condition_i,
-      .step_i       (moves_on),
+      .step_i       (advances),
       .mask_o,
       .jumps_o      (jumps),
       .fault_o      (stack_fault)
   );
 
-  assign chooses  = ends_turn || (state_q == Choose && running_i && runnable != 0);
-  assign leaves   = executes && form.kind inside {KindBarrier, KindExit};
-  assign moves_on = state_q == Branch || (executes && !(form.kind inside {KindIf, KindWhile}));
+  assign switches = ends_turn || (state_q == Choose && running_i && runnable != 0);
+  assign suspends = executes && form.kind inside {KindBarrier, KindExit};
+  assign advances = state_q == Branch || (executes && !(form.kind inside {KindIf, KindWhile}));
 
   always_comb begin
-    if (chooses) next_pc_o = ends_turn && next_warp == warp_q ? pc_q : pcs_q[next_warp];
-    else if (moves_on) next_pc_o = jumps ? target : pc_q + 1'b1;
+    if (switches) next_pc_o = ends_turn && next_warp == warp_q ? pc_q : pcs_q[next_warp];
+    else if (advances) next_pc_o = jumps ? target : pc_q + 1'b1;
     else next_pc_o = pc_q;
   end
 
   always_ff @(posedge clk_i) begin
     pc_q <= next_pc_o;
-    after_barrier_q <= leaves && form.kind == KindBarrier;
+    after_barrier_q <= suspends && form.kind == KindBarrier;
     if (launch_i) begin
       live_q[warp_t'(launch_warp_i)]    <= 1'b1;
       pcs_q[warp_t'(launch_warp_i)]     <= pc_t'(HeaderSlots);
@@ -169,17 +169,17 @@ module gpu_scheduler
       loads_q[warp_t'(launch_warp_i)]   <= '0;
       // The first turn then goes to warp 0.
       warp_q                            <= '1;
-    end else if (chooses) begin
+    end else if (switches) begin
       if (ends_turn) pcs_q[warp_q] <= pc_q;
-      warp_q    <= next_warp;
-      pending_q <= '0;
-      state_q   <= Issue;
-    end else if (leaves) begin
+      warp_q       <= next_warp;
+      scoreboard_q <= '0;
+      state_q      <= Issue;
+    end else if (suspends) begin
       pcs_q[warp_q] <= next_pc_o;
       state_q       <= Choose;
       if (form.kind == KindExit) live_q[warp_q] <= 1'b0;
       // The last of a block's warps to arrive, or to exit, lets the others go.
-      if ((runnable & block_mates) == Slots'(1) << warp_q) waiting_q <= waiting_q & ~block_mates;
+      if ((runnable & same_block) == Slots'(1) << warp_q) waiting_q <= waiting_q & ~same_block;
       else waiting_q[warp_q] <= form.kind == KindBarrier;
     end else if (writes_back) begin
       loads_q[warp_q] <= loads_q[warp_q] - 1'b1;
@@ -187,7 +187,7 @@ module gpu_scheduler
       if (form.kind inside {KindIf, KindWhile}) state_q <= Branch;
       if (form.kind == KindLoad) begin
         loads_q[warp_q] <= loads_q[warp_q] + 1'b1;
-        pending_q       <= pending_q | writes;
+        scoreboard_q    <= scoreboard_q | writes;
       end
     end else if (state_q == Branch) begin
       state_q <= Issue;

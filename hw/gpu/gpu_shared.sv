@@ -1,6 +1,6 @@
 // Shared memory: a bank of 32-bit words for each lane, interleaved. In a cycle each bank serves one word,
 // to all the lanes that want it, so an access takes as many cycles as its busiest bank has words.
-// What was read appears in the cycle after the last.
+// Read data appears in the cycle after the access's last.
 module gpu_shared
   import gpu_pkg::*;
 #(
@@ -21,14 +21,14 @@ module gpu_shared
 
   typedef logic [$clog2(Lanes)-1:0] bank_t;
 
-  logic [Lanes-1:0] wanting, served, left_q, served_q, claimed;
+  logic [Lanes-1:0] pending, served, replay_q, served_q, claimed;
   word_t rows[Lanes], written[Lanes], read[Lanes];
   logic [3:0] strobes[Lanes];
   bank_t [Lanes-1:0] banks, banks_q;
   word_t [Lanes-1:0] gathered_q;
 
-  assign wanting = first_cycle_i ? mask_i : left_q;
-  assign conflict_o = access_i && served != wanting;
+  assign pending = first_cycle_i ? mask_i : replay_q;
+  assign conflict_o = access_i && served != pending;
 
   // The lowest lane at a bank picks its word. Where lanes write the same byte, the highest wins.
   always_comb begin
@@ -41,7 +41,7 @@ module gpu_shared
     if (access_i) begin
       for (int lane = 0; lane < Lanes; lane++) begin
         banks[lane] = bank_t'(addresses_i[lane] / 4);
-        if (wanting[lane] && (!claimed[banks[lane]] || rows[banks[lane]] == addresses_i[lane] / (4 * Lanes))) begin
+        if (pending[lane] && (!claimed[banks[lane]] || rows[banks[lane]] == addresses_i[lane] / (4 * Lanes))) begin
           served[lane] = 1'b1;
           claimed[banks[lane]] = 1'b1;
           rows[banks[lane]] = addresses_i[lane] / (4 * Lanes);
@@ -86,7 +86,7 @@ module gpu_shared
 
   always_ff @(posedge clk_i) begin
     served_q <= served;
-    left_q   <= wanting & ~served;
+    replay_q <= pending & ~served;
     banks_q  <= banks;
     if (access_i && !first_cycle_i) gathered_q <= words_o;
   end

@@ -1,4 +1,4 @@
-// Stores to memory. A warp does not wait for them; `landed_o` says when none is under way.
+// The store unit. A warp does not wait for its stores; `landed_o` is high when none is in flight.
 module gpu_store
   import gpu_pkg::*;
 #(
