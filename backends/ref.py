@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 
 from accy.backends.base import Binding, Image, Kernel, Options, Report, Result, no_estimate
 from accy.dialects.locations import span_of
+from accy.dialects.tensors import ExternalData
 from accy.dialects.text import parse_module, print_module
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
 from accy.dialects.tiny.sizes import check_simulated_sizes
@@ -34,10 +35,13 @@ class RefBackend:
 
     def build(self, module: ModuleOp) -> Image:
         inputs, outputs = ([*map(Binding, ports(_checked(module)))] for ports in (inputs_of, outputs_of))
-        return Image({}, inputs, outputs, [], [print_module(module).encode()], module=module)
+        text = print_module(module, external=(external := ExternalData()))
+        # ref has no device memory, so its constants have no addresses.
+        return Image({}, inputs, outputs, [(0, data) for data in external.values()], [text.encode()], module=module)
 
     def load(self, image: Image) -> "Reference":
-        return Reference(image.module or parse_module(Source("<artifact>", image.code[0].decode())))
+        external = (data for _, data in image.constants)
+        return Reference(image.module or parse_module(Source("<artifact>", image.code[0].decode()), external))
 
     def assembly(self, module: ModuleOp) -> str:
         raise UsageError("ref has no machine code; use --target tpu, gpu, vulkan or cuda")

@@ -1,4 +1,4 @@
-"""Marks that say that something was proved of a module, and that lapse if its text is edited."""
+"""Markers that record a proof about a module. Parsing drops a marker if the module's text has been edited."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from accy.dialects.records import RecordOp
 
 @dataclass(frozen=True)
 class ContentHash:
-    # Only text has one: a hash of the module as it was printed. Without it, the claim is the writer's own.
+    # A hash of the printed module, set only in text. A marker without one is trusted. Stored IR has this field's name.
     seal: str = ""
 
     @staticmethod

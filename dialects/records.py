@@ -127,7 +127,7 @@ def parse_operand(parser: Parser) -> SSAValue:
 
 @irdl_attr_definition
 class RecordAttr(Data[Any]):
-    """Carries a record on an operation. Only the operation knows its type, so it has no syntax alone."""
+    """Carries a record on an operation. Only the operation knows the record's type, so it cannot be parsed alone."""
 
     name = "accy.record"
 

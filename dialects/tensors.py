@@ -1,7 +1,11 @@
 """Tensor types and tensor data, as the IR holds them."""
 
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from xdsl.dialects.builtin import IntegerType, Signedness, TensorType, bf16, f16, f32, i1, i8, i32
@@ -23,10 +27,16 @@ ELEMENT_TYPES: dict[DType, Attribute] = {
     DType.BF16: bf16,
 }
 READABLE_ELEMENTS = 64
+# Tensor data of this size or more can be kept outside the text. `.accy` files depend on this value.
+EXTERNAL_BYTES = 1024
 
-# Hashing an xDSL type walks all of it, so the types in use are remembered by identity.
+# The tensor data that a text refers to, by its SHA-256.
+ExternalData = dict[str, bytes]
+_external = ContextVar[ExternalData | None]("external", default=None)
+
+# Hashing an xDSL type walks all of it, so specs are cached by the type's identity.
 _specs: dict[int, tuple[Attribute, TensorSpec]] = {}
-_REMEMBERED_TYPES = 1 << 16
+_MAX_CACHED_SPECS = 1 << 16
 
 
 @lru_cache(maxsize=4096)
@@ -41,16 +51,26 @@ def spec_of(value: SSAValue) -> TensorSpec:
     if isinstance(attribute, TensorType):
         for dtype, element in ELEMENT_TYPES.items():
             if element == attribute.element_type:
-                if len(_specs) >= _REMEMBERED_TYPES:
+                if len(_specs) >= _MAX_CACHED_SPECS:
                     _specs.clear()
                 _specs[id(attribute)] = attribute, (spec := TensorSpec(dtype, attribute.get_shape()))
                 return spec
     raise VerifyException(f"{attribute} is not a tensor of i4, i8, ui8, i32, i1, f32, f16 or bf16")
 
 
+@contextmanager
+def external_data(table: ExternalData | None) -> Iterator[None]:
+    """Makes large `Elements` print and parse as references into `table`. xDSL's printer has no place to carry it."""
+    token = _external.set(table)
+    try:
+        yield
+    finally:
+        _external.reset(token)
+
+
 @dataclass(frozen=True)
 class Elements:
-    """Tensor data, flat: `i8 [1, -2]` when short, else `i8 "01FE"`.
+    """Tensor data, flat: `i8 [1, -2]` when short, else `i8 "01FE"`, or in an artifact `i8 external "<SHA-256>"`.
 
     xDSL's `dense<>` is not used because it changes infinities, NaNs and signed zeros on the way through text.
     """
@@ -66,9 +86,16 @@ class Elements:
     def array(self) -> Array:
         return np.frombuffer(self.data, self.dtype.numpy)
 
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
     def __str__(self) -> str:
+        if len(self.data) >= EXTERNAL_BYTES and (table := _external.get()) is not None:
+            table[self.digest] = self.data
+            return f'{self.dtype} external "{self.digest}"'
         with np.errstate(invalid="ignore"):
-            array = self.array.astype(np.int64 if self.dtype.is_integer else np.float32)
+            array = self.array[: READABLE_ELEMENTS + 1].astype(np.int64 if self.dtype.is_integer else np.float32)
         if array.size > READABLE_ELEMENTS or not np.isfinite(array).all():
             return f'{self.dtype} "{self.data.hex().upper()}"'
         if self.dtype.is_integer:
@@ -79,6 +106,10 @@ class Elements:
     def parse(parser: AttrParser) -> "Elements":
         start = parser.pos
         dtype: DType = parse_value(parser, DType)
+        if parser.parse_optional_keyword("external"):
+            if (data := (_external.get() or {}).get(parser.parse_str_literal())) is None:
+                parser.raise_error("these values are kept outside the text, and were not found", start)
+            return Elements(dtype, data)
         if (digits := parser.parse_optional_str_literal()) is not None:
             try:
                 array = np.frombuffer(bytes.fromhex(digits), dtype.numpy)

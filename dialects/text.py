@@ -1,8 +1,9 @@
 """Modules to text and back, and the checks that every stage of every pipeline must pass."""
 
+import hashlib
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from io import StringIO
@@ -22,9 +23,10 @@ from accy.dialects.locations import location, span_of
 from accy.dialects.ports import InputPort, OutputPort
 from accy.dialects.proofs import ContentHash, ProofMarker
 from accy.dialects.records import RecordOp
+from accy.dialects.tensors import ExternalData, external_data
 from accy.support.diagnostics import Error, Source, Span
 
-# Each is imported when a text first uses it.
+# A dialect is imported when a text first uses it.
 DIALECTS = {
     "tiny": "accy.dialects.tiny:Tiny",
     "tpu": "accy.dialects.tpu.ops:Tpu",
@@ -42,34 +44,36 @@ LONG_CONSTANT = re.compile(r'(values = \w+ (?:"\w{32}(?=\w{32})|\[(?:[^\],]+, ){
 def new_context() -> Context:
     context = Context()
     context.load_dialect(Builtin)
-    for name, place in DIALECTS.items():
-        context.register_dialect(name, partial(resolve_name, place))
+    for name, import_path in DIALECTS.items():
+        context.register_dialect(name, partial(resolve_name, import_path))
     return context
 
 
-def print_module(module: ModuleOp, *, locations: bool = False) -> str:
-    claims = [op for op in module.ops if isinstance(op, ProofMarker)]
-    seal = ContentHash.of(_printed(module)) if claims else ContentHash()
-    for claim in claims:
-        claim.record = seal
-    text = _printed(module, locations)
-    for claim in claims:
-        claim.record = ContentHash()
+def print_module(module: ModuleOp, *, locations: bool = False, external: ExternalData | None = None) -> str:
+    """If `external` is given, large constants are added to it, and the text only refers to them."""
+    markers = [op for op in module.ops if isinstance(op, ProofMarker)]
+    with external_data(external):
+        content_hash = ContentHash.of(_printed(module)) if markers else ContentHash()
+        for marker in markers:
+            marker.record = content_hash
+        text = _printed(module, locations)
+    for marker in markers:
+        marker.record = ContentHash()
     return text
 
 
 def abridged(text: str) -> str:
-    """For people: with only the start of each long constant."""
+    """The text with each long constant cut short, for people to read."""
     return LONG_CONSTANT.sub(r"\1...", text)
 
 
-def _drop_lapsed_claims(module: ModuleOp) -> None:
-    sealed = {op: op.record for op in module.ops if isinstance(op, ProofMarker) and op.record.seal}
-    for claim in sealed:
-        claim.record = ContentHash()
-    for claim, seal in sealed.items():
-        if seal != ContentHash.of(_printed(module)):
-            module.body.block.erase_op(claim)
+def _drop_stale_proofs(module: ModuleOp) -> None:
+    hashes = {op: op.record for op in module.ops if isinstance(op, ProofMarker) and op.record.seal}
+    for marker in hashes:
+        marker.record = ContentHash()
+    for marker, content_hash in hashes.items():
+        if content_hash != ContentHash.of(_printed(module)):
+            module.body.block.erase_op(marker)
 
 
 def _printed(module: ModuleOp, locations: bool = False) -> str:
@@ -83,7 +87,7 @@ class _Lexer(MLIRLexer):
     _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
     def _lex_string_literal(self, start_pos: Position) -> MLIRToken:
-        # It also takes a string with escapes beyond ASCII for bytes, though that is how names are printed.
+        # xDSL's lexer takes a string with escapes beyond ASCII for bytes, though that is how names are printed.
         token = super()._lex_string_literal(start_pos)
         with suppress(UnicodeDecodeError):
             if token.kind is MLIRTokenKind.BYTES_LIT and StringLiteral.from_span(token.span).string_contents:
@@ -123,8 +127,11 @@ class LocatingParser(Parser):
         return Span(self.source.name, line, column, end_line, end_column)
 
 
-def parse_module(source: Source) -> ModuleOp:
-    return parse_with(source, Parser.parse_module)
+def parse_module(source: Source, external: Iterable[bytes] = ()) -> ModuleOp:
+    """`external` is the tensor data that `print_module` kept outside the text, in any order."""
+    # A text with no external data has its large constants inline, and its content hash is of that form.
+    with external_data({hashlib.sha256(data).hexdigest(): data for data in external} or None):
+        return parse_with(source, Parser.parse_module)
 
 
 def parse_with(source: Source, read: Callable[[LocatingParser], ModuleOp]) -> ModuleOp:
@@ -144,7 +151,7 @@ def parse_with(source: Source, read: Callable[[LocatingParser], ModuleOp]) -> Mo
     except (VerifyException, ValueError, OverflowError) as error:
         raise Error(str(error), parser.span(parser.pos, parser.pos)) from None
     verify(module)
-    _drop_lapsed_claims(module)
+    _drop_stale_proofs(module)
     return module
 
 

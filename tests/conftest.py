@@ -3,6 +3,7 @@ import pytest
 from accy.backends.vulkan import backend
 from accy.fuzz.spirv import validate
 from accy.fuzz.targets import ON_A_GPU
+from accy.runtime.stages.run_cache import RUN_CACHE
 
 
 def pytest_addoption(parser):
@@ -25,6 +26,12 @@ def valid_spirv(monkeypatch):
         return code
 
     monkeypatch.setattr(backend, "spirv", checked)
+
+
+@pytest.fixture(autouse=True)
+def empty_run_cache():
+    """Tests share programs, and some patch the compiler or a device."""
+    RUN_CACHE.clear()
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """The driver: from a file to a module, and through a target's passes."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import cast
@@ -31,13 +33,14 @@ IMPORTER = "accy.runtime.onnx.model:load"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
 ONNX_SUFFIX, ARTIFACT_SUFFIX = ".onnx", ".accy"
 SUFFIXES = (*SOURCE_LIMITS, ONNX_SUFFIX, ARTIFACT_SUFFIX)
-# The targets that run as RTL, with their usual hardware.
+# The targets that run as RTL, with their default hardware.
 CORES: dict[str, Tpu | Gpu] = {"tpu": Tpu(), "gpu": Gpu()}
 
 
 def find_backend(target: str | Backend, device: int | str | None = None, *, emulate: bool = False) -> Backend:
-    """The backend of a target. `device` is a GPU's number, or a part of its name. `emulate` runs cuda without one."""
-    if isinstance(target, Backend):
+    """A target's backend. `device` is a GPU's number, or a part of its name. `emulate` runs cuda with no GPU."""
+    # Testing for a protocol is slow enough to show in a loop of small runs.
+    if not isinstance(target, str) and isinstance(target, Backend):
         if emulate:
             raise UsageError('emulate goes with the name of a target; for a backend, use backend("cuda", emulate=True)')
         return target
@@ -48,11 +51,21 @@ def find_backend(target: str | Backend, device: int | str | None = None, *, emul
     if emulate and target != "cuda":
         raise UsageError(f"--emulate is for --target cuda, not for {target}")
     settings = ({"device": device} if device is not None else {}) | ({"emulate": True} if emulate else {})
-    return cast(Backend, resolve_name(BACKENDS[target])(**settings))
+    return _backend_class(target)(**settings)
+
+
+def is_built_in(backend: Backend) -> bool:
+    """False for a user's backend, even if it wraps or extends a built-in one."""
+    return backend.name in BACKENDS and type(backend) is _backend_class(backend.name)
+
+
+@cache
+def _backend_class(target: str) -> Callable[..., Backend]:
+    return cast(Callable[..., Backend], resolve_name(BACKENDS[target]))
 
 
 def default_target(module: ModuleOp) -> str:
-    """`tpu`, unless the program is already lowered for another."""
+    """The target that the module is lowered for, or `tpu` if it is not lowered."""
     if device := device_of(module):
         return device.target
     first = module.body.block.first_op
@@ -103,6 +116,6 @@ def is_lowered(module: ModuleOp) -> bool:
 
 
 def lower(module: ModuleOp, target: str | Backend, options: Options) -> ModuleOp:
-    """Changes `module`."""
+    """Runs the target's passes on `module`, in place."""
     PassManager().run(find_backend(target).pipeline(module, options), module)
     return module

@@ -1,6 +1,6 @@
 """A program, from a file or from Python, and all that users can do with one."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, KeysView, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,7 +16,7 @@ from accy.backends.base import Backend, Options, Result
 from accy.backends.ref import Reference
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.dialects.text import abridged, new_context, parse_module, print_module, verify
+from accy.dialects.text import abridged, new_context, print_module, verify
 from accy.dialects.tiny.interpreter import inputs_of, outputs_of
 from accy.frontends.tracing.context import PYTHON, caller, current_scope, is_tracing, located
 from accy.frontends.tracing.operations import Operation
@@ -35,6 +35,7 @@ from accy.runtime.semantics import Analysis, Rules, Semantics, as_layer, rebuild
 from accy.runtime.stages.artifact import Artifact, Compiled, Inputs
 from accy.runtime.stages.files import FixedInputs
 from accy.runtime.stages.prepared import Prepared
+from accy.runtime.stages.run_cache import RUN_CACHE, compilation_key
 from accy.runtime.stages.summaries import with_label
 from accy.support.arrays import PortValues, check_fixed, conform_all, conform_outputs
 from accy.support.collector import gc_paused
@@ -55,7 +56,7 @@ Outputs = Result | PortValues | ArrayLike
 
 
 class Program:
-    """Nothing changes one: each transform gives a new program."""
+    """An immutable tensor program. Each transform returns a new one."""
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class Program:
         data_files: Sequence[Path] = (),
         fixed: FixedInputs | None = None,
     ) -> None:
-        """`data_files` are those that its constants came from."""
+        """`data_files` are the files that the constants were loaded from."""
         self._fixed = module.provenance.fixed_inputs if isinstance(module, Artifact) else fixed or {}
         self.source, self.data_files, self._origin = source, data_files, module
         self.artifact = module if isinstance(module, Artifact) else None
@@ -76,12 +77,12 @@ class Program:
     @cached_property
     @gc_paused()
     def module(self) -> ModuleOp:
-        """An artifact's source is not read unless it is needed."""
+        """The program's IR. An artifact's source is parsed only when it is needed."""
         if isinstance(self._origin, ModuleOp):
             return self._origin
-        return parse_module(Source(f"the source in {self.source.name}", self._origin.provenance.source_ir))
+        return self._origin.provenance.source_ir.parse(f"the source in {self.source.name}")
 
-    # ---- Looking at it ----
+    # ---- Inspection ----
 
     @cached_property
     def _graph(self) -> Graph:
@@ -99,7 +100,7 @@ class Program:
 
     @property
     def operations(self) -> list[Operation]:
-        """In order, without the parameters."""
+        """The operations in order, without the parameters."""
         return [Operation(op) for op, _ in self._graph.nodes]
 
     @property
@@ -140,20 +141,20 @@ class Program:
 
     @property
     def readable_source(self) -> Source:
-        """The text that its operations' lines are lines of."""
+        """The text that the operations' line numbers refer to."""
         return self.source
 
     def verify(self) -> "Program":
-        """Raise an Error if it is malformed or may overflow."""
+        """Raise an Error if the program is malformed or may overflow."""
         with self._reporting():
             verify(self.module)
             CheckRanges().apply(new_context(), self.module.clone())
         return self
 
-    # ---- Running it ----
+    # ---- Compiling and running ----
 
     def specialised(self, inputs: Inputs) -> "Program":
-        """The program for these inputs. Only that of an ONNX model can depend on them."""
+        """The program for these inputs. Only an ONNX model's program can depend on them."""
         return self
 
     @property
@@ -161,17 +162,19 @@ class Program:
         return self.artifact.target if self.artifact else driver.default_target(self.module)
 
     def resolve_options(self, target: Target, opt: int | None, hw: Hardware, schedule: Keys) -> tuple[Backend, Options]:
-        """What is not given is as in the artifact that the program came from, or else the default."""
+        """The backend and its options. Those not given come from the program's artifact, or are the defaults."""
         stored, backend = self.artifact, driver.find_backend(target or self.default_target)
-        usual = stored.options if stored and stored.target == backend.name else Options()
-        given = Options(usual.opt if opt is None else opt, hw or {}, schedule or {})
-        keys = given.schedule or (usual.schedule if given.opt == usual.opt else {})
-        return backend, backend.completed(Options(given.opt, {**usual.hw, **given.hw}, keys))
+        built_with = stored.options if stored and stored.target == backend.name else None
+        options = Options((built_with or Options).opt if opt is None else opt, hw or {}, schedule or {})
+        if built_with:
+            keys = options.schedule or (built_with.schedule if options.opt == built_with.opt else {})
+            options = Options(options.opt, {**built_with.hw, **options.hw}, keys)
+        return backend, backend.completed(options)
 
     def lower(
         self, target: Target = None, opt: int | None = None, hw: Hardware = None, schedule: Keys = None
     ) -> ModuleOp:
-        """A module of its own: as the program is, or after a target's passes."""
+        """A copy of the program's module, lowered by a target's passes if a target is given."""
         with self.source.quoted_in_errors():
             module = self.module.clone()
             return driver.lower(module, *self.resolve_options(target, opt, hw, schedule)) if target else module
@@ -197,12 +200,12 @@ class Program:
         *,
         emulate: bool = False,
     ) -> Compiled:
-        """All the stages in one. A program from an artifact is compiled only if that will not do."""
+        """Prepares and builds. A program from an artifact reuses its code, if the target and options match."""
         if emulate:
             target = driver.find_backend(target or self.default_target, emulate=True)
         if stored := self.artifact:
             backend, options = self.resolve_options(target, opt, hw, schedule)
-            if not (reason := self._unfit(stored, backend, options)):
+            if not (reason := self._mismatch(stored, backend, options)):
                 suited = backend.completed(Options(options.opt)).schedule
                 if not schedule and not suited.items() <= options.schedule.items():
                     flags = " ".join(f"{key}={value}" for key, value in suited.items())
@@ -212,7 +215,7 @@ class Program:
             label = label or stored.label
         return Compiled(self.prepare(target, opt, hw, schedule, label).artifact())
 
-    def _unfit(self, stored: Artifact, backend: Backend, options: Options) -> str | None:
+    def _mismatch(self, stored: Artifact, backend: Backend, options: Options) -> str | None:
         if stored.target != backend.name:
             return stored.target
         if stored.revision > backend.revision:
@@ -232,11 +235,25 @@ class Program:
         *,
         emulate: bool = False,
     ) -> dict[str, Array]:
-        return self.compile(target, opt, hw, schedule, emulate=emulate).run(inputs)
+        """Compiles and runs. A built-in backend's compilation is cached, so a loop of runs compiles once."""
+        if emulate:
+            target = driver.find_backend(target or self.default_target, emulate=True)
+        backend, options = self.resolve_options(target, opt, hw, schedule)
+        key = compilation_key(backend, options)
+        if not (compiled := RUN_CACHE.get(self, (key, self._signature(inputs)))):
+            compiled = self.specialised(inputs).compile(backend, opt, hw, schedule)
+            if key:
+                # Specialising can add to the signature, so it is taken again.
+                compiled = RUN_CACHE.put(self, (key, self._signature(inputs)), compiled)
+        return compiled.run(inputs)
+
+    def _signature(self, inputs: Inputs) -> Hashable:
+        """A value that is equal for inputs for which `specialised` gives the same program."""
+        return ()
 
     @property
     def reference(self) -> Compiled:
-        """Its source on `ref`."""
+        """The program's source, compiled for `ref`."""
         return Compiled(self.prepare("ref").artifact())
 
     def check(self, inputs: Inputs, outputs: Outputs, *, compiled: Compiled | None = None) -> Verdict:
@@ -278,24 +295,30 @@ class Program:
         return ()
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        """In a trace, it becomes part of that program. Outside one, `ref` runs it. Several outputs come as a dict."""
+        """Inlines the program into the current trace, or else runs it on `ref`. Several outputs come as a dict."""
         parameters = self.parameters
         given = dict(zip(parameters, arguments, strict=False)) | named
         if len(arguments) + len(named) != len(parameters) or given.keys() != parameters.keys():
             raise located(Error(f"this program takes one value for each of ({', '.join(parameters)})"))
-        outputs = self._inlined(given) if is_tracing() else self.reference.run(given)
+        outputs = (
+            self._inlined(given)
+            if is_tracing()
+            else self.reference.run(given)
+            if self.artifact
+            else self.run(given, "ref")
+        )
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
     def _inlined(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
         scope, span = current_scope("a program")
 
-        def handle(op: Operation, *operands: Tensor) -> Tensor:
+        def inline(op: Operation, *operands: Tensor) -> Tensor:
             if not isinstance(op.ir, tiny.Input):
                 return op(*operands)
             name = op.ir.record.name
             return Tensor(scope, of_type(given[name], op.type, f"the value for '{name}'", scope, span))
 
-        outputs = walking.walk(self._graph, handle)[0]
+        outputs = walking.walk(self._graph, inline)[0]
         return {name: traced(outputs[name]._value.ssa, scope, spec.axis_names) for name, spec in self.outputs.items()}
 
     # ---- Transforms ----
@@ -380,21 +403,21 @@ def _hooks(layers: Layers, *phases: str) -> Hooks:
     return {phase: partial(_applied, as_layer(rules), f"{phase} hook") for phase, rules in (layers or {}).items()}
 
 
-def program(*positional: Any, **named: Any) -> Callable[[Callable[..., Any]], Program]:
+def program(*positional: Any, **named: Any) -> Callable[[Callable[..., object]], Program]:
     """A decorator that takes the types of a function's parameters, and traces it."""
     span = caller()[0]
     if len(positional) == 1 and callable(positional[0]) and hasattr(positional[0], "__code__"):
         raise located(Error("accy.program needs the parameters' types, as in @accy.program(x=accy.f32(4))"))
 
     @gc_paused()
-    def decorate(function: Callable[..., Any]) -> Program:
+    def decorate(function: Callable[..., object]) -> Program:
         return Program(PYTHON, trace(function, positional, named, span))
 
     return decorate
 
 
 def load(path: str | Path, *, dims: Mapping[str, int] | None = None, inputs: Inputs | None = None) -> Program:
-    """Read a .tiny, .onnx, .mlir, .simt or .accy file. `dims` and `inputs` settle an ONNX model's shapes."""
+    """Read a .tiny, .onnx, .mlir, .simt or .accy file. `dims` and `inputs` fix an ONNX model's shapes."""
     if driver.is_onnx(path := Path(path)):
         model: Program = resolve_name(driver.IMPORTER)(path, dims or {}, {} if inputs is None else inputs)
         return model

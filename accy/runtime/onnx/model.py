@@ -1,6 +1,6 @@
 """An ONNX model as a Program."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import cached_property
 from html import escape
 from pathlib import Path
@@ -28,6 +28,8 @@ class Model(Program):
     def __init__(self, graph: Graph, dims: Mapping[str, int], given: Mapping[str, Array]) -> None:
         self.graph, self.dims, self.given = graph.with_inputs(given), dims, given
         self.source, self.data_files, self.artifact = Source(str(graph.path), ""), graph.data_files, None
+        # The inputs whose values some specialisation has made constants.
+        self._static_inputs: set[str] = set()
         self._translated: Translated | Unresolved
         try:
             self._translated = translate(self.graph, input_shapes(self.graph, dims, given), given)
@@ -50,6 +52,11 @@ class Model(Program):
     def open_inputs(self) -> Collection[str]:
         return [*self.graph.inputs, *self.graph.defaulted]
 
+    @property
+    def default_target(self) -> str:
+        """Known before the model is translated, since a model is never lowered."""
+        return "tpu"
+
     def __repr__(self) -> str:
         if isinstance(self._translated, Translated):
             return super().__repr__()
@@ -66,12 +73,22 @@ class Model(Program):
         return Source(self.source.name, "\n".join(nodes.get(line + 1, "") for line in range(max(nodes, default=0))))
 
     def specialised(self, inputs: Inputs) -> "Model":
+        if not (fresh := self._specialising_inputs(inputs)):
+            return self
+        model = Model(self.graph, self.dims, {**self.given, **fresh})
+        if isinstance(model._translated, Translated):
+            self._static_inputs.update(model._translated.fixed)
+        return model
+
+    def _specialising_inputs(self, inputs: Inputs) -> dict[str, Array]:
         inputs = _by_name(self.graph, inputs)
         is_open = isinstance(self._translated, Unresolved) or not self.graph.defaulted.keys().isdisjoint(inputs)
-        fresh = [name for name in self.open_inputs if name in inputs and name not in self.given]
-        if not (is_open and fresh):
-            return self
-        return Model(self.graph, self.dims, {**self.given, **{name: _array(name, inputs[name]) for name in fresh}})
+        names = self.open_inputs if is_open else ()
+        return {name: _array(name, inputs[name]) for name in names if name in inputs and name not in self.given}
+
+    def _signature(self, inputs: Inputs) -> Hashable:
+        arrays, static = self._specialising_inputs(inputs).items(), self._static_inputs
+        return tuple((name, array.shape, name in static and (array.dtype, array.tobytes())) for name, array in arrays)
 
     def run(self, inputs: Inputs, *settings: Any, **named: Any) -> dict[str, Array]:
         inputs = _by_name(self.graph, inputs)
@@ -79,7 +96,7 @@ class Model(Program):
         if missing and isinstance(self._translated, Unresolved):
             given = ", ".join(map(repr, inputs)) or "nothing"
             raise Error(f"no value is given for the input '{missing[0]}'", notes=[f"given: {given}"])
-        return Program.run(self.specialised(inputs), inputs, *settings, **named)
+        return super().run(inputs, *settings, **named)
 
     def check(self, inputs: Inputs, outputs: Outputs, *, compiled: Compiled | None = None) -> Verdict:
         inputs = _by_name(self.graph, inputs)

@@ -1,4 +1,4 @@
-"""A program's code, ready to be saved or loaded; and that code once it is loaded."""
+"""`Artifact`, a program's code that can be saved or loaded, and `Compiled`, that code once it is loaded."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ Inputs = PortValues
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Artifact(Contents, Stage):
-    # The one that made it, if that was in this process.
+    # The backend that built the artifact, if it was built in this process.
     backend: Backend | None = None
 
     @staticmethod
@@ -40,7 +40,7 @@ class Artifact(Contents, Stage):
         return b"".join(encoded(self))
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Artifact"], tuple[bytes]]:
-        """To another process it goes as its file would."""
+        """An artifact pickles as the bytes of its file."""
         return Artifact.from_bytes, (bytes(self),)
 
     def __repr__(self) -> str:
@@ -52,7 +52,7 @@ class Artifact(Contents, Stage):
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the program, the options, the code and the constants. Paths, lines and labels have no part in it."""
+        """A hash of the program, the options, the code and the constants, but not of paths, lines or labels."""
         image, options = self.image, self.options
         parts = [hashlib.sha256(part).hexdigest() for part in (*image.code, *(data for _, data in image.constants))]
         facts = self.target, self.revision, options.opt, options.schedule, image.hardware, self.provenance.source_digest
@@ -63,7 +63,7 @@ class Artifact(Contents, Stage):
         write_artifact(Path(path), self)
 
     def load(self, target: Backend | None = None, label: str | None = None) -> "Compiled":
-        """With the backend that made it, or with another one on the same target."""
+        """Loads the artifact with the backend that built it, or with another for the same target."""
         loaded = Compiled(self, target, label)
         _ = loaded.executable
         return loaded
@@ -92,7 +92,7 @@ class Compiled(Stage):
 
     @cached_property
     def executable(self) -> Executable:
-        """`Program.compile` leaves it until it is needed, so that a program can be saved where it cannot run."""
+        """The image, loaded at its first use, so that a program can be compiled and saved where it cannot run."""
         try:
             return self.backend.load(self.artifact.image)
         except Error as error:
@@ -124,7 +124,7 @@ class Compiled(Stage):
     def measure(
         self, inputs: Inputs, *, timeline: bool = False, wave: str | Path | None = None, layer: int | str | None = None
     ) -> Result:
-        """The outputs, and the target's counters. Arrays that are no input of the program are ignored.
+        """The outputs, and the target's counters. Arrays that are not inputs of the program are ignored.
 
         A core can also give its `timeline`, and write a `wave`: of the whole run, or of one `layer`.
         """

@@ -8,34 +8,48 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Binding, Image, Options
+from accy.dialects.text import parse_module
 from accy.runtime.driver import ARTIFACT_SUFFIX, is_artifact
+from accy.runtime.stages.constant_views import ConstantView, SourceConstant, find_views
 from accy.runtime.stages.summaries import KernelSummary, Schedule
 from accy.support import limits
-from accy.support.diagnostics import Error, UsageError
+from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.dtypes import DType, Interval, Port, TensorSpec
 from accy.support.files import atomic_write
 
 # As in PNG, a transfer that takes the file for text spoils these bytes.
 MAGIC = b"\x89ACCY\r\n\x1a"
-VERSION = 1
-# The magic, the version, and the sizes of the file and of the manifest. Every version starts so.
+VERSION = 2
+# The magic, the version, and the sizes of the file and of the manifest. Every version starts with these.
 HEADER = struct.Struct("<8sIQQ")
 DIGEST_BYTES = hashlib.sha256().digest_size
 # The inputs of an ONNX model that became constants: each one's value in nested lists, or None for its initializer.
-FixedInputs = Mapping[str, Any]
+FixedInputs = Mapping[str, object]
+
+
+class SourceIR(NamedTuple):
+    """A program's IR, and the large constants that its text refers to."""
+
+    text: str
+    constants: Sequence[SourceConstant]
+
+    def parse(self, name: str) -> ModuleOp:
+        return parse_module(Source(name, self.text), (each.data for each in self.constants))
 
 
 class Provenance(Protocol):
-    """What an artifact knows besides its image. Working that out takes time, which a plain run need not spend."""
+    """An artifact's kernel summaries and source. They are computed lazily, since a plain run needs neither."""
 
     @property
     def kernels(self) -> Sequence[KernelSummary]: ...
 
     @property
-    def source_ir(self) -> str: ...
+    def source_ir(self) -> SourceIR: ...
 
     @property
     def source_digest(self) -> str: ...
@@ -46,7 +60,7 @@ class Provenance(Protocol):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Contents:
-    """What a file holds of an artifact."""
+    """The fields of an artifact that its file holds."""
 
     target: str
     revision: int
@@ -57,22 +71,26 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class _Stored:
+class _StoredProvenance:
     kernels: Sequence[KernelSummary]
     source_digest: str
-    packed_source: bytes
+    compressed_text: bytes
+    views: Sequence[ConstantView]
+    # The image's constants, and then those that only the source has.
+    constants: Sequence[bytes]
     fixed_inputs: FixedInputs
 
     @property
-    def source_ir(self) -> str:
+    def source_ir(self) -> SourceIR:
         try:
-            return zlib.decompressobj().decompress(self.packed_source, limits.IR_BYTES).decode()
-        except (zlib.error, ValueError) as error:
+            text = zlib.decompressobj().decompress(self.compressed_text, limits.IR_BYTES).decode()
+            return SourceIR(text, [view.read(self.constants) for view in self.views])
+        except (zlib.error, ValueError, TypeError, IndexError) as error:
             raise Error(f"the source in this artifact is damaged: {error}") from None
 
 
 def require_suffix(path: Path) -> None:
-    """Nothing would load it otherwise."""
+    """`accy.load` recognises an artifact only by its suffix."""
     if not is_artifact(path):
         raise UsageError(f"an artifact's name must end in {ARTIFACT_SUFFIX}, which {path} does not")
 
@@ -85,11 +103,16 @@ def write_artifact(path: Path, contents: Contents) -> None:
 
 def encoded(contents: Contents) -> Iterator[bytes]:
     options, image, provenance = contents.options, contents.image, contents.provenance
-    if len(source := provenance.source_ir.encode()) > limits.IR_BYTES:
+    source = provenance.source_ir
+    if len(source_text := source.text.encode()) > limits.IR_BYTES:
         raise Error(
             f"the program's IR, which an artifact holds, is larger than the limit of {limits.IR_BYTES >> 20} MiB"
         )
-    parts = [zlib.compress(source, 1), *image.code, *(data for _, data in image.constants)]
+    constants, views = [data for _, data in image.constants], []
+    for constant, view in zip(source.constants, find_views(source.constants, constants), strict=True):
+        views.append(view or ConstantView(len(constants), DType.U8, DType.U8, (len(constant.data),), (1,)))
+        constants += [] if view else [constant.data]
+    parts = [zlib.compress(source_text, 1), *image.code, *constants]
     manifest = {
         "target": contents.target,
         "revision": contents.revision,
@@ -101,12 +124,19 @@ def encoded(contents: Contents) -> Iterator[bytes]:
         "outputs": [*map(_binding_fields, image.outputs)],
         "kernels": [*map(asdict, provenance.kernels)],
         "details": image.details,
-        "source": {"bytes": len(parts[0]), "digest": provenance.source_digest},
+        "source": {
+            "bytes": len(parts[0]),
+            "digest": provenance.source_digest,
+            "constants": [len(data) for data in constants[len(image.constants) :]],
+            "views": [*map(_view_fields, views)],
+        },
         "code": [len(part) for part in image.code],
         "constants": [{"address": address, "bytes": len(data)} for address, data in image.constants],
     } | ({"fixed_inputs": provenance.fixed_inputs} if provenance.fixed_inputs else {})
     text, digest = json.dumps(manifest, sort_keys=True).encode(), hashlib.sha256()
     size = HEADER.size + len(text) + sum(map(len, parts)) + DIGEST_BYTES
+    if size > limits.ARTIFACT_BYTES:
+        raise Error(f"the artifact would be larger than the limit of {limits.ARTIFACT_BYTES >> 30} GiB")
     for part in (HEADER.pack(MAGIC, VERSION, size, len(text)), text, *parts):
         digest.update(part)
         yield part
@@ -116,9 +146,9 @@ def encoded(contents: Contents) -> Iterator[bytes]:
 def read_artifact(path: Path) -> Contents:
     try:
         with path.open("rb") as stream:
-            head = stream.read(HEADER.size)
-            _check_header(path, head, path.stat().st_size)
-            data = head + stream.read()
+            _check_header(path, stream.read(HEADER.size), path.stat().st_size)
+            stream.seek(0)
+            data = stream.read()
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     return decoded(path, data)
@@ -156,25 +186,41 @@ def decoded(path: Path, data: bytes) -> Contents:
 
 
 def _contents(manifest: dict[str, Any], payload: memoryview) -> Contents:
-    sizes = [manifest["source"]["bytes"], *manifest["code"], *(each["bytes"] for each in manifest["constants"])]
+    # Version 1 has every constant of the source in its text.
+    source = {"constants": [], "views": []} | manifest["source"]
+    sizes = [
+        source["bytes"],
+        *manifest["code"],
+        *(each["bytes"] for each in manifest["constants"]),
+        *source["constants"],
+    ]
     if sum(sizes) != len(payload):
         raise ValueError("its parts do not fill the file")
-    source, *parts = (bytes(payload[start:end]) for start, end in pairwise(accumulate(sizes, initial=0)))
-    count, addresses = len(manifest["code"]), (each["address"] for each in manifest["constants"])
+    text, *parts = (bytes(payload[start:end]) for start, end in pairwise(accumulate(sizes, initial=0)))
+    count, addresses = len(manifest["code"]), [each["address"] for each in manifest["constants"]]
     inputs, outputs = ([_binding(**each) for each in manifest[side]] for side in ("inputs", "outputs"))
-    constants = list(zip(addresses, parts[count:], strict=True))
+    constants = list(zip(addresses, parts[count:], strict=False))
+    views, fixed_inputs = [_view(**each) for each in source["views"]], dict(manifest.get("fixed_inputs", {}))
     kernels = tuple(_summary(**each) for each in manifest["kernels"])
     return Contents(
         manifest["target"],
         int(manifest["revision"]),
         Options(manifest["opt"], manifest["hw"], manifest["schedule"]),
         Image(manifest["hw"], inputs, outputs, constants, parts[:count], manifest["details"]),
-        _Stored(kernels, manifest["source"]["digest"], source, dict(manifest.get("fixed_inputs", {}))),
+        _StoredProvenance(kernels, source["digest"], text, views, parts[count:], fixed_inputs),
         manifest["label"],
     )
 
 
-def _binding_fields(binding: Binding) -> dict[str, Any]:
+def _view_fields(view: ConstantView) -> dict[str, object]:
+    return view._asdict() | {"stored_dtype": str(view.stored_dtype), "dtype": str(view.dtype)}
+
+
+def _view(constant: int, stored_dtype: str, dtype: str, shape: list[int], strides: list[int]) -> ConstantView:
+    return ConstantView(constant, DType[str(stored_dtype).upper()], DType[str(dtype).upper()], (*shape,), (*strides,))
+
+
+def _binding_fields(binding: Binding) -> dict[str, object]:
     port, address, shape, strides = binding
     declared = {"name": port.name, "dtype": str(port.spec.dtype), "shape": port.spec.shape, "range": port.range}
     return declared | {"address": address, "stored_shape": shape, "strides": strides}

@@ -6,12 +6,10 @@ from pathlib import PurePath
 
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
-from accy.dialects.text import parse_module
 from accy.dialects.tiny.structure import UNDECLARED_I32
 from accy.runtime.driver import ONNX_SUFFIX
 from accy.runtime.stages.files import Provenance
 from accy.support.arrays import OutOfRange
-from accy.support.diagnostics import Source
 from accy.support.dtypes import Interval
 
 SOURCE_IR = "source.mlir"
@@ -22,8 +20,8 @@ def explaining_default_ranges(provenance: Provenance) -> Iterator[None]:
     try:
         yield
     except OutOfRange as error:
-        # A port does not say where its range came from. The source does, and only this error pays for reading it.
-        module = parse_module(Source(SOURCE_IR, provenance.source_ir))
+        # A port does not say where its range came from. The source does, and is parsed only on this error.
+        module = provenance.source_ir.parse(SOURCE_IR)
         declaration = {op.record.name: op for op in module.ops if isinstance(op, tiny.Input)}.get(error.port.name)
         if declaration and (span := span_of(declaration)) and span.file.lower().endswith(ONNX_SUFFIX):
             error.notes += (

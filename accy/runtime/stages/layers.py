@@ -12,12 +12,12 @@ def layer_title(layer: Report) -> str:
 
 
 def layer_boundaries(layers: Sequence[Report]) -> list[int]:
-    """The cycle at which each starts, and that at which the last ends."""
+    """The cycle at which each layer starts, and then the cycle at which the last one ends."""
     return [0, *accumulate(layer["cycles"] for layer in layers)]
 
 
 def cycles_of(wanted: int | str, estimate: Report) -> range:
-    """Those of the layer with that number, or from the first to the last of those with that name."""
+    """The cycles of the layer with that number, or from the first to the last of the layers with that name."""
     layers = estimate["layers"]
     names = [{layer["name"], layer.get("first") or layer["name"], layer_title(layer)} for layer in layers]
     # An ONNX node's name can be a number too, and then the name wins.
@@ -27,6 +27,6 @@ def cycles_of(wanted: int | str, estimate: Report) -> range:
             f"there is no layer {wanted!r}{suggestion(str(wanted), set[str]().union(*names))}",
             notes=[f"give a name that --estimate lists, or a number from 0 to {len(layers) - 1}"],
         )
-    edges, (low, high) = layer_boundaries(layers), estimate["predicted_cycles"]
-    # Where the data decides the cycles, this takes in all that the layer could be running in.
-    return range(edges[found[0]], edges[found[-1] + 1] + high - low)
+    starts, (low, high) = layer_boundaries(layers), estimate["predicted_cycles"]
+    # Where the data decides the cycles, the range covers every cycle in which the layer could be running.
+    return range(starts[found[0]], starts[found[-1] + 1] + high - low)

@@ -13,13 +13,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
 
 from accy.backends.base import Backend, Kernel, Options, entry_name
+from accy.dialects import tiny
 from accy.dialects.kernel.work import BASELINES
 from accy.dialects.locations import location, span_of, statement_of
+from accy.dialects.tensors import ExternalData
 from accy.dialects.text import print_module
 from accy.passes.tiny.expand_calls import expand_calls
 from accy.runtime.driver import is_lowered
 from accy.runtime.stages.artifact import Artifact
-from accy.runtime.stages.files import FixedInputs
+from accy.runtime.stages.constant_views import SourceConstant
+from accy.runtime.stages.files import FixedInputs, SourceIR
 from accy.runtime.stages.summaries import GENERATED, GIVEN, KernelIR, KernelSummary, Schedule, Stage
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error, Source
@@ -74,7 +77,7 @@ class Prepared(Stage):
         return tuple(summaries)
 
     def kernel_ir(self, key: int | str) -> KernelIR:
-        """By its index, or by its work item's id."""
+        """The IR of the kernel with that index or work item id."""
         return self._printed(self.kernel(key).index)
 
     def _printed(self, index: int) -> KernelIR:
@@ -102,7 +105,7 @@ class Prepared(Stage):
 
     @cached_property
     def _portable(self) -> ModuleOp:
-        """The original, as far as it can be with no need of this process's rules, and with no folder's name."""
+        """The original for an artifact to hold: custom calls are expanded where possible, and paths have no folders."""
         module = self._original.clone()
         with self._reporting():
             expand_calls(module, lambda call: call.has_rule("expand"))
@@ -112,12 +115,17 @@ class Prepared(Stage):
         return module
 
     @property
-    def source_ir(self) -> str:
-        return print_module(self._portable, locations=True)
+    def source_ir(self) -> SourceIR:
+        text = print_module(self._portable, locations=True, external=(external := ExternalData()))
+        constants = {digest: SourceConstant.flat(data) for digest, data in external.items()}
+        for op in self._portable.ops:
+            if isinstance(op, tiny.Constant) and (values := op.record.values).digest in constants:
+                constants[values.digest] = SourceConstant(values.data, op.spec)
+        return SourceIR(text, list(constants.values()))
 
     @cached_property
     def source_digest(self) -> str:
-        return hashlib.sha256(print_module(self._portable).encode()).hexdigest()
+        return hashlib.sha256(print_module(self._portable, external={}).encode()).hexdigest()
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""A backend for tests: it passes everything on to another one, and counts."""
+"""A backend for tests: it delegates to another backend, and counts the calls."""
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass

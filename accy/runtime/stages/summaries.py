@@ -1,4 +1,4 @@
-"""What every stage says of its kernels."""
+"""The kernel summaries that every stage offers, and their look-up by index or by name."""
 
 import hashlib
 from collections.abc import Sequence
@@ -23,14 +23,14 @@ class UnknownWorkItemError(Error, KeyError):
 
 class Schedule(NamedTuple):
     name: str
-    # The largest that it allows.
+    # The largest block that the schedule allows.
     block: Shape
 
 
 @dataclass(frozen=True)
 class KernelSummary:
     index: int
-    # The name of the statement that it computes. A statement's later kernels are `name.2`, `name.3` and so on.
+    # The name of the statement that the kernel computes. A statement's later kernels are `name.2` and so on.
     work_item: str
     entry: str
     line: int
@@ -48,7 +48,7 @@ class KernelIR(str):
 
     @property
     def fingerprint(self) -> str:
-        """Of the body: all but the first line."""
+        """A hash of the kernel's body, which is all but the first line."""
         return hashlib.sha256(self.partition("\n")[2].encode()).hexdigest()
 
 
@@ -60,7 +60,7 @@ class Stage:
         raise NotImplementedError
 
     def kernel(self, key: int | str) -> KernelSummary:
-        """By its index, from 0, or by its work item's id."""
+        """The summary of the kernel with that index, from 0, or with that work item id."""
         kernels = self.kernels
         if isinstance(key, Integral) and not isinstance(key, bool):
             if not 0 <= int(key) < len(kernels):

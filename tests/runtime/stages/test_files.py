@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,8 @@ FIXTURES = Path(__file__).parent / "fixtures"
 SOURCE = FIXTURES / "layer.tiny"
 X = np.arange(20).reshape(5, 4) * 37 % 201
 EXPECTED_TOP = [8, 50, 34]
+# The files of version 2 compute `Y = X @ W` and `Z = U * 2 + max(X)`. A view reads W back, and folding has changed U.
+W, U = np.arange(4 * 300).reshape(4, 300) * 7 % 251 - 125, np.arange(1024) % 101
 every_target = pytest.mark.parametrize("target", TARGETS)
 
 
@@ -41,6 +44,63 @@ def test_the_committed_files_still_run(target):
     done = accy_run(path, "--check", "--json", *emulating(target))
     assert done.exit_code == 0 and json.loads(done.stdout)["target"] == target
     assert accy.load(path).run({"X": X}, emulate=target == "cuda")["top"].tolist() == EXPECTED_TOP
+
+
+@every_target
+def test_the_committed_files_of_version_2_still_run(target):
+    path = FIXTURES / f"{target}-2.accy"
+    assert files.HEADER.unpack_from(path.read_bytes())[1] == 2
+    loaded = accy.load(path)
+    for outputs in (loaded.run({"X": X}, emulate=target == "cuda"), loaded(X)):
+        assert (outputs["Y"] == X @ W).all() and (outputs["Z"] == U * 2 + X.max()).all()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@every_target
+def test_a_committed_file_is_saved_again_in_the_current_version(here, target, version):
+    old = accy.load(FIXTURES / f"{target}-{version}.accy")
+    pickle.loads(pickle.dumps(old.artifact)).save("p.accy")
+    new = accy.load("p.accy")
+    assert files.HEADER.unpack_from(Path("p.accy").read_bytes())[1] == files.VERSION
+    assert (new.artifact.fingerprint, new.ir(locations=True)) == (old.artifact.fingerprint, old.ir(locations=True))
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "shape", "expression"),
+    [
+        *((target, "i8", (250, 301), "x @ w") for target in TARGETS),
+        ("vulkan", "f32", (250, 101), "x @ w"),
+        ("cuda", "bf16", (151, 250), "x @ transpose(w)"),
+        ("gpu", "i4", (250, 601), "x @ w"),
+        ("tpu", "i32", (250, 301), "x @ w"),
+        ("tpu", "i8", (64, 128, 3, 3), "conv2d(x, w)"),
+        ("vulkan", "f16", (32, 128, 3, 3), "conv2d(x, w)"),
+    ],
+)
+def test_a_constant_is_stored_once(here, target, dtype, shape, expression):
+    np.save("w.npy", np.random.default_rng(0).integers(-8, 8, shape))
+    x = f"{'i8' if dtype[0] == 'i' else dtype}{[1, 128, 3, 3] if len(shape) == 4 else [2, 250]}"
+    source = program(f'input x : {x}\nconst w : {dtype}{list(shape)} = load("w.npy")\ny = {expression}\noutput y')
+    data = bytes(artifact := source.prepare(target).artifact())
+    image = sum(map(len, artifact.image.code)) + (constants := sum(len(each) for _, each in artifact.image.constants))
+    assert len(data) < image + 4000 and constants > 70_000 and (target != "ref" or image < constants + 1000)
+    Path("p.accy").write_bytes(data)
+    assert accy.load("p.accy").ir() == source.ir()
+
+
+def test_constants_with_the_same_bits_in_another_order_are_told_apart():
+    a = np.zeros((64, 64), np.int8)
+    a[5, 7] = 1
+    b = np.roll(a, 1)
+    source = accy.program(accy.i8(2, 64))(lambda x: (x @ a, x @ b, x @ a.T))
+    stored = accy.Artifact.from_bytes(bytes(source.prepare("vulkan").artifact())).provenance
+    assert [each.data for each in stored.source_ir.constants] == [each.tobytes() for each in (a, b, a.T)]
+
+
+def test_a_range_proof_survives_with_external_constants(here):
+    checked = accy.program(accy.i8(2, 4))(lambda x: x @ W.astype(np.int8)).prepare("ref").ir()
+    program(checked, "p.mlir").compile("ref").save("p.accy")
+    assert "ranges_checked" in checked and accy.load("p.accy").ir() == checked
 
 
 def test_the_committed_file_for_hopper_still_runs():
@@ -134,6 +194,25 @@ def test_any_cut_and_any_changed_byte_is_refused(here):
     for data, problem in ((whole + b"\n", "is altered"), (b"", "is empty"), (SOURCE.read_bytes(), "not an artifact")):
         path.write_bytes(data)
         assert problem in refusal(path)
+
+
+def test_any_cut_and_any_changed_byte_of_external_constants_is_refused():
+    whole = (FIXTURES / "gpu-2.accy").read_bytes()
+    for at in range(1, len(whole)):
+        for data in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            with pytest.raises(accy.Error, match=r"is (altered|truncated|not an artifact)"):
+                accy.Artifact.from_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "problem"),
+    [(b'"constant": 0', b'"constant": 9', "is damaged"), (b'"strides": [1, 4]', b'"strides": [1, 3]', "not found")],
+)
+def test_a_wrong_view_is_refused(here, right, wrong, problem):
+    body = (FIXTURES / "gpu-2.accy").read_bytes()[: -files.DIGEST_BYTES].replace(right, wrong)
+    Path("p.accy").write_bytes(body + hashlib.sha256(body).digest())
+    with pytest.raises(accy.Error, match=problem):
+        accy.load("p.accy").ir()
 
 
 def test_a_manifest_that_makes_no_sense(here):
