@@ -12,7 +12,7 @@ from xdsl.utils.exceptions import VerifyException
 from accy.dialects.records import R, RecordOp
 from accy.dialects.tensors import spec_of
 from accy.support import limits
-from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
+from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
 
 class Known(NamedTuple):
@@ -22,7 +22,16 @@ class Known(NamedTuple):
     """
 
     range: Interval
-    constant: Array | None = None
+    elements: Array | None = None
+    # Set if `elements` still have this type. Widening every weight for the analysis would take 8 bytes for each.
+    stored_dtype: DType | None = None
+
+    @property
+    def constant(self) -> Array | None:
+        """The elements in int64 or float64, or None if the value is not constant."""
+        if self.elements is None or self.stored_dtype is None:
+            return self.elements
+        return np.broadcast_to(self.stored_dtype.widened(compact(self.elements)), self.elements.shape)
 
 
 class TinyOp(RecordOp[R]):

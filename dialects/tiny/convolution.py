@@ -190,9 +190,9 @@ class Conv(Product[ConvParams]):
         x, w = operands
         is_padded = any(window.has_padding for window in self.record.slides)
         values = Interval.around(*x.range, *[self.record.fill] * is_padded)
-        if w.constant is None:
+        if w.elements is None:
             return values.times(w.range).times(Interval.around(self.depth))
-        return dot_bounds(w.constant.reshape(-1, self.depth), -1, values)
+        return dot_bounds(w.elements.reshape(-1, self.depth), -1, values)
 
 
 def checked_output_size(window: WindowDim, size: int, taps: int) -> int:

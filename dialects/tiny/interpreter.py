@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
+from accy.dialects.tiny.reductions import is_unwidened
 from accy.support.dtypes import Array, Port, compact
 
 V = TypeVar("V")
@@ -63,6 +64,12 @@ def output_values(
     return {op.record.name: value for op, value in results(module, inputs, lift, step) if isinstance(op, tiny.Output)}
 
 
+def _stays_unwidened(op: tiny.Constant) -> bool:
+    """True for a large constant that only matmuls read, on their right. They widen it a block at a time."""
+    is_weights = all(isinstance(use.operation, tiny.Matmul) and use.index == 1 for use in op.result.uses)
+    return is_weights and is_unwidened(op.record.values.array)
+
+
 def results(
     module: ModuleOp, inputs: Mapping[str, Array], lift: Callable[[Array], V], step: Callable[..., V]
 ) -> Iterator[tuple[Operation, V]]:
@@ -81,6 +88,8 @@ def results(
             yield op, operands[0]
         elif isinstance(op, tiny.Fusion):
             values[op.result] = values.pop(op.chain[-1].result)
+        elif isinstance(op, tiny.Constant) and _stays_unwidened(op):
+            values[op.result] = lift(op.array)
         elif isinstance(op, tiny.TinyOp):
             values[op.result] = step(op, *operands)
         for result in op.results:

@@ -65,12 +65,15 @@ class Ranges:
     def add(self, op: tiny.TinyOp) -> None:
         operands = [self[operand] for operand in op.operands]
         dtype = op.spec.dtype
+        if (stored := _stored_result(op, operands)) is not None:
+            self.known[op.result] = Known(op.bounds(*operands) if dtype.is_integer else DType.I32.range, stored, dtype)
+            return
         if not dtype.is_integer:
             self.known[op.result] = Known(DType.I32.range, _constant_result(op, operands))
             return
         bounds = op.bounds(*operands)
         constant = _constant_result(op, operands) if bounds.within(INT64) else None
-        if constant is not None and not isinstance(op, tiny.Layout | tiny.Constant):
+        if constant is not None and not isinstance(op, tiny.Layout):
             bounds = Interval.of(compact(constant))
         if not bounds.within(dtype.range):
             self.overflows[op.result] = bounds
@@ -80,11 +83,21 @@ class Ranges:
         self.known[op.result] = Known(bounds, constant)
 
 
+def _stored_result(op: tiny.TinyOp, operands: list[Known]) -> Array | None:
+    """The elements of a constant, or of a broadcast or transpose of one, as a view in their own type."""
+    if isinstance(op, tiny.Constant):
+        return op.array
+    if isinstance(op, tiny.Broadcast | tiny.Transpose) and operands[0].stored_dtype:
+        assert operands[0].elements is not None
+        return op.evaluate(operands[0].elements)
+    return None
+
+
 def _constant_result(op: tiny.TinyOp, operands: list[Known]) -> Array | None:
-    arrays = [operand.constant for operand in operands if operand.constant is not None]
-    if isinstance(op, tiny.Input | tiny.CustomCall) or len(arrays) < len(operands):
+    if isinstance(op, tiny.Input | tiny.CustomCall) or any(operand.elements is None for operand in operands):
         return None
-    if isinstance(op, tiny.Constant | tiny.Broadcast | tiny.Transpose | tiny.StopGradient | tiny.Slice):
+    arrays = [array for operand in operands if (array := operand.constant) is not None]
+    if isinstance(op, tiny.Broadcast | tiny.Transpose | tiny.StopGradient | tiny.Slice):
         return op.evaluate(*arrays)
     stored = [compact(array) for array in arrays]
     if isinstance(op, tiny.Elementwise):

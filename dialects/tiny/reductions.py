@@ -1,7 +1,7 @@
 """Reductions and contractions: sum, max and matmul."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +11,21 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.layout import Axes
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
+
+# The interpreter leaves a matmul's weights unwidened if they have more elements than this, to save memory.
+UNWIDENED_ELEMENTS = 1 << 22
+BLOCK_ELEMENTS = 1 << 18
+
+
+def is_unwidened(array: Array) -> bool:
+    return array.itemsize < 8 and array.size > UNWIDENED_ELEMENTS
+
+
+def column_blocks(matrix: Array, elements: int = 0) -> Iterator[Array]:
+    """Slices along the last axis, each widened by itself, of about BLOCK_ELEMENTS or `elements` if that is more."""
+    step = max(1, max(BLOCK_ELEMENTS, elements) * matrix.shape[-1] // matrix.size)
+    widened = (DType.I32 if np.can_cast(matrix.dtype, np.int64) else DType.F32).widened
+    return (widened(matrix[..., start : start + step]) for start in range(0, matrix.shape[-1], step))
 
 
 def accumulator_dtype(operands: Sequence[TensorSpec]) -> DType:
@@ -129,17 +144,20 @@ class Matmul(Product[Offsets]):
         return left @ right
 
     def evaluate(self, *operands: Array) -> Array:
+        left, right = operands
+        if is_unwidened(right):
+            return np.concatenate([self.evaluate(left, block) for block in column_blocks(right, left.size)], -1)
         if self.spec.dtype.is_float:
             return float_product(*(np.asarray(operand, np.float64) for operand in operands))
         shifted = (compact(operand, keep=2) + offset for operand, offset in zip(operands, self.offsets, strict=True))
-        return np.broadcast_to(integer_product(*shifted), self.spec.shape)
+        return np.broadcast_to(integer_product(*shifted), (*self.spec.shape[:-1], right.shape[-1]))
 
     def bounds(self, *operands: Known) -> Interval:
         ranges = [known.range.plus(offset) for known, offset in zip(operands, self.offsets, strict=True)]
         low, high = ranges[0].times(ranges[1]).times(Interval.around(self.depth))
         for side, axis in ((0, -1), (1, -2)):
-            if (constant := operands[side].constant) is not None:
-                tighter = dot_bounds(compact(constant, keep=2) + self.offsets[side], axis, ranges[1 - side])
+            if (constant := operands[side].elements) is not None:
+                tighter = dot_bounds(compact(constant, keep=2), axis, ranges[1 - side], self.offsets[side])
                 low, high = max(low, tighter.low), min(high, tighter.high)
         return Interval(low, high)
 
@@ -158,13 +176,14 @@ def float_product(a: Array, b: Array) -> Array:
     return np.where((result == 0) & (signs[0] @ signs[1] == -a.shape[-1]), -0.0, result)
 
 
-def dot_bounds(weights: Array, axis: int, other: Interval) -> Interval:
-    """The range of dot products of constant `weights` with values in `other`.
+def dot_bounds(weights: Array, axis: int, other: Interval, offset: int = 0) -> Interval:
+    """The range of dot products of constant `weights`, plus `offset`, with values in `other`.
 
     Each weight is multiplied by whichever end of `other` its sign makes the extreme.
     """
-    positive = np.maximum(weights, 0).sum(axis).astype(object)
-    negative = weights.sum(axis).astype(object) - positive
+    blocks = (block + offset for block in column_blocks(weights.mT if axis == -1 else weights))
+    sums = [(np.maximum(block, 0).sum(-2), np.minimum(block, 0).sum(-2)) for block in blocks]
+    positive, negative = (np.concatenate(parts, -1).astype(object) for parts in zip(*sums, strict=True))
     return Interval(
         (positive * other.low + negative * other.high).min(),
         (positive * other.high + negative * other.low).max(),

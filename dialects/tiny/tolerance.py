@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import apply, output_values
+from accy.dialects.tiny.reductions import column_blocks, is_unwidened
 from accy.support.comparison import STRICT, Enclosure, FloatMode
 from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical, maximum, minimum
@@ -30,6 +31,10 @@ def enclosures(module: ModuleOp, inputs: Mapping[str, Array], float_mode: FloatM
 
 def enclose(float_mode: FloatMode, op: tiny.TinyOp, *operands: Enclosure) -> Enclosure:
     """The bounds on one operation's result."""
+    if isinstance(op, tiny.Matmul) and op.spec.dtype.is_float and is_unwidened(operands[1].low):
+        blocks = map(Enclosure.exactly, column_blocks(operands[1].low, operands[0].low.size))
+        bounds = [enclose(float_mode, op, operands[0], block) for block in blocks]
+        return Enclosure(*(np.concatenate(ends, -1) for ends in zip(*bounds, strict=True)))
     if not (float_mode.flushes and op.computes):
         return _enclose(float_mode, op, *operands)
     found = _enclose(float_mode, op, *map(_allow_flush, operands))

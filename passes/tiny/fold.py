@@ -34,7 +34,7 @@ class Fold(ModulePass):
 
         def fold(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
             stays = isinstance(op, tiny.Constant | tiny.Broadcast) or op in widening
-            if stays or (value := ranges[op.result].constant) is None:
+            if stays or (value := ranges[op.result].elements) is None:
                 return None
             fired("constant result")
             return build.constant(value, op.spec.dtype)

@@ -55,7 +55,7 @@ class _Analysis:
         # Floats, bools and constants do not depend on any input's range, so they are analysed once.
         self.fixed = {each: Known(_leaf_range(each)) for each in values if _is_leaf(each)}
         ranges = Ranges(dict(self.fixed))
-        self.fixed |= {each: ranges[each] for each in values if ranges[each].constant is not None}
+        self.fixed |= {each: ranges[each] for each in values if ranges[each].elements is not None}
 
     def all_bounds(self, inputs: InputRanges) -> list[Interval]:
         """The bounds on each constrained value, before any wrapping. One pass over the graph gives them all."""

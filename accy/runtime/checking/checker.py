@@ -26,7 +26,7 @@ IDENTICAL = Comparison("ref", Status.PASSED, "bit-identical to ref")
 
 
 class Checker:
-    """For one program on one set of inputs. It keeps its tolerances, so that it can judge many runs."""
+    """Checks runs of one program on one set of inputs. Tolerances are cached, so later runs are cheap to check."""
 
     def __init__(self, module: ModuleOp, inputs: Mapping[str, Array]) -> None:
         """`module` has been through ref's passes, and `inputs` have their ports' types."""
@@ -48,7 +48,7 @@ class Checker:
             if found.status is Status.FAILED and self._has_inexact_operations:
                 found = self._sampled(differing, float_mode, NoiseLevel.HIGH)
             elif found.status is Status.NOT_CHECKED:
-                # A right output can be beyond the low level, so that can only pass one.
+                # A right output can be beyond the low level, so that level can pass an output but never fail one.
                 finer = self._sampled(differing, float_mode, NoiseLevel.LOW)
                 found = finer if finer.status is Status.PASSED else found
         if found.status is Status.PASSED or not rerun or not self._has_inexact_operations:
@@ -75,7 +75,7 @@ class Checker:
         return replace(worst, message="\n".join(["within rounding error of ref", *(each.message for each in found)]))
 
     def _tolerances_for(self, float_mode: FloatMode, level: NoiseLevel) -> dict[str, Tolerance]:
-        """The high level's tolerances take in the usual level's samples too."""
+        """The high level's tolerances include the usual level's samples too."""
         if (float_mode, level) not in self._tolerances:
             if level is NoiseLevel.HIGH:
                 tolerances = {

@@ -1,6 +1,6 @@
 """A statistical model of the rounding error of the operations whose bits a target is free to choose.
 
-Those are float sums and products, which add in any order, and the approximated functions. The model leans high: its
+These are float sums and products, which add in any order, and transcendental functions. The model leans high: its
 deviations are several times those of a float32 accumulator that adds the terms one after another.
 """
 
@@ -13,6 +13,7 @@ from xdsl.ir import Operation
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.reductions import column_blocks, is_unwidened
 from accy.support.comparison import FloatMode
 from accy.support.dtypes import Array, DType
 
@@ -25,7 +26,7 @@ MARGIN = 8
 DEEPEST_RANDOM_WALK = 1 << 14
 # No target adds more terms than this into one accumulator of a `sum`.
 LONGEST_ACCUMULATION = 1 << 19
-# A product's partial sums are looked at in this many places along its depth.
+# A product's partial sums are sampled at this many points along its reduction axis.
 PARTIAL_SUMS = 8
 
 Accumulation = tiny.Sum | tiny.Matmul | tiny.Conv
@@ -78,6 +79,10 @@ def function_noise(op: tiny.Transcendental, operand: Array, level: NoiseLevel) -
 
 
 def accumulation_noise(op: Accumulation, *operands: Array, float_mode: FloatMode, level: NoiseLevel) -> Noise:
+    if isinstance(op, tiny.Matmul) and is_unwidened(operands[1]):
+        blocks = column_blocks(operands[1], operands[0].size)
+        noises = [accumulation_noise(op, operands[0], block, float_mode=float_mode, level=level) for block in blocks]
+        return Noise(*(np.concatenate(parts, -1) for parts in zip(*noises, strict=True)))
     exact, terms = np.asarray(op.evaluate(*operands)), [_finite(operand) for operand in operands]
     depth, size, norm = _depth(op), abs(_finite(exact)), np.sqrt(_accumulated(op, *map(np.square, terms)))
     # Terms in no special order make partial sums of about the result's size, plus a random walk.
@@ -107,7 +112,7 @@ def _drift(op: Accumulation, operands: list[Array], norm: Array) -> Array:
         return np.asarray(NoiseLevel.HIGH.value * sum(abs(error).max(-1) for error in errors))
     left, right = operands
     positions = np.arange(op.depth).reshape((-1, 1) if isinstance(op, tiny.Matmul) else right.shape[1:])
-    peak = np.zeros(op.spec.shape)
+    peak = np.zeros(norm.shape)
     for end in {op.depth * (part + 1) // PARTIAL_SUMS for part in range(PARTIAL_SUMS)}:
         peak = np.maximum(peak, abs(op.contract(left, right * (positions < end))))
     # The roundings of a random walk cancel. Beyond that, each step loses at most half a unit of the partial sum.

@@ -16,6 +16,7 @@ from xdsl.ir import Operation, OpResult
 from accy.dialects import tiny
 from accy.dialects.tiny.interpreter import apply, output_values
 from accy.dialects.tiny.ranges import Ranges
+from accy.dialects.tiny.reductions import column_blocks, is_unwidened
 from accy.runtime.checking.rounding import (
     MARGIN,
     Accumulation,
@@ -37,9 +38,9 @@ SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
 class Sample(NamedTuple):
     """A value in one evaluation of a program."""
 
-    # With errors of a size that a target could have.
+    # The value with errors of a size that a target could have.
     natural: Array
-    # With those errors magnified, in both directions. Empty if no error has reached the value, or if the value
+    # The value with those errors magnified, in both directions. Empty if no error has reached the value, or if it
     # reaches the outputs only through an accumulation.
     magnified: tuple[Array, ...] = ()
 
@@ -89,9 +90,7 @@ class Sampler:
             result = apply(op, *operands)
         if is_accumulation(op) and op in self._cone:
             self._centres[op] = result
-        is_flushed = (
-            self._float_mode.flushes and op.computes and any(_is_subnormal(x).any() for x in (*operands, result))
-        )
+        is_flushed = self._float_mode.flushes and op.computes and any(map(_has_subnormal, (*operands, result)))
         producers = (operand.op for operand in op.operands if isinstance(operand, OpResult))
         if is_flushed or any(is_inexact(producer) or producer in self._perturbed for producer in producers):
             self._perturbed.add(op)
@@ -102,7 +101,9 @@ class Sampler:
     ) -> Sample:
         def flushed(array: Array) -> Array:
             is_due = flushes and op.computes and op in self._perturbed
-            return np.where(_is_subnormal(array), array * 0, array) if is_due else array
+            if not (is_due and _has_subnormal(array)):
+                return array
+            return np.where(_is_subnormal(wide := DType.F32.widened(array)), wide * 0, wide)
 
         natural = [flushed(operand.natural) for operand in operands]
         is_magnified = op in self._cone and (op in self._perturbed or is_inexact(op))
@@ -144,6 +145,10 @@ def _approximated(op: tiny.Transcendental, exact: Array, ulps: Array) -> Array:
 def _plus(value: Array, error: Array) -> Array:
     """An error of zero keeps the sign of a zero."""
     return np.where(error == 0, value, value + error)
+
+
+def _has_subnormal(array: Array) -> bool:
+    return any(_is_subnormal(block).any() for block in (column_blocks(array) if is_unwidened(array) else [array]))
 
 
 def _is_subnormal(array: Array) -> Array:

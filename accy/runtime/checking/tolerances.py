@@ -1,4 +1,4 @@
-"""What right results for one output have in common, learnt from samples, and whether that says enough to pass one."""
+"""The tolerance of one output, estimated from samples, and the test of whether it is tight enough to be useful."""
 
 from copy import copy
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class ElementError(NamedTuple):
 
 @dataclass
 class Tolerance:
-    """Each element has an interval. A float output also has limits on its scale error and its root-mean-square error,
+    """An interval for each element. A float output also has limits on its scale error and its root-mean-square error,
     which average the noise of 16-bit floats and of quantisation out.
     """
 

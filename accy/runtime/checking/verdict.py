@@ -10,7 +10,7 @@ from accy.support.diagnostics import CheckError, Span
 
 
 class Status(Enum):
-    """From best to worst."""
+    """The outcomes of a comparison, from best to worst."""
 
     PASSED = "passed"
     NOT_CHECKED = "not checked"
@@ -47,7 +47,7 @@ class Comparison:
 
     @property
     def fields(self) -> ComparisonFields:
-        """JSON has no infinity and no NaN, so those are null."""
+        """The comparison as JSON, in which an infinity or a NaN is null."""
         worst, allowed = (x if math.isfinite(x) else None for x in (self.worst_error, self.allowed_error))
         return ComparisonFields(
             status=self.status.value, message=self.message, output=self.output, worst_error=worst, allowed_error=allowed
@@ -60,7 +60,7 @@ class Verdict:
 
     @property
     def worst(self) -> Comparison:
-        """The first comparison with the worst status, but before that one which points into the source."""
+        """The first comparison with the worst status, preferring one that points into the source."""
         return max(self.comparisons, key=lambda each: (list(Status).index(each.status), bool(each.span)))
 
     @property
