@@ -5,11 +5,11 @@ import types
 import typing
 
 from accy.backends.base import Backend as Backend
+from accy.frontends.builder.functions import *  # noqa: F403
+from accy.frontends.builder.tensor import Tensor as Tensor
 from accy.frontends.tracing.calls import custom_call as custom_call
 from accy.frontends.tracing.calls import register as register
-from accy.frontends.tracing.functions import *  # noqa: F403
 from accy.frontends.tracing.operations import Operation as Operation
-from accy.frontends.tracing.tensor import Tensor as Tensor
 from accy.runtime import driver
 from accy.runtime.checking.verdict import NotPassedError as NotPassedError
 from accy.runtime.checking.verdict import Verdict as Verdict

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends.base import Options
-from accy.frontends.language.functions import FUNCTIONS
-from accy.frontends.language.operators import OPERATORS
+from accy.frontends.builder.core import OPERATORS
+from accy.frontends.language.calls import FUNCTIONS
 from accy.fuzz.cases import NOT_ON_TPU
 from accy.fuzz.floats import OPERATIONS as ON_FLOATS
 from accy.fuzz.oracle import OPERATIONS as ON_INTEGERS

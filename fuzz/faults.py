@@ -28,13 +28,13 @@ FAULTS = [
         ),
         (
             "literal-always-i32",
-            "frontends/language/scope.py",
-            "beside if fits and number.literal else",
-            "beside if fits and not number.literal else",
+            "frontends/builder/arguments.py",
+            "beside if fits and self.literal else",
+            "beside if fits and not self.literal else",
         ),
         (
             "negative-axis-off-by-one",
-            "frontends/language/functions.py",
+            "frontends/builder/arguments.py",
             "axes.append(axis % len(names))",
             "axes.append(abs(axis) % len(names))",
         ),
@@ -209,7 +209,7 @@ FAULTS = [
         "ref",
         (
             "narrow-floats-mix-as-the-first",
-            "frontends/language/operators.py",
+            "frontends/builder/core.py",
             "dtypes <= {beside, DType.BOOL}",
             "DType.I32 not in dtypes",
         ),

@@ -18,9 +18,11 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.text import abridged, new_context, print_module, verify
 from accy.dialects.tiny.interpreter import inputs_of, outputs_of
-from accy.frontends.tracing.context import PYTHON, caller, current_scope, is_tracing, located
+from accy.frontends.builder.base import is_building
+from accy.frontends.builder.callers import PYTHON, caller, located
+from accy.frontends.builder.core import current
+from accy.frontends.builder.tensor import Tensor
 from accy.frontends.tracing.operations import Operation
-from accy.frontends.tracing.tensor import Tensor, of_type, traced
 from accy.frontends.tracing.trace import trace
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.transforms.grad import grad
@@ -302,7 +304,7 @@ class Program:
             raise located(Error(f"this program takes one value for each of ({', '.join(parameters)})"))
         outputs = (
             self._inlined(given)
-            if is_tracing()
+            if is_building()
             else self.reference.run(given)
             if self.artifact
             else self.run(given, "ref")
@@ -310,16 +312,16 @@ class Program:
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
     def _inlined(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
-        scope, span = current_scope("a program")
+        build = current("a program")
 
         def inline(op: Operation, *operands: Tensor) -> Tensor:
             if not isinstance(op.ir, tiny.Input):
                 return op(*operands)
             name = op.ir.record.name
-            return Tensor(scope, of_type(given[name], op.type, f"the value for '{name}'", scope, span))
+            return build.of_type(given[name], op.type, f"the value for '{name}'")
 
         outputs = walking.walk(self._graph, inline)[0]
-        return {name: traced(outputs[name]._value.ssa, scope, spec.axis_names) for name, spec in self.outputs.items()}
+        return {name: build.wrap(outputs[name]._ssa, spec.axis_names) for name, spec in self.outputs.items()}
 
     # ---- Transforms ----
 

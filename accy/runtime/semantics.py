@@ -12,9 +12,10 @@ from xdsl.ir import SSAValue
 from accy.backends.base import Options
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
-from accy.frontends.tracing.context import caller, located, tracing
+from accy.frontends.builder.callers import caller, located
+from accy.frontends.builder.tensor import Tensor
+from accy.frontends.tracing.context import tracing
 from accy.frontends.tracing.operations import NAMES, Operation
-from accy.frontends.tracing.tensor import Tensor, of_type, traced
 from accy.frontends.tracing.trace import add_outputs
 from accy.passes.transforms.utils.graph import Graph, GraphBuilder
 from accy.runtime.driver import lower
@@ -150,25 +151,24 @@ def interpret(graph: Graph, semantics: Semantics) -> tuple[Any, dict[SSAValue, A
 
 def rebuild(graph: Graph, layer: Layer, role: str, *, finishes: bool) -> tuple[Any, dict[SSAValue, Any]]:
     """Like `interpret`, for a layer. `role` names its handlers in errors, and `finishes` calls its `finish`."""
-    with tracing(graph_builder := GraphBuilder()) as scope:
+    with tracing(graph_builder := GraphBuilder()) as build:
 
         def handle(op: Operation, *operands: Tensor) -> Tensor:
-            scope.builder, handler = graph_builder.copying(op.ir, graph), _handler(layer, op)
+            build.builder, handler = graph_builder.copying(op.ir, graph), _handler(layer, op)
             if (result := _call_handler(handler, op, operands)) is None:
                 return op(*operands)
-            value = of_type(result, op.type, f"what the {role} for {op.name} returns", scope, _definition_span(handler))
-            return Tensor(scope, value)
+            return build.of_type(result, op.type, f"what the {role} for {op.name} returns", _definition_span(handler))
 
         outputs, values = walk(graph, handle)
         for name, (output, _) in graph.outputs.items():
-            outputs[name] = traced(outputs[name]._value.ssa, scope, output.record.axis_names)
+            outputs[name] = build.wrap(outputs[name]._ssa, output.record.axis_names)
         result = layer.finish(outputs) if finishes else outputs
         parts = (
             result.values() if isinstance(result, Mapping) else result if isinstance(result, tuple | list) else [result]
         )
         if not any(isinstance(part, Tensor) for part in parts):
             return result, values
-        add_outputs(result, scope, caller()[0])
+        add_outputs(result, build, caller()[0])
     return graph_builder.finish(), values
 
 

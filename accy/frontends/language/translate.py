@@ -10,16 +10,15 @@ from typing import Any
 import numpy as np
 from lark import Token, Tree
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Region
+from xdsl.ir import Region
 
 from accy.dialects import tiny
-from accy.dialects.locations import location
 from accy.dialects.tiny.base import check_shape, check_size
-from accy.dialects.tiny.builder import Builder
-from accy.frontends.language import functions, indexing, operators, syntax
-from accy.frontends.language.scope import Scope, check_fits, listed
+from accy.frontends.builder.arguments import AxisNames, Number
+from accy.frontends.language import calls, syntax
+from accy.frontends.language.scope import Scope, listed
 from accy.frontends.language.syntax import Node
-from accy.frontends.language.values import AxisNames, Items, Loaded, Number, Slice, Tensor, Term, Text, Word
+from accy.frontends.language.values import Items, Loaded, Slice, Term, Text, Word
 from accy.support.arrays import read_array
 from accy.support.diagnostics import Error, Source, Span
 from accy.support.dtypes import Port, Shape, TensorSpec
@@ -31,9 +30,10 @@ LONGEST_NUMBER = 400
 def translate(source: Source, folder: Path) -> tuple[ModuleOp, list[Path]]:
     """Returns the program's module, and the files that `load` read, which it looks for in `folder`."""
     translator = _Translator(source.name, folder)
-    for statement in syntax.parse(source).children:
-        assert isinstance(statement, Tree)
-        getattr(translator, f"{statement.data}_statement")(*statement.children)
+    with translator.scope.activated():
+        for statement in syntax.parse(source).children:
+            assert isinstance(statement, Tree)
+            getattr(translator, f"{statement.data}_statement")(*statement.children)
     if not translator.outputs:
         last_line = source.text.rstrip().count("\n") + 1
         raise Error(
@@ -46,7 +46,7 @@ def translate(source: Source, folder: Path) -> tuple[ModuleOp, list[Path]]:
 class _Translator:
     def __init__(self, file: str, folder: Path) -> None:
         self.file, self.folder = file, folder
-        self.scope = Scope(Builder(Block()))
+        self.scope = Scope(file)
         self.outputs: set[str] = set()
         self.files: list[Path] = []
         self.constant_bytes = 0
@@ -57,9 +57,9 @@ class _Translator:
         record = tiny.Declaration(
             str(name), self._range(bounds) if bounds else (), axis_names if any(axis_names) else ()
         )
-        with self.scope.building(f"input '{name}'", span) as build:
-            value = build.op(tiny.Input, record=record, dtype=spec.dtype, shape=spec.shape)
-        self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
+        with self.scope.at(f"input '{name}'", span):
+            value = self.scope.op(tiny.Input, record=record, dtype=spec.dtype, shape=spec.shape, names=axis_names)
+        self.scope.define(str(name), value, self._span(name))
 
     def const_statement(self, name: Token, type_node: Tree[Token], expression: Node) -> None:
         spec, axis_names = self._declared(name, type_node)
@@ -76,13 +76,13 @@ class _Translator:
             shape = spec.shape if isinstance(term.value, Items) else ()
             array = spec.dtype.widened(np.array(list(self._numbers(term, shape, spec)))).reshape(shape)
             array = spec.dtype.rounded(array) if spec.dtype.is_float else array
-        with self.scope.building(f"const '{name}'", _covering_span(self._span(name), self._span(type_node))) as build:
-            value = build.constant(np.broadcast_to(array, spec.shape), spec.dtype)
-        self.scope.define(str(name), Tensor(value, axis_names), self._span(name))
+        with self.scope.at(f"const '{name}'", _covering_span(self._span(name), self._span(type_node))):
+            value = self.scope.emitter().constant(np.broadcast_to(array, spec.shape), spec.dtype)
+        self.scope.define(str(name), self.scope.wrap(value, axis_names), self._span(name))
 
     def assign_statement(self, name: Token, expression: Node) -> None:
         self.scope.statement = str(name)
-        value = self.scope.operand(self._evaluate(expression))
+        value = self.scope.read_operand(self._evaluate(expression))
         self.scope.define(
             str(name), replace(value, literal=False) if isinstance(value, Number) else value, self._span(name)
         )
@@ -93,20 +93,18 @@ class _Translator:
             if name in self.outputs:
                 raise Error(f"'{name}' is already an output", span)
             self.outputs.add(str(name))
-            tensor = self.scope.tensor(Term(Word(str(name)), span))
-            self.scope.builder.block.add_op(
-                tiny.Output.of(
-                    tiny.OutputName(str(name), tensor.declared_names), [tensor.ssa], location=location(span, str(name))
-                )
-            )
+            with self.scope.at(f"output '{name}'", span):
+                tensor = self.scope.tensor(self.scope.read_operand(Term(Word(str(name)), span)))
+            record, emit = tiny.OutputName(str(name), tensor.type.axis_names), self.scope.emitter()
+            emit.insert(tiny.Output.of(record, [tensor._ssa], location=emit.location))
 
     def _declared(self, name: Token, node: Tree[Any]) -> tuple[TensorSpec, AxisNames]:
         self.scope.statement = str(name)
         type_name, *axes = node.children
-        dtype = self.scope.dtype(Term(Word(str(type_name)), self._span(type_name)))
-        shape = tuple(self.scope.integer(self._evaluate(axis.children[-1]), "a size") for axis in axes)
+        dtype = self.scope.read_dtype(Term(Word(str(type_name)), self._span(type_name)))
+        shape = tuple(self.scope.read_integer(self._evaluate(axis.children[-1]), "a size") for axis in axes)
         axis_names = tuple(str(axis.children[0]) if len(axis.children) > 1 else "" for axis in axes)
-        with self.scope.building(f"'{name}'", self._span(node)):
+        with self.scope.at(f"'{name}'", self._span(node)):
             check_shape(shape)
             check_size(spec := TensorSpec(dtype, shape))
         return spec, axis_names
@@ -124,7 +122,7 @@ class _Translator:
         items = listed(self._evaluate(bounds))
         if len(items) != 2:
             raise Error("a range is two numbers, [low, high]", self._span(bounds))
-        return tuple(self.scope.integer(item, "a bound") for item in items)
+        return tuple(self.scope.read_integer(item, "a bound") for item in items)
 
     def _numbers(self, term: Term, shape: Shape, spec: TensorSpec) -> Iterator[int | float]:
         if shape:
@@ -136,12 +134,13 @@ class _Translator:
             return
         if isinstance(term.value, Items):
             raise Error(f"{spec} needs a number here, not a list", term.span)
-        if not isinstance(number := self.scope.operand(term), Number):
+        if not isinstance(number := self.scope.read_operand(term), Number):
             raise Error(
                 "a const is numbers, lists of them, or load(...); for an expression, leave out `const` and the type",
                 term.span,
             )
-        check_fits(number.value, spec.dtype, term.span)
+        with self.scope.at("this number", term.span):
+            number.check_fits(spec.dtype)
         yield number.value
 
     def _evaluate(self, root: Node) -> Term:
@@ -169,7 +168,7 @@ class _Translator:
                             "comparisons cannot be chained; use `where` or `minimum` to join two", self._span(parent)
                         )
                     span = _covering_span(left.span, right.span)
-                    siblings[:] = [Term(operators.binary(self.scope, str(symbol), left, right, span), span)]
+                    siblings[:] = [Term(calls.binary(self.scope, str(symbol), left, right, span), span)]
 
     def _combine(self, kind: str, parts: Sequence[Any], span: Span) -> Term:
         match kind:
@@ -184,15 +183,16 @@ class _Translator:
             case "slice":
                 return Term(_slice(parts), span)
             case "indexed":
-                tensor = self.scope.tensor(parts[0])
-                for subscript in parts[1:]:
-                    tensor = indexing.indexed(self.scope, tensor, listed(subscript), span)
+                with self.scope.at("this index", span):
+                    tensor = self.scope.tensor(self.scope.read_operand(parts[0]))
+                    for subscript in parts[1:]:
+                        tensor = self.scope.index(tensor, [self.scope.read_setting(item) for item in listed(subscript)])
                 return Term(tensor, span)
             case "keyword":
                 return Term(parts[1].value, parts[1].span, keyword=str(parts[0]))
             case "call":
                 return Term(
-                    functions.call(self.scope, str(parts[0]), self._span(parts[0]), list(parts[1:]), span),
+                    calls.call(self.scope, str(parts[0]), self._span(parts[0]), list(parts[1:]), span),
                     span,
                 )
             case "unary":
@@ -200,7 +200,7 @@ class _Translator:
                 for sign in reversed(parts[:-1]):
                     span = _covering_span(self._span(sign), span)
                     term = Term(
-                        operators.negate(self.scope, term, span) if sign == "-" else self.scope.operand(term),
+                        calls.negate(self.scope, term, span) if sign == "-" else self.scope.read_operand(term),
                         span,
                     )
                 return Term(term.value, span)

@@ -2,36 +2,9 @@
 
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
-
-from accy.dialects.tensors import spec_of
+from accy.frontends.builder.arguments import Number
+from accy.frontends.builder.tensor import Tensor
 from accy.support.diagnostics import Span
-from accy.support.dtypes import TensorSpec
-
-AxisNames = tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Tensor:
-    ssa: SSAValue
-    # One for each axis, empty where the axis has none.
-    axis_names: AxisNames
-
-    @property
-    def spec(self) -> TensorSpec:
-        return spec_of(self.ssa)
-
-    @property
-    def declared_names(self) -> AxisNames:
-        return self.axis_names if any(self.axis_names) else ()
-
-
-@dataclass(frozen=True)
-class Number:
-    """A number known while translating. Only a literal adapts to the type of the other operand."""
-
-    value: int | float
-    literal: bool = True
 
 
 @dataclass(frozen=True)
@@ -70,7 +43,7 @@ class Loaded:
     key: str | None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Term:
     """An evaluated expression, with its source span, and its keyword if it is a named argument."""
 

@@ -13,10 +13,11 @@ from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.custom import RULES
-from accy.frontends.language.scope import Scope
-from accy.frontends.tracing.context import caller, current_scope, located, tracing
-from accy.frontends.tracing.functions import Operand, zeros
-from accy.frontends.tracing.tensor import Tensor, of_type, operand_term, traced
+from accy.frontends.builder.callers import caller, located
+from accy.frontends.builder.core import TensorBuilder, current
+from accy.frontends.builder.functions import zeros
+from accy.frontends.builder.tensor import Operand, Tensor
+from accy.frontends.tracing.context import tracing
 from accy.support.arrays import conform
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Port, TensorSpec
@@ -26,15 +27,14 @@ Rule = Callable[..., Any]
 
 def custom_call(target: str, *operands: Operand, version: int = 1, type: TensorSpec | None = None) -> Tensor:
     """An operation that `register` gives a meaning. By default its result has the first operand's type."""
-    scope, span = current_scope("custom_call")
-    tensors = [scope.tensor(operand_term(operand, scope, span)) for operand in operands]
-    if not tensors or not isinstance(type, TensorSpec | None):
-        raise Error("custom_call takes a target, one or more operands, and a type such as accy.f32(4)", span)
-    spec = type or Tensor(scope, tensors[0]).type
-    with scope.building("custom_call", span) as build:
-        values = (tensor.ssa for tensor in tensors)
-        result = build.op(tiny.CustomCall, *values, record=_callee(target, version), dtype=spec.dtype, shape=spec.shape)
-    return traced(result, scope, spec.axis_names)
+    with current("custom_call").calling("custom_call") as build:
+        tensors = [build.tensor(operand) for operand in operands]
+        if not tensors or not isinstance(type, TensorSpec | None):
+            raise Error("custom_call takes a target, one or more operands, and a type such as accy.f32(4)")
+        spec, record = type or tensors[0].type, _callee(target, version)
+        return build.op(
+            tiny.CustomCall, *tensors, record=record, dtype=spec.dtype, shape=spec.shape, names=spec.axis_names
+        )
 
 
 def register(
@@ -62,8 +62,9 @@ def _callee(target: object, version: object) -> tiny.Callee:
     return tiny.Callee(target, version)
 
 
-def _result(value: object, spec: TensorSpec, rule: str, op: tiny.CustomCall, scope: Scope) -> SSAValue:
-    return of_type(value, spec, f"what the {rule} rule of {op.record} returns", scope, span_of(op) or caller()[0]).ssa
+def _result(value: object, spec: TensorSpec, rule: str, op: tiny.CustomCall, tracer: TensorBuilder) -> SSAValue:
+    subject = f"what the {rule} rule of {op.record} returns"
+    return tracer.of_type(value, spec, subject, span_of(op) or caller()[0])._ssa
 
 
 def _unpack_results(values: object, count: int, rule: str, op: tiny.CustomCall) -> Sequence[object]:
@@ -86,21 +87,21 @@ def _numpy(rule: Rule, op: tiny.CustomCall, operands: Sequence[Array]) -> Array:
 
 
 def _expand(rule: Rule, build: Builder, op: tiny.CustomCall, operands: Sequence[SSAValue]) -> SSAValue:
-    with tracing(build) as scope:
-        return _result(rule(*(traced(each, scope) for each in operands)), op.spec, "expand", op, scope)
+    with tracing(build) as tracer:
+        return _result(rule(*(tracer.wrap(each) for each in operands)), op.spec, "expand", op, tracer)
 
 
 def _jvp(
     rule: Rule, build: Builder, op: tiny.CustomCall, primals: Sequence[SSAValue], tangents: Sequence[SSAValue | None]
 ) -> list[SSAValue]:
-    with tracing(build) as scope:
-        values = tuple(traced(each, scope) for each in primals)
+    with tracing(build) as tracer:
+        values = tuple(tracer.wrap(each) for each in primals)
         operand_tangents = tuple(
-            traced(tangent, scope) if tangent else zeros(value.type) if value.dtype.is_float else None
+            tracer.wrap(tangent) if tangent else zeros(value.type) if value.dtype.is_float else None
             for value, tangent in zip(values, tangents, strict=True)
         )
         return [
-            _result(each, op.spec, "jvp", op, scope)
+            _result(each, op.spec, "jvp", op, tracer)
             for each in _unpack_results(rule(values, operand_tangents), 2, "jvp", op)
         ]
 
@@ -109,11 +110,11 @@ def _transpose(
     rule: Rule, build: Builder, op: tiny.CustomCall, cotangent: SSAValue, known: Sequence[SSAValue | None]
 ) -> list[SSAValue | None]:
     specs = [spec_of(operand) for operand in op.operands]
-    with tracing(build) as scope:
-        given = [traced(value, scope) if value else spec for value, spec in zip(known, specs, strict=True)]
-        results = _unpack_results(rule(traced(cotangent, scope), *given), len(specs), "transpose", op)
+    with tracing(build) as tracer:
+        given = [tracer.wrap(value) if value else spec for value, spec in zip(known, specs, strict=True)]
+        results = _unpack_results(rule(tracer.wrap(cotangent), *given), len(specs), "transpose", op)
         return [
-            None if value or result is None else _result(result, spec, "transpose", op, scope)
+            None if value or result is None else _result(result, spec, "transpose", op, tracer)
             for result, value, spec in zip(results, known, specs, strict=True)
         ]
 
@@ -121,9 +122,9 @@ def _transpose(
 def _batch(
     rule: Rule, build: Builder, op: tiny.CustomCall, operands: Sequence[SSAValue], mapped: Sequence[bool], size: int
 ) -> SSAValue:
-    with tracing(build) as scope:
-        result = rule(tuple(traced(each, scope) for each in operands), tuple(mapped))
-        return _result(result, replace(op.spec, shape=(size, *op.spec.shape)), "batch", op, scope)
+    with tracing(build) as tracer:
+        result = rule(tuple(tracer.wrap(each) for each in operands), tuple(mapped))
+        return _result(result, replace(op.spec, shape=(size, *op.spec.shape)), "batch", op, tracer)
 
 
 WRAPPERS: dict[str, Rule] = {"numpy": _numpy, "expand": _expand, "jvp": _jvp, "transpose": _transpose, "batch": _batch}

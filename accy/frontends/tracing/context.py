@@ -1,82 +1,19 @@
-"""The trace in progress, and the source location of the user's code that is adding to it."""
+"""The trace in progress, whose operations take their source positions from Python's stack."""
 
-import contextlib
-import inspect
-import linecache
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from pathlib import Path
-from types import CodeType
-
-import numpy as np
 
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.language.scope import Scope
-from accy.support.diagnostics import Error, Source, Span
+from accy.frontends.builder.callers import PYTHON, caller
+from accy.frontends.builder.core import TensorBuilder
 
-# Frames to skip when looking for the user's: accy's, its context managers', and NumPy's, which can forward a call.
-INTERNAL_PATHS = (f"{Path(__file__).parents[2]}{os.sep}", contextlib.__file__, f"{Path(np.__file__).parent}{os.sep}")
-PYTHON = Source("", "")
-CACHED_FUNCTIONS = 256
 
-_position_cache: dict[int, tuple[CodeType, list[tuple[int | None, ...]]]] = {}
-_current: ContextVar[Scope | None] = ContextVar("trace", default=None)
+class _Tracer(TensorBuilder):
+    def locate(self) -> None:
+        self.span, self.statement = caller()
 
 
 @contextmanager
-def tracing(builder: Builder) -> Iterator[Scope]:
-    token = _current.set(scope := Scope(builder))
-    try:
-        with PYTHON.quoted_in_errors():
-            yield scope
-    finally:
-        _current.reset(token)
-
-
-def is_tracing() -> bool:
-    return _current.get() is not None
-
-
-def current_scope(subject: str) -> tuple[Scope, Span]:
-    """The scope of the trace in progress, and the span of the user's call. `subject` names that call in errors."""
-    span, function = caller()
-    if (scope := _current.get()) is None:
-        raise located(Error(f"{subject} works on traced values, so only inside an @accy.program, a rule or a layer"))
-    scope.statement = function
-    return scope, span
-
-
-def caller() -> tuple[Span, str]:
-    """The expression that is running in the nearest frame outside accy, and that frame's function."""
-    frame = inspect.currentframe()
-    assert frame is not None
-    while frame.f_back and frame.f_code.co_filename.startswith(INTERNAL_PATHS):
-        frame = frame.f_back
-    return _span(frame.f_code.co_filename, frame.f_code, frame.f_lasti), frame.f_code.co_name
-
-
-def located(error: Error) -> Error:
-    """`error`, pointing at the user's code if it points nowhere yet."""
-    error.span = error.span or caller()[0]
-    return PYTHON.quoted_in(error)
-
-
-def _positions(code: CodeType) -> list[tuple[int | None, ...]]:
-    # Keyed by identity, since hashing a long function walks all of it.
-    if id(code) not in _position_cache:
-        if len(_position_cache) >= CACHED_FUNCTIONS:
-            _position_cache.clear()
-        _position_cache[id(code)] = code, list(code.co_positions())
-    return _position_cache[id(code)][1]
-
-
-def _span(file: str, code: CodeType, instruction: int) -> Span:
-    line, end_line, column, end_column = (each or 0 for each in _positions(code)[instruction // 2])
-    # Python counts columns in bytes.
-    start, end = (
-        len(text.encode()[:offset].decode(errors="ignore")) if (text := linecache.getline(file, number)) else offset
-        for number, offset in ((line, column), (end_line, end_column))
-    )
-    return Span(file, line, start + 1, end_line, end + 1)
+def tracing(builder: Builder) -> Iterator[TensorBuilder]:
+    with _Tracer(builder, caller()[0]).activated() as build, PYTHON.quoted_in_errors():
+        yield build

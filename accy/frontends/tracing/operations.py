@@ -11,8 +11,9 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import apply
-from accy.frontends.tracing.context import current_scope, located
-from accy.frontends.tracing.tensor import Tensor, of_type, traced
+from accy.frontends.builder.callers import located
+from accy.frontends.builder.core import current
+from accy.frontends.builder.tensor import Tensor
 from accy.passes.transforms.utils.graph import Origin
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Interval, TensorSpec
@@ -78,14 +79,14 @@ class Operation:
         return np.array(apply(self.ir, *arrays), self.type.dtype.portable)
 
     def __call__(self, *operands: Tensor | ArrayLike) -> Tensor:
-        scope, span = current_scope(self.name)
-        self._check_count(operands)
-        values = [
-            of_type(value, spec, f"operand {index + 1} of {self.name}", scope, span).ssa
-            for index, (value, spec) in enumerate(zip(operands, self.operand_types, strict=True))
-        ]
-        scope.builder.insert(copy := self.ir.with_operands(values))
-        return traced(copy.result, scope, self.type.axis_names)
+        with current(self.name).calling(self.name) as build:
+            self._check_count(operands)
+            values = [
+                build.of_type(value, spec, f"operand {index + 1} of {self.name}")._ssa
+                for index, (value, spec) in enumerate(zip(operands, self.operand_types, strict=True))
+            ]
+        build.builder.insert(copy := self.ir.with_operands(values))
+        return build.wrap(copy.result, self.type.axis_names)
 
     def _check_count(self, operands: tuple[object, ...]) -> None:
         if len(operands) != len(self.ir.operands):

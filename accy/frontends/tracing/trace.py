@@ -7,9 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from accy.dialects import tiny
 from accy.dialects.locations import location, suggest_name
-from accy.frontends.language.scope import Scope
+from accy.frontends.builder.core import TensorBuilder
+from accy.frontends.builder.tensor import Tensor
 from accy.frontends.tracing.context import tracing
-from accy.frontends.tracing.tensor import Tensor, operand_term, traced
 from accy.passes.transforms.utils.graph import GraphBuilder
 from accy.support.diagnostics import Error, Span
 from accy.support.dtypes import DType, TensorSpec
@@ -25,7 +25,7 @@ def trace(
     `span` is where the types are given.
     """
     signature = inspect.signature(function)
-    with tracing(builder := GraphBuilder()) as scope:
+    with tracing(builder := GraphBuilder()) as build:
         try:
             bound = signature.bind(*positional, **named)
         except TypeError as error:
@@ -36,7 +36,7 @@ def trace(
             if name in names:
                 raise Error(f"two parameters are named '{name}'", span)
             names.append(name)
-            return _parameter(name, spec, scope, span)
+            return _parameter(name, spec, build, span)
 
         for name, given in bound.arguments.items():
             match signature.parameters[name].kind:
@@ -46,22 +46,22 @@ def trace(
                     bound.arguments[name] = {key: parameter(key, each) for key, each in given.items()}
                 case _:
                     bound.arguments[name] = parameter(name, given)
-        add_outputs(function(*bound.args, **bound.kwargs), scope, span)
+        add_outputs(function(*bound.args, **bound.kwargs), build, span)
     return builder.finish().module
 
 
-def _parameter(name: str, spec: object, scope: Scope, span: Span) -> Tensor:
+def _parameter(name: str, spec: object, build: TensorBuilder, span: Span) -> Tensor:
     spec = spec() if isinstance(spec, DType) else spec
     if not isinstance(spec, TensorSpec):
         raise Error(f"parameter '{name}' needs a type, such as accy.f32(8, 4), not {type(spec).__name__}", span)
-    scope.statement, record = name, tiny.Declaration(name, tuple(spec.range or ()), spec.axis_names)
-    with scope.building(f"parameter '{name}'", span) as build:
-        value = build.op(tiny.Input, record=record, dtype=spec.dtype, shape=spec.shape)
-    suggest_name(value, name)
-    return traced(value, scope, spec.axis_names)
+    build.statement, record = name, tiny.Declaration(name, tuple(spec.range or ()), spec.axis_names)
+    with build.calling(f"parameter '{name}'", span):
+        value = build.op(tiny.Input, record=record, dtype=spec.dtype, shape=spec.shape, names=spec.axis_names)
+    suggest_name(value._ssa, name)
+    return value
 
 
-def add_outputs(returned: object, scope: Scope, span: Span) -> None:
+def add_outputs(returned: object, build: TensorBuilder, span: Span) -> None:
     """Adds the outputs for what a traced function returned: a value, a sequence, a mapping or a named tuple."""
     if hasattr(returned, "_asdict"):
         outputs = returned._asdict()
@@ -76,10 +76,11 @@ def add_outputs(returned: object, scope: Scope, span: Span) -> None:
     for name, value in outputs.items():
         if not isinstance(name, str) or not name or isinstance(value, Mapping | tuple | list):
             raise Error(f"an output has a name and one value, which {name!r}: {value!r} has not", span)
-        tensor = scope.tensor(operand_term(value, scope, span))
+        with build.calling(f"output '{name}'", span):
+            tensor = build.tensor(value)
         source_location = (
-            tensor.ssa.owner.location if isinstance(tensor.ssa.owner, tiny.TinyOp) else location(span, name)
+            tensor._ssa.owner.location if isinstance(tensor._ssa.owner, tiny.TinyOp) else location(span, name)
         )
-        scope.builder.insert(
-            tiny.Output.of(tiny.OutputName(name, tensor.declared_names), [tensor.ssa], location=source_location)
+        build.builder.insert(
+            tiny.Output.of(tiny.OutputName(name, tensor.type.axis_names), [tensor._ssa], location=source_location)
         )

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from accy.frontends.tracing.functions import cast, reshape, transpose, wrap
-from accy.frontends.tracing.tensor import Tensor
+from accy.frontends.builder.functions import cast, reshape, transpose, wrap
+from accy.frontends.builder.tensor import Tensor
 from accy.runtime.programs import Program, program
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, Shape, TensorSpec

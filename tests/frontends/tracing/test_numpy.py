@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import accy
-from accy.frontends.language.functions import FUNCTIONS
+from accy.frontends.language.calls import FUNCTIONS
 
 INPUTS = {
     "x": np.float32([[-2.5, 0.126, 3.5], [14.75, -0.5, 1.0]]),

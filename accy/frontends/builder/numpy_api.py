@@ -10,10 +10,10 @@ from typing import Literal, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from accy.frontends.tracing import functions
-from accy.frontends.tracing.context import caller
-from accy.frontends.tracing.functions import Operand
-from accy.frontends.tracing.tensor import NUMPY_FUNCTIONS, Axis, Tensor, as_tensor, named_dtype
+from accy.frontends.builder import functions
+from accy.frontends.builder.arguments import Axis, named_dtype
+from accy.frontends.builder.core import current
+from accy.frontends.builder.tensor import NUMPY_FUNCTIONS, Operand, Tensor
 from accy.support import limits
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType
@@ -64,7 +64,7 @@ def _max(
     initial: Operand | None = None,
     where: Operand = True,
 ) -> Tensor:
-    a = as_tensor(a)
+    a = _tensor(a)
     if initial is None:
         if where is not True:
             raise Error("a maximum or minimum with `where` needs `initial`, as in NumPy")
@@ -82,7 +82,7 @@ def _min(
     initial: Operand | None = None,
     where: Operand = True,
 ) -> Tensor:
-    a = as_tensor(a)
+    a = _tensor(a)
     start = None if initial is None else _order_reversed(_scalar(initial, a.dtype, "initial"))
     return _cast(_order_reversed(_max(_order_reversed(a), axis, None, keepdims, start, where)), a.dtype)
 
@@ -135,7 +135,7 @@ def _astype(
     *,
     device: str | None = None,
 ) -> Tensor:
-    x, wanted = as_tensor(x), named_dtype(dtype, caller()[0])
+    x, wanted = _tensor(x), named_dtype(dtype)
     try:
         is_allowed = np.can_cast(x.dtype.numpy, wanted.numpy if isinstance(dtype, DType) else np.dtype(dtype), casting)
     except (TypeError, ValueError) as error:
@@ -167,7 +167,7 @@ def _clip(
 
 @_implements("round", "around")
 def _round(a: Operand, decimals: int = 0, out: None = None) -> Tensor:
-    a = as_tensor(a)
+    a = _tensor(a)
     if not isinstance(decimals, Integral) or abs(decimals) > MAX_DECIMALS:
         raise Error(f"round takes a whole number of decimals up to {MAX_DECIMALS}, not {decimals!r}")
     if a.dtype.is_integer and decimals < 0:
@@ -232,7 +232,7 @@ def _concatenate(
     dtype: ElementType = None,
     casting: Casting = "same_kind",
 ) -> Tensor:
-    parts = [as_tensor(each) if dtype is None else _astype(each, dtype, casting=casting) for each in arrays]
+    parts = [_tensor(each) if dtype is None else _astype(each, dtype, casting=casting) for each in arrays]
     if axis is None:
         return functions.concat([functions.reshape(each, -1) for each in parts])
     return functions.concat(parts, axis)
@@ -240,7 +240,7 @@ def _concatenate(
 
 @_implements("take")
 def _take(a: Operand, indices: Operand, axis: int | str | None = None, out: None = None, mode: str = "raise") -> Tensor:
-    table, axis = (functions.reshape(a, -1), 0) if axis is None else (as_tensor(a), axis)
+    table, axis = (functions.reshape(a, -1), 0) if axis is None else (_tensor(a), axis)
     if mode not in ("raise", "clip", "wrap"):
         raise Error(f"take has the modes 'raise', 'clip' and 'wrap', not {mode!r}")
     if mode == "clip":
@@ -261,7 +261,7 @@ def _pad(
     constant_values: Operand = 0,
     reflect_type: str = "even",
 ) -> Tensor:
-    result = as_tensor(array)
+    result = _tensor(array)
     widths = _pad_widths(pad_width, result.ndim)
     if mode in REPEATING_PADS and reflect_type == "even":
         for axis in np.flatnonzero(widths.any(axis=1)).tolist():
@@ -308,8 +308,13 @@ def _for_each_end(values: Array, rank: int, role: str) -> Array:
 # ---- Arguments ----
 
 
+def _tensor(value: Operand) -> Tensor:
+    with current().calling("this function") as build:
+        return build.tensor(value)
+
+
 def _cast(value: Operand, dtype: ElementType) -> Tensor:
-    return as_tensor(value) if dtype is None else functions.cast(value, dtype)
+    return _tensor(value) if dtype is None else functions.cast(value, dtype)
 
 
 def _masked(values: Tensor, where: Operand, identity: Operand) -> Tensor:
