@@ -58,8 +58,8 @@ async function clusteredChart(chart, { points, position, draw, isChosen, toggle,
     const [point, previous] = [points.find(({ index }) => index === customdata), last.cluster[last.turn]];
     // Choosing a point changes its marker, so Plotly may report another of the cluster, or rescale the axes a little.
     const isStill = Math.hypot(x - last.x, y - last.y) <= SAME_CLICK_PIXELS && last.cluster.includes(point);
-    const continues = (isStill || point === last.point) && previous && isChosen(previous);
-    last = continues ? { ...last, turn: last.turn + 1 } : { point, cluster: clusters.get(point), turn: 0, x, y };
+    const continues = (isStill || clusters.get(point)[0] === last.cluster[0]) && previous && isChosen(previous);
+    last = continues ? { ...last, turn: last.turn + 1 } : { cluster: clusters.get(point), turn: 0, x, y };
     toggle(last.cluster[last.turn] ?? previous);
   });
   return redraw;
