@@ -11,6 +11,7 @@ from xdsl.ir import Operation
 from xdsl.passes import ModulePass
 
 from accy.backends.probes import NO_PROBES, Probes, Timeline
+from accy.backends.reports import Report
 from accy.dialects.kernel.work import Plan
 from accy.support.comparison import STRICT, FloatMode
 from accy.support.diagnostics import UsageError
@@ -18,9 +19,6 @@ from accy.support.dtypes import Array, DType, Port, Shape
 from accy.support.packing import packed
 
 LEVELS = (0, 1, 2)
-
-# A target's own fields of `accy-run --json`.
-Report = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -125,7 +123,7 @@ class Image:
 @dataclass(frozen=True)
 class Result:
     outputs: dict[str, Array]
-    report: Report = field(default_factory=dict)
+    report: Report = field(default_factory=lambda: Report())
     float_mode: FloatMode = STRICT
     timeline: Timeline | None = None
 

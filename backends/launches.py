@@ -6,8 +6,9 @@ from typing import Protocol
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from accy.backends.base import Binding, Image, Kernel, Report, entry_name
+from accy.backends.base import Binding, Image, Kernel, entry_name
 from accy.backends.kernels import ALIGNMENT
+from accy.backends.reports import KernelReport, Report
 from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Compute
 from accy.dialects.kernel.launch import WORD_BYTES, Launch, require_disjoint
@@ -85,7 +86,8 @@ class KernelStep(Protocol):
 
 def kernel_report(steps: Sequence[KernelStep], seconds: list[float] | None) -> Report:
     kernels = [
-        {"name": step.name, "line": step.line, "macs": step.macs, "seconds": seconds and seconds[number]}
+        KernelReport(name=step.name, line=step.line, macs=step.macs, seconds=seconds[number] if seconds else None)
         for number, step in enumerate(steps)
     ]
-    return {"kernel_seconds": seconds and sum(seconds), "macs": sum(step.macs for step in steps), "kernels": kernels}
+    total = sum(seconds) if seconds else None
+    return {"kernel_seconds": total, "macs": sum(step.macs for step in steps), "kernels": kernels}

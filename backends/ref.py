@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from accy.backends.base import Binding, Image, Kernel, Options, Report, Result, no_estimate
+from accy.backends.base import Binding, Image, Kernel, Options, Result, no_estimate
+from accy.backends.reports import Report
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import ExternalData
 from accy.dialects.text import parse_module, print_module

@@ -1,6 +1,6 @@
 """The one definition of utilisation on a core, which the terminal, the JSON and the pages all show."""
 
-from accy.backends.base import Report
+from accy.backends.reports import KernelReport
 
 
 def utilisation(cycles: int, cycles_at_peak: float) -> float:
@@ -17,7 +17,7 @@ def layer_utilisation(cycles: int, cycles_at_peak: float) -> float:
     return min(1.0, utilisation(cycles, cycles_at_peak))
 
 
-def utilisation_fields(cycles: int, cycles_at_peak: float) -> Report:
+def utilisation_fields(cycles: int, cycles_at_peak: float) -> KernelReport:
     """The report fields of a layer that took `cycles`, and whose multiply-adds take `cycles_at_peak` at the peak."""
     share = layer_utilisation(cycles, cycles_at_peak)
     return {"cycles": cycles, "cycles_at_peak": cycles_at_peak, "utilization": share}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import accy
-from accy.backends.base import Report
+from accy.backends.reports import Report
 from accy.support.diagnostics import Source
 from accy.support.sampling import sample_inputs
 from bench import peers
@@ -145,8 +145,9 @@ def kernel_rows() -> Iterator[list[str]]:
 
 def count_rows() -> Iterator[list[str]]:
     report = measured(expression_of("relu(A @ B)", "A: i8[8, 8]", "B: i8[8, 8]"), "gpu")
-    for title, key, goal in (("Instructions", "instructions", 1600), ("Global loads", "global_loads", 290)):
-        yield [title, f"{report[key]:,}", f"{goal:,}, {verdict(report[key] <= goal)}"]
+    rows = ("Instructions", report["instructions"], 1600), ("Global loads", report["global_loads"], 290)
+    for title, count, goal in rows:
+        yield [title, f"{count:,}", f"{goal:,}, {verdict(count <= goal)}"]
 
 
 def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:

@@ -18,7 +18,7 @@ from accy.support.diagnostics import note
 from accy.support.dtypes import Array
 from accy.support.sampling import sample_inputs
 from bench import programs
-from bench.products import Candidate, Product, RepeatingGpu, Tensors, is_close
+from bench.products import Candidate, Product, RepeatingGpu, Tensors, is_close, kernel_seconds
 from bench.tables import table, verdict
 
 WARM_UP_ROUNDS, ROUNDS = 2, 9
@@ -116,7 +116,7 @@ class Benchmark:
 
 
 def _kernel_seconds(compiled: accy.Compiled, inputs: Mapping[str, Array]) -> float:
-    return float(compiled.measure(inputs).report["kernel_seconds"])
+    return kernel_seconds(compiled.measure(inputs))
 
 
 def _goal(product: Product, shares: dict[str, float]) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 import accy
 from accy import ops
+from accy.backends.base import Result
 from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.cuda.machine import Call
 from accy.backends.cuda.runtime import Gpu, Module
@@ -19,6 +20,12 @@ from accy.support.dtypes import Array, DType
 # Back-to-back launches. The first waits for the host and is not counted; the others are queued in advance.
 BURST = 12
 GROUP, SAMPLED_ROWS = 128, 16
+
+
+def kernel_seconds(result: Result) -> float:
+    if (seconds := result.report["kernel_seconds"]) is None:
+        raise accy.Error("this device has no clock to time its kernels by")
+    return seconds
 
 
 class Product(NamedTuple):
@@ -105,7 +112,7 @@ class Tensors(ExitStack):
 
         def time_once() -> float:
             result = executable.run_in_place({}, self.addresses, {"out": self.out_address})
-            return float(result.report["kernel_seconds"])
+            return kernel_seconds(result)
 
         return Candidate(operator.metadata.operator_name, time_once, lambda: self._fresh_output(time_once))
 
@@ -114,7 +121,7 @@ class Tensors(ExitStack):
         compiled = self.args.bind().problem.program().compile(accy.backend("vulkan", device))
         inputs = [self.lhs, self.rhs]
         return Candidate(
-            "vulkan", lambda: compiled.measure(inputs).report["kernel_seconds"], lambda: compiled.run(inputs)["out"]
+            "vulkan", lambda: kernel_seconds(compiled.measure(inputs)), lambda: compiled.run(inputs)["out"]
         )
 
     def cublas(self, torch: ModuleType) -> Candidate:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from accy.backends.base import Report
+from accy.backends.reports import Report
 from bench.tables import table, verdict
 from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
 

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import accy
-from accy.backends.base import Report
+from accy.backends.reports import Report
 from accy.runtime.onnx.model import load
 from accy.runtime.stages.layers import layer_title
 from examples.resnet_model import PHOTOGRAPHS, photograph, resnet
@@ -19,7 +19,9 @@ USUAL_SIZE = 224
 
 def print_layers(report: Report) -> None:
     rows = [layer | {"name": layer_title(layer)} for layer in report["layers"]]
-    rows.append(report | {"name": "total"})
+    rows.append(
+        {"name": "total", "cycles": report["cycles"], "macs": report["macs"], "utilization": report["utilization"]}
+    )
     width = max(len(row["name"]) for row in rows)
     print(f"{'layer':{width}}  {'cycles':>12}  {'multiply-adds':>14}  utilisation")
     for row in rows:

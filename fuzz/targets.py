@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -110,7 +110,7 @@ def _run_on_rtl(
         raise CheckError(f"wrong count: the causes {report['cycles_by_cause']} do not add up to {report['cycles']}")
     # No data decides a compiled program's path, so without a gather both bounds must be the measurement itself.
     for key in ("cycles", *counts):
-        measured, bounds = report[key], estimate[f"predicted_{key}"]
+        measured, bounds = cast(int, report.get(key)), cast(list[int], estimate.get(f"predicted_{key}"))
         holds = bounds[0] <= measured <= bounds[1] if key == "cycles" and run.gathers else bounds == [measured] * 2
         if not holds and not (key == "cycles" and run.stall_percent):
             raise CheckError(f"wrong count: measured {measured} {key}, but predicted {bounds}")

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from accy.backends.base import Image, Report, Result, no_estimate
+from accy.backends.base import Image, Result, no_estimate
 from accy.backends.cuda.machine import Call, Machine
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import kernel_report
+from accy.backends.reports import Report
 from accy.dialects.hopper.designs import HOPPER, TMA_ALIGNMENT
 from accy.support.comparison import FloatMode
 from accy.support.diagnostics import Error
@@ -84,7 +85,7 @@ class CudaExecutable:
             }
         report = kernel_report(self.steps, seconds) | {"device_bytes": image.details["memory_bytes"]}
         for kernel, step in zip(report["kernels"], self.steps, strict=True):
-            kernel["schedule"] = step.schedule and dict(step.schedule)
+            kernel["schedule"] = dict(step.schedule) if step.schedule else None
         return Result(outputs, report | {"emulated": seconds is None}, self.float_mode)
 
     def _limit_grid(self, step: Step, call: Call) -> Call:

@@ -6,9 +6,10 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from accy.backends.base import Core, Image, Report, Result
+from accy.backends.base import Core, Image, Result
 from accy.backends.gpu.core import design
 from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
+from accy.backends.reports import KernelReport, Report
 from accy.backends.utilisation import utilisation, utilisation_fields
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import PortTiming, SimulationTimeout, blank_memory, simulate
@@ -90,8 +91,9 @@ class GpuExecutable(Core):
         if counters.fault:
             raise self._fault(counters)
         outputs = self.image.results(memory)
-        measured = Outcome(counters.cycles, *counters.core_counters[:3])._asdict() | counters.report(Cause)
-        report = measured | self._report(counters.events[0].tolist())
+        instructions, loads, stores = counters.core_counters[:3]
+        measured = Report(cycles=counters.cycles, instructions=instructions, global_loads=loads, global_stores=stores)
+        report = measured | counters.report(Cause) | self._report(counters.events[0].tolist())
         if not probes.timeline:
             return Result(outputs, report)
         return Result(outputs, counters.with_breakdown(report, Cause), timeline=self._timeline(counters))
@@ -109,11 +111,14 @@ class GpuExecutable(Core):
         at_peak = [header.macs * header.mac_bytes / (WORD_BYTES * lanes) for header in headers]
         return {
             "hw": self.hardware.settings,
-            **{f"predicted_{name}": [low, high] for name, low, high in zip(Outcome._fields, *self.bounds, strict=True)},
+            "predicted_cycles": [bound.cycles for bound in self.bounds],
+            "predicted_instructions": [bound.instructions for bound in self.bounds],
+            "predicted_global_loads": [bound.global_loads for bound in self.bounds],
+            "predicted_global_stores": [bound.global_stores for bound in self.bounds],
             "macs": sum(header.macs for header in headers),
             "utilization": utilisation(finishes[-1], sum(at_peak)),
             "layers": [
-                {"name": each.name, "line": each.line, "macs": each.macs} | utilisation_fields(end - start, peak)
+                KernelReport(name=each.name, line=each.line, macs=each.macs) | utilisation_fields(end - start, peak)
                 for each, (start, end), peak in zip(headers, pairwise([0, *finishes]), at_peak, strict=True)
             ],
         }

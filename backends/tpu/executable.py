@@ -9,8 +9,9 @@ from operator import itemgetter
 
 import numpy as np
 
-from accy.backends.base import Core, Image, Report, Result
+from accy.backends.base import Core, Image, Result
 from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
+from accy.backends.reports import Report
 from accy.backends.tpu.core import run_core
 from accy.backends.tpu.host_conversions import HostConversions
 from accy.backends.utilisation import utilisation, utilisation_fields

@@ -6,8 +6,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from accy.backends.base import Report
 from accy.backends.probes import Steps
+from accy.backends.reports import KernelReport, Report
 from accy.support.dtypes import Array
 
 STATUS_REGISTERS = 32
@@ -60,11 +60,11 @@ class Counters:
         traffic = np.vstack([[0, 0, 0], self.traffic, [self.cycles, self.bytes_read, self.bytes_written]])
         read, written = np.diff(traffic[np.searchsorted(traffic[:, 0], boundaries, "right") - 1, 1:], axis=0).T.tolist()
         shares = (
-            {
-                "bytes_read": read[index],
-                "bytes_written": written[index],
-                "cycles_by_cause": {name: int(cycles[index]) for name, cycles in by_cause.items()},
-            }
+            KernelReport(
+                bytes_read=read[index],
+                bytes_written=written[index],
+                cycles_by_cause={name: int(cycles[index]) for name, cycles in by_cause.items()},
+            )
             for index in range(len(read))
         )
         return report | {"layers": [layer | share for layer, share in zip(report["layers"], shares, strict=True)]}

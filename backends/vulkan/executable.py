@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from accy.backends.base import Binding, Image, Report, Result, no_estimate
+from accy.backends.base import Binding, Image, Result, no_estimate
 from accy.backends.launches import kernel_report
+from accy.backends.reports import Report
 from accy.backends.vulkan.devices import runtime
 from accy.dialects.spirv import isa
 from accy.dialects.spirv.isa import Capability, Mode, Op
@@ -128,7 +129,7 @@ class VulkanExecutable:
         raise no_estimate("vulkan")
 
     def _report(self, seconds: list[float] | None) -> Report:
-        facts = {"device_bytes": self.memory_bytes, "float_controls": dict(self.float_controls)}
+        facts: Report = {"device_bytes": self.memory_bytes, "float_controls": dict(self.float_controls)}
         return kernel_report(self.steps, seconds) | facts
 
 

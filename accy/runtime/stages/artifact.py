@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from accy.backends.base import Backend, Core, Executable, Report, Result
+from accy.backends.base import Backend, Core, Executable, Result
 from accy.backends.probes import Probes, Wave
+from accy.backends.reports import Report
 from accy.runtime.driver import find_backend
 from accy.runtime.stages.files import Contents, decoded, encoded, read_artifact, write_artifact
 from accy.runtime.stages.input_ranges import explaining_default_ranges

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from accy.backends.base import Report
+from accy.backends.reports import KernelReport, Report
 from accy.support.diagnostics import Error, suggestion
 
 
-def layer_title(layer: Report) -> str:
+def layer_title(layer: KernelReport) -> str:
     return " .. ".join(filter(None, (layer.get("first"), layer["name"])))
 
 
-def layer_boundaries(layers: Sequence[Report]) -> list[int]:
+def layer_boundaries(layers: Sequence[KernelReport]) -> list[int]:
     """The cycle at which each layer starts, and then the cycle at which the last one ends."""
     return [0, *accumulate(layer["cycles"] for layer in layers)]
 

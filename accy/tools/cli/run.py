@@ -4,11 +4,11 @@ import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
-from accy.backends.base import Report, Result
+from accy.backends.base import Result
 from accy.backends.ref import Reference
 from accy.runtime.checking.verdict import NotPassedError, Verdict
 from accy.runtime.driver import CORES, find_backend
@@ -35,7 +35,7 @@ from accy.tools.cli.common import (
 )
 from accy.tools.cli.destinations import check_destinations
 from accy.tools.cli.inputs import InputFiles
-from accy.tools.cli.summary import summary
+from accy.tools.cli.summary import RunReport, summary
 from accy.tools.report.exploration import Exploration
 
 app = new_app()
@@ -154,18 +154,20 @@ def _note_unused(hw: Mapping[str, int], schedule: Mapping[str, int | str]) -> No
         note("--hw has no effect on ref")
 
 
-def _report(compiled: Compiled, seconds: Mapping[str, float], result: Result, verdict: Verdict | None) -> Report:
+def _report(compiled: Compiled, seconds: Mapping[str, float], result: Result, verdict: Verdict | None) -> RunReport:
     """The fields of `--json`."""
-    return {
+    report: RunReport = {
         "target": compiled.artifact.target,
         "opt": compiled.artifact.options.opt,
         "device": compiled.device,
         "outputs": {port.name: {"dtype": str(port.spec.dtype), "shape": port.spec.shape} for port in compiled.outputs},
         "seconds": seconds,
         "host_ops": [],
-        **result.report,
-        **({"check": verdict.fields} if verdict else {}),
     }
+    report |= cast(RunReport, result.report)
+    if verdict:
+        report["check"] = verdict.fields
+    return report
 
 
 if __name__ == "__main__":

@@ -1,19 +1,36 @@
 """The text that accy-run prints after a run."""
 
 from collections.abc import Mapping, Sequence
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from accy.backends.base import Report
+from accy.backends.reports import KernelReport, Report
+from accy.runtime.checking.verdict import VerdictFields
 from accy.runtime.stages.layers import layer_title
-from accy.support.dtypes import Array
+from accy.support.dtypes import Array, Shape
 
 SHOWN_ELEMENTS = 64
 SHOWN_LAYERS = 80
-COUNTS = {"cycles": "cycles", "instructions": "instructions", "global_loads": "loads", "global_stores": "stores"}
 
 
-def summary(report: Report, values: Mapping[str, Array], verdict: str | None) -> str:
+class OutputType(TypedDict):
+    dtype: str
+    shape: Shape
+
+
+class RunReport(Report):
+    """The object that `accy-run --json` prints."""
+
+    target: str
+    opt: int
+    device: str
+    outputs: dict[str, OutputType]
+    seconds: Mapping[str, float]
+    check: NotRequired[VerdictFields]
+
+
+def summary(report: RunReport, values: Mapping[str, Array], verdict: str | None) -> str:
     lines = []
     for name, output in report["outputs"].items():
         line = f"{name} : {output['dtype']}{list(output['shape'])}"
@@ -23,7 +40,13 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
         lines.append(line)
     facts = {"target": f"{report['target']} -O{report['opt']} ({report['device']})"}
     if "predicted_cycles" in report:
-        facts |= {title: _count(report, key) for key, title in COUNTS.items() if f"predicted_{key}" in report}
+        counts = {
+            "cycles": (report.get("cycles"), report["predicted_cycles"]),
+            "instructions": (report.get("instructions"), report.get("predicted_instructions")),
+            "loads": (report.get("global_loads"), report.get("predicted_global_loads")),
+            "stores": (report.get("global_stores"), report.get("predicted_global_stores")),
+        }
+        facts |= {title: _count(measured, bounds) for title, (measured, bounds) in counts.items() if bounds}
         facts["utilisation"] = f"{report['utilization']:.1%} ({report['macs']:,} multiply-adds)"
     if "cycles" in report:
         causes = report["cycles_by_cause"].items()
@@ -31,8 +54,8 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
             f"{cause} {cycles:,}" for cause, cycles in causes if cycles
         )
         facts["memory"] = f"{report['bytes_read']:,} bytes read, {report['bytes_written']:,} written"
-    if report.get("kernel_seconds") is not None:
-        facts["kernels"] = f"{1000 * report['kernel_seconds']:,.3f} ms ({report['macs']:,} multiply-adds)"
+    if (seconds := report.get("kernel_seconds")) is not None:
+        facts["kernels"] = f"{1000 * seconds:,.3f} ms ({report['macs']:,} multiply-adds)"
     if report["host_ops"]:
         facts["on the host"] = ", ".join(report["host_ops"])
     if verdict:
@@ -40,12 +63,12 @@ def summary(report: Report, values: Mapping[str, Array], verdict: str | None) ->
     lines += ["", *(f"{key:13}{fact}" for key, fact in facts.items())]
     if len(layers := report.get("layers", [])) > 1:
         lines += _table("layer", "cycles", layers, [f"{layer['cycles']:,}" for layer in layers])
-    if len(kernels := report.get("kernels", [])) > 1 and report["kernel_seconds"] is not None:
-        lines += _table("kernel", "ms", kernels, [f"{1000 * kernel['seconds']:,.3f}" for kernel in kernels])
+    if len(kernels := report.get("kernels", [])) > 1 and seconds is not None:
+        lines += _table("kernel", "ms", kernels, [f"{1000 * (kernel['seconds'] or 0):,.3f}" for kernel in kernels])
     return "\n".join(lines)
 
 
-def _table(title: str, unit: str, rows: Sequence[Report], times: Sequence[str]) -> list[str]:
+def _table(title: str, unit: str, rows: Sequence[KernelReport], times: Sequence[str]) -> list[str]:
     names = [layer_title(row) for row in rows[:SHOWN_LAYERS]]
     width = max(len(title), *map(len, names))
     lines = ["", f"{title:{width}}  {'line':>5}  {unit:>12}  {'multiply-adds':>14}"]
@@ -56,6 +79,6 @@ def _table(title: str, unit: str, rows: Sequence[Report], times: Sequence[str]) 
     return lines + [f"and {len(rows) - SHOWN_LAYERS:,} more; --json lists them all"] * (len(rows) > SHOWN_LAYERS)
 
 
-def _count(report: Report, key: str) -> str:
-    predicted = " to ".join(f"{bound:,}" for bound in dict.fromkeys(report[f"predicted_{key}"])) + " predicted"
-    return f"{report[key]:,} measured, {predicted}" if key in report else predicted
+def _count(measured: int | None, bounds: Sequence[int]) -> str:
+    predicted = " to ".join(f"{bound:,}" for bound in dict.fromkeys(bounds)) + " predicted"
+    return predicted if measured is None else f"{measured:,} measured, {predicted}"

@@ -5,8 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path, PurePath
+from typing import cast
 
-from accy.backends.base import Report, Result
+from accy.backends.base import Result
+from accy.backends.reports import KernelReport, Report
 from accy.backends.tpu.executable import TpuExecutable
 from accy.dialects.locations import statement_of
 from accy.runtime.programs import Hardware, Keys, Program, Target
@@ -26,6 +28,16 @@ from accy.tools.report.sources import SourceRows
 from accy.tools.report.trace import write_trace
 
 WORST_LAYERS = 3
+
+
+class PageLayer(KernelReport, total=False):
+    """A layer's or a kernel's report, with what the page adds."""
+
+    title: str
+    lost: int
+    parts: dict[str, int]
+    # The share of its cycles for which the memory port is busy.
+    port: float
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -80,7 +92,7 @@ class Exploration:
             removable=REMOVABLE.get(artifact.target, {}),
         )
 
-    def _worst(self, layers: list[Report]) -> list[tuple[int, list[Gain]]]:
+    def _worst(self, layers: list[PageLayer]) -> list[tuple[int, list[Gain]]]:
         """The numbers of the layers that lose the most cycles, each with what it could gain."""
         numbers = sorted(range(len(layers)), key=lambda number: -layers[number]["lost"])[:WORST_LAYERS]
         if "parts" not in layers[0]:
@@ -97,9 +109,10 @@ class Exploration:
         return self.compiled.label or PurePath(self.program.source.name).name or statistics.mode(statements)
 
 
-def _described(report: Report, target: str) -> list[Report]:
+def _described(report: Report, target: str) -> list[PageLayer]:
     """The layers or the kernels, with what the page shows of them."""
-    layers = [each | {"title": layer_title(each)} for each in report.get("layers") or report.get("kernels", [])]
+    kernels = report.get("layers") or report.get("kernels", [])
+    layers = [cast(PageLayer, each) | {"title": layer_title(each)} for each in kernels]
     if not report.get("layers"):
         return layers
     for layer in layers:
@@ -112,7 +125,7 @@ def _described(report: Report, target: str) -> list[Report]:
     return layers
 
 
-def _total(report: Report, layers: list[Report]) -> Report:
+def _total(report: Report, layers: list[PageLayer]) -> PageLayer:
     """The cycles, lost cycles and parts of a whole run on a core. An estimate has no parts."""
     cycles, parts = sum(layer["cycles"] for layer in layers), Counter[str]()
     for layer in layers:

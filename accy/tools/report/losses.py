@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from accy.backends.base import Report
+from accy.backends.reports import KernelReport, Report
 
 # The RTL's `busy` cycles are split in two: those that useful work accounts for, and the rest.
 USEFUL, PADDING, OVERHEAD = "useful", "padding", "overhead"
@@ -49,13 +49,12 @@ REMOVABLE = {
 }
 
 
-def lost_cycles(rated: Report, cycles: int) -> int:
+def lost_cycles(rated: Report | KernelReport, cycles: int) -> int:
     """The `cycles` of a layer, or of a whole run, that its utilisation does not account for."""
-    utilisation: float = rated["utilization"]
-    return cycles - round(cycles * utilisation)
+    return cycles - round(cycles * rated["utilization"])
 
 
-def cycles_by_part(layers: Sequence[Report], target: str) -> list[dict[str, int]]:
+def cycles_by_part(layers: Sequence[KernelReport], target: str) -> list[dict[str, int]]:
     """Each measured layer's cycles by cause, with `busy` split into the useful cycles and the rest.
 
     Neighbours overlap, so the multiply-adds that a layer's own busy cycles cannot hold were done in those before it.

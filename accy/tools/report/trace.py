@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from accy.backends.base import Report
 from accy.backends.probes import Timeline
+from accy.backends.reports import KernelReport
 from accy.runtime.stages.layers import layer_boundaries, layer_title
 from accy.support.files import atomic_write
 
 
-def write_trace(path: Path, timeline: Timeline, layers: Sequence[Report], device: str) -> None:
+def write_trace(path: Path, timeline: Timeline, layers: Sequence[KernelReport], device: str) -> None:
     # There can be millions of events, so they are streamed.
     with atomic_write(path) as stream:
         stream.write(b'{"traceEvents":[\n')
@@ -20,7 +20,7 @@ def write_trace(path: Path, timeline: Timeline, layers: Sequence[Report], device
         stream.write(b"\n]}\n")
 
 
-def _events(timeline: Timeline, layers: Sequence[Report], device: str) -> Iterator[dict[str, object]]:
+def _events(timeline: Timeline, layers: Sequence[KernelReport], device: str) -> Iterator[dict[str, object]]:
     def span(track: int, name: str, start: int, end: int) -> dict[str, object]:
         return {"ph": "X", "pid": 1, "tid": track, "name": name, "ts": int(start), "dur": int(end - start)}
 

@@ -7,13 +7,22 @@ partial file, and two sweeps can only write the same contents. A file that fails
 import hashlib
 import json
 from contextlib import suppress
+from typing import TypedDict
 
 import numpy as np
 
-from accy.backends.base import Report
 from accy.support.diagnostics import Error, note
 from accy.support.files import atomic_write, cache_folder, is_intact, record_checksum
 from accy.tools.jobs import source_digest
+
+
+class PointResult(TypedDict, total=False):
+    """An estimate's cycle bounds and utilisation, the compiler's reason to refuse, or a confirmed run's cycles."""
+
+    cycles: list[int]
+    utilization: float
+    reason: str
+    measured_cycles: int
 
 
 class ResultCache:
@@ -21,15 +30,15 @@ class ResultCache:
         self._folder = cache_folder("sweeps") / _hashed([workload, source_digest(), np.__version__])
         self._is_writable = True
 
-    def get(self, key: object) -> Report | None:
+    def get(self, key: object) -> PointResult | None:
         # The cache folder can be deleted at any time.
         with suppress(OSError):
             if is_intact(path := self._folder / _hashed(key)):
-                result: Report = json.loads(path.read_bytes())
+                result: PointResult = json.loads(path.read_bytes())
                 return result
         return None
 
-    def put(self, key: object, result: Report) -> None:
+    def put(self, key: object, result: PointResult) -> None:
         if not self._is_writable:
             return
         try:

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from accy.backends.base import Report, Result
+from accy.backends.base import Result
 from accy.backends.ref import Reference
 from accy.runtime.checking.checker import Checker, compare_cycles
 from accy.runtime.checking.verdict import Status
 from accy.runtime.stages.artifact import Compiled
 from accy.support.arrays import conform_all
 from accy.support.dtypes import Array
+from accy.tools.sweep.cache import PointResult
 from accy.tools.sweep.points import Point
 
 
@@ -29,11 +30,11 @@ class Confirmation:
             digest.update(repr((name, array.dtype, array.shape)).encode() + np.asarray(array).tobytes())
         return digest.hexdigest()
 
-    def judge(self, point: Point, result: Result) -> Report:
+    def judge(self, point: Point, result: Result) -> PointResult:
         """Marks the point as failed unless the run agrees with ref and with the prediction."""
         assert point.cycles
         cycles = result.report["cycles"]
         comparisons = self._checker.compare(result.outputs, result.float_mode), compare_cycles(cycles, point.cycles)
         if wrong := [each.message for each in comparisons if each.status is not Status.PASSED]:
             point.fail("; ".join(wrong))
-        return {"cycles": cycles}
+        return {"measured_cycles": cycles}

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from accy.backends.base import Report
 from accy.support.diagnostics import Error, ToolError, note
 from accy.support.progress import progress
 from accy.tools.jobs import WorkerDied, Workers, source_digest
-from accy.tools.sweep.cache import ResultCache
+from accy.tools.sweep.cache import PointResult, ResultCache
 from accy.tools.sweep.confirmation import Confirmation
 from accy.tools.sweep.points import Point, Settings, mark_front
 from accy.tools.sweep.workload import Workload
@@ -33,7 +32,8 @@ class Sweep:
             if "reason" in result:
                 point.reason = result["reason"]
             else:
-                point.cycles, point.utilization = tuple(result["cycles"]), result["utilization"]
+                low, high = result["cycles"]
+                point.cycles, point.utilization = (low, high), result["utilization"]
         mark_front(points)
 
     def confirm(self, points: Sequence[Point], confirmation: Confirmation) -> None:
@@ -49,8 +49,8 @@ class Sweep:
         inputs: str,
         points: Sequence[Point],
         job: Callable[[Settings], T],
-        judge: Callable[[Point, T], Report],
-    ) -> Iterator[tuple[Point, Report]]:
+        judge: Callable[[Point, T], PointResult],
+    ) -> Iterator[tuple[Point, PointResult]]:
         """Each point with its cached or fresh result. One whose job or check fails is marked, and not yielded."""
         fresh = []
         for point in points:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 
-from accy.backends.base import Report, Result
+from accy.backends.base import Result
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.simt import ops as simt
 from accy.dialects.text import parse_module
@@ -15,6 +15,7 @@ from accy.runtime.stages.artifact import Compiled
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import CheckError, Error, Source, ToolError
 from accy.support.dtypes import Array
+from accy.tools.sweep.cache import PointResult
 from accy.tools.sweep.points import Core, Settings, core_of
 
 
@@ -41,7 +42,7 @@ class Workload:
     def digest(self) -> str:
         return f"{hashlib.sha256(self.ir).hexdigest()} {self.target} {self.opt}"
 
-    def estimate(self, hw: Settings) -> Report:
+    def estimate(self, hw: Settings) -> PointResult:
         """The predicted cycles and utilisation on `hw`, or the reason why the compiler refuses the program."""
         try:
             report = self._compiled(hw).estimate()

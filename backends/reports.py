@@ -1,0 +1,53 @@
+"""The fields that targets report, as `accy-run --json` prints them. docs/COMMANDS.md says what each means."""
+
+from typing import TypedDict
+
+
+class KernelReport(TypedDict, total=False):
+    """A layer on a core, or a kernel on a GPU."""
+
+    name: str
+    first: str
+    line: int
+    macs: int
+    # On a core.
+    cycles: int
+    cycles_at_peak: float
+    utilization: float
+    # On a core, with a timeline.
+    bytes_read: int
+    bytes_written: int
+    cycles_by_cause: dict[str, int]
+    # On a GPU.
+    seconds: float | None
+    schedule: dict[str, int | str] | None
+
+
+class Report(TypedDict, total=False):
+    """A run or an estimate. Each prediction is its low and its high bound."""
+
+    macs: int
+    host_ops: list[str]
+    # On a core.
+    hw: dict[str, int]
+    predicted_cycles: list[int]
+    utilization: float
+    layers: list[KernelReport]
+    # On a core that has run.
+    cycles: int
+    bytes_read: int
+    bytes_written: int
+    cycles_by_cause: dict[str, int]
+    # On the SIMT core.
+    instructions: int
+    global_loads: int
+    global_stores: int
+    predicted_instructions: list[int]
+    predicted_global_loads: list[int]
+    predicted_global_stores: list[int]
+    # On a GPU.
+    kernels: list[KernelReport]
+    kernel_seconds: float | None
+    device_bytes: int
+    float_controls: dict[str, bool]
+    emulated: bool
