@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
 
-.PHONY: demo train test lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
+.PHONY: demo train test quick lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
 .PHONY: conformance fuzz-onnx minilm
 .PHONY: resnet bench-resnet bench-sweep cells
 .PHONY: workflows synth isa digits simulator vulkan ptxas browser fst clean
@@ -23,6 +23,14 @@ resnet: .venv/resnet simulator
 
 test: lint vulkan ptxas browser fst
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# The tests that start processes, drive a browser, fuzz or build further cores are left to `make test`.
+SLOW_TESTS := tests/project tests/fuzz tests/regressions tests/golden tests/hw tests/tools/pages tests/tools/test_jobs.py \
+  tests/tools/cli/test_commands.py tests/tools/sweep/test_processes.py tests/backends/test_models.py tests/backends/cuda \
+  tests/dialects/test_tiny.py tests/frontends/language/test_convolution.py tests/frontends/onnx/test_conformance.py \
+  tests/frontends/onnx/test_fuzzer.py tests/runtime/test_growth.py
+quick: lint vulkan ptxas fst
+	$(BIN)/pytest -q -n 2 --dist worksteal $(addprefix --ignore=,$(SLOW_TESTS))
 
 lint: .venv/dev simulator
 	$(BIN)/ruff check .
