@@ -32,8 +32,8 @@ ROWS = (
     (
         "mean-has-no-slope",
         "normalisations",
-        "wide, mean := mean_of(build, wide, axes))",
-        "wide, mean := build.stop_gradient(mean_of(build, wide, axes)))",
+        "(mean := mean_of(build, wide, axes))",
+        "(mean := build.stop_gradient(mean_of(build, wide, axes)))",
         "LayerNormalization",
     ),
     (
@@ -45,7 +45,7 @@ ROWS = (
     ),
     ("same-lower-pads-high", "conv_pool", 'auto_pad == "SAME_LOWER"', 'auto_pad == "SAME_UPPER"', "Conv"),
     ("window-starts-in-pad", "conv_pool", "* stride >= low + size", "* stride > low + size", "MaxPool"),
-    ("last-index-ignored", "reductions", "select_last_index else -1]", "select_last_index else 1]", "ArgMax"),
+    ("last-index-ignored", "reductions", "prefer_last=bool(select_last_index)", "prefer_last=False", "ArgMax"),
     ("slice-start-not-clamped", "indexing", "[max(start, -x.shape[axis]) :", "[max(start, -2) :", "Slice"),
     ("remainder-sign", "powers", "    if not fmod:", "    if fmod:", "Mod"),
     ("folded-remainder-sign", "powers", "np.fmod if fmod else np.mod", "np.fmod", "Mod"),

@@ -50,6 +50,10 @@ class BaseTensor:
     def __rtruediv__(self, other: ArrayLike) -> Self:
         return self._operate("/", other, self)
 
+    def __neg__(self) -> Self:
+        result: Self = active_builder("'-'").negative(self)
+        return result
+
 
 T = TypeVar("T", bound=BaseTensor)
 
@@ -97,6 +101,9 @@ class ArrayBuilder(ABC, Generic[T]):
 
     def operator(self, symbol: str, left: T | float, right: T | float) -> T:
         return self.eltwise(ARITHMETIC[symbol], left, right)
+
+    def negative(self, x: T) -> T:
+        return self.eltwise(tiny.Neg, x)
 
     def compare(self, left: T | float, relation: tiny.Relation, right: T | float) -> T:
         return self.eltwise(tiny.Compare, left, right, record=tiny.Comparison(relation))

@@ -14,6 +14,13 @@ from accy.frontends.builder.base import ArrayBuilder, T, broadcast_shape
 from accy.support.dtypes import Shape
 
 
+def relu(build: ArrayBuilder[T], x: T) -> T:
+    if not build.is_float(x):
+        return build.eltwise(tiny.Maximum, x, 0)
+    # The same values as a maximum, but the derivative at zero is zero, not a half.
+    return build.where(build.compare(x, Relation.LE, 0), 0, x)
+
+
 def minus_max(build: ArrayBuilder[T], x: T, axes: Sequence[int]) -> T:
     """x - max(x), which keeps exp from overflowing, and changes neither a softmax nor its derivative."""
     return x - build.stop_gradient(build.max(x, axes, keep=True))

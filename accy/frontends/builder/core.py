@@ -217,7 +217,7 @@ class TensorBuilder(ArrayBuilder[Tensor]):
 
     def negative(self, x: Tensor) -> Tensor:
         with self.calling("'-'"):
-            return self.eltwise(tiny.Neg, x)
+            return super().negative(x)
 
     def operator(self, symbol: str, left: object, right: object) -> Tensor:
         with self.calling(f"'{symbol}'"):

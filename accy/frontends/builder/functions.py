@@ -63,9 +63,7 @@ def _binary(kind: type[tiny.Elementwise]) -> Callable[[Operand, Operand], Tensor
 
 @_function
 def relu(x: Operand) -> Tensor:
-    x = current().tensor(x)
-    # For floats, the same values as a maximum, but the derivative at zero is zero, not a half.
-    return maximum(x, 0) if x.dtype.is_integer else where(x <= 0, 0, x)
+    return compositions.relu(current(), current().tensor(x))
 
 
 abs = _unary(tiny.Abs)

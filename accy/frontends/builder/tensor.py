@@ -140,9 +140,6 @@ class Tensor(BaseTensor):
     def __pos__(self) -> "Tensor":
         return self
 
-    def __neg__(self) -> "Tensor":
-        return _builder("'-'").negative(self)
-
     def __abs__(self) -> "Tensor":
         return _call("abs", self)
 

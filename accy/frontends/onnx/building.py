@@ -1,4 +1,4 @@
-"""The builder that operator handlers use. It emits `tiny` operations, and folds those on constants at once."""
+"""The shared builder, with what ONNX adds: its element types, empty tensors, and folding of constants at once."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of, tensor_type
 from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
+from accy.frontends.builder.base import ArrayBuilder, broadcast_shape, kept_shape
 from accy.frontends.onnx.graph import Node
 from accy.frontends.onnx.narrowing import RangeConstraint
 from accy.frontends.onnx.registry import handler_for
@@ -32,7 +33,7 @@ class NotConstant(Exception):
 
 
 @dataclass
-class NodeBuilder:
+class NodeBuilder(ArrayBuilder[Tensor]):
     """Builds the IR for one node. A handler refuses the node with `require`, whose message follows the node's name."""
 
     node: Node
@@ -49,7 +50,8 @@ class NodeBuilder:
         for message in type_errors(self.node, operands):
             raise VerifyException(message)
         handler = handler_for(self.node.domain, self.node.op_type, self.opset)
-        results = handler.function(self, *operands, **self.node.attributes)
+        with self.activated():
+            results = handler.function(self, *operands, **self.node.attributes)
         return [results] if isinstance(results, Tensor) else results
 
     # ---- Reading the node ----
@@ -89,6 +91,12 @@ class NodeBuilder:
         spec = spec_of(value)
         return Tensor(spec.dtype.numpy if dtype is None else dtype, spec.shape, ssa=value)
 
+    def indices(self, array: Array) -> Tensor:
+        return Tensor.of(array, I64)
+
+    def is_float(self, x: Tensor) -> bool:
+        return x.is_float
+
     def op(
         self,
         kind: type[tiny.TinyOp],
@@ -124,11 +132,8 @@ class NodeBuilder:
         tensors = [each if isinstance(each, Tensor) else Tensor.of(each, dtype) for each in operands]
         shape, dtype = broadcast_shape(*(each.shape for each in tensors)), BOOL if kind is tiny.Compare else dtype
         if 0 in shape:
-            return Tensor.of(np.empty(shape, dtype))
-        return self.cast(self.op(kind, *(self.broadcast(each, shape) for each in tensors), record=record), dtype)
-
-    def compare(self, left: Operand, relation: tiny.Relation, right: Operand) -> Tensor:
-        return self.eltwise(tiny.Compare, left, right, record=tiny.Comparison(relation))
+            return self.broadcast(Tensor.of(0, dtype), shape)
+        return self.cast(self.broadcasting(kind, *tensors, record=record), dtype)
 
     def piecewise(
         self, condition: Tensor, function: Callable[[Tensor], Tensor], x: Tensor, otherwise: Operand
@@ -140,10 +145,10 @@ class NodeBuilder:
         """
         if isinstance(otherwise, Tensor) and condition.array is not None and not condition.array.any():
             return otherwise
-        return self.eltwise(tiny.Where, condition, function(self.eltwise(tiny.Where, condition, x, 1)), otherwise)
+        return self.where(condition, function(self.where(condition, x, 1)), otherwise)
 
     def stop_gradient(self, x: Tensor) -> Tensor:
-        return self.op(tiny.StopGradient, x) if x.is_float and x.array is None else x
+        return super().stop_gradient(x) if x.is_float and x.array is None else x
 
     def cast(self, x: Tensor, dtype: ElementType) -> Tensor:
         """ONNX's Cast. Integers wrap. Where ONNX leaves the result undefined, a float is truncated and saturates."""
@@ -171,7 +176,7 @@ class NodeBuilder:
             return x
         require(min(shape, default=0) >= 0 and math.prod(shape) == x.size, f"cannot reshape {x} to {list(shape)}")
         require_within_limits(shape)
-        return self.op(tiny.Reshape, x, shape=shape) if x.array is None else Tensor.of(x.array.reshape(shape))
+        return super().reshape(x, shape) if x.array is None else Tensor.of(x.array.reshape(shape))
 
     def broadcast(self, x: Tensor, shape: Shape) -> Tensor:
         if x.shape == shape:
@@ -180,9 +185,7 @@ class NodeBuilder:
         require_within_limits(shape)
         if 0 in shape:
             return Tensor.of(np.empty(shape, x.dtype))
-        return (
-            self.op(tiny.Broadcast, x, shape=shape) if x.array is None else Tensor.of(np.broadcast_to(x.array, shape))
-        )
+        return super().broadcast(x, shape) if x.array is None else Tensor.of(np.broadcast_to(x.array, shape))
 
     def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         require(sorted(axes) == list(range(x.rank)), f"needs each axis of {x} once, not {list(axes)}")
@@ -194,10 +197,23 @@ class NodeBuilder:
         """Reshapes a vector, or a single element, to broadcast along `axis` of a tensor with `rank` axes."""
         return self.reshape(x, (x.size, *[1] * (rank - 1 - axis)) if x.size != 1 else ())
 
-    def reduce(self, kind: type[tiny.Reduction], x: Tensor, axes: Sequence[int], *, keep: bool = False) -> Tensor:
-        """Reduces `x` over `axes`. A sum of floats is f32, and a sum of narrow integers is i32."""
-        result = self.op(kind, x, record=tiny.Axes(tuple(sorted(axes))))
-        return self.reshape(result, kept_shape(x, axes)) if keep else result
+    # ---- Reductions ----
+
+    def sum(self, x: Tensor, axes: Sequence[int], *, keep: bool = False) -> Tensor:
+        return super().sum(x, axes, keep=keep) if x.size else self._reduced_empty(x, 0, axes, keep)
+
+    def max(self, x: Tensor, axes: Sequence[int], *, keep: bool = False) -> Tensor:
+        if x.size:
+            return super().max(x, axes, keep=keep)
+        lowest = -math.inf if x.is_float else False if x.dtype == BOOL else np.iinfo(x.dtype).min
+        return self._reduced_empty(x, lowest, axes, keep)
+
+    def _reduced_empty(self, x: Tensor, identity: float, axes: Sequence[int], keep: bool) -> Tensor:
+        result = self.broadcast(Tensor.of(identity, x.dtype), kept_shape(x, axes))
+        return result if keep else self.drop_axes(result, axes)
+
+    def drop_axes(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return self.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
 def ir_dtype(dtype: ElementType) -> DType:
@@ -224,17 +240,6 @@ def axes_of(x: Tensor, axes: Sequence[int]) -> list[int]:
     found = [axis_of(x, axis) for axis in axes]
     require(len(set(found)) == len(found), f"has an axis twice in {list(axes)}")
     return found
-
-
-def kept_shape(x: Tensor, reduced: Sequence[int]) -> Shape:
-    return tuple(1 if axis in reduced else size for axis, size in enumerate(x.shape))
-
-
-def broadcast_shape(*shapes: Shape) -> Shape:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except (ValueError, RuntimeError):
-        raise VerifyException(f"cannot broadcast {' with '.join(str(list(each)) for each in shapes)}") from None
 
 
 def _stand_in(dtype: ElementType) -> list[DType]:

@@ -93,7 +93,7 @@ def _with_bias(build: NodeBuilder, x: Tensor, w: Tensor, bias: Tensor | None, pa
     acc = build.op(tiny.Conv, x, w, record=params)
     if bias:
         require(bias.shape == w.shape[:1], f"needs a bias for each of {w.shape[0]} channels, not {bias}")
-        acc = build.eltwise(tiny.Add, acc, build.along_axis(build.widened(bias), 1, x.rank))
+        acc = acc + build.along_axis(build.widened(bias), 1, x.rank)
     return build.cast(acc, x.dtype)
 
 
@@ -177,7 +177,7 @@ def average_pool(
             "has a dilation, ceil_mode and count_include_pad, for which onnxruntime and ONNX's reference disagree",
         )
     counts = window_counts(x, kernel_shape, dims, counted)
-    means = build.eltwise(tiny.Div, sums, Tensor.of(counts, sums.dtype))
+    means = sums / Tensor.of(counts, sums.dtype)
     return build.reshape(build.cast(means, x.dtype), (*x.shape[:2], *means.shape[2:]))
 
 

@@ -8,6 +8,7 @@ import ml_dtypes
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.base import require
+from accy.frontends.builder import compositions
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.storage import numpy_type
@@ -57,33 +58,31 @@ def variadic(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
 def sum_or_mean(build: NodeBuilder, first: Tensor, *others: Tensor) -> Tensor:
     summed = reduce(partial(build.eltwise, tiny.Add), map(build.widened, (first, *others)))
     is_mean = build.node.op_type == "Mean"
-    return build.cast(build.eltwise(tiny.Div, summed, 1 + len(others)) if is_mean else summed, first.dtype)
+    return build.cast(summed / (1 + len(others)) if is_mean else summed, first.dtype)
 
 
 @handles("Reciprocal")
 def reciprocal(build: NodeBuilder, x: Tensor) -> Tensor:
-    return build.eltwise(tiny.Div, 1, x)
+    return 1 / x
 
 
 @handles("Floor")
 def floor(build: NodeBuilder, x: Tensor) -> Tensor:
     nearest = build.eltwise(tiny.Round, x)
-    return build.eltwise(
-        tiny.Where, build.compare(nearest, Relation.GT, x), build.eltwise(tiny.Sub, nearest, 1), nearest
-    )
+    return build.where(build.compare(nearest, Relation.GT, x), nearest - 1, nearest)
 
 
 @handles("Ceil")
 def ceil(build: NodeBuilder, x: Tensor) -> Tensor:
-    return build.eltwise(tiny.Neg, floor(build, build.eltwise(tiny.Neg, x)))
+    return -floor(build, -x)
 
 
 @handles("Sign")
 def sign(build: NodeBuilder, x: Tensor) -> Tensor:
     # Zeros and NaN are their own signs, but the derivative is 0 there too.
     x = build.stop_gradient(x)
-    unless_positive = x if x.dtype.kind == "u" else build.eltwise(tiny.Where, build.compare(x, Relation.LT, 0), -1, x)
-    return build.eltwise(tiny.Where, build.compare(x, Relation.GT, 0), 1, unless_positive)
+    unless_positive = x if x.dtype.kind == "u" else build.where(build.compare(x, Relation.LT, 0), -1, x)
+    return build.where(build.compare(x, Relation.GT, 0), 1, unless_positive)
 
 
 @handles("Clip")
@@ -129,7 +128,7 @@ def is_inf(build: NodeBuilder, x: Tensor, *, detect_negative: int = 1, detect_po
 
 @handles("Where")
 def where(build: NodeBuilder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return build.eltwise(tiny.Where, condition, a, b)
+    return build.where(condition, a, b)
 
 
 # ---- Conversions. `saturate` and `round_mode` are for 8-bit floats alone, which are refused. ----
@@ -150,16 +149,13 @@ def cast_like(build: NodeBuilder, x: Tensor, like: Tensor, *, saturate: int = 1,
 
 @handles("Relu")
 def relu(build: NodeBuilder, x: Tensor) -> Tensor:
-    if not x.is_float:
-        return build.eltwise(tiny.Maximum, x, 0)
-    # The same values as a maximum, but the derivative at zero is zero, not a half.
-    return build.eltwise(tiny.Where, build.compare(x, Relation.LE, 0), 0, x)
+    return compositions.relu(build, x)
 
 
 @handles("PRelu")
 def prelu(build: NodeBuilder, x: Tensor, slope: Tensor) -> Tensor:
-    sloped = build.eltwise(tiny.Mul, x, build.broadcast(slope, x.shape))
-    return build.eltwise(tiny.Where, build.compare(x, Relation.LT, 0), sloped, x)
+    sloped = x * build.broadcast(slope, x.shape)
+    return build.where(build.compare(x, Relation.LT, 0), sloped, x)
 
 
 @handles("LeakyRelu")
@@ -171,25 +167,25 @@ def leaky_relu(build: NodeBuilder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
 
 @handles("HardSigmoid")
 def hard_sigmoid(build: NodeBuilder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    line = build.eltwise(tiny.Add, build.eltwise(tiny.Mul, build.widened(x), alpha), beta)
+    line = build.widened(x) * alpha + beta
     return build.cast(build.eltwise(tiny.Maximum, build.eltwise(tiny.Minimum, line, 1), 0), x.dtype)
 
 
 @handles("HardSwish")
 def hard_swish(build: NodeBuilder, x: Tensor) -> Tensor:
     wide = build.widened(x)
-    return build.cast(build.eltwise(tiny.Mul, wide, hard_sigmoid(build, wide, alpha=1 / 6)), x.dtype)
+    return build.cast(wide * hard_sigmoid(build, wide, alpha=1 / 6), x.dtype)
 
 
 @handles("Gelu")
 def gelu(build: NodeBuilder, x: Tensor, *, approximate: str = "none") -> Tensor:
     require(approximate in ("none", "tanh"), f"has the unknown approximation {approximate!r}")
-    wide, times = build.widened(x), partial(build.eltwise, tiny.Mul)
+    wide = build.widened(x)
     if approximate == "tanh":
         # Where tanh is flat, a square that overflowed would make the derivative 0 * inf.
         clipped = build.eltwise(tiny.Minimum, build.eltwise(tiny.Maximum, wide, -GELU_SATURATION), GELU_SATURATION)
-        cubic = build.eltwise(tiny.Add, clipped, times(times(times(clipped, clipped), clipped), 0.044715))
-        step = build.eltwise(tiny.Tanh, times(cubic, math.sqrt(2 / math.pi)))
+        cubic = clipped + clipped * clipped * clipped * 0.044715
+        step = build.eltwise(tiny.Tanh, cubic * math.sqrt(2 / math.pi))
     else:
-        step = build.eltwise(tiny.Erf, times(wide, math.sqrt(0.5)))
-    return build.cast(times(times(wide, 0.5), build.eltwise(tiny.Add, step, 1)), x.dtype)
+        step = build.eltwise(tiny.Erf, wide * math.sqrt(0.5))
+    return build.cast(wide * 0.5 * (step + 1), x.dtype)

@@ -7,7 +7,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, broadcast_shape
+from accy.frontends.builder.base import broadcast_shape
+from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.indexing import concat
 from accy.frontends.onnx.normalisations import softmax
 from accy.frontends.onnx.quantisation import dequantised, quantised
@@ -82,15 +83,11 @@ def qlinear_mul(
 
     def in_floats(integers: Tensor) -> Tensor:
         """Requantises in floats. Unlike the other operators, QLinearMul adds the zero point before it rounds."""
-        steps = build.eltwise(
-            tiny.Add, build.eltwise(tiny.Mul, build.cast(integers, F32), scale), build.cast(zero, F32)
-        )
+        steps = build.cast(integers, F32) * scale + build.cast(zero, F32)
         return build.cast(build.eltwise(tiny.Round, steps), a.dtype)
 
     if _are_known(a_zero, b_zero, scale, zero):
-        all_values = build.eltwise(
-            tiny.Mul, build.along_axis(_centred_bytes(build, a_zero), 0, 2), _centred_bytes(build, b_zero)
-        )
+        all_values = build.along_axis(_centred_bytes(build, a_zero), 0, 2) * _centred_bytes(build, b_zero)
         if exact_scale := equivalent_scale(build, all_values, in_floats(all_values), scale, zero):
             return requantised(build, products, exact_scale, zero)
     return in_floats(products)
@@ -101,7 +98,7 @@ def _rescaled(build: NodeBuilder, x: Quantised, scale: Tensor, zero: Tensor, fac
 
     def in_floats(source: Quantised) -> Tensor:
         floats = dequantised(build, *source)
-        return quantised(build, floats if factor == 1 else build.eltwise(tiny.Mul, floats, factor), scale, zero)
+        return quantised(build, floats if factor == 1 else floats * factor, scale, zero)
 
     if x.integers.size and _are_known(x.scale, x.zero, scale, zero):
         if factor == 1 and x.zero.dtype == zero.dtype and x.scale.array == scale.array and x.zero.array == zero.array:

@@ -6,7 +6,8 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, kept_shape
+from accy.frontends.builder.base import kept_shape
+from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.conv_pool import window_counts, window_dims
 from accy.frontends.onnx.reductions import Axes, reduced_axes
 from accy.frontends.onnx.registry import MICROSOFT, OWN, Numbers, handles
@@ -16,13 +17,13 @@ from accy.support.dtypes import Array, Shape
 
 
 def _divided(build: NodeBuilder, acc: Tensor, x: Quantised, count: Array | int, scale: Tensor, zero: Tensor) -> Tensor:
-    divisor = build.eltwise(tiny.Mul, scalar(build, scale), Tensor.of(count, scale.dtype))
+    divisor = scalar(build, scale) * Tensor.of(count, scale.dtype)
     return requantised(build, acc, ratio(build, x.scale, Tensor.of(1, F32), divisor), zero)
 
 
 def _mean(build: NodeBuilder, x: Quantised, axes: Axes, scale: Tensor, zero: Tensor, *, keep: bool = True) -> Tensor:
     count, sums = math.prod(x.integers.shape[axis] for axis in axes), AccumulatorBuilder.within(build)
-    offset = build.eltwise(tiny.Mul, build.cast(x.zero, I32), -count)
+    offset = build.cast(x.zero, I32) * -count
     means = _divided(build, sums.finish(sums.reduce(tiny.Sum, x.integers, axes), offset), x, count, scale, zero)
     return build.reshape(means, kept_shape(x.integers, axes)) if keep else means
 

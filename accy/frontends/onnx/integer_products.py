@@ -136,6 +136,6 @@ def qgemm(
     if transA or transB:
         a, b = gemm_factors(build, a, b, transA, transB)
     acc = _matmul_accumulator(build, a, b, scalar(build, a_zero), b_zero, bias)
-    factor = build.eltwise(tiny.Mul, scalar(build, a_scale), alpha)
+    factor = scalar(build, a_scale) * alpha
     scale = ratio(build, factor, b_scale, scalar(build, y_scale or Tensor.of(1, F32)))
-    return requantised(build, acc, scale, y_zero) if y_zero else build.eltwise(tiny.Mul, build.cast(acc, F32), scale)
+    return requantised(build, acc, scale, y_zero) if y_zero else build.cast(acc, F32) * scale

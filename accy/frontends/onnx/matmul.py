@@ -2,21 +2,19 @@
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, broadcast_shape
+from accy.frontends.builder import compositions
+from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.tensors import I32, Tensor
 
 
 def product(build: NodeBuilder, a: Tensor, b: Tensor, offsets: tiny.Offsets | None = None) -> Tensor:
     """NumPy's matmul. The result has the accumulator's type."""
-    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.rank > 1 else ()
-    require(a.rank > 0 < b.rank and a.shape[-1] == b.shape[-1 - len(columns)], f"cannot multiply {a} by {b}")
-    depth, batch = a.shape[-1], broadcast_shape(a.shape[:-2], b.shape[:-2])
+    require(a.rank > 0 < b.rank and a.shape[-1] == b.shape[-min(b.rank, 2)], f"cannot multiply {a} by {b}")
     if not (a.size and b.size):
+        batch, rows, columns = compositions.matmul_shapes(a.shape, b.shape)
         return build.broadcast(Tensor.of(0, a.dtype if a.dtype.itemsize > 1 else I32), batch + rows + columns)
-    left = build.broadcast(a, (*batch, *(rows or (1,)), depth))
-    right = build.broadcast(b if columns else build.reshape(b, (depth, 1)), (*batch, depth, *(columns or (1,))))
-    return build.reshape(build.op(tiny.Matmul, left, right, record=offsets), batch + rows + columns)
+    return compositions.matmul(build, a, b, offsets)
 
 
 def gemm_factors(build: NodeBuilder, a: Tensor, b: Tensor, transpose_a: int, transpose_b: int) -> tuple[Tensor, Tensor]:
@@ -49,8 +47,8 @@ def gemm(
         a, b = gemm_factors(build, a, b, transA, transB)
     acc = build.widened(product(build, a, b))
     if alpha != 1:
-        acc = build.eltwise(tiny.Mul, acc, alpha)
+        acc = acc * alpha
     if c and beta:
-        term = build.widened(c) if beta == 1 else build.eltwise(tiny.Mul, build.widened(c), beta)
-        acc = build.eltwise(tiny.Add, acc, build.broadcast(term, acc.shape))
+        term = build.widened(c) if beta == 1 else build.widened(c) * beta
+        acc = acc + build.broadcast(term, acc.shape)
     return build.cast(acc, a.dtype)

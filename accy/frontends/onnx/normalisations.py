@@ -4,8 +4,9 @@ from functools import partial
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
+from accy.frontends.builder import compositions
 from accy.frontends.onnx.building import NodeBuilder, axis_of, require_f32_stash
-from accy.frontends.onnx.reductions import Axes, log_sum_exp_of_shifted, max_of, mean_of, sum_of
+from accy.frontends.onnx.reductions import Axes, log_sum_exp_of_shifted, mean_of
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.tensors import F16, F32, Tensor
 
@@ -19,14 +20,12 @@ def softmax(build: NodeBuilder, x: Tensor, *, axis: int | None = None) -> Tensor
     if not x.size:
         return x
     wide = build.widened(x)
-    # Subtracting the maximum keeps exp from overflowing, and changes neither the result nor its derivative.
-    shifted = build.eltwise(tiny.Sub, wide, build.stop_gradient(max_of(build, wide, axes)))
     if build.node.op_type == "LogSoftmax":
-        return build.cast(build.eltwise(tiny.Sub, shifted, log_sum_exp_of_shifted(build, shifted, axes)), x.dtype)
+        shifted = compositions.minus_max(build, wide, axes)
+        return build.cast(shifted - log_sum_exp_of_shifted(build, shifted, axes), x.dtype)
     # ONNX defines Softmax by steps that each round, and its float16 conformance cases depend on these two roundings.
     step = partial(_with_f16_precision, build) if x.dtype == F16 else lambda exact: exact
-    exps = step(build.eltwise(tiny.Exp, shifted))
-    return build.cast(build.eltwise(tiny.Div, exps, step(sum_of(build, exps, axes))), x.dtype)
+    return build.cast(compositions.softmax(build, wide, axes, step), x.dtype)
 
 
 def _with_f16_precision(build: NodeBuilder, x: Tensor) -> Tensor:
@@ -34,15 +33,13 @@ def _with_f16_precision(build: NodeBuilder, x: Tensor) -> Tensor:
 
     The derivative is that of `x`.
     """
-    scaled = build.eltwise(tiny.Mul, x, 2 ** (24 - 11) + 1)
-    rounded = build.eltwise(tiny.Sub, scaled, build.eltwise(tiny.Sub, scaled, x))
-    return build.eltwise(tiny.Add, x, build.stop_gradient(build.eltwise(tiny.Sub, rounded, x)))
+    scaled = x * (2 ** (24 - 11) + 1)
+    rounded = scaled - (scaled - x)
+    return x + build.stop_gradient(rounded - x)
 
 
 def _root_mean_square(build: NodeBuilder, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
-    return build.eltwise(
-        tiny.Sqrt, build.eltwise(tiny.Add, mean_of(build, build.eltwise(tiny.Mul, x, x), axes), epsilon)
-    )
+    return build.eltwise(tiny.Sqrt, mean_of(build, x * x, axes) + epsilon)
 
 
 @handles("LayerNormalization")
@@ -58,13 +55,13 @@ def layer_normalisation(
 ) -> list[Tensor]:
     require_f32_stash(stash_type)
     wide, axes = build.widened(x), range(axis_of(x, axis), x.rank)
-    centred = build.eltwise(tiny.Sub, wide, mean := mean_of(build, wide, axes))
+    centred = wide - (mean := mean_of(build, wide, axes))
     deviation = _root_mean_square(build, centred, axes, epsilon)
-    result = build.eltwise(tiny.Div, centred, deviation)
+    result = centred / deviation
     for kind, operand in ((tiny.Mul, scale), (tiny.Add, bias)):
         if operand:
             result = build.eltwise(kind, result, build.broadcast(build.widened(operand), x.shape))
-    statistics = [mean, *([build.eltwise(tiny.Div, 1, deviation)] if build.is_output_used(2) else [])]
+    statistics = [mean, *([1 / deviation] if build.is_output_used(2) else [])]
     # The statistics have the stash type, even those of doubles.
     return [build.cast(result, x.dtype), *(build.cast(each, F32) for each in statistics)]
 
@@ -81,8 +78,8 @@ def rms_normalisation(
 ) -> Tensor:
     require_f32_stash(stash_type)
     wide = build.widened(x)
-    result = build.eltwise(tiny.Div, wide, _root_mean_square(build, wide, range(axis_of(x, axis), x.rank), epsilon))
-    return build.cast(build.eltwise(tiny.Mul, result, build.broadcast(build.widened(scale), x.shape)), scale.dtype)
+    result = wide / _root_mean_square(build, wide, range(axis_of(x, axis), x.rank), epsilon)
+    return build.cast(result * build.broadcast(build.widened(scale), x.shape), scale.dtype)
 
 
 @handles("BatchNormalization")
@@ -107,7 +104,5 @@ def batch_normalisation(
     scale, bias, mean, variance = (
         build.along_axis(build.cast(each, wide.dtype), 1, x.rank) for each in (scale, bias, mean, variance)
     )
-    factor = build.eltwise(tiny.Div, scale, build.eltwise(tiny.Sqrt, build.eltwise(tiny.Add, variance, epsilon)))
-    return build.cast(
-        build.eltwise(tiny.Add, build.eltwise(tiny.Mul, build.eltwise(tiny.Sub, wide, mean), factor), bias), x.dtype
-    )
+    factor = scale / build.eltwise(tiny.Sqrt, variance + epsilon)
+    return build.cast((wide - mean) * factor + bias, x.dtype)

@@ -9,7 +9,8 @@ import numpy as np
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, broadcast_shape
+from accy.frontends.builder.base import broadcast_shape
+from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.tensors import F32, F64, I32, I64, Tensor
 from accy.support.dtypes import Array, compact
@@ -22,14 +23,14 @@ MAX_SQUARING_EXPONENT = 16
 def divide(build: NodeBuilder, a: Tensor, b: Tensor) -> Tensor:
     """Integer division truncates towards zero. ONNX leaves it undefined for a divisor of zero."""
     if a.is_float:
-        return build.eltwise(tiny.Div, a, b)
+        return a / b
     if arrays := _both_known(build, a, b):
         return Tensor.of((arrays[0] - np.fmod(*arrays)) // arrays[1], a.dtype)
     magnitude = build.cast(_divmod(build, a, b)[0], a.dtype)
     if a.dtype == I64:
         # The clamp changes no value. It gives the range analysis a bound, and rules out -2^31 / -1.
         magnitude = build.eltwise(tiny.Minimum, build.eltwise(tiny.Maximum, magnitude, 0), build.eltwise(tiny.Abs, a))
-    return build.eltwise(tiny.Where, _signs_differ(build, a, b), build.eltwise(tiny.Neg, magnitude), magnitude)
+    return build.where(_signs_differ(build, a, b), -magnitude, magnitude)
 
 
 @handles("Mod")
@@ -40,14 +41,10 @@ def modulo(build: NodeBuilder, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor
             return Tensor.of((np.fmod if fmod else np.mod)(*arrays), a.dtype)
     require(not a.is_float, "takes floats at run time, which is not supported")
     remainder = _divmod(build, a, b)[1]
-    remainder = build.eltwise(
-        tiny.Where, build.compare(a, Relation.LT, 0), remainder, build.eltwise(tiny.Neg, remainder)
-    )
+    remainder = build.where(build.compare(a, Relation.LT, 0), remainder, -remainder)
     if not fmod:
         needs_fixup = build.eltwise(tiny.Minimum, _signs_differ(build, a, b), build.compare(remainder, Relation.NE, 0))
-        remainder = build.eltwise(
-            tiny.Where, needs_fixup, build.eltwise(tiny.Add, remainder, build.cast(b, I32)), remainder
-        )
+        remainder = build.where(needs_fixup, remainder + build.cast(b, I32), remainder)
     return build.cast(remainder, a.dtype)
 
 
@@ -67,21 +64,17 @@ def _divmod(build: NodeBuilder, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """The quotient and the remainder of -|a| by -|b|, which unlike |a| and |b| always fit i32."""
     for each in (a, b):
         build.ssa(each)
-    remainder, divisor = (build.eltwise(tiny.Neg, build.eltwise(tiny.Abs, build.cast(each, I32))) for each in (a, b))
+    remainder, divisor = (-build.eltwise(tiny.Abs, build.cast(each, I32)) for each in (a, b))
     quotient = Tensor.of(0, I32)
 
     def refine(times: Tensor) -> tuple[Tensor, Tensor]:
-        return build.eltwise(tiny.Add, quotient, times), build.eltwise(
-            tiny.Sub, remainder, build.eltwise(tiny.Mul, times, divisor)
-        )
+        return quotient + times, remainder - times * divisor
 
     # A division in f32 is off by a few hundred at most, and a second one, of the remainder, by 1.
     for _ in range(2):
-        quotient, remainder = refine(
-            build.cast(build.eltwise(tiny.Div, build.cast(remainder, F32), build.cast(divisor, F32)), I32)
-        )
+        quotient, remainder = refine(build.cast(build.cast(remainder, F32) / build.cast(divisor, F32), I32))
     too_few, too_many = build.compare(remainder, Relation.LE, divisor), build.compare(remainder, Relation.GT, 0)
-    return refine(build.eltwise(tiny.Sub, build.cast(too_few, I32), build.cast(too_many, I32)))
+    return refine(build.cast(too_few, I32) - build.cast(too_many, I32))
 
 
 @handles("Pow")
@@ -99,13 +92,11 @@ def power(build: NodeBuilder, x: Tensor, y: Tensor) -> Tensor:
     base = build.widened(x)
     uniform = float(y.array.flat[0]) if y.array is not None and compact(y.array).size == 1 else math.nan
     if uniform.is_integer() and abs(uniform) <= MAX_SQUARING_EXPONENT:
-        result = _by_squaring(
-            build, base if uniform >= 0 else build.eltwise(tiny.Div, 1, base), np.array(int(abs(uniform)))
-        )
+        result = _by_squaring(build, base if uniform >= 0 else 1 / base, np.array(int(abs(uniform))))
     elif uniform == 0.5:
         # Unlike a square root, the power is positive at -0 and at -inf.
         is_special = build.eltwise(tiny.Maximum, *(build.compare(base, Relation.EQ, each) for each in (0, -math.inf)))
-        result = build.eltwise(tiny.Sqrt, build.eltwise(tiny.Where, is_special, build.eltwise(tiny.Abs, base), base))
+        result = build.eltwise(tiny.Sqrt, build.where(is_special, build.eltwise(tiny.Abs, base), base))
     else:
         result = _by_logarithm(build, base, y)
     return build.broadcast(build.cast(result, x.dtype), shape)
@@ -115,10 +106,10 @@ def _by_squaring(build: NodeBuilder, x: Tensor, exponents: Array) -> Tensor:
     """Raises `x` to integer exponents by repeated squaring, one bit of the exponents at a time."""
     result, square = None, x
     for bit in range(int(exponents.max(initial=0)).bit_length()):
-        square = build.eltwise(tiny.Mul, square, square) if bit else x
+        square = square * square if bit else x
         if (is_set := np.asarray(exponents >> bit & 1, bool)).any():
-            factor = square if is_set.all() else build.eltwise(tiny.Where, Tensor.of(is_set), square, 1)
-            result = build.eltwise(tiny.Mul, result, factor) if result else factor
+            factor = square if is_set.all() else build.where(Tensor.of(is_set), square, 1)
+            result = result * factor if result else factor
     return result or Tensor.of(1, x.dtype)
 
 
@@ -130,26 +121,24 @@ def _by_logarithm(build: NodeBuilder, x: Tensor, exponent: Tensor) -> Tensor:
     is_integral, magnitude = test(build.eltwise(tiny.Round, y), Relation.EQ, y), build.eltwise(tiny.Abs, x)
     # A logarithm of 0 would make both derivatives NaN, so the powers of 0 are chosen afterwards.
     logarithm = build.eltwise(tiny.Log, choose(is_zero, 1, magnitude))
-    product = build.eltwise(tiny.Mul, _undifferentiable(build, y, is_negative) if exponent.is_float else y, logarithm)
+    product = (_undifferentiable(build, y, is_negative) if exponent.is_float else y) * logarithm
     # These powers are 1 even if the product is NaN. Elsewhere exp(0) gives their 1, along with its derivatives.
     is_unit = either(test(x, Relation.EQ, 1), both(test(x, Relation.EQ, -1), test(y, Relation.EQ, y)))
     is_one = both(either(is_unit, test(y, Relation.EQ, 0)), test(product, Relation.NE, product))
     result = build.eltwise(tiny.Exp, choose(is_one, 0, product))
-    has_minus = either(is_negative, test(build.eltwise(tiny.Div, 1, x), Relation.LT, 0))
+    has_minus = either(is_negative, test(1 / x, Relation.LT, 0))
     # A whole power takes -0 as the limit from below, where the slope of |x| is -1.
-    result = _with_powers_of_zero(
-        build, choose(both(has_minus, is_integral), build.eltwise(tiny.Neg, x), magnitude), y, result
-    )
-    half = build.eltwise(tiny.Mul, y, 0.5)
+    result = _with_powers_of_zero(build, choose(both(has_minus, is_integral), -x, magnitude), y, result)
+    half = y * 0.5
     if exponent.is_float:
         is_odd = both(is_integral, test(build.eltwise(tiny.Round, half), Relation.NE, half))
     else:
         # A large odd integer is even as a float.
-        is_odd = test(build.eltwise(tiny.Mul, build.cast(exponent, np.dtype(np.uint8)), 128), Relation.NE, 0)
+        is_odd = test(build.cast(exponent, np.dtype(np.uint8)) * 128, Relation.NE, 0)
     is_complex = both(both(is_negative, test(x, Relation.GT, -math.inf)), test(is_integral, Relation.EQ, 0))
     # As a factor, the NaN of a complex power reaches the derivatives too.
     sign = choose(is_complex, math.nan, choose(both(has_minus, is_odd), -1, Tensor.of(1, x.dtype)))
-    return build.eltwise(tiny.Mul, result, sign)
+    return result * sign
 
 
 def _with_powers_of_zero(build: NodeBuilder, magnitude: Tensor, y: Tensor, result: Tensor) -> Tensor:
@@ -160,7 +149,7 @@ def _with_powers_of_zero(build: NodeBuilder, magnitude: Tensor, y: Tensor, resul
         (both(test(y, Relation.GT, 0), test(y, Relation.LT, 1)), partial(build.eltwise, tiny.Sqrt)),
         (test(y, Relation.EQ, 1), lambda zero: zero),
         (both(test(y, Relation.GT, 1), test(y, Relation.NE, 2)), build.stop_gradient),
-        (test(y, Relation.EQ, 2), lambda zero: build.eltwise(tiny.Mul, zero, zero)),
+        (test(y, Relation.EQ, 2), lambda zero: zero * zero),
     ]
     is_zero = test(magnitude, Relation.EQ, 0)
     for applies, function in cases:
@@ -174,7 +163,7 @@ def _undifferentiable(build: NodeBuilder, y: Tensor, condition: Tensor) -> Tenso
         return y
 
     def plus_zero(finite: Tensor) -> Tensor:
-        return build.eltwise(tiny.Add, finite, build.eltwise(tiny.Sqrt, build.eltwise(tiny.Sub, finite, finite)))
+        return finite + build.eltwise(tiny.Sqrt, finite - finite)
 
     is_finite = build.compare(build.eltwise(tiny.Abs, y), Relation.LT, math.inf)
     return build.piecewise(_conjunction(build, condition, is_finite), plus_zero, y, y)

@@ -29,13 +29,13 @@ def per_tensor_params(scale: Tensor, zero: Tensor) -> tiny.QuantParams | None:
 def saturated(build: NodeBuilder, steps: Tensor, zero: Tensor) -> Tensor:
     """saturate(round_half_even(steps) + zero), in the type of `zero`."""
     rounded = build.widened(build.eltwise(tiny.Round, steps))
-    return build.cast(rounded if is_zero(zero) else build.eltwise(tiny.Add, rounded, build.cast(zero, F32)), zero.dtype)
+    return build.cast(rounded if is_zero(zero) else rounded + build.cast(zero, F32), zero.dtype)
 
 
 def quantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     if x.size and x.dtype == F32 and (params := per_tensor_params(scale, zero)):
         return build.op(tiny.Quantise, x, record=params, dtype=ir_dtype(zero.dtype))
-    return saturated(build, build.eltwise(tiny.Div, build.cast(x, scale.dtype), scale), zero)
+    return saturated(build, build.cast(x, scale.dtype) / scale, zero)
 
 
 def dequantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
@@ -44,8 +44,8 @@ def dequantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> T
         return build.op(tiny.Dequantise, x, record=params)
     steps = build.cast(x, F32)
     if not is_zero(zero):
-        steps = build.eltwise(tiny.Sub, steps, build.cast(zero, F32))
-    return build.eltwise(tiny.Mul, steps, build.cast(scale, F32))
+        steps = steps - build.cast(zero, F32)
+    return steps * build.cast(scale, F32)
 
 
 def _broadcastable(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
@@ -116,12 +116,9 @@ def dequantize_linear(
 @handles("DynamicQuantizeLinear")
 def dynamic_quantize_linear(build: NodeBuilder, x: Tensor) -> list[Tensor]:
     require(x.dtype == F32, f"takes float32, not {x}")
-    above, below = (
-        build.eltwise(tiny.Maximum, build.reduce(tiny.Max, side, range(x.rank)), 0)
-        for side in (x, build.eltwise(tiny.Neg, x))
-    )
-    span = build.eltwise(tiny.Add, above, below)
+    above, below = (build.eltwise(tiny.Maximum, build.reduce(tiny.Max, side, range(x.rank)), 0) for side in (x, -x))
+    span = above + below
     # As in onnxruntime, a tensor of zeros has the scale 1.
-    scale = build.eltwise(tiny.Where, build.compare(span, tiny.Relation.EQ, 0), 1, build.eltwise(tiny.Div, span, 255))
+    scale = build.where(build.compare(span, tiny.Relation.EQ, 0), 1, span / 255)
     zero = quantised(build, below, scale, Tensor.of(0, U8))
     return [quantised(build, x, scale, zero), scale, zero]

@@ -10,7 +10,9 @@ import numpy as np
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axes_of, axis_of, kept_shape
+from accy.frontends.builder import compositions
+from accy.frontends.builder.base import kept_shape
+from accy.frontends.onnx.building import NodeBuilder, axes_of, axis_of
 from accy.frontends.onnx.elementwise import sign
 from accy.frontends.onnx.graph import Graph, Node
 from accy.frontends.onnx.indexing import pad
@@ -18,7 +20,7 @@ from accy.frontends.onnx.powers import divide
 from accy.frontends.onnx.registry import OWN, Numbers, handles, rewrites
 from accy.frontends.onnx.schemas import attribute_errors
 from accy.frontends.onnx.shapes import int_list
-from accy.frontends.onnx.tensors import BOOL, F64, I32, I64, Tensor
+from accy.frontends.onnx.tensors import F64, I32, I64, Tensor
 from accy.support.dtypes import DType
 
 Axes = Sequence[int]
@@ -28,12 +30,12 @@ Axes = Sequence[int]
 
 
 def sum_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    if not x.size:
-        return build.broadcast(Tensor.of(0, x.dtype), kept_shape(x, axes))
-    return build.reduce(tiny.Sum, x, axes, keep=True)
+    return build.sum(x, axes, keep=True)
 
 
 def mean_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    if x.is_float:
+        return compositions.mean(build, x, axes, keep=True)
     count = math.prod(x.shape[axis] for axis in axes)
     # The sum of int64 at run time is proved to fit, and that of bytes is an i32.
     if x.size and (x.dtype == I32 or (x.dtype == I64 and x.array is not None)):
@@ -54,8 +56,8 @@ def _integer_means(build: NodeBuilder, rows: Tensor) -> Tensor:
     count = Tensor.of(length, rows.dtype)
     while True:
         quotients = divide(build, rows, count)
-        means = build.eltwise(tiny.Add, means, sum_of(build, quotients, [1]))
-        rows = build.eltwise(tiny.Sub, rows, build.eltwise(tiny.Mul, quotients, count))
+        means = means + sum_of(build, quotients, [1])
+        rows = rows - quotients * count
         if (width := rows.shape[1]) == 1:
             break
         group = min(width, DType.I32.range.high // length)
@@ -63,13 +65,13 @@ def _integer_means(build: NodeBuilder, rows: Tensor) -> Tensor:
         rows = build.reduce(tiny.Sum, build.reshape(padded, (height, -(-width // group), group)), [2])
     # If the remainder and the quotients have opposite signs, the mean has been rounded away from zero.
     remainder_sign = sign(build, rows)
-    is_opposed = build.compare(build.eltwise(tiny.Mul, sign(build, means), remainder_sign), Relation.LT, 0)
-    return build.eltwise(tiny.Add, means, build.eltwise(tiny.Where, is_opposed, remainder_sign, 0))
+    is_opposed = build.compare(sign(build, means) * remainder_sign, Relation.LT, 0)
+    return means + build.where(is_opposed, remainder_sign, 0)
 
 
 def _sum_of_squares(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     wide = build.widened(x)
-    return sum_of(build, build.eltwise(tiny.Mul, wide, wide), axes)
+    return sum_of(build, wide * wide, axes)
 
 
 def _l2_norm(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
@@ -86,10 +88,7 @@ def _product(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
 
 
 def max_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    if not x.size:
-        lowest = -math.inf if x.is_float else False if x.dtype == BOOL else np.iinfo(x.dtype).min
-        return build.broadcast(Tensor.of(lowest, x.dtype), kept_shape(x, axes))
-    return build.reduce(tiny.Max, x, axes, keep=True)
+    return build.max(x, axes, keep=True)
 
 
 def min_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
@@ -99,8 +98,8 @@ def min_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
 def _order_reversed(build: NodeBuilder, x: Tensor) -> Tensor:
     """Reverses the order of values: negates floats, and inverts the bits of integers, whose negation can overflow."""
     if x.is_float:
-        return build.eltwise(tiny.Neg, x)
-    return build.eltwise(tiny.Sub, Tensor.of(np.invert(np.zeros((), x.dtype))), x)
+        return -x
+    return Tensor.of(np.invert(np.zeros((), x.dtype))) - x
 
 
 def _log_sum_exp(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
@@ -109,22 +108,20 @@ def _log_sum_exp(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
         return max_of(build, x, axes)
     wide = build.widened(x)
     maximum = build.stop_gradient(max_of(build, wide, axes))
-    shift = build.eltwise(
-        tiny.Where, build.compare(build.eltwise(tiny.Abs, maximum), Relation.LT, math.inf), maximum, 0
-    )
-    return build.eltwise(tiny.Add, shift, log_sum_exp_of_shifted(build, build.eltwise(tiny.Sub, wide, shift), axes))
+    shift = build.where(build.compare(build.eltwise(tiny.Abs, maximum), Relation.LT, math.inf), maximum, 0)
+    return shift + log_sum_exp_of_shifted(build, wide - shift, axes)
 
 
 def log_sum_exp_of_shifted(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     """log(sum(exp(x))) where max(x) is 0. That term, 1, is kept out of the sum, where it would swamp the rest."""
     ones = build.cast(build.compare(x, Relation.EQ, 0), x.dtype)
-    others = sum_of(build, build.eltwise(tiny.Sub, build.eltwise(tiny.Exp, x), ones), axes)
-    excess = build.eltwise(tiny.Add, others, build.eltwise(tiny.Sub, sum_of(build, ones, axes), 1))
-    summed = build.eltwise(tiny.Add, excess, 1)
+    others = sum_of(build, build.eltwise(tiny.Exp, x) - ones, axes)
+    excess = others + (sum_of(build, ones, axes) - 1)
+    summed = excess + 1
     # The rounding error of that addition, times the logarithm's derivative. It is NaN where the logarithm is infinite.
-    correction = build.eltwise(tiny.Div, build.eltwise(tiny.Sub, excess, build.eltwise(tiny.Sub, summed, 1)), summed)
-    correction = build.eltwise(tiny.Where, build.compare(correction, Relation.EQ, correction), correction, 0)
-    return build.eltwise(tiny.Add, build.eltwise(tiny.Log, summed), correction)
+    correction = (excess - (summed - 1)) / summed
+    correction = build.where(build.compare(correction, Relation.EQ, correction), correction, 0)
+    return build.eltwise(tiny.Log, summed) + correction
 
 
 REDUCTIONS: dict[str, Callable[[NodeBuilder, Tensor, Axes], Tensor]] = {
@@ -138,10 +135,6 @@ REDUCTIONS: dict[str, Callable[[NodeBuilder, Tensor, Axes], Tensor]] = {
     "ReduceMin": min_of,
 }
 POOLS = {"GlobalAveragePool": mean_of, "GlobalMaxPool": max_of}
-
-
-def _drop_axes(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    return build.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
 def reduced_axes(build: NodeBuilder, x: Tensor, given: Tensor | None, attribute: Numbers, none_if_empty: int) -> Axes:
@@ -166,7 +159,7 @@ def reduction(
             all(x.shape[axis] for axis in chosen), f"reduces an empty axis of the quantised {x}, which is not supported"
         )
     result = build.cast(REDUCTIONS[build.node.op_type](build, x, chosen), x.dtype)
-    return result if keepdims else _drop_axes(build, result, chosen)
+    return result if keepdims else build.drop_axes(result, chosen)
 
 
 @handles(*POOLS)
@@ -178,16 +171,11 @@ def global_pool(build: NodeBuilder, x: Tensor) -> Tensor:
 def arg_extremum(
     build: NodeBuilder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Tensor:
-    """Finds the index as a maximum over the positions that hold the extreme or a NaN, reversed to prefer the first."""
     axis = axis_of(x, axis)
-    require((last := x.shape[axis] - 1) >= 0, f"has nothing to choose from in {x}")
-    is_extreme = build.compare(x, Relation.EQ, (max_of if build.node.op_type == "ArgMax" else min_of)(build, x, [axis]))
-    if x.is_float:
-        is_extreme = build.eltwise(tiny.Maximum, is_extreme, build.compare(x, Relation.NE, x))
-    positions = build.along_axis(Tensor.of(np.arange(last + 1)[:: 1 if select_last_index else -1], I64), axis, x.rank)
-    best = max_of(build, build.eltwise(tiny.Where, is_extreme, positions, 0), [axis])
-    index = best if select_last_index else build.eltwise(tiny.Sub, last, best)
-    return index if keepdims else _drop_axes(build, index, [axis])
+    require(x.shape[axis] > 0, f"has nothing to choose from in {x}")
+    extreme = (max_of if build.node.op_type == "ArgMax" else min_of)(build, x, [axis])
+    index = compositions.argmax(build, x, [axis], keep=True, prefer_last=bool(select_last_index), extreme=extreme)
+    return index if keepdims else build.drop_axes(index, [axis])
 
 
 @rewrites

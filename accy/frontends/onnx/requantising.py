@@ -7,7 +7,8 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, broadcast_shape, ir_dtype
+from accy.frontends.builder.base import broadcast_shape
+from accy.frontends.onnx.building import NodeBuilder, ir_dtype
 from accy.frontends.onnx.quantisation import BYTES, is_zero, saturated
 from accy.frontends.onnx.tensors import F32, I32, ElementType, Tensor
 from accy.support.dtypes import DType
@@ -81,7 +82,7 @@ class Quantised(NamedTuple):
 def ratio(build: NodeBuilder, first: Tensor, second: Tensor, result: Tensor) -> Tensor:
     for each in (first, second, result):
         require(each.is_float and each.dtype == result.dtype, f"needs scales of one float type, not {each}")
-    return build.cast(build.eltwise(tiny.Div, build.eltwise(tiny.Mul, first, second), result), F32)
+    return build.cast(first * second / result, F32)
 
 
 def requantised(build: NodeBuilder, acc: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
@@ -89,7 +90,7 @@ def requantised(build: NodeBuilder, acc: Tensor, scale: Tensor, zero: Tensor) ->
     scale, zero = _scalar_if_uniform(scale), zero_for(build, zero, zero.dtype)
     require(broadcast_shape(scale.shape, acc.shape) == acc.shape, f"cannot scale {acc} by {scale}")
     if scale.array is None or zero.array is None or not ((scale.array >= 0) & np.isfinite(scale.array)).all():
-        return saturated(build, build.eltwise(tiny.Mul, build.cast(acc, F32), scale), zero)
+        return saturated(build, build.cast(acc, F32) * scale, zero)
     # Raising a subnormal scale changes nothing, since every i32 rounds to 0 under either scale.
     normal = build.broadcast(Tensor.of(np.maximum(scale.array, SMALLEST_SCALE)), acc.shape)
     return build.op(tiny.Requant, acc, normal, record=tiny.ZeroPoint(int(zero.array)), dtype=ir_dtype(zero.dtype))

@@ -57,9 +57,7 @@ def _linear(build: NodeBuilder, x: Tensor, axis: int, coords: Array) -> Tensor:
         return _nearest(build, x, axis, below)
     sides = (below, 1 - fraction), (below + (fraction > 0), fraction)
     terms = (
-        build.eltwise(
-            tiny.Mul, _nearest(build, x, axis, side), build.along_axis(Tensor.of(weights, x.dtype), axis, x.rank)
-        )
+        _nearest(build, x, axis, side) * build.along_axis(Tensor.of(weights, x.dtype), axis, x.rank)
         for side, weights in sides
     )
     return build.eltwise(tiny.Add, *terms)

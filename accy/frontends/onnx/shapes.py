@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axes_of, broadcast_shape, require_f32_stash
+from accy.frontends.builder.base import broadcast_shape
+from accy.frontends.onnx.building import NodeBuilder, axes_of, require_f32_stash
 from accy.frontends.onnx.registry import Numbers, handles
 from accy.frontends.onnx.tensors import BOOL, F32, F64, I64, Tensor
 from accy.support import limits
@@ -121,7 +121,7 @@ def triangle(build: NodeBuilder, x: Tensor, k: Tensor | None = None, *, upper: i
     diagonal = build.integers(build.reshape(k, ()), "diagonal")[0] if k else 0
     diagonal = min(max(diagonal, -rows), columns)
     lower = np.tri(rows, columns, diagonal - bool(upper), bool)
-    return build.eltwise(tiny.Where, Tensor.of(~lower if upper else lower), x, 0)
+    return build.where(Tensor.of(~lower if upper else lower), x, 0)
 
 
 # ---- Constants ----

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.ir import SSAValue
 
+from accy.frontends.builder.base import BaseTensor
 from accy.support.dtypes import Array, DType, Shape
 
 ElementType = np.dtype[Any]
@@ -19,7 +20,7 @@ FLOATS = (F64, *(dtype.numpy for dtype in DType if dtype.is_float))
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class Tensor(BaseTensor):
     """A value of the graph: a constant with an `array`, as an empty tensor always is, or else an `ssa` value."""
 
     # The ONNX element type, as a NumPy dtype.
@@ -27,6 +28,9 @@ class Tensor:
     shape: Shape
     array: Array | None = None
     ssa: SSAValue | None = None
+
+    # Makes a NumPy scalar on the left of an operator defer to the tensor.
+    __array_ufunc__ = None
 
     @staticmethod
     def of(elements: ArrayLike, dtype: ElementType | None = None) -> "Tensor":
