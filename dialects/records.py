@@ -139,6 +139,20 @@ class RecordAttr(Data[Any]):
         printer.print_string(f"<{format_value(self.data)}>")
 
 
+@dataclasses.dataclass(frozen=True)
+class Operand:
+    """Names an operand in an operation's class, as in `lhs, rhs = Operand(0), Operand(1)`. Sets `operand_count`."""
+
+    index: int
+
+    def __set_name__(self, owner: type["RecordOp"], name: str) -> None:
+        owner.operand_count = max(owner.operand_count or 0, self.index + 1)
+
+    def __get__(self, op: Operation | None, owner: type) -> SSAValue:
+        # Tools that inspect the class get the descriptor itself.
+        return cast(SSAValue, self) if op is None else op.operands[self.index]
+
+
 class RecordOp(Operation, Generic[R]):
     traits = traits_def()
     record_type: ClassVar[type] = Empty

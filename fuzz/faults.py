@@ -68,8 +68,8 @@ FAULTS = [
         (
             "abs-dropped-at-minus-one",
             "passes/tiny/canonicalise.py",
-            "unchanged = self.ranges[first].range.low >= 0",
-            "unchanged = self.ranges[first].range.low >= -1",
+            "self.ranges[op.input].range.low >= 0",
+            "self.ranges[op.input].range.low >= -1",
         ),
         (
             "transposes-merged-backwards",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from accy.dialects.records import Operand
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, require
 from accy.dialects.tiny.reductions import Product, dot_bounds, float_product, integer_product, product_dtype
@@ -108,6 +109,7 @@ class Conv(Product[ConvParams]):
 
     name = "tiny.conv"
     record_type = ConvParams
+    input, weights = Operand(0), Operand(1)
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: ConvParams, dtype: DType, shape: Shape) -> TensorSpec:
@@ -138,7 +140,7 @@ class Conv(Product[ConvParams]):
 
     @property
     def depth(self) -> int:
-        return math.prod(spec_of(self.operands[1]).shape[1:])
+        return math.prod(spec_of(self.weights).shape[1:])
 
     @property
     def macs(self) -> int:
@@ -149,7 +151,7 @@ class Conv(Product[ConvParams]):
         if self.record.useful_macs is not None:
             return self.record.useful_macs
         per_axis = (axis.products(transposed=self.record.flip) for axis in self.axes)
-        return self.spec.shape[0] * math.prod(spec_of(self.operands[1]).shape[:2]) * math.prod(per_axis)
+        return self.spec.shape[0] * math.prod(spec_of(self.weights).shape[:2]) * math.prod(per_axis)
 
     def evaluate(self, *operands: Array) -> Array:
         x, w = operands

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from accy.dialects.records import Empty, R
+from accy.dialects.records import Empty, Operand, R
 from accy.dialects.tiny.base import Known, TinyOp, require, require_integers, shared_dtype
 from accy.support import ieee
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
@@ -30,7 +30,7 @@ class Elementwise(TinyOp[R]):
 
 class Add(Elementwise[Empty]):
     name = "tiny.add"
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
     modular = commutative = True
 
     def evaluate(self, *operands: Array) -> Array:
@@ -43,7 +43,7 @@ class Add(Elementwise[Empty]):
 
 class Sub(Elementwise[Empty]):
     name = "tiny.sub"
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
     modular = True
 
     def evaluate(self, *operands: Array) -> Array:
@@ -56,7 +56,7 @@ class Sub(Elementwise[Empty]):
 
 class Mul(Elementwise[Empty]):
     name = "tiny.mul"
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
     modular = commutative = True
 
     def evaluate(self, *operands: Array) -> Array:
@@ -64,13 +64,12 @@ class Mul(Elementwise[Empty]):
 
     def bounds(self, *operands: Known) -> Interval:
         product = operands[0].range.times(operands[1].range)
-        is_square = self.operands[0] is self.operands[1]
-        return Interval(max(product.low, 0), product.high) if is_square else product
+        return Interval(max(product.low, 0), product.high) if self.lhs is self.rhs else product
 
 
 class Neg(Elementwise[Empty]):
     name = "tiny.neg"
-    operand_count = 1
+    input = Operand(0)
     modular = True
 
     def evaluate(self, *operands: Array) -> Array:
@@ -82,7 +81,7 @@ class Neg(Elementwise[Empty]):
 
 class Abs(Elementwise[Empty]):
     name = "tiny.abs"
-    operand_count = 1
+    input = Operand(0)
     even = True
 
     def evaluate(self, *operands: Array) -> Array:
@@ -100,7 +99,7 @@ class ShiftAmount:
 
 class Shift(Elementwise[ShiftAmount]):
     record_type = ShiftAmount
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: ShiftAmount, dtype: DType) -> DType:
@@ -128,7 +127,7 @@ class Shr(Shift):
 
 
 class Extremum(Elementwise[Empty]):
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
     commutative = True
 
     @classmethod
@@ -154,7 +153,7 @@ class Minimum(Extremum):
 
 
 class Conversion(Elementwise[Empty]):
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
@@ -196,7 +195,7 @@ class Requant(Elementwise[ZeroPoint]):
 
     name = "tiny.requant"
     record_type = ZeroPoint
-    operand_count = 2
+    input, scale = Operand(0), Operand(1)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: ZeroPoint, dtype: DType) -> DType:

@@ -8,15 +8,13 @@ from enum import Enum, auto
 
 import numpy as np
 
-from accy.dialects.records import Empty
+from accy.dialects.records import Empty, Operand
 from accy.dialects.tiny.base import Known, require, shared_dtype
 from accy.dialects.tiny.elementwise import Elementwise
 from accy.support.dtypes import Array, DType, Interval, TensorSpec
 
 
 class FloatElementwise(Elementwise[Empty]):
-    operand_count = 1
-
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
         require(operands[0].dtype.is_float, "takes floats")
@@ -25,7 +23,7 @@ class FloatElementwise(Elementwise[Empty]):
 
 class Div(FloatElementwise):
     name = "tiny.div"
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(operands[0] / operands[1])
@@ -33,6 +31,7 @@ class Div(FloatElementwise):
 
 class Sqrt(FloatElementwise):
     name = "tiny.sqrt"
+    input = Operand(0)
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.sqrt(operands[0]))
@@ -42,6 +41,7 @@ class Round(FloatElementwise):
     """Rounds to the nearest integer, half to even."""
 
     name = "tiny.round"
+    input = Operand(0)
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.rint(operands[0]))
@@ -51,6 +51,7 @@ class Transcendental(FloatElementwise):
     """An increasing function that targets approximate, to within `ULPS` units in the last place of a float32."""
 
     ULPS = 4
+    input = Operand(0)
 
 
 class Exp(Transcendental):
@@ -95,7 +96,7 @@ class Convert(Elementwise[Empty]):
     """
 
     name = "tiny.convert"
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
@@ -131,7 +132,7 @@ class Compare(Elementwise[Comparison]):
 
     name = "tiny.compare"
     record_type = Comparison
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Comparison, dtype: DType) -> DType:
@@ -147,7 +148,7 @@ class Compare(Elementwise[Comparison]):
 
 class Where(Elementwise[Empty]):
     name = "tiny.where"
-    operand_count = 3
+    condition, if_true, if_false = Operand(0), Operand(1), Operand(2)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from accy.dialects.records import R
+from accy.dialects.records import Operand, R
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, check_shape, require, shared_dtype
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
@@ -41,7 +41,7 @@ class Slice(Indexing[SliceParams]):
 
     name = "tiny.slice"
     record_type = SliceParams
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: SliceParams, dtype: DType, shape: Shape) -> TensorSpec:
@@ -71,7 +71,7 @@ class Pad(Indexing[SliceParams]):
 
     name = "tiny.pad"
     record_type = SliceParams
-    operand_count = 2
+    input, padding_value = Operand(0), Operand(1)
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: SliceParams, dtype: DType, shape: Shape) -> TensorSpec:
@@ -122,7 +122,7 @@ class Gather(Indexing[Axis]):
 
     name = "tiny.gather"
     record_type = Axis
-    operand_count = 2
+    input, indices = Operand(0), Operand(1)
     modular = False
 
     @classmethod
@@ -135,7 +135,7 @@ class Gather(Indexing[Axis]):
 
     @property
     def valid_indices(self) -> Interval:
-        size = spec_of(self.operands[0]).shape[self.record.axis]
+        size = spec_of(self.input).shape[self.record.axis]
         return Interval(-size, size - 1)
 
     def evaluate(self, *operands: Array) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from accy.dialects.records import Empty, R
+from accy.dialects.records import Empty, Operand, R
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
@@ -17,7 +17,7 @@ class Axes:
 
 
 class Layout(TinyOp[R]):
-    operand_count = 1
+    input = Operand(0)
     modular = True
     computes = False
 

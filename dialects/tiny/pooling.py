@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from accy.dialects.records import Operand
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.convolution import SpatialAxis, WindowDim, checked_output_size
@@ -23,7 +24,7 @@ class MaxPool(TinyOp[PoolParams]):
 
     name = "tiny.max_pool"
     record_type = PoolParams
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: PoolParams, dtype: DType, shape: Shape) -> TensorSpec:
@@ -45,7 +46,7 @@ class MaxPool(TinyOp[PoolParams]):
 
     @property
     def axes(self) -> list[SpatialAxis]:
-        sizes = spec_of(self.operands[0]).shape[2:]
+        sizes = spec_of(self.input).shape[2:]
         return list(map(SpatialAxis, self.record.slides, sizes, self.record.sizes, self.spec.shape[2:]))
 
     def evaluate(self, *operands: Array) -> Array:

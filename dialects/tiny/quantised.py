@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from accy.dialects.records import Operand
 from accy.dialects.tensors import Elements
 from accy.dialects.tiny.base import Known, require
 from accy.dialects.tiny.elementwise import Elementwise
@@ -71,7 +72,7 @@ class RequantAdd(Elementwise[RequantAddParams]):
 
     name = "tiny.requant_add"
     record_type = RequantAddParams
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
     # Far beyond any real model's, and far from where a float32 overflows or is subnormal.
     MIN_MULTIPLIER, MAX_MULTIPLIER = 2.0**-60, 2.0**60
 
@@ -126,7 +127,7 @@ class Quantise(Elementwise[QuantParams]):
 
     name = "tiny.quantise"
     record_type = QuantParams
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: QuantParams, dtype: DType) -> DType:
@@ -146,7 +147,7 @@ class Dequantise(Elementwise[QuantParams]):
 
     name = "tiny.dequantise"
     record_type = QuantParams
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: QuantParams, dtype: DType) -> DType:

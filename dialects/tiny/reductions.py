@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from accy.dialects.records import R
+from accy.dialects.records import Operand, R
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.layout import Axes
@@ -34,7 +34,7 @@ def accumulator_dtype(operands: Sequence[TensorSpec]) -> DType:
 
 class Reduction(TinyOp[Axes]):
     record_type = Axes
-    operand_count = 1
+    input = Operand(0)
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: Axes, dtype: DType, shape: Shape) -> TensorSpec:
@@ -55,7 +55,7 @@ class Sum(Reduction):
         return np.asarray(operands[0].sum(self.record.axes, initial=-0.0 if self.spec.dtype.is_float else 0))
 
     def bounds(self, *operands: Known) -> Interval:
-        shape = spec_of(self.operands[0]).shape
+        shape = spec_of(self.input).shape
         return operands[0].range.times(Interval.around(math.prod(shape[axis] for axis in self.record.axes)))
 
 
@@ -76,7 +76,7 @@ class Max(Reduction):
 class Product(TinyOp[R]):
     """A contraction, matmul or conv: each result element is a sum of products of the two operands' elements."""
 
-    operand_count = 2
+    lhs, rhs = Operand(0), Operand(1)
     modular = True
 
     @property
@@ -134,7 +134,7 @@ class Matmul(Product[Offsets]):
 
     @property
     def depth(self) -> int:
-        return spec_of(self.operands[0]).shape[-1]
+        return spec_of(self.lhs).shape[-1]
 
     @property
     def macs(self) -> int:

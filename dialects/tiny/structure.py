@@ -10,7 +10,7 @@ from xdsl.traits import IsTerminator, Pure
 
 from accy.dialects.ports import InputPort, OutputPort
 from accy.dialects.proofs import ProofMarker
-from accy.dialects.records import Empty, RecordOp
+from accy.dialects.records import Empty, Operand, RecordOp
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.elementwise import Elementwise
@@ -98,11 +98,11 @@ class OutputName:
 class Output(RecordOp[OutputName], OutputPort):
     name = "tiny.output"
     record_type = OutputName
-    operand_count = 1
+    value = Operand(0)
 
     @property
     def port(self) -> Port:
-        return Port(self.record.name, spec_of(self.operands[0]))
+        return Port(self.record.name, spec_of(self.value))
 
     def check(self) -> None:
         require(len(self.record.axis_names) in (0, len(self.port.spec.shape)), 'needs a name, or "", for each axis')
@@ -117,7 +117,7 @@ class RangesChecked(ProofMarker):
 class Yield(RecordOp[Empty]):
     name = "tiny.yield"
     traits = traits_def(IsTerminator(), Pure())
-    operand_count = 1
+    value = Operand(0)
 
     def check(self) -> None:
         require(isinstance(self.parent_op(), Fusion), "can only end a fusion")

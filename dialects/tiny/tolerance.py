@@ -132,7 +132,7 @@ def _unbounded_where(found: Enclosure, unknown: Array, op: tiny.TinyOp) -> Enclo
 
 
 def _sum(op: tiny.Sum, x: Enclosure) -> Enclosure:
-    count = math.prod(spec_of(op.operands[0]).shape[axis] for axis in op.record.axes)
+    count = math.prod(spec_of(op.input).shape[axis] for axis in op.record.axes)
     size = op.evaluate(np.maximum(*(abs(_finite(end)) for end in x)))
     exact = Enclosure(*map(op.evaluate, x))
     unknown = np.asarray(x.is_unbounded.any(op.record.axes) | (np.isnan(exact.low) != np.isnan(exact.high)))

@@ -13,28 +13,13 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.rewrites import Rewrites
-from accy.passes.tiny.rewriting import rewrite
+from accy.passes.tiny.rewriting import RangePattern, apply_patterns
 from accy.support.dtypes import DType, Interval, compact
 
 fired = Rewrites(
     "canonicalise",
-    "needless add",
-    "needless sub",
-    "needless mul",
-    "needless div",
-    "needless shl",
-    "needless shr",
-    "needless abs",
-    "needless maximum",
-    "needless minimum",
-    "needless wrap",
-    "needless cast",
-    "needless layout",
-    "needless sum",
-    "needless max",
-    "needless neg",
-    "needless pad",
-    "needless concat",
+    *(f"needless {name}" for name in ("add", "sub", "mul", "div", "shl", "shr", "abs", "maximum", "minimum", "neg")),
+    *(f"needless {name}" for name in ("wrap", "cast", "layout", "sum", "max", "pad", "concat")),
     "times zero",
     "minus itself",
     "constant last",
@@ -51,11 +36,6 @@ FLOAT_ONE = 0x3F80_0000
 class Canonicalise(ModulePass):
     """Apply algebraic identities, and put equivalent expressions in one form.
 
-        3 + x             ->  x + 3           x * 1, x + 0, x >> 0, --x        ->  x
-        x - c             ->  x + (-c)        x * 0, x - x                     ->  0
-        (x + 1) + 2       ->  x + 3           relu(x), where x is not negative ->  x
-        two transposes, reshapes, broadcasts, slices or casts  ->  one, or none
-
     A result keeps its type, so `x + 0` on i8 becomes a cast to i32. Floats get only the identities that hold for
     every value: those of layouts, `--x`, and `x * 1`.
     """
@@ -63,123 +43,207 @@ class Canonicalise(ModulePass):
     name = "canonicalise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite(op, _Simplifier(Ranges.of(op)).simplify)
+        ranges = Ranges.of(op)
+        apply_patterns(op, [pattern(ranges) for pattern in PATTERNS])
 
 
-@dataclass
-class _Simplifier:
-    ranges: Ranges
+def _forward(op: tiny.TinyOp, build: Builder, value: SSAValue) -> SSAValue:
+    """The replacement for an operation whose result has the same elements as `value`."""
+    fired("needless layout" if isinstance(op, tiny.Layout | tiny.Slice) else f"needless {op.name.partition('.')[2]}")
+    return build.cast(value, op.spec.dtype)
 
-    def simplify(self, op: tiny.TinyOp, build: Builder) -> SSAValue | None:
-        if (same := self._unchanged_operand(op)) is not None:
-            is_layout = isinstance(op, tiny.Layout | tiny.Slice)
-            fired("needless layout" if is_layout else f"needless {op.name.removeprefix('tiny.')}")
-            return build.cast(same, op.spec.dtype)
-        if isinstance(op, tiny.Layout | tiny.Slice | tiny.Cast):
-            return _merge_with_producer(op, build)
-        if isinstance(op, tiny.Add | tiny.Sub | tiny.Mul | tiny.Maximum | tiny.Minimum) and op.spec.dtype.is_integer:
-            return self._binary(op, build)
-        return None
 
-    def _unchanged_operand(self, op: tiny.TinyOp) -> SSAValue | None:
-        """An existing value with the same elements as the result of `op`, if there is one."""
-        if not op.operands:
+def _is(ranges: Ranges, value: SSAValue, number: int) -> bool:
+    """Whether `value` is an integer tensor whose elements all equal `number`."""
+    return ranges[value].range == Interval(number, number)
+
+
+class AddZero(RangePattern):
+    """x + 0 -> x, and x - 0 -> x. Not on floats, where -0 + 0 is not -0."""
+
+    def rewrite(self, op: tiny.Add | tiny.Sub, build: Builder) -> SSAValue | None:
+        return _forward(op, build, op.lhs) if _is(self.ranges, op.rhs, 0) else None
+
+
+class MulOne(RangePattern):
+    """x * 1 -> x, and x / 1 -> x."""
+
+    def rewrite(self, op: tiny.Mul | tiny.Div, build: Builder) -> SSAValue | None:
+        one = FLOAT_ONE if op.spec.dtype.is_float else 1
+        return _forward(op, build, op.lhs) if self.ranges.uniform_bits(op.rhs) == one else None
+
+
+class ShiftByZero(RangePattern):
+    """x << 0 -> x, and x >> 0 -> x."""
+
+    def rewrite(self, op: tiny.Shift, build: Builder) -> SSAValue | None:
+        return _forward(op, build, op.input) if op.record.amount == 0 else None
+
+
+class DoubleNegation(RangePattern):
+    """--x -> x."""
+
+    def rewrite(self, op: tiny.Neg, build: Builder) -> SSAValue | None:
+        return _forward(op, build, inner.input) if isinstance(inner := op.input.owner, tiny.Neg) else None
+
+
+class AbsOfNonNegative(RangePattern):
+    """abs(x) -> x, if x is never negative."""
+
+    def rewrite(self, op: tiny.Abs, build: Builder) -> SSAValue | None:
+        return _forward(op, build, op.input) if self.ranges[op.input].range.low >= 0 else None
+
+
+class ExtremumIsLhs(RangePattern):
+    """maximum(x, y) -> x, if the integer x is never below y. Likewise for minimum."""
+
+    def rewrite(self, op: tiny.Maximum | tiny.Minimum, build: Builder) -> SSAValue | None:
+        lhs, rhs = self.ranges[op.lhs].range, self.ranges[op.rhs].range
+        wins = lhs.low >= rhs.high if isinstance(op, tiny.Maximum) else lhs.high <= rhs.low
+        return _forward(op, build, op.lhs) if op.spec.dtype.is_integer and (wins or op.lhs is op.rhs) else None
+
+
+class WrapInRange(RangePattern):
+    """wrap(x, T) -> cast(x, T), if x fits T."""
+
+    def rewrite(self, op: tiny.Wrap, build: Builder) -> SSAValue | None:
+        return _forward(op, build, op.input) if self.ranges[op.input].range.within(op.spec.dtype.range) else None
+
+
+class SameType(RangePattern):
+    """A cast, reshape or broadcast of x to its own type -> x."""
+
+    def rewrite(self, op: tiny.Cast | tiny.Reshape | tiny.Broadcast, build: Builder) -> SSAValue | None:
+        return _forward(op, build, op.input) if spec_of(op.input) == op.spec else None
+
+
+class NothingAppended(RangePattern):
+    """A pad or concat that adds no element to x -> x."""
+
+    def rewrite(self, op: tiny.Pad | tiny.Concat, build: Builder) -> SSAValue | None:
+        return _forward(op, build, first) if spec_of(first := op.operands[0]).shape == op.spec.shape else None
+
+
+class WholeSlice(RangePattern):
+    """x[:] -> x."""
+
+    def rewrite(self, op: tiny.Slice, build: Builder) -> SSAValue | None:
+        return _forward(op, build, op.input) if op.ranges == [*map(range, spec_of(op.input).shape)] else None
+
+
+class IdentityTranspose(RangePattern):
+    """transpose(x, [0, 1, ...]) -> x."""
+
+    def rewrite(self, op: tiny.Transpose, build: Builder) -> SSAValue | None:
+        return _forward(op, build, op.input) if list(op.record.axes) == sorted(op.record.axes) else None
+
+
+class ReduceNoAxes(RangePattern):
+    """A sum or max of x over no axes -> x."""
+
+    def rewrite(self, op: tiny.Reduction, build: Builder) -> SSAValue | None:
+        return None if op.record.axes else _forward(op, build, op.input)
+
+
+class MergeTransposes(RangePattern):
+    """transpose(transpose(x, p), q) -> transpose(x, p[q])."""
+
+    def rewrite(self, op: tiny.Transpose, build: Builder) -> SSAValue | None:
+        if not isinstance(inner := op.input.owner, tiny.Transpose):
             return None
-        first, last = op.operands[0], op.operands[-1]
-        match op:
-            case tiny.Mul() | tiny.Div() if op.spec.dtype.is_float:
-                unchanged = self.ranges.uniform_bits(last) == FLOAT_ONE
-            case tiny.Add() | tiny.Sub() | tiny.Abs() | tiny.Maximum() | tiny.Minimum() if op.spec.dtype.is_float:
-                # -0 + 0 is not -0, and floats have no ranges.
-                unchanged = False
-            case tiny.Add() | tiny.Sub():
-                unchanged = self._is(last, 0)
-            case tiny.Mul():
-                unchanged = self._is(last, 1)
-            case tiny.Shl() | tiny.Shr():
-                unchanged = op.record.amount == 0
-            case tiny.Abs():
-                unchanged = self.ranges[first].range.low >= 0
-            case tiny.Maximum():
-                unchanged = first is last or self.ranges[first].range.low >= self.ranges[last].range.high
-            case tiny.Minimum():
-                unchanged = first is last or self.ranges[first].range.high <= self.ranges[last].range.low
-            case tiny.Wrap():
-                unchanged = self.ranges[first].range.within(op.spec.dtype.range)
-            case tiny.Cast() | tiny.Reshape() | tiny.Broadcast():
-                unchanged = spec_of(first) == op.spec
-            case tiny.Slice():
-                unchanged = op.ranges == [*map(range, spec_of(first).shape)]
-            case tiny.Pad() | tiny.Concat():
-                unchanged = spec_of(first).shape == op.spec.shape
-            case tiny.Transpose():
-                unchanged = list(op.record.axes) == sorted(op.record.axes)
-            case tiny.Reduction():
-                unchanged = not op.record.axes
-            case tiny.Neg() if isinstance(first.owner, tiny.Neg):
-                return first.owner.operands[0]
-            case _:
-                unchanged = False
-        return first if unchanged else None
-
-    def _binary(self, op: tiny.Elementwise, build: Builder) -> SSAValue | None:
-        left, right = op.operands
-        if (isinstance(op, tiny.Mul) and self._is(right, 0)) or (isinstance(op, tiny.Sub) and left is right):
-            fired("times zero" if isinstance(op, tiny.Mul) else "minus itself")
-            return build.broadcast(build.splat(0, DType.I32), op.spec.shape)
-        constant = self.ranges[right].constant
-        if constant is None:
-            if not op.commutative or self.ranges[left].constant is None:
-                return None
-            fired("constant last")
-            return build.op(type(op), right, left)
-        if isinstance(op, tiny.Sub):
-            fired("subtraction to addition")
-            return build.op(
-                tiny.Add,
-                left,
-                build.broadcast(build.constant(np.asarray(-compact(constant)), DType.I32), op.spec.shape),
-            )
-        return merge_constants(op, build, self.ranges)
-
-    def _is(self, value: SSAValue, number: int) -> bool:
-        return self.ranges[value].range == Interval(number, number)
-
-
-def merge_constants(op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
-    """(x + a) + b -> x + (a + b), and the same for multiplication, on integers."""
-    if not isinstance(op, tiny.Add | tiny.Mul) or op.spec.dtype.is_float:
-        return None
-    (left, right), inner = op.operands, op.operands[0].owner
-    if not (isinstance(inner, tiny.TinyOp) and type(inner) is type(op) and left.has_one_use()):
-        return None
-    earlier, later = ranges[inner.operands[1]].constant, ranges[right].constant
-    if earlier is None or later is None:
-        return None
-    parts = compact(earlier), compact(later)
-    # Two constants along different axes would merge into one as large as both together.
-    if parts[0].shape != parts[1].shape and min(part.size for part in parts) > 1:
-        return None
-    fired("constants merged")
-    merged = build.constant(np.asarray(op.evaluate(*parts)), DType.I32)
-    return build.op(type(op), inner.operands[0], build.broadcast(merged, op.spec.shape))
-
-
-def _merge_with_producer(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
-    inner = op.operands[0].owner
-    if not isinstance(inner, tiny.TinyOp) or type(inner) is not type(op):
-        return None
-    source, spec = inner.operands[0], op.spec
-    if isinstance(op, tiny.Transpose) and isinstance(inner, tiny.Transpose):
         fired("transposes merged")
-        return build.op(
-            tiny.Transpose,
-            source,
-            record=tiny.Axes(tuple(inner.record.axes[axis] for axis in op.record.axes)),
-        )
-    if isinstance(op, tiny.Slice) and isinstance(inner, tiny.Slice):
+        axes = tuple(inner.record.axes[axis] for axis in op.record.axes)
+        return build.op(tiny.Transpose, inner.input, record=tiny.Axes(axes))
+
+
+class MergeSlices(RangePattern):
+    """x[a][b] -> one slice of x."""
+
+    def rewrite(self, op: tiny.Slice, build: Builder) -> SSAValue | None:
+        if not isinstance(inner := op.input.owner, tiny.Slice):
+            return None
         fired("slices merged")
         pairs = zip(inner.ranges, op.ranges, strict=True)
-        return build.slice(source, [first[then.start :: then.step][: len(then)] for first, then in pairs])
-    fired("reshapes, broadcasts or casts merged")
-    return build.op(type(op), source, dtype=spec.dtype, shape=spec.shape)
+        return build.slice(inner.input, [first[then.start :: then.step][: len(then)] for first, then in pairs])
+
+
+class MergeRepeated(RangePattern):
+    """reshape(reshape(x)) -> reshape(x). Likewise for broadcast, cast and stop_gradient."""
+
+    def rewrite(
+        self, op: tiny.Reshape | tiny.Broadcast | tiny.Cast | tiny.StopGradient, build: Builder
+    ) -> SSAValue | None:
+        if not isinstance(inner := op.input.owner, type(op)):
+            return None
+        fired("reshapes, broadcasts or casts merged")
+        return build.like(op, inner.input)
+
+
+class MulZero(RangePattern):
+    """x * 0 -> 0, on integers."""
+
+    def rewrite(self, op: tiny.Mul, build: Builder) -> SSAValue | None:
+        if not _is(self.ranges, op.rhs, 0):
+            return None
+        fired("times zero")
+        return build.broadcast(build.splat(0, DType.I32), op.spec.shape)
+
+
+class SubSelf(RangePattern):
+    """x - x -> 0, on integers."""
+
+    def rewrite(self, op: tiny.Sub, build: Builder) -> SSAValue | None:
+        if op.spec.dtype.is_float or op.lhs is not op.rhs:
+            return None
+        fired("minus itself")
+        return build.broadcast(build.splat(0, DType.I32), op.spec.shape)
+
+
+class ConstantToRhs(RangePattern):
+    """c + x -> x + c, and the same for the other commutative operations on integers."""
+
+    def rewrite(self, op: tiny.Elementwise, build: Builder) -> SSAValue | None:
+        if not op.commutative or op.spec.dtype.is_float:
+            return None
+        lhs, rhs = op.operands
+        if self.ranges[lhs].elements is None or self.ranges[rhs].elements is not None:
+            return None
+        fired("constant last")
+        return build.like(op, rhs, lhs)
+
+
+class SubConstant(RangePattern):
+    """x - c -> x + (-c), on integers."""
+
+    def rewrite(self, op: tiny.Sub, build: Builder) -> SSAValue | None:
+        if op.spec.dtype.is_float or (constant := self.ranges[op.rhs].constant) is None:
+            return None
+        fired("subtraction to addition")
+        negated = build.constant(np.asarray(-compact(constant)), DType.I32)
+        return build.op(tiny.Add, op.lhs, build.broadcast(negated, op.spec.shape))
+
+
+class MergeConstants(RangePattern):
+    """(x + a) + b -> x + (a + b), and the same for multiplication, on integers."""
+
+    def rewrite(self, op: tiny.Add | tiny.Mul, build: Builder) -> SSAValue | None:
+        if op.spec.dtype.is_float or not isinstance(inner := op.lhs.owner, type(op)) or not op.lhs.has_one_use():
+            return None
+        earlier, later = self.ranges[inner.rhs].constant, self.ranges[op.rhs].constant
+        if earlier is None or later is None:
+            return None
+        parts = compact(earlier), compact(later)
+        # Two constants along different axes would merge into one as large as both together.
+        if parts[0].shape != parts[1].shape and min(part.size for part in parts) > 1:
+            return None
+        fired("constants merged")
+        merged = build.constant(np.asarray(op.evaluate(*parts)), DType.I32)
+        return build.op(type(op), inner.lhs, build.broadcast(merged, op.spec.shape))
+
+
+# Those that remove an operation come first, since the first match wins.
+PATTERNS = (
+    *(AddZero, MulOne, ShiftByZero, DoubleNegation, AbsOfNonNegative, ExtremumIsLhs, WrapInRange),
+    *(SameType, NothingAppended, WholeSlice, IdentityTranspose, ReduceNoAxes),
+    *(MergeTransposes, MergeSlices, MergeRepeated, MulZero, SubSelf, ConstantToRhs, SubConstant, MergeConstants),
+)

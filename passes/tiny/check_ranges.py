@@ -43,9 +43,9 @@ class CheckRanges(ModulePass):
         ranges, needed = Ranges.of(op), _values_that_need_a_range(op)
         for each in operations(op):
             if isinstance(each, tiny.Requant):
-                _check_scale(each, ranges[each.operands[1]].constant)
+                _check_scale(each, ranges[each.scale].constant)
             if isinstance(each, tiny.Gather):
-                _check_indices(each, ranges[each.operands[1]].range)
+                _check_indices(each, ranges[each.indices].range)
             if isinstance(each, tiny.TinyOp) and each.result in ranges.overflows and each.result in needed:
                 dtype = spec_of(each.result).dtype
                 raise Error(
@@ -62,9 +62,9 @@ def narrow_indices(module: ModuleOp) -> None:
     """Narrows the range of each input that a gather uses as its indices to the valid ones."""
     for op in module.ops:
         if isinstance(op, tiny.Gather):
-            source = op.operands[1].owner
+            source = op.indices.owner
             while isinstance(source, tiny.Layout | tiny.Slice | tiny.Cast):
-                source = source.operands[0].owner
+                source = source.input.owner
             if isinstance(source, tiny.Input) and not (declared := source.bounds()).within(op.valid_indices):
                 low, high = max(declared.low, op.valid_indices.low), min(declared.high, op.valid_indices.high)
                 if low <= high:
@@ -74,7 +74,7 @@ def narrow_indices(module: ModuleOp) -> None:
 def _check_indices(op: tiny.Gather, indices: Interval) -> None:
     if not indices.within(valid := op.valid_indices):
         raise Error(
-            f"the indices of gather can reach {indices}, but axis {op.record.axis} of {spec_of(op.operands[0])} "
+            f"the indices of gather can reach {indices}, but axis {op.record.axis} of {spec_of(op.input)} "
             f"takes {valid}",
             span_of(op),
             [

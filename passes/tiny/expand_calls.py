@@ -1,7 +1,7 @@
 """Inlines the expansions of custom calls."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tiny.builder import Builder
-from accy.passes.tiny.rewriting import rewrite
+from accy.passes.tiny.rewriting import Pattern, apply_patterns, ops_between
 from accy.support.diagnostics import Error
 
 MAX_EXPANSION_DEPTH = 16
@@ -37,25 +37,29 @@ class ExpandCalls(ModulePass):
             expand_calls(op, should_expand)
 
 
-def expand_calls(module: ModuleOp, should_expand: Callable[[tiny.CustomCall], bool]) -> None:
-    depths: dict[Operation, int] = {}
+@dataclass
+class ExpandCall(Pattern):
+    """A custom call -> what its `expand` rule builds."""
 
-    def expand(call: tiny.TinyOp, build: Builder) -> SSAValue | None:
-        if not isinstance(call, tiny.CustomCall) or not should_expand(call):
+    should_expand: Callable[[tiny.CustomCall], bool]
+    # For each operation that a rule built, how many expansions led to it.
+    depths: dict[Operation, int] = field(default_factory=dict)
+
+    def rewrite(self, op: tiny.CustomCall, build: Builder) -> SSAValue | None:
+        if not self.should_expand(op):
             return None
-        if (depth := depths.get(call, 0)) == MAX_EXPANSION_DEPTH:
+        if (depth := self.depths.get(op, 0)) == MAX_EXPANSION_DEPTH:
             raise Error(
-                f"{call.record} is still a call after {MAX_EXPANSION_DEPTH} expansions; a rule calls itself",
-                span_of(call),
+                f"{op.record} is still a call after {MAX_EXPANSION_DEPTH} expansions; a rule calls itself", span_of(op)
             )
-        previous = call.prev_op
-        result: SSAValue = call.rule("expand", "a target other than ref")(build, call, call.operands)
-        new = call.prev_op
-        while new is not None and new is not previous:
-            depths[new], new = depth + 1, new.prev_op
+        previous = op.prev_op
+        result: SSAValue = op.rule("expand", "a target other than ref")(build, op, op.operands)
+        self.depths |= dict.fromkeys(ops_between(previous, op), depth + 1)
         return result
 
-    rewrite(module, expand)
+
+def expand_calls(module: ModuleOp, should_expand: Callable[[tiny.CustomCall], bool]) -> None:
+    apply_patterns(module, [pattern := ExpandCall(should_expand)])
     # What the rules built has not been range-checked, so the module must be checked again.
-    for claim in [op for op in module.ops if isinstance(op, tiny.RangesChecked) and depths]:
-        module.body.block.erase_op(claim)
+    for marker in [op for op in module.ops if isinstance(op, tiny.RangesChecked) and pattern.depths]:
+        module.body.block.erase_op(marker)

@@ -14,7 +14,7 @@ from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.fuse_epilogue import FuseEpilogue
-from accy.passes.tiny.rewriting import rewrite
+from accy.passes.tiny.rewriting import Pattern, RangePattern, apply_patterns
 
 fired = Rewrites("expose-epilogues", "relu", "transpose", "reshape")
 
@@ -23,57 +23,59 @@ fired = Rewrites("expose-epilogues", "relu", "transpose", "reshape")
 class ExposeEpilogues(ModulePass):
     """Remove what keeps elementwise operations out of a product's epilogue.
 
-        transpose(A @ B) + c   ->   transpose(A @ B + transpose(c))        where(x <= 0, 0, x)   ->   maximum(x, 0)
-
-    A reshape moves too, if it only adds or drops axes of one element. The `where` is a float's `relu`, which has
-    that form for the sake of its derivative, and so reads `x` twice.
+    transpose(A @ B) + c   ->   transpose(A @ B + transpose(c))        where(x <= 0, 0, x)   ->   maximum(x, 0)
     """
 
     name = "expose-epilogues"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(each, tiny.Product) for each in op.ops):
-            ranges = Ranges.of(op)
-            rewrite(op, lambda each, build: _relu(each, build, ranges) or _before_layout(each, build))
+            apply_patterns(op, [WhereToMaximum(Ranges.of(op)), SinkLayout()])
 
 
-def _relu(op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
-    if not isinstance(op, tiny.Where) or op.spec.dtype.is_integer:
-        return None
-    (condition, zero, x), compare = op.operands, op.operands[0].owner
-    if not (
-        isinstance(compare, tiny.Compare) and compare.record.relation is tiny.Relation.LE and compare.operands[0] is x
-    ):
-        return None
-    if not condition.has_one_use() or not ranges.uniform_bits(zero) == ranges.uniform_bits(compare.operands[1]) == 0:
-        return None
-    fired("relu")
-    return build.op(tiny.Maximum, x, zero)
+class WhereToMaximum(RangePattern):
+    """where(x <= 0, 0, x) -> maximum(x, 0).
+
+    A float's `relu` has the first form for the sake of its derivative, and so reads `x` twice.
+    """
+
+    def rewrite(self, op: tiny.Where, build: Builder) -> SSAValue | None:
+        compare, zero, x = op.condition.owner, op.if_true, op.if_false
+        if op.spec.dtype.is_integer or not isinstance(compare, tiny.Compare) or not op.condition.has_one_use():
+            return None
+        if compare.record.relation is not tiny.Relation.LE or compare.lhs is not x:
+            return None
+        if not self.ranges.uniform_bits(zero) == self.ranges.uniform_bits(compare.rhs) == 0:
+            return None
+        fired("relu")
+        return build.op(tiny.Maximum, x, zero)
 
 
-def _before_layout(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
-    if not isinstance(op, tiny.Elementwise):
-        return None
-    # With two products, moving the layout operation off one would only put its inverse after the other.
-    following = [each for each in dict.fromkeys(op.operands) if _follows_product(each, op)]
-    if len(following) != 1 or not (isinstance(layout := following[0].owner, tiny.Layout) and _is_stride_change(layout)):
-        return None
-    fired(layout.name.removeprefix("tiny."))
+class SinkLayout(Pattern):
+    """transpose(A @ B) + c -> transpose(A @ B + transpose(c)). Likewise a reshape that adds or drops unit axes."""
 
-    def inverted(value: SSAValue) -> SSAValue:
-        if value is layout.result:
-            return layout.operands[0]
-        if isinstance(layout, tiny.Transpose):
-            return build.transpose(value, np.argsort(layout.record.axes).tolist())
-        return build.reshape(value, spec_of(layout.operands[0]).shape)
+    def rewrite(self, op: tiny.Elementwise, build: Builder) -> SSAValue | None:
+        # With two products, moving the layout operation off one would only put its inverse after the other.
+        following = [each for each in dict.fromkeys(op.operands) if _follows_product(each, op)]
+        layout = following[0].owner if len(following) == 1 else None
+        if not (isinstance(layout, tiny.Layout) and _is_stride_change(layout)):
+            return None
+        fired(layout.name.removeprefix("tiny."))
 
-    return build.like(layout, build.like(op, *map(inverted, op.operands)))
+        def inverted(value: SSAValue) -> SSAValue:
+            if value is layout.result:
+                return layout.input
+            if isinstance(layout, tiny.Transpose):
+                return build.transpose(value, np.argsort(layout.record.axes).tolist())
+            return build.reshape(value, spec_of(layout.input).shape)
+
+        return build.like(layout, build.like(op, *map(inverted, op.operands)))
 
 
 def _is_stride_change(op: object) -> bool:
     """Whether `op` is a layout operation that a change of strides can always undo."""
     if isinstance(op, tiny.Reshape):
-        old, new = ([size for size in spec_of(each).shape if size > 1] for each in (op.operands[0], op.result))
+        old, new = ([size for size in spec_of(each).shape if size > 1] for each in (op.input, op.result))
         return old == new
     return isinstance(op, tiny.Transpose)
 

@@ -1,10 +1,11 @@
 """Constant folding."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
@@ -12,7 +13,7 @@ from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.mixed_inputs import widening_ops
 from accy.passes.rewrites import Rewrites
-from accy.passes.tiny.rewriting import rewrite
+from accy.passes.tiny.rewriting import RangePattern, apply_patterns
 
 fired = Rewrites("fold", "constant result")
 
@@ -30,13 +31,18 @@ class Fold(ModulePass):
     name = "fold"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        ranges, widening = Ranges.of(op), widening_ops(op)
+        apply_patterns(op, [FoldConstant(Ranges.of(op), widening_ops(op))])
 
-        def fold(op: tiny.TinyOp, build: Builder) -> SSAValue | None:
-            stays = isinstance(op, tiny.Constant | tiny.Broadcast) or op in widening
-            if stays or (value := ranges[op.result].elements) is None:
-                return None
-            fired("constant result")
-            return build.constant(value, op.spec.dtype)
 
-        rewrite(op, fold)
+@dataclass
+class FoldConstant(RangePattern):
+    """An operation whose elements the range analysis knows -> a constant."""
+
+    kept: Container[Operation]
+
+    def rewrite(self, op: tiny.TinyOp, build: Builder) -> SSAValue | None:
+        stays = isinstance(op, tiny.Constant | tiny.Broadcast) or op in self.kept
+        if stays or (value := self.ranges[op.result].elements) is None:
+            return None
+        fired("constant result")
+        return build.constant(value, op.spec.dtype)

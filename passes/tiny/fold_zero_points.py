@@ -16,8 +16,8 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.rewrites import Rewrites
-from accy.passes.tiny.canonicalise import merge_constants
-from accy.passes.tiny.rewriting import rewrite
+from accy.passes.tiny.canonicalise import MergeConstants
+from accy.passes.tiny.rewriting import RangePattern, apply_patterns
 from accy.support.dtypes import Array, DType, Interval, compact
 
 fired = Rewrites("fold-zero-points", "offset", "correction", "negated", "centred", "fill")
@@ -60,57 +60,85 @@ class FoldZeroPoints(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(each, tiny.Product) for each in op.ops):
             ranges = Ranges.of(op)
-            rewrite(op, lambda each, build: self._fold(each, build, ranges) or merge_constants(each, build, ranges))
+            limit = 1 << min(max(self.bits, 1), 32) - 1
+            fitting, matmul = Interval(-limit, limit - 1), (MatmulZeroPoint, CentreMatmulOperand)
+            operands = [pattern(ranges, side, fitting) for side in (0, 1) for pattern in matmul]
+            apply_patterns(op, [*operands, ConvZeroPoint(ranges), MergeConstants(ranges)])
 
-    def _fold(self, op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
-        if isinstance(op, tiny.Conv) and op.spec.dtype.is_integer:
-            return _fold_into_conv(op, build, ranges)
-        if not isinstance(op, tiny.Matmul) or op.spec.dtype.is_float:
+
+@dataclass
+class MatmulOperandPattern(RangePattern):
+    """A pattern on one operand of an integer matmul."""
+
+    side: int
+    # The values that the target's multiplier takes.
+    fitting: Interval
+
+    def with_offset(self, op: tiny.Matmul, build: Builder, operand: SSAValue, offset: int) -> SSAValue:
+        """A copy of `op` with this operand and its offset on this side."""
+        operands, offsets = list(op.operands), list(op.offsets)
+        operands[self.side], offsets[self.side] = operand, offset
+        return build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
+
+
+class MatmulZeroPoint(MatmulOperandPattern):
+    """(A + c) @ B -> a matmul with the offset c, if A + c fits, or else A @ B + c * sum(B, axis=-2)."""
+
+    def rewrite(self, op: tiny.Matmul, build: Builder) -> SSAValue | None:
+        if op.spec.dtype.is_float or op.offsets[self.side]:
             return None
-        limit = 1 << min(max(self.bits, 1), 32) - 1
-        fitting = Interval(-limit, limit - 1)
-        for side, operand in enumerate(op.operands):
-            operands, offsets, values = list(op.operands), list(op.offsets), ranges[operand].range
-            if offsets[side]:
-                continue
-            if found := _split_shift(operand, ranges, build, partial(np.take, indices=[0], axis=DEPTH_AXES[side])):
-                operands[side] = found.value
-                low, high = Interval.of(found.shift)
-                if low == high and ranges[found.value].range.plus(low).within(fitting):
-                    fired("offset")
-                    offsets[side] = low
-                    product = build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
-                else:
-                    fired("correction")
-                    product = build.op(tiny.Matmul, *operands, record=op.record)
-                    product = build.op(tiny.Add, product, _correction(op, side, found.shift, build))
-                fired("negated", found.negated)
-                return build.op(tiny.Neg, product) if found.negated else product
-            if not values.within(fitting) and 0 < values.high - values.low < 2 * limit:
-                fired("centred")
-                offsets[side] = -(middle := values.high - fitting.high)
-                product = build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
-                return build.op(tiny.Add, product, _correction(op, side, np.array([[middle]]), build))
-        return None
+        first_along_depth = partial(np.take, indices=[0], axis=DEPTH_AXES[self.side])
+        if not (found := _split_shift(op.operands[self.side], self.ranges, build, first_along_depth)):
+            return None
+        low, high = Interval.of(found.shift)
+        if low == high and self.ranges[found.value].range.plus(low).within(self.fitting):
+            fired("offset")
+            product = self.with_offset(op, build, found.value, low)
+        else:
+            fired("correction")
+            product = self.with_offset(op, build, found.value, 0)
+            product = build.op(tiny.Add, product, _correction(op, self.side, found.shift, build))
+        fired("negated", found.negated)
+        return build.op(tiny.Neg, product) if found.negated else product
 
 
-def _fold_into_conv(op: tiny.Conv, build: Builder, ranges: Ranges) -> SSAValue | None:
-    x, w = op.operands
-    found = _split_shift(x, ranges, build, lambda shift: np.array(shift.flat[0]))
-    if not found:
-        return None
-    sign, shift = -1 if found.negated else 1, int(found.shift)
-    fill = sign * op.record.fill - shift
-    if not Interval.around(fill).within(spec_of(found.value).dtype.range):
-        return None
-    fired("fill")
-    product = build.op(tiny.Conv, found.value, w, record=replace(op.record, fill=fill))
-    filters, *summed = spec_of(w).shape
-    sums = build.op(tiny.Sum, w, record=tiny.Axes(tuple(range(1, 1 + len(summed)))))
-    bias = build.op(tiny.Mul, sums, build.constant(np.broadcast_to(found.shift, (filters,)), DType.I32))
-    bias = build.broadcast(build.reshape(bias, (filters, *[1] * (len(summed) - 1))), op.spec.shape)
-    biased = build.op(tiny.Add, product, bias)
-    return build.op(tiny.Neg, biased) if found.negated else biased
+class CentreMatmulOperand(MatmulOperandPattern):
+    """A @ B -> (A - c) @ B + c * sum(B, axis=-2), if A - c fits and A does not."""
+
+    def rewrite(self, op: tiny.Matmul, build: Builder) -> SSAValue | None:
+        if op.spec.dtype.is_float or op.offsets[self.side]:
+            return None
+        values, fitting = self.ranges[operand := op.operands[self.side]].range, self.fitting
+        if values.within(fitting) or not 0 < values.high - values.low <= fitting.high - fitting.low:
+            return None
+        fired("centred")
+        middle = values.high - fitting.high
+        product = self.with_offset(op, build, operand, -middle)
+        return build.op(tiny.Add, product, _correction(op, self.side, np.array([[middle]]), build))
+
+
+class ConvZeroPoint(RangePattern):
+    """conv(x + c, w) -> conv(x, w) {fill = -c} + c * sum(w), on integers."""
+
+    def rewrite(self, op: tiny.Conv, build: Builder) -> SSAValue | None:
+        if op.spec.dtype.is_float:
+            return None
+        w = op.weights
+        found = _split_shift(op.input, self.ranges, build, lambda shift: np.array(shift.flat[0]))
+        if not found:
+            return None
+        sign, shift = -1 if found.negated else 1, int(found.shift)
+        fill = sign * op.record.fill - shift
+        if not Interval.around(fill).within(spec_of(found.value).dtype.range):
+            return None
+        fired("fill")
+        product = build.op(tiny.Conv, found.value, w, record=replace(op.record, fill=fill))
+        filters, *summed = spec_of(w).shape
+        sums = build.op(tiny.Sum, w, record=tiny.Axes(tuple(range(1, 1 + len(summed)))))
+        bias = build.op(tiny.Mul, sums, build.constant(np.broadcast_to(found.shift, (filters,)), DType.I32))
+        bias = build.broadcast(build.reshape(bias, (filters, *[1] * (len(summed) - 1))), op.spec.shape)
+        biased = build.op(tiny.Add, product, bias)
+        return build.op(tiny.Neg, biased) if found.negated else biased
 
 
 def _split_shift(operand: SSAValue, ranges: Ranges, build: Builder, part: Callable[[Array], Array]) -> _Shifted | None:
@@ -122,11 +150,11 @@ def _split_shift(operand: SSAValue, ranges: Ranges, build: Builder, part: Callab
     while isinstance(operand.owner, tiny.Layout | tiny.Cast):
         if isinstance(operand.owner, tiny.Layout):
             layouts.insert(0, operand.owner)
-        operand = operand.owner.operands[0]
+        operand = operand.owner.input
     op = operand.owner
     if not isinstance(op, tiny.Add | tiny.Sub):
         return None
-    value, addend = op.operands
+    value, addend = op.lhs, op.rhs
     if swapped := ranges[addend].constant is None:
         value, addend = addend, value
     shift = ranges[addend].constant
@@ -147,10 +175,10 @@ def _split_shift(operand: SSAValue, ranges: Ranges, build: Builder, part: Callab
 def _correction(op: tiny.Matmul, side: int, shift: Array, build: Builder) -> SSAValue:
     """The term that adding `shift` to one operand adds to the product: `shift` times the other operand's sums."""
     other = op.operands[1 - side]
-    while isinstance(other.owner, tiny.Broadcast) and len(spec_of(other.owner.operands[0]).shape) >= 2:
-        if spec_of(other.owner.operands[0]).shape[-2:] != spec_of(other).shape[-2:]:
+    while isinstance(other.owner, tiny.Broadcast) and len(spec_of(other.owner.input).shape) >= 2:
+        if spec_of(other.owner.input).shape[-2:] != spec_of(other).shape[-2:]:
             break
-        other = other.owner.operands[0]
+        other = other.owner.input
     shape = list(spec_of(other).shape)
     axis = DEPTH_AXES[1 - side] % len(shape)
     depth, shape[axis] = shape[axis], 1

@@ -136,7 +136,7 @@ class _Pullback:
             yield from ((operand, ct.lift(term)) for operand, term in zip(operands, terms, strict=True) if term)
             return
         if isinstance(op, tiny.Matmul) and isinstance(left := given[0], Value):
-            source = repeated.operands[0] if isinstance(repeated := operands[1].owner, tiny.Broadcast) else None
+            source = repeated.input if isinstance(repeated := operands[1].owner, tiny.Broadcast) else None
             if source and spec_of(source).shape == spec_of(operands[1]).shape[-2:]:
                 # Merging the batch into the reduction axis avoids a separate gradient for each of its matrices.
                 fired("shared weights")

@@ -19,6 +19,7 @@ from accy.frontends.onnx.graph import Graph, Node
 from accy.frontends.onnx.narrowing import RangeConstraint, narrow_inputs
 from accy.frontends.onnx.registry import REWRITES, node_errors
 from accy.frontends.onnx.tensors import Tensor
+from accy.passes.dead_code import erase_dead
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType, Shape
@@ -109,9 +110,7 @@ class _Translator:
             self._output(name)
         self.refusals += narrow_inputs(self.constraints)
         self._report()
-        for op in reversed(self.block.ops):
-            if isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and op.result.first_use is None:
-                self.block.erase_op(op)
+        erase_dead(self.block.ops)
         return ModuleOp(Region(self.block))
 
     def _declare(self, name: str) -> None:

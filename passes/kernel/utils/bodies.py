@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.traits import Pure
 
 from accy.dialects.kernel.launch import LOADS, Barrier, Launch
+from accy.passes.dead_code import erase_dead
 
 # xDSL does not mark these operations as pure, though they have no effects.
 ALSO_PURE = (arith.DivUIOp, arith.RemUIOp, arith.CmpiOp, arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp)
@@ -76,10 +77,4 @@ def replace(op: Operation, values: Sequence[SSAValue] = ()) -> None:
 
 def erase_dead_ops(block: Block) -> None:
     """Remove the arithmetic and the loads whose results nothing uses."""
-    for op in reversed(list(block.ops)):
-        for region in op.regions:
-            for inner in region.blocks:
-                erase_dead_ops(inner)
-        kind: type = type(op)
-        if (is_pure(kind) or kind in LOADS) and all(result.first_use is None for result in op.results):
-            block.erase_op(op, safe_erase=False)
+    erase_dead(block.walk(), lambda op: is_pure(kind := type(op)) or kind in LOADS)

@@ -51,14 +51,14 @@ def _gather(op: tiny.Gather, ct: Value, index: int, operands: list[Operand]) -> 
 
 
 def _broadcast(op: tiny.Broadcast, ct: Value, *_: object) -> Value:
-    source, shape = spec_of(op.operands[0]), op.spec.shape
+    source, shape = spec_of(op.input), op.spec.shape
     padded = (1,) * (len(shape) - len(source.shape)) + source.shape
     broadcast_axes = tuple(axis for axis, (old, new) in enumerate(zip(padded, shape, strict=True)) if old != new)
     return ct.sum(broadcast_axes).cast(source.dtype).reshape(source.shape)
 
 
 def _sum(op: tiny.Sum, ct: Value, *_: object) -> Value:
-    source = spec_of(op.operands[0])
+    source = spec_of(op.input)
     return ct.cast(source.dtype).unreduced(op.record.axes, source.shape)
 
 
@@ -71,9 +71,9 @@ RULES: dict[type, Rule] = {
     tiny.Matmul: _matmul,
     tiny.Conv: _conv,
     tiny.Where: _where,
-    tiny.Convert: lambda op, ct, *_: ct.cast(spec_of(op.operands[0]).dtype),
+    tiny.Convert: lambda op, ct, *_: ct.cast(spec_of(op.input).dtype),
     tiny.Broadcast: _broadcast,
-    tiny.Reshape: lambda op, ct, *_: ct.reshape(spec_of(op.operands[0]).shape),
+    tiny.Reshape: lambda op, ct, *_: ct.reshape(spec_of(op.input).shape),
     tiny.Transpose: lambda op, ct, *_: ct.lift(ct.build.transpose(ct.ssa, np.argsort(op.record.axes).tolist())),
     tiny.Sum: _sum,
     tiny.Slice: indexing.slice_cotangent,

@@ -15,6 +15,7 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.interpreter import operations
+from accy.passes.dead_code import erase_dead, is_pure_value
 from accy.support.diagnostics import Error, suggestion
 
 
@@ -99,10 +100,7 @@ class GraphBuilder(Builder):
 
     def finish(self, droppable: Callable[[Origin], bool] = lambda _: False) -> Graph:
         """The finished graph. Dead operations are removed if their origin is `droppable`."""
-        for op in reversed(list(self.block.ops)):
-            unused = isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input) and not op.result.uses
-            if unused and droppable(self.origins[op]):
-                self.block.erase_op(op)
+        erase_dead(self.block.ops, lambda op: is_pure_value(op) and droppable(self.origins[op]))
         return Graph(ModuleOp(Region(self.block)), self.origins)
 
 

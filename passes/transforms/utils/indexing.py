@@ -42,12 +42,12 @@ def _im2col(op: tiny.MaxPool, x: Value, fill: float) -> Value:
 def slice_cotangent(op: tiny.Slice, ct: Value, *_: object) -> Value:
     ascending = [range(len(each))[:: 1 if each.step > 0 else -1] for each in op.ranges]
     record = tiny.SliceParams(tuple(min(each[0], each[-1]) for each in op.ranges), tuple(map(abs, op.record.steps)))
-    return _padded(ct.lift(ct.build.slice(ct.ssa, ascending)), 0.0, record, spec_of(op.operands[0]).shape)
+    return _padded(ct.lift(ct.build.slice(ct.ssa, ascending)), 0.0, record, spec_of(op.input).shape)
 
 
 def pad_cotangent(op: tiny.Pad, ct: Value, index: int, *_: object) -> Value:
     if index == 0:
-        return ct.lift(ct.build.op(tiny.Slice, ct.ssa, record=op.record, shape=spec_of(op.operands[0]).shape))
+        return ct.lift(ct.build.op(tiny.Slice, ct.ssa, record=op.record, shape=spec_of(op.input).shape))
     in_pads = _is_pad(op, ct).select(ct, ct.lift(0.0))
     return in_pads.sum(tuple(range(len(op.spec.shape)))).cast(ct.spec.dtype)
 
@@ -58,7 +58,7 @@ def concat_cotangent(op: tiny.Concat, ct: Value, index: int, *_: object) -> Valu
 
 def gather_cotangent(op: tiny.Gather, ct: Value, indices: Value) -> Value:
     """A gather's transpose, a scatter-add, as a matmul with the one-hot matrix of the indices."""
-    table, axis, count = spec_of(op.operands[0]), op.record.axis, indices.spec.elements
+    table, axis, count = spec_of(op.input), op.record.axis, indices.spec.elements
     before, size, after = math.prod(table.shape[:axis]), table.shape[axis], math.prod(table.shape[axis + 1 :])
     taken = _normalised_indices(indices, size).reshape((count,)).unreduced((0,), (size, count))
     one_hot = _iota(ct, size).unreduced((1,), (size, count)).compare(tiny.Relation.EQ, taken)
@@ -132,7 +132,7 @@ def _concat(parts: Sequence[Value], axis: int) -> Value:
 
 
 def _is_pad(op: tiny.Pad, like: Value) -> Value:
-    inside = like.lift(like.build.splat(False, DType.BOOL, spec_of(op.operands[0]).shape))
+    inside = like.lift(like.build.splat(False, DType.BOOL, spec_of(op.input).shape))
     return _padded(inside, True, op.record, op.spec.shape)
 
 
