@@ -3,7 +3,9 @@
     %result = dialect.op %operand, %operand {field = value, ...} : type { region }
 
 Fields at their defaults are left out. A field is an int, bool, str, enum, tuple or another record, or of
-a class with a syntax of its own, which has `__str__` and `parse`.
+a class with a syntax of its own, which has `__str__` and `parse`. In MLIR's generic form, the record is a property:
+
+    %result = "dialect.op"(%operand) <{record = #accy.record<dialect.op {field = value}>}> : (type) -> type
 """
 
 import dataclasses
@@ -11,14 +13,15 @@ import types
 from collections.abc import Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, ClassVar, Generic, Self, cast, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Generic, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
 
 from typing_extensions import TypeVar
 from xdsl.dialects.builtin import LocationAttr
-from xdsl.ir import Attribute, Block, Data, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue
 from xdsl.irdl import irdl_attr_definition, traits_def
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.traits import NoTerminator
 from xdsl.utils.exceptions import VerifyException
 
 from accy.support.diagnostics import Error
@@ -90,8 +93,19 @@ def parse_value(parser: AttrParser, kind: Any) -> Any:
     if _is_record(kind):
         return _parse_record(parser, kind)
     if kind is str:
-        return parser.parse_str_literal()
+        return _parse_string(parser)
     return parser.parse_boolean() if kind is bool else parser.parse_integer(allow_boolean=False)
+
+
+def _parse_string(parser: AttrParser) -> str:
+    # xDSL's lexer, which `xdsl-opt` uses, takes a string with escapes beyond ASCII for bytes.
+    start, text = parser.pos, parser.parse_optional_str_literal()
+    if text is None and (data := parser.parse_optional_bytes_literal()) is not None:
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            parser.raise_error("this string is not UTF-8", start)
+    return parser.parse_str_literal() if text is None else text
 
 
 def _parse_record(parser: AttrParser, kind: type) -> Any:
@@ -125,18 +139,32 @@ def parse_operand(parser: Parser) -> SSAValue:
     return values[name.index]
 
 
+class _Tagged(NamedTuple):
+    kind: type["RecordOp"]
+    record: object
+
+
 @irdl_attr_definition
-class RecordAttr(Data[Any]):
-    """Carries a record on an operation. Only the operation knows the record's type, so it cannot be parsed alone."""
+class RecordAttr(Data[_Tagged]):
+    """Carries a record on an operation. It names the operation, whose class knows how to parse the record."""
 
     name = "accy.record"
 
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> Any:
-        parser.raise_error("a record can be read only as part of its operation")
+    def parse_parameter(cls, parser: AttrParser) -> _Tagged:
+        with parser.in_angle_brackets():
+            start, name = parser.pos, parser.parse_identifier()
+            kind = parser.ctx.get_optional_op(name)
+            if kind is None or not issubclass(kind, RecordOp) or kind.record_type is Empty:
+                parser.raise_error(f"'{name}' is not an operation with a record", start, start + len(name))
+            return _Tagged(kind, kind.parse_record(parser))
 
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(f"<{format_value(self.data)}>")
+        kind, record = self.data
+        printer.print_string(f"<{kind.name} {kind.format_record(record)}".rstrip() + ">")
+
+
+Accy = Dialect("accy", [], [RecordAttr])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,7 +182,7 @@ class Operand:
 
 
 class RecordOp(Operation, Generic[R]):
-    traits = traits_def()
+    traits = traits_def(NoTerminator())
     record_type: ClassVar[type] = Empty
     operand_count: ClassVar[int | None] = 0
     has_result: ClassVar[bool] = False
@@ -174,18 +202,19 @@ class RecordOp(Operation, Generic[R]):
         return cls(
             operands=operands,
             result_types=[result_type] if result_type else [],
-            properties={"record": RecordAttr(record)},
+            properties={} if cls.record_type is Empty else {"record": RecordAttr(_Tagged(cls, record))},
             regions=[Region(Block())] if cls.has_body else [],
             location=location,
         )
 
     @property
     def record(self) -> R:
-        return cast(R, cast(RecordAttr, self.properties["record"]).data)
+        attribute = cast("RecordAttr | None", self.properties.get("record"))
+        return cast(R, EMPTY if attribute is None else attribute.data.record)
 
     @record.setter
     def record(self, record: R) -> None:  # type: ignore[misc]
-        self.properties["record"] = RecordAttr(record)
+        self.properties["record"] = RecordAttr(_Tagged(type(self), record))
 
     @property
     def result(self) -> SSAValue:
@@ -196,22 +225,42 @@ class RecordOp(Operation, Generic[R]):
         return self.regions[0].block
 
     def verify_(self) -> None:
-        if "record" not in self.properties:
-            raise VerifyException("must be written in its own syntax, not in the generic form")
+        self.check_structure()
+        self.check()
+
+    def check_structure(self) -> None:
+        """Raise VerifyException unless this operation has the parts of its class. The generic form can give it any."""
+        if self.record_type is not Empty:
+            attribute = self.properties.get("record")
+            if not isinstance(attribute, RecordAttr) or attribute.data.kind is not type(self):
+                raise VerifyException(f"needs the property record = #accy.record<{self.name} ...>")
+        if len(self.properties) > (self.record_type is not Empty) or self.attributes or self.successors:
+            raise VerifyException("has a property, an attribute or a successor that it does not take")
         if self.operand_count is not None and len(self.operands) != self.operand_count:
             raise VerifyException(f"takes {self.operand_count} operands, not {len(self.operands)}")
-        if self.has_body and len(self.regions[0].blocks) != 1:
-            raise VerifyException("needs a body of one block")
-        self.check()
+        if len(self.results) != self.has_result:
+            raise VerifyException(f"has {'one result' if self.has_result else 'no result'}, not {len(self.results)}")
+        if self.fixed_type is not None and self.result.type != self.fixed_type:
+            raise VerifyException(f"gives {self.fixed_type}, not {self.result.type}")
+        if [len(region.blocks) for region in self.regions] != [1] * self.has_body:
+            raise VerifyException("needs a body of one block" if self.has_body else "takes no body")
 
     def check(self) -> None:
         """Raise VerifyException if this operation breaks a rule of its own."""
+
+    @classmethod
+    def format_record(cls, record: R) -> str:  # type: ignore[misc]
+        return "" if (text := format_value(record)) == "{}" else text
+
+    @classmethod
+    def parse_record(cls, parser: AttrParser) -> R:
+        return cast(R, EMPTY if cls.record_type is Empty else parse_value(parser, cls.record_type))
 
     def print(self, printer: Printer) -> None:
         if self.operands:
             printer.print_string(" ")
             printer.print_list(self.operands, printer.print_operand)
-        if (text := format_value(self.record)) != "{}":
+        if text := self.format_record(self.record):
             printer.print_string(f" {text}")
         if self.has_result and self.fixed_type is None:
             printer.print_string(" : ")
@@ -225,12 +274,12 @@ class RecordOp(Operation, Generic[R]):
         operands = []
         if cls.operand_count != 0:
             operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_operand(parser))
-        record = EMPTY if cls.record_type is Empty else parse_value(parser, cls.record_type)
+        record = cls.parse_record(parser)
         result_type = None
         if cls.has_result and cls.fixed_type is None:
             parser.parse_punctuation(":")
             result_type = parser.parse_type()
-        op = cls.of(cast(R, record), operands, result_type)
+        op = cls.of(record, operands, result_type)
         if cls.has_body and (region := parser.parse_region()).blocks:
             op.regions[0].erase_block(0)
             region.move_blocks(op.regions[0])

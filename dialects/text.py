@@ -27,12 +27,15 @@ from accy.dialects.tensors import ExternalData, external_data
 from accy.support.diagnostics import Error, Source, Span
 
 # A dialect is imported when a text first uses it.
-DIALECTS = {
+OWN_DIALECTS = {
+    "accy": "accy.dialects.records:Accy",
     "tiny": "accy.dialects.tiny:Tiny",
     "tpu": "accy.dialects.tpu.ops:Tpu",
     "kernel": "accy.dialects.kernel.dialect:Kernel",
     "hopper": "accy.dialects.hopper.dialect:Hopper",
     "simt": "accy.dialects.simt.ops:Simt",
+}
+DIALECTS = OWN_DIALECTS | {
     "arith": "xdsl.dialects.arith:Arith",
     "math": "xdsl.dialects.math:Math",
     "memref": "xdsl.dialects.memref:MemRef",
@@ -116,6 +119,9 @@ class LocatingParser(Parser):
         op = super().parse_operation()
         if not self.location_given:
             op.location = location(self.rest_of_line(start), op.results[0].name_hint if op.results else None)
+        if isinstance(op, RecordOp):
+            # This cannot wait for `verify`, since one operation's rules read the parts of others.
+            _verify_op(op, op.check_structure)
         return op
 
     def rest_of_line(self, start: int) -> Span:
@@ -188,11 +194,15 @@ def _verify_block(block: Block, defined: set[SSAValue]) -> None:
                 defined.update(inner.args)
                 _verify_block(inner, defined)
                 defined.difference_update(inner.args, (result for nested in inner.ops for result in nested.results))
-        try:
-            op.verify_()
-        except Exception as error:
-            # Some of xDSL's verifiers raise the bare base class.
-            if not isinstance(error, VerifyException) and type(error) is not Exception:
-                raise
-            raise Error(f"{op.name} {str(error).strip().splitlines()[0]}", span_of(op)) from None
+        _verify_op(op, op.verify_)
         defined.update(op.results)
+
+
+def _verify_op(op: Operation, check: Callable[[], None]) -> None:
+    try:
+        check()
+    except Exception as error:
+        # Some of xDSL's verifiers raise the bare base class.
+        if not isinstance(error, VerifyException) and type(error) is not Exception:
+            raise
+        raise Error(f"{op.name} {str(error).strip().splitlines()[0]}", span_of(op)) from None

@@ -32,8 +32,8 @@ def built_in_passes() -> Iterator[type[ModulePass]]:
 
 def _universes() -> Iterator["Universe"]:
     for plugin in entry_points(group="xdsl.universe"):
-        # xDSL's own passes are for dialects that accy does not load.
-        if plugin.module != "xdsl.universe":
+        # xDSL's passes are for dialects that accy does not load, and accy's own universe has only dialects.
+        if plugin.module not in ("xdsl.universe", "accy.dialects.universe"):
             try:
                 yield plugin.load()
             except Exception as error:

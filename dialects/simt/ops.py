@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Block, Dialect
-from xdsl.parser import Parser
-from xdsl.printer import Printer
+from xdsl.parser import AttrParser
 
 from accy.dialects.kernel.work import Plan, Work
 from accy.dialects.locations import span_of
@@ -135,14 +134,16 @@ def data_bytes(module: ModuleOp) -> int:
 
 
 class InstructionOp(RecordOp[Instruction]):
+    record_type = Instruction
     opcode: ClassVar[Opcode]
 
-    def print(self, printer: Printer) -> None:
-        printer.print_string(f" {format_operands(self.record)}".rstrip())
+    @classmethod
+    def format_record(cls, record: Instruction) -> str:
+        return format_operands(record)
 
     @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return cls.of(parse_operands(parser, cls.opcode, {}))
+    def parse_record(cls, parser: AttrParser) -> Instruction:
+        return parse_operands(parser, cls.opcode, {})
 
     def check(self) -> None:
         require(isinstance(self.parent_op(), Kernel), "must be inside a kernel")

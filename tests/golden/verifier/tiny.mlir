@@ -95,8 +95,8 @@
 
 // -----
 %x = tiny.input {name = "x"} : tensor<2x3xi8>
-// expected-error @below {{must be written in its own syntax}}
-%y = "tiny.neg"(%x) : (tensor<2x3xi8>) -> tensor<2x3xi32>
+// expected-error @below {{needs the property record = #accy.record<tiny.shl ...>}}
+%y = "tiny.shl"(%x) : (tensor<2x3xi8>) -> tensor<2x3xi32>
 
 // -----
 %x = tiny.input {name = "x"} : tensor<2x3xi8>

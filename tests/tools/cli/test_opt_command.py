@@ -63,7 +63,7 @@ def with_plug_in(here):
     Path("shifting-1.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: shifting\nVersion: 1\n")
     Path("shifting-1.dist-info/entry_points.txt").write_text("[xdsl.universe]\nshifting = shifting:UNIVERSE\n")
     Path("p.tiny").write_text("input x : i8[4]\ny = x + x\noutput y\n")
-    environment = ENVIRONMENT | {"PYTHONPATH": str(here)}
+    environment = ENVIRONMENT | {"PYTHONPATH": f"{here}:{ROOT}"}
     return lambda *words: subprocess.run(["accy-opt", *words], env=environment, capture_output=True, text=True)
 
 
