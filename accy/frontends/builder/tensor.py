@@ -116,11 +116,13 @@ class Tensor(BaseTensor):
 
     def __getattr__(self, name: str) -> Callable[..., "Tensor"]:
         """Each method of ndarray whose NumPy function can be traced, with that function's arguments."""
-        if name not in (methods := [each for each in NUMPY_FUNCTIONS if hasattr(np.ndarray, each)]):
-            own = [each for each in (*vars(Tensor), "shape") if not each.startswith("_")]
-            notes = [f"it has {', '.join(sorted({*own, *methods}, key=str.lower))}"]
+        if name not in _array_methods():
+            notes = [f"it has {', '.join(sorted((each for each in dir(self) if each[0] != '_'), key=str.lower))}"]
             raise located(NoSuchAttributeError(f"a traced value has no attribute '{name}'", notes=notes))
         return lambda *arguments, **keywords: _numpy_call(name, (self, *arguments), keywords)
+
+    def __dir__(self) -> list[str]:
+        return [*{*vars(Tensor), "shape", *_array_methods()}]
 
     def reshape(self, *shape: object, **keywords: object) -> "Tensor":
         return _numpy_call("reshape", (self, _unpack_varargs(shape)), keywords)
@@ -309,3 +311,7 @@ def _operate(symbol: str, left: object, right: object) -> Tensor:
 
 def _call(name: str, *arguments: object) -> Tensor:
     return FUNCTIONS[name](*arguments)
+
+
+def _array_methods() -> list[str]:
+    return [name for name in NUMPY_FUNCTIONS if hasattr(np.ndarray, name)]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
 
+from accy.frontends.onnx.schemas import since_version
 from accy.support import limits
 from accy.support.diagnostics import Error
 
@@ -36,7 +37,16 @@ class Inlined(NamedTuple):
 def inlined_nodes(model: ModelProto, path: Path) -> list[Inlined]:
     # Files from before IR version 3 have no opsets.
     opsets = _opsets(model.opset_import) or {"": 1}
-    return list(_Inliner(model, path).expanded(model.graph.node, _Scope(opsets)))
+    nodes = list(_Inliner(model, path).expanded(model.graph.node, _Scope(opsets)))
+    for node in nodes:
+        # ONNX forbids this, and runtimes disagree on which opset wins.
+        versions = {since_version(node.domain, node.op_type, each) for each in (node.opset, opsets.get(node.domain, 0))}
+        if len(versions - {None}) > 1:
+            raise Error(
+                f"a function of {path} has {node.op_type} of opset {node.opset}, "
+                f"which is not that of the model's opset {opsets[node.domain]}"
+            )
+    return nodes
 
 
 def _domain(name: str) -> str:
@@ -63,6 +73,8 @@ class _Inliner:
     def __init__(self, model: ModelProto, path: Path) -> None:
         graph, self.path, self.count = model.graph, path, 0
         self.functions = {(_domain(each.domain), each.name, each.overload): each for each in model.functions}
+        if len(self.functions) < len(model.functions):
+            raise Error(f"{path} defines a function twice")
         self.used_names = {each.name for each in (*graph.input, *graph.output, *graph.initializer)}
         self.used_names.update(name for node in graph.node for name in (*node.input, *node.output))
 
@@ -106,6 +118,8 @@ class _Inliner:
             raise Error(f"{subject} is called more than {limits.NESTING} calls deep")
         if self.count > MAX_INLINED_NODES:
             raise Error(f"the functions of {self.path} expand to more than {MAX_INLINED_NODES:,} nodes")
+        if assigned := set(function.input).intersection(name for node in function.node for name in node.output):
+            raise Error(f"{subject} assigns to its input {min(assigned)!r}")
         for role, actuals, formals in (
             ("inputs", call.inputs, function.input),
             ("outputs", call.outputs, function.output),
@@ -127,4 +141,4 @@ class _Inliner:
         yield from self.expanded(function.node, scope)
         for formal, actual in results:
             if tensors[formal] != actual:
-                yield Inlined("Identity", "", 1, actual, (tensors[formal],), (actual,), {})
+                yield Inlined("Identity", "", outer.opsets.get("", 1), actual, (tensors[formal],), (actual,), {})

@@ -28,6 +28,11 @@ def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     return defs.get_schema(op_type, opset) if not domain and opset > 0 and defs.has(op_type, opset) else None
 
 
+def since_version(domain: str, op_type: str, opset: int) -> int | None:
+    """The version of the operator that is in force in `opset`, if it has a schema there."""
+    return schema.since_version if (schema := _schema(domain, op_type, opset)) else None
+
+
 def version_error(node: Node) -> str | None:
     """The error, if the node's opset has no version of its operator that a handler was written for."""
     if node.domain:
@@ -64,12 +69,16 @@ def attribute_errors(node: Node) -> Iterator[str]:
 
 def type_errors(node: Node, operands: Sequence[Tensor | None]) -> Iterator[str]:
     schema = _schema(node.domain, node.op_type, node.opset)
-    if not schema or not (formals := schema.inputs):
+    # Tile of opset 1 declares its count and axis as floats, and describes them as int64.
+    if not schema or not (formals := schema.inputs) or (node.op_type, schema.since_version) == ("Tile", 1):
         return
     first: dict[str, Tensor] = {}
     for index, operand in enumerate(operands):
         if operand is None:
             continue
+        if operand.dtype.kind == "O":
+            yield "takes strings, which are not supported"
+            return
         other = first.setdefault(formals[min(index, len(formals) - 1)].type_str, operand)
         if other.dtype != operand.dtype:
             yield f"needs inputs of one type, not {other} and {operand}"

@@ -190,11 +190,29 @@ def test_a_functions_attribute_has_its_default(tmp_path):
     assert (accy.load(path).run([np.full((2, 2, 2), -16)], "ref")["y"] == -1).all()
 
 
-@pytest.mark.parametrize(("opset", "own", "axes"), [(9, 9, (1, 2)), (21, 11, (1, 2)), (11, 13, 2)])
+@pytest.mark.parametrize(("opset", "own", "axes"), [(9, 9, (1, 2)), (12, 11, (1, 2)), (21, 13, 2)])
 def test_a_function_has_its_own_opset(tmp_path, opset, own, axes):
     path = with_functions(tmp_path, "y = local.F(x)", (own, "F (a) => (b) { b = Softmax(a) }"), opset=opset)
     powers = np.exp(x := normal(2, 2, 2))
     np.testing.assert_allclose(accy.load(path).run([x], "ref")["y"], powers / powers.sum(axes, keepdims=True), 1e-5)
+
+
+@pytest.mark.parametrize(("opset", "own"), [(21, 11), (11, 13)])
+def test_a_function_with_another_version_of_an_operator_is_refused(tmp_path, opset, own):
+    with pytest.raises(accy.Error, match=f"Softmax of opset {own}, which is not that of the model's opset {opset}"):
+        accy.load(with_functions(tmp_path, "y = local.F(x)", (own, "F (a) => (b) { b = Softmax(a) }"), opset=opset))
+
+
+def test_strings_as_scales_are_refused(tmp_path):
+    path = saved(tmp_path, "(float[2] x) => (float[?] y) { y = Resize(x, s) }", 10, {"s": np.array(["2"], object)})
+    with pytest.raises(accy.Error, match="takes strings"):
+        accy.load(path)
+
+
+def test_tile_of_opset_1_takes_an_int64_count(tmp_path):
+    constants = {"count": np.array(2), "axis": np.array(0)}
+    path = saved(tmp_path, "(float[2] x) => (float[4] y) { y = Tile(x, count, axis) }", 1, constants)
+    assert accy.load(path).run([[1, 2]], "ref")["y"].tolist() == [1, 2, 1, 2]
 
 
 def test_a_call_may_leave_out_inputs_and_outputs(tmp_path):
@@ -211,6 +229,8 @@ DOUBLINGS = [f"F{depth} (a) => (b) {{ t = local.F{depth + 1}(a) b = local.F{dept
     [
         ("F0(x, x)", DOUBLINGS[:1], "the function 'F0' of .* has 1 inputs, but the call 'y' has 2"),
         ("F(x)", ["F (a) => (b) { b = local.G(a) }", "G (a) => (b) { b = local.F(a) }"], "'F' of .* calls itself"),
+        ("F(x)", ["F (a) => (b) { a = Neg(a) b = Relu(a) }"], "assigns to its input 'a'"),
+        ("F(x)", ["F (a) => (b) { b = Neg(a) }", "F (a) => (b) { b = Relu(a) }"], "defines a function twice"),
         ("F0(x)", DOUBLINGS, "expand to more than 1,000 nodes"),
     ],
 )
