@@ -1,9 +1,11 @@
 """The `tpu-tile` pass: chooses a plan for each kernel, and replaces the kernel by a layer."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from functools import cached_property
+from itertools import islice
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -13,26 +15,24 @@ from xdsl.passes import ModulePass
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
+from accy.dialects.tpu.isa import Bank, Unit
 from accy.dialects.tpu.timing import predict
 from accy.passes.rewrites import counting_rewrites
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
-from accy.passes.tpu.tiling.conv import ConvPlan
-from accy.passes.tpu.tiling.conv_plans import ConvTiler
-from accy.passes.tpu.tiling.conv_pool import ConvPool, ConvPoolTiler
-from accy.passes.tpu.tiling.loop_nest import LayerWriter
-from accy.passes.tpu.tiling.map import MapTiler
-from accy.passes.tpu.tiling.matmul import MatmulPlan
-from accy.passes.tpu.tiling.matmul_plans import MatmulTiler
-from accy.passes.tpu.tiling.pool import PoolTiler
-from accy.passes.tpu.tiling.tiler import Plan, Tiler
-from accy.support.dtypes import Shape
+from accy.passes.tpu.tiling.conv import ConvProblem
+from accy.passes.tpu.tiling.epilogue import Epilogue
+from accy.passes.tpu.tiling.layer_writer import LayerWriter
+from accy.passes.tpu.tiling.map import MapProblem
+from accy.passes.tpu.tiling.matmul import MatmulProblem
+from accy.passes.tpu.tiling.planner import Planner
+from accy.passes.tpu.tiling.pool import PoolProblem
+from accy.passes.tpu.tiling.problem import Plan, Problem
+from accy.passes.tpu.tiling.stripes import Edge, StripePlanner
 
-# Maps a kernel's buffer to the one that its layer should use: itself, or a copy for a trial.
-Rebind = Callable[[SSAValue], SSAValue]
-K = TypeVar("K", bound=kernels.Kernel)
+# Fusion saves traffic through the port, so it is not tried on convolutions that are within this factor of their peak.
+ARRAY_BOUND = 1.25
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Tile(ModulePass):
 
     Where a tile size does not divide an axis, the remainder tile runs first, outside the loop. With `search`, an
     estimate shortlists tile sizes and loop orders and the exact cost model picks among them, once for all identical
-    kernels. A convolution is then also fused with its pool into one layer, where that is faster.
+    kernels. A convolution or a pool then also shares a layer with the next one, where that is faster.
     """
 
     name = "tpu-tile"
@@ -52,122 +52,152 @@ class Tile(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if (hardware := ops.hardware_of(op)) is None:
             return
-        planners: dict[tuple[type, ...], _Planner[Shape] | _Planner[MatmulPlan] | _Planner[ConvPlan]] = {
-            (ops.Map,): _Planner(_single_kernel(kernels.Map, MapTiler)),
-            (ops.Matmul,): _Planner(_single_kernel(kernels.Matmul, MatmulTiler)),
-            (ops.Conv,): _Planner(_single_kernel(kernels.Conv, ConvTiler)),
-            (ops.Pool,): _Planner(_single_kernel(kernels.Pool, PoolTiler)),
-            (ops.Conv, ops.Pool): _Planner(_conv_pool),
-        }
         resident = [
             each.record for each in op.ops if isinstance(each, ops.Buffer) and each.record.bank is Bank.RESIDENT
         ]
         taken = max(((each.address or 0) + each.bytes for each in resident), default=0)
-        free, follows_layer = range(taken, hardware.bytes_in(Bank.RESIDENT)), False
-        worklist = deque(each for each in op.ops if isinstance(each, ops.KernelOp))
+        tiler = _Tiler(ctx, hardware, range(taken, hardware.bytes_in(Bank.RESIDENT)))
+        worklist, follows_layer = deque(each for each in op.ops if isinstance(each, ops.KernelOp)), False
         while worklist:
-            group = _Group((worklist.popleft(),), hardware, free, follows_layer)
-            if self.search and worklist and (fused := group.fused_with(worklist[0])):
-                group, _ = fused, worklist.popleft()
-            planners[tuple(map(type, group.kernels))].tile(group, ctx, search=self.search)
+            group = [worklist.popleft()]
+            if self.search and tiler.should_fuse([*group, *islice(worklist, 2)], follows_layer=follows_layer):
+                group.append(worklist.popleft())
+            search = tiler.search(group, follows_layer=follows_layer)
+            _replace(group, search.layer(group, search.fastest if self.search else search.default_plan))
             follows_layer = True
 
 
-class _Group(NamedTuple):
-    """The kernels that become one layer: a single kernel, or a convolution and its pool."""
+def _problem(kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> Problem:
+    epilogue = Epilogue(kernel, buffers, hardware)
+    match kernel:
+        case kernels.Map():
+            return MapProblem(kernel, epilogue)
+        case kernels.Matmul():
+            return MatmulProblem(kernel, epilogue)
+        case kernels.Conv():
+            return ConvProblem(kernel, epilogue)
+    assert isinstance(kernel, kernels.Pool)
+    return PoolProblem(kernel, epilogue)
 
-    kernels: tuple[ops.KernelOp, ...]
-    hardware: Hardware
-    # The address range of the resident bank that no value occupies.
-    free: range
-    follows_layer: bool
+
+def _replace(group: Sequence[ops.KernelOp], layer: ops.Layer) -> None:
+    """Replace kernels, and any buffer between them, by their layer."""
+    block = group[-1].parent
+    assert block is not None
+    block.insert_op_before(layer, group[-1])
+    between = [op.operands[op.record.output.buffer] for op in group[:-1]]
+    for op in (*group, *map(ops.buffer_of, between)):
+        block.erase_op(op)
+
+
+class _Tiler:
+    """Keeps one search for each distinct group of kernels, and decides which kernels to fuse."""
+
+    def __init__(self, ctx: Context, hardware: Hardware, free: range) -> None:
+        """`free` is the address range of the resident bank that no value occupies."""
+        self.ctx, self.hardware, self.free = ctx, hardware, free
+        self.searches: dict[Hashable, _Search] = {}
+
+    def search(self, group: Sequence[ops.KernelOp], *, follows_layer: bool) -> "_Search":
+        banks = (ops.buffer_of(operand).record.bank for op in group for operand in op.operands)
+        key = *(op.record for op in group), follows_layer, *banks
+        if (search := self.searches.get(key)) is None:
+            search = self.searches[key] = _Search(self, group, follows_layer=follows_layer)
+        return search
+
+    def should_fuse(self, upcoming: Sequence[ops.KernelOp], *, follows_layer: bool) -> bool:
+        """Whether fusing the first two kernels gains, and no less than fusing the second with the third would."""
+        gain = self._gain(upcoming[:2], follows_layer=follows_layer)
+        return gain > 0 and gain >= self._gain(upcoming[1:3], follows_layer=True)
+
+    def _gain(self, pair: Sequence[ops.KernelOp], *, follows_layer: bool) -> float:
+        """The cycles that two kernels save by sharing a loop of stripes, if they can."""
+        if len(windows := [op for op in pair if isinstance(op, ops.WindowOp)]) < 2:
+            return 0
+        first, second = windows
+        between = first.operands[first.record.output.buffer]
+        is_only_use = between is second.operands[second.record.image.buffer] and between.uses.get_length() == 2
+        if not is_only_use or not Edge(first.record, second.record).can_fuse:
+            return 0
+        apart = self.search([first], follows_layer=follows_layer), self.search([second], follows_layer=True)
+        estimate, problems = sum(each.estimate for each in apart), [each.planner.problem for each in apart]
+        on_array = all(each.unit is Unit.MATRIX for each in problems)
+        if on_array and estimate < ARRAY_BOUND * sum(each.peak_cycles for each in problems):
+            return 0
+        fused = self.search(pair, follows_layer=follows_layer)
+        assert isinstance(fused.planner, StripePlanner)
+        if fused.estimate >= estimate or fused.planner.is_independent:
+            return estimate - fused.estimate
+        # Where the kernels compete for a unit, the exact model has to confirm the estimated gain.
+        return sum(each.cycles(each.fastest) for each in apart) - fused.cycles(fused.fastest)
+
+
+class _Search:
+    """The search for the plan of one layer. Its results serve every group of identical kernels."""
+
+    def __init__(self, tiler: _Tiler, group: Sequence[ops.KernelOp], *, follows_layer: bool) -> None:
+        self.tiler, self.group, self.follows_layer = tiler, group, follows_layer
+        # Kept apart from the kernels, which lose their operands when their layer replaces them.
+        self.buffers = [tuple(op.operands) for op in group]
+        self.planner = self._planner(group, self.buffers)
+        self._cycles: dict[Plan, int] = {}
+
+    def _planner(self, group: Sequence[ops.KernelOp], buffers: Sequence[Sequence[SSAValue]]) -> Planner:
+        problems = [_problem(op.record, own, self.tiler.hardware) for op, own in zip(group, buffers, strict=True)]
+        if len(problems) == 1:
+            return Planner(problems[0])
+        edge = Edge(*(op.record for op in group if isinstance(op, ops.WindowOp)))
+        return StripePlanner(edge, problems[0], problems[1], self.tiler.free)
+
+    @cached_property
+    def default_plan(self) -> Plan:
+        return self.planner.default_plan()
+
+    @cached_property
+    def candidates(self) -> list[Plan]:
+        return self.planner.candidates()
 
     @property
-    def key(self) -> Hashable:
-        """Equal for groups that can share a plan."""
-        banks = (ops.buffer_of(operand).record.bank for op in self.kernels for operand in op.operands)
-        return (*(op.record for op in self.kernels), self.follows_layer, *banks)
+    def estimate(self) -> float:
+        """The estimated cycles of the best candidate."""
+        return self.planner.estimate(self.candidates[0]) if self.candidates else math.inf
 
-    def fused_with(self, pool: ops.KernelOp) -> "_Group | None":
-        """This convolution and the next kernel as one group, if that is its pool and fusion is estimated to gain."""
-        (conv,) = self.kernels
-        if not (
-            isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool) and ConvPool(conv.record, pool.record).can_fuse
-        ):
-            return None
-        between = conv.operands[conv.record.output.buffer]
-        if between is not pool.operands[pool.record.image.buffer] or between.uses.get_length() > 2:
-            return None
-        group = self._replace(kernels=(conv, pool))
-        fused = _conv_pool(group, lambda buffer: buffer)
-        if not (plans := fused.candidates()):
-            return None
-        first = ConvTiler(conv.record, conv.operands, self.hardware)
-        second = PoolTiler(pool.record, pool.operands, self.hardware)
-        separate = first.estimate(first.default_plan()) + second.estimate(second.default_plan())
-        return group if fused.estimate(plans[0]) < separate else None
+    @property
+    def fastest(self) -> Plan:
+        return self.candidates[0] if len(self.candidates) == 1 else min(self.candidates, key=self.cycles)
 
+    def cycles(self, plan: Plan) -> int:
+        """The cycles of a plan by the exact cost model, when its layer is compiled as a module of its own."""
+        if plan not in self._cycles:
+            originals = dict.fromkeys(ops.buffer_of(buffer) for own in self.buffers for buffer in own)
+            copies = {each.result: ops.Buffer.of(each.record, location=each.location) for each in originals}
+            buffers, hardware = (
+                [tuple(copies[each].result for each in own) for own in self.buffers],
+                self.tiler.hardware,
+            )
+            # Rewrites that fire in a trial are not counted for the program.
+            with counting_rewrites():
+                trial = ModuleOp([ops.Core.of(hardware), *copies.values(), self._layer(self.group, buffers, plan)])
+                for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
+                    step.apply(self.tiler.ctx, trial)
+            self._cycles[plan] = predict(assemble(trial, hardware).stream, hardware).cycles
+        return self._cycles[plan]
 
-def _single_kernel(
-    kind: type[K], tiler: Callable[[K, Sequence[SSAValue], Hardware], Tiler[Plan]]
-) -> Callable[[_Group, Rebind], Tiler[Plan]]:
-    def make(group: _Group, rebind: Rebind) -> Tiler[Plan]:
-        (op,) = group.kernels
-        assert isinstance(op.record, kind)
-        return tiler(op.record, [*map(rebind, op.operands)], group.hardware)
+    def layer(self, group: Sequence[ops.KernelOp], plan: Plan) -> ops.Layer:
+        """The layer of `group`, which is this search's own or an identical one."""
+        return self._layer(group, [tuple(op.operands) for op in group], plan)
 
-    return make
-
-
-def _conv_pool(group: _Group, rebind: Rebind) -> ConvPoolTiler:
-    conv, pool = group.kernels
-    assert isinstance(conv, ops.Conv) and isinstance(pool, ops.Pool)
-    conv_buffers, pool_buffers = ([*map(rebind, op.operands)] for op in group.kernels)
-    return ConvPoolTiler(ConvPool(conv.record, pool.record), conv_buffers, pool_buffers, group.hardware, group.free)
-
-
-class _Planner(Generic[Plan]):
-    """Tiles the groups of one kind, and caches the plan that it chooses for each."""
-
-    def __init__(self, make_tiler: Callable[[_Group, Rebind], Tiler[Plan]]) -> None:
-        self.make_tiler = make_tiler
-        self.plans: dict[Hashable, Plan] = {}
-
-    def tile(self, group: _Group, ctx: Context, *, search: bool) -> None:
-        """Replace the group's kernels, and any buffer between them, by a layer."""
-        if group.key not in self.plans:
-            tiler = self.make_tiler(group, lambda buffer: buffer)
-            self.plans[group.key] = self._fastest(group, tiler.candidates(), ctx) if search else tiler.default_plan()
-        block = group.kernels[-1].parent
-        assert block is not None
-        block.insert_op_before(self._layer(group, self.plans[group.key], lambda buffer: buffer), group.kernels[-1])
-        between = [op.operands[op.record.output.buffer] for op in group.kernels[:-1]]
-        for op in (*group.kernels, *map(ops.buffer_of, between)):
-            block.erase_op(op)
-
-    def _layer(self, group: _Group, plan: Plan, rebind: Rebind) -> ops.Layer:
-        first, last, tiler = group.kernels[0], group.kernels[-1], self.make_tiler(group, rebind)
-        if isinstance(first, ops.WindowOp):
-            image = ops.buffer_of(rebind(first.operands[first.record.image.buffer]))
-            image.record = replace(image.record, margin=max(image.record.margin, tiler.margin()))
-        name, start = last.record.name, first.record.first or first.record.name
-        info = ops.LayerInfo(name, last.record.line, tiler.macs(plan), start * (start != name))
-        layer = ops.Layer.of(info, location=last.location)
-        tiler.write(LayerWriter(layer, group.hardware, follows_layer=group.follows_layer), plan)
+    def _layer(self, group: Sequence[ops.KernelOp], buffers: list[tuple[SSAValue, ...]], plan: Plan) -> ops.Layer:
+        planner = self.planner if buffers == self.buffers else self._planner(group, buffers)
+        for operand in planner.problem.operands:
+            if margin := operand.margin(planner.spare_rows):
+                buffer = ops.buffer_of(operand.backing)
+                buffer.record = replace(buffer.record, margin=max(buffer.record.margin, margin))
+        first, last = group[0].record, group[-1].record
+        start = first.first or first.name
+        macs = planner.macs(plan)
+        layer = ops.Layer.of(
+            ops.LayerInfo(last.name, last.line, macs, start * (start != last.name)), location=group[-1].location
+        )
+        planner.write(LayerWriter(layer, self.tiler.hardware, follows_layer=self.follows_layer), plan)
         return layer
-
-    def _fastest(self, group: _Group, plans: Sequence[Plan], ctx: Context) -> Plan:
-        """The plan with the fewest cycles by the exact cost model, when each is compiled as a module of its own."""
-
-        def cycles(plan: Plan) -> int:
-            originals = (ops.buffer_of(operand) for op in group.kernels for operand in op.operands)
-            buffers = {each.result: ops.Buffer.of(each.record, location=each.location) for each in originals}
-            layer = self._layer(group, plan, lambda buffer: buffers[buffer].result)
-            trial = ModuleOp([ops.Core.of(group.hardware), *buffers.values(), layer])
-            for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
-                step.apply(ctx, trial)
-            return predict(assemble(trial, group.hardware).stream, group.hardware).cycles
-
-        # Rewrites that fire in a trial are not counted for the program.
-        with counting_rewrites():
-            return plans[0] if len(plans) == 1 else min(plans, key=cycles)

@@ -5,7 +5,7 @@ import pytest
 
 import accy
 from accy.passes.rewrites import counting_rewrites
-from tests.helpers import HARDWARE, agrees_with_ref, program
+from tests.helpers import HARDWARE, agrees_with_ref, cycles, program
 
 RANDOM = np.random.default_rng(0)
 
@@ -110,3 +110,48 @@ def test_a_requant_add_is_refused_only_past_48_bits():
     agrees_with_ref(add(1.1 / 2**15), extremes=True)
     with pytest.raises(accy.Error, match=r"(?s)adds in 48 bits; scales as far apart as these need 49.*gpu, vulkan"):
         add(1.1 / 2**16).compile()
+
+
+def then_conv(channels, filters, taps, **settings):
+    weights = RANDOM.integers(-128, 128, (filters, channels, taps, taps)).astype(np.int8)
+    return lambda y, x: accy.requant(accy.conv2d(y + 3, accy.constant(weights), **settings), 1e-3, accy.i8)
+
+
+def then_scaled_pool(y, x):
+    return accy.maxpool2d(y, 2, 2) * accy.constant(np.arange(32, dtype=np.int32).reshape(32, 1, 1)) * 3
+
+
+@pytest.mark.parametrize(
+    ("source", "hw"),
+    [
+        (layer(16, 40, 14, 1, then_conv(40, 9, 3, stride=2, pad=1)), {}),
+        (layer(8, 24, 28, 1, then_conv(24, 7, 3, stride=2, pad=1)), HARDWARE[2]),
+        (layer(16, 32, 14, 1, then_scaled_pool), HARDWARE[2]),
+        (program("input x : i8[2, 24, 20, 20]\ny = maxpool2d(maxpool2d(x, 2, 1), 3, 2, 1)\noutput y"), HARDWARE[3]),
+    ],
+    ids=["two convolutions", "small banks", "pool with operands", "two pools"],
+)
+def test_a_producer_and_its_consumer_share_stripes(source, hw):
+    report = agrees_with_ref(source, hw=hw, stall_percent=20)
+    assert len(report["layers"]) == 1 and report["macs"] == source.compile(opt=0).estimate()["macs"]
+
+
+def test_stripes_spare_a_narrow_port_the_expanded_image():
+    source, hw = layer(8, 64, 28, 1, then_conv(64, 8, 1)), {"bus_bytes": 4}
+    expanded_image_beats = 64 * 28 * 28 // 4
+    assert cycles(source, 2, hw) < expanded_image_beats < cycles(source, 1, hw) / 2
+
+
+@pytest.mark.parametrize(
+    ("between", "filters", "macs_per_pixel"),
+    [(32, 16, [16 * 32 + 32 * 16, 0]), (48, 48, [16 * 48, 48 * 48])],
+    ids=["its producer", "its pool"],
+)
+def test_a_convolution_is_fused_with_the_neighbour_that_gains_more(between, filters, macs_per_pixel):
+    source = layer(16, between, 14, 1, lambda y, x: accy.maxpool2d(then_conv(between, filters, 1)(y, x), 2, 2))
+    layers = source.compile(hw={"bus_bytes": 4}).estimate()["layers"]
+    assert [each["macs"] // 14**2 for each in layers] == macs_per_pixel
+
+
+def test_convolutions_that_keep_the_array_busy_stay_apart():
+    assert len(layer(32, 32, 14, 3, then_conv(32, 32, 3, pad=1)).compile().estimate()["layers"]) == 2

@@ -1,1 +1,1 @@
-"""How a kernel becomes loops of instructions: the parts of the `tpu-tile` pass."""
+"""Tiling. `matmul`, `conv`, `pool` and `map` each declare a `Problem`; `planner` solves it, `loop_nest` emits it."""

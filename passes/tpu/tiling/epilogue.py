@@ -14,7 +14,7 @@ from accy.dialects.tpu.isa import Alu, Bank, Element, OperandSource, Reduction, 
 from accy.dialects.tpu.kernels import Kernel, Stage
 from accy.dialects.views import View
 from accy.passes.tpu.tiling.halo import PaddingMask
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles
+from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tiles
 from accy.passes.tpu.tiling.tile_buffer import (
     ChipLayout,
     HardwareLoop,
@@ -127,14 +127,12 @@ class Footprint(NamedTuple):
 
 
 class Epilogue:
-    def __init__(
-        self, kernel: Kernel, buffers: Sequence[SSAValue], hardware: Hardware, *, output_on_chip: bool = False
-    ) -> None:
-        """With `output_on_chip` the result is not stored, and the caller sets the writer's `output` buffer."""
+    def __init__(self, kernel: Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
         self.lane = len(kernel.shape) - 1
         self.loaded = [view for view in dict.fromkeys(kernel.stage_views) if not is_resident(buffers[view.buffer])]
-        self.stored = not (output_on_chip or is_resident(buffers[kernel.output.buffer]))
+        # If the result is not stored although its buffer is in memory, the caller sets the writer's `output`.
+        self.stored = not is_resident(buffers[kernel.output.buffer])
         self.drain = self.passes(from_source=False)
 
     def passes(self, *, from_source: bool) -> list[_VectorPass]:
@@ -163,15 +161,6 @@ class Epilogue:
             chip_layout(self.kernel.output, sizes, self.lane, self.hardware).bytes if self.stored else 0,
         )
 
-    def fits(self, sizes: Sequence[int], slots: int, source_bytes: int = 0) -> bool:
-        """Whether the banks hold `slots` tiles of `sizes`, each with `source_bytes` more in the operand bank."""
-        footprint, capacity = self.footprint(sizes), self.hardware.bytes_in
-        return (
-            footprint.accumulator <= capacity(Bank.ACCUMULATOR)
-            and slots * (source_bytes + footprint.operand) <= capacity(Bank.OPERAND)
-            and slots * footprint.result <= capacity(Bank.RESULT)
-        )
-
     def _layout(self, view: View, sizes: Sequence[int]) -> ChipLayout:
         return chip_layout(view, sizes, vector_axis(view, self.lane), self.hardware)
 
@@ -183,7 +172,7 @@ class Epilogue:
         }
         accumulator = None
         if len(passes) > 1 or not from_source:
-            buffer = layer.buffer("acc", Bank.ACCUMULATOR, footprint.accumulator)
+            buffer = layer.accumulator()
             strides = [
                 4 * round_up(sizes[self.lane], self.hardware.array) * math.prod(sizes[axis + 1 : self.lane])
                 for axis in range(self.lane)

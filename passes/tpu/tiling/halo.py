@@ -5,18 +5,19 @@ memory, but is never read: the units mask it by its coordinates, and use the fil
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from accy.dialects.tpu import isa, kernels
-from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
 from accy.dialects.tpu.kernels import BATCH, GROUP, KH, LANE, H
 from accy.dialects.views import View
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles, balanced_size
+from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, Tiles, balanced_size
+from accy.passes.tpu.tiling.operand import Operand, line_beats
 from accy.passes.tpu.tiling.tile_buffer import ChipLayout, TileBuffer, chip_layout
+from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
 SPATIAL_DIMS = (0, 1)
@@ -38,18 +39,17 @@ class PaddingMask(NamedTuple):
     bounds: isa.Window
 
 
-def output_tiles(kernel: kernels.WindowKernel, most: int) -> list[tuple[int, int]]:
-    """Candidate (H, W) output tiles of at most `most` pixels: whole rows to squares, and small ones for small banks."""
-    rows, columns = kernel.shape[H:LANE]
-    widths = {balanced_size(columns, min(most, ceil_div(columns, cuts))) for cuts in (1, 2, 3, 4, 8)}
-    widths |= {balanced_size(columns, max(1, most >> shift)) for shift in (1, 2, 4)} | {1}
-    heights = {width: most // width for width in widths}
-    shapes = {
-        (balanced_size(rows, max(1, height >> shift)), width)
-        for width, height in heights.items()
-        for shift in (0, 1, 2, 9)
-    }
-    return sorted(shapes)
+def output_tiles(shape: Shape, lanes: Sequence[int], most_pixels: Callable[[int], int]) -> Iterator[Shape]:
+    """Candidate output tiles for each number of `lanes`: whole rows to squares, and small ones for small banks."""
+    rows, columns = shape[H:LANE]
+    for count in lanes:
+        most = most_pixels(count)
+        widths = {balanced_size(columns, min(most, ceil_div(columns, cuts))) for cuts in (1, 2, 3, 4, 8)}
+        widths |= {balanced_size(columns, max(1, most >> shift)) for shift in (1, 2, 4)} | {1}
+        shapes = {
+            (balanced_size(rows, max(1, most // width >> shift)), width) for width in widths for shift in (0, 1, 2, 9)
+        }
+        yield from ((1, 1, *pixels, count) for pixels in sorted(shapes))
 
 
 def window_tiles(kernel: kernels.WindowKernel) -> list[tuple[int, int]]:
@@ -69,29 +69,6 @@ def input_extents(kernel: kernels.WindowKernel, sizes: Sequence[int]) -> list[Ex
         step = math.gcd(dim.stride * bool(outputs), dim.dilation * bool(taps)) or 1
         found.append(Extent((outputs * dim.stride + taps * dim.dilation) // step + 1, step))
     return found
-
-
-def image_layout(kernel: kernels.WindowKernel, sizes: Sequence[int], hardware: Hardware) -> ChipLayout:
-    """The on-chip layout of an input tile, with strides for H, W and the channels."""
-    box = [*(extent.size for extent in input_extents(kernel, sizes)), sizes[kernel.channel_axis]]
-    return chip_layout(View(0, kernel.image.dtype, kernel.image.strides[H:]), box, len(SPATIAL_DIMS), hardware)
-
-
-def image_beats(kernel: kernels.WindowKernel, sizes: Sequence[int], hardware: Hardware) -> int:
-    """Roughly how many cycles an input tile takes to load."""
-    view, channels = kernel.image, sizes[kernel.channel_axis]
-    run = ceil_div(channels * view.dtype.size, hardware.bus_bytes) if view.strides[-1] == view.dtype.size else channels
-    return math.prod(extent.size for extent in input_extents(kernel, sizes)) * run
-
-
-def margin(kernel: kernels.WindowKernel, spare_rows: int = 0) -> int:
-    """How many bytes outside the image's buffer a halo can reach, if `spare_rows` extra output rows are computed."""
-    beyond = [
-        max(dim.low, kernel.input_extent(index) - dim.low - kernel.sizes[index])
-        for index, dim in enumerate(kernel.window_dims)
-    ]
-    beyond[0] += spare_rows * kernel.window_dims[0].stride
-    return sum(size * abs(stride) for size, stride in zip(beyond, kernel.image.strides[H:], strict=False))
 
 
 def kernel_strides(kernel: kernels.WindowKernel, units: Sequence[int], channel: int = 0) -> list[int]:
@@ -118,15 +95,34 @@ def padding_mask(kernel: kernels.WindowKernel, backing: SSAValue) -> PaddingMask
     return PaddingMask(coordinates, isa.Window(left, right, top, bottom))
 
 
-class InputTile:
-    """The on-chip buffer of an input tile. `tile_buffer` addresses it by the kernel's axes, as im2col would."""
+@dataclass(eq=False, kw_only=True)
+class Image(Operand):
+    """The image of a window kernel. Its tile is a box of rows, columns and channels, and not of the kernel's axes."""
 
-    def __init__(
-        self, kernel: kernels.WindowKernel, backing: SSAValue, layer: LayerWriter, bank: Bank, sizes: Sequence[int]
-    ) -> None:
-        self.kernel, self.layer, self.steps = kernel, layer, [extent.step for extent in input_extents(kernel, sizes)]
-        view, layout = kernel.image, image_layout(kernel, sizes, layer.hardware)
-        self.buffer = layer.buffer("image", bank, layout.bytes)
+    kernel: kernels.WindowKernel
+
+    def layout(self, sizes: Shape) -> ChipLayout:
+        """The on-chip layout of an input tile, with strides for H, W and the channels."""
+        box = [*(extent.size for extent in input_extents(self.kernel, sizes)), sizes[self.kernel.channel_axis]]
+        return chip_layout(View(0, self.view.dtype, self.view.strides[H:]), box, len(SPATIAL_DIMS), self.hardware)
+
+    def beats(self, sizes: Shape) -> int:
+        pixels = math.prod(extent.size for extent in input_extents(self.kernel, sizes))
+        return pixels * line_beats(self.view, -1, sizes[self.kernel.channel_axis], self.hardware)
+
+    def margin(self, spare_rows: int) -> int:
+        kernel = self.kernel
+        beyond = [
+            max(dim.low, kernel.input_extent(index) - dim.low - kernel.sizes[index])
+            for index, dim in enumerate(kernel.window_dims)
+        ]
+        beyond[0] += spare_rows * kernel.window_dims[0].stride
+        return sum(size * abs(stride) for size, stride in zip(beyond, self.view.strides[H:], strict=False))
+
+    def declare(self, layer: LayerWriter, sizes: Shape, full_axes: frozenset[int]) -> TileBuffer:
+        kernel, view, layout = self.kernel, self.view, self.layout(sizes)
+        steps = [extent.step for extent in input_extents(kernel, sizes)]
+        buffer = layer.buffer(self.name, self.bank, layout.bytes)
         *pitches, channel = view.strides[H:]
         *chip_pitches, chip_channel = layout.strides
 
@@ -134,23 +130,30 @@ class InputTile:
         starts = kernel_strides(kernel, pitches, channel)
         starts[BATCH], starts[GROUP] = view.strides[:H]
         offset = view.offset - sum(dim.low * pitch for dim, pitch in zip(kernel.window_dims, pitches, strict=True))
-        spatial = (step * pitch for step, pitch in zip(self.steps, pitches, strict=True))
+        spatial = (step * pitch for step, pitch in zip(steps, pitches, strict=True))
         loaded = View(view.buffer, view.dtype, (*starts, *spatial), offset)
-        chip_strides = (*kernel_strides(kernel, (0, 0), chip_channel), *chip_pitches)
-        self._box = TileBuffer(loaded, backing, self.buffer, chip_strides)
+        box = TileBuffer(loaded, self.backing, buffer, (*kernel_strides(kernel, (0, 0), chip_channel), *chip_pitches))
 
         strides = kernel_strides(kernel, chip_pitches, chip_channel)
-        for index, step in enumerate(self.steps):
+        for index, step in enumerate(steps):
             for axis in (H + index, KH + index):
                 strides[axis] //= step
         windows = View(view.buffer, view.dtype, tuple(strides))
-        self.tile_buffer = TileBuffer(windows, backing, self.buffer, windows.strides)
+        return _InputTile(windows, self.backing, buffer, windows.strides, kernel=kernel, box=box, steps=steps)
 
-    def load(self, tiles: Tiles) -> None:
+
+@dataclass(kw_only=True)
+class _InputTile(TileBuffer):
+    """An input tile on chip, which is loaded as a `box` but addressed by the kernel's axes, as im2col would."""
+
+    kernel: kernels.WindowKernel
+    box: TileBuffer
+    steps: Sequence[int]
+
+    def load(self, writer: LayerWriter, tiles: Tiles, part: Tiles | None = None) -> None:
         """Load the input under `tiles`. A remainder tile fills only a corner of the buffer."""
         needed = input_extents(self.kernel, [tile.size for tile in tiles])
         spatial = (
             Tile(0, (count - 1) * step // own + 1) for (count, step), own in zip(needed, self.steps, strict=True)
         )
-        self.layer.rotate(self.buffer)
-        self._box.load(self.layer, (*tiles, *spatial))
+        self.box.load(writer, (*tiles, *spatial))

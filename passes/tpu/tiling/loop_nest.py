@@ -1,92 +1,94 @@
-"""Builds a layer: its buffers, its loop nest over tiles, and the instructions inside that."""
+"""Emits the loop nest of any kernel for a given plan: its loops, its loads, and where its instruction goes."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
-from xdsl.ir import SSAValue
+from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, Tiles
+from accy.passes.tpu.tiling.problem import Buffers, Plan, Problem, Reuse
+from accy.passes.tpu.tiling.tile_buffer import TileBuffer
+from accy.support.dtypes import Shape
 
-from accy.dialects.records import EMPTY
-from accy.dialects.tpu import isa, ops
-from accy.dialects.tpu.hardware import Hardware
-from accy.support.rounding import ceil_div, round_up
+fired = Rewrites(
+    "tpu-tile",
+    *(reuse.value for reuse in Reuse if reuse is not Reuse.NONE),
+    "lanes outermost",
+    "reduction tiled",
+    "zero tiles left out",
+)
 
-
-class Tile(NamedTuple):
-    """A range of `size` indices of one axis, from `start`. In a loop, it advances by `size` with `counter`."""
-
-    start: int
-    size: int
-    counter: int | None = None
-    # Whether this tile runs before the axis's others. Only a tile outside the axis's loop says so.
-    first: bool = False
+# The current tile of each axis whose loop is open.
+Position = Mapping[int, Tile]
 
 
-Tiles = Sequence[Tile]
+class LoopNest:
+    def __init__(self, problem: Problem, plan: Plan, layer: LayerWriter, source: TileBuffer | None = None) -> None:
+        """Declare the kernel's buffers. `source` is where to read an operand that another kernel leaves on chip."""
+        self.problem, self.plan, self.layer = problem, plan, layer
+        staged = []
+        for operand, reuse in zip(problem.operands, plan.reuse, strict=True):
+            if operand.on_chip:
+                staged.append(source or TileBuffer.in_place(operand.view, operand.backing))
+            else:
+                full_axes = problem.full_axes(plan.order, operand, reuse)
+                staged.append(operand.declare(layer, problem.held(plan.sizes, full_axes), full_axes))
+            if reuse is not Reuse.NONE:
+                fired(reuse.value)
+        epilogue = problem.epilogue.writer(layer, plan.sizes, from_source=problem.bypasses_accumulators(plan.sizes))
+        self.buffers = Buffers(layer, plan, staged, epilogue)
+        self._operands = list(zip(problem.operands, plan.reuse, staged, strict=True))
+        self._peeled = {
+            axis
+            for operand, reuse, _ in self._operands
+            if reuse in (Reuse.PEELED, Reuse.PANEL)
+            for axis in operand.invariant
+        }
+        self._sparse = problem.operands[not problem.live.lhs] if problem.live and plan.sparse else None
+        fired("lanes outermost", plan.order != problem.lanes_inner)
+        fired("reduction tiled", plan.sizes[problem.rank :] != problem.reduce)
+        fired("zero tiles left out", plan.sparse)
 
+    def write(self, axes: Shape, outside: Position) -> None:
+        """Emit the loops over `axes`, and the output tiles in them. `outside` has all the other axes of `shape`."""
+        for position in self.loops(axes, outside):
+            self._output_tile(tuple(position[axis] for axis in range(self.problem.rank)))
 
-class LayerWriter:
-    def __init__(self, layer: ops.Layer, hardware: Hardware, *, follows_layer: bool) -> None:
-        self.hardware = hardware
-        self._layer = layer
-        self._block = layer.body
-        self._depth = 0
-        # The first tile is peeled out of all loops, so that only it has to wait for earlier layers.
-        self._before_first_tile = follows_layer
-
-    def buffer(self, name: str, bank: isa.Bank, size: int, address: int | None = None) -> SSAValue:
-        # A unit takes all the ports of an accumulator bank, so an accumulator slot is a whole bank.
-        size = (
-            self.hardware.bytes_in(bank) if bank is isa.Bank.ACCUMULATOR else round_up(size, self.hardware.line_bytes)
-        )
-        op = ops.Buffer.of(ops.Storage(size, bank, address=address), location=self._layer.location)
-        op.result.name_hint = name
-        self._layer.body.add_op(op)
-        return op.result
-
-    def rotate(self, buffer: SSAValue) -> None:
-        self._block.add_op(ops.Rotate.of(EMPTY, [buffer], location=self._layer.location))
-
-    def job(self, job: isa.Job, buffers: Sequence[SSAValue]) -> None:
-        self._block.add_op(ops.JOB_OPS[type(job)].of(job, buffers, location=self._layer.location))
-
-    def tiles(self, extent: int, size: int, *, peel: bool = False, unroll: bool = False) -> Iterator[Tile]:
-        """Yield the tiles of an axis, with a loop around the caller's code for those of full size.
-
-        The remainder tile runs first, so that one copy of the code outside the loop serves both for the remainder and
-        for the first iteration that `peel` asks for.
-        """
-        count, start = extent // size, 0
-        if short := extent % size:
-            yield Tile(extent - short, short, first=True)
-        elif peel or unroll or count == 1 or self._before_first_tile:
-            yield Tile(0, size, first=True)
-            count, start = count - 1, size
-        self._before_first_tile = False
-        if count == 1 or unroll:
-            yield from (Tile(start + index * size, size) for index in range(count))
-        elif count:
-            with self._loop(count) as counter:
-                yield Tile(start, size, counter)
-
-    def nest(self, extents: Sequence[int], sizes: Sequence[int], *, peel: bool = False) -> Iterator[tuple[Tile, ...]]:
-        """Yield the tiles of several axes, outermost first. With `peel`, the first tile is outside all their loops."""
-        if not extents:
-            yield ()
+    def loops(self, axes: Shape, outside: Position) -> Iterator[Position]:
+        """Yield each position along `axes`, with their loops around the caller's code."""
+        if not axes:
+            yield outside
             return
-        for tile in self.tiles(extents[0], sizes[0], peel=peel):
-            for inner in self.nest(extents[1:], sizes[1:], peel=peel and tile.first):
-                yield tile, *inner
+        axis, sparse = axes[0], self._sparse
+        self.before_loop(axis, outside)
+        unroll = sparse is not None and axis not in (*self.problem.batch, *sparse.invariant)
+        extent, size = self.problem.extents[axis], self.plan.sizes[axis]
+        for tile in self.layer.tiles(extent, size, peel=axis in self._peeled, unroll=unroll):
+            yield from self.loops(axes[1:], {**outside, axis: tile})
 
-    @contextmanager
-    def _loop(self, count: int) -> Iterator[int]:
-        loop, outside = ops.Loop.of(ops.TripCount(count), location=self._layer.location), self._block
-        outside.add_op(loop)
-        self._block, self._depth = loop.body, self._depth + 1
-        yield self._depth - 1
-        self._block, self._depth = outside, self._depth - 1
+    def before_loop(self, axis: int, outside: Position) -> None:
+        """Start a new slot of each operand that is kept throughout the loop over `axis`, and load a hoisted one."""
+        for operand, reuse, tile_buffer in self._operands:
+            if reuse in (Reuse.HOISTED, Reuse.PANEL) and operand.invariant[0] == axis:
+                self.layer.rotate(tile_buffer.buffer)
+                if reuse is Reuse.HOISTED:
+                    tiles = [outside.get(each, Tile(0, size)) for each, size in enumerate(self.plan.sizes)]
+                    tile_buffer.load(self.layer, tiles)
 
-
-def balanced_size(extent: int, largest: int, granule: int = 1) -> int:
-    """The smallest multiple of `granule` that cuts `extent` into as few tiles as `largest` does."""
-    return min(extent, round_up(ceil_div(extent, ceil_div(extent, largest)), granule))
+    def _output_tile(self, outer: tuple[Tile, ...]) -> None:
+        problem, plan = self.problem, self.plan
+        if accumulator := self.buffers.epilogue.accumulator:
+            self.layer.rotate(accumulator.buffer)
+        computed: set[Tiles] = set()
+        for inner in self.layer.nest(problem.reduce, plan.sizes[problem.rank :], peel=True, unroll=plan.sparse):
+            parts = problem.parts(plan, tiles := outer + inner)
+            # Weights, the last operand, first: they seldom wait for the layer before, and loads run in order.
+            for operand, reuse, tile_buffer in reversed(self._operands):
+                is_due = parts if reuse is Reuse.NONE else all(tiles[axis].first for axis in operand.invariant)
+                if is_due and not operand.on_chip and reuse is not Reuse.HOISTED:
+                    if reuse is not Reuse.PANEL:
+                        self.layer.rotate(tile_buffer.buffer)
+                    for part in parts if operand is self._sparse else [tiles]:
+                        tile_buffer.load(self.layer, tiles, part)
+            for part in parts:
+                problem.instruction(self.buffers, tiles, part, accumulate=part[: problem.rank] in computed)
+                computed.add(part[: problem.rank])
+        problem.finish(self.buffers, outer, computed)

@@ -1,15 +1,14 @@
-"""Tiles elementwise kernels and reductions."""
+"""The tiling problem of elementwise kernels and reductions."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
-
-from xdsl.ir import SSAValue
+from collections.abc import Iterator
 
 from accy.dialects.tpu import kernels
-from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Alu, Bank, Reduction
+from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Bank, Reduction
 from accy.passes.tpu.tiling.epilogue import Epilogue, Source
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles, balanced_size
+from accy.passes.tpu.tiling.layer_writer import Tiles, balanced_size
+from accy.passes.tpu.tiling.operand import Operand
+from accy.passes.tpu.tiling.problem import Fits, Plan, VectorProblem
 from accy.passes.tpu.tiling.tile_buffer import (
     ChipLayout,
     HardwareLoop,
@@ -18,7 +17,6 @@ from accy.passes.tpu.tiling.tile_buffer import (
     is_resident,
     vector_axis,
 )
-from accy.passes.tpu.tiling.tiler import Tiler
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div, round_up
 
@@ -29,32 +27,45 @@ SHARES = (3, 6, 12, 24, 48)
 SMALLEST_SHARE_LINES = 16
 
 
-class MapTiler(Tiler[Shape]):
-    """Tiles a `tpu.map`. A plan is a tile size for each axis of the kernel's `shape` and then of its `reduce`."""
+class _CrossLaneSource(Operand):
+    """The source of a cross-lane reduction. Each vector of results is made from a full set of its rows."""
 
-    def __init__(self, kernel: kernels.Map, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
-        self.kernel, self.hardware = kernel, hardware
-        self.backing = buffers[kernel.source.buffer]
-        self.epilogue = Epilogue(kernel, buffers, hardware)
-        self.extents = kernel.shape + kernel.reduce
-        self.rank = len(kernel.shape)
-        self.source_lane = len(self.extents) - 1 if kernel.cross_lane else self.rank - 1
+    def layout(self, sizes: Shape) -> ChipLayout:
+        assert self.padded is not None
+        if sizes[self.padded] > self.hardware.array:
+            return super().layout(sizes)
+        return chip_layout(self.view, sizes, self.lane, self.hardware)
 
-    def default_plan(self) -> Shape:
-        return self._largest(SHARES[0])
 
-    def candidates(self) -> list[Shape]:
+class MapProblem(VectorProblem):
+    def __init__(self, kernel: kernels.Map, epilogue: Epilogue) -> None:
+        self.kernel, lane, view = kernel, epilogue.lane, kernel.source
+        self.source_lane = lane + len(kernel.reduce) if kernel.cross_lane else lane
+        backing = epilogue.buffers[view.buffer]
+        source = (_CrossLaneSource if kernel.cross_lane else Operand)(
+            "source",
+            Bank.OPERAND,
+            view,
+            backing,
+            epilogue.hardware,
+            lane=vector_axis(view, self.source_lane),
+            padded=lane if kernel.cross_lane else None,
+            on_chip=is_resident(backing),
+        )
+        super().__init__(epilogue, [source], rows=tuple(range(lane))[-ROW_AXES:])
+
+    def fixed_plans(self, fits: Fits) -> Iterator[Plan]:
         lines = self.hardware.operand_lines
         shares = [share for share in SHARES if share == SHARES[0] or lines // share >= SMALLEST_SHARE_LINES]
-        return list(dict.fromkeys(map(self._largest, shares)))
+        return (self.streamed(self._largest(share, fits)) for share in shares)
 
-    def _largest(self, share: int) -> Shape:
+    def _largest(self, share: int, fits: Fits) -> Shape:
         """The largest tile that takes 1/`share` of each bank, grown from one vector in the source's memory order."""
         array, lane = self.hardware.array, self.rank - 1
         sizes = [
             min(extent, array) if axis in (lane, self.source_lane) else 1 for axis, extent in enumerate(self.extents)
         ]
-        while not self._fits(sizes, 1) and sizes[lane] > 1:
+        while not fits(self.streamed(tuple(sizes)), 1) and sizes[lane] > 1:
             sizes[lane] //= 2
         rows, reduced = (
             list(range(self.rank))[-1 - ROW_AXES :],
@@ -70,7 +81,7 @@ class MapTiler(Tiler[Shape]):
                 break
 
             def too_large(size: int, axis: int = axis) -> bool:
-                return not self._fits([*sizes[:axis], size, *sizes[axis + 1 :]], share)
+                return not fits(self.streamed((*sizes[:axis], size, *sizes[axis + 1 :])), share)
 
             largest = (
                 options[max(0, bisect_left(options, True, key=too_large) - 1)]
@@ -82,44 +93,7 @@ class MapTiler(Tiler[Shape]):
                 break
         return tuple(sizes)
 
-    def _source_layout(self, sizes: Sequence[int]) -> ChipLayout:
-        sizes, lane, view = list(sizes), self.rank - 1, self.kernel.source
-        if self.kernel.cross_lane and sizes[lane] > self.hardware.array:
-            # Each vector of results is made from a full set of rows.
-            sizes[lane] = round_up(sizes[lane], self.hardware.array)
-        return chip_layout(view, sizes, vector_axis(view, self.source_lane), self.hardware)
-
-    def _fits(self, sizes: Sequence[int], share: int) -> bool:
-        return self.epilogue.fits(sizes, share, 0 if is_resident(self.backing) else self._source_layout(sizes).bytes)
-
-    def write(self, layer: LayerWriter, sizes: Shape) -> None:
-        kernel, rank = self.kernel, self.rank
-        tile_buffer = TileBuffer.in_place(kernel.source, self.backing)
-        if not is_resident(self.backing):
-            layout = self._source_layout(sizes)
-            tile_buffer = TileBuffer(
-                kernel.source, self.backing, layer.buffer("source", Bank.OPERAND, layout.bytes), layout.strides
-            )
-        single_pass = sizes[rank:] == kernel.reduce
-        epilogue = self.epilogue.writer(layer, sizes, from_source=single_pass)
-        combine = Alu.MAX if kernel.reduction is Reduction.MAX else Alu.ADD
-        for outer in layer.nest(kernel.shape, sizes[:rank]):
-            if epilogue.accumulator:
-                layer.rotate(epilogue.accumulator.buffer)
-            for inner in layer.nest(kernel.reduce, sizes[rank:], peel=True):
-                tiles = outer + inner
-                if tile_buffer.is_staged:
-                    layer.rotate(tile_buffer.buffer)
-                    tile_buffer.load(layer, tiles)
-                if single_pass:
-                    epilogue.finish(tiles, self._source(tile_buffer, tiles))
-                else:
-                    first = all(tile.first for tile in inner)
-                    epilogue.accumulate(tiles, self._source(tile_buffer, tiles), None if first else combine)
-            if not single_pass:
-                epilogue.finish(outer)
-
-    def _source(self, tile_buffer: TileBuffer, tiles: Tiles) -> Source:
+    def source(self, tile_buffer: TileBuffer, tiles: Tiles) -> Source:
         array, lane, kernel = self.hardware.array, self.source_lane, self.kernel
         loops = [
             HardwareLoop(axis, tiles[axis].size) for axis in reversed(range(self.rank, len(tiles))) if axis != lane

@@ -1,213 +1,145 @@
-"""Emits the loop nest of a matmul, for a given plan."""
+"""The tiling problem of a matmul."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
-
-from xdsl.ir import SSAValue
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
 
 from accy.dialects.tpu import isa, kernels
-from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
+from accy.dialects.tpu.isa import Bank, OperandFormat, Unit
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling.epilogue import Epilogue
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tile, Tiles
-from accy.passes.tpu.tiling.tile_buffer import ChipLayout, HardwareLoop, TileBuffer, chip_layout, is_resident
+from accy.passes.tpu.tiling.layer_writer import Tile, Tiles, balanced_size
+from accy.passes.tpu.tiling.operand import Operand
+from accy.passes.tpu.tiling.problem import Buffers, Fits, Plan, Problem, Reuse
+from accy.passes.tpu.tiling.tile_buffer import HardwareLoop, is_resident
+from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
-fired = Rewrites(
-    "tpu-tile",
-    "columns outermost",
-    "left operand kept",
-    "right operand kept",
-    "zero tiles left out",
-    "accumulator only cleared",
-)
+fired = Rewrites("tpu-tile", "accumulator only cleared")
 
 
-class MatmulPlan(NamedTuple):
-    """Tile sizes, whether rows or columns are the outer loop, and which operands stay on chip for reuse.
+class MatmulProblem(Problem):
+    unit = Unit.MATRIX
+    vectors = 1, 2, 3, 4, 6, 8, 16, 32, 64
+    shortlist = 5
 
-    A kept operand is loaded only in the first iteration of the loop in which it is invariant. With `sparse`, loops over
-    the constant operand are unrolled, to leave its zero tiles out.
-    """
+    def __init__(self, kernel: kernels.Matmul, epilogue: Epilogue) -> None:
+        self.kernel, self.live, hardware = kernel, kernel.live, epilogue.hardware
+        self.row, self.column, self.depth = row, column, depth = range(epilogue.lane - 1, epilogue.lane + 2)
+        left, right = (epilogue.buffers[view.buffer] for view in kernel.sources)
+        lane, other = (depth, column) if kernel.transposed else (column, depth)
+        operands = (
+            Operand(
+                "lhs", Bank.LHS, kernel.lhs, left, hardware, lane=depth, invariant=(column,), on_chip=is_resident(left)
+            ),
+            Operand("rhs", Bank.RHS, kernel.rhs, right, hardware, lane=lane, invariant=(row,), padded=other),
+        )
+        super().__init__(epilogue, operands, rows=(row,), products=len(kernel.products))
+        self.reduction_tiles = [[(size,) for size in self.widths(kernel.reduce[0])]]
 
-    rows: int
-    columns: int
-    depth: int
-    columns_outer: bool = False
-    keep_lhs: bool = False
-    keep_rhs: bool = False
-    sparse: bool = False
+    def output_tiles(self) -> Iterator[Shape]:
+        rows, columns = self.shape[self.row :]
+        heights = self.widths(rows)
+        heights += [balanced_size(rows, size) for size in (*heights, 2, self.hardware.array // 2)]
+        return product(*[[1]] * self.row, sorted(set(heights)), self.widths(columns))
 
+    def orders(self, tile: Shape) -> Sequence[Shape]:
+        has_two_loops = all(tile[axis] < self.shape[axis] for axis in (self.row, self.column))
+        return [self.lanes_inner, self.lanes_outer][: 1 + has_two_loops]
 
-class MatmulShape:
-    """The axes and on-chip footprints of a matmul, which both the planner and the writer need."""
+    def reuses(self, sizes: Shape, order: Shape) -> Sequence[Sequence[Reuse]]:
+        return [
+            [Reuse.NONE, Reuse.PANEL] if sizes[axis] < self.shape[axis] and not operand.on_chip else [Reuse.NONE]
+            for operand in self.operands
+            for axis in operand.invariant
+        ]
 
-    def __init__(self, kernel: kernels.Matmul, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
-        self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
-        self.epilogue = Epilogue(kernel, buffers, hardware)
-        self.extents = kernel.shape + kernel.reduce
-        self.row, self.column, self.depth = range(len(self.extents) - 3, len(self.extents))
-        self.lhs_resident = is_resident(buffers[kernel.lhs.buffer])
+    def fixed_plans(self, fits: Fits) -> list[Plan]:
+        """A tile of four vectors along each axis, whose longest side is halved until it can be double-buffered."""
+        array = self.hardware.array
+        sizes, floors = [min(extent, 4 * array) for extent in self.extents[self.row :]], (1, array, array)
+        while True:
+            plan = self.streamed((*[1] * self.row, *sizes))
+            shrinkable = [axis for axis in range(3) if sizes[axis] > floors[axis]]
+            if not shrinkable or fits(plan, 2):
+                return [plan]
+            axis = max(shrinkable, key=lambda axis: sizes[axis])
+            sizes[axis] = round_up(sizes[axis] // 2, floors[axis])
 
-    def sizes(self, plan: MatmulPlan) -> tuple[int, ...]:
-        return (*[1] * self.row, plan.rows, plan.columns, plan.depth)
+    def can_skip(self, plan: Plan) -> bool:
+        if self.live is None or not self.live.lhs:
+            return self.live is not None
+        return plan.sizes[self.row] % self.hardware.array == 0 or plan.sizes[self.row] == self.shape[self.row]
 
-    def full_axes(self, plan: MatmulPlan, *, lhs: bool) -> frozenset[int]:
-        if not (plan.keep_lhs if lhs else plan.keep_rhs):
-            return frozenset()
-        is_inner = plan.columns_outer == lhs
-        return frozenset([self.depth, self.row if lhs else self.column] if is_inner else [self.depth])
+    def macs(self, plan: Plan) -> int:
+        return (self.kernel if plan.sparse else replace(self.kernel, live=None)).macs(self.hardware.array)
 
-    def layout(self, plan: MatmulPlan, *, lhs: bool) -> ChipLayout:
-        full_axes = self.full_axes(plan, lhs=lhs)
-        sizes = [self.extents[axis] if axis in full_axes else size for axis, size in enumerate(self.sizes(plan))]
-        if lhs:
-            return chip_layout(self.kernel.lhs, sizes, self.depth, self.hardware)
-        # The array always takes a full set of weight vectors.
-        lane, other = (self.depth, self.column) if self.kernel.transposed else (self.column, self.depth)
-        sizes[other] = round_up(sizes[other], self.hardware.array)
-        return chip_layout(self.kernel.rhs, sizes, lane, self.hardware)
+    def parts(self, plan: Plan, tiles: Tiles) -> Sequence[Tiles]:
+        """With `sparse`, each run of live tiles along the depth, for each strip."""
+        if self.live is None or not plan.sparse:
+            return [tiles]
+        array, (start, size, *_) = self.hardware.array, tiles[-1]
+        return [
+            (*strip[:-1], Tile(run.start() * array, min(run.end() * array, start + size) - run.start() * array))
+            for strip, pattern in self._strips(self.live, tiles)
+            for run in re.compile("1+").finditer(pattern, start // array, ceil_div(start + size, array))
+        ]
 
-    def slots(self, plan: MatmulPlan, *, lhs: bool) -> int:
-        """How many tile buffers of an operand fit its bank. A resident operand counts as fully buffered."""
-        if lhs and self.lhs_resident:
-            return 3
-        return self.hardware.bytes_in(Bank.LHS if lhs else Bank.RHS) // self.layout(plan, lhs=lhs).bytes
-
-
-class MatmulWriter:
-    def __init__(self, shape: MatmulShape, layer: LayerWriter, plan: MatmulPlan) -> None:
-        self.shape, self.layer, self.plan = shape, layer, plan
-        self.kernel, self.array = shape.kernel, shape.hardware.array
-        self.live = self.kernel.live if plan.sparse else None
-        self.lhs, self.rhs = self._operand_buffer(lhs=True), self._operand_buffer(lhs=False)
-        self.epilogue = shape.epilogue.writer(layer, shape.sizes(plan), from_source=False)
-        assert self.epilogue.accumulator is not None
-        self.accumulator = self.epilogue.accumulator
-
-    def _operand_buffer(self, *, lhs: bool) -> TileBuffer:
-        view, bank = (self.kernel.lhs, Bank.LHS) if lhs else (self.kernel.rhs, Bank.RHS)
-        backing = self.shape.buffers[view.buffer]
-        if lhs and self.shape.lhs_resident:
-            return TileBuffer.in_place(view, backing)
-        layout = self.shape.layout(self.plan, lhs=lhs)
-        buffer = self.layer.buffer(bank.name.lower(), bank, layout.bytes)
-        return TileBuffer(view, backing, buffer, layout.strides, full_axes=self.shape.full_axes(self.plan, lhs=lhs))
-
-    def write(self) -> None:
-        plan, batch_shape = self.plan, self.kernel.shape[:-2]
-        fired("columns outermost", plan.columns_outer)
-        fired("left operand kept", plan.keep_lhs)
-        fired("right operand kept", plan.keep_rhs)
-        fired("zero tiles left out", plan.sparse)
-        outer_operand, inner_operand = (self.rhs, self.lhs) if plan.columns_outer else (self.lhs, self.rhs)
-        for batch in self.layer.nest(batch_shape, [1] * len(batch_shape)):
-            self._rotate_if_kept(inner_operand)
-            for outer in self._tiles(rows=not plan.columns_outer):
-                self._rotate_if_kept(outer_operand)
-                for inner in self._tiles(rows=plan.columns_outer):
-                    self._output_tile((*batch, inner, outer) if plan.columns_outer else (*batch, outer, inner))
-
-    def _rotate_if_kept(self, tile_buffer: TileBuffer) -> None:
-        if tile_buffer.is_staged and tile_buffer.full_axes:
-            self.layer.rotate(tile_buffer.buffer)
-
-    def _tiles(self, *, rows: bool) -> Iterator[Tile]:
-        plan = self.plan
-        extent, size = (self.kernel.shape[-2], plan.rows) if rows else (self.kernel.shape[-1], plan.columns)
-        unroll = self.live is not None and self.live.lhs == rows
-        return self.layer.tiles(extent, size, peel=plan.keep_rhs if rows else plan.keep_lhs, unroll=unroll)
-
-    def _output_tile(self, outer: tuple[Tile, ...]) -> None:
-        *_, rows, columns = outer
-        self.layer.rotate(self.accumulator.buffer)
-        started: set[tuple[Tile, ...]] = set()
-        for depth in self.layer.tiles(self.kernel.reduce[0], self.plan.depth, peel=True, unroll=bool(self.live)):
-            tiles = (*outer, depth)
-            parts = list(self._live_parts(tiles))
-            # Weights first: they seldom wait for the layer before, and loads run in order.
-            self._load(self.rhs, tiles, parts, first_iteration=rows.first)
-            self._load(self.lhs, tiles, parts, first_iteration=columns.first)
-            for part in parts:
-                for lhs_format, rhs_format in self.kernel.products:
-                    self._matrix(tiles, part, lhs_format, rhs_format, accumulate=part[:-1] in started)
-                    started.add(part[:-1])
-        for tile_buffer in (self.rhs, self.lhs):
-            if not started and tile_buffer.is_staged and not tile_buffer.full_axes:
-                # Clearing reads the operands' buffers too, and one that was never rotated has no valid slot.
-                self.layer.rotate(tile_buffer.buffer)
-        tiles = (*outer, Tile(0, 1))
-        for group in self._groups(tiles):
-            if group[:-1] not in started:
-                fired("accumulator only cleared")
-                self._matrix(tiles, group, *self.kernel.products[0], accumulate=False, clears=True)
-        self.epilogue.finish(outer)
-
-    def _load(self, tile_buffer: TileBuffer, tiles: Tiles, parts: Sequence[Tiles], *, first_iteration: bool) -> None:
-        if not tile_buffer.is_staged or not (first_iteration if tile_buffer.full_axes else parts):
-            return
-        if not tile_buffer.full_axes:
-            self.layer.rotate(tile_buffer.buffer)
-        is_sparse = self.live is not None and self.live.lhs == (tile_buffer is self.lhs)
-        for part in parts if is_sparse else [tiles]:
-            tile_buffer.load(self.layer, tiles, part)
-
-    def _groups(self, tiles: tuple[Tile, ...]) -> Iterator[tuple[Tile, ...]]:
-        """Cut `tiles` into strips as wide as the array, each of which has its own pattern of zero tiles."""
-        if self.live is None:
-            yield tiles
-            return
-        axis = self.shape.row if self.live.lhs else self.shape.column
+    def _strips(self, live: kernels.LiveTiles, tiles: Tiles) -> Iterator[tuple[Tiles, str]]:
+        """Cut `tiles` into strips as wide as the array, each with its own pattern of zero tiles."""
+        axis, array = self.row if live.lhs else self.column, self.hardware.array
         end = tiles[axis].start + tiles[axis].size
-        for start in range(tiles[axis].start, end, self.array):
-            yield *tiles[:axis], Tile(start, min(self.array, end - start)), *tiles[axis + 1 :]
+        for start in range(tiles[axis].start, end, array):
+            yield (*tiles[:axis], Tile(start, min(array, end - start)), *tiles[axis + 1 :]), live.groups[start // array]
 
-    def _live_parts(self, tiles: tuple[Tile, ...]) -> Iterator[tuple[Tile, ...]]:
-        if self.live is None:
-            yield tiles
-            return
-        depth, array = tiles[-1], self.array
-        for group in self._groups(tiles):
-            pattern = self.live.groups[group[self.shape.row if self.live.lhs else self.shape.column].start // array]
-            end = depth.start + depth.size
-            for run in re.compile("1+").finditer(pattern, depth.start // array, ceil_div(end, array)):
-                yield (
-                    *group[:-1],
-                    Tile(run.start() * array, min(run.end() * array, end) - run.start() * array),
-                )
+    def instruction(self, buffers: Buffers, tiles: Tiles, part: Tiles, *, accumulate: bool) -> None:
+        for number, formats in enumerate(self.kernel.products):
+            self._matrix(buffers, tiles, part, formats, accumulate=accumulate or number > 0)
+
+    def finish(self, buffers: Buffers, tiles: Tiles, computed: Collection[Tiles]) -> None:
+        """Clear the accumulators of each strip whose tiles are all zeros, and then run the epilogue."""
+        for tile_buffer in reversed(buffers.operands):
+            if not computed and tile_buffer.is_staged and not tile_buffer.full_axes:
+                # Clearing reads the operands' buffers too, and one that was never rotated has no valid slot.
+                buffers.layer.rotate(tile_buffer.buffer)
+        if self.live and buffers.plan.sparse:
+            for strip, _ in self._strips(self.live, one_deep := (*tiles, Tile(0, 1))):
+                if strip[:-1] not in computed:
+                    fired("accumulator only cleared")
+                    self._matrix(buffers, one_deep, strip, self.kernel.products[0], accumulate=False, clears=True)
+        buffers.epilogue.finish(tiles)
 
     def _matrix(
         self,
+        buffers: Buffers,
         tiles: Tiles,
         part: Tiles,
-        lhs_format: isa.OperandFormat,
-        rhs_format: isa.OperandFormat,
+        formats: tuple[OperandFormat, OperandFormat],
         *,
         accumulate: bool,
         clears: bool = False,
     ) -> None:
-        shape, array = self.shape, self.array
+        (lhs, rhs), accumulator, array = buffers.operands, buffers.accumulator, self.hardware.array
         *_, rows, columns, depth = part
         loops = [
-            HardwareLoop(shape.row, rows.size),
-            HardwareLoop(shape.depth, ceil_div(depth.size, array), array),
-            HardwareLoop(shape.column, ceil_div(columns.size, array), array),
+            HardwareLoop(self.row, rows.size),
+            HardwareLoop(self.depth, ceil_div(depth.size, array), array),
+            HardwareLoop(self.column, ceil_div(columns.size, array), array),
         ]
         while len(loops) > 1 and loops[-1].count == 1:
             loops.pop()
         job = isa.Matrix(
             tuple(loop.count for loop in loops),
-            lhs=self.lhs.address(tiles, loops, part),
-            rhs=self.rhs.address(tiles, loops, part),
-            accumulator=self.accumulator.address(tiles, loops, part),
+            lhs=lhs.address(tiles, loops, part),
+            rhs=rhs.address(tiles, loops, part),
+            accumulator=accumulator.address(tiles, loops, part),
             accumulate=accumulate,
             masked_lanes=array if clears else -depth.size % array,
-            lhs_bank=self.lhs.bank,
-            lhs_format=lhs_format,
-            rhs_format=rhs_format,
-            rhs_pitch=self.rhs.strides[shape.column if self.kernel.transposed else shape.depth],
+            lhs_bank=lhs.bank,
+            lhs_format=formats[0],
+            rhs_format=formats[1],
+            rhs_pitch=rhs.strides[self.column if self.kernel.transposed else self.depth],
             transposed=self.kernel.transposed,
         )
-        self.layer.job(job, [self.lhs.buffer, self.rhs.buffer, self.accumulator.buffer])
+        buffers.layer.job(job, [lhs.buffer, rhs.buffer, accumulator.buffer])

@@ -12,7 +12,7 @@ from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Address, Bank
 from accy.dialects.views import View
-from accy.passes.tpu.tiling.loop_nest import LayerWriter, Tiles
+from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tiles
 from accy.support.rounding import ceil_div, round_up
 
 
