@@ -164,11 +164,7 @@ def _product(op: tiny.Product, *operands: Enclosure, truncates: bool) -> Enclosu
     unsure_infinity = [~identical(*each) & ~(np.isfinite(each.low) & np.isfinite(each.high)) for each in (a, b)]
     unknown = np.zeros(midpoint.shape, bool)
     if unsure_infinity[0].any() or unsure_infinity[1].any():
-        unknown |= (
-            op.contract(1.0 * unsure_infinity[0], np.ones(b.low.shape))
-            + op.contract(np.ones(a.low.shape), unsure_infinity[1], 1)
-            > 0
-        )
+        unknown |= has_factor(op, *unsure_infinity)
     if not np.isfinite(midpoint).all():
         infinite = [1.0 * np.isinf(each) for each in midpoints]
         unknown |= op.contract(infinite[0], b.spans_zero) + op.contract(a.spans_zero, infinite[1]) > 0
@@ -180,9 +176,17 @@ def _product(op: tiny.Product, *operands: Enclosure, truncates: bool) -> Enclosu
         left, right = (np.where(x > 0, np.maximum(x, floor), 0) for x, floor in zip(largest, floors, strict=True))
         size = op.contract(left, right)
     underflow = np.where((size > 0) | truncates, roundings * float(F32.smallest_subnormal), 0)
-    return _accumulated(
-        Enclosure(midpoint, midpoint), spread + _growth(roundings) * size + underflow, size, unknown, op
-    )
+    exact = Enclosure(midpoint, midpoint)
+    if not size.all():
+        # A zero times a factor whose sign is unknown is either zero.
+        is_unsigned = (size == 0) & (midpoint == 0) & has_factor(op, a.spans_zero, b.spans_zero)
+        exact = Enclosure(np.where(is_unsigned, -0.0, midpoint), np.where(is_unsigned, 0.0, midpoint))
+    return _accumulated(exact, spread + _growth(roundings) * size + underflow, size, unknown, op)
+
+
+def has_factor(op: tiny.Product, left: Array, right: Array) -> Array:
+    """Whether each element of a product has a factor that the mask of its left or of its right operand marks."""
+    return op.contract(1.0 * left, np.ones(right.shape)) + op.contract(np.ones(left.shape), 1.0 * right, 1) > 0
 
 
 def _accumulated(exact: Enclosure, error: Array, size: Array, unknown: Array, op: tiny.TinyOp) -> Enclosure:

@@ -14,11 +14,14 @@ from xdsl.ir import Operation
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.reductions import column_blocks, is_unwidened
+from accy.dialects.tiny.tolerance import has_factor
 from accy.support.comparison import FloatMode
 from accy.support.dtypes import Array, DType
 
 F32 = np.finfo(np.float32)
 F32_ROUNDOFF, TF32_ROUNDOFF = 2.0**-24, 2.0**-11
+# A larger factor may be rounded to infinity.
+TF32_MAX = (2 - 2.0**-10) * 2.0**127
 # Perturbations that reach an output are magnified by this, so that a few samples enclose every right result.
 MARGIN = 8
 # Rounding errors that are independent grow with the root of the depth. Targets split longer reductions, or at worst
@@ -93,12 +96,13 @@ def accumulation_noise(op: Accumulation, *operands: Array, float_mode: FloatMode
     common = independent / 2
     if level is NoiseLevel.HIGH:
         common += _drift(op, terms, norm) / MARGIN
-    has_f32_factor = not isinstance(op, tiny.Sum) and any(spec_of(each).dtype is DType.F32 for each in op.operands)
-    if float_mode.tf32 and has_f32_factor:
+    may_overflow = norm * math.sqrt(depth) > F32.max
+    has_f32_operand = any(spec_of(each).dtype is DType.F32 for each in op.operands)
+    if float_mode.tf32 and has_f32_operand and not isinstance(op, tiny.Sum):
+        may_overflow |= has_factor(op, *(abs(factor) > TF32_MAX for factor in terms))
         # No order of additions changes the factors' rounding, so the level changes this part less.
         independent += TF32_ROUNDOFF * norm * (1 / 3 if level is NoiseLevel.LOW else 1)
         common += 2 * TF32_ROUNDOFF * size / MARGIN if level is NoiseLevel.HIGH else 0
-    may_overflow = norm * math.sqrt(depth) > F32.max
     return Noise(exact, np.where(may_overflow, np.inf, independent), np.copysign(common, exact))
 
 

@@ -247,3 +247,18 @@ def test_onnxruntime_does_not_fail_an_ill_conditioned_model(here):
     path = onnx_model(here, "(float[9999] x) => (float[1] y)", "m = ReduceMean(x) c = Sub(x, m) y = ReduceSum(c)")
     done = accy_run(path, "--target", "ref", "--check")
     assert done.exit_code == 3 and "not checked" in done.stderr
+
+
+def test_a_factor_that_tf32_rounds_to_infinity_is_no_false_alarm():
+    source, _, _, compiled = ran(mlp("f32", 1, rows=64, step="{}"), "cuda", precision="tf32")
+    inputs = {"h0": np.eye(64) / 4, "w0": np.full((64, 64), np.finfo(np.float32).max)}
+    result = compiled.measure(inputs)
+    assert np.isnan(result.outputs["y"]).all()
+    with pytest.raises(accy.NotPassedError, match="not checked"):
+        source.check(inputs, result)
+
+
+def test_zero_times_a_factor_of_unknown_sign_is_either_zero():
+    source = program("input x : f32[1, 3]\ninput z : f32[1, 2]\ny = sum(x, axis=1, keepdims=True) @ z\noutput y")
+    inputs = {"x": np.float32([[1, 1e-9, -1]]), "z": np.zeros((1, 2), np.float32)}
+    assert source.reference.executable.enclosures(inputs)["y"].holds(np.array([[0.0, -0.0]])).all()
