@@ -70,7 +70,7 @@ def test_supports_compile_and_the_catalogue_agree(sizes, dtype, hopper, portable
 )
 def test_a_vulkan_operator_keeps_to_the_limits_of_the_device(sizes, limit, monkeypatch):
     monkeypatch.setattr(VulkanBackend, "local_device", lambda self: devices.find_device("llvmpipe"))
-    monkeypatch.setattr(ops.catalogue, "_local_sm", lambda gpu: None)
+    monkeypatch.setattr("accy.runtime.ops.catalogue._local_sm", lambda gpu: None)
     (operator,), args = ops.get_operators(untouched(8, 8, 8, np.float32)), untouched(*sizes, np.float32)
     refusal = f"{limit}, but llvmpipe.* allows"
     assert re.search(refusal, operator.supports(args).reason)
