@@ -17,9 +17,8 @@ from accy.backends.ref import Reference
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.text import abridged, new_context, print_module, verify
+from accy.dialects.tiny.array_builder import is_building
 from accy.dialects.tiny.interpreter import inputs_of, outputs_of
-from accy.frontends.builder.base import is_building
-from accy.frontends.builder.callers import PYTHON, caller, located
 from accy.frontends.builder.core import current
 from accy.frontends.builder.tensor import Tensor
 from accy.frontends.tracing.operations import Operation
@@ -40,6 +39,7 @@ from accy.runtime.stages.prepared import Prepared
 from accy.runtime.stages.run_cache import RUN_CACHE, compilation_key
 from accy.runtime.stages.summaries import with_label
 from accy.support.arrays import PortValues, check_fixed, conform_all, conform_outputs
+from accy.support.callers import PYTHON, caller, located
 from accy.support.collector import gc_paused
 from accy.support.comparison import ANY_TARGET
 from accy.support.diagnostics import Error, Source, UsageError, note, suggestion

@@ -12,13 +12,13 @@ from xdsl.ir import SSAValue
 from accy.backends.base import Options
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
-from accy.frontends.builder.callers import caller, located
 from accy.frontends.builder.tensor import Tensor
 from accy.frontends.tracing.context import tracing
 from accy.frontends.tracing.operations import NAMES, Operation
 from accy.frontends.tracing.trace import add_outputs
 from accy.passes.transforms.utils.graph import Graph, GraphBuilder
 from accy.runtime.driver import lower
+from accy.support.callers import caller, located
 from accy.support.diagnostics import Error, Span, suggestion
 
 Handler = Callable[..., Any]

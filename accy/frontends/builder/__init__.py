@@ -1,7 +1,6 @@
-"""The one builder of `tiny` programs, in NumPy's style, which every front end calls.
+"""The language's builder of `tiny` programs, for `.tiny` and Python, on the array builder in `dialects/tiny`.
 
-`base` and `compositions` work on any front end's tensors. The rest is the language's own types, promotion and axis
-names, for `.tiny` and Python: `functions` is its library, and `core` builds for it.
+It adds the language's own types, promotion and axis names: `functions` is its library, and `core` builds for it.
 """
 
 # Importing it registers the language's functions and NumPy's with `Tensor`, on which they are built.

@@ -13,8 +13,9 @@ from xdsl.utils.exceptions import VerifyException
 from accy.dialects import tiny
 from accy.dialects.locations import location
 from accy.dialects.tensors import Elements
+from accy.dialects.tiny import compositions
+from accy.dialects.tiny.array_builder import ARITHMETIC, ArrayBuilder, active_builder, broadcast_shape
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.builder import compositions
 from accy.frontends.builder.arguments import (
     ArgumentError,
     AxisNames,
@@ -25,7 +26,6 @@ from accy.frontends.builder.arguments import (
     merged_names,
     shift_amount,
 )
-from accy.frontends.builder.base import ARITHMETIC, ArrayBuilder, active_builder, broadcast_shape
 from accy.frontends.builder.indexing import resolve_index
 from accy.frontends.builder.tensor import COMPARISONS, Tensor
 from accy.support.arrays import conform

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, ParamSpec
 from numpy.typing import ArrayLike, DTypeLike
 
 from accy.dialects import tiny
+from accy.dialects.tiny import compositions
 from accy.dialects.tiny.quantised import BYTES
-from accy.frontends.builder import arguments, compositions
+from accy.frontends.builder import arguments
 from accy.frontends.builder.arguments import ArgumentError, Axis, Number, Pads, PerAxis, integer, listed, named_dtype
 from accy.frontends.builder.core import current
 from accy.frontends.builder.tensor import FUNCTIONS, ElementType, Operand, Tensor

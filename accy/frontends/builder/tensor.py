@@ -13,9 +13,9 @@ from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.array_builder import BaseTensor, active_builder
 from accy.frontends.builder.arguments import AxisNames
-from accy.frontends.builder.base import BaseTensor, active_builder
-from accy.frontends.builder.callers import located
+from accy.support.callers import located
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType, TensorSpec
 

@@ -10,9 +10,9 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of, tensor_type
+from accy.dialects.tiny.array_builder import ArrayBuilder, broadcast_shape, kept_shape
 from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.builder.base import ArrayBuilder, broadcast_shape, kept_shape
 from accy.frontends.onnx.graph import Node
 from accy.frontends.onnx.narrowing import RangeConstraint
 from accy.frontends.onnx.registry import handler_for

@@ -6,9 +6,8 @@ from functools import partial, reduce
 import ml_dtypes
 
 from accy.dialects import tiny
-from accy.dialects.tiny import Relation
+from accy.dialects.tiny import Relation, compositions
 from accy.dialects.tiny.base import require
-from accy.frontends.builder import compositions
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.storage import numpy_type

@@ -6,8 +6,8 @@ import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
+from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.builder.base import broadcast_shape
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.indexing import concat
 from accy.frontends.onnx.normalisations import softmax

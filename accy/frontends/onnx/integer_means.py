@@ -5,8 +5,8 @@ import math
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
+from accy.dialects.tiny.array_builder import kept_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.builder.base import kept_shape
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.conv_pool import window_counts, window_dims
 from accy.frontends.onnx.reductions import Axes, reduced_axes

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 from onnx import TensorProto
 
+from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.builder.base import broadcast_shape
 from accy.frontends.onnx.building import NodeBuilder, axis_of
 from accy.frontends.onnx.elementwise import cast, clip, prelu
 from accy.frontends.onnx.indexing import concat, pad, slice_of, split_tensor

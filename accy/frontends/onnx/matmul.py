@@ -1,8 +1,8 @@
 """MatMul and Gemm."""
 
 from accy.dialects import tiny
+from accy.dialects.tiny import compositions
 from accy.dialects.tiny.base import require
-from accy.frontends.builder import compositions
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.tensors import I32, Tensor

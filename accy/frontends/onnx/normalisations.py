@@ -3,8 +3,8 @@
 from functools import partial
 
 from accy.dialects import tiny
+from accy.dialects.tiny import compositions
 from accy.dialects.tiny.base import require
-from accy.frontends.builder import compositions
 from accy.frontends.onnx.building import NodeBuilder, axis_of, require_f32_stash
 from accy.frontends.onnx.reductions import Axes, log_sum_exp_of_shifted, mean_of
 from accy.frontends.onnx.registry import handles

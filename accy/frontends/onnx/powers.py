@@ -8,8 +8,8 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
+from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.builder.base import broadcast_shape
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.tensors import F32, F64, I32, I64, Tensor

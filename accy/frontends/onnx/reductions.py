@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 
 from accy.dialects import tiny
-from accy.dialects.tiny import Relation
+from accy.dialects.tiny import Relation, compositions
+from accy.dialects.tiny.array_builder import kept_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.builder import compositions
-from accy.frontends.builder.base import kept_shape
 from accy.frontends.onnx.building import NodeBuilder, axes_of, axis_of
 from accy.frontends.onnx.elementwise import sign
 from accy.frontends.onnx.graph import Graph, Node

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from accy.dialects import tiny
+from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.builder.base import broadcast_shape
 from accy.frontends.onnx.building import NodeBuilder, ir_dtype
 from accy.frontends.onnx.quantisation import BYTES, is_zero, saturated
 from accy.frontends.onnx.tensors import F32, I32, ElementType, Tensor

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.builder.base import broadcast_shape
 from accy.frontends.onnx.building import NodeBuilder, axes_of, require_f32_stash
 from accy.frontends.onnx.registry import Numbers, handles
 from accy.frontends.onnx.tensors import BOOL, F32, F64, I64, Tensor

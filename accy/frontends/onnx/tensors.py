@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.ir import SSAValue
 
-from accy.frontends.builder.base import BaseTensor
+from accy.dialects.tiny.array_builder import BaseTensor
 from accy.support.dtypes import Array, DType, Shape
 
 ElementType = np.dtype[Any]

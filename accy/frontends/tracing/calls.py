@@ -13,12 +13,12 @@ from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.custom import RULES
-from accy.frontends.builder.callers import caller, located
 from accy.frontends.builder.core import TensorBuilder, current
 from accy.frontends.builder.functions import zeros
 from accy.frontends.builder.tensor import Operand, Tensor
 from accy.frontends.tracing.context import tracing
 from accy.support.arrays import conform
+from accy.support.callers import caller, located
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Port, TensorSpec
 

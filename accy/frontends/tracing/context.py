@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.builder.callers import PYTHON, caller
 from accy.frontends.builder.core import TensorBuilder
+from accy.support.callers import PYTHON, caller
 
 
 class _Tracer(TensorBuilder):

@@ -11,10 +11,10 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import apply
-from accy.frontends.builder.callers import located
 from accy.frontends.builder.core import current
 from accy.frontends.builder.tensor import Tensor
 from accy.passes.transforms.utils.graph import Origin
+from accy.support.callers import located
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Interval, TensorSpec
 

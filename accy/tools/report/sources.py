@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from accy.backends.base import Kernel
 from accy.dialects.locations import span_of, statement_of
-from accy.frontends.builder.callers import PYTHON
+from accy.support.callers import PYTHON
 from accy.support.diagnostics import Source
 
 FileLine = tuple[str, int]

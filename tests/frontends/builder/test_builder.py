@@ -7,7 +7,7 @@ import pytest
 from xdsl.utils.exceptions import VerifyException
 
 import accy
-from accy.frontends.builder.base import broadcast_shape
+from accy.dialects.tiny.array_builder import broadcast_shape
 from tests.helpers import program
 
 

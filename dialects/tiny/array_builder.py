@@ -1,4 +1,4 @@
-"""What all front ends share: the broadcasting rule, and the operations in which array code is written."""
+"""What front ends and passes share: the broadcasting rule, and the operations in which array code is written."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
-from accy.frontends.builder.callers import located
+from accy.support.callers import located
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType, Shape
 
@@ -22,8 +22,11 @@ class BaseTensor:
 
     shape: Shape
 
+    def _builder_of(self, symbol: str) -> "ArrayBuilder[Any]":
+        return active_builder(f"'{symbol}'")
+
     def _operate(self, symbol: str, left: object, right: object) -> Self:
-        result: Self = active_builder(f"'{symbol}'").operator(symbol, left, right)
+        result: Self = self._builder_of(symbol).operator(symbol, left, right)
         return result
 
     def __add__(self, other: "Self | ArrayLike") -> Self:
@@ -51,7 +54,7 @@ class BaseTensor:
         return self._operate("/", other, self)
 
     def __neg__(self) -> Self:
-        result: Self = active_builder("'-'").negative(self)
+        result: Self = self._builder_of("-").negative(self)
         return result
 
 
@@ -59,7 +62,7 @@ T = TypeVar("T", bound=BaseTensor)
 
 
 class ArrayBuilder(ABC, Generic[T]):
-    """Builds `tiny` operations on tensors of type `T`. A front end's subclass supplies its rules for element types."""
+    """Builds `tiny` operations on tensors of type `T`. A subclass supplies its rules for element types."""
 
     @abstractmethod
     def op(
@@ -78,7 +81,7 @@ class ArrayBuilder(ABC, Generic[T]):
 
     @abstractmethod
     def indices(self, array: Array) -> T:
-        """A constant of the front end's type for indices."""
+        """A constant of this builder's type for indices."""
 
     @abstractmethod
     def is_float(self, x: T) -> bool: ...

@@ -12,7 +12,7 @@ import numpy as np
 from accy.support.diagnostics import Error, Source, Span
 
 # Frames to skip when looking for the user's: accy's, its context managers', and NumPy's, which can forward a call.
-INTERNAL_PATHS = (f"{Path(__file__).parents[2]}{os.sep}", contextlib.__file__, f"{Path(np.__file__).parent}{os.sep}")
+INTERNAL_PATHS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__, f"{Path(np.__file__).parent}{os.sep}")
 PYTHON = Source("", "")
 CACHED_FUNCTIONS = 256
 

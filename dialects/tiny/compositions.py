@@ -1,4 +1,4 @@
-"""Functions that are made of several primitives, as array code that runs on any front end's builder.
+"""Functions that are made of several primitives, as array code that runs on any array builder.
 
 The caller has checked the arguments: axes count from 0, and the operands have the types to compute in.
 """
@@ -10,7 +10,7 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation
-from accy.frontends.builder.base import ArrayBuilder, T, broadcast_shape
+from accy.dialects.tiny.array_builder import ArrayBuilder, T, broadcast_shape
 from accy.support.dtypes import Shape
 
 
