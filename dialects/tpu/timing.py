@@ -2,7 +2,7 @@
 
 No time in the core depends on data, so an instruction starts at the latest of a few earlier times and
 lasts a closed form. The model takes a step for each instruction, and jumps over the rest of a loop once
-its timing repeats. docs/TPU.md derives the constants.
+its timing repeats. latencies.py has the constants.
 """
 
 from collections import Counter, deque
@@ -11,13 +11,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
-from accy.dialects.tpu import isa
+from accy.dialects.tpu import isa, latencies
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Unit
 from accy.support.rounding import ceil_div
-
-QUEUE_CYCLES = 2
-VECTOR_STAGES = 7
 
 
 class SizedInstruction(NamedTuple):
@@ -65,16 +62,6 @@ class Milestone(NamedTuple):
     stores: int
 
 
-def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
-    """Each unit's latency: the cycles from an instruction's last step until one that waits for it can start."""
-    return {
-        Unit.LOAD: hardware.latency + 3,
-        Unit.MATRIX: 2 * hardware.array + 3,
-        Unit.VECTOR: VECTOR_STAGES + 1,
-        Unit.STORE: hardware.latency + 4,
-    }
-
-
 class Timing(NamedTuple):
     """The durations that the cost model adds up. `Timing.of` gives the RTL's, and bottlenecks.py shortens them."""
 
@@ -82,7 +69,7 @@ class Timing(NamedTuple):
     steps: Mapping[int, int]
     pipelines: Mapping[Unit, int]
     # The cycles from a vector instruction's last step until its unit is free.
-    vector_recovery: int = VECTOR_STAGES
+    vector_recovery: int = latencies.VECTOR
     # The sequencer's cycles for each word of an instruction.
     word_cycles: int = 1
 
@@ -93,7 +80,7 @@ class Timing(NamedTuple):
             for word, (job, _) in stream.instructions.items()
             if isinstance(job, isa.Job)
         }
-        return Timing(steps, pipeline_cycles(hardware))
+        return Timing(steps, latencies.pipeline_cycles(hardware))
 
 
 class _UnitClock:
@@ -145,7 +132,7 @@ class _Sequencer:
         self.seen_states: dict[int, dict[object, _Iteration]] = {}
         self.now = 1
         load = self.units[Unit.LOAD]
-        load.run(self.now + QUEUE_CYCLES, ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes))
+        load.run(self.now + latencies.QUEUE, ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes))
         self.fetched_word, self.fetched_at = stream.boot_word, load.finishes[-1]
         self.page_word = self.word = 0
         self.swap_pages()
@@ -157,7 +144,7 @@ class _Sequencer:
     def dispatch(self, job: isa.Job, words: int) -> None:
         unit = self.units[job.unit]
         self.now = max(self.now, unit.starts[0] + 1) + words * self.word_cycles
-        earliest = self.now + QUEUE_CYCLES
+        earliest = self.now + latencies.QUEUE
         for other, wait_count in zip(self.units, job.wait, strict=True):
             if wait_count is not None:
                 earliest = max(earliest, other.finishes[-1 - wait_count])

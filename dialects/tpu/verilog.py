@@ -4,7 +4,7 @@ from dataclasses import Field
 from enum import IntEnum
 
 from accy.dialects import verilog
-from accy.dialects.tpu import isa
+from accy.dialects.tpu import isa, latencies
 from accy.dialects.tpu.encoding import ADDRESS_WORD, HEADER_WIDTH, WORD_BITS, packed_fields, width
 from accy.dialects.tpu.hardware import SCRATCHPAD_EIGHTHS
 from accy.dialects.verilog import logic, snake, struct
@@ -33,6 +33,7 @@ def package() -> str:
     }
     blocks = [
         verilog.constants(constants),
+        verilog.constants({f"{verilog.camel(name)}Latency": cycles for name, cycles in latencies.table().items()}),
         *(verilog.enum(kind, size) for kind, size in enums.items()),
         struct("header", [f"{logic(size)} {name}" for name, size in isa.HEADER_BITS.items()]),
         struct("streams", [f"{logic(size)} {name}" for name, size in isa.STREAM_BITS.items()]),

@@ -16,6 +16,12 @@ package tpu_isa_pkg;
   localparam int unsigned OperandEighths = 1;
   localparam int unsigned ResultEighths = 1;
 
+  localparam int unsigned QueueLatency = 2;
+  localparam int unsigned LoadLatency = 2;
+  localparam int unsigned StoreLatency = 3;
+  localparam int unsigned MatrixLatency = 2;
+  localparam int unsigned VectorLatency = 7;
+
   typedef enum logic [3:0] {
     OpcodeHalt = 4'd1,
     OpcodeRepeat = 4'd2,

@@ -95,4 +95,6 @@ module tpu_load
   assert property (@(posedge clk_i) rst_ni && request_valid_o && !request_ready_i |=>
                    !rst_ni || (request_valid_o && $stable(request_address_o)));
 
+  always_ff @(posedge clk_i) if (rst_ni && write_o) assert ($past(response_valid_i, LoadLatency));
+
 endmodule

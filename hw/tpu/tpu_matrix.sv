@@ -37,7 +37,7 @@ module tpu_matrix
 
   localparam int unsigned SumBits = 2 * OperandBits + $clog2(Size);
   // The cycles from a row's read in the scratchpad to the read of the accumulator row that it adds to.
-  localparam int unsigned Latency = 2 * Size + 1;
+  localparam int unsigned Latency = 2 * Size + MatrixLatency - 1;
 
   // The control that is pipelined alongside a row while it crosses the array.
   typedef struct packed {

@@ -62,4 +62,8 @@ module tpu_queue
       .full_o (unused_jobs_full)
   );
 
+  always_ff @(posedge clk_i) begin
+    if (rst_ni && $past(rst_ni && push_i, QueueLatency)) assert (head_valid_q);
+  end
+
 endmodule

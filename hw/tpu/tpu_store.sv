@@ -101,4 +101,7 @@ module tpu_store
   assert property (@(posedge clk_i) rst_ni && write_valid_o && !write_ready_i |=>
                    !rst_ni || (write_valid_o && $stable(write_address_o)));
 
+  // Two of the unit's stages come before the port.
+  always_ff @(posedge clk_i) if (rst_ni && retire_o) assert ($past(write_ack_i, StoreLatency - 2));
+
 endmodule

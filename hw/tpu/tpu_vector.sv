@@ -33,7 +33,7 @@ module tpu_vector
 );
 
   // The cycles from a read in the scratchpad to the write of its result: the read, the stream, then the lanes.
-  localparam int unsigned Stages = 1 + 2 + 4;
+  localparam int unsigned Stages = VectorLatency;
 
   // ---- Generate addresses ----
 

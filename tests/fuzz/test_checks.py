@@ -47,7 +47,7 @@ def test_answers_types_and_refusals():
 
 @pytest.mark.parametrize(
     ("target", "module", "constant"),
-    [("tpu", "dialects.tpu.timing", "QUEUE_CYCLES"), ("gpu", "backends.gpu.executable", "START_CYCLES")],
+    [("tpu", "dialects.tpu.latencies", "QUEUE"), ("gpu", "backends.gpu.executable", "START_CYCLES")],
 )
 def test_cycles(monkeypatch, target, module, constant):
     monkeypatch.setattr(import_module(f"accy.{module}"), constant, 3)

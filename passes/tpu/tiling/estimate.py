@@ -4,7 +4,7 @@ import math
 from functools import cache, partial
 
 from accy.dialects.tpu.isa import WORD_BYTES, Unit
-from accy.dialects.tpu.timing import pipeline_cycles
+from accy.dialects.tpu.latencies import pipeline_cycles
 from accy.passes.tpu.tiling.footprint import Footprints
 from accy.passes.tpu.tiling.operand import line_beats
 from accy.passes.tpu.tiling.problem import Plan, Problem, Reuse

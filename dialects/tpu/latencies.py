@@ -1,0 +1,43 @@
+"""The core's pipeline latencies in cycles, each defined once.
+
+Every upper-case integer here becomes a constant of hw/tpu/tpu_isa_pkg.sv (`make isa`): `QUEUE` is `QueueLatency`.
+The RTL sizes its delay lines by these constants or asserts them, and the cost model and the planner add them up.
+"""
+
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Unit
+
+# ---- Control ----
+
+# From the sequencer being past an instruction to the earliest cycle in which it starts.
+QUEUE = 2
+
+# ---- Load and store: from an instruction's last step to its retirement, besides the memory's own latency ----
+
+LOAD = 2
+STORE = 3
+
+# ---- Matrix unit ----
+
+# From a row's step to the write of its sums, besides the 2 * `array` cycles that it takes to cross the array.
+MATRIX = 2
+
+# ---- Vector unit ----
+
+# From a step to the write of its result.
+VECTOR = 7
+
+
+def table() -> dict[str, int]:
+    return {name: cycles for name, cycles in globals().items() if name.isupper() and isinstance(cycles, int)}
+
+
+def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
+    """Each unit's latency: the cycles from an instruction's last step until one that waits for it can start."""
+    until_retired = {
+        Unit.LOAD: hardware.latency + LOAD,
+        Unit.MATRIX: 2 * hardware.array + MATRIX,
+        Unit.VECTOR: VECTOR,
+        Unit.STORE: hardware.latency + STORE,
+    }
+    return {unit: cycles + 1 for unit, cycles in until_retired.items()}
