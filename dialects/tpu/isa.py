@@ -9,11 +9,12 @@ import math
 import re
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from xdsl.parser import AttrParser
 
 from accy.dialects.records import parse_value
+from accy.dialects.tpu.fields import bits
 from accy.support.dtypes import Interval
 
 WORD_BYTES = 16
@@ -174,10 +175,6 @@ class Access(NamedTuple):
     field: str
     bank: Bank
     writes: bool
-
-
-def bits(width: int, default: int = 0, *, signed: bool = False) -> Any:
-    return field(default=default, metadata={"bits": width, "signed": signed})
 
 
 def stream(name: str) -> Address:
