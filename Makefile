@@ -8,7 +8,7 @@ export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin
 
 .PHONY: demo train test quick lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
 .PHONY: conformance fuzz-onnx minilm
-.PHONY: resnet bench-resnet bench-sweep cells
+.PHONY: resnet bench-resnet bench-sweep cells fpga
 .PHONY: workflows synth isa digits simulator vulkan ptxas browser fst clean
 
 demo: .venv/base simulator
@@ -118,6 +118,11 @@ cells: .venv/base
 	@scripts/install-tools.sh yosys
 	$(BIN)/python scripts/check_rtl.py cells $(SIZES)
 
+# Places and routes the core on an ECP5. OPTIONS="--top tpu_array -G Size=8" times one module instead.
+fpga: .venv/fpga
+	@scripts/install-tools.sh yosys
+	$(BIN)/python scripts/fpga.py $(OPTIONS)
+
 isa: .venv/base
 	$(BIN)/python -m accy.dialects.tpu.verilog > hw/tpu/tpu_isa_pkg.sv
 	$(BIN)/python -m accy.dialects.simt.verilog > hw/gpu/gpu_isa_pkg.sv
@@ -157,6 +162,10 @@ $(BIN)/python:
 
 .venv/resnet: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[resnet]'
+	@touch $@ .venv/base
+
+.venv/fpga: pyproject.toml | $(BIN)/python
+	$(PIP) --editable '.[fpga]'
 	@touch $@ .venv/base
 
 # A driver compiles our PTX with an assembler of its own age. This is the oldest.

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [demo, train, resnet, synth, fuzz, fuzz-onnx, faults, schedules, calibrate, conformance, minilm, bench, workflows]
+        target: [demo, train, resnet, synth, fpga, fuzz, fuzz-onnx, faults, schedules, calibrate, conformance, minilm, bench, workflows]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -27,3 +27,11 @@ jobs:
         with:
           name: shrunk-failure
           path: tests/regressions/_last_failure.*
+      - if: always() && matrix.target == 'fpga'
+        uses: actions/upload-artifact@v4
+        with:
+          name: fpga-report
+          path: |
+            build/fpga/report.json
+            build/fpga/hw.json
+            build/fpga/*.log

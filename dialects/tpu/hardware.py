@@ -82,3 +82,7 @@ class Hardware(Parameters):
         if row_bytes < self.bus_bytes:
             return next_power_of_two(row_bytes)
         return row_bytes + -row_bytes % self.bus_bytes
+
+
+# The core that `make fpga` places and routes on an LFE5U-85F.
+FPGA = Hardware(array=8, scratchpad_kib=128, bus_bytes=8)
