@@ -23,6 +23,9 @@ module sram #(
   localparam int unsigned StrobeBits = 8 * StrobeBytes;
   typedef logic [$clog2(Lines)-1:0] line_t;
 
+  line_t write_line;
+  assign write_line = line_t'(write_address_i / LineBytes);
+
   // Each column is a memory of its own, so that every write is to a constant slice. Synthesis takes such slices for
   // a block RAM's byte enables, but gives each bit of a slice at a variable offset an enable of its own.
   for (genvar column = 0; column < LineBytes / ColumnBytes; column++) begin : g_column
@@ -33,15 +36,14 @@ module sram #(
       if (write_i && write_address_i % LineBytes / ColumnBytes == column) begin
         for (int strobe = 0; strobe < Strobes; strobe++) begin
           if (write_strobe_i[strobe]) begin
-            lines_q[line_t'(write_address_i/LineBytes)][StrobeBits*strobe+:StrobeBits]
 `ifdef VERILATOR
             // A nonblocking write would cost the simulator a test for each strobe in every cycle. Only this process
             // sees the memory, and it reads first, so a blocking one means the same.
             // verilator lint_off BLKSEQ
-            = write_data_i[StrobeBits*strobe+:StrobeBits];
+            lines_q[write_line][StrobeBits*strobe+:StrobeBits] = write_data_i[StrobeBits*strobe+:StrobeBits];
             // verilator lint_on BLKSEQ
 `else
-            <= write_data_i[StrobeBits*strobe+:StrobeBits];
+            lines_q[write_line][StrobeBits*strobe+:StrobeBits] <= write_data_i[StrobeBits*strobe+:StrobeBits];
 `endif
           end
         end
