@@ -125,6 +125,7 @@ fpga: .venv/fpga
 
 isa: .venv/base
 	$(BIN)/python -m accy.dialects.tpu.verilog > hw/tpu/tpu_isa_pkg.sv
+	$(BIN)/python -m accy.dialects.function_tables > hw/common/function_tables_pkg.sv
 	$(BIN)/python -m accy.dialects.simt.verilog > hw/gpu/gpu_isa_pkg.sv
 
 digits: .venv/base

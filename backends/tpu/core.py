@@ -9,7 +9,7 @@ from accy.dialects.tpu.isa import WORD_BYTES
 from accy.dialects.tpu.timing import InstructionStream
 from accy.support.dtypes import Array
 
-PACKAGES = ("tpu/tpu_isa_pkg.sv", "tpu/tpu_pkg.sv")
+PACKAGES = ("common/float_pkg.sv", "common/function_tables_pkg.sv", "tpu/tpu_isa_pkg.sv", "tpu/tpu_pkg.sv")
 
 
 def design(hardware: Hardware) -> Design:

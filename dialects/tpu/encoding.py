@@ -37,7 +37,7 @@ def width(item: Field[object]) -> int:
 
 def encode(instruction: Instruction) -> bytes:
     """The instruction's words. Raises ValueError if a field does not fit."""
-    body = _pack_fields(instruction) << HEADER_WIDTH
+    body = pack_fields(instruction) << HEADER_WIDTH
     head_words = max(1, ceil_div(body.bit_length(), WORD_BITS))
     header = {"opcode": int(instruction.opcode), "extra_words": head_words - 1}
     address_words: list[int] = []
@@ -85,13 +85,13 @@ def _unpack(layout: Mapping[str, int], packed: int) -> dict[str, int]:
     return values
 
 
-def _pack_fields(record: object) -> int:
+def pack_fields(record: object) -> int:
     packed = shift = 0
     kind: type = type(record)
     for item in packed_fields(kind):
         value, size = getattr(record, item.name), width(item)
         if "group" in item.metadata:
-            packed |= _pack_fields(value) << shift
+            packed |= pack_fields(value) << shift
         elif value:
             lowest = -(1 << size - 1) if item.metadata["signed"] else 0
             if not lowest <= value < lowest + (1 << size):

@@ -7,7 +7,7 @@ Float arithmetic rounds to nearest even, reads subnormal operands as zeros and f
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum, IntEnum, IntFlag, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 from accy.dialects.tpu.fields import bits
@@ -48,8 +48,8 @@ class Logic(IntEnum):
     QUOTIENT = 15
 
 
-class Outcome(IntFlag):
-    """The result of a comparison. A relation is the set of outcomes for which it holds."""
+class Outcome(IntEnum):
+    """The result of a comparison. A relation is the sum of the outcomes for which it holds."""
 
     LESS = 1
     EQUAL = 2

@@ -22,6 +22,17 @@ STORE = 3
 # From a row's step to the write of its sums, besides the 2 * `array` cycles that it takes to cross the array.
 MATRIX = 2
 
+# ---- A vector lane: its sections in order, and from its operands to its result ----
+
+LANE_LOGIC = 2
+LANE_WIDEN = 3
+# The function unit runs beside these two.
+LANE_SCALE = 3
+LANE_SUM = 7
+LANE_NARROW = 3
+LANE_CLAMP = 1
+LANE = LANE_LOGIC + LANE_WIDEN + LANE_SCALE + LANE_SUM + LANE_NARROW + LANE_CLAMP
+
 # ---- Vector unit ----
 
 # From a step to the write of its result.

@@ -4,13 +4,23 @@ from dataclasses import Field
 from enum import IntEnum
 
 from accy.dialects import verilog
-from accy.dialects.tpu import isa, latencies
+from accy.dialects.tpu import isa, lane, latencies
 from accy.dialects.tpu.encoding import ADDRESS_WORD, HEADER_WIDTH, WORD_BITS, packed_fields, width
 from accy.dialects.tpu.hardware import SCRATCHPAD_EIGHTHS
 from accy.dialects.verilog import logic, snake, struct
 
 ENUM_BITS: dict[type[IntEnum], int] = {isa.Opcode: isa.HEADER_BITS["opcode"], isa.Unit: 2, isa.Fault: 3, isa.Cause: 4}
-STRUCTS = (isa.OperandFormat, isa.Window, isa.QuantisedAdd, isa.Repeat, isa.Transfer, isa.Matrix, isa.Vector)
+ENUM_BITS[lane.Outcome] = len(lane.Outcome)
+STRUCTS = (
+    lane.LaneControl,
+    isa.OperandFormat,
+    isa.Window,
+    isa.QuantisedAdd,
+    isa.Repeat,
+    isa.Transfer,
+    isa.Matrix,
+    isa.Vector,
+)
 
 
 def package() -> str:

@@ -20,6 +20,13 @@ package tpu_isa_pkg;
   localparam int unsigned LoadLatency = 2;
   localparam int unsigned StoreLatency = 3;
   localparam int unsigned MatrixLatency = 2;
+  localparam int unsigned LaneLogicLatency = 2;
+  localparam int unsigned LaneWidenLatency = 3;
+  localparam int unsigned LaneScaleLatency = 3;
+  localparam int unsigned LaneSumLatency = 7;
+  localparam int unsigned LaneNarrowLatency = 3;
+  localparam int unsigned LaneClampLatency = 1;
+  localparam int unsigned LaneLatency = 19;
   localparam int unsigned VectorLatency = 7;
 
   typedef enum logic [3:0] {
@@ -57,6 +64,75 @@ package tpu_isa_pkg;
     CauseStore = 4'd6,
     CauseIssue = 4'd7
   } cause_e;
+
+  typedef enum logic [3:0] {
+    OutcomeLess = 4'd1,
+    OutcomeEqual = 4'd2,
+    OutcomeGreater = 4'd4,
+    OutcomeUnordered = 4'd8
+  } outcome_e;
+
+  typedef enum logic [3:0] {
+    LogicNone = 4'd0,
+    LogicAdd = 4'd1,
+    LogicSub = 4'd2,
+    LogicSubFrom = 4'd3,
+    LogicAbs = 4'd4,
+    LogicAnd = 4'd5,
+    LogicOr = 4'd6,
+    LogicXor = 4'd7,
+    LogicMin = 4'd8,
+    LogicMax = 4'd9,
+    LogicSelect = 4'd10,
+    LogicSignificand = 4'd11,
+    LogicFmin = 4'd12,
+    LogicFmax = 4'd13,
+    LogicFselect = 4'd14,
+    LogicQuotient = 4'd15
+  } logic_e;
+
+  typedef enum logic [1:0] {
+    WidenNone = 2'd0,
+    WidenI32 = 2'd1,
+    WidenF16 = 2'd2,
+    WidenBf16 = 2'd3
+  } widen_e;
+
+  typedef enum logic [2:0] {
+    ScaleNone = 3'd0,
+    ScaleMul = 3'd1,
+    ScaleFmul = 3'd2,
+    ScaleExp = 3'd4,
+    ScaleReciprocal = 3'd5,
+    ScaleRsqrt = 3'd6
+  } scale_e;
+
+  typedef enum logic [2:0] {
+    SumNone = 3'd0,
+    SumAdd = 3'd1,
+    SumFadd = 3'd2,
+    SumFsub = 3'd3,
+    SumFsubFrom = 3'd4,
+    SumFmul = 3'd5,
+    SumFma = 3'd6,
+    SumRemainder = 3'd7
+  } sum_e;
+
+  typedef enum logic [2:0] {
+    NarrowNone = 3'd0,
+    NarrowShr = 3'd1,
+    NarrowNearest = 3'd2,
+    NarrowTruncate = 3'd3,
+    NarrowF16 = 3'd4,
+    NarrowBf16 = 3'd5
+  } narrow_e;
+
+  typedef enum logic [1:0] {
+    WrapNone = 2'd0,
+    WrapI8 = 2'd1,
+    WrapU8 = 2'd2,
+    WrapI4 = 2'd3
+  } wrap_e;
 
   typedef enum logic [2:0] {
     BankLhs = 3'd0,
@@ -130,6 +206,21 @@ package tpu_isa_pkg;
     logic [15:0] tag;
     streams_t streams;
   } address_word_t;
+
+  typedef struct packed {
+    logic [31:0] zero;
+    logic [31:0] high;
+    logic [31:0] low;
+    wrap_e wrap;
+    logic clamp;
+    logic [4:0] shift;
+    narrow_e narrow;
+    sum_e sum;
+    scale_e scale;
+    widen_e widen;
+    logic [3:0] outcomes;
+    logic_e logic_op;
+  } lane_control_t;
 
   typedef struct packed {
     logic [8:0] offset;

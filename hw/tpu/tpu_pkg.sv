@@ -6,6 +6,16 @@ package tpu_pkg;
   typedef logic signed [OperandBits-1:0] operand_t;
   typedef logic signed [31:0] lane_t;
 
+  // A bit for each stage of a vector lane but the first: whether its input is valid, and uses a given unit of the lane.
+  typedef logic [LaneLatency-1:1] lane_stages_t;
+  typedef struct packed {
+    lane_stages_t lane;
+    lane_stages_t widener;
+    lane_stages_t multiplier;
+    lane_stages_t function_unit;
+    lane_stages_t multiply_add;
+  } lane_uses_t;
+
   // The loop nest that an address generator runs. An axis's tag is its trip count minus one, and its streams are
   // the address increments for a step along that axis.
   typedef struct packed {

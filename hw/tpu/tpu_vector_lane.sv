@@ -87,6 +87,12 @@ module tpu_vector_lane
       job_i.scale_from == ScaleSourceNone ? bypass_2_q : 32'(quantised);
 
   logic unused_fields;
-  assign unused_fields = ^job_i;
+  assign unused_fields = ^{
+    job_i,
+    LaneLogicLatency + LaneWidenLatency + LaneScaleLatency + LaneSumLatency + LaneNarrowLatency + LaneClampLatency,
+    function_tables_pkg::Quadratics[0],
+    function_tables_pkg::MinusLn2High[0],
+    function_tables_pkg::MinusLn2Low[0]
+  };
 
 endmodule
