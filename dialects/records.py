@@ -184,8 +184,9 @@ class Operand:
 class RecordOp(Operation, Generic[R]):
     traits = traits_def(NoTerminator())
     record_type: ClassVar[type] = Empty
+    # None allows any number of operands, or of results.
     operand_count: ClassVar[int | None] = 0
-    has_result: ClassVar[bool] = False
+    has_result: ClassVar[bool | None] = False
     has_body: ClassVar[bool] = False
     # The type of the result, if it is always the same and need not be written.
     fixed_type: ClassVar[Attribute | None] = None
@@ -238,7 +239,7 @@ class RecordOp(Operation, Generic[R]):
             raise VerifyException("has a property, an attribute or a successor that it does not take")
         if self.operand_count is not None and len(self.operands) != self.operand_count:
             raise VerifyException(f"takes {self.operand_count} operands, not {len(self.operands)}")
-        if len(self.results) != self.has_result:
+        if self.has_result is not None and len(self.results) != self.has_result:
             raise VerifyException(f"has {'one result' if self.has_result else 'no result'}, not {len(self.results)}")
         if self.fixed_type is not None and self.result.type != self.fixed_type:
             raise VerifyException(f"gives {self.fixed_type}, not {self.result.type}")
@@ -247,6 +248,9 @@ class RecordOp(Operation, Generic[R]):
 
     def check(self) -> None:
         """Raise VerifyException if this operation breaks a rule of its own."""
+
+    def upgrade(self) -> None:
+        """Rewrite this operation, just parsed and verified, if it is in the form of an earlier release."""
 
     @classmethod
     def format_record(cls, record: R) -> str:  # type: ignore[misc]
@@ -262,9 +266,9 @@ class RecordOp(Operation, Generic[R]):
             printer.print_list(self.operands, printer.print_operand)
         if text := self.format_record(self.record):
             printer.print_string(f" {text}")
-        if self.has_result and self.fixed_type is None:
+        if self.results and self.fixed_type is None:
             printer.print_string(" : ")
-            printer.print_attribute(self.result.type)
+            printer.print_list(self.result_types, printer.print_attribute)
         if self.has_body:
             printer.print_string(" ")
             printer.print_region(self.regions[0], print_empty_block=False)

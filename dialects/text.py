@@ -157,7 +157,11 @@ def parse_with(source: Source, read: Callable[[LocatingParser], ModuleOp]) -> Mo
     except (VerifyException, ValueError, OverflowError) as error:
         raise Error(str(error), parser.span(parser.pos, parser.pos)) from None
     verify(module)
+    # A proof's content hash is of the text as it was stored, so upgrades come last.
     _drop_stale_proofs(module)
+    for op in list(module.ops):
+        if isinstance(op, RecordOp):
+            op.upgrade()
     return module
 
 

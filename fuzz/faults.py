@@ -81,8 +81,8 @@ FAULTS = [
         (
             "fusion-takes-shared-value",
             "passes/tiny/fuse_epilogue.py",
-            "all(use.operation is op",
-            "any(use.operation is op",
+            "all(use.operation is user",
+            "any(use.operation is user",
         ),
         ("false-fields-not-printed", "dialects/records.py", "if item != default)", "if item)"),
         (

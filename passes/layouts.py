@@ -136,7 +136,7 @@ def readers(value: SSAValue) -> Iterator[Operation]:
     """The operations that read `value` itself or a view of it."""
     values = [value]
     while values:
-        for use in values.pop().uses:
+        for use in tiny.uses(values.pop()):
             if is_view(use.operation):
                 values.append(use.operation.results[0])
             else:

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
@@ -74,6 +74,8 @@ def widening_ops(module: ModuleOp) -> set[Operation]:
 
 
 def _mixed_input(operand: SSAValue) -> MixedInput | None:
+    if isinstance(operand, BlockArgument) and (fusion := operand.block.parent_op()):
+        operand = fusion.operands[operand.index]
     outer = Path.to(operand)
     if not isinstance(multiply := outer.root.owner, tiny.Mul):
         return _cast(outer)

@@ -15,6 +15,7 @@ from accy.dialects.tiny.convolution import *
 from accy.dialects.tiny.custom import *
 from accy.dialects.tiny.elementwise import *
 from accy.dialects.tiny.floats import *
+from accy.dialects.tiny.fusion import *
 from accy.dialects.tiny.indexing import *
 from accy.dialects.tiny.layout import *
 from accy.dialects.tiny.pooling import *

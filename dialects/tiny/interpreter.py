@@ -15,11 +15,12 @@ V = TypeVar("V")
 
 
 def operations(module: ModuleOp) -> Iterator[Operation]:
-    """Every operation in the order in which it runs: a fusion comes after those inside it."""
+    """Every operation in the order in which it runs, with each fusion's operations in its place.
+
+    `tiny.definition` follows an operand through the boundary of a fusion.
+    """
     for op in module.ops:
-        if isinstance(op, tiny.Fusion):
-            yield from op.chain
-        yield op
+        yield from op.ops if isinstance(op, tiny.Fusion) else (op,)
 
 
 def inputs_of(module: ModuleOp) -> list[Port]:
@@ -66,7 +67,7 @@ def output_values(
 
 def _stays_unwidened(op: tiny.Constant) -> bool:
     """True for a large constant that only matmuls read, on their right. They widen it a block at a time."""
-    is_weights = all(isinstance(use.operation, tiny.Matmul) and use.index == 1 for use in op.result.uses)
+    is_weights = all(isinstance(use.operation, tiny.Matmul) and use.index == 1 for use in tiny.uses(op.result))
     return is_weights and is_unwidened(op.record.values.array)
 
 
@@ -78,22 +79,20 @@ def results(
     `lift` makes an input's value from its array, and `step` another operation's value from those of its operands.
     """
     values: dict[SSAValue, V] = {}
-    ops = list(operations(module))
-    last_use = {operand: op for op in ops for operand in op.operands}
-    for op in ops:
-        operands = [values[operand] for operand in op.operands]
+    reads = {op: list(map(tiny.definition, op.operands)) for op in operations(module)}
+    last_use = {operand: op for op, read in reads.items() for operand in read}
+    for op, read in reads.items():
+        operands = [values[operand] for operand in read]
         if isinstance(op, tiny.Input):
             values[op.result] = lift(op.spec.dtype.widened(inputs[op.record.name]))
         elif isinstance(op, tiny.Output):
             yield op, operands[0]
-        elif isinstance(op, tiny.Fusion):
-            values[op.result] = values.pop(op.chain[-1].result)
         elif isinstance(op, tiny.Constant) and _stays_unwidened(op):
             values[op.result] = lift(op.array)
         elif isinstance(op, tiny.TinyOp):
             values[op.result] = step(op, *operands)
         for result in op.results:
             yield op, values[result]
-        for operand in op.operands:
+        for operand in read:
             if last_use[operand] is op:
                 values.pop(operand, None)

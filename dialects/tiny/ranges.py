@@ -28,19 +28,18 @@ class Ranges:
     def of(module: ModuleOp) -> "Ranges":
         ranges = Ranges()
         for op in operations(module):
-            if isinstance(op, tiny.Fusion):
-                ranges.known[op.result] = ranges.known[op.chain[-1].result]
-            elif isinstance(op, tiny.TinyOp):
+            if isinstance(op, tiny.TinyOp):
                 ranges.add(op)
         return ranges
 
     def __getitem__(self, value: SSAValue) -> Known:
         # A rewrite may have made this value, and a long chain behind it, after the analysis ran.
-        worklist = [value]
+        worklist = [value := tiny.definition(value)]
         while worklist and worklist[-1] not in self.known:
             op = worklist[-1].owner
             assert isinstance(op, tiny.TinyOp)
-            if (missing := next((each for each in op.operands if each not in self.known), None)) is not None:
+            operands = map(tiny.definition, op.operands)
+            if (missing := next((each for each in operands if each not in self.known), None)) is not None:
                 worklist.append(missing)
             else:
                 self.add(op)

@@ -1,21 +1,16 @@
-"""A program's inputs, constants and outputs, and fusions: the groups of operations that run as one kernel."""
+"""A program's inputs, constants and outputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.irdl import traits_def
-from xdsl.traits import IsTerminator, Pure
 
 from accy.dialects.ports import InputPort, OutputPort
 from accy.dialects.proofs import ProofMarker
-from accy.dialects.records import Empty, Operand, RecordOp
+from accy.dialects.records import Operand, RecordOp
 from accy.dialects.tensors import Elements, spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
-from accy.dialects.tiny.elementwise import Elementwise
-from accy.dialects.tiny.pooling import MaxPool
-from accy.dialects.tiny.reductions import Product, Reduction
 from accy.support.dtypes import Array, DType, Interval, Port, Shape, TensorSpec
 
 # The range of an i32 input that declares none.
@@ -112,38 +107,3 @@ class RangesChecked(ProofMarker):
     """Marks a module whose source passed the range check, so that its rewritten forms are not checked again."""
 
     name = "tiny.ranges_checked"
-
-
-class Yield(RecordOp[Empty]):
-    name = "tiny.yield"
-    traits = traits_def(IsTerminator(), Pure())
-    value = Operand(0)
-
-    def check(self) -> None:
-        require(isinstance(self.parent_op(), Fusion), "can only end a fusion")
-
-
-class Fusion(RecordOp[Empty]):
-    """A chain that runs as one kernel: any computation, then an epilogue of elementwise operations."""
-
-    name = "tiny.fusion"
-    traits = traits_def(Pure())
-    has_result = has_body = True
-
-    @property
-    def chain(self) -> list[TinyOp]:
-        return [op for op in self.body.ops if isinstance(op, TinyOp)]
-
-    def check(self) -> None:
-        ops = list(self.body.ops)
-        require(isinstance(self.parent_op(), ModuleOp), "cannot be inside another fusion")
-        require(len(ops) >= 2 and isinstance(ops[-1], Yield), "needs operations and then a yield")
-        require(
-            isinstance(ops[0], Product | Reduction | MaxPool | Elementwise)
-            and all(isinstance(op, Elementwise) for op in ops[1:-1]),
-            "holds one computation and then only elementwise operations",
-        )
-        for op in ops[:-1]:
-            users = {use.operation for use in op.results[0].uses}
-            require(users == {op.next_op}, "must be a chain, each result used by the next operation alone")
-        require(ops[-1].operands[0].type == self.result.type, "must yield a value of its own type")

@@ -24,6 +24,8 @@ from accy.passes.kernel.utils.spaces import map_space
 from accy.passes.layouts import is_view, readers
 from accy.passes.mixed_inputs import mixed_inputs
 from accy.passes.rewrites import Rewrites
+from accy.passes.tiny.fuse import Group
+from accy.passes.tiny.fuse_epilogue import is_chain
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
@@ -45,6 +47,7 @@ class LowerToKernel(Device, ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if op.ops and not any(each.dialect_name() == "tiny" for each in op.ops):
             return
+        tiny.open_fusions(op, lambda fusion: is_chain(Group(fusion.ops)))
         lowering = _Lowering(buffers := Buffers(Device(**asdict(self)), op), op)
         for each in op.ops:
             buffers.origin = each
@@ -71,7 +74,7 @@ class _Lowering:
         elif isinstance(op, tiny.Output):
             self.host.output(op)
         elif isinstance(op, tiny.Fusion):
-            self._kernel(op.chain, op.result)
+            self._kernel(op.ops, op.result)
         elif isinstance(op, tiny.Indexing):
             lower_indexing(buffers, op)
         elif isinstance(op, tiny.Convert) and self._folds_into_loads(op):

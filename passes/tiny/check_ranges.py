@@ -90,11 +90,8 @@ def _values_that_need_a_range(module: ModuleOp) -> set[SSAValue]:
         if isinstance(op, tiny.Cast):
             # A cast promises the same value in its new type, whatever is done with it later.
             needed.add(op.result)
-        if isinstance(op, tiny.Fusion):
-            if op.result in needed:
-                needed.add(op.chain[-1].result)
-        elif not (isinstance(op, tiny.Wrap) or (_is_modular(op) and op.results[0] not in needed)):
-            needed.update(op.operands)
+        if not (isinstance(op, tiny.Wrap) or (_is_modular(op) and op.results[0] not in needed)):
+            needed.update(map(tiny.definition, op.operands))
     return needed
 
 

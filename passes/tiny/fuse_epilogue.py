@@ -1,76 +1,64 @@
-"""Operator fusion: forms `tiny.fusion` chains."""
+"""`fuse-epilogue`: the fusion rules for a computation and the elementwise operations that follow it."""
 
 from dataclasses import dataclass
-
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
+from itertools import pairwise
 
 from accy.dialects import tiny
-from accy.dialects.records import EMPTY
-from accy.passes.mixed_inputs import widening_ops
 from accy.passes.rewrites import Rewrites
+from accy.passes.tiny.fuse import Fuse, Group
 
-fired = Rewrites("fuse-epilogue", "product", "reduction", "elementwise")
-
-HEADS = (tiny.Product, tiny.Reduction, tiny.MaxPool, tiny.Elementwise)
-Chain = list[tiny.TinyOp]
+fired = Rewrites("fuse-epilogue", "product", "reduction", "elementwise", "value reused")
 
 
 @dataclass(frozen=True)
-class FuseEpilogue(ModulePass):
-    """Group a computation with the elementwise operations that follow it, to run as one kernel.
+class FuseEpilogue(Fuse):
+    """Group a computation with the elementwise operations that follow it, to run as one kernel with one result.
 
         Z = X @ W;  H = requant(relu(Z + b), s, i8)   ->   H = fusion { matmul, add, maximum, requant }
 
-    A chain ends at a value that anything else uses, or at `limit` operations. The cast and the scaling of a
-    matmul's narrow operand join no chain, since they belong in its loads.
+    The epilogue is a chain, which ends at a value that anything else uses, or at `limit` operations. With `graphs`, it
+    is any graph with one result, such as a GELU, and only products and pools get one.
     """
 
     name = "fuse-epilogue"
-    limit: int = 12
+    graphs: bool = False
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        by_last_op: dict[object, Chain] = {}
-        widening = widening_ops(op)
-        for each in op.ops:
-            if isinstance(each, HEADS) and each not in widening:
-                chain = self._chain_to_extend(each, by_last_op)
-                chain.append(each)
-                by_last_op[each] = chain
-        for chain in by_last_op.values():
-            if len(chain) > 1:
-                _wrap(chain, op)
+    def is_fusible(self, op: tiny.TinyOp) -> bool:
+        return super().is_fusible(op) and not (self.graphs and isinstance(op, tiny.Reduction))
 
-    def _chain_to_extend(self, op: tiny.TinyOp, by_last_op: dict[object, Chain]) -> Chain:
-        if not isinstance(op, tiny.Elementwise):
-            return []
-        chains = [
-            by_last_op[value.owner]
-            for value in op.operands
-            if value.owner in by_last_op and all(use.operation is op for use in value.uses)
-        ]
-        chains = [chain for chain in chains if len(chain) < self.limit]
-        if not chains:
-            return []
-        # A product's accumulators are the widest values, so they gain the most by staying on chip.
-        best = max(chains, key=lambda chain: (isinstance(chain[0], tiny.Product), len(chain)))
-        return by_last_op.pop(best[-1])
+    def admits(self, group: Group) -> bool:
+        if not self.graphs:
+            return is_chain(group)
+        if (head := head_of(group)) is None:
+            return all(isinstance(op, tiny.Elementwise) for op in group.ops)
+        # A value that the head does not feed is better computed apart than made a second result.
+        fed = {head.result}
+        fed.update(op.result for op in group.ops if not fed.isdisjoint(op.operands))
+        return fed.issuperset(group.results)
+
+    def is_complete(self, group: Group) -> bool:
+        return not self.graphs or (head_of(group) is not None and len(group.results) == 1)
+
+    def formed(self, group: Group) -> None:
+        head = head_of(group)
+        fired("product" if isinstance(head, tiny.Product) else "reduction" if head else "elementwise")
+        fired("value reused", any(len({use.operation for use in op.result.uses}) > 1 for op in group.ops[:-1]))
 
 
-def _wrap(chain: Chain, module: ModuleOp) -> None:
-    first, last = chain[0], chain[-1]
-    fired(
-        "product"
-        if isinstance(first, tiny.Product)
-        else "reduction"
-        if isinstance(first, tiny.Reduction | tiny.MaxPool)
-        else "elementwise"
+def head_of(group: Group) -> tiny.TinyOp | None:
+    """The product, reduction or pool of a group whose other operations are an elementwise epilogue, or else None."""
+    heads = [op for op in group.ops if not isinstance(op, tiny.Elementwise)]
+    if len(heads) == 1 and isinstance(heads[0], tiny.Product | tiny.Reduction | tiny.MaxPool):
+        return None if any(value.owner in group for value in heads[0].operands) else heads[0]
+    return None
+
+
+def is_chain(group: Group) -> bool:
+    """Whether `group` is one computation and then elementwise operations, each the only user of the one before."""
+    return (isinstance(group.ops[0], tiny.Elementwise) or head_of(group) is not None) and all(
+        isinstance(later, tiny.Elementwise) and _is_only_user(later, earlier) for earlier, later in pairwise(group.ops)
     )
-    fusion = tiny.Fusion.of(EMPTY, (), last.result.type, last.location)
-    module.body.block.insert_op_after(fusion, last)
-    fusion.result.name_hint, last.result.name_hint = last.result.name_hint, None
-    last.result.replace_all_uses_with(fusion.result)
-    for op in chain:
-        module.body.block.detach_op(op)
-    fusion.body.add_ops([*chain, tiny.Yield.of(EMPTY, [last.result], location=last.location)])
+
+
+def _is_only_user(user: tiny.TinyOp, op: tiny.TinyOp) -> bool:
+    return op.result in user.operands and all(use.operation is user for use in op.result.uses)

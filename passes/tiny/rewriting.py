@@ -123,7 +123,7 @@ class _Sweep(RewritePattern):
         """Applies the first pattern that matches, and returns the operations that it inserted, last first."""
         if (patterns := self.by_kind.get(kind := type(op))) is None:
             patterns = self.by_kind[kind] = [each for each in self.patterns if issubclass(kind, _root(type(each)))]
-        # A fusion's body is left alone, since it must stay a chain.
+        # A fusion's body is left alone, since it must stay one kernel.
         if not patterns or op.parent is not self.block:
             return []
         operands = op.operands[:]

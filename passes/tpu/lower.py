@@ -18,6 +18,8 @@ from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Reduction
 from accy.dialects.tpu.kernels import Stage
 from accy.passes.layouts import Strided, Tensor, is_view
 from accy.passes.rewrites import Rewrites
+from accy.passes.tiny.fuse import Group
+from accy.passes.tiny.fuse_epilogue import is_chain
 from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.utils.kernel_builder import EpilogueOp, KernelBuilder
 from accy.passes.tpu.utils.placement import Placement, fusion_result
@@ -48,6 +50,7 @@ class LowerToTpu(Hardware, ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if ops.hardware_of(op) is not None:
             return
+        tiny.open_fusions(op, lambda fusion: is_chain(Group(fusion.ops)))
         CheckTypes().apply(ctx, op)
         hardware = Hardware(**asdict(self))
         lowered = Block([ops.Core.of(hardware)])
@@ -77,7 +80,7 @@ class _Lowering:
         elif isinstance(op, tiny.Indexing):
             self._slice_pad_concat(op)
         elif isinstance(op, tiny.Fusion | tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
-            self._chain(op.chain if isinstance(op, tiny.Fusion) else [op])
+            self._chain(op.ops if isinstance(op, tiny.Fusion) else [op])
         else:
             notes = ["this program is lowered for --target gpu"] * (op.dialect_name() in ("kernel", "simt"))
             raise Error(f"{op.name} cannot run on tpu", span_of(op), notes)

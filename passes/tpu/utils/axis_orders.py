@@ -22,10 +22,10 @@ class AxisOrders:
         neighbours, images, weights = defaultdict[SSAValue, list[SSAValue]](list), list[SSAValue](), list[SSAValue]()
         for op in operations(module):
             if isinstance(op, tiny.Conv | tiny.MaxPool):
-                images += op.operands[0], op.result
-                weights += op.operands[1:]
-            elif isinstance(op, (tiny.Fusion, *AXIS_PRESERVING)):
-                for operand in [op.chain[-1].result] if isinstance(op, tiny.Fusion) else op.operands:
+                images += tiny.definition(op.operands[0]), op.result
+                weights += map(tiny.definition, op.operands[1:])
+            elif isinstance(op, AXIS_PRESERVING):
+                for operand in map(tiny.definition, op.operands):
                     if _rank(operand) == _rank(op.result):
                         neighbours[operand].append(op.result)
                         neighbours[op.result].append(operand)
@@ -36,11 +36,11 @@ class AxisOrders:
                     worklist += neighbours[value]
 
     def __contains__(self, value: SSAValue) -> bool:
-        return value in self._orders
+        return tiny.definition(value) in self._orders
 
     def __getitem__(self, value: SSAValue) -> Shape:
         """The axes of `value` in memory order, outermost first."""
-        return self._orders.get(value) or tuple(range(_rank(value)))
+        return self._orders.get(tiny.definition(value)) or tuple(range(_rank(value)))
 
 
 def _rank(value: SSAValue) -> int:

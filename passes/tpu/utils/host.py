@@ -1,5 +1,7 @@
 """The work that the host can do while it copies: permute a tensor, quantise an input and dequantise an output."""
 
+from itertools import islice
+
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
@@ -10,19 +12,21 @@ HOST_INPUT_OPS = (*LAYOUT_OPS, tiny.Quantise)
 
 def host_input(value: SSAValue) -> tiny.Input | None:
     """The input from which the host can compute `value`, if nothing else reads that input or any step between."""
-    while value.has_one_use() and isinstance(value.owner, HOST_INPUT_OPS):
+    while _has_one_use(value := tiny.definition(value)) and isinstance(value.owner, HOST_INPUT_OPS):
         value = value.owner.operands[0]
-    return value.owner if value.has_one_use() and isinstance(value.owner, tiny.Input) else None
+    return value.owner if _has_one_use(value) and isinstance(value.owner, tiny.Input) else None
+
+
+def _has_one_use(value: SSAValue) -> bool:
+    return len(list(islice(tiny.uses(value), 2))) == 1
 
 
 def only_outputs_read(value: SSAValue) -> bool:
     """Whether only outputs read `value`, directly or through reshapes and transposes."""
     worklist = [value]
     while worklist:
-        for user in (use.operation for use in worklist.pop().uses):
-            if not isinstance(user, (tiny.Output, tiny.Yield, *LAYOUT_OPS)):
+        for user in (use.operation for use in tiny.uses(worklist.pop())):
+            if not isinstance(user, (tiny.Output, *LAYOUT_OPS)):
                 return False
-            worklist += (
-                fusion.results if isinstance(user, tiny.Yield) and (fusion := user.parent_op()) else user.results
-            )
+            worklist += user.results
     return True

@@ -172,5 +172,5 @@ def _conversion(op: tiny.Quantise | tiny.Dequantise) -> ops.HostConversion:
 def _quantised_dtype(value: SSAValue) -> DType:
     while not isinstance(op := value.owner, tiny.Dequantise):
         assert isinstance(op, Operation)
-        value = op.chain[-1].result if isinstance(op, tiny.Fusion) else op.operands[0]
+        value = op.ops[-1].result if isinstance(op, tiny.Fusion) else op.operands[0]
     return spec_of(op.operands[0]).dtype

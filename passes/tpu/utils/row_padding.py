@@ -17,7 +17,7 @@ def choose_layout(value: SSAValue, shape: Shape, dtype: DType, hardware: Hardwar
     which lets it stay on chip.
     """
     dense = Strided.rows(dtype, shape)
-    producer = value.owner.chain[0] if isinstance(value.owner, tiny.Fusion) else value.owner
+    producer = value.owner.ops[0] if isinstance(value.owner, tiny.Fusion) else value.owner
     users = list(readers(value))
     if (
         len(shape) < 2

@@ -42,17 +42,14 @@ class Graph:
         self.inputs: dict[str, tiny.Input] = {}
         self.nodes: list[Node] = []
         self.outputs: dict[str, tuple[tiny.Output, SSAValue]] = {}
-        fused: dict[SSAValue, SSAValue] = {}
         for op in operations(self.module):
-            operands = [fused.get(operand, operand) for operand in op.operands]
+            operands = list(map(tiny.definition, op.operands))
             if isinstance(op, tiny.Input):
                 self.inputs[op.record.name] = op
             elif isinstance(op, tiny.TinyOp):
                 self.nodes.append(Node(op, operands))
             elif isinstance(op, tiny.Output):
                 self.outputs[op.record.name] = op, operands[0]
-            elif isinstance(op, tiny.Fusion):
-                fused[op.result] = op.chain[-1].result
             elif not isinstance(op, tiny.RangesChecked):
                 raise Error(f"this needs the source or `tiny` IR, but {op.name} is already lowered", span_of(op))
 

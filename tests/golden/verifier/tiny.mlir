@@ -111,20 +111,37 @@ tiny.yield %x
 
 // -----
 %x = tiny.input {name = "x"} : tensor<2x3xi8>
-// expected-error @below {{holds one computation and then only elementwise}}
-%y = tiny.fusion : tensor<2x3xi32> {
-  %a = tiny.neg %x : tensor<2x3xi32>
-  %b = tiny.reshape %a : tensor<2x3xi32>
-  tiny.yield %b
+// expected-error @below {{cannot hold an input, an output, a constant or a custom call}}
+%y = tiny.fusion : tensor<2x3xi8> {
+  %a = tiny.input {name = "a"} : tensor<2x3xi8>
+  tiny.yield %a
 }
 
 // -----
 %x = tiny.input {name = "x"} : tensor<2x3xi8>
-// expected-error @below {{must be a chain}}
-%y = tiny.fusion : tensor<2x3xi32> {
-  %a = tiny.neg %x : tensor<2x3xi32>
-  %b = tiny.abs %x : tensor<2x3xi32>
-  tiny.yield %b
+// expected-error @below {{needs a body that takes its operands}}
+%y = tiny.fusion %x : tensor<2x3xi32> {
+^bb0(%p: tensor<2x3xi32>):
+  %a = tiny.neg %p : tensor<2x3xi32>
+  tiny.yield %a
+}
+
+// -----
+%x = tiny.input {name = "x"} : tensor<2x3xi8>
+// expected-error @below {{can reach other values only through its body's arguments}}
+%y = tiny.fusion %x : tensor<2x3xi32> {
+^bb0(%p: tensor<2x3xi8>):
+  %a = tiny.add %p, %x : tensor<2x3xi32>
+  tiny.yield %a
+}
+
+// -----
+%x = tiny.input {name = "x"} : tensor<2x3xi8>
+// expected-error @below {{must yield distinct results of its own operations}}
+%y, %z = tiny.fusion %x : tensor<2x3xi32>, tensor<2x3xi8> {
+^bb0(%p: tensor<2x3xi8>):
+  %a = tiny.neg %p : tensor<2x3xi32>
+  tiny.yield %a, %p
 }
 
 // -----
