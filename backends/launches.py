@@ -11,7 +11,7 @@ from accy.backends.kernels import ALIGNMENT
 from accy.backends.reports import KernelReport, Report
 from accy.dialects.kernel import memory
 from accy.dialects.kernel.compute import Compute
-from accy.dialects.kernel.launch import WORD_BYTES, Launch, require_disjoint
+from accy.dialects.kernel.launch import WORD_BYTES, Dispatch, require_disjoint
 from accy.dialects.locations import span_of
 from accy.support.diagnostics import Error
 from accy.support.rounding import round_up
@@ -19,27 +19,27 @@ from accy.support.rounding import round_up
 TARGET_OF_DIALECT = {"tpu": "tpu", "simt": "gpu", "hopper": "cuda"}
 
 
-def launches_of(module: ModuleOp, target: str) -> dict[str, Launch]:
-    """The module's launches by entry point. Refuses a module that is not fully lowered for `target`."""
+def launches_of(module: ModuleOp, target: str) -> dict[str, Dispatch]:
+    """The module's launches and relaunches by entry point. Refuses a module that is not fully lowered for `target`."""
     for op in module.ops:
         if (meant_for := TARGET_OF_DIALECT.get(op.dialect_name(), target)) != target:
             hint = f"is lowered for --target {meant_for}"
-        elif not isinstance(op, memory.Target | memory.Buffer | memory.HostOp | Launch):
+        elif not isinstance(op, memory.Target | memory.Buffer | memory.HostOp | Dispatch):
             hint = f"needs {f'{op.dialect_name()}-expand' if isinstance(op, Compute) else 'lower-to-kernel'}"
         else:
             continue
         raise Error(f"{op.name} cannot run on {target}", span_of(op), [f"this program {hint}"])
-    if not (launches := [op for op in module.ops if isinstance(op, Launch)]):
+    if not (launches := [op for op in module.ops if isinstance(op, Dispatch)]):
         raise Error("the program has no kernel")
     return {entry_name(index, op.record.name): op for index, op in enumerate(launches)}
 
 
-def kernels_of(launches: Mapping[str, Launch]) -> list[Kernel]:
-    return [Kernel(op, op.record.name, op.record.line, op.plan) for op in launches.values()]
+def kernels_of(launches: Mapping[str, Dispatch]) -> list[Kernel]:
+    return [Kernel(op, op.record.name, op.record.line, op.launch.plan) for op in launches.values()]
 
 
-def address_ranges(launch: Launch) -> list[range]:
-    require_disjoint(launch, ranges := [_address_range(buffer) for buffer in launch.operands])
+def address_ranges(launch: Dispatch) -> list[range]:
+    require_disjoint(launch, ranges := [_address_range(buffer) for buffer in launch.buffers])
     return ranges
 
 

@@ -7,7 +7,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 import accy
 from accy.backends.reports import Report
@@ -72,6 +75,18 @@ def traced(operations: int) -> accy.Program:
         for _ in range(operations // 5):
             x = accy.tanh(x @ w + b) * x - b
         return x.sum()
+
+    return chain
+
+
+def dense_layers(count: int) -> accy.Program:
+    """A chain of 16 x 16 float layers, each with weights of its own."""
+
+    @accy.program(accy.f32(16, 16))
+    def chain(x: accy.Tensor) -> accy.Tensor:
+        for weights in np.random.default_rng(0).standard_normal((count, 17, 16), np.float32):
+            x = accy.relu(x @ weights[:-1] + weights[-1])
+        return x
 
     return chain
 
@@ -215,6 +230,12 @@ def time_rows(scalesim: Path, folder: Path) -> Iterator[list[str]]:
         large / small,
         "linear: at most 12",
         large <= 12 * small,
+    )
+
+    small, large = best_seconds(*(partial(dense_layers(count).compile, "gpu") for count in (200, 2000)), rounds=3)
+    times = f"{large:.2f} s", f"200: {small:.2f} s"
+    yield row(
+        "Compile 2,000 identical layers for `gpu`", *times, large / small, "linear: at most 12", large <= 12 * small
     )
 
     short, long = traced(1000), traced(10_000)

@@ -190,6 +190,8 @@ class RecordOp(Operation, Generic[R]):
     has_body: ClassVar[bool] = False
     # The type of the result, if it is always the same and need not be written.
     fixed_type: ClassVar[Attribute | None] = None
+    # The type of a result that the operation may have or lack. It has one if the type is written.
+    optional_type: ClassVar[Attribute | None] = None
 
     @classmethod
     def of(
@@ -239,7 +241,10 @@ class RecordOp(Operation, Generic[R]):
             raise VerifyException("has a property, an attribute or a successor that it does not take")
         if self.operand_count is not None and len(self.operands) != self.operand_count:
             raise VerifyException(f"takes {self.operand_count} operands, not {len(self.operands)}")
-        if self.has_result is not None and len(self.results) != self.has_result:
+        if self.optional_type is not None:
+            if self.result_types not in ((), (self.optional_type,)):
+                raise VerifyException(f"gives {self.optional_type}, or nothing")
+        elif self.has_result is not None and len(self.results) != self.has_result:
             raise VerifyException(f"has {'one result' if self.has_result else 'no result'}, not {len(self.results)}")
         if self.fixed_type is not None and self.result.type != self.fixed_type:
             raise VerifyException(f"gives {self.fixed_type}, not {self.result.type}")
@@ -282,6 +287,8 @@ class RecordOp(Operation, Generic[R]):
         result_type = None
         if cls.has_result and cls.fixed_type is None:
             parser.parse_punctuation(":")
+            result_type = parser.parse_type()
+        elif cls.optional_type is not None and parser.parse_optional_punctuation(":"):
             result_type = parser.parse_type()
         op = cls.of(record, operands, result_type)
         if cls.has_body and (region := parser.parse_region()).blocks:

@@ -281,6 +281,12 @@ FAULTS = [
         ("vulkan-quotient-truncated", "backends/vulkan/floats.py", 'remainder.test("!=", 0)', 'remainder.test("<", 0)'),
         ("vulkan-zeros-visible", "backends/vulkan/shaders.py", "value.bits | self.opaque_zero", "value.bits"),
         (
+            "alike-despite-constants",
+            "passes/kernel/utils/relaunches.py",
+            "return op.name, operands, settings, regions(op)",
+            "return op.name, operands, regions(op)",
+        ),
+        (
             "overlap-stored-twice",
             "passes/kernel/utils/overlaps.py",
             "self.first_owned, offset + 1",

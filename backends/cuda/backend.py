@@ -10,11 +10,11 @@ from accy.backends.base import Image, Kernel, Options
 from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.cuda.machine import Machine
 from accy.backends.cuda.pipeline import Architecture, pipeline
-from accy.backends.cuda.ptx.module import VERSION, entry_text, module_text, needs_hopper
+from accy.backends.cuda.ptx.module import VERSION, module_text
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import image_of, kernels_of, launches_of
 from accy.dialects.hopper.designs import MIN_SM
-from accy.dialects.kernel.launch import Launch
+from accy.dialects.kernel.launch import Dispatch, Launch
 from accy.dialects.kernel.memory import device_of
 from accy.support.diagnostics import Error, ToolError, UsageError
 from accy.support.limits import DEVICE_BYTES
@@ -50,15 +50,16 @@ class CudaBackend:
     def kernels(self, module: ModuleOp) -> list[Kernel]:
         return kernels_of(self._launches(module))
 
-    def _launches(self, module: ModuleOp) -> dict[str, Launch]:
+    def _launches(self, module: ModuleOp) -> dict[str, Dispatch]:
         return launches_of(module, self.name)
 
     def build(self, module: ModuleOp) -> Image:
-        """Kernels that differ only in their names share an entry, which the driver then compiles once."""
-        launches, device, first_of = self._launches(module), device_of(module), dict[str, str]()
+        """A relaunch shares its launch's entry, which the driver then compiles once."""
+        launches, device = self._launches(module), device_of(module)
         assert device is not None
-        steps = [Step.of(first_of.setdefault(entry_text(launch), name), launch) for name, launch in launches.items()]
-        text = module_text({name: text for text, name in first_of.items()}, for_hopper=needs_hopper(launches.values()))
+        entries = {op: entry for entry, op in launches.items() if isinstance(op, Launch)}
+        steps = [Step.of(entries[op.launch], op) for op in launches.values()]
+        text = module_text({entry: launch for launch, entry in entries.items()})
         return image_of(
             module, {"sm": device.sm or Architecture.sm}, [text.encode()], [step._asdict() for step in steps]
         )
@@ -77,9 +78,7 @@ class CudaBackend:
         return CudaExecutable(image, gpu)
 
     def assembly(self, module: ModuleOp) -> str:
-        launches = self._launches(module)
-        entries = {name: entry_text(launch) for name, launch in launches.items()}
-        return module_text(entries, for_hopper=needs_hopper(launches.values()))
+        return module_text({entry: op.launch for entry, op in self._launches(module).items()})
 
     def binary(self, module: ModuleOp) -> bytes:
         """The PTX text, since that is what the driver loads."""

@@ -9,7 +9,7 @@ from accy.backends.launches import address_ranges
 from accy.dialects.hopper import launch as hopper
 from accy.dialects.hopper.async_ops import TmaLoad, TmaMulticast
 from accy.dialects.hopper.wgmma import Wgmma
-from accy.dialects.kernel.launch import Launch
+from accy.dialects.kernel.launch import Dispatch, Launch
 from accy.support.dtypes import DType
 
 
@@ -41,16 +41,16 @@ class Step(NamedTuple):
     schedule: dict[str, int | str] | None
 
     @staticmethod
-    def of(entry: str, launch: Launch) -> "Step":
-        record = launch.record
+    def of(entry: str, op: Dispatch) -> "Step":
+        record, launch = op.record, op.launch
         schedule: dict[str, int | str] | None = None
         if isinstance(launch, hopper.Launch):
             schedule = {**launch.design.keys, "precision": "tf32" if launch.design.dtype is DType.F32 else "f32"}
         return Step(
             *(entry, record.name, record.line, record.macs),
-            *(math.prod(record.grid), math.prod(record.block), launch.shared_bytes),
-            [[span.start, len(span)] for span in address_ranges(launch)],
-            [_map_fields(op, launch) for op in launch.body.ops if isinstance(op, hopper.TensorMap)],
+            *(math.prod(launch.record.grid), math.prod(launch.record.block), launch.shared_bytes),
+            [[span.start, len(span)] for span in address_ranges(op)],
+            [_map_fields(each, launch) for each in launch.body.ops if isinstance(each, hopper.TensorMap)],
             schedule,
         )
 

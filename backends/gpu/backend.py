@@ -31,7 +31,7 @@ class GpuBackend:
         return pipeline(module, options.opt, options.hw)
 
     def kernels(self, module: ModuleOp) -> list[Kernel]:
-        return [Kernel(op, op.record.name, op.record.line, _plan(op.record)) for op in _kernels(module)]
+        return [Kernel(op, op.record.name, op.record.line, _plan(op.kernel.record)) for op in ops.dispatches(module)]
 
     def build(self, module: ModuleOp) -> Image:
         hardware, code = _checked(module)
@@ -41,7 +41,7 @@ class GpuBackend:
             [Binding(op.record.port, op.address_range.start) for op in module.ops if isinstance(op, ops.Output)],
             [(op.address_range.start, op.record.values.data) for op in module.ops if isinstance(op, ops.Constant)],
             [code],
-            {"code_start": ops.data_bytes(module), "kernels": [op.record.work for op in _kernels(module)]},
+            {"code_start": ops.data_bytes(module), "kernels": [op.record.work for op in ops.dispatches(module)]},
             module,
         )
 
@@ -54,10 +54,6 @@ class GpuBackend:
 
     def binary(self, module: ModuleOp) -> bytes:
         return _checked(module)[1]
-
-
-def _kernels(module: ModuleOp) -> list[ops.Kernel]:
-    return [op for op in module.ops if isinstance(op, ops.Kernel)]
 
 
 def _plan(header: ops.Header) -> Plan:
@@ -77,7 +73,11 @@ def _checked(module: ModuleOp) -> tuple[Hardware, bytes]:
     if (hardware := ops.hardware_of(module)) is None:
         raise Error("the program does not say which hardware it is for; it needs simt-attach-core")
     verify(module)
-    if not (kernels := _kernels(module)):
+    if not (dispatches := ops.dispatches(module)):
         raise Error("the program has no kernel")
-    launches = [Launch(op.record.blocks, op.record.threads, op.record.shared_bytes, tuple(op.code)) for op in kernels]
-    return hardware, assemble(launches)
+    return hardware, assemble([_linked(op.kernel, op.record.arguments) for op in dispatches])
+
+
+def _linked(kernel: ops.Kernel, arguments: tuple[int, ...]) -> Launch:
+    header, code = kernel.record, tuple(instruction.linked(arguments) for instruction in kernel.code)
+    return Launch(header.blocks, header.threads, header.shared_bytes, code)

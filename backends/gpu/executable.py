@@ -147,5 +147,6 @@ class GpuExecutable(Core):
     def _span(self, number: int, instruction: int | None = None) -> Span | None:
         if self.image.module is None:
             return None
-        kernel = [op for op in self.image.module.ops if isinstance(op, ops.Kernel)][number]
-        return span_of(kernel if instruction is None else list(kernel.body.ops)[instruction])
+        # A relaunch's instructions have the locations of another layer.
+        op = ops.dispatches(self.image.module)[number]
+        return span_of(op if instruction is None or isinstance(op, ops.Relaunch) else list(op.body.ops)[instruction])

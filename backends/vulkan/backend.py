@@ -13,7 +13,7 @@ from accy.backends.vulkan import devices
 from accy.backends.vulkan.executable import Step, VulkanExecutable
 from accy.backends.vulkan.pipeline import Blocks, pipeline, settings_of
 from accy.backends.vulkan.shaders import operations, spirv, workgroups
-from accy.dialects.kernel.launch import Launch
+from accy.dialects.kernel.launch import Dispatch, Launch
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.spirv.text import disassemble
 from accy.support.diagnostics import ToolError
@@ -56,8 +56,11 @@ class VulkanBackend:
     def build(self, module: ModuleOp) -> Image:
         launches, device = launches_of(module, self.name), device_of(module)
         assert device is not None
-        code = [spirv({entry: launch}) for entry, launch in launches.items()]
-        return image_of(module, settings_of(device), code, [_step(*each)._asdict() for each in launches.items()])
+        entries = {op: entry for entry, op in launches.items() if isinstance(op, Launch)}
+        code = {launch: spirv({entry: launch}) for launch, entry in entries.items()}
+        counts = {launch: operations(launch.body) for launch in entries}
+        steps = [_step(op, entries[op.launch], counts[op.launch])._asdict() for op in launches.values()]
+        return image_of(module, settings_of(device), [code[op.launch] for op in launches.values()], steps)
 
     def load(self, image: Image) -> VulkanExecutable:
         return VulkanExecutable(image, devices.find_device(self.wanted))
@@ -67,14 +70,14 @@ class VulkanBackend:
 
     def binary(self, module: ModuleOp) -> bytes:
         """One SPIR-V module, with an entry point for each kernel."""
-        return spirv(launches_of(module, self.name))
+        return spirv({entry: op.launch for entry, op in launches_of(module, self.name).items()})
 
 
-def _step(entry: str, launch: Launch) -> Step:
-    record = launch.record
+def _step(op: Dispatch, entry: str, operation_count: int) -> Step:
+    record, launch = op.record, op.launch
     return Step(
         *(entry, record.name, record.line, record.macs),
-        *(list(workgroups(launch)), math.prod(record.block), launch.shared_bytes),
-        [[extent.start, len(extent)] for extent in address_ranges(launch)],
-        operations(launch.body),
+        *(list(workgroups(launch)), math.prod(launch.record.block), launch.shared_bytes),
+        [[extent.start, len(extent)] for extent in address_ranges(op)],
+        operation_count,
     )

@@ -75,17 +75,18 @@ class VulkanExecutable:
         self.steps = [Step(**fields) for fields in image.details["steps"]]
         self.memory_bytes: int = image.details["memory_bytes"]
         self.float_controls = {name: name in device.limits.capabilities for name in isa.FLOAT_CONTROLS}
-        # Kernels that differ only in their names share a pipeline.
-        first_of: dict[bytes, tuple[bytes, str]] = {}
+        # A relaunch has its launch's code and entry point, and so shares its pipeline.
+        specialised: dict[bytes, bytes] = {}
         dispatches = []
         for step, code in zip(self.steps, image.code, strict=True):
-            instructions = self._specialised(step, list(isa.decode(code)), device.limits)
-            nameless = isa.encode((each for each in instructions if each.op not in (Op.Name, Op.EntryPoint)), 0)
-            if nameless not in first_of:
-                first_of[nameless] = isa.encode(instructions, isa.id_bound(code)), step.entry
+            if code not in specialised:
+                instructions = self._specialised(step, list(isa.decode(code)), device.limits)
+                specialised[code] = isa.encode(instructions, isa.id_bound(code))
             ranges = [range(address, address + size) for address, size in step.buffers]
             operations = step.operations * step.threads
-            dispatches.append(runtime().Dispatch(*first_of[nameless], tuple(step.workgroups), ranges, operations))
+            dispatches.append(
+                runtime().Dispatch(specialised[code], step.entry, tuple(step.workgroups), ranges, operations)
+            )
         sides = (sum(len(_address_range(binding)) for binding in side) for side in (image.inputs, image.outputs))
         self.staging_bytes = max(*sides, min(self.memory_bytes, STAGING_BYTES))
         self.session = runtime().Session(device, self.memory_bytes, self.staging_bytes, dispatches)

@@ -2,15 +2,17 @@
 
 from xdsl.ir import Dialect
 
-from accy.dialects.kernel import compute, launch, memory
+from accy.dialects.kernel import compute, launch, memory, work
 
 Kernel = Dialect(
     "kernel",
     [
         *(memory.Target, memory.Buffer, memory.Input, memory.Constant, memory.Output),
         *(compute.Compute, compute.Yield),
-        *(launch.Launch, launch.ThreadId, launch.BlockId, launch.GlobalId, launch.Shared, launch.Barrier),
+        *(launch.Launch, launch.Relaunch),
+        *(launch.ThreadId, launch.BlockId, launch.GlobalId, launch.Shared, launch.Barrier),
         *(launch.LoadWord, launch.StoreWord, launch.Byte, launch.Pack, launch.Dot4, launch.Requant, launch.ByteFma),
         *(launch.LoadVector, launch.StoreVector, launch.Lane),
     ],
+    [work.CodeType],
 )

@@ -5,11 +5,11 @@ saturates, and gives 0 for NaN. Whether `math.fma` rounds its product is up to t
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate, combinations, pairwise, starmap
-from typing import ClassVar
+from typing import ClassVar, Self, cast
 
 from xdsl.dialects import arith, memref
 from xdsl.dialects.builtin import IndexType, VectorType, f32, i8, i32
@@ -19,7 +19,7 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects.kernel.memory import TopLevel, element_type, memory_bytes
-from accy.dialects.kernel.work import BASELINES, Plan, Work
+from accy.dialects.kernel.work import BASELINES, CODE, Plan, Work, code_owner
 from accy.dialects.locations import span_of
 from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tiny.base import require
@@ -43,12 +43,20 @@ class LaunchConfig(Work):
 
 
 class Launch(TopLevel[LaunchConfig]):
-    """A kernel launch. The body has an argument for each bound buffer, and uses no other value from outside."""
+    """A kernel launch. The body has an argument for each bound buffer, and uses no other value from outside.
+
+    Its result, if it has one, is for relaunches.
+    """
 
     name = "kernel.launch"
     record_type: ClassVar[type] = LaunchConfig
     operand_count = None
     has_body = True
+    optional_type = CODE
+
+    @property
+    def launch(self) -> Self:
+        return self
 
     @property
     def shared_ranges(self) -> dict[SSAValue, range]:
@@ -87,6 +95,32 @@ class Launch(TopLevel[LaunchConfig]):
         require(tuple(self.body.arg_types) == tuple(self.operand_types), "needs a body that takes its buffers")
         inside = all(self.is_ancestor(operand.owner) for op in self.body.walk() for operand in op.operands)
         require(inside, "can reach buffers only through its body's arguments")
+
+
+class Relaunch(TopLevel[Work]):
+    """Runs an earlier launch's code again, on other buffers. It is a kernel with its own name and counters."""
+
+    name = "kernel.relaunch"
+    record_type = Work
+    operand_count = None
+
+    @property
+    def launch(self) -> Launch:
+        return cast(Launch, code_owner(self))
+
+    @property
+    def buffers(self) -> Sequence[SSAValue]:
+        return self.operands[1:]
+
+    def check(self) -> None:
+        require(isinstance(code_owner(self), Launch), "takes the result of a launch, and then buffers")
+        super().check()
+        self.record.check()
+        require(self.operand_types[1:] == self.launch.operand_types, "needs buffers of the same types as its launch's")
+
+
+# One kernel of the program. It runs the code of its `launch` on its `buffers`.
+Dispatch = Launch | Relaunch
 
 
 def launch_of(op: Operation) -> Launch:
@@ -369,7 +403,7 @@ def is_read_back(memory: SSAValue) -> bool:
     return is_written(memory) and any(isinstance(use.operation, LOADS) for use in memory.uses)
 
 
-def require_disjoint(launch: Launch, ranges: Iterable[range]) -> None:
+def require_disjoint(launch: Dispatch, ranges: Iterable[range]) -> None:
     """Refuse a launch whose buffers overlap. `ranges` are their byte addresses on the target."""
     if any(max(one.start, other.start) < min(one.stop, other.stop) for one, other in combinations(ranges, 2)):
-        raise Error("kernel.launch binds buffers that overlap", span_of(launch))
+        raise Error(f"{launch.name} binds buffers that overlap", span_of(launch))

@@ -1,5 +1,6 @@
 """The top of a `kernel` module: the device, the buffers in its memory, and what the host does with them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import MemRefType, ModuleOp, bf16, f16, f32, i8, i32
@@ -77,8 +78,12 @@ class TopLevel(RecordOp[R]):
             raise VerifyException("must be at the top level of a module that starts with a kernel.device")
         return device
 
+    @property
+    def buffers(self) -> Sequence[SSAValue]:
+        return self.operands
+
     def check(self) -> None:
-        require(bool(self.device) and all(isinstance(each.owner, Buffer) for each in self.operands), "takes buffers")
+        require(bool(self.device) and all(isinstance(each.owner, Buffer) for each in self.buffers), "takes buffers")
         require(len(set(self.operands)) == len(self.operands), "takes each buffer only once")
 
 

@@ -1,13 +1,32 @@
-"""A kernel's name, source line and multiply-adds, which every stage passes on for the reports."""
+"""A kernel's name, source line and multiply-adds, which every stage passes on, and the type of its code."""
 
 from dataclasses import dataclass
 from typing import TypedDict
+
+from xdsl.ir import Operation, OpResult, ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
 
 from accy.dialects.tiny.base import require
 from accy.support.dtypes import Shape
 
 # The schedules of a kernel that no pass has tuned, each with its largest block.
 BASELINES: dict[str, Shape] = {"flat": (64, 1, 1), "matrix": (16, 16, 1)}
+
+
+@irdl_attr_definition
+class CodeType(ParametrizedAttribute, TypeAttribute):
+    """A kernel's code and launch dimensions, as a value that a relaunch takes for its first operand."""
+
+    name = "kernel.code"
+
+
+CODE = CodeType()
+
+
+def code_owner(kernel: Operation) -> Operation:
+    """The operation that has a kernel's code in its body: the kernel itself, unless it is a relaunch."""
+    code = kernel.operands[0] if kernel.operands else None
+    return code.op if isinstance(code, OpResult) and code.type == CODE else kernel
 
 
 @dataclass(frozen=True, kw_only=True)

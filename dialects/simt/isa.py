@@ -216,6 +216,15 @@ FORMS = {Opcode[name]: form for names, form in _FORMS.items() for name in names.
 HELD_CYCLES = {Kind.REQUANT: REQUANT_CYCLES, Kind.DIVIDE: DIVIDE_CYCLES}
 
 
+class Operand(NamedTuple):
+    """An instruction's operand `b`: a register, an immediate or an address."""
+
+    register: int = ZERO
+    mode: Mode = Mode.REGISTER
+    immediate: int = 0
+    argument: int | None = None
+
+
 class Instruction(NamedTuple):
     opcode: Opcode
     d: int = ZERO
@@ -224,6 +233,8 @@ class Instruction(NamedTuple):
     c: int = ZERO
     mode: Mode = Mode.REGISTER
     immediate: int = 0
+    # If not None, the address counts from this one of the kernel's arguments, which `linked` adds to it.
+    argument: int | None = None
 
     @property
     def form(self) -> Form:
@@ -252,7 +263,13 @@ class Instruction(NamedTuple):
 
     def renamed(self, names: Mapping[int, int]) -> "Instruction":
         d, a, b, c = (names.get(register, register) for register in (self.d, self.a, self.b, self.c))
-        return Instruction(self.opcode, d, a, b, c, self.mode, self.immediate)
+        return Instruction(self.opcode, d, a, b, c, self.mode, self.immediate, self.argument)
+
+    def linked(self, arguments: Sequence[int]) -> "Instruction":
+        """The instruction as the core runs it, given the address of each of its kernel's arguments."""
+        if self.argument is None:
+            return self
+        return self._replace(immediate=signed(self.immediate + arguments[self.argument]), argument=None)
 
     @property
     def is_arithmetic(self) -> bool:

@@ -29,8 +29,9 @@ def print_listing(module: ModuleOp, launches: Iterable[Launch]) -> str:
     lines, remaining = [], iter(launches)
     for op in module.ops:
         assert isinstance(op, RecordOp)
-        if isinstance(op, ops.Kernel):
-            lines += ["", f"kernel {format_value(op.record)}", *_code_lines(next(remaining))]
+        if isinstance(op, ops.Kernel | ops.Relaunch):
+            header = replace(op.kernel.record, arguments=(), **op.record.work)
+            lines += ["", f"kernel {format_value(header)}", *_code_lines(next(remaining))]
         else:
             lines.append(f"{op.name.removeprefix('simt.')} {format_value(op.record)}")
     return "\n".join(lines) + "\n"

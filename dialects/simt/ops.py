@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar, cast
 
 from xdsl.dialects.builtin import LocationAttr, ModuleOp
 from xdsl.ir import Block, Dialect
 from xdsl.parser import AttrParser
 
-from accy.dialects.kernel.work import Plan, Work
+from accy.dialects.kernel.work import CODE, Plan, Work, code_owner
 from accy.dialects.locations import span_of
 from accy.dialects.ports import InputPort, OutputPort, Signature
 from accy.dialects.records import RecordOp
@@ -167,7 +167,17 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Header(Work):
+class Call(Work):
+    # The addresses that the code calls @arg0, @arg1 and so on. The assembler adds them in.
+    arguments: tuple[int, ...] = ()
+
+    def check(self) -> None:
+        super().check()
+        require(all(0 <= each < DEVICE_BYTES for each in self.arguments), "has an argument outside device memory")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header(Call):
     blocks: int = 1
     threads: int
     shared_bytes: int = 0
@@ -181,6 +191,11 @@ class Kernel(RecordOp[Header]):
     name = "simt.kernel"
     record_type = Header
     has_body = True
+    optional_type = CODE
+
+    @property
+    def kernel(self) -> Self:
+        return self
 
     @property
     def lines(self) -> list[Line]:
@@ -227,6 +242,8 @@ class Kernel(RecordOp[Header]):
         for op, instruction in zip(self.body.ops, code, strict=True):
             if instruction.uses_shared and not self.record.shared_bytes:
                 raise Error(f"{op.name} uses shared memory, but its kernel gives no shared_bytes", span_of(op))
+            if instruction.argument is not None and instruction.argument >= len(self.record.arguments):
+                raise Error(f"{op.name} uses @arg{instruction.argument}, which its kernel does not give", span_of(op))
             for register in instruction.reads:
                 if register >= isa.VIRTUAL and register not in written:
                     raise Error(f"{op.name} reads {register_name(register)}, which nothing writes", span_of(op))
@@ -244,4 +261,28 @@ class Kernel(RecordOp[Header]):
                     raise Error(f"{op.name} uses r{register}, but the core's last register is r{last}", span_of(op))
 
 
-Simt = Dialect("simt", [Core, Input, Output, Constant, Scratch, Kernel, *INSTRUCTION_OPS.values()])
+class Relaunch(RecordOp[Call]):
+    """Runs an earlier kernel's code again, with other arguments. The binary has a copy of the code for it."""
+
+    name = "simt.relaunch"
+    record_type = Call
+    operand_count = 1
+
+    @property
+    def kernel(self) -> Kernel:
+        return cast(Kernel, code_owner(self))
+
+    def check(self) -> None:
+        require(isinstance(self.parent_op(), ModuleOp), "cannot be inside a kernel")
+        require(isinstance(code_owner(self), Kernel), "takes the result of a simt.kernel")
+        self.record.check()
+        count = len(self.kernel.record.arguments)
+        require(len(self.record.arguments) == count, f"needs {count} arguments, as its kernel has")
+
+
+def dispatches(module: ModuleOp) -> list[Kernel | Relaunch]:
+    """The kernels that the core runs, in order. Each runs the code of its `kernel`, with its own record's arguments."""
+    return [op for op in module.ops if isinstance(op, Kernel | Relaunch)]
+
+
+Simt = Dialect("simt", [Core, Input, Output, Constant, Scratch, Kernel, Relaunch, *INSTRUCTION_OPS.values()])

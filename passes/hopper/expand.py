@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from accy.dialects.hopper.async_ops import Fence, FenceKind, FenceSpec, SyncCluster
 from accy.dialects.hopper.designs import CONSUMER_REGISTERS, PRODUCER_REGISTERS
@@ -20,6 +19,7 @@ from accy.passes.hopper.utils.producer import produce
 from accy.passes.kernel.simplify_indices import SimplifyIndices
 from accy.passes.kernel.utils.bodies import erase_dead_ops
 from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.relaunches import expand_kernels
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,7 @@ class ExpandForHopper(ModulePass):
     name = "hopper-expand"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for matmul in list(op.ops):
-            if isinstance(matmul, Matmul):
-                Rewriter.replace_op(matmul, _launch(GemmContext(matmul)), [])
+        expand_kernels(op, Matmul, lambda matmul: _launch(GemmContext(matmul)))
 
 
 def _launch(gemm: GemmContext) -> Launch:

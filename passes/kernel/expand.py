@@ -12,7 +12,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.math import FmaOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
 from accy.dialects.kernel.launch import (
@@ -33,6 +32,7 @@ from accy.dialects.records import EMPTY
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
 from accy.passes.kernel.utils.overlaps import Overlap, Overlaps, unswitch
+from accy.passes.kernel.utils.relaunches import expand_kernels
 from accy.passes.kernel.utils.staging import OPERAND_AXES, TiledCopy, pitch_bytes, staged_dtypes, tiled_copies
 from accy.passes.kernel.utils.tensor_refs import IndexMap, Loader, TensorRef
 from accy.support.dtypes import DType, Shape
@@ -50,7 +50,8 @@ Accumulators = Sequence[SSAValue]
 class Expand(ModulePass):
     """Expand each `kernel.compute` into a `kernel.launch`, with the threads and loops of its schedule.
 
-    The code is scalar. Later passes vectorise its loads and stores, and form dot products.
+    The code is scalar. Later passes vectorise its loads and stores, and form dot products. A kernel that differs from
+    an earlier one only in its name and its buffers becomes a `kernel.relaunch` of that one.
 
     Each element of memory has one writer. With `duplicate_staging`, spare threads store the same values to shared
     memory as others do, which saves a branch. The SIMT core allows that; in Vulkan and PTX it is a data race.
@@ -60,9 +61,7 @@ class Expand(ModulePass):
     duplicate_staging: bool = False
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for compute in list(op.ops):
-            if isinstance(compute, Compute):
-                Rewriter.replace_op(compute, _LoopNest(compute, self.duplicate_staging).launch, [])
+        expand_kernels(op, Compute, lambda compute: _LoopNest(compute, self.duplicate_staging).launch)
 
 
 class _LoopNest:

@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from io import StringIO
 from pathlib import PurePath
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 from xdsl.printer import Printer
 
 from accy.backends.base import Backend, Kernel, Options, entry_name
 from accy.dialects import tiny
-from accy.dialects.kernel.work import BASELINES
+from accy.dialects.kernel.work import BASELINES, code_owner
 from accy.dialects.locations import location, span_of, statement_of
 from accy.dialects.tensors import ExternalData
 from accy.dialects.text import print_module
@@ -43,6 +44,7 @@ class Prepared(Stage):
     ) -> None:
         self.backend, self.options, self.label, self.fixed_inputs = backend, options, label, fixed_inputs or {}
         self._source, self._original, self._lowered = source, original, lowered
+        self._text_of = cache(_text)
 
     def __repr__(self) -> str:
         return self._described(self.backend.name)
@@ -81,8 +83,10 @@ class Prepared(Stage):
         return self._printed(self.kernel(key).index)
 
     def _printed(self, index: int) -> KernelIR:
-        Printer(text := StringIO()).print_op(self._kernels[index].op)
-        return KernelIR(text.getvalue())
+        if (owner := code_owner(op := self._kernels[index].op)) is op:
+            return KernelIR(self._text_of(op))
+        # A relaunch is shown with the body that it runs.
+        return KernelIR(_text(op) + " {\n" + self._text_of(owner).partition("\n")[2])
 
     def ir(self, *, locations: bool = False) -> str:
         return print_module(self._lowered, locations=locations)
@@ -134,3 +138,8 @@ class Prepared(Stage):
                 yield
         except Error as error:
             raise self.labelled(error) from None
+
+
+def _text(op: Operation) -> str:
+    Printer(text := StringIO()).print_op(op)
+    return text.getvalue()

@@ -1,6 +1,6 @@
 """Puts the launches' entries together into one PTX module."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from accy.backends.cuda.ptx.hopper import HopperKernel
 from accy.backends.cuda.ptx.kernels import SHARED, Kernel
@@ -12,17 +12,15 @@ from accy.dialects.kernel.launch import Launch
 VERSION = "8.0"
 
 
-def entry_text(launch: Launch) -> str:
+def _entry_text(launch: Launch) -> str:
     """A launch's PTX entry, without its name."""
     return (HopperKernel if isinstance(launch, hopper.Launch) else Kernel)(launch).text()
 
 
-def needs_hopper(launches: Iterable[Launch]) -> bool:
-    return any(isinstance(launch, hopper.Launch) for launch in launches)
-
-
-def module_text(entries: Mapping[str, str], *, for_hopper: bool) -> str:
+def module_text(entries: Mapping[str, Launch]) -> str:
     """The module's PTX. The driver compiles `sm_80` for any later GPU, but `sm_90a` only for Hopper."""
+    for_hopper = any(isinstance(launch, hopper.Launch) for launch in entries.values())
+    texts = {launch: _entry_text(launch) for launch in dict.fromkeys(entries.values())}
     head = f".version {VERSION}\n.target {'sm_90a' if for_hopper else 'sm_80'}\n.address_size 64"
     shared = f".extern .shared .align {TILE_ALIGNMENT} .b8 {SHARED}[];"
-    return "\n\n".join([head, shared, *(f".visible .entry {name}{text}" for name, text in entries.items())]) + "\n"
+    return "\n\n".join([head, shared, *(f".visible .entry {name}{texts[op]}" for name, op in entries.items())]) + "\n"

@@ -5,6 +5,7 @@ whichever is longest.
 """
 
 import math
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,10 +46,10 @@ class Phase(NamedTuple):
     store_beats: float = 0
 
     def plus(self, other: "Phase") -> "Phase":
-        return Phase(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+        return Phase(*map(operator.add, self, other))
 
     def times(self, count: float) -> "Phase":
-        return Phase(*(each * count for each in self))
+        return Phase(self.slots * count, self.loads * count, self.load_beats * count, self.store_beats * count)
 
 
 def _extra_slots(view: View) -> int:

@@ -3,22 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
-from typing import NamedTuple
 
 from xdsl.dialects.builtin import LocationAttr
 
-from accy.dialects.simt.isa import VIRTUAL, ZERO, Instruction, Mode, Opcode, signed
+from accy.dialects.simt.isa import VIRTUAL, ZERO, Instruction, Mode, Opcode, Operand, signed
 from accy.dialects.simt.ops import Line
 from accy.passes.simt.utils.liveness import without_dead
 from accy.support.rounding import ceil_div
-
-
-class Operand(NamedTuple):
-    """An instruction's operand `b`: a register, an immediate or an address."""
-
-    register: int = ZERO
-    mode: Mode = Mode.REGISTER
-    immediate: int = 0
 
 
 def number(value: int) -> Operand:
@@ -42,7 +33,9 @@ class CodeBuilder:
 
     def emit(self, opcode: Opcode, d: int = ZERO, a: int = ZERO, b: Operand | None = None, c: int = ZERO) -> int:
         b = b or Operand()
-        self.lines.append(Line(Instruction(opcode, d, a, b.register, c, b.mode, b.immediate), self.location))
+        self.lines.append(
+            Line(Instruction(opcode, d, a, b.register, c, b.mode, b.immediate, b.argument), self.location)
+        )
         return d
 
     def compute(self, opcode: Opcode, a: int, b: Operand, c: int = ZERO) -> Operand:

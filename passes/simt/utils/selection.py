@@ -13,10 +13,10 @@ from accy.dialects.kernel import launch as kernel
 from accy.dialects.kernel.launch import INDEX, LOADS, STORES, WORD_BYTES, Axis, Launch, is_shared, predicate_of
 from accy.dialects.kernel.memory import element_bytes, memory_bytes
 from accy.dialects.locations import span_of
-from accy.dialects.simt.isa import BLOCK_INDEX, GLOBAL_INDEX, THREAD_INDEX, ZERO, Mode, Opcode
+from accy.dialects.simt.isa import BLOCK_INDEX, GLOBAL_INDEX, THREAD_INDEX, ZERO, Mode, Opcode, Operand
 from accy.dialects.simt.ops import Line
 from accy.passes.kernel.utils.indices import IndexAnalysis, constant_of
-from accy.passes.simt.utils.code import MAGNITUDE, SIGN, CodeBuilder, Operand, number
+from accy.passes.simt.utils.code import MAGNITUDE, SIGN, CodeBuilder, number
 from accy.passes.simt.utils.opcodes import COMMUTATIVE, COMPARISONS, CONVERSIONS, DOTS, NON_COMMUTATIVE, STORE_OPCODES
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
@@ -25,7 +25,8 @@ from accy.support.rounding import round_up
 WORDS = (INDEX, i32)
 
 
-def select(launch: Launch, addresses: Sequence[int]) -> list[Line]:
+def select(launch: Launch, addresses: Sequence[int] | None) -> list[Line]:
+    """A launch's code. Without the `addresses` of its buffers, it takes them as arguments."""
     selector = _Selector(launch, addresses)
     selector.block(launch.body)
     selector.code.location = launch.location
@@ -33,9 +34,11 @@ def select(launch: Launch, addresses: Sequence[int]) -> list[Line]:
 
 
 class _Selector:
-    def __init__(self, launch: Launch, addresses: Sequence[int]) -> None:
+    def __init__(self, launch: Launch, addresses: Sequence[int] | None) -> None:
         self.code, self.indices = CodeBuilder(launch.location), IndexAnalysis()
-        self.addresses: dict[SSAValue, int] = dict(zip(launch.body.args, addresses, strict=True))
+        buffers: Sequence[SSAValue] = launch.body.args
+        self.addresses = dict(zip(buffers, addresses or [0] * len(buffers), strict=True))
+        self.arguments = {} if addresses else {buffer: number for number, buffer in enumerate(buffers)}
         self.shared_end = 0
         # An i8 is the lowest byte of its register. `extended` says how the rest is filled, where that is known.
         self.values: dict[SSAValue, Operand] = {}
@@ -92,9 +95,8 @@ class _Selector:
         address = number(self.addresses[memory] + size * (offset + base.immediate)).immediate
         if size == 2 and base.register != ZERO:
             base = self.code.compute(Opcode.SHL, base.register, number(1))
-        return Operand(
-            base.register, Mode.WORD_ADDRESS if size == 4 and base.register != ZERO else Mode.ADDRESS, address
-        )
+        mode = Mode.WORD_ADDRESS if size == 4 and base.register != ZERO else Mode.ADDRESS
+        return Operand(base.register, mode, address, self.arguments.get(memory))
 
     # ---- Values ----
 

@@ -141,3 +141,27 @@ kernel.device
 %m = kernel.buffer : memref<4xi32>
 // expected-error @below {{can look up only with a table and integers}}
 kernel.compute %m {shape = [1], lookup = {size = 4, stride = 4}, output = {buffer = 0, dtype = i32, strides = [4]}} {}
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{takes the result of a launch, and then buffers}}
+kernel.relaunch %m
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+%longer = kernel.buffer : memref<8xi32>
+%code = kernel.launch %m {block = [4, 1, 1]} : !kernel.code {
+^bb0(%a: memref<4xi32>):
+}
+// expected-error @below {{needs buffers of the same types as its launch's}}
+kernel.relaunch %code, %longer
+
+// -----
+kernel.device
+%m = kernel.buffer : memref<4xi32>
+// expected-error @below {{gives !kernel.code, or nothing}}
+%code = kernel.launch %m {block = [4, 1, 1]} : i32 {
+^bb0(%a: memref<4xi32>):
+}
