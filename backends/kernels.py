@@ -17,6 +17,7 @@ from accy.passes.kernel.spread_reductions import SpreadReductions
 from accy.passes.kernel.unroll import Unroll
 from accy.passes.kernel.vectorise import Vectorise
 from accy.passes.tiny.expose_epilogues import ExposeEpilogues
+from accy.passes.tiny.legalise import Legalise
 from accy.passes.tiny.levels import tiny_pipeline
 
 # The strictest alignment that any driver needs for a buffer's address.
@@ -29,7 +30,10 @@ def to_computations(device: Device, level: int, *, fused: bool, max_reduction: i
     `fused` says that the device rounds a multiply-add once. No launch reduces more than `max_reduction` elements.
     """
     # A dot product instruction adds no offsets, so zero points become a correction after the product.
-    lowered = [*tiny_pipeline(level, operand_bits=0, rewrites=[ExposeEpilogues()]), LowerToKernel(**asdict(device))]
+    lowered = [
+        *tiny_pipeline(level, operand_bits=0, checks=[Legalise(device.target)], rewrites=[ExposeEpilogues()]),
+        LowerToKernel(**asdict(device)),
+    ]
     return [*lowered, ExpandMath(fused), SplitReductions(max_reduction), SpreadReductions()]
 
 

@@ -17,6 +17,7 @@ from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.tiny.expand_calls import ExpandCalls
+from accy.passes.tiny.legalise import Legalise
 from accy.support.comparison import STRICT, Enclosure, FloatMode
 from accy.support.diagnostics import Error, Source, UsageError
 from accy.support.dtypes import Array
@@ -29,7 +30,7 @@ class RefBackend:
         return options
 
     def pipeline(self, module: ModuleOp, options: Options) -> list[ModulePass]:
-        return [ExpandCalls(keep_numpy=True), CheckRanges()]
+        return [ExpandCalls(keep_numpy=True), CheckRanges(), Legalise("ref")]
 
     def kernels(self, module: ModuleOp) -> list[Kernel]:
         return []

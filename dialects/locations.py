@@ -1,6 +1,7 @@
 """Source spans as xDSL locations: `loc("H"(fused["f.tiny":3:5, "f.tiny":3:19]))`.
 
-The pair gives the span's two ends, and the name is that of the statement that the operation belongs to.
+The pair gives the span's two ends, and the name is that of the statement that the operation belongs to. An imported
+node also has its operator, as in `loc("H"("Softmax"(fused[...])))`.
 """
 
 import re
@@ -26,17 +27,20 @@ _number = lru_cache(maxsize=4096)(IntAttr)
 _NO_METADATA = NoneAttr()
 
 
-def location(span: Span, statement: str | None = None) -> LocationAttr:
+def location(span: Span, statement: str | None = None, operator: str = "") -> LocationAttr:
     ends = [
         FileLineColLoc(_text(span.file), _number(line), _number(column))
         for line, column in ((span.line, span.column), (span.end_line, span.end_column))
     ]
     fused = FusedLoc(ArrayAttr(ends), _NO_METADATA)
-    return fused if statement is None else NameLoc(_text(statement), fused)
+    inner = NameLoc(_text(operator), fused) if operator else fused
+    return inner if statement is None else NameLoc(_text(statement), inner)
 
 
 def span_of(op: Operation) -> Span | None:
-    inner: Attribute = op.location.location if isinstance(op.location, NameLoc) else op.location
+    inner: Attribute = op.location
+    while isinstance(inner, NameLoc):
+        inner = inner.location
     parts = cast(ArrayAttr[Attribute], inner.locations).data if isinstance(inner, FusedLoc) else (inner,)
     ends = [part for part in parts if isinstance(part, FileLineColLoc)]
     if not ends:
@@ -57,6 +61,12 @@ def suggest_name(value: SSAValue, name: str) -> None:
 
 def statement_of(op: Operation) -> str | None:
     return op.location.desc.data if isinstance(op.location, NameLoc) else None
+
+
+def operator_of(op: Operation) -> str | None:
+    """The operator that `op` was imported from, in the words of the model's format."""
+    inner = op.location.location if isinstance(op.location, NameLoc) else None
+    return inner.desc.data if isinstance(inner, NameLoc) else None
 
 
 def label_of(op: Operation) -> dict[str, Any]:

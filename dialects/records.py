@@ -2,13 +2,14 @@
 
     %result = dialect.op %operand, %operand {field = value, ...} : type { region }
 
-Fields at their defaults are left out. A field is an int, bool, str, enum, tuple or another record, or of
+Fields at their defaults are left out. A field is an int, float, bool, str, enum, tuple or another record, or of
 a class with a syntax of its own, which has `__str__` and `parse`. In MLIR's generic form, the record is a property:
 
     %result = "dialect.op"(%operand) <{record = #accy.record<dialect.op {field = value}>}> : (type) -> type
 """
 
 import dataclasses
+import sys
 import types
 from collections.abc import Sequence
 from enum import Enum
@@ -67,6 +68,9 @@ def format_value(value: Any) -> str:
         return value.name.lower()
     if isinstance(value, str):
         return quoted(value)
+    if isinstance(value, float):
+        # MLIR's floats need a point, even with an exponent.
+        return repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
     if _is_record(kind):
         items = ((name, getattr(value, name), default) for name, (_, default) in _fields(kind).items())
         listed = (f"{name} = {format_value(item)}" for name, item, default in items if item != default)
@@ -92,9 +96,18 @@ def parse_value(parser: AttrParser, kind: Any) -> Any:
         return kind[name.upper()]
     if _is_record(kind):
         return _parse_record(parser, kind)
+    if kind is float:
+        return _parse_float(parser)
     if kind is str:
         return _parse_string(parser)
     return parser.parse_boolean() if kind is bool else parser.parse_integer(allow_boolean=False)
+
+
+def _parse_float(parser: AttrParser) -> float:
+    start, number = parser.pos, parser.parse_number()
+    if not abs(number) <= sys.float_info.max:
+        parser.raise_error("this number is too large", start)
+    return float(number)
 
 
 def _parse_string(parser: AttrParser) -> str:

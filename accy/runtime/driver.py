@@ -15,6 +15,7 @@ from accy.dialects.text import parse_module
 from accy.dialects.tpu.hardware import Hardware as Tpu
 from accy.frontends.language.translate import translate
 from accy.passes.manager import PassManager
+from accy.passes.tiny.legalise import decompose
 from accy.support import limits
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error, Source, UsageError
@@ -117,5 +118,8 @@ def is_lowered(module: ModuleOp) -> bool:
 
 def lower(module: ModuleOp, target: str | Backend, options: Options) -> ModuleOp:
     """Runs the target's passes on `module`, in place."""
-    PassManager().run(find_backend(target).pipeline(module, options), module)
+    if not is_built_in(backend := find_backend(target)):
+        # A user's backend need know only the primitives. One that wants composites runs `recognise-composites`.
+        decompose(module)
+    PassManager().run(backend.pipeline(module, options), module)
     return module

@@ -327,7 +327,8 @@ class Program:
 
     def jvp(self, wrt: Selection = None, *, hooks: Layers = None) -> "Program":
         with self._reporting():
-            return self._derived(jvp(self._graph, self._names(wrt), _hooks(hooks, "linearize", "jvp")))
+            source, phases = _hooked(self._graph, hooks, "linearize", "jvp")
+            return self._derived(jvp(source, self._names(wrt), phases))
 
     def grad(self, wrt: Selection = None, *, of: str | None = None, hooks: Layers = None) -> "Program":
         return self._reversed(wrt, of, hooks, with_value=False)
@@ -337,8 +338,8 @@ class Program:
 
     def _reversed(self, wrt: Selection, of: str | None, layers: Layers, *, with_value: bool) -> "Program":
         with self._reporting():
-            hooks = _hooks(layers, "linearize", "seed", "pullback")
-            return self._derived(grad(self._graph, self._names(wrt), of, hooks, with_value=with_value))
+            source, hooks = _hooked(self._graph, layers, "linearize", "seed", "pullback")
+            return self._derived(grad(source, self._names(wrt), of, hooks, with_value=with_value))
 
     def vmap(self, size: int, in_axes: InAxes = 0, *, axis_name: str = "", hooks: Layers = None) -> "Program":
         with self._reporting():
@@ -351,7 +352,8 @@ class Program:
             for number in (size, *(axis for axis in axes.values() if axis is not None)):
                 if not isinstance(number, Integral) or isinstance(number, bool):
                     raise Error(f"vmap takes a size, and for each parameter an axis or None; {number!r} is neither")
-            return self._derived(vmap(self._graph, int(size), axes, str(axis_name), _hooks(hooks, "batch")))
+            source, phases = _hooked(self._graph, hooks, "batch")
+            return self._derived(vmap(source, int(size), axes, str(axis_name), phases))
 
     # ---- Users' semantics ----
 
@@ -393,7 +395,8 @@ def _applied(layer: walking.Layer, role: str, graph: Graph) -> Graph:
     return result
 
 
-def _hooks(layers: Layers, *phases: str) -> Hooks:
+def _hooked(source: Graph, layers: Layers, *phases: str) -> tuple[Graph, Hooks]:
+    """A transform's source as its hooks are to see it, and those hooks."""
     if not isinstance(layers, Mapping | None):
         raise Error(f"hooks are a dict from a phase, here {' or '.join(phases)}, to its rules")
     for phase in layers or ():
@@ -402,7 +405,9 @@ def _hooks(layers: Layers, *phases: str) -> Hooks:
                 f"this transform has no phase {phase!r}{suggestion(str(phase), phases)}",
                 notes=[f"it has {', '.join(phases)}"],
             )
-    return {phase: partial(_applied, as_layer(rules), f"{phase} hook") for phase, rules in (layers or {}).items()}
+    given = {phase: as_layer(rules) for phase, rules in (layers or {}).items()}
+    hooks = {phase: partial(_applied, layer, f"{phase} hook") for phase, layer in given.items()}
+    return walking.as_seen_by(source, *given.values()) if given else source, hooks
 
 
 def program(*positional: Any, **named: Any) -> Callable[[Callable[..., object]], Program]:

@@ -27,7 +27,7 @@ NEAR_MISSES = (
     "relu",
     "clip",
     "mean",
-    "softmax",
+    "rms_norm",
     "argmax",
     "multiply",
     "subtract",
@@ -41,7 +41,8 @@ NEAR_MISSES = (
 class Semantics:
     """An interpreter. A method named after an operation, such as `mul(self, op, a, b)`, gives that one's value.
 
-    `default` handles the operations that have no method.
+    `default` handles the operations that have no method. A composite, such as softmax, that has no method is
+    visited as the operations of its decomposition.
     """
 
     def __init_subclass__(cls) -> None:
@@ -115,9 +116,18 @@ def walk(graph: Graph, handle: Callable[..., Any]) -> tuple[dict[str, Any], dict
     return {name: values[value] for name, (_, value) in graph.outputs.items()}, values
 
 
-def _handler(semantics: Semantics, op: Operation) -> Handler:
+def _own_handler(semantics: Semantics, op: Operation) -> Handler | None:
     # An attribute of the user's own, such as a list called `log`, is no handler.
-    return handler if callable(handler := getattr(semantics, op.name, None)) else semantics.default
+    return handler if callable(handler := getattr(semantics, op.name, None)) else None
+
+
+def _handler(semantics: Semantics, op: Operation) -> Handler:
+    return _own_handler(semantics, op) or semantics.default
+
+
+def as_seen_by(graph: Graph, *readers: Semantics) -> Graph:
+    """`graph`, with the composites decomposed for which none of `readers` has a handler."""
+    return graph.decomposed(lambda op: not any(_own_handler(each, Operation(op)) for each in readers))
 
 
 def _call_handler(handler: Handler, op: Operation, operands: tuple[Any, ...]) -> Any:
@@ -145,12 +155,14 @@ def interpret(graph: Graph, semantics: Semantics) -> tuple[Any, dict[SSAValue, A
         raise Error(f"a semantics is an instance of a subclass of accy.Semantics, not {semantics!r}")
     if isinstance(semantics, Layer):
         return rebuild(graph, semantics, "rule", finishes=True)
+    graph = as_seen_by(graph, semantics)
     outputs, values = walk(graph, lambda op, *operands: _call_handler(_handler(semantics, op), op, operands))
     return semantics.finish(outputs), values
 
 
 def rebuild(graph: Graph, layer: Layer, role: str, *, finishes: bool) -> tuple[Any, dict[SSAValue, Any]]:
     """Like `interpret`, for a layer. `role` names its handlers in errors, and `finishes` calls its `finish`."""
+    graph = as_seen_by(graph, layer)
     with tracing(graph_builder := GraphBuilder()) as build:
 
         def handle(op: Operation, *operands: Tensor) -> Tensor:
@@ -181,11 +193,14 @@ class Analysis:
 
     def __getitem__(self, op: Operation) -> Any:
         """The value that the semantics gave `op`, or in a hook `op.source`."""
-        if (source := op.source) is None or source.ir.result not in self._values:
+        source = op.source.ir if op.source else None
+        if isinstance(source, tiny.Composite) and source.result not in self._values:
+            source = source.steps[-1]
+        if source is None or source.result not in self._values:
             raise Error(
                 f"this {op.name} does not come from an operation of the program that was analysed", span_of(op.ir)
             )
-        return self._values[source.ir.result]
+        return self._values[source.result]
 
     def rules(self, **handlers: Handler) -> dict[str, Handler]:
         """Makes rules for `rewrite` or a hook, whose handlers take this analysis before their usual arguments."""

@@ -1,4 +1,4 @@
-"""The `tiny` dialect: tensors with static shapes, explicit broadcasts and a few primitives.
+"""The `tiny` dialect: tensors with static shapes, explicit broadcasts, a few primitives, and composites of those.
 
 Integer operations wrap at their result's type. The range check proves that a source program never sees
 them do so, and later rewrites are then free to use any identity that holds modulo 2^32. Float operations
@@ -23,11 +23,17 @@ from accy.dialects.tiny.quantised import *
 from accy.dialects.tiny.reductions import *
 from accy.dialects.tiny.structure import *
 
+# isort: split
+# Last, since decompositions are written with the operations above.
+from accy.dialects.tiny.composites import *
+
 _STRUCTURE = (Input, Constant, Output, Fusion, Yield, RangesChecked, CustomCall)
 # Abstract base classes, such as Elementwise, define no `name`.
-PRIMITIVES: tuple[type[TinyOp], ...] = tuple(
+_KINDS = [
     kind
     for _, kind in sorted(globals().items())
     if isinstance(kind, type) and issubclass(kind, TinyOp) and "name" in vars(kind) and kind not in _STRUCTURE
-)
-Tiny = Dialect("tiny", [*_STRUCTURE, *PRIMITIVES])
+]
+PRIMITIVES: tuple[type[TinyOp], ...] = tuple(kind for kind in _KINDS if not issubclass(kind, Composite))
+COMPOSITES: tuple[type[Composite], ...] = tuple(kind for kind in _KINDS if issubclass(kind, Composite))
+Tiny = Dialect("tiny", [*_STRUCTURE, *_KINDS])

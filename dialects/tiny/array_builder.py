@@ -123,6 +123,9 @@ class ArrayBuilder(ABC, Generic[T]):
     def broadcast(self, x: T, shape: Shape) -> T:
         return x if x.shape == shape else self.op(tiny.Broadcast, x, shape=shape)
 
+    def transpose(self, x: T, axes: Sequence[int]) -> T:
+        return x if list(axes) == sorted(axes) else self.op(tiny.Transpose, x, record=tiny.Axes(tuple(axes)))
+
     def reduce(self, kind: type[tiny.Reduction], x: T, axes: Sequence[int], *, keep: bool = False) -> T:
         """Reduces `x` over `axes`. A sum of floats is f32, and a sum of narrow integers is i32."""
         result = self.op(kind, x, record=tiny.Axes(tuple(sorted(axes))))

@@ -4,7 +4,7 @@ The caller has checked the arguments: axes count from 0, and the operands have t
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,12 +24,6 @@ def relu(build: ArrayBuilder[T], x: T) -> T:
 def minus_max(build: ArrayBuilder[T], x: T, axes: Sequence[int]) -> T:
     """x - max(x), which keeps exp from overflowing, and changes neither a softmax nor its derivative."""
     return x - build.stop_gradient(build.max(x, axes, keep=True))
-
-
-def softmax(build: ArrayBuilder[T], x: T, axes: Sequence[int], rounded: Callable[[T], T] = lambda exact: exact) -> T:
-    """`rounded` is applied to the exponentials and to their sum, for a format that defines softmax by such steps."""
-    powers = rounded(build.eltwise(tiny.Exp, minus_max(build, x, axes)))
-    return powers / rounded(build.sum(powers, axes, keep=True))
 
 
 def mean(build: ArrayBuilder[T], x: T, axes: Sequence[int], *, keep: bool = False) -> T:

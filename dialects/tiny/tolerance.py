@@ -31,6 +31,8 @@ def enclosures(module: ModuleOp, inputs: Mapping[str, Array], float_mode: FloatM
 
 def enclose(float_mode: FloatMode, op: tiny.TinyOp, *operands: Enclosure) -> Enclosure:
     """The bounds on one operation's result."""
+    if isinstance(op, tiny.Composite):
+        return op.interpret(partial(enclose, float_mode), *operands)
     if isinstance(op, tiny.Matmul) and op.spec.dtype.is_float and is_unwidened(operands[1].low):
         blocks = map(Enclosure.exactly, column_blocks(operands[1].low, operands[0].low.size))
         bounds = [enclose(float_mode, op, operands[0], block) for block in blocks]

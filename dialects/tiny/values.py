@@ -46,7 +46,7 @@ class Value(BaseTensor):
         return self.build.broadcast(self, shape)
 
     def transpose(self, axes: Sequence[int]) -> "Value":
-        return self.build.value(self.build.builder.transpose(self.ssa, axes))
+        return self.build.transpose(self, axes)
 
     @property
     def mT(self) -> "Value":

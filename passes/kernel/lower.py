@@ -26,6 +26,7 @@ from accy.passes.mixed_inputs import mixed_inputs
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.fuse import Group
 from accy.passes.tiny.fuse_epilogue import is_chain
+from accy.passes.tiny.legalise import Legalise
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
@@ -48,6 +49,7 @@ class LowerToKernel(Device, ModulePass):
         if op.ops and not any(each.dialect_name() == "tiny" for each in op.ops):
             return
         tiny.open_fusions(op, lambda fusion: is_chain(Group(fusion.ops)))
+        Legalise(self.target).apply(ctx, op)
         lowering = _Lowering(buffers := Buffers(Device(**asdict(self)), op), op)
         for each in op.ops:
             buffers.origin = each

@@ -50,7 +50,7 @@ def grad(source: Graph, wrt: Sequence[str] | None, of: str | None, hooks: Hooks,
     of = _objective(source, of)
     wrt = differentiable(source, wrt)
     names = tangent_names(wrt, source.inputs)
-    linear = with_rule(hooked(linearize(source, wrt, [of]), "linearize", hooks), "transpose", names.values())
+    linear = with_rule(hooked(linearize(source, wrt, [of], hooks), "linearize", hooks), "transpose", names.values())
     output, value = linear.outputs[of]
     seed = GraphBuilder().generating(output, linear)
     seed.output(seed.splat(1, spec_of(value).dtype), tiny.OutputName("seed"))

@@ -18,6 +18,7 @@ from accy.passes.transforms.utils.graph import (
     Transform,
     differentiable,
     hooked,
+    inlined,
     transforming,
 )
 from accy.passes.transforms.utils.tangents import RULES, ZERO_DERIVATIVE
@@ -42,7 +43,7 @@ class Jvp(Transform):
 
 def jvp(source: Graph, wrt: Sequence[str] | None, hooks: Hooks) -> Graph:
     floats = [name for name, (_, value) in source.outputs.items() if spec_of(value).dtype.is_float]
-    linear = hooked(linearize(source, differentiable(source, wrt), floats), "linearize", hooks)
+    linear = hooked(linearize(source, differentiable(source, wrt), floats, hooks), "linearize", hooks)
     builder, values = GraphBuilder(), dict[SSAValue, SSAValue]()
     for op, operands in linear.all_nodes:
         values[op.result] = builder.copy(op, (values[operand] for operand in operands), linear)
@@ -66,8 +67,11 @@ def _prefixes() -> Iterable[str]:
     return (f"d{number if number > 1 else ''}" for number in count(1))
 
 
-def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str]) -> Graph:
-    """The source, extended with the tangents of the outputs `of`. Tangents that are zero are omitted."""
+def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str], hooks: Hooks) -> Graph:
+    """The source, extended with the tangents of the outputs `of`. Tangents that are zero are omitted.
+
+    A composite is differentiated as its decomposition. With `hooks`, which may handle it, it still gives its own result.
+    """
     expanded = with_rule(source, "jvp", wrt)
     builder, primals, tangents = GraphBuilder(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()
     for parameter in expanded.inputs.values():
@@ -79,11 +83,19 @@ def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str]) -> Graph:
         tangents[parameter.result] = value
         suggest_name(value, tangent)
     needed = _needing_tangents(expanded, of)
-    for op, operands in expanded.nodes:
+
+    def visit(op: tiny.TinyOp, operands: list[SSAValue]) -> None:
         primal_operands, build = [primals[operand] for operand in operands], builder.generating(op, expanded)
         operand_tangents = [tangents.get(operand) for operand in operands]
         if op.result not in needed or not any(operand_tangents) or isinstance(op, ZERO_DERIVATIVE):
             primals[op.result] = builder.copy(op, primal_operands, expanded)
+        elif isinstance(op, tiny.Composite):
+            needed.update(step.result for step in op.steps if step.spec.dtype.is_float)
+            for node in (steps := inlined(op, operands)):
+                visit(*node)
+            last = steps[-1].op.result
+            primals[op.result] = builder.copy(op, primal_operands, expanded) if hooks else primals[last]
+            tangents[op.result] = tangents[last]
         elif isinstance(op, tiny.CustomCall):
             primals[op.result], tangents[op.result] = op.rule("jvp", "a derivative")(
                 build, op, primal_operands, operand_tangents
@@ -98,6 +110,9 @@ def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str]) -> Graph:
                 tangents[op.result] = RULES[type(op)](
                     op, result, arguments, [Value(d, build) if d else None for d in operand_tangents]
                 ).ssa
+
+    for node in expanded.nodes:
+        visit(*node)
     for output, value in expanded.outputs.values():
         builder.copying(output, expanded).output(primals[value], output.record)
     for name, tangent in tangent_names(of, source.outputs).items():

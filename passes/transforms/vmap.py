@@ -26,7 +26,7 @@ from accy.support.diagnostics import Error, UsageError
 fired = Rewrites(
     "vmap",
     *("unmapped value repeated", "batch axis moved", "broadcast", "transpose", "reduction", "conv"),
-    *("slice", "pad", "concat", "gather", "pool"),
+    *("slice", "pad", "concat", "gather", "pool", "normalisation"),
 )
 
 
@@ -147,6 +147,9 @@ class _Batcher:
         elif isinstance(op, tiny.Transpose | tiny.Reduction):
             fired("transpose" if (is_transpose := isinstance(op, tiny.Transpose)) else "reduction")
             record = tiny.Axes((0,) * is_transpose + tuple(axis + 1 for axis in op.record.axes))
+        elif isinstance(op, tiny.Softmax | tiny.LayerNorm):
+            fired("normalisation")
+            record = replace(op.record, axes=tuple(axis + 1 for axis in op.record.axes))
         elif isinstance(op, tiny.Slice):
             fired("slice")
             record = indexing.batched_slice_params(op.record)

@@ -89,6 +89,14 @@ def integer_at_least(value: object, role: str, least: int, notes: Sequence[str] 
     return number
 
 
+def real(value: object, role: str) -> float:
+    number = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if not isinstance(number, int | float) or isinstance(number, bool):
+        raise ArgumentError(f"{role} must be a number, written out", value)
+    Number(number).check_fits(DType.F32, value)
+    return float(number)
+
+
 def shift_amount(value: object) -> int:
     if not 0 <= (amount := integer(value, "a shift amount")) <= 31:
         raise ArgumentError("a shift amount must be 0 to 31", value)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from accy.dialects import tiny
 from accy.dialects.tiny import compositions
+from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.quantised import BYTES
 from accy.frontends.builder import arguments
 from accy.frontends.builder.arguments import ArgumentError, Axis, Number, Pads, PerAxis, integer, listed, named_dtype
@@ -140,13 +141,6 @@ def stop_gradient(x: Operand) -> Tensor:
 
 
 @_function
-def softmax(x: Operand, axis: Axis = -1) -> Tensor:
-    build = current()
-    wide = build.converted(x := build.tensor(x), DType.F32)
-    return _narrowed(compositions.softmax(build, wide, build.reduced_axes(wide, axis)), x)
-
-
-@_function
 def mean(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     x = current().tensor(x)
     terms = x if x.dtype.is_float else current().converted(x, DType.F32)
@@ -179,6 +173,78 @@ def _reduction(x: Tensor, axis: Axis, keepdims: bool) -> tuple[Sequence[int], bo
 def _narrowed(result: Tensor, operand: Tensor) -> Tensor:
     """Rounds an f32 result to its operand's type, if that is a float."""
     return current().converted(result, operand.dtype) if operand.dtype.is_float else result
+
+
+# ---- Composites, which compute in f32 ----
+
+
+@_function
+def softmax(x: Operand, axis: Axis = -1) -> Tensor:
+    x = current().tensor(x)
+    return _narrowed(_in_f32(tiny.Softmax, x, tiny.SoftmaxParams(tuple(current().reduced_axes(x, axis)))), x)
+
+
+@_function
+def layer_norm(
+    x: Operand, weight: Operand | None = None, bias: Operand | None = None, axis: Axis = -1, eps: float = 1e-5
+) -> Tensor:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, with the statistics over `axis`."""
+    return _normalised(x, weight, bias, axis, eps, rms=False)
+
+
+@_function
+def rms_norm(x: Operand, weight: Operand | None = None, axis: Axis = -1, eps: float = 1e-5) -> Tensor:
+    """x / sqrt(mean(x * x) + eps) * weight, with the mean over `axis`."""
+    return _normalised(x, weight, None, axis, eps, rms=True)
+
+
+def _normalised(x: Operand, weight: object, bias: object, axis: Axis, eps: float, *, rms: bool) -> Tensor:
+    build = current()
+    axes = tuple(build.reduced_axes(x := build.tensor(x), axis))
+    result = _in_f32(tiny.LayerNorm, x, tiny.LayerNormParams(axes, arguments.real(eps, "eps"), rms))
+    for kind, role, given in ((tiny.Mul, "weight", weight), (tiny.Add, "bias", bias)):
+        if given is not None:
+            operand = build.tensor(given, DType.F32)
+            if operand.shape == tuple(x.shape[each] for each in axes):
+                sizes = [size if each in axes else 1 for each, size in enumerate(x.shape)]
+                operand = build.reshape(operand, sizes[min(axes, default=0) :])
+            if (result := build.eltwise(kind, result, operand)).shape != x.shape:
+                raise ArgumentError(f"a {role} of {operand._spec} does not broadcast over {x._spec}", given)
+    return _narrowed(result, x)
+
+
+@_function
+def gelu(x: Operand, approximate: str = "none") -> Tensor:
+    """x times the normal distribution function of x, by erf, or with `approximate="tanh"` by the usual tanh."""
+    if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
+        raise ArgumentError('approximate must be "none" or "tanh"', approximate)
+    x = current().tensor(x)
+    return _narrowed(_in_f32(tiny.Gelu, x, tiny.GeluParams(tiny.Cubic.CUBE if approximate == "tanh" else None)), x)
+
+
+@_function
+def attention(
+    q: Operand, k: Operand, v: Operand, mask: Operand | None = None, scale: float | None = None, *, causal: bool = False
+) -> Tensor:
+    """softmax(q @ k.mT * scale) @ v, with the conventions of PyTorch's `scaled_dot_product_attention`."""
+    build = current()
+    query, key, value = build.promoted(q, k, v, to_float=True)
+    factor = 1 / math.sqrt(math.prod(query.shape[-1:])) if scale is None else arguments.real(scale, "scale")
+    record = tiny.AttentionParams(factor, causal=0 if arguments.flag(causal, "causal") else None)
+    masks = []
+    if mask is not None:
+        given, shape = build.tensor(mask, DType.F32), (*query.shape[:-1], *key.shape[-2:-1])
+        if not (given.dtype.is_float or given.dtype is DType.BOOL):
+            raise ArgumentError(f"a mask is a bool, or a float to add to the scores, not {given.dtype}", mask)
+        if broadcast_shape(given.shape, shape) != shape:
+            raise ArgumentError(f"a mask of {given._spec} does not broadcast over the scores, {list(shape)}", mask)
+        masks = [build.broadcast(build.converted(given, DType.F32) if given.dtype.is_float else given, shape)]
+    result = build.op(tiny.Attention, query, key, value, *masks, record=record)
+    return _narrowed(result.named(*query._names[:-1], value._names[-1]), query)
+
+
+def _in_f32(kind: type[tiny.Composite], x: Tensor, record: object) -> Tensor:
+    return current().op(kind, current().converted(x, DType.F32), record=record, names=x._names)
 
 
 # ---- Layout ----

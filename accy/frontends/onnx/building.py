@@ -106,6 +106,9 @@ class NodeBuilder(ArrayBuilder[Tensor]):
         shape: Sequence[int] = (),
     ) -> Tensor:
         """Emits or folds one operation. Integers wrap, except int64, whose results must be proved to fit i32."""
+        if issubclass(kind, tiny.Composite) and operands[0].array is not None:
+            # Step by step, a constant can be a double or empty.
+            return kind.decompose(self, record, *operands)
         sources = operands[:1] if kind is tiny.Gather else operands
         # ONNX types that the IR lacks, keyed by the type (i32 or f32) that the IR gives their results.
         wide = {narrow: each.dtype for each in sources for narrow in _stand_in(each.dtype)}

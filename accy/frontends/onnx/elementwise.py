@@ -34,8 +34,6 @@ RELATIONS = {
     "Greater": Relation.GT,
     "GreaterOrEqual": Relation.GE,
 }
-# Past this magnitude, the tanh in Gelu is 1 or -1 even in float64.
-GELU_SATURATION = 16
 
 
 @handles(*UNARY)
@@ -179,12 +177,5 @@ def hard_swish(build: NodeBuilder, x: Tensor) -> Tensor:
 @handles("Gelu")
 def gelu(build: NodeBuilder, x: Tensor, *, approximate: str = "none") -> Tensor:
     require(approximate in ("none", "tanh"), f"has the unknown approximation {approximate!r}")
-    wide = build.widened(x)
-    if approximate == "tanh":
-        # Where tanh is flat, a square that overflowed would make the derivative 0 * inf.
-        clipped = build.eltwise(tiny.Minimum, build.eltwise(tiny.Maximum, wide, -GELU_SATURATION), GELU_SATURATION)
-        cubic = clipped + clipped * clipped * clipped * 0.044715
-        step = build.eltwise(tiny.Tanh, cubic * math.sqrt(2 / math.pi))
-    else:
-        step = build.eltwise(tiny.Erf, wide * math.sqrt(0.5))
-    return build.cast(wide * 0.5 * (step + 1), x.dtype)
+    record = tiny.GeluParams(tiny.Cubic.CUBE if approximate == "tanh" else None)
+    return build.cast(build.op(tiny.Gelu, build.widened(x), record=record), x.dtype)

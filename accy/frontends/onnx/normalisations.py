@@ -6,7 +6,7 @@ from accy.dialects import tiny
 from accy.dialects.tiny import compositions
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder, axis_of, require_f32_stash
-from accy.frontends.onnx.reductions import Axes, log_sum_exp_of_shifted, mean_of
+from accy.frontends.onnx.reductions import log_sum_exp_of_shifted
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.tensors import F16, F32, Tensor
 
@@ -23,9 +23,11 @@ def softmax(build: NodeBuilder, x: Tensor, *, axis: int | None = None) -> Tensor
     if build.node.op_type == "LogSoftmax":
         shifted = compositions.minus_max(build, wide, axes)
         return build.cast(shifted - log_sum_exp_of_shifted(build, shifted, axes), x.dtype)
-    # ONNX defines Softmax by steps that each round, and its float16 conformance cases depend on these two roundings.
-    step = partial(_with_f16_precision, build) if x.dtype == F16 else lambda exact: exact
-    return build.cast(compositions.softmax(build, wide, axes, step), x.dtype)
+    record = tiny.SoftmaxParams(tuple(axes))
+    if x.dtype == F16:
+        # ONNX defines Softmax by steps that each round, and its float16 conformance cases depend on two of them.
+        return build.cast(tiny.Softmax.decompose(build, record, wide, rounded=partial(_with_f16_precision, build)), F16)
+    return build.cast(build.op(tiny.Softmax, wide, record=record), x.dtype)
 
 
 def _with_f16_precision(build: NodeBuilder, x: Tensor) -> Tensor:
@@ -36,10 +38,6 @@ def _with_f16_precision(build: NodeBuilder, x: Tensor) -> Tensor:
     scaled = x * (2 ** (24 - 11) + 1)
     rounded = scaled - (scaled - x)
     return x + build.stop_gradient(rounded - x)
-
-
-def _root_mean_square(build: NodeBuilder, x: Tensor, axes: Axes, epsilon: float) -> Tensor:
-    return build.eltwise(tiny.Sqrt, mean_of(build, x * x, axes) + epsilon)
 
 
 @handles("LayerNormalization")
@@ -54,14 +52,15 @@ def layer_normalisation(
     stash_type: int = 1,
 ) -> list[Tensor]:
     require_f32_stash(stash_type)
-    wide, axes = build.widened(x), range(axis_of(x, axis), x.rank)
-    centred = wide - (mean := mean_of(build, wide, axes))
-    deviation = _root_mean_square(build, centred, axes, epsilon)
-    result = centred / deviation
+    wide, record = build.widened(x), tiny.LayerNormParams(tuple(range(axis_of(x, axis), x.rank)), epsilon)
+    result = build.op(tiny.LayerNorm, wide, record=record)
     for kind, operand in ((tiny.Mul, scale), (tiny.Add, bias)):
         if operand:
             result = build.eltwise(kind, result, build.broadcast(build.widened(operand), x.shape))
-    statistics = [mean, *([1 / deviation] if build.is_output_used(2) else [])]
+    statistics = []
+    if build.is_output_used(1) or build.is_output_used(2):
+        deviation = tiny.LayerNorm.centred_and_deviation(build, record, wide)[1]
+        statistics = [compositions.mean(build, wide, record.axes, keep=True), 1 / deviation]
     # The statistics have the stash type, even those of doubles.
     return [build.cast(result, x.dtype), *(build.cast(each, F32) for each in statistics)]
 
@@ -77,8 +76,8 @@ def rms_normalisation(
     stash_type: int = 1,
 ) -> Tensor:
     require_f32_stash(stash_type)
-    wide = build.widened(x)
-    result = wide / _root_mean_square(build, wide, range(axis_of(x, axis), x.rank), epsilon)
+    record = tiny.LayerNormParams(tuple(range(axis_of(x, axis), x.rank)), epsilon, rms=True)
+    result = build.op(tiny.LayerNorm, build.widened(x), record=record)
     return build.cast(result * build.broadcast(build.widened(scale), x.shape), scale.dtype)
 
 

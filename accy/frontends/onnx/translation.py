@@ -165,7 +165,8 @@ class _Translator:
             suggest_name(tensor.ssa, name)
 
     def _builder(self, node: Node) -> NodeBuilder:
-        builder = Builder(self.block, location(self.graph.span(node), node.name))
+        operator = "" if node.op_type in ("input", "output") else node.op_type
+        builder = Builder(self.block, location(self.graph.span(node), node.name, operator))
         return NodeBuilder(node, node.opset, builder, self.materialised, self.constraints)
 
     def _output(self, name: str) -> None:

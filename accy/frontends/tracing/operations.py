@@ -23,7 +23,7 @@ NAMES = [kind.name.removeprefix("tiny.") for kind in tiny.Tiny.operations if iss
 
 @dataclass(frozen=True, repr=False)
 class Operation:
-    """One primitive of a program. Called on traced values, it builds itself again."""
+    """One operation of a program. Called on traced values, it builds itself again."""
 
     ir: tiny.TinyOp
     _origin: Origin = field(default=Origin(generated=False), compare=False)

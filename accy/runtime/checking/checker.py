@@ -96,9 +96,9 @@ class Checker:
 
     @cached_property
     def _module(self) -> ModuleOp:
-        """The primitives that a target runs: calls are expanded, fusions opened, and unused operations dropped."""
+        """The primitives that a target runs: calls, composites and fusions are opened, and dead code is dropped."""
         expand_calls(module := self._source.clone(), lambda call: call.has_rule("expand"))
-        graph, writer, copies = Graph(module), GraphBuilder(), dict[SSAValue, SSAValue]()
+        graph, writer, copies = Graph(module).decomposed(), GraphBuilder(), dict[SSAValue, SSAValue]()
         for op, operands in graph.all_nodes:
             copies[op.result] = writer.copy(op, (copies[operand] for operand in operands), graph)
         for output, value in graph.outputs.values():

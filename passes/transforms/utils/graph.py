@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class Node(NamedTuple):
 
 @dataclass
 class Graph:
-    """A `tiny` module as its inputs, nodes and outputs. Fusions are inlined, so that each node is one primitive."""
+    """A `tiny` module as its inputs, nodes and outputs. Fusions are inlined, so that each node is one operation."""
 
     module: ModuleOp
     origins: dict[Operation, Origin] = field(default_factory=dict)
@@ -59,6 +60,27 @@ class Graph:
 
     def origin(self, op: Operation) -> Origin:
         return self.origins.get(op) or Origin(op, generated=False)
+
+    def decomposed(self, is_chosen: Callable[[tiny.Composite], bool] = lambda _: True) -> "Graph":
+        """A view of this graph in which the nodes of each chosen composite are those of its decomposition."""
+        view, replaced = copy(self), dict[SSAValue, SSAValue]()
+        view.nodes, view.origins = [], dict(self.origins)
+        for op, operands in self.nodes:
+            operands = [replaced.get(each, each) for each in operands]
+            if isinstance(op, tiny.Composite) and is_chosen(op):
+                view.nodes += inlined(op, operands)
+                view.origins |= dict.fromkeys(op.steps, self.origins[op]) if op in self.origins else {}
+                replaced[op.result] = view.nodes[-1].op.result
+            else:
+                view.nodes.append(Node(op, operands))
+        view.outputs = {name: (op, replaced.get(value, value)) for name, (op, value) in self.outputs.items()}
+        return view
+
+
+def inlined(op: tiny.Composite, operands: Sequence[SSAValue]) -> list[Node]:
+    """The nodes of a composite's decomposition, on `operands`."""
+    arguments: dict[SSAValue, SSAValue] = dict(zip(op.decomposition.args, operands, strict=True))
+    return [Node(step, [arguments.get(each, each) for each in step.operands]) for step in op.steps]
 
 
 # Users' rewrites, keyed by the name of the phase that each follows.
