@@ -126,8 +126,8 @@ class RecogniseGelu(ByDecomposition):
 
     def guesses(self, op: tiny.Mul | tiny.Div) -> Iterator[Guess]:
         factors = [operand for each in _producers(tiny.Elementwise, op.result, 2) for operand in each.operands]
-        for step in _producers(tiny.Transcendental, op.result, 4):
-            forms = {tiny.Erf: [None], tiny.Tanh: list(tiny.Cubic)}.get(type(step), [])
+        for step in (*_producers(tiny.Erf, op.result, 4), *_producers(tiny.Tanh, op.result, 4)):
+            forms: list[tiny.Cubic | None] = [*tiny.Cubic] if isinstance(step, tiny.Tanh) else [None]
             scalings = list(_producers(tiny.Elementwise, step.input, 2))
             # The operand is a factor of the result that the argument of erf or tanh reads too.
             read = {operand for each in _producers(tiny.Elementwise, step.input, 5) for operand in each.operands}
@@ -135,10 +135,9 @@ class RecogniseGelu(ByDecomposition):
                 for scale in self.numbers(scaling):
                     record = tiny.GeluParams(form, scale, isinstance(scaling, tiny.Div), halved)
                     if record.is_gelu:
-                        is_exact = np.float32(scale) == np.float32(record.exact_scale)
-                        yield from (
-                            (x, replace(record, scale=None) if is_exact else record) for x in factors if x in read
-                        )
+                        if np.float32(scale) == np.float32(record.exact_scale):
+                            record = replace(record, scale=None)
+                        yield from ((x, record) for x in factors if x in read)
 
 
 class RecogniseAttention(Recogniser):

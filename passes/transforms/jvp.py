@@ -70,7 +70,7 @@ def _prefixes() -> Iterable[str]:
 def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str], hooks: Hooks) -> Graph:
     """The source, extended with the tangents of the outputs `of`. Tangents that are zero are omitted.
 
-    A composite is differentiated as its decomposition. With `hooks`, which may handle it, it still gives its own result.
+    A composite is differentiated as its decomposition. For `hooks`, which may handle it, it still gives the result.
     """
     expanded = with_rule(source, "jvp", wrt)
     builder, primals, tangents = GraphBuilder(), dict[SSAValue, SSAValue](), dict[SSAValue, SSAValue]()

@@ -71,7 +71,7 @@ FLOAT_SAMPLES = {
     tiny.Broadcast: "x * reshape(h, [1, 18]) + sum(x, 1, keepdims=True)",
     tiny.Reshape: "reshape(x, [9, 10])",
     tiny.Transpose: "transpose(reshape(x, [5, 3, 6]), [2, 0, 1])",
-    tiny.StopGradient: "softmax(x)",
+    tiny.StopGradient: "softmax(x - stop_gradient(max(x)))",
     tiny.Sum: "sum(x, axis=1) * sum(h)",
     tiny.Max: "max(x, axis=0) * max(h)",
     tiny.Conv: "conv1d(reshape(x, [3, 6, 5]), reshape(h, [2, 3, 3]), 2, [[4, 1]], 2, 2)",
@@ -81,6 +81,10 @@ FLOAT_SAMPLES = {
     tiny.Concat: "concat([x, h[None], a, x * x])",
     tiny.Gather: "gather(x, clip(a, -18, 17), axis=1) * gather(h, b)",
     tiny.MaxPool: "maxpool2d(reshape(x, [1, 2, 5, 9]), [2, 3], [1, 2], [[1, 0], [2, 1]])",
+    tiny.Softmax: "softmax(x, axis=0) * softmax(h)",
+    tiny.LayerNorm: "layer_norm(x, h, 1) + rms_norm(x, axis=0)",
+    tiny.Gelu: 'gelu(x) * gelu(h, approximate="tanh")',
+    tiny.Attention: "attention(reshape(x, [6, 5, 3]), reshape(h, [2, 3, 3]), reshape(x, [2, 3, 15]), causal=True)",
 }
 # The language has no spelling for these.
 IR_SAMPLES = {
@@ -92,7 +96,7 @@ each_float_sample = pytest.mark.parametrize("kind", FLOAT_SAMPLES, ids=lambda ki
 
 
 def test_every_primitive_has_a_sample():
-    assert SAMPLES.keys() | FLOAT_SAMPLES.keys() | IR_SAMPLES.keys() == set(tiny.PRIMITIVES)
+    assert SAMPLES.keys() | FLOAT_SAMPLES.keys() | IR_SAMPLES.keys() == {*tiny.PRIMITIVES, *tiny.COMPOSITES}
 
 
 def sample(kind, floats=False):
