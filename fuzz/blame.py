@@ -11,6 +11,7 @@ from accy.fuzz.subjects import subject_of
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import Failure, loaded
 from accy.passes.manager import PassManager
+from accy.passes.tiny.recognise import RecogniseComposites
 from accy.runtime.driver import is_lowered
 
 
@@ -19,6 +20,8 @@ def culprit(case: Case, failure: Failure) -> str:
     run = failure.run
     if failure.kind in ("wrong jvp", "wrong grad"):
         return f"It first goes wrong after the pass {failure.kind.split()[1]}."
+    if failure.kind == "wrong recognition":
+        return _after(RecogniseComposites())
     if run is None or run.target not in TARGETS:
         transform = f", in {case.transform.partition('{')[0]}" * bool(case.transform)
         return f"It goes wrong before any rewrite: in the front end{transform}, or in an operation's own rules."

@@ -16,7 +16,7 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.text import parse_module, print_module
-from accy.dialects.tiny.interpreter import apply, results
+from accy.dialects.tiny.interpreter import apply, evaluate, results
 from accy.dialects.tiny.ranges import Ranges
 from accy.fuzz.cases import Answer
 from accy.fuzz.floats import admits
@@ -24,6 +24,7 @@ from accy.fuzz.targets import TARGETS, Run
 from accy.fuzz.trees import Band, Type
 from accy.passes.manager import PassManager
 from accy.passes.rewrites import counting_rewrites
+from accy.passes.tiny.recognise import RecogniseComposites
 from accy.runtime.driver import is_lowered
 from accy.runtime.programs import Program
 from accy.runtime.stages.artifact import Artifact
@@ -123,6 +124,17 @@ def check_values(actual: Arrays, expected: Answers, kind: str) -> None:
                 f"{kind}: {len(wrong)} of the {got.size} elements of '{name}'; the first is at {list(at)}: "
                 f"{got[at]:.10g}, where it must be {allowed}"
             )
+
+
+def check_recognition(program: Program, inputs: Arrays) -> None:
+    """Recognising composites must change no bit, both in the program as written and in its decompositions."""
+    PassManager().run([RecogniseComposites()], module := program.module.clone())
+    if any(isinstance(op, tiny.Composite) for op in module.ops):
+        PassManager().run([RecogniseComposites()], again := (plain := program.lower("ref")).clone())
+        expected = {name: Answer.exactly(array) for name, array in evaluate(plain, inputs).items()}
+        for each in (module, again):
+            check_text(each)
+            check_values(evaluate(each, inputs), expected, "wrong recognition")
 
 
 def check_ranges(module: ModuleOp, inputs: Arrays) -> None:

@@ -27,7 +27,7 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
     empty = ModuleOp([])
     passes = {step.name for core in cores for step in find_backend(core).pipeline(empty, Options())}
     floats = runs_floats(targets)
-    passes |= {"jvp", "grad", "vmap"} if floats else {"vmap"}
+    passes |= {"jvp", "grad", "vmap", "recognise-composites"} if floats else {"vmap"}
     operations = (*OPERATORS, "negate", "[]", *FUNCTIONS)
     refused = ON_FLOATS.keys() - ON_INTEGERS.keys() | NOT_ON_TPU
     rows = {
@@ -35,7 +35,7 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
         "rewrites": sorted(
             label
             for label in Rewrites.declared
-            if label.partition(":")[0] in passes and (floats or label.partition(": ")[2] not in NOT_ON_TPU)
+            if label.partition(":")[0] in passes and (floats or label.partition(": ")[2] not in refused)
         ),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},
     }

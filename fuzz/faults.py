@@ -62,6 +62,27 @@ FAULTS = [
             "and op.results[0] not in needed",
             "and not op.results[0].uses",
         ),
+        (
+            "softmax-peak-of-all-rows",
+            "dialects/tiny/composites.py",
+            "minus_max(build, operands[0], record.axes)",
+            "minus_max(build, operands[0], range(len(operands[0].shape)))",
+        ),
+        (
+            "epsilon-outside-the-root",
+            "dialects/tiny/composites.py",
+            "Sqrt, variance + record.epsilon)",
+            "Sqrt, variance) + record.epsilon",
+        ),
+        ("gelu-saturates-early", "dialects/tiny/composites.py", "GELU_SATURATION = 16", "GELU_SATURATION = 3"),
+        ("causal-mask-sees-ahead", "dialects/tiny/composites.py", "None] + record.causal", "None] + record.causal + 1"),
+        ("recognised-mask-inverted", "passes/tiny/recognise.py", "if mask and inverted:", "if mask and fill > 0:"),
+        (
+            "recognised-with-any-constant",
+            "passes/tiny/equivalence.py",
+            "ours.value) == number_of(self.ranges, theirs.value)",
+            "ours.value) and number_of(self.ranges, theirs.value)",
+        ),
     ),
     *_in(
         "tpu",

@@ -1,6 +1,7 @@
 """Strategies for float programs. They share layouts, reductions and products with the integer ones."""
 
-from typing import Any
+from functools import partial, reduce
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from accy.fuzz.integer_strategies import INTEGERS, IntegerStrategies, strategy
 from accy.fuzz.oracle import literal
 from accy.fuzz.trees import Array, Node, Shape, Type, post_order
 
+T = TypeVar("T")
 FLOATS = (Type.F32, Type.F32, Type.F32, Type.F16, Type.BF16)
 LITERALS = (1, 1.0, 0.5, 2, 0, -0.0, 0.1, -3.25, 1e-3, 1000.0, 2049)
 # Edge cases: the limits of the formats, the points where the approximations change their method, and ties.
@@ -125,6 +127,77 @@ class FloatStrategies(IntegerStrategies):
         )
         return self.apply("cast", result, Type.F32) if name == "argmax" else result
 
+    @strategy(4)
+    def composite(self, x: Node) -> Node:
+        choose = self.choose
+        if not x.shape or choose.chance(0.4):
+            return self.apply("gelu", x, approximate=choose.one_of(("none", "tanh")))
+        name, axis = choose.one_of(("layer_norm", "rms_norm")), choose.below(len(x.shape))
+        affine = [self.operand(x.shape[axis : axis + 1]) for _ in range(choose.below(2 + (name == "layer_norm")))]
+        return self.apply(name, x, *affine, axis=axis, eps=self.epsilon())
+
+    def epsilon(self) -> float:
+        return self.choose.one_of((1e-5, 1e-12, 0.25))
+
+    @strategy(3)
+    def attention(self, x: Node) -> Node:
+        choose = self.choose
+        if len(x.shape) < 2 or x.array.size > self.budget:
+            return self.composite(x)
+        keys = choose.size(min(33, max(2, self.budget // x.array.size)))
+        heads = [choose.one_of([n for n in range(1, size + 1) if size % n == 0]) for size in x.shape[-3:-2]]
+        k, v = (self.operand((*x.shape[:-3], *heads, keys, width)) for width in (x.shape[-1], choose.size(9)))
+        masks = self.masks(self.operand(choose.broadcastable((*x.shape[:-1], keys))))
+        scale = {"scale": 0.3} if choose.chance(0.4) else {}
+        return self.apply("attention", x, k, v, *masks, causal=choose.chance(0.4), **scale)
+
+    def masks(self, values: Node) -> list[Node]:
+        """An attention's mask, if it is to have one."""
+        return self.choose.one_of(([], [self.apply("cast", values, Type.F32)], [self.apply(">", values, literal(-1))]))
+
+    @strategy(6)
+    def spelled_out(self, x: Node) -> Node:
+        """A composite in primitives, as people write it, and at times with a slip that makes it something else."""
+        choose, apply = self.choose, self.apply
+        x = apply("cast", x, Type.F32) if choose.chance(0.9) else x
+
+        def either(symbol: str, *sides: Node | float) -> Node:
+            return apply(
+                symbol, *choose.shuffled([each if isinstance(each, Node) else literal(each) for each in sides])
+            )
+
+        def over(a: Node, b: Node) -> Node:
+            return apply("/", a, b) if choose.chance(0.6) else either("*", a, apply("/", literal(1), b))
+
+        def slip(right: T, wrong: T) -> T:
+            return wrong if choose.chance(0.1) else right
+
+        kind = choose.one_of(("gelu", "softmax", "norm", "attention")[: 1 + 2 * bool(x.shape) + (len(x.shape) > 1)])
+        if kind == "gelu":
+            if choose.chance(0.5):
+                step = apply("erf", choose.one_of((either("*", x, 0.7071), apply("/", x, literal(2**0.5)))))
+            else:
+                first, *rest = choose.shuffled([x, x, x, literal(slip(0.044715, 0.04))])
+                step = apply("tanh", either("*", either("+", x, reduce(partial(either, "*"), rest, first)), 0.79788456))
+            a, b, c = choose.shuffled([x, either("+", step, slip(1.0, 2.0)), literal(0.5)])
+            return either("*", either("*", a, b), c)
+        if kind == "attention" and x.array.size <= self.budget:
+            keys = choose.size(min(9, max(2, self.budget // x.array.size)))
+            scores = apply("@", x, self.leaf((*x.shape[:-2], x.shape[-1], keys), constant=False))
+            scores = apply(choose.one_of("*/"), scores, literal(0.3))
+            mask = apply(">", self.operand((keys,)), literal(0))
+            masked = apply("where", mask, *choose.shuffled([scores, literal(-30.0)]))
+            weights = apply("softmax", choose.one_of((scores, masked, either("+", scores, self.operand((keys,))))))
+            return apply("@", weights, self.leaf((*x.shape[:-2], keys, choose.size(9)), constant=False))
+        axis = choose.below(len(x.shape))
+        along: dict[str, Any] = {"axis": axis, "keepdims": True}
+        other = slip(along, along | {"axis": (axis + 1) % len(x.shape)})
+        if kind == "softmax":
+            powers = apply("exp", apply("-", x, apply("max", x, **along)))
+            return over(powers, apply("sum", powers, **other))
+        d = apply("-", x, apply("mean", x, **other)) if choose.chance(0.6) else x
+        return over(slip(d, x), apply("sqrt", either("+", apply("mean", apply("*", d, d), **along), self.epsilon())))
+
     @strategy(2)
     def chain(self, x: Node) -> Node:
         for _ in range(self.choose.one_of((2, 2, 3, 6))):
@@ -158,6 +231,13 @@ class SmoothStrategies(FloatStrategies):
 
     def number(self, x: Node) -> Node:
         return literal(self.choose.one_of((1, 0.5, 2, 0.1, -3.25)))
+
+    def epsilon(self) -> float:
+        return 0.25
+
+    def masks(self, values: Node) -> list[Node]:
+        """No bool mask, which could hide every key from a query."""
+        return [each for each in super().masks(values) if each.type.is_float]
 
     def positive(self, x: Node) -> Node:
         return self.apply("+", self.apply("abs", x), literal(0.5))

@@ -8,7 +8,7 @@ from floats have such bands too. Like the rest of the oracle, this shares no cod
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any
 
@@ -223,12 +223,6 @@ def _mean(x: Node, **keywords: Any) -> Result:
     return (kind := joint_type([x])), _rounded(_rounded(_quotient(summed, count), Type.F32), kind)
 
 
-def _softmax(x: Node, axis: Axes = -1) -> Result:
-    shifted = _rounded(_monotonic(np.subtract, wide := _as_f32(x), _max_over(wide, axis, True)), Type.F32)
-    powers = _rounded(_approximated(np.exp)(shifted), Type.F32)
-    return (kind := joint_type([x])), _rounded(_rounded(_quotient(powers, _summed(powers, axis, True)), Type.F32), kind)
-
-
 def _argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Result:
     band = converted(x, x.type)
     true, first = (np.asarray(np.argmax(each, axis, keepdims=keepdims), np.float64) for each in band[:2])
@@ -261,6 +255,67 @@ def _convolution(x: Node, w: Node, **settings: Any) -> Result:
 
 def _pool(x: Node, size: PerAxis, **settings: Any) -> Result:
     return x.type, _max_over(Band(*(pooled(each, size, -np.inf, **settings) for each in converted(x, x.type))), 2)
+
+
+# ---- Composites, each by the manual's formula in f32 ----
+
+
+def _step(name: str, *arguments: Node | float, **keywords: Any) -> Node:
+    operands = (each if isinstance(each, Node) else _f32(np.array(each), "literal") for each in arguments)
+    kind, band = OPERATIONS[name](*operands, **keywords)
+    return Node(name, kind, band.true, None, band=band)
+
+
+def _f32(x: Band | Array, role: str = "input") -> Node:
+    band = x if isinstance(x, Band) else Band(x, x, x)
+    return Node(role, Type.F32, band.true, None, band=band)
+
+
+def _moved(x: Node, function: Callable[[Array], Array]) -> Node:
+    return _f32(Band(*map(function, _as_f32(x))))
+
+
+def _narrowed(result: Node, *operands: Node) -> Result:
+    return (kind := joint_type(list(operands))), converted(result, kind)
+
+
+def _softmax(x: Node, axis: Axes = -1) -> Result:
+    wide = _f32(_as_f32(x))
+    powers = _step("exp", _step("-", wide, _step("max", wide, axis=axis, keepdims=True)))
+    return _narrowed(_step("/", powers, _step("sum", powers, axis=axis, keepdims=True)), x)
+
+
+def _norm(x: Node, *affine: Node, axis: int = -1, eps: float = 1e-5, centres: bool = True) -> Result:
+    d = _f32(_as_f32(x))
+    d = _step("-", d, _step("mean", d, axis=axis, keepdims=True)) if centres else d
+    y = _step("/", d, _step("sqrt", _step("+", _step("mean", _step("*", d, d), axis=axis, keepdims=True), eps)))
+    along_axis = (-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape)))
+    for symbol, vector in zip("*+", affine, strict=False):
+        y = _step(symbol, y, _moved(vector, lambda each: each.reshape(along_axis)))
+    return _narrowed(y, x)
+
+
+def _gelu(x: Node, approximate: str = "none") -> Result:
+    wide = _f32(_as_f32(x))
+    if approximate == "tanh":
+        cubic = _step("*", _step("*", _step("*", wide, wide), wide), 0.044715)
+        gate = _step("tanh", _step("*", _step("+", wide, cubic), (2 / math.pi) ** 0.5))
+    else:
+        gate = _step("erf", _step("*", wide, 0.5**0.5))
+    return _narrowed(_step("*", _step("*", wide, 0.5), _step("+", gate, 1.0)), x)
+
+
+def _attention(q: Node, k: Node, v: Node, *masks: Node, scale: float | None = None, causal: bool = False) -> Result:
+    def for_each_head(array: Array) -> Array:
+        return array.repeat(q.shape[-3] // k.shape[-3], -3) if array.ndim > 2 else array
+
+    scores = _step("@", q, _moved(k, lambda each: for_each_head(each).mT))
+    scores = _step("*", scores, q.shape[-1] ** -0.5 if scale is None else scale)
+    for mask in masks:
+        scores = _step("+", scores, mask) if mask.type.is_float else _step("where", mask, scores, -np.inf)
+    if causal:
+        scores = _step("where", _f32(np.tri(*scores.shape[-2:])), scores, -np.inf)
+    return _narrowed(_step("@", _step("softmax", scores), _moved(v, for_each_head)), q, k, v)
 
 
 # ---- Data movement ----
@@ -314,6 +369,10 @@ OPERATIONS: dict[str, Callable[..., Result]] = {
     "max": lambda x, **keywords: (x.type, _max_over(converted(x, x.type), **keywords)),
     "mean": _mean,
     "softmax": _softmax,
+    "layer_norm": _norm,
+    "rms_norm": partial(_norm, centres=False),
+    "gelu": _gelu,
+    "attention": _attention,
     "argmax": _argmax,
     "@": _product,
     **dict.fromkeys(CONVOLUTIONS, _convolution),

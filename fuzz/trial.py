@@ -15,7 +15,7 @@ import numpy as np
 
 from accy.backends.base import LEVELS
 from accy.fuzz.cases import Case
-from accy.fuzz.check import check
+from accy.fuzz.check import check, check_recognition
 from accy.fuzz.source import STEM
 from accy.fuzz.subjects import check_refusal, check_verdict, subject_of
 from accy.fuzz.targets import TARGETS, Run
@@ -97,6 +97,7 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
             with _time_limit():
                 subject = subject_of(case, loaded(case))
                 check(*subject, REF)
+                check_recognition(subject.program, subject.inputs)
             checker = None
             for run in (run for run in runs if run.target in TARGETS):
                 if not case.runs_on_tpu and not TARGETS[run.target].floats:

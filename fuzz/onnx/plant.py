@@ -32,8 +32,8 @@ ROWS = (
     (
         "mean-has-no-slope",
         "normalisations",
-        "(mean := mean_of(build, wide, axes))",
-        "(mean := build.stop_gradient(mean_of(build, wide, axes)))",
+        "[compositions.mean(build, wide,",
+        "[compositions.mean(build, build.stop_gradient(wide),",
         "LayerNormalization",
     ),
     (

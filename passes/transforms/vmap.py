@@ -26,7 +26,7 @@ from accy.support.diagnostics import Error, UsageError
 fired = Rewrites(
     "vmap",
     *("unmapped value repeated", "batch axis moved", "broadcast", "transpose", "reduction", "conv"),
-    *("slice", "pad", "concat", "gather", "pool", "normalisation"),
+    *("slice", "pad", "concat", "gather", "pool", "softmax", "layer_norm"),
 )
 
 
@@ -148,7 +148,7 @@ class _Batcher:
             fired("transpose" if (is_transpose := isinstance(op, tiny.Transpose)) else "reduction")
             record = tiny.Axes((0,) * is_transpose + tuple(axis + 1 for axis in op.record.axes))
         elif isinstance(op, tiny.Softmax | tiny.LayerNorm):
-            fired("normalisation")
+            fired(op.name.removeprefix("tiny."))
             record = replace(op.record, axes=tuple(axis + 1 for axis in op.record.axes))
         elif isinstance(op, tiny.Slice):
             fired("slice")

@@ -126,7 +126,7 @@ def test_attention_counts_its_two_products():
         ('gelu(x, "fast")', 'approximate must be "none" or "tanh"'),
         ("attention(q, v, v)", "attention needs a query of"),
         ("attention(1, 2, 3)", "attention needs a query of"),
-        ("attention(q[:3], k, v)", "heads to be a multiple of the key's"),
+        ("attention(q[:3], k, v)", "a whole number of query heads"),
         ("attention(x, x, x, m[None])", "does not broadcast over the scores"),
         ("attention(x, x, x, cast(m, i8))", "a mask is a bool, or a float"),
     ],
@@ -315,13 +315,8 @@ LAYERS = "a = LayerNormalization(x, x) b = Gelu(a) c = RMSNormalization(b, x) d 
 
 
 def test_a_refusal_lists_each_node_under_its_operator(tmp_path):
-    assert names((imported := model(tmp_path, LAYERS)).module) == [
-        "layer_norm",
-        "gelu",
-        "layer_norm",
-        "softmax",
-        "gelu",
-    ]
+    imported = model(tmp_path, LAYERS)
+    assert names(imported.module) == ["layer_norm", "gelu", "layer_norm", "softmax", "gelu"]
     with pytest.raises(accy.Error, match=r"LayerNormalization with f32 \(in 'a'\) cannot run on tpu") as caught:
         program(imported.ir(locations=True), "m.mlir").compile("tpu")
     listed = [note.partition(" with f32 cannot")[0] for note in caught.value.notes[:-1]]
