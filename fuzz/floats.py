@@ -314,7 +314,7 @@ def _attention(q: Node, k: Node, v: Node, *masks: Node, scale: float | None = No
     for mask in masks:
         scores = _step("+", scores, mask) if mask.type.is_float else _step("where", mask, scores, -np.inf)
     if causal:
-        scores = _step("where", _f32(np.tri(*scores.shape[-2:])), scores, -np.inf)
+        scores = _step("where", _f32(np.tri(q.shape[-2], k.shape[-2])), scores, -np.inf)
     return _narrowed(_step("@", _step("softmax", scores), _moved(v, for_each_head)), q, k, v)
 
 
