@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -60,11 +60,11 @@ class Peer:
         self.pool.shutdown()
 
 
-_loaded: list[tuple[Any, list[Any]]] = []
+_loaded: list[tuple[Callable[..., object], list[runtime.DeviceArray]]] = []
 
 
 @cache
-def _config() -> Any:
+def _config() -> runtime.Config:
     return runtime.Config("vulkan")
 
 
@@ -90,7 +90,7 @@ def _calm() -> None:
             os.sched_setscheduler(int(thread.name), os.SCHED_IDLE, os.sched_param(0))
 
 
-def _fetched(array: Any) -> Array:
+def _fetched(array: runtime.DeviceArray) -> Array:
     """Copies an array to the host. IREE's own `to_host` fails on lavapipe, for want of a page-aligned array."""
     device, source = _config().device, array._buffer_view.get_buffer()
     kind = runtime.MemoryType.HOST_LOCAL | runtime.MemoryType.DEVICE_VISIBLE
@@ -112,7 +112,7 @@ def binaries(texts: Sequence[str]) -> Iterator[bytes]:
                 yield compiler.compile_str(text, extra_args=["--iree-hal-target-device=vulkan", *flags])
 
 
-def from_jax(function: Callable[..., Any], inputs: Sequence[Array]) -> str:
+def from_jax(function: Callable[..., object], inputs: Sequence[Array]) -> str:
     text: str = jax.jit(function).lower(*inputs).as_text()
     return text
 

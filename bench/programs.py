@@ -1,7 +1,6 @@
 """The f32 programs that the GPUs' benchmarks share."""
 
 from collections.abc import Callable
-from typing import Any
 
 import accy
 
@@ -30,7 +29,7 @@ def softmax(size: int) -> accy.Program:
     return accy.program(accy.f32(size, size))(lambda x: accy.softmax(x))
 
 
-def loss(relu: Callable[..., Any]) -> Callable[..., Any]:
+def loss(relu: Callable[[accy.Tensor], accy.Tensor]) -> Callable[..., accy.Tensor]:
     return lambda w1, b1, w2, b2, x, y: ((relu(x @ w1 + b1) @ w2 + b2 - y) ** 2).sum()
 
 

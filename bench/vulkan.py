@@ -4,7 +4,7 @@ import statistics
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,7 +21,7 @@ ROUNDS = 9
 
 class Work(NamedTuple):
     program: accy.Program
-    in_jax: Callable[..., Any]
+    in_jax: Callable[..., object]
     in_linalg: Sequence[str] = ()
     # Another program of ours, which is timed in the same rounds for comparison.
     baseline: accy.Program | None = None

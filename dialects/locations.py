@@ -6,7 +6,7 @@ node also has its operator, as in `loc("H"("Softmax"(fused[...])))`.
 
 import re
 from functools import lru_cache
-from typing import Any, cast
+from typing import TypedDict, cast
 
 from xdsl.dialects.builtin import (
     ArrayAttr,
@@ -69,7 +69,12 @@ def operator_of(op: Operation) -> str | None:
     return inner.desc.data if isinstance(inner, NameLoc) else None
 
 
-def label_of(op: Operation) -> dict[str, Any]:
+class Label(TypedDict):
+    name: str
+    line: int
+
+
+def label_of(op: Operation) -> Label:
     """The name and source line by which a report identifies the kernel that `op` becomes."""
     span = span_of(op)
     return {"name": statement_of(op) or op.name, "line": span.line if span else 0}

@@ -14,7 +14,7 @@ import types
 from collections.abc import Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, ClassVar, Generic, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
+from typing import ClassVar, Generic, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
 
 from typing_extensions import TypeVar
 from xdsl.dialects.builtin import LocationAttr
@@ -30,6 +30,7 @@ from accy.support.diagnostics import Error
 # The type of an operation's record. Covariance and the default make a bare `RecordOp` the type of every operation. mypy
 # then objects wherever R is a parameter, so those lines ignore it; `record_type` names the class that must be passed.
 R = TypeVar("R", covariant=True, default=object)
+T = TypeVar("T")
 REQUIRED = dataclasses.MISSING
 
 
@@ -42,12 +43,12 @@ EMPTY = Empty()
 
 
 @cache
-def _fields(kind: type) -> dict[str, tuple[Any, Any]]:
+def _fields(kind: type) -> dict[str, tuple[type, object]]:
     """The type and the default of each field of a dataclass or named tuple."""
     hints = get_type_hints(kind)
     if dataclasses.is_dataclass(kind):
         return {item.name: (hints[item.name], item.default) for item in dataclasses.fields(kind)}
-    defaults = cast(Any, kind)._field_defaults
+    defaults = cast("type[NamedTuple]", kind)._field_defaults
     return {name: (hint, defaults.get(name, REQUIRED)) for name, hint in hints.items()}
 
 
@@ -60,7 +61,7 @@ def quoted(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
-def format_value(value: Any) -> str:
+def format_value(value: object) -> str:
     kind: type = type(value)
     if hasattr(kind, "parse"):
         return str(value)
@@ -80,7 +81,11 @@ def format_value(value: Any) -> str:
     return str(value).lower()
 
 
-def parse_value(parser: AttrParser, kind: Any) -> Any:
+def parse_value(parser: AttrParser, kind: type[T]) -> T:
+    return cast(T, _parse_value(parser, kind))
+
+
+def _parse_value(parser: AttrParser, kind: type) -> object:
     if isinstance(kind, types.UnionType):
         # None is always the default, so it is never written.
         kind = get_args(kind)[0]
@@ -121,9 +126,9 @@ def _parse_string(parser: AttrParser) -> str:
     return parser.parse_str_literal() if text is None else text
 
 
-def _parse_record(parser: AttrParser, kind: type) -> Any:
+def _parse_record(parser: AttrParser, kind: type) -> object:
     known, start = _fields(kind), parser.pos
-    values: dict[str, Any] = {}
+    values: dict[str, object] = {}
 
     def parse_field() -> None:
         at, name = parser.pos, parser.parse_identifier()

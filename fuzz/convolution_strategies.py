@@ -1,7 +1,6 @@
 """The strategy for a convolution, with the statements that usually come before and after one."""
 
 import math
-from typing import Any
 
 from accy.fuzz.choices import Choices
 from accy.fuzz.float_strategies import FloatStrategies
@@ -45,7 +44,7 @@ def convolution(strategies: IntegerStrategies, earlier: Node) -> Node:
     )
 
 
-def _window(choose: Choices, lengths: list[int]) -> tuple[dict[str, Any], Shape, Shape]:
+def _window(choose: Choices, lengths: list[int]) -> tuple[dict[str, object], Shape, Shape]:
     """Draws a window: the settings that are not at their defaults, the kernel's shape and the output's sizes."""
     count = len(lengths)
 
@@ -64,7 +63,7 @@ def _window(choose: Choices, lengths: list[int]) -> tuple[dict[str, Any], Shape,
         for size, kernel_size, dilation, stride in zip(padded, kernel, dilations, strides, strict=True)
     )
     pads = lows if lows == highs else [[*ends] for ends in zip(lows, highs, strict=True)]
-    settings: dict[str, Any] = {}
+    settings: dict[str, object] = {}
     for name, values, default in (("stride", strides, 1), ("dilation", dilations, 1), ("pad", pads, 0)):
         if values != [default] * count:
             settings[name] = values[0] if values == [values[0]] * count and isinstance(values[0], int) else values

@@ -1,7 +1,7 @@
 """Strategies for float programs. They share layouts, reductions and products with the integer ones."""
 
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -120,7 +120,7 @@ class FloatStrategies(IntegerStrategies):
     @strategy(4)
     def normalise(self, x: Node) -> Node:
         choose = self.choose
-        keywords: dict[str, Any] = {"axis": choose.below(len(x.shape))} if x.shape and choose.chance(0.7) else {}
+        keywords: dict[str, object] = {"axis": choose.below(len(x.shape))} if x.shape and choose.chance(0.7) else {}
         name = choose.one_of(("mean", "argmax", "softmax") if x.shape else ("mean", "argmax"))
         result = self.apply(
             name, x, **keywords, **{"keepdims": True} if name != "softmax" and choose.chance(0.4) else {}
@@ -190,7 +190,7 @@ class FloatStrategies(IntegerStrategies):
             weights = apply("softmax", choose.one_of((scores, masked, either("+", scores, self.operand((keys,))))))
             return apply("@", weights, self.leaf((*x.shape[:-2], keys, choose.size(9)), constant=False))
         axis = choose.below(len(x.shape))
-        along: dict[str, Any] = {"axis": axis, "keepdims": True}
+        along: dict[str, object] = {"axis": axis, "keepdims": True}
         other = slip(along, along | {"axis": (axis + 1) % len(x.shape)})
         if kind == "softmax":
             powers = apply("exp", apply("-", x, apply("max", x, **along)))
@@ -218,8 +218,8 @@ class SmoothStrategies(FloatStrategies):
     def start(self) -> Node:
         return IntegerStrategies.start(self)
 
-    def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
-        if name == "/" and arguments[1].operation != "literal":
+    def apply(self, name: str, *arguments: object, **keywords: object) -> Node:
+        if name == "/" and cast(Node, arguments[1]).operation != "literal":
             arguments = arguments[0], self.positive(self.apply("cast", arguments[1], Type.F32))
         result = super().apply(name, *arguments, **keywords)
         if result.type.is_float and (size := float(abs(result.array).max())) > 8:

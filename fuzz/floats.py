@@ -10,11 +10,25 @@ import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import product
-from typing import Any
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from accy.fuzz.trees import CONVOLUTIONS, Array, Axes, Band, Node, PerAxis, Type, conv_as_matmul, padded, pooled
+from accy.fuzz.trees import (
+    CONVOLUTIONS,
+    Array,
+    Axes,
+    Band,
+    Convolution,
+    Node,
+    PerAxis,
+    Type,
+    Window,
+    conv_as_matmul,
+    padded,
+    pooled,
+)
 
 ULPS = 4
 # The most by which rounding to f32 changes a number: relative to it, and among the subnormals.
@@ -76,7 +90,7 @@ def _rounded(x: Band, kind: Type) -> Band:
     return Band(x.true, nearest(x.low, kind), nearest(x.high, kind)) if kind.is_float else x
 
 
-def _monotonic(function: Callable[..., Any], *operands: Band) -> Band:
+def _monotonic(function: Callable[..., ArrayLike], *operands: Band) -> Band:
     corners = [np.asarray(function(*corner), np.float64) for corner in product(*(each[1:] for each in operands))]
     low, high = reduce(_minimum, corners), reduce(_maximum, corners)
     sometimes_nan = np.isnan(low) & ~np.isnan(corners).all(0)
@@ -111,7 +125,7 @@ def _elementwise(rule: Callable[..., Band], gives: Type | None = None) -> Callab
     return apply
 
 
-def _correctly_rounded(function: Callable[..., Any]) -> Callable[..., Result]:
+def _correctly_rounded(function: Callable[..., ArrayLike]) -> Callable[..., Result]:
     return _elementwise(lambda *operands: _monotonic(function, *operands))
 
 
@@ -127,7 +141,7 @@ def _magnitude(x: Band) -> Band:
     return found._replace(low=np.where(_around_zero(x) & ~is_unknown(x), 0.0, found.low))
 
 
-def _approximated(function: Callable[[Array], Any]) -> Callable[[Band], Band]:
+def _approximated(function: Callable[[Array], Array]) -> Callable[[Band], Band]:
     def rule(x: Band) -> Band:
         true, low, high = _monotonic(function, x)
         below, above = (np.where(np.isfinite(end), ULPS * _ulp(end, Type.F32), 0) for end in (low, high))
@@ -141,7 +155,7 @@ def _approximated(function: Callable[[Array], Any]) -> Callable[[Band], Band]:
     return rule
 
 
-def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[..., Result]:
+def _comparison(relation: Callable[[Array, Array], Array]) -> Callable[..., Result]:
     def rule(a: Band, b: Band) -> Band:
         found = _monotonic(relation, a, b)
         may_meet = (a.low <= b.high) & (b.low <= a.high) & ((a.low < a.high) | (b.low < b.high))
@@ -199,10 +213,10 @@ def _summed(x: Band, axis: Axes = None, keepdims: bool = False) -> Band:
     )
 
 
-def _sum(x: Node, **keywords: Any) -> Result:
+def _sum(x: Node, axis: Axes = None, keepdims: bool = False) -> Result:
     if x.type.is_float:
-        return Type.F32, _summed(converted(x, x.type), **keywords)
-    return Type.I32, Band(*(np.asarray(np.sum(each, **keywords)) for each in converted(x, x.type)))
+        return Type.F32, _summed(converted(x, x.type), axis, keepdims)
+    return Type.I32, Band(*(np.asarray(np.sum(each, axis, keepdims=keepdims)) for each in converted(x, x.type)))
 
 
 def _max_over(x: Band, axis: Axes = None, keepdims: bool = False) -> Band:
@@ -217,8 +231,8 @@ def _as_f32(x: Node) -> Band:
     return converted(x, Type.F32)
 
 
-def _mean(x: Node, **keywords: Any) -> Result:
-    summed = _summed(_as_f32(x), **keywords)
+def _mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Result:
+    summed = _summed(_as_f32(x), axis, keepdims)
     count = Band(*[np.array(float(x.array.size // summed.true.size))] * 3)
     return (kind := joint_type([x])), _rounded(_rounded(_quotient(summed, count), Type.F32), kind)
 
@@ -246,21 +260,21 @@ def _product(left: Node, right: Node) -> Result:
     return Type.F32, Band(*(each.reshape(shape) for each in summed))
 
 
-def _convolution(x: Node, w: Node, **settings: Any) -> Result:
+def _convolution(x: Node, w: Node, **settings: Unpack[Convolution]) -> Result:
     ends = zip(_as_f32(x), _as_f32(w), strict=True)
     *sides, shapes = zip(*(conv_as_matmul(*each, **settings) for each in ends), strict=True)
     kind, band = _product(*(Node("input", Type.F32, side[0], None, band=Band(*side)) for side in sides))
     return kind, Band(*(each.reshape(shapes[0]) for each in band))
 
 
-def _pool(x: Node, size: PerAxis, **settings: Any) -> Result:
+def _pool(x: Node, size: PerAxis, **settings: Unpack[Window]) -> Result:
     return x.type, _max_over(Band(*(pooled(each, size, -np.inf, **settings) for each in converted(x, x.type))), 2)
 
 
 # ---- Composites, each by the manual's formula in f32 ----
 
 
-def _step(name: str, *arguments: Node | float, **keywords: Any) -> Node:
+def _step(name: str, *arguments: Node | float, **keywords: object) -> Node:
     operands = (each if isinstance(each, Node) else _f32(np.array(each), "literal") for each in arguments)
     kind, band = OPERATIONS[name](*operands, **keywords)
     return Node(name, kind, band.true, None, band=band)
@@ -341,7 +355,7 @@ RELATIONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-APPROXIMATED: dict[str, Callable[[Array], Any]] = {
+APPROXIMATED: dict[str, Callable[[Array], Array]] = {
     "exp": np.exp,
     "log": np.log,
     "tanh": np.tanh,

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import EllipsisType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class IntegerStrategies:
             return self.tiled_product()
         return self.leaf(self.choose.shape(self.budget), constant=False)
 
-    def apply(self, name: str, *arguments: Any, **keywords: Any) -> Node:
+    def apply(self, name: str, *arguments: object, **keywords: object) -> Node:
         if not self.lets_overflow(name):
             arguments = tuple(map(self.bounded, arguments))
         return oracle.apply(name, *arguments, inline=self.choose.chance(0.4), **keywords)
@@ -332,7 +332,7 @@ class IntegerStrategies:
             [min(max(choose.one_of((0, 0, 1, 3)), size - length), size - 1) for _ in range(2)]
             for size, length in zip(sizes, x.shape[2:], strict=True)
         ]
-        keywords: dict[str, Any] = {"pad": pads} if np.any(pads) else {}
+        keywords: dict[str, object] = {"pad": pads} if np.any(pads) else {}
         if choose.chance(0.7):
             keywords["stride"] = choose.one_of((1, 2, 2, [1, 2], [3, 1]))
         return self.apply("maxpool2d", x, sizes[0] if sizes[0] == sizes[1] else sizes, **keywords)
@@ -342,8 +342,8 @@ class IntegerStrategies:
         choose, rank = self.choose, len(x.shape)
         axes = [axis - rank * choose.chance(0.3) for axis in choose.shuffled(range(rank))]
         axis = choose.one_of((None, *axes[:1] * 3, tuple(axes[: choose.below(rank + 1)])))
-        if "named_axis" in x.keywords:
-            axis = NamedAxis(x.keywords["named_axis"])
+        if isinstance(named := x.keywords.get("named_axis"), int):
+            axis = NamedAxis(named)
         keywords = ({} if axis is None else {"axis": axis}) | ({"keepdims": True} if choose.chance(0.35) else {})
         return self.apply(choose.one_of(("sum", "sum", "max")), x, **keywords)
 

@@ -9,9 +9,10 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from accy.fuzz import floats
 from accy.fuzz.trees import (
@@ -20,9 +21,11 @@ from accy.fuzz.trees import (
     Axes,
     Band,
     Bounds,
+    Convolution,
     Node,
     PerAxis,
     Type,
+    Window,
     conv_as_matmul,
     padded,
     pooled,
@@ -33,7 +36,7 @@ from accy.fuzz.trees import (
 class Operation(NamedTuple):
     """One integer operation. `value` takes arrays in place of nodes, and `bounds` and `type` take the nodes."""
 
-    value: Callable[..., Any]
+    value: Callable[..., ArrayLike]
     bounds: Callable[..., Bounds]
     type: Callable[..., Type]
     # Whether the result's low 32 bits depend only on those of the operands.
@@ -42,7 +45,7 @@ class Operation(NamedTuple):
     typed: bool = False
 
 
-def apply(name: str, *arguments: Any, inline: bool = False, **keywords: Any) -> Node:
+def apply(name: str, *arguments: object, inline: bool = False, **keywords: object) -> Node:
     with np.errstate(all="ignore"):
         if name not in OPERATIONS or (name != "requant" and any(map(_is_floating, arguments))):
             kind, band = floats.OPERATIONS[name](*arguments, **keywords)
@@ -121,7 +124,7 @@ def _shared(*arguments: object) -> Type:
 def _at_corners(function: Callable[..., int]) -> Callable[..., Bounds]:
     """The range rule of a function that is monotonic in each operand while the others are fixed."""
 
-    def bounds(*arguments: Any) -> Bounds:
+    def bounds(*arguments: Node | int) -> Bounds:
         ends = (each.proved if isinstance(each, Node) else (each,) for each in arguments)
         results = [function(*corner) for corner in product(*ends)]
         return min(results), max(results)
@@ -160,7 +163,7 @@ def _dot_products(a: Node, b: Node) -> Bounds:
     return a.shape[-1] * low, a.shape[-1] * high
 
 
-def _convolved(x: Node, w: Node, **settings: Any) -> Bounds:
+def _convolved(x: Node, w: Node, **settings: Unpack[Convolution]) -> Bounds:
     ends = *x.proved, *[0] * ("pad" in settings)
     filters = replace(w, array=w.array.reshape(w.shape[0], -1))
     return _dot_products(filters, Node("input", x.type, x.array, (min(ends), max(ends))))
@@ -169,22 +172,23 @@ def _convolved(x: Node, w: Node, **settings: Any) -> Bounds:
 # ---- Values ----
 
 
-def _convolution(x: Array, w: Array, **settings: Any) -> Array:
+def _convolution(x: Array, w: Array, **settings: Unpack[Convolution]) -> Array:
     filters, patches, shape = conv_as_matmul(x, w, **settings)
     return np.asarray(filters @ patches).reshape(shape)
 
 
-def _pool(x: Array, size: PerAxis, **settings: Any) -> Array:
+def _pool(x: Array, size: PerAxis, **settings: Unpack[Window]) -> Array:
     return np.asarray(pooled(x, size, Type.I32.limits[0], **settings).max(2))
 
 
-def _requant_add(kind: Type, *arguments: Any) -> Array:
+def _requant_add(
+    kind: Type, a: Array, a_scale: float, a_zero: int, b: Array, b_scale: float, b_zero: int, scale: float, zero: int
+) -> Array:
     """The quantised add. With ratios of scales from 1/50 to 50, float64 holds each multiply-add exactly."""
 
     def f32(x: Array | float) -> Array:
         return np.asarray(x, np.float32).astype(np.float64)
 
-    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = arguments
     left, right = (f32(f32(each) / f32(scale)) for each in (a_scale, b_scale))
     constant = f32(zero - f32(left * a_zero + f32(right * b_zero)))
     return np.asarray(np.clip(np.rint(f32(a * left + f32(b * right + constant))), *kind.limits), np.int64)
@@ -195,7 +199,7 @@ def _requant(x: Array, scale: Array | float, kind: Type, zero: int = 0) -> Array
     return np.asarray(np.clip(np.rint(scaled.astype(np.float64)) + zero, *kind.limits), np.int64)
 
 
-def _arithmetic(function: Callable[..., Any], *, modular: bool = True) -> Operation:
+def _arithmetic(function: Callable[..., int], *, modular: bool = True) -> Operation:
     return Operation(function, _at_corners(function), _wide, modular)
 
 

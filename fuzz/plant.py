@@ -45,18 +45,19 @@ def planted(fault: Fault, folder: Path) -> None:
     path.write_text(text.replace(fault.right, fault.wrong))
 
 
-def hunt(fault: Fault, seed: int, folder: Path) -> Catch | None:
+def run_planted(fault: Fault, folder: Path, command: str, *options: str) -> subprocess.CompletedProcess[str]:
+    """Runs the module `command` of a copy of accy in `folder` that has the fault, until its first failure."""
     planted(fault, folder)
     # Faulty cores stay out of the user's cache.
     cache = {"ACCY_CACHE": str(folder / "cache")} if fault.file.startswith("hw/") else {}
-    options = f"--programs {MAX_PROGRAMS} --seed {seed} --targets {fault.targets} --jobs 1 --fail-fast --json"
-    done = subprocess.run(
-        [sys.executable, "-m", "accy.fuzz.command", *options.split()],
-        cwd=folder,
-        env=os.environ | cache | {"PYTHONPATH": str(folder)},
-        capture_output=True,
-        text=True,
-    )
+    words = [sys.executable, "-m", command, "--jobs=1", "--fail-fast", *options]
+    environment = os.environ | cache | {"PYTHONPATH": str(folder)}
+    return subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def hunt(fault: Fault, seed: int, folder: Path) -> Catch | None:
+    options = f"--programs={MAX_PROGRAMS}", f"--seed={seed}", f"--targets={fault.targets}", "--json"
+    done = run_planted(fault, folder, "accy.fuzz.command", *options)
     if done.returncode == 0:
         return None
     if not (path := folder / f"tests/regressions/{STEM}.tiny").exists():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import cast
 
 from accy.fuzz.floats import RELATIONS
 from accy.fuzz.trees import Array, Node, Type, post_order
@@ -72,7 +73,8 @@ class Writer:
     def _expression(self, node: Node) -> tuple[str, int]:
         name, arguments = node.operation, node.arguments
         if name == "[]":
-            return f"{self._argument(arguments[0], ATOM)}[{', '.join(map(_index, arguments[1]))}]", ATOM
+            indices = ", ".join(map(_index, cast(tuple[object, ...], arguments[1])))
+            return f"{self._argument(arguments[0], ATOM)}[{indices}]", ATOM
         if (binding := PRECEDENCE.get(name)) is None:
             given = ", ".join(map(self._argument, arguments))
             keywords = (f"{keyword}={value!r}" for keyword, value in node.keywords.items())

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +16,17 @@ Axes = int | tuple[int, ...] | None
 # A window's setting: one number, or one for each spatial axis. Pads may also be a pair for each axis.
 PerAxis = int | Sequence[int]
 Pads = PerAxis | Sequence[Sequence[int]]
+
+
+class Window(TypedDict, total=False):
+    stride: PerAxis
+    pad: Pads
+
+
+class Convolution(Window, total=False):
+    dilation: PerAxis
+    groups: int
+
 
 # The convolutions, by their number of spatial axes, from 1.
 CONVOLUTIONS = ("conv1d", "conv2d")
@@ -66,8 +77,8 @@ class Node:
     array: Array
     # None if the value may not fit i32. Only its low 32 bits mean anything then, and only `wrap` can show them.
     bounds: Bounds | None
-    arguments: tuple[Any, ...] = ()
-    keywords: Mapping[str, Any] = field(default_factory=dict)
+    arguments: tuple[object, ...] = ()
+    keywords: Mapping[str, object] = field(default_factory=dict)
     # Whether the expression is written out wherever it is used, and not given a name.
     inline: bool = False
     # Floats, and all values computed from them, have a band in place of `bounds`.
@@ -99,10 +110,10 @@ def im2col(x: Array, kernel: PerAxis, fill: float, stride: PerAxis, pad: Pads = 
 
 
 def conv_as_matmul(
-    x: Array, w: Array, stride: PerAxis = 1, groups: int = 1, **settings: Any
+    x: Array, w: Array, stride: PerAxis = 1, pad: Pads = 0, dilation: PerAxis = 1, groups: int = 1
 ) -> tuple[Array, Array, Shape]:
     """A convolution as a matmul that gives [batch, group, filter, position]: its operands, and the NCHW shape."""
-    patches = im2col(x, w.shape[2:], 0, stride, **settings)
+    patches = im2col(x, w.shape[2:], 0, stride, pad, dilation)
     filters = w.reshape(groups, len(w) // groups, -1)
     return filters, patches.reshape(len(x), groups, filters.shape[-1], -1), (len(x), len(w), *patches.shape[3:])
 

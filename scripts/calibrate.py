@@ -8,21 +8,21 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 import calibration_kernels
 import ml_dtypes
 import numpy as np
 import triton
-from numpy.typing import NDArray
 from triton.backends.compiler import GPUTarget
+from triton.compiler import CompiledKernel
 from triton.experimental.gluon import GluonASTSource
 
 from accy.backends.cuda.emulator import Emulator
 from accy.backends.cuda.machine import Call, Pointer, TensorMap
 from accy.support.diagnostics import CheckError
+from accy.support.dtypes import Array
 
-DTYPES: dict[str, np.dtype[Any]] = {"i8": np.dtype("i1"), "f16": np.dtype("f2"), "f32": np.dtype("f4")}
+DTYPES: dict[str, np.dtype] = {"i8": np.dtype("i1"), "f16": np.dtype("f2"), "f32": np.dtype("f4")}
 DTYPES["bf16"] = np.dtype(ml_dtypes.bfloat16)
 TRITON_NAMES = {"i8": "i8", "f16": "fp16", "bf16": "bf16", "f32": "fp32"}
 # Swizzle widths, indexed by CUtensorMapSwizzle.
@@ -94,7 +94,7 @@ def cases() -> Iterator[Case]:
         )
 
 
-def compile_case(case: Case) -> Any:
+def compile_case(case: Case) -> CompiledKernel:
     m, n, k = case.tile
     blocks = [(m, k)[:: -1 if case.transposed[0] else 1], (k, n)[:: -1 if case.transposed[1] else 1], (m, n)]
     signature = {}
@@ -115,7 +115,7 @@ def compile_case(case: Case) -> Any:
     return triton.compile(source, target=GPUTarget("cuda", 90, 32), options=options)
 
 
-def check(case: Case, compiled: Any, seed: int) -> set[str]:
+def check(case: Case, compiled: CompiledKernel, seed: int) -> set[str]:
     """Runs the kernel in the emulator, compares its result with NumPy's, and returns the kernel's opcodes."""
     ptx, metadata, (m, n, k) = compiled.asm["ptx"], compiled.metadata, case.sizes
     swizzles = tuple(SWIZZLES[tensor["swizzle"]] for tensor in metadata.tensordesc_meta)
@@ -129,7 +129,7 @@ def check(case: Case, compiled: Any, seed: int) -> set[str]:
     a = random.integers(-128, 128, (*case.batch, m, k)).astype(DTYPES[case.types[0]])
     b = (random.integers(-8, 9, (*case.batch, k, n)) / 8).astype(DTYPES[case.types[1]])
     expected = (a.astype(np.float32) @ b.astype(np.float32)).astype(DTYPES[case.types[2]])
-    arrays: list[NDArray[Any]] = [x.mT if flip else x for x, flip in zip((a, b), case.transposed, strict=True)]
+    arrays: list[Array] = [x.mT if flip else x for x, flip in zip((a, b), case.transposed, strict=True)]
     arrays.append(np.full_like(expected, np.nan))
 
     emulator = Emulator(seed)

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
@@ -311,7 +311,7 @@ class Program:
         )
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
-    def _inlined(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+    def _inlined(self, given: Mapping[str, object]) -> dict[str, Tensor]:
         build = current("a program")
 
         def inline(op: Operation, *operands: Tensor) -> Tensor:
@@ -348,7 +348,7 @@ class Program:
                 if len(in_axes) != len(names):
                     raise Error(f"in_axes has {len(in_axes)} entries, but the parameters are ({', '.join(names)})")
                 in_axes = dict(zip(names, in_axes, strict=True))
-            axes: Mapping[str, Any] = in_axes if isinstance(in_axes, Mapping) else dict.fromkeys(names, in_axes)
+            axes = in_axes if isinstance(in_axes, Mapping) else dict.fromkeys(names, cast(int | None, in_axes))
             for number in (size, *(axis for axis in axes.values() if axis is not None)):
                 if not isinstance(number, Integral) or isinstance(number, bool):
                     raise Error(f"vmap takes a size, and for each parameter an axis or None; {number!r} is neither")
@@ -376,9 +376,10 @@ class Program:
     def _names(self, selection: Selection) -> list[str] | None:
         if selection is None:
             return None
-        by_position: dict[Any, Any] = dict(enumerate(self._graph.inputs))
-        items: Any = selection if isinstance(selection, tuple | list | range | KeysView) else [selection]
-        return [by_position.get(item, item) if isinstance(item, Integral) else item for item in items]
+        by_position: dict[object, str] = dict(enumerate(self._graph.inputs))
+        items = selection if isinstance(selection, tuple | list | range | KeysView) else [selection]
+        # The transform refuses whatever is not an input's name.
+        return cast(list[str], [by_position.get(item, item) if isinstance(item, Integral) else item for item in items])
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -410,7 +411,7 @@ def _hooked(source: Graph, layers: Layers, *phases: str) -> tuple[Graph, Hooks]:
     return walking.as_seen_by(source, *given.values()) if given else source, hooks
 
 
-def program(*positional: Any, **named: Any) -> Callable[[Callable[..., object]], Program]:
+def program(*positional: TensorSpec, **named: TensorSpec) -> Callable[[Callable[..., object]], Program]:
     """A decorator that takes the types of a function's parameters, and traces it."""
     span = caller()[0]
     if len(positional) == 1 and callable(positional[0]) and hasattr(positional[0], "__code__"):

@@ -112,7 +112,7 @@ def _first_bad(array: Array, bad: Array, subject: str, problem: str) -> str:
     return f"{subject} has {array[index]} at {[int(each) for each in index]}, which is {problem}{others}"
 
 
-def _check_header(shape: Shape, dtype: np.dtype[np.generic], port: Port | None, subject: str) -> None:
+def _check_header(shape: Shape, dtype: np.dtype, port: Port | None, subject: str) -> None:
     if dtype.hasobject:
         raise Error(f"{subject} holds Python objects; accy reads only plain numbers, and never unpickles")
     if dtype.kind not in "biuf":

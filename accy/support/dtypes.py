@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import ml_dtypes
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from accy.support.diagnostics import Error
 
+# An array's element type is known only when the program runs.
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
@@ -62,11 +63,11 @@ class DType(Enum):
     BF16 = ml_dtypes.bfloat16
 
     @cached_property
-    def numpy(self) -> np.dtype[Any]:
+    def numpy(self) -> np.dtype:
         return np.dtype(self.value)
 
     @cached_property
-    def portable(self) -> np.dtype[Any]:
+    def portable(self) -> np.dtype:
         """The NumPy type that users get, since NumPy's files have no bf16 and no i4."""
         return np.dtype(np.float32) if self is DType.BF16 else self.unpacked.numpy
 
@@ -127,12 +128,12 @@ class DType(Enum):
 
     def __call__(self, /, *sizes: int | Sequence[int], **named: int) -> "TensorSpec":
         """A tensor type, as Python programs write it: `f32(8, 4)`, `f32(x.shape)` or `f32(8, lane=4)`."""
-        shape: list[Any] = [*(each for size in sizes for each in (size if isinstance(size, tuple | list) else [size]))]
+        shape: list[object] = [each for size in sizes for each in (size if isinstance(size, tuple | list) else [size])]
         names = ("",) * len(shape) + tuple(named)
         shape += named.values()
         if not all(isinstance(size, Integral) and not isinstance(size, bool) for size in shape):
             raise Error(f"the sizes of {self}(...) must be whole numbers, not {shape}")
-        return TensorSpec(self, tuple(map(int, shape)), names if named else ())
+        return TensorSpec(self, tuple(map(int, cast(list[int], shape))), names if named else ())
 
     def __eq__(self, other: object) -> bool:
         """Also compares with NumPy's types, since users write `x.dtype == np.float32`."""

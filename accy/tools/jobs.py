@@ -18,10 +18,13 @@ from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NoReturn, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar, cast
 
 from accy.support import progress
 from accy.support.diagnostics import Error, ToolError, UsageError
+
+if TYPE_CHECKING:
+    import distributed
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,7 +76,7 @@ class _Local:
         return ProcessPoolExecutor(self.count, context, _prepare_process, (self.folder.name,))
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
-        source, waiting, futures = iter(items), deque[Item](), deque[Future[Result]]()
+        source, waiting, futures = iter(items), deque[Item](), deque[Future[object]]()
         with tempfile.NamedTemporaryFile(dir=self.folder.name, delete=False) as pickled:
             pickle.dump(function, pickled)
         suspect = False
@@ -85,7 +88,7 @@ class _Local:
                 # A death takes the whole pool with it. Run alone, the oldest job shows whether it was the cause.
                 for item in list(islice(waiting, len(futures), 1 if suspect else None)):
                     futures.append(self.executor.submit(_run_in_process, pickled.name, item))
-                yield futures.popleft().result()
+                yield cast(Result, futures.popleft().result())
             except BrokenProcessPool:
                 self.executor.shutdown()
                 self.executor, futures = self._started(), deque()
@@ -125,7 +128,7 @@ def _unpickled(path: str) -> Callable[[object], object]:
     return cast(Callable[[object], object], pickle.loads(Path(path).read_bytes()))
 
 
-def _run_in_process(function: str, item: object) -> Any:
+def _run_in_process(function: str, item: object) -> object:
     def leave(*_: object) -> NoReturn:
         raise SystemExit
 
@@ -150,7 +153,7 @@ class _Cluster:
             ) from None
         self.address, self.killed = address, distributed.KilledWorker
         try:
-            self.client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            self.client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise Error(f"cannot reach a Dask scheduler at {address}: {error}") from None
         try:
@@ -160,7 +163,7 @@ class _Cluster:
             raise
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
-        source, futures = iter(items), deque[Any]()
+        source, futures = iter(items), deque["distributed.Future[object]"]()
         with warnings.catch_warnings():
             # Dask advises scattering large data, but that is lost with its worker, and a task's result is not.
             warnings.filterwarnings("ignore", "Sending large graph")
@@ -171,13 +174,13 @@ class _Cluster:
             if not futures:
                 return
             try:
-                yield self._result(futures.popleft())
+                yield cast(Result, self._result(futures.popleft()))
             except self.killed:
                 yield WorkerDied()
             except CancelledError:
                 raise Error(f"lost the connection to the Dask scheduler at {self.address}") from None
 
-    def _result(self, future: Any) -> Any:
+    def _result(self, future: "distributed.Future[object]") -> object:
         while True:
             try:
                 return future.result(timeout=CONNECT_SECONDS)

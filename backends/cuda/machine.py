@@ -4,14 +4,15 @@ It mirrors NVIDIA's driver API, and knows nothing of the compiler.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from typing_extensions import TypeVar
 
 Bytes = NDArray[np.uint8]
 # Each machine has its own type of loaded module, which callers only pass back to it.
-LoadedModule = Any
+LoadedModule = TypeVar("LoadedModule", default=object)
 
 
 class Pointer(NamedTuple):
@@ -47,7 +48,7 @@ class Call(NamedTuple):
     cluster: int = 1
 
 
-class Machine(Protocol):
+class Machine(Protocol[LoadedModule]):
     name: str
     # The compute capability: 90 for 9.0.
     sm: int

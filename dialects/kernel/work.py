@@ -1,11 +1,11 @@
 """A kernel's name, source line and multiply-adds, which every stage passes on, and the type of its code."""
 
 from dataclasses import dataclass
-from typing import TypedDict
 
 from xdsl.ir import Operation, OpResult, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 
+from accy.dialects.locations import Label
 from accy.dialects.tiny.base import require
 from accy.support.dtypes import Shape
 
@@ -39,9 +39,7 @@ class Plan:
     arguments: int = 0
 
 
-class WorkFields(TypedDict):
-    name: str
-    line: int
+class WorkFields(Label):
     macs: int
     mac_bytes: int
 

@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, ValueInfo
 
 from accy.fuzz.trees import Array
 
-Type = np.dtype[np.generic]
+Type = np.dtype
 Attribute = int | float | str | list[int] | list[float] | Array
 Attributes = dict[str, Attribute]
 

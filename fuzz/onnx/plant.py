@@ -1,8 +1,5 @@
 """Plants faults in a scratch copy of the importer, and says how many models the fuzzer needs to catch each."""
 
-import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,7 +10,7 @@ import typer
 
 from accy.fuzz.faults import Fault
 from accy.fuzz.onnx.command import Trial
-from accy.fuzz.plant import planted
+from accy.fuzz.plant import run_planted
 from accy.support.diagnostics import CheckError
 from accy.tools.cli.common import new_app, reporting_errors
 from accy.tools.jobs import cores
@@ -76,16 +73,9 @@ app = new_app()
 
 def hunt(seed: int, fault: Fault) -> int | None:
     """How many models of the fault's subject it takes to catch it."""
-    options = [f"--models={MAX_MODELS}", f"--seed={seed}", "--jobs=1", "--fail-fast", FAULTS[fault]]
+    options = [f"--models={MAX_MODELS}", f"--seed={seed}", FAULTS[fault]]
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
-        planted(fault, Path(folder))
-        done = subprocess.run(
-            [sys.executable, "-m", "accy.fuzz.onnx.command", *options],
-            cwd=folder,
-            env=os.environ | {"PYTHONPATH": folder},
-            capture_output=True,
-            text=True,
-        )
+        done = run_planted(fault, Path(folder), "accy.fuzz.onnx.command", *options)
     if done.returncode == 0:
         return None
     if not done.stdout:

@@ -120,7 +120,7 @@ def named_dtype(name: object) -> DType:
     raise Error(f"{name!r} is no element type; they are {', '.join(f'accy.{each}' for each in DType)}")
 
 
-def dtype_of(kind: np.dtype[np.generic]) -> DType:
+def dtype_of(kind: np.dtype) -> DType:
     """The element type for a NumPy dtype. Integers that accy lacks map to i32, and such floats to f32."""
     exact = next((dtype for dtype in DType if dtype.numpy == kind), None)
     if exact is None and kind.kind not in "iuf":

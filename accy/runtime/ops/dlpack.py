@@ -47,7 +47,7 @@ class TensorRef:
     """
 
     address: int
-    dtype: np.dtype[np.generic]
+    dtype: np.dtype
     shape: Shape
     # Byte strides.
     strides: tuple[int, ...]
@@ -119,7 +119,7 @@ def _exported(producer: SupportsDLPack, settings: dict[str, int]) -> object:
         return producer.__dlpack__(**settings)
 
 
-def _layout(tensor: _Tensor, name: str) -> tuple[np.dtype[np.generic], Shape, tuple[int, ...]]:
+def _layout(tensor: _Tensor, name: str) -> tuple[np.dtype, Shape, tuple[int, ...]]:
     """The tensor's type, its shape, and its strides in bytes."""
     element = f"{KINDS[tensor.code]}{tensor.bits}" if tensor.code in KINDS else f"DLPack's type {tensor.code}"
     if (dtype := TYPES.get(element)) is None or tensor.lanes != 1:

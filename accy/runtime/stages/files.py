@@ -5,7 +5,7 @@ import json
 import struct
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -201,7 +201,7 @@ def _contents(manifest: dict[str, Any], payload: memoryview) -> Contents:
     inputs, outputs = ([_binding(**each) for each in manifest[side]] for side in ("inputs", "outputs"))
     constants = list(zip(addresses, parts[count:], strict=False))
     views, fixed_inputs = [_view(**each) for each in source["views"]], dict(manifest.get("fixed_inputs", {}))
-    kernels = tuple(_summary(**each) for each in manifest["kernels"])
+    kernels = tuple(_with_tuples(KernelSummary(**each)) for each in manifest["kernels"])
     return Contents(
         manifest["target"],
         int(manifest["revision"]),
@@ -235,7 +235,7 @@ def _binding(
     )
 
 
-def _summary(schedule: list[Any], grid: list[int], block: list[int], **others: Any) -> KernelSummary:
-    return KernelSummary(
-        schedule=Schedule(schedule[0], tuple(schedule[1])), grid=tuple(grid), block=tuple(block), **others
-    )
+def _with_tuples(read: KernelSummary) -> KernelSummary:
+    """A summary as it was before JSON made lists of its tuples."""
+    name, block = read.schedule
+    return replace(read, schedule=Schedule(name, tuple(block)), grid=tuple(read.grid), block=tuple(read.block))

@@ -7,7 +7,7 @@ all. Immediates and special registers have slots too, so that an instruction nee
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,7 +74,7 @@ def bits_of(kind: str) -> int:
     return 1 if kind == "pred" else 32 if kind.endswith("x2") else int(kind.lstrip("bsuf"))
 
 
-def dtype_of(kind: str) -> np.dtype[Any]:
+def dtype_of(kind: str) -> np.dtype:
     """The NumPy type for a PTX integer type, `pred` or `f32`."""
     return (
         UNSIGNED[1] if kind == "pred" else np.dtype(f"{ {'s': 'i', 'f': 'f'}.get(kind[0], 'u') }{bits_of(kind) // 8}")
@@ -223,7 +223,7 @@ class Operands:
 
 
 @cache
-def _signature(result: str, kinds: tuple[str, ...]) -> tuple[int, np.dtype[Any], list[int], list[np.dtype[Any]]]:
+def _signature(result: str, kinds: tuple[str, ...]) -> tuple[int, np.dtype, list[int], list[np.dtype]]:
     """The widths and NumPy types of a result and its operands. The operand types are empty if all are unsigned."""
     plain = all(kind[0] in "bup" for kind in (result, *kinds))
     dtypes = [] if plain else [dtype_of(kind) for kind in kinds]

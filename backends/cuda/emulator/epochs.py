@@ -7,7 +7,6 @@ that stands for several.
 
 from collections.abc import Callable, Hashable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ def stamp(blocks: Values, epochs: Values | int, threads: Values) -> Values:
 
 
 @cache
-def chunk(size: int) -> np.dtype[Any]:
+def chunk(size: int) -> np.dtype:
     """A NumPy type that moves `size` bytes as one element."""
     return UNSIGNED.get(8 * size, np.dtype(f"V{size}"))
 

@@ -1,11 +1,9 @@
 """`Fault`: an error in an emulated kernel, raised before its location in the PTX is known."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from accy.support.diagnostics import CheckError
+from accy.support.dtypes import Array
 
 
 class Fault(Exception):
@@ -18,12 +16,12 @@ class Fault(Exception):
         return CheckError(f"{self.kind}: {self.reason}\n  in {location}")
 
 
-def forbid(violations: NDArray[Any], kind: str, reason: str) -> None:
+def forbid(violations: Array, kind: str, reason: str) -> None:
     """Raises a fault if `violations`, which has a row for each active lane, has a nonzero element."""
     if np.count_nonzero(violations):
         raise Fault(kind, reason, int(np.nonzero(violations)[0][0]))
 
 
-def check_aligned(addresses: NDArray[Any], size: int) -> None:
+def check_aligned(addresses: Array, size: int) -> None:
     if size > 1 and np.bitwise_or.reduce(addresses) % size:
         forbid(addresses % size, "misaligned", f"the address is no multiple of {size}")

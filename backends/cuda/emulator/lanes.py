@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from accy.backends.cuda.emulator.faults import Fault
 from accy.backends.cuda.emulator.syntax import Entry
+from accy.support.dtypes import Array
 
-Values = NDArray[Any]
+Values = Array
 Mask = NDArray[np.bool_]
-UNSIGNED: dict[int, np.dtype[Any]] = {1: np.dtype(bool)} | {bits: np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)}
+UNSIGNED: dict[int, np.dtype] = {1: np.dtype(bool)} | {bits: np.dtype(f"u{bits // 8}") for bits in (8, 16, 32, 64)}
 WARP, WARPGROUP = 32, 128
 # Targets of a continuation that are not instructions.
 EXIT, PARKED = -1, -2

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 from xdsl.passes import ModulePass
 
@@ -12,7 +12,7 @@ from accy.support.diagnostics import UsageError, suggestion
 @dataclass(frozen=True)
 class KeyedPass(ModulePass):
     @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> Self:
+    def of(cls, settings: Mapping[str, int | str]) -> Self:
         known = [each.name for each in fields(cls)]
         for key in settings:
             if key not in known:
