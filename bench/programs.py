@@ -1,8 +1,12 @@
 """The f32 programs that the GPUs' benchmarks share."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import accy
+
+# A tensor of accy or of JAX.
+T = TypeVar("T")
 
 # In channels, out channels, length, kernel, pad and dilation.
 VOCODER = (
@@ -29,7 +33,7 @@ def softmax(size: int) -> accy.Program:
     return accy.program(accy.f32(size, size))(lambda x: accy.softmax(x))
 
 
-def loss(relu: Callable[[accy.Tensor], accy.Tensor]) -> Callable[..., accy.Tensor]:
+def loss(relu: Callable[[T], T]) -> Callable[..., object]:
     return lambda w1, b1, w2, b2, x, y: ((relu(x @ w1 + b1) @ w2 + b2 - y) ** 2).sum()
 
 

@@ -4,11 +4,12 @@ import threading
 import weakref
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
+from typing import Generic
 
 import numpy as np
 
 from accy.backends.base import Image, Result, no_estimate
-from accy.backends.cuda.machine import Call, Machine
+from accy.backends.cuda.machine import Call, LoadedModule, Machine
 from accy.backends.cuda.steps import Step
 from accy.backends.launches import kernel_report
 from accy.backends.reports import Report
@@ -21,8 +22,8 @@ from accy.support.dtypes import Array
 Addresses = Mapping[str, int]
 
 
-class CudaExecutable:
-    def __init__(self, image: Image, machine: Machine) -> None:
+class CudaExecutable(Generic[LoadedModule]):
+    def __init__(self, image: Image, machine: Machine[LoadedModule]) -> None:
         self.image, self.machine, self.device, self.lock = image, machine, machine.name, threading.Lock()
         self.steps = [Step(**fields) for fields in image.details["steps"]]
         precisions = {step.schedule["precision"] for step in self.steps if step.schedule}
@@ -108,7 +109,7 @@ class _Memory:
     Each is allocated at its first use, so a buffer that the caller supplies costs nothing.
     """
 
-    def __init__(self, machine: Machine, buffers: Iterable[tuple[int, int]]) -> None:
+    def __init__(self, machine: Machine[LoadedModule], buffers: Iterable[tuple[int, int]]) -> None:
         self.machine, self.regions = machine, list[range]()
         for start, size in sorted(buffers):
             if self.regions and start < (last := self.regions[-1]).stop:

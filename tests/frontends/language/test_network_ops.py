@@ -104,7 +104,7 @@ def test_a_slice_gives_its_ranges_under_their_released_name_too():
 def test_indexing_of_constants_folds():
     weights = np.arange(400_000).reshape(4, -1)
     made = traced(lambda x: x + accy.pad(accy.concat([weights[:1], weights[1:]])[::-1], [[0, 0], [1, 0]]), x=i8())
-    assert not [op for op in made.lower("vulkan", 1).walk() if op.name == "kernel.launch"][1:]
+    assert not [op for op in made.lower("vulkan", 1).walk() if op.name.endswith("launch")][1:]
 
 
 def windows(x, sizes, stride, pad, dilation=(1, 1)):

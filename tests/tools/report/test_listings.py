@@ -32,6 +32,13 @@ def test_each_row_finds_its_kernels_and_their_code(target):
     assert list(dict.fromkeys(line.row for line in found[-1].lines)) == [-1, 4, 5]
 
 
+@pytest.mark.parametrize("target", ["gpu", "vulkan", "cuda"])
+def test_a_relaunched_layer_has_its_own_row_and_code(target):
+    rows, found, kernels = explored(program("input x : f32[8, 8]\ny = x @ x\nz = y @ y\noutput z"), target)
+    assert kernels[1].op.name.endswith("relaunch") and rows.kernels_by_row(kernels) == [[0], [0], [1], []]
+    assert list(dict.fromkeys(line.row for line in found[-1].lines)) == [-1, 1, 2]
+
+
 def test_each_listing_holds_the_ir_after_its_pass():
     source = program(TEXT)
     _, found, _ = explored(source)
