@@ -2,18 +2,19 @@
 
     %result = dialect.op %operand, %operand {field = value, ...} : type { region }
 
-Fields at their defaults are left out. A field is an int, bool, str, enum, tuple or another record, or of
+Fields at their defaults are left out. A field is an int, float, bool, str, enum, tuple or another record, or of
 a class with a syntax of its own, which has `__str__` and `parse`. In MLIR's generic form, the record is a property:
 
     %result = "dialect.op"(%operand) <{record = #accy.record<dialect.op {field = value}>}> : (type) -> type
 """
 
 import dataclasses
+import sys
 import types
 from collections.abc import Sequence
 from enum import Enum
 from functools import cache
-from typing import Any, ClassVar, Generic, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
+from typing import ClassVar, Generic, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
 
 from typing_extensions import TypeVar
 from xdsl.dialects.builtin import LocationAttr
@@ -29,6 +30,7 @@ from accy.support.diagnostics import Error
 # The type of an operation's record. Covariance and the default make a bare `RecordOp` the type of every operation. mypy
 # then objects wherever R is a parameter, so those lines ignore it; `record_type` names the class that must be passed.
 R = TypeVar("R", covariant=True, default=object)
+T = TypeVar("T")
 REQUIRED = dataclasses.MISSING
 
 
@@ -41,12 +43,12 @@ EMPTY = Empty()
 
 
 @cache
-def _fields(kind: type) -> dict[str, tuple[Any, Any]]:
+def _fields(kind: type) -> dict[str, tuple[type, object]]:
     """The type and the default of each field of a dataclass or named tuple."""
     hints = get_type_hints(kind)
     if dataclasses.is_dataclass(kind):
         return {item.name: (hints[item.name], item.default) for item in dataclasses.fields(kind)}
-    defaults = cast(Any, kind)._field_defaults
+    defaults = cast("type[NamedTuple]", kind)._field_defaults
     return {name: (hint, defaults.get(name, REQUIRED)) for name, hint in hints.items()}
 
 
@@ -59,7 +61,7 @@ def quoted(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
-def format_value(value: Any) -> str:
+def format_value(value: object) -> str:
     kind: type = type(value)
     if hasattr(kind, "parse"):
         return str(value)
@@ -67,6 +69,9 @@ def format_value(value: Any) -> str:
         return value.name.lower()
     if isinstance(value, str):
         return quoted(value)
+    if isinstance(value, float):
+        # MLIR's floats need a point, even with an exponent.
+        return repr(value) if "." in repr(value) else repr(value).replace("e", ".0e")
     if _is_record(kind):
         items = ((name, getattr(value, name), default) for name, (_, default) in _fields(kind).items())
         listed = (f"{name} = {format_value(item)}" for name, item, default in items if item != default)
@@ -76,7 +81,11 @@ def format_value(value: Any) -> str:
     return str(value).lower()
 
 
-def parse_value(parser: AttrParser, kind: Any) -> Any:
+def parse_value(parser: AttrParser, kind: type[T]) -> T:
+    return cast(T, _parse_value(parser, kind))
+
+
+def _parse_value(parser: AttrParser, kind: type) -> object:
     if isinstance(kind, types.UnionType):
         # None is always the default, so it is never written.
         kind = get_args(kind)[0]
@@ -92,9 +101,18 @@ def parse_value(parser: AttrParser, kind: Any) -> Any:
         return kind[name.upper()]
     if _is_record(kind):
         return _parse_record(parser, kind)
+    if kind is float:
+        return _parse_float(parser)
     if kind is str:
         return _parse_string(parser)
     return parser.parse_boolean() if kind is bool else parser.parse_integer(allow_boolean=False)
+
+
+def _parse_float(parser: AttrParser) -> float:
+    start, number = parser.pos, parser.parse_number()
+    if not abs(number) <= sys.float_info.max:
+        parser.raise_error("this number is too large", start)
+    return float(number)
 
 
 def _parse_string(parser: AttrParser) -> str:
@@ -108,9 +126,9 @@ def _parse_string(parser: AttrParser) -> str:
     return parser.parse_str_literal() if text is None else text
 
 
-def _parse_record(parser: AttrParser, kind: type) -> Any:
+def _parse_record(parser: AttrParser, kind: type) -> object:
     known, start = _fields(kind), parser.pos
-    values: dict[str, Any] = {}
+    values: dict[str, object] = {}
 
     def parse_field() -> None:
         at, name = parser.pos, parser.parse_identifier()
@@ -184,11 +202,14 @@ class Operand:
 class RecordOp(Operation, Generic[R]):
     traits = traits_def(NoTerminator())
     record_type: ClassVar[type] = Empty
+    # None allows any number of operands, or of results.
     operand_count: ClassVar[int | None] = 0
-    has_result: ClassVar[bool] = False
+    has_result: ClassVar[bool | None] = False
     has_body: ClassVar[bool] = False
     # The type of the result, if it is always the same and need not be written.
     fixed_type: ClassVar[Attribute | None] = None
+    # The type of a result that the operation may have or lack. It has one if the type is written.
+    optional_type: ClassVar[Attribute | None] = None
 
     @classmethod
     def of(
@@ -238,7 +259,10 @@ class RecordOp(Operation, Generic[R]):
             raise VerifyException("has a property, an attribute or a successor that it does not take")
         if self.operand_count is not None and len(self.operands) != self.operand_count:
             raise VerifyException(f"takes {self.operand_count} operands, not {len(self.operands)}")
-        if len(self.results) != self.has_result:
+        if self.optional_type is not None:
+            if self.result_types not in ((), (self.optional_type,)):
+                raise VerifyException(f"gives {self.optional_type}, or nothing")
+        elif self.has_result is not None and len(self.results) != self.has_result:
             raise VerifyException(f"has {'one result' if self.has_result else 'no result'}, not {len(self.results)}")
         if self.fixed_type is not None and self.result.type != self.fixed_type:
             raise VerifyException(f"gives {self.fixed_type}, not {self.result.type}")
@@ -247,6 +271,9 @@ class RecordOp(Operation, Generic[R]):
 
     def check(self) -> None:
         """Raise VerifyException if this operation breaks a rule of its own."""
+
+    def upgrade(self) -> None:
+        """Rewrite this operation, just parsed and verified, if it is in the form of an earlier release."""
 
     @classmethod
     def format_record(cls, record: R) -> str:  # type: ignore[misc]
@@ -262,9 +289,9 @@ class RecordOp(Operation, Generic[R]):
             printer.print_list(self.operands, printer.print_operand)
         if text := self.format_record(self.record):
             printer.print_string(f" {text}")
-        if self.has_result and self.fixed_type is None:
+        if self.results and self.fixed_type is None:
             printer.print_string(" : ")
-            printer.print_attribute(self.result.type)
+            printer.print_list(self.result_types, printer.print_attribute)
         if self.has_body:
             printer.print_string(" ")
             printer.print_region(self.regions[0], print_empty_block=False)
@@ -278,6 +305,8 @@ class RecordOp(Operation, Generic[R]):
         result_type = None
         if cls.has_result and cls.fixed_type is None:
             parser.parse_punctuation(":")
+            result_type = parser.parse_type()
+        elif cls.optional_type is not None and parser.parse_optional_punctuation(":"):
             result_type = parser.parse_type()
         op = cls.of(record, operands, result_type)
         if cls.has_body and (region := parser.parse_region()).blocks:

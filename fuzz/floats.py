@@ -8,13 +8,27 @@ from floats have such bands too. Like the rest of the oracle, this shares no cod
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
-from typing import Any
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from accy.fuzz.trees import CONVOLUTIONS, Array, Axes, Band, Node, PerAxis, Type, conv_as_matmul, padded, pooled
+from accy.fuzz.trees import (
+    CONVOLUTIONS,
+    Array,
+    Axes,
+    Band,
+    Convolution,
+    Node,
+    PerAxis,
+    Type,
+    Window,
+    conv_as_matmul,
+    padded,
+    pooled,
+)
 
 ULPS = 4
 # The most by which rounding to f32 changes a number: relative to it, and among the subnormals.
@@ -76,7 +90,7 @@ def _rounded(x: Band, kind: Type) -> Band:
     return Band(x.true, nearest(x.low, kind), nearest(x.high, kind)) if kind.is_float else x
 
 
-def _monotonic(function: Callable[..., Any], *operands: Band) -> Band:
+def _monotonic(function: Callable[..., ArrayLike], *operands: Band) -> Band:
     corners = [np.asarray(function(*corner), np.float64) for corner in product(*(each[1:] for each in operands))]
     low, high = reduce(_minimum, corners), reduce(_maximum, corners)
     sometimes_nan = np.isnan(low) & ~np.isnan(corners).all(0)
@@ -111,7 +125,7 @@ def _elementwise(rule: Callable[..., Band], gives: Type | None = None) -> Callab
     return apply
 
 
-def _correctly_rounded(function: Callable[..., Any]) -> Callable[..., Result]:
+def _correctly_rounded(function: Callable[..., ArrayLike]) -> Callable[..., Result]:
     return _elementwise(lambda *operands: _monotonic(function, *operands))
 
 
@@ -127,7 +141,7 @@ def _magnitude(x: Band) -> Band:
     return found._replace(low=np.where(_around_zero(x) & ~is_unknown(x), 0.0, found.low))
 
 
-def _approximated(function: Callable[[Array], Any]) -> Callable[[Band], Band]:
+def _approximated(function: Callable[[Array], Array]) -> Callable[[Band], Band]:
     def rule(x: Band) -> Band:
         true, low, high = _monotonic(function, x)
         below, above = (np.where(np.isfinite(end), ULPS * _ulp(end, Type.F32), 0) for end in (low, high))
@@ -141,7 +155,7 @@ def _approximated(function: Callable[[Array], Any]) -> Callable[[Band], Band]:
     return rule
 
 
-def _comparison(relation: Callable[[Any, Any], Any]) -> Callable[..., Result]:
+def _comparison(relation: Callable[[Array, Array], Array]) -> Callable[..., Result]:
     def rule(a: Band, b: Band) -> Band:
         found = _monotonic(relation, a, b)
         may_meet = (a.low <= b.high) & (b.low <= a.high) & ((a.low < a.high) | (b.low < b.high))
@@ -199,10 +213,10 @@ def _summed(x: Band, axis: Axes = None, keepdims: bool = False) -> Band:
     )
 
 
-def _sum(x: Node, **keywords: Any) -> Result:
+def _sum(x: Node, axis: Axes = None, keepdims: bool = False) -> Result:
     if x.type.is_float:
-        return Type.F32, _summed(converted(x, x.type), **keywords)
-    return Type.I32, Band(*(np.asarray(np.sum(each, **keywords)) for each in converted(x, x.type)))
+        return Type.F32, _summed(converted(x, x.type), axis, keepdims)
+    return Type.I32, Band(*(np.asarray(np.sum(each, axis, keepdims=keepdims)) for each in converted(x, x.type)))
 
 
 def _max_over(x: Band, axis: Axes = None, keepdims: bool = False) -> Band:
@@ -217,16 +231,10 @@ def _as_f32(x: Node) -> Band:
     return converted(x, Type.F32)
 
 
-def _mean(x: Node, **keywords: Any) -> Result:
-    summed = _summed(_as_f32(x), **keywords)
+def _mean(x: Node, axis: Axes = None, keepdims: bool = False) -> Result:
+    summed = _summed(_as_f32(x), axis, keepdims)
     count = Band(*[np.array(float(x.array.size // summed.true.size))] * 3)
     return (kind := joint_type([x])), _rounded(_rounded(_quotient(summed, count), Type.F32), kind)
-
-
-def _softmax(x: Node, axis: Axes = -1) -> Result:
-    shifted = _rounded(_monotonic(np.subtract, wide := _as_f32(x), _max_over(wide, axis, True)), Type.F32)
-    powers = _rounded(_approximated(np.exp)(shifted), Type.F32)
-    return (kind := joint_type([x])), _rounded(_rounded(_quotient(powers, _summed(powers, axis, True)), Type.F32), kind)
 
 
 def _argmax(x: Node, axis: int | None = None, keepdims: bool = False) -> Result:
@@ -252,15 +260,76 @@ def _product(left: Node, right: Node) -> Result:
     return Type.F32, Band(*(each.reshape(shape) for each in summed))
 
 
-def _convolution(x: Node, w: Node, **settings: Any) -> Result:
+def _convolution(x: Node, w: Node, **settings: Unpack[Convolution]) -> Result:
     ends = zip(_as_f32(x), _as_f32(w), strict=True)
     *sides, shapes = zip(*(conv_as_matmul(*each, **settings) for each in ends), strict=True)
     kind, band = _product(*(Node("input", Type.F32, side[0], None, band=Band(*side)) for side in sides))
     return kind, Band(*(each.reshape(shapes[0]) for each in band))
 
 
-def _pool(x: Node, size: PerAxis, **settings: Any) -> Result:
+def _pool(x: Node, size: PerAxis, **settings: Unpack[Window]) -> Result:
     return x.type, _max_over(Band(*(pooled(each, size, -np.inf, **settings) for each in converted(x, x.type))), 2)
+
+
+# ---- Composites, each by the manual's formula in f32 ----
+
+
+def _step(name: str, *arguments: Node | float, **keywords: object) -> Node:
+    operands = (each if isinstance(each, Node) else _f32(np.array(each), "literal") for each in arguments)
+    kind, band = OPERATIONS[name](*operands, **keywords)
+    return Node(name, kind, band.true, None, band=band)
+
+
+def _f32(x: Band | Array, role: str = "input") -> Node:
+    band = x if isinstance(x, Band) else Band(x, x, x)
+    return Node(role, Type.F32, band.true, None, band=band)
+
+
+def _moved(x: Node, function: Callable[[Array], Array]) -> Node:
+    return _f32(Band(*map(function, _as_f32(x))))
+
+
+def _narrowed(result: Node, *operands: Node) -> Result:
+    return (kind := joint_type(list(operands))), converted(result, kind)
+
+
+def _softmax(x: Node, axis: Axes = -1) -> Result:
+    wide = _f32(_as_f32(x))
+    powers = _step("exp", _step("-", wide, _step("max", wide, axis=axis, keepdims=True)))
+    return _narrowed(_step("/", powers, _step("sum", powers, axis=axis, keepdims=True)), x)
+
+
+def _norm(x: Node, *affine: Node, axis: int = -1, eps: float = 1e-5, centres: bool = True) -> Result:
+    d = _f32(_as_f32(x))
+    d = _step("-", d, _step("mean", d, axis=axis, keepdims=True)) if centres else d
+    y = _step("/", d, _step("sqrt", _step("+", _step("mean", _step("*", d, d), axis=axis, keepdims=True), eps)))
+    along_axis = (-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape)))
+    for symbol, vector in zip("*+", affine, strict=False):
+        y = _step(symbol, y, _moved(vector, lambda each: each.reshape(along_axis)))
+    return _narrowed(y, x)
+
+
+def _gelu(x: Node, approximate: str = "none") -> Result:
+    wide = _f32(_as_f32(x))
+    if approximate == "tanh":
+        cubic = _step("*", _step("*", _step("*", wide, wide), wide), 0.044715)
+        gate = _step("tanh", _step("*", _step("+", wide, cubic), (2 / math.pi) ** 0.5))
+    else:
+        gate = _step("erf", _step("*", wide, 0.5**0.5))
+    return _narrowed(_step("*", _step("*", wide, 0.5), _step("+", gate, 1.0)), x)
+
+
+def _attention(q: Node, k: Node, v: Node, *masks: Node, scale: float | None = None, causal: bool = False) -> Result:
+    def for_each_head(array: Array) -> Array:
+        return array.repeat(q.shape[-3] // k.shape[-3], -3) if array.ndim > 2 else array
+
+    scores = _step("@", q, _moved(k, lambda each: for_each_head(each).mT))
+    scores = _step("*", scores, q.shape[-1] ** -0.5 if scale is None else scale)
+    for mask in masks:
+        scores = _step("+", scores, mask) if mask.type.is_float else _step("where", mask, scores, -np.inf)
+    if causal:
+        scores = _step("where", _f32(np.tri(q.shape[-2], k.shape[-2])), scores, -np.inf)
+    return _narrowed(_step("@", _step("softmax", scores), _moved(v, for_each_head)), q, k, v)
 
 
 # ---- Data movement ----
@@ -286,7 +355,7 @@ RELATIONS = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-APPROXIMATED: dict[str, Callable[[Array], Any]] = {
+APPROXIMATED: dict[str, Callable[[Array], Array]] = {
     "exp": np.exp,
     "log": np.log,
     "tanh": np.tanh,
@@ -314,6 +383,10 @@ OPERATIONS: dict[str, Callable[..., Result]] = {
     "max": lambda x, **keywords: (x.type, _max_over(converted(x, x.type), **keywords)),
     "mean": _mean,
     "softmax": _softmax,
+    "layer_norm": _norm,
+    "rms_norm": partial(_norm, centres=False),
+    "gelu": _gelu,
+    "attention": _attention,
     "argmax": _argmax,
     "@": _product,
     **dict.fromkeys(CONVOLUTIONS, _convolution),

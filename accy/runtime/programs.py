@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
@@ -311,7 +311,7 @@ class Program:
         )
         return next(iter(outputs.values())) if len(outputs) == 1 else outputs
 
-    def _inlined(self, given: Mapping[str, Any]) -> dict[str, Tensor]:
+    def _inlined(self, given: Mapping[str, object]) -> dict[str, Tensor]:
         build = current("a program")
 
         def inline(op: Operation, *operands: Tensor) -> Tensor:
@@ -327,7 +327,8 @@ class Program:
 
     def jvp(self, wrt: Selection = None, *, hooks: Layers = None) -> "Program":
         with self._reporting():
-            return self._derived(jvp(self._graph, self._names(wrt), _hooks(hooks, "linearize", "jvp")))
+            source, phases = _hooked(self._graph, hooks, "linearize", "jvp")
+            return self._derived(jvp(source, self._names(wrt), phases))
 
     def grad(self, wrt: Selection = None, *, of: str | None = None, hooks: Layers = None) -> "Program":
         return self._reversed(wrt, of, hooks, with_value=False)
@@ -337,8 +338,8 @@ class Program:
 
     def _reversed(self, wrt: Selection, of: str | None, layers: Layers, *, with_value: bool) -> "Program":
         with self._reporting():
-            hooks = _hooks(layers, "linearize", "seed", "pullback")
-            return self._derived(grad(self._graph, self._names(wrt), of, hooks, with_value=with_value))
+            source, hooks = _hooked(self._graph, layers, "linearize", "seed", "pullback")
+            return self._derived(grad(source, self._names(wrt), of, hooks, with_value=with_value))
 
     def vmap(self, size: int, in_axes: InAxes = 0, *, axis_name: str = "", hooks: Layers = None) -> "Program":
         with self._reporting():
@@ -347,11 +348,12 @@ class Program:
                 if len(in_axes) != len(names):
                     raise Error(f"in_axes has {len(in_axes)} entries, but the parameters are ({', '.join(names)})")
                 in_axes = dict(zip(names, in_axes, strict=True))
-            axes: Mapping[str, Any] = in_axes if isinstance(in_axes, Mapping) else dict.fromkeys(names, in_axes)
+            axes = in_axes if isinstance(in_axes, Mapping) else dict.fromkeys(names, cast(int | None, in_axes))
             for number in (size, *(axis for axis in axes.values() if axis is not None)):
                 if not isinstance(number, Integral) or isinstance(number, bool):
                     raise Error(f"vmap takes a size, and for each parameter an axis or None; {number!r} is neither")
-            return self._derived(vmap(self._graph, int(size), axes, str(axis_name), _hooks(hooks, "batch")))
+            source, phases = _hooked(self._graph, hooks, "batch")
+            return self._derived(vmap(source, int(size), axes, str(axis_name), phases))
 
     # ---- Users' semantics ----
 
@@ -374,9 +376,10 @@ class Program:
     def _names(self, selection: Selection) -> list[str] | None:
         if selection is None:
             return None
-        by_position: dict[Any, Any] = dict(enumerate(self._graph.inputs))
-        items: Any = selection if isinstance(selection, tuple | list | range | KeysView) else [selection]
-        return [by_position.get(item, item) if isinstance(item, Integral) else item for item in items]
+        by_position: dict[object, str] = dict(enumerate(self._graph.inputs))
+        items = selection if isinstance(selection, tuple | list | range | KeysView) else [selection]
+        # The transform refuses whatever is not an input's name.
+        return cast(list[str], [by_position.get(item, item) if isinstance(item, Integral) else item for item in items])
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -393,7 +396,8 @@ def _applied(layer: walking.Layer, role: str, graph: Graph) -> Graph:
     return result
 
 
-def _hooks(layers: Layers, *phases: str) -> Hooks:
+def _hooked(source: Graph, layers: Layers, *phases: str) -> tuple[Graph, Hooks]:
+    """A transform's source as its hooks are to see it, and those hooks."""
     if not isinstance(layers, Mapping | None):
         raise Error(f"hooks are a dict from a phase, here {' or '.join(phases)}, to its rules")
     for phase in layers or ():
@@ -402,10 +406,12 @@ def _hooks(layers: Layers, *phases: str) -> Hooks:
                 f"this transform has no phase {phase!r}{suggestion(str(phase), phases)}",
                 notes=[f"it has {', '.join(phases)}"],
             )
-    return {phase: partial(_applied, as_layer(rules), f"{phase} hook") for phase, rules in (layers or {}).items()}
+    given = {phase: as_layer(rules) for phase, rules in (layers or {}).items()}
+    hooks = {phase: partial(_applied, layer, f"{phase} hook") for phase, layer in given.items()}
+    return walking.as_seen_by(source, *given.values()) if given else source, hooks
 
 
-def program(*positional: Any, **named: Any) -> Callable[[Callable[..., object]], Program]:
+def program(*positional: TensorSpec, **named: TensorSpec) -> Callable[[Callable[..., object]], Program]:
     """A decorator that takes the types of a function's parameters, and traces it."""
     span = caller()[0]
     if len(positional) == 1 and callable(positional[0]) and hasattr(positional[0], "__code__"):

@@ -89,6 +89,14 @@ def integer_at_least(value: object, role: str, least: int, notes: Sequence[str] 
     return number
 
 
+def real(value: object, role: str) -> float:
+    number = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if not isinstance(number, int | float) or isinstance(number, bool):
+        raise ArgumentError(f"{role} must be a number, written out", value)
+    Number(number).check_fits(DType.F32, value)
+    return float(number)
+
+
 def shift_amount(value: object) -> int:
     if not 0 <= (amount := integer(value, "a shift amount")) <= 31:
         raise ArgumentError("a shift amount must be 0 to 31", value)
@@ -112,7 +120,7 @@ def named_dtype(name: object) -> DType:
     raise Error(f"{name!r} is no element type; they are {', '.join(f'accy.{each}' for each in DType)}")
 
 
-def dtype_of(kind: np.dtype[np.generic]) -> DType:
+def dtype_of(kind: np.dtype) -> DType:
     """The element type for a NumPy dtype. Integers that accy lacks map to i32, and such floats to f32."""
     exact = next((dtype for dtype in DType if dtype.numpy == kind), None)
     if exact is None and kind.kind not in "iuf":
