@@ -137,6 +137,28 @@ class Executable(Protocol):
     def estimate(self) -> Report: ...
 
 
+# Not zero, so that every run shows that its program can be anywhere.
+DEFAULT_BASE = 0x8000_0000
+
+
+class Host(NamedTuple):
+    """How the system around a core treats it. None of this may change what a completed run computes."""
+
+    # The share of cycles in which each of the port's channels stalls, at random.
+    stall_percent: int = 0
+    # Seeds the stalls, and the initial contents of registers and on-chip memories.
+    seed: int = 0
+    # The address at which the core finds the program's memory: a multiple of the bus's width.
+    base: int = DEFAULT_BASE
+    # The cycle in which the host aborts the run.
+    abort_cycle: int | None = None
+    # If given, the program has already run on this core with no reset since, and was aborted if it took longer.
+    earlier_cycles: int | None = None
+
+
+PLAIN_HOST = Host()
+
+
 class Core(ABC):
     """An executable that runs as RTL."""
 
@@ -150,7 +172,7 @@ class Core(ABC):
         """Device memory before a run. With a `background` seed, bytes that hold nothing yet are random."""
 
     @abstractmethod
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
+    def run_image(self, memory: Array, host: Host = PLAIN_HOST, *, probes: Probes = NO_PROBES) -> Result:
         """Run the program on `memory`, which is changed in place."""
 
     def run(self, inputs: Mapping[str, Array], probes: Probes = NO_PROBES) -> Result:

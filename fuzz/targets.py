@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.backends import cuda
-from accy.backends.base import Backend, Core, Options, Result
+from accy.backends.base import DEFAULT_BASE, Backend, Core, Host, Options, Result
 from accy.backends.cuda.executable import CudaExecutable
 from accy.backends.gpu.executable import GpuExecutable
 from accy.backends.tpu.executable import TpuExecutable
@@ -47,6 +47,10 @@ class Run(NamedTuple):
     saved: bool = False
     # Whether the program has a gather, so that data decides some addresses. `check` sets it.
     gathers: bool = False
+    # On a core: where the program's memory is, and whether it has run there before, with no reset since. That run is
+    # aborted after this share of its cycles.
+    base: int = DEFAULT_BASE
+    earlier_share: float | None = None
 
     @property
     def options(self) -> Options:
@@ -100,12 +104,14 @@ def _run_on_rtl(
 ) -> Result:
     memory = executable.memory_image(inputs, background=run.seed)
     before = memory.copy()
-    result = executable.run_image(memory, stall_percent=run.stall_percent, seed=run.seed)
+    estimate = executable.estimate()
+    earlier = None if run.earlier_share is None else int(run.earlier_share * estimate["predicted_cycles"][1])
+    result = executable.run_image(memory, Host(run.stall_percent, run.seed, run.base, earlier_cycles=earlier))
     for region in writable:
         before[region] = memory[region]
     if (strays := (memory != before).nonzero()[0]).size:
         raise CheckError(f"stray write: byte {strays[0]} is in no buffer that the program stores to")
-    report, estimate = result.report, executable.estimate()
+    report = result.report
     if sum(report["cycles_by_cause"].values()) != report["cycles"]:
         raise CheckError(f"wrong count: the causes {report['cycles_by_cause']} do not add up to {report['cycles']}")
     # No data decides a compiled program's path, so without a gather both bounds must be the measurement itself.

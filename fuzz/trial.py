@@ -27,6 +27,9 @@ from accy.support.diagnostics import CheckError, Error, ToolError
 REF = Run("ref", 0)
 STALL_PERCENT = 35
 STALLED_SHARE = 1 / 8
+RERUN_SHARE = 1 / 4
+# Bases are multiples of the widest bus, and leave room for any program below 4 GiB.
+BASES = range(0, 3 << 30, 64)
 ROUND_TRIP_SHARE = 1 / 60
 SAVED_SHARE = 1 / 12
 # The time limit of one run, which includes waiting for Verilator to build a core.
@@ -77,7 +80,14 @@ def planned_runs(seed: int, number: int, targets: Sequence[str]) -> list[Run]:
             runs.append(Run(target, level, hw, random.getrandbits(24), stalls, random.random() < ROUND_TRIP_SHARE))
         runs[-1] = runs[-1]._replace(schedule=random.choice(TARGETS[target].schedules_for(hw)))
         runs[-len(LEVELS) :] = (run._replace(saved=random.random() < SAVED_SHARE) for run in runs[-len(LEVELS) :])
+        runs[-len(LEVELS) :] = (_with_random_host(run, random) for run in runs[-len(LEVELS) :])
     return runs
+
+
+def _with_random_host(run: Run, random: Random) -> Run:
+    """`run` at a random base, and sometimes after an earlier run. One in three of those is left to finish."""
+    earlier_share = random.uniform(0, 1.5) if random.random() < RERUN_SHARE else None
+    return run._replace(base=random.choice(BASES), earlier_share=earlier_share)
 
 
 def loaded(case: Case) -> Program:

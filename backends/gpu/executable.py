@@ -6,13 +6,13 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from accy.backends.base import Core, Image, Result
+from accy.backends.base import PLAIN_HOST, Core, Host, Image, Result
 from accy.backends.gpu.core import design
 from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
 from accy.backends.reports import KernelReport, Report
 from accy.backends.utilisation import utilisation, utilisation_fields
 from accy.backends.verilator.counters import Counters
-from accy.backends.verilator.simulator import PortTiming, SimulationTimeout, blank_memory, simulate
+from accy.backends.verilator.simulator import SimulationTimeout, blank_memory, jobs_for, simulate
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.kernel.work import Work
 from accy.dialects.locations import span_of
@@ -73,13 +73,13 @@ class GpuExecutable(Core):
         self.image.fill(memory, inputs)
         return memory
 
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
+    def run_image(self, memory: Array, host: Host = PLAIN_HOST, *, probes: Probes = NO_PROBES) -> Result:
         boot, longest = (self.code_start, self.launches[0].chunks), self.bounds[1].cycles
         open_ended = [number for number, each in enumerate(self.predictions) if each.open_ended]
-        port = PortTiming(self.hardware.latency, stall_percent, seed)
+        jobs = jobs_for(host, memory, boot, longest)
         try:
             counters = simulate(
-                design(self.hardware), memory, boot, port, longest, allow_slack=not open_ended, probes=probes
+                design(self.hardware), jobs, self.hardware.latency, host, allow_slack=not open_ended, probes=probes
             )
         except SimulationTimeout as overrun:
             if (number := min(overrun.finished, len(self.kernels) - 1)) not in open_ended:
@@ -88,6 +88,7 @@ class GpuExecutable(Core):
             raise CheckError(
                 f"kernel {format_value(self.kernels[number].name)} {problem}", self._span(number)
             ) from None
+        counters.require_no_host_fault(Fault)
         if counters.fault:
             raise self._fault(counters)
         outputs = self.image.results(memory)

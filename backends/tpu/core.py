@@ -1,9 +1,10 @@
 """Runs a memory image on the core's RTL, and reads its status registers."""
 
+from accy.backends.base import PLAIN_HOST, Host
 from accy.backends.probes import NO_PROBES, Probes
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.models import Design
-from accy.backends.verilator.simulator import PortTiming, simulate
+from accy.backends.verilator.simulator import jobs_for, simulate
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES
 from accy.dialects.tpu.timing import InstructionStream
@@ -28,15 +29,14 @@ def run_core(
     stream: InstructionStream,
     hardware: Hardware,
     expected_cycles: int,
+    host: Host = PLAIN_HOST,
     *,
-    stall_percent: int = 0,
-    seed: int = 0,
     probes: Probes = NO_PROBES,
 ) -> Counters:
-    """Runs the core on `memory`, with the port stalled in `stall_percent` of cycles.
+    """Runs the core on `memory`.
 
     The result's `events` are the finish times of each unit's instructions, followed by each unit's start times.
     """
-    port = PortTiming(hardware.latency, stall_percent, seed)
     boot = stream.boot_word * WORD_BYTES, stream.boot_words
-    return simulate(design(hardware), memory, boot, port, expected_cycles, probes=probes)
+    jobs = jobs_for(host, memory, boot, expected_cycles)
+    return simulate(design(hardware), jobs, hardware.latency, host, probes=probes)

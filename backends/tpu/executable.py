@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from accy.backends.base import Core, Image, Result
+from accy.backends.base import PLAIN_HOST, Core, Host, Image, Result
 from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
 from accy.backends.reports import Report
 from accy.backends.tpu.core import run_core
@@ -78,9 +78,10 @@ class TpuExecutable(Core):
         self.conversions.stored.fill(memory, self.conversions.quantised(inputs))
         return memory
 
-    def run_image(self, memory: Array, *, stall_percent: int = 0, seed: int = 0, probes: Probes = NO_PROBES) -> Result:
+    def run_image(self, memory: Array, host: Host = PLAIN_HOST, *, probes: Probes = NO_PROBES) -> Result:
         stream, hardware, expected = self.stream, self.hardware, self.prediction.cycles
-        counters = run_core(memory, stream, hardware, expected, stall_percent=stall_percent, seed=seed, probes=probes)
+        counters = run_core(memory, stream, hardware, expected, host, probes=probes)
+        counters.require_no_host_fault(Fault)
         if counters.fault:
             problem, word = Fault(counters.fault).name.lower().replace("_", " "), counters.fault_address
             raise CheckError(f"the core faulted: {problem} at word {word}, in {self._describe_layer(word)}")

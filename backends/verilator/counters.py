@@ -8,12 +8,18 @@ import numpy as np
 
 from accy.backends.probes import Steps
 from accy.backends.reports import KernelReport, Report
+from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 
 STATUS_REGISTERS = 32
 FIRST_CORE_COUNTER, FIRST_CAUSE = 5, 16
 LOGS = 10
 ACTIVITY_BITS, CAUSE_BITS = 16, 4
+# The faults that hw/common/device_shell.sv raises, by their name in either core's `Fault`.
+HOST_FAULTS = {
+    "BAD_BASE": "the core refused its memory, which must be whole bus beats at an aligned base, and end within 4 GiB",
+    "ABORTED": "the run was aborted",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,11 @@ class Counters:
         return Counters(
             cycles, fault, fault_address, read, written, core_counters, causes, events, activity, traffic.reshape(-1, 3)
         )
+
+    def require_no_host_fault(self, faults: type[IntEnum]) -> None:
+        """Raises the fault, if it is the host's doing and no instruction's."""
+        if message := HOST_FAULTS.get(faults(self.fault).name):
+            raise CheckError(message)
 
     def cause_steps(self) -> Steps:
         return self._steps(self.activity % (1 << CAUSE_BITS))

@@ -149,6 +149,8 @@ class Fault(IntEnum):
     WRITE_TO_READ_ONLY_REGISTER = 3
     MASK_STACK = 4
     BAD_LAUNCH = 5
+    BAD_BASE = 6
+    ABORTED = 7
 
 
 class Cause(IntEnum):

@@ -18,12 +18,11 @@ from accy.dialects.locations import span_of
 from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.encoding import decode, encode
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import WORD_BYTES, Address, Bank, Unit
+from accy.dialects.tpu.isa import FETCH_WORDS, WORD_BYTES, Address, Bank, Unit
 from accy.dialects.tpu.timing import InstructionStream, Milestone, SizedInstruction
 from accy.support.diagnostics import Error
 from accy.support.rounding import ceil_div, round_up
 
-FETCH_WORDS = 2
 # The words left in a page after its opening fetch and its longest ending: repeat, fetch, swap.
 PAGE_ROOM = isa.PAGE_WORDS - FETCH_WORDS - (1 + FETCH_WORDS + 1)
 # Pages start on the widest beat, so that fetching one takes no more beats than it must.

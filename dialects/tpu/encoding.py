@@ -7,6 +7,7 @@ continues with address words: its base addresses, one word for each counter that
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import Field, fields
 from functools import cache, lru_cache
+from itertools import accumulate
 
 from accy.dialects.tpu import isa
 from accy.dialects.tpu.isa import Address, Instruction, Job, Wait
@@ -33,6 +34,13 @@ def width(item: Field[object]) -> int:
     if "group" in item.metadata:
         return sum(map(width, packed_fields(item.metadata["group"])))
     return int(item.metadata["bits"])
+
+
+def queued_bits(unit: isa.Unit) -> tuple[int, int]:
+    """How many low bits of a job's body, and of its address streams, a unit's queue has to store."""
+    kind: type = next(kind for kind in isa.INSTRUCTIONS.values() if issubclass(kind, Job) and kind.unit is unit)
+    ends = dict(zip(isa.STREAM_BITS, accumulate(isa.STREAM_BITS.values()), strict=True))
+    return sum(width(item) for item in packed_fields(kind)), max(ends[name] for name in stream_fields(kind))
 
 
 def encode(instruction: Instruction) -> bytes:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from accy.dialects.parameters import PORT_VALUES, Parameters
 from accy.dialects.tpu import isa
+from accy.dialects.tpu.encoding import queued_bits
 from accy.dialects.tpu.isa import Bank
 from accy.support.diagnostics import UsageError
 from accy.support.limits import DEVICE_BYTES
@@ -14,10 +15,12 @@ from accy.support.rounding import next_power_of_two
 SCRATCHPAD_EIGHTHS = {Bank.LHS: 2, Bank.RHS: 2, Bank.RESIDENT: 2, Bank.OPERAND: 1, Bank.RESULT: 1}
 # Each lane of the vector unit has one multiplier in the ALU, one in the requantiser and two in the quantised add.
 LANE_MULTIPLIERS = 4
-# The sequencer has one multiplier for each address stream, and one more sizes the vector unit's reads.
-ADDRESS_MULTIPLIERS = len(isa.STREAM_BITS) + 1
-# The widths of queue entries in hw/tpu: a job_t with its tickets, and a load's and a store's beat in flight.
-JOB_ENTRY_BITS = 1381 + 132
+# The sequencer has one multiplier for each on-chip address stream and three for the 32-bit one, and one more sizes the
+# vector unit's reads.
+ADDRESS_MULTIPLIERS = len(isa.STREAM_BITS) + 2 + 1
+# The widths of queue entries in hw/tpu: a job's tickets, word address, axis count and trip counts, and a load's and a
+# store's beat in flight.
+JOB_ENTRY_BITS = 132 + 32 + 3 + 16 * isa.MAX_AXES
 BEAT_ENTRY_BITS = 57 + 1
 
 
@@ -63,7 +66,8 @@ class Hardware(Parameters):
     def memory_bits(self) -> int:
         """The number of bits in the RTL's SRAMs and FIFOs."""
         banks = sum(map(self.capacity, (*SCRATCHPAD_EIGHTHS, Bank.ACCUMULATOR))) + 2 * isa.PAGE_WORDS * isa.WORD_BYTES
-        return 8 * banks + len(isa.Unit) * isa.QUEUE_DEPTH * JOB_ENTRY_BITS + self.outstanding * BEAT_ENTRY_BITS
+        jobs = sum(JOB_ENTRY_BITS + body + (isa.MAX_AXES + 1) * streams for body, streams in map(queued_bits, isa.Unit))
+        return 8 * banks + isa.QUEUE_DEPTH * jobs + self.outstanding * BEAT_ENTRY_BITS
 
     def bytes_in(self, bank: Bank) -> int:
         """The capacity of a bank. The accumulators are two banks, each of this size."""

@@ -20,6 +20,8 @@ from accy.support.dtypes import Interval
 WORD_BYTES = 16
 HEAD_WORDS = 4
 PAGE_WORDS = 512
+# The length of a load into the code bank: its head and its base addresses.
+FETCH_WORDS = 2
 MAX_AXES = 6
 MAX_TRIP_COUNT = 1 << 16
 LOOP_COUNTERS = 8
@@ -119,6 +121,9 @@ class Fault(IntEnum):
     ILLEGAL_INSTRUCTION = 1
     BAD_ADDRESS = 2
     PORT_CONFLICT = 3
+    BAD_INDEX = 4
+    BAD_BASE = 5
+    ABORTED = 6
 
 
 class Cause(IntEnum):

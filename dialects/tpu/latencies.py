@@ -9,8 +9,17 @@ from accy.dialects.tpu.isa import Unit
 
 # ---- Control ----
 
-# From the sequencer being past an instruction to the earliest cycle in which it starts.
+# The sequencer's cycles for a `repeat` that jumps, for one that does not, and for a `swap` once its page is there.
+TAKEN = 2
+EXIT = 4
+SWAP = 3
+# From the sequencer being past a job until it enters its queue, and from there to the earliest cycle of its start.
+DECODE = 2
 QUEUE = 2
+# The least time between two starts of one unit.
+RESTART = 2
+# From an instruction's retirement to the earliest start of one that waits for it.
+WAKE = 2
 
 # ---- Load and store: from an instruction's last step to its retirement, besides the memory's own latency ----
 
@@ -51,4 +60,4 @@ def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
         Unit.VECTOR: VECTOR,
         Unit.STORE: hardware.latency + STORE,
     }
-    return {unit: cycles + 1 for unit, cycles in until_retired.items()}
+    return {unit: cycles + WAKE for unit, cycles in until_retired.items()}

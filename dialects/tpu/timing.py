@@ -95,7 +95,7 @@ class _UnitClock:
     def run(self, earliest: int, cycles: int) -> None:
         start = max(earliest, self.free)
         self.issued += 1
-        self.free = start + cycles + self.recovery
+        self.free = start + max(cycles + self.recovery, latencies.RESTART)
         self.starts.append(start)
         self.finishes.append(start + cycles + self.pipeline)
 
@@ -130,21 +130,23 @@ class _Sequencer:
         ]
         self.indices: dict[int, int] = {}
         self.seen_states: dict[int, dict[object, _Iteration]] = {}
-        self.now = 1
+        self.start_delay = latencies.DECODE + latencies.QUEUE
+        # After the cycle of its start, the core runs a fetch and a swap of its own.
+        self.now = 1 + isa.FETCH_WORDS
         load = self.units[Unit.LOAD]
-        load.run(self.now + latencies.QUEUE, ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes))
+        load.run(self.now + self.start_delay, ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes))
         self.fetched_word, self.fetched_at = stream.boot_word, load.finishes[-1]
         self.page_word = self.word = 0
         self.swap_pages()
 
     def swap_pages(self) -> None:
-        self.now = max(self.now, self.fetched_at) + 1
+        self.now = max(self.now, self.fetched_at) + latencies.SWAP
         self.page_word = self.word = self.fetched_word
 
     def dispatch(self, job: isa.Job, words: int) -> None:
         unit = self.units[job.unit]
         self.now = max(self.now, unit.starts[0] + 1) + words * self.word_cycles
-        earliest = self.now + latencies.QUEUE
+        earliest = self.now + self.start_delay
         for other, wait_count in zip(self.units, job.wait, strict=True):
             if wait_count is not None:
                 earliest = max(earliest, other.finishes[-1 - wait_count])
@@ -154,8 +156,8 @@ class _Sequencer:
         self.word += words
 
     def repeat(self, loop: isa.Repeat, words: int) -> None:
-        self.now += words * self.word_cycles
         index = self.indices.get(loop.counter, 0) + 1
+        self.now += (latencies.TAKEN if index < loop.count else latencies.EXIT) * self.word_cycles
         if index >= loop.count:
             self.indices[loop.counter] = 0
             self.seen_states.pop(self.word, None)

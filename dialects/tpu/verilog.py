@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from accy.dialects import verilog
 from accy.dialects.tpu import isa, lane, latencies
-from accy.dialects.tpu.encoding import ADDRESS_WORD, HEADER_WIDTH, WORD_BITS, packed_fields, width
+from accy.dialects.tpu.encoding import ADDRESS_WORD, HEADER_WIDTH, WORD_BITS, packed_fields, queued_bits, width
 from accy.dialects.tpu.hardware import SCRATCHPAD_EIGHTHS
 from accy.dialects.verilog import logic, snake, struct
 
@@ -44,6 +44,8 @@ def package() -> str:
     blocks = [
         verilog.constants(constants),
         verilog.constants({f"{verilog.camel(name)}Latency": cycles for name, cycles in latencies.table().items()}),
+        _unit_table("UnitBodyBits", [queued_bits(unit)[0] for unit in isa.Unit]),
+        _unit_table("UnitStreamBits", [queued_bits(unit)[1] for unit in isa.Unit]),
         *(verilog.enum(kind, size) for kind, size in enums.items()),
         struct("header", [f"{logic(size)} {name}" for name, size in isa.HEADER_BITS.items()]),
         struct("streams", [f"{logic(size)} {name}" for name, size in isa.STREAM_BITS.items()]),
@@ -51,6 +53,10 @@ def package() -> str:
         *(struct(snake(kind.__name__), map(_member, packed_fields(kind))) for kind in STRUCTS),
     ]
     return verilog.package("tpu_isa_pkg", "dialects/tpu/isa.py", blocks)
+
+
+def _unit_table(name: str, values: list[int]) -> str:
+    return f"  localparam int unsigned {name}[Units] = '{{{', '.join(map(str, values))}}};"
 
 
 def _member(item: Field[object]) -> str:

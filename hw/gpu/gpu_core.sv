@@ -1,7 +1,7 @@
 // The SIMT core: a dispatcher, a single-issue warp scheduler, the lanes' datapath, and the load and store units.
 //
-// Reset it, then hold `start_i` for one cycle. `done_o` rises after the last kernel, or at a fault.
-// Its ports are those of the systolic core, so one harness drives both.
+// A run starts with a cycle of `start_i`, and `done_o` rises after the last kernel, a fault or an abort:
+// see device_shell.sv. The ports are those of the systolic core, so one harness drives both.
 module gpu_core
   import gpu_isa_pkg::*;
   import gpu_pkg::*;
@@ -17,6 +17,8 @@ module gpu_core
     input  logic                  clk_i,
     input  logic                  rst_ni,
     input  logic                  start_i,
+    input  logic                  abort_i,
+    input  logic [          31:0] base_address_i,
     // The first kernel's address, and its length in chunks. Loads and stores reach only what lies below it.
     input  logic [          31:0] boot_address_i,
     input  logic [          16:0] boot_words_i,
@@ -59,8 +61,12 @@ module gpu_core
   fault_e dispatch_fault, issue_fault;
   cause_e issue_cause, cause;
 
-  assign read_valid_o = fetching ? fetch_valid : load_valid;
-  assign read_address_o = fetching ? fetch_address : load_address;
+  logic core_running, kernel_done, read_ready, write_ready, store_valid;
+  word_t store_address;
+  logic [BusBytes-1:0] store_strobe;
+  logic [8*BusBytes-1:0] store_beat;
+
+  assign events_o = core_running && kernel_done;
   assign executes = issue && !issued.is_writeback;
 
   gpu_dispatcher #(
@@ -70,20 +76,19 @@ module gpu_core
       .BusBytes   (BusBytes)
   ) u_dispatcher (
       .clk_i,
-      .rst_ni,
-      .start_i,
+      .rst_ni(core_running),
       .boot_address_i,
       .boot_chunks_i    (boot_words_i),
       .memory_bytes_i,
       .halt_o           (halt),
-      .kernel_done_o    (events_o),
+      .kernel_done_o    (kernel_done),
       .fault_o          (dispatch_fault),
       .kernel_address_o (kernel_address),
       .kernel_slots_o   (kernel_slots),
       .shared_bytes_o   (shared_bytes),
       .fetching_o       (fetching),
       .request_valid_o  (fetch_valid),
-      .request_ready_i  (read_ready_i),
+      .request_ready_i  (read_ready),
       .request_address_o(fetch_address),
       .response_valid_i (read_data_valid_i),
       .response_data_i  (read_data_i),
@@ -103,7 +108,7 @@ module gpu_core
       .Registers(Registers)
   ) u_scheduler (
       .clk_i,
-      .rst_ni,
+      .rst_ni(core_running),
       .launch_i            (launch),
       .launch_warp_i       (launch_warp),
       .launch_origin_i     (launch_origin),
@@ -136,7 +141,7 @@ module gpu_core
       .SharedBytes(SharedBytes)
   ) u_datapath (
       .clk_i,
-      .rst_ni,
+      .rst_ni(core_running),
       .issue_i          (issue),
       .issued_i         (issued),
       .origin_i         (origin),
@@ -166,7 +171,7 @@ module gpu_core
       .Outstanding(Outstanding)
   ) u_load (
       .clk_i,
-      .rst_ni,
+      .rst_ni(core_running),
       .reserve_i        (executes && issued.form.kind == KindLoad),
       .room_o           (load_room),
       .push_i           (load),
@@ -176,7 +181,7 @@ module gpu_core
       .mask_i           (access_mask),
       .addresses_i      (addresses),
       .request_valid_o  (load_valid),
-      .request_ready_i  (read_ready_i),
+      .request_ready_i  (read_ready),
       .request_address_o(load_address),
       .response_valid_i (read_data_valid_i && !fetching),
       .response_data_i  (read_data_i),
@@ -192,7 +197,7 @@ module gpu_core
       .BusBytes(BusBytes)
   ) u_store (
       .clk_i,
-      .rst_ni,
+      .rst_ni(core_running),
       .reserve_i  (executes && issued.form.kind == KindStore),
       .room_o     (store_room),
       .push_i     (store),
@@ -201,22 +206,22 @@ module gpu_core
       .addresses_i(addresses),
       .data_i     (store_data),
       .landed_o   (stores_landed),
-      .write_valid_o,
-      .write_ready_i,
-      .write_address_o,
-      .write_strobe_o,
-      .write_data_o,
+      .write_valid_o  (store_valid),
+      .write_ready_i  (write_ready),
+      .write_address_o(store_address),
+      .write_strobe_o (store_strobe),
+      .write_data_o   (store_beat),
       .write_ack_i
   );
 
-  // ---- Counters and faults ----
+  // ---- Run control, counters and faults ----
 
   logic [7:0] threads;
   fault_e fault;
   pc_t fault_pc;
   logic has_turn, unused_fields;
 
-  assign threads = executes ? 8'($countones(mask)) : '0;
+  assign threads = core_running && executes ? 8'($countones(mask)) : '0;
   assign fault = bad_address ? FaultBadAddress : dispatch_fault != FaultNone ? dispatch_fault : issue_fault;
   assign fault_pc = bad_address ? current.pc : running ? issued.pc : '0;
   assign unused_fields = ^current;
@@ -231,17 +236,46 @@ module gpu_core
     else cause = issue_cause;
   end
 
+  logic starts, busy;
+  logic [2:0] first_fault;
+  word_t first_fault_address;
+
+  device_shell #(
+      .BusBytes   (BusBytes),
+      .Outstanding(Outstanding),
+      .BadBase    (FaultBadBase),
+      .Aborted    (FaultAborted)
+  ) u_shell (
+      .*,
+      .starts_o       (starts),
+      .busy_o         (busy),
+      .fault_o        (first_fault),
+      .fault_address_o(first_fault_address),
+      .running_o      (core_running),
+      .halt_i         (halt),
+      .fault_i        (fault),
+      .fault_address_i(kernel_address + InstructionBytes * 32'(fault_pc)),
+      .read_valid_i   (fetching ? fetch_valid : load_valid),
+      .read_ready_o   (read_ready),
+      .read_offset_i  (fetching ? fetch_address : load_address),
+      .write_valid_i  (store_valid),
+      .write_ready_o  (write_ready),
+      .write_offset_i (store_address),
+      .write_strobe_i (store_strobe),
+      .write_data_i   (store_beat)
+  );
+
   status #(
       .BusBytes    (BusBytes),
+      .Causes      (int'(CauseFetch) + 1),
       .CoreCounters(3)
   ) u_status (
       .clk_i,
       .rst_ni,
-      .start_i,
-      .halt_i         (halt),
-      .done_o,
-      .fault_i        (fault),
-      .fault_address_i(kernel_address + InstructionBytes * 32'(fault_pc)),
+      .starts_i       (starts),
+      .busy_i         (busy),
+      .fault_i        (first_fault),
+      .fault_address_i(first_fault_address),
       .cause_i        (cause),
       // Instructions, loads and stores, each summed over threads.
       .increments_i   ({issued.form.kind == KindStore ? threads : 8'd0, issued.form.kind == KindLoad ? threads : 8'd0, threads}),

@@ -10,8 +10,8 @@ module gpu_dispatcher
     parameter int unsigned BusBytes    = 16
 ) (
     input  logic                          clk_i,
+    // Out of reset, the dispatcher fetches the kernel at `boot_address_i`.
     input  logic                          rst_ni,
-    input  logic                          start_i,
     input  word_t                         boot_address_i,
     input  logic         [          16:0] boot_chunks_i,
     input  word_t                         memory_bytes_i,
@@ -43,7 +43,6 @@ module gpu_dispatcher
   localparam int unsigned CodeBytes = CodeSlots * InstructionBytes;
 
   typedef enum logic [2:0] {
-    Idle,
     Fetch,
     Address,
     FirstSlot,
@@ -80,7 +79,8 @@ module gpu_dispatcher
     fault_o = FaultNone;
     if (state_q == Fetch) begin
       if (bytes_q == 0 || bytes_q > CodeBytes) fault_o = FaultBadLaunch;
-      else if (33'(kernel_address_o) + 33'(bytes_q) > 33'(memory_bytes_i)) fault_o = FaultBadAddress;
+      else if (33'(kernel_address_o) + 33'(bytes_q) > 33'(memory_bytes_i) || kernel_address_o % BusBytes != 0)
+        fault_o = FaultBadAddress;
     end else if (launch_o) begin
       if (header_q.blocks == 0 || block_warps == 0 || block_warps > Warps || header_q.shared_bytes > SharedBytes ||
           header_q.shared_bytes % 4 != 0)
@@ -119,11 +119,11 @@ module gpu_dispatcher
           launch_origin_o.global_thread <= launch_origin_o.global_thread + Lanes;
         end
       end
-      Run:
+      default:
       if (wave_done_i) begin
         launch_warp_o               <= '0;
         launch_origin_o.shared_base <= '0;
-        state_q                     <= halt_o ? Idle : ends_kernel ? Fetch : Launch;
+        state_q                     <= ends_kernel ? Fetch : Launch;
         if (ends_kernel) begin
           kernel_address_o <= kernel_address_o + bytes_q;
           bytes_q          <= 32'(header_q.next_chunks) * ChunkBytes;
@@ -131,15 +131,14 @@ module gpu_dispatcher
           received_q       <= '0;
         end
       end
-      default: begin
-        kernel_address_o <= boot_address_i;
-        bytes_q          <= 32'(boot_chunks_i) * ChunkBytes;
-        requested_q      <= '0;
-        received_q       <= '0;
-        if (start_i) state_q <= Fetch;
-      end
     endcase
-    if (!rst_ni) state_q <= Idle;
+    if (!rst_ni) begin
+      state_q          <= Fetch;
+      kernel_address_o <= boot_address_i;
+      bytes_q          <= 32'(boot_chunks_i) * ChunkBytes;
+      requested_q      <= '0;
+      received_q       <= '0;
+    end
   end
 
   assign slot_address  = InstructionBytes * (fetching_o ? 32'(state_q == FirstSlot) : 32'(pc_i) % CodeSlots);

@@ -120,7 +120,9 @@ package gpu_isa_pkg;
     FaultBadAddress = 3'd2,
     FaultWriteToReadOnlyRegister = 3'd3,
     FaultMaskStack = 3'd4,
-    FaultBadLaunch = 3'd5
+    FaultBadLaunch = 3'd5,
+    FaultBadBase = 3'd6,
+    FaultAborted = 3'd7
   } fault_e;
 
   typedef enum logic [3:0] {

@@ -39,6 +39,11 @@ constexpr size_t kBusBytes = sizeof(std::remove_reference_t<decltype(Vcore::read
 enum { kEventKinds = 8, kActivityLog = kEventKinds, kTrafficLog, kLogs };
 constexpr int kActivityBits = 16;
 constexpr int kTicksPerCycle = 10;
+// How long the clock goes on after `done_o`, to show that the port stays silent. It outlasts every pipeline.
+constexpr int kCyclesAfterDone = 200;
+
+// How a call of accy_run ends. simulator.py has the messages.
+enum State { kRunning, kDone, kFailed, kOutsideWindow, kDoneEarly, kActiveAfterDone };
 
 struct Beat {
   uint64_t due;
@@ -50,7 +55,11 @@ struct Beat {
 struct Simulation {
   VerilatedContext context;
   std::unique_ptr<Vcore> core;
-  uint8_t* memory;
+  // The core's window, which is all of the memory that there is.
+  uint8_t* memory = nullptr;
+  uint32_t base = 0, memory_bytes = 0;
+  uint64_t abort_cycle = 0;
+  State state = kRunning;
   uint32_t latency;
   uint32_t stall_percent;
   std::minstd_rand random;
@@ -86,15 +95,20 @@ struct Simulation {
     }
   }
 
+  bool outside_window(uint32_t address) {
+    if (address - base >= memory_bytes || address % kBusBytes) state = kOutsideWindow;
+    return state == kOutsideWindow;
+  }
+
   // A read samples memory at its request, and a write changes memory only at its acknowledgement: the order
   // that exposes a core which reads too early.
   void sample_port() {
-    if (core->read_valid_o && core->read_ready_i) {
-      reads.push_back({cycle + latency, core->read_address_o, 0, {}});
-      std::memcpy(reads.back().data, memory + core->read_address_o, kBusBytes);
+    if (core->read_valid_o && core->read_ready_i && !outside_window(core->read_address_o)) {
+      reads.push_back({cycle + latency, core->read_address_o - base, 0, {}});
+      std::memcpy(reads.back().data, memory + reads.back().address, kBusBytes);
     }
-    if (core->write_valid_o && core->write_ready_i) {
-      writes.push_back({cycle + latency, core->write_address_o, core->write_strobe_o, {}});
+    if (core->write_valid_o && core->write_ready_i && !outside_window(core->write_address_o)) {
+      writes.push_back({cycle + latency, core->write_address_o - base, core->write_strobe_o, {}});
       std::memcpy(writes.back().data, &core->write_data_o, kBusBytes);
     }
     for (unsigned bits = core->events_o, kind = 0; bits; bits >>= 1, kind++) {
@@ -131,15 +145,30 @@ struct Simulation {
     core->clk_i = high;
     core->eval();
   }
+
+  State outcome() const {
+    return state <= kDone && (context.gotError() || write_error) ? kFailed : state;
+  }
+
+  // A device's clock does not stop at `done_o`, so neither does this one.
+  State idle(int cycles) {
+    if (!reads.empty() || !writes.empty()) return kDoneEarly;
+    while (cycles--) {
+      drive_port();
+      clock(false);
+      if (core->read_valid_o || core->write_valid_o || !core->done_o) return kActiveAfterDone;
+      clock(true);
+    }
+    return kDone;
+  }
 };
 
 }  // namespace
 
 extern "C" {
 
-// `memory_bytes` is a whole number of beats. Registers and on-chip memories start with random contents.
-Simulation* accy_open(uint8_t* memory, uint32_t memory_bytes, uint32_t boot_address, uint32_t boot_words,
-                      uint32_t latency, uint32_t stall_percent, uint32_t seed) {
+// Resets a new core. Registers and on-chip memories start with random contents.
+Simulation* accy_open(uint32_t latency, uint32_t stall_percent, uint32_t seed) {
   auto* simulation = new Simulation;
   simulation->context.randReset(2);
   simulation->context.randSeed(seed + 1);
@@ -148,16 +177,12 @@ Simulation* accy_open(uint8_t* memory, uint32_t memory_bytes, uint32_t boot_addr
   simulation->context.traceEverOn(true);
 #endif
   simulation->core = std::make_unique<Vcore>(&simulation->context);
-  simulation->memory = memory;
   simulation->latency = latency;
   simulation->stall_percent = stall_percent;
   simulation->random.seed(seed + 1);
 
   Vcore& core = *simulation->core;
-  core.memory_bytes_i = memory_bytes;
-  core.boot_address_i = boot_address;
-  core.boot_words_i = boot_words;
-  core.rst_ni = core.start_i = core.read_data_valid_i = core.write_ack_i = 0;
+  core.rst_ni = core.start_i = core.abort_i = core.read_data_valid_i = core.write_ack_i = 0;
   core.read_ready_i = core.write_ready_i = core.status_index_i = 0;
   simulation->context.assertOn(false);
   for (int cycle = 0; cycle < 4; cycle++) {
@@ -165,8 +190,25 @@ Simulation* accy_open(uint8_t* memory, uint32_t memory_bytes, uint32_t boot_addr
     simulation->clock(true);
   }
   simulation->context.assertOn(true);
-  core.rst_ni = core.start_i = 1;
+  core.rst_ni = 1;
   return simulation;
+}
+
+// Starts a run, with no reset. `memory` appears at `base`, and `abort_i` is high in cycle `abort_cycle`.
+void accy_start(Simulation* simulation, uint8_t* memory, uint32_t memory_bytes, uint32_t base, uint32_t boot_address,
+                uint32_t boot_words, uint64_t abort_cycle) {
+  Vcore& core = *simulation->core;
+  simulation->memory = memory;
+  core.memory_bytes_i = simulation->memory_bytes = memory_bytes;
+  core.base_address_i = simulation->base = base;
+  core.boot_address_i = boot_address;
+  core.boot_words_i = boot_words;
+  core.start_i = 1;
+  simulation->abort_cycle = abort_cycle;
+  simulation->state = kRunning;
+  simulation->cycle = simulation->bytes_read = simulation->bytes_written = 0;
+  simulation->activity = ~0u;
+  for (auto& log : simulation->logs) log.clear();
 }
 
 void accy_watch(Simulation* simulation) { simulation->watched = true; }
@@ -184,12 +226,13 @@ void accy_wave(Simulation* simulation, const char* path, uint64_t start, uint64_
 }
 #endif
 
-// Runs until `cycle_limit` cycles have passed in all. Returns 1 when the core is done, -1 when one of
-// its assertions failed or its waveform cannot be written, else 0.
+// Runs until the core is done, or `cycle_limit` cycles of this run have passed. kFailed says that one of the core's
+// assertions failed, or that its waveform cannot be written.
 int accy_run(Simulation* simulation, uint64_t cycle_limit) {
   Vcore& core = *simulation->core;
   Verilated::threadContextp(&simulation->context);
-  for (; simulation->cycle < cycle_limit && !core.done_o; simulation->cycle++) {
+  for (; simulation->cycle < cycle_limit && simulation->state == kRunning; simulation->cycle++) {
+    core.abort_i = simulation->cycle == simulation->abort_cycle;
     simulation->drive_port();
     simulation->clock(false);
     simulation->dump(kTicksPerCycle * simulation->cycle + kTicksPerCycle / 2);
@@ -197,9 +240,16 @@ int accy_run(Simulation* simulation, uint64_t cycle_limit) {
     if (simulation->watched) simulation->watch();
     simulation->clock(true);
     simulation->dump(kTicksPerCycle * (simulation->cycle + 1));
-    core.start_i = 0;
+    core.start_i = core.abort_i = 0;
+    if (core.done_o && simulation->state == kRunning) simulation->state = simulation->idle(0);
   }
-  return simulation->context.gotError() || simulation->write_error ? -1 : core.done_o;
+  return simulation->outcome();
+}
+
+// Clocks a core that is done, and checks that it stays so. The counters are final after this.
+int accy_linger(Simulation* simulation) {
+  simulation->state = simulation->idle(kCyclesAfterDone);
+  return simulation->outcome();
 }
 
 uint64_t accy_status(Simulation* simulation, uint32_t index) {

@@ -30,16 +30,17 @@ module tpu_beat_splitter
   logic [31:0] word_q;
   logic [19:0] beat_q;
   streams_t addresses;
+  logic [Axes:0] wraps;
   axis_mask_t last, unused_first;
   logic ends_run, ends_job, unused_fields;
 
   assign ends_run = beat_q + 1'b1 == transfer_q.beats;
-  assign ends_job = ends_run && &last;
+  assign ends_job = ends_run && wraps[Axes];
   assign ready_o = !busy_q || (step_i && ends_job);
   assign valid_o = busy_q && report_o.fault == FaultNone;
   assign bank_o = transfer_q.bank;
   assign unused_fields =
-      ^{addresses.b, addresses.c, addresses.d, job_i.axis_count, job_i.body[BodyBits-1:$bits(transfer_t)]};
+      ^{last, wraps, addresses.b, addresses.c, addresses.d, job_i.axis_count, job_i.body[BodyBits-1:$bits(transfer_t)]};
 
   tpu_address_generator u_address_generator (
       .clk_i,
@@ -48,7 +49,8 @@ module tpu_beat_splitter
       .step_i     (step_i && ends_run),
       .addresses_o(addresses),
       .first_o    (unused_first),
-      .last_o     (last)
+      .last_o     (last),
+      .wraps_o    (wraps)
   );
 
   always_ff @(posedge clk_i) begin

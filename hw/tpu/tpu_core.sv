@@ -3,7 +3,7 @@
 //   memory -> load -> lhs, rhs -> matrix -> accumulators -> vector -> result -> store -> memory
 //                  -> operand ------------------------------^   '--> resident -> matrix, vector
 //
-// Reset it, then hold `start_i` for one cycle. `done_o` rises at a halt or a fault.
+// A run starts with a cycle of `start_i`, and `done_o` rises after a halt, a fault or an abort: see device_shell.sv.
 module tpu_core
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
@@ -18,11 +18,13 @@ module tpu_core
     input  logic                  clk_i,
     input  logic                  rst_ni,
     input  logic                  start_i,
+    input  logic                  abort_i,
+    input  logic [          31:0] base_address_i,
     input  logic [          31:0] boot_address_i,
     input  logic [          16:0] boot_words_i,
     input  logic [          31:0] memory_bytes_i,
     output logic                  done_o,
-    // Bit n is high for a cycle as an instruction of unit n finishes, and bit Units + n as one starts.
+    // Bit n is high in the cycle after an instruction of unit n retires, and bit Units + n as one starts.
     output logic [   2*Units-1:0] events_o,
     // What the array does in this cycle, as a cause_e.
     output logic [           3:0] activity_o,
@@ -44,13 +46,16 @@ module tpu_core
 );
 
   localparam int unsigned LineBytes = 4 * Array > BusBytes ? 4 * Array : BusBytes;
-  localparam int unsigned Banks = 1 + int'(BankCode);
+  localparam int unsigned Banks = int'(BankCode);
   localparam int unsigned EighthBytes = 128 * ScratchpadKib;
   localparam int unsigned AccumulatorBytes = 1024 * AccumulatorKib;
   typedef logic [8*LineBytes-1:0] line_t;
   typedef logic [32*Array-1:0] sums_t;
 
-  // ---- Scratchpad and code banks ----
+  // Everything but the shell and the status registers is held in reset between runs.
+  logic running;
+
+  // ---- Scratchpad ----
 
   logic load_write;
   bank_e load_write_bank;
@@ -108,45 +113,50 @@ module tpu_core
   // ---- Sequencer and queues ----
 
   logic halt, fetching;
-  logic [Units-1:0] push, waits, started;
+  logic [Units-1:0] full, reserve, push;
+  waits_t waits;
   job_t new_job;
-  tickets_t tickets, finished_q;
+  tickets_t finished_q;
   report_t sequencer_report, load_report, matrix_report, vector_report, store_report, conflict_report;
 
   tpu_sequencer #(
-      .LineBytes(LineBytes),
-      .BusBytes (BusBytes)
+      .BusBytes(BusBytes)
   ) u_sequencer (
       .clk_i,
-      .rst_ni,
-      .start_i,
+      .rst_ni        (running),
       .boot_address_i,
       .boot_words_i,
       .halt_o        (halt),
       .fetching_o    (fetching),
       .report_o      (sequencer_report),
-      .code_address_o(g_bank[BankCode].address),
-      .code_line_i   (g_bank[BankCode].line),
+      .code_write_i  (load_write && load_write_bank == BankCode),
+      .code_address_i(20'(load_write_address)),
+      .code_strobe_i (load_write_strobe),
+      .code_data_i   (load_write_data),
+      .full_i        (full),
+      .reserve_o     (reserve),
+      .waits_o       (waits),
       .push_o        (push),
       .job_o         (new_job),
-      .tickets_o     (tickets),
-      .waits_o       (waits),
-      .started_i     (started),
       .finished_i    (finished_q)
   );
 
   for (genvar unit = 0; unit < Units; unit++) begin : g_unit
-    logic ready, start, retire;
+    logic ready, start, retire, retired_q;
     logic [Units-1:0] blocked;
     job_t job;
 
-    tpu_queue u_queue (
+    tpu_queue #(
+        .UsedBodyBits  (UnitBodyBits[unit]),
+        .UsedStreamBits(UnitStreamBits[unit])
+    ) u_queue (
         .clk_i,
-        .rst_ni,
+        .rst_ni      (running),
+        .full_o      (full[unit]),
+        .reserve_i   (reserve[unit]),
+        .waits_i     (waits),
         .push_i      (push[unit]),
         .job_i       (new_job),
-        .tickets_i   (tickets),
-        .waits_i     (waits),
         .finished_i  (finished_q),
         .unit_ready_i(ready),
         .start_o     (start),
@@ -154,9 +164,24 @@ module tpu_core
         .blocked_o   (blocked)
     );
 
-    assign started[unit] = start;
-    assign {events_o[Units+unit], events_o[unit]} = {start, retire};
-    always_ff @(posedge clk_i) finished_q[unit] <= rst_ni ? finished_q[unit] + 32'(retire) : '0;
+    assign {events_o[Units+unit], events_o[unit]} = {running && start, retired_q};
+
+    always_ff @(posedge clk_i) begin
+      retired_q <= running && retire;
+      if (!running) finished_q[unit] <= '0;
+      else if (retire) finished_q[unit] <= finished_q[unit] + 1;
+    end
+
+    // Only the assertions read this count.
+    logic [31:0] started_q;
+
+    always_ff @(posedge clk_i) begin
+      started_q <= running ? started_q + 32'(start) : '0;
+      if (rst_ni && running) begin
+        retires_what_started : assert (!retire || started_q != finished_q[unit]);
+        halts_when_idle : assert (!halt || (started_q == finished_q[unit] && !$past(retire, WakeLatency - 1)));
+      end
+    end
 
     logic unused_blocked;
     assign unused_blocked = ^blocked;
@@ -164,22 +189,25 @@ module tpu_core
 
   // ---- Units ----
 
+  logic load_valid, read_ready;
+  logic [31:0] load_address;
+
   tpu_load #(
       .BusBytes   (BusBytes),
       .Outstanding(Outstanding),
       .EighthBytes(EighthBytes)
   ) u_load (
       .clk_i,
-      .rst_ni,
+      .rst_ni(running),
       .start_i          (g_unit[UnitLoad].start),
       .job_i            (g_unit[UnitLoad].job),
       .ready_o          (g_unit[UnitLoad].ready),
       .retire_o         (g_unit[UnitLoad].retire),
       .report_o         (load_report),
       .memory_bytes_i,
-      .request_valid_o  (read_valid_o),
-      .request_ready_i  (read_ready_i),
-      .request_address_o(read_address_o),
+      .request_valid_o  (load_valid),
+      .request_ready_i  (read_ready),
+      .request_address_o(load_address),
       .response_valid_i (read_data_valid_i),
       .response_data_i  (read_data_i),
       .write_o          (load_write),
@@ -201,7 +229,7 @@ module tpu_core
       .AccumulatorBytes(AccumulatorBytes)
   ) u_matrix (
       .clk_i,
-      .rst_ni,
+      .rst_ni(running),
       .start_i            (g_unit[UnitMatrix].start),
       .job_i              (g_unit[UnitMatrix].job),
       .ready_o            (g_unit[UnitMatrix].ready),
@@ -237,7 +265,7 @@ module tpu_core
       .AccumulatorBytes(AccumulatorBytes)
   ) u_vector (
       .clk_i,
-      .rst_ni,
+      .rst_ni(running),
       .start_i           (g_unit[UnitVector].start),
       .job_i             (g_unit[UnitVector].job),
       .ready_o           (g_unit[UnitVector].ready),
@@ -258,7 +286,10 @@ module tpu_core
       .write_data_o      (vector_write_data)
   );
 
-  logic storing;
+  logic storing, store_valid, write_ready;
+  logic [31:0] store_address;
+  logic [BusBytes-1:0] store_strobe;
+  logic [8*BusBytes-1:0] store_beat;
 
   tpu_store #(
       .BusBytes   (BusBytes),
@@ -267,7 +298,7 @@ module tpu_core
       .EighthBytes(EighthBytes)
   ) u_store (
       .clk_i,
-      .rst_ni,
+      .rst_ni(running),
       .start_i       (g_unit[UnitStore].start),
       .job_i         (g_unit[UnitStore].job),
       .ready_o       (g_unit[UnitStore].ready),
@@ -278,11 +309,11 @@ module tpu_core
       .read_o        (g_bank[BankResult].read),
       .read_address_o(g_bank[BankResult].address),
       .read_line_i   (g_bank[BankResult].line),
-      .write_valid_o,
-      .write_ready_i,
-      .write_address_o,
-      .write_strobe_o,
-      .write_data_o,
+      .write_valid_o  (store_valid),
+      .write_ready_i  (write_ready),
+      .write_address_o(store_address),
+      .write_strobe_o (store_strobe),
+      .write_data_o   (store_beat),
       .write_ack_i
   );
 
@@ -290,7 +321,6 @@ module tpu_core
 
   logic accumulator_conflict;
 
-  assign g_bank[BankCode].read = 1'b1;
   assign g_bank[BankResident].read = matrix_resident_read || vector_resident_read;
   assign g_bank[BankResident].address = matrix_resident_read ? g_bank[BankLhs].address : g_bank[BankOperand].address;
 
@@ -314,7 +344,7 @@ module tpu_core
       .vector_write_data_i   (vector_write_data)
   );
 
-  // ---- Counters and faults ----
+  // ---- Run control, counters and faults ----
 
   cause_e cause;
 
@@ -335,27 +365,57 @@ module tpu_core
   assign conflict_report.fault =
       accumulator_conflict || (matrix_resident_read && vector_resident_read) ? FaultPortConflict : FaultNone;
 
-  report_t report;
+  report_t report_q;
 
-  always_comb begin
-    if (load_report.fault != FaultNone) report = load_report;
-    else if (matrix_report.fault != FaultNone) report = matrix_report;
-    else if (vector_report.fault != FaultNone) report = vector_report;
-    else if (store_report.fault != FaultNone) report = store_report;
-    else if (conflict_report.fault != FaultNone) report = conflict_report;
-    else report = sequencer_report;
+  always_ff @(posedge clk_i) begin
+    if (load_report.fault != FaultNone) report_q <= load_report;
+    else if (matrix_report.fault != FaultNone) report_q <= matrix_report;
+    else if (vector_report.fault != FaultNone) report_q <= vector_report;
+    else if (store_report.fault != FaultNone) report_q <= store_report;
+    else if (conflict_report.fault != FaultNone) report_q <= conflict_report;
+    else report_q <= sequencer_report;
+    if (!running) report_q.fault <= FaultNone;
   end
 
+  logic starts, busy;
+  logic [2:0] first_fault;
+  logic [31:0] first_fault_address;
+
+  device_shell #(
+      .BusBytes   (BusBytes),
+      .Outstanding(Outstanding),
+      .BadBase    (FaultBadBase),
+      .Aborted    (FaultAborted)
+  ) u_shell (
+      .*,
+      .starts_o       (starts),
+      .busy_o         (busy),
+      .fault_o        (first_fault),
+      .fault_address_o(first_fault_address),
+      .running_o      (running),
+      .halt_i         (halt),
+      .fault_i        (report_q.fault),
+      .fault_address_i(report_q.word),
+      .read_valid_i   (load_valid),
+      .read_ready_o   (read_ready),
+      .read_offset_i  (load_address),
+      .write_valid_i  (store_valid),
+      .write_ready_o  (write_ready),
+      .write_offset_i (store_address),
+      .write_strobe_i (store_strobe),
+      .write_data_i   (store_beat)
+  );
+
   status #(
-      .BusBytes(BusBytes)
+      .BusBytes(BusBytes),
+      .Causes  (int'(CauseIssue) + 1)
   ) u_status (
       .clk_i,
       .rst_ni,
-      .start_i,
-      .halt_i         (halt),
-      .done_o,
-      .fault_i        (report.fault),
-      .fault_address_i(report.word),
+      .starts_i       (starts),
+      .busy_i         (busy),
+      .fault_i        (first_fault),
+      .fault_address_i(first_fault_address),
       .increments_i   ('0),
       .cause_i        (cause),
       .read_beat_i    (read_valid_o && read_ready_i),

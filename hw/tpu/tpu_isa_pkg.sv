@@ -16,7 +16,13 @@ package tpu_isa_pkg;
   localparam int unsigned OperandEighths = 1;
   localparam int unsigned ResultEighths = 1;
 
+  localparam int unsigned TakenLatency = 2;
+  localparam int unsigned ExitLatency = 4;
+  localparam int unsigned SwapLatency = 3;
+  localparam int unsigned DecodeLatency = 2;
   localparam int unsigned QueueLatency = 2;
+  localparam int unsigned RestartLatency = 2;
+  localparam int unsigned WakeLatency = 2;
   localparam int unsigned LoadLatency = 2;
   localparam int unsigned StoreLatency = 3;
   localparam int unsigned MatrixLatency = 2;
@@ -28,6 +34,10 @@ package tpu_isa_pkg;
   localparam int unsigned LaneClampLatency = 1;
   localparam int unsigned LaneLatency = 19;
   localparam int unsigned VectorLatency = 7;
+
+  localparam int unsigned UnitBodyBits[Units] = '{44, 135, 442, 44};
+
+  localparam int unsigned UnitStreamBits[Units] = '{52, 92, 112, 52};
 
   typedef enum logic [3:0] {
     OpcodeHalt = 4'd1,
@@ -51,7 +61,10 @@ package tpu_isa_pkg;
     FaultNone = 3'd0,
     FaultIllegalInstruction = 3'd1,
     FaultBadAddress = 3'd2,
-    FaultPortConflict = 3'd3
+    FaultPortConflict = 3'd3,
+    FaultBadIndex = 3'd4,
+    FaultBadBase = 3'd5,
+    FaultAborted = 3'd6
   } fault_e;
 
   typedef enum logic [3:0] {

@@ -54,12 +54,13 @@ module tpu_matrix
   logic [19:0] weight_offset_q, rhs_address;
   logic rows_sent_q, last_row, ends_tile, ends_job, in_padding, unused_fields;
   streams_t addresses;
+  logic [Axes:0] wraps;
   axis_mask_t first, last;
 
   assign takes_row_o = busy_o && !rows_sent_q;
-  assign last_row = all_below(last, 3'(job_q.row_axes));
+  assign last_row = wraps[3'(job_q.row_axes)];
   assign ends_tile = busy_o && last_row && 32'(weights_sent_q) >= Size - 1;
-  assign ends_job = ends_tile && &last;
+  assign ends_job = ends_tile && wraps[Axes];
   assign ready_o = !busy_o || ends_job;
   assign in_padding = job_q.bounded && !inside_window(job_q.bounds, addresses.position);
   assign lhs_read_o = takes_row_o && !in_padding && job_q.lhs_bank == BankLhs;
@@ -77,7 +78,8 @@ module tpu_matrix
       .step_i     (ends_tile || (busy_o && !last_row)),
       .addresses_o(addresses),
       .first_o    (first),
-      .last_o     (last)
+      .last_o     (last),
+      .wraps_o    (wraps)
   );
 
   always_ff @(posedge clk_i) begin

@@ -2,6 +2,8 @@
 package tpu_pkg;
   import tpu_isa_pkg::*;
 
+  localparam int unsigned ChipAddressBits = 20;
+
   typedef logic [Axes-1:0] axis_mask_t;
   typedef logic signed [OperandBits-1:0] operand_t;
   typedef logic signed [31:0] lane_t;
@@ -31,8 +33,27 @@ package tpu_pkg;
     loop_nest_t          loop_nest;
   } job_t;
 
-  // An instruction count for each unit: those issued, those finished, or those that a job waits for.
+  // An instruction count for each unit, or the ticket of one instruction of each: the count of those before it.
   typedef logic [Units-1:0][31:0] tickets_t;
+
+  // The units that a job waits for, and the last instruction of each that has to finish.
+  typedef struct packed {
+    logic [Units-1:0] units;
+    tickets_t         tickets;
+  } waits_t;
+
+  // An instruction word, and its place in a page. The extra bit shows that the program ran off the page's end.
+  typedef logic [8*WordBytes-1:0] code_t;
+  typedef logic [$clog2(PageWords):0] pc_t;
+
+  // The parts of a job's encoding, in order.
+  typedef enum logic [2:0] {
+    PartHead,
+    PartExtra,
+    PartBase,
+    PartTerm,
+    PartAxis
+  } part_e;
 
   // A unit's fault in this cycle, and the word address in memory of the instruction that caused it.
   typedef struct packed {
@@ -49,6 +70,11 @@ package tpu_pkg;
     logic        whole_run;
     logic        ends_job;
   } placement_t;
+
+  // Tickets wrap, so their difference is what counts.
+  function automatic logic has_finished(logic [31:0] ticket, logic [31:0] finished);
+    return $signed(ticket - finished) < 0;
+  endfunction
 
   function automatic streams_t add_streams(streams_t left, streams_t right);
     return '{
@@ -67,7 +93,7 @@ package tpu_pkg;
       BankOperand:  return OperandEighths * eighth_bytes;
       BankResult:   return ResultEighths * eighth_bytes;
       BankResident: return ResidentEighths * eighth_bytes;
-      BankCode:     return 2 * PageWords * WordBytes;
+      BankCode:     return PageWords * WordBytes;
       default:      return 0;
     endcase
   endfunction

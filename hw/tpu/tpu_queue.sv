@@ -1,69 +1,117 @@
-// The in-order queue in front of one unit. Its oldest job starts when the unit is ready and every
-// other unit has finished as many instructions as the job's tickets ask for.
+// The in-order queue in front of one unit. Its oldest job starts when the unit is ready and the
+// instructions that the job waits for have finished.
 module tpu_queue
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
-(
-    input  logic             clk_i,
-    input  logic             rst_ni,
-    input  logic             push_i,
-    input  job_t             job_i,
-    input  tickets_t         tickets_i,
-    input  logic [Units-1:0] waits_i,
-    input  tickets_t         finished_i,
-    input  logic             unit_ready_i,
-    output logic             start_o,
-    output job_t             job_o,
-    // The units that the oldest job is waiting for.
-    output logic [Units-1:0] blocked_o
+#(
+    // How many low bits of a job's body and of its address streams the unit uses. Only those are stored.
+    parameter int unsigned UsedBodyBits   = BodyBits,
+    parameter int unsigned UsedStreamBits = $bits(streams_t)
+) (
+    input  logic                 clk_i,
+    input  logic                 rst_ni,
+    // An entry is reserved with the job's waits, at least a cycle before the job is pushed.
+    output logic                 full_o,
+    input  logic                 reserve_i,
+    input  waits_t               waits_i,
+    input  logic                 push_i,
+    input  job_t                 job_i,
+    input  tickets_t             finished_i,
+    input  logic                 unit_ready_i,
+    output logic                 start_o,
+    output job_t                 job_o,
+    // The units that the oldest job was waiting for in the last cycle.
+    output logic     [Units-1:0] blocked_o
 );
 
-  logic head_valid_q, empty, pop;
-  tickets_t tickets;
-  logic [Units-1:0] waits;
-  logic unused_full, unused_jobs_empty, unused_jobs_full;
+  typedef logic [UsedStreamBits-1:0] used_streams_t;
 
-  assign pop = !empty && (!head_valid_q || start_o);
-  assign start_o = head_valid_q && unit_ready_i && blocked_o == 0;
+  typedef struct packed {
+    logic [2:0]                axis_count;
+    logic [UsedBodyBits-1:0]   body;
+    logic [31:0]               word;
+    logic [Axes-1:0][15:0]     tags;
+    used_streams_t [Axes-1:0]  increments;
+    used_streams_t             base;
+  } entry_t;
 
-  for (genvar unit = 0; unit < Units; unit++) begin : g_blocked
-    // Tickets wrap, so their difference is what counts.
-    assign blocked_o[unit] = head_valid_q && waits[unit] && $signed(finished_i[unit] - tickets[unit]) < 0;
+  entry_t newest, oldest;
+  logic unused_fields;
+
+  assign unused_fields = ^job_i;
+  assign {newest.axis_count, newest.body, newest.word} = {job_i.axis_count, job_i.body[UsedBodyBits-1:0], job_i.word};
+  assign {job_o.axis_count, job_o.body, job_o.word} = {oldest.axis_count, BodyBits'(oldest.body), oldest.word};
+  assign newest.base = used_streams_t'(job_i.loop_nest.base);
+  assign job_o.loop_nest.base = streams_t'(oldest.base);
+
+  for (genvar axis = 0; axis < Axes; axis++) begin : g_axis
+    assign newest.tags[axis] = job_i.loop_nest.axes[axis].tag;
+    assign newest.increments[axis] = used_streams_t'(job_i.loop_nest.axes[axis].streams);
+    assign job_o.loop_nest.axes[axis] = {oldest.tags[axis], streams_t'(oldest.increments[axis])};
   end
 
-  always_ff @(posedge clk_i) head_valid_q <= rst_ni && (pop || (head_valid_q && !start_o));
+  // The waits are compared a cycle ahead, so they leave their memory a cycle before the job leaves its own.
+  waits_t waits;
+  logic [$clog2(QueueDepth):0] reserved_q;
+  logic no_waits, no_jobs, pops_waits, pops_job, has_waits_q, has_job_q, go_q, unused_waits_full, unused_jobs_full;
 
-  // The sequencer counts the free entries, so neither memory can overflow.
+  assign full_o = reserved_q[$clog2(QueueDepth)];
+  assign start_o = go_q && unit_ready_i;
+  assign pops_waits = !no_waits && (!has_waits_q || start_o);
+  assign pops_job = !no_jobs && !has_job_q;
+
+  always_ff @(posedge clk_i) begin
+    logic [Units-1:0] blocked;
+    blocked = '0;
+    if (has_waits_q && !go_q) begin
+      for (int unit = 0; unit < Units; unit++) begin
+        blocked[unit] = waits.units[unit] && !has_finished(waits.tickets[unit], finished_i[unit]);
+      end
+    end
+    blocked_o   <= blocked;
+    has_waits_q <= rst_ni && (pops_waits || (has_waits_q && !start_o));
+    has_job_q   <= rst_ni && (pops_job || (has_job_q && !start_o));
+    go_q        <= rst_ni && !start_o && (pops_job || has_job_q) && blocked == 0;
+    if (!rst_ni) reserved_q <= '0;
+    else if (reserve_i != start_o) reserved_q <= reserve_i ? reserved_q + 1'b1 : reserved_q - 1'b1;
+  end
+
   fifo #(
-      .Width($bits(tickets_t) + Units),
+      .Width($bits(waits_t)),
       .Depth(QueueDepth)
-  ) u_tickets (
+  ) u_waits (
       .clk_i,
       .rst_ni,
-      .push_i,
-      .data_i ({waits_i, tickets_i}),
-      .pop_i  (pop),
-      .data_o ({waits, tickets}),
-      .empty_o(empty),
-      .full_o (unused_full)
+      .push_i (reserve_i),
+      .data_i (waits_i),
+      .pop_i  (pops_waits),
+      .data_o (waits),
+      .empty_o(no_waits),
+      .full_o (unused_waits_full)
   );
 
   fifo #(
-      .Width($bits(job_t)),
+      .Width($bits(entry_t)),
       .Depth(QueueDepth)
   ) u_jobs (
       .clk_i,
       .rst_ni,
       .push_i,
-      .data_i (job_i),
-      .pop_i  (pop),
-      .data_o (job_o),
-      .empty_o(unused_jobs_empty),
+      .data_i (newest),
+      .pop_i  (pops_job),
+      .data_o (oldest),
+      .empty_o(no_jobs),
       .full_o (unused_jobs_full)
   );
 
   always_ff @(posedge clk_i) begin
-    if (rst_ni && $past(rst_ni && push_i, QueueLatency)) assert (head_valid_q);
+    if (rst_ni) begin
+      reservation_has_room : assert (!(reserve_i && full_o));
+      waits_precede_job : assert (!(pops_job || has_job_q) || has_waits_q);
+      goes_with_a_job : assert (!go_q || has_job_q);
+      start_interval : assert (!(start_o && $past(start_o, RestartLatency - 1)));
+      queue_latency : assert (!($past(rst_ni) && $past(rst_ni && push_i, QueueLatency)) || has_job_q || $past(start_o));
+    end
   end
 
 endmodule

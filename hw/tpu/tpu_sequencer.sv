@@ -1,230 +1,217 @@
-// Reads one instruction word a cycle from the code bank, runs loops, and hands jobs to the queues.
-// The bank has two pages: one runs while a load fills the other, and `swap` exchanges them.
+// Decodes one instruction word a cycle, runs loops, and hands jobs to the queues.
 module tpu_sequencer
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
 #(
-    parameter int unsigned LineBytes = 64,
-    parameter int unsigned BusBytes  = 16
+    parameter int unsigned BusBytes = 16
 ) (
-    input  logic                   clk_i,
-    input  logic                   rst_ni,
-    // Fetches `boot_words_i` words from `boot_address_i` and runs them.
-    input  logic                   start_i,
-    input  logic [           31:0] boot_address_i,
-    input  logic [           16:0] boot_words_i,
-    output logic                   halt_o,
-    output logic                   fetching_o,
-    output report_t                report_o,
-    output logic [           31:0] code_address_o,
-    input  logic [8*LineBytes-1:0] code_line_i,
-    output logic [      Units-1:0] push_o,
-    output job_t                   job_o,
-    output tickets_t               tickets_o,
-    output logic [      Units-1:0] waits_o,
-    input  logic [      Units-1:0] started_i,
-    input  tickets_t               finished_i
+    input  logic                      clk_i,
+    // Out of reset, the sequencer fetches `boot_words_i` words from `boot_address_i` and runs them.
+    input  logic                      rst_ni,
+    input  logic     [          31:0] boot_address_i,
+    input  logic     [          16:0] boot_words_i,
+    output logic                      halt_o,
+    output logic                      fetching_o,
+    output report_t                   report_o,
+    input  logic                      code_write_i,
+    input  logic     [          19:0] code_address_i,
+    input  logic     [  BusBytes-1:0] code_strobe_i,
+    input  logic     [8*BusBytes-1:0] code_data_i,
+    // A job's first word reserves an entry of its unit's queue, with its waits. The whole job is pushed later.
+    input  logic     [     Units-1:0] full_i,
+    output logic     [     Units-1:0] reserve_o,
+    output waits_t                    waits_o,
+    output logic     [     Units-1:0] push_o,
+    output job_t                      job_o,
+    input  tickets_t                  finished_i
 );
 
-  localparam int unsigned WordBits = 8 * WordBytes;
-  localparam int unsigned FirstBodyBits = WordBits - $bits(header_t);
-  typedef logic [$clog2(PageWords):0] pc_t;
+  // ---- Fetch ----
 
-  typedef enum logic [2:0] {
-    Idle,
-    Boot,
-    Head,
-    Extra,
-    Base,
-    Terms,
-    Strides
-  } state_e;
-
-  state_e state_q, state_d;
-  pc_t pc_q, pc_d;
-  logic page_q, page_d;
-  logic [31:0] counters_q[Counters];
-  tickets_t issued_q;
-  logic [$clog2(QueueDepth):0] queued_q[Units];
-
+  code_t word;
+  pc_t pc, resume_q;
+  repeat_t loop;
+  logic valid, outside, holds, jumps, exits, swaps;
   // The page that runs and the one that was fetched last: where each came from, and its length.
-  logic [31:0] page_word_q, fetched_word_q, fetch_ticket_q;
+  logic [31:0] page_word_q, fetched_word_q;
   logic [16:0] page_words_q, fetched_words_q;
 
-  // The job that is being decoded.
-  unit_e unit_q;
-  logic [1:0] extra_words_q;
-  logic [4:0] terms_q, index_q;
+  tpu_fetch #(
+      .BusBytes(BusBytes)
+  ) u_fetch (
+      .clk_i,
+      .rst_ni,
+      .boot_address_i,
+      .boot_words_i,
+      .write_i        (code_write_i),
+      .write_address_i(code_address_i),
+      .write_strobe_i (code_strobe_i),
+      .write_data_i   (code_data_i),
+      .valid_o        (valid),
+      .word_o         (word),
+      .pc_o           (pc),
+      .outside_o      (outside),
+      .page_words_i   (page_words_q),
+      .hold_i         (holds),
+      .jump_i         (jumps),
+      .target_i       (loop.target),
+      .flush_i        (exits || swaps),
+      .swap_i         (swaps),
+      .resume_i       (swaps ? '0 : resume_q)
+  );
 
-  logic [WordBits-1:0] word;
+  // ---- Decode ----
+
+  part_e part_q, next_part;
+  // The job that is being decoded, and the word's place within its part.
+  unit_e unit_q;
+  logic [4:0] terms_q, index_q;
+  logic [2:0] axes_q;
+  logic [1:0] extra_words_q;
+  logic is_fetch_q, fetched_q, idle_q;
+
   header_t header;
-  repeat_t loop;
   address_word_t address_word;
   transfer_t transfer;
   unit_e unit;
-  assign word = code_line_i[WordBits*(32'(pc_q)%(LineBytes/WordBytes))+:WordBits];
+  logic at_head, is_job, steps_counter, takes_job, illegal, unused_fields;
+
   assign header = word[$bits(header_t)-1:0];
   assign loop = word[$bits(header_t)+:$bits(repeat_t)];
+  assign transfer = word[$bits(header_t)+:$bits(transfer_t)];
   assign address_word = word;
-  assign transfer = job_o.body[$bits(transfer_t)-1:0];
   assign unit = unit_e'(header.opcode[1:0]);
+  assign unused_fields = ^{transfer, address_word};
 
-  logic is_job, steps_counter, is_fetch, wraps, takes_job, ends_job, illegal;
+  assign at_head = valid && part_q == PartHead;
   assign is_job = header.opcode inside {OpcodeLoad, OpcodeMatrix, OpcodeVector, OpcodeStore};
   assign steps_counter = header.opcode inside {OpcodeRepeat, OpcodeRotate};
-  assign is_fetch = unit_q == UnitLoad && transfer.bank == BankCode;
-  assign wraps = counters_q[loop.counter] + 1 >= loop.count;
-  assign takes_job = state_q == Head && is_job && 32'(queued_q[unit]) < QueueDepth;
-  assign ends_job = state_q > Head && state_d == Head;
-  assign fetching_o = state_q == Boot || (state_q == Head && header.opcode == OpcodeSwap);
-  assign halt_o = state_q == Head && header.opcode == OpcodeHalt && finished_i == issued_q;
-  assign code_address_o = (32'(page_d) * PageWords + 32'(pc_d) % PageWords) * WordBytes;
+  assign takes_job = at_head && is_job && !full_i[unit];
+  assign fetching_o = at_head && header.opcode == OpcodeSwap;
+  assign swaps = fetching_o && fetched_q;
+  // A repeat is predicted taken. Its counter says in the next cycle whether the loop exits instead.
+  assign jumps = at_head && header.opcode == OpcodeRepeat;
+  assign holds = at_head && !(takes_job || steps_counter || swaps);
+  assign halt_o = at_head && header.opcode == OpcodeHalt && idle_q && !outside && report_o.fault == FaultNone;
+  assign illegal = outside || (at_head &&
+      (is_job ? 32'(header.axes) > Axes : !(steps_counter || header.opcode inside {OpcodeSwap, OpcodeHalt})));
 
   always_comb begin
-    state_e after_terms;
-    after_terms = job_o.axis_count != 0 ? Strides : Head;
-    state_d = state_q;
-    pc_d = pc_q + 1'b1;
-    page_d = page_q;
-    if (fetching_o) begin
-      pc_d = pc_q;
-      if ($signed(finished_i[UnitLoad] - fetch_ticket_q) >= 0) begin
-        state_d = Head;
-        pc_d = '0;
-        page_d = !page_q;
-      end
-    end else begin
-      case (state_q)
-        Head: begin
-          if (takes_job) state_d = header.extra_words != 0 ? Extra : Base;
-          else if (!steps_counter) pc_d = pc_q;
-          else if (header.opcode == OpcodeRepeat && !wraps) pc_d = loop.target;
-          if (halt_o) state_d = Idle;
-        end
-        Extra:   if (index_q + 1 == 5'(extra_words_q)) state_d = Base;
-        Base:    state_d = terms_q != 0 ? Terms : after_terms;
-        Terms:   if (index_q + 1 == terms_q) state_d = after_terms;
-        Strides: if (index_q + 1 == 5'(job_o.axis_count)) state_d = Head;
-        default: if (start_i) state_d = Boot;
-      endcase
+    part_e after_terms;
+    after_terms = axes_q != 0 ? PartAxis : PartHead;
+    next_part   = part_q;
+    case (part_q)
+      PartExtra: if (index_q + 1 == 5'(extra_words_q)) next_part = PartBase;
+      PartBase:  next_part = terms_q != 0 ? PartTerm : after_terms;
+      PartTerm:  if (index_q + 1 == terms_q) next_part = after_terms;
+      PartAxis:  if (index_q + 1 == 5'(axes_q)) next_part = PartHead;
+      default:   if (takes_job) next_part = header.extra_words != 0 ? PartExtra : PartBase;
+    endcase
+  end
+
+  logic [31:0] word_address;
+  assign word_address = page_word_q + 32'(pc);
+
+  always_ff @(posedge clk_i) begin
+    part_q    <= rst_ni ? next_part : PartHead;
+    index_q   <= next_part == part_q ? index_q + 1'b1 : '0;
+    reserve_o <= rst_ni && takes_job ? Units'(1) << unit : '0;
+    if (!rst_ni) report_o.fault <= FaultNone;
+    else if (valid && illegal) report_o.fault <= FaultIllegalInstruction;
+    if (at_head && report_o.fault == FaultNone) report_o.word <= word_address;
+    if (at_head) begin
+      unit_q        <= unit;
+      extra_words_q <= header.extra_words;
+      terms_q       <= header.terms;
+      axes_q        <= header.axes;
+      resume_q      <= pc + 1'b1;
     end
   end
 
-  always_comb begin
-    illegal = state_q >= Head && 17'(pc_q) >= page_words_q;
-    if (state_q == Head) begin
-      if (is_job) illegal |= 32'(header.axes) > Axes;
-      else illegal |= !(steps_counter || header.opcode inside {OpcodeSwap, OpcodeHalt});
-    end
-    report_o.fault = illegal ? FaultIllegalInstruction : FaultNone;
-    report_o.word  = state_q == Head ? page_word_q + 32'(pc_q) : job_o.word;
-  end
+  // ---- Tickets and pages ----
+
+  tickets_t issued_q;
+  logic [31:0] fetch_ticket_q;
+  logic is_fetch;
+
+  assign is_fetch = header.opcode == OpcodeLoad && transfer.bank == BankCode;
 
   always_ff @(posedge clk_i) begin
-    state_q <= rst_ni ? state_d : Idle;
-    page_q  <= rst_ni && page_d;
-    pc_q    <= pc_d;
-    index_q <= state_d == state_q ? index_q + 1'b1 : '0;
-    push_o  <= '0;
-    if (rst_ni && state_q == Idle && start_i) push_o[UnitLoad] <= 1'b1;
-    if (rst_ni && ends_job) push_o[unit_q] <= 1'b1;
-  end
-
-  always_ff @(posedge clk_i) begin
-    if (!rst_ni) begin
-      counters_q <= '{default: '0};
-      queued_q   <= '{default: '0};
-      issued_q   <= '0;
-    end else begin
-      if (state_q == Head && steps_counter) counters_q[loop.counter] <= wraps ? '0 : counters_q[loop.counter] + 1;
-      for (int each = 0; each < Units; each++) begin
-        logic takes;
-        takes = state_q == Idle ? start_i && each == int'(UnitLoad) : takes_job && each == int'(unit);
-        if (takes) issued_q[each] <= issued_q[each] + 1;
-        if (takes != started_i[each]) queued_q[each] <= takes ? queued_q[each] + 1'b1 : queued_q[each] - 1'b1;
+    for (int each = 0; each < Units; each++) begin
+      if (!rst_ni) issued_q[each] <= '0;
+      else if (reserve_o[each]) issued_q[each] <= issued_q[each] + 1;
+      if (at_head) begin
+        waits_o.units[each]   <= header.waits[8*each+:8] != 0;
+        waits_o.tickets[each] <= issued_q[each] - 32'(header.waits[8*each+:8]);
       end
     end
+    idle_q    <= finished_i == issued_q && reserve_o == 0;
+    fetched_q <= has_finished(fetch_ticket_q, finished_i[UnitLoad]);
   end
 
   always_ff @(posedge clk_i) begin
-    if (state_q == Idle) begin
-      fetch_ticket_q  <= issued_q[UnitLoad] + 1;
-      fetched_word_q  <= boot_address_i / WordBytes;
-      fetched_words_q <= boot_words_i;
-    end else if (state_q == Base && is_fetch) begin
+    is_fetch_q <= at_head && is_fetch;
+    if (at_head && is_fetch) begin
       fetch_ticket_q  <= issued_q[UnitLoad];
-      fetched_word_q  <= address_word.streams.position / WordBytes;
       fetched_words_q <= 17'(transfer.run / 21'(WordBytes));
-    end else if (page_d != page_q) begin
+    end
+    if (is_fetch_q && part_q == PartBase) fetched_word_q <= address_word.streams.position / WordBytes;
+    if (swaps) begin
       page_word_q     <= fetched_word_q;
       page_words_q    <= fetched_words_q;
       // A second swap with no load in between has no page to go to.
       fetched_words_q <= '0;
     end
+    if (!rst_ni) page_word_q <= boot_address_i / WordBytes;
   end
 
-  function automatic streams_t scaled(streams_t strides, logic [31:0] count);
-    return '{
-        position: strides.position * count,
-        a: strides.a * count[19:0],
-        b: strides.b * count[19:0],
-        c: strides.c * count[19:0],
-        d: strides.d * count[19:0]
-    };
-  endfunction
+  // ---- Counters and jobs ----
 
-  function automatic logic [BodyBits-1:0] boot_load(logic [16:0] words);
-    transfer_t load;
-    load.bank  = BankCode;
-    load.run   = 21'(words * WordBytes);
-    load.beats = 20'((words * WordBytes + BusBytes - 1) / BusBytes);
-    return BodyBits'(load);
-  endfunction
+  logic [31:0] count;
+  logic wraps, jumped_q;
 
-  streams_t idle_page;
-  assign idle_page = '{a: page_q ? '0 : 20'(PageWords * WordBytes), default: '0};
+  assign exits = jumped_q && wraps;
+  always_ff @(posedge clk_i) jumped_q <= rst_ni && jumps;
+
+  tpu_loop_counters u_counters (
+      .clk_i,
+      .rst_ni,
+      .counter_i(part_q == PartHead ? loop.counter : address_word.tag[$clog2(Counters)-1:0]),
+      .step_i   (at_head && steps_counter),
+      .modulus_i(loop.count),
+      .value_o  (count),
+      .wraps_o  (wraps)
+  );
+
+  logic ends_job;
+  assign ends_job = part_q != PartHead && next_part == PartHead;
+
+  tpu_job_builder u_builder (
+      .clk_i,
+      .rst_ni,
+      .valid_i       (takes_job || part_q != PartHead),
+      .word_i        (word),
+      .part_i        (part_q),
+      .index_i       (index_q[2:0]),
+      .word_address_i(word_address),
+      .push_i        (ends_job ? Units'(1) << unit_q : '0),
+      .count_i       (count),
+      .push_o,
+      .job_o
+  );
+
+  // The assertions look back, so they wait until the reset is that far behind.
+  logic [ExitLatency-1:0] awake_q;
 
   always_ff @(posedge clk_i) begin
-    case (state_q)
-      Idle:
-      if (start_i) begin
-        job_o                         <= '0;
-        job_o.body                    <= boot_load(boot_words_i);
-        job_o.loop_nest.base.position <= boot_address_i;
-        job_o.loop_nest.base.a        <= idle_page.a;
-        waits_o                       <= '0;
-      end
-      Head:
-      if (takes_job) begin
-        unit_q               <= unit;
-        extra_words_q        <= header.extra_words;
-        terms_q              <= header.terms;
-        job_o.axis_count     <= header.axes;
-        job_o.body           <= BodyBits'(word[WordBits-1-:FirstBodyBits]);
-        job_o.word           <= page_word_q + 32'(pc_q);
-        job_o.loop_nest.axes <= '0;
-        for (int each = 0; each < Units; each++) begin
-          waits_o[each]   <= header.waits[8*each+:8] != 0;
-          tickets_o[each] <= issued_q[each] + 1 - 32'(header.waits[8*each+:8]);
-        end
-      end
-      Extra: begin
-        if (index_q == 0) job_o.body[FirstBodyBits+:WordBits] <= word;
-        else if (index_q == 1) job_o.body[FirstBodyBits+WordBits+:WordBits] <= word;
-        else job_o.body[FirstBodyBits+2*WordBits+:WordBits] <= word;
-      end
-      Base: job_o.loop_nest.base <= is_fetch ? add_streams(address_word.streams, idle_page) : address_word.streams;
-      Terms: begin
-        job_o.loop_nest.base <= add_streams(
-            job_o.loop_nest.base, scaled(address_word.streams, counters_q[address_word.tag[$clog2(Counters)-1:0]])
-        );
-      end
-      Strides: job_o.loop_nest.axes[index_q[2:0]] <= address_word;
-      default: ;
-    endcase
+    awake_q <= rst_ni ? {awake_q[ExitLatency-2:0], 1'b1} : '0;
+    if (rst_ni && &awake_q) begin
+      job_has_no_gaps : assert (part_q == PartHead || valid);
+      decode_latency : assert ((push_o != 0) == $past(ends_job, DecodeLatency + 1));
+      taken_latency : assert (!($past(jumps, TakenLatency) && !$past(exits, TakenLatency - 1)) || valid);
+      exit_latency : assert (!$past(exits, ExitLatency - 1) || (valid && !$past(valid)));
+      swap_latency : assert (!$past(swaps, SwapLatency) || (valid && pc == 0 && !$past(valid)));
+    end
   end
-
-  logic unused_beats;
-  assign unused_beats = ^transfer.beats;
 
 endmodule

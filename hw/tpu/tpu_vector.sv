@@ -45,6 +45,7 @@ module tpu_vector
   logic reads_channel, steps, reads_stream, in_padding, ends_reduction, emits, ends_job, unused_fields;
   logic [19:0] read_address, write_address;
   streams_t addresses;
+  logic [Axes:0] wraps;
   axis_mask_t first, last;
 
   assign next_job = job_i.body[$bits(vector_t)-1:0];
@@ -53,9 +54,9 @@ module tpu_vector
   assign in_padding = job_q.bounded && !inside_window(job_q.bounds, addresses.position);
   assign reads_stream = steps && !in_padding &&
       (job_q.from_stream || job_q.other == OperandSourceStream || job_q.scale_from == ScaleSourceStream);
-  assign ends_reduction = steps && all_below(last, 3'(job_q.reduce_axes));
+  assign ends_reduction = steps && wraps[3'(job_q.reduce_axes)];
   assign emits = ends_reduction && (!job_q.cross_lane || last[3'(job_q.reduce_axes)]);
-  assign ends_job = steps && &last;
+  assign ends_job = steps && wraps[Axes];
   assign ready_o = !active_q || retire_o;
   assign operand_read_o = reads_channel || (reads_stream && job_q.stream_bank == BankOperand);
   assign resident_read_o = reads_stream && job_q.stream_bank == BankResident;
@@ -71,7 +72,8 @@ module tpu_vector
       .step_i     (steps),
       .addresses_o(addresses),
       .first_o    (first),
-      .last_o     (last)
+      .last_o     (last),
+      .wraps_o    (wraps)
   );
 
   always_ff @(posedge clk_i) begin

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import accy
+from accy.backends.base import Host
 from accy.dialects.simt import isa
 from accy.dialects.simt.binary import HEADER_BYTES
 from accy.dialects.simt.isa import Instruction, Mode, Opcode
@@ -31,7 +32,7 @@ def measured(compiled, **inputs):
     for count in COUNTS:
         low, high = result.report[f"predicted_{count}"]
         assert low <= result.report[count] <= high
-    stalled = executable.run_image(executable.memory_image(inputs), stall_percent=40, seed=1)
+    stalled = executable.run_image(executable.memory_image(inputs), Host(stall_percent=40, seed=1))
     assert all((stalled.outputs[name] == result.outputs[name]).all() for name in result.outputs)
     return result
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from accy.backends.base import Host
 from accy.backends.tpu.core import run_core
 from accy.dialects.tpu.encoding import encode
 from accy.dialects.tpu.hardware import Hardware
@@ -17,6 +18,7 @@ from accy.dialects.tpu.isa import (
     OperandFormat,
     Reduction,
     Repeat,
+    Rotate,
     Store,
     Swap,
     Vector,
@@ -35,7 +37,9 @@ ROW = 1 << 16
 def run(instructions, data=b"", **settings):
     code = b"".join(each if isinstance(each, bytes) else encode(each) for each in instructions)
     memory = np.frombuffer(data.ljust(DATA_BYTES, b"\0") + code, np.uint8).copy()
-    return memory, run_core(memory, InstructionStream({}, BOOT_WORD, len(code) // 16), Hardware(), 5000, **settings)
+    return memory, run_core(
+        memory, InstructionStream({}, BOOT_WORD, len(code) // 16), Hardware(), 5000, Host(**settings)
+    )
 
 
 def drain(rows, address):
@@ -172,6 +176,22 @@ def test_two_units_at_one_port_fault(second):
     assert Fault(run([RESIDENT_ROWS, second, Halt()])[1].fault) is Fault.PORT_CONFLICT
     waiting = Vector(**vars(second) | {"wait": Wait(matrix=0)})
     assert Fault(run([RESIDENT_ROWS, waiting, Halt()])[1].fault) is Fault.NONE
+
+
+@pytest.mark.parametrize("stall_percent", [0, 50])
+def test_a_fault_stops_a_long_store(stall_percent):
+    long_store = Store((500,), Address(), Address(), Bank.RESULT, 64, 4)
+    late_fault = Matrix((100,), lhs=Address(65536 - 99 * 16, (16,)))
+    _, counters = run([long_store, late_fault, Halt()], stall_percent=stall_percent)
+    assert Fault(counters.fault) is Fault.BAD_ADDRESS
+    assert 0 < counters.bytes_written < 128 * 16
+
+
+def test_counters_step_in_consecutive_words():
+    store = Store((), Address(0, (), ((3, 16), (4, 256))), Address(), Bank.RESULT, 1, 1)
+    steps = [Rotate(3, 5)] * 7 + [Rotate(4, 2), Rotate(3, 5), Rotate(4, 1 << 31)]
+    changed = [run([*steps, store, Halt()], bytes([fill]) * DATA_BYTES)[0][:DATA_BYTES] != fill for fill in (0, 1)]
+    assert np.flatnonzero(changed[0] | changed[1]).tolist() == [3 * 16 + 2 * 256]
 
 
 def test_a_fault_in_a_program_names_its_layer_and_line():
