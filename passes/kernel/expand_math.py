@@ -3,10 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 from xdsl.context import Context
 from xdsl.dialects import arith
 from xdsl.dialects import math as math_ops
@@ -15,6 +13,9 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.launch import ByteFma
+from accy.dialects.tiny import Relation
+from accy.passes import approximations
+from accy.passes.approximations import FRACTION_BITS, LN2_HIGH, LN2_LOW, SQRT_HALF, Float, float_bits
 from accy.passes.kernel.utils.bodies import replace
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.rewrites import Rewrites
@@ -23,20 +24,12 @@ fired = Rewrites("kernel-expand-math", "exp", "log", "tanh", "erf", "byte_fma")
 
 # Adding this constant leaves the nearest integer in a float's lowest bits.
 ROUNDER = 1.5 * 2**23
-FRACTION_BITS = 23
-# Cody-Waite reduction: the high part of ln(2) has so few bits that its product with any exponent is exact.
-LN2_HIGH = round(math.log(2) * 2**15) / 2**15
-LN2_LOW = math.log(2) - LN2_HIGH
-TANH_NEAR_ZERO, ERF_NEAR_ZERO = 0.625, 1.0
-# From this argument on, erf rounds to 1.
-ERF_SATURATES = 4.0
 
 
 @dataclass(frozen=True)
 class ExpandMath(ModulePass):
     """Expand `exp`, `log`, `tanh` and `erf` into multiply-adds, accurate to 4 units in the last place.
 
-    Each reduces its argument to a short interval, where a polynomial interpolates the function at Chebyshev nodes.
     Without `fused`, a product and its sum are separate operations, and each rounds; `kernel.byte_fma` then computes
     their rounding errors, and adds them back.
     """
@@ -52,8 +45,8 @@ class ExpandMath(ModulePass):
 
 
 @dataclass
-class _Float:
-    """An f32 that emits its arithmetic."""
+class _Float(Float):
+    """An f32 that emits `arith` and `math` operations."""
 
     value: SSAValue
     emit: Emitter
@@ -83,19 +76,37 @@ class _Float:
     def __mul__(self, other: "_Float | float") -> "_Float":
         return self.apply(arith.MulfOp, other)
 
+    def __abs__(self) -> "_Float":
+        return self.apply(math_ops.AbsFOp)
+
+    def minimum(self, limit: float) -> "_Float":
+        return self.apply(arith.MinimumfOp, limit)
+
     def fma(self, factor: "_Float | float", addend: "_Float | float") -> "_Float":
         return self.apply(math_ops.FmaOp, factor, addend) if self.fused else self * factor + addend
 
-    def where(self, predicate: str, limit: float, then: "_Float | float", otherwise: "_Float | float") -> "_Float":
-        test = self.emit.compare(predicate, self.value, self.emit.float_constant(limit))
+    def where(self, relation: Relation, limit: float, then: "_Float | float", otherwise: "_Float | float") -> "_Float":
+        test = self.emit.compare(f"o{relation.name.lower()}", self.value, self.emit.float_constant(limit))
         return self.like(self.emit.op(arith.SelectOp, test, self._operand(then), self._operand(otherwise)))
 
-    def polynomial(self, function: Callable[[float], float], low: float, high: float, degree: int) -> "_Float":
-        leading, *coefficients = _coefficients(function, low, high, degree)
-        result = self.number(leading)
-        for coefficient in coefficients:
-            result = self.fma(result, coefficient)
-        return result
+    def with_sign_of(self, other: "_Float") -> "_Float":
+        return self.apply(math_ops.CopySignOp, other)
+
+    def exp(self) -> "_Float":
+        return _exp(self)
+
+    def over(self, divisor: "_Float") -> "_Float":
+        return self.apply(arith.DivfOp, divisor)
+
+    def near_one(self) -> tuple["_Float", "_Float"]:
+        emit, smallest = self.emit, float(np.finfo(np.float32).smallest_normal)
+        bits = self.where(Relation.LT, smallest, self * 2.0**FRACTION_BITS, self).bits
+        exponent = _integer(
+            emit, arith.ShRSIOp, _integer(emit, arith.AddiOp, bits, -float_bits(SQRT_HALF)), FRACTION_BITS
+        )
+        scaled = _integer(emit, arith.SubiOp, bits, _integer(emit, arith.ShLIOp, exponent, FRACTION_BITS))
+        f, n = self.from_bits(scaled) + -1.0, self.like(emit.as_float(exponent))
+        return f, self.where(Relation.LT, smallest, n + -FRACTION_BITS, n)
 
     @property
     def bits(self) -> SSAValue:
@@ -104,17 +115,6 @@ class _Float:
 
 def _integer(emit: Emitter, kind: type[Operation], left: SSAValue, right: SSAValue | int) -> SSAValue:
     return emit.op(kind, left, emit.constant(right) if isinstance(right, int) else right)
-
-
-@cache
-def _coefficients(function: Callable[[float], float], low: float, high: float, degree: int) -> list[float]:
-    """The coefficients of the polynomial that interpolates `function` at Chebyshev nodes, highest power first."""
-    series = Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
-    return [float(each) for each in series.convert(kind=Polynomial).coef[::-1]]
-
-
-def _bits(number: float) -> int:
-    return int(np.float32(number).view(np.int32))
 
 
 def _exp_tail(r: float) -> float:
@@ -128,62 +128,11 @@ def _exp(x: _Float) -> _Float:
     n = shifted + -ROUNDER
     r = n.fma(-LN2_LOW, n.fma(-LN2_HIGH, x))
     result = r.fma(r.fma(r.polynomial(_exp_tail, -0.35, 0.35, 4), 1.0), 1.0)
-    both = _integer(x.emit, arith.AddiOp, shifted.bits, 2 * 127 - _bits(ROUNDER))
+    both = _integer(x.emit, arith.AddiOp, shifted.bits, 2 * 127 - float_bits(ROUNDER))
     half = _integer(x.emit, arith.ShRSIOp, both, 1)
     for exponent in (half, _integer(x.emit, arith.SubiOp, both, half)):
         result = result * x.from_bits(_integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS))
     return result
-
-
-def _log_tail(f: float) -> float:
-    return (math.log1p(f) - f) / f**2
-
-
-def _log(x: _Float) -> _Float:
-    """log(x) = n ln(2) + ln(1 + f), with 1 + f between sqrt(1/2) and sqrt(2)."""
-    smallest = float(np.finfo(np.float32).smallest_normal)
-    bits = x.where("olt", smallest, x * 2.0**FRACTION_BITS, x).bits
-    exponent = _integer(
-        x.emit, arith.ShRSIOp, _integer(x.emit, arith.AddiOp, bits, -_bits(math.sqrt(0.5))), FRACTION_BITS
-    )
-    f = (
-        x.from_bits(_integer(x.emit, arith.SubiOp, bits, _integer(x.emit, arith.ShLIOp, exponent, FRACTION_BITS)))
-        + -1.0
-    )
-    n = x.like(x.emit.as_float(exponent))
-    n = x.where("olt", smallest, n + -FRACTION_BITS, n)
-    near_one = (f * f).fma(f.polynomial(_log_tail, math.sqrt(0.5) - 1, math.sqrt(2) - 1, 8), f)
-    result = x.where("olt", math.inf, n.fma(LN2_HIGH, n.fma(LN2_LOW, near_one)), x)
-    return x.where("ogt", 0, result, x.where("oeq", 0, -math.inf, math.nan))
-
-
-def _tanh_tail(square: float) -> float:
-    return (math.tanh(root := math.sqrt(square)) / root - 1) / square
-
-
-def _tanh(x: _Float) -> _Float:
-    size, square = x.apply(math_ops.AbsFOp), x * x
-    near = size.fma(square * square.polynomial(_tanh_tail, 0, TANH_NEAR_ZERO**2, 4), size)
-    far = x.number(-2).apply(arith.DivfOp, _exp(size + size) + 1) + 1
-    return size.where("olt", TANH_NEAR_ZERO, near, far).apply(math_ops.CopySignOp, x)
-
-
-def _erf_tail(square: float) -> float:
-    return math.erf(root := math.sqrt(square)) / root - 1
-
-
-def _log_erfc(beyond: float) -> float:
-    return math.log(math.erfc(ERF_NEAR_ZERO + beyond))
-
-
-def _erf(x: _Float) -> _Float:
-    size = x.apply(math_ops.AbsFOp)
-    tail = (x * x).polynomial(_erf_tail, 0, ERF_NEAR_ZERO**2, 6)
-    # On its own, the product with the tail can be subnormal where the result is not, and a device may flush it.
-    near = size.fma(tail, size) if x.fused else size * (tail + 1)
-    beyond = size.apply(arith.MinimumfOp, ERF_SATURATES) + -ERF_NEAR_ZERO
-    far = _exp(beyond.polynomial(_log_erfc, 0, ERF_SATURATES - ERF_NEAR_ZERO, 8)).fma(-1.0, 1.0)
-    return size.where("olt", ERF_NEAR_ZERO, near, far).apply(math_ops.CopySignOp, x)
 
 
 def _two_sum(a: _Float, b: _Float) -> tuple[_Float, _Float]:
@@ -207,13 +156,13 @@ def _byte_fma(byte: _Float, factor: _Float, addend: _Float) -> _Float:
     error, rest = _two_sum(lost, (byte * head - product) + byte * (factor - head))
     inwards = _integer(emit, arith.ShRSIOp, _integer(emit, arith.XOrIOp, error.bits, rest.bits), 31)
     odd = _integer(emit, arith.OrIOp, _integer(emit, arith.AddiOp, error.bits, inwards), 1)
-    return total + rest.where("oeq", 0, error, error.from_bits(odd))
+    return total + rest.where(Relation.EQ, 0, error, error.from_bits(odd))
 
 
 FUNCTIONS: dict[type, Callable[..., _Float]] = {
     ByteFma: _byte_fma,
     math_ops.ExpOp: _exp,
-    math_ops.LogOp: _log,
-    math_ops.TanhOp: _tanh,
-    math_ops.ErfOp: _erf,
+    math_ops.LogOp: approximations.log,
+    math_ops.TanhOp: approximations.tanh,
+    math_ops.ErfOp: approximations.erf,
 }
