@@ -26,7 +26,8 @@ def constants(values: Mapping[str, int]) -> str:
 
 
 def enum(kind: type[IntEnum], size: int) -> str:
-    members = ",\n".join(f"    {member_name(item)} = {size}'d{item.value}" for item in kind)
+    """The members that fit in `size` bits. Any others exist only in the compiler."""
+    members = ",\n".join(f"    {member_name(item)} = {size}'d{item.value}" for item in kind if item < 1 << size)
     return f"  typedef enum {logic(size)} {{\n{members}\n  }} {snake(kind.__name__)}_e;"
 
 

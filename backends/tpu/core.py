@@ -18,6 +18,7 @@ def design(hardware: Hardware) -> Design:
         "Array": hardware.array,
         "ScratchpadKib": hardware.scratchpad_kib,
         "AccumulatorKib": hardware.accumulator_kib,
+        "Depthwise": hardware.depthwise,
         "BusBytes": hardware.bus_bytes,
         "Outstanding": hardware.outstanding,
     }

@@ -79,7 +79,7 @@ def assemble(module: ModuleOp, hardware: Hardware) -> Assembly:
     for index, layer in enumerate(layers):
         rings = [buffer.result for buffer in layer.buffers if buffer.record.slots > 1]
         counters = {ring: isa.LOOP_COUNTERS + number for number, ring in enumerate(rings)}
-        _paginate(_LayerReader(index, counters, issued).read(layer.body, depth=0, executions=1), pages)
+        _paginate(_LayerReader(index, counters, issued, hardware).read(layer.body, depth=0, executions=1), pages)
         milestones.append(Milestone(issued[Unit.VECTOR], issued[Unit.STORE]))
 
     buffers = [op.record for op in module.ops if isinstance(op, ops.Buffer) and op.record.bank is Bank.MEMORY]
@@ -112,6 +112,7 @@ class _LayerReader:
     layer: int
     counters: dict[SSAValue, int]
     issued: Counter[Unit]
+    hardware: Hardware
 
     def read(self, block: Block, depth: int, executions: int) -> list[_Encoded | _Loop]:
         nodes: list[_Encoded | _Loop] = []
@@ -138,7 +139,11 @@ class _LayerReader:
             offset, strides, terms = getattr(op.record, access.field)
             if operand in self.counters:
                 terms = (*terms, (self.counters[operand], storage.bytes))
-            addresses[access.field] = Address(offset + (storage.address or 0), strides, terms)
+            start = storage.address or 0
+            if storage.bank.is_virtual:
+                first_bank, start = divmod(start, self.hardware.bank_bytes)
+                addresses[access.bank_field] = Bank(first_bank)
+            addresses[access.field] = Address(offset + start, strides, terms)
         return replace(op.record, **addresses)
 
 

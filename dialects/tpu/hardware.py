@@ -12,7 +12,7 @@ from accy.support.diagnostics import UsageError
 from accy.support.limits import DEVICE_BYTES
 from accy.support.rounding import next_power_of_two
 
-SCRATCHPAD_EIGHTHS = {Bank.LHS: 2, Bank.RHS: 2, Bank.RESIDENT: 2, Bank.OPERAND: 1, Bank.RESULT: 1}
+SCRATCHPAD_EIGHTHS = {Bank.RESIDENT: 2, Bank.RESULT: 1, Bank.OPERAND: 1, Bank.LHS: 2, Bank.RHS: 2}
 # Each lane of the vector unit has one multiplier in the ALU, one in the requantiser and two in the quantised add.
 LANE_MULTIPLIERS = 4
 # The sequencer has one multiplier for each on-chip address stream and three for the 32-bit one, and one more sizes the
@@ -30,10 +30,12 @@ class Hardware(Parameters):
         "array": (4, 8, 16, 32),
         "scratchpad_kib": range(4, 4097),
         "accumulator_kib": range(1, 1025),
+        "depthwise": (0, 1),
     } | PORT_VALUES
     array: int = 16
     scratchpad_kib: int = 256
     accumulator_kib: int = 32
+    depthwise: int = 1
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,6 +56,20 @@ class Hardware(Parameters):
         return max(self.wide_bytes, self.bus_bytes)
 
     @property
+    def bank_bytes(self) -> int:
+        """The size of one of the scratchpad's banks."""
+        return 1024 * self.scratchpad_kib // isa.SCRATCHPAD_BANKS
+
+    @property
+    def reach_bytes(self) -> int:
+        """The most bytes, in whole banks, that one address stream can reach in the scratchpad."""
+        return self.bank_bytes * min(isa.SCRATCHPAD_BANKS, (1 << isa.STREAM_BITS["a"]) // self.bank_bytes)
+
+    def banks_of(self, address: int, size: int) -> range:
+        """The physical banks that hold `size` bytes at a scratchpad address."""
+        return range(address // self.bank_bytes, (address + size - 1) // self.bank_bytes + 1)
+
+    @property
     def operand_lines(self) -> int:
         return self.bytes_in(Bank.OPERAND) // self.line_bytes
 
@@ -65,7 +81,7 @@ class Hardware(Parameters):
     @property
     def memory_bits(self) -> int:
         """The number of bits in the RTL's SRAMs and FIFOs."""
-        banks = sum(map(self.capacity, (*SCRATCHPAD_EIGHTHS, Bank.ACCUMULATOR))) + 2 * isa.PAGE_WORDS * isa.WORD_BYTES
+        banks = 1024 * (self.scratchpad_kib + self.accumulator_kib) + 2 * isa.PAGE_WORDS * isa.WORD_BYTES
         jobs = sum(JOB_ENTRY_BITS + body + (isa.MAX_AXES + 1) * streams for body, streams in map(queued_bits, isa.Unit))
         return 8 * banks + isa.QUEUE_DEPTH * jobs + self.outstanding * BEAT_ENTRY_BITS
 
@@ -75,10 +91,12 @@ class Hardware(Parameters):
             return DEVICE_BYTES
         if bank is Bank.ACCUMULATOR:
             return self.accumulator_kib * 512
-        return self.scratchpad_kib * 128 * SCRATCHPAD_EIGHTHS[bank]
+        return self.bank_bytes * SCRATCHPAD_EIGHTHS[bank]
 
     def capacity(self, bank: Bank) -> int:
-        """The size of a bank's address space."""
+        """The size of a bank's address space. The virtual banks share the scratchpad's."""
+        if bank.is_virtual:
+            return 1024 * self.scratchpad_kib
         return self.bytes_in(bank) * (2 if bank is Bank.ACCUMULATOR else 1)
 
     def row_pitch(self, row_bytes: int) -> int:

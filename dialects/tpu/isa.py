@@ -29,6 +29,10 @@ COUNTERS = 16
 QUEUE_DEPTH = 8
 MAX_WAIT_COUNT = 254
 OPERAND_BITS = 9
+SCRATCHPAD_BANKS = 8
+BANK_BITS = 4
+# The most rows of a depthwise filter that the array takes in one pass. It takes `array` / DEPTHWISE_ROWS columns.
+DEPTHWISE_ROWS = 4
 QUANTISED_ADD_BITS = 48
 # The x and y coordinates of a sliding window are 16 bits each, and wrap at this value.
 WINDOW_SIDE = 1 << 16
@@ -61,14 +65,33 @@ class Unit(IntEnum):
 
 
 class Bank(IntEnum):
-    LHS = 0
-    RHS = 1
-    OPERAND = 2
-    RESULT = 3
-    RESIDENT = 4
-    CODE = 5
-    ACCUMULATOR = 6
-    MEMORY = 7
+    """The memory that an address counts from. In the scratchpad, an address may run on into the following banks."""
+
+    B0 = 0
+    B1 = 1
+    B2 = 2
+    B3 = 3
+    B4 = 4
+    B5 = 5
+    B6 = 6
+    B7 = 7
+    ACCUMULATOR = 8
+    CODE = 9
+    MEMORY = 10
+    INDEX = 11
+    # Virtual banks, which have no encoding. Like virtual registers, they name a role until the compiler gives each
+    # some of B0 to B7. Within a layer, no two share one.
+    RESIDENT = 16
+    TEMP0 = 17
+    TEMP1 = 18
+    RESULT = 19
+    OPERAND = 20
+    LHS = 21
+    RHS = 22
+
+    @property
+    def is_virtual(self) -> bool:
+        return self >= 1 << BANK_BITS
 
 
 class Element(IntEnum):
@@ -175,11 +198,12 @@ class Wait(NamedTuple):
 
 
 class Access(NamedTuple):
-    """One address stream of an instruction: its field, its bank, and whether it is written."""
+    """One address stream of an instruction: its field, its bank, whether it is written, and its bank's field."""
 
     field: str
     bank: Bank
     writes: bool
+    bank_field: str = ""
 
 
 def stream(name: str) -> Address:
@@ -244,7 +268,7 @@ class Transfer(Job):
 
     memory: Address = stream("position")
     chip: Address = stream("a")
-    bank: Bank = bits(3, Bank.MEMORY)
+    bank: Bank = bits(BANK_BITS, Bank.MEMORY)
     run: int = bits(21)
     beats: int = bits(20)
 
@@ -258,7 +282,7 @@ class Load(Transfer):
     unit = Unit.LOAD
 
     def accesses(self) -> list[Access]:
-        return [Access("memory", Bank.MEMORY, False), Access("chip", self.bank, True)]
+        return [Access("memory", Bank.MEMORY, False), Access("chip", self.bank, True, "bank")]
 
 
 @dataclass(frozen=True)
@@ -267,7 +291,7 @@ class Store(Transfer):
     unit = Unit.STORE
 
     def accesses(self) -> list[Access]:
-        return [Access("memory", Bank.MEMORY, True), Access("chip", self.bank, False)]
+        return [Access("memory", Bank.MEMORY, True), Access("chip", self.bank, False, "bank")]
 
 
 @dataclass(frozen=True)
@@ -311,6 +335,10 @@ class Matrix(Job):
     The first `row_axes` axes iterate over the rows that pass one tile, the next `reduce_axes` over tiles whose
     products accumulate, and the rest start new sums. The top `masked_lanes` lanes count as zero in the last
     iteration of the first reduce axis.
+
+    With `depthwise`, a tile is a filter of `filter_rows` by `filter_columns` vectors, and each lane is a channel. A
+    step reads a pixel from each of the window's rows, and sums the filter over those of the latest `filter_columns`
+    steps. The first `filter_columns` - 1 steps along the first axis only fill the window, and write nothing.
     """
 
     opcode = Opcode.MATRIX
@@ -323,7 +351,8 @@ class Matrix(Job):
     reduce_axes: int = bits(2, 1)
     accumulate: bool = bits(1, False)
     masked_lanes: int = bits(6)
-    lhs_bank: Bank = bits(3, Bank.LHS)
+    lhs_bank: Bank = bits(BANK_BITS, Bank.B0)
+    rhs_bank: Bank = bits(BANK_BITS, Bank.B1)
     lhs_format: OperandFormat = field(default=OperandFormat(), metadata={"group": OperandFormat})
     rhs_format: OperandFormat = field(default=OperandFormat(), metadata={"group": OperandFormat})
     rhs_pitch: int = bits(20)
@@ -331,11 +360,17 @@ class Matrix(Job):
     bounded: bool = bits(1, False)
     fill: int = bits(OPERAND_BITS, signed=True)
     bounds: Window = field(default=Window(), metadata={"group": Window})
+    depthwise: bool = bits(1, False)
+    filter_rows: int = bits(3)
+    filter_columns: int = bits(4)
+    lhs_row_pitch: int = bits(20)
+    rhs_row_pitch: int = bits(20)
+    window_row_step: int = bits(16)
 
     def accesses(self) -> list[Access]:
         return [
-            Access("lhs", self.lhs_bank, False),
-            Access("rhs", Bank.RHS, False),
+            Access("lhs", self.lhs_bank, False, "lhs_bank"),
+            Access("rhs", self.rhs_bank, False, "rhs_bank"),
             Access("accumulator", Bank.ACCUMULATOR, True),
         ]
 
@@ -367,7 +402,8 @@ class Vector(Job):
     output_at: Address = stream("d")
     window: Address = stream("position")
     from_stream: bool = bits(1, False)
-    stream_bank: Bank = bits(3, Bank.OPERAND)
+    stream_bank: Bank = bits(BANK_BITS, Bank.B0)
+    channel_bank: Bank = bits(BANK_BITS, Bank.B0)
     element: Element = bits(2, Element.I32)
     splat: bool = bits(1, False)
     reduction: Reduction = bits(2, Reduction.NONE)
@@ -379,7 +415,7 @@ class Vector(Job):
     other: OperandSource = bits(2, OperandSource.IMMEDIATE)
     clamp: bool = bits(1, False)
     scale_from: ScaleSource = bits(2, ScaleSource.NONE)
-    output_bank: Bank = bits(3, Bank.ACCUMULATOR)
+    output_bank: Bank = bits(BANK_BITS, Bank.ACCUMULATOR)
     narrow: bool = bits(1, False)
     bounded: bool = bits(1, False)
     immediate: int = bits(32, signed=True)
@@ -405,10 +441,10 @@ class Vector(Job):
     def accesses(self) -> list[Access]:
         in_place = self.output_bank is Bank.ACCUMULATOR
         candidates = [
-            (self.reads_stream, Access("stream_at", self.stream_bank, False)),
-            (self.channel_reads, Access("channel_at", Bank.OPERAND, False)),
+            (self.reads_stream, Access("stream_at", self.stream_bank, False, "stream_bank")),
+            (self.channel_reads, Access("channel_at", self.channel_bank, False, "channel_bank")),
             (in_place or not self.from_stream, Access("accumulator", Bank.ACCUMULATOR, in_place)),
-            (not in_place, Access("output_at", self.output_bank, True)),
+            (not in_place, Access("output_at", self.output_bank, True, "output_bank")),
         ]
         return [access for used, access in candidates if used]
 

@@ -21,15 +21,28 @@ RESTART = 2
 # From an instruction's retirement to the earliest start of one that waits for it.
 WAKE = 2
 
+# ---- Scratchpad and accumulators: from a read's request to its data ----
+
+READ = 4
+# The matrix unit's read of the accumulator row that it adds to.
+SUMS_READ = READ - 1
+
 # ---- Load and store: from an instruction's last step to its retirement, besides the memory's own latency ----
 
 LOAD = 2
-STORE = 3
+STORE = READ + 3
 
 # ---- Matrix unit ----
 
-# From a row's step to the write of its sums, besides the 2 * `array` cycles that it takes to cross the array.
-MATRIX = 2
+# From a step to the request for its operands.
+MATRIX_ISSUE = 2
+# From a line to the operands at the array's edge.
+FORMAT = 2
+# From there to the sums, besides the 2 * `array` cycles that a row takes to cross the array.
+ARRAY = 1
+# From the last step to retirement, besides those 2 * `array` cycles. Shifting the sums by their limbs takes a cycle,
+# and they are written as the first instruction that waits for them starts.
+MATRIX = MATRIX_ISSUE + READ + FORMAT + ARRAY + 1 - WAKE
 
 # ---- A vector lane: its sections in order, and from its operands to its result ----
 
@@ -45,7 +58,7 @@ LANE = LANE_LOGIC + LANE_WIDEN + LANE_SCALE + LANE_SUM + LANE_NARROW + LANE_CLAM
 # ---- Vector unit ----
 
 # From a step to the write of its result.
-VECTOR = 7
+VECTOR = READ + 6
 
 
 def table() -> dict[str, int]:

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 from typing_extensions import TypeVar
 from xdsl.dialects.builtin import ModuleOp
@@ -67,7 +67,10 @@ class TpuOp(RecordOp[R]):
 
 @dataclass(frozen=True)
 class Storage:
-    """A buffer's storage: a ring of `slots` slots of `bytes` each. `tpu-plan-memory` assigns the address."""
+    """A buffer's storage: a ring of `slots` slots of `bytes` each. `tpu-plan-memory` assigns the address.
+
+    The address of a buffer in a virtual bank counts from the start of the scratchpad.
+    """
 
     bytes: int
     bank: Bank = Bank.MEMORY
@@ -90,6 +93,7 @@ class Buffer(TpuOp[Storage]):
     def check(self) -> None:
         storage, hardware = self.record, self.hardware
         require(storage.bank is not Bank.CODE, "cannot be in the code bank")
+        require(storage.bank >= isa.SCRATCHPAD_BANKS, "needs a virtual bank such as lhs, not a physical one")
         require(storage.bytes > 0 and storage.slots > 0, "cannot be empty")
         require(storage.slots == 1 or isinstance(self.parent_op(), Layer), "can have slots only inside a layer")
         capacity = hardware.capacity(storage.bank)
@@ -97,6 +101,12 @@ class Buffer(TpuOp[Storage]):
         require(start >= 0 and start % hardware.line_bytes == 0, "must start on a line")
         require(storage.margin >= 0, "cannot have a negative margin")
         require(start + storage.footprint + storage.margin <= capacity, f"ends past the {capacity} bytes of its bank")
+        if storage.bank.is_virtual:
+            span = start % hardware.bank_bytes + storage.footprint
+            require(
+                span <= hardware.reach_bytes,
+                f"spans more than the {hardware.reach_bytes} bytes that an address reaches",
+            )
 
 
 def buffer_of(value: SSAValue) -> Buffer:
@@ -367,7 +377,8 @@ class JobOp(TpuOp[J]):
                 f"has {access.field} follow a loop that it is not in",
             )
         try:
-            encode(self.record)
+            placed: dict[str, Any] = {each.bank_field: Bank.B0 for each in accesses if each.bank.is_virtual}
+            encode(replace(self.record, **placed))
         except ValueError as error:
             raise VerifyException(f"cannot be encoded: {error}") from None
 

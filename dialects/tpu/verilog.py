@@ -6,7 +6,6 @@ from enum import IntEnum
 from accy.dialects import verilog
 from accy.dialects.tpu import isa, lane, latencies
 from accy.dialects.tpu.encoding import ADDRESS_WORD, HEADER_WIDTH, WORD_BITS, packed_fields, queued_bits, width
-from accy.dialects.tpu.hardware import SCRATCHPAD_EIGHTHS
 from accy.dialects.verilog import logic, snake, struct
 
 ENUM_BITS: dict[type[IntEnum], int] = {isa.Opcode: isa.HEADER_BITS["opcode"], isa.Unit: 2, isa.Fault: 3, isa.Cause: 4}
@@ -34,7 +33,9 @@ def package() -> str:
         "OperandBits": isa.OPERAND_BITS,
         "QuantisedAddBits": isa.QUANTISED_ADD_BITS,
         "Units": len(isa.Unit),
-    } | {f"{verilog.camel(bank.name)}Eighths": share for bank, share in SCRATCHPAD_EIGHTHS.items()}
+        "ScratchpadBanks": isa.SCRATCHPAD_BANKS,
+        "DepthwiseRows": isa.DEPTHWISE_ROWS,
+    }
     enums = ENUM_BITS | {
         type(item.default): width(item)
         for kind in STRUCTS

@@ -1,7 +1,7 @@
 // The systolic core: a sequencer, four units behind their queues, and the memories between them.
 //
-//   memory -> load -> lhs, rhs -> matrix -> accumulators -> vector -> result -> store -> memory
-//                  -> operand ------------------------------^   '--> resident -> matrix, vector
+//   memory -> load -> scratchpad -> matrix -> accumulators -> vector -> scratchpad -> store -> memory
+//                         '-------------------------------------^
 //
 // A run starts with a cycle of `start_i`, and `done_o` rises after a halt, a fault or an abort: see device_shell.sv.
 module tpu_core
@@ -11,6 +11,7 @@ module tpu_core
     parameter int unsigned Array          = 16,
     parameter int unsigned ScratchpadKib  = 256,
     parameter int unsigned AccumulatorKib = 32,
+    parameter int unsigned Depthwise      = 1,
     parameter int unsigned BusBytes       = 16,
     // Beats in flight on each side of the port: a power of two above its latency.
     parameter int unsigned Outstanding    = 128
@@ -46,8 +47,7 @@ module tpu_core
 );
 
   localparam int unsigned LineBytes = 4 * Array > BusBytes ? 4 * Array : BusBytes;
-  localparam int unsigned Banks = int'(BankCode);
-  localparam int unsigned EighthBytes = 128 * ScratchpadKib;
+  localparam int unsigned BankBytes = 1024 * ScratchpadKib / ScratchpadBanks;
   localparam int unsigned AccumulatorBytes = 1024 * AccumulatorKib;
   typedef logic [8*LineBytes-1:0] line_t;
   typedef logic [32*Array-1:0] sums_t;
@@ -55,60 +55,54 @@ module tpu_core
   // Everything but the shell and the status registers is held in reset between runs.
   logic running;
 
-  // ---- Scratchpad ----
+  // ---- Memories ----
 
-  logic load_write;
-  bank_e load_write_bank;
-  logic [31:0] load_write_address;
+  access_t [LineBytes/Array-1:0] lhs_reads;
+  access_t [VectorReads-1:0] vector_reads;
+  access_t rhs_read, store_read, sums_read, sums_write, load_write, vector_write;
+  line_t [VectorReads-1:0] vector_lines;
+  line_t lhs_line, rhs_line, store_line;
+  sums_t old_sums, new_sums, vector_write_data;
+  logic [3:0] vector_write_strobe;
   logic [BusBytes-1:0] load_write_strobe;
   logic [8*BusBytes-1:0] load_write_data;
+  logic conflict;
 
-  logic vector_write;
-  bank_e vector_write_bank;
-  logic [19:0] vector_write_address;
-  logic [3:0] vector_write_strobe;
-  sums_t vector_write_data;
+  tpu_memories #(
+      .Lanes           (Array),
+      .LineBytes       (LineBytes),
+      .BusBytes        (BusBytes),
+      .BankBytes       (BankBytes),
+      .AccumulatorBytes(AccumulatorBytes)
+  ) u_memories (
+      .clk_i,
+      .rst_ni         (running),
+      .conflict_o     (conflict),
+      .lhs_reads_i    (lhs_reads),
+      .lhs_line_o     (lhs_line),
+      .rhs_read_i     (rhs_read),
+      .rhs_line_o     (rhs_line),
+      .store_read_i   (store_read),
+      .store_line_o   (store_line),
+      .vector_reads_i (vector_reads),
+      .vector_lines_o (vector_lines),
+      .sums_read_i    (sums_read),
+      .sums_o         (old_sums),
+      .sums_write_i   (sums_write),
+      .sums_i         (new_sums),
+      .load_write_i   (load_write),
+      .load_strobe_i  (load_write_strobe),
+      .load_data_i    (load_write_data),
+      .vector_write_i (vector_write),
+      .vector_strobe_i(vector_write_strobe),
+      .vector_data_i  (vector_write_data)
+  );
 
-  // Each bank has one writer: the vector unit for two of them, the load unit for the rest.
-  for (genvar bank = 0; bank < Banks; bank++) begin : g_bank
-    logic read;
-    logic [31:0] address;
-    line_t line;
+  logic [31:0] load_write_address;
+  assign load_write.address = load_write_address[19:0];
 
-    if (bank == int'(BankResult) || bank == int'(BankResident)) begin : g_vector_written
-      sram #(
-          .Bytes      (bank_bytes(bank_e'(bank), EighthBytes)),
-          .LineBytes  (LineBytes),
-          .ColumnBytes(4 * Array),
-          .StrobeBytes(Array)
-      ) u_sram (
-          .clk_i,
-          .read_i         (read),
-          .read_address_i (address),
-          .read_data_o    (line),
-          .write_i        (vector_write && int'(vector_write_bank) == bank),
-          .write_address_i(32'(vector_write_address)),
-          .write_strobe_i (vector_write_strobe),
-          .write_data_i   (vector_write_data)
-      );
-    end else begin : g_load_written
-      sram #(
-          .Bytes      (bank_bytes(bank_e'(bank), EighthBytes)),
-          .LineBytes  (LineBytes),
-          .ColumnBytes(BusBytes),
-          .StrobeBytes(1)
-      ) u_sram (
-          .clk_i,
-          .read_i         (read),
-          .read_address_i (address),
-          .read_data_o    (line),
-          .write_i        (load_write && int'(load_write_bank) == bank),
-          .write_address_i(load_write_address),
-          .write_strobe_i (load_write_strobe),
-          .write_data_i   (load_write_data)
-      );
-    end
-  end
+  logic unused_address;
+  assign unused_address = ^load_write_address;
 
   // ---- Sequencer and queues ----
 
@@ -129,8 +123,8 @@ module tpu_core
       .halt_o        (halt),
       .fetching_o    (fetching),
       .report_o      (sequencer_report),
-      .code_write_i  (load_write && load_write_bank == BankCode),
-      .code_address_i(20'(load_write_address)),
+      .code_write_i  (load_write.valid && load_write.bank == BankCode),
+      .code_address_i(load_write.address),
       .code_strobe_i (load_write_strobe),
       .code_data_i   (load_write_data),
       .full_i        (full),
@@ -195,7 +189,7 @@ module tpu_core
   tpu_load #(
       .BusBytes   (BusBytes),
       .Outstanding(Outstanding),
-      .EighthBytes(EighthBytes)
+      .EighthBytes(BankBytes)
   ) u_load (
       .clk_i,
       .rst_ni(running),
@@ -210,80 +204,60 @@ module tpu_core
       .request_address_o(load_address),
       .response_valid_i (read_data_valid_i),
       .response_data_i  (read_data_i),
-      .write_o          (load_write),
-      .write_bank_o     (load_write_bank),
+      .write_o          (load_write.valid),
+      .write_bank_o     (load_write.bank),
       .write_address_o  (load_write_address),
       .write_strobe_o   (load_write_strobe),
       .write_data_o     (load_write_data)
   );
 
-  logic matrix_busy, takes_row, draining, matrix_resident_read;
-  logic matrix_acc_read, matrix_acc_write;
-  logic [19:0] matrix_acc_read_address, matrix_acc_write_address;
-  sums_t matrix_old_acc, matrix_new_acc;
+  logic matrix_busy, takes_row, draining;
 
   tpu_matrix #(
       .Size            (Array),
       .LineBytes       (LineBytes),
-      .EighthBytes     (EighthBytes),
-      .AccumulatorBytes(AccumulatorBytes)
+      .BankBytes       (BankBytes),
+      .AccumulatorBytes(AccumulatorBytes),
+      .Depthwise       (Depthwise != 0)
   ) u_matrix (
       .clk_i,
       .rst_ni(running),
-      .start_i            (g_unit[UnitMatrix].start),
-      .job_i              (g_unit[UnitMatrix].job),
-      .ready_o            (g_unit[UnitMatrix].ready),
-      .retire_o           (g_unit[UnitMatrix].retire),
-      .report_o           (matrix_report),
-      .busy_o             (matrix_busy),
-      .takes_row_o        (takes_row),
-      .draining_o         (draining),
-      .lhs_read_o         (g_bank[BankLhs].read),
-      .resident_read_o    (matrix_resident_read),
-      .lhs_address_o      (g_bank[BankLhs].address),
-      .lhs_line_i         (g_bank[BankLhs].line),
-      .resident_line_i    (g_bank[BankResident].line),
-      .rhs_read_o         (g_bank[BankRhs].read),
-      .rhs_address_o      (g_bank[BankRhs].address),
-      .rhs_line_i         (g_bank[BankRhs].line),
-      .acc_read_o         (matrix_acc_read),
-      .acc_read_address_o (matrix_acc_read_address),
-      .acc_read_data_i    (matrix_old_acc),
-      .acc_write_o        (matrix_acc_write),
-      .acc_write_address_o(matrix_acc_write_address),
-      .acc_write_data_o   (matrix_new_acc)
+      .start_i     (g_unit[UnitMatrix].start),
+      .job_i       (g_unit[UnitMatrix].job),
+      .ready_o     (g_unit[UnitMatrix].ready),
+      .retire_o    (g_unit[UnitMatrix].retire),
+      .report_o    (matrix_report),
+      .busy_o      (matrix_busy),
+      .takes_row_o (takes_row),
+      .draining_o  (draining),
+      .lhs_reads_o (lhs_reads),
+      .lhs_line_i  (lhs_line),
+      .rhs_read_o  (rhs_read),
+      .rhs_line_i  (rhs_line),
+      .sums_read_o (sums_read),
+      .sums_i      (old_sums),
+      .sums_write_o(sums_write),
+      .sums_o      (new_sums)
   );
-
-  logic vector_resident_read, vector_acc_read;
-  logic [19:0] vector_acc_address;
-  sums_t vector_acc;
 
   tpu_vector #(
       .Lanes           (Array),
       .LineBytes       (LineBytes),
-      .EighthBytes     (EighthBytes),
+      .EighthBytes     (BankBytes),
       .AccumulatorBytes(AccumulatorBytes)
   ) u_vector (
       .clk_i,
       .rst_ni(running),
-      .start_i           (g_unit[UnitVector].start),
-      .job_i             (g_unit[UnitVector].job),
-      .ready_o           (g_unit[UnitVector].ready),
-      .retire_o          (g_unit[UnitVector].retire),
-      .report_o          (vector_report),
-      .operand_read_o    (g_bank[BankOperand].read),
-      .resident_read_o   (vector_resident_read),
-      .read_address_o    (g_bank[BankOperand].address),
-      .operand_line_i    (g_bank[BankOperand].line),
-      .resident_line_i   (g_bank[BankResident].line),
-      .acc_read_o        (vector_acc_read),
-      .acc_read_address_o(vector_acc_address),
-      .acc_read_data_i   (vector_acc),
-      .write_o           (vector_write),
-      .write_bank_o      (vector_write_bank),
-      .write_address_o   (vector_write_address),
-      .write_strobe_o    (vector_write_strobe),
-      .write_data_o      (vector_write_data)
+      .start_i       (g_unit[UnitVector].start),
+      .job_i         (g_unit[UnitVector].job),
+      .ready_o       (g_unit[UnitVector].ready),
+      .retire_o      (g_unit[UnitVector].retire),
+      .report_o      (vector_report),
+      .reads_o       (vector_reads),
+      .lines_i       (vector_lines),
+      .write_o       (vector_write),
+      .write_strobe_o(vector_write_strobe),
+      .write_data_o  (vector_write_data)
   );
 
   logic storing, store_valid, write_ready;
@@ -295,7 +269,7 @@ module tpu_core
       .BusBytes   (BusBytes),
       .LineBytes  (LineBytes),
       .Outstanding(Outstanding),
-      .EighthBytes(EighthBytes)
+      .EighthBytes(BankBytes)
   ) u_store (
       .clk_i,
       .rst_ni(running),
@@ -306,42 +280,14 @@ module tpu_core
       .report_o      (store_report),
       .busy_o        (storing),
       .memory_bytes_i,
-      .read_o        (g_bank[BankResult].read),
-      .read_address_o(g_bank[BankResult].address),
-      .read_line_i   (g_bank[BankResult].line),
+      .read_o        (store_read),
+      .read_line_i   (store_line),
       .write_valid_o  (store_valid),
       .write_ready_i  (write_ready),
       .write_address_o(store_address),
       .write_strobe_o (store_strobe),
       .write_data_o   (store_beat),
       .write_ack_i
-  );
-
-  // ---- Shared ports ----
-
-  logic accumulator_conflict;
-
-  assign g_bank[BankResident].read = matrix_resident_read || vector_resident_read;
-  assign g_bank[BankResident].address = matrix_resident_read ? g_bank[BankLhs].address : g_bank[BankOperand].address;
-
-  tpu_accumulators #(
-      .Lanes(Array),
-      .Bytes(AccumulatorBytes)
-  ) u_accumulators (
-      .clk_i,
-      .conflict_o            (accumulator_conflict),
-      .matrix_read_i         (matrix_acc_read),
-      .matrix_read_address_i (matrix_acc_read_address),
-      .matrix_read_data_o    (matrix_old_acc),
-      .matrix_write_i        (matrix_acc_write),
-      .matrix_write_address_i(matrix_acc_write_address),
-      .matrix_write_data_i   (matrix_new_acc),
-      .vector_read_i         (vector_acc_read),
-      .vector_read_address_i (vector_acc_address),
-      .vector_read_data_o    (vector_acc),
-      .vector_write_i        (vector_write && vector_write_bank == BankAccumulator),
-      .vector_write_address_i(vector_write_address),
-      .vector_write_data_i   (vector_write_data)
   );
 
   // ---- Run control, counters and faults ----
@@ -361,9 +307,9 @@ module tpu_core
   end
 
   assign activity_o = cause;
-  assign conflict_report.word = matrix_report.word;
-  assign conflict_report.fault =
-      accumulator_conflict || (matrix_resident_read && vector_resident_read) ? FaultPortConflict : FaultNone;
+  // The matrix unit or the vector unit has a part in every conflict.
+  assign conflict_report.word = draining ? matrix_report.word : vector_report.word;
+  assign conflict_report.fault = conflict ? FaultPortConflict : FaultNone;
 
   report_t report_q;
 

@@ -10,11 +10,8 @@ package tpu_isa_pkg;
   localparam int unsigned OperandBits = 9;
   localparam int unsigned QuantisedAddBits = 48;
   localparam int unsigned Units = 4;
-  localparam int unsigned LhsEighths = 2;
-  localparam int unsigned RhsEighths = 2;
-  localparam int unsigned ResidentEighths = 2;
-  localparam int unsigned OperandEighths = 1;
-  localparam int unsigned ResultEighths = 1;
+  localparam int unsigned ScratchpadBanks = 8;
+  localparam int unsigned DepthwiseRows = 4;
 
   localparam int unsigned TakenLatency = 2;
   localparam int unsigned ExitLatency = 4;
@@ -23,9 +20,14 @@ package tpu_isa_pkg;
   localparam int unsigned QueueLatency = 2;
   localparam int unsigned RestartLatency = 2;
   localparam int unsigned WakeLatency = 2;
+  localparam int unsigned ReadLatency = 4;
+  localparam int unsigned SumsReadLatency = 3;
   localparam int unsigned LoadLatency = 2;
-  localparam int unsigned StoreLatency = 3;
-  localparam int unsigned MatrixLatency = 2;
+  localparam int unsigned StoreLatency = 7;
+  localparam int unsigned MatrixIssueLatency = 2;
+  localparam int unsigned FormatLatency = 2;
+  localparam int unsigned ArrayLatency = 1;
+  localparam int unsigned MatrixLatency = 8;
   localparam int unsigned LaneLogicLatency = 2;
   localparam int unsigned LaneWidenLatency = 3;
   localparam int unsigned LaneScaleLatency = 3;
@@ -33,9 +35,9 @@ package tpu_isa_pkg;
   localparam int unsigned LaneNarrowLatency = 3;
   localparam int unsigned LaneClampLatency = 1;
   localparam int unsigned LaneLatency = 19;
-  localparam int unsigned VectorLatency = 7;
+  localparam int unsigned VectorLatency = 10;
 
-  localparam int unsigned UnitBodyBits[Units] = '{44, 135, 442, 44};
+  localparam int unsigned UnitBodyBits[Units] = '{45, 204, 448, 45};
 
   localparam int unsigned UnitStreamBits[Units] = '{52, 92, 112, 52};
 
@@ -147,15 +149,19 @@ package tpu_isa_pkg;
     WrapI4 = 2'd3
   } wrap_e;
 
-  typedef enum logic [2:0] {
-    BankLhs = 3'd0,
-    BankRhs = 3'd1,
-    BankOperand = 3'd2,
-    BankResult = 3'd3,
-    BankResident = 3'd4,
-    BankCode = 3'd5,
-    BankAccumulator = 3'd6,
-    BankMemory = 3'd7
+  typedef enum logic [3:0] {
+    BankB0 = 4'd0,
+    BankB1 = 4'd1,
+    BankB2 = 4'd2,
+    BankB3 = 4'd3,
+    BankB4 = 4'd4,
+    BankB5 = 4'd5,
+    BankB6 = 4'd6,
+    BankB7 = 4'd7,
+    BankAccumulator = 4'd8,
+    BankCode = 4'd9,
+    BankMemory = 4'd10,
+    BankIndex = 4'd11
   } bank_e;
 
   typedef enum logic [1:0] {
@@ -270,6 +276,12 @@ package tpu_isa_pkg;
   } transfer_t;
 
   typedef struct packed {
+    logic [15:0] window_row_step;
+    logic [19:0] rhs_row_pitch;
+    logic [19:0] lhs_row_pitch;
+    logic [3:0] filter_columns;
+    logic [2:0] filter_rows;
+    logic depthwise;
     window_t bounds;
     logic [8:0] fill;
     logic bounded;
@@ -277,6 +289,7 @@ package tpu_isa_pkg;
     logic [19:0] rhs_pitch;
     operand_format_t rhs_format;
     operand_format_t lhs_format;
+    bank_e rhs_bank;
     bank_e lhs_bank;
     logic [5:0] masked_lanes;
     logic accumulate;
@@ -309,6 +322,7 @@ package tpu_isa_pkg;
     reduction_e reduction;
     logic splat;
     element_e element;
+    bank_e channel_bank;
     bank_e stream_bank;
     logic from_stream;
   } vector_t;

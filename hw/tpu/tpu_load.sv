@@ -48,7 +48,7 @@ module tpu_load
       .ready_o,
       .bank_o      (bank),
       .memory_bytes_i,
-      .bank_bytes_i(bank inside {BankResult, BankResident} ? 0 : bank_bytes(bank, EighthBytes)),
+      .bank_bytes_i(bank_bytes(bank, EighthBytes)),
       .report_o,
       .valid_o     (valid),
       .step_i      (step),

@@ -1,13 +1,18 @@
 // The matrix unit: streams rows and weight tiles through the array, and adds its sums into the accumulators.
-// A tile takes one cycle for each row, and at least the `Size` cycles that its weights need.
+//
+//   issue -> read -> format -> array -> shift by the limbs -> add to the accumulator row -> write
+//
+// Nothing stalls, and each step carries its own control, so instructions follow each other with no gap.
 module tpu_matrix
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
 #(
-    parameter int unsigned Size             = 16,
-    parameter int unsigned LineBytes        = 64,
-    parameter int unsigned EighthBytes      = 32768,
-    parameter int unsigned AccumulatorBytes = 32768
+    parameter  int unsigned Size             = 16,
+    parameter  int unsigned LineBytes        = 64,
+    parameter  int unsigned BankBytes        = 32768,
+    parameter  int unsigned AccumulatorBytes = 32768,
+    parameter  bit          Depthwise        = 1'b1,
+    localparam int unsigned Columns          = LineBytes / Size
 ) (
     input  logic                      clk_i,
     input  logic                      rst_ni,
@@ -19,208 +24,189 @@ module tpu_matrix
     output logic                      busy_o,
     output logic                      takes_row_o,
     output logic                      draining_o,
-    output logic                      lhs_read_o,
-    output logic                      resident_read_o,
-    output logic    [           31:0] lhs_address_o,
+    output access_t [    Columns-1:0] lhs_reads_o,
     input  logic    [8*LineBytes-1:0] lhs_line_i,
-    input  logic    [8*LineBytes-1:0] resident_line_i,
-    output logic                      rhs_read_o,
-    output logic    [           31:0] rhs_address_o,
+    output access_t                   rhs_read_o,
     input  logic    [8*LineBytes-1:0] rhs_line_i,
-    output logic                      acc_read_o,
-    output logic    [           19:0] acc_read_address_o,
-    input  logic    [    32*Size-1:0] acc_read_data_i,
-    output logic                      acc_write_o,
-    output logic    [           19:0] acc_write_address_o,
-    output logic    [    32*Size-1:0] acc_write_data_o
+    output access_t                   sums_read_o,
+    input  logic    [    32*Size-1:0] sums_i,
+    output access_t                   sums_write_o,
+    output logic    [    32*Size-1:0] sums_o
 );
 
   localparam int unsigned SumBits = 2 * OperandBits + $clog2(Size);
-  // The cycles from a row's read in the scratchpad to the read of the accumulator row that it adds to.
-  localparam int unsigned Latency = 2 * Size + MatrixLatency - 1;
+  // The cycles after a step at which its sums leave the array, its accumulator row is read, and that row is written.
+  localparam int unsigned SumCycle = MatrixIssueLatency + ReadLatency + FormatLatency + 2 * Size + ArrayLatency;
+  localparam int unsigned WriteCycle = SumCycle + 1;
+  localparam int unsigned ReadCycle = WriteCycle - SumsReadLatency;
+  localparam int unsigned RetireCycle = 2 * Size + MatrixLatency;
 
-  // The control that is pipelined alongside a row while it crosses the array.
-  typedef struct packed {
-    logic [19:0] address;
-    logic [2:0]  limbs;
-    logic        overwrite;
-  } sideband_t;
+  // ---- Issue ----
 
-  // ---- Generate addresses ----
+  matrix_step_t issued, read;
+  logic ends_job, depthwise_enable_q;
+  // Bit n of each flag belongs to the step of n cycles ago.
+  logic [WriteCycle:1] rows_q;
+  logic [RetireCycle:1] ends_job_q;
+  logic [WriteCycle:MatrixIssueLatency+1] emits_q;
 
-  matrix_t job_q;
-  logic [31:0] word_q;
-  logic [$clog2(Size):0] weights_sent_q;
-  logic [19:0] weight_offset_q, rhs_address;
-  logic rows_sent_q, last_row, ends_tile, ends_job, in_padding, unused_fields;
-  streams_t addresses;
-  logic [Axes:0] wraps;
-  axis_mask_t first, last;
-
-  assign takes_row_o = busy_o && !rows_sent_q;
-  assign last_row = wraps[3'(job_q.row_axes)];
-  assign ends_tile = busy_o && last_row && 32'(weights_sent_q) >= Size - 1;
-  assign ends_job = ends_tile && wraps[Axes];
-  assign ready_o = !busy_o || ends_job;
-  assign in_padding = job_q.bounded && !inside_window(job_q.bounds, addresses.position);
-  assign lhs_read_o = takes_row_o && !in_padding && job_q.lhs_bank == BankLhs;
-  assign resident_read_o = takes_row_o && !in_padding && job_q.lhs_bank == BankResident;
-  assign lhs_address_o = 32'(addresses.a);
-  assign rhs_read_o = busy_o && 32'(weights_sent_q) < Size;
-  assign rhs_address = addresses.b + weight_offset_q;
-  assign rhs_address_o = 32'(rhs_address);
-  assign unused_fields = ^{addresses.d, job_i.axis_count, job_i.body[BodyBits-1:$bits(matrix_t)]};
-
-  tpu_address_generator u_address_generator (
+  tpu_matrix_issue #(
+      .Size            (Size),
+      .LineBytes       (LineBytes),
+      .BankBytes       (BankBytes),
+      .AccumulatorBytes(AccumulatorBytes),
+      .Depthwise       (Depthwise)
+  ) u_issue (
       .clk_i,
+      .rst_ni,
       .start_i,
-      .loop_nest_i(job_i.loop_nest),
-      .step_i     (ends_tile || (busy_o && !last_row)),
-      .addresses_o(addresses),
-      .first_o    (first),
-      .last_o     (last),
-      .wraps_o    (wraps)
+      .job_i,
+      .ready_o,
+      .report_o,
+      .busy_o,
+      .takes_row_o,
+      .ends_job_o(ends_job),
+      .lhs_reads_o,
+      .rhs_read_o,
+      .step_o    (issued)
   );
 
+  // An instruction that waits for this one starts no sooner than its last write.
+  assign retire_o = ends_job_q[RetireCycle];
+
+  // A tile's first row outlasts its wavefront of weights, so the whole pipeline can stop when no row is in it.
   always_ff @(posedge clk_i) begin
-    busy_o <= rst_ni && (start_i || !ready_o);
-    rows_sent_q <= busy_o && last_row && !ends_tile;
-    if (!busy_o || ends_tile) begin
-      weights_sent_q  <= '0;
-      weight_offset_q <= '0;
-    end else if (rhs_read_o) begin
-      weights_sent_q  <= weights_sent_q + 1'b1;
-      weight_offset_q <= weight_offset_q + job_q.rhs_pitch;
-    end
-    if (start_i) begin
-      job_q  <= job_i.body[$bits(matrix_t)-1:0];
-      word_q <= job_i.word;
-    end
+    rows_q             <= rst_ni ? {rows_q[WriteCycle-1:1], takes_row_o} : '0;
+    ends_job_q         <= rst_ni ? {ends_job_q[RetireCycle-1:1], ends_job} : '0;
+    emits_q            <= rst_ni ? {emits_q[WriteCycle-1:MatrixIssueLatency+1], issued.emits} : '0;
+    draining_o         <= rst_ni && (takes_row_o || rows_q[WriteCycle-1:1] != 0);
+    depthwise_enable_q <= draining_o && (depthwise_enable_q || issued.depthwise);
   end
 
-  always_comb begin
-    int unsigned lhs_bytes;
-    lhs_bytes = (resident_read_o ? ResidentEighths : LhsEighths) * EighthBytes;
-    report_o  = '{fault: FaultNone, word: word_q};
-    if (busy_o) begin
-      if (!(job_q.lhs_bank inside {BankLhs, BankResident})) report_o.fault = FaultIllegalInstruction;
-      else if (bad_access(addresses.c, 4 * Size, AccumulatorBytes) ||
-               (!in_padding && bad_access(addresses.a, job_q.lhs_format.wide ? 4 * Size : Size, lhs_bytes)) ||
-               (rhs_read_o &&
-                bad_access(rhs_address, job_q.rhs_format.wide ? 4 * Size : Size, RhsEighths * EighthBytes)))
-        report_o.fault = FaultBadAddress;
-    end
-  end
+  delay_line #(
+      .Width ($bits(matrix_step_t)),
+      .Cycles(ReadLatency)
+  ) u_read_delay (
+      .clk_i,
+      .enable_i(draining_o),
+      .data_i  (issued),
+      .data_o  (read)
+  );
 
   // ---- Format operands ----
 
-  logic row_q, weights_q, from_resident_q, in_padding_q;
-  logic [1:0] new_tile_q, transposed_q;
-  logic [19:0] lhs_address_q, rhs_address_q;
-  logic [Size-1:0] lane_mask_q;
-  operand_format_t lhs_format_q, rhs_format_q;
-  operand_t fill_q;
-  operand_t [Size-1:0] activations, weights;
+  operand_t [Size-1:0] activations[DepthwiseRows], weights;
+  logic new_tile, transposed, depthwise, unused_fields;
 
-  always_ff @(posedge clk_i) begin
-    row_q        <= takes_row_o;
-    weights_q    <= rhs_read_o;
-    new_tile_q   <= {new_tile_q[0], busy_o && weights_sent_q == 0};
-    transposed_q <= {transposed_q[0], job_q.transposed};
-    if (busy_o) begin
-      from_resident_q <= resident_read_o;
-      in_padding_q    <= in_padding;
-      lhs_address_q   <= addresses.a;
-      rhs_address_q   <= rhs_address;
-      lhs_format_q    <= job_q.lhs_format;
-      rhs_format_q    <= job_q.rhs_format;
-      fill_q          <= job_q.fill;
-      lane_mask_q     <= {Size{1'b1}} >> (last[3'(job_q.row_axes)] ? job_q.masked_lanes : '0);
+  assign unused_fields = ^{read.lhs_bank, read.rhs_bank, read.emits};
+
+  for (genvar row = 0; row < DepthwiseRows; row++) begin : g_window_row
+    operand_format_t format;
+
+    always_comb begin
+      format = read.lhs_format;
+      if (row > 0) format.wide = 1'b0;
     end
-  end
 
-  tpu_operand_formatter #(
-      .Lanes    (Size),
-      .LineBytes(LineBytes)
-  ) u_lhs_formatter (
-      .clk_i,
-      .valid_i    (row_q),
-      .line_i     (from_resident_q ? resident_line_i : lhs_line_i),
-      .address_i  (lhs_address_q),
-      .format_i   (lhs_format_q),
-      .lane_mask_i(lane_mask_q),
-      .padding_i  (in_padding_q),
-      .fill_i     (fill_q),
-      .operands_o (activations)
-  );
+    tpu_operand_formatter #(
+        .Lanes    (Size),
+        .LineBytes(LineBytes)
+    ) u_lhs_formatter (
+        .clk_i,
+        .valid_i    (draining_o && read.rows[row]),
+        .line_i     (lhs_line_i),
+        .address_i  (read.lhs_addresses[row]),
+        .format_i   (format),
+        .lane_mask_i({Size{1'b1}} >> read.masked_lanes),
+        .padding_i  (read.in_padding[row]),
+        .fill_i     (read.fill),
+        .operands_o (activations[row])
+    );
+  end
 
   tpu_operand_formatter #(
       .Lanes    (Size),
       .LineBytes(LineBytes)
   ) u_rhs_formatter (
       .clk_i,
-      .valid_i    (weights_q),
+      .valid_i    (draining_o && read.weights),
       .line_i     (rhs_line_i),
-      .address_i  (rhs_address_q),
-      .format_i   (rhs_format_q),
+      .address_i  (read.rhs_address),
+      .format_i   (read.rhs_format),
       .lane_mask_i({Size{1'b1}}),
-      .padding_i  (1'b0),
+      .padding_i  (read.zero_weights),
       .fill_i     ('0),
       .operands_o (weights)
   );
 
-  // ---- Multiply ----
-
-  logic [Latency:0] rows_in_flight_q, ends_in_flight_q;
-  logic [SumBits-1:0] products[Size];
-  sideband_t sideband, arriving, arrived_q;
-
-  assign draining_o = rows_in_flight_q != 0;
-  assign sideband.address = addresses.c;
-  assign sideband.limbs = 3'(job_q.lhs_format.limb) + 3'(job_q.rhs_format.limb);
-  assign sideband.overwrite = !job_q.accumulate && all_below(first >> job_q.row_axes, 3'(job_q.reduce_axes));
-
-  always_ff @(posedge clk_i) begin
-    rows_in_flight_q <= rst_ni ? {rows_in_flight_q[Latency-1:0], takes_row_o} : '0;
-    ends_in_flight_q <= rst_ni ? {ends_in_flight_q[Latency-1:0], ends_job} : '0;
-    arrived_q <= arriving;
-  end
-
   delay_line #(
-      .Width ($bits(sideband_t)),
-      .Cycles(Latency)
-  ) u_sideband (
+      .Width (3),
+      .Cycles(FormatLatency)
+  ) u_format_delay (
       .clk_i,
-      .enable_i(busy_o || draining_o),
-      .data_i  (sideband),
-      .data_o  (arriving)
+      .enable_i(draining_o),
+      .data_i  ({read.new_tile, read.transposed, read.depthwise}),
+      .data_o  ({new_tile, transposed, depthwise})
   );
 
-  // A tile's first row outlasts its wavefront of weights, so the array can stop when no row is in it.
+  // ---- Multiply ----
+
+  logic [SumBits-1:0] products[Size];
+
   tpu_array #(
-      .Size   (Size),
-      .SumBits(SumBits)
+      .Size     (Size),
+      .SumBits  (SumBits),
+      .Depthwise(Depthwise)
   ) u_array (
       .clk_i,
-      .enable_i     (draining_o),
-      .activations_i(activations),
-      .weights_i    (weights),
-      .new_tile_i   (new_tile_q[1]),
-      .transposed_i (transposed_q[1]),
-      .sums_o       (products)
+      .enable_i          (draining_o),
+      .activations_i     (activations),
+      .depthwise_i       (depthwise),
+      .depthwise_enable_i(depthwise_enable_q),
+      .weights_i         (weights),
+      .new_tile_i        (new_tile),
+      .transposed_i      (transposed),
+      .sums_o            (products)
   );
 
   // ---- Accumulate ----
 
-  assign acc_read_o = rows_in_flight_q[Latency-1] && !arriving.overwrite;
-  assign acc_read_address_o = arriving.address;
-  assign acc_write_o = rows_in_flight_q[Latency];
-  assign acc_write_address_o = arrived_q.address;
-  assign retire_o = ends_in_flight_q[Latency];
+  matrix_sum_t to_read;
+  matrix_sum_t [WriteCycle:ReadCycle+1] sum_q;
+
+  delay_line #(
+      .Width ($bits(matrix_sum_t)),
+      .Cycles(ReadCycle - MatrixIssueLatency - ReadLatency)
+  ) u_sum_delay (
+      .clk_i,
+      .enable_i(draining_o),
+      .data_i  (read.sum),
+      .data_o  (to_read)
+  );
+
+  always_ff @(posedge clk_i) sum_q <= {sum_q[WriteCycle-1:ReadCycle+1], to_read};
+
+  assign sums_read_o = '{valid: emits_q[ReadCycle] && !to_read.overwrite, bank: BankAccumulator, address: to_read.address};
+  assign sums_write_o = '{valid: emits_q[WriteCycle], bank: BankAccumulator, address: sum_q[WriteCycle].address};
 
   for (genvar lane = 0; lane < Size; lane++) begin : g_accumulate
-    assign acc_write_data_o[32*lane+:32] = (arrived_q.overwrite ? '0 : acc_read_data_i[32*lane+:32]) +
-        (32'($signed(products[lane])) << {arrived_q.limbs, 3'b000});
+    logic [31:0] shifted_q;
+
+    always_ff @(posedge clk_i) begin
+      if (emits_q[SumCycle]) shifted_q <= 32'($signed(products[lane])) << {sum_q[SumCycle].limbs, 3'b000};
+    end
+
+    assign sums_o[32*lane+:32] = (sum_q[WriteCycle].overwrite ? '0 : sums_i[32*lane+:32]) + shifted_q;
+  end
+
+  // A tile takes at least `Size` cycles, so the next one reads an accumulator row only after this one has written it.
+  if (RetireCycle + WakeLatency < WriteCycle || SumsReadLatency >= Size) begin : g_bad_latencies
+    $error("the latency table does not match the matrix unit");
+  end
+
+  always_ff @(posedge clk_i) begin
+    if (rst_ni && sums_write_o.valid) assert (draining_o && rows_q[WriteCycle]);
+    if (rst_ni && (issued.rows != 0 || issued.weights)) assert (draining_o);
   end
 
 endmodule

@@ -61,6 +61,47 @@ package tpu_pkg;
     logic [31:0] word;
   } report_t;
 
+  // The read ports that the vector unit has in tpu_memories.
+  localparam int unsigned VectorReads = 2;
+
+  // A request at a port of tpu_memories. The address counts bytes from the start of the bank.
+  typedef struct packed {
+    logic        valid;
+    bank_e       bank;
+    logic [19:0] address;
+  } access_t;
+
+  // What the matrix unit does with a row's sums: it shifts them left by `limbs` bytes, and adds them at `address`.
+  typedef struct packed {
+    logic [19:0] address;
+    logic [2:0]  limbs;
+    logic        overwrite;
+  } matrix_sum_t;
+
+  // The control that travels with one step of the matrix unit.
+  typedef struct packed {
+    // The activations: one vector, or one for each row of a depthwise window.
+    logic [DepthwiseRows-1:0]       rows;
+    logic [DepthwiseRows-1:0]       in_padding;
+    bank_e                          lhs_bank;
+    logic [DepthwiseRows-1:0][19:0] lhs_addresses;
+    operand_format_t                lhs_format;
+    operand_t                       fill;
+    logic [5:0]                     masked_lanes;
+    logic                           depthwise;
+    // One vector of weights.
+    logic                           weights;
+    logic                           zero_weights;
+    logic                           new_tile;
+    logic                           transposed;
+    bank_e                          rhs_bank;
+    logic [19:0]                    rhs_address;
+    operand_format_t                rhs_format;
+    // The sums.
+    logic                           emits;
+    matrix_sum_t                    sum;
+  } matrix_step_t;
+
   // Where the bytes of one beat of a transfer go: tpu_beat_splitter computes this for tpu_realigner.
   typedef struct packed {
     logic [31:0] address;
@@ -86,16 +127,16 @@ package tpu_pkg;
     };
   endfunction
 
-  function automatic int unsigned bank_bytes(bank_e bank, int unsigned eighth_bytes);
-    case (bank)
-      BankLhs:      return LhsEighths * eighth_bytes;
-      BankRhs:      return RhsEighths * eighth_bytes;
-      BankOperand:  return OperandEighths * eighth_bytes;
-      BankResult:   return ResultEighths * eighth_bytes;
-      BankResident: return ResidentEighths * eighth_bytes;
-      BankCode:     return PageWords * WordBytes;
-      default:      return 0;
-    endcase
+  function automatic logic in_scratchpad(bank_e bank);
+    return 32'(bank) < ScratchpadBanks;
+  endfunction
+
+  // The bytes that an address in `bank` can reach. In the scratchpad, it runs on through the banks that follow.
+  function automatic int unsigned bank_bytes(bank_e bank, int unsigned scratchpad_bank_bytes);
+    bank_bytes = bank == BankCode ? PageWords * WordBytes : 0;
+    for (int number = 0; number < ScratchpadBanks; number++) begin
+      if (int'(bank) == number) bank_bytes = (ScratchpadBanks - number) * scratchpad_bank_bytes;
+    end
   endfunction
 
   // Whether `flags` is set for each of the first `count` axes.

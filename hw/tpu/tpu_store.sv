@@ -1,4 +1,4 @@
-// The store unit: strided DMA from the result bank to memory, a beat a cycle.
+// The store unit: strided DMA from the scratchpad to memory, a beat a cycle.
 // A store retires when its last write is acknowledged.
 module tpu_store
   import tpu_isa_pkg::*;
@@ -18,8 +18,7 @@ module tpu_store
     output report_t                   report_o,
     output logic                      busy_o,
     input  logic    [           31:0] memory_bytes_i,
-    output logic                      read_o,
-    output logic    [           31:0] read_address_o,
+    output access_t                   read_o,
     input  logic    [8*LineBytes-1:0] read_line_i,
     output logic                      write_valid_o,
     input  logic                      write_ready_i,
@@ -31,14 +30,16 @@ module tpu_store
 
   bank_e bank;
   placement_t placement, placement_q;
-  int unsigned column_q;
+  logic [31:0] source;
+  logic [ReadLatency:0] reads_q;
   logic valid, advance, full, read_q, beat_q, ack_q, ends_job, ack_ends_job, empty;
 
   // The whole pipeline stalls under backpressure from the port.
   assign write_valid_o = beat_q && !full;
   assign advance = !beat_q || (write_ready_i && !full);
-  assign busy_o = valid || read_q || beat_q || !empty || ack_q;
-  assign read_o = valid && advance;
+  assign busy_o = valid || reads_q != 0 || beat_q || !empty || ack_q;
+  assign read_o = '{valid: valid && advance, bank: bank, address: source[19:0]};
+  assign read_q = reads_q[ReadLatency];
   assign retire_o = ack_q && ack_ends_job;
 
   tpu_beat_splitter #(
@@ -52,21 +53,45 @@ module tpu_store
       .ready_o,
       .bank_o      (bank),
       .memory_bytes_i,
-      .bank_bytes_i(bank == BankResult ? ResultEighths * EighthBytes : 0),
+      .bank_bytes_i(in_scratchpad(bank) ? bank_bytes(bank, EighthBytes) : 0),
       .report_o,
       .valid_o     (valid),
-      .step_i      (read_o),
-      .source_o    (read_address_o),
+      .step_i      (read_o.valid),
+      .source_o    (source),
       .placement_o (placement)
   );
 
   always_ff @(posedge clk_i) begin
-    read_q <= rst_ni && (advance ? valid : read_q);
+    reads_q <= !rst_ni ? '0 : advance ? {reads_q[ReadLatency-1:0], valid} : reads_q;
     beat_q <= rst_ni && (advance ? read_q : beat_q);
     ack_q  <= rst_ni && write_ack_i;
-    if (read_o) begin
-      placement_q <= placement;
-      column_q    <= read_address_o % LineBytes / BusBytes;
+  end
+
+  delay_line #(
+      .Width ($bits(placement_t)),
+      .Cycles(ReadLatency + 1)
+  ) u_placement (
+      .clk_i,
+      .enable_i(advance),
+      .data_i  (placement),
+      .data_o  (placement_q)
+  );
+
+  // The scratchpad cannot stall, so each beat waits here for its placement.
+  logic [8*BusBytes-1:0] beats_q[8];
+  logic [2:0] head_q, tail_q;
+  logic [ReadLatency-1:0] arriving_q;
+  logic [ReadLatency-1:0][31:0] sources_q;
+  logic unused_source;
+  assign unused_source = ^sources_q;
+
+  always_ff @(posedge clk_i) begin
+    arriving_q <= rst_ni ? {arriving_q[ReadLatency-2:0], read_o.valid} : '0;
+    sources_q  <= {sources_q[ReadLatency-2:0], source};
+    head_q     <= rst_ni ? head_q + 3'(read_q && advance) : '0;
+    tail_q     <= rst_ni ? tail_q + 3'(arriving_q[ReadLatency-1]) : '0;
+    if (arriving_q[ReadLatency-1]) begin
+      beats_q[tail_q] <= read_line_i[8*BusBytes*(sources_q[ReadLatency-1]%LineBytes/BusBytes)+:8*BusBytes];
     end
   end
 
@@ -76,7 +101,7 @@ module tpu_store
       .clk_i,
       .valid_i    (read_q && advance),
       .placement_i(placement_q),
-      .data_i     (read_line_i[8*BusBytes*column_q+:8*BusBytes]),
+      .data_i     (beats_q[head_q]),
       .address_o  (write_address_o),
       .strobe_o   (write_strobe_o),
       .data_o     (write_data_o),
@@ -101,7 +126,7 @@ module tpu_store
   assert property (@(posedge clk_i) rst_ni && write_valid_o && !write_ready_i |=>
                    !rst_ni || (write_valid_o && $stable(write_address_o)));
 
-  // Two of the unit's stages come before the port.
-  always_ff @(posedge clk_i) if (rst_ni && retire_o) assert ($past(write_ack_i, StoreLatency - 2));
+  // All of the unit's stages but one come before the port.
+  always_ff @(posedge clk_i) if (rst_ni && retire_o) assert ($past(write_ack_i, StoreLatency - ReadLatency - 2));
 
 endmodule

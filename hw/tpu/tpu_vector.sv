@@ -17,17 +17,9 @@ module tpu_vector
     output logic                      ready_o,
     output logic                      retire_o,
     output report_t                   report_o,
-    output logic                      operand_read_o,
-    output logic                      resident_read_o,
-    output logic    [           31:0] read_address_o,
-    input  logic    [8*LineBytes-1:0] operand_line_i,
-    input  logic    [8*LineBytes-1:0] resident_line_i,
-    output logic                      acc_read_o,
-    output logic    [           19:0] acc_read_address_o,
-    input  logic    [   32*Lanes-1:0] acc_read_data_i,
-    output logic                      write_o,
-    output bank_e                     write_bank_o,
-    output logic    [           19:0] write_address_o,
+    output access_t [VectorReads-1:0] reads_o,
+    input  logic    [VectorReads-1:0][8*LineBytes-1:0] lines_i,
+    output access_t                   write_o,
     output logic    [            3:0] write_strobe_o,
     output logic    [   32*Lanes-1:0] write_data_o
 );
@@ -58,10 +50,12 @@ module tpu_vector
   assign emits = ends_reduction && (!job_q.cross_lane || last[3'(job_q.reduce_axes)]);
   assign ends_job = steps && wraps[Axes];
   assign ready_o = !active_q || retire_o;
-  assign operand_read_o = reads_channel || (reads_stream && job_q.stream_bank == BankOperand);
-  assign resident_read_o = reads_stream && job_q.stream_bank == BankResident;
+  assign reads_o[0] = '{
+          valid: reads_channel || reads_stream,
+          bank: reads_channel ? job_q.channel_bank : job_q.stream_bank,
+          address: read_address
+      };
   assign read_address = !reads_channel ? addresses.a : bias_due_q ? addresses.b : addresses.b + job_q.scale[19:0];
-  assign read_address_o = 32'(read_address);
   assign write_address = job_q.output_bank == BankAccumulator ? addresses.c : addresses.d;
   assign unused_fields = ^job_i.body[BodyBits-1:$bits(vector_t)];
 
@@ -101,16 +95,12 @@ module tpu_vector
   always_comb begin
     int unsigned read_size, read_bytes, write_bytes;
     read_size = reads_channel ? 4 * Lanes : (job_q.element == ElementI32 ? 4 : 1) * (job_q.splat ? 1 : Lanes);
-    read_bytes = (resident_read_o ? ResidentEighths : OperandEighths) * EighthBytes;
-    case (job_q.output_bank)
-      BankAccumulator: write_bytes = job_q.narrow ? 0 : AccumulatorBytes;
-      BankResult:      write_bytes = ResultEighths * EighthBytes;
-      BankResident:    write_bytes = ResidentEighths * EighthBytes;
-      default:         write_bytes = 0;
-    endcase
+    read_bytes = in_scratchpad(reads_o[0].bank) ? bank_bytes(reads_o[0].bank, EighthBytes) : 0;
+    if (job_q.output_bank == BankAccumulator) write_bytes = job_q.narrow ? 0 : AccumulatorBytes;
+    else write_bytes = in_scratchpad(job_q.output_bank) ? bank_bytes(job_q.output_bank, EighthBytes) : 0;
     report_o = '{fault: FaultNone, word: word_q};
     if (issuing_q) begin
-      if (write_bytes == 0 || !(job_q.stream_bank inside {BankOperand, BankResident}) || job_q.op > AluRequantAdd ||
+      if (write_bytes == 0 || (reads_o[0].valid && read_bytes == 0) || job_q.op > AluRequantAdd ||
           job_q.element > ElementU8 || job_q.reduction > ReductionMax || job_q.other > OperandSourceSame)
         report_o.fault = FaultIllegalInstruction;
       else if (((reads_channel || reads_stream) && bad_access(read_address, read_size, read_bytes)) ||
@@ -122,36 +112,43 @@ module tpu_vector
 
   // ---- Read and reduce ----
 
+  localparam int unsigned Read = ReadLatency;
+
   // Bit n of each flag belongs to the step that began n + 1 cycles ago.
   logic [Stages-1:0] emits_q, ends_job_q;
-  logic [1:0] is_bias_q, is_scale_q, ends_reduction_q;
-  logic [1:0][$clog2(Lanes)-1:0] lanes_q;
+  logic [Read:0] is_bias_q, is_scale_q, ends_reduction_q;
+  logic [Read:0][$clog2(Lanes)-1:0] lanes_q;
   logic [1:0][19:0] acc_address_q;
-  logic read_valid_q, from_resident_q, restart_q, is_channel;
-  logic [19:0] read_address_q;
-  logic [Lanes-1:0] lane_mask_q;
+  logic [Read-1:0] read_valid_q, restart_q;
+  logic [Read-1:0][19:0] read_address_q;
+  logic [Read-1:0][Lanes-1:0] lane_mask_q;
+  logic [19:0] write_address_q;
+  logic is_channel, unused_line;
   lane_t [Lanes-1:0] reduced, stream;
 
-  assign is_channel = is_bias_q[0] || is_scale_q[0];
+  assign is_channel = is_bias_q[Read-1] || is_scale_q[Read-1];
   assign retire_o = ends_job_q[Stages-1];
   // The accumulator row is read late, so that it arrives with the reduced stream.
-  assign acc_read_o = emits_q[1] && !job_q.from_stream;
-  assign acc_read_address_o = acc_address_q[1];
+  assign reads_o[1] = '{valid: emits_q[1] && !job_q.from_stream, bank: BankAccumulator, address: acc_address_q[1]};
+  assign unused_line = ^lines_i[1];
 
   always_ff @(posedge clk_i) begin
-    emits_q          <= rst_ni ? {emits_q[Stages-2:0], emits} : '0;
-    ends_job_q       <= rst_ni ? {ends_job_q[Stages-2:0], ends_job} : '0;
-    is_bias_q        <= {is_bias_q[0], reads_channel && bias_due_q};
-    is_scale_q       <= {is_scale_q[0], reads_channel && !bias_due_q};
-    ends_reduction_q <= {ends_reduction_q[0], ends_reduction};
-    lanes_q          <= {lanes_q[0], lane_q};
-    acc_address_q    <= {acc_address_q[0], addresses.c};
-    read_valid_q     <= reads_channel || reads_stream || (steps && in_padding);
-    from_resident_q  <= resident_read_o;
-    restart_q        <= reads_channel || job_q.reduction == ReductionNone ||
-        all_below(first, 3'(job_q.reduce_axes));
-    read_address_q   <= read_address;
-    lane_mask_q      <= reads_channel ? '1 : in_padding ? '0 : {Lanes{1'b1}} >> (last[0] ? job_q.masked_lanes : '0);
+    emits_q <= rst_ni ? {emits_q[Stages-2:0], emits} : '0;
+    ends_job_q <= rst_ni ? {ends_job_q[Stages-2:0], ends_job} : '0;
+    is_bias_q <= {is_bias_q[Read-1:0], reads_channel && bias_due_q};
+    is_scale_q <= {is_scale_q[Read-1:0], reads_channel && !bias_due_q};
+    ends_reduction_q <= {ends_reduction_q[Read-1:0], ends_reduction};
+    lanes_q <= {lanes_q[Read-1:0], lane_q};
+    acc_address_q <= {acc_address_q[0], addresses.c};
+    read_valid_q <= {read_valid_q[Read-2:0], reads_channel || reads_stream || (steps && in_padding)};
+    restart_q <= {
+      restart_q[Read-2:0], reads_channel || job_q.reduction == ReductionNone || all_below(first, 3'(job_q.reduce_axes))
+    };
+    read_address_q <= {read_address_q[Read-2:0], read_address};
+    lane_mask_q <= {
+      lane_mask_q[Read-2:0],
+      reads_channel ? {Lanes{1'b1}} : in_padding ? {Lanes{1'b0}} : {Lanes{1'b1}} >> (last[0] ? job_q.masked_lanes : '0)
+    };
   end
 
   tpu_vector_stream #(
@@ -162,16 +159,16 @@ module tpu_vector
       .reduction_i (job_q.reduction),
       .cross_lane_i(job_q.cross_lane),
       .fill_i      (job_q.fill),
-      .valid_i     (read_valid_q),
-      .line_i      (from_resident_q ? resident_line_i : operand_line_i),
-      .address_i   (read_address_q),
+      .valid_i     (read_valid_q[Read-1]),
+      .line_i      (lines_i[0]),
+      .address_i   (read_address_q[Read-1]),
       .element_i   (is_channel ? ElementI32 : job_q.element),
       .splat_i     (job_q.splat && !is_channel),
-      .lane_mask_i (lane_mask_q),
-      .restart_i   (restart_q),
+      .lane_mask_i (lane_mask_q[Read-1]),
+      .restart_i   (restart_q[Read-1]),
       .reduced_o   (reduced),
-      .pass_i      (ends_reduction_q[1]),
-      .lane_i      (lanes_q[1]),
+      .pass_i      (ends_reduction_q[Read]),
+      .lane_i      (lanes_q[Read]),
       .stream_o    (stream)
   );
 
@@ -185,16 +182,16 @@ module tpu_vector
     logic [30:0] scale_q;
 
     always_ff @(posedge clk_i) begin
-      if (is_bias_q[1]) bias_q <= reduced[lane];
-      if (is_scale_q[1]) scale_q <= reduced[lane][30:0];
+      if (is_bias_q[Read]) bias_q <= reduced[lane];
+      if (is_scale_q[Read]) scale_q <= reduced[lane][30:0];
     end
 
     tpu_vector_lane u_lane (
         .clk_i,
         .job_i          (job_q),
-        .valid_i        (emits_q[5:2]),
+        .valid_i        (emits_q[Read+1+:4]),
         .stream_i       (stream[lane]),
-        .accumulator_i  (acc_read_data_i[32*lane+:32]),
+        .accumulator_i  (lines_i[1][32*lane+:32]),
         .bias_i         (bias_q),
         .channel_scale_i(scale_q),
         .result_o       (result)
@@ -211,12 +208,11 @@ module tpu_vector
       .clk_i,
       .enable_i(active_q),
       .data_i  (write_address),
-      .data_o  (write_address_o)
+      .data_o  (write_address_q)
   );
 
-  assign write_o = emits_q[Stages-1];
-  assign write_bank_o = job_q.output_bank;
-  assign write_strobe_o = job_q.narrow ? 4'b0001 << (32'(write_address_o) / Lanes % 4) : 4'b1111;
+  assign write_o = '{valid: emits_q[Stages-1], bank: job_q.output_bank, address: write_address_q};
+  assign write_strobe_o = job_q.narrow ? 4'b0001 << (32'(write_address_q) / Lanes % 4) : 4'b1111;
   assign write_data_o = job_q.narrow ? {4{narrow}} : wide;
 
 endmodule

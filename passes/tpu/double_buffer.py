@@ -1,6 +1,5 @@
 """The `tpu-double-buffer` pass: overlaps transfers with compute."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -8,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.dialects.tpu import ops
-from accy.dialects.tpu.isa import Bank
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.utils.banks import needs_of
 
 fired = Rewrites("tpu-double-buffer", "second slot", "further slot")
 
@@ -34,14 +33,14 @@ class DoubleBuffer(ModulePass):
 
     def _add_slots(self, layer: ops.Layer) -> None:
         hardware = layer.hardware
-        used: Counter[Bank] = Counter()
-        for buffer in layer.buffers:
-            used[buffer.record.bank] += buffer.record.footprint
+        used = needs_of(layer.buffers)
         fills = {buffer: _fills(buffer) for buffer in layer.buffers if buffer.record.address is None}
         for slots in range(2, min(self.slots, max(fills.values(), default=0)) + 1):
             for buffer, count in fills.items():
                 storage = buffer.record
-                capacity = hardware.capacity(storage.bank)
+                capacity = (
+                    hardware.bytes_in(storage.bank) if storage.bank.is_virtual else hardware.capacity(storage.bank)
+                )
                 if count >= slots > storage.slots and used[storage.bank] + storage.bytes <= capacity:
                     fired("second slot" if slots == 2 else "further slot")
                     used[storage.bank] += storage.bytes

@@ -1,6 +1,5 @@
 """The `tpu-plan-memory` pass: static allocation of memory and of the banks on chip."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -10,9 +9,10 @@ from xdsl.passes import ModulePass
 from accy.dialects.locations import span_of
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
+from accy.dialects.tpu.isa import SCRATCHPAD_BANKS, Bank
 from accy.passes.arena import plan_device_memory
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.utils.banks import divide, needs_of, resident_bytes, spare_banks
 from accy.support.diagnostics import Error
 from accy.support.rounding import round_up
 
@@ -24,8 +24,8 @@ class PlanMemory(ModulePass):
     """Give every buffer an address.
 
     In memory, inputs, constants and outputs keep their addresses throughout, and other values share space when their
-    live ranges do not overlap. On chip, each layer starts where the one before it ended, if it fits there, so that its
-    first loads need not wait for that layer.
+    live ranges do not overlap. On chip, each layer divides the scratchpad's banks among its virtual banks by need. In
+    each, it starts where the layer before it ended, if it fits there, so that its first loads need not wait.
     """
 
     name = "tpu-plan-memory"
@@ -34,10 +34,10 @@ class PlanMemory(ModulePass):
         if (hardware := ops.hardware_of(op)) is None:
             return
         _plan_memory(op, hardware)
-        ends: Counter[Bank] = Counter()
+        resident, ends = resident_bytes(op), dict[Bank, int]()
         for layer in op.ops:
             if isinstance(layer, ops.Layer):
-                _plan_layer(layer, ends, hardware)
+                _plan_layer(layer, resident, ends, hardware)
 
 
 def _plan_memory(module: ModuleOp, hardware: Hardware) -> None:
@@ -50,20 +50,31 @@ def _plan_memory(module: ModuleOp, hardware: Hardware) -> None:
         buffer.record = replace(buffer.record, address=address)
 
 
-def _plan_layer(layer: ops.Layer, ends: Counter[Bank], hardware: Hardware) -> None:
+def _plan_layer(layer: ops.Layer, resident: int, ends: dict[Bank, int], hardware: Hardware) -> None:
+    """`resident` bytes are taken by values kept between layers, and `ends` is where each bank's last buffer ended."""
     buffers = [buffer for buffer in layer.buffers if buffer.record.address is None]
-    needs: Counter[Bank] = Counter()
-    for buffer in buffers:
-        needs[buffer.record.bank] += buffer.record.footprint
-    for bank, size in needs.items():
-        if size > hardware.capacity(bank):
+    needs = needs_of(layer.buffers, resident)
+    if spare_banks(needs, hardware) < 0:
+        listed = ", ".join(
+            f"{size} for {bank.name.lower()}" for bank, size in needs.items() if size and bank.is_virtual
+        )
+        raise Error(
+            f"this layer needs more than the scratchpad's {SCRATCHPAD_BANKS} banks of {hardware.bank_bytes} bytes",
+            span_of(layer),
+            notes=[f"its bytes are {listed}, and no two of those share a bank"],
+        )
+    shares = divide(needs, hardware)
+    for bank in dict.fromkeys(buffer.record.bank for buffer in buffers):
+        share, size = shares[bank] if bank.is_virtual else range(hardware.capacity(bank)), needs[bank]
+        if size > len(share):
             raise Error(
-                f"this layer needs {size} bytes of the {bank.name.lower()} bank, which has {hardware.capacity(bank)}",
-                span_of(layer),
+                f"this layer needs {size} bytes of the {bank.name.lower()} bank, which has {len(share)}", span_of(layer)
             )
-        if ends[bank] + size > hardware.capacity(bank):
+        if bank is Bank.RESIDENT:
+            ends[bank] = size - sum(each.record.footprint for each in buffers if each.record.bank is bank)
+        elif not share.start <= ends.setdefault(bank, share.start) <= share.stop - size:
             fired("bank wrapped around")
-            ends[bank] = 0
+            ends[bank] = share.start
     for buffer in buffers:
         buffer.record = replace(buffer.record, address=ends[buffer.record.bank])
         ends[buffer.record.bank] += buffer.record.footprint

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from accy.dialects.locations import span_of
 from accy.dialects.records import EMPTY
 from accy.dialects.tpu import isa, ops
+from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank, Unit
 from accy.support.diagnostics import Error
 
@@ -29,15 +30,15 @@ class Synchronise(ModulePass):
 
     This example starts when every earlier load, and every earlier vector instruction but the last, is done. A read
     waits for the writes to its slot (RAW); a write also waits for whatever used those bytes before (WAR and WAW); and
-    two units take turns at the resident bank's read port. In a loop, a wait is the strictest that any iteration needs.
+    units take turns at each port of a scratchpad bank. In a loop, a wait is the strictest that any iteration needs.
     """
 
     name = "tpu-synchronise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if ops.hardware_of(op) is None or any(isinstance(each, ops.Synchronised) for each in op.ops):
+        if (hardware := ops.hardware_of(op)) is None or any(isinstance(each, ops.Synchronised) for each in op.ops):
             return
-        tracker = _HazardTracker()
+        tracker = _HazardTracker(hardware)
         for each in op.ops:
             if isinstance(each, ops.KernelOp):
                 raise Error("tpu-synchronise needs tpu-tile to run first", span_of(each))
@@ -62,7 +63,7 @@ class _Slot(NamedTuple):
 
 
 class _Occupants:
-    """Which buffer last occupied each address range of one bank."""
+    """Which buffer last occupied each address range of one memory."""
 
     def __init__(self) -> None:
         self.starts: list[int] = [0]
@@ -80,12 +81,15 @@ class _Occupants:
 class _HazardTracker:
     """Runs through the program in order, numbering instructions as the sequencer does, to find their waits."""
 
-    def __init__(self) -> None:
+    def __init__(self, hardware: Hardware) -> None:
+        self.hardware = hardware
         self.issued = [0] * len(Unit)
         # A buffer's slots, the current one first.
         self.slots: dict[SSAValue, list[_Slot]] = {}
         self.occupants: dict[Bank, _Occupants] = defaultdict(_Occupants)
-        self.resident_reads = NONE
+        # The scratchpad banks that a buffer lies in, and the latest users of each bank's read port and write port.
+        self.banks: dict[SSAValue, range] = {}
+        self.ports = {writes: [NONE] * isa.SCRATCHPAD_BANKS for writes in (False, True)}
         # The tickets that each unit has waited for so far. A unit runs in order, so it need not wait for them again.
         self.awaited = [list(NONE) for _ in Unit]
         self.layer_start = NONE
@@ -107,10 +111,12 @@ class _HazardTracker:
         storage = buffer.record
         if storage.address is None:
             raise Error("tpu-synchronise needs tpu-plan-memory to run first", span_of(buffer))
-        before = NONE
-        for evicted in self.occupants[storage.bank].claim(
-            storage.address, storage.address + storage.footprint, buffer.result
-        ):
+        before, in_scratchpad = NONE, storage.bank.is_virtual
+        self.banks[buffer.result] = (
+            self.hardware.banks_of(storage.address, storage.footprint) if in_scratchpad else range(0)
+        )
+        occupants = self.occupants[Bank.B0 if in_scratchpad else storage.bank]
+        for evicted in occupants.claim(storage.address, storage.address + storage.footprint, buffer.result):
             for slot in self.slots[evicted]:
                 before = _latest(before, slot.uses)
         self.slots[buffer.result] = [_Slot(before, NONE, before)] * storage.slots
@@ -137,7 +143,7 @@ class _HazardTracker:
         rows = [tickets for buffer in self.layer_buffers for slot in self.slots[buffer] for tickets in slot]
         return [
             issued - ticket if ticket else 1 << 62
-            for tickets in (*rows, self.resident_reads)
+            for tickets in (*rows, *self.ports[False], *self.ports[True])
             for issued, ticket in zip(self.issued, tickets, strict=True)
         ]
 
@@ -149,11 +155,9 @@ class _HazardTracker:
             needs = _latest(needs, writes)
             if access.writes:
                 needs, writes = _latest(needs, before), _with_ticket(writes, unit, ticket)
-            elif access.bank is Bank.RESIDENT:
-                needs, self.resident_reads = (
-                    _latest(needs, self.resident_reads),
-                    _with_ticket(self.resident_reads, unit, ticket),
-                )
+            ports = self.ports[access.writes]
+            for bank in self.banks[buffer]:
+                needs, ports[bank] = _latest(needs, ports[bank]), _with_ticket(ports[bank], unit, ticket)
             self.slots[buffer][0] = _Slot(before, writes, _with_ticket(uses, unit, ticket))
         lags, awaited = self.lags[op], self.awaited[unit]
         for other, needed in enumerate(needs):

@@ -26,7 +26,7 @@ def packed_values(kind):
         if group := item.metadata.get("group"):
             return st.builds(group, **packed_values(group))
         if type(item.default) is not int:
-            return st.from_type(type(item.default))
+            return st.from_type(type(item.default)).filter(lambda value: value < 2 ** width(item))
         lowest = -(2 ** (width(item) - 1)) if item.metadata["signed"] else 0
         return st.integers(lowest, lowest + 2 ** width(item) - 1)
 

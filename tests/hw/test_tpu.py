@@ -48,10 +48,10 @@ def drain(rows, address):
             (rows,),
             accumulator=Address(0, (64,)),
             output_at=Address(0, (64,)),
-            output_bank=Bank.RESULT,
+            output_bank=Bank.B7,
             wait=Wait(matrix=0),
         ),
-        Store((), Address(address), Address(), Bank.RESULT, 64 * rows, 4 * rows, wait=Wait(vector=0)),
+        Store((), Address(address), Address(), Bank.B7, 64 * rows, 4 * rows, wait=Wait(vector=0)),
         Halt(),
     ]
 
@@ -87,8 +87,8 @@ def test_the_matrix_unit_runs_a_padded_convolution_with_no_im2col(stall_percent)
         wait=Wait(load=0),
     )
     loads = [
-        Load((), Address(0), Address(), Bank.LHS, 320, 20),
-        Load((), Address(320), Address(), Bank.RHS, 2304, 144),
+        Load((), Address(0), Address(), Bank.B0, 320, 20),
+        Load((), Address(320), Address(), Bank.B1, 2304, 144),
     ]
     memory, counters = run(
         [*loads, convolve, *drain(20, 2624)], IMAGE.tobytes() + weights.tobytes(), stall_percent=stall_percent
@@ -96,6 +96,38 @@ def test_the_matrix_unit_runs_a_padded_convolution_with_no_im2col(stall_percent)
     assert Fault(counters.fault) is Fault.NONE
     expected = np.einsum("yxcij,ijco->yxo", windows(-7), weights)
     assert (memory[2624:3904].view(np.int32).reshape(4, 5, 16) == expected).all()
+
+
+def test_depthwise_mode_sums_a_whole_window_in_each_cycle():
+    weights = np.random.default_rng(1).integers(-128, 128, (3, 3, 16), np.int8)
+    # The image straddles two banks. Each of its rows takes two more steps, which fill the window.
+    start = 32768 - 128
+    convolve = Matrix(
+        (7, 4),
+        lhs=Address(start + CORNER, (16, 80)),
+        rhs_bank=Bank.B2,
+        accumulator=Address(-2 * 64, (64, 320)),
+        window=Address(0, (1, ROW)),
+        row_axes=2,
+        lhs_format=OperandFormat(signed=True),
+        rhs_format=OperandFormat(signed=True, offset=3),
+        rhs_pitch=16,
+        bounded=True,
+        fill=-7,
+        bounds=INSIDE,
+        depthwise=True,
+        filter_rows=3,
+        filter_columns=3,
+        lhs_row_pitch=80,
+        rhs_row_pitch=48,
+        window_row_step=1,
+        wait=Wait(load=0),
+    )
+    loads = [Load((), Address(0), Address(start), Bank.B0, 320, 20), Load((), Address(320), Address(), Bank.B2, 144, 9)]
+    memory, counters = run([*loads, convolve, *drain(20, 512)], IMAGE.tobytes() + weights.tobytes())
+    assert Fault(counters.fault) is Fault.NONE
+    expected = np.einsum("yxcij,ijc->yxc", windows(-7), weights.astype(int) + 3)
+    assert (memory[512:1792].view(np.int32).reshape(4, 5, 16) == expected).all()
 
 
 def test_the_vector_unit_runs_a_padded_max_pool():
@@ -113,7 +145,7 @@ def test_the_vector_unit_runs_a_padded_max_pool():
         bounds=INSIDE,
         wait=Wait(load=0),
     )
-    memory, _ = run([Load((), Address(), Address(), Bank.OPERAND, 320, 20), pool, *drain(20, 320)], IMAGE.tobytes())
+    memory, _ = run([Load((), Address(), Address(), Bank.B0, 320, 20), pool, *drain(20, 320)], IMAGE.tobytes())
     assert (memory[320:1600].view(np.int32).reshape(4, 5, 16) == windows(120).max(axis=(3, 4))).all()
 
 
@@ -121,29 +153,30 @@ def bad_opcode(opcode):
     return opcode.to_bytes(16, "little")
 
 
-RESIDENT_ROWS = Matrix((64,), lhs_bank=Bank.RESIDENT, accumulator=Address(0, (64,)))
+ROWS = Matrix((64,), lhs_bank=Bank.B4, accumulator=Address(0, (64,)))
 ILLEGAL = {
     "cleared memory": bad_opcode(0),
     "unknown opcode": bad_opcode(15),
     "seven axes": (int.from_bytes(encode(Load())[:16], "little") | 7 << 11).to_bytes(16, "little"),
-    "load into the result bank": Load(bank=Bank.RESULT, run=16, beats=1),
-    "store from the lhs bank": Store(bank=Bank.LHS, run=16, beats=1),
-    "empty run": Load(bank=Bank.LHS, run=0, beats=1),
-    "too few beats": Load(memory=Address(8), bank=Bank.LHS, run=32, beats=2),
-    "activations from the rhs bank": Matrix(lhs_bank=Bank.RHS),
+    "load into the accumulators": Load(bank=Bank.ACCUMULATOR, run=16, beats=1),
+    "store from the code bank": Store(bank=Bank.CODE, run=16, beats=1),
+    "empty run": Load(bank=Bank.B0, run=0, beats=1),
+    "too few beats": Load(memory=Address(8), bank=Bank.B0, run=32, beats=2),
+    "activations from the accumulators": Matrix(lhs_bank=Bank.ACCUMULATOR),
+    "a depthwise filter of five columns": Matrix(depthwise=True, filter_rows=1, filter_columns=5),
     "unknown operation": Vector(op=15),
     "narrow accumulators": Vector(narrow=True),
 }
 BAD_ADDRESSES = {
-    "load past memory": Load(memory=Address(1 << 20), bank=Bank.LHS, run=16, beats=1),
-    "load that wraps": Load(memory=Address(-8), bank=Bank.LHS, run=16, beats=2),
-    "load past its bank": Load(chip=Address(65528), bank=Bank.LHS, run=16, beats=2),
-    "store past memory": Store((2,), Address(0, (1 << 20,)), bank=Bank.RESULT, run=16, beats=1),
+    "load past memory": Load(memory=Address(1 << 20), bank=Bank.B0, run=16, beats=1),
+    "load that wraps": Load(memory=Address(-8), bank=Bank.B0, run=16, beats=2),
+    "load past the scratchpad": Load(chip=Address(65528), bank=Bank.B6, run=16, beats=2),
+    "store past memory": Store((2,), Address(0, (1 << 20,)), bank=Bank.B7, run=16, beats=1),
     "misaligned activations": Matrix(lhs=Address(1)),
-    "weights past their bank": Matrix(rhs=Address(65520), rhs_pitch=16),
+    "weights past the scratchpad": Matrix(rhs=Address(65520), rhs_bank=Bank.B6, rhs_pitch=16),
     "sums past the accumulators": Matrix(accumulator=Address(32768)),
-    "stream past its bank": Vector(from_stream=True, stream_at=Address(32768)),
-    "result past its bank": Vector(output_bank=Bank.RESULT, output_at=Address(32768)),
+    "stream past the scratchpad": Vector(from_stream=True, stream_bank=Bank.B7, stream_at=Address(32768)),
+    "result past the scratchpad": Vector(output_bank=Bank.B7, output_at=Address(32768)),
 }
 
 
@@ -153,12 +186,12 @@ BAD_ADDRESSES = {
     + [pytest.param(each, Fault.BAD_ADDRESS, id=name) for name, each in BAD_ADDRESSES.items()],
 )
 def test_a_fault_stops_the_core_and_names_the_instruction(instruction, fault):
-    _, counters = run([Load(bank=Bank.LHS, run=16, beats=1), instruction, Halt()])
+    _, counters = run([Load(bank=Bank.B0, run=16, beats=1), instruction, Halt()])
     assert (counters.fault, counters.fault_address) == (fault, BOOT_WORD + 2)
 
 
 @pytest.mark.parametrize(
-    "instructions", [[Load(bank=Bank.LHS, run=16, beats=1)], [Swap(), Halt()], [Repeat(0, 2, 400), Halt()]]
+    "instructions", [[Load(bank=Bank.B0, run=16, beats=1)], [Swap(), Halt()], [Repeat(0, 2, 400), Halt()]]
 )
 def test_leaving_the_page_faults(instructions):
     assert Fault(run(instructions)[1].fault) is Fault.ILLEGAL_INSTRUCTION
@@ -167,28 +200,41 @@ def test_leaving_the_page_faults(instructions):
 @pytest.mark.parametrize(
     "second",
     [
-        Vector((64,), from_stream=True, stream_bank=Bank.RESIDENT, output_bank=Bank.RESULT),
-        Vector((64,), from_stream=True),
+        Vector((64,), from_stream=True, stream_bank=Bank.B4, output_bank=Bank.B7),
+        Vector((64,), from_stream=True, stream_bank=Bank.B2),
     ],
-    ids=["resident read port", "accumulator write port"],
+    ids=["scratchpad read port", "accumulator write port"],
 )
 def test_two_units_at_one_port_fault(second):
-    assert Fault(run([RESIDENT_ROWS, second, Halt()])[1].fault) is Fault.PORT_CONFLICT
+    assert Fault(run([ROWS, second, Halt()])[1].fault) is Fault.PORT_CONFLICT
     waiting = Vector(**vars(second) | {"wait": Wait(matrix=0)})
-    assert Fault(run([RESIDENT_ROWS, waiting, Halt()])[1].fault) is Fault.NONE
+    assert Fault(run([ROWS, waiting, Halt()])[1].fault) is Fault.NONE
+
+
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        Matrix(rhs_bank=Bank.B0),
+        Matrix((2,), accumulate=True),
+        Matrix(depthwise=True, filter_rows=2, filter_columns=1, lhs_row_pitch=64),
+    ],
+    ids=["operands in one bank", "a sum that is not written yet", "window rows in one column"],
+)
+def test_a_matrix_instruction_that_needs_a_port_twice_faults(instruction):
+    assert Fault(run([instruction, Halt()])[1].fault) is Fault.PORT_CONFLICT
 
 
 @pytest.mark.parametrize("stall_percent", [0, 50])
 def test_a_fault_stops_a_long_store(stall_percent):
-    long_store = Store((500,), Address(), Address(), Bank.RESULT, 64, 4)
-    late_fault = Matrix((100,), lhs=Address(65536 - 99 * 16, (16,)))
+    long_store = Store((500,), Address(), Address(), Bank.B2, 64, 4)
+    late_fault = Matrix((100,), lhs=Address(32768 - 99 * 16, (16,)), lhs_bank=Bank.B7)
     _, counters = run([long_store, late_fault, Halt()], stall_percent=stall_percent)
     assert Fault(counters.fault) is Fault.BAD_ADDRESS
     assert 0 < counters.bytes_written < 128 * 16
 
 
 def test_counters_step_in_consecutive_words():
-    store = Store((), Address(0, (), ((3, 16), (4, 256))), Address(), Bank.RESULT, 1, 1)
+    store = Store((), Address(0, (), ((3, 16), (4, 256))), Address(), Bank.B7, 1, 1)
     steps = [Rotate(3, 5)] * 7 + [Rotate(4, 2), Rotate(3, 5), Rotate(4, 1 << 31)]
     changed = [run([*steps, store, Halt()], bytes([fill]) * DATA_BYTES)[0][:DATA_BYTES] != fill for fill in (0, 1)]
     assert np.flatnonzero(changed[0] | changed[1]).tolist() == [3 * 16 + 2 * 256]

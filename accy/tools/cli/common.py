@@ -35,7 +35,7 @@ HardwareOption = Annotated[
     typer.Option(
         "--hw",
         metavar="KEY=VALUE",
-        help="Hardware parameters. tpu: array, scratchpad_kib, accumulator_kib. "
+        help="Hardware parameters. tpu: array, scratchpad_kib, accumulator_kib, depthwise. "
         "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes. vulkan: threads, shared_kib. cuda: sm.",
     ),
 ]

@@ -48,7 +48,7 @@ def sweep(
         typer.Option(
             "--hw",
             metavar="KEY=V1,V2",
-            help="The values to try. tpu: array, scratchpad_kib, accumulator_kib. "
+            help="The values to try. tpu: array, scratchpad_kib, accumulator_kib, depthwise. "
             "gpu: lanes, warps, registers, shared_kib. Both: latency, bus_bytes.",
         ),
     ],

@@ -72,6 +72,7 @@ class ConvProblem(Problem):
                 accumulate=accumulate or number > 0,
                 masked_lanes=-tiles[DEPTH].size % array,
                 lhs_bank=image.bank,
+                rhs_bank=weights.bank,
                 lhs_format=image_format,
                 rhs_format=weight_format,
                 rhs_pitch=weights.strides[DEPTH],

@@ -260,7 +260,7 @@ class EpilogueWriter:
             buffers.append(source.buffer)
         if channel:
             scale = (channel[-1].offset - channel[0].offset) % (1 << isa.STREAM_BITS["b"]) if each.scale else job.scale
-            job = replace(job, channel_at=channel[0].address(tiles, loops), scale=scale)
+            job = replace(job, channel_at=channel[0].address(tiles, loops), channel_bank=channel[0].bank, scale=scale)
             buffers.append(channel[0].buffer)
         if self.accumulator and (target is self.accumulator or not job.from_stream):
             job = replace(job, accumulator=self.accumulator.address(tiles, loops))

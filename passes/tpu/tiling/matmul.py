@@ -137,6 +137,7 @@ class MatmulProblem(Problem):
             accumulate=accumulate,
             masked_lanes=array if clears else -depth.size % array,
             lhs_bank=lhs.bank,
+            rhs_bank=rhs.bank,
             lhs_format=formats[0],
             rhs_format=formats[1],
             rhs_pitch=rhs.strides[self.column if self.kernel.transposed else self.depth],

@@ -15,7 +15,7 @@ tpu.layer {name = "streams"} {
     tpu.rotate %half
     tpu.rotate %private
     tpu.load %memory, %roomy {bank = operand, run = 64, beats = 4}
-    tpu.vector %roomy, %private {from_stream = true}
+    tpu.vector %roomy, %private {from_stream = true, stream_bank = operand}
     tpu.vector %private, %half {output_bank = result}
     tpu.store %memory, %half {bank = result, run = 64, beats = 4}
   }
@@ -27,7 +27,7 @@ tpu.layer {name = "full"} {
   tpu.loop {count = 8} {
     tpu.rotate %weights
     tpu.load %memory, %weights {bank = rhs, run = 64, beats = 4}
-    tpu.matrix %rows, %weights, %sums
+    tpu.matrix %rows, %weights, %sums {lhs_bank = lhs, rhs_bank = rhs}
   }
 }
 

@@ -5,12 +5,12 @@ tpu.core
 %between = tpu.buffer {bytes = 4096, address = 4096}
 tpu.layer {name = "first"} {
   %source = tpu.buffer {bytes = 64, bank = operand, slots = 3, address = 0}
-  %result = tpu.buffer {bytes = 64, bank = result, address = 0}
+  %result = tpu.buffer {bytes = 64, bank = result, address = 65536}
   tpu.loop {count = 64} {
     tpu.rotate %source
     tpu.rotate %result
     tpu.load %in, %source {memory = 0 + 64*c0, bank = operand, run = 64, beats = 4}
-    tpu.vector %source, %result {from_stream = true, output_bank = result}
+    tpu.vector %source, %result {from_stream = true, stream_bank = operand, output_bank = result}
     tpu.store %between, %result {memory = 0 + 64*c0, bank = result, run = 64, beats = 4}
   }
 }
@@ -36,12 +36,25 @@ tpu.layer {name = "second"} {
 
 %kept = tpu.buffer {bytes = 64, bank = resident, address = 0}
 tpu.layer {name = "third"} {
-  %weights = tpu.buffer {bytes = 256, bank = rhs, address = 0}
+  %weights = tpu.buffer {bytes = 256, bank = rhs, address = 196608}
   %sums = tpu.buffer {bytes = 16384, bank = accumulator, address = 0}
   %other = tpu.buffer {bytes = 16384, bank = accumulator, address = 16384}
-  tpu.matrix %kept, %weights, %sums {lhs_bank = resident}
+  tpu.matrix %kept, %weights, %sums {lhs_bank = resident, rhs_bank = rhs}
   tpu.vector %kept, %other {from_stream = true, stream_bank = resident}
 }
-// These share no data that is written, but the resident bank has one read port.
+// These share no data that is written, but a bank has one read port.
 // CHECK: tpu.vector %kept, %other {wait = {matrix = 0},
+
+tpu.layer {name = "fourth"} {
+  %beside = tpu.buffer {bytes = 64, bank = operand, address = 163840}
+  %written = tpu.buffer {bytes = 64, bank = result, address = 131136}
+  %straddling = tpu.buffer {bytes = 128, bank = lhs, address = 131008}
+  %sums = tpu.buffer {bytes = 16384, bank = accumulator, address = 16384}
+  tpu.vector %sums, %written {output_bank = result}
+  tpu.load %in, %beside {bank = operand, run = 16, beats = 1}
+  tpu.load %in, %straddling {bank = lhs, run = 16, beats = 1}
+}
+// A bank has one write port too. A load into another bank must not wait, and one that reaches into this one must.
+// CHECK:      tpu.load %in, %beside {bank = operand,
+// CHECK-NEXT: tpu.load %in, %straddling {wait = {vector = 0},
 // CHECK: tpu.synchronised

@@ -34,8 +34,18 @@ tpu.core
 
 // -----
 tpu.core
-// expected-error @below {{ends past the 65536 bytes of its bank}}
-%m = tpu.buffer {bytes = 65600, bank = lhs}
+// expected-error @below {{ends past the 262144 bytes of its bank}}
+%m = tpu.buffer {bytes = 65600, bank = lhs, address = 196608}
+
+// -----
+tpu.core {scratchpad_kib = 4096}
+// expected-error @below {{spans more than the 1048576 bytes that an address reaches}}
+%m = tpu.buffer {bytes = 1048576, bank = lhs, address = 64}
+
+// -----
+tpu.core
+// expected-error @below {{needs a virtual bank such as lhs, not a physical one}}
+%m = tpu.buffer {bytes = 64, bank = b0}
 
 // -----
 tpu.core
