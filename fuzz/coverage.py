@@ -17,6 +17,8 @@ from accy.runtime.driver import find_backend
 from accy.support.rounding import ceil_div
 
 WIDTH = 116
+# The language cannot spell these, so they are left to the fuzzer of ONNX models.
+NOT_IN_LANGUAGE = {"jvp: dequantise"}
 
 Tables = dict[str, dict[str, int]]
 
@@ -34,7 +36,7 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
         "operations": [name for name in operations if floats or name not in refused],
         "rewrites": sorted(
             label
-            for label in Rewrites.declared
+            for label in Rewrites.declared.keys() - NOT_IN_LANGUAGE
             if label.partition(":")[0] in passes and (floats or label.partition(": ")[2] not in refused)
         ),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},

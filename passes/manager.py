@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from accy.dialects.text import new_context, verify
 from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
 from accy.dialects.tiny.sizes import check_simulated_sizes
+from accy.passes.quantisation.fuse_qdq import FuseQdq
 from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.transforms.utils.graph import Transform
 from accy.support.comparison import differences
@@ -38,8 +39,9 @@ class PassManager:
                     verify(module)
                 except Error as error:
                     raise CheckError(f"pass '{module_pass.name}' left bad IR: {error.message}", error.span) from None
-                # The range check may narrow what an input takes.
-                if isinstance(module_pass, Transform) or (check_values and isinstance(module_pass, CheckRanges)):
+                # The range check may narrow what an input takes, and QDQ fusion changes how a program rounds.
+                redefines = check_values and isinstance(module_pass, CheckRanges | FuseQdq)
+                if isinstance(module_pass, Transform) or redefines:
                     check_values = _value_check(module)
                 elif check_values:
                     check_values(module_pass)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from xdsl.universe import Universe
 
 # A pass is found in any module of these folders of accy.passes. The search stops importing once it has a match.
-FOLDERS = ("tiny", "transforms", "tpu", "kernel", "hopper", "simt")
+FOLDERS = ("tiny", "quantisation", "transforms", "tpu", "kernel", "hopper", "simt")
 
 
 def built_in_passes() -> Iterator[type[ModulePass]]:

@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import NamedTuple, Self
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from accy.dialects.records import Operand
 from accy.dialects.tensors import Elements
@@ -15,6 +16,7 @@ from accy.dialects.tiny.elementwise import Elementwise
 from accy.support.dtypes import Array, DType, Interval, TensorSpec
 
 BYTES = (DType.I8, DType.U8)
+NO_SCALE = Elements(DType.F32, b"")
 
 
 def fma(integers: Array, factor: float, addend: Array | float) -> Array:
@@ -95,11 +97,18 @@ class RequantAdd(Elementwise[RequantAddParams]):
         return Interval.of(self.evaluate(*(np.array(operand.range) for operand in operands)))
 
 
+def _quantised(x: Array, scale: Array, zero: Array | int, dtype: DType) -> Array:
+    with np.errstate(all="ignore"):
+        steps = np.rint(np.asarray(x, np.float32) / np.asarray(scale, np.float32)).astype(np.float64)
+    return np.asarray(np.clip(np.nan_to_num(steps + zero, nan=-np.inf), *dtype.range), np.int64)
+
+
 @dataclass(frozen=True)
 class QuantParams:
     """Per-tensor quantisation parameters: an integer q stands for (q - `zero`) * `scale`."""
 
-    scale: Elements
+    # Empty for an operation that takes its parameters as operands.
+    scale: Elements = NO_SCALE
     zero: int = 0
 
     @classmethod
@@ -113,46 +122,82 @@ class QuantParams:
 
     def quantise(self, x: Array, dtype: DType) -> Array:
         """Rounds half to even, and saturates to `dtype`. NaN gives the type's minimum."""
-        with np.errstate(all="ignore"):
-            steps = np.rint(np.asarray(x, np.float32) / self.scale.array[0]).astype(np.float64)
-        return np.asarray(np.clip(np.nan_to_num(steps + self.zero, nan=-np.inf), *dtype.range), np.int64)
+        return _quantised(x, self.scale.array[0], self.zero, dtype)
 
     def dequantise(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray((np.asarray(x, np.int32) - self.zero).astype(np.float32) * self.scale.array[0])
 
 
-class Quantise(Elementwise[QuantParams]):
-    """saturate(round_half_even(x / scale) + zero). For a core without floats, the host quantises inputs."""
+class QuantisationOp(Elementwise[QuantParams]):
+    """A conversion between f32 and quantised integers.
+
+    Constant per-tensor parameters are its record, so that it is unary. Any others (per axis, per block, or computed at
+    run time) are two more operands, the scale and the zero point, broadcast like those of any elementwise operation.
+    """
+
+    record_type = QuantParams
+    operand_count = None
+
+    @property
+    def input(self) -> SSAValue:
+        return self.operands[0]
+
+    @property
+    def is_per_tensor(self) -> bool:
+        return len(self.operands) == 1
+
+    def check(self) -> None:
+        require(len(self.operands) in (1, 3), f"takes 1 or 3 operands, not {len(self.operands)}")
+        super().check()
+
+    @staticmethod
+    def check_parameters(parameters: Sequence[TensorSpec], record: QuantParams, dtype: DType) -> None:
+        """`parameters` are the operands after the first, and `dtype` is the type of the integers."""
+        if not parameters:
+            record.check(dtype)
+            return
+        require(record == QuantParams(), "takes its scale and zero point as operands or as fields, not as both")
+        are_typed = [each.dtype for each in parameters] == [DType.F32, dtype]
+        require(are_typed, f"needs an f32 scale and a zero point of {dtype} after its first operand")
+
+
+class Quantise(QuantisationOp):
+    """saturate(round_half_even(x / scale) + zero). NaN gives the type's minimum."""
 
     name = "tiny.quantise"
-    record_type = QuantParams
-    input = Operand(0)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: QuantParams, dtype: DType) -> DType:
         require(operands[0].dtype is DType.F32, f"takes f32, not {operands[0].dtype}")
-        record.check(dtype)
+        require(dtype in BYTES, f"gives i8 or u8, not {dtype}")
+        cls.check_parameters(operands[1:], record, dtype)
         return dtype
 
     def evaluate(self, *operands: Array) -> Array:
-        return self.record.quantise(operands[0], self.spec.dtype)
+        if not operands[1:]:
+            return self.record.quantise(operands[0], self.spec.dtype)
+        x, scale, zero = operands
+        return _quantised(x, scale, zero, self.spec.dtype)
 
     def bounds(self, *operands: Known) -> Interval:
         return self.spec.dtype.range
 
 
-class Dequantise(Elementwise[QuantParams]):
-    """f32(x - zero) * scale. For a core without floats, the host dequantises outputs."""
+class Dequantise(QuantisationOp):
+    """(f32(x) - f32(zero)) * scale. With its parameters as operands it also takes i32, the type of biases."""
 
     name = "tiny.dequantise"
-    record_type = QuantParams
-    input = Operand(0)
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: QuantParams, dtype: DType) -> DType:
-        record.check(operands[0].dtype)
+        source = operands[0].dtype
+        require(source in (*BYTES, DType.I32), f"takes i8, u8 or i32, not {source}")
+        cls.check_parameters(operands[1:], record, source)
         return DType.F32
 
     def evaluate(self, *operands: Array) -> Array:
-        return self.record.dequantise(operands[0]).astype(np.float64)
+        if not operands[1:]:
+            return self.record.dequantise(operands[0]).astype(np.float64)
+        x, scale, zero = operands
+        return np.asarray((x.astype(np.float32) - zero.astype(np.float32)) * scale, np.float64)

@@ -107,8 +107,8 @@ def _at_corners(op: tiny.Elementwise, operands: tuple[Enclosure, ...]) -> Enclos
         unknown |= reduce(np.logical_or, (each.is_unbounded for each in operands))
     if op.even:
         low = np.where(last.spans_zero, 0, low)
-    elif isinstance(op, tiny.Div):
-        unknown |= last.spans_zero
+    elif isinstance(op, tiny.Div | tiny.Quantise) and operands[1:]:
+        unknown |= operands[1].spans_zero
     elif isinstance(op, tiny.Wrap):
         unknown |= high - low != last.high - last.low
         unknown |= op.exact(last.low) != low

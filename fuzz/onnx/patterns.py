@@ -32,6 +32,16 @@ def _dequantised(draw: Draw, x: Value, parameters: Parameters | None = None) -> 
     return draw.as_operator("DequantizeLinear").node(x, *(parameters or _parameters(draw, x.dtype)))
 
 
+def _dequantised_along_an_axis(draw: Draw, x: Value) -> Value:
+    """The parameters may be inputs. The zero points may be equal, as they must be for a Pad or a Relu to move."""
+    axis = draw.axis(x.rank)
+    sizes = (x.shape[axis],)
+    zero = zero_of(draw, x.dtype, sizes)
+    if draw.chance(0.5):
+        zero = draw.setting(np.full(sizes, zero.array[0]), x.dtype, varies=0)
+    return draw.as_operator("DequantizeLinear").node(x, scale_of(draw, sizes, varies=0.3), zero, axis=axis)
+
+
 def _applied(draw: Draw, op_type: str, x: Value) -> Value:
     """The first result of the operator's own generator, which reads `x` if that suits it."""
     inner = draw.as_operator(op_type)
@@ -53,10 +63,11 @@ def _finish(draw: Draw, x: Value, parameters: Parameters, slack: float = 0) -> N
 def data_movement(draw: Draw) -> None:
     source = first_bytes(draw, IMAGES[:-1])
     parameters = _parameters(draw, source.dtype)
-    x = _dequantised(draw, source, parameters) if draw.chance(0.8) else draw.first(IMAGES[:-1], [F32])
+    if draw.opset >= 13 and draw.chance(0.3):
+        x = _dequantised_along_an_axis(draw, source)
+    else:
+        x = _dequantised(draw, source, parameters) if draw.chance(0.8) else draw.first(IMAGES[:-1], [F32])
     for _ in range(draw.between(0, 2)):
-        if not x.array.size:
-            draw.may_refuse("reduces an empty axis of the quantised")
         x = _applied(draw, draw.one_of(DATA_MOVEMENT), x)
     if draw.chance(0.7) or not draw.step.nodes:
         _finish(draw, x, parameters if draw.chance(0.5) else _parameters(draw, draw.one_of(BYTES)))
@@ -94,6 +105,9 @@ def _weights(draw: Draw, shape: Shape, channel_axis: int) -> tuple[Value, Value]
     is_per_axis = draw.opset >= 13 and draw.chance(0.6)
     attributes: Attributes = {"axis": draw.signed(order[axis], len(shape))} if is_per_axis else {}
     sizes = (shape[axis],) * is_per_axis
+    is_flattened = axis == 0 and order == sorted(order) and draw.chance(0.3)
+    if is_flattened:
+        stored, attributes = (shape[0], math.prod(shape[1:])), {"axis": 0} if is_per_axis else {}
     parameters = scale_of(draw, sizes, varies=0), zero_of(draw, dtype, sizes, varies=0)
     if draw.chance(0.2):
         floats = draw.setting(draw.random.normal(0, 3, stored), F32, varies=0)
@@ -103,6 +117,8 @@ def _weights(draw: Draw, shape: Shape, channel_axis: int) -> tuple[Value, Value]
     w = draw.as_operator("DequantizeLinear").node(whole, *parameters, **attributes)
     if order != sorted(order):
         w = draw.as_operator("Transpose").node(w, perm=order)
+    if is_flattened:
+        w = draw.as_operator("Reshape").node(w, draw.setting(shape, varies=0))
     return w, parameters[0]
 
 
@@ -139,6 +155,19 @@ def products(draw: Draw) -> None:
     result = _parameters(draw, draw.one_of(BYTES), sum_scale(math.prod(shape) // shape[axis]))
     # A bias is rounded to a multiple of the products' scale.
     _finish(draw, y, result, float(unit.max() / result[0].array) / 2 if bias else 0)
+
+
+@draws("QDQ dead channels", opsets=QDQ_OPSETS[2:])
+def dead_channels(draw: Draw) -> None:
+    """Channels with so minute a scale that their bias is no i32 at the scale of the products."""
+    source, inner = first_bytes(draw, IMAGES), draw.as_operator("Conv")
+    x = _dequantised(draw, source)
+    (shape, attributes), dtype = filters(inner, x.shape), draw.one_of(BYTES)
+    scale = draw.setting(draw.random.choice([1e-8, 1e-10, 0.001], shape[0]), F32, varies=0)
+    whole = draw.setting(integers(draw, shape, dtype), dtype, varies=0)
+    w = draw.as_operator("DequantizeLinear").node(whole, scale, zero_of(draw, dtype, shape[:1], varies=0), axis=0)
+    y = inner.node(x, w, draw.setting(draw.random.normal(0, 9, shape[0]), F32, varies=0), **attributes)
+    _finish(draw, y, _parameters(draw, draw.one_of(BYTES), 0.3))
 
 
 @draws("Log of a sum of Exp", weight=2, opsets=(1, 11, 13))

@@ -60,12 +60,39 @@ ROWS = (
         "parameter if",
         "MatMulInteger",
     ),
-    ("qdq-pads-with-zero", "qdq", "params.quantise(value[0])", "params.zero * 0", "QDQ data movement"),
-    ("qdq-bias-scale-ignored", "qdq", "BIAS_TOLERANCE = 0.01", "BIAS_TOLERANCE = 1", "QDQ products"),
     ("empty-matmul-refused", "matmul", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
 )
+# The same, for the files of passes/quantisation.
+QDQ_ROWS = (
+    ("qdq-sinks-inexact-constants", "movement", "quantised if is_exact else None", "quantised", "QDQ data movement"),
+    (
+        "qdq-scales-not-rearranged",
+        "movement",
+        "build.indices(positions)",
+        "build.indices(positions * 0)",
+        "QDQ data movement",
+    ),
+    (
+        "qdq-drops-a-needed-clamp",
+        "movement",
+        "scalar_of(bound) == x.dtype",
+        "scalar_of(bound) != x.dtype",
+        "QDQ data movement",
+    ),
+    ("qdq-bias-scale-ignored", "operators", "BIAS_TOLERANCE = 0.01", "BIAS_TOLERANCE = 1", "QDQ products"),
+    ("qdq-oversized-bias-saturates", "operators", "MAX_BIAS = 2.0**30", "MAX_BIAS = 2.0**60", "QDQ dead channels"),
+    (
+        "qdq-mean-forgets-zero-point",
+        "utils/arithmetic",
+        "x.zero.cast(I32) * -count",
+        "-x.zero.cast(I32)",
+        "QDQ arithmetic",
+    ),
+)
 FAULTS = {
-    Fault(name, f"frontends/onnx/{file}.py", right, wrong, "ref"): subject for name, file, right, wrong, subject in ROWS
+    Fault(name, f"{folder}/{file}.py", right, wrong, "ref"): subject
+    for folder, rows in (("frontends/onnx", ROWS), ("passes/quantisation", QDQ_ROWS))
+    for name, file, right, wrong, subject in rows
 }
 
 app = new_app()

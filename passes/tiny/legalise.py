@@ -14,6 +14,7 @@ from accy.dialects import tiny
 from accy.dialects.locations import operator_of, span_of, statement_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.interpreter import operations
+from accy.passes.quantisation.expansion import ExpandQuantisation
 from accy.passes.tiny.recognise import recognise
 from accy.passes.tiny.rewriting import Pattern, apply_patterns
 from accy.support.diagnostics import Error, UsageError
@@ -62,6 +63,7 @@ class Legalise(ModulePass):
     """Decompose the composites that `target` does not run, and refuse whatever else it does not.
 
     The composites that it does run are first recognised where they are spelled out. A refusal lists every obstacle.
+    A `quantise` or `dequantise` whose parameters are operands is decomposed for every target.
     """
 
     name = "legalise"
@@ -73,6 +75,8 @@ class Legalise(ModulePass):
         table: LegalOps = resolve_name(TABLES[self.target])
         if kept := [kind for kind in tiny.COMPOSITES if kind in table.rows]:
             recognise(op, kept)
+        if any(isinstance(each, tiny.QuantisationOp) and not each.is_per_tensor for each in op.ops):
+            apply_patterns(op, [ExpandQuantisation()])
         if obstacles := _obstacles(op, table):
             raise _refusal(op, obstacles, self.target)
         decompose(op, lambda composite: table.obstacle(composite) is not None)
@@ -102,6 +106,8 @@ def _obstacles(module: ModuleOp, table: LegalOps) -> list[tuple[tiny.TinyOp, Obs
         obstacle = None if op in on_host else table.obstacle(op)
         if obstacle and isinstance(op, tiny.Composite):
             obstacle = next(filter(None, map(table.obstacle, op.steps)), None)
+        if isinstance(op, tiny.QuantisationOp) and not op.is_per_tensor and table is not REF_OPS:
+            obstacle = Obstacle("which needs it decomposed before it is fused, since its parameters are operands")
         if obstacle:
             found.append((op, obstacle))
     # Where a computation is refused, the inputs and conversions around it would tell the user nothing more.

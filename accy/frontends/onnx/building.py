@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
@@ -13,16 +13,24 @@ from accy.dialects.tensors import spec_of, tensor_type
 from accy.dialects.tiny.array_builder import ArrayBuilder, broadcast_shape, kept_shape
 from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.ranges import Ranges
+from accy.dialects.tiny.values import Value
 from accy.frontends.onnx.graph import Node
 from accy.frontends.onnx.narrowing import RangeConstraint
 from accy.frontends.onnx.registry import handler_for
 from accy.frontends.onnx.schemas import type_errors
 from accy.frontends.onnx.tensors import BOOL, F32, F64, FLOATS, I32, I64, IR_DTYPES, ElementType, Tensor
+from accy.passes.quantisation.utils.folding import Constant, FoldingBuilder
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
 # A Python number takes the type of the tensor operands beside it.
 Operand = Tensor | float
 NUMPY_AXES = 32
+# The operators that only rearrange the elements of their first input.
+LAYOUT_OPERATORS = (
+    *("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Expand"),
+    *("Tile", "Gather", "Concat", "Pad"),
+)
 
 
 class NotConstant(Exception):
@@ -50,9 +58,18 @@ class NodeBuilder(ArrayBuilder[Tensor]):
         for message in type_errors(self.node, operands):
             raise VerifyException(message)
         handler = handler_for(self.node.domain, self.node.op_type, self.opset)
+        if self.node.op_type not in LAYOUT_OPERATORS and all(each.is_constant for each in operands if each):
+            operands = [each and self.folded(each) for each in operands]
         with self.activated():
             results = handler.function(self, *operands, **self.node.attributes)
         return [results] if isinstance(results, Tensor) else results
+
+    def folded(self, tensor: Tensor) -> Tensor:
+        """A deferred constant with its elements, unless they would be far more than it is made from."""
+        elements = Ranges()[self.ssa(tensor)].elements if tensor.is_deferred else None
+        if elements is None:
+            return tensor
+        return Tensor.of(np.broadcast_to(_converted(compact(elements), tensor.dtype), tensor.shape))
 
     # ---- Reading the node ----
 
@@ -61,7 +78,8 @@ class NodeBuilder(ArrayBuilder[Tensor]):
 
     def known(self, tensor: Tensor, role: str) -> Array:
         """The tensor's elements at compile time. The program is specialised on any input that they depend on."""
-        if tensor.array is None:
+        if (tensor := self.folded(tensor)).array is None:
+            require(not tensor.is_deferred, f"takes its {role} from {tensor}, which is too large to fold")
             raise NotConstant(self.ssa(tensor), role)
         return tensor.array
 
@@ -91,6 +109,18 @@ class NodeBuilder(ArrayBuilder[Tensor]):
         spec = spec_of(value)
         return Tensor(spec.dtype.numpy if dtype is None else dtype, spec.shape, ssa=value)
 
+    def value(self, tensor: Tensor) -> Value:
+        """The tensor as the quantised arithmetic takes it, which is shared with QDQ fusion."""
+        build = FoldingBuilder(self.builder)
+        is_parameter = tensor.array is not None and tensor.size > 0 and tensor.rank <= 1
+        if is_parameter:
+            return build.constant(self.known(tensor, "elements"), ir_dtype(tensor.dtype))
+        return build.value(self.ssa(tensor))
+
+    def result(self, value: Value) -> Tensor:
+        """The inverse of `value`."""
+        return Tensor.of(value.array) if isinstance(value, Constant) else self.tensor(value.ssa)
+
     def indices(self, array: Array) -> Tensor:
         return Tensor.of(array, I64)
 
@@ -114,10 +144,13 @@ class NodeBuilder(ArrayBuilder[Tensor]):
         wide = {narrow: each.dtype for each in sources for narrow in _stand_in(each.dtype)}
         if kind in (tiny.Cast, tiny.Wrap, tiny.Convert):
             wide = {}
+        are_constant = all(each.is_constant for each in operands)
+        if are_constant and kind.computes:
+            operands = (*map(self.folded, operands),)
         if all(each.array is not None for each in operands):
             return _folded(kind, operands, record or kind.record_type(), dtype, tuple(shape), wide)
         value = self.builder.op(kind, *map(self.ssa, operands), record=record, dtype=dtype, shape=shape)
-        result = self.tensor(value, wide.get(spec_of(value).dtype))
+        result = replace(self.tensor(value, wide.get(spec_of(value).dtype)), is_deferred=are_constant)
         if kind.computes and (kind.modular or kind is tiny.Abs):
             if result.dtype == I32:
                 return self.tensor(self.builder.op(tiny.Wrap, value))
@@ -157,7 +190,7 @@ class NodeBuilder(ArrayBuilder[Tensor]):
         """ONNX's Cast. Integers wrap. Where ONNX leaves the result undefined, a float is truncated and saturates."""
         if x.dtype == dtype:
             return x
-        if x.array is not None:
+        if (x := self.folded(x)).array is not None:
             return Tensor.of(np.broadcast_to(_converted(compact(x.array), dtype), x.shape))
         if dtype == BOOL:
             return self.compare(x, tiny.Relation.NE, 0)
@@ -194,7 +227,7 @@ class NodeBuilder(ArrayBuilder[Tensor]):
         require(sorted(axes) == list(range(x.rank)), f"needs each axis of {x} once, not {list(axes)}")
         if x.array is not None:
             return Tensor.of(x.array.transpose(axes))
-        return self.tensor(self.builder.transpose(self.ssa(x), axes), x.dtype)
+        return x if list(axes) == sorted(axes) else self.op(tiny.Transpose, x, record=tiny.Axes(tuple(axes)))
 
     def along_axis(self, x: Tensor, axis: int, rank: int) -> Tensor:
         """Reshapes a vector, or a single element, to broadcast along `axis` of a tensor with `rank` axes."""

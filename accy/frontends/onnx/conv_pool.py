@@ -10,7 +10,7 @@ from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.dialects.tiny.convolution import checked_output_size
 from accy.frontends.onnx.building import NodeBuilder
-from accy.frontends.onnx.registry import Numbers, handles
+from accy.frontends.onnx.registry import OWN, Numbers, handles
 from accy.frontends.onnx.tensors import Tensor
 from accy.support.dtypes import Array, Shape
 
@@ -149,6 +149,7 @@ def max_pool(
 
 
 @handles("AveragePool")
+@handles("AveragePool", domain=OWN)
 def average_pool(
     build: NodeBuilder,
     x: Tensor,
@@ -162,23 +163,21 @@ def average_pool(
     strides: Numbers = None,
 ) -> Tensor:
     dims = window_dims(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
-    planes = build.reshape(x, (x.shape[0] * x.shape[1], 1, *x.shape[2:]))
-    ones = build.broadcast(Tensor.of(1, x.dtype), (1, 1, *kernel_shape))
-    sums = build.op(tiny.Conv, planes, ones, record=tiny.ConvParams(dims, useful_macs=0))
+    ones = build.broadcast(Tensor.of(1, x.dtype), (x.shape[1], 1, *kernel_shape))
+    sums = build.op(tiny.Conv, x, ones, record=tiny.ConvParams(dims, x.shape[1], useful_macs=0))
     # The positions that ceil_mode adds do not count, as in onnxruntime and PyTorch. ONNX's reference counts them.
     # PyTorch has no dilation, so with one there is no majority to follow.
     counted = [(0, 0)] * len(dims)
     if count_include_pad:
         stated = (pads or [0] * 2 * len(dims))[len(dims) :]
-        highs = stated if auto_pad == "NOTSET" else [dim.high for dim in dims]
+        highs = stated if auto_pad == "NOTSET" and build.node.domain != OWN else [dim.high for dim in dims]
         counted = [(dim.low, high) for dim, high in zip(dims, highs, strict=True)]
         require(
             all(dim.dilation == 1 or dim.high <= high for dim, high in zip(dims, highs, strict=True)),
             "has a dilation, ceil_mode and count_include_pad, for which onnxruntime and ONNX's reference disagree",
         )
     counts = window_counts(x, kernel_shape, dims, counted)
-    means = sums / Tensor.of(counts, sums.dtype)
-    return build.reshape(build.cast(means, x.dtype), (*x.shape[:2], *means.shape[2:]))
+    return build.cast(sums / Tensor.of(counts, sums.dtype), x.dtype)
 
 
 def window_counts(x: Tensor, kernel: Shape, dims: Sequence[tiny.WindowDim], pads: Sequence[tuple[int, int]]) -> Array:

@@ -2,41 +2,22 @@
 
 from dataclasses import replace
 
-import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
-from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.onnx.elementwise import leaky_relu
 from accy.frontends.onnx.indexing import concat
 from accy.frontends.onnx.normalisations import softmax
-from accy.frontends.onnx.quantisation import dequantised, quantised
+from accy.frontends.onnx.quantisation import dequantised, operand, per_tensor, quantised, scalar, zero_for
 from accy.frontends.onnx.registry import MICROSOFT, handles
-from accy.frontends.onnx.requantising import (
-    AccumulatorBuilder,
-    Quantised,
-    equivalent_scale,
-    ratio,
-    requantised,
-    scalar,
-    zero_for,
-)
-from accy.frontends.onnx.tensors import F32, I32, Tensor
+from accy.frontends.onnx.tensors import Tensor
+from accy.passes.quantisation.utils import arithmetic
 
 
-def _are_known(*tensors: Tensor) -> bool:
-    return all(each.array is not None for each in tensors)
-
-
-def _centred_bytes(build: NodeBuilder, zero: Tensor) -> Tensor:
-    """Each of the 256 byte values minus the zero point, which must be a constant."""
-    limits = np.iinfo(zero.dtype)
-    return Tensor.of(np.arange(limits.min, limits.max + 1) - build.known(zero, "zero point"), I32)
-
-
-@handles("QLinearAdd", domain=MICROSOFT)
-def qlinear_add(
+@handles("QLinearAdd", "QLinearMul", domain=MICROSOFT)
+def qlinear_binary(
     build: NodeBuilder,
     a: Tensor,
     a_scale: Tensor,
@@ -49,77 +30,34 @@ def qlinear_add(
 ) -> Tensor:
     if not (b and b_scale and y_scale):
         raise VerifyException("needs two operands and three scales")
-    shape = broadcast_shape(a.shape, b.shape)
-    # The two operands round differently. onnxruntime puts one that is broadcast along the innermost axis second.
-    innermost = max((axis for axis in range(-len(shape), 0) if shape[axis] > 1), default=None)
-    if innermost is None or a.rank < -innermost or a.shape[innermost] == 1:
-        (a, a_scale, a_zero), (b, b_scale, b_zero) = (b, b_scale, b_zero), (a, a_scale, a_zero)
-    scales = [build.known(scalar(build, each), "scale").item() for each in (a_scale, b_scale, y_scale)]
-    zeros = [build.known(zero_for(build, each, a.dtype), "zero point").item() for each in (a_zero, b_zero, y_zero)]
-    return build.eltwise(tiny.RequantAdd, a, b, record=tiny.RequantAddParams.of(scales, zeros))
+    require(a.dtype == b.dtype, f"needs operands of one type, not {a} and {b}")
+    is_add, given = build.node.op_type == "QLinearAdd", [a_scale, a_zero, b_scale, b_zero, y_scale, y_zero]
+    if is_add:
+        roles = zip(given, ("scale", "zero point") * 3, strict=True)
+        given = [each and Tensor.of(build.known(each, role)) for each, role in roles]
+    sides = operand(build, a, given[0], given[1]), operand(build, b, given[2], given[3])
+    result = per_tensor(build, given[4], given[5], a.dtype)
+    return build.result((arithmetic.add if is_add else arithmetic.multiply)(*sides, result))
 
 
-@handles("QLinearMul", domain=MICROSOFT)
-def qlinear_mul(
-    build: NodeBuilder,
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor | None = None,
-    b: Tensor | None = None,
-    b_scale: Tensor | None = None,
-    b_zero: Tensor | None = None,
-    y_scale: Tensor | None = None,
-    y_zero: Tensor | None = None,
-) -> Tensor:
-    if not (b and b_scale and y_scale):
-        raise VerifyException("needs two operands and three scales")
-    a_zero, b_zero, zero = (zero_for(build, each, a.dtype) for each in (a_zero, b_zero, y_zero))
-    scale, sums = (
-        ratio(build, *(scalar(build, each) for each in (a_scale, b_scale, y_scale))),
-        AccumulatorBuilder.within(build),
-    )
-    shape = broadcast_shape(a.shape, b.shape)
-    products = sums.op(tiny.Mul, *(sums.broadcast(sums.centred(*side), shape) for side in ((a, a_zero), (b, b_zero))))
-
-    def in_floats(integers: Tensor) -> Tensor:
-        """Requantises in floats. Unlike the other operators, QLinearMul adds the zero point before it rounds."""
-        steps = build.cast(integers, F32) * scale + build.cast(zero, F32)
-        return build.cast(build.eltwise(tiny.Round, steps), a.dtype)
-
-    if _are_known(a_zero, b_zero, scale, zero):
-        all_values = build.along_axis(_centred_bytes(build, a_zero), 0, 2) * _centred_bytes(build, b_zero)
-        if exact_scale := equivalent_scale(build, all_values, in_floats(all_values), scale, zero):
-            return requantised(build, products, exact_scale, zero)
-    return in_floats(products)
+# ---- Operators that dequantise, compute in floats and quantise. QDQ fusion makes integers of those that it can. ----
 
 
-def _rescaled(build: NodeBuilder, x: Quantised, scale: Tensor, zero: Tensor, factor: float = 1) -> Tensor:
-    """The result of dequantising `x`, multiplying by `factor` and quantising again, in integers where possible."""
+def _floats(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    return dequantised(build, x, scalar(build, scale), scalar(build, zero_for(zero, x.dtype)))
 
-    def in_floats(source: Quantised) -> Tensor:
-        floats = dequantised(build, *source)
-        return quantised(build, floats if factor == 1 else floats * factor, scale, zero)
 
-    if x.integers.size and _are_known(x.scale, x.zero, scale, zero):
-        if factor == 1 and x.zero.dtype == zero.dtype and x.scale.array == scale.array and x.zero.array == zero.array:
-            return x.integers
-        all_values = _centred_bytes(build, x.zero)
-        wanted = in_floats(Quantised(all_values, x.scale, Tensor.of(0, I32)))
-        if exact_scale := equivalent_scale(
-            build, all_values, wanted, ratio(build, x.scale, Tensor.of(factor, F32), scale), zero
-        ):
-            return requantised(build, AccumulatorBuilder.within(build).centred(x.integers, x.zero), exact_scale, zero)
-    return in_floats(x)
+def _bytes(build: NodeBuilder, floats: Tensor, scale: Tensor | None, zero: Tensor) -> Tensor:
+    if not (scale and scale.is_float):
+        raise VerifyException("needs a float scale for its result")
+    return quantised(build, floats, scalar(build, scale), scalar(build, zero))
 
 
 @handles("QLinearConcat", domain=MICROSOFT)
 def qlinear_concat(build: NodeBuilder, y_scale: Tensor, y_zero: Tensor, *parts: Tensor, axis: int) -> Tensor:
     require(bool(parts) and len(parts) % 3 == 0, "needs a scale and a zero point with each tensor")
-    scale, zero = scalar(build, y_scale), zero_for(build, y_zero, y_zero.dtype)
-    first, *others = (
-        _rescaled(build, Quantised.of(build, *parts[start : start + 3]), scale, zero)
-        for start in range(0, len(parts), 3)
-    )
+    floats = (_floats(build, *parts[start : start + 3]) for start in range(0, len(parts), 3))
+    first, *others = (_bytes(build, each, y_scale, zero_for(y_zero, y_zero.dtype)) for each in floats)
     return concat(build, first, *others, axis=axis) if others else first
 
 
@@ -136,21 +74,8 @@ def qlinear_where(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    scale, zero = scalar(build, y_scale), zero_for(build, y_zero, a.dtype)
-    sides = Quantised.of(build, a, a_scale, a_zero), Quantised.of(build, b, b_scale, b_zero)
-    return build.eltwise(tiny.Where, condition, *(_rescaled(build, side, scale, zero) for side in sides))
-
-
-# ---- Activations ----
-
-
-def _unary_operands(
-    build: NodeBuilder, x: Tensor, x_scale: Tensor, x_zero: Tensor | None, y_scale: Tensor | None, y_zero: Tensor | None
-) -> tuple[Quantised, Tensor, Tensor]:
-    """The quantised operand, and the result's scale and zero point."""
-    if not y_scale:
-        raise VerifyException("needs a scale for its result")
-    return Quantised.of(build, x, x_scale, x_zero), scalar(build, y_scale), zero_for(build, y_zero, x.dtype)
+    sides = _floats(build, a, a_scale, a_zero), _floats(build, b, b_scale, b_zero)
+    return build.where(condition, *(_bytes(build, each, y_scale, zero_for(y_zero, a.dtype)) for each in sides))
 
 
 @handles("QLinearLeakyRelu", domain=MICROSOFT)
@@ -164,11 +89,8 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Tensor:
-    """LeakyRelu is the max or min of x and alpha * x. Rounding is monotonic, so each is requantised first."""
-    operands = _unary_operands(build, x, x_scale, x_zero, y_scale, y_zero)
-    return build.eltwise(
-        tiny.Maximum if alpha <= 1 else tiny.Minimum, *(_rescaled(build, *operands, by) for by in (1, alpha))
-    )
+    floats = leaky_relu(build, _floats(build, x, x_scale, x_zero), alpha=alpha)
+    return _bytes(build, floats, y_scale, zero_for(y_zero, x.dtype))
 
 
 @handles("QLinearSigmoid", domain=MICROSOFT)
@@ -180,8 +102,8 @@ def qlinear_sigmoid(
     y_scale: Tensor | None = None,
     y_zero: Tensor | None = None,
 ) -> Tensor:
-    source, scale, zero = _unary_operands(build, x, x_scale, x_zero, y_scale, y_zero)
-    return quantised(build, build.eltwise(tiny.Sigmoid, dequantised(build, *source)), scale, zero)
+    floats = build.eltwise(tiny.Sigmoid, _floats(build, x, x_scale, x_zero))
+    return _bytes(build, floats, y_scale, zero_for(y_zero, x.dtype))
 
 
 @handles("QLinearSoftmax", domain=MICROSOFT)
@@ -197,5 +119,5 @@ def qlinear_softmax(
     axis: int = -1,
 ) -> Tensor:
     """`opset` is that of the float Softmax that this node replaces. The default axis is the last in any opset."""
-    source, scale, zero = _unary_operands(build, x, x_scale, x_zero, y_scale, y_zero)
-    return quantised(build, softmax(replace(build, opset=opset), dequantised(build, *source), axis=axis), scale, zero)
+    floats = softmax(replace(build, opset=opset), _floats(build, x, x_scale, x_zero), axis=axis)
+    return _bytes(build, floats, y_scale, zero_for(y_zero, x.dtype))

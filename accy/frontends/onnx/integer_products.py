@@ -2,12 +2,35 @@
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
+from accy.dialects.tiny.values import Value
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.conv_pool import conv_window_dims
-from accy.frontends.onnx.matmul import gemm_factors, product
+from accy.frontends.onnx.matmul import gemm_factors, require_multipliable
+from accy.frontends.onnx.quantisation import scalar, zero_for
 from accy.frontends.onnx.registry import MICROSOFT, Numbers, handles
-from accy.frontends.onnx.requantising import AccumulatorBuilder, ratio, requantised, scalar
-from accy.frontends.onnx.tensors import F32, Tensor
+from accy.frontends.onnx.tensors import F32, I32, Tensor
+from accy.passes.quantisation.utils import arithmetic
+from accy.passes.quantisation.utils.values import centred
+
+
+def _centred(build: NodeBuilder, x: Tensor, zero: Tensor | None) -> Value:
+    return centred(build.value(x), build.value(zero_for(zero, x.dtype)))
+
+
+def _accumulator(build: NodeBuilder, products: Value, bias: Tensor | None) -> Tensor:
+    require(not bias or bias.dtype == I32, f"needs an int32 bias, not {bias}")
+    return build.result(arithmetic.accumulator(products, build.value(bias) if bias else None))
+
+
+def _ratio(build: NodeBuilder, first: Tensor, second: Tensor, result: Tensor) -> Tensor:
+    for each in (first, second, result):
+        require(each.is_float and each.dtype == result.dtype, f"needs scales of one float type, not {each}")
+    return build.cast(first * second / result, F32)
+
+
+def _requantised(build: NodeBuilder, acc: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    operands = acc, build.broadcast(scale, acc.shape), scalar(build, zero_for(zero, zero.dtype))
+    return build.result(arithmetic.requantise(*map(build.value, operands)))
 
 
 def _per_channel(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -50,10 +73,10 @@ def _conv_accumulator(
     bias: Tensor | None = None,
 ) -> Tensor:
     require(not bias or bias.shape == w.shape[:1], f"needs a bias for each of {w.shape[0]} channels, not {bias}")
-    sums = AccumulatorBuilder.within(build)
-    x = sums.centred(x, x_zero and scalar(build, x_zero))
-    w = sums.centred(w, w_zero and _per_channel(build, w_zero, w, 0))
-    return sums.finish(sums.op(tiny.Conv, x, w, record=params), bias and build.along_axis(bias, 1, x.rank))
+    left = _centred(build, x, x_zero and scalar(build, x_zero))
+    right = _centred(build, w, w_zero and _per_channel(build, w_zero, w, 0))
+    products = left.build.op(tiny.Conv, left, right, record=params)
+    return _accumulator(build, products, bias and build.along_axis(bias, 1, x.rank))
 
 
 @handles("QLinearConv")
@@ -78,17 +101,16 @@ def qlinear_conv(
 ) -> Tensor:
     params = tiny.ConvParams(conv_window_dims(x, w, auto_pad, kernel_shape, strides, pads, dilations), group)
     acc = _conv_accumulator(build, x, w, x_zero, w_zero, params, bias)
-    scale = ratio(build, scalar(build, x_scale), _per_channel(build, w_scale, acc, 1), scalar(build, y_scale))
-    return requantised(build, acc, scale, y_zero)
+    scale = _ratio(build, scalar(build, x_scale), _per_channel(build, w_scale, acc, 1), scalar(build, y_scale))
+    return _requantised(build, acc, scale, y_zero)
 
 
 def _matmul_accumulator(
     build: NodeBuilder, a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None, bias: Tensor | None = None
 ) -> Tensor:
-    sums = AccumulatorBuilder.within(build)
-    return sums.finish(
-        product(sums, sums.centred(a, a_zero and _per_row(build, a_zero)), sums.centred(b, b_zero)), bias
-    )
+    require_multipliable(a, b)
+    products = _centred(build, a, a_zero and _per_row(build, a_zero)) @ _centred(build, b, b_zero)
+    return _accumulator(build, products, bias)
 
 
 @handles("MatMulInteger")
@@ -110,8 +132,8 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero: Tensor,
 ) -> Tensor:
-    scale = ratio(build, _per_row(build, a_scale), b_scale, scalar(build, y_scale))
-    return requantised(build, _matmul_accumulator(build, a, b, a_zero, b_zero), scale, y_zero)
+    scale = _ratio(build, _per_row(build, a_scale), b_scale, scalar(build, y_scale))
+    return _requantised(build, _matmul_accumulator(build, a, b, a_zero, b_zero), scale, y_zero)
 
 
 @handles("QGemm", domain=MICROSOFT)
@@ -131,11 +153,10 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    """Without transposes, QGemm takes any operands that MatMul does, so that a MatMul and its bias can fuse into it."""
     require(bool(y_scale) == bool(y_zero), "needs both a scale and a zero point for its result, or neither")
     if transA or transB:
         a, b = gemm_factors(build, a, b, transA, transB)
     acc = _matmul_accumulator(build, a, b, scalar(build, a_zero), b_zero, bias)
     factor = scalar(build, a_scale) * alpha
-    scale = ratio(build, factor, b_scale, scalar(build, y_scale or Tensor.of(1, F32)))
-    return requantised(build, acc, scale, y_zero) if y_zero else build.cast(acc, F32) * scale
+    scale = _ratio(build, factor, b_scale, scalar(build, y_scale or Tensor.of(1, F32)))
+    return _requantised(build, acc, scale, y_zero) if y_zero else build.cast(acc, F32) * scale

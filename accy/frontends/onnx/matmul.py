@@ -8,9 +8,13 @@ from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.tensors import I32, Tensor
 
 
+def require_multipliable(a: Tensor, b: Tensor) -> None:
+    require(a.rank > 0 < b.rank and a.shape[-1] == b.shape[-min(b.rank, 2)], f"cannot multiply {a} by {b}")
+
+
 def product(build: NodeBuilder, a: Tensor, b: Tensor, offsets: tiny.Offsets | None = None) -> Tensor:
     """NumPy's matmul. The result has the accumulator's type."""
-    require(a.rank > 0 < b.rank and a.shape[-1] == b.shape[-min(b.rank, 2)], f"cannot multiply {a} by {b}")
+    require_multipliable(a, b)
     if not (a.size and b.size):
         batch, rows, columns = compositions.matmul_shapes(a.shape, b.shape)
         return build.broadcast(Tensor.of(0, a.dtype if a.dtype.itemsize > 1 else I32), batch + rows + columns)

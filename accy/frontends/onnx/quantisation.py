@@ -1,51 +1,63 @@
-"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, and how the QLinear operators read their parameters."""
+
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
+from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axis_of, ir_dtype
+from accy.frontends.onnx.building import NodeBuilder, axis_of
 from accy.frontends.onnx.indexing import take
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.storage import numpy_type
-from accy.frontends.onnx.tensors import F32, I8, U8, ElementType, Tensor
+from accy.frontends.onnx.tensors import F32, I8, I32, U8, ElementType, Tensor
+from accy.passes.quantisation.utils.values import Parameters, Quantised
+from accy.support import limits
 
 BYTES = (I8, U8)
 NIBBLES = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
 
 
-def is_zero(zero: Tensor) -> bool:
-    return zero.array is not None and not zero.array.any()
+def scalar(build: NodeBuilder, parameter: Tensor) -> Tensor:
+    require(parameter.size == 1, f"needs one scale or zero point for a whole tensor, not {parameter}")
+    return build.reshape(build.folded(parameter), ())
 
 
-def per_tensor_params(scale: Tensor, zero: Tensor) -> tiny.QuantParams | None:
-    """Per-tensor quantisation parameters, if the scale is one constant f32 and the zero point one constant integer."""
-    if scale.array is None or zero.array is None or scale.dtype != F32 or not scale.size == zero.size == 1:
-        return None
-    return tiny.QuantParams.of(scale.array.item(), zero.array.item())
+def zero_for(zero: Tensor | None, dtype: ElementType) -> Tensor:
+    """The zero point for a tensor of `dtype`, which is 0 if `zero` is left out."""
+    require(dtype in BYTES, f"takes int8 or uint8, not {dtype}")
+    require(not zero or zero.dtype == dtype, f"has the zero point {zero} for a tensor of {dtype}")
+    return zero or Tensor.of(0, dtype)
 
 
-def saturated(build: NodeBuilder, steps: Tensor, zero: Tensor) -> Tensor:
-    """saturate(round_half_even(steps) + zero), in the type of `zero`."""
-    rounded = build.widened(build.eltwise(tiny.Round, steps))
-    return build.cast(rounded if is_zero(zero) else rounded + build.cast(zero, F32), zero.dtype)
+def per_tensor(build: NodeBuilder, scale: Tensor | None, zero: Tensor | None, dtype: ElementType) -> Parameters:
+    """One f32 scale and one zero point, for a tensor of `dtype`."""
+    if scale is None or scale.dtype != F32:
+        raise VerifyException(f"needs a float32 scale for each operand and for its result, not {scale}")
+    return Parameters(*(build.value(scalar(build, each)) for each in (scale, zero_for(zero, dtype))))
+
+
+def operand(build: NodeBuilder, x: Tensor, scale: Tensor | None, zero: Tensor | None) -> Quantised:
+    return Quantised(build.value(x), per_tensor(build, scale, zero, x.dtype))
 
 
 def quantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    if x.size and x.dtype == F32 and (params := per_tensor_params(scale, zero)):
-        return build.op(tiny.Quantise, x, record=params, dtype=ir_dtype(zero.dtype))
-    return saturated(build, build.cast(x, scale.dtype) / scale, zero)
+    x = build.cast(build.folded(x), scale.dtype)
+    if x.size and x.dtype == F32 and x.rank <= limits.RANK:
+        return build.result(Parameters(build.value(scale), build.value(zero)).quantise(build.value(x)))
+    # The division rounds to the scale's type.
+    return build.cast(build.widened(build.eltwise(tiny.Round, x / scale)) + build.cast(zero, F32), zero.dtype)
 
 
 def dequantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     """(x - zero) * scale, in f32."""
-    if x.size and x.dtype in BYTES and (params := per_tensor_params(scale, zero)):
-        return build.op(tiny.Dequantise, x, record=params)
-    steps = build.cast(x, F32)
-    if not is_zero(zero):
-        steps = steps - build.cast(zero, F32)
-    return steps * build.cast(scale, F32)
+    scale = build.cast(scale, F32)
+    if x.size and x.dtype in (*BYTES, I32) and x.rank <= limits.RANK:
+        floats = build.result(Parameters(build.value(scale), build.value(zero)).dequantise(build.value(x)))
+        return replace(floats, is_deferred=all(each.is_constant for each in (x, scale, zero)))
+    return (build.cast(x, F32) - build.cast(zero, F32)) * scale
 
 
 def _broadcastable(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:

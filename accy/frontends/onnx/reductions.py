@@ -141,7 +141,7 @@ def reduced_axes(build: NodeBuilder, x: Tensor, given: Tensor | None, attribute:
 
 
 @handles(*REDUCTIONS)
-@handles("ReduceLogSumExp", "ReduceMax", "ReduceMin", domain=OWN)
+@handles("ReduceLogSumExp", domain=OWN)
 def reduction(
     build: NodeBuilder,
     x: Tensor,
@@ -152,11 +152,6 @@ def reduction(
     noop_with_empty_axes: int = 0,
 ) -> Tensor:
     chosen = reduced_axes(build, x, axes_input, axes, noop_with_empty_axes)
-    if build.node.domain == OWN and not x.is_float:
-        # These bytes stand for dequantised floats, whose extremum over no elements is an infinity that no byte holds.
-        require(
-            all(x.shape[axis] for axis in chosen), f"reduces an empty axis of the quantised {x}, which is not supported"
-        )
     result = build.cast(REDUCTIONS[build.node.op_type](build, x, chosen), x.dtype)
     return result if keepdims else build.drop_axes(result, chosen)
 

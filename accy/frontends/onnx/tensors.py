@@ -28,6 +28,8 @@ class Tensor(BaseTensor):
     shape: Shape
     array: Array | None = None
     ssa: SSAValue | None = None
+    # True for a dequantised constant whose folding is put off, since QDQ fusion may want its integers. It has `ssa`.
+    is_deferred: bool = False
 
     # Makes a NumPy scalar on the left of an operator defer to the tensor.
     __array_ufunc__ = None
@@ -37,6 +39,10 @@ class Tensor(BaseTensor):
         with np.errstate(all="ignore"):
             array = np.asarray(elements, dtype)
         return Tensor(array.dtype, array.shape, array)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.array is not None or self.is_deferred
 
     @property
     def rank(self) -> int:

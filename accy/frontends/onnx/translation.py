@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
@@ -20,6 +21,9 @@ from accy.frontends.onnx.narrowing import RangeConstraint, narrow_inputs
 from accy.frontends.onnx.registry import REWRITES, node_errors
 from accy.frontends.onnx.tensors import Tensor
 from accy.passes.dead_code import erase_dead
+from accy.passes.quantisation.fuse_qdq import fuse_qdq
+from accy.passes.quantisation.movement import FoldConversion
+from accy.passes.tiny.rewriting import apply_patterns
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType, Shape
@@ -27,10 +31,16 @@ from accy.support.dtypes import Array, DType, Shape
 # Importing each of these modules registers its handlers and rewrites.
 HANDLER_MODULES = (
     *("elementwise", "normalisations", "indexing", "powers", "matmul", "reductions", "resizing", "shapes", "conv_pool"),
-    *("quantisation", "integer_products", "integer_elementwise", "integer_means", "qdq", "legacy"),
+    *("quantisation", "integer_products", "integer_elementwise", "integer_means", "legacy"),
 )
 for _name in HANDLER_MODULES:
     import_module(f"accy.frontends.onnx.{_name}")
+
+
+class RescaledBias(NamedTuple):
+    name: str
+    # Whether it would overflow an i32 at the scale of the products.
+    is_oversized: bool
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,10 @@ class Translated:
     module: ModuleOp
     # The inputs that became constants.
     fixed: dict[str, Array]
+    # The run-time tensors that can become outputs without undoing a QDQ fusion, in the order of their nodes.
+    layers: list[str]
+    # The biases that the fusion has rounded to another scale, by the tensor that each is added into.
+    rescaled_biases: dict[str, RescaledBias]
 
 
 @gc_paused()
@@ -52,7 +66,7 @@ def translate(graph: Graph, shapes: Mapping[str, Shape | Unresolved], given: Map
         translator = _Translator(graph, shapes, given, fixed)
         translator.visit_all()
         if not translator.to_specialise:
-            return Translated(translator.module(), fixed)
+            return translator.translated()
         fixed |= {name: _as_declared(given[name], graph, name) for name in translator.to_specialise}
 
 
@@ -102,7 +116,7 @@ class _Translator:
         for node in self.graph.nodes:
             self._visit(node)
 
-    def module(self) -> ModuleOp:
+    def translated(self) -> Translated:
         self._report()
         if self.unresolved:
             raise self.unresolved[0]
@@ -111,7 +125,25 @@ class _Translator:
         self.refusals += narrow_inputs(self.constraints)
         self._report()
         erase_dead(self.block.ops)
-        return ModuleOp(Region(self.block))
+        module = ModuleOp(Region(self.block))
+        rescaled = {op.location: is_oversized for op, is_oversized in fuse_qdq(module).items()}
+        apply_patterns(module, [FoldConversion(tiny.Dequantise)])
+        biases = {
+            node.outputs[0]: RescaledBias(name, rescaled[place])
+            for node in self.graph.nodes
+            if rescaled and (place := self._builder(node).builder.location) in rescaled
+            for name in node.inputs
+            if (tensor := self.values.get(name)) and tensor.is_constant
+        }
+        layers = [name for node in self.graph.nodes for name in node.outputs if self._is_layer(name)]
+        return Translated(module, dict(self.fixed), layers, biases)
+
+    def _is_layer(self, name: str) -> bool:
+        """Fusion replaces the integers that it computes another way, but erases the floats that it does without."""
+        if not (tensor := self.values.get(name)) or tensor.is_deferred or not isinstance(tensor.ssa, OpResult):
+            return False
+        op = tensor.ssa.op
+        return isinstance(op, tiny.Quantise) or not (op.parent is None or isinstance(op, tiny.Dequantise))
 
     def _declare(self, name: str) -> None:
         declared, shape = self.graph.inputs[name], self.shapes[name]

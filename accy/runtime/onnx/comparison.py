@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from xdsl.ir import SSAValue
 
-from accy.frontends.onnx.graph import Graph, Node
+from accy.dialects import tiny
+from accy.dialects.locations import span_of
+from accy.frontends.onnx.graph import Node
 from accy.runtime.checking.checker import Checker
 from accy.runtime.checking.verdict import Comparison, Status
 from accy.runtime.onnx.session import Runtime, Unavailable
@@ -22,7 +25,6 @@ if TYPE_CHECKING:
 F32_TOLERANCE, F16_TOLERANCE = 1e-3, 2e-2
 # The absolute tolerance, for a tensor of zeros.
 ABSOLUTE_TOLERANCE = 1e-6
-SHAPE_OPS = ("Shape", "Size")
 
 Arrays = Mapping[str, Array]
 Runner = Callable[[Program], Arrays]
@@ -119,9 +121,12 @@ def compare(model: "Model", checker: Checker, outputs: Arrays, run: Runner) -> C
 
 class _Comparison:
     def __init__(self, model: "Model", inputs: Arrays) -> None:
-        self.model, self.inputs, self.runtime = model, inputs, Runtime(model.graph)
-        self.fused = self.runtime.fusion.result
-        self.producers = {name: node for node in self.fused.nodes for name in node.outputs if name}
+        self.model, self.inputs, self.runtime = model, inputs, Runtime(model.graph, model.translated.rescaled_biases)
+        self.producers = {name: node for node in model.graph.nodes for name in node.outputs if name}
+        self.dequantised = {name for name, node in self.producers.items() if node.operator == "DequantizeLinear"}
+        self.dequantised |= {
+            name for name, value in _outputs(model).items() if isinstance(value.owner, tiny.Dequantise)
+        }
         types = [each.dtype for each in model.graph.inputs.values()]
         types += [each.dtype for each in model.graph.constants.values()]
         self.has_halves = any(dtype.itemsize == 2 and dtype.kind not in "iu" for dtype in types)
@@ -130,7 +135,7 @@ class _Comparison:
         """Integers and dequantised floats must be exact. An integer that onnxruntime `rounded` may be off by one."""
         if theirs.dtype.kind in "iub":
             return Difference(name, ours, theirs, int(rounded))
-        if name in self.producers and self.producers[name].operator == "DequantizeLinear" and theirs.itemsize > 2:
+        if name in self.dequantised and theirs.itemsize > 2:
             return Difference(name, ours, theirs, 0)
         largest = float(abs(theirs[np.isfinite(theirs)]).max(initial=0))
         return Difference(
@@ -144,8 +149,8 @@ class _Comparison:
     def by_layer(self, outputs: Arrays, run: Runner) -> list[tuple[Node, Difference]]:
         """Compares each layer. onnxruntime gets our operands, so a layer that rounds differently hides no later one."""
         known = self.runtime.tensors
-        names = [name for name in _varying(self.fused, self.model) if name in known]
-        ours = run(self.model.with_outputs(names))
+        names = [name for name in self.model.translated.layers if name in known]
+        ours = run(written_out := self.model.with_outputs(names))
         # This run only gives the types, since we hold an int64 as an i32.
         typed = self.runtime.run(self.inputs, names)
         theirs, rounded = self.runtime.run_by_layer(
@@ -153,26 +158,22 @@ class _Comparison:
         )
         layers = [(name, ours[name]) for name in names if name not in outputs] + [*outputs.items()]
         order = {name: position for position, name in enumerate(self.producers)}
+        values = _outputs(written_out)
         return [
-            (self._layer(name), self.difference(name, array, theirs[name], rounded=name in rounded))
+            (self._layer(name, values[name]), self.difference(name, array, theirs[name], rounded=name in rounded))
             for name, array in sorted(layers, key=lambda layer: order.get(layer[0], -1))
         ]
 
-    def _layer(self, name: str) -> Node:
+    def _layer(self, name: str, value: SSAValue) -> Node:
         """The file's node that produces a tensor. For a fused pattern's output, it is the one that does the work."""
         node = self.producers.get(name, Node("output", (), (name,), {}, name, 0))
-        while node.operator in ("Identity", "Clip") and (before := self.producers.get(node.inputs[0])):
-            if before.outputs[0] in self.runtime.tensors:
-                break
-            node = before
-        return next((each for each in self.model.graph.nodes if each.number == node.number), node)
+        while isinstance(value.owner, tiny.Extremum | tiny.Reshape) and value.owner.operands[0].has_one_use():
+            value = value.owner.operands[0]
+        span = (
+            span_of(value.owner) if node.operator == "QuantizeLinear" and isinstance(value.owner, tiny.TinyOp) else None
+        )
+        return next((each for each in self.model.graph.nodes if span and each.number == span.line), node)
 
 
-def _varying(fused: Graph, model: "Model") -> list[str]:
-    """The tensors that depend on the program's inputs, except dequantised ones, which fused patterns read."""
-    varying, names = set(model.parameters), []
-    for node in fused.nodes:
-        if node.operator not in SHAPE_OPS and not varying.isdisjoint(node.inputs):
-            varying.update(filter(None, node.outputs))
-            names += [name for name in node.outputs if name and node.operator != "DequantizeLinear"]
-    return names
+def _outputs(model: "Model") -> dict[str, SSAValue]:
+    return {op.record.name: op.operands[0] for op in model.module.ops if isinstance(op, tiny.Output)}

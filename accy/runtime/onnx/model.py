@@ -36,12 +36,16 @@ class Model(Program):
         except Unresolved as unresolved:
             self._translated = unresolved.with_traceback(None)
 
-    @cached_property
-    def module(self) -> ModuleOp:
+    @property
+    def translated(self) -> Translated:
         outcome = self._translated
         if isinstance(outcome, Unresolved):
             raise Unresolved(outcome.message, outcome.span, outcome.notes)
-        return outcome.module
+        return outcome
+
+    @cached_property
+    def module(self) -> ModuleOp:
+        return self.translated.module
 
     @cached_property
     def fixed_inputs(self) -> Mapping[str, Any]:

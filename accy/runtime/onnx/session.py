@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,10 +13,11 @@ import onnx
 from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from accy.dialects import tiny
+from accy.dialects.tiny.interpreter import evaluate
 from accy.dialects.tiny.quantised import fma
 from accy.frontends.onnx.graph import Graph
-from accy.frontends.onnx.qdq import Fusion
 from accy.frontends.onnx.registry import MICROSOFT
+from accy.frontends.onnx.translation import RescaledBias, translate
 from accy.runtime.onnx.unsigned_products import make_unsigned
 from accy.support.diagnostics import ToolError
 from accy.support.dtypes import Array
@@ -61,13 +63,13 @@ def _reported() -> Iterator[None]:
 
 
 class Runtime:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.fusion = graph, Fusion.of(graph.pruned())
+    def __init__(self, graph: Graph, rescaled_biases: Mapping[str, RescaledBias]) -> None:
+        self.graph = graph
         with _reported():
             self.model = onnx.load(graph.path, load_external_data=False)
             self._embed_shapes()
-            self._respect_bias_scales()
-            make_unsigned(self.model.graph, self.fusion.folder, self._types)
+            self._respect_bias_scales(rescaled_biases)
+            make_unsigned(self.model.graph, self._types)
 
     @property
     def tensors(self) -> set[str]:
@@ -107,14 +109,23 @@ class Runtime:
             if tensor.data_location == tensor.EXTERNAL and array is not None and array.size <= MAX_SHAPE_ELEMENTS:
                 tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
 
-    def _respect_bias_scales(self) -> None:
-        """Passes rescaled biases as floats, which onnxruntime rounds as we do. It may ignore an int32 bias's scale."""
-        graph = self.model.graph
-        for node in graph.node:
-            if node.output and (floats := self.fusion.rescaled_biases.get(node.output[0])) is not None:
-                position = 2 if node.op_type != "Add" else int(node.input[1] in self.fusion.folder)
-                node.input[position] = f"{PREFIX}{node.output[0]}:bias"
-                graph.initializer.append(numpy_helper.from_array(floats, node.input[position]))
+    def _respect_bias_scales(self, biases: Mapping[str, RescaledBias]) -> None:
+        """Passes rescaled biases as floats, which onnxruntime rounds as we do. It may ignore an int32 bias's scale.
+
+        It would overflow an oversized one, which is therefore computed at run time, so that its layer stays in floats.
+        """
+        graph, names = self.model.graph, {bias.name for bias in biases.values()}
+        floats = evaluate(translate(replace(self.graph, inputs={}, outputs=(*names,)), {}, {}).module, {})
+        for position, node in reversed(list(enumerate(graph.node))):
+            if node.output and (bias := biases.get(node.output[0])):
+                added, array = f"{PREFIX}{node.output[0]}:bias", floats[bias.name]
+                node.input[:] = [added if name == bias.name else name for name in node.input]
+                graph.initializer.append(
+                    numpy_helper.from_array(array, stored := added + ":default" * bias.is_oversized)
+                )
+                if bias.is_oversized:
+                    graph.input.append(_declared(stored, array))
+                    graph.node.insert(position, helper.make_node("Sum", [stored], [added]))
 
 
 def _declared(name: str, array: Array) -> ValueInfoProto:

@@ -6,10 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from accy.frontends.onnx.constant_folding import ConstantFolder
-from accy.frontends.onnx.qdq import DATA_MOVEMENT, PRODUCTS
+from accy.frontends.onnx.building import LAYOUT_OPERATORS
 
 SIGNED, UNSIGNED = "tensor(int8)", "tensor(uint8)"
+PRODUCTS = ("Conv", "Gemm", "MatMul")
+# The operators that onnxruntime may move a DequantizeLinear past.
+SELECTIONS = {*LAYOUT_OPERATORS, "Resize", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"} - {
+    "Concat",
+    "Pad",
+    "Split",
+}
 # The positions, among an operator's inputs, of each factor and of its zero point.
 FACTORS = {
     **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QGemm"), ((0, 2), (3, 5))),
@@ -25,9 +31,7 @@ class Factor(NamedTuple):
     zero_position: int
 
 
-def make_unsigned(
-    graph: GraphProto, folder: ConstantFolder, types_of: Callable[[Sequence[str]], Mapping[str, str]]
-) -> None:
+def make_unsigned(graph: GraphProto, types_of: Callable[[Sequence[str]], Mapping[str, str]]) -> None:
     if not (products := list(_products(graph))):
         return
     names = {factor: graph.node[factor.node].input[factor.position] for pair in products for factor in pair}
@@ -39,7 +43,7 @@ def make_unsigned(
         elif found == (SIGNED, UNSIGNED) and graph.node[left.node].op_type == "ConvInteger":
             signed.add(left)
     for factor in sorted(signed, reverse=True):
-        for node in reversed(_shift(graph, factor, folder)):
+        for node in reversed(_shift(graph, factor)):
             graph.node.insert(factor.node, node)
 
 
@@ -47,7 +51,7 @@ def _products(graph: GraphProto) -> Iterator[tuple[Factor, ...]]:
     producers = {name: number for number, node in enumerate(graph.node) for name in node.output}
 
     def dequantiser(name: str) -> int | None:
-        while name in producers and graph.node[producers[name]].op_type in DATA_MOVEMENT:
+        while name in producers and graph.node[producers[name]].op_type in SELECTIONS:
             name = graph.node[producers[name]].input[0]
         return (
             producers[name] if name in producers and graph.node[producers[name]].op_type == "DequantizeLinear" else None
@@ -62,7 +66,7 @@ def _products(graph: GraphProto) -> Iterator[tuple[Factor, ...]]:
                 yield Factor(left, 0, 2), Factor(right, 0, 2)
 
 
-def _shift(graph: GraphProto, factor: Factor, folder: ConstantFolder) -> list[NodeProto]:
+def _shift(graph: GraphProto, factor: Factor) -> list[NodeProto]:
     """Makes the node read the factor and its zero point with 128 added, and returns the nodes that add it."""
     node, added = graph.node[factor.node], []
     node.input.extend([""] * (factor.zero_position + 1 - len(node.input)))
@@ -75,9 +79,13 @@ def _shift(graph: GraphProto, factor: Factor, folder: ConstantFolder) -> list[No
                 helper.make_node("Add", [f"{name}:wide", f"{name}:half"], [f"{name}:sum"]),
                 helper.make_node("Cast", [f"{name}:sum"], [name], to=TensorProto.UINT8),
             ]
+        elif node.op_type == "DequantizeLinear":
+            middle = numpy_helper.from_array(np.array([128], np.uint8))
+            added += [
+                helper.make_node("Shape", [node.input[1]], [f"{name}:shape"]),
+                helper.make_node("ConstantOfShape", [f"{name}:shape"], [name], value=middle),
+            ]
         else:
-            scale = folder.get(node.input[1]) if node.op_type == "DequantizeLinear" else None
-            middle = np.full(() if scale is None else scale.shape, 128, np.uint8)
-            graph.initializer.append(numpy_helper.from_array(middle, name))
+            graph.initializer.append(numpy_helper.from_array(np.array(128, np.uint8), name))
         node.input[position] = name
     return added

@@ -88,6 +88,12 @@ def _product(op: tiny.Matmul | tiny.Conv, y: Value, operands: list[Value], tange
     return rule(op, y, operands, tangents)
 
 
+def _dequantise(op: tiny.Dequantise, y: Value, operands: list[Value], tangents: Tangents) -> Value:
+    """Only a scale that is an operand has a tangent."""
+    x, _, zero = operands
+    return _only(tangents) * (x.cast(DType.F32) - zero.cast(DType.F32))
+
+
 def _only(tangents: Tangents) -> Value:
     return next(d for d in tangents if d)
 
@@ -109,6 +115,7 @@ RULES: dict[type, Rule] = {
     tiny.Pad: _linear_with_zeros,
     tiny.Concat: _linear_with_zeros,
     tiny.Gather: lambda op, y, operands, tangents: _linear(op, y, operands, [tangents[0], operands[1]]),
+    tiny.Dequantise: _dequantise,
     tiny.Sqrt: _partials(lambda d, y, x: d / (y + y)),
     tiny.Exp: _partials(lambda d, y, x: d * y),
     tiny.Log: _partials(lambda d, y, x: d / x),

@@ -25,7 +25,7 @@ NO_GRADIENT = {
     "its result is a bool": "And Or Xor Not Equal Less LessOrEqual Greater GreaterOrEqual IsNaN IsInf",
     "its result is an integer": """ArgMax ArgMin Shape Size ConvInteger MatMulInteger QLinearConv QLinearMatMul
         QLinearAdd QLinearMul QLinearConcat QLinearWhere QLinearLeakyRelu QLinearSigmoid QLinearSoftmax
-        QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean""",
+        QLinearAveragePool QLinearGlobalAveragePool""",
     "its float operands must be constants": "Constant ConstantOfShape Range ReduceProd Mod",
 }
 

@@ -236,10 +236,10 @@ def test_the_statistics_of_doubles_are_floats(tmp_path):
     assert accy.load(saved(tmp_path, graph, constants={"x": np.float64([1, 2])})).run([], "ref")["mean"] == 1.5
 
 
-def test_the_maximum_of_no_dequantised_elements_is_refused(tmp_path):
+def test_the_maximum_of_no_dequantised_elements_is_minus_infinity(tmp_path):
     graph = "(uint8[0] x) => (float y) { f = DequantizeLinear(x, s) y = ReduceMax <keepdims = 0> (f) }"
-    with pytest.raises(accy.Error, match="ReduceMax 'y' reduces an empty axis"):
-        accy.load(saved(tmp_path, graph, constants={"s": np.float32(1)}))
+    model = accy.load(saved(tmp_path, graph, constants={"s": np.float32(1)}))
+    assert model.run({"x": np.zeros(0, np.uint8)}, "ref")["y"] == -np.inf
 
 
 def test_an_empty_tensor_can_be_quantised(tmp_path):

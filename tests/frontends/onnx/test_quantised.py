@@ -268,6 +268,16 @@ def float_weights(s):
     return s.Gemm(s.floats(9, 20), s.DequantizeLinear(w, *grid, axis=0), bias, transB=1)
 
 
+def reshaped_weights(s):
+    return s.Conv(s.floats(1, 4, 5, 5), s.Unsqueeze(s.weights(6, 4)[0], [2, 3]))
+
+
+def rearranged_weights(s):
+    joined = s.Concat(s.weights(3, 20)[0], s.DequantizeLinear(s.bytes(4, 20, dtype=np.int8), 0.007), axis=0)
+    padded = s.Pad(s.Slice(joined, [6, 0], [0, 18], [0, 1], [-2, 1]), [1, 0, 0, 2])
+    return s.MatMul(s.floats(9, 20), s.Transpose(s.Gather(padded, [3, 0, 1, 1, 2])))
+
+
 def shared(s):
     q = s.quantised(convolution(s), 0.3)
     x, twin = (s.DequantizeLinear(q, 0.3, s.zero(3)) for _ in range(2))
@@ -287,6 +297,15 @@ PATTERNS = {
         s.floats(9, 20), s.weights(20, 6, axis=1)[0], s.DequantizeLinear(np.arange(6, dtype=np.int32) * 300, 0.01)
     ),
     "float weights": float_weights,
+    "reshaped weights": reshaped_weights,
+    "rearranged weights": rearranged_weights,
+    "gemm with beta": lambda s: s.Gemm(s.floats(3, 4), s.weights(4, 4, axis=1)[0], s.scales(4, 9), beta=0.5),
+    "transposed conv": lambda s: s.ConvTranspose(
+        s.floats(1, 4, 5, 5), s.weights(4, 3, 2, 2, axis=1)[0], strides=[2, 2]
+    ),
+    "overhanging windows": lambda s: s.AveragePool(
+        s.floats(1, 4, 7, 7, scale=0.53), kernel_shape=[3, 2], strides=[3, 2], ceil_mode=1, count_include_pad=1
+    ),
     "matmul": lambda s: s.MatMul(s.floats(2, 9, 20), s.weights(20, 6, axis=1)[0]),
     "transposed weights": lambda s: s.MatMul(s.floats(9, 20), s.Transpose(s.weights(6, 20)[0])),
     "two activations": lambda s: s.MatMul(s.floats(9, 2), s.floats(2, 9)),
@@ -314,10 +333,20 @@ def test_patterns_fuse(agrees, dtype, name):
     agrees(s, s.quantised(PATTERNS[name](s), 0.3137, -2))
 
 
-@pytest.mark.parametrize("name", ["windows", "mean", "leaky", "maxima", "repeats", "split"])
+@pytest.mark.parametrize("name", ["windows", "mean", "leaky", "maxima", "repeats", "split", "reshaped weights"])
 def test_patterns_on_the_core(agrees, name):
     s = Sketch()
     agrees(s, s.quantised(PATTERNS[name](s), 0.3137, -2), target="tpu")
+
+
+@pytest.mark.parametrize("target", ["ref", "tpu"])
+def test_dead_channels_give_their_biases(agrees, target):
+    """At the scale that quantisers give a channel of zeros, a bias of 4 would be 2^32 steps."""
+    s = Sketch()
+    w = s.bytes(3, 2, 3, 3) * np.int8([1, 0, 0]).reshape(3, 1, 1, 1)
+    w = s.DequantizeLinear(w, np.float32([0.01, 2**-23, 2**-23]), axis=0)
+    y = s.quantised(s.Conv(s.floats(1, 2, 5, 5, scale=0.008), w, np.float32([0.5, 4, -3])), 0.05, 0)
+    assert [set(plane.flat) for plane in agrees(s, y, target=target)[y][0, 1:]] == [{80}, {-60}]
 
 
 @pytest.mark.parametrize("dilation", [1, 2])
@@ -353,9 +382,9 @@ def test_what_does_not_fuse_stays_float(agrees, tmp_path):
     s = Sketch()
     y = convolution(s)
     by_input_channel = s.Conv(s.floats(1, 4, 5, 5), s.weights(4, 4, 1, 1, axis=1)[0])
-    with_beta = s.Gemm(s.floats(3, 4), s.weights(4, 4, axis=1)[0], s.scales(4, 9), beta=0.5)
+    with_alpha = s.Gemm(s.floats(3, 4), s.weights(4, 4, axis=1)[0], s.scales(4, 9), alpha=0.5)
     blended = s.Resize(s.floats(1, 2, 5, 5), None, np.float32([1, 1, 2, 2]), mode="linear")
-    others = s.Sigmoid(s.floats(99)), s.Add(s.floats(99), 0.3), by_input_channel, with_beta, blended
+    others = s.Sigmoid(s.floats(99)), s.Add(s.floats(99), 0.3), by_input_channel, with_alpha, blended
     outputs = [y, *(s.quantised(each, 0.11) for each in (y, *others))]
     agrees(s, *outputs, floats=None, expected="onnxruntime")
     assert sum(isinstance(op, tiny.Requant) for op in accy.load(tmp_path / "model.onnx").module.ops) == 0
@@ -421,7 +450,7 @@ def test_products_of_mixed_signs_reach_onnxruntime_unsigned(tmp_path):
     s = Sketch(np.uint8)
     x = s.input(np.full((2, 64), 255, np.uint8))
     y = s.MatMulInteger(x, s.input(np.full((64, 2), 127, np.int8)))
-    runtime = Runtime(accy.load(s.save(tmp_path / "model.onnx", y)).graph)
+    runtime = Runtime(accy.load(s.save(tmp_path / "model.onnx", y)).graph, {})
     weights = runtime.model.graph.node[-1].input[1]
     outputs = runtime.run(s.inputs, [weights])
     assert outputs[weights].dtype == np.uint8 and (outputs[y] == 255 * 127 * 64).all()

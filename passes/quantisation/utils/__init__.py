@@ -1,0 +1,1 @@
+"""Quantised values and their integer arithmetic, which the patterns and the importers share."""
