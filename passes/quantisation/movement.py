@@ -176,9 +176,9 @@ def _moved(op: tiny.TinyOp, parameter: Value, shape: tuple[int, ...]) -> Value |
         case tiny.Max() if all(sizes[axis] == 1 for axis in op.record.axes):
             positions = positions.squeeze(op.record.axes)
         case tiny.MaxPool() if set(sizes[2:]) == {1}:
-            pass
+            return parameter
         case tiny.Extremum() | tiny.Where():
-            pass
+            return parameter
         case _:
             return None
     if np.array_equal(positions.ravel(), np.arange(parameter.spec.elements)):
