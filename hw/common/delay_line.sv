@@ -14,9 +14,18 @@ module delay_line #(
     assign unused_clock = clk_i ^ enable_i;
     assign data_o = data_i;
   end else begin : g_registers
-    logic [Cycles*Width-1:0] stages_q;
-    assign data_o = stages_q[Cycles*Width-1-:Width];
-    always_ff @(posedge clk_i) if (enable_i) stages_q <= (Cycles * Width)'({stages_q, data_i});
+    // Each stage is a register of its own. The simulator would copy one long register twice a cycle, enabled or not.
+    for (genvar stage = 0; stage < Cycles; stage++) begin : g_stage
+      logic [Width-1:0] data_q;
+
+      if (stage == 0) begin : g_first
+        always_ff @(posedge clk_i) if (enable_i) data_q <= data_i;
+      end else begin : g_later
+        always_ff @(posedge clk_i) if (enable_i) data_q <= g_stage[stage-1].data_q;
+      end
+    end
+
+    assign data_o = g_stage[Cycles-1].data_q;
   end
 
 endmodule

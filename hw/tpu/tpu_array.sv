@@ -87,11 +87,11 @@ module tpu_array
 
   for (genvar row = 0; row < Size; row++) begin : g_row
     for (genvar column = 0; column < Size; column++) begin : g_column
-      operand_t from_left, activation;
+      factor_t from_left, activation;
       logic [SumBits-1:0] from_above, sum;
 
       if (column == 0) begin : g_left_edge
-        assign from_left = g_lane[row].activation;
+        assign from_left = factor_t'(g_lane[row].activation);
       end else begin : g_right_of_edge
         assign from_left = g_column[column-1].activation;
       end
@@ -108,15 +108,15 @@ module tpu_array
           .clk_i,
           .enable_i,
           .load_i      (new_tile[row+column]),
-          .weight_i    (transposed[row+column] ? g_lane[row].weight : g_lane[column].weight),
-          .activation_i(depthwise[row+column] ? g_lane[column].g_group[row/Taps].pixel : from_left),
+          .weight_i    (transposed[row+column] ? factor_t'(g_lane[row].weight) : factor_t'(g_lane[column].weight)),
+          .activation_i(depthwise[row+column] ? factor_t'(g_lane[column].g_group[row/Taps].pixel) : from_left),
           .sum_i       (from_above),
           .activation_o(activation),
           .sum_o       (sum)
       );
     end
 
-    operand_t unused_activation;
+    factor_t unused_activation;
     assign unused_activation = g_column[Size-1].activation;
   end
 

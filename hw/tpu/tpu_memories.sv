@@ -114,18 +114,21 @@ module tpu_memories
 
   // ---- Banks ----
 
-  line_t lines[Banks];
+  line_t [Banks-1:0] bank_line_q;
   bank_set_t read_q;
 
   for (genvar bank = 0; bank < Banks; bank++) begin : g_bank
     row_t row;
     logic read;
-    line_t data, line_q;
+    line_t data;
 
     always_comb begin
       {read, row} = '0;
       for (int reader = 0; reader < Readers; reader++) begin
-        if (line_requests[reader].banks[bank]) {read, row} |= {1'b1, line_requests[reader].row};
+        if (line_requests[reader].banks[bank]) begin
+          read = 1'b1;
+          row |= line_requests[reader].row;
+        end
       end
     end
 
@@ -152,8 +155,6 @@ module tpu_memories
                                      vector_data_q[ColumnBits*(column%4)+:ColumnBits])
         );
       end
-
-      always_ff @(posedge clk_i) if (read_q[bank]) line_q <= data;
     end else begin : g_accumulators
       logic sums;
       logic [3:0] quarters;
@@ -181,11 +182,9 @@ module tpu_memories
           .write_strobe_i (sums ? '1 : quarters),
           .write_data_i   (sums ? sums_data_q : vector_data_q)
       );
-
-      always_ff @(posedge clk_i) if (read_q[bank]) line_q <= data;
     end
 
-    assign lines[bank] = line_q;
+    always_ff @(posedge clk_i) if (read_q[bank]) bank_line_q[bank] <= data;
   end
 
   always_ff @(posedge clk_i) begin
@@ -221,29 +220,37 @@ module tpu_memories
       if (request_q.banks != 0) number_q[0] <= number_of(request_q.banks & Reach);
     end
 
-    if (port >= Readers) begin : g_column
-      localparam int unsigned Column = port - Readers, Low = ColumnBits * Column;
-      logic [ColumnBits-1:0] columns[ScratchpadBanks];
-
-      for (genvar bank = 0; bank < ScratchpadBanks; bank++) begin : g_source
-        assign columns[bank] = lines[bank][Low+:ColumnBits];
-      end
-
-      assign access = lhs_reads_i[Column];
-      assign column_requests[Column] = request_q;
-      always_ff @(posedge clk_i) if (valid_q[1]) lhs_line_o[Low+:ColumnBits] <= columns[32'(number_q[1])%ScratchpadBanks];
-    end else begin : g_line
+    if (port < Readers) begin : g_line
       assign access = reads[port];
       assign line_requests[port] = request_q;
+    end else begin : g_column
+      assign access = lhs_reads_i[port-Readers];
+      assign column_requests[port-Readers] = request_q;
+    end
 
-      if (port == Sums) begin : g_sums
-        assign sums_o = number_q[1][0] ? lines[Banks-1][32*Lanes-1:0] : lines[Banks-2][32*Lanes-1:0];
+    if (port == Sums) begin : g_sums
+      assign sums_o = number_q[1][0] ? bank_line_q[Banks-1][32*Lanes-1:0] : bank_line_q[Banks-2][32*Lanes-1:0];
+    end else begin : g_register
+      localparam int unsigned Low = port < Readers ? 0 : ColumnBits * (port - Readers);
+      localparam int unsigned Bits = port < Readers ? 8 * LineBytes : ColumnBits;
+      localparam int unsigned Sources = port < VectorReads ? Banks : ScratchpadBanks;
+      logic [Bits-1:0] data_q;
+
+      always_ff @(posedge clk_i) begin
+        if (valid_q[1]) begin
+          data_q <= bank_line_q[0][Low+:Bits];
+          for (int bank = 1; bank < Sources; bank++) if (int'(number_q[1]) == bank) data_q <= bank_line_q[bank][Low+:Bits];
+        end
+      end
+
+      if (port >= Readers) begin : g_lhs
+        assign lhs_line_o[Low+:Bits] = data_q;
       end else if (port == Rhs) begin : g_rhs
-        always_ff @(posedge clk_i) if (valid_q[1]) rhs_line_o <= lines[32'(number_q[1])%ScratchpadBanks];
+        assign rhs_line_o = data_q;
       end else if (port == Store) begin : g_store
-        always_ff @(posedge clk_i) if (valid_q[1]) store_line_o <= lines[32'(number_q[1])%ScratchpadBanks];
+        assign store_line_o = data_q;
       end else begin : g_vector
-        always_ff @(posedge clk_i) if (valid_q[1]) vector_lines_o[port] <= lines[number_q[1]];
+        assign vector_lines_o[port] = data_q;
       end
     end
 

@@ -20,32 +20,31 @@ module tpu_operand_formatter
     output operand_t [      Lanes-1:0] operands_o
 );
 
-  int unsigned narrow_vector, wide_vector;
-  assign narrow_vector = 32'(address_i) % LineBytes / Lanes;
-  assign wide_vector   = narrow_vector / 4;
-
   logic valid_q;
   logic [Lanes-1:0] lane_mask_q;
   operand_t offset_q;
+  operand_t [Lanes-1:0] limbs_q;
 
   always_ff @(posedge clk_i) begin
+    if (valid_q) begin
+      for (int lane = 0; lane < Lanes; lane++) operands_o[lane] <= lane_mask_q[lane] ? limbs_q[lane] + offset_q : '0;
+    end
     valid_q <= valid_i;
     if (valid_i) begin
+      logic [Lanes-1:0][31:0] words;
+      logic [Lanes-1:0][7:0] bytes;
       lane_mask_q <= lane_mask_i;
       offset_q    <= padding_i ? fill_i : format_i.offset;
-    end
-  end
-
-  for (genvar lane = 0; lane < Lanes; lane++) begin : g_lane
-    operand_t limb_q;
-
-    always_ff @(posedge clk_i) begin
-      if (valid_q) operands_o[lane] <= lane_mask_q[lane] ? limb_q + offset_q : '0;
-      if (valid_i) begin
-        logic [8:0] raw;
-        if (format_i.wide) raw = 9'(line_i[32*(Lanes*wide_vector+lane)+:32] >> 8 * format_i.limb);
-        else raw = 9'($signed(line_i[8*(Lanes*narrow_vector+lane)+:8]));
-        limb_q <= padding_i ? '0 : {format_i.is_signed && raw[8], raw[7:0]};
+      if (padding_i) begin
+        limbs_q <= '0;
+      end else if (format_i.wide) begin
+        words = line_i[32*Lanes*(32'(address_i)%LineBytes/(4*Lanes))+:32*Lanes];
+        for (int lane = 0; lane < Lanes; lane++) begin
+          limbs_q[lane] <= OperandBits'(words[lane] >> 8 * format_i.limb) & {format_i.is_signed, 8'hff};
+        end
+      end else begin
+        bytes = line_i[8*Lanes*(32'(address_i)%LineBytes/Lanes)+:8*Lanes];
+        for (int lane = 0; lane < Lanes; lane++) limbs_q[lane] <= {format_i.is_signed && bytes[lane][7], bytes[lane]};
       end
     end
   end

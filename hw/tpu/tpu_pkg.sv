@@ -8,6 +8,16 @@ package tpu_pkg;
   typedef logic signed [OperandBits-1:0] operand_t;
   typedef logic signed [31:0] lane_t;
 
+  // An operand and a product inside the array. The simulator holds the same values in machine words, since extending
+  // their signs in each element would take half of its time.
+`ifdef VERILATOR
+  typedef logic signed [31:0] factor_t;
+  typedef logic signed [31:0] product_t;
+`else
+  typedef operand_t factor_t;
+  typedef logic signed [2*OperandBits-1:0] product_t;
+`endif
+
   // A bit for each stage of a vector lane but the first: whether its input is valid, and uses a given unit of the lane.
   typedef logic [LaneLatency-1:1] lane_stages_t;
   typedef struct packed {
