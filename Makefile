@@ -9,7 +9,7 @@ export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin
 .PHONY: demo train test quick lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
 .PHONY: conformance fuzz-onnx minilm
 .PHONY: resnet bench-resnet bench-sweep cells fpga
-.PHONY: workflows synth isa digits simulator vulkan ptxas browser fst clean
+.PHONY: workflows synth formal isa digits simulator vulkan ptxas browser fst clean
 
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
@@ -112,6 +112,12 @@ synth: .venv/base
 	@scripts/install-tools.sh yosys
 	$(BIN)/python scripts/check_rtl.py costs
 	$(BIN)/python scripts/check_rtl.py synth
+
+# Proves the queues, the memory port and the window, and that each proof fails on a planted mistake.
+formal: .venv/base
+	@scripts/install-tools.sh yosys
+	$(PIP) --editable '.[formal]'
+	$(BIN)/python scripts/prove.py $(PROOFS)
 
 # Yosys's cell counts for each array size, or for SIZES="4 8".
 cells: .venv/base
