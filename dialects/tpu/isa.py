@@ -28,6 +28,11 @@ LOOP_COUNTERS = 8
 COUNTERS = 16
 QUEUE_DEPTH = 8
 MAX_WAIT_COUNT = 254
+# The beats that the store unit can hold while the port stalls.
+STORE_QUEUE_DEPTH = 16
+# The index bank, and one of its entries.
+INDEX_BYTES = 1024
+INDEX_ENTRY_BYTES = 4
 OPERAND_BITS = 9
 SCRATCHPAD_BANKS = 8
 BANK_BITS = 4
@@ -264,13 +269,22 @@ class Job(Instruction):
 
 @dataclass(frozen=True)
 class Transfer(Job):
-    """A strided DMA: each iteration copies `run` contiguous bytes, in `beats` bus cycles."""
+    """A strided DMA: each iteration copies `run` contiguous bytes, in `beats` bus cycles.
+
+    If `indexed`, each iteration adds the index bank's entry at `index` to its address in memory.
+    """
 
     memory: Address = stream("position")
     chip: Address = stream("a")
     bank: Bank = bits(BANK_BITS, Bank.MEMORY)
     run: int = bits(21)
     beats: int = bits(20)
+    indexed: bool = bits(1, False)
+    index: Address = stream("b")
+
+    @property
+    def _index_accesses(self) -> list[Access]:
+        return [Access("index", Bank.INDEX, False)] if self.indexed else []
 
     def issue_cycles(self, array: int) -> int:
         return math.prod(self.counts) * self.beats
@@ -278,11 +292,19 @@ class Transfer(Job):
 
 @dataclass(frozen=True)
 class Load(Transfer):
+    """A transfer to the chip. Into the index bank, each run is an index of 1 or 4 bytes, which may be `signed`.
+
+    An index selects one of `rows` rows, counted from the end if it is negative, and its entry is that row times `pitch`.
+    """
+
     opcode = Opcode.LOAD
     unit = Unit.LOAD
+    signed: bool = bits(1, False)
+    rows: int = bits(32)
+    pitch: int = bits(32)
 
     def accesses(self) -> list[Access]:
-        return [Access("memory", Bank.MEMORY, False), Access("chip", self.bank, True, "bank")]
+        return [Access("memory", Bank.MEMORY, False), Access("chip", self.bank, True, "bank"), *self._index_accesses]
 
 
 @dataclass(frozen=True)
@@ -291,7 +313,7 @@ class Store(Transfer):
     unit = Unit.STORE
 
     def accesses(self) -> list[Access]:
-        return [Access("memory", Bank.MEMORY, True), Access("chip", self.bank, False, "bank")]
+        return [Access("memory", Bank.MEMORY, True), Access("chip", self.bank, False, "bank"), *self._index_accesses]
 
 
 @dataclass(frozen=True)

@@ -153,6 +153,8 @@ class _Sequencer:
         unit.run(earliest, self.steps[self.word])
         if isinstance(job, isa.Load) and job.bank is isa.Bank.CODE:
             self.fetched_word, self.fetched_at = job.memory.offset // isa.WORD_BYTES, unit.finishes[-1]
+        elif isinstance(job, isa.Load) and job.bank is isa.Bank.INDEX:
+            unit.free = unit.finishes[-1]
         self.word += words
 
     def repeat(self, loop: isa.Repeat, words: int) -> None:

@@ -17,6 +17,7 @@ STRUCTS = (
     isa.QuantisedAdd,
     isa.Repeat,
     isa.Transfer,
+    isa.Load,
     isa.Matrix,
     isa.Vector,
 )
@@ -30,6 +31,8 @@ def package() -> str:
         "Axes": isa.MAX_AXES,
         "Counters": isa.COUNTERS,
         "QueueDepth": isa.QUEUE_DEPTH,
+        "StoreQueueDepth": isa.STORE_QUEUE_DEPTH,
+        "IndexBytes": isa.INDEX_BYTES,
         "OperandBits": isa.OPERAND_BITS,
         "QuantisedAddBits": isa.QUANTISED_ADD_BITS,
         "Units": len(isa.Unit),

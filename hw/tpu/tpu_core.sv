@@ -98,12 +98,6 @@ module tpu_core
       .vector_data_i  (vector_write_data)
   );
 
-  logic [31:0] load_write_address;
-  assign load_write.address = load_write_address[19:0];
-
-  logic unused_address;
-  assign unused_address = ^load_write_address;
-
   // ---- Sequencer and queues ----
 
   logic halt, fetching;
@@ -185,11 +179,12 @@ module tpu_core
 
   logic load_valid, read_ready;
   logic [31:0] load_address;
+  offset_write_t offset_write;
 
   tpu_load #(
       .BusBytes   (BusBytes),
       .Outstanding(Outstanding),
-      .EighthBytes(BankBytes)
+      .BankBytes  (BankBytes)
   ) u_load (
       .clk_i,
       .rst_ni(running),
@@ -204,11 +199,10 @@ module tpu_core
       .request_address_o(load_address),
       .response_valid_i (read_data_valid_i),
       .response_data_i  (read_data_i),
-      .write_o          (load_write.valid),
-      .write_bank_o     (load_write.bank),
-      .write_address_o  (load_write_address),
+      .write_o          (load_write),
       .write_strobe_o   (load_write_strobe),
-      .write_data_o     (load_write_data)
+      .write_data_o     (load_write_data),
+      .offset_write_o   (offset_write)
   );
 
   logic matrix_busy, takes_row, draining;
@@ -269,7 +263,7 @@ module tpu_core
       .BusBytes   (BusBytes),
       .LineBytes  (LineBytes),
       .Outstanding(Outstanding),
-      .EighthBytes(BankBytes)
+      .BankBytes  (BankBytes)
   ) u_store (
       .clk_i,
       .rst_ni(running),
@@ -280,6 +274,7 @@ module tpu_core
       .report_o      (store_report),
       .busy_o        (storing),
       .memory_bytes_i,
+      .offset_write_i(offset_write),
       .read_o        (store_read),
       .read_line_i   (store_line),
       .write_valid_o  (store_valid),

@@ -7,6 +7,8 @@ package tpu_isa_pkg;
   localparam int unsigned Axes = 6;
   localparam int unsigned Counters = 16;
   localparam int unsigned QueueDepth = 8;
+  localparam int unsigned StoreQueueDepth = 16;
+  localparam int unsigned IndexBytes = 1024;
   localparam int unsigned OperandBits = 9;
   localparam int unsigned QuantisedAddBits = 48;
   localparam int unsigned Units = 4;
@@ -22,8 +24,9 @@ package tpu_isa_pkg;
   localparam int unsigned WakeLatency = 2;
   localparam int unsigned ReadLatency = 4;
   localparam int unsigned SumsReadLatency = 3;
-  localparam int unsigned LoadLatency = 2;
-  localparam int unsigned StoreLatency = 7;
+  localparam int unsigned SplitLatency = 3;
+  localparam int unsigned LoadLatency = 6;
+  localparam int unsigned StoreLatency = 11;
   localparam int unsigned MatrixIssueLatency = 2;
   localparam int unsigned FormatLatency = 2;
   localparam int unsigned ArrayLatency = 1;
@@ -37,9 +40,9 @@ package tpu_isa_pkg;
   localparam int unsigned LaneLatency = 19;
   localparam int unsigned VectorLatency = 10;
 
-  localparam int unsigned UnitBodyBits[Units] = '{45, 204, 448, 45};
+  localparam int unsigned UnitBodyBits[Units] = '{111, 204, 448, 46};
 
-  localparam int unsigned UnitStreamBits[Units] = '{52, 92, 112, 52};
+  localparam int unsigned UnitStreamBits[Units] = '{72, 92, 112, 72};
 
   typedef enum logic [3:0] {
     OpcodeHalt = 4'd1,
@@ -270,10 +273,21 @@ package tpu_isa_pkg;
   } repeat_t;
 
   typedef struct packed {
+    logic indexed;
     logic [19:0] beats;
     logic [20:0] run;
     bank_e bank;
   } transfer_t;
+
+  typedef struct packed {
+    logic [31:0] pitch;
+    logic [31:0] rows;
+    logic is_signed;
+    logic indexed;
+    logic [19:0] beats;
+    logic [20:0] run;
+    bank_e bank;
+  } load_t;
 
   typedef struct packed {
     logic [15:0] window_row_step;

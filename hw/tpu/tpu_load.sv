@@ -1,100 +1,152 @@
-// The load unit: strided DMA from memory into a scratchpad bank or the code bank, a beat a cycle.
+// The load unit: strided DMA from memory into the scratchpad, the code bank or the index bank, a beat a cycle.
 module tpu_load
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
 #(
     parameter int unsigned BusBytes    = 16,
     parameter int unsigned Outstanding = 128,
-    parameter int unsigned EighthBytes = 32768
+    parameter int unsigned BankBytes   = 32768
 ) (
-    input  logic                     clk_i,
-    input  logic                     rst_ni,
-    input  logic                     start_i,
-    input  job_t                     job_i,
-    output logic                     ready_o,
-    output logic                     retire_o,
-    output report_t                  report_o,
-    input  logic    [          31:0] memory_bytes_i,
-    output logic                     request_valid_o,
-    input  logic                     request_ready_i,
-    output logic    [          31:0] request_address_o,
-    input  logic                     response_valid_i,
-    input  logic    [8*BusBytes-1:0] response_data_i,
-    output logic                     write_o,
-    output bank_e                    write_bank_o,
-    output logic    [          31:0] write_address_o,
-    output logic    [  BusBytes-1:0] write_strobe_o,
-    output logic    [8*BusBytes-1:0] write_data_o
+    input  logic                           clk_i,
+    input  logic                           rst_ni,
+    input  logic                           start_i,
+    input  job_t                           job_i,
+    output logic                           ready_o,
+    output logic                           retire_o,
+    output report_t                        report_o,
+    input  logic          [          31:0] memory_bytes_i,
+    // The port is not ready while `Outstanding` requests are in flight.
+    output logic                           request_valid_o,
+    input  logic                           request_ready_i,
+    output logic          [          31:0] request_address_o,
+    input  logic                           response_valid_i,
+    input  logic          [8*BusBytes-1:0] response_data_i,
+    output access_t                        write_o,
+    output logic          [  BusBytes-1:0] write_strobe_o,
+    output logic          [8*BusBytes-1:0] write_data_o,
+    output offset_write_t                  offset_write_o
 );
 
-  bank_e bank;
-  logic [$bits(bank_e)-1:0] response_bank;
-  placement_t placement, response_placement;
-  logic [8*BusBytes-1:0] response_data_q;
-  logic valid, step, full, response_q, ends_job, unused_empty;
+  // ---- Request ----
 
-  assign request_valid_o = valid && !full;
-  assign step = request_valid_o && request_ready_i;
-  assign retire_o = write_o && ends_job;
+  typedef struct packed {
+    bank_e      bank;
+    placement_t placement;
+  } request_t;
+
+  request_t request;
+  report_t splitter_report, index_report;
+  logic splitter_ready, indexing_q, unused_busy;
+
+  assign ready_o  = splitter_ready && !indexing_q;
+  assign report_o = index_report.fault != FaultNone ? index_report : splitter_report;
 
   tpu_beat_splitter #(
-      .BusBytes(BusBytes),
-      .ToChip  (1'b1)
+      .BusBytes   (BusBytes),
+      .BankBytes  (BankBytes),
+      .ToChip     (1'b1)
   ) u_splitter (
       .clk_i,
       .rst_ni,
       .start_i,
       .job_i,
-      .ready_o,
-      .bank_o      (bank),
+      .ready_o       (splitter_ready),
+      .busy_o        (unused_busy),
+      .report_o      (splitter_report),
       .memory_bytes_i,
-      .bank_bytes_i(bank_bytes(bank, EighthBytes)),
-      .report_o,
-      .valid_o     (valid),
-      .step_i      (step),
-      .source_o    (request_address_o),
-      .placement_o (placement)
+      .offset_write_i(offset_write_o),
+      .advance_i     (request_ready_i),
+      .valid_o       (request_valid_o),
+      .bank_o        (request.bank),
+      .source_o      (request_address_o),
+      .placement_o   (request.placement)
   );
+
+  // ---- Response ----
+
+  request_t oldest, answered_q;
+  logic [1:0][8*BusBytes-1:0] data_q;
+  logic [1:0] responses_q;
+  logic [31:0] address;
+  bank_e bank_q;
+  logic arrived_q, ends_job, unused_empty, unused_full, unused_address;
 
   // The port responds in order, so each response finds its placement at the head of this queue.
   fifo #(
-      .Width($bits(placement_t) + $bits(bank_e)),
+      .Width($bits(request_t)),
       .Depth(Outstanding)
   ) u_in_flight (
       .clk_i,
       .rst_ni,
-      .push_i (step),
-      .data_i ({bank, placement}),
+      .push_i (request_valid_o && request_ready_i),
+      .data_i (request),
       .pop_i  (response_valid_i),
-      .data_o ({response_bank, response_placement}),
+      .data_o (oldest),
       .empty_o(unused_empty),
-      .full_o (full)
+      .full_o (unused_full)
   );
 
+  // The queue is a block RAM on an FPGA, whose output is too late for the realigner's shifter without a register.
   always_ff @(posedge clk_i) begin
-    response_q <= rst_ni && response_valid_i;
-    write_o    <= rst_ni && response_q;
-    if (response_valid_i) response_data_q <= response_data_i;
-    if (response_q) write_bank_o <= bank_e'(response_bank);
+    {arrived_q, responses_q} <= rst_ni ? {responses_q, response_valid_i} : '0;
+    if (response_valid_i) data_q[0] <= response_data_i;
+    if (responses_q[0]) begin
+      data_q[1]  <= data_q[0];
+      answered_q <= oldest;
+    end
+    if (responses_q[1]) bank_q <= answered_q.bank;
   end
 
   tpu_realigner #(
       .BusBytes(BusBytes)
   ) u_realigner (
       .clk_i,
-      .valid_i    (response_q),
-      .placement_i(response_placement),
-      .data_i     (response_data_q),
-      .address_o  (write_address_o),
+      .valid_i    (responses_q[1]),
+      .placement_i(answered_q.placement),
+      .data_i     (data_q[1]),
+      .address_o  (address),
       .strobe_o   (write_strobe_o),
       .data_o     (write_data_o),
       .ends_job_o (ends_job)
   );
 
-  request_holds :
-  assert property (@(posedge clk_i) rst_ni && request_valid_o && !request_ready_i |=>
-                   !rst_ni || (request_valid_o && $stable(request_address_o)));
+  assign write_o = '{valid: arrived_q, bank: bank_q, address: address[ChipAddressBits-1:0]};
+  assign retire_o = arrived_q && ends_job;
+  assign unused_address = ^address;
 
-  always_ff @(posedge clk_i) if (rst_ni && write_o) assert ($past(response_valid_i, LoadLatency));
+  // ---- Indices ----
+
+  transfer_t next_transfer;
+  logic starts_indices, has_index, indexed_q, unused_fields;
+
+  assign next_transfer = job_i.body[$bits(transfer_t)-1:0];
+  assign starts_indices = start_i && next_transfer.bank == BankIndex;
+  assign has_index = arrived_q && bank_q == BankIndex;
+  assign unused_fields = ^next_transfer;
+
+  // The unit takes nothing more until a load of indices has finished, so the next load can use them with no wait.
+  always_ff @(posedge clk_i) begin
+    indexed_q  <= rst_ni && has_index && ends_job;
+    indexing_q <= rst_ni && (starts_indices || (indexing_q && !indexed_q));
+  end
+
+  tpu_indexer u_indexer (
+      .clk_i,
+      .rst_ni,
+      .start_i (starts_indices),
+      .job_i,
+      .valid_i (has_index),
+      .entry_i (index_entry_t'(address / BusBytes)),
+      .data_i  (write_data_o[31:0]),
+      .report_o(index_report),
+      .write_o (offset_write_o)
+  );
+
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      load_latency : assert (!arrived_q || $past(response_valid_i, LoadLatency - SplitLatency));
+      indices_hold_the_unit : assert (!has_index || indexing_q);
+    end
+  end
 
 endmodule

@@ -112,6 +112,15 @@ package tpu_pkg;
     matrix_sum_t                    sum;
   } matrix_step_t;
 
+  // A write of the index bank. An entry is an offset in memory: an index times the pitch of its rows.
+  typedef logic [$clog2(IndexBytes/4)-1:0] index_entry_t;
+
+  typedef struct packed {
+    logic         valid;
+    index_entry_t entry;
+    logic [31:0]  offset;
+  } offset_write_t;
+
   // Where the bytes of one beat of a transfer go: tpu_beat_splitter computes this for tpu_realigner.
   typedef struct packed {
     logic [31:0] address;

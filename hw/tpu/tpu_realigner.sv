@@ -16,15 +16,22 @@ module tpu_realigner
 
   localparam int unsigned BusBits = 8 * BusBytes;
 
+  // The last beat, rotated. The bytes that wrapped around belong to this beat's word.
   logic [BusBits-1:0] previous_q;
 
   always_ff @(posedge clk_i) begin
     if (valid_i) begin
-      previous_q <= data_i;
-      address_o <= placement_i.address;
+      logic [BusBits-1:0] rotated, wrapped;
+      rotated = data_i;
+      for (int level = 0; level < $clog2(BusBytes); level++) begin
+        if (placement_i.rotation[level]) rotated = rotated << (8 << level) | rotated >> BusBits - (8 << level);
+      end
+      wrapped = placement_i.whole_run ? '0 : ~({BusBits{1'b1}} << {placement_i.rotation, 3'b000});
+      previous_q <= rotated;
+      data_o     <= previous_q & wrapped | rotated & ~wrapped;
+      address_o  <= placement_i.address;
       ends_job_o <= placement_i.ends_job;
-      strobe_o <= ({BusBytes{1'b1}} << placement_i.first_byte) & ~({BusBytes{1'b1}} << placement_i.end_byte);
-      data_o <= BusBits'({data_i, placement_i.whole_run ? data_i : previous_q} >> (BusBits - 8 * placement_i.rotation));
+      strobe_o   <= ({BusBytes{1'b1}} << placement_i.first_byte) & ~({BusBytes{1'b1}} << placement_i.end_byte);
     end
   end
 

@@ -7,106 +7,136 @@ module tpu_store
     parameter int unsigned BusBytes    = 16,
     parameter int unsigned LineBytes   = 64,
     parameter int unsigned Outstanding = 128,
-    parameter int unsigned EighthBytes = 32768
+    parameter int unsigned BankBytes   = 32768
 ) (
-    input  logic                      clk_i,
-    input  logic                      rst_ni,
-    input  logic                      start_i,
-    input  job_t                      job_i,
-    output logic                      ready_o,
-    output logic                      retire_o,
-    output report_t                   report_o,
-    output logic                      busy_o,
-    input  logic    [           31:0] memory_bytes_i,
-    output access_t                   read_o,
-    input  logic    [8*LineBytes-1:0] read_line_i,
-    output logic                      write_valid_o,
-    input  logic                      write_ready_i,
-    output logic    [           31:0] write_address_o,
-    output logic    [   BusBytes-1:0] write_strobe_o,
-    output logic    [ 8*BusBytes-1:0] write_data_o,
-    input  logic                      write_ack_i
+    input  logic                            clk_i,
+    input  logic                            rst_ni,
+    input  logic                            start_i,
+    input  job_t                            job_i,
+    output logic                            ready_o,
+    output logic                            retire_o,
+    output report_t                         report_o,
+    output logic                            busy_o,
+    input  logic          [           31:0] memory_bytes_i,
+    input  offset_write_t                   offset_write_i,
+    output access_t                         read_o,
+    input  logic          [8*LineBytes-1:0] read_line_i,
+    // The port is not ready while `Outstanding` writes are in flight.
+    output logic                            write_valid_o,
+    input  logic                            write_ready_i,
+    output logic          [           31:0] write_address_o,
+    output logic          [   BusBytes-1:0] write_strobe_o,
+    output logic          [ 8*BusBytes-1:0] write_data_o,
+    input  logic                            write_ack_i
 );
 
+  // ---- Read ----
+
+  // The scratchpad cannot stall, so a beat is read only when the queue before the port has room for it.
+  logic [$clog2(StoreQueueDepth):0] unsent_q;
+  logic has_room_q, splitting, valid, sends;
+
+  typedef struct packed {
+    placement_t placement;
+    logic [7:0] column;
+  } read_t;
+
+  read_t read, arriving;
   bank_e bank;
-  placement_t placement, placement_q;
   logic [31:0] source;
   logic [ReadLatency:0] reads_q;
-  logic valid, advance, full, read_q, beat_q, ack_q, ends_job, ack_ends_job, empty;
 
-  // The whole pipeline stalls under backpressure from the port.
-  assign write_valid_o = beat_q && !full;
-  assign advance = !beat_q || (write_ready_i && !full);
-  assign busy_o = valid || reads_q != 0 || beat_q || !empty || ack_q;
-  assign read_o = '{valid: valid && advance, bank: bank, address: source[19:0]};
-  assign read_q = reads_q[ReadLatency];
-  assign retire_o = ack_q && ack_ends_job;
+  assign read_o = '{valid: valid && has_room_q, bank: bank, address: source[ChipAddressBits-1:0]};
+  assign read.column = 8'(source % LineBytes / BusBytes);
+  assign sends = write_valid_o && write_ready_i;
 
   tpu_beat_splitter #(
-      .BusBytes(BusBytes),
-      .ToChip  (1'b0)
+      .BusBytes   (BusBytes),
+      .BankBytes  (BankBytes),
+      .ToChip     (1'b0)
   ) u_splitter (
       .clk_i,
       .rst_ni,
       .start_i,
       .job_i,
       .ready_o,
-      .bank_o      (bank),
-      .memory_bytes_i,
-      .bank_bytes_i(in_scratchpad(bank) ? bank_bytes(bank, EighthBytes) : 0),
+      .busy_o     (splitting),
       .report_o,
-      .valid_o     (valid),
-      .step_i      (read_o.valid),
-      .source_o    (source),
-      .placement_o (placement)
+      .memory_bytes_i,
+      .offset_write_i,
+      .advance_i  (has_room_q),
+      .valid_o    (valid),
+      .bank_o     (bank),
+      .source_o   (source),
+      .placement_o(read.placement)
   );
 
   always_ff @(posedge clk_i) begin
-    reads_q <= !rst_ni ? '0 : advance ? {reads_q[ReadLatency-1:0], valid} : reads_q;
-    beat_q <= rst_ni && (advance ? read_q : beat_q);
-    ack_q  <= rst_ni && write_ack_i;
+    reads_q    <= rst_ni ? {reads_q[ReadLatency-1:0], read_o.valid} : '0;
+    // The count lags by a cycle, so one entry is kept spare.
+    has_room_q <= !rst_ni || 32'(unsent_q) < StoreQueueDepth - 1;
+    if (!rst_ni) unsent_q <= '0;
+    else if (read_o.valid != sends) unsent_q <= sends ? unsent_q - 1'b1 : unsent_q + 1'b1;
   end
 
-  delay_line #(
-      .Width ($bits(placement_t)),
-      .Cycles(ReadLatency + 1)
-  ) u_placement (
-      .clk_i,
-      .enable_i(advance),
-      .data_i  (placement),
-      .data_o  (placement_q)
-  );
-
-  // The scratchpad cannot stall, so each beat waits here for its placement.
-  logic [8*BusBytes-1:0] beats_q[8];
-  logic [2:0] head_q, tail_q;
-  logic [ReadLatency-1:0] arriving_q;
-  logic [ReadLatency-1:0][31:0] sources_q;
-  logic unused_source;
-  assign unused_source = ^sources_q;
+  read_t reading_q[ReadLatency];
+  assign arriving = reading_q[ReadLatency-1];
 
   always_ff @(posedge clk_i) begin
-    arriving_q <= rst_ni ? {arriving_q[ReadLatency-2:0], read_o.valid} : '0;
-    sources_q  <= {sources_q[ReadLatency-2:0], source};
-    head_q     <= rst_ni ? head_q + 3'(read_q && advance) : '0;
-    tail_q     <= rst_ni ? tail_q + 3'(arriving_q[ReadLatency-1]) : '0;
-    if (arriving_q[ReadLatency-1]) begin
-      beats_q[tail_q] <= read_line_i[8*BusBytes*(sources_q[ReadLatency-1]%LineBytes/BusBytes)+:8*BusBytes];
-    end
+    if (valid) reading_q[0] <= read;
+    for (int stage = 1; stage < ReadLatency; stage++) if (reads_q[stage-1]) reading_q[stage] <= reading_q[stage-1];
   end
+
+  // ---- Realign and send ----
+
+  typedef struct packed {
+    logic [31:0]           address;
+    logic [BusBytes-1:0]   strobe;
+    logic [8*BusBytes-1:0] data;
+    logic                  ends_job;
+  } write_t;
+
+  write_t realigned, write;
+  logic no_beats, pops, unused_beats_full;
 
   tpu_realigner #(
       .BusBytes(BusBytes)
   ) u_realigner (
       .clk_i,
-      .valid_i    (read_q && advance),
-      .placement_i(placement_q),
-      .data_i     (beats_q[head_q]),
-      .address_o  (write_address_o),
-      .strobe_o   (write_strobe_o),
-      .data_o     (write_data_o),
-      .ends_job_o (ends_job)
+      .valid_i    (reads_q[ReadLatency-1]),
+      .placement_i(arriving.placement),
+      .data_i     (read_line_i[8*BusBytes*(32'(arriving.column)%(LineBytes/BusBytes))+:8*BusBytes]),
+      .address_o  (realigned.address),
+      .strobe_o   (realigned.strobe),
+      .data_o     (realigned.data),
+      .ends_job_o (realigned.ends_job)
   );
+
+  assign pops = !no_beats && (!write_valid_o || write_ready_i);
+  assign {write_address_o, write_strobe_o, write_data_o} = {write.address, write.strobe, write.data};
+  always_ff @(posedge clk_i) write_valid_o <= rst_ni && (pops || (write_valid_o && !write_ready_i));
+
+  fifo #(
+      .Width($bits(write_t)),
+      .Depth(StoreQueueDepth)
+  ) u_beats (
+      .clk_i,
+      .rst_ni,
+      .push_i (reads_q[ReadLatency]),
+      .data_i (realigned),
+      .pop_i  (pops),
+      .data_o (write),
+      .empty_o(no_beats),
+      .full_o (unused_beats_full)
+  );
+
+  // ---- Acknowledge ----
+
+  logic ack_q, ack_ends_job, all_acknowledged, unused_in_flight_full;
+
+  assign retire_o = ack_q && ack_ends_job;
+  assign busy_o = splitting || unsent_q != 0 || !all_acknowledged || ack_q;
+  always_ff @(posedge clk_i) ack_q <= rst_ni && write_ack_i;
 
   fifo #(
       .Width(1),
@@ -114,19 +144,23 @@ module tpu_store
   ) u_in_flight (
       .clk_i,
       .rst_ni,
-      .push_i (write_valid_o && write_ready_i),
-      .data_i (ends_job),
+      .push_i (sends),
+      .data_i (write.ends_job),
       .pop_i  (write_ack_i),
       .data_o (ack_ends_job),
-      .empty_o(empty),
-      .full_o (full)
+      .empty_o(all_acknowledged),
+      .full_o (unused_in_flight_full)
   );
 
-  write_holds :
-  assert property (@(posedge clk_i) rst_ni && write_valid_o && !write_ready_i |=>
-                   !rst_ni || (write_valid_o && $stable(write_address_o)));
+  // From a read to the port. The unit's last stage comes after the acknowledgement.
+  localparam int unsigned SendLatency = StoreLatency - SplitLatency - 1;
 
-  // All of the unit's stages but one come before the port.
-  always_ff @(posedge clk_i) if (rst_ni && retire_o) assert ($past(write_ack_i, StoreLatency - ReadLatency - 2));
+  always_ff @(posedge clk_i) begin
+    if (rst_ni) begin
+      write_holds : assert (!$past(rst_ni && write_valid_o && !write_ready_i) || (write_valid_o && write == $past(write)));
+      within_credit : assert (32'(unsent_q) + 32'(has_room_q) <= StoreQueueDepth);
+      send_latency : assert (!write_valid_o || $past(write_valid_o) || $past(read_o.valid, SendLatency));
+    end
+  end
 
 endmodule
