@@ -294,7 +294,7 @@ class Transfer(Job):
 class Load(Transfer):
     """A transfer to the chip. Into the index bank, each run is an index of 1 or 4 bytes, which may be `signed`.
 
-    An index selects one of `rows` rows, counted from the end if it is negative, and its entry is that row times `pitch`.
+    An index selects one of `rows` rows, counted from the end if it is negative. Its entry is that row times `pitch`.
     """
 
     opcode = Opcode.LOAD

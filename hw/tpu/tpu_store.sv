@@ -105,7 +105,7 @@ module tpu_store
       .clk_i,
       .valid_i    (reads_q[ReadLatency-1]),
       .placement_i(arriving.placement),
-      .data_i     (read_line_i[8*BusBytes*(32'(arriving.column)%(LineBytes/BusBytes))+:8*BusBytes]),
+      .data_i     (read_line_i[8*BusBytes*arriving.column+:8*BusBytes]),
       .address_o  (realigned.address),
       .strobe_o   (realigned.strobe),
       .data_o     (realigned.data),

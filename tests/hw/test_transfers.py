@@ -136,3 +136,39 @@ def test_an_offset_takes_all_32_bits():
 def test_a_bad_use_of_the_index_bank_faults(instruction, fault):
     indices = np.array([1], np.int32)
     assert run([load_indices(indices, 9, 4096), replace(instruction, wait=AFTER_LOADS)], indices)[1] is fault
+
+
+# Each of six steps writes a row of the cache at its own position, and the cache is the output.
+CACHE_WRITES = """
+builtin.module {
+  tpu.core
+  %rows = tpu.buffer {bytes = 384}
+  tpu.input %rows {name = "rows", dtype = i8, shape = [6, 64], strides = [64, 1], range = [-128, 127]}
+  %at = tpu.buffer {bytes = 64}
+  tpu.input %at {name = "at", dtype = i32, shape = [6], strides = [4], range = [-100, 100]}
+  %cache = tpu.buffer {bytes = 384}
+  tpu.layer {name = "cache", line = 3} {
+    %row = tpu.buffer {bytes = 64, bank = result}
+    %position = tpu.buffer {bytes = 64, bank = index}
+    tpu.loop {count = 6} {
+      tpu.rotate %row
+      tpu.rotate %position
+      tpu.load %rows, %row {memory = 0 + 64*c0, bank = result, run = 64, beats = 4}
+      tpu.load %at, %position {memory = 0 + 4*c0, bank = index, run = 4, beats = 1, signed = true, rows = 6, pitch = 64}
+      tpu.store %cache, %row, %position {bank = result, run = 64, beats = 4, indexed = true}
+    }
+  }
+  tpu.output %cache {name = "cache", dtype = i8, shape = [6, 64], strides = [64, 1]}
+}
+"""
+
+
+@pytest.mark.parametrize("opt", [0, 2])
+def test_the_compiler_places_and_synchronises_a_write_at_a_run_time_position(opt):
+    compiled = program(CACHE_WRITES, "cache.mlir").compile("tpu", opt)
+    rows, at = BEFORE[:384].view(np.int8).reshape(6, 64), np.array([4, 0, -1, 2, -5, 3], np.int32)
+    result = compiled.measure({"rows": rows, "at": at})
+    assert (result.outputs["cache"][at] == rows).all()
+    assert result.report["predicted_cycles"] == [result.report["cycles"]] * 2
+    with pytest.raises(CheckError, match=r'bad index at word \d+, in layer "cache", line 3'):
+        compiled.measure({"rows": rows, "at": at + 2})
