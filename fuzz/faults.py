@@ -241,12 +241,12 @@ FAULTS = [
             "y * db if db else None",
             "operands[0] * db if db else None",
         ),
-        ("jvp-of-sigmoid", "passes/transforms/utils/tangents.py", "d * (y * (1.0 - y))", "d * (y * (1.0 - x))"),
+        ("jvp-of-sigmoid", "dialects/tiny/floats.py", "d * (y * (1.0 - y))", "d * (y * (1.0 - operands[0]))"),
         ("grad-of-difference", "passes/transforms/utils/cotangents.py", "-ct if index else ct", "ct"),
         (
             "grad-forgets-earlier-uses",
             "passes/transforms/grad.py",
-            "_accumulated(ct.lift(earlier), term) if earlier else term",
+            "_accumulated(ct.build.value(earlier), term) if earlier else term",
             "term",
         ),
         (

@@ -83,7 +83,7 @@ class FloatStrategies(IntegerStrategies):
 
     @strategy(15)
     def function(self, x: Node) -> Node:
-        name = self.choose.one_of(("sqrt", "round", "stop_gradient", *floats.APPROXIMATED, *floats.APPROXIMATED))
+        name = self.choose.one_of(("stop_gradient", *floats.FUNCTIONS, *floats.APPROXIMATED))
         return self.apply(name, self.positive(x) if name in ("sqrt", "log") else x)
 
     @strategy(2)

@@ -362,20 +362,24 @@ APPROXIMATED: dict[str, Callable[[Array], Array]] = {
     "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
     "erf": np.vectorize(math.erf, otypes=[float]),
 }
+# The functions of one float. The generator draws each that is here.
+FUNCTIONS: dict[str, Callable[..., Result]] = {
+    "sqrt": _correctly_rounded(np.sqrt),
+    "round": _correctly_rounded(np.rint),
+    **{name: _elementwise(_approximated(function)) for name, function in APPROXIMATED.items()},
+}
 OPERATIONS: dict[str, Callable[..., Result]] = {
+    **FUNCTIONS,
     "+": _correctly_rounded(np.add),
     "-": _correctly_rounded(np.subtract),
     "*": _correctly_rounded(np.multiply),
     "/": _elementwise(_quotient),
     "negate": _correctly_rounded(np.negative),
     "abs": _elementwise(_magnitude),
-    "sqrt": _correctly_rounded(np.sqrt),
-    "round": _correctly_rounded(np.rint),
     "relu": _correctly_rounded(lambda x: _maximum(x, np.array(0.0))),
     "maximum": _correctly_rounded(_maximum),
     "minimum": _correctly_rounded(_minimum),
     "clip": _correctly_rounded(lambda x, low, high: _minimum(_maximum(x, low), high)),
-    **{name: _elementwise(_approximated(function)) for name, function in APPROXIMATED.items()},
     **{symbol: _comparison(relation) for symbol, relation in RELATIONS.items()},
     "where": _where,
     "cast": _cast,

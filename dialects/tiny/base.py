@@ -45,6 +45,8 @@ class TinyOp(RecordOp[R]):
     takes_space: ClassVar[bool] = True
     # False for constants and data movement, whose results need no rounding or wrapping.
     computes: ClassVar[bool] = True
+    # True if a float result passes no tangent on. An integer result never does.
+    has_zero_derivative: ClassVar[bool] = False
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:  # type: ignore[misc]

@@ -19,8 +19,8 @@ from accy.dialects.tiny import compositions
 from accy.dialects.tiny.array_builder import ArrayBuilder, T
 from accy.dialects.tiny.base import TinyOp, check_size, require
 from accy.dialects.tiny.builder import Builder
-from accy.dialects.tiny.elementwise import Maximum, Minimum
-from accy.dialects.tiny.floats import Erf, Exp, Relation, Sqrt, Tanh
+from accy.dialects.tiny.elementwise import Maximum, Minimum, Relation
+from accy.dialects.tiny.floats import Erf, Exp, Sqrt, Tanh
 from accy.dialects.tiny.layout import Axes
 from accy.dialects.tiny.reductions import Max, Product
 from accy.dialects.tiny.values import ValueBuilder

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from enum import Enum, auto
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -11,11 +12,25 @@ from accy.dialects.tiny.base import Known, TinyOp, require, require_integers, sh
 from accy.support import ieee
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
+if TYPE_CHECKING:
+    from accy.dialects.tiny.values import Value
+
+
+class Relation(Enum):
+    EQ = auto()
+    NE = auto()
+    LT = auto()
+    LE = auto()
+    GT = auto()
+    GE = auto()
+
 
 class Elementwise(TinyOp[R]):
     commutative: ClassVar[bool] = False
     # True for an even function such as abs, whose minimum, 0 at zero, may lie inside its operand's range.
     even: ClassVar[bool] = False
+    # True makes the operation a function of `.tiny`, of `accy` and of NumPy on traced values, under its own name.
+    in_language: ClassVar[bool] = False
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: R, dtype: DType, shape: Shape) -> TensorSpec:  # type: ignore[misc]
@@ -26,6 +41,13 @@ class Elementwise(TinyOp[R]):
     def result_dtype(cls, operands: Sequence[TensorSpec], record: R, dtype: DType) -> DType:  # type: ignore[misc]
         shared = shared_dtype(operands)
         return shared if shared.is_float else DType.I32
+
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        """The share of the tangent of the result `y` that comes from the tangent `d` of operand `index`.
+
+        It must be linear in `d`, so that reverse mode can transpose it.
+        """
+        raise NotImplementedError
 
 
 class Add(Elementwise[Empty]):
@@ -39,6 +61,9 @@ class Add(Elementwise[Empty]):
     def bounds(self, *operands: Known) -> Interval:
         left, right = (operand.range for operand in operands)
         return Interval(left.low + right.low, left.high + right.high)
+
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return d
 
 
 class Sub(Elementwise[Empty]):
@@ -66,6 +91,9 @@ class Mul(Elementwise[Empty]):
         product = operands[0].range.times(operands[1].range)
         return Interval(max(product.low, 0), product.high) if self.lhs is self.rhs else product
 
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return operands[0] * d if index else d * operands[1]
+
 
 class Neg(Elementwise[Empty]):
     name = "tiny.neg"
@@ -81,6 +109,7 @@ class Neg(Elementwise[Empty]):
 
 class Abs(Elementwise[Empty]):
     name = "tiny.abs"
+    in_language = True
     input = Operand(0)
     even = True
 
@@ -90,6 +119,9 @@ class Abs(Elementwise[Empty]):
     def bounds(self, *operands: Known) -> Interval:
         low, high = operands[0].range
         return Interval(max(low, -high, 0), max(-low, high))
+
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return operands[0].compare(Relation.GE, 0).select(d, -d)
 
 
 @dataclass(frozen=True)
@@ -137,9 +169,16 @@ class Extremum(Elementwise[Empty]):
     def bounds(self, *operands: Known) -> Interval:
         return Interval.of(self.evaluate(*(np.array(operand.range) for operand in operands)))
 
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        """Operands that tie share the derivative equally."""
+        (a, b), wins = operands, Relation.GT if isinstance(self, Maximum) else Relation.LT
+        share = a.compare(wins, b).select(1, a.compare(Relation.EQ, b).select(a.full(0.5), 0))
+        return d * (1 - share if index else share)
+
 
 class Maximum(Extremum):
     name = "tiny.maximum"
+    in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
         return ieee.maximum(operands[0], operands[1])
@@ -147,6 +186,7 @@ class Maximum(Extremum):
 
 class Minimum(Extremum):
     name = "tiny.minimum"
+    in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
         return ieee.minimum(operands[0], operands[1])

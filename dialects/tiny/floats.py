@@ -4,14 +4,17 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from accy.dialects.records import Empty, Operand
 from accy.dialects.tiny.base import Known, require, shared_dtype
-from accy.dialects.tiny.elementwise import Elementwise
+from accy.dialects.tiny.elementwise import Elementwise, Relation
 from accy.support.dtypes import Array, DType, Interval, TensorSpec
+
+if TYPE_CHECKING:
+    from accy.dialects.tiny.values import Value
 
 
 class FloatElementwise(Elementwise[Empty]):
@@ -31,16 +34,21 @@ class Div(FloatElementwise):
 
 class Sqrt(FloatElementwise):
     name = "tiny.sqrt"
+    in_language = True
     input = Operand(0)
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.sqrt(operands[0]))
+
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return d / (y + y)
 
 
 class Round(FloatElementwise):
     """Rounds to the nearest integer, half to even."""
 
     name = "tiny.round"
+    has_zero_derivative = True
     input = Operand(0)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -56,37 +64,59 @@ class Transcendental(FloatElementwise):
 
 class Exp(Transcendental):
     name = "tiny.exp"
+    in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.exp(operands[0]))
 
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return d * y
+
 
 class Log(Transcendental):
     name = "tiny.log"
+    in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.log(operands[0]))
 
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return d / operands[0]
+
 
 class Tanh(Transcendental):
     name = "tiny.tanh"
+    in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.tanh(operands[0]))
 
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return d * ((1.0 - y) * (y + 1.0))
+
 
 class Sigmoid(Transcendental):
     name = "tiny.sigmoid"
+    in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(1 / (1 + np.exp(-operands[0])))
 
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        return d * (y * (1.0 - y))
+
 
 class Erf(Transcendental):
     name = "tiny.erf"
+    in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
         return np.fromiter(map(math.erf, operands[0].flat), np.float64, operands[0].size).reshape(operands[0].shape)
+
+    def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
+        # In a narrow type, exp would magnify the rounding of the square.
+        x = operands[0].cast(DType.F32)
+        return d * ((-(x * x)).apply(Exp) * (2 / math.sqrt(math.pi))).cast(y.dtype)
 
 
 class Convert(Elementwise[Empty]):
@@ -111,15 +141,6 @@ class Convert(Elementwise[Empty]):
 
     def bounds(self, *operands: Known) -> Interval:
         return self.spec.dtype.range
-
-
-class Relation(Enum):
-    EQ = auto()
-    NE = auto()
-    LT = auto()
-    LE = auto()
-    GT = auto()
-    GE = auto()
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ class StopGradient(Layout[Empty]):
     """The identity, except that derivatives treat its result as a constant."""
 
     name = "tiny.stop_gradient"
+    has_zero_derivative = True
     takes_space = False
 
     @classmethod

@@ -9,6 +9,7 @@ Operands are broadcast as in NumPy. No type is promoted: a Python number takes t
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.ir import Operation, SSAValue
 
@@ -33,8 +34,33 @@ class Value(BaseTensor):
     def __matmul__(self, other: "Value") -> "Value":
         return compositions.matmul(self.build, self, other)
 
-    def apply(self, kind: type[tiny.Elementwise], *others: "Value | float") -> "Value":
-        return self.build.eltwise(kind, self, *others)
+    def apply(self, kind: type[tiny.TinyOp], *others: "Value | float", record: object = None) -> "Value":
+        """An operation with this as its first operand. Only an elementwise one broadcasts, or takes numbers."""
+        if issubclass(kind, tiny.Elementwise):
+            return self.build.eltwise(kind, self, *others, record=record)
+        return self.build.op(kind, self, *cast(tuple[Value, ...], others), record=record)
+
+    def compare(self, relation: tiny.Relation, other: "Value | float") -> "Value":
+        return self.build.compare(self, relation, other)
+
+    def select(self, then: "Value | float", otherwise: "Value | float") -> "Value":
+        return self.build.where(self, then, otherwise)
+
+    def full(self, number: float) -> "Value":
+        """A constant of this value's type and shape."""
+        return self.build.splat(number, self.dtype, self.shape)
+
+    def sum(self, axes: Sequence[int]) -> "Value":
+        return self.build.sum(self, axes) if axes else self
+
+    def unreduced(self, axes: Sequence[int], shape: Shape) -> "Value":
+        """Broadcasts a reduction's result back to `shape`, along the `axes` that were reduced."""
+        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+        leading = next((axis for axis in range(len(shape)) if axis not in axes), len(shape))
+        return self.reshape(kept[leading:]).broadcast(shape)
+
+    def slice(self, ranges: Sequence[range]) -> "Value":
+        return self.build.value(self.build.builder.slice(self.ssa, ranges))
 
     def cast(self, dtype: DType) -> "Value":
         return self.build.value(self.build.builder.cast(self.ssa, dtype))

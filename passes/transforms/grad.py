@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.values import Value, ValueBuilder
 from accy.passes.rewrites import Rewrites
 from accy.passes.transforms.jvp import linearize, tangent_names
 from accy.passes.transforms.utils.calls import with_rule
@@ -23,7 +24,6 @@ from accy.passes.transforms.utils.graph import (
     require_known,
     transforming,
 )
-from accy.passes.transforms.utils.values import Value
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
@@ -117,11 +117,13 @@ class _Pullback:
         for op, operands in reversed(self.graph.nodes):
             if op.result in self.cotangents and op.result in self.linear:
                 build = self.builder.generating(op, self.graph)
-                ct = Value(self.cotangent(op.result, build), build)
+                ct = ValueBuilder(build).value(self.cotangent(op.result, build))
                 with transforming("grad", op):
                     for operand, term in self._terms(op, operands, ct):
                         earlier = self.cotangents.get(operand)
-                        self.cotangents[operand] = (_accumulated(ct.lift(earlier), term) if earlier else term).ssa
+                        self.cotangents[operand] = (
+                            _accumulated(ct.build.value(earlier), term) if earlier else term
+                        ).ssa
 
     def cotangent(self, value: SSAValue, build: GraphBuilder) -> SSAValue:
         """The sum of all of a value's terms, in the value's type."""
@@ -129,20 +131,21 @@ class _Pullback:
 
     def _terms(self, op: tiny.TinyOp, operands: list[SSAValue], ct: Value) -> Iterator[tuple[SSAValue, Value]]:
         given: list[Operand] = [
-            spec_of(each) if each in self.linear else ct.lift(self.primals[each]) for each in operands
+            spec_of(each) if each in self.linear else ct.build.value(self.primals[each]) for each in operands
         ]
         if isinstance(op, tiny.CustomCall):
-            terms = op.rule("transpose", "grad")(ct.build, op, ct.ssa, [self.primals.get(each) for each in operands])
-            yield from ((operand, ct.lift(term)) for operand, term in zip(operands, terms, strict=True) if term)
+            primals = [self.primals.get(each) for each in operands]
+            terms = op.rule("transpose", "grad")(ct.build.builder, op, ct.ssa, primals)
+            yield from ((operand, ct.build.value(term)) for operand, term in zip(operands, terms, strict=True) if term)
             return
         if isinstance(op, tiny.Matmul) and isinstance(left := given[0], Value):
             source = repeated.input if isinstance(repeated := operands[1].owner, tiny.Broadcast) else None
             if source and spec_of(source).shape == spec_of(operands[1]).shape[-2:]:
                 # Merging the batch into the reduction axis avoids a separate gradient for each of its matrices.
                 fired("shared weights")
-                rows = math.prod(ct.spec.shape[:-1])
-                left, flat = (each.reshape((rows, each.spec.shape[-1])) for each in (left, ct))
-                yield source, left.transposed.product_like(op, flat).cast(spec_of(source).dtype)
+                rows = math.prod(ct.shape[:-1])
+                left, flat = (each.reshape((rows, each.shape[-1])) for each in (left, ct))
+                yield source, left.mT.apply(type(op), flat, record=op.record).cast(spec_of(source).dtype)
                 return
         for index, operand in enumerate(operands):
             if operand in self.linear:

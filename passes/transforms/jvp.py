@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from accy.dialects import tiny
 from accy.dialects.locations import suggest_name
 from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.values import ValueBuilder
 from accy.passes.rewrites import Rewrites
 from accy.passes.transforms.utils.calls import with_rule
 from accy.passes.transforms.utils.graph import (
@@ -21,8 +22,7 @@ from accy.passes.transforms.utils.graph import (
     inlined,
     transforming,
 )
-from accy.passes.transforms.utils.tangents import RULES, ZERO_DERIVATIVE
-from accy.passes.transforms.utils.values import Value
+from accy.passes.transforms.utils.tangents import RULES
 
 fired = Rewrites("jvp", *(kind.__name__.lower() for kind in RULES))
 
@@ -87,7 +87,7 @@ def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str], hooks: Hooks
     def visit(op: tiny.TinyOp, operands: list[SSAValue]) -> None:
         primal_operands, build = [primals[operand] for operand in operands], builder.generating(op, expanded)
         operand_tangents = [tangents.get(operand) for operand in operands]
-        if op.result not in needed or not any(operand_tangents) or isinstance(op, ZERO_DERIVATIVE):
+        if op.result not in needed or not any(operand_tangents) or op.has_zero_derivative:
             primals[op.result] = builder.copy(op, primal_operands, expanded)
         elif isinstance(op, tiny.Composite):
             needed.update(step.result for step in op.steps if step.spec.dtype.is_float)
@@ -105,11 +105,11 @@ def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str], hooks: Hooks
         else:
             fired(type(op).__name__.lower())
             primals[op.result] = builder.copy(op, primal_operands, expanded)
-            result, *arguments = (Value(each, build) for each in (primals[op.result], *primal_operands))
+            values = ValueBuilder(build)
+            result, *arguments = map(values.value, (primals[op.result], *primal_operands))
+            given = [values.value(d) if d else None for d in operand_tangents]
             with transforming("jvp", op):
-                tangents[op.result] = RULES[type(op)](
-                    op, result, arguments, [Value(d, build) if d else None for d in operand_tangents]
-                ).ssa
+                tangents[op.result] = RULES[type(op)](op, result, arguments, given).ssa
 
     for node in expanded.nodes:
         visit(*node)
@@ -125,6 +125,6 @@ def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str], hooks: Hooks
 def _needing_tangents(source: Graph, of: Sequence[str]) -> set[SSAValue]:
     needed = {source.outputs[name][1] for name in of}
     for op, operands in reversed(source.nodes):
-        if op.result in needed and not isinstance(op, ZERO_DERIVATIVE):
+        if op.result in needed and not op.has_zero_derivative:
             needed.update(operand for operand in operands if spec_of(operand).dtype.is_float)
     return needed

@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.values import ValueBuilder
 from accy.passes.rewrites import Rewrites
 from accy.passes.transforms.utils import convolutions, indexing
 from accy.passes.transforms.utils.calls import with_rule
@@ -20,7 +21,6 @@ from accy.passes.transforms.utils.graph import (
     require_known,
     transforming,
 )
-from accy.passes.transforms.utils.values import Value
 from accy.support.diagnostics import Error, UsageError
 
 fired = Rewrites(
@@ -122,23 +122,22 @@ class _Batcher:
         if isinstance(op, tiny.CustomCall):
             result: SSAValue = op.rule("batch", "vmap")(build, op, given, mapped, self.size)
             return result
+        value = ValueBuilder(build).value
         if isinstance(op, tiny.Conv):
             fired("conv")
             x, w = given
             if mapped[1] and op.record.groups > 1:
                 x = self._with_batch(operands[0], build)
-            return convolutions.batched(op, Value(x, build), Value(w, build), self.size).ssa
+            return convolutions.batched(op, value(x), value(w), self.size).ssa
         if isinstance(op, tiny.Gather):
             fired("gather")
-            return indexing.batched_gather(op, Value(given[0], build), Value(given[1], build), mapped).ssa
+            return indexing.batched_gather(op, value(given[0]), value(given[1]), mapped).ssa
         if isinstance(op, tiny.Pad):
             fired("pad")
-            return indexing.batched_pad(
-                op, Value(self._with_batch(operands[0], build), build), Value(given[1], build)
-            ).ssa
+            return indexing.batched_pad(op, value(self._with_batch(operands[0], build)), value(given[1])).ssa
         if isinstance(op, tiny.MaxPool):
             fired("pool")
-            return indexing.batched_pool(op, Value(given[0], build)).ssa
+            return indexing.batched_pool(op, value(given[0])).ssa
         values = [self._with_batch(operand, build) for operand in operands]
         if isinstance(op, tiny.Broadcast):
             fired("broadcast")

@@ -50,21 +50,21 @@ SAMPLES = {
     tiny.RequantAdd: "requant_add(a, 0.02, 3, wrap(b, i8), 0.05, -9, 0.06, 1)",
 }
 FLOAT_SAMPLES = {
+    # A function of the language is called on the input, unless a row below has a better sample.
+    **{
+        kind: f"{kind.name.removeprefix('tiny.')}({', '.join('xh'[: kind.operand_count])})"
+        for kind in tiny.PRIMITIVES
+        if getattr(kind, "in_language", False)
+    },
     tiny.Add: "x + h",
     tiny.Sub: "(h - x) * (1 - x) * (x - 1)",
     tiny.Mul: "x * x * h",
     tiny.Neg: "-x",
-    tiny.Abs: "abs(x)",
-    tiny.Maximum: "maximum(x, h)",
     tiny.Minimum: "minimum(x, 0.25)",
     tiny.Div: "x / (abs(h) + 1) + 1 / (x * x + 1)",
     tiny.Sqrt: "sqrt(x * x + 1)",
     tiny.Round: "round(x) * x",
-    tiny.Exp: "exp(x)",
     tiny.Log: "log(x * x + 1)",
-    tiny.Tanh: "tanh(x)",
-    tiny.Sigmoid: "sigmoid(x)",
-    tiny.Erf: "erf(x)",
     tiny.Convert: "cast(x, bf16) * cast(h * 9, i8)",
     tiny.Compare: "(x < h) * x + (a >= b)",
     tiny.Where: "where(a > 0, x, h) * where(x > 0, 1, x)",

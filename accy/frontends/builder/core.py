@@ -194,7 +194,8 @@ class TensorBuilder(ArrayBuilder[Tensor]):
         return self.wrap(self.emitter().op(kind, *values, record=record, dtype=dtype, shape=shape), names)
 
     def eltwise(self, kind: type[tiny.Elementwise], *operands: object, record: object = None) -> Tensor:
-        return self.broadcasting(kind, *self.promoted(*operands, to_float=kind is tiny.Div), record=record)
+        promoted = self.promoted(*operands, to_float=issubclass(kind, tiny.FloatElementwise))
+        return self.broadcasting(kind, *promoted, record=record)
 
     def broadcasting(
         self, kind: type[tiny.Elementwise], *operands: Tensor, record: object = None, dtype: DType = DType.I32

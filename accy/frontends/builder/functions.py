@@ -44,18 +44,21 @@ def _function(body: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
     return function
 
 
-def _unary(kind: type[tiny.Elementwise], *, to_float: bool = False) -> Callable[[Operand], Tensor]:
+def _unary(kind: type[tiny.Elementwise]) -> Callable[[Operand], Tensor]:
     def body(x: Operand) -> Tensor:
-        return current().broadcasting(kind, *current().promoted(x, to_float=to_float))
+        return current().eltwise(kind, x)
 
-    body.__name__ = body.__qualname__ = kind.name.removeprefix("tiny.")
-    return _function(body)
+    return _named_after(kind, body)
 
 
 def _binary(kind: type[tiny.Elementwise]) -> Callable[[Operand, Operand], Tensor]:
     def body(a: Operand, b: Operand) -> Tensor:
         return current().eltwise(kind, a, b)
 
+    return _named_after(kind, body)
+
+
+def _named_after(kind: type[tiny.Elementwise], body: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
     body.__name__ = body.__qualname__ = kind.name.removeprefix("tiny.")
     return _function(body)
 
@@ -68,9 +71,12 @@ def relu(x: Operand) -> Tensor:
     return compositions.relu(current(), current().tensor(x))
 
 
-abs = _unary(tiny.Abs)
-maximum = _binary(tiny.Maximum)
-minimum = _binary(tiny.Minimum)
+for _kind in tiny.PRIMITIVES:
+    if issubclass(_kind, tiny.Elementwise) and _kind.in_language:
+        globals()[_kind.name.removeprefix("tiny.")] = _unary(_kind) if _kind.operand_count == 1 else _binary(_kind)
+if TYPE_CHECKING:
+    abs = exp = log = sqrt = tanh = sigmoid = erf = _unary(tiny.Abs)
+    maximum = minimum = _binary(tiny.Maximum)
 
 
 @_function
@@ -122,14 +128,6 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 def round(x: Operand) -> Tensor:
     x = current().tensor(x)
     return current().eltwise(tiny.Round, x) if x.dtype.is_float else x
-
-
-exp = _unary(tiny.Exp, to_float=True)
-log = _unary(tiny.Log, to_float=True)
-sqrt = _unary(tiny.Sqrt, to_float=True)
-tanh = _unary(tiny.Tanh, to_float=True)
-sigmoid = _unary(tiny.Sigmoid, to_float=True)
-erf = _unary(tiny.Erf, to_float=True)
 
 
 @_function

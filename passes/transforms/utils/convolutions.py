@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from accy.dialects import tiny
 from accy.dialects.tiny import ConvParams, WindowDim
-from accy.passes.transforms.utils.values import Value
+from accy.dialects.tiny.values import Value
 
 
 def input_cotangent(op: tiny.Conv, ct: Value, w: Value) -> Value:
     """The input gradient: the cotangent convolved with the flipped kernel, with stride and input dilation swapped."""
-    groups, (filters, channels, *_) = op.record.groups, w.spec.shape
+    groups, (filters, channels, *_) = op.record.groups, w.shape
     windows = tuple(
         WindowDim(
             window.input_dilation, window.dilated_size(taps) - 1 - window.low, 0, window.dilation, window.stride
@@ -35,7 +35,7 @@ def weights_cotangent(op: tiny.Conv, ct: Value, x: Value) -> Value:
         ).with_output_size(taps, outputs, size)
         for window, size, taps, outputs in op.axes
     )
-    filters, channels = (each.spec.shape[1] // groups for each in (ct, x))
+    filters, channels = (each.shape[1] // groups for each in (ct, x))
     summed = _over_the_batch(ct, x, _gradient_record(op, windows))
     return _regrouped(summed, 2, (filters, groups, channels), (1, 0, 2), (groups * filters, channels))
 
@@ -46,7 +46,7 @@ def _gradient_record(op: tiny.Conv, windows: tuple[WindowDim, ...], *, flip: boo
 
 
 def _over_the_batch(x: Value, kernel: Value, record: ConvParams) -> Value:
-    groups, (batch, channels, *_) = record.groups, x.spec.shape
+    groups, (batch, channels, *_) = record.groups, x.shape
     swapped = _regrouped(x, 2, (batch, groups, channels // groups), (2, 1, 0), (channels // groups, groups * batch))
     return swapped.apply(tiny.Conv, _swapped(kernel), record=record)
 
@@ -55,25 +55,25 @@ def batched(op: tiny.Conv, x: Value, w: Value, size: int) -> Value:
     """Batches a convolution. Mapped operands have a leading batch axis; with groups, `x` needs one if `w` has."""
     (batch, filters, *_), rank, record = op.spec.shape, len(op.spec.shape), op.record
     record = replace(record, useful_macs=record.useful_macs and size * record.useful_macs)
-    if len(w.spec.shape) == rank:
-        result = x.reshape((size * batch, *x.spec.shape[2:])).apply(tiny.Conv, w, record=record)
+    if len(w.shape) == rank:
+        result = x.reshape((size * batch, *x.shape[2:])).apply(tiny.Conv, w, record=record)
         return result.reshape((size, *op.spec.shape))
-    if len(x.spec.shape) > rank:
-        channels = x.spec.shape[2]
+    if len(x.shape) > rank:
+        channels = x.shape[2]
         x = _regrouped(x, 3, (size, batch, channels), (1, 0, 2), (batch, size * channels))
         record = replace(record, groups=size * record.groups)
-    result = x.apply(tiny.Conv, w.reshape((size * filters, *w.spec.shape[2:])), record=record)
+    result = x.apply(tiny.Conv, w.reshape((size * filters, *w.shape[2:])), record=record)
     return _regrouped(result, 2, (batch, size, filters), (1, 0, 2), (size, batch, filters))
 
 
 def _swapped(x: Value) -> Value:
-    return x.lift(x.build.transpose(x.ssa, [1, 0, *range(2, len(x.spec.shape))]))
+    return x.transpose([1, 0, *range(2, len(x.shape))])
 
 
 def _regrouped(
     x: Value, leading: int, split: tuple[int, ...], order: tuple[int, ...], merged: tuple[int, ...]
 ) -> Value:
     """Reshapes the `leading` axes of `x` to `split`, transposes them by `order`, and reshapes them to `merged`."""
-    spatial = x.spec.shape[leading:]
-    moved = x.build.transpose(x.reshape(split + spatial).ssa, [*order, *range(len(split), len(split + spatial))])
-    return x.lift(moved).reshape(merged + spatial)
+    spatial = x.shape[leading:]
+    moved = x.reshape(split + spatial).transpose([*order, *range(len(split), len(split + spatial))])
+    return moved.reshape(merged + spatial)

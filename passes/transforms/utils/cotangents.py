@@ -7,9 +7,9 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.values import Value
 from accy.passes.transforms.utils import indexing
 from accy.passes.transforms.utils.convolutions import input_cotangent, weights_cotangent
-from accy.passes.transforms.utils.values import Value
 from accy.support.dtypes import TensorSpec
 
 # An operand is a Value if it is known, and only a type if the operation is linear in it.
@@ -30,8 +30,8 @@ def _div(op: tiny.TinyOp, ct: Value, index: int, operands: list[Operand]) -> Val
 def _matmul(op: tiny.Matmul, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     if not isinstance(other := operands[1 - index], Value):
         return None
-    left, right = (other.transposed, ct) if index else (ct, other.transposed)
-    return left.product_like(op, right).cast(spec_of(op.operands[index]).dtype)
+    left, right = (other.mT, ct) if index else (ct, other.mT)
+    return left.apply(type(op), right, record=op.record).cast(spec_of(op.operands[index]).dtype)
 
 
 def _conv(op: tiny.Conv, ct: Value, index: int, operands: list[Operand]) -> Value | None:
@@ -43,7 +43,7 @@ def _conv(op: tiny.Conv, ct: Value, index: int, operands: list[Operand]) -> Valu
 def _where(op: tiny.TinyOp, ct: Value, index: int, operands: list[Operand]) -> Value | None:
     condition = operands[0]
     assert isinstance(condition, Value)
-    return condition.select(ct, ct.lift(0.0)) if index == 1 else condition.select(ct.lift(0.0), ct)
+    return condition.select(ct, ct.full(0.0)) if index == 1 else condition.select(ct.full(0.0), ct)
 
 
 def _gather(op: tiny.Gather, ct: Value, index: int, operands: list[Operand]) -> Value | None:
@@ -74,7 +74,7 @@ RULES: dict[type, Rule] = {
     tiny.Convert: lambda op, ct, *_: ct.cast(spec_of(op.input).dtype),
     tiny.Broadcast: _broadcast,
     tiny.Reshape: lambda op, ct, *_: ct.reshape(spec_of(op.input).shape),
-    tiny.Transpose: lambda op, ct, *_: ct.lift(ct.build.transpose(ct.ssa, np.argsort(op.record.axes).tolist())),
+    tiny.Transpose: lambda op, ct, *_: ct.transpose(np.argsort(op.record.axes).tolist()),
     tiny.Sum: _sum,
     tiny.Slice: indexing.slice_cotangent,
     tiny.Pad: indexing.pad_cotangent,

@@ -7,7 +7,7 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.passes.transforms.utils.values import Value
+from accy.dialects.tiny.values import Value
 from accy.support.dtypes import DType, Shape
 
 # ---- Tangents ----
@@ -16,18 +16,16 @@ from accy.support.dtypes import DType, Shape
 def pool_tangent(op: tiny.MaxPool, y: Value, x: Value, d: Value) -> Value:
     """A max pool's tangent: the mean of those of the maximal elements. Padding is NaN, which equals nothing."""
     patches = _im2col(op, x, math.nan)
-    is_maximum = patches.compare(tiny.Relation.EQ, y.reshape((y.spec.elements,)).unreduced((0,), patches.spec.shape))
-    is_maximum = is_maximum.cast(x.spec.dtype)
-    return (
-        ((_im2col(op, d, 0.0) * is_maximum).sum((0,)) / is_maximum.sum((0,))).cast(y.spec.dtype).reshape(y.spec.shape)
-    )
+    is_maximum = patches.compare(tiny.Relation.EQ, y.reshape((y.spec.elements,)).unreduced((0,), patches.shape))
+    is_maximum = is_maximum.cast(x.dtype)
+    return ((_im2col(op, d, 0.0) * is_maximum).sum((0,)) / is_maximum.sum((0,))).cast(y.dtype).reshape(y.shape)
 
 
 def _im2col(op: tiny.MaxPool, x: Value, fill: float) -> Value:
     """The element under each tap of each window, as [tap, output]. Each axis's taps are stacked along the batch."""
     starts = (0, 0, *(max(axis.window.low, 0) for axis in op.axes))
     ends = (0, 0, *(max(axis.window.high, 0) for axis in op.axes))
-    shape = tuple(map(sum, zip(starts, x.spec.shape, ends, strict=True)))
+    shape = tuple(map(sum, zip(starts, x.shape, ends, strict=True)))
     x = _padded(x, fill, tiny.SliceParams(starts, (1,) * len(shape)), shape)
     for axis, (window, _, taps, outputs) in enumerate(op.axes, 2):
         firsts = (max(-window.low, 0) + tap * window.dilation for tap in range(taps))
@@ -42,14 +40,14 @@ def _im2col(op: tiny.MaxPool, x: Value, fill: float) -> Value:
 def slice_cotangent(op: tiny.Slice, ct: Value, *_: object) -> Value:
     ascending = [range(len(each))[:: 1 if each.step > 0 else -1] for each in op.ranges]
     record = tiny.SliceParams(tuple(min(each[0], each[-1]) for each in op.ranges), tuple(map(abs, op.record.steps)))
-    return _padded(ct.lift(ct.build.slice(ct.ssa, ascending)), 0.0, record, spec_of(op.input).shape)
+    return _padded(ct.slice(ascending), 0.0, record, spec_of(op.input).shape)
 
 
 def pad_cotangent(op: tiny.Pad, ct: Value, index: int, *_: object) -> Value:
     if index == 0:
-        return ct.lift(ct.build.op(tiny.Slice, ct.ssa, record=op.record, shape=spec_of(op.input).shape))
-    in_pads = _is_pad(op, ct).select(ct, ct.lift(0.0))
-    return in_pads.sum(tuple(range(len(op.spec.shape)))).cast(ct.spec.dtype)
+        return ct.build.op(tiny.Slice, ct, record=op.record, shape=spec_of(op.input).shape)
+    in_pads = _is_pad(op, ct).select(ct, ct.full(0.0))
+    return in_pads.sum(tuple(range(len(op.spec.shape)))).cast(ct.dtype)
 
 
 def concat_cotangent(op: tiny.Concat, ct: Value, index: int, *_: object) -> Value:
@@ -76,15 +74,15 @@ def batched_slice_params(record: tiny.SliceParams) -> tiny.SliceParams:
 
 def batched_pad(op: tiny.Pad, x: Value, value: Value) -> Value:
     """Batches a pad. `x` has a leading batch axis, and `value` may have one."""
-    record, shape = batched_slice_params(op.record), (x.spec.shape[0], *op.spec.shape)
-    if not value.spec.shape:
+    record, shape = batched_slice_params(op.record), (x.shape[0], *op.spec.shape)
+    if not value.shape:
         return _padded(x, value, record, shape)
     axes = tuple(range(1, len(shape)))
     if max(record.steps) > 1:
         return _is_pad(op, x).unreduced((0,), shape).select(value.unreduced(axes, shape), _padded(x, 0, record, shape))
     # Concatenation needs no bools, which a core may lack.
     for axis in axes:
-        sizes, low = x.spec.shape, record.starts[axis]
+        sizes, low = x.shape, record.starts[axis]
         before, after = (
             [value.unreduced(axes, (*sizes[:axis], width, *sizes[axis + 1 :]))] if width else []
             for width in (low, shape[axis] - sizes[axis] - low)
@@ -99,17 +97,15 @@ def batched_gather(op: tiny.Gather, table: Value, indices: Value, mapped: Sequen
         return table.apply(tiny.Gather, indices, record=tiny.Axis(axis + 1))
     if mapped[0]:
         # Lay the batch's tables end to end along the axis, and offset each example's indices to match.
-        (batch_size, *shape), size = table.spec.shape, table.spec.shape[axis + 1]
+        (batch_size, *shape), size = table.shape, table.shape[axis + 1]
         table = _move_axis(table, 0, axis).reshape((*shape[:axis], batch_size * size, *shape[axis + 1 :]))
-        firsts = (_iota(table, batch_size) * size).unreduced(
-            tuple(range(1, len(indices.spec.shape))), indices.spec.shape
-        )
+        firsts = (_iota(table, batch_size) * size).unreduced(tuple(range(1, len(indices.shape))), indices.shape)
         indices = _normalised_indices(indices, size) + firsts
     return _move_axis(table.apply(tiny.Gather, indices, record=op.record), axis, 0)
 
 
 def batched_pool(op: tiny.MaxPool, x: Value) -> Value:
-    batch_size, batch, *rest = x.spec.shape
+    batch_size, batch, *rest = x.shape
     return (
         x.reshape((batch_size * batch, *rest))
         .apply(tiny.MaxPool, record=op.record)
@@ -121,10 +117,10 @@ def batched_pool(op: tiny.MaxPool, x: Value) -> Value:
 
 
 def _padded(x: Value, value: Value | float, record: tiny.SliceParams, shape: Shape) -> Value:
-    if x.spec.shape == shape and not isinstance(value, Value):
+    if x.shape == shape and not isinstance(value, Value):
         return x
-    filler = value.ssa if isinstance(value, Value) else x.build.splat(value, x.spec.dtype)
-    return x.lift(x.build.op(tiny.Pad, x.ssa, filler, record=record, shape=shape))
+    filler = value if isinstance(value, Value) else x.build.splat(value, x.dtype)
+    return x.build.op(tiny.Pad, x, filler, record=record, shape=shape)
 
 
 def _concat(parts: Sequence[Value], axis: int) -> Value:
@@ -132,22 +128,22 @@ def _concat(parts: Sequence[Value], axis: int) -> Value:
 
 
 def _is_pad(op: tiny.Pad, like: Value) -> Value:
-    inside = like.lift(like.build.splat(False, DType.BOOL, spec_of(op.input).shape))
+    inside = like.build.splat(False, DType.BOOL, spec_of(op.input).shape)
     return _padded(inside, True, op.record, op.spec.shape)
 
 
 def _slice_axis(x: Value, axis: int, indices: range) -> Value:
-    taken = [indices if number == axis else range(size) for number, size in enumerate(x.spec.shape)]
-    return x.lift(x.build.slice(x.ssa, taken))
+    taken = [indices if number == axis else range(size) for number, size in enumerate(x.shape)]
+    return x.slice(taken)
 
 
 def _move_axis(x: Value, axis: int, to: int) -> Value:
-    order = [other for other in range(len(x.spec.shape)) if other != axis]
-    return x.lift(x.build.transpose(x.ssa, [*order[:to], axis, *order[to:]]))
+    order = [other for other in range(len(x.shape)) if other != axis]
+    return x.transpose([*order[:to], axis, *order[to:]])
 
 
 def _iota(like: Value, size: int) -> Value:
-    return like.lift(like.build.constant(np.arange(size), DType.I32))
+    return like.build.indices(np.arange(size))
 
 
 def _normalised_indices(indices: Value, size: int) -> Value:
