@@ -27,7 +27,6 @@ NEAR_MISSES = (
     "relu",
     "clip",
     "mean",
-    "rms_norm",
     "argmax",
     "multiply",
     "subtract",
