@@ -139,7 +139,7 @@ class FloatStrategies(IntegerStrategies):
     def epsilon(self) -> float:
         return self.choose.one_of((1e-5, 1e-12, 0.25))
 
-    @strategy(3)
+    @strategy(5)
     def attention(self, x: Node) -> Node:
         choose = self.choose
         if len(x.shape) < 2 or x.array.size > self.budget:
@@ -155,7 +155,7 @@ class FloatStrategies(IntegerStrategies):
         """An attention's mask, if it is to have one."""
         return self.choose.one_of(([], [self.apply("cast", values, Type.F32)], [self.apply(">", values, literal(-1))]))
 
-    @strategy(6)
+    @strategy(12)
     def spelled_out(self, x: Node) -> Node:
         """A composite in primitives, as people write it, and at times with a slip that makes it something else."""
         choose, apply = self.choose, self.apply
@@ -170,9 +170,10 @@ class FloatStrategies(IntegerStrategies):
             return apply("/", a, b) if choose.chance(0.6) else either("*", a, apply("/", literal(1), b))
 
         def slip(right: T, wrong: T) -> T:
-            return wrong if choose.chance(0.1) else right
+            return wrong if choose.chance(0.2) else right
 
-        kind = choose.one_of(("gelu", "softmax", "norm", "attention")[: 1 + 2 * bool(x.shape) + (len(x.shape) > 1)])
+        kinds_by_rank = (["gelu"], ["softmax", "norm"], ["attention", "attention"])
+        kind = choose.one_of([each for kinds in kinds_by_rank[: 1 + len(x.shape)] for each in kinds])
         if kind == "gelu":
             if choose.chance(0.5):
                 step = apply("erf", choose.one_of((either("*", x, 0.7071), apply("/", x, literal(2**0.5)))))
@@ -182,12 +183,14 @@ class FloatStrategies(IntegerStrategies):
             a, b, c = choose.shuffled([x, either("+", step, slip(1.0, 2.0)), literal(0.5)])
             return either("*", either("*", a, b), c)
         if kind == "attention" and x.array.size <= self.budget:
-            keys = choose.size(min(9, max(2, self.budget // x.array.size)))
+            keys = 1 + choose.size(min(9, self.budget // x.array.size))
             scores = apply("@", x, self.leaf((*x.shape[:-2], x.shape[-1], keys), constant=False))
             scores = apply(choose.one_of("*/"), scores, literal(0.3))
             mask = apply(">", self.operand((keys,)), literal(0))
             masked = apply("where", mask, *choose.shuffled([scores, literal(-30.0)]))
-            weights = apply("softmax", choose.one_of((scores, masked, either("+", scores, self.operand((keys,))))))
+            weights = apply(
+                "softmax", choose.one_of((scores, masked, masked, either("+", scores, self.operand((keys,)))))
+            )
             return apply("@", weights, self.leaf((*x.shape[:-2], keys, choose.size(9)), constant=False))
         axis = choose.below(len(x.shape))
         along: dict[str, object] = {"axis": axis, "keepdims": True}

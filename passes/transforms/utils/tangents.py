@@ -13,6 +13,7 @@ from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.values import Value
 from accy.passes.transforms.utils.indexing import pool_tangent
+from accy.support.dtypes import DType
 
 Tangents = list[Value | None]
 # A rule takes the operation, its result, its operands, and their tangents, of which at least one is not zero.
