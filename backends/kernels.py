@@ -17,24 +17,36 @@ from accy.passes.kernel.spread_reductions import SpreadReductions
 from accy.passes.kernel.unroll import Unroll
 from accy.passes.kernel.vectorise import Vectorise
 from accy.passes.tiny.expose_epilogues import ExposeEpilogues
+from accy.passes.tiny.fuse_epilogue import FuseEpilogue
+from accy.passes.tiny.fuse_rows import FuseRows
 from accy.passes.tiny.legalise import Legalise
 from accy.passes.tiny.levels import tiny_pipeline
 
 # The strictest alignment that any driver needs for a buffer's address.
 ALIGNMENT = 256
+# A product's epilogue has room for a bias, a GELU by tanh, a residual and the casts between them.
+EPILOGUE_OPS = 16
+# About how many thread blocks keep a device with a driver busy.
+BUSY_BLOCKS = 32
 
 
-def to_computations(device: Device, level: int, *, fused: bool, max_reduction: int) -> list[ModulePass]:
-    """The passes from `tiny` to `kernel.compute`.
+def to_computations(
+    device: Device, level: int, *, fused: bool, splits: SplitReductions, row_on_chip: int | None = None
+) -> list[ModulePass]:
+    """The passes from `tiny` to `kernel.compute` and `kernel.rows`.
 
-    `fused` says that the device rounds a multiply-add once. No launch reduces more than `max_reduction` elements.
+    `fused` says that the device rounds a multiply-add once. `row_on_chip` is for a device on which arithmetic costs
+    more than memory: the longest row that a block holds in registers.
     """
+    fusion = [FuseEpilogue(EPILOGUE_OPS, graphs=True), FuseRows(on_chip=row_on_chip)]
     # A dot product instruction adds no offsets, so zero points become a correction after the product.
     lowered = [
-        *tiny_pipeline(level, operand_bits=0, checks=[Legalise(device.target)], rewrites=[ExposeEpilogues()]),
+        *tiny_pipeline(
+            level, operand_bits=0, checks=[Legalise(device.target)], rewrites=[ExposeEpilogues()], fusion=fusion
+        ),
         LowerToKernel(**asdict(device)),
     ]
-    return [*lowered, ExpandMath(fused), SplitReductions(max_reduction), SpreadReductions()]
+    return [*lowered, ExpandMath(fused), splits, SpreadReductions()]
 
 
 def to_launches(level: int, *, dots: bool) -> list[ModulePass]:

@@ -10,7 +10,7 @@ from accy.backends.base import Binding, Image, Kernel, entry_name
 from accy.backends.kernels import ALIGNMENT
 from accy.backends.reports import KernelReport, Report
 from accy.dialects.kernel import memory
-from accy.dialects.kernel.compute import Compute
+from accy.dialects.kernel.compute import BodyKernel
 from accy.dialects.kernel.launch import WORD_BYTES, Dispatch, require_disjoint
 from accy.dialects.locations import span_of
 from accy.support.diagnostics import Error
@@ -25,7 +25,7 @@ def launches_of(module: ModuleOp, target: str) -> dict[str, Dispatch]:
         if (meant_for := TARGET_OF_DIALECT.get(op.dialect_name(), target)) != target:
             hint = f"is lowered for --target {meant_for}"
         elif not isinstance(op, memory.Target | memory.Buffer | memory.HostOp | Dispatch):
-            hint = f"needs {f'{op.dialect_name()}-expand' if isinstance(op, Compute) else 'lower-to-kernel'}"
+            hint = f"needs {f'{op.dialect_name()}-expand' if isinstance(op, BodyKernel) else 'lower-to-kernel'}"
         else:
             continue
         raise Error(f"{op.name} cannot run on {target}", span_of(op), [f"this program {hint}"])

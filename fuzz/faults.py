@@ -157,9 +157,34 @@ FAULTS = [
         ("buffer-freed-too-early", "passes/arena.py", "(max(steps), True,", "(max(steps) - (len(steps) > 2), True,"),
         (
             "gpu-max-starts-from-zero",
-            "passes/kernel/expand.py",
-            "DType.I32.range.low if self.record.combine is Combine.MAX else 0",
+            "passes/kernel/utils/reductions.py",
+            "DType.I32.range.low if combine is Combine.MAX else 0",
             "0",
+        ),
+        ("fusion-makes-a-cycle", "passes/tiny/fuse.py", "if level < (ceiling :=", "if level <= 9 + (ceiling :="),
+        (
+            "rows-of-other-axes-fused",
+            "passes/rows.py",
+            "len(choices) > 1 or len(choices) != len(rows)",
+            "bool(choices) != bool(rows)",
+        ),
+        (
+            "row-end-summed-twice",
+            "passes/kernel/utils/row_nest.py",
+            "if inside is None or op.record.combine is Combine.MAX:",
+            "if inside is None or op.record.combine is Combine.SUM:",
+        ),
+        (
+            "row-output-has-many-writers",
+            "passes/kernel/utils/row_nest.py",
+            "emit.is_below(self.lane, 1) if",
+            "emit.is_below(self.lane, 2) if",
+        ),
+        (
+            "row-second-round-too-near",
+            "passes/kernel/utils/row_nest.py",
+            "number * combined * self.lane_stride",
+            "number * self.lane_stride",
         ),
         (
             "gpu-last-block-overruns",
@@ -364,6 +389,7 @@ FAULTS = [
             "ceil_div(1 << 31 + bits, by)",
             "(1 << 31 + bits) // by",
         ),
+        ("row-remainder-from-the-start", "passes/kernel/utils/row_parts.py", "first * length * old[rank]", "0"),
         ("cuda-max-drops-nan", "backends/cuda/ptx/arithmetic.py", '"max.NaN.f32"', '"max.f32"'),
         (
             "hopper-wait-dropped",

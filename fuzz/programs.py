@@ -11,6 +11,7 @@ from accy.fuzz.float_strategies import FloatStrategies, SmoothStrategies
 from accy.fuzz.gather_strategies import gather
 from accy.fuzz.integer_strategies import IntegerStrategies
 from accy.fuzz.mixed_strategies import mixed_input
+from accy.fuzz.row_strategies import row_fusion
 from accy.fuzz.trees import Node, post_order
 
 # Each budget of elements in one tensor, and its weight. The small cores make small programs cross their limits, so
@@ -26,7 +27,7 @@ FLOAT_KINDS = [(FloatStrategies, "")] * 6 + [
     *[(SmoothStrategies, "grad")] * 2,
 ]
 MAX_STATEMENTS = 8
-CONVOLVING_SHARE = 0.25
+CONVOLVING_SHARE, ROW_FUSION_SHARE = 0.25, 0.25
 # The shares of the programs that have floats anyway, and of the others, which `tpu` then refuses.
 MIXED_SHARE, I4_SHARE = 0.3, 0.1
 FLOAT_GATHER_SHARE, INTEGER_GATHER_SHARE = 0.2, 0.06
@@ -65,6 +66,8 @@ def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
         FLOAT_GATHER_SHARE if isinstance(strategies, FloatStrategies) else INTEGER_GATHER_SHARE
     ):
         outputs.append(strategies.bounded(gather(strategies, values[-1])))
+    if choose.chance(ROW_FUSION_SHARE):
+        outputs += map(strategies.bounded, row_fusion(strategies, values[-1]))
     return Forest(outputs, unused, prefix, transform, seed)
 
 

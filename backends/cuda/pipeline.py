@@ -8,13 +8,14 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.backends.base import Options
-from accy.backends.kernels import at_level, to_computations, to_launches
+from accy.backends.kernels import BUSY_BLOCKS, at_level, to_computations, to_launches
 from accy.dialects.hopper.designs import HOPPER, MIN_SM
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.parameters import Parameters
 from accy.passes.hopper.expand import ExpandForHopper
 from accy.passes.hopper.tile import TileForHopper
+from accy.passes.kernel.split_reductions import SplitReductions
 from accy.passes.kernel.tile_by_kind import TileByKind
 from accy.support.diagnostics import UsageError
 
@@ -47,5 +48,6 @@ def pipeline(module: ModuleOp, options: Options, architecture: Architecture) -> 
         )
         raise UsageError(problem, notes=[f"--hw sm={HOPPER} compiles for Hopper"])
     tiled = at_level(level, (2, tiling), (0, ExpandForHopper()), (2, TileByKind("gpu")))
-    computations = to_computations(architecture.device, level, fused=True, max_reduction=MAX_REDUCTION)
+    splits = SplitReductions(MAX_REDUCTION, BUSY_BLOCKS)
+    computations = to_computations(architecture.device, level, fused=True, splits=splits)
     return computations + tiled + to_launches(level, dots=True)

@@ -20,6 +20,7 @@ from accy.passes.kernel.strength_reduce import StrengthReduce
 from accy.passes.kernel.tile_registers import TileRegisters
 from accy.passes.kernel.tile_shared import TileShared
 from accy.passes.kernel.unroll import Unroll
+from accy.passes.kernel.utils.row_schedules import longest_held_row
 from accy.passes.kernel.vectorise import Vectorise
 from accy.passes.simt.allocate import AllocateRegisters
 from accy.passes.simt.attach_core import AttachCore
@@ -37,7 +38,8 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
     if module.ops and all(op.dialect_name() == "simt" for op in module.ops):
         first: list[ModulePass] = [AttachCore(**asdict(hardware))]
     else:
-        first = to_computations(hardware, level, fused=True, max_reduction=SplitReductions.limit) + at_level(
+        row = longest_held_row(hardware)
+        first = to_computations(hardware, level, fused=True, splits=SplitReductions(), row_on_chip=row) + at_level(
             level,
             (2, TileRegisters(shared_operands=True)),
             (2, TileShared(shared_operands=True)),

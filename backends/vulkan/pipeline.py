@@ -8,10 +8,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.backends.base import Options
-from accy.backends.kernels import at_level, to_computations, to_launches
+from accy.backends.kernels import BUSY_BLOCKS, at_level, to_computations, to_launches
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.memory import device_of
 from accy.dialects.parameters import Parameters
+from accy.passes.kernel.split_reductions import SplitReductions
 from accy.passes.kernel.tile_by_kind import TileByKind
 from accy.support.diagnostics import UsageError
 
@@ -44,5 +45,5 @@ def pipeline(module: ModuleOp, options: Options, blocks: Blocks) -> list[ModuleP
         raise UsageError("this IR is already lowered for the hardware in its first line, which --hw cannot change")
     tiling = TileByKind.of(options.schedule)
     options.check_schedule_level()
-    computations = to_computations(device, level, fused=False, max_reduction=LONGEST_REDUCTION)
+    computations = to_computations(device, level, fused=False, splits=SplitReductions(LONGEST_REDUCTION, BUSY_BLOCKS))
     return computations + at_level(level, (2, tiling)) + to_launches(level, dots=False)

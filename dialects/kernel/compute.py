@@ -1,19 +1,20 @@
 """`kernel.compute`: a kernel before it has threads, and the schedule by which threads will share its work."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import ClassVar
 
 from xdsl.dialects.builtin import f32, i32
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import traits_def
 from xdsl.traits import IsTerminator
 
 from accy.dialects.kernel.memory import STORED_AS, TopLevel, element_type, memory_bytes
 from accy.dialects.kernel.sources import Lookup, Source
 from accy.dialects.kernel.work import Work
-from accy.dialects.records import Empty, RecordOp
+from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tiny.base import require
 from accy.dialects.views import View
 from accy.support.dtypes import DType, Shape
@@ -114,6 +115,8 @@ class Computation(Work):
     operands: tuple[View, ...] = ()
     lookup: Lookup | None = None
     output: View
+    # A kernel without sources may yield more values than one.
+    more_outputs: tuple[View, ...] = ()
     schedule: Schedule | None = None
 
     @property
@@ -124,6 +127,15 @@ class Computation(Work):
     def read_views(self) -> tuple[View, ...]:
         """The sources, their scales and the operands."""
         return (*(view for source in self.sources for view in source.views), *self.operands)
+
+    @property
+    def outputs(self) -> tuple[View, ...]:
+        return (self.output, *self.more_outputs)
+
+    @property
+    def arguments(self) -> list[DType]:
+        """The types of the body's arguments: the combined sources, if any, and the operands."""
+        return [self.accumulator_dtype] * bool(self.sources) + [view.dtype for view in self.operands]
 
     @property
     def accumulator_dtype(self) -> DType:
@@ -161,6 +173,7 @@ class Computation(Work):
         require(len(self.sources) == self.combine.sources, f"needs {self.combine.sources} sources for its combine")
         require(bool(self.reduce) == bool(self.sources), "needs both reduce and combine, or neither")
         require(self.combine is not Combine.MAX or not self.sources[0].fill, "has no use for a fill in a maximum")
+        require(not (self.sources and self.more_outputs), "can have more outputs only without sources")
         if self.lookup:
             has_index = not self.sources and len(self.operands) > 1 and self.operands[1].dtype.is_integer
             require(has_index, "can look up only with a table and integers as its first operands, and no sources")
@@ -187,47 +200,60 @@ class Computation(Work):
 class Yield(RecordOp[Empty]):
     name = "kernel.yield"
     traits = traits_def(IsTerminator())
-    operand_count = 1
+    operand_count = None
 
     def check(self) -> None:
-        require(isinstance(self.parent_op(), Compute) and self.next_op is None, "can only end a kernel.compute")
+        is_last = isinstance(self.parent_op(), BodyKernel) and self.next_op is None
+        require(is_last, "can only end a kernel.compute or a kernel.rows")
 
 
-class Compute(TopLevel[Computation]):
-    name = "kernel.compute"
-    record_type: ClassVar[type] = Computation
+class BodyKernel(TopLevel[R]):
+    """A kernel before it has threads: views of its buffers, and a body of arithmetic on scalars."""
+
     operand_count = None
     has_body = True
+
+    @property
+    def yielded(self) -> Sequence[SSAValue]:
+        return self.body.last_op.operands if isinstance(self.body.last_op, Yield) else ()
+
+    def check_body(self, arguments: Sequence[DType], read: Sequence[View], written: Sequence[View]) -> None:
+        is_unpacked = all(view.dtype is not DType.I4 for view in written)
+        require(is_unpacked, "cannot write i4, which is packed; its values are written as i8")
+        buffers = {view.buffer for view in written}
+        require(buffers.isdisjoint(view.buffer for view in read), "cannot read the buffer that it writes")
+        require(len(buffers) == len(written) > 0, "needs a buffer of its own for each output")
+        types, results = list(map(register_type, arguments)), [register_type(view.dtype) for view in written]
+        require(list(self.body.arg_types) == types, f"needs a body that takes ({', '.join(map(str, types))})")
+        is_typed = [value.type for value in self.yielded] == results
+        require(is_typed, f"needs a body that yields {', '.join(map(str, results))}")
+        for op in self.body.ops:
+            local = all(operand in self.body.args or operand.owner.parent is self.body for operand in op.operands)
+            require(local and not op.regions, "needs a body of arithmetic on its own arguments")
+
+    def check_view(self, view: View, shape: Shape) -> None:
+        require(0 <= view.buffer < len(self.operands), f"has no buffer number {view.buffer}")
+        memory = self.operands[view.buffer]
+        require(element_type(memory) == STORED_AS[view.dtype], f"cannot view {memory.type} as {view.dtype}")
+        require(all(each % view.dtype.size == 0 for each in (view.offset, *view.strides)), "has an unaligned view")
+        view.require_inside(shape, memory_bytes(memory) * view.dtype.units_per_byte)
+
+
+class Compute(BodyKernel[Computation]):
+    name = "kernel.compute"
+    record_type: ClassVar[type] = Computation
 
     def check(self) -> None:
         super().check()
         record = self.record
         record.check()
         for view in (view for source in record.sources for view in source.views):
-            self._check_view(view, record.shape + record.reduce)
-        for view in (*record.operands, record.output):
-            self._check_view(view, record.shape)
+            self.check_view(view, record.shape + record.reduce)
+        for view in (*record.operands, *record.outputs):
+            self.check_view(view, record.shape)
         if lookup := record.lookup:
             table = record.operands[0]
-            self._check_view(replace(table, strides=(*table.strides, lookup.stride)), (*record.shape, lookup.size))
+            self.check_view(replace(table, strides=(*table.strides, lookup.stride)), (*record.shape, lookup.size))
         if record.schedule:
             record.check_schedule(record.schedule)
-        require(record.output.dtype is not DType.I4, "cannot write i4, which is packed; its values are written as i8")
-        read = (view.buffer for view in record.read_views)
-        require(record.output.buffer not in read, "cannot read the buffer that it writes")
-        types = [register_type(record.accumulator_dtype)] * bool(record.sources) + [
-            register_type(view.dtype) for view in record.operands
-        ]
-        require(list(self.body.arg_types) == types, f"needs a body that takes ({', '.join(map(str, types))})")
-        last, result = self.body.last_op, register_type(record.output.dtype)
-        require(isinstance(last, Yield) and last.operands[0].type == result, f"needs a body that yields {result}")
-        for op in self.body.ops:
-            local = all(operand in self.body.args or operand.owner.parent is self.body for operand in op.operands)
-            require(local and not op.regions, "needs a body of arithmetic on its own arguments")
-
-    def _check_view(self, view: View, shape: Shape) -> None:
-        require(0 <= view.buffer < len(self.operands), f"has no buffer number {view.buffer}")
-        memory = self.operands[view.buffer]
-        require(element_type(memory) == STORED_AS[view.dtype], f"cannot view {memory.type} as {view.dtype}")
-        require(all(each % view.dtype.size == 0 for each in (view.offset, *view.strides)), "has an unaligned view")
-        view.require_inside(shape, memory_bytes(memory) * view.dtype.units_per_byte)
+        self.check_body(record.arguments, record.read_views, record.outputs)

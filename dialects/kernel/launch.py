@@ -58,6 +58,14 @@ class Launch(TopLevel[LaunchConfig]):
     def launch(self) -> Self:
         return self
 
+    @classmethod
+    def around(cls, record: LaunchConfig, kernel: Operation) -> Self:
+        """A launch with an empty body, and with the buffers and the location of the `kernel` that it will replace."""
+        launch = cls.of(record, kernel.operands, location=kernel.location)
+        for buffer in kernel.operands:
+            launch.body.insert_arg(buffer.type, len(launch.body.args)).name_hint = buffer.name_hint
+        return launch
+
     @property
     def shared_ranges(self) -> dict[SSAValue, range]:
         memories = [op.result for op in self.body.ops if isinstance(op, Shared)]

@@ -13,7 +13,7 @@ from xdsl.dialects.math import FmaOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
+from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split, register_type
 from accy.dialects.kernel.launch import (
     Axis,
     Barrier,
@@ -27,19 +27,20 @@ from accy.dialects.kernel.launch import (
     ThreadId,
 )
 from accy.dialects.kernel.memory import memory_type
+from accy.dialects.kernel.rows import Rows
 from accy.dialects.kernel.work import BASELINES
 from accy.dialects.records import EMPTY
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.indices import Linear
 from accy.passes.kernel.utils.overlaps import Overlap, Overlaps, unswitch
+from accy.passes.kernel.utils.reductions import FAN_IN, accumulate, identity
 from accy.passes.kernel.utils.relaunches import expand_kernels
+from accy.passes.kernel.utils.row_nest import RowNest
 from accy.passes.kernel.utils.staging import OPERAND_AXES, TiledCopy, pitch_bytes, staged_dtypes, tiled_copies
 from accy.passes.kernel.utils.tensor_refs import IndexMap, Loader, TensorRef
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
-# How many partial results a thread combines between two barriers.
-FAN_IN = 16
 # A loop with more operations than this is not unrolled, so peeling it would only triple its code.
 PEELED_OPS = 64
 
@@ -48,7 +49,7 @@ Accumulators = Sequence[SSAValue]
 
 @dataclass(frozen=True)
 class Expand(ModulePass):
-    """Expand each `kernel.compute` into a `kernel.launch`, with the threads and loops of its schedule.
+    """Expand each `kernel.compute` and `kernel.rows` into a `kernel.launch`, with its schedule's threads and loops.
 
     The code is scalar. Later passes vectorise its loads and stores, and form dot products. A kernel that differs from
     an earlier one only in its name and its buffers becomes a `kernel.relaunch` of that one.
@@ -62,6 +63,7 @@ class Expand(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         expand_kernels(op, Compute, lambda compute: _LoopNest(compute, self.duplicate_staging).launch)
+        expand_kernels(op, Rows, lambda rows: RowNest(rows).launch)
 
 
 class _LoopNest:
@@ -72,12 +74,10 @@ class _LoopNest:
         is_matrix = record.is_matrix_product and min(record.shape[-2:]) > 1
         name = record.schedule.name if record.schedule else "matrix" if is_matrix else "flat"
         self.schedule = schedule = record.schedule or _baseline(compute, name)
-        self.launch = Launch.of(LaunchConfig(block=(), **record.work), compute.operands, location=compute.location)
-        for buffer in compute.operands:
-            self.launch.body.insert_arg(buffer.type, len(self.launch.body.args)).name_hint = buffer.name_hint
-        self.sources, self.operands, (self.output,) = (
+        self.launch = Launch.around(LaunchConfig(block=(), **record.work), compute)
+        self.sources, self.operands, self.outputs = (
             [TensorRef.of(self.launch.body.args, view) for view in views]
-            for views in (record.sources, record.operands, [record.output])
+            for views in (record.sources, record.operands, record.outputs)
         )
         # The coordinates of a thread's outputs, relative to its first.
         self.points = list(product(*(split.offsets for split in schedule.axes)))
@@ -173,10 +173,12 @@ class _LoopNest:
 
     def _tile(self, emit: Emitter, origin: list[Linear], overlaps: Overlaps) -> None:
         def epilogue(emit: Emitter, accumulator: Callable[[int], Accumulators]) -> None:
-            *operands, output = (ref.at(self.thread_offset).at(origin) for ref in (*self.operands, self.output))
+            operands, outputs = (
+                [ref.at(self.thread_offset).at(origin) for ref in refs] for refs in (self.operands, self.outputs)
+            )
             read = Loader(emit)
 
-            def result(number: int) -> SSAValue:
+            def result(number: int) -> list[SSAValue]:
                 refs, point = operands, self.points[number]
                 if lookup := self.record.lookup:
                     refs = [read.gathered(operands[0], lookup, read(operands[1], point)), *operands[1:]]
@@ -186,15 +188,16 @@ class _LoopNest:
             for number, point in enumerate(self.points):
                 groups[tuple(overlap.representative(point[axis]) for axis, overlap in overlaps.items())].append(number)
             for offsets, numbers in groups.items():
-                results: Iterable[SSAValue] = map(result, numbers)
+                results: Iterable[list[SSAValue]] = map(result, numbers)
                 owner = emit
                 for overlap, offset in zip(overlaps.values(), offsets, strict=True):
                     if offset is not None:
                         # Only the stores are conditional, so that all of the groups share their operands' loads.
                         results = list(results)
                         owner = owner.when(overlap.owns(owner, offset))
-                for number, value in zip(numbers, results, strict=True):
-                    owner.store(value, output.memory, output.position(self.points[number]))
+                for number, values in zip(numbers, results, strict=True):
+                    for value, output in zip(values, outputs, strict=True):
+                        owner.store(value, output.memory, output.position(self.points[number]))
 
         if not self.sources:
             epilogue(emit, lambda _: ())
@@ -213,19 +216,15 @@ class _LoopNest:
     # ---- Reductions ----
 
     def _identity(self, emit: Emitter) -> SSAValue:
-        if self.record.accumulator_dtype.is_float:
-            return emit.float_constant(-math.inf if self.record.combine is Combine.MAX else -0.0)
-        return emit.constant(DType.I32.range.low if self.record.combine is Combine.MAX else 0)
+        return identity(emit, self.record.combine, register_type(self.record.accumulator_dtype))
 
     def _combine(self, emit: Emitter, accumulator: SSAValue, *factors: SSAValue) -> SSAValue:
-        is_max = self.record.combine is Combine.MAX
-        if self.record.accumulator_dtype.is_integer:
-            term = emit.op(arith.MuliOp, *factors) if len(factors) > 1 else factors[0]
-            return emit.op(arith.MaxSIOp if is_max else arith.AddiOp, accumulator, term)
-        factors = tuple(map(emit.as_float, factors))
-        if len(factors) > 1:
-            return emit.op(FmaOp, *factors, accumulator)
-        return emit.op(arith.MaximumfOp if is_max else arith.AddfOp, accumulator, *factors)
+        if self.record.accumulator_dtype.is_float:
+            factors = tuple(map(emit.as_float, factors))
+            if len(factors) > 1:
+                return emit.op(FmaOp, *factors, accumulator)
+        term = emit.op(arith.MuliOp, *factors) if len(factors) > 1 else factors[0]
+        return accumulate(emit, self.record.combine, accumulator, term)
 
     def _reduce(self, emit: Emitter, sources: list[TensorRef], accumulators: Accumulators, number: int) -> Accumulators:
         """Emit the loops over the reduced axes from axis `number` on."""

@@ -11,11 +11,14 @@ from xdsl.passes import ModulePass
 from accy.dialects import tiny
 from accy.dialects.kernel.compute import Combine
 from accy.dialects.kernel.device import Device
-from accy.dialects.locations import span_of
+from accy.dialects.kernel.rows import Reduce, Reducer
+from accy.dialects.kernel.work import Work
+from accy.dialects.locations import label_of, span_of
 from accy.dialects.tensors import spec_of
 from accy.passes.kernel.utils.buffers import Buffers
 from accy.passes.kernel.utils.convolutions import pooling_space
 from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.graph_kernels import graph_kernel
 from accy.passes.kernel.utils.host import Host
 from accy.passes.kernel.utils.indexing import lower_indexing
 from accy.passes.kernel.utils.products import Product
@@ -24,8 +27,9 @@ from accy.passes.kernel.utils.spaces import map_space
 from accy.passes.layouts import is_view, readers
 from accy.passes.mixed_inputs import mixed_inputs
 from accy.passes.rewrites import Rewrites
+from accy.passes.rows import RowSpace, is_reducing
 from accy.passes.tiny.fuse import Group
-from accy.passes.tiny.fuse_epilogue import is_chain
+from accy.passes.tiny.fuse_epilogue import head_of
 from accy.passes.tiny.legalise import Legalise
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
@@ -35,7 +39,7 @@ fired = Rewrites("lower-to-kernel", "cast in the loads")
 
 @dataclass(frozen=True)
 class LowerToKernel(Device, ModulePass):
-    """Give each tensor a buffer, and turn each computation or fusion into a `kernel.compute`.
+    """Give each tensor a buffer, and turn each computation or fusion into a `kernel.compute` or a `kernel.rows`.
 
     Inputs and outputs are dense and row-major. Layout operations, slices and casts become strides, and a copy is
     made only where strides cannot express the result. Loads widen floats, cast to a float what only products read,
@@ -48,7 +52,7 @@ class LowerToKernel(Device, ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if op.ops and not any(each.dialect_name() == "tiny" for each in op.ops):
             return
-        tiny.open_fusions(op, lambda fusion: is_chain(Group(fusion.ops)))
+        tiny.open_fusions(op, _is_one_kernel)
         Legalise(self.target).apply(ctx, op)
         lowering = _Lowering(buffers := Buffers(Device(**asdict(self)), op), op)
         for each in op.ops:
@@ -76,7 +80,7 @@ class _Lowering:
         elif isinstance(op, tiny.Output):
             self.host.output(op)
         elif isinstance(op, tiny.Fusion):
-            self._kernel(op.ops, op.result)
+            self._kernel(op.ops, op.results)
         elif isinstance(op, tiny.Indexing):
             lower_indexing(buffers, op)
         elif isinstance(op, tiny.Convert) and self._folds_into_loads(op):
@@ -85,7 +89,7 @@ class _Lowering:
         elif isinstance(op, tiny.TinyOp) and is_view(op):
             self._view(op)
         elif isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
-            self._kernel([*self._casts_scaled_by(op), op], op.result)
+            self._kernel([*self._casts_scaled_by(op), op], op.results)
         elif not isinstance(op, tiny.RangesChecked):
             raise Error(f"{op.name} cannot be lowered to kernels", span_of(op))
 
@@ -111,33 +115,64 @@ class _Lowering:
         assert layout is not None
         self.buffers.alias(op, tensor._replace(layout=layout))
 
-    def _kernel(self, chain: Sequence[tiny.TinyOp], result: SSAValue) -> None:
-        buffers, first = self.buffers, chain[0]
-        combined = [] if isinstance(first, tiny.Elementwise) else [first.result]
-        elementwise, produced = chain[len(combined) :], {op.result for op in chain}
-        needed = dict.fromkeys(value for op in elementwise for value in op.operands if value not in produced)
+    def _kernel(self, ops: Sequence[tiny.TinyOp], results: Sequence[SSAValue]) -> None:
+        buffers, group = self.buffers, Group(ops)
+        head = head_of(group) if len(results) == 1 else None
+        needed = dict.fromkeys(
+            value for op in ops if op is not head for value in op.operands if value.owner not in group
+        )
         literals = {value: bits for value in needed if (bits := buffers.ranges.uniform_bits(value)) is not None}
         loaded = [value for value in needed if value not in literals]
 
-        def body(emit: Emitter, arguments: Sequence[SSAValue]) -> SSAValue:
-            scalars = dict(zip([*combined, *loaded], arguments, strict=True))
+        def body(emit: Emitter, arguments: Sequence[SSAValue]) -> list[SSAValue]:
+            scalars = dict(zip([head.result, *loaded] if head else loaded, arguments, strict=True))
             scalars |= {value: literal(bits, spec_of(value).dtype, emit) for value, bits in literals.items()}
-            for op in elementwise:
+            for op in (op for op in ops if op is not head):
                 emit.location = op.location
-                scalars[op.result] = scalar(op, [scalars[operand] for operand in op.operands], emit)
-            return scalars[chain[-1].result]
+                scalars[op.result] = _in_body(op, [scalars[operand] for operand in op.operands], emit)
+            return [scalars[tiny.definition(value)] for value in results]
 
-        product = Product(buffers, first, self.mixed) if isinstance(first, tiny.Product) else None
-        others = [*(buffers[value] for value in loaded), buffers.allocate_result(result)]
+        def epilogue(emit: Emitter, arguments: Sequence[SSAValue]) -> SSAValue:
+            return body(emit, arguments)[0]
+
+        product = Product(buffers, head, self.mixed) if isinstance(head, tiny.Product) else None
+        others = [*(buffers[value] for value in loaded), *map(buffers.allocate_result, results)]
         if product:
-            product.compute(others, body)
-        elif isinstance(first, tiny.MaxPool):
-            buffers.compute(pooling_space(first, buffers[first.operands[0]], others), body, Combine.MAX)
-        elif isinstance(first, tiny.Reduction):
-            space = map_space([buffers[first.operands[0]].reduced_last(first.record.axes), *others])
-            buffers.compute(space, body, Combine.MAX if isinstance(first, tiny.Max) else Combine.SUM)
+            product.compute(others, epilogue)
+        elif isinstance(head, tiny.MaxPool):
+            buffers.compute(pooling_space(head, buffers[head.operands[0]], others), epilogue, Combine.MAX)
+        elif isinstance(head, tiny.Reduction):
+            source = buffers[head.input].reduced_last(head.record.axes)
+            buffers.compute(map_space([source, *others]), epilogue, _combine_of(head))
         else:
-            buffers.compute(map_space(others), body)
+            space = RowSpace.of(ops)
+            assert space is not None
+            others = [each._replace(layout=space.laid_out(each.layout)) for each in others]
+            operands, outputs, origin = others[: len(loaded)], others[len(loaded) :], buffers.origin
+            work = Work(**label_of(origin))
+            buffers.add_kernel(graph_kernel(operands, outputs, len(space.shape), body, work, origin.location))
+
+
+def _is_one_kernel(fusion: tiny.Fusion) -> bool:
+    if any(op.result.first_use is None for op in fusion.ops):
+        return False
+    if len(fusion.results) == 1 and head_of(Group(fusion.ops)):
+        return True
+    space = RowSpace.of(fusion.ops)
+    return space is not None and bool(space.reduced) == any(map(is_reducing, fusion.ops))
+
+
+def _in_body(op: tiny.TinyOp, operands: list[SSAValue], emit: Emitter) -> SSAValue:
+    if isinstance(op, tiny.Elementwise):
+        return scalar(op, operands, emit)
+    if is_reducing(op):
+        return emit.add(Reduce.of(Reducer(_combine_of(op)), operands, operands[0].type)).results[0]
+    # The views' strides do the reshapes and the broadcasts.
+    return operands[0]
+
+
+def _combine_of(op: tiny.TinyOp) -> Combine:
+    return Combine.MAX if isinstance(op, tiny.Max) else Combine.SUM
 
 
 def _view_root(value: SSAValue) -> SSAValue:

@@ -10,16 +10,24 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
+from accy.dialects.kernel.compute import Combine, Computation, Compute
+from accy.dialects.kernel.launch import VECTOR_LANES
 from accy.dialects.kernel.memory import Buffer, Placement, memory_type
+from accy.dialects.kernel.rows import Rows
 from accy.dialects.kernel.sources import Source, Strides
-from accy.dialects.records import EMPTY
 from accy.dialects.views import View
+from accy.passes.kernel.utils.graph_kernels import fill_body
+from accy.passes.kernel.utils.row_parts import split_rows
+from accy.passes.kernel.utils.row_schedules import RowWork
 from accy.passes.layouts import Strided
 from accy.passes.rewrites import Rewrites
+from accy.support.dtypes import Shape
 from accy.support.limits import LOOP_ITERATIONS
 
-fired = Rewrites("kernel-split-reductions", "split")
+fired = Rewrites("kernel-split-reductions", "split", "rows split")
+
+# A block that would take more elements than the first, while others have none, gets parts of about the second.
+FEW_BLOCKS_ELEMENTS, PART_ELEMENTS = 1 << 14, 1 << 12
 
 V = TypeVar("V", bound=View)
 
@@ -29,20 +37,40 @@ class SplitReductions(ModulePass):
     """Cut a reduction of more than `limit` elements into launches, so that no thread loops for too long.
 
     One launch reduces equal parts of the outermost reduced axis, another what is left over, and the last
-    combines their results and applies the body.
+    combines their results and applies the body. A row kernel is cut one sweep at a time. It is also cut if its rows are
+    long and fill fewer than `blocks` thread blocks.
     """
 
     name = "kernel-split-reductions"
     limit: int = LOOP_ITERATIONS // 2
+    blocks: int = 1
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         limit = max(self.limit, 2)
-        worklist = [each for each in op.ops if isinstance(each, Compute)]
+        worklist = [each for each in op.ops if isinstance(each, Compute | Rows) and not each.record.schedule]
         while worklist:
-            compute = worklist.pop()
-            if not compute.record.schedule and math.prod(compute.record.reduce) > limit:
+            kernel = worklist.pop()
+            if isinstance(kernel, Compute) and math.prod(kernel.record.reduce) > limit:
                 fired("split")
-                worklist += [*_split(compute, limit), compute]
+                worklist += [*_split(kernel, limit), kernel]
+            elif isinstance(kernel, Rows) and (part := self._part_of_row(kernel, limit)):
+                fired("rows split")
+                worklist += split_rows(kernel, _even_length(kernel.record.reduce, part))
+
+    def _part_of_row(self, kernel: Rows, limit: int) -> int | None:
+        """How many elements of a row each part should have, or None if the kernel can stay whole."""
+        work, record = RowWork.of(kernel), kernel.record
+        together = 1 if record.spreads_across_lanes else min(record.count, kernel.device.lanes)
+        if record.count < self.blocks * together and record.length * together > FEW_BLOCKS_ELEMENTS:
+            return min(limit, PART_ELEMENTS // together)
+        return limit if max(record.length, record.length * len(work.reread) // work.least_spread) > limit else None
+
+
+def _even_length(reduce: Shape, elements: int) -> int:
+    """A part's length along the outermost axis, for up to `elements` in all. One that leaves nothing over is best."""
+    most = min(reduce[0], max(1, elements // math.prod(reduce[1:])))
+    lengths = range(most, most // 2, -1)
+    return max(lengths, key=lambda length: (reduce[0] % length == 0, length % VECTOR_LANES == 0))
 
 
 def _split(compute: Compute, limit: int) -> list[Compute]:
@@ -74,9 +102,7 @@ def _split(compute: Compute, limit: int) -> list[Compute]:
         )
         part, operands = bind_used_buffers(part, buffers)
         op = Compute.of(part, operands, location=compute.location)
-        op.body.add_op(
-            Yield.of(EMPTY, [op.body.insert_arg(register_type(record.accumulator_dtype), 0)], location=compute.location)
-        )
+        fill_body(op, part.arguments, lambda emit, arguments: arguments)
         return op
 
     buffers = [*compute.operands, partial.result]

@@ -8,9 +8,11 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.dialects.kernel.compute import Compute, Schedule, Split
+from accy.dialects.kernel.rows import Rows
 from accy.dialects.locations import span_of
 from accy.passes.kernel.utils.for_cpus import cpu_schedule
 from accy.passes.kernel.utils.for_gpus import gpu_schedule
+from accy.passes.kernel.utils.row_schedules import RowWork, cpu_rows, gpu_rows
 from accy.passes.kernel.utils.schedule_keys import KeyedPass
 from accy.passes.kernel.utils.schedules import costs_of, needs_schedule
 from accy.passes.kernel.utils.splits import product_schedule, split
@@ -22,6 +24,7 @@ from accy.support.rounding import powers_of_two
 fired = Rewrites("kernel-tile-by-kind", "registers", "shared", "spread", "taps unrolled")
 
 KINDS = {"cpu": cpu_schedule, "gpu": gpu_schedule}
+ROW_KINDS = {"cpu": cpu_rows, "gpu": gpu_rows}
 LARGEST = {"tile_m": 1024, "tile_n": 1024, "tile_k": 1024, "thread_m": 16, "thread_n": 16}
 # The body is unrolled for each of a thread's outputs, and the driver's compile time grows with it.
 MAX_UNROLLED_OPS = 1500
@@ -59,7 +62,9 @@ class TileByKind(KeyedPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for compute in op.ops:
-            if isinstance(compute, Compute) and needs_schedule(compute):
+            if isinstance(compute, Rows) and not compute.record.schedule:
+                compute.record = replace(compute.record, schedule=ROW_KINDS[self.kind](RowWork.of(compute)))
+            elif isinstance(compute, Compute) and needs_schedule(compute):
                 costs = costs_of(compute, shared_operands=False)
                 max_per_thread = max(1, MAX_UNROLLED_OPS // costs.point_ops)
                 schedule = KINDS[self.kind](costs.record, costs.device, max_per_thread)

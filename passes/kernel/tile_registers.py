@@ -7,6 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel.compute import Compute
+from accy.dialects.kernel.rows import Rows
+from accy.passes.kernel.utils.row_schedules import RowWork, best_rows
 from accy.passes.kernel.utils.schedules import best_direct, best_staged, costs_of, needs_schedule
 from accy.passes.rewrites import Rewrites
 
@@ -26,7 +28,9 @@ class TileRegisters(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for compute in op.ops:
-            if isinstance(compute, Compute) and needs_schedule(compute):
+            if isinstance(compute, Rows) and not compute.record.schedule:
+                compute.record = replace(compute.record, schedule=best_rows(RowWork.of(compute)))
+            elif isinstance(compute, Compute) and needs_schedule(compute):
                 costs = costs_of(compute, self.shared_operands)
                 schedule, staged = best_direct(costs), best_staged(costs)
                 if staged and costs.cycles(staged) < costs.cycles(schedule):

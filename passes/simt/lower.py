@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects.kernel import memory
-from accy.dialects.kernel.compute import Compute
+from accy.dialects.kernel.compute import BodyKernel
 from accy.dialects.kernel.launch import Dispatch, Launch, Relaunch, is_read_back, require_disjoint
 from accy.dialects.kernel.work import CODE
 from accy.dialects.locations import span_of
@@ -71,7 +71,7 @@ def _lowered(op: Operation, kernels: dict[Launch, ops.Kernel]) -> Operation | No
             return kernels.setdefault(op, _kernel(op))
         case Relaunch():
             return ops.Relaunch.of(ops.Call(arguments=_addresses(op), **op.record.work), kernels[op.launch].results)
-    hint = "; it needs kernel-expand" if isinstance(op, Compute) else ""
+    hint = "; it needs kernel-expand" if isinstance(op, BodyKernel) else ""
     raise Error(f"{op.name} cannot run on gpu{hint}", span_of(op))
 
 

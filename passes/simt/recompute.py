@@ -1,18 +1,18 @@
 """Rematerialisation, which lowers register pressure before allocation."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass
 from itertools import count
 
 from accy.dialects.simt.hardware import Hardware
-from accy.dialects.simt.isa import QUEUE_DEPTH, READ_ONLY, VIRTUAL, Instruction, Kind
+from accy.dialects.simt.isa import QUEUE_DEPTH, READ_ONLY, VIRTUAL, Instruction, Kind, Mode, Opcode
 from accy.dialects.simt.ops import Header, Line
 from accy.passes.rewrites import Rewrites
 from accy.passes.simt.utils.basic_blocks import PreAllocationPass, basic_blocks, code_of
 from accy.passes.simt.utils.liveness import LOOP_WEIGHT, live_after, loop_depths, members, without_dead
 
-fired = Rewrites("simt-recompute", "value")
+fired = Rewrites("simt-recompute", "value", "constant")
 
 LONGEST_SLICE = 14
 
@@ -21,7 +21,8 @@ LONGEST_SLICE = 14
 class Recompute(PreAllocationPass):
     """Under register pressure, rematerialise values from the thread's ids instead of keeping them live.
 
-    A load counts as needing a few more registers, so that loads can be batched.
+    A load counts as needing a few more registers, so that loads can be batched. Within a basic block, constants give
+    up their registers too, and are moved into new ones when they are next needed.
     """
 
     name = "simt-recompute"
@@ -30,7 +31,7 @@ class Recompute(PreAllocationPass):
         while (register := _candidate(code_of(lines), len(hardware.writable_registers))) is not None:
             fired("value")
             lines = without_dead(_rematerialised(lines, register))
-        return lines
+        return _with_constants_evicted(lines, len(hardware.writable_registers))
 
 
 def _slices(code: list[Instruction]) -> dict[int, list[Instruction]]:
@@ -99,4 +100,42 @@ def _rematerialised(lines: list[Line], register: int) -> list[Line]:
                 copies[block] = names[register]
             instruction = instruction.renamed({register: copies[block]})
         result.append(Line(instruction, location))
+    return result
+
+
+def _with_constants_evicted(lines: list[Line], available: int) -> list[Line]:
+    """Where registers run out, end the live range of the constant whose next use is furthest away (Belady's rule)."""
+    code = code_of(lines)
+    live, blocks, writes = live_after(code), _block_numbers(code), Counter(each.written for each in code)
+    if all(each.bit_count() <= available for each in live):
+        return lines
+    reads: dict[int, deque[int]] = defaultdict(deque)
+    for index, each in enumerate(code):
+        for register in set(each.reads):
+            reads[register].append(index)
+    constants = {
+        each.d: each
+        for index, each in enumerate(code)
+        if (each.opcode, each.mode) == (Opcode.MOV, Mode.IMMEDIATE) and each.d >= VIRTUAL and writes[each.d] == 1
+        if all(read > index and blocks[read] == blocks[index] for read in reads[each.d])
+    }
+    others, fresh = (
+        ~sum(1 << register for register in constants),
+        count(1 + max(VIRTUAL, *reads, *filter(None, writes))),
+    )
+    result, resident = [], dict[int, int]()
+    for index, (instruction, location) in enumerate(lines):
+        if instruction.written in constants:
+            continue
+        for register in sorted(constants.keys() & instruction.reads):
+            reads[register].popleft()
+            if register not in resident:
+                resident[register] = next(fresh)
+                result.append(Line(constants[register].renamed({register: resident[register]}), location))
+        result.append(Line(instruction.renamed(resident), location))
+        # The next instruction may bring in constants of its own, and one register is left to ease the colouring.
+        room = max(0, available - (live[index] & others).bit_count() - 2)
+        soonest = sorted((register for register in resident if reads[register]), key=lambda each: reads[each][0])
+        fired("constant", len(soonest[room:]))
+        resident = {register: resident[register] for register in soonest[:room]}
     return result

@@ -36,7 +36,7 @@ class ExposeEpilogues(ModulePass):
 class WhereToMaximum(RangePattern):
     """where(x <= 0, 0, x) -> maximum(x, 0).
 
-    A float's `relu` has the first form for the sake of its derivative, and so reads `x` twice.
+    A float's `relu` has the first form for the sake of its derivative, and the second takes one instruction.
     """
 
     def rewrite(self, op: tiny.Where, build: Builder) -> SSAValue | None:

@@ -154,4 +154,4 @@ class Epilogue:
         for view in self.record.operands:
             ref = self.gemm.tensor_ref(view).at(point)
             arguments.append(emit.load_once(ref.memory, ref.position(()), ref.dtype))
-        return emit.inline(self.gemm.matmul.body, arguments)
+        return emit.inline(self.gemm.matmul.body, arguments)[0]

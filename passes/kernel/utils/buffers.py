@@ -9,14 +9,14 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.kernel import memory
-from accy.dialects.kernel.compute import Combine, Computation, Compute, Yield, register_type
+from accy.dialects.kernel.compute import BodyKernel, Combine, Computation, Compute
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.sources import Lookup, Source
 from accy.dialects.locations import label_of
-from accy.dialects.records import EMPTY
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.kernel.utils.emitter import Emitter
+from accy.passes.kernel.utils.graph_kernels import fill_body
 from accy.passes.kernel.utils.spaces import map_space
 from accy.passes.layouts import IterationSpace, Strided, Tensor, layout_for_output, readers
 from accy.passes.rewrites import Rewrites
@@ -38,7 +38,7 @@ class Buffers:
         self.device, self.block, self.ranges = device, Block([memory.Target.of(device)]), Ranges.of(module)
         # The operation that is being lowered, and the one that each kernel came from.
         self.origin: Operation = module
-        self.origins: dict[Compute, Operation] = {}
+        self.origins: dict[BodyKernel, Operation] = {}
         self.tensors: dict[SSAValue, Tensor] = {}
         # The results of casts that are left to the loads, with their types. Their buffers hold the uncast elements.
         self.read_as: dict[SSAValue, DType] = {}
@@ -114,12 +114,12 @@ class Buffers:
             mac_bytes=mac_bytes,
             **label_of(self.origin),
         )
-        self.add(compute := Compute.of(record, space.buffers))
-        self.origins[compute] = self.origin
-        for dtype in [record.accumulator_dtype] * bool(record.sources) + [view.dtype for view in record.operands]:
-            compute.body.insert_arg(register_type(dtype), len(compute.body.args))
-        emit = Emitter(compute.body, self.origin.location)
-        emit.add(Yield.of(EMPTY, [body(emit, compute.body.args)]))
+        self.add_kernel(compute := Compute.of(record, space.buffers))
+        fill_body(compute, record.arguments, lambda emit, arguments: [body(emit, arguments)])
+
+    def add_kernel(self, kernel: BodyKernel) -> None:
+        self.add(kernel)
+        self.origins[kernel] = self.origin
 
     def drop_unread(self, optional: Container[Operation]) -> None:
         """Erase the constants that nothing reads, and the unread kernels that came from the `optional` operations."""

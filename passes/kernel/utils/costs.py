@@ -10,12 +10,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xdsl.dialects import arith
+from xdsl.dialects.math import RoundEvenOp
+from xdsl.ir import Operation
+
 from accy.dialects.kernel.compute import Combine, Computation, Schedule
 from accy.dialects.kernel.device import Device
 from accy.dialects.kernel.launch import WORD_BYTES
 from accy.dialects.kernel.sources import Source
 from accy.dialects.views import View
-from accy.passes.kernel.expand import FAN_IN
+from accy.passes.kernel.utils.reductions import FAN_IN
 from accy.passes.kernel.utils.staging import OPERAND_AXES, is_word_packable, shared_bytes, staged_dtypes, tiled_copies
 from accy.support.dtypes import DType
 from accy.support.rounding import ceil_div
@@ -37,6 +41,11 @@ STAGED_REGISTERS = 8
 CHUNK_REGISTERS = 5
 
 
+def instructions(op: Operation) -> int:
+    """How many instructions an operation of a kernel's body becomes."""
+    return {arith.ConstantOp: 0, RoundEvenOp: 7}.get(type(op), 1)
+
+
 class Phase(NamedTuple):
     """The cost of one phase for one warp: issue slots, loads, and beats on the memory bus."""
 
@@ -50,6 +59,15 @@ class Phase(NamedTuple):
 
     def times(self, count: float) -> "Phase":
         return Phase(self.slots * count, self.loads * count, self.load_beats * count, self.store_beats * count)
+
+    def cycles(self, warps: int, waves: int, waiting: float) -> float:
+        """The cycles in which `warps` run this phase, in `waves`, if each is `waiting` that long for its loads."""
+        # A warp's own instructions and beats do not overlap with its waits.
+        latency_bound = waves * (waiting + self.slots + self.load_beats)
+        *shorter, longest = sorted(
+            (warps * self.slots, warps * self.load_beats, warps * self.store_beats, latency_bound)
+        )
+        return longest + sum(shorter) * EXPOSED
 
 
 def _extra_slots(view: View) -> int:
@@ -75,7 +93,7 @@ class Costs:
     @property
     def point_ops(self) -> int:
         """The number of operations that are emitted for each of a thread's outputs."""
-        return 2 + self.body_ops + 3 * len(self.record.operands)
+        return 2 + self.body_ops + 3 * len(self.record.operands + self.record.more_outputs)
 
     def blocks(self, schedule: Schedule) -> int:
         return math.prod(map(ceil_div, self.record.shape, (split.span for split in schedule.axes)))
@@ -104,16 +122,9 @@ class Costs:
         set_up = SET_UP_SLOTS * (1 + sum(split.threads > 1 for split in schedule.axes) + 2 * bool(schedule.depth))
         total: float = warps * (set_up + LOOP_SLOTS * (iterations - 1) * bool(self.record.sources)) + 2 * waves * wait
         for phase in self._phases(schedule):
-            slots, loads, load_beats, store_beats = phase.times(iterations)
-            waits = (
-                iterations * math.ceil(phase.loads / LOADS_IN_FLIGHT)
-                if self.record.sources
-                else loads / LOADS_IN_FLIGHT
-            )
-            # A warp's own instructions and beats do not overlap with its waits.
-            latency_bound = waves * (waits * wait + slots + load_beats)
-            *shorter, longest = sorted((warps * slots, warps * load_beats, warps * store_beats, latency_bound))
-            total += longest + sum(shorter) * EXPOSED
+            whole = phase.times(iterations)
+            each = iterations * math.ceil(phase.loads / LOADS_IN_FLIGHT)
+            total += whole.cycles(warps, waves, wait * (each if self.record.sources else whole.loads / LOADS_IN_FLIGHT))
         return total
 
     def _phases(self, schedule: Schedule) -> Iterable[Phase]:
@@ -128,8 +139,10 @@ class Costs:
         epilogue = Phase(slots=schedule.per_thread * self.body_ops + tree_slots)
         for view in self.record.operands:
             epilogue = epilogue.plus(self._loads(view, schedule, 1)[0])
-        (slots, stores, beats, _), words = self._loads(self.record.output, schedule, 1)
-        yield epilogue.plus(Phase(slots - stores * (1 + words), 0, 0, beats))
+        for view in self.record.outputs:
+            (slots, stores, beats, _), words = self._loads(view, schedule, 1)
+            epilogue = epilogue.plus(Phase(slots - stores * (1 + words), 0, 0, beats))
+        yield epilogue
 
     def _reduction(self, schedule: Schedule) -> Phase:
         def steps(step: int, count: int) -> Phase:
@@ -177,7 +190,7 @@ class Costs:
                 for copy in tiled_copies(record, side, schedule.axes[axis].tile, depth, schedule.threads):
                     strides = record.stride(side, axis), view.effective_strides[-1] * copy.width
                     order = [(copy.threads[each], strides[each]) for each in (copy.contiguous, 1 - copy.contiguous)]
-                    beats = self._beats(order, copy.width * view.dtype.size) / view.dtype.units_per_byte
+                    beats = bus_beats(self.device, order, copy.width * view.dtype.size) / view.dtype.units_per_byte
                     loads = len(view.views) + (view.dtype is DType.I4 and copy.width > 1)
                     slots = loads * LOAD_SLOTS + 1.3 + _extra_slots(view) + copy.width * _widening_slots(view)
                     iteration = Phase(slots, loads, beats)
@@ -200,25 +213,26 @@ class Costs:
         order.insert(0 if schedule.spread > 1 and record.spreads_across_lanes else rank, lane)
         size = WORD_BYTES if words else view.dtype.size
         loads = count / WORD_BYTES if words else count
-        beats = loads * self._beats(order, size) / view.dtype.units_per_byte
+        beats = loads * bus_beats(self.device, order, size) / view.dtype.units_per_byte
         loads *= view.dtype.units_per_byte if words else 1
         slots = loads * (LOAD_SLOTS + _extra_slots(view)) + count * (words + _widening_slots(view))
         return Phase(slots, loads, beats), words
 
-    def _beats(self, order: list[tuple[int, int]], size: int) -> float:
-        """The bus beats of one warp's access. `order` has the threads and the stride along each axis, fastest first."""
-        bus, lanes = self.device.bus_bytes, float(self.device.lanes)
-        reached = []
-        for threads, stride in order:
-            if lanes > 1 and threads > 1 and stride:
-                reached.append((abs(stride), min(threads, lanes)))
-            lanes /= threads
-        runs, length, alignment = 1.0, float(size), bus
-        for stride, count in sorted(reached):
-            if stride <= max(length, bus):
-                length += (count - 1) * stride
-            else:
-                runs *= count
-        for threads, stride in order:
-            alignment = math.gcd(alignment, stride * threads if abs(stride) <= length else stride)
-        return runs * max(1, (length + bus - min(max(alignment, size), length)) / bus)
+
+def bus_beats(device: Device, order: list[tuple[int, int]], size: int) -> float:
+    """The bus beats of one warp's access. `order` has the threads and the stride along each axis, fastest first."""
+    bus, lanes = device.bus_bytes, float(device.lanes)
+    reached = []
+    for threads, stride in order:
+        if lanes > 1 and threads > 1 and stride:
+            reached.append((abs(stride), min(threads, lanes)))
+        lanes /= threads
+    runs, length, alignment = 1.0, float(size), bus
+    for stride, count in sorted(reached):
+        if stride <= max(length, bus):
+            length += (count - 1) * stride
+        else:
+            runs *= count
+    for threads, stride in order:
+        alignment = math.gcd(alignment, stride * threads if abs(stride) <= length else stride)
+    return runs * max(1, (length + bus - min(max(alignment, size), length)) / bus)

@@ -98,13 +98,13 @@ class Emitter:
         self.add(op := kind.of(record, [self.index(each) if isinstance(each, Linear) else each for each in operands]))
         return op
 
-    def inline(self, body: Block, arguments: Sequence[SSAValue]) -> SSAValue:
-        """Inline the body of a `kernel.compute`, and return the value that it yields."""
+    def inline(self, body: Block, arguments: Sequence[SSAValue]) -> list[SSAValue]:
+        """Inline the body of a `kernel.compute`, and return the values that it yields."""
         values: dict[SSAValue, SSAValue] = dict(zip(body.args, arguments, strict=True))
         *ops, last = body.ops
         for op in ops:
             self.add(op.clone_without_regions(values), op.location)
-        return values[last.operands[0]]
+        return [values[value] for value in last.operands]
 
     def constant(self, value: int, *, is_index: bool = False) -> SSAValue:
         return self._once(

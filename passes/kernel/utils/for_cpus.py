@@ -92,7 +92,8 @@ def _thread_cost(record: Computation, tile: _Tile) -> tuple[float, float]:
     """The work of one thread, and the size of its code."""
     tile_shape, per_thread = tile.shape, math.prod(tile.shape)
     loads = sum(_accesses(view, record.shape, tile_shape) for view in record.operands)
-    epilogue = LOAD * loads + STORE * _accesses(record.output, record.shape, tile_shape) + 4 * per_thread
+    stores = sum(_accesses(view, record.shape, tile_shape) for view in record.outputs)
+    epilogue = LOAD * loads + STORE * stores + 4 * per_thread
     if not record.reduce:
         return epilogue, epilogue / LOAD
     taken = (*(size if tile.unrolled else 1 for size in record.reduce[:-1]), tile.step)

@@ -53,7 +53,7 @@ def _direct(record: Computation, device: Device, max_per_thread: int) -> Schedul
     if can_share and (record.spreads_across_lanes or record.points < BUSY_THREADS):
         room = device.threads if record.spreads_across_lanes else device.threads // min(columns, device.lanes)
         spread = powers_of_two(max(1, min(room, record.reduce[-1] // (4 * step))))[-1]
-    vectorisable = any(is_vectorisable(view, len(record.shape) - 1) for view in (*record.operands, record.output))
+    vectorisable = any(is_vectorisable(view, len(record.shape) - 1) for view in (*record.operands, *record.outputs))
     is_wide = vectorisable and not record.reduce and columns % VECTOR_LANES == 0 and max_per_thread >= VECTOR_LANES
     threads = device.threads // spread
     last = split(columns, threads, VECTOR_LANES if is_wide else 1, adjacent=True)

@@ -6,11 +6,9 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 
-from xdsl.dialects import arith
-
 from accy.dialects.kernel.compute import Combine, Compute, Schedule, Split
 from accy.dialects.kernel.launch import WORD_BYTES
-from accy.passes.kernel.utils.costs import LOAD_SLOTS, STAGED_REGISTERS, Costs
+from accy.passes.kernel.utils.costs import LOAD_SLOTS, STAGED_REGISTERS, Costs, instructions
 from accy.passes.kernel.utils.staging import OPERAND_AXES, is_word_packable, staged_dtypes
 from accy.support.limits import LOOP_ITERATIONS
 from accy.support.rounding import ceil_div, powers_of_two, round_up
@@ -19,7 +17,7 @@ COPIES = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 # More iterations of a block's tile loop would gain nothing: its start is already a small part of its time.
 MAX_ITERATIONS = 128
 # The body is unrolled for each of a thread's outputs, and a kernel's code size is limited.
-MAX_UNROLLED_OPS = 600
+MAX_UNROLLED_OPS = 1000
 # How many of the candidates that look best are costed in full.
 SHORTLIST = 120
 # About what a thread of a staged product spends before and after its loops.
@@ -35,7 +33,7 @@ def needs_schedule(compute: Compute) -> bool:
 def costs_of(compute: Compute, shared_operands: bool) -> Costs:
     """The cost model of a kernel. Kernels that differ only in name get equal models, and so share one search."""
     record = replace(compute.record, name="", line=0, schedule=None)
-    body_ops = sum(type(op) is not arith.ConstantOp for op in compute.body.ops) - 1
+    body_ops = sum(map(instructions, compute.body.ops)) - 1
     return Costs(record, compute.device, body_ops, shared_operands)
 
 
@@ -77,7 +75,7 @@ def _max_per_thread(costs: Costs) -> int:
 def _direct_schedules(costs: Costs) -> Iterator[Schedule]:
     record, device = costs.record, costs.device
     *_, rows, columns = 1, *record.shape
-    views = (*record.sources, *record.operands, record.output)
+    views = (*record.sources, *record.operands, *record.outputs)
     wide = columns % WORD_BYTES == 0 and any(is_word_packable(view, len(record.shape) - 1) for view in views)
     copies = (1, 2, 4) if record.combine is Combine.PRODUCT else (1,)
     steps = (1, WORD_BYTES) if any(is_word_packable(view, -1) for view in record.sources) else (1,)
