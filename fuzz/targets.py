@@ -129,14 +129,10 @@ def _run_on_rtl(
 
 TPU_MODES = {
     "matrix": ("accumulate", "transposed", "masked_lanes", "bounded"),
-    "vector": ("from_stream", "splat", "cross_lane", "bias", "clamp", "narrow", "bounded"),
+    "vector": ("cross_lane", "masked_lanes", "bounded", "delay", "pause"),
 }
-VECTOR_SETTINGS = {
-    "op": tpu_isa.Alu,
-    "reduction": tpu_isa.Reduction,
-    "scale_from": tpu_isa.ScaleSource,
-    "other": tpu_isa.OperandSource,
-}
+READ_MODES = ("splat", "held", "alone")
+VECTOR_SETTINGS = {"reduction": tpu_isa.Reduction, "output_element": tpu_isa.Element, "lookup": tpu_isa.Lookup}
 
 
 def _run_on_tpu(executable: TpuExecutable, inputs: Mapping[str, Array], run: Run) -> Result:
@@ -154,6 +150,8 @@ def _tpu_executed(executable: TpuExecutable) -> Counter[str]:
         details = [mode for mode in TPU_MODES.get(name, ()) if getattr(instruction, mode)]
         if isinstance(instruction, tpu_isa.Vector):
             details += [f"{field}={getattr(instruction, field).name.lower()}" for field in VECTOR_SETTINGS]
+            for number, read in instruction.reads.items():
+                details += [f"source{number}", *(mode for mode in READ_MODES if getattr(read, mode))]
         counts.update(dict.fromkeys([name, *(f"{name} {detail}" for detail in details)], times))
     return counts
 
@@ -161,6 +159,7 @@ def _tpu_executed(executable: TpuExecutable) -> Counter[str]:
 TPU_INSTRUCTIONS = [
     *(opcode.name.lower() for opcode in tpu_isa.Opcode),
     *(f"{name} {mode}" for name, modes in TPU_MODES.items() for mode in modes),
+    *(f"vector {detail}" for detail in (*READ_MODES, *(f"source{each}" for each in range(tpu_isa.VECTOR_SOURCES)))),
     *(f"vector {field}={each.name.lower()}" for field, kind in VECTOR_SETTINGS.items() for each in kind),
 ]
 

@@ -42,7 +42,7 @@ YOSYS_STEPS = (
 # Enough to tell constants, and too little to take a bit out of a memory.
 ELABORATION_STEPS = ("opt_expr", "opt_clean", "memory_collect")
 # Modules whose instances are all alike.
-REPEATED = ("tpu_pe", "tpu_vector_lane")
+REPEATED = ("tpu_pe", "tpu_lane")
 # Anything deeper than a register file has to be a real SRAM.
 REGISTER_FILE_WORDS = 16
 

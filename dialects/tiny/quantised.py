@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -35,15 +34,6 @@ def fma(integers: Array, factor: float, addend: Array | float) -> Array:
     return odd.astype(np.float32).astype(np.float64)
 
 
-class FixedPoint(NamedTuple):
-    """The coefficients of a `requant_add`, as integers over 2^`fraction_bits`."""
-
-    left: int
-    right: int
-    constant: int
-    fraction_bits: int
-
-
 @dataclass(frozen=True)
 class RequantAddParams:
     # Three float32 coefficients: a multiplier for each operand, and a constant to add.
@@ -60,13 +50,6 @@ class RequantAddParams:
     @property
     def coefficients(self) -> list[float]:
         return [*map(float, self.weights.array)]
-
-    @property
-    def fixed_point(self) -> FixedPoint:
-        fractions = [*map(Fraction, self.coefficients)]
-        denominator = math.lcm(*(each.denominator for each in fractions))
-        left, right, constant = (int(each * denominator) for each in fractions)
-        return FixedPoint(left, right, constant, denominator.bit_length() - 1)
 
 
 class RequantAdd(Elementwise[RequantAddParams]):

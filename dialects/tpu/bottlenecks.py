@@ -54,6 +54,5 @@ def without(
         pipelines={
             unit: 0 if PIPELINE_BOTTLENECKS[unit] in removed else cycles for unit, cycles in real.pipelines.items()
         },
-        vector_recovery=0 if Bottleneck.VECTOR in removed else real.vector_recovery,
         word_cycles=0 if Bottleneck.ISSUE in removed else real.word_cycles,
     )

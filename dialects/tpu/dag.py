@@ -18,8 +18,6 @@ from accy.dialects.tpu.lane import OPERANDS, PLACEMENTS, LaneControl, Op
 
 T = TypeVar("T", bound=Hashable)
 
-TABLE_ENTRIES = 256
-
 
 class Kind(Enum):
     """The nodes that are not lane operations."""
@@ -93,7 +91,7 @@ def check(nodes: Sequence[Node], reads: int, tables: int, outputs: int) -> None:
                 require(fits, f"{subject} needs a constant that fits `{place}`")
     written = sorted(node.number for node in nodes if node.op is Kind.WRITE)
     require(written == list(range(outputs)), "must write each output once")
-    require(sum(node.op is Kind.SOURCE for node in nodes) <= 1, "has more than one source node")
+    require(sum(node.op is Kind.SOURCE for node in nodes) == 1, "needs exactly one source node")
 
 
 def _arities(op: Op | Kind) -> tuple[int, ...]:
@@ -143,7 +141,7 @@ class DagBuilder(Generic[T]):
         return self.emit(Kind.READ, number=self._number(tensor))
 
     def lookup(self, value: int, table: T) -> int:
-        """`table` has `TABLE_ENTRIES` bytes. An i8 value of -1 picks the last."""
+        """`table` has 256 bytes. An i8 value of -1 picks the last."""
         return self.emit(Kind.LOOKUP, value, number=self._number(table))
 
     def write(self, value: int, tensor: T) -> None:
@@ -154,8 +152,8 @@ class DagBuilder(Generic[T]):
         return self.nodes[value].number if self.nodes[value].op is Kind.CONSTANT else None
 
     def finish(self) -> Dag[T]:
-        """The nodes that the writes need, and their tensors."""
-        live: set[int] = set()
+        """The source and the nodes that the writes need, and their tensors."""
+        live = {self.source()}
         for position, node in reversed(list(enumerate(self.nodes))):
             if node.op is Kind.WRITE or position in live:
                 live.update((position, *node.args))

@@ -13,11 +13,11 @@ from accy.support.limits import DEVICE_BYTES
 from accy.support.rounding import next_power_of_two
 
 SCRATCHPAD_EIGHTHS = {Bank.RESIDENT: 2, Bank.RESULT: 1, Bank.OPERAND: 1, Bank.LHS: 2, Bank.RHS: 2}
-# Each lane of the vector unit has one multiplier in the ALU, one in the requantiser and two in the quantised add.
-LANE_MULTIPLIERS = 4
+# A lane multiplies in 16-bit parts: four to scale, four in its multiply-add, and two in its function unit.
+LANE_MULTIPLIERS = 10
 # The sequencer has one multiplier for each on-chip address stream. Its 32-bit stream takes three, as does the load
-# unit's product of an index and a pitch, and one more sizes the vector unit's reads.
-ADDRESS_MULTIPLIERS = len(isa.STREAM_BITS) - 1 + 2 * 3 + 1
+# unit's product of an index and a pitch.
+ADDRESS_MULTIPLIERS = len(isa.STREAM_BITS) - 1 + 2 * 3
 # The widths of queue entries in hw/tpu: a job's tickets, word address, axis count and trip counts, and a load's and a
 # store's beat in flight.
 JOB_ENTRY_BITS = 132 + 32 + 3 + 16 * isa.MAX_AXES
@@ -82,6 +82,7 @@ class Hardware(Parameters):
     def memory_bits(self) -> int:
         """The number of bits in the RTL's SRAMs and FIFOs."""
         banks = 1024 * (self.scratchpad_kib + self.accumulator_kib) + 2 * isa.PAGE_WORDS * isa.WORD_BYTES
+        banks += self.array * isa.TABLE_BYTES
         jobs = sum(JOB_ENTRY_BITS + body + (isa.MAX_AXES + 1) * streams for body, streams in map(queued_bits, isa.Unit))
         # The load unit and the store unit each have a copy of the index bank.
         transfers = 2 * 8 * isa.INDEX_BYTES + isa.STORE_QUEUE_DEPTH * (33 + 9 * self.bus_bytes)
@@ -95,7 +96,7 @@ class Hardware(Parameters):
             return isa.INDEX_BYTES
         if bank is Bank.ACCUMULATOR:
             return self.accumulator_kib * 512
-        return self.bank_bytes * SCRATCHPAD_EIGHTHS[bank]
+        return self.bank_bytes * SCRATCHPAD_EIGHTHS.get(bank, 1)
 
     def capacity(self, bank: Bank) -> int:
         """The size of a bank's address space. The virtual banks share the scratchpad's."""

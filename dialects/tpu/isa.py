@@ -15,6 +15,7 @@ from xdsl.parser import AttrParser
 
 from accy.dialects.records import parse_value
 from accy.dialects.tpu.fields import bits
+from accy.dialects.tpu.lane import LaneControl
 from accy.support.dtypes import Interval
 
 WORD_BYTES = 16
@@ -38,10 +39,14 @@ SCRATCHPAD_BANKS = 8
 BANK_BITS = 4
 # The most rows of a depthwise filter that the array takes in one pass. It takes `array` / DEPTHWISE_ROWS columns.
 DEPTHWISE_ROWS = 4
-QUANTISED_ADD_BITS = 48
+# A vector instruction's sources, the read ports that they share, and its immediates.
+VECTOR_SOURCES = 4
+VECTOR_READS = 3
+VECTOR_IMMEDIATES = 3
+TABLE_BYTES = 256
 # The x and y coordinates of a sliding window are 16 bits each, and wrap at this value.
 WINDOW_SIDE = 1 << 16
-# The range of the array's operands in one pass, which is also the widest range that the requantiser saturates to.
+# The range of the array's operands in one pass.
 OPERAND_RANGE = Interval(-(1 << OPERAND_BITS - 1), (1 << OPERAND_BITS - 1) - 1)
 
 # The fields of an address word, from bit 0. The 16 bits left over hold a count or name a counter.
@@ -100,48 +105,43 @@ class Bank(IntEnum):
 
 
 class Element(IntEnum):
-    I32 = 0
+    """The width of a vector's elements in memory. An I8 is sign-extended when read, and U8 and HALF zero-extended."""
+
+    WORD = 0
     I8 = 1
     U8 = 2
+    HALF = 3
 
 
-class Alu(IntEnum):
-    COPY = 0
-    ADD = 1
-    SUB = 2
-    SUB_FROM = 3
-    MUL = 4
-    MIN = 5
-    MAX = 6
-    SHL = 7
-    SHR = 8
-    ABS = 9
-    WRAP_I8 = 10
-    WRAP_U8 = 11
-    REQUANT_ADD = 12
+class Feed(IntEnum):
+    """What one of the lanes' operands takes."""
 
-
-class OperandSource(IntEnum):
-    """Where the ALU's second operand comes from."""
-
-    IMMEDIATE = 0
-    STREAM = 1
-    SAME = 2
+    ZERO = 0
+    IMMEDIATE0 = 1
+    IMMEDIATE1 = 2
+    IMMEDIATE2 = 3
+    SOURCE0 = 4
+    SOURCE1 = 5
+    SOURCE2 = 6
+    SOURCE3 = 7
 
 
 class Reduction(IntEnum):
+    """SUM and MAX take integers. FMAX takes floats, and passes a NaN on."""
+
     NONE = 0
     SUM = 1
     MAX = 2
+    FMAX = 3
 
 
-class ScaleSource(IntEnum):
-    """Where the requantiser's scale comes from. NONE bypasses the requantiser."""
+class Lookup(IntEnum):
+    """What a vector instruction does with the byte table: looks its results up in it, or fills it with them."""
 
     NONE = 0
-    IMMEDIATE = 1
-    CHANNEL = 2
-    STREAM = 3
+    I8 = 1
+    U8 = 2
+    FILL = 3
 
 
 class Fault(IntEnum):
@@ -340,14 +340,17 @@ class OperandFormat:
 
 
 @dataclass(frozen=True)
-class QuantisedAdd:
-    """The coefficients of `requant_add`, in fixed point. `left` multiplies `first`, or `other` if `swapped`."""
+class Read:
+    """How a vector instruction reads one source: a vector of elements, or with `splat` one element for all lanes.
 
-    left: int = bits(QUANTISED_ADD_BITS - 8)
-    right: int = bits(QUANTISED_ADD_BITS - 8)
-    base: int = bits(QUANTISED_ADD_BITS, signed=True)
-    fraction_bits: int = bits(6)
-    swapped: bool = bits(1, False)
+    It is read only at the first step of the first `held` axes, and kept in a register. If it is `alone`, each read
+    takes a cycle of its own, which it needs if another source uses its bank or its port.
+    """
+
+    element: Element = bits(2, Element.WORD)
+    splat: bool = bits(1, False)
+    held: int = bits(3)
+    alone: bool = bits(1, False)
 
 
 @dataclass(frozen=True)
@@ -408,70 +411,75 @@ class Matrix(Job):
 
 @dataclass(frozen=True)
 class Vector(Job):
-    """Compute `requant(clamp(op(first + bias, other)))` on vectors of 32-bit lanes.
+    """Feed the operands `a` to `d` of the lanes from sources and immediates, and write what `lane` makes of them.
 
-    `first` is the accumulator row, or the stream with `from_stream`. The stream is reduced over the first
-    `reduce_axes` axes. With `cross_lane` its lanes are reduced too, and the next axis picks the result's lane.
-    Bias and per-channel scale are read at each step of the last axis. `requant_add` replaces everything after
-    the bias except the saturation.
+    With a `reduction`, source 0 is reduced over the first `inner_axes` axes, and each run of those has one result. With
+    `cross_lane` its lanes are reduced too, and the last of the inner axes picks the result's lane. Source 3 shares the
+    port of source 2, and in a `bounded` instruction its address is the window's coordinates instead.
+
+    The fields that most instructions leave at zero come last, where they take no words.
     """
 
     opcode = Opcode.VECTOR
     unit = Unit.VECTOR
-    stream_at: Address = stream("a")
-    channel_at: Address = stream("b")
-    accumulator: Address = stream("c")
-    output_at: Address = stream("d")
-    window: Address = stream("position")
-    from_stream: bool = bits(1, False)
-    stream_bank: Bank = bits(BANK_BITS, Bank.B0)
-    channel_bank: Bank = bits(BANK_BITS, Bank.B0)
-    element: Element = bits(2, Element.I32)
-    splat: bool = bits(1, False)
+    source0: Address = stream("a")
+    source1: Address = stream("b")
+    source2: Address = stream("c")
+    source3: Address = stream("position")
+    output: Address = stream("d")
+    a: Feed = bits(3, Feed.ZERO)
+    b: Feed = bits(3, Feed.ZERO)
+    c: Feed = bits(3, Feed.ZERO)
+    d: Feed = bits(3, Feed.ZERO)
+    output_bank: Bank = bits(BANK_BITS, Bank.B0)
+    output_element: Element = bits(2, Element.WORD)
+    lookup: Lookup = bits(2, Lookup.NONE)
+    # Idle cycles before the first step, and between runs of the inner axes.
+    delay: int = bits(5)
+    pause: int = bits(5)
+    bank0: Bank = bits(BANK_BITS, Bank.B0)
+    read0: Read = field(default=Read(), metadata={"group": Read})
+    bank1: Bank = bits(BANK_BITS, Bank.B0)
+    read1: Read = field(default=Read(), metadata={"group": Read})
     reduction: Reduction = bits(2, Reduction.NONE)
-    reduce_axes: int = bits(2)
+    inner_axes: int = bits(3)
     cross_lane: bool = bits(1, False)
-    masked_lanes: int = bits(6)
-    bias: bool = bits(1, False)
-    op: Alu = bits(4, Alu.COPY)
-    other: OperandSource = bits(2, OperandSource.IMMEDIATE)
-    clamp: bool = bits(1, False)
-    scale_from: ScaleSource = bits(2, ScaleSource.NONE)
-    output_bank: Bank = bits(BANK_BITS, Bank.ACCUMULATOR)
-    narrow: bool = bits(1, False)
+    masked_lanes: int = bits(5)
+    bank2: Bank = bits(BANK_BITS, Bank.B0)
+    read2: Read = field(default=Read(), metadata={"group": Read})
+    bank3: Bank = bits(BANK_BITS, Bank.B0)
+    read3: Read = field(default=Read(), metadata={"group": Read})
+    # Source 2 is zero, and is not read, throughout the first run of the inner axes.
+    from_zero: bool = bits(1, False)
+    # If not zero, lane i of `b` is lane i + (array >> fold) of source 0, for the lanes below that distance.
+    fold: int = bits(3)
     bounded: bool = bits(1, False)
-    immediate: int = bits(32, signed=True)
-    low: int = bits(32, signed=True)
-    high: int = bits(32, signed=True)
-    # The scale's float32 bits, or for ScaleSource.CHANNEL its distance in bytes from `channel_at`.
-    scale: int = bits(32)
-    saturate_low: int = bits(OPERAND_BITS, signed=True)
-    saturate_high: int = bits(OPERAND_BITS, signed=True)
-    zero: int = bits(32, signed=True)
-    fill: int = bits(32, signed=True)
+    immediate0: int = bits(32, signed=True)
+    immediate1: int = bits(32, signed=True)
+    lane: LaneControl = field(default=LaneControl(), metadata={"group": LaneControl})
+    immediate2: int = bits(32, signed=True)
     bounds: Window = field(default=Window(), metadata={"group": Window})
-    quantised_add: QuantisedAdd = field(default=QuantisedAdd(), metadata={"group": QuantisedAdd})
 
     @property
-    def reads_stream(self) -> bool:
-        return self.from_stream or self.other is OperandSource.STREAM or self.scale_from is ScaleSource.STREAM
-
-    @property
-    def channel_reads(self) -> int:
-        return self.bias + (self.scale_from is ScaleSource.CHANNEL)
+    def reads(self) -> dict[int, Read]:
+        """The sources that the operands take, by their numbers."""
+        feeds = self.a, self.b, self.c, self.d
+        formats = enumerate((self.read0, self.read1, self.read2, self.read3))
+        return {number: read for number, read in formats if Feed.SOURCE0 + number in feeds}
 
     def accesses(self) -> list[Access]:
-        in_place = self.output_bank is Bank.ACCUMULATOR
-        candidates = [
-            (self.reads_stream, Access("stream_at", self.stream_bank, False, "stream_bank")),
-            (self.channel_reads, Access("channel_at", self.channel_bank, False, "channel_bank")),
-            (in_place or not self.from_stream, Access("accumulator", Bank.ACCUMULATOR, in_place)),
-            (not in_place, Access("output_at", self.output_bank, True, "output_bank")),
-        ]
-        return [access for used, access in candidates if used]
+        sources = [Access(f"source{each}", getattr(self, f"bank{each}"), False, f"bank{each}") for each in self.reads]
+        return sources + [Access("output", self.output_bank, True, "output_bank")] * (self.lookup is not Lookup.FILL)
 
     def issue_cycles(self, array: int) -> int:
-        return math.prod(self.counts) + self.channel_reads * math.prod(self.counts[-1:])
+        turns = sum(math.prod(self.counts[read.held :]) for read in self.reads.values() if read.alone)
+        pauses = self.pause * (math.prod(self.counts[self.inner_axes :]) - 1)
+        return self.delay + math.prod(self.counts) + turns + pauses + self.cross_lane * tree_cycles(array)
+
+
+def tree_cycles(array: int) -> int:
+    """The cycles that a cross-lane reduction takes: one for each level of its tree."""
+    return array.bit_length() - 1
 
 
 INSTRUCTIONS: dict[Opcode, type[Instruction]] = {

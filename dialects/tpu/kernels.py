@@ -6,33 +6,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from accy.dialects.tiny import WindowDim
-from accy.dialects.tpu.isa import Alu, OperandFormat, QuantisedAdd, Reduction
+from accy.dialects.tpu.dag import COPY, ROW_REDUCTIONS, Node
+from accy.dialects.tpu.isa import TABLE_BYTES, OperandFormat, Reduction
 from accy.dialects.views import View
-from accy.support.dtypes import DType, Shape
+from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One elementwise operation of a kernel's epilogue, applied to the running value.
-
-    The other operand is `view`, or the running value with `same`, or else `immediate`. With `requant`, the
-    stage requantises to that type and the other operand is the scale, as float32 bits. With `quantised_add` too,
-    the stage requantises the weighted sum of its two operands.
-    """
-
-    op: Alu = Alu.COPY
-    requant: DType | None = None
-    view: View | None = None
-    same: bool = False
-    immediate: int = 0
-    zero: int = 0
-    quantised_add: QuantisedAdd | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    """Computes a value at each point of `shape`, applies the epilogue `stages` and writes it to `output`.
+    """Computes a value at each point of `shape`, which is the source of the epilogue `nodes`. dag.py describes those.
 
     The source views have strides for `shape` and then for `reduce`. The last axis of `shape` lies along the lanes.
     """
@@ -43,27 +26,42 @@ class Kernel:
     first: str = field(default="", compare=False)
     shape: Shape
     reduce: Shape = ()
-    stages: tuple[Stage, ...] = ()
+    nodes: tuple[Node, ...] = COPY
+    reads: tuple[View, ...] = ()
+    # Each table has one axis, of `TABLE_BYTES` entries.
+    tables: tuple[View, ...] = ()
     output: View
+    more_outputs: tuple[View, ...] = ()
 
     @property
     def sources(self) -> tuple[View, ...]:
         raise NotImplementedError
 
     @property
-    def views_with_shapes(self) -> list[tuple[View, Shape]]:
-        """Each view, with the sizes of its axes."""
-        sources = [(view, self.shape + self.reduce) for view in self.sources]
-        return sources + [(view, self.shape) for view in (*self.stage_views, self.output)]
+    def outputs(self) -> tuple[View, ...]:
+        return self.output, *self.more_outputs
 
     @property
-    def stage_views(self) -> list[View]:
-        return [stage.view for stage in self.stages if stage.view]
+    def reduces_rows(self) -> bool:
+        """Whether the epilogue reduces along the last axis, so that a tile must hold whole rows."""
+        return any(node.op in ROW_REDUCTIONS for node in self.nodes)
+
+    @property
+    def views_with_shapes(self) -> list[tuple[View, Shape]]:
+        """Each view, with the sizes of its axes."""
+        return [
+            *((view, self.shape + self.reduce) for view in self.sources),
+            *((view, self.shape) for view in (*self.reads, *self.outputs)),
+            *((view, (TABLE_BYTES,)) for view in self.tables),
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Map(Kernel):
-    """An elementwise kernel over `source`, or its reduction over the axes of `reduce` if there are any."""
+    """An elementwise kernel over `source`, or its reduction over the axes of `reduce` if there are any.
+
+    The reduction is SUM or MAX, in floating point if the source is f32. Without one, the epilogue may reduce rows.
+    """
 
     source: View
     reduction: Reduction = Reduction.NONE
@@ -76,6 +74,10 @@ class Map(Kernel):
     def cross_lane(self) -> bool:
         """Whether the last reduced axis of the source lies along the lanes, which needs a cross-lane reduction."""
         return bool(self.reduce) and (self.source.strides[-1] == self.source.dtype.size or self.shape[-1] == 1)
+
+    @property
+    def sums_floats(self) -> bool:
+        return self.reduction is Reduction.SUM and self.source.dtype.is_float
 
 
 @dataclass(frozen=True)

@@ -61,8 +61,8 @@ LANE = LANE_LOGIC + LANE_WIDEN + LANE_SCALE + LANE_SUM + LANE_NARROW + LANE_CLAM
 
 # ---- Vector unit ----
 
-# From a step to the write of its result.
-VECTOR = READ + 6
+# From a step to the write of its result: the read, three stages that make the operands, the lane, and the table.
+VECTOR = READ + 3 + LANE + 2
 
 
 def table() -> dict[str, int]:
@@ -74,7 +74,8 @@ def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
     until_retired = {
         Unit.LOAD: hardware.latency + LOAD,
         Unit.MATRIX: 2 * hardware.array + MATRIX,
-        Unit.VECTOR: VECTOR,
+        # A waiter is slow enough to start that the unit can retire a cycle before its last write.
+        Unit.VECTOR: VECTOR - 1,
         Unit.STORE: hardware.latency + STORE,
     }
     return {unit: cycles + WAKE for unit, cycles in until_retired.items()}

@@ -16,7 +16,7 @@ from accy.dialects.records import Empty, R, RecordOp
 from accy.dialects.tensors import Elements
 from accy.dialects.tiny import QuantParams
 from accy.dialects.tiny.base import require
-from accy.dialects.tpu import isa, kernels
+from accy.dialects.tpu import dag, isa, kernels
 from accy.dialects.tpu.encoding import encode
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
@@ -212,6 +212,9 @@ class KernelOp(TpuOp[K]):
         for view, shape in kernel.views_with_shapes:
             require(0 <= view.buffer < len(self.operands), f"has no operand {view.buffer}")
             view.require_inside(shape, buffer_of(self.operands[view.buffer]).record.bytes)
+        dag.check(kernel.nodes, len(kernel.reads), len(kernel.tables), len(kernel.outputs))
+        require(all(table.dtype.size == 1 == table.strides[0] for table in kernel.tables), "needs tables of bytes")
+        require(not (kernel.reduces_rows and kernel.reduce), "can reduce rows only if it is a map with no reduction")
 
 
 class Map(KernelOp[kernels.Map]):
@@ -224,6 +227,8 @@ class Map(KernelOp[kernels.Map]):
             bool(self.record.reduce) == bool(self.record.reduction),
             "needs a reduction exactly when it has axes to reduce",
         )
+        require(self.record.reduction is not isa.Reduction.FMAX, "takes the type of its reduction from its source")
+        require(not self.record.reduce or self.record.source.dtype.size != 2, "cannot reduce 16-bit floats")
 
 
 class Matmul(KernelOp[kernels.Matmul]):

@@ -68,8 +68,6 @@ class Timing(NamedTuple):
     # Each job's issue cycles, by its word address.
     steps: Mapping[int, int]
     pipelines: Mapping[Unit, int]
-    # The cycles from a vector instruction's last step until its unit is free.
-    vector_recovery: int = latencies.VECTOR
     # The sequencer's cycles for each word of an instruction.
     word_cycles: int = 1
 
@@ -84,9 +82,8 @@ class Timing(NamedTuple):
 
 
 class _UnitClock:
-    def __init__(self, pipeline: int, recovery: int) -> None:
+    def __init__(self, pipeline: int) -> None:
         self.pipeline = pipeline
-        self.recovery = recovery
         self.issued = 0
         self.free = 0
         self.starts = deque([-1] * isa.QUEUE_DEPTH, isa.QUEUE_DEPTH)
@@ -95,7 +92,7 @@ class _UnitClock:
     def run(self, earliest: int, cycles: int) -> None:
         start = max(earliest, self.free)
         self.issued += 1
-        self.free = start + max(cycles + self.recovery, latencies.RESTART)
+        self.free = start + max(cycles, latencies.RESTART)
         self.starts.append(start)
         self.finishes.append(start + cycles + self.pipeline)
 
@@ -124,10 +121,7 @@ class _Iteration(NamedTuple):
 class _Sequencer:
     def __init__(self, stream: InstructionStream, hardware: Hardware, timing: Timing) -> None:
         self.steps, self.word_cycles = timing.steps, timing.word_cycles
-        self.units = [
-            _UnitClock(cycles, timing.vector_recovery if unit is Unit.VECTOR else 0)
-            for unit, cycles in timing.pipelines.items()
-        ]
+        self.units = [_UnitClock(cycles) for cycles in timing.pipelines.values()]
         self.indices: dict[int, int] = {}
         self.seen_states: dict[int, dict[object, _Iteration]] = {}
         self.start_delay = latencies.DECODE + latencies.QUEUE

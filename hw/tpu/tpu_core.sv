@@ -234,10 +234,12 @@ module tpu_core
       .sums_o      (new_sums)
   );
 
+  logic vector_busy;
+
   tpu_vector #(
       .Lanes           (Array),
       .LineBytes       (LineBytes),
-      .EighthBytes     (BankBytes),
+      .BankBytes       (BankBytes),
       .AccumulatorBytes(AccumulatorBytes)
   ) u_vector (
       .clk_i,
@@ -246,6 +248,7 @@ module tpu_core
       .job_i         (g_unit[UnitVector].job),
       .ready_o       (g_unit[UnitVector].ready),
       .retire_o      (g_unit[UnitVector].retire),
+      .busy_o        (vector_busy),
       .report_o      (vector_report),
       .reads_o       (vector_reads),
       .lines_i       (vector_lines),
@@ -293,7 +296,7 @@ module tpu_core
     if (takes_row) cause = CauseBusy;
     else if (matrix_busy) cause = CauseWeights;
     else if (g_unit[UnitMatrix].blocked[UnitLoad] && !g_unit[UnitLoad].blocked[UnitStore]) cause = CauseLoad;
-    else if (!g_unit[UnitVector].ready) cause = CauseVector;
+    else if (vector_busy) cause = CauseVector;
     else if (draining) cause = CauseDrain;
     else if (fetching) cause = CauseFetch;
     else if (storing) cause = CauseStore;

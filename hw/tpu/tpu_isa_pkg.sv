@@ -10,7 +10,9 @@ package tpu_isa_pkg;
   localparam int unsigned StoreQueueDepth = 16;
   localparam int unsigned IndexBytes = 1024;
   localparam int unsigned OperandBits = 9;
-  localparam int unsigned QuantisedAddBits = 48;
+  localparam int unsigned VectorSources = 4;
+  localparam int unsigned VectorReads = 3;
+  localparam int unsigned TableBytes = 256;
   localparam int unsigned Units = 4;
   localparam int unsigned ScratchpadBanks = 8;
   localparam int unsigned DepthwiseRows = 4;
@@ -38,9 +40,9 @@ package tpu_isa_pkg;
   localparam int unsigned LaneNarrowLatency = 3;
   localparam int unsigned LaneClampLatency = 1;
   localparam int unsigned LaneLatency = 19;
-  localparam int unsigned VectorLatency = 10;
+  localparam int unsigned VectorLatency = 28;
 
-  localparam int unsigned UnitBodyBits[Units] = '{111, 204, 448, 46};
+  localparam int unsigned UnitBodyBits[Units] = '{111, 204, 373, 46};
 
   localparam int unsigned UnitStreamBits[Units] = '{72, 92, 112, 72};
 
@@ -152,6 +154,13 @@ package tpu_isa_pkg;
     WrapI4 = 2'd3
   } wrap_e;
 
+  typedef enum logic [1:0] {
+    ElementWord = 2'd0,
+    ElementI8 = 2'd1,
+    ElementU8 = 2'd2,
+    ElementHalf = 2'd3
+  } element_e;
+
   typedef enum logic [3:0] {
     BankB0 = 4'd0,
     BankB1 = 4'd1,
@@ -167,46 +176,30 @@ package tpu_isa_pkg;
     BankIndex = 4'd11
   } bank_e;
 
+  typedef enum logic [2:0] {
+    FeedZero = 3'd0,
+    FeedImmediate0 = 3'd1,
+    FeedImmediate1 = 3'd2,
+    FeedImmediate2 = 3'd3,
+    FeedSource0 = 3'd4,
+    FeedSource1 = 3'd5,
+    FeedSource2 = 3'd6,
+    FeedSource3 = 3'd7
+  } feed_e;
+
   typedef enum logic [1:0] {
-    ElementI32 = 2'd0,
-    ElementI8 = 2'd1,
-    ElementU8 = 2'd2
-  } element_e;
+    LookupNone = 2'd0,
+    LookupI8 = 2'd1,
+    LookupU8 = 2'd2,
+    LookupFill = 2'd3
+  } lookup_e;
 
   typedef enum logic [1:0] {
     ReductionNone = 2'd0,
     ReductionSum = 2'd1,
-    ReductionMax = 2'd2
+    ReductionMax = 2'd2,
+    ReductionFmax = 2'd3
   } reduction_e;
-
-  typedef enum logic [3:0] {
-    AluCopy = 4'd0,
-    AluAdd = 4'd1,
-    AluSub = 4'd2,
-    AluSubFrom = 4'd3,
-    AluMul = 4'd4,
-    AluMin = 4'd5,
-    AluMax = 4'd6,
-    AluShl = 4'd7,
-    AluShr = 4'd8,
-    AluAbs = 4'd9,
-    AluWrapI8 = 4'd10,
-    AluWrapU8 = 4'd11,
-    AluRequantAdd = 4'd12
-  } alu_e;
-
-  typedef enum logic [1:0] {
-    OperandSourceImmediate = 2'd0,
-    OperandSourceStream = 2'd1,
-    OperandSourceSame = 2'd2
-  } operand_source_e;
-
-  typedef enum logic [1:0] {
-    ScaleSourceNone = 2'd0,
-    ScaleSourceImmediate = 2'd1,
-    ScaleSourceChannel = 2'd2,
-    ScaleSourceStream = 2'd3
-  } scale_source_e;
 
   typedef struct packed {
     logic [31:0] waits;
@@ -259,12 +252,11 @@ package tpu_isa_pkg;
   } window_t;
 
   typedef struct packed {
-    logic swapped;
-    logic [5:0] fraction_bits;
-    logic [47:0] base;
-    logic [39:0] right;
-    logic [39:0] left;
-  } quantised_add_t;
+    logic alone;
+    logic [2:0] held;
+    logic splat;
+    element_e element;
+  } read_t;
 
   typedef struct packed {
     logic [9:0] target;
@@ -312,33 +304,35 @@ package tpu_isa_pkg;
   } matrix_t;
 
   typedef struct packed {
-    quantised_add_t quantised_add;
     window_t bounds;
-    logic [31:0] fill;
-    logic [31:0] zero;
-    logic [8:0] saturate_high;
-    logic [8:0] saturate_low;
-    logic [31:0] scale;
-    logic [31:0] high;
-    logic [31:0] low;
-    logic [31:0] immediate;
+    logic [31:0] immediate2;
+    lane_control_t lane;
+    logic [31:0] immediate1;
+    logic [31:0] immediate0;
     logic bounded;
-    logic narrow;
-    bank_e output_bank;
-    scale_source_e scale_from;
-    logic clamp;
-    operand_source_e other;
-    alu_e op;
-    logic bias;
-    logic [5:0] masked_lanes;
+    logic [2:0] fold;
+    logic from_zero;
+    read_t read3;
+    bank_e bank3;
+    read_t read2;
+    bank_e bank2;
+    logic [4:0] masked_lanes;
     logic cross_lane;
-    logic [1:0] reduce_axes;
+    logic [2:0] inner_axes;
     reduction_e reduction;
-    logic splat;
-    element_e element;
-    bank_e channel_bank;
-    bank_e stream_bank;
-    logic from_stream;
+    read_t read1;
+    bank_e bank1;
+    read_t read0;
+    bank_e bank0;
+    logic [4:0] pause;
+    logic [4:0] delay;
+    lookup_e lookup;
+    element_e output_element;
+    bank_e output_bank;
+    feed_e d;
+    feed_e c;
+    feed_e b;
+    feed_e a;
   } vector_t;
 
 endpackage

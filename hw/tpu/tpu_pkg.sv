@@ -71,9 +71,6 @@ package tpu_pkg;
     logic [31:0] word;
   } report_t;
 
-  // The read ports that the vector unit has in tpu_memories.
-  localparam int unsigned VectorReads = 2;
-
   // A request at a port of tpu_memories. The address counts bytes from the start of the bank.
   typedef struct packed {
     logic        valid;

@@ -1,218 +1,323 @@
-// The vector unit: drains the accumulators, and does all arithmetic that is not a matrix product.
-// It takes a vector a cycle. One instruction is in the pipeline at a time, so settings need not travel
-// with the data and the next instruction sees every result.
+// The vector unit: drains the accumulators, and does all arithmetic that is not a matrix product, a vector a cycle.
+//
+//   issue -> read -> widen -> sources (held, or reduced) -> operands -> lanes -> table -> write
+//
+// Every result takes `VectorLatency` cycles from its step to its write, and each stage's settings travel with the
+// data, so instructions follow each other with no gap. Nothing is forwarded or interlocked: the compiler keeps a read
+// far enough behind the write that it needs.
 module tpu_vector
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
 #(
     parameter int unsigned Lanes            = 16,
     parameter int unsigned LineBytes        = 64,
-    parameter int unsigned EighthBytes      = 32768,
+    parameter int unsigned BankBytes        = 32768,
     parameter int unsigned AccumulatorBytes = 32768
 ) (
-    input  logic                      clk_i,
-    input  logic                      rst_ni,
-    input  logic                      start_i,
-    input  job_t                      job_i,
-    output logic                      ready_o,
-    output logic                      retire_o,
-    output report_t                   report_o,
-    output access_t [VectorReads-1:0] reads_o,
+    input  logic                                       clk_i,
+    input  logic                                       rst_ni,
+    input  logic                                       start_i,
+    input  job_t                                       job_i,
+    output logic                                       ready_o,
+    output logic                                       retire_o,
+    output logic                                       busy_o,
+    output report_t                                    report_o,
+    output access_t [VectorReads-1:0]                  reads_o,
     input  logic    [VectorReads-1:0][8*LineBytes-1:0] lines_i,
-    output access_t                   write_o,
-    output logic    [            3:0] write_strobe_o,
-    output logic    [   32*Lanes-1:0] write_data_o
+    output access_t                                    write_o,
+    output logic    [            3:0]                  write_strobe_o,
+    output logic    [   32*Lanes-1:0]                  write_data_o
 );
 
-  // The cycles from a read in the scratchpad to the write of its result: the read, the stream, then the lanes.
-  localparam int unsigned Stages = VectorLatency;
+  // The cycles from a step until it is at the input of each stage.
+  localparam int unsigned AtSources = ReadLatency + 1;
+  localparam int unsigned AtOperands = AtSources + 1;
+  localparam int unsigned AtLanes = AtOperands + 1;
+  localparam int unsigned AtTable = AtLanes + LaneLatency;
+  localparam int unsigned TreeLevels = $clog2(Lanes);
+  typedef lane_t [Lanes-1:0] vector_data_t;
 
-  // ---- Generate addresses ----
+  if (AtTable + 2 != VectorLatency) begin : g_wrong_latency
+    $error("VectorLatency is not the depth of tpu_vector");
+  end
 
-  vector_t job_q, next_job;
-  logic [31:0] word_q;
-  logic [2:0] channel_axis_q;
-  logic active_q, issuing_q, bias_due_q, scale_due_q;
-  logic [$clog2(Lanes)-1:0] lane_q;
-  logic reads_channel, steps, reads_stream, in_padding, ends_reduction, emits, ends_job, unused_fields;
-  logic [19:0] read_address, write_address;
+  // ---- Issue ----
+
+  vector_t job;
+  logic [31:0] word;
   streams_t addresses;
-  logic [Axes:0] wraps;
-  axis_mask_t first, last;
+  logic [VectorSources-1:0] loads, reads;
+  logic [Lanes-1:0] live_lanes;
+  logic restarts, completes, emits, ends;
 
-  assign next_job = job_i.body[$bits(vector_t)-1:0];
-  assign reads_channel = issuing_q && (bias_due_q || scale_due_q);
-  assign steps = issuing_q && !reads_channel;
-  assign in_padding = job_q.bounded && !inside_window(job_q.bounds, addresses.position);
-  assign reads_stream = steps && !in_padding &&
-      (job_q.from_stream || job_q.other == OperandSourceStream || job_q.scale_from == ScaleSourceStream);
-  assign ends_reduction = steps && wraps[3'(job_q.reduce_axes)];
-  assign emits = ends_reduction && (!job_q.cross_lane || last[3'(job_q.reduce_axes)]);
-  assign ends_job = steps && wraps[Axes];
-  assign ready_o = !active_q || retire_o;
-  assign reads_o[0] = '{
-          valid: reads_channel || reads_stream,
-          bank: reads_channel ? job_q.channel_bank : job_q.stream_bank,
-          address: read_address
-      };
-  assign read_address = !reads_channel ? addresses.a : bias_due_q ? addresses.b : addresses.b + job_q.scale[19:0];
-  assign write_address = job_q.output_bank == BankAccumulator ? addresses.c : addresses.d;
-  assign unused_fields = ^job_i.body[BodyBits-1:$bits(vector_t)];
-
-  tpu_address_generator u_address_generator (
+  tpu_vector_issue #(.Lanes(Lanes)) u_issue (
       .clk_i,
+      .rst_ni,
       .start_i,
-      .loop_nest_i(job_i.loop_nest),
-      .step_i     (steps),
-      .addresses_o(addresses),
-      .first_o    (first),
-      .last_o     (last),
-      .wraps_o    (wraps)
+      .job_i,
+      .ready_o,
+      .job_o       (job),
+      .word_o      (word),
+      .addresses_o (addresses),
+      .loads_o     (loads),
+      .reads_o     (reads),
+      .live_lanes_o(live_lanes),
+      .restarts_o  (restarts),
+      .completes_o (completes),
+      .emits_o     (emits),
+      .ends_o      (ends)
   );
 
-  always_ff @(posedge clk_i) begin
-    active_q  <= rst_ni && (start_i || !ready_o);
-    issuing_q <= rst_ni && (start_i || (issuing_q && !ends_job));
-    if (start_i) begin
-      job_q          <= next_job;
-      word_q         <= job_i.word;
-      channel_axis_q <= job_i.axis_count == 0 ? '0 : job_i.axis_count - 1'b1;
-      bias_due_q     <= next_job.bias;
-      scale_due_q    <= next_job.scale_from == ScaleSourceChannel;
-      lane_q         <= '0;
-    end else if (reads_channel) begin
-      bias_due_q  <= 1'b0;
-      scale_due_q <= scale_due_q && bias_due_q;
-    end else if (steps) begin
-      if (all_below(last, channel_axis_q)) begin
-        bias_due_q  <= job_q.bias;
-        scale_due_q <= job_q.scale_from == ScaleSourceChannel;
-      end
-      if (ends_reduction) lane_q <= emits ? '0 : lane_q + 1'b1;
-    end
-  end
+  read_t [VectorReads-1:0] formats;
 
-  always_comb begin
-    int unsigned read_size, read_bytes, write_bytes;
-    read_size = reads_channel ? 4 * Lanes : (job_q.element == ElementI32 ? 4 : 1) * (job_q.splat ? 1 : Lanes);
-    read_bytes = in_scratchpad(reads_o[0].bank) ? bank_bytes(reads_o[0].bank, EighthBytes) : 0;
-    if (job_q.output_bank == BankAccumulator) write_bytes = job_q.narrow ? 0 : AccumulatorBytes;
-    else write_bytes = in_scratchpad(job_q.output_bank) ? bank_bytes(job_q.output_bank, EighthBytes) : 0;
-    report_o = '{fault: FaultNone, word: word_q};
-    if (issuing_q) begin
-      if (write_bytes == 0 || (reads_o[0].valid && read_bytes == 0) || job_q.op > AluRequantAdd ||
-          job_q.element > ElementU8 || job_q.reduction > ReductionMax || job_q.other > OperandSourceSame)
-        report_o.fault = FaultIllegalInstruction;
-      else if (((reads_channel || reads_stream) && bad_access(read_address, read_size, read_bytes)) ||
-               (emits && !job_q.from_stream && bad_access(addresses.c, 4 * Lanes, AccumulatorBytes)) ||
-               (emits && bad_access(write_address, job_q.narrow ? Lanes : 4 * Lanes, write_bytes)))
-        report_o.fault = FaultBadAddress;
-    end
-  end
+  assign formats = {loads[3] ? job.read3 : job.read2, job.read1, job.read0};
+  assign reads_o[0] = '{valid: reads[0], bank: job.bank0, address: addresses.a};
+  assign reads_o[1] = '{valid: reads[1], bank: job.bank1, address: addresses.b};
+  assign reads_o[2] = '{
+          valid: reads[2] || reads[3],
+          bank: loads[3] ? job.bank3 : job.bank2,
+          address: loads[3] ? addresses.position[19:0] : addresses.c
+      };
 
-  // ---- Read and reduce ----
-
-  localparam int unsigned Read = ReadLatency;
-
-  // Bit n of each flag belongs to the step that began n + 1 cycles ago.
-  logic [Stages-1:0] emits_q, ends_job_q;
-  logic [Read:0] is_bias_q, is_scale_q, ends_reduction_q;
-  logic [Read:0][$clog2(Lanes)-1:0] lanes_q;
-  logic [1:0][19:0] acc_address_q;
-  logic [Read-1:0] read_valid_q, restart_q;
-  logic [Read-1:0][19:0] read_address_q;
-  logic [Read-1:0][Lanes-1:0] lane_mask_q;
-  logic [19:0] write_address_q;
-  logic is_channel, unused_line;
-  lane_t [Lanes-1:0] reduced, stream;
-
-  assign is_channel = is_bias_q[Read-1] || is_scale_q[Read-1];
-  assign retire_o = ends_job_q[Stages-1];
-  // The accumulator row is read late, so that it arrives with the reduced stream.
-  assign reads_o[1] = '{valid: emits_q[1] && !job_q.from_stream, bank: BankAccumulator, address: acc_address_q[1]};
-  assign unused_line = ^lines_i[1];
-
-  always_ff @(posedge clk_i) begin
-    emits_q <= rst_ni ? {emits_q[Stages-2:0], emits} : '0;
-    ends_job_q <= rst_ni ? {ends_job_q[Stages-2:0], ends_job} : '0;
-    is_bias_q <= {is_bias_q[Read-1:0], reads_channel && bias_due_q};
-    is_scale_q <= {is_scale_q[Read-1:0], reads_channel && !bias_due_q};
-    ends_reduction_q <= {ends_reduction_q[Read-1:0], ends_reduction};
-    lanes_q <= {lanes_q[Read-1:0], lane_q};
-    acc_address_q <= {acc_address_q[0], addresses.c};
-    read_valid_q <= {read_valid_q[Read-2:0], reads_channel || reads_stream || (steps && in_padding)};
-    restart_q <= {
-      restart_q[Read-2:0], reads_channel || job_q.reduction == ReductionNone || all_below(first, 3'(job_q.reduce_axes))
-    };
-    read_address_q <= {read_address_q[Read-2:0], read_address};
-    lane_mask_q <= {
-      lane_mask_q[Read-2:0],
-      reads_channel ? {Lanes{1'b1}} : in_padding ? {Lanes{1'b0}} : {Lanes{1'b1}} >> (last[0] ? job_q.masked_lanes : '0)
-    };
-  end
-
-  tpu_vector_stream #(
-      .Lanes    (Lanes),
-      .LineBytes(LineBytes)
-  ) u_stream (
+  tpu_vector_check #(
+      .Lanes           (Lanes),
+      .BankBytes       (BankBytes),
+      .AccumulatorBytes(AccumulatorBytes)
+  ) u_check (
       .clk_i,
-      .reduction_i (job_q.reduction),
-      .cross_lane_i(job_q.cross_lane),
-      .fill_i      (job_q.fill),
-      .valid_i     (read_valid_q[Read-1]),
-      .line_i      (lines_i[0]),
-      .address_i   (read_address_q[Read-1]),
-      .element_i   (is_channel ? ElementI32 : job_q.element),
-      .splat_i     (job_q.splat && !is_channel),
-      .lane_mask_i (lane_mask_q[Read-1]),
-      .restart_i   (restart_q[Read-1]),
-      .reduced_o   (reduced),
-      .pass_i      (ends_reduction_q[Read]),
-      .lane_i      (lanes_q[Read]),
-      .stream_o    (stream)
+      .rst_ni,
+      .job_i    (job),
+      .word_i   (word),
+      .loads_i  (loads),
+      .reads_i  (reads_o),
+      .formats_i(formats),
+      .write_i  ({emits, job.output_bank, addresses.d}),
+      .report_o
   );
 
-  // ---- Compute and write ----
-
-  logic [32*Lanes-1:0] wide;
-  logic [ 8*Lanes-1:0] narrow;
-
-  for (genvar lane = 0; lane < Lanes; lane++) begin : g_lane
-    lane_t bias_q, result;
-    logic [30:0] scale_q;
-
-    always_ff @(posedge clk_i) begin
-      if (is_bias_q[Read]) bias_q <= reduced[lane];
-      if (is_scale_q[Read]) scale_q <= reduced[lane][30:0];
-    end
-
-    tpu_vector_lane u_lane (
-        .clk_i,
-        .job_i          (job_q),
-        .valid_i        (emits_q[Read+1+:4]),
-        .stream_i       (stream[lane]),
-        .accumulator_i  (lines_i[1][32*lane+:32]),
-        .bias_i         (bias_q),
-        .channel_scale_i(scale_q),
-        .result_o       (result)
-    );
-
-    assign wide[32*lane+:32] = result;
-    assign narrow[8*lane+:8] = result[7:0];
-  end
+  // A result of the tree enters the lanes late. The instruction's last cycles are idle, so `job` is still its own.
+  logic [TreeLevels-1:0] tree_emits_q;
+  logic [19:0] tree_address;
 
   delay_line #(
       .Width (20),
-      .Cycles(Stages)
-  ) u_write_address (
+      .Cycles(TreeLevels)
+  ) u_tree_address (
       .clk_i,
-      .enable_i(active_q),
-      .data_i  (write_address),
-      .data_o  (write_address_q)
+      .enable_i(busy_o),
+      .data_i  (addresses.d),
+      .data_o  (tree_address)
   );
 
-  assign write_o = '{valid: emits_q[Stages-1], bank: job_q.output_bank, address: write_address_q};
-  assign write_strobe_o = job_q.narrow ? 4'b0001 << (32'(write_address_q) / Lanes % 4) : 4'b1111;
-  assign write_data_o = job_q.narrow ? {4{narrow}} : wide;
+  // Bit n of each flag belongs to the step of n + 1 cycles ago.
+  logic [AtTable-1:0] results_q;
+  logic [AtOperands-1:0] rows_q;
+  logic [VectorLatency-2:0] ends_q;
+  logic [$clog2(VectorLatency+2)-1:0] jobs_q;
+
+  // This is a cycle before the last write, which still lands before a waiter can start.
+  assign retire_o = ends_q[VectorLatency-2];
+  assign busy_o = jobs_q != 0;
+
+  always_ff @(posedge clk_i) begin
+    if (!rst_ni) begin
+      {tree_emits_q, results_q, rows_q, ends_q, jobs_q} <= '0;
+    end else begin
+      tree_emits_q <= {tree_emits_q[TreeLevels-2:0], emits && job.cross_lane};
+      results_q    <= {results_q[AtTable-2:0], job.cross_lane ? tree_emits_q[TreeLevels-1] : emits};
+      rows_q       <= {rows_q[AtOperands-2:0], completes && job.cross_lane};
+      ends_q       <= {ends_q[VectorLatency-3:0], ends};
+      if (start_i != retire_o) jobs_q <= start_i ? jobs_q + 1'b1 : jobs_q - 1'b1;
+    end
+  end
+
+  // ---- Read and widen ----
+
+  for (genvar port = 0; port < VectorReads; port++) begin : g_port
+    logic splat;
+    lane_t scalar;
+    vector_data_t vector;
+
+    tpu_vector_port #(
+        .Lanes    (Lanes),
+        .LineBytes(LineBytes)
+    ) u_port (
+        .clk_i,
+        .enable_i (busy_o),
+        .valid_i  (reads_o[port].valid),
+        .element_i(formats[port].element),
+        .splat_i  (formats[port].splat),
+        .offset_i (reads_o[port].address[$clog2(LineBytes)-1:0]),
+        .line_i   (lines_i[port]),
+        .splat_o  (splat),
+        .scalar_o (scalar),
+        .vector_o (vector)
+    );
+  end
+
+  // ---- Sources: each has a register, which keeps a held source until its next read ----
+
+  typedef struct packed {
+    logic [VectorSources-1:0] loads;
+    logic                     partial_is_zero;
+    reduction_e               reduction;
+    logic                     restarts;
+    logic [Lanes-1:0]         live_lanes;
+  } source_control_t;
+
+  source_control_t source_control;
+
+  delay_line #(
+      .Width ($bits(source_control_t)),
+      .Cycles(AtSources)
+  ) u_source_control (
+      .clk_i,
+      .enable_i(busy_o),
+      .data_i  ({loads, loads[2] && !reads[2], job.reduction, restarts, live_lanes}),
+      .data_o  (source_control)
+  );
+
+  typedef struct packed {
+    feed_e [3:0]   feeds;
+    lane_t [2:0]   immediates;
+    logic [2:0]    fold;
+    reduction_e    reduction;
+    logic          cross_lane;
+    logic          emits;
+    lane_control_t lane;
+  } operand_control_t;
+
+  operand_control_t operand_control;
+
+  delay_line #(
+      .Width ($bits(operand_control_t)),
+      .Cycles(AtOperands)
+  ) u_operand_control (
+      .clk_i,
+      .enable_i(busy_o),
+      .data_i({
+        {job.d, job.c, job.b, job.a},
+        {job.immediate2, job.immediate1, job.immediate0},
+        job.fold,
+        job.reduction,
+        job.cross_lane,
+        emits,
+        job.lane
+      }),
+      .data_o(operand_control)
+  );
+
+  vector_data_t running, packed_rows, source1_q, source2_q, source3_q;
+
+  tpu_vector_reducer #(.Lanes(Lanes)) u_reducer (
+      .clk_i,
+      .rst_ni,
+      .valid_i         (source_control.loads[0]),
+      .reduction_i     (source_control.reduction),
+      .restart_i       (source_control.restarts),
+      .live_lanes_i    (source_control.live_lanes),
+      .splat_i         (g_port[0].splat),
+      .scalar_i        (g_port[0].scalar),
+      .vector_i        (g_port[0].vector),
+      .running_o       (running),
+      .row_i           (rows_q[AtOperands-1]),
+      .last_row_i      (operand_control.emits),
+      .tree_reduction_i(operand_control.reduction),
+      .packed_o        (packed_rows)
+  );
+
+  always_ff @(posedge clk_i) begin
+    // Both factors of a dot product are masked, as zero times a stale NaN would not be zero.
+    if (source_control.loads[1]) begin
+      for (int lane = 0; lane < Lanes; lane++) begin
+        if (!source_control.live_lanes[lane] && source_control.reduction == ReductionNone) source1_q[lane] <= '0;
+        else source1_q[lane] <= g_port[1].splat ? g_port[1].scalar : g_port[1].vector[lane];
+      end
+    end
+    if (source_control.loads[2])
+      source2_q <= source_control.partial_is_zero ? '0 : g_port[2].splat ? {Lanes{g_port[2].scalar}} : g_port[2].vector;
+    if (source_control.loads[3]) source3_q <= g_port[2].splat ? {Lanes{g_port[2].scalar}} : g_port[2].vector;
+  end
+
+  // ---- Operands and lanes ----
+
+  vector_data_t operands_q[4], results;
+  lane_control_t lane_control_q;
+
+  always_ff @(posedge clk_i) if (results_q[AtOperands-1]) lane_control_q <= operand_control.lane;
+
+  for (genvar operand = 0; operand < 4; operand++) begin : g_operand
+    always_ff @(posedge clk_i) begin
+      if (results_q[AtOperands-1]) begin
+        if (operand == 1 && operand_control.fold != 0) begin
+          for (int lane = 0; lane < Lanes; lane++)
+            operands_q[operand][lane] <= running[lane|Lanes>>operand_control.fold];
+        end else begin
+          case (operand_control.feeds[operand])
+            FeedImmediate0: operands_q[operand] <= {Lanes{operand_control.immediates[0]}};
+            FeedImmediate1: operands_q[operand] <= {Lanes{operand_control.immediates[1]}};
+            FeedImmediate2: operands_q[operand] <= {Lanes{operand_control.immediates[2]}};
+            FeedSource0:    operands_q[operand] <= operand_control.cross_lane ? packed_rows : running;
+            FeedSource1:    operands_q[operand] <= source1_q;
+            FeedSource2:    operands_q[operand] <= source2_q;
+            FeedSource3:    operands_q[operand] <= source3_q;
+            default:        operands_q[operand] <= '0;
+          endcase
+        end
+      end
+    end
+  end
+
+  tpu_lanes #(.Lanes(Lanes)) u_lanes (
+      .clk_i,
+      .rst_ni,
+      .valid_i  (results_q[AtLanes-1]),
+      .control_i(lane_control_q),
+      .a_i      (operands_q[0]),
+      .b_i      (operands_q[1]),
+      .c_i      (operands_q[2]),
+      .d_i      (operands_q[3]),
+      .result_o (results)
+  );
+
+  // ---- Table and write ----
+
+  typedef struct packed {
+    bank_e       bank;
+    logic [19:0] address;
+    element_e    element;
+    lookup_e     lookup;
+  } write_control_t;
+
+  write_control_t write_control;
+
+  delay_line #(
+      .Width ($bits(write_control_t)),
+      .Cycles(AtTable)
+  ) u_write_control (
+      .clk_i,
+      .enable_i(busy_o),
+      .data_i  ({job.output_bank, job.cross_lane ? tree_address : addresses.d, job.output_element, job.lookup}),
+      .data_o  (write_control)
+  );
+
+  tpu_vector_write #(.Lanes(Lanes)) u_write (
+      .clk_i,
+      .rst_ni,
+      .write_i  ({results_q[AtTable-1], write_control.bank, write_control.address}),
+      .element_i(write_control.element),
+      .lookup_i (write_control.lookup),
+      .data_i   (results),
+      .write_o,
+      .strobe_o (write_strobe_o),
+      .data_o   (write_data_o)
+  );
+
+  always_ff @(posedge clk_i) begin
+    // The delay lines move only while the unit is busy.
+    if (rst_ni && !busy_o) assert (results_q == 0 && ends_q == 0 && loads == 0);
+    if (rst_ni && ends) assert (ready_o);
+    if (rst_ni && !job.cross_lane) assert (tree_emits_q == 0);
+  end
 
 endmodule

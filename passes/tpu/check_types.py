@@ -6,16 +6,14 @@ from xdsl.ir import Operation
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.dialects.tpu.isa import QUANTISED_ADD_BITS
 from accy.passes.tiny.legalise import Legalise, LegalOps, Obstacle
 from accy.passes.tpu.utils.host import host_input, only_outputs_read
-from accy.passes.tpu.utils.stages import quantised_add_bits
 from accy.support.dtypes import DType
 
 
 @dataclass(frozen=True)
 class CheckTypes(Legalise):
-    """`legalise` for `tpu`: refuse floats, bools, i4, `gather`, and the windows and `requant_add` beyond the core.
+    """`legalise` for `tpu`: refuse floats, bools, i4, `gather`, and the windows beyond the core.
 
     An f32 constant may be moved, output, or used as a scale. The host quantises an input that nothing else reads, and
     dequantises what only outputs read.
@@ -43,13 +41,6 @@ def _integers(op: tiny.TinyOp) -> Obstacle | None:
     return None
 
 
-def _fits_the_adder(op: tiny.RequantAdd) -> Obstacle | None:
-    if (bits := quantised_add_bits(op)) <= QUANTISED_ADD_BITS:
-        return None
-    reason = f"which adds in {QUANTISED_ADD_BITS} bits; scales as far apart as these need {bits}"
-    return Obstacle(reason, advice="quantise the two operands and their sum with closer scales")
-
-
 def _plain_windows(op: tiny.Conv | tiny.MaxPool) -> Obstacle | None:
     if len(op.record.slides) > 2:
         return Obstacle("whose windows have one or two axes")
@@ -69,7 +60,6 @@ TPU_OPS = LegalOps(
         **dict.fromkeys((tiny.Elementwise, tiny.Reduction, tiny.Matmul), (_integers,)),
         **dict.fromkeys((tiny.Conv, tiny.MaxPool), (_integers, _plain_windows)),
         tiny.Requant: (),
-        tiny.RequantAdd: (_integers, _fits_the_adder),
         tiny.Gather: (_data_dependent_addresses,),
     },
     on_host=_host_part,

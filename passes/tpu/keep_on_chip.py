@@ -36,7 +36,7 @@ class KeepOnChip(ModulePass):
         for kernel in op.ops:
             # The resident bank has one read port, which a matmul's activations need more than its epilogue does.
             if isinstance(kernel, ops.Matmul) and kernel.operands[kernel.record.lhs.buffer].owner in movable:
-                for view in kernel.record.stage_views:
+                for view in kernel.record.reads:
                     movable.pop(ops.buffer_of(kernel.operands[view.buffer]), None)
         for buffer, address in allocate(
             op, {buffer: buffer.record.bytes for buffer in movable}, Arena(0, hardware.bytes_in(Bank.RESIDENT))
@@ -72,13 +72,14 @@ def _reads_in_place(kernel: kernels.Kernel, buffer: int, hardware: Hardware) -> 
         sources = kernel.rhs.buffer != buffer and is_aligned(kernel.lhs, len(sizes) - 1, or_splat=False)
     elif isinstance(kernel, kernels.Map) and kernel.cross_lane:
         # A small operand bank makes tiles narrower than a vector, and a partial last vector reads rows past the end.
-        has_room = hardware.operand_lines >= array + len(kernel.stage_views)
+        has_room = hardware.operand_lines >= array + len(kernel.reads)
         overruns = kernel.source.buffer == buffer and sizes[last] > array and sizes[last] % array
         sources = has_room and not overruns and is_aligned(kernel.source, len(sizes) - 1, or_splat=True)
     else:
         sources = all(is_aligned(view, last, or_splat=True) for view in kernel.sources)
     return (
         sources
+        and all(view.buffer != buffer for view in (*kernel.tables, *kernel.more_outputs))
         and is_aligned(kernel.output, last, or_splat=False)
-        and all(is_aligned(view, last, or_splat=True) for view in kernel.stage_views)
+        and all(is_aligned(view, last, or_splat=True) for view in kernel.reads)
     )

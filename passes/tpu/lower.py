@@ -1,7 +1,7 @@
 """The `lower-to-tpu` pass: from `tiny` operations to kernels over buffers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 
 from xdsl.context import Context
@@ -13,17 +13,18 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tpu import ops
+from accy.dialects.tpu.dag import Dag, DagBuilder
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import OPERAND_RANGE, Alu, Reduction
-from accy.dialects.tpu.kernels import Stage
+from accy.dialects.tpu.isa import OPERAND_RANGE, Reduction
+from accy.dialects.tpu.lane import Op
 from accy.passes.layouts import Strided, Tensor, is_view
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.fuse import Group
 from accy.passes.tiny.fuse_epilogue import is_chain
 from accy.passes.tpu.check_types import CheckTypes
-from accy.passes.tpu.utils.kernel_builder import EpilogueOp, KernelBuilder
+from accy.passes.tpu.utils.kernel_builder import KernelBuilder
 from accy.passes.tpu.utils.placement import Placement, fusion_result
-from accy.passes.tpu.utils.stages import stage_of
+from accy.passes.tpu.utils.recipes import emit_elementwise
 from accy.passes.tpu.utils.window_builder import WindowBuilder
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
@@ -127,21 +128,21 @@ class _Lowering:
         if isinstance(first, tiny.Elementwise):
             running = min(first.operands, key=self._source_priority)
             source = placement.lane_contiguous(in_order(placement[running]))
-            self.build.map(source, self._epilogue(chain, running, in_order), in_order(output))
+            self.build.map(source, self._epilogue(chain, running, output, in_order))
         elif isinstance(first, tiny.Matmul):
             (lhs, lhs_offset), (rhs, rhs_offset) = (self._matmul_operand(first, side) for side in (0, 1))
-            epilogue = self._epilogue(chain[1:], first.result, lambda tensor: tensor)
-            self.build.matmul((lhs, rhs), epilogue, output, (lhs_offset, rhs_offset))
+            epilogue = self._epilogue(chain[1:], first.result, output, lambda tensor: tensor)
+            self.build.matmul((lhs, rhs), epilogue, (lhs_offset, rhs_offset))
         elif isinstance(first, tiny.Conv | tiny.MaxPool):
             builder = WindowBuilder(first, placement)
-            builder.lower(self._epilogue(chain[1:], first.result, builder.as_nghwc), builder.as_nghwc(output))
+            builder.lower(self._epilogue(chain[1:], first.result, output, builder.as_nghwc))
         else:
             assert isinstance(first, tiny.Reduction)
             source = placement[first.operands[0]].reduced_last(first.record.axes)
             reduced = range(len(first.spec.shape), len(source.layout.shape))
             source = source.transposed([*placement.orders[result], *reduced])
-            epilogue = self._epilogue(chain[1:], first.result, in_order)
-            self.build.map(source, epilogue, in_order(output), REDUCTIONS[type(first)])
+            epilogue = self._epilogue(chain[1:], first.result, output, in_order)
+            self.build.map(source, epilogue, REDUCTIONS[type(first)])
 
     def _source_priority(self, value: SSAValue) -> tuple[bool, bool, bool]:
         """A sort key, lowest for the operand that a chain should stream in: the others may be immediates or biases."""
@@ -159,26 +160,29 @@ class _Lowering:
                 layout,
                 values if values.within(DType.I32.range) else DType.I32.range,
             )
-            self.build.map(tensor, [EpilogueOp(Stage(Alu.ADD, immediate=offset))], shifted)
+            dag = DagBuilder[Tensor]()
+            dag.write(dag.emit(Op.ADD, dag.source(), dag.constant(offset)), shifted)
+            self.build.map(tensor, dag.finish())
             return shifted, 0
         # The array takes its weights by rows or by columns, but its activations only by rows.
         readable = tensor.layout.is_contiguous_along(-1) or (side == 1 and tensor.layout.is_contiguous_along(-2))
         return tensor if readable else self.placement.lane_contiguous(tensor), offset
 
     def _epilogue(
-        self, chain: Sequence[tiny.TinyOp], running: SSAValue, to_kernel_axes: ToKernelAxes
-    ) -> list[EpilogueOp]:
-        epilogue = []
+        self, chain: Sequence[tiny.TinyOp], source: SSAValue, output: Tensor, to_kernel_axes: ToKernelAxes
+    ) -> Dag[Tensor]:
+        """The DAG that applies `chain` to `source`, and writes the result to `output`."""
+        dag = DagBuilder[Tensor]()
+        values = {source: (result := dag.source())}
+
+        def value_of(operand: SSAValue) -> int:
+            if operand in values:
+                return values[operand]
+            if (immediate := self.ranges.uniform_bits(operand)) is not None:
+                return dag.constant(immediate)
+            return dag.read(self.placement.lane_contiguous(to_kernel_axes(self.placement[operand])))
+
         for op in chain:
-            other = next((value for value in op.operands if value is not running), None)
-            if (stage := stage_of(op, running)) is not None:
-                immediate = None if other is None else self.ranges.uniform_bits(other)
-                if other is None:
-                    epilogue.append(EpilogueOp(replace(stage, same=True) if len(op.operands) == 2 else stage))
-                elif immediate is None:
-                    operand = self.placement.lane_contiguous(to_kernel_axes(self.placement[other]))
-                    epilogue.append(EpilogueOp(stage, operand))
-                else:
-                    epilogue.append(EpilogueOp(replace(stage, immediate=immediate)))
-            running = op.result
-        return epilogue
+            values[op.result] = result = emit_elementwise(dag, op, [value_of(each) for each in op.operands])
+        dag.write(result, to_kernel_axes(output))
+        return dag.finish()

@@ -15,6 +15,7 @@ from accy.dialects.records import EMPTY
 from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank, Unit
+from accy.passes.tpu.utils.pacing import pace
 from accy.support.diagnostics import Error
 
 # A vector clock: the sequence number of one instruction of each unit, counting from 1. Zero is none.
@@ -44,6 +45,7 @@ class Synchronise(ModulePass):
                 raise Error("tpu-synchronise needs tpu-tile to run first", span_of(each))
             if isinstance(each, ops.Layer):
                 tracker.layer(each)
+        pace((each for each in op.ops if isinstance(each, ops.Layer)), hardware)
         op.body.block.add_op(ops.Synchronised.of(EMPTY))
 
 

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from accy.dialects.locations import span_of
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.hardware import Hardware
@@ -22,7 +23,7 @@ from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tiling.conv import ConvProblem
-from accy.passes.tpu.tiling.epilogue import Epilogue
+from accy.passes.tpu.tiling.epilogue import Epilogue, fits_on_chip
 from accy.passes.tpu.tiling.layer_writer import LayerWriter
 from accy.passes.tpu.tiling.map import MapProblem
 from accy.passes.tpu.tiling.matmul import MatmulProblem
@@ -30,6 +31,7 @@ from accy.passes.tpu.tiling.planner import Planner
 from accy.passes.tpu.tiling.pool import PoolProblem
 from accy.passes.tpu.tiling.problem import Plan, Problem
 from accy.passes.tpu.tiling.stripes import Edge, StripePlanner
+from accy.support.diagnostics import Error
 
 # Fusion saves traffic through the port, so it is not tried on convolutions that are within this factor of their peak.
 ARRAY_BOUND = 1.25
@@ -143,6 +145,9 @@ class _Search:
         self._cycles: dict[Plan, int] = {}
 
     def _planner(self, group: Sequence[ops.KernelOp], buffers: Sequence[Sequence[SSAValue]]) -> Planner:
+        for op in group:
+            if not fits_on_chip(op.record, self.tiler.hardware):
+                raise Error("this kernel's epilogue does not fit on chip, even for the smallest tile", span_of(op))
         problems = [_problem(op.record, own, self.tiler.hardware) for op, own in zip(group, buffers, strict=True)]
         if len(problems) == 1:
             return Planner(problems[0])

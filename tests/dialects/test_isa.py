@@ -16,8 +16,8 @@ def test_the_systemverilog_package_is_current():
 
 def test_the_manual_names_every_field_and_parameter():
     manual = (ROOT / "docs/TPU.md").read_text()
-    names = {item.name for kind in (*isa.INSTRUCTIONS.values(), isa.OperandFormat) for item in fields(kind)}
-    names |= {member.name.lower() for kind in (isa.Opcode, isa.Alu, isa.Cause) for member in kind}
+    names = {item.name for kind in (*isa.INSTRUCTIONS.values(), isa.OperandFormat, isa.Read) for item in fields(kind)}
+    names |= {member.name.lower() for kind in (isa.Opcode, isa.Element, isa.Cause) for member in kind}
     assert [name for name in sorted(names | set(Hardware.legal)) if f"`{name}`" not in manual] == []
 
 

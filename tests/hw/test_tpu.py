@@ -10,13 +10,12 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import (
     Address,
     Bank,
-    Element,
     Fault,
+    Feed,
     Halt,
     Load,
     Matrix,
     OperandFormat,
-    Reduction,
     Repeat,
     Rotate,
     Store,
@@ -46,8 +45,10 @@ def drain(rows, address):
     return [
         Vector(
             (rows,),
-            accumulator=Address(0, (64,)),
-            output_at=Address(0, (64,)),
+            source0=Address(0, (64,)),
+            output=Address(0, (64,)),
+            a=Feed.SOURCE0,
+            bank0=Bank.ACCUMULATOR,
             output_bank=Bank.B7,
             wait=Wait(matrix=0),
         ),
@@ -130,25 +131,6 @@ def test_depthwise_mode_sums_a_whole_window_in_each_cycle():
     assert (memory[512:1792].view(np.int32).reshape(4, 5, 16) == expected).all()
 
 
-def test_the_vector_unit_runs_a_padded_max_pool():
-    pool = Vector(
-        (3, 3, 5, 4),
-        stream_at=Address(CORNER, (16, 80, 16, 80)),
-        accumulator=Address(0, (0, 0, 64, 320)),
-        window=Address(0, (1, ROW, 1, ROW)),
-        from_stream=True,
-        element=Element.I8,
-        reduction=Reduction.MAX,
-        reduce_axes=2,
-        bounded=True,
-        fill=120,
-        bounds=INSIDE,
-        wait=Wait(load=0),
-    )
-    memory, _ = run([Load((), Address(), Address(), Bank.B0, 320, 20), pool, *drain(20, 320)], IMAGE.tobytes())
-    assert (memory[320:1600].view(np.int32).reshape(4, 5, 16) == windows(120).max(axis=(3, 4))).all()
-
-
 def bad_opcode(opcode):
     return opcode.to_bytes(16, "little")
 
@@ -164,8 +146,6 @@ ILLEGAL = {
     "too few beats": Load(memory=Address(8), bank=Bank.B0, run=32, beats=2),
     "activations from the accumulators": Matrix(lhs_bank=Bank.ACCUMULATOR),
     "a depthwise filter of five columns": Matrix(depthwise=True, filter_rows=1, filter_columns=5),
-    "unknown operation": Vector(op=15),
-    "narrow accumulators": Vector(narrow=True),
 }
 BAD_ADDRESSES = {
     "load past memory": Load(memory=Address(1 << 20), bank=Bank.B0, run=16, beats=1),
@@ -175,8 +155,6 @@ BAD_ADDRESSES = {
     "misaligned activations": Matrix(lhs=Address(1)),
     "weights past the scratchpad": Matrix(rhs=Address(65520), rhs_bank=Bank.B6, rhs_pitch=16),
     "sums past the accumulators": Matrix(accumulator=Address(32768)),
-    "stream past the scratchpad": Vector(from_stream=True, stream_bank=Bank.B7, stream_at=Address(32768)),
-    "result past the scratchpad": Vector(output_bank=Bank.B7, output_at=Address(32768)),
 }
 
 
@@ -200,8 +178,8 @@ def test_leaving_the_page_faults(instructions):
 @pytest.mark.parametrize(
     "second",
     [
-        Vector((64,), from_stream=True, stream_bank=Bank.B4, output_bank=Bank.B7),
-        Vector((64,), from_stream=True, stream_bank=Bank.B2),
+        Vector((64,), a=Feed.SOURCE0, bank0=Bank.B4, output_bank=Bank.B7),
+        Vector((64,), output_bank=Bank.ACCUMULATOR),
     ],
     ids=["scratchpad read port", "accumulator write port"],
 )

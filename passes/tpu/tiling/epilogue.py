@@ -1,272 +1,164 @@
-"""A tile's epilogue: packs a kernel's elementwise stages into vector instructions, and stores their result."""
+"""A kernel's epilogue as the planner sees it: its passes, and the room and the cycles that they take for a tile."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from enum import IntEnum
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from accy.dialects.tpu import isa
+from accy.dialects.tpu import isa, kernels
+from accy.dialects.tpu.dag import ROW_REDUCTIONS, Kind
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Alu, Bank, Element, OperandSource, Reduction, ScaleSource
-from accy.dialects.tpu.kernels import Kernel, Stage
+from accy.dialects.tpu.isa import Bank
 from accy.dialects.views import View
-from accy.passes.tpu.tiling.halo import PaddingMask
-from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tiles
-from accy.passes.tpu.tiling.tile_buffer import (
-    ChipLayout,
-    HardwareLoop,
-    TileBuffer,
-    chip_layout,
-    is_resident,
-    vector_axis,
-)
-from accy.support.dtypes import DType, Interval
+from accy.passes.tpu.tiling.float_sums import TURNAROUND, partial_count
+from accy.passes.tpu.tiling.packing import Domain, Packing, pack
+from accy.passes.tpu.tiling.temporaries import Slot, allocate
+from accy.passes.tpu.tiling.tile_buffer import ChipLayout, chip_layout, is_resident, vector_axis
+from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
-ELEMENTS = {DType.I8: Element.I8, DType.U8: Element.U8, DType.I32: Element.I32, DType.F32: Element.I32}
+TEMPORARY_BANKS = Bank.TEMP0, Bank.TEMP1
+# The partial sums that only serve to hide the adders' latency take at most this share of their bank.
+PARTIAL_SUM_SHARE = 4
 
 
-class _PipelineStage(IntEnum):
-    """The stages of the vector pipeline, in order."""
+class Program(NamedTuple):
+    """An epilogue's passes, and the slot of each value that one of them leaves for another."""
 
-    NOTHING = 0
-    BIAS = 1
-    ALU = 2
-    CLAMP = 3
-    REQUANT = 4
+    packing: Packing
+    slots: dict[int, Slot]
 
 
-@dataclass
-class _VectorPass:
-    """One vector instruction, which takes a kernel's stages for as long as they come in the pipeline's order."""
+class Temporary(NamedTuple):
+    """Where a slot is in its bank's buffer, for tiles of one size. It has `partials` copies, `pitch` bytes apart."""
 
-    from_source: bool = False
-    reached: _PipelineStage = _PipelineStage.NOTHING
-    # The fields that the stages set. Addresses and loops are added for each tile.
-    job: isa.Vector = field(default_factory=isa.Vector)
-    stream: View | None = None
-    bias: View | None = None
-    scale: View | None = None
+    offset: int
+    strides: tuple[int, ...]
+    pitch: int
+    partials: int
 
-    def take(self, stage: Stage, per_channel: bool) -> bool:
-        """Add `stage` to this instruction if it can go there, and return whether it could."""
-        if stage.requant and not stage.quantised_add:
-            return self._requant(stage, stage.requant, per_channel)
-        if stage.op in (Alu.MIN, Alu.MAX) and not (stage.view or stage.same):
-            return self._clamp(min if stage.op is Alu.MIN else max, stage.immediate)
-        if stage.op is Alu.ADD and per_channel and self.reached < _PipelineStage.BIAS:
-            self.bias, self.reached = stage.view, _PipelineStage.BIAS
-            return True
-        if self.reached >= _PipelineStage.ALU or not self._take_stream(stage.view):
-            return False
-        other = OperandSource.STREAM if stage.view else OperandSource.SAME if stage.same else OperandSource.IMMEDIATE
-        self.job = replace(self.job, op=stage.op, other=other, immediate=stage.immediate)
-        self.reached = _PipelineStage.ALU
-        if stage.requant and stage.quantised_add:
-            self.job = replace(self.job, quantised_add=stage.quantised_add)
-            self._saturate(stage.requant)
-        return True
-
-    def _saturate(self, dtype: DType) -> None:
-        self.job = replace(self.job, saturate_low=dtype.range.low, saturate_high=dtype.range.high)
-        self.reached = _PipelineStage.REQUANT
-
-    def _take_stream(self, view: View | None) -> bool:
-        if view and (self.from_source or self.stream):
-            return False
-        self.stream = view or self.stream
-        return True
-
-    def _clamp(self, limit: Callable[[int, int], int], bound: int) -> bool:
-        job = self.job
-        if self.reached is _PipelineStage.REQUANT:
-            low, high = limit(job.saturate_low, bound), limit(job.saturate_high, bound)
-            if not Interval(low, high).within(isa.OPERAND_RANGE):
-                return False
-            self.job = replace(job, saturate_low=low, saturate_high=high)
-            return True
-        low, high = (job.low, job.high) if job.clamp else DType.I32.range
-        self.job = replace(job, clamp=True, low=limit(low, bound), high=limit(high, bound))
-        self.reached = _PipelineStage.CLAMP
-        return True
-
-    def _requant(self, stage: Stage, dtype: DType, per_channel: bool) -> bool:
-        if self.reached is _PipelineStage.REQUANT or not (per_channel or self._take_stream(stage.view)):
-            return False
-        self.scale = stage.view if per_channel else None
-        scale_from = ScaleSource.CHANNEL if per_channel else ScaleSource.STREAM if stage.view else ScaleSource.IMMEDIATE
-        self.job = replace(self.job, scale_from=scale_from, scale=stage.immediate % (1 << 32), zero=stage.zero)
-        self._saturate(dtype)
-        return True
-
-
-class Source(NamedTuple):
-    """The tile that the first vector instruction streams in, and how it is reduced over `loops`."""
-
-    tile_buffer: TileBuffer
-    lane: int
-    loops: Sequence[HardwareLoop] = ()
-    # These five become the instruction's fields of the same names.
-    reduction: Reduction = Reduction.NONE
-    reduce_axes: int = 0
-    cross_lane: bool = False
-    masked_lanes: int = 0
-    fill: int = 0
-    mask: PaddingMask | None = None
+    @property
+    def end(self) -> int:
+        return self.offset + self.pitch * self.partials
 
 
 class Footprint(NamedTuple):
-    """The bytes that one tile's epilogue takes in each bank."""
+    """The bytes that the epilogue of one tile takes in each bank."""
 
+    # These two may be double-buffered.
     operand: int
-    accumulator: int
     result: int
+    accumulator: int
+    # One for each of `TEMPORARY_BANKS`.
+    temporaries: tuple[int, ...]
+    # In the operand bank.
+    tables: int
 
 
 class Epilogue:
-    def __init__(self, kernel: Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
+    def __init__(self, kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
+        """With no `buffers`, every view is taken to be in memory."""
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
         self.lane = len(kernel.shape) - 1
-        self.loaded = [view for view in dict.fromkeys(kernel.stage_views) if not is_resident(buffers[view.buffer])]
-        # If the result is not stored although its buffer is in memory, the caller sets the writer's `output`.
-        self.stored = not is_resident(buffers[kernel.output.buffer])
-        self.drain = self.passes(from_source=False)
+        self.loaded = [view for view in dict.fromkeys(kernel.reads) if self._is_in_memory(view)]
+        # If an output is not stored although its buffer is in memory, the caller sets it in the writer's `outputs`.
+        self.stored = [view for view in kernel.outputs if self._is_in_memory(view)]
+        # Whether the unit's one table is filled once for the layer, and not before each pass that needs it.
+        self.keeps_table = len(kernel.tables) == 1
+        # The partial sums of a reduction of floats, which come before the epilogue itself.
+        self.sum_slot = None
+        if isinstance(kernel, kernels.Map) and kernel.sums_floats:
+            self.sum_slot = Slot(TEMPORARY_BANKS[-1], Domain(range(len(kernel.shape))), partial_sums=True, number=-1)
+        self.program = cache(self._program)
 
-    def passes(self, *, from_source: bool) -> list[_VectorPass]:
-        stages = self.kernel.stages
-        if stages and stages[-1].op in (Alu.WRAP_I8, Alu.WRAP_U8) and self.kernel.output.dtype.size == 1:
-            # A narrow write keeps the low byte anyway.
-            stages = stages[:-1]
-        passes = [_VectorPass(from_source)]
-        for stage in stages:
-            view = stage.view
-            per_channel = bool(
-                view
-                and view in self.loaded
-                and view.dtype.size == 4
-                and view.strides[-1]
-                and not any(view.strides[:-1])
-            )
-            while not passes[-1].take(stage, per_channel):
-                passes.append(_VectorPass())
-        return passes
+    def _is_in_memory(self, view: View) -> bool:
+        return not self.buffers or not is_resident(self.buffers[view.buffer])
 
-    def footprint(self, sizes: Sequence[int]) -> Footprint:
-        return Footprint(
-            sum(self._layout(view, sizes).bytes for view in self.loaded),
-            math.prod(sizes[: self.lane]) * round_up(sizes[self.lane], self.hardware.array) * 4,
-            chip_layout(self.kernel.output, sizes, self.lane, self.hardware).bytes if self.stored else 0,
-        )
+    def _program(self, *, from_source: bool) -> Program:
+        """The source node is streamed in, and reduced if the kernel says so, or else it is in the accumulators."""
+        packing = pack(self.kernel, reduces_source=from_source and bool(self.kernel.reduce))
+        # Whole rows need more room than the accumulators have. Other tiles can be as small as those are.
+        banks = TEMPORARY_BANKS if self.kernel.reduces_rows else (Bank.ACCUMULATOR, *TEMPORARY_BANKS)
+        return Program(packing, allocate(self.kernel.nodes, packing, banks, in_accumulators=not from_source))
 
-    def _layout(self, view: View, sizes: Sequence[int]) -> ChipLayout:
+    def layout(self, view: View, sizes: Sequence[int]) -> ChipLayout:
+        """The layout of a tile that is loaded."""
         return chip_layout(view, sizes, vector_axis(view, self.lane), self.hardware)
 
-    def writer(self, layer: LayerWriter, sizes: Sequence[int], *, from_source: bool) -> "EpilogueWriter":
-        """Declare the buffers for tiles of `sizes`."""
-        kernel, passes, footprint = self.kernel, self.passes(from_source=from_source), self.footprint(sizes)
-        tile_buffers = {
-            view: TileBuffer.in_place(view, self.buffers[view.buffer]) for view in (*kernel.stage_views, kernel.output)
-        }
-        accumulator = None
-        if len(passes) > 1 or not from_source:
-            buffer = layer.accumulator()
-            strides = [
-                4 * round_up(sizes[self.lane], self.hardware.array) * math.prod(sizes[axis + 1 : self.lane])
-                for axis in range(self.lane)
-            ]
-            accumulator = TileBuffer(kernel.output, buffer, buffer, (*strides, 4))
-        if self.loaded:
-            buffer, offset = layer.buffer("operands", Bank.OPERAND, footprint.operand), 0
-            for view in self.loaded:
-                layout = self._layout(view, sizes)
-                tile_buffers[view] = TileBuffer(view, self.buffers[view.buffer], buffer, layout.strides, offset)
-                offset += layout.bytes
-        if self.stored:
-            strides = list(chip_layout(kernel.output, sizes, self.lane, self.hardware).strides)
-            buffer = layer.buffer("result", Bank.RESULT, footprint.result)
-            tile_buffers[kernel.output] = TileBuffer(
-                kernel.output, self.buffers[kernel.output.buffer], buffer, tuple(strides)
+    def output_layout(self, view: View, sizes: Sequence[int]) -> ChipLayout:
+        """The layout of a tile that is stored. The unit writes whole vectors, even of a value that is one for a row."""
+        if view.strides[self.lane]:
+            return chip_layout(view, sizes, self.lane, self.hardware)
+        strides, size = chip_layout(view, (*sizes[: self.lane], 1), self.lane, self.hardware)
+        return ChipLayout((*strides[: self.lane], 0), size)
+
+    def temporaries(self, sizes: Sequence[int], *, from_source: bool) -> dict[Slot, Temporary]:
+        slots = [*dict.fromkeys(self.program(from_source=from_source).slots.values()), *filter(None, [self.sum_slot])]
+        ends, found, vector = Counter[Bank](), {}, self.hardware.wide_bytes
+        for slot in slots:
+            strides, pitch = [0] * (self.lane + 1), vector
+            if slot is self.sum_slot and isinstance(self.kernel, kernels.Map) and self.kernel.cross_lane:
+                # Each element of the output has a vector of partial sums, and `array` of those are read in turn.
+                lanes = sizes[self.lane]
+                strides[self.lane] = vector
+                pitch *= lanes if lanes < self.hardware.array else round_up(lanes, self.hardware.array)
+            elif self.lane in slot.domain:
+                strides[self.lane] = 4
+                pitch *= ceil_div(sizes[self.lane], self.hardware.array)
+            for axis in sorted(slot.domain - {self.lane}, reverse=True):
+                strides[axis] = pitch
+                pitch *= sizes[axis]
+            partials = self._partials(slot, pitch // vector) if slot.partial_sums else 1
+            found[slot] = Temporary(ends[slot.bank], tuple(strides), pitch, partials)
+            ends[slot.bank] = found[slot].end
+        return found
+
+    def _partials(self, slot: Slot, outputs: int) -> int:
+        kernel, array = self.kernel, self.hardware.array
+        room = self.hardware.bytes_in(slot.bank)
+        terms = max(kernel.reduce) if slot is self.sum_slot else kernel.shape[-1] // array
+        return partial_count(outputs, terms, room // self.hardware.wide_bytes // PARTIAL_SUM_SHARE)
+
+    def footprint(self, sizes: Shape) -> Footprint:
+        """`sizes` are the output's. A reduction is in the accumulators only if it is tiled, so both ways count."""
+        is_streamed, ends = isinstance(self.kernel, kernels.Map | kernels.Pool), Counter[Bank]()
+        for from_source in {is_streamed, is_streamed and not self.kernel.reduce}:
+            temporaries = self.temporaries(sizes, from_source=from_source)
+            ends |= Counter({slot.bank: each.end for slot, each in temporaries.items()})
+        return Footprint(
+            sum(self.layout(view, sizes).bytes for view in self.loaded),
+            sum(self.output_layout(view, sizes).bytes for view in self.stored),
+            ends[Bank.ACCUMULATOR],
+            tuple(round_up(ends[bank], self.hardware.line_bytes) for bank in TEMPORARY_BANKS),
+            len(self.kernel.tables) * isa.TABLE_BYTES,
+        )
+
+    def cycles(self, sizes: Shape) -> int:
+        """Roughly how long the unit takes to issue the passes of a tile, each of which waits for the one before it."""
+        passes, domains = self.program(from_source=False).packing
+        extents, steps = (*sizes[: self.lane], ceil_div(sizes[self.lane], self.hardware.array)), []
+        for root, *_ in passes:
+            op = self.kernel.nodes[root].op
+            steps.append(
+                math.prod(extents[axis] for axis in domains[root]) * (extents[-1] if op in ROW_REDUCTIONS else 1)
             )
-        return EpilogueWriter(layer, self.lane, passes, tile_buffers, tile_buffers.pop(kernel.output), accumulator)
+            steps += [0] * isa.tree_cycles(self.hardware.array) * (op is Kind.ROW_FSUM)
+        return sum(max(each, TURNAROUND) for each in steps[:-1]) + steps[-1]
 
 
-@dataclass
-class EpilogueWriter:
-    layer: LayerWriter
-    lane: int
-    passes: list[_VectorPass]
-    tile_buffers: dict[View, TileBuffer]
-    output: TileBuffer
-    accumulator: TileBuffer | None
+def fits_on_chip(kernel: kernels.Kernel, hardware: Hardware) -> bool:
+    """Whether the epilogue of the smallest tile fits its banks: one vector, or one row if the kernel reduces rows.
 
-    def accumulate(self, tiles: Tiles, source: Source, op: Alu | None) -> None:
-        """Combine `source` into the accumulators with `op`, or initialise them from it if `op` is None."""
-        step = _VectorPass(job=isa.Vector(op=op, other=OperandSource.STREAM)) if op else _VectorPass(from_source=True)
-        self._vector(tiles, step, source, self.accumulator)
-
-    def finish(self, tiles: Tiles, source: Source | None = None) -> None:
-        """Run the stages on `source`, or on the accumulators, and write the tile out."""
-        loaded = [tile_buffer for tile_buffer in self.tile_buffers.values() if tile_buffer.is_staged]
-        if loaded:
-            self.layer.rotate(loaded[0].buffer)
-        for tile_buffer in loaded:
-            tile_buffer.load(self.layer, tiles)
-        if self.output.is_staged:
-            self.layer.rotate(self.output.buffer)
-        for each in self.passes:
-            stream = (
-                source
-                if each.from_source
-                else Source(self.tile_buffers[each.stream], self.lane)
-                if each.stream
-                else None
-            )
-            self._vector(tiles, each, stream, self.output if each is self.passes[-1] else self.accumulator)
-        if self.output.is_staged:
-            self.output.store(self.layer, tiles)
-
-    def _vector(self, tiles: Tiles, each: _VectorPass, stream: Source | None, target: TileBuffer | None) -> None:
-        assert target is not None
-        array = self.layer.hardware.array
-        channel = [self.tile_buffers[view] for view in (each.bias, each.scale) if view]
-        outer = [HardwareLoop(axis, tiles[axis].size) for axis in reversed(range(self.lane)) if tiles[axis].size > 1]
-        if channel or tiles[self.lane].size > array:
-            outer.append(HardwareLoop(self.lane, ceil_div(tiles[self.lane].size, array), array))
-        reduced = list(stream.loops) if stream else []
-        # Only the stream's address advances in the loops that reduce it.
-        loops = [replace(loop, step=0) for loop in reduced] + outer
-        counts = tuple(loop.count for loop in loops)
-        job, buffers = replace(each.job, counts=counts, from_stream=each.from_source, bias=bool(each.bias)), []
-        if stream:
-            source = stream.tile_buffer
-            job = replace(
-                job,
-                stream_at=source.address(tiles, reduced + outer),
-                stream_bank=source.bank,
-                element=ELEMENTS[source.view.dtype],
-                splat=not source.view.strides[stream.lane],
-                reduction=stream.reduction,
-                reduce_axes=stream.reduce_axes,
-                cross_lane=stream.cross_lane,
-                masked_lanes=stream.masked_lanes,
-                fill=stream.fill,
-            )
-            if mask := stream.mask:
-                window = mask.coordinates.address(tiles, reduced + outer)
-                job = replace(job, bounded=True, bounds=mask.bounds, window=window)
-            buffers.append(source.buffer)
-        if channel:
-            scale = (channel[-1].offset - channel[0].offset) % (1 << isa.STREAM_BITS["b"]) if each.scale else job.scale
-            job = replace(job, channel_at=channel[0].address(tiles, loops), channel_bank=channel[0].bank, scale=scale)
-            buffers.append(channel[0].buffer)
-        if self.accumulator and (target is self.accumulator or not job.from_stream):
-            job = replace(job, accumulator=self.accumulator.address(tiles, loops))
-            buffers.append(self.accumulator.buffer)
-        if target is not self.accumulator:
-            narrow = target.view.dtype.size == 1
-            job = replace(job, output_at=target.address(tiles, loops), output_bank=target.bank, narrow=narrow)
-            buffers.append(target.buffer)
-        self.layer.job(job, buffers)
+    If it does not, the lowering must split the DAG between kernels.
+    """
+    epilogue = Epilogue(kernel, (), hardware)
+    sizes = (*[1] * epilogue.lane, kernel.shape[-1] if kernel.reduces_rows else min(kernel.shape[-1], hardware.array))
+    if isinstance(kernel, kernels.Map) and kernel.cross_lane:
+        sizes = (1,) * len(sizes)
+    needs = epilogue.footprint(sizes)
+    source = round_up(4 * sizes[-1], hardware.line_bytes) * isinstance(kernel, kernels.Map | kernels.Pool)
+    largest = max(source + needs.operand + needs.tables, needs.result, *needs.temporaries)
+    return largest <= hardware.bank_bytes and needs.accumulator <= hardware.bytes_in(Bank.ACCUMULATOR)

@@ -13,8 +13,8 @@ from accy.support.rounding import ceil_div
 
 # The most slots that `tpu-double-buffer` gives a buffer.
 MOST_SLOTS = 3
-# Roughly the cycles that a vector instruction takes besides its own steps.
-VECTOR_OVERHEAD = 8
+# Roughly the cycles that the sequencer takes to issue a vector instruction.
+VECTOR_WORDS = 8
 
 
 class TileWork:
@@ -41,8 +41,10 @@ class TileWork:
             line_beats(view, lane, sizes[lane], hardware) * (rows if any(view.strides[first_row:lane]) else 1)
             for view in epilogue.loaded
         )
-        self.drain = len(epilogue.drain) * (self.vectors + estimator.pipeline[Unit.VECTOR])
-        self.store = rows * line_beats(epilogue.kernel.output, lane, sizes[lane], hardware) * epilogue.stored
+        # How long the epilogue keeps the vector unit busy, and how long it takes to finish.
+        self.passes = epilogue.cycles(sizes)
+        self.drain = self.passes + estimator.pipeline[Unit.VECTOR]
+        self.store = rows * sum(line_beats(view, lane, sizes[lane], hardware) for view in epilogue.stored)
 
 
 class Work:
@@ -56,7 +58,7 @@ class Work:
         if problem.unit is Unit.MATRIX:
             self.compute = tile.array_cycles * (live.share if live else 1)
         else:
-            self.compute = tile.count * steps * (tile.vectors * math.prod(sizes[problem.rank :]) + VECTOR_OVERHEAD)
+            self.compute = tile.count * steps * max(tile.vectors * math.prod(sizes[problem.rank :]), VECTOR_WORDS)
         self.step = self.compute / tile.count / steps
 
         # For each operand: the beats of one step's load, and those that load all of it for one batch.
@@ -105,7 +107,7 @@ class Estimator:
         step_load = sum(beats / (1 if reuse is Reuse.NONE else uses) for beats, uses, reuse in shared)
         loads = tile.count * (work.steps * step_load + tile.loads)
         round_trips = (work.compute + loads + tile.count * work.steps * latency) / 2
-        units = work.compute, loads, tile.count * tile.drain + vector_cycles, tile.count * tile.store, work.issue
+        units = work.compute, loads, tile.count * tile.passes + vector_cycles, tile.count * tile.store, work.issue
         busiest = max(*units, work.ping_pong + vector_cycles / 2, round_trips)
         words = (work.step_words + work.epilogue_words) * (1 << sum(count > 1 for count in work.counts))
         fetch, (image, weights) = words * WORD_BYTES / self.problem.hardware.bus_bytes, work.step_loads
@@ -124,7 +126,7 @@ class Estimator:
         shared = zip(work.whole_loads, tile.uses, plan.reuse, strict=True)
         loads = tile.batch * sum(beats * (uses if reuse is Reuse.NONE else 1) for beats, uses, reuse in shared)
         loads += tile.count * tile.loads
-        outputs = max(tile.filled * tile.store, (tile.count - 1) * tile.drain + vector_cycles + tile.store)
+        outputs = max(tile.filled * tile.store, (tile.count - 1) * tile.passes + vector_cycles + tile.store)
         longest = max(
             work.step_load + busy + last_tile,
             loads + work.step + last_tile,

@@ -39,8 +39,10 @@ class Footprints:
         """What is left of `room`, or of the whole scratchpad, if each buffer has `slots`. None if they do not fit."""
         problem, sizes, room = self.problem, plan.sizes, dict(room or self.capacity)
         epilogue = self._epilogue(sizes[: problem.rank])
-        room[Bank.OPERAND] -= slots * epilogue.operand
+        room[Bank.OPERAND] -= slots * epilogue.operand + epilogue.tables
         room[Bank.RESULT] -= slots * epilogue.result
+        if max(epilogue.temporaries) > problem.hardware.bank_bytes:
+            return None
         for operand, reuse, bytes_of in zip(problem.operands, plan.reuse, self.bytes, strict=True):
             if reuse is Reuse.PANEL:
                 # A panel needs a second slot only if a loop outside it refills it.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.tiling.epilogue_writer import EpilogueWriter
 from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, Tiles
 from accy.passes.tpu.tiling.problem import Buffers, Plan, Problem, Reuse
 from accy.passes.tpu.tiling.tile_buffer import TileBuffer
@@ -33,7 +34,8 @@ class LoopNest:
                 staged.append(operand.declare(layer, problem.held(plan.sizes, full_axes), full_axes))
             if reuse is not Reuse.NONE:
                 fired(reuse.value)
-        epilogue = problem.epilogue.writer(layer, plan.sizes, from_source=problem.bypasses_accumulators(plan.sizes))
+        from_source = problem.bypasses_accumulators(plan.sizes)
+        epilogue = EpilogueWriter(problem.epilogue, layer, plan.sizes, from_source=from_source)
         self.buffers = Buffers(layer, plan, staged, epilogue)
         self._operands = list(zip(problem.operands, plan.reuse, staged, strict=True))
         self._peeled = {
@@ -75,8 +77,7 @@ class LoopNest:
 
     def _output_tile(self, outer: tuple[Tile, ...]) -> None:
         problem, plan = self.problem, self.plan
-        if accumulator := self.buffers.epilogue.accumulator:
-            self.layer.rotate(accumulator.buffer)
+        self.buffers.epilogue.begin()
         computed: set[Tiles] = set()
         for inner in self.layer.nest(problem.reduce, plan.sizes[problem.rank :], peel=True, unroll=plan.sparse):
             parts = problem.parts(plan, tiles := outer + inner)

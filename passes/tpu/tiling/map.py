@@ -1,11 +1,13 @@
-"""The tiling problem of elementwise kernels and reductions."""
+"""The tiling problem of elementwise kernels, reductions, and kernels whose epilogue reduces rows."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 
 from accy.dialects.tpu import kernels
-from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Bank, Reduction
-from accy.passes.tpu.tiling.epilogue import Epilogue, Source
+from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Bank
+from accy.passes.tpu.tiling.epilogue import Epilogue
+from accy.passes.tpu.tiling.epilogue_writer import Source
 from accy.passes.tpu.tiling.layer_writer import Tiles, balanced_size
 from accy.passes.tpu.tiling.operand import Operand
 from accy.passes.tpu.tiling.problem import Fits, Plan, VectorProblem
@@ -17,7 +19,7 @@ from accy.passes.tpu.tiling.tile_buffer import (
     is_resident,
     vector_axis,
 )
-from accy.support.dtypes import DType, Shape
+from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
 # An instruction has six hardware loops: two that reduce, one that picks a lane, two over rows and one over vectors.
@@ -25,6 +27,10 @@ ROW_AXES = REDUCED_AXES = 2
 # A tile may take 1/share of each bank. Smaller tiles start and end sooner, but cost more instructions.
 SHARES = (3, 6, 12, 24, 48)
 SMALLEST_SHARE_LINES = 16
+# More vectors of results in a tile would only make the first load and the last store longer.
+MOST_VECTORS = 256
+# Each of a row's own values costs a tile the pipeline's latency, which favours larger tiles.
+ROW_SHARES = (2, 3, 4, 6, 12, 24)
 
 
 class _CrossLaneSource(Operand):
@@ -55,8 +61,8 @@ class MapProblem(VectorProblem):
         super().__init__(epilogue, [source], rows=tuple(range(lane))[-ROW_AXES:])
 
     def fixed_plans(self, fits: Fits) -> Iterator[Plan]:
-        lines = self.hardware.operand_lines
-        shares = [share for share in SHARES if share == SHARES[0] or lines // share >= SMALLEST_SHARE_LINES]
+        first, *others = ROW_SHARES if self.kernel.reduces_rows else SHARES
+        shares = [first, *(share for share in others if self.hardware.operand_lines // share >= SMALLEST_SHARE_LINES)]
         return (self.streamed(self._largest(share, fits)) for share in shares)
 
     def _largest(self, share: int, fits: Fits) -> Shape:
@@ -65,7 +71,9 @@ class MapProblem(VectorProblem):
         sizes = [
             min(extent, array) if axis in (lane, self.source_lane) else 1 for axis, extent in enumerate(self.extents)
         ]
-        while not fits(self.streamed(tuple(sizes)), 1) and sizes[lane] > 1:
+        if self.kernel.reduces_rows:
+            sizes[lane] = self.extents[lane]
+        while not self.kernel.reduces_rows and not fits(self.streamed(tuple(sizes)), 1) and sizes[lane] > 1:
             sizes[lane] //= 2
         rows, reduced = (
             list(range(self.rank))[-1 - ROW_AXES :],
@@ -74,14 +82,17 @@ class MapProblem(VectorProblem):
         strides = self.kernel.source.strides
         order = sorted(rows + reduced, key=lambda axis: (axis != self.source_lane, strides[axis] if reduced else -axis))
         for axis in order:
-            extent = self.extents[axis]
-            granule = sizes[axis] if sizes[axis] in (array, extent) else 1
+            if sizes[axis] == (extent := self.extents[axis]):
+                continue
+            granule = sizes[axis] if sizes[axis] == array else 1
             options = range(sizes[axis], min(round_up(extent, granule), MAX_TRIP_COUNT // 2) + 1, granule)
             if axis == lane and sizes[axis] < min(array, extent):
                 break
 
             def too_large(size: int, axis: int = axis) -> bool:
-                return not fits(self.streamed((*sizes[:axis], size, *sizes[axis + 1 :])), share)
+                tile = *sizes[:axis], size, *sizes[axis + 1 :]
+                is_long = math.prod(tile[:lane]) * ceil_div(tile[lane], array) > MOST_VECTORS
+                return (is_long and not self.kernel.reduces_rows) or not fits(self.streamed(tile), share)
 
             largest = (
                 options[max(0, bisect_left(options, True, key=too_large) - 1)]
@@ -99,16 +110,10 @@ class MapProblem(VectorProblem):
             HardwareLoop(axis, tiles[axis].size) for axis in reversed(range(self.rank, len(tiles))) if axis != lane
         ]
         loops = [loop for loop in loops if loop.count > 1]
-        source = Source(tile_buffer, lane, loops, kernel.reduction, len(loops))
+        source = Source(tile_buffer, lane, loops, self.reduction(kernel.reduction))
         if not kernel.cross_lane:
             return source
         size = tiles[lane].size
         vectors = HardwareLoop(lane, ceil_div(size, array), array)
         result_lanes = HardwareLoop(self.rank - 1, min(tiles[self.rank - 1].size, array))
-        return source._replace(
-            loops=[vectors, *loops, result_lanes],
-            reduce_axes=len(loops) + 1,
-            cross_lane=True,
-            masked_lanes=-size % array,
-            fill=DType.I32.range.low if kernel.reduction is Reduction.MAX and size % array else 0,
-        )
+        return source._replace(loops=[vectors, *loops, result_lanes], cross_lane=True, masked_lanes=-size % array)

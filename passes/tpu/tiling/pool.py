@@ -6,11 +6,12 @@ from accy.dialects.tpu import kernels
 from accy.dialects.tpu.isa import Bank, Reduction
 from accy.dialects.tpu.kernels import KH, KW, LANE, H, W
 from accy.passes.tpu.tiling import halo
-from accy.passes.tpu.tiling.epilogue import Epilogue, Source
+from accy.passes.tpu.tiling.epilogue import Epilogue
+from accy.passes.tpu.tiling.epilogue_writer import Source
 from accy.passes.tpu.tiling.layer_writer import Tiles
 from accy.passes.tpu.tiling.problem import VectorProblem
 from accy.passes.tpu.tiling.tile_buffer import HardwareLoop, TileBuffer
-from accy.support.dtypes import DType, Shape
+from accy.support.dtypes import Shape
 
 
 class PoolProblem(VectorProblem):
@@ -28,5 +29,4 @@ class PoolProblem(VectorProblem):
     def source(self, tile_buffer: TileBuffer, tiles: Tiles) -> Source:
         loops = [HardwareLoop(axis, tiles[axis].size) for axis in (KW, KH) if tiles[axis].size > 1]
         mask = halo.padding_mask(self.kernel, tile_buffer.backing)
-        fill = DType.I32.range.low if mask else 0
-        return Source(tile_buffer, LANE, loops, Reduction.MAX, len(loops), fill=fill, mask=mask)
+        return Source(tile_buffer, LANE, loops, self.reduction(Reduction.MAX), mask=mask)

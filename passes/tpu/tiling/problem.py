@@ -7,8 +7,9 @@ from enum import Enum
 from typing import ClassVar, NamedTuple
 
 from accy.dialects.tpu import kernels
-from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Alu, Bank, Reduction, Unit
-from accy.passes.tpu.tiling.epilogue import Epilogue, EpilogueWriter, Source
+from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Bank, Reduction, Unit
+from accy.passes.tpu.tiling.epilogue import Epilogue
+from accy.passes.tpu.tiling.epilogue_writer import EpilogueWriter, Source
 from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tiles, balanced_size
 from accy.passes.tpu.tiling.operand import Operand
 from accy.passes.tpu.tiling.tile_buffer import TileBuffer
@@ -54,7 +55,6 @@ class Buffers(NamedTuple):
 
     @property
     def accumulator(self) -> TileBuffer:
-        assert self.epilogue.accumulator is not None
         return self.epilogue.accumulator
 
 
@@ -180,13 +180,16 @@ class VectorProblem(Problem):
     def bypasses_accumulators(self, sizes: Shape) -> bool:
         return sizes[self.rank :] == self.reduce
 
+    def reduction(self, reduction: Reduction) -> Reduction:
+        """The instruction's form of a kernel's reduction, which takes its type from the operand."""
+        return Reduction.FMAX if reduction is Reduction.MAX and self.operands[0].view.dtype.is_float else reduction
+
     def instruction(self, buffers: Buffers, tiles: Tiles, part: Tiles, *, accumulate: bool) -> None:
         source = self.source(buffers.operands[0], tiles)
         if self.bypasses_accumulators(buffers.plan.sizes):
             buffers.epilogue.finish(tiles, source)
         else:
-            combine = Alu.MAX if source.reduction is Reduction.MAX else Alu.ADD
-            buffers.epilogue.accumulate(tiles, source, combine if accumulate else None)
+            buffers.epilogue.accumulate(tiles, source, combine=accumulate)
 
     def finish(self, buffers: Buffers, tiles: Tiles, computed: Collection[Tiles]) -> None:
         if not self.bypasses_accumulators(buffers.plan.sizes):

@@ -17,11 +17,11 @@ from accy.dialects.tpu.kernels import DEPTH, KH, KW, LANE, H, W
 from accy.dialects.views import View
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling import halo
-from accy.passes.tpu.tiling.epilogue import ELEMENTS
 from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, balanced_size
 from accy.passes.tpu.tiling.loop_nest import LoopNest, Position
 from accy.passes.tpu.tiling.planner import Planner
 from accy.passes.tpu.tiling.problem import Plan, Problem
+from accy.passes.tpu.tiling.streams import Stream, element_of, instruction
 from accy.passes.tpu.tiling.tile_buffer import TileBuffer
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
@@ -54,14 +54,14 @@ class Edge(NamedTuple):
     def can_fuse(self) -> bool:
         """Whether the consumer can run on stripes of the producer's output.
 
-        A stripe may include rows outside that output, so no operand of the producer's epilogue may vary by row.
+        A stripe may have rows outside that output, so the producer can have no other, nor a read that varies by row.
         """
         (producer, consumer), dim = self, self.consumer.window_dims[0]
         is_whole = consumer.views_with_shapes[0] == (
             replace(producer.output, buffer=consumer.image.buffer),
             producer.shape,
         )
-        by_row = any(view.strides[H] for view in producer.stage_views)
+        by_row = any(view.strides[H] for view in producer.reads) or bool(producer.more_outputs)
         is_short = producer.input_extent(0) + 2 * self.spare_rows * producer.window_dims[0].stride < isa.WINDOW_SIDE
         return is_whole and is_short and not by_row and 0 <= self.halo_rows <= dim.stride + dim.low
 
@@ -72,15 +72,17 @@ class StripePlanner(Planner):
     def __init__(self, edge: Edge, producer: Problem, consumer: Problem, free: range) -> None:
         """`free` is an unused address range of the resident bank, for the stripe."""
         # The value between the kernels is neither stored nor loaded.
-        producer.epilogue.stored, consumer.operands[0].on_chip = False, True
+        producer.epilogue.stored, consumer.operands[0].on_chip = [], True
+        if edge.producer.tables and edge.consumer.tables:
+            producer.epilogue.keeps_table = consumer.epilogue.keeps_table = False
         super().__init__(producer)
         self.edge, self.free, self.hardware = edge, free, producer.hardware
         self.consumer = Planner(consumer)
         self.stride, self.spare_rows = edge.consumer.window_dims[0].stride, edge.spare_rows
         # A consumer that reduces over the channels needs them all in each stripe. Any other shares their loop.
         self.shares_lanes = edge.consumer.channel_axis == LANE
-        # Whether the consumer is one vector instruction a tile, which needs no accumulators.
-        self._is_direct = consumer.unit is Unit.VECTOR and len(consumer.epilogue.passes(from_source=True)) == 1
+        # Whether the consumer is one vector instruction a tile, and so needs no accumulators.
+        self._is_direct = consumer.unit is Unit.VECTOR and not consumer.epilogue.program(from_source=True).slots
         # Whether it then leaves the array and the port to the producer, so that its cost is easy to estimate.
         self.is_independent = self._is_direct and producer.unit is Unit.MATRIX and not consumer.epilogue.loaded
         self.consumer_plan = cache(self._consumer_plan)
@@ -157,7 +159,7 @@ class StripePlanner(Planner):
         def produce(outside: Position, rows: Tile, at: int) -> None:
             """Compute the producer's `rows` into the stripe, starting at its row `at`."""
             addressing = (0, 0, row, pixel, size), at * row, frozenset([W])
-            producer.buffers.epilogue.output = TileBuffer(first.output, stripe, stripe, *addressing)
+            producer.buffers.epilogue.outputs[0] = TileBuffer(first.output, stripe, stripe, *addressing)
             producer.write((W,), {**outside, H: rows})
 
         # Only the vector unit writes the stripe, and it does so after the consumer's epilogue, which has waited for
@@ -177,14 +179,5 @@ class StripePlanner(Planner):
     def _move_halo(self, layer: LayerWriter, stripe: SSAValue, row_bytes: int, rows: int) -> None:
         dtype = self.edge.producer.output.dtype
         strides = self.hardware.array * dtype.size, row_bytes
-        job = isa.Vector(
-            (row_bytes // strides[0], self.edge.halo_rows),
-            stream_at=Address(rows * row_bytes, strides),
-            output_at=Address(0, strides),
-            from_stream=True,
-            stream_bank=Bank.RESIDENT,
-            element=ELEMENTS[dtype],
-            output_bank=Bank.RESIDENT,
-            narrow=dtype.size == 1,
-        )
-        layer.job(job, [stripe, stripe])
+        halo_rows, top = (Stream(stripe, Address(at, strides), element_of(dtype)) for at in (rows * row_bytes, 0))
+        layer.job(*instruction(isa.Vector((row_bytes // strides[0], self.edge.halo_rows)), [halo_rows], top))

@@ -1,8 +1,8 @@
 """Builds kernels, with as few axes as their strides allow, from tensors that already have a buffer and a layout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypedDict
+from dataclasses import dataclass, field
+from typing import TypedDict
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
@@ -10,9 +10,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from accy.dialects.locations import label_of
 from accy.dialects.tensors import Elements
 from accy.dialects.tpu import kernels, ops
+from accy.dialects.tpu.dag import COPY, Dag, Node
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import OPERAND_BITS, OPERAND_RANGE, OperandFormat, Reduction
-from accy.dialects.tpu.kernels import Stage
 from accy.dialects.views import View
 from accy.passes.layouts import IterationSpace, Strided, Tensor
 from accy.passes.rewrites import Rewrites
@@ -33,11 +33,36 @@ class Label(TypedDict):
     first: str
 
 
-class EpilogueOp(NamedTuple):
-    """A stage of an epilogue, with the tensor that is its second operand if it has one."""
+class EpilogueFields(TypedDict):
+    """The fields of a kernel that describe its epilogue."""
 
-    stage: Stage
-    operand: Tensor | None = None
+    nodes: tuple[Node, ...]
+    reads: tuple[View, ...]
+    tables: tuple[View, ...]
+    output: View
+    more_outputs: tuple[View, ...]
+
+
+def copy_to(output: Tensor) -> Dag[Tensor]:
+    """The epilogue that only writes its source."""
+    return Dag(COPY, (), (), (output,))
+
+
+def epilogue_fields(epilogue: Dag[Tensor], views: Sequence[View], buffers: list[SSAValue]) -> EpilogueFields:
+    """`views` are those of the epilogue's outputs and then of its reads. Its tables' buffers are added to `buffers`."""
+    buffers += [each for each in dict.fromkeys(table.buffer for table in epilogue.tables) if each not in buffers]
+    tables = (
+        View(buffers.index(each.buffer), each.layout.dtype, each.layout.strides, each.offset)
+        for each in epilogue.tables
+    )
+    outputs, reads = views[: len(epilogue.outputs)], views[len(epilogue.outputs) :]
+    return EpilogueFields(
+        nodes=epilogue.nodes,
+        reads=tuple(reads),
+        tables=tuple(tables),
+        output=outputs[0],
+        more_outputs=tuple(outputs[1:]),
+    )
 
 
 def limbs(tensor: Tensor, offset: int = 0) -> tuple[OperandFormat, ...]:
@@ -88,18 +113,15 @@ class KernelBuilder:
         op.location = self.origin.location
         self.block.add_op(op)
 
-    def map(
-        self, source: Tensor, epilogue: Sequence[EpilogueOp], output: Tensor, reduction: Reduction = Reduction.NONE
-    ) -> None:
-        """Add an elementwise kernel, or a reduction of the axes that `source` has after those of `output`."""
-        others = [output, *(each.operand for each in epilogue if each.operand)]
-        shape, reduce, buffers, (source_view, output_view, *views) = IterationSpace.of_map(source, others)
+    def map(self, source: Tensor, epilogue: Dag[Tensor], reduction: Reduction = Reduction.NONE) -> None:
+        """Add an elementwise kernel, or a reduction of the axes that `source` has after those of the outputs."""
+        others = [*epilogue.outputs, *epilogue.reads]
+        shape, reduce, buffers, (source_view, *views) = IterationSpace.of_map(source, others)
         record = kernels.Map(
             **self.label,
+            **epilogue_fields(epilogue, views, buffers),
             shape=shape,
             reduce=reduce,
-            stages=stages_of(epilogue, views),
-            output=output_view,
             source=source_view,
             reduction=reduction if reduce else Reduction.NONE,
         )
@@ -108,21 +130,19 @@ class KernelBuilder:
     def matmul(
         self,
         operands: Sequence[Tensor],
-        epilogue: Sequence[EpilogueOp],
-        output: Tensor,
+        epilogue: Dag[Tensor],
         offsets: Sequence[int] = (0, 0),
         *,
         moves_only: bool = False,
     ) -> None:
         lhs, rhs = operands
-        others = [output, *(each.operand for each in epilogue if each.operand)]
-        shape, reduce, buffers, (lhs_view, rhs_view, output_view, *views) = IterationSpace.of_product(lhs, rhs, others)
+        others = [*epilogue.outputs, *epilogue.reads]
+        shape, reduce, buffers, (lhs_view, rhs_view, *views) = IterationSpace.of_product(lhs, rhs, others)
         record = kernels.Matmul(
             **self.label,
+            **epilogue_fields(epilogue, views, buffers),
             shape=shape,
             reduce=reduce,
-            stages=stages_of(epilogue, views),
-            output=output_view,
             lhs=lhs_view,
             rhs=rhs_view,
             lhs_limbs=limbs(lhs, offsets[0]),
@@ -140,14 +160,14 @@ class KernelBuilder:
 
     def move(self, source: Tensor, output: Tensor) -> None:
         if (axis := self.axis_to_transpose(source.layout)) is None:
-            self.map(source, (), output)
+            self.map(source, copy_to(output))
         else:
             fired("transposition by the array")
             self._transpose(source, output, axis)
 
     def fill(self, number: int, output: Tensor) -> None:
         scalar = self.constant(np.array(number), Strided.rows(output.layout.dtype, ()), Interval(number, number))
-        self.map(scalar._replace(layout=scalar.layout.broadcast(output.layout.shape)), (), output)
+        self.map(scalar._replace(layout=scalar.layout.broadcast(output.layout.shape)), copy_to(output))
 
     def axis_to_transpose(self, layout: Strided) -> int | None:
         """The contiguous axis of `layout`, if it is not the last one and a transpose through the array would pay."""
@@ -182,9 +202,4 @@ class KernelBuilder:
                 part = blocks(source, start, count, rows)
                 identity = self._identity.layout.broadcast((*part.layout.shape[:-2], rows, rows))
                 operands = self._identity._replace(layout=identity), part
-                self.matmul(operands, (), blocks(output, start, count, rows), moves_only=True)
-
-
-def stages_of(epilogue: Sequence[EpilogueOp], views: list[View]) -> tuple[Stage, ...]:
-    remaining = iter(views)
-    return tuple(replace(each.stage, view=next(remaining)) if each.operand else each.stage for each in epilogue)
+                self.matmul(operands, copy_to(blocks(output, start, count, rows)), moves_only=True)

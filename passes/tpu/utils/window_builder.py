@@ -7,11 +7,12 @@ from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tpu import kernels, ops
+from accy.dialects.tpu.dag import Dag
 from accy.dialects.tpu.isa import OPERAND_RANGE, WINDOW_SIDE, OperandFormat
 from accy.dialects.views import View
 from accy.passes.layouts import IterationSpace, Strided, Tensor
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.kernel_builder import EpilogueOp, limbs, stages_of
+from accy.passes.tpu.utils.kernel_builder import epilogue_fields, limbs
 from accy.passes.tpu.utils.placement import Placement
 from accy.support.dtypes import DType, Interval, Shape
 
@@ -30,19 +31,18 @@ class WindowBuilder:
         axes = [(batch, batch_stride), *axes] if len(sizes) > 1 else [(1, 0), axes[0], (batch, batch_stride), axes[1]]
         return _with_axes(tensor, [*axes, (channels // self.groups, channel_stride)])
 
-    def lower(self, epilogue: Sequence[EpilogueOp], output: Tensor) -> None:
-        """Add the kernel. `output` and the operands of `epilogue` must already be NGHWC."""
+    def lower(self, epilogue: Dag[Tensor]) -> None:
+        """Add the kernel. The reads and the outputs of `epilogue` must already be NGHWC."""
         op, (image, window_dims) = self.op, self._image()
         taps = (1, *(axis.taps for axis in op.axes))[-2:]
-        tensors = [image, output, *(each.operand for each in epilogue if each.operand)]
+        output, tensors = epilogue.outputs[0], [image, *epilogue.outputs, *epilogue.reads]
         if isinstance(op, tiny.MaxPool):
-            buffers, (image_view, output_view, *views) = _views(tensors)
+            buffers, (image_view, *views) = _views(tensors)
             pool = kernels.Pool(
                 **self.build.label,
                 shape=output.layout.shape,
                 reduce=taps,
-                stages=stages_of(epilogue, views),
-                output=output_view,
+                **epilogue_fields(epilogue, views, buffers),
                 image=image_view,
                 sizes=image.layout.shape[2:4],
                 window_dims=window_dims,
@@ -50,13 +50,12 @@ class WindowBuilder:
             self.build.add(ops.Pool.of(pool, buffers))
             return
         weights, weight_limbs = self._weights(op, taps)
-        buffers, (weights_view, image_view, output_view, *views) = _views([weights, *tensors])
+        buffers, (weights_view, image_view, *views) = _views([weights, *tensors])
         conv = kernels.Conv(
             **self.build.label,
             shape=output.layout.shape,
             reduce=(*taps, image.layout.shape[-1]),
-            stages=stages_of(epilogue, views),
-            output=output_view,
+            **epilogue_fields(epilogue, views, buffers),
             image=image_view,
             sizes=image.layout.shape[2:4],
             window_dims=window_dims,

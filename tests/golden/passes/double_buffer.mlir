@@ -15,8 +15,8 @@ tpu.layer {name = "streams"} {
     tpu.rotate %half
     tpu.rotate %private
     tpu.load %memory, %roomy {bank = operand, run = 64, beats = 4}
-    tpu.vector %roomy, %private {from_stream = true, stream_bank = operand}
-    tpu.vector %private, %half {output_bank = result}
+    tpu.vector %roomy, %private {a = source0, bank0 = operand, output_bank = accumulator}
+    tpu.vector %private, %half {a = source0, bank0 = accumulator, output_bank = result}
     tpu.store %memory, %half {bank = result, run = 64, beats = 4}
   }
 }

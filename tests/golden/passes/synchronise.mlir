@@ -10,7 +10,7 @@ tpu.layer {name = "first"} {
     tpu.rotate %source
     tpu.rotate %result
     tpu.load %in, %source {memory = 0 + 64*c0, bank = operand, run = 64, beats = 4}
-    tpu.vector %source, %result {from_stream = true, stream_bank = operand, output_bank = result}
+    tpu.vector %source, %result {a = source0, bank0 = operand, output_bank = result}
     tpu.store %between, %result {memory = 0 + 64*c0, bank = result, run = 64, beats = 4}
   }
 }
@@ -40,7 +40,7 @@ tpu.layer {name = "third"} {
   %sums = tpu.buffer {bytes = 16384, bank = accumulator, address = 0}
   %other = tpu.buffer {bytes = 16384, bank = accumulator, address = 16384}
   tpu.matrix %kept, %weights, %sums {lhs_bank = resident, rhs_bank = rhs}
-  tpu.vector %kept, %other {from_stream = true, stream_bank = resident}
+  tpu.vector %kept, %other {a = source0, bank0 = resident, output_bank = accumulator}
 }
 // These share no data that is written, but a bank has one read port.
 // CHECK: tpu.vector %kept, %other {wait = {matrix = 0},
@@ -50,7 +50,7 @@ tpu.layer {name = "fourth"} {
   %written = tpu.buffer {bytes = 64, bank = result, address = 131136}
   %straddling = tpu.buffer {bytes = 128, bank = lhs, address = 131008}
   %sums = tpu.buffer {bytes = 16384, bank = accumulator, address = 16384}
-  tpu.vector %sums, %written {output_bank = result}
+  tpu.vector %sums, %written {a = source0, bank0 = accumulator, output_bank = result}
   tpu.load %in, %beside {bank = operand, run = 16, beats = 1}
   tpu.load %in, %straddling {bank = lhs, run = 16, beats = 1}
 }

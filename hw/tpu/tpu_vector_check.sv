@@ -1,0 +1,79 @@
+// Checks the vector unit's instructions and addresses, two cycles behind the issue stage.
+module tpu_vector_check
+  import tpu_isa_pkg::*;
+  import tpu_pkg::*;
+#(
+    parameter int unsigned Lanes            = 16,
+    parameter int unsigned BankBytes        = 32768,
+    parameter int unsigned AccumulatorBytes = 32768
+) (
+    input  logic                        clk_i,
+    input  logic                        rst_ni,
+    input  vector_t                     job_i,
+    input  logic    [             31:0] word_i,
+    input  logic    [VectorSources-1:0] loads_i,
+    input  access_t [  VectorReads-1:0] reads_i,
+    input  read_t   [  VectorReads-1:0] formats_i,
+    input  access_t                     write_i,
+    output report_t                     report_o
+);
+
+  function automatic int unsigned element_bytes(element_e element);
+    return element == ElementWord ? 4 : element == ElementHalf ? 2 : 1;
+  endfunction
+
+  function automatic int unsigned capacity(bank_e bank);
+    return bank == BankAccumulator ? AccumulatorBytes : in_scratchpad(bank) ? bank_bytes(bank, BankBytes) : 0;
+  endfunction
+
+  // One access, and then the checks on it: one for each read port, and the write.
+  typedef struct packed {
+    access_t    access;
+    logic [7:0] size;
+  } sized_t;
+
+  sized_t [VectorReads:0] sized_q;
+  logic valid_q, illegal_q, fills_q;
+  logic [31:0] word_q;
+
+  always_ff @(posedge clk_i) begin
+    valid_q <= rst_ni && (loads_i != 0 || write_i.valid);
+    if (loads_i != 0 || write_i.valid) begin
+      logic fills;
+      fills = job_i.lookup == LookupFill;
+      for (int port = 0; port < VectorReads; port++)
+        sized_q[port] <= {reads_i[port], 8'(element_bytes(formats_i[port].element) * (formats_i[port].splat ? 1 : Lanes))};
+      sized_q[VectorReads] <= {write_i, 8'(fills ? 4 : element_bytes(job_i.output_element) * Lanes)};
+      word_q <= word_i;
+      fills_q <= fills;
+      // The last two sources share a port, and the last one's address is a bounded instruction's coordinates.
+      illegal_q <= &loads_i[3:2] || (loads_i[3] && job_i.bounded) ||
+          (job_i.cross_lane && (job_i.reduction == ReductionNone || job_i.inner_axes == 0)) ||
+          !(job_i.lane.scale inside {ScaleNone, ScaleMul, ScaleFmul, ScaleExp, ScaleReciprocal, ScaleRsqrt}) ||
+          job_i.lane.narrow > NarrowBf16 ||
+          (!fills && job_i.output_bank == BankAccumulator && job_i.output_element != ElementWord);
+    end
+  end
+
+  always_ff @(posedge clk_i) begin
+    report_o.fault <= FaultNone;
+    if (rst_ni && valid_q) begin
+      logic illegal, bad;
+      illegal = illegal_q;
+      bad = 1'b0;
+      for (int each = 0; each <= VectorReads; each++) begin
+        int unsigned room;
+        room = each == VectorReads && fills_q ? TableBytes : capacity(sized_q[each].access.bank);
+        if (sized_q[each].access.valid) begin
+          illegal |= room == 0;
+          bad |= bad_access(sized_q[each].access.address, 32'(sized_q[each].size), room);
+        end
+      end
+      report_o <= '{fault: illegal ? FaultIllegalInstruction : bad ? FaultBadAddress : FaultNone, word: word_q};
+    end
+  end
+
+  logic unused_fields;
+  assign unused_fields = ^{job_i, formats_i};
+
+endmodule
