@@ -169,8 +169,8 @@ class BindingOp(HostOp[Binding]):
         Signature(binding.name, binding.dtype, binding.shape, binding.range).check()
         require(math.prod(binding.view_shape) == math.prod(binding.shape), "has a stored shape of another size")
         require(
-            len(binding.range) == (2 if isinstance(self, Input) else 0),
-            "has a range exactly if it is an input",
+            len(binding.range) == (2 if isinstance(self, Input) and not binding.dtype.is_float else 0),
+            "has a range exactly if it is an input of integers",
         )
         if binding.host:
             binding.host.quantisation.check(binding.dtype)

@@ -73,9 +73,9 @@ class Kernel:
 
     def check(self, hw, opt=2):
         compiled = self.compiled(hw, opt)
-        result = compiled.run({name: self.arrays[name] for name in self.inputs})
+        result = compiled.measure({name: self.arrays[name] for name in self.inputs})
         for name in self.arrays.keys() - self.inputs:
-            np.testing.assert_array_equal(result[name], self.arrays[name])
+            np.testing.assert_array_equal(result.outputs[name], self.arrays[name])
         assert result.report["cycles"] == compiled.estimate()["predicted_cycles"][0]
         return result.report["cycles"]
 

@@ -17,8 +17,13 @@ from accy.dialects.views import View
 # The axes of a kernel's `shape` along which a value varies. It is computed and kept only along those.
 Domain = frozenset[int]
 
-# The table and the write follow the lane's own sections.
-_LATE_SECTIONS = {Kind.LOOKUP: len(Section), Kind.WRITE: len(Section) + 1}
+# Each node's placements. The table and the write follow the lane's own sections.
+_TABLE, _WRITE = len(Section), len(Section) + 1
+_WAYS: dict[Op | Kind, Sequence[tuple[int, int, Mapping[str, int], Sequence[str]]]] = {
+    **{op: PLACEMENTS[op] for op in Op},
+    Kind.LOOKUP: [(_TABLE, _TABLE, {}, ["a"])],
+    Kind.WRITE: [(_WRITE, _WRITE, {}, ["a"])],
+}
 
 
 class Pass(NamedTuple):
@@ -92,7 +97,7 @@ class _Cover:
             if node.op in ROW_REDUCTIONS:
                 self.best[root] = Pass(root, node.args)
             elif node.op not in LEAVES:
-                chains = filter(self._is_legal, self._chains(root, _Chain({}, {}), len(Section) + len(_LATE_SECTIONS)))
+                chains = filter(self._is_legal, self._chains(root, _Chain({}, {}), _WRITE + 1))
                 chain = min(chains, key=self._cost)
                 operands = tuple(map(chain.operands.get, OPERANDS))
                 self.best[root] = Pass(root, operands, LaneControl(**chain.fields), chain.lookup)  # type: ignore[arg-type]
@@ -117,11 +122,7 @@ class _Cover:
     def _chains(self, position: int, after: _Chain, limit: int) -> Iterator[_Chain]:
         """Each chain that has the node at `position` in sections before `limit`, and goes on as `after`."""
         node = self.nodes[position]
-        if isinstance(node.op, Op):
-            ways = [(each.first, each.last, each.fields, each.arguments) for each in PLACEMENTS[node.op]]
-        else:
-            ways = [(section, section, {}, ("a",)) for op, section in _LATE_SECTIONS.items() if op is node.op]
-        for first, last, own_fields, places in ways:
+        for first, last, own_fields, places in _WAYS.get(node.op, ()):
             bound = dict(zip(places, node.args, strict=True))
             running = bound.pop("a")
             operands = {place: arg for place, arg in bound.items() if place in OPERANDS}
