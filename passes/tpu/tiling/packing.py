@@ -85,8 +85,10 @@ class _Cover:
         source = next((at for at, node in enumerate(nodes) if node.op is Kind.SOURCE and reduces_source), None)
         readers = [node for node in nodes if source in node.args]
         # The leaves that need a pass of their own: a reduced source that several passes would read, or that would leave
-        # an operation too few streams, and a constant for which an operation has no immediate left.
+        # an operation too few streams, and a constant that is reduced, or for which no immediate is left.
         self.copied = {node.args[0] for node in nodes if self._immediates(self._data(node)) > isa.VECTOR_IMMEDIATES}
+        rows = (arg for node in nodes if node.op in ROW_REDUCTIONS for arg in node.args)
+        self.copied.update(arg for arg in rows if nodes[arg].op is Kind.CONSTANT)
         if source is not None and (len(readers) > 1 or any(len(self._data(each)) == len(OPERANDS) for each in readers)):
             self.copied.add(source)
         self.reduced = None if source in self.copied else source
