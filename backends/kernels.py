@@ -36,7 +36,7 @@ def to_computations(
     """The passes from `tiny` to `kernel.compute` and `kernel.rows`.
 
     `fused` says that the device rounds a multiply-add once. `row_on_chip` is for a device on which arithmetic costs
-    more than memory: the longest row that a block holds in registers.
+    more than memory: `fuse-rows` does not repeat much of it in rows that are longer.
     """
     fusion = [FuseEpilogue(EPILOGUE_OPS, graphs=True), FuseRows(on_chip=row_on_chip)]
     # A dot product instruction adds no offsets, so zero points become a correction after the product.

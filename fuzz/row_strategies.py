@@ -34,7 +34,14 @@ def row_fusion(strategies: IntegerStrategies, earlier: Node) -> list[Node]:
             strategies.apply("+", merged, strategies.leaf(choose.broadcastable(merged.shape), constant=False))
         )
     last = choose.one_of((values[-1], values[-1], values[-1], total))
-    return list(dict.fromkeys([last, *(each for each in values[1:] if choose.chance(0.3))]))
+    outputs = list(dict.fromkeys([last, *(each for each in values[1:] if choose.chance(0.3))]))
+    return [*outputs, _crossed(strategies)] if choose.chance(0.25) else outputs
+
+
+def _crossed(strategies: IntegerStrategies) -> Node:
+    """A near miss: a square's rows are reduced, and the results are broadcast down its columns."""
+    x = strategies.leaf((strategies.choose.one_of((2, 5, 16)),) * 2, constant=False)
+    return strategies.apply("-", x, strategies.apply("max", x, axis=1))
 
 
 def _elementwise(strategies: IntegerStrategies, x: Node, reused: Node) -> Node:

@@ -19,6 +19,8 @@ from accy.support.diagnostics import UsageError
 # A quarter of the loop iterations that a thread may run, since staging and nesting add some.
 LONGEST_REDUCTION = 1 << 14
 LANES = 32
+# On a CPU, a longer row stores a value such as an exponential, rather than compute it in each sweep.
+LONGEST_CPU_ROW = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -45,5 +47,6 @@ def pipeline(module: ModuleOp, options: Options, blocks: Blocks) -> list[ModuleP
         raise UsageError("this IR is already lowered for the hardware in its first line, which --hw cannot change")
     tiling = TileByKind.of(options.schedule)
     options.check_schedule_level()
-    computations = to_computations(device, level, fused=False, splits=SplitReductions(LONGEST_REDUCTION, BUSY_BLOCKS))
+    splits, row = SplitReductions(LONGEST_REDUCTION, BUSY_BLOCKS), LONGEST_CPU_ROW if tiling.kind == "cpu" else None
+    computations = to_computations(device, level, fused=False, splits=splits, row_on_chip=row)
     return computations + at_level(level, (2, tiling)) + to_launches(level, dots=False)

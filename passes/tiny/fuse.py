@@ -192,3 +192,4 @@ def _sort_topologically(block: Block) -> None:
                 block.add_op(each)
                 placed.add(each)
                 ready += reversed(waiting.pop(each, []))
+    assert not waiting, "the levels of the groups rule out a cycle"

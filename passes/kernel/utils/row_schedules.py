@@ -139,14 +139,17 @@ def gpu_rows(work: RowWork) -> RowSchedule:
 
 
 def cpu_rows(work: RowWork) -> RowSchedule:
-    """The schedule for a CPU, where barriers are slow: a row has one thread, or one vector of them if that holds it."""
+    """The schedule for a CPU, where barriers are slow: a row has one thread, or else one vector of them.
+
+    A vector pays if the row then fits its registers, or if the rows are too few to give each core a vector of them.
+    """
     record, step, lanes = work.record, work.vector_step, for_cpus.LANES
-    rows = min(for_cpus.THREADS // 2, lanes * ceil_div(record.count, lanes * 2 * for_cpus.IDLE_CORES))
-    alone, shared = work.fitted(rows, lanes // record.count, step), work.fitted(1, lanes, step)
-    for schedule in (alone, shared) if record.spreads_across_lanes and record.length >= lanes**2 else (alone,):
-        if work.can_hold(schedule, DRIVER_REGISTERS):
-            return replace(schedule, held=True)
-    return alone
+    vectors = ceil_div(record.count, lanes * 2 * for_cpus.IDLE_CORES)
+    schedule = work.fitted(min(lanes * vectors, for_cpus.THREADS // 2), lanes // record.count, step)
+    if record.spreads_across_lanes and record.length >= lanes**2:
+        shared = work.fitted(1, lanes, step)
+        schedule = shared if vectors == 1 or work.can_hold(shared, DRIVER_REGISTERS) else schedule
+    return replace(schedule, held=work.can_hold(schedule, DRIVER_REGISTERS))
 
 
 @lru_cache(maxsize=256)
