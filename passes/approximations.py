@@ -40,7 +40,7 @@ class Float(ABC):
     def __mul__(self, other: Self | float) -> Self: ...
 
     @abstractmethod
-    def __abs__(self) -> Self: ...
+    def absolute(self) -> Self: ...
 
     @abstractmethod
     def fma(self, factor: Self | float, addend: Self | float) -> Self: ...
@@ -107,7 +107,7 @@ def _tanh_tail(square: float) -> float:
 
 
 def tanh(x: F) -> F:
-    size, square = abs(x), x * x
+    size, square = x.absolute(), x * x
     near = size.fma(square * square.polynomial(_tanh_tail, 0, TANH_NEAR_ZERO**2, 4), size)
     far = x.number(-2).over((size + size).exp() + 1) + 1
     return size.where(Relation.LT, TANH_NEAR_ZERO, near, far).with_sign_of(x)
@@ -122,7 +122,7 @@ def _log_erfc(beyond: float) -> float:
 
 
 def erf(x: F) -> F:
-    size = abs(x)
+    size = x.absolute()
     tail = (x * x).polynomial(_erf_tail, 0, ERF_NEAR_ZERO**2, 6)
     # On its own, the product with the tail can be subnormal where the result is not, and a device may flush it.
     near = size.fma(tail, size) if x.fused else size * (tail + 1)

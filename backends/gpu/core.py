@@ -3,7 +3,7 @@
 from accy.backends.verilator.models import Design
 from accy.dialects.simt.hardware import Hardware
 
-PACKAGES = ("gpu/gpu_isa_pkg.sv", "gpu/gpu_pkg.sv", "gpu/gpu_float_pkg.sv")
+PACKAGES = ("common/float_pkg.sv", "gpu/gpu_isa_pkg.sv", "gpu/gpu_pkg.sv", "gpu/gpu_float_pkg.sv")
 
 
 def design(hardware: Hardware) -> Design:

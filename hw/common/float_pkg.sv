@@ -2,6 +2,10 @@
 // flush a result to zero where IEEE 754 gives a subnormal. Every NaN that they make is the same.
 package float_pkg;
 
+  localparam logic [31:0] One = 32'h3f80_0000;
+  localparam logic [31:0] SignBit = 32'h8000_0000;
+  localparam logic [31:0] QuietNan = 32'h7fc0_0000;
+
   typedef struct packed {
     logic        negative;
     logic [7:0]  exponent;
@@ -82,7 +86,7 @@ package float_pkg;
   // Rounds and packs 1.fraction * 2^(exponent - 127). `round` is the next bit, and `sticky` the OR of all below it.
   function automatic f32_t rounded_f32(class_t kind, wide_exponent_t exponent, logic [22:0] fraction, logic round,
                                        logic sticky);
-    if (kind.is_nan) return 32'h7fc0_0000;
+    if (kind.is_nan) return QuietNan;
     if (kind.is_infinite || (!kind.is_zero && exponent >= 255)) return {kind.negative, 31'h7f80_0000};
     // Among the subnormals, a fraction of all ones is at least halfway to the smallest normal number.
     if (kind.is_zero || exponent <= 0) return {kind.negative, 7'b0, !kind.is_zero && exponent == 0 && &fraction, 23'b0};

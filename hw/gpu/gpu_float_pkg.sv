@@ -2,10 +2,7 @@
 //
 // Each operation gives an `exact_t`, which `rounded` then packs, so all operations share one rounder.
 package gpu_float_pkg;
-
-  localparam logic [31:0] One = 32'h3f80_0000;
-  localparam logic [31:0] SignBit = 32'h8000_0000;
-  localparam logic [31:0] QuietNan = 32'h7fc0_0000;
+  import float_pkg::*;
 
   typedef logic signed [11:0] exponent_t;
 
@@ -23,10 +20,6 @@ package gpu_float_pkg;
     FormatF16,
     FormatBf16
   } format_e;
-
-  function automatic logic is_nan(logic [30:0] magnitude);
-    return magnitude > 31'h7f80_0000;
-  endfunction
 
   function automatic exact_t from_f32(logic [31:0] word);
     return '{

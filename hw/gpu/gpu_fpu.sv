@@ -2,6 +2,7 @@
 module gpu_fpu
   import gpu_isa_pkg::*;
   import gpu_pkg::*;
+  import float_pkg::*;
   import gpu_float_pkg::*;
 (
     input  logic    clk_i,

@@ -117,15 +117,14 @@ module tpu_lane
 
   always_ff @(posedge clk_i) begin
     if (valid[SumAt-1]) begin
-      localparam f32_t One = 32'h3f80_0000, Sign = 32'h8000_0000;
       case (controls_i[SumAt-1].sum)
         SumNone:      {factor_q, addend_q} <= {32'b0, b};
         SumFadd:      {factor_q, addend_q} <= {One, b};
-        SumFsub:      {factor_q, addend_q} <= {One, b ^ Sign};
-        SumFsubFrom:  {factor_q, addend_q} <= {One ^ Sign, b};
+        SumFsub:      {factor_q, addend_q} <= {One, b ^ SignBit};
+        SumFsubFrom:  {factor_q, addend_q} <= {One ^ SignBit, b};
         // Only -0 leaves the sign of every product alone.
-        SumFmul:      {factor_q, addend_q} <= {d, Sign};
-        SumRemainder: {factor_q, addend_q} <= {d ^ Sign, One[31:23], b.fraction};
+        SumFmul:      {factor_q, addend_q} <= {d, SignBit};
+        SumRemainder: {factor_q, addend_q} <= {d ^ SignBit, One[31:23], b.fraction};
         default:      {factor_q, addend_q} <= {d, b};
       endcase
     end

@@ -76,7 +76,7 @@ class _Float(Float):
     def __mul__(self, other: "_Float | float") -> "_Float":
         return self.apply(arith.MulfOp, other)
 
-    def __abs__(self) -> "_Float":
+    def absolute(self) -> "_Float":
         return self.apply(math_ops.AbsFOp)
 
     def minimum(self, limit: float) -> "_Float":

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from accy.dialects.tpu import isa, verilog
 from accy.dialects.tpu.encoding import decode, encode, packed_fields, stream_fields, width
 from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.lane import LaneControl
 from tests.helpers import ROOT
 
 
@@ -16,7 +17,11 @@ def test_the_systemverilog_package_is_current():
 
 def test_the_manual_names_every_field_and_parameter():
     manual = (ROOT / "docs/TPU.md").read_text()
-    names = {item.name for kind in (*isa.INSTRUCTIONS.values(), isa.OperandFormat, isa.Read) for item in fields(kind)}
+    names = {
+        item.name
+        for kind in (*isa.INSTRUCTIONS.values(), isa.OperandFormat, isa.Read, LaneControl)
+        for item in fields(kind)
+    }
     names |= {member.name.lower() for kind in (isa.Opcode, isa.Element, isa.Cause) for member in kind}
     assert [name for name in sorted(names | set(Hardware.legal)) if f"`{name}`" not in manual] == []
 

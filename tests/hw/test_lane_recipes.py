@@ -4,12 +4,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from xdsl.ir import Block
 
 from accy.dialects import tiny
 from accy.dialects.tiny import interpreter
+from accy.dialects.tiny.builder import Builder
 from accy.dialects.tpu.dag import DagBuilder, Kind
+from accy.dialects.tpu.kernels import Map
 from accy.dialects.tpu.lane import Op
+from accy.dialects.views import View
 from accy.frontends.language.translate import translate
+from accy.passes.tpu.tiling.packing import pack
 from accy.passes.tpu.utils import recipes
 from accy.support import ieee
 from accy.support.diagnostics import Source
@@ -141,6 +146,19 @@ def test_a_huge_zero_point_brings_a_huge_product_back_into_range(zero):
     assert (got == expected).all() and len(set(got)) > 2
 
 
+@pytest.mark.parametrize(("dtype", "scale", "zero"), [(DType.I8, 0.0371, -9), (DType.U8, 0.25, 200)])
+def test_quantise_and_dequantise(dtype, scale, zero):
+    record, builder = tiny.QuantParams.of(scale, zero), DagBuilder()
+    ties = (np.arange(-300, 300, dtype=np.float32) + 0.5) * np.float32(scale)
+    x = np.concatenate([floats(BITS[0]), *(np.nextafter(ties, ties * side) for side in (0, 1, 2))])
+    build = Builder(Block())
+    quantised = build.op(tiny.Quantise, build.splat(0, DType.F32), record=record, dtype=dtype)
+    value = recipes.emit_elementwise(builder, quantised.owner, [builder.read("x")])
+    restored = build.op(tiny.Dequantise, quantised, record=record)
+    builder.write(recipes.emit_elementwise(builder, restored.owner, [value]), "y")
+    assert (floats(run_dag(builder.finish(), {"x": x})) == record.dequantise(record.quantise(x, dtype))).all()
+
+
 def test_an_integer_rounds_once_to_bf16():
     ties = (np.arange(257, 512, 2)[:, None, None] << np.arange(15, 23)[:, None]) + np.array([-1, 0, 1])
     assert_exact("cast(a, bf16)", a=("i32", np.concatenate([ties, -ties], axis=None).astype(np.int32)))
@@ -182,3 +200,20 @@ def test_limits_around_a_requant_become_its_saturation():
     dag = dag_of(module_of("minimum(requant(relu(a + 1), 0.5, i8, zero=3), 90)", {"a": "i32"}, 1))
     assert [node.op for node in dag.nodes if isinstance(node.op, Op)] == [Op.ADD, Op.FROM_I32, Op.FMUL, Op.NEAREST]
     assert [dag.nodes[arg].number for arg in dag.nodes[-2].args[1:]] == [3, 3, 90]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expression", "passes"),
+    [
+        ("i32", "cast(a + b, f32) * 0.3 * 0.7", 1),
+        ("i32", "clip(requant(relu(a + b), 0.1, i8), 0, 6)", 1),
+        ("i8", "requant_add(a, 0.1, 1, b, 0.2, 2, 0.3, 3)", 2),
+        *(("f32", *pair) for pair in {"a / b": 8, "a / 3": 4, "a / 4": 1, "sqrt(a)": 10, "round(a)": 6}.items()),
+        *(("f32", f"{name}(a)", passes) for name, passes in {"sigmoid": 3, "log": 19, "tanh": 15, "erf": 24}.items()),
+    ],
+)
+def test_the_passes_that_the_manual_gives(dtype, expression, passes):
+    dag = dag_of(module_of(expression, {"a": dtype, "b": dtype}, 1))
+    view = View(0, DType.I32, (4,))
+    kernel = Map(name="y", shape=(16,), source=view, output=view, nodes=dag.nodes, reads=(view,) * len(dag.reads))
+    assert len(pack(kernel, reduces_source=False).passes) == passes

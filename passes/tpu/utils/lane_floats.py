@@ -55,7 +55,7 @@ class LaneFloat(Float, Generic[T]):
     def __neg__(self) -> "LaneFloat[T]":
         return self.apply(Op.XOR, self.word(SIGN))
 
-    def __abs__(self) -> "LaneFloat[T]":
+    def absolute(self) -> "LaneFloat[T]":
         return self.apply(Op.AND, self.word(~SIGN))
 
     def fma(self, factor: "LaneFloat[T] | float", addend: "LaneFloat[T] | float") -> "LaneFloat[T]":
@@ -123,5 +123,5 @@ def sigmoid(x: LaneFloat[T]) -> LaneFloat[T]:
 
 def round_half_even(x: LaneFloat[T]) -> LaneFloat[T]:
     """From 2^23 on, every f32 is an integer. So adding that rounds a smaller size."""
-    size, whole = abs(x), 2.0**FRACTION_BITS
+    size, whole = x.absolute(), 2.0**FRACTION_BITS
     return size.where(Relation.LT, whole, size + whole + -whole, size).with_sign_of(x)

@@ -61,7 +61,7 @@ def _exact(op: tiny.TinyOp, x: LaneFloat[T], *others: LaneFloat[T]) -> LaneFloat
         case tiny.Neg():
             return -x
         case tiny.Abs():
-            return abs(x)
+            return x.absolute()
         case tiny.Maximum() | tiny.Minimum():
             return x.apply(Op.FMAX if isinstance(op, tiny.Maximum) else Op.FMIN, *others)
         case tiny.Round():
