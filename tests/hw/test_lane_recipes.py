@@ -49,15 +49,18 @@ def dag_of(module):
 
 
 def run_dag(dag, arrays):
-    values = []
-    for op, args, number in dag.nodes:
+    """What the DAG writes. It takes all its inputs as reads, and leaves the source unused."""
+    values = {}
+    for position, (op, args, number) in enumerate(dag.nodes):
         if op is Kind.READ:
             array = arrays[dag.reads[number]]
-            values.append(lane.words(array.view(np.uint16) if array.itemsize == 2 else array))
-        else:
-            given = [values[arg] for arg in args]
-            values.append(number if op is Kind.CONSTANT else given[0] if op is Kind.WRITE else lane.apply(op, *given))
-    return values[-1]
+            values[position] = lane.words(array.view(np.uint16) if array.itemsize == 2 else array)
+        elif op is Kind.CONSTANT:
+            values[position] = number
+        elif op is Kind.WRITE:
+            return values[args[0]]
+        elif op is not Kind.SOURCE:
+            values[position] = lane.apply(op, *(values[arg] for arg in args))
 
 
 def on_lane(expression, **inputs):
@@ -159,6 +162,17 @@ def test_quantise_and_dequantise(dtype, scale, zero):
     assert (floats(run_dag(builder.finish(), {"x": x})) == record.dequantise(record.quantise(x, dtype))).all()
 
 
+@pytest.mark.parametrize(("kind", "dtypes"), [(tiny.Quantise, "f32 f32 i8"), (tiny.Dequantise, "i32 f32 i32")])
+def test_quantisation_parameters_as_operands(kind, dtypes):
+    arrays = {row: sample(dtype, row) for row, dtype in enumerate(dtypes.split())}
+    build, builder = Builder(Block()), DagBuilder()
+    op = build.op(kind, *(build.splat(0, DType[each.upper()]) for each in dtypes.split()), dtype=DType.I8).owner
+    builder.write(recipes.emit_elementwise(builder, op, [builder.read(row) for row in arrays]), "y")
+    with np.errstate(all="ignore"):
+        expected = op.evaluate(*arrays.values()).astype(np.float32 if op.spec.dtype.is_float else np.int32)
+    assert ieee.identical(run_dag(builder.finish(), arrays).view(expected.dtype), expected).all()
+
+
 def test_an_integer_rounds_once_to_bf16():
     ties = (np.arange(257, 512, 2)[:, None, None] << np.arange(15, 23)[:, None]) + np.array([-1, 0, 1])
     assert_exact("cast(a, bf16)", a=("i32", np.concatenate([ties, -ties], axis=None).astype(np.int32)))
@@ -199,7 +213,8 @@ def test_a_transcendental_function_is_within_its_bound(name):
 def test_limits_around_a_requant_become_its_saturation():
     dag = dag_of(module_of("minimum(requant(relu(a + 1), 0.5, i8, zero=3), 90)", {"a": "i32"}, 1))
     assert [node.op for node in dag.nodes if isinstance(node.op, Op)] == [Op.ADD, Op.FROM_I32, Op.FMUL, Op.NEAREST]
-    assert [dag.nodes[arg].number for arg in dag.nodes[-2].args[1:]] == [3, 3, 90]
+    nearest = next(node for node in dag.nodes if node.op is Op.NEAREST)
+    assert [dag.nodes[arg].number for arg in nearest.args[1:]] == [3, 3, 90]
 
 
 @pytest.mark.parametrize(
