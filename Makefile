@@ -14,8 +14,9 @@ export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin
 demo: .venv/base simulator
 	$(BIN)/python examples/classify_digits.py
 
+# OPTIONS="--target tpu" trains on the other core.
 train: .venv/base simulator
-	$(BIN)/python examples/train_digits.py
+	$(BIN)/python examples/train_digits.py $(OPTIONS)
 
 # OPTIONS="--depth 50 --size 160" tries another network or size.
 resnet: .venv/resnet simulator

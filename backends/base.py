@@ -59,7 +59,7 @@ class Binding(NamedTuple):
 
     port: Port
     address: int = 0
-    # By default the array is dense, and has the port's shape.
+    # By default the array is dense, and has the port's shape. With strides, an i4 has a byte for each element.
     shape: Shape | None = None
     strides: tuple[int, ...] | None = None
 
@@ -80,11 +80,11 @@ class Binding(NamedTuple):
         return data.view(self.port.stored_dtype.numpy).astype(spec.dtype.numpy, copy=False).reshape(spec.shape)
 
     def _view(self, memory: Array) -> Array:
-        shape, dtype = self.shape or self.port.spec.shape, self.port.stored_dtype
+        shape, dtype = self.shape or self.port.spec.shape, self.port.spec.dtype.unpacked
         return np.ndarray(shape, dtype.numpy, memory, self.address, self.strides or None)
 
     def write(self, memory: Array, array: Array) -> None:
-        if self.port.stored_dtype is DType.I4:
+        if self.port.stored_dtype is DType.I4 and self.strides is None:
             memory[self.address : self.address + self.stored_size] = self.to_bytes(array)
         else:
             view = self._view(memory)

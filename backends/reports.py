@@ -14,6 +14,8 @@ class KernelReport(TypedDict, total=False):
     cycles: int
     cycles_at_peak: float
     utilization: float
+    # On the TPU: whether the layer's multiply-adds are in floats, and so run on the vector lanes.
+    float_product: bool
     # On a core, with a timeline.
     bytes_read: int
     bytes_written: int
@@ -38,6 +40,8 @@ class Report(TypedDict, total=False):
     bytes_read: int
     bytes_written: int
     cycles_by_cause: dict[str, int]
+    # On the TPU: the share of the cycles that layers with `float_product` take.
+    float_product_share: float
     # On the SIMT core.
     instructions: int
     global_loads: int

@@ -36,6 +36,17 @@ STREAMS = (
     ("max(A, axis=1)", ("A: i8[1024, 256]",), 262144),
     ("reshape(transpose(relu(A)), [-1])", ("A: i8[512, 512]",), 2 * 262144),
 )
+# In floats on the TPU: the expression, its inputs, the cycles that the multiply-adds or the port need, and any goal.
+FLOATS = (
+    ("softmax(A)", ("A: f32[64, 256]",), 64 * 256 / 4, 12_000),
+    ("layer_norm(A) * G + B", ("A: f32[64, 384]", "G: f32[384]", "B: f32[384]"), 64 * 384 / 4, 18_000),
+    ("gelu(A @ B)", ("A: f32[64, 128]", "B: f32[128, 256]"), 64 * 128 * 256 / 16, 170_000),
+    ("A @ B", ("A: f32[128, 128]", "B: f32[128, 128]"), 128**3 / 16, None),
+    ("A @ B", ("A: bf16[128, 128]", "B: i8[128, 128]"), 128**3 / 16, None),
+    ("A @ B", ("A: f32[512, 512]", "B: f32[512]"), 512 * 512 / 4, None),
+    ("conv2d(A, B, pad=1)", ("A: f32[1, 16, 28, 28]", "B: f32[32, 16, 3, 3]"), 28 * 28 * 32 * 16 * 9 / 16, None),
+    ("gather(A, I)", ("A: f32[1000, 384]", "I: i32[128]"), 128 * 384 / 4, None),
+)
 # On the SIMT core: the expression, its inputs, the cycles that the ALUs or the port need, and any goal.
 KERNELS = (
     ("A @ B", ("A: i8[128, 128]", "B: i8[128, 128]"), 128**3 / 64, 60_000),
@@ -140,6 +151,19 @@ def stream_rows() -> Iterator[list[str]]:
             f"{cycles:,}",
             f"{moved // 16:,}",
             f"{moved / 16 / cycles:.1%}",
+        ]
+
+
+def float_rows() -> Iterator[list[str]]:
+    for expression, inputs, limit, goal in FLOATS:
+        cycles = measured(expression_of(expression, *inputs))["cycles"]
+        yield [
+            f"`{expression}`",
+            f"`{', '.join(inputs)}`",
+            f"{cycles:,}",
+            f"{math.ceil(limit):,}",
+            f"{limit / cycles:.1%}",
+            f"{goal:,}, {verdict(cycles <= goal)}" if goal else "",
         ]
 
 
@@ -256,6 +280,7 @@ def main() -> None:
         matmul_rows(scalesim),
     )
     table("Other kernels", ["Program", "Inputs", "Cycles", "Port limit", "Of the limit"], stream_rows())
+    table("Floats on the TPU", ["Program", "Inputs", "Cycles", "Limit", "Of the limit", "Goal"], float_rows())
     head = ["Program", "Inputs", "-O0", "-O1", "-O2", "High / low estimate", "Limit", "Of the limit", "Goal"]
     table("The SIMT core", head, kernel_rows())
     table("The SIMT core, `relu(A @ B)` at 8 x 8 x 8", ["Summed over threads", "Count", "Goal"], count_rows())

@@ -1,4 +1,4 @@
-"""`make train`: trains a digits classifier from random weights, with every step on the SIMT core's RTL."""
+"""`make train`: trains a digits classifier from random weights, with every step on a core's RTL."""
 
 import argparse
 import time
@@ -40,13 +40,14 @@ def step(images: Tensor, labels: Tensor, **weights: Tensor) -> dict[str, Tensor]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=12)
-    epochs, started = parser.parse_args().epochs, time.monotonic()
+    parser.add_argument("--target", choices=("gpu", "tpu"), default="gpu")
+    options, started = parser.parse_args(), time.monotonic()
     training, held_out = (dict(np.load(HERE / f"digits_{name}.npz")) for name in ("training", "images"))
     random = np.random.default_rng(0)
     weights = {name: random.standard_normal(spec.shape) / spec.shape[0] ** 0.5 for name, spec in WEIGHTS.items()}
 
-    compiled, cycles = step.compile("gpu"), 0
-    for epoch in range(1, epochs + 1):
+    compiled, cycles = step.compile(options.target), 0
+    for epoch in range(1, options.epochs + 1):
         order, losses = random.permutation(len(training["X"])), []
         for batch in order[: len(order) // BATCH * BATCH].reshape(-1, BATCH):
             result = compiled.measure({"images": training["X"][batch], "labels": training["labels"][batch], **weights})
@@ -55,7 +56,7 @@ def main() -> None:
         print(f"epoch {epoch}: mean loss {np.mean(losses):.3f}", flush=True)
 
     classifier = scores.vmap(len(held_out["X"]), {"image": 0})
-    answers = classifier.run({"image": held_out["X"], **weights}, "gpu")["out"].argmax(-1)
+    answers = classifier.run({"image": held_out["X"], **weights}, options.target)["out"].argmax(-1)
     print(f"held-out accuracy {np.mean(answers == held_out['labels']):.1%}")
     print(f"{cycles:,} cycles of training, in {time.monotonic() - started:.0f} s")
 

@@ -11,7 +11,7 @@ from accy.fuzz.blame import culprit
 from accy.fuzz.cases import Case
 from accy.fuzz.failures import Finding
 from accy.fuzz.search import drawn, shrunk
-from accy.fuzz.targets import Run, runs_floats
+from accy.fuzz.targets import Run
 from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
 from accy.support.files import cache_folder
 from accy.support.progress import progress
@@ -58,13 +58,11 @@ class Campaign:
                 return finding
         runs = [failure.run] if failure.run else planned_runs(self.seed, number, self.targets)
         why = "It is not shrunk, since another try could end the same way."
-        return Finding(
-            self.seed, number, drawn(self.seed, number, runs_floats(self.targets)).case(), runs, failure, why
-        )
+        return Finding(self.seed, number, drawn(self.seed, number).case(), runs, failure, why)
 
 
 def try_program(seed: int, targets: Sequence[str], number: int) -> Outcome:
-    return try_case(drawn(seed, number, runs_floats(targets)).case(), planned_runs(seed, number, targets))
+    return try_case(drawn(seed, number).case(), planned_runs(seed, number, targets))
 
 
 def replay(workers: Workers, case: Case, runs: Sequence[Run]) -> tuple[Outcome, list[str]]:
@@ -89,6 +87,6 @@ def shrink(seed: int, targets: Sequence[str], number: int, failure: Failure) -> 
 
     # By default Hypothesis leaves its caches in the working folder.
     set_hypothesis_home_dir(cache_folder("hypothesis"))
-    case = shrunk(seed, number, runs_floats(targets), fails)
+    case = shrunk(seed, number, fails)
     failure = found.get(case.key, failure)
     return Finding(seed, number, case, runs, failure, culprit(case, failure))

@@ -15,8 +15,6 @@ from accy.fuzz.trees import Array, Band, Node, Type, post_order
 
 # The step of the finite differences, and how far from the true derivative their own rounding may take them.
 STEP, SLOPE_ERROR = 1e-6, 1e-5
-# The functions that `tpu` refuses even on integers.
-NOT_ON_TPU = {"gather"}
 
 
 class Answer(NamedTuple):
@@ -48,11 +46,6 @@ class Case:
     operations: Counter[str] = field(default_factory=Counter)
     # The case's file, if it is saved.
     path: Path | None = None
-
-    @property
-    def runs_on_tpu(self) -> bool:
-        """Whether `tpu` accepts the program."""
-        return not self.floats and not any(f"{name}(" in self.source for name in NOT_ON_TPU)
 
     @property
     def statements(self) -> int:

@@ -60,7 +60,8 @@ def check(
         if run.round_trip:
             check_text(module)
         previous = step.name
-    backend, run = run.backend, run._replace(gathers=any(isinstance(op, tiny.Gather) for op in program.module.ops))
+    gathers = run.target != "tpu" and any(isinstance(op, tiny.Gather) for op in program.module.ops)
+    backend, run = run.backend, run._replace(gathers=gathers)
     artifact = Prepared(backend, run.options, program.source, program.module, module).artifact()
     executable = backend.load(
         replace(through_a_file(artifact, program).image, module=module) if run.saved else artifact.image
@@ -94,7 +95,7 @@ def flushes_subnormals(target: str) -> bool:
     """Whether the target flushes subnormals, found by a probe: a Vulkan device may, whatever it reports."""
     square = Source("probe.tiny", "input x : f32[]\ny = x * x\noutput y")
     with counting_rewrites():
-        return target == "vulkan" and not Program.of(square).run([1e-20], target)["y"]
+        return target in ("tpu", "vulkan") and not Program.of(square).run([1e-20], target)["y"]
 
 
 def by_ref(program: Program, inputs: Arrays, float_mode: FloatMode = STRICT) -> dict[str, Answer]:

@@ -8,10 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from accy.backends.base import Options
 from accy.frontends.builder.core import OPERATORS
 from accy.frontends.language.calls import FUNCTIONS
-from accy.fuzz.cases import NOT_ON_TPU
-from accy.fuzz.floats import OPERATIONS as ON_FLOATS
-from accy.fuzz.oracle import OPERATIONS as ON_INTEGERS
-from accy.fuzz.targets import TARGETS, runs_floats
+from accy.fuzz.targets import TARGETS
 from accy.passes.rewrites import Rewrites
 from accy.runtime.driver import find_backend
 from accy.support.rounding import ceil_div
@@ -28,16 +25,11 @@ def tables(exercised: Mapping[str, Counter[str]], targets: Sequence[str]) -> Tab
     cores = [target for target in targets if target in TARGETS]
     empty = ModuleOp([])
     passes = {step.name for core in cores for step in find_backend(core).pipeline(empty, Options())}
-    floats = runs_floats(targets)
-    passes |= {"jvp", "grad", "vmap", "recognise-composites"} if floats else {"vmap"}
-    operations = (*OPERATORS, "negate", "[]", *FUNCTIONS)
-    refused = ON_FLOATS.keys() - ON_INTEGERS.keys() | NOT_ON_TPU
+    passes |= {"jvp", "grad", "vmap", "recognise-composites"}
     rows = {
-        "operations": [name for name in operations if floats or name not in refused],
+        "operations": [*OPERATORS, "negate", "[]", *FUNCTIONS],
         "rewrites": sorted(
-            label
-            for label in Rewrites.declared.keys() - NOT_IN_LANGUAGE
-            if label.partition(":")[0] in passes and (floats or label.partition(": ")[2] not in refused)
+            label for label in Rewrites.declared.keys() - NOT_IN_LANGUAGE if label.partition(":")[0] in passes
         ),
         **{f"{core} instructions": TARGETS[core].instructions for core in cores},
     }

@@ -373,6 +373,42 @@ FAULTS = [
     *_in(
         "tpu",
         (
+            "tpu-split-k-drops-the-rest",
+            "passes/tpu/utils/float_products.py",
+            "self._partial(terms * choice.parts, rest, 1)",
+            "self._partial(0, rest, 1)",
+        ),
+        (
+            "tpu-scaled-weights-not-rounded",
+            "passes/tpu/tiling/float_product.py",
+            "dtype = self.factor.scale.dtype",
+            "dtype = DType.F32",
+        ),
+        (
+            "tpu-table-of-unsigned-bytes",
+            "passes/tpu/utils/byte_tables.py",
+            "astype(ranges.storage(byte).numpy)",
+            "astype(np.uint8)",
+        ),
+        (
+            "tpu-gather-ignores-the-pitch",
+            "passes/tpu/tiling/gather.py",
+            "writer.hardware.bus_bytes, kernel.pitch)",
+            "writer.hardware.bus_bytes)",
+        ),
+        (
+            "tpu-kernel-not-flipped",
+            "passes/tpu/decompose_windows.py",
+            "range(size)[::-1] for size in taps",
+            "range(size) for size in taps",
+        ),
+        (
+            "tpu-row-maximum-is-a-sum",
+            "passes/tpu/utils/group_builder.py",
+            "tiny.Max: (Kind.ROW_MAX, Kind.ROW_FMAX)",
+            "tiny.Max: (Kind.ROW_MAX, Kind.ROW_SUM)",
+        ),
+        (
             "tpu-pads-not-bounded",
             "passes/tpu/tiling/halo.py",
             "(dim.low, dim.low + size) if",

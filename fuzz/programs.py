@@ -28,17 +28,17 @@ FLOAT_KINDS = [(FloatStrategies, "")] * 6 + [
 ]
 MAX_STATEMENTS = 8
 CONVOLVING_SHARE, ROW_FUSION_SHARE = 0.25, 0.25
-# The shares of the programs that have floats anyway, and of the others, which `tpu` then refuses.
+# The shares of the programs that have floats anyway, and of the others.
 MIXED_SHARE, I4_SHARE = 0.3, 0.1
 FLOAT_GATHER_SHARE, INTEGER_GATHER_SHARE = 0.2, 0.06
 PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 
 
 @st.composite
-def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
-    """Draws a program. Without `floats`, it is one that `tpu` accepts."""
+def programs(draw: st.DrawFn) -> Forest:
+    """Draws a program."""
     choose = Choices(draw)
-    kind, transform = choose.one_of(INTEGER_KINDS + FLOAT_KINDS if floats else INTEGER_KINDS)
+    kind, transform = choose.one_of(INTEGER_KINDS + FLOAT_KINDS)
     budget = choose.one_of(BUDGETS)
     strategies = kind(choose, min(budget, LARGEST_TRANSFORMED) if transform else budget, values := list[Node]())
     if strategies.budget > 20_000:
@@ -60,11 +60,9 @@ def programs(draw: st.DrawFn, floats: bool = True) -> Forest:
     prefix, seed = choose.one_of(PREFIXES), choose.below(1 << 16)
     if choose.chance(CONVOLVING_SHARE):
         outputs.append(strategies.bounded(convolution(strategies, values[-1])))
-    if floats and choose.chance(MIXED_SHARE if isinstance(strategies, FloatStrategies) else I4_SHARE):
+    if choose.chance(MIXED_SHARE if isinstance(strategies, FloatStrategies) else I4_SHARE):
         outputs.append(strategies.bounded(mixed_input(strategies)))
-    if floats and choose.chance(
-        FLOAT_GATHER_SHARE if isinstance(strategies, FloatStrategies) else INTEGER_GATHER_SHARE
-    ):
+    if choose.chance(FLOAT_GATHER_SHARE if isinstance(strategies, FloatStrategies) else INTEGER_GATHER_SHARE):
         outputs.append(strategies.bounded(gather(strategies, values[-1])))
     if choose.chance(ROW_FUSION_SHARE):
         outputs += map(strategies.bounded, row_fusion(strategies, values[-1]))

@@ -33,7 +33,7 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], bool]) -> Callable[[], None]:
+def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Callable[[], None]:
     """A Hypothesis test that has seen this one program. If that was wanted, calling the test shrinks it."""
 
     @settings(
@@ -46,7 +46,7 @@ def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], 
         report_multiple_bugs=False,
         print_blob=False,
     )
-    @given(programs(floats))
+    @given(programs())
     def test(forest: Forest) -> None:
         if is_wanted(forest):
             raise _Found
@@ -56,21 +56,21 @@ def _search(seed: int, number: int, floats: bool, is_wanted: Callable[[Forest], 
     return test
 
 
-def drawn(seed: int, number: int, floats: bool = True) -> Forest:
+def drawn(seed: int, number: int) -> Forest:
     seen: list[Forest] = []
 
     def note(forest: Forest) -> bool:
         seen.append(forest)
         return False
 
-    _search(seed, number, floats, note)
+    _search(seed, number, note)
     return seen[0]
 
 
-def shrunk(seed: int, number: int, floats: bool, fails: Callable[[Case], bool]) -> Case:
+def shrunk(seed: int, number: int, fails: Callable[[Case], bool]) -> Case:
     """Hypothesis simplifies the generator's choices, and then the trees are cut down to the part that fails."""
     verdicts: dict[object, bool] = {}
-    failing = [drawn(seed, number, floats)]
+    failing = [drawn(seed, number)]
 
     def judge(forest: Forest, limit: float = MAX_ATTEMPTS) -> bool:
         case = forest.case()
@@ -80,7 +80,7 @@ def shrunk(seed: int, number: int, floats: bool, fails: Callable[[Case], bool]) 
             failing.append(forest)
         return verdicts[case.key]
 
-    test = _search(seed, number, floats, judge)
+    test = _search(seed, number, judge)
     if len(failing) > 1:
         with _quietly():
             test()

@@ -10,7 +10,6 @@ from accy.dialects import tiny
 from accy.dialects.tiny.interpreter import evaluate_float64, inputs_of
 from accy.fuzz.cases import Answer, Case
 from accy.fuzz.check import by_ref, check_values
-from accy.fuzz.targets import Run
 from accy.passes.manager import PassManager
 from accy.passes.registry import parse_passes
 from accy.passes.transforms.grad import Grad
@@ -19,7 +18,7 @@ from accy.runtime.checking.checker import IDENTICAL, Checker
 from accy.runtime.checking.verdict import Status
 from accy.runtime.programs import Program
 from accy.support.arrays import conform
-from accy.support.diagnostics import CheckError, Error
+from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array, DType
 
 # How far the two sides of the dot-product identity may be apart in float64, relative to their terms.
@@ -67,16 +66,6 @@ def _check_derivatives(case: Case, source: Program, wrt: tuple[str, ...]) -> Non
 
 def _narrow_floats(program: Program) -> set[DType]:
     return {op.spec.dtype for op in program.module.ops if isinstance(op, tiny.TinyOp)} & {DType.F16, DType.BF16}
-
-
-def check_refusal(program: Program, run: Run) -> None:
-    try:
-        program.compile(run.target, run.opt, run.hw)
-    except Error as error:
-        if error.span and f"cannot run on {run.target}" in error.message:
-            return
-        raise
-    raise CheckError(f"not refused: {run.target} takes a program with floats, bools, i4 or a gather")
 
 
 def check_verdict(checker: Checker, result: Result) -> str:

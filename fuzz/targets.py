@@ -45,7 +45,7 @@ class Run(NamedTuple):
     schedule: Mapping[str, int | str] | None = None
     # Whether the artifact goes through a file.
     saved: bool = False
-    # Whether the program has a gather, so that data decides some addresses. `check` sets it.
+    # Whether data decides some addresses, and so the SIMT core's cycles. `check` sets it.
     gathers: bool = False
     # On a core: where the program's memory is, and whether it has run there before, with no reset since. That run is
     # aborted after this share of its cycles.
@@ -80,8 +80,6 @@ class Target(NamedTuple):
     # it).
     instructions: Sequence[str]
     executed: Callable[[Any], Counter[str]]
-    # Whether the target runs floats. If not, it must refuse them, and also bools, i4 and gathers.
-    floats: bool = True
     # The schedules to choose from at -O2.
     schedules: Sequence[Mapping[str, int | str]] = ({},)
 
@@ -128,8 +126,9 @@ def _run_on_rtl(
 # ---- tpu ----
 
 TPU_MODES = {
+    "load": ("indexed", "signed"),
     "matrix": ("accumulate", "transposed", "masked_lanes", "bounded"),
-    "vector": ("cross_lane", "masked_lanes", "bounded", "delay", "pause"),
+    "vector": ("cross_lane", "masked_lanes", "bounded", "delay", "pause", "from_zero", "fold"),
 }
 READ_MODES = ("splat", "held", "alone")
 VECTOR_SETTINGS = {"reduction": tpu_isa.Reduction, "output_element": tpu_isa.Element, "lookup": tpu_isa.Lookup}
@@ -231,7 +230,6 @@ TARGETS = {
         _run_on_tpu,
         TPU_INSTRUCTIONS,
         _tpu_executed,
-        floats=False,
     ),
     "gpu": Target(
         # Every count of lanes, the fewest registers, a count of warps that is no power of two, and a single warp.
@@ -269,7 +267,3 @@ TARGETS = {
         ],
     ),
 }
-
-
-def runs_floats(targets: Sequence[str]) -> bool:
-    return any(name not in TARGETS or TARGETS[name].floats for name in targets)

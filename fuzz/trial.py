@@ -17,7 +17,7 @@ from accy.backends.base import LEVELS
 from accy.fuzz.cases import Case
 from accy.fuzz.check import check, check_recognition
 from accy.fuzz.source import STEM
-from accy.fuzz.subjects import check_refusal, check_verdict, subject_of
+from accy.fuzz.subjects import check_verdict, subject_of
 from accy.fuzz.targets import TARGETS, Run
 from accy.passes.rewrites import counting_rewrites
 from accy.runtime.checking.checker import Checker
@@ -110,9 +110,6 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
                 check_recognition(subject.program, subject.inputs)
             checker = None
             for run in (run for run in runs if run.target in TARGETS):
-                if not case.runs_on_tpu and not TARGETS[run.target].floats:
-                    check_refusal(subject.program, run)
-                    continue
                 outcome.runs += 1
                 with _time_limit():
                     executable, result = check(*subject, run)

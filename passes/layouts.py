@@ -1,6 +1,7 @@
 """Where a tensor's elements lie in its buffer, and how layout operations change that without moving any."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -38,6 +39,12 @@ class Strided:
         return Strided(dtype, shape, tuple(reversed(strides)))
 
     @staticmethod
+    def ordered(dtype: DType, shape: Shape, order: Sequence[int], pitch: Callable[[int], int]) -> "Strided":
+        """A layout with its axes in `order`, outermost first. `pitch` gives the padded size of a row, in bytes."""
+        rows = Strided.rows(dtype, tuple(shape[axis] for axis in order), pitch(shape[order[-1]] * dtype.size))
+        return rows.transposed(np.argsort(order).tolist())
+
+    @staticmethod
     def along(dtype: DType, shape: Shape, depth: range, alignment: int) -> "Strided":
         """A layout whose contiguous rows run along the `depth` axes, each row aligned to `alignment` bytes."""
         outer = [axis for axis in range(len(shape)) if axis not in depth]
@@ -49,6 +56,10 @@ class Strided:
     @property
     def bytes(self) -> int:
         return self.dtype.size + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def is_broadcast(self) -> bool:
@@ -107,7 +118,7 @@ class Strided:
     def scatter(self, array: Array) -> Array:
         """The flat contents of a buffer that holds `array`."""
         flat = np.zeros(self.bytes // self.dtype.size, self.dtype.numpy)
-        np.ndarray(self.shape, self.dtype.numpy, flat, strides=self.strides)[...] = array
+        np.ndarray(self.shape, self.dtype.numpy, flat.view(np.uint8), strides=self.strides)[...] = array
         return flat
 
 

@@ -19,7 +19,7 @@ from accy.support.diagnostics import Error
 
 
 class TpuBackend:
-    name, format, revision = "tpu", "TPU instruction words", 1
+    name, format, revision = "tpu", "TPU instruction words", 2
 
     def completed(self, options: Options) -> Options:
         options.refuse_schedule(self.name)

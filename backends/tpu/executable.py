@@ -23,9 +23,12 @@ from accy.dialects.tpu.bottlenecks import without
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import WORD_BYTES, Cause, Fault, Job, Matrix, Unit
 from accy.dialects.tpu.timing import Milestone, Prediction, Timing, predict
+from accy.support.comparison import FloatMode
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array
 from accy.support.rounding import round_up
+
+FLOAT_MODE = FloatMode(flushes=True)
 
 
 class TpuExecutable(Core):
@@ -88,8 +91,8 @@ class TpuExecutable(Core):
         outputs = self.conversions.dequantised(self.conversions.stored.results(memory))
         report = counters.report(Cause) | self._report(counters.cycles, self._layer_finishes(counters))
         if not probes.timeline:
-            return Result(outputs, report)
-        return Result(outputs, counters.with_breakdown(report, Cause), timeline=self._timeline(counters))
+            return Result(outputs, report, FLOAT_MODE)
+        return Result(outputs, counters.with_breakdown(report, Cause), FLOAT_MODE, self._timeline(counters))
 
     def _timeline(self, counters: Counters) -> Timeline:
         # The core loads its first page by itself.
@@ -114,16 +117,16 @@ class TpuExecutable(Core):
     def _report(self, cycles: int, finishes: Sequence[int]) -> Report:
         layers = self.image.details["layers"]
         macs, peak = sum(layer["macs"] for layer in layers), self.hardware.array**2
+        layer_cycles = list(zip(layers, _layer_cycles(cycles, finishes), strict=False))
+        on_lanes = sum(own for layer, own in layer_cycles if layer["float_product"])
         return {
             "host_ops": self.conversions.names,
             "hw": self.hardware.settings,
             "predicted_cycles": [self.prediction.cycles] * 2,
             "macs": macs,
             "utilization": utilisation(cycles, macs / peak),
-            "layers": [
-                layer | utilisation_fields(own, layer["macs"] / peak)
-                for layer, own in zip(layers, _layer_cycles(cycles, finishes), strict=False)
-            ],
+            "float_product_share": on_lanes / cycles,
+            "layers": [layer | utilisation_fields(own, layer["macs"] / peak) for layer, own in layer_cycles],
         }
 
     def _layer_at(self, word: int) -> int:

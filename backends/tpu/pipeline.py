@@ -9,8 +9,11 @@ from xdsl.passes import ModulePass
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import OPERAND_BITS
 from accy.dialects.tpu.ops import hardware_of
+from accy.passes.tiny.fuse_epilogue import FuseEpilogue
+from accy.passes.tiny.fuse_rows import FuseRows
 from accy.passes.tiny.levels import tiny_pipeline
 from accy.passes.tpu.check_types import CheckTypes
+from accy.passes.tpu.decompose_windows import DecomposeWindows
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.fill_lanes import FillLanes
 from accy.passes.tpu.keep_on_chip import KeepOnChip
@@ -20,11 +23,15 @@ from accy.passes.tpu.skip_zero_tiles import SkipZeroTiles
 from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tile import Tile
 
+# These rules know no hardware: `lower-to-tpu` splits a fusion that does not fit on chip.
+FUSION = FuseEpilogue(limit=FuseRows.limit, graphs=True), FuseRows()
+
 
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
     hardware = lowered_for.require_unchanged(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
-    simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], [FillLanes(hardware.array)])
+    rewrites = DecomposeWindows(), FillLanes(hardware.array)
+    simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], rewrites, FUSION)
     lowered = [*simplified, LowerToTpu(**asdict(hardware))]
     if level == 0:
         return [*lowered, Tile(), PlanMemory(), Synchronise()]

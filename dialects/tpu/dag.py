@@ -114,6 +114,16 @@ class Dag(NamedTuple, Generic[T]):
     tables: tuple[T, ...]
     outputs: tuple[T, ...]
 
+    def with_source(self, tensor: T) -> "Dag[T]":
+        """This DAG, whose source is its last node and so unused, with one of its reads as the source instead."""
+        chosen = self.reads.index(tensor)
+        renumbered = {
+            Node(Kind.READ, (), each): Node(Kind.READ, (), each - 1) for each in range(chosen, len(self.reads))
+        }
+        renumbered[Node(Kind.READ, (), chosen)] = Node(Kind.SOURCE)
+        nodes = tuple(renumbered.get(node, node) for node in self.nodes[:-1])
+        return self._replace(nodes=nodes, reads=self.reads[:chosen] + self.reads[chosen + 1 :])
+
 
 @dataclass
 class DagBuilder(Generic[T]):

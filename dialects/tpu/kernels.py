@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from accy.dialects.tiny import WindowDim
@@ -144,6 +144,47 @@ class Matmul(Kernel):
             if tiles[tile] == "1"
         )
         return dense // (extent * depth) * live_elements
+
+
+@dataclass(frozen=True)
+class Factor:
+    """An operand of a float product: elements of any type, perhaps times a scale and rounded to its type."""
+
+    elements: View
+    scale: View | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FloatProduct(Kernel):
+    """The sum of `lhs` * `rhs` over `reduce`, in f32 on the vector lanes. A convolution's image overlaps itself."""
+
+    lhs: Factor
+    rhs: Factor
+    # The multiply-adds of the user's model that this kernel accounts for.
+    macs: int = 0
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        return tuple(view for each in (self.lhs, self.rhs) for view in (each.elements, each.scale) if view)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(Kernel):
+    """The element of `table` that lies `indices` * `pitch` bytes further on. An index is in [-`rows`, `rows`)."""
+
+    table: View
+    indices: View
+    rows: int
+    pitch: int
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        return self.table, self.indices
+
+    @property
+    def views_with_shapes(self) -> list[tuple[View, Shape]]:
+        every_row = replace(self.table, strides=(*self.table.strides, self.pitch))
+        return [(every_row, (*self.shape, self.rows)), *super().views_with_shapes]
 
 
 # The axes of a window kernel's `shape`, and then of its `reduce`. LANE is the output channel. Only a convolution

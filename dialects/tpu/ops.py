@@ -127,7 +127,8 @@ class HostConversion:
 class Binding:
     """Where the host finds a tensor: its elements in order, read as `stored_shape` with `strides` in bytes.
 
-    With a `host` conversion, users see an f32 tensor, and the other fields describe its quantised integers.
+    An i4 has a byte for each element. With a `host` conversion, users see an f32 tensor, and the other fields describe
+    its quantised integers.
     """
 
     name: str
@@ -249,6 +250,30 @@ class Matmul(KernelOp[kernels.Matmul]):
             require([len(group) for group in live.groups] == [tiles] * groups, "needs a 0 or 1 for each tile")
 
 
+class FloatProduct(KernelOp[kernels.FloatProduct]):
+    name = "tpu.float_product"
+    record_type = kernels.FloatProduct
+
+    def check(self) -> None:
+        super().check()
+        kernel = self.record
+        require(1 <= len(kernel.reduce) <= 3, "needs 1 to 3 axes to reduce")
+        require(all(each.scale.dtype.is_float for each in (kernel.lhs, kernel.rhs) if each.scale), "needs float scales")
+
+
+class Gather(KernelOp[kernels.Gather]):
+    name = "tpu.gather"
+    record_type = kernels.Gather
+
+    def check(self) -> None:
+        kernel = self.record
+        require(
+            kernel.rows > 0 <= kernel.pitch and not kernel.reduce, "needs rows, a pitch of 0 or more, and no reduction"
+        )
+        super().check()
+        require(kernel.indices.dtype.is_integer, "needs integer indices")
+
+
 class WindowOp(KernelOp[S]):
     reduced_axes: ClassVar[int]
 
@@ -295,6 +320,8 @@ class LayerInfo:
     line: int = 0
     macs: int = 0
     first: str = ""
+    # Whether the layer is a float product, whose multiply-adds run on the vector lanes.
+    float_product: bool = False
 
 
 class Layer(TpuOp[LayerInfo]):
@@ -429,6 +456,8 @@ Tpu = Dialect(
         Constant,
         Map,
         Matmul,
+        FloatProduct,
+        Gather,
         Conv,
         Pool,
         Layer,

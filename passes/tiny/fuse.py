@@ -40,11 +40,11 @@ class Group:
     @cached_property
     def results(self) -> list[SSAValue]:
         """The computed values that something outside reads, directly or through layout operations."""
-        return [op.result for op in self.computations if self._escapes(op.result)]
+        return [op.result for op in self.computations if self.escapes(op.result)]
 
-    def _escapes(self, value: SSAValue) -> bool:
+    def escapes(self, value: SSAValue) -> bool:
         users = (use.operation for use in value.uses)
-        return any(op not in self or (isinstance(op, tiny.Layout) and self._escapes(op.result)) for op in users)
+        return any(op not in self or (isinstance(op, tiny.Layout) and self.escapes(op.result)) for op in users)
 
     def cone(self, last: tiny.TinyOp) -> "Group":
         """`last`, and the operations of this group that it depends on."""

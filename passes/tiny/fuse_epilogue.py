@@ -29,12 +29,7 @@ class FuseEpilogue(Fuse):
     def admits(self, group: Group) -> bool:
         if not self.graphs:
             return is_chain(group)
-        if (head := head_of(group)) is None:
-            return all(isinstance(op, tiny.Elementwise) for op in group.ops)
-        # A value that the head does not feed is better computed apart than made a second result.
-        fed = {head.result}
-        fed.update(op.result for op in group.ops if not fed.isdisjoint(op.operands))
-        return fed.issuperset(group.results)
+        return epilogue_head(group) is not None or all(isinstance(op, tiny.Elementwise) for op in group.ops)
 
     def is_complete(self, group: Group) -> bool:
         return not self.graphs or (head_of(group) is not None and len(group.results) == 1)
@@ -51,6 +46,15 @@ def head_of(group: Group) -> tiny.TinyOp | None:
     if len(heads) == 1 and isinstance(heads[0], tiny.Product | tiny.Reduction | tiny.MaxPool):
         return None if any(value.owner in group for value in heads[0].operands) else heads[0]
     return None
+
+
+def epilogue_head(group: Group) -> tiny.TinyOp | None:
+    """The head of a group, if it feeds every result. Any other value is better computed apart than made a result."""
+    if (head := head_of(group)) is None:
+        return None
+    fed = {head.result}
+    fed.update(op.result for op in group.ops if not fed.isdisjoint(op.operands))
+    return head if fed.issuperset(group.results) else None
 
 
 def is_chain(group: Group) -> bool:

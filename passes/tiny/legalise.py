@@ -1,13 +1,13 @@
 """Legalisation: each target lists the operations that it runs, and one pass decomposes or refuses the rest."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
@@ -39,8 +39,6 @@ class LegalOps:
     """What a target runs: a row for each operation or family, with its limits. The most specific row applies."""
 
     rows: Mapping[type[tiny.TinyOp], Sequence[Limit]]
-    # For an operation, those that the host runs with it, to which no row applies.
-    on_host: Callable[[tiny.TinyOp], Iterable[Operation]] = lambda _: ()
 
     def obstacle(self, op: tiny.TinyOp) -> Obstacle | None:
         if (kind := next((kind for kind in type(op).__mro__ if kind in self.rows), None)) is None:
@@ -52,8 +50,7 @@ PRIMITIVE_OPS = LegalOps(dict.fromkeys((tiny.Input, tiny.Constant, *tiny.PRIMITI
 REF_OPS = LegalOps({**PRIMITIVE_OPS.rows, tiny.CustomCall: ()})
 # Each target's table, by its name in Python, since a target's own passes import this one.
 TABLES = {
-    "tpu": "accy.passes.tpu.check_types:TPU_OPS",
-    **dict.fromkeys(("gpu", "vulkan", "cuda"), f"{__name__}:PRIMITIVE_OPS"),
+    **dict.fromkeys(("tpu", "gpu", "vulkan", "cuda"), f"{__name__}:PRIMITIVE_OPS"),
     "ref": f"{__name__}:REF_OPS",
 }
 
@@ -100,10 +97,9 @@ def decompose(module: ModuleOp, is_chosen: Callable[[tiny.Composite], bool] = la
 def _obstacles(module: ModuleOp, table: LegalOps) -> list[tuple[tiny.TinyOp, Obstacle]]:
     """The operations that the target cannot run. A composite answers for the primitives that it decomposes into."""
     ops = [op for op in operations(module) if isinstance(op, tiny.TinyOp)]
-    on_host = {each for op in ops for each in table.on_host(op)}
     found = []
     for op in ops:
-        obstacle = None if op in on_host else table.obstacle(op)
+        obstacle = table.obstacle(op)
         if obstacle and isinstance(op, tiny.Composite):
             obstacle = next(filter(None, map(table.obstacle, op.steps)), None)
         if isinstance(op, tiny.QuantisationOp) and not op.is_per_tensor and table is not REF_OPS:

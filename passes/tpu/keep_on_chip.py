@@ -21,8 +21,8 @@ class KeepOnChip(ModulePass):
     """Move small values that pass between kernels from memory to the resident bank.
 
     The vector unit then writes them where the next kernel reads them, with no store and no load. A value stays in
-    memory if it does not fit beside the values that are live with it, if it is used as weights or as the input of a
-    convolution or a pool, or if a kernel's strides over it are not aligned to whole vectors.
+    memory if it does not fit beside the values that are live with it, if it is used as weights or as an operand of a
+    convolution, a pool, a gather or a float product, or if a kernel's strides over it are not aligned to whole vectors.
     """
 
     name = "tpu-keep-on-chip"
@@ -68,6 +68,8 @@ def _reads_in_place(kernel: kernels.Kernel, buffer: int, hardware: Hardware) -> 
 
     if isinstance(kernel, kernels.WindowKernel):
         sources = all(view.buffer != buffer for view in (kernel.image, *kernel.sources))
+    elif isinstance(kernel, kernels.FloatProduct | kernels.Gather):
+        sources = all(view.buffer != buffer for view in kernel.sources)
     elif isinstance(kernel, kernels.Matmul):
         sources = kernel.rhs.buffer != buffer and is_aligned(kernel.lhs, len(sizes) - 1, or_splat=False)
     elif isinstance(kernel, kernels.Map) and kernel.cross_lane:

@@ -1,40 +1,37 @@
 """The `lower-to-tpu` pass: from `tiny` operations to kernels over buffers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
-from functools import partial
+from itertools import takewhile
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation
 from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tpu import ops
-from accy.dialects.tpu.dag import Dag, DagBuilder
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import OPERAND_RANGE, Reduction
-from accy.dialects.tpu.lane import Op
-from accy.passes.layouts import Strided, Tensor, is_view
+from accy.passes.kernel.utils.scaled_loads import Factor, plain_factor, scaled_factor
+from accy.passes.layouts import is_view, readers
+from accy.passes.mixed_inputs import MixedInput, Path, mixed_inputs
 from accy.passes.rewrites import Rewrites
+from accy.passes.rows import RowSpace
 from accy.passes.tiny.fuse import Group
-from accy.passes.tiny.fuse_epilogue import is_chain
+from accy.passes.tiny.fuse_epilogue import epilogue_head
 from accy.passes.tpu.check_types import CheckTypes
-from accy.passes.tpu.utils.kernel_builder import KernelBuilder
-from accy.passes.tpu.utils.placement import Placement, fusion_result
-from accy.passes.tpu.utils.recipes import emit_elementwise
-from accy.passes.tpu.utils.window_builder import WindowBuilder
+from accy.passes.tpu.decompose_windows import DecomposeWindows
+from accy.passes.tpu.utils.group_builder import GroupBuilder
+from accy.passes.tpu.utils.host import is_on_host
+from accy.passes.tpu.utils.kernel_builder import KernelBuilder, TooLargeForChip
+from accy.passes.tpu.utils.placement import Placement
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 
-fired = Rewrites("lower-to-tpu", "long chain split", "reversal")
-
-REDUCTIONS: dict[type, Reduction] = {tiny.Sum: Reduction.SUM, tiny.Max: Reduction.MAX}
-
-# Turns a tensor with the axes of a `tiny` value into one with the axes of the kernel being built.
-ToKernelAxes = Callable[[Tensor], Tensor]
+fired = Rewrites("lower-to-tpu", "fusion split", "reversal", "gather", "widened on chip", "scaled on chip")
 
 
 @dataclass(frozen=True)
@@ -42,8 +39,8 @@ class LowerToTpu(Hardware, ModulePass):
     """Give each tensor a buffer and a layout, and turn each computation or fusion into a kernel.
 
     Layout operations, slices and casts become strides; a copy is made only where strides cannot express them, or where
-    a kernel would otherwise read element by element. Images are laid out as NHWC. The options are the `--hw`
-    parameters.
+    a kernel would otherwise read element by element. Images are laid out as NHWC. A fusion that does not fit on chip is
+    split. The options are the `--hw` parameters.
     """
 
     name = "lower-to-tpu"
@@ -51,24 +48,36 @@ class LowerToTpu(Hardware, ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if ops.hardware_of(op) is not None:
             return
-        tiny.open_fusions(op, lambda fusion: is_chain(Group(fusion.ops)))
+        fusions = [each.ops for each in op.ops if isinstance(each, tiny.Fusion)]
+        tiny.open_fusions(op, lambda _: False)
         CheckTypes().apply(ctx, op)
+        DecomposeWindows().apply(ctx, op)
         hardware = Hardware(**asdict(self))
         lowered = Block([ops.Core.of(hardware)])
-        lowering = _Lowering(Placement(KernelBuilder(hardware, lowered, op), op))
+        lowering = _Lowering(Placement(KernelBuilder(hardware, lowered, op), op), op)
+        # A fusion that lost an operation to those decompositions is lowered an operation at a time.
+        groups: dict[Operation, list[tiny.TinyOp]] = {
+            member: members for members in fusions if all(each.parent for each in members) for member in members
+        }
         for each in op.ops:
-            lowering.lower(each)
+            if each not in groups:
+                lowering.lower(each)
+            elif each is groups[each][0]:
+                lowering.lower_group(groups[each])
         op.body.erase_block(0, safe_erase=False)
         op.body.add_block(lowered)
 
 
 class _Lowering:
-    def __init__(self, placement: Placement) -> None:
-        self.placement, self.build, self.ranges = placement, placement.build, placement.ranges
+    def __init__(self, placement: Placement, module: ModuleOp) -> None:
+        self.placement, self.build, self.mixed = placement, placement.build, mixed_inputs(module)
+        self.scalings = {mixed.multiply for mixed in self.mixed.values()}
+        # The scaling of a matmul's operand, and the views after it, are lowered only if the matmul cannot scale.
+        self.deferred = {op for mixed in self.mixed.values() for op in _scaling(mixed)}
 
     def lower(self, op: Operation) -> None:
         placement, self.build.origin, self.build.head = self.placement, op, None
-        if isinstance(op, tiny.RangesChecked) or op in placement.absorbed:
+        if isinstance(op, tiny.RangesChecked) or op in placement.absorbed or op in self.deferred:
             return
         if isinstance(op, tiny.Input):
             placement.input(op)
@@ -78,13 +87,117 @@ class _Lowering:
             placement.output(op)
         elif isinstance(op, tiny.TinyOp) and is_view(op):
             placement.view(op)
+        elif isinstance(op, tiny.Dequantise) and is_on_host(op):
+            placement.dequantise(op)
+        elif isinstance(op, tiny.Convert) and self._widens_for_products(op):
+            fired("widened on chip")
+            placement.tensors[op.result] = placement[op.input]
+        elif isinstance(op, tiny.Gather):
+            self._gather(op)
         elif isinstance(op, tiny.Indexing):
             self._slice_pad_concat(op)
-        elif isinstance(op, tiny.Fusion | tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
-            self._chain(op.ops if isinstance(op, tiny.Fusion) else [op])
+        elif isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.CustomCall):
+            try:
+                self._kernel(Group([op]))
+            except TooLargeForChip:
+                problem = f"{op.name.removeprefix('tiny.')} needs more room on chip than these --hw values give it"
+                raise Error(problem, span_of(op), notes=["raise scratchpad_kib and accumulator_kib"]) from None
         else:
             notes = ["this program is lowered for --target gpu"] * (op.dialect_name() in ("kernel", "simt"))
             raise Error(f"{op.name} cannot run on tpu", span_of(op), notes)
+
+    def lower_group(self, members: Sequence[tiny.TinyOp]) -> None:
+        """Lower a fusion's operations as few kernels as will fit, each the longest that can start with what is left."""
+        pending = [op for op in members if op not in self.placement.absorbed and op not in self.deferred]
+        while pending := [*self._without_views(pending)]:
+            count = self._longest_kernel([*takewhile(lambda op: not is_on_host(op), pending)])
+            if not count:
+                self.lower(pending[0])
+            pending = pending[count or 1 :]
+            fired("fusion split", bool(pending))
+
+    def _without_views(self, pending: Sequence[tiny.TinyOp]) -> Iterator[tiny.TinyOp]:
+        """Lower the views of values that are in memory, and yield the other operations."""
+        for op in pending:
+            if is_view(op) and op.operands[0] in self.placement.tensors:
+                self.lower(op)
+            else:
+                yield op
+
+    def _longest_kernel(self, pending: Sequence[tiny.TinyOp]) -> int:
+        """Lower two or more of the first operations as one kernel if that is possible, and return how many."""
+        count = len(pending)
+        while count > 1:
+            group = Group(pending[:count])
+            try:
+                if group.results and self._kernel(group):
+                    for op in group.ops:
+                        if isinstance(op, tiny.Layout) and group.escapes(op.result):
+                            self.lower(op)
+                    return count
+                count -= 1
+            except TooLargeForChip:
+                count = count * 3 // 4
+        return 0
+
+    def _kernel(self, group: Group) -> bool:
+        """Lower `group` as one kernel. False if its structure or the strides of its tensors do not allow that."""
+        head = epilogue_head(group)
+        # A map reduces no 16-bit floats, so where those lie along rows, a row kernel saves widening them in memory.
+        prefers_rows = isinstance(head, tiny.Reduction) and spec_of(head.input).dtype.size == 2
+        space = RowSpace.of(group.ops) if head is None or prefers_rows else None
+        if not (head or space):
+            return False
+        factors = self._factors(head) if isinstance(head, tiny.Matmul) and head.spec.dtype.is_float else ()
+        self.build.head, self.build.origin = head or group.computations[0], group.computations[-1]
+        builder, is_added = GroupBuilder(group, self.placement), False
+        with suppress(*[TooLargeForChip] * prefers_rows):
+            is_added = space is not None and builder.rows(space)
+        if head and not is_added:
+            builder.with_head(head, factors)
+        elif not is_added:
+            return False
+        self.placement.tensors.update(builder.outputs)
+        return True
+
+    def _factors(self, op: tiny.Matmul) -> list[Factor]:
+        """The operands of a float matmul. One is scaled in memory if no strides fit its scale, or if groups clash."""
+        mixed = [self.mixed.get((op, side)) for side in (0, 1)]
+        scaled = [each and self._scaled_factor(each, side) for side, each in enumerate(mixed)]
+        if scaled[0] and scaled[1] and len(scaled[0].groups | scaled[1].groups) > 1:
+            scaled[spec_of(op.rhs).elements < spec_of(op.lhs).elements] = None
+        fired("scaled on chip", any(scaled))
+        for each, factor in zip(mixed, scaled, strict=True):
+            for step in _scaling(each) if each and not factor else ():
+                if step in self.deferred:
+                    self.deferred.remove(step)
+                    self.lower(step)
+        return [factor or plain_factor(self.placement[op.operands[side]], side) for side, factor in enumerate(scaled)]
+
+    def _scaled_factor(self, mixed: MixedInput, side: int) -> Factor | None:
+        if mixed.multiply is None:
+            return None
+        elements, scale = sorted(
+            mixed.multiply.operands, key=lambda each: Path.to(each).root.owner is not mixed.convert
+        )
+        # Each scaled element is rounded to the type in which the scale is stored.
+        if self.placement[scale].layout.dtype is not spec_of(scale).dtype:
+            return None
+        views = tuple(op for op in _scaling(mixed) if isinstance(op, tiny.Layout))
+        stored = mixed._replace(elements=Path(elements, views), scale=Path(scale, views))
+        return scaled_factor(stored, side, self.placement.__getitem__)
+
+    def _widens_for_products(self, op: tiny.Convert) -> bool:
+        """Whether `op` changes no value and only feeds products, so that they can widen its operand for themselves."""
+        source, dtype = spec_of(op.input).dtype, op.spec.dtype
+        is_exact = dtype.is_float and (source.size == 1 or (source.is_float and dtype is DType.F32))
+        return is_exact and all(isinstance(each, tiny.Product) or each in self.scalings for each in readers(op.result))
+
+    def _gather(self, op: tiny.Gather) -> None:
+        fired("gather")
+        table, indices = (self.placement[operand] for operand in op.operands)
+        output = self.placement.tensors[op.result] = self.placement.new(op.result, [op])
+        self.build.gather(table, op.record.axis, indices, output)
 
     def _slice_pad_concat(self, op: tiny.Indexing) -> None:
         """Lower a slice, pad or concat. A slice with positive steps is a view, and the others are copies."""
@@ -92,7 +205,7 @@ class _Lowering:
         if isinstance(op, tiny.Slice) and min(op.record.steps, default=1) > 0:
             self.placement.tensors[op.result] = sources[0].sliced(op.record, op.spec.shape)
             return
-        output = self.placement.new(op.result)
+        output = self.placement.tensors[op.result] = self.placement.new(op.result, [op])
         if isinstance(op, tiny.Slice):
             fired("reversal")
             parts = [(sources[0].sliced(op.record, op.spec.shape), output)]
@@ -109,80 +222,11 @@ class _Lowering:
         for source, target in parts:
             self.build.move(source.transposed(order), target.transposed(order))
 
-    def _chain(self, chain: Sequence[tiny.TinyOp]) -> None:
-        """Lower a chain of fused operations, except for the quantise or dequantise that the host does at its ends."""
-        computed = [op for op in chain if op not in self.placement.absorbed and not isinstance(op, tiny.Dequantise)]
-        # The smallest tile takes a line of the operand bank for its source, and one for each operation.
-        longest = self.build.hardware.operand_lines - 1
-        fired("long chain split", len(computed) > longest)
-        for start in range(0, len(computed), longest):
-            part = computed[start : start + longest]
-            self.build.head, self.build.origin = part[0], part[-1]
-            self._kernel(part, fusion_result(part[-1].result))
-        if isinstance(chain[-1], tiny.Dequantise):
-            self.placement.dequantise(chain[-1])
 
-    def _kernel(self, chain: Sequence[tiny.TinyOp], result: SSAValue) -> None:
-        first, placement, output = chain[0], self.placement, self.placement.new(result)
-        in_order = partial(Tensor.transposed, axes=placement.orders[result])
-        if isinstance(first, tiny.Elementwise):
-            running = min(first.operands, key=self._source_priority)
-            source = placement.lane_contiguous(in_order(placement[running]))
-            self.build.map(source, self._epilogue(chain, running, output, in_order))
-        elif isinstance(first, tiny.Matmul):
-            (lhs, lhs_offset), (rhs, rhs_offset) = (self._matmul_operand(first, side) for side in (0, 1))
-            epilogue = self._epilogue(chain[1:], first.result, output, lambda tensor: tensor)
-            self.build.matmul((lhs, rhs), epilogue, (lhs_offset, rhs_offset))
-        elif isinstance(first, tiny.Conv | tiny.MaxPool):
-            builder = WindowBuilder(first, placement)
-            builder.lower(self._epilogue(chain[1:], first.result, output, builder.as_nghwc))
-        else:
-            assert isinstance(first, tiny.Reduction)
-            source = placement[first.operands[0]].reduced_last(first.record.axes)
-            reduced = range(len(first.spec.shape), len(source.layout.shape))
-            source = source.transposed([*placement.orders[result], *reduced])
-            epilogue = self._epilogue(chain[1:], first.result, output, in_order)
-            self.build.map(source, epilogue, REDUCTIONS[type(first)])
-
-    def _source_priority(self, value: SSAValue) -> tuple[bool, bool, bool]:
-        """A sort key, lowest for the operand that a chain should stream in: the others may be immediates or biases."""
-        is_scale = not spec_of(value).dtype.is_integer
-        return is_scale, self.ranges.uniform_bits(value) is not None, self.placement[value].layout.is_broadcast
-
-    def _matmul_operand(self, op: tiny.Matmul, side: int) -> tuple[Tensor, int]:
-        """One operand (0 is the left) in a form that the array can read, and the offset that the array must add."""
-        tensor, offset = self.placement[op.operands[side]], op.offsets[side]
-        if offset and not tensor.range.plus(offset).within(OPERAND_RANGE):
-            values = tensor.range.plus(offset)
-            layout = Strided.rows(DType.I32, tensor.layout.shape)
-            shifted = Tensor(
-                self.build.buffer(layout),
-                layout,
-                values if values.within(DType.I32.range) else DType.I32.range,
-            )
-            dag = DagBuilder[Tensor]()
-            dag.write(dag.emit(Op.ADD, dag.source(), dag.constant(offset)), shifted)
-            self.build.map(tensor, dag.finish())
-            return shifted, 0
-        # The array takes its weights by rows or by columns, but its activations only by rows.
-        readable = tensor.layout.is_contiguous_along(-1) or (side == 1 and tensor.layout.is_contiguous_along(-2))
-        return tensor if readable else self.placement.lane_contiguous(tensor), offset
-
-    def _epilogue(
-        self, chain: Sequence[tiny.TinyOp], source: SSAValue, output: Tensor, to_kernel_axes: ToKernelAxes
-    ) -> Dag[Tensor]:
-        """The DAG that applies `chain` to `source`, and writes the result to `output`."""
-        dag = DagBuilder[Tensor]()
-        values = {source: (result := dag.source())}
-
-        def value_of(operand: SSAValue) -> int:
-            if operand in values:
-                return values[operand]
-            if (immediate := self.ranges.uniform_bits(operand)) is not None:
-                return dag.constant(immediate)
-            return dag.read(self.placement.lane_contiguous(to_kernel_axes(self.placement[operand])))
-
-        for op in chain:
-            values[op.result] = result = emit_elementwise(dag, op, [value_of(each) for each in op.operands])
-        dag.write(result, to_kernel_axes(output))
-        return dag.finish()
+def _scaling(mixed: MixedInput) -> list[Operation]:
+    """The multiplication of a mixed input by its scale, if it has one, and the layout operations after that."""
+    found: list[Operation] = [mixed.multiply] if mixed.multiply else []
+    for view in mixed.elements.views:
+        if found and view.input.owner is found[-1]:
+            found.append(view)
+    return found

@@ -24,6 +24,8 @@ from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tiling.conv import ConvProblem
 from accy.passes.tpu.tiling.epilogue import Epilogue, fits_on_chip
+from accy.passes.tpu.tiling.float_product import FloatProductProblem
+from accy.passes.tpu.tiling.gather import GatherProblem
 from accy.passes.tpu.tiling.layer_writer import LayerWriter
 from accy.passes.tpu.tiling.map import MapProblem
 from accy.passes.tpu.tiling.matmul import MatmulProblem
@@ -76,6 +78,10 @@ def _problem(kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hard
             return MapProblem(kernel, epilogue)
         case kernels.Matmul():
             return MatmulProblem(kernel, epilogue)
+        case kernels.FloatProduct():
+            return FloatProductProblem(kernel, epilogue)
+        case kernels.Gather():
+            return GatherProblem(kernel, epilogue)
         case kernels.Conv():
             return ConvProblem(kernel, epilogue)
     assert isinstance(kernel, kernels.Pool)
@@ -200,9 +206,8 @@ class _Search:
                 buffer.record = replace(buffer.record, margin=max(buffer.record.margin, margin))
         first, last = group[0].record, group[-1].record
         start = first.first or first.name
-        macs = planner.macs(plan)
-        layer = ops.Layer.of(
-            ops.LayerInfo(last.name, last.line, macs, start * (start != last.name)), location=group[-1].location
-        )
+        on_lanes = isinstance(last, kernels.FloatProduct)
+        info = ops.LayerInfo(last.name, last.line, planner.macs(plan), start * (start != last.name), on_lanes)
+        layer = ops.Layer.of(info, location=group[-1].location)
         planner.write(LayerWriter(layer, self.tiler.hardware, follows_layer=self.follows_layer), plan)
         return layer

@@ -11,7 +11,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.support.diagnostics import Source
 from accy.support.dtypes import DType, Interval
 from accy.support.sampling import sample_inputs
-from tests.helpers import GPU_HARDWARE, HARDWARE, agrees_with_ref, program
+from tests.helpers import HARDWARE, HARDWARE_OF, agrees_with_ref, program
 
 HEAD = """
 input a : i8[5, 18]
@@ -132,12 +132,12 @@ def test_on_the_rtl(kind, hw):
 
 @each_float_sample
 @pytest.mark.parametrize("level", [0, 2])
-def test_floats_on_the_rtl(kind, level):
+@pytest.mark.parametrize("target", ["tpu", "gpu"])
+def test_floats_on_the_rtl(kind, level, target):
     source = sample(kind, floats=True)
     for each in (source, source.grad(of="loss").vmap(2)):
-        agrees_with_ref(
-            each, target="gpu", opt=level, hw=GPU_HARDWARE[level // 2], round_trip=each is source and not level
-        )
+        hw = HARDWARE_OF[target][level // 2]
+        agrees_with_ref(each, target=target, opt=level, hw=hw, round_trip=each is source and not level)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_through_a_driver(kind, floats, target):
 
 
 @pytest.mark.parametrize("kind", IR_SAMPLES, ids=lambda kind: kind.name)
-@pytest.mark.parametrize("target", ["gpu", "vulkan", "cuda"])
+@pytest.mark.parametrize("target", ["tpu", "gpu", "vulkan", "cuda"])
 def test_from_ir(kind, target):
     taken, record, given = IR_SAMPLES[kind]
     source = program(

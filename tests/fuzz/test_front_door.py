@@ -150,7 +150,7 @@ def try_mutants(config, text, name, target, factor=1):
     assert False in verdicts
 
 
-PAIRS = [(name, target) for name in SOURCES for target in STAGES if (name, target) != ("floats", "tpu")]
+PAIRS = [(name, target) for name in SOURCES for target in STAGES]
 
 
 @pytest.mark.parametrize(("name", "target"), [*PAIRS, *((name, "ref") for name in SOURCES)])

@@ -314,7 +314,11 @@ def test_exporters_spellings(tmp_path, name, nodes):
 LAYERS = "a = LayerNormalization(x, x) b = Gelu(a) c = RMSNormalization(b, x) d = Softmax(c) y = Gelu(d)"
 
 
-def test_a_refusal_lists_each_node_under_its_operator(tmp_path):
+def test_a_refusal_lists_each_node_under_its_operator(tmp_path, monkeypatch):
+    def no_floats(op):
+        return Obstacle("which computes only with integers", op.spec.dtype) if op.spec.dtype.is_float else None
+
+    monkeypatch.setattr(legalise, "PRIMITIVE_OPS", LegalOps(dict.fromkeys(legalise.PRIMITIVE_OPS.rows, (no_floats,))))
     imported = model(tmp_path, LAYERS)
     assert names(imported.module) == ["layer_norm", "gelu", "layer_norm", "softmax", "gelu"]
     with pytest.raises(accy.Error, match=r"LayerNormalization with f32 \(in 'a'\) cannot run on tpu") as caught:

@@ -12,7 +12,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.tiny"))
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_runs_and_so_do_the_commands_in_its_comments(path):
-    for target in ("gpu", "vulkan", "cuda", *["tpu"] * (not re.search("conv1d|i4|bf16", path.read_text()))):
+    for target in ("tpu", "gpu", "vulkan", "cuda"):
         agrees_with_ref(accy.load(path), target=target)
     commands = re.findall(r"^#   (accy-.*)", path.read_text(), re.MULTILINE)
     assert commands
@@ -28,7 +28,8 @@ def test_the_demo_prints_what_the_readme_shows():
     assert printed.split("\n\n")[-1] in (ROOT / "README.md").read_text()
 
 
-def test_training_on_the_rtl_learns_the_digits():
-    training = [sys.executable, ROOT / "examples/train_digits.py"]
+@pytest.mark.parametrize("options", ["", "--target tpu --epochs 6"])
+def test_training_on_the_rtl_learns_the_digits(options):
+    training = [sys.executable, ROOT / "examples/train_digits.py", *options.split()]
     printed = subprocess.run(training, check=True, capture_output=True, text=True).stdout
     assert float(re.search(r"accuracy ([\d.]+)%", printed)[1]) >= 90

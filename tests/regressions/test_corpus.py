@@ -13,7 +13,7 @@ from tests.helpers import HARDWARE_OF, agrees_with_ref
 HERE = Path(__file__).parent
 # The last failure is left out until someone gives it a name.
 CORPUS = sorted(HERE.rglob("[!_]*.tiny"))
-PAIRS = [(path, target) for path in CORPUS for target in TARGETS if TARGETS[target].floats or path.parent == HERE]
+PAIRS = [(path, target) for path in CORPUS for target in TARGETS]
 
 
 def name_of(parameter):

@@ -62,7 +62,8 @@ def cycles_by_part(layers: Sequence[KernelReport], target: str) -> list[dict[str
     found, unattributed = [], 0.0
     for layer in reversed(layers):
         causes = dict(layer["cycles_by_cause"])
-        busy, unattributed = causes.pop("busy"), unattributed + layer["cycles_at_peak"]
+        busy = causes.pop("busy")
+        unattributed += 0 if layer.get("float_product") else layer["cycles_at_peak"]
         useful = min(round(unattributed), busy)
         unattributed -= useful
         found.append({USEFUL: useful, PADDING if target == "tpu" else OVERHEAD: busy - useful, **causes})

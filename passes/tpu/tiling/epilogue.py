@@ -124,7 +124,7 @@ class Epilogue:
 
     def footprint(self, sizes: Shape) -> Footprint:
         """`sizes` are the output's. A reduction is in the accumulators only if it is tiled, so both ways count."""
-        is_streamed, ends = isinstance(self.kernel, kernels.Map | kernels.Pool), Counter[Bank]()
+        is_streamed, ends = isinstance(self.kernel, kernels.Map | kernels.Pool | kernels.Gather), Counter[Bank]()
         for from_source in {is_streamed, is_streamed and not self.kernel.reduce}:
             temporaries = self.temporaries(sizes, from_source=from_source)
             ends |= Counter({slot.bank: each.end for slot, each in temporaries.items()})
@@ -159,6 +159,8 @@ def fits_on_chip(kernel: kernels.Kernel, hardware: Hardware) -> bool:
     if isinstance(kernel, kernels.Map) and kernel.cross_lane:
         sizes = (1,) * len(sizes)
     needs = epilogue.footprint(sizes)
-    source = round_up(4 * sizes[-1], hardware.line_bytes) * isinstance(kernel, kernels.Map | kernels.Pool)
+    source = round_up(4 * sizes[-1], hardware.line_bytes) * isinstance(
+        kernel, kernels.Map | kernels.Pool | kernels.Gather
+    )
     largest = max(source + needs.operand + needs.tables, needs.result, *needs.temporaries)
     return largest <= hardware.bank_bytes and needs.accumulator <= hardware.bytes_in(Bank.ACCUMULATOR)

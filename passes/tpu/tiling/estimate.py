@@ -58,7 +58,7 @@ class Work:
         if problem.unit is Unit.MATRIX:
             self.compute = tile.array_cycles * (live.share if live else 1)
         else:
-            self.compute = tile.count * steps * max(tile.vectors * math.prod(sizes[problem.rank :]), VECTOR_WORDS)
+            self.compute = tile.count * steps * max(problem.step_cycles(sizes, tile.vectors), VECTOR_WORDS)
         self.step = self.compute / tile.count / steps
 
         # For each operand: the beats of one step's load, and those that load all of it for one batch.

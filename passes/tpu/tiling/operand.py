@@ -43,8 +43,10 @@ class Operand:
 
     def beats(self, sizes: Shape) -> int:
         """Roughly how many cycles a tile takes to load from memory."""
-        lines = math.prod(size for axis, size in enumerate(sizes) if axis != self.lane and axis not in self.invariant)
-        return lines if self.lane is None else lines * line_beats(self.view, self.lane, sizes[self.lane], self.hardware)
+        strides, element = self.view.strides, self.view.dtype.size
+        run = strides.index(element) if self.lane is None and element in strides else self.lane
+        lines = math.prod(size for axis, size in enumerate(sizes) if axis != run and strides[axis])
+        return lines if run is None else lines * line_beats(self.view, run, sizes[run], self.hardware)
 
     def margin(self, spare_rows: int) -> int:
         """How many bytes outside `backing` the loads can reach, if `spare_rows` extra output rows are computed."""

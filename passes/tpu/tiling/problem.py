@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import Enum
 from typing import ClassVar, NamedTuple
 
@@ -56,6 +56,14 @@ class Buffers(NamedTuple):
     @property
     def accumulator(self) -> TileBuffer:
         return self.epilogue.accumulator
+
+
+def box(extents: Shape, points: int) -> Shape:
+    """The sizes of a tile of up to this many `points`, which is filled from its last axis."""
+    sizes: list[int] = []
+    for extent in reversed(extents):
+        sizes.insert(0, balanced_size(extent, min(points // math.prod(sizes), MAX_TRIP_COUNT)))
+    return tuple(sizes)
 
 
 class Problem(ABC):
@@ -137,6 +145,10 @@ class Problem(ABC):
         """Whether the instruction feeds the epilogue directly."""
         return False
 
+    def step_cycles(self, sizes: Shape, vectors: int) -> float:
+        """For a kernel on the vector unit, the cycles of one step on an output tile of this many `vectors`."""
+        return vectors * math.prod(sizes[self.rank :])
+
     def macs(self, plan: Plan) -> int:
         """The useful multiply-adds, for the report."""
         return 0
@@ -151,6 +163,14 @@ class Problem(ABC):
         """How many rows of a tile with this many `lanes` fit the accumulators, and at least 1."""
         vectors = self.hardware.bytes_in(Bank.ACCUMULATOR) // self.hardware.wide_bytes
         return max(1, vectors // ceil_div(lanes, self.hardware.array))
+
+    def boxes(self) -> Iterator[Shape]:
+        """Output tiles of each width, with as many rows as fit the accumulators, and with ever fewer."""
+        extents = tuple(self.shape[axis] for axis in self.rows)
+        for lanes in self.widths(self.shape[-1]):
+            most = self.most_rows(lanes)
+            for rows in dict.fromkeys(box(extents, most >> shift) for shift in range(most.bit_length())):
+                yield (*[1] * len(self.batch), *rows, lanes)
 
     def streamed(self, sizes: Shape) -> Plan:
         """The plan of these tile sizes with the loops in the axes' order, and no reuse."""

@@ -87,13 +87,21 @@ class TileBuffer:
         strides = [self.strides[loop.axis] * loop.step if loop.axis < len(self.strides) else 0 for loop in loops]
         return _address(self.offset, self.strides, starts, strides)
 
+    def memory_address(self, tiles: Tiles, loops: Sequence[HardwareLoop]) -> Address:
+        return _address(self.view.offset, self.view.strides, tiles, [self.view.strides[loop.axis] for loop in loops])
+
     def load(self, writer: LayerWriter, tiles: Tiles, part: Tiles | None = None) -> None:
-        self._transfer(isa.Load, writer, tiles, part or tiles)
+        job, _ = self.transfer(isa.Load, tiles, part or tiles, writer.hardware.bus_bytes)
+        writer.job(job, [self.backing, self.buffer])
 
     def store(self, writer: LayerWriter, tiles: Tiles) -> None:
-        self._transfer(isa.Store, writer, tiles, tiles)
+        job, _ = self.transfer(isa.Store, tiles, tiles, writer.hardware.bus_bytes)
+        writer.job(job, [self.backing, self.buffer])
 
-    def _transfer(self, kind: type[isa.Transfer], writer: LayerWriter, tiles: Tiles, part: Tiles) -> None:
+    def transfer(
+        self, kind: type[isa.Transfer], tiles: Tiles, part: Tiles, bus: int, pitch: int = 0
+    ) -> tuple[isa.Transfer, list[HardwareLoop]]:
+        """The instruction that moves `part`, and its loops. An index may move each run by a multiple of `pitch`."""
         run, loops = self.view.dtype.size, list[HardwareLoop]()
         for stride, axis in sorted((stride, axis) for axis, stride in enumerate(self.strides) if stride):
             if part[axis].size > 1:
@@ -101,12 +109,11 @@ class TileBuffer:
                     run *= part[axis].size
                 else:
                     loops.append(HardwareLoop(axis, part[axis].size))
-        memory = _address(self.view.offset, self.view.strides, part, [self.view.strides[loop.axis] for loop in loops])
-        chip, bus = self.address(tiles, loops, part), writer.hardware.bus_bytes
-        source, target = (memory, chip) if kind is isa.Load else (chip, memory)
-        beats = _beats(run, _alignments(source, bus), _alignments(target, bus), bus)
-        job = kind(tuple(loop.count for loop in loops), memory, chip, self.bank, run, beats)
-        writer.job(job, [self.backing, self.buffer])
+        memory, chip = self.memory_address(part, loops), self.address(tiles, loops, part)
+        ends = _alignments(memory, bus, pitch), _alignments(chip, bus)
+        source, target = ends if kind is isa.Load else ends[::-1]
+        counts = tuple(loop.count for loop in loops)
+        return kind(counts, memory, chip, self.bank, run, _beats(run, source, target, bus)), loops
 
 
 def _address(offset: int, strides: Sequence[int], tiles: Tiles, loop_strides: Sequence[int]) -> Address:
@@ -118,9 +125,9 @@ def _address(offset: int, strides: Sequence[int], tiles: Tiles, loop_strides: Se
     return Address(offset, tuple(loop_strides) if any(loop_strides) else (), tuple(sorted(terms)))
 
 
-def _alignments(address: Address, bus: int) -> range:
+def _alignments(address: Address, bus: int, pitch: int = 0) -> range:
     """The byte offsets within a beat at which a contiguous run may start."""
-    grain = math.gcd(bus, *address.strides, *(stride for _, stride in address.terms))
+    grain = math.gcd(bus, pitch, *address.strides, *(stride for _, stride in address.terms))
     return range(address.offset % grain, bus, grain)
 
 

@@ -10,6 +10,13 @@ LAYOUT_OPS = (tiny.Reshape, tiny.Transpose)
 HOST_INPUT_OPS = (*LAYOUT_OPS, tiny.Quantise)
 
 
+def is_on_host(op: tiny.TinyOp) -> bool:
+    """Whether `op` is a float edge of a quantised model: a quantise of an input, or a dequantise for outputs."""
+    if isinstance(op, tiny.Dequantise):
+        return only_outputs_read(op.result)
+    return isinstance(op, tiny.Quantise) and host_input(op.operands[0]) is not None
+
+
 def host_input(value: SSAValue) -> tiny.Input | None:
     """The input from which the host can compute `value`, if nothing else reads that input or any step between."""
     while _has_one_use(value := tiny.definition(value)) and isinstance(value.owner, HOST_INPUT_OPS):

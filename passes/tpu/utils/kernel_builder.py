@@ -1,8 +1,8 @@
 """Builds kernels, with as few axes as their strides allow, from tensors that already have a buffer and a layout."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import TypedDict, TypeVar
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
@@ -12,17 +12,25 @@ from accy.dialects.tensors import Elements
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.dag import COPY, Dag, Node
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import OPERAND_BITS, OPERAND_RANGE, OperandFormat, Reduction
+from accy.dialects.tpu.isa import LOOP_COUNTERS, OPERAND_BITS, OPERAND_RANGE, OperandFormat, Reduction
 from accy.dialects.views import View
-from accy.passes.layouts import IterationSpace, Strided, Tensor
+from accy.passes.layouts import IterationSpace, Strided, Tensor, merge_axes
 from accy.passes.rewrites import Rewrites
-from accy.support.dtypes import Array, DType, Interval
+from accy.passes.tpu.tiling.epilogue import fits_on_chip
+from accy.support.dtypes import Array, DType, Interval, Shape
 from accy.support.rounding import round_up
 
 fired = Rewrites("lower-to-tpu", "transposition by the array")
 
 # Below this many elements in each matrix, moving them one by one beats setting up the array.
 TRANSPOSE_ELEMENTS = 128
+
+
+K = TypeVar("K", bound=kernels.Kernel)
+
+
+class TooLargeForChip(Exception):
+    """Even a kernel's smallest tile does not fit on chip, so the lowering must split its operations."""
 
 
 class Label(TypedDict):
@@ -46,6 +54,11 @@ class EpilogueFields(TypedDict):
 def copy_to(output: Tensor) -> Dag[Tensor]:
     """The epilogue that only writes its source."""
     return Dag(COPY, (), (), (output,))
+
+
+def epilogue_with(epilogue: Dag[Tensor], change: Callable[[Tensor], Tensor]) -> Dag[Tensor]:
+    """`epilogue` with a change, such as a transposition, made to each of its reads and outputs."""
+    return epilogue._replace(reads=(*map(change, epilogue.reads),), outputs=(*map(change, epilogue.outputs),))
 
 
 def epilogue_fields(epilogue: Dag[Tensor], views: Sequence[View], buffers: list[SSAValue]) -> EpilogueFields:
@@ -103,6 +116,17 @@ class KernelBuilder:
         self._unread[buffer] = ops.Constant.of(contents, [buffer], location=self.origin.location)
         return Tensor(buffer, layout, values)
 
+    def splat(self, number: float, dtype: DType, shape: Shape) -> Tensor:
+        values = Interval.around(int(number)) if dtype.is_integer else DType.I32.range
+        scalar = self.constant(np.array(number), Strided.rows(dtype, ()), values)
+        return scalar._replace(layout=scalar.layout.broadcast(shape))
+
+    def kernel(self, kind: type[ops.KernelOp[K]], record: K, buffers: Sequence[SSAValue]) -> ops.KernelOp:
+        if len(record.shape + record.reduce) > LOOP_COUNTERS or not fits_on_chip(record, self.hardware):
+            raise TooLargeForChip
+        self.add(op := kind.of(record, buffers))
+        return op
+
     def add(self, op: Operation) -> None:
         for operand in op.operands:
             buffer = ops.buffer_of(operand)
@@ -125,7 +149,35 @@ class KernelBuilder:
             source=source_view,
             reduction=reduction if reduce else Reduction.NONE,
         )
-        self.add(ops.Map.of(record, buffers))
+        self.kernel(ops.Map, record, buffers)
+
+    def rows(self, source: Tensor, epilogue: Dag[Tensor]) -> None:
+        """Add an elementwise kernel whose last axis stays as it is, so that the epilogue can reduce along it."""
+        tensors, (*outer, length) = [source, *epilogue.outputs, *epilogue.reads], source.layout.shape
+        shape, merged = merge_axes(tuple(outer), [each.layout.strides for each in tensors])
+        strides = [(*rows, each.layout.strides[-1]) for rows, each in zip(merged, tensors, strict=True)]
+        _, _, buffers, (source_view, *views) = IterationSpace.of((), (), tensors, strides)
+        fields = epilogue_fields(epilogue, views, buffers)
+        self.kernel(ops.Map, kernels.Map(**self.label, **fields, shape=(*shape, length), source=source_view), buffers)
+
+    def gather(self, table: Tensor, axis: int, indices: Tensor, output: Tensor) -> None:
+        """Add a kernel that replaces `axis` of `table` by the axes of `indices`."""
+        layout, (own, picks) = output.layout, (each.layout.strides for each in (table, indices))
+        before, after = own[:axis], own[axis + 1 :]
+        strides = (*before, *[0] * len(picks), *after), (*[0] * len(before), *picks, *[0] * len(after)), layout.strides
+        order = sorted(range(len(layout.shape)), key=lambda each: -layout.strides[each])
+        shape, merged = merge_axes(layout.transposed(order).shape, [[each[at] for at in order] for each in strides])
+        _, _, buffers, views = IterationSpace.of((), (), [table, indices, output], [each or (0,) for each in merged])
+        record = kernels.Gather(
+            **self.label,
+            shape=shape or (1,),
+            output=views[2],
+            table=views[0],
+            indices=views[1],
+            rows=table.layout.shape[axis],
+            pitch=own[axis],
+        )
+        self.kernel(ops.Gather, record, buffers)
 
     def matmul(
         self,
@@ -149,7 +201,7 @@ class KernelBuilder:
             rhs_limbs=limbs(rhs, offsets[1]),
             moves_only=moves_only,
         )
-        self.add(ops.Matmul.of(record, buffers))
+        self.kernel(ops.Matmul, record, buffers)
 
     def copy(self, source: Tensor, layout: Strided) -> Tensor:
         output = Tensor(self.buffer(layout), layout, source.range)
@@ -165,14 +217,14 @@ class KernelBuilder:
             fired("transposition by the array")
             self._transpose(source, output, axis)
 
-    def fill(self, number: int, output: Tensor) -> None:
-        scalar = self.constant(np.array(number), Strided.rows(output.layout.dtype, ()), Interval(number, number))
-        self.map(scalar._replace(layout=scalar.layout.broadcast(output.layout.shape)), copy_to(output))
+    def fill(self, number: float, output: Tensor) -> None:
+        self.map(self.splat(number, output.layout.dtype, output.layout.shape), copy_to(output))
 
     def axis_to_transpose(self, layout: Strided) -> int | None:
         """The contiguous axis of `layout`, if it is not the last one and a transpose through the array would pay."""
         long_axes = [axis for axis, size in enumerate(layout.shape) if size > 1]
-        for axis in long_axes[:-1]:
+        # The array reads only bytes and words.
+        for axis in long_axes[:-1] if layout.dtype.size != 2 else ():
             matrix = min(layout.shape[axis], self.hardware.array) * layout.shape[long_axes[-1]]
             if layout.is_contiguous_along(axis) and layout.strides[long_axes[-1]] and matrix >= TRANSPOSE_ELEMENTS:
                 return axis

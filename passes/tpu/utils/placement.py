@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
@@ -11,21 +10,17 @@ from accy.dialects.locations import label_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
+from accy.dialects.tpu.dag import DagBuilder
 from accy.passes.layouts import Strided, Tensor, readers
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.axis_orders import AxisOrders
 from accy.passes.tpu.utils.host import HOST_INPUT_OPS
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder
+from accy.passes.tpu.utils.recipes import from_memory
 from accy.passes.tpu.utils.row_padding import choose_layout
 from accy.support.dtypes import DType
 
 fired = Rewrites("lower-to-tpu", "layout left to the host", "copy")
-
-
-def fusion_result(value: SSAValue) -> SSAValue:
-    """The fusion's result if `value` is what a fusion yields, and otherwise `value` itself."""
-    user = value.get_user_of_unique_use()
-    return fusion.results[0] if isinstance(user, tiny.Yield) and (fusion := user.parent_op()) else value
 
 
 class Placement:
@@ -44,41 +39,39 @@ class Placement:
     def __getitem__(self, value: SSAValue) -> Tensor:
         return self.tensors[value]
 
-    def _layout(self, value: SSAValue, dtype: DType, *, computed: bool) -> Strided:
+    def _layout(self, value: SSAValue, dtype: DType, producers: Sequence[Operation] = ()) -> Strided:
+        """`producers` are the operations of the kernel that computes `value`, and none if the host writes it."""
         shape, hardware = spec_of(value).shape, self.build.hardware
-        if value not in self.orders:
-            return choose_layout(value, shape, dtype, hardware, computed=computed)
-        order = self.orders[value]
-        rows = Strided.rows(
-            dtype, tuple(shape[axis] for axis in order), hardware.row_pitch(shape[order[-1]] * dtype.size)
-        )
-        return rows.transposed(np.argsort(order).tolist())
+        if value in self.orders:
+            return Strided.ordered(dtype.unpacked, shape, self.orders[value], hardware.row_pitch)
+        return choose_layout(value, shape, dtype.unpacked, hardware, producers)
 
-    def new(self, value: SSAValue) -> Tensor:
-        """Allocate the tensor to which a kernel will write `value`."""
+    def new(self, value: SSAValue, producers: Sequence[Operation]) -> Tensor:
+        """Allocate the tensor to which the kernel of `producers` will write `value`, if that kernel is added."""
         is_output, values = any(isinstance(op, tiny.Output) for op in readers(value)), self.ranges[value].range
-        layout = self._layout(value, spec_of(value).dtype if is_output else self.ranges.storage(value), computed=True)
-        tensor = self.tensors[value] = Tensor(self.build.buffer(layout), layout, values)
+        layout = self._layout(value, spec_of(value).dtype if is_output else self.ranges.storage(value), producers)
+        tensor = Tensor(self.build.buffer(layout), layout, values)
         tensor.buffer.name_hint = value.name_hint
         return tensor
 
     # ---- The host's side ----
 
     def constant(self, op: tiny.Constant) -> None:
-        array, value, dtype, values = op.array, op.result, op.spec.dtype, self.ranges[op.result].range
+        array, value = op.array, op.result
         for step in self._absorb(_host_ops(value)):
             array, value = step.evaluate(array), step.result
+        dtype, values = spec_of(value).dtype, self.ranges[value].range
         # A bias stays 32 bits wide, which is how the epilogue reads it. Weights take the narrowest type that fits.
-        if any(isinstance(each, tiny.Product) for each in readers(value)):
+        if spec_of(value).dtype.is_integer and any(isinstance(each, tiny.Product) for each in readers(value)):
             dtype = DType.narrowest(values)
-        self._bind(op, value, self.build.constant(array, self._layout(value, dtype, computed=False), values))
+        self._bind(op, value, self.build.constant(array, self._layout(value, dtype), values))
 
     def input(self, op: tiny.Input) -> None:
         """Lay an input out as its only reader wants it, since the host's copy can permute."""
         host_ops = _host_ops(op.result)
         while True:
             value = host_ops[-1].result if host_ops else op.result
-            layout = self._layout(value, spec_of(value).dtype, computed=False)
+            layout = self._layout(value, spec_of(value).dtype)
             if host_layout := _layout_before(layout, host_ops):
                 break
             # Only the host can quantise, so at worst it does that and no layout operation.
@@ -89,11 +82,11 @@ class Placement:
         tensor, spec = Tensor(self.build.buffer(layout), layout, self.ranges[value].range), op.spec
         host = next((_conversion(step) for step in self._absorb(host_ops) if isinstance(step, tiny.Quantise)), None)
         stored = None if host_layout.shape == spec.shape else host_layout.shape
-        binding = ops.Binding(
-            op.record.name, host_layout.dtype, spec.shape, host_layout.strides, stored, 0, (*tensor.range,), host
-        )
+        dtype = spec_of(value).dtype
+        values = (*tensor.range,) if dtype.is_integer else ()
+        binding = ops.Binding(op.record.name, dtype, spec.shape, host_layout.strides, stored, 0, values, host)
         self.build.add(ops.Input.of(binding, [tensor.buffer]))
-        self._bind(op, fusion_result(value), tensor)
+        self._bind(op, value, tensor)
 
     def _absorb(self, host_ops: Sequence[tiny.TinyOp]) -> Sequence[tiny.TinyOp]:
         fired("layout left to the host", len(host_ops))
@@ -106,17 +99,16 @@ class Placement:
         self._from_host.add(tensor.buffer)
 
     def dequantise(self, op: tiny.Dequantise) -> None:
-        value = fusion_result(op.result)
-        self.tensors[value], self.dequantised[value] = self[op.operands[0]], _conversion(op)
+        self.tensors[op.result], self.dequantised[op.result] = self[op.input], _conversion(op)
 
     def output(self, op: tiny.Output) -> None:
         (value,), spec = op.operands, op.port.spec
         tensor, host = self[value], self.dequantised.get(value)
         dtype = spec.dtype if host is None else _quantised_dtype(value)
         # The host only permutes what the core wrote: it neither converts nor repeats an element.
-        same_dtype = tensor.layout.dtype is dtype or (host and tensor.layout.dtype.size == 1)
+        same_dtype = tensor.layout.dtype is dtype.unpacked or (host and tensor.layout.dtype.size == 1)
         if tensor.buffer in self._from_host or not same_dtype or tensor.layout.is_broadcast:
-            tensor = self.copy(tensor, Strided.rows(dtype, spec.shape))
+            tensor = self.copy(tensor, Strided.rows(dtype.unpacked, spec.shape))
         binding = ops.Binding(op.record.name, dtype, spec.shape, tensor.layout.strides, offset=tensor.offset, host=host)
         self.build.add(ops.Output.of(binding, [tensor.buffer]))
 
@@ -126,12 +118,13 @@ class Placement:
         tensor = self[op.operands[0]]
         if tensor.layout.after(op) is None:
             dense = Strided.rows(tensor.layout.dtype, tensor.layout.shape)
-            wanted = op.result in self.orders and self._layout(op.result, dense.dtype, computed=True)
+            wanted = op.result in self.orders and self._layout(op.result, dense.dtype, [op])
             fitting = wanted and wanted.reshaped(dense.shape)
             tensor = self.copy(tensor, fitting if fitting and fitting.after(op) else dense)
         layout = tensor.layout.after(op)
         assert layout is not None
-        self.tensors[op.result] = Tensor(tensor.buffer, layout, self.ranges[op.result].range, tensor.offset)
+        values = self.ranges[op.result].range if op.spec.dtype.is_integer else tensor.range
+        self.tensors[op.result] = Tensor(tensor.buffer, layout, values, tensor.offset)
         if op.operands[0] in self.dequantised:
             self.dequantised[op.result] = self.dequantised[op.operands[0]]
 
@@ -140,6 +133,19 @@ class Placement:
             fired("copy")
             self._copies[tensor, layout] = self.build.copy(tensor, layout)
         return self._copies[tensor, layout]
+
+    def reducible(self, value: SSAValue) -> Tensor:
+        """The tensor of `value`, or a copy in f32 if it has 16-bit floats, which the vector unit cannot reduce."""
+        tensor, order = self[value], self.orders[value]
+        if tensor.layout.dtype.size != 2:
+            return tensor
+        stored = tensor._replace(layout=tensor.layout.unbroadcast()).transposed(order)
+        layout, dag = Strided.rows(DType.F32, stored.layout.shape), DagBuilder[Tensor]()
+        wide = Tensor(self.build.buffer(layout), layout, tensor.range)
+        dag.write(from_memory(dag, dag.source(), tensor.layout.dtype), wide)
+        self.build.map(stored, dag.finish())
+        layout = layout.transposed([*map(order.index, range(len(order)))])
+        return wide._replace(layout=layout.broadcast(tensor.layout.shape))
 
     def lane_contiguous(self, tensor: Tensor) -> Tensor:
         """`tensor`, or a copy that is contiguous in its last axis if that beats reading element by element."""
@@ -153,7 +159,7 @@ class Placement:
 def _host_ops(value: SSAValue) -> list[tiny.TinyOp]:
     """The chain of reshapes, transposes and quantises after `value`, each the only user of the one before."""
     host_ops: list[tiny.TinyOp] = []
-    while isinstance(op := fusion_result(value).get_user_of_unique_use(), HOST_INPUT_OPS):
+    while isinstance(op := value.get_user_of_unique_use(), HOST_INPUT_OPS):
         host_ops.append(op)
         value = op.result
     return host_ops
@@ -172,5 +178,5 @@ def _conversion(op: tiny.Quantise | tiny.Dequantise) -> ops.HostConversion:
 def _quantised_dtype(value: SSAValue) -> DType:
     while not isinstance(op := value.owner, tiny.Dequantise):
         assert isinstance(op, Operation)
-        value = op.ops[-1].result if isinstance(op, tiny.Fusion) else op.operands[0]
+        value = op.operands[0]
     return spec_of(op.operands[0]).dtype

@@ -1,6 +1,8 @@
 """Decides when a tensor's rows are padded in the TPU's memory, and to what pitch."""
 
-from xdsl.ir import SSAValue
+from collections.abc import Sequence
+
+from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tpu.hardware import Hardware
@@ -10,25 +12,26 @@ from accy.support.dtypes import DType, Shape
 from accy.support.rounding import round_up
 
 
-def choose_layout(value: SSAValue, shape: Shape, dtype: DType, hardware: Hardware, *, computed: bool) -> Strided:
+def choose_layout(
+    value: SSAValue, shape: Shape, dtype: DType, hardware: Hardware, producers: Sequence[Operation]
+) -> Strided:
     """A row-major layout for `value`, padded if a matmul or a reduction accesses it and no view needs it dense.
 
-    Padded rows start on a beat of the memory port. The rows of a small, computed value are padded to whole vectors,
-    which lets it stay on chip.
+    Padded rows start on a beat of the memory port. The rows of a small value that has `producers` are padded to whole
+    vectors, which lets it stay on chip.
     """
     dense = Strided.rows(dtype, shape)
-    producer = value.owner.ops[0] if isinstance(value.owner, tiny.Fusion) else value.owner
     users = list(readers(value))
     if (
         len(shape) < 2
         or shape[-1] == 1
-        or not any(isinstance(op, tiny.Matmul | tiny.Reduction) for op in (producer, *users))
+        or not any(isinstance(op, tiny.Matmul | tiny.Reduction) for op in (*producers, *users))
     ):
         return dense
     row_bytes = shape[-1] * dtype.size
     padded = Strided.rows(dtype, shape, hardware.row_pitch(round_up(row_bytes, hardware.array * dtype.size)))
     if (
-        not computed
+        not producers
         or padded.bytes > hardware.bytes_in(Bank.RESIDENT)
         or any(isinstance(op, tiny.Output) for op in users)
     ):

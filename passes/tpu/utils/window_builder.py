@@ -1,5 +1,6 @@
 """Builds the kernels of convolutions and pools, whose axes are NGHWC: batch, group, height, width and channel."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from accy.dialects.tpu.isa import OPERAND_RANGE, WINDOW_SIDE, OperandFormat
 from accy.dialects.views import View
 from accy.passes.layouts import IterationSpace, Strided, Tensor
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.utils.float_products import Contraction
 from accy.passes.tpu.utils.kernel_builder import epilogue_fields, limbs
 from accy.passes.tpu.utils.placement import Placement
 from accy.support.dtypes import DType, Interval, Shape
@@ -47,9 +49,21 @@ class WindowBuilder:
                 sizes=image.layout.shape[2:4],
                 window_dims=window_dims,
             )
-            self.build.add(ops.Pool.of(pool, buffers))
+            self.build.kernel(ops.Pool, pool, buffers)
             return
         weights, weight_limbs = self._weights(op, taps)
+        if op.spec.dtype.is_float:
+            shape, reduce = output.layout.shape, (*taps, image.layout.shape[-1])
+            batch, group, *pitches, channel = image.layout.strides
+            dims = list(zip(window_dims, pitches, strict=True))
+            windows = (dim.stride * pitch for dim, pitch in dims), (dim.dilation * pitch for dim, pitch in dims)
+            patches = (batch, group, *windows[0], 0, *windows[1], channel)
+            factors = [
+                [_with_axes(tensor, list(zip(shape + reduce, strides, strict=True)))]
+                for tensor, strides in ((image, patches), (weights, weights.layout.strides))
+            ]
+            Contraction(shape, reduce, factors, epilogue).add_to(self.build, op.macs)
+            return
         buffers, (weights_view, image_view, *views) = _views([weights, *tensors])
         conv = kernels.Conv(
             **self.build.label,
@@ -65,21 +79,25 @@ class WindowBuilder:
             fill=op.record.fill,
             macs=op.macs,
         )
-        self.build.add(ops.Conv.of(conv, buffers))
+        self.build.kernel(ops.Conv, conv, buffers)
 
     def _image(self) -> tuple[Tensor, tuple[tiny.WindowDim, ...]]:
         """The input as NGHWC, copied first if the core cannot pad it on the fly, and its window dimensions H and W."""
-        op, image = self.op, self.placement[self.op.operands[0]]
-        fill = op.record.fill if isinstance(op, tiny.Conv) else image.range.low
-        image = image._replace(range=Interval.around(*image.range, fill))
+        op = self.op
+        image = self.placement[op.input] if isinstance(op, tiny.Conv) else self.placement.reducible(op.input)
+        fill: float = -math.inf
+        if isinstance(op, tiny.Conv) or op.spec.dtype.is_integer:
+            fill = op.record.fill if isinstance(op, tiny.Conv) else image.range.low
+            image = image._replace(range=Interval.around(*image.range, fill))
         window_dims = tuple(dim.with_output_size(outputs, size, taps) for dim, size, taps, outputs in op.axes)
         order = self.placement.orders[op.operands[0]]
         padded = [
             max(dim.padded_size(size), dim.low + size)
             for dim, size in zip(window_dims, image.layout.shape[2:], strict=True)
         ]
-        if any(dim.has_padding and size >= WINDOW_SIDE for dim, size in zip(window_dims, padded, strict=True)):
-            # The core's 16-bit coordinates cannot reach this padding, so it is written to memory.
+        # Padding is written to memory where the core's 16-bit coordinates cannot reach it, and for a float product.
+        reach = 0 if isinstance(op, tiny.Conv) and op.spec.dtype.is_float else WINDOW_SIDE
+        if any(dim.has_padding and size >= reach for dim, size in zip(window_dims, padded, strict=True)):
             fired("pads written out")
             interior = tiny.SliceParams((0, 0, *(dim.low for dim in window_dims)), (1,) * len(order))
             copy = self._scratch(image, (*image.layout.shape[:2], *padded), order)
@@ -94,14 +112,17 @@ class WindowBuilder:
         return self.placement.lane_contiguous(self.as_nghwc(image)), window_dims
 
     def _scratch(self, like: Tensor, shape: Shape, order: Shape) -> Tensor:
-        rows = Strided.rows(DType.narrowest(like.range), tuple(shape[axis] for axis in order))
+        dtype = like.layout.dtype if like.layout.dtype.is_float else DType.narrowest(like.range)
+        rows = Strided.rows(dtype, tuple(shape[axis] for axis in order))
         return Tensor(self.build.buffer(rows), rows, like.range).transposed([*map(order.index, range(len(order)))])
 
     def _weights(self, op: tiny.Conv, taps: Shape) -> tuple[Tensor, tuple[OperandFormat, ...]]:
         """The weights, with a stride for each of the kernel's eight axes, and their limbs."""
         weights, offset = self.placement[op.operands[1]], 0
         (low, high), constant = weights.range, self.placement.ranges[op.operands[1]].constant
-        is_shifted = weights.range.within(OPERAND_RANGE) and high - low <= DType.U8.range.high
+        is_shifted = (
+            op.spec.dtype.is_integer and weights.range.within(OPERAND_RANGE) and high - low <= DType.U8.range.high
+        )
         if constant is not None and weights.layout.dtype.size > 1 and is_shifted:
             # These weights are bytes minus a zero point. Store the bytes: the array subtracts it at no cost.
             fired("weights kept to a byte")

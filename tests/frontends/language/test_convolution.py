@@ -13,7 +13,7 @@ from accy.dialects.tiny import ConvParams, WindowDim
 from accy.dialects.tiny.interpreter import evaluate_float64
 from accy.passes.kernel.utils import convolutions
 from accy.support.sampling import sample_inputs
-from tests.helpers import SMALL_GPU, agrees_with_ref, backend_of, program
+from tests.helpers import SMALL, SMALL_GPU, agrees_with_ref, backend_of, program
 
 # In channels, out channels, length, kernel, pad and dilation.
 VOCODER = [
@@ -213,6 +213,8 @@ def test_any_number_of_axes_with_a_fill(x, w, record):
     assert (source(**inputs) == by_definition(*inputs.values(), record, source.outputs["y"].shape)).all()
     agrees_with_ref(source, target="gpu", round_trip=True)
     agrees_with_ref(source, target="gpu", opt=1, hw=SMALL_GPU)
+    agrees_with_ref(source, target="tpu", round_trip=True)
+    agrees_with_ref(source, target="tpu", opt=0, hw=SMALL)
     for kind in ("cpu", "gpu"):
         agrees_with_ref(source, target="vulkan", schedule={"kind": kind})
 
@@ -226,4 +228,5 @@ def test_its_gradients_are_its_transposes(x, w, record):
         assert (gradient * way[name]).sum() == pytest.approx(
             evaluate_float64(loss.module, inputs | {name: way[name]})["out"]
         )
-    agrees_with_ref(loss.grad(("x", "w")), target="vulkan")
+    for target in ("tpu", "vulkan"):
+        agrees_with_ref(loss.grad(("x", "w")), target=target)

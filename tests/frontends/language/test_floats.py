@@ -30,7 +30,7 @@ def test_types(dtype, expressions):
         assert str(program(f"{HEAD}y = {expression}\noutput y").outputs["y"].dtype) == dtype, expression
 
 
-@pytest.mark.parametrize("target", ["ref", "gpu", "vulkan", "cuda"])
+@pytest.mark.parametrize("target", ["ref", "tpu", "gpu", "vulkan", "cuda"])
 @pytest.mark.parametrize(
     ("expression", "x", "expected"),
     [
@@ -73,7 +73,7 @@ def test_special_values(target, expression, x, expected):
         ("erf", np.vectorize(math.erf)),
     ],
 )
-@pytest.mark.parametrize("target", ["gpu", "vulkan", "cuda"])
+@pytest.mark.parametrize("target", ["tpu", "gpu", "vulkan", "cuda"])
 def test_functions_are_within_four_ulp(name, function, target):
     random, count = np.random.default_rng(0), 1 << 16
     any_bits = random.integers(1 << 32, size=count, dtype=np.uint32).view(np.float32)
@@ -98,13 +98,9 @@ def test_the_float_product_keeps_the_lanes_busy():
 
 
 @pytest.mark.parametrize("level", [0, 2])
-@pytest.mark.parametrize(
-    ("expression", "message"),
-    [("exp(i)", "exp with f32"), ("f + 1", "add with f32"), ("i < 3", "compare with bool"), ("i", "input with f32")],
-)
-def test_the_tpu_refuses(expression, message, level):
-    with pytest.raises(accy.Error, match=rf"(?s)test.tiny:\d:\d+: error: {message} cannot run on tpu.*and ref"):
-        program(f"{HEAD}y = {expression}\noutput y").compile("tpu", level)
+@pytest.mark.parametrize("expression", ["exp(i)", "f + 1", "i < 3", "i", "where(m, h, b)"])
+def test_the_tpu_takes_every_type(expression, level):
+    agrees_with_ref(program(f"{HEAD}y = {expression}\noutput y, m, h, b"), opt=level)
 
 
 def test_arrays_are_rounded_once_and_bf16_travels_as_float32(here):

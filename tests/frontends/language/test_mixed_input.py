@@ -74,7 +74,7 @@ def layer(spelling, narrow="i4", wide="bf16", *, constant=False, on_right=False,
 
 
 @pytest.mark.parametrize("number", range(len(SPELLINGS)), ids=list(SPELLINGS))
-@pytest.mark.parametrize("target", ["ref", "vulkan", "gpu"])
+@pytest.mark.parametrize("target", ["ref", "vulkan", "gpu", "tpu"])
 def test_each_weight_is_scaled_and_rounded_as_in_numpy(number, target):
     turn = number + len(target)
     types = list(LIMITS)[turn % 3], list(FLOATS)[turn // 3 % 3]
@@ -131,7 +131,8 @@ def test_a_long_depth_is_split_with_its_scales(group):
 def test_weights_that_something_else_reads_are_still_right():
     text = "input A : i4[5, 3, 4]\ninput s : f16[5, 3, 1]\ninput B : f16[12, 2]\n"
     text += "W = reshape(cast(A, f16) * s, [5, 12])\nC = W @ B\noutput C, W"
-    agrees_with_ref(program(text), target="vulkan")
+    for target in ("tpu", "vulkan"):
+        agrees_with_ref(program(text), target=target)
 
 
 def test_vmap_and_grad_go_through_scaled_weights():
@@ -144,7 +145,7 @@ def test_vmap_and_grad_go_through_scaled_weights():
     assert (slopes["s"] == (a * x.sum(0).reshape(-1, G)).sum(-1, keepdims=True)).all()
 
 
-@pytest.mark.parametrize("target", ["ref", "vulkan", "gpu"])
+@pytest.mark.parametrize("target", ["ref", "vulkan", "gpu", "tpu"])
 def test_i4_is_an_integer_type(target, tmp_path):
     @accy.program(a=accy.i4(3, 5), x=accy.f32(3, 5))
     def uses(a, x):

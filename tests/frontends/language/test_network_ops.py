@@ -15,7 +15,7 @@ from accy.support.sampling import sample_inputs
 from tests.helpers import accy_opt, accy_run, agrees_with_ref, backend_of, program
 
 GPUS = ["gpu", "vulkan", "cuda"]
-EVERYWHERE = pytest.mark.parametrize("target", ["ref", *GPUS])
+EVERYWHERE = pytest.mark.parametrize("target", ["ref", "tpu", *GPUS])
 
 
 def traced(function, **types):
@@ -221,7 +221,7 @@ def test_requant_add_has_the_same_bits_everywhere_for_every_pair(scales, zeros, 
     for (row, a), (column, b) in product([*enumerate(values.tolist())][::17], enumerate(values.tolist())):
         exact = round(nearest_f32(a * left + nearest_f32(b * right + constant)))
         assert found[row, column] == np.clip(exact, *dtype.range)
-    for target in GPUS:
+    for target in ("tpu", *GPUS):
         np.testing.assert_array_equal(*run(made, inputs, target).values(), found)
 
 

@@ -139,12 +139,10 @@ def test_an_input_and_its_file_may_both_have_equals_signs(here):
     assert "cannot read 1=w.npy" in accy_run(path, "--target", "ref", "--input", "x=1=w.npy").stderr
 
 
-def test_reports_and_refusals_name_nodes(tmp_path):
+def test_reports_name_nodes(tmp_path):
     program = accy.load(dense(tmp_path), dims={"batch": 2})
     assert ("first", 1) in [(kernel.work_item, kernel.line) for kernel in program.prepare("gpu", 0).kernels]
-    with pytest.raises(accy.Error, match=r"model\.onnx") as caught:
-        program.compile("tpu")
-    assert "^" not in str(caught.value)
+    assert ("first", 1) in [(layer["name"], layer["line"]) for layer in program.compile("tpu", 0).estimate()["layers"]]
 
 
 def test_one_error_lists_all_that_is_unsupported(tmp_path):

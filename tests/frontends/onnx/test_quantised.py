@@ -178,7 +178,7 @@ def test_an_average_pool_rounds_ties_to_even_and_check_allows_that(agrees):
 def test_leaky_relu(agrees, dtype, alpha):
     s = Sketch(dtype)
     y = s.QLinearLeakyRelu(s.input(np.arange(256).astype(dtype)), 0.03, s.zero(9), 0.0217, s.zero(-90), alpha=alpha)
-    agrees(s, y, floats=() if alpha > 0 else None, target="tpu" if alpha > 0 else "ref")
+    agrees(s, y, floats=() if alpha > 0 else None, target="tpu")
 
 
 @either_byte
@@ -192,7 +192,7 @@ def test_operators_that_need_floats_or_bools(agrees, dtype):
 
 
 @either_byte
-@pytest.mark.parametrize("target", ["ref", "vulkan"])
+@pytest.mark.parametrize("target", ["ref", "vulkan", "tpu"])
 def test_quantising_and_dequantising(agrees, dtype, target):
     s = Sketch(dtype)
     x, q = s.input(np.arange(-300, 300, dtype=np.float32).reshape(4, 150) / 200), s.input(s.bytes(4, 150))
@@ -386,7 +386,8 @@ def test_what_does_not_fuse_stays_float(agrees, tmp_path):
     blended = s.Resize(s.floats(1, 2, 5, 5), None, np.float32([1, 1, 2, 2]), mode="linear")
     others = s.Sigmoid(s.floats(99)), s.Add(s.floats(99), 0.3), by_input_channel, with_alpha, blended
     outputs = [y, *(s.quantised(each, 0.11) for each in (y, *others))]
-    agrees(s, *outputs, floats=None, expected="onnxruntime")
+    for target in ("ref", "tpu"):
+        agrees(s, *outputs, floats=None, expected="onnxruntime", target=target)
     assert sum(isinstance(op, tiny.Requant) for op in accy.load(tmp_path / "model.onnx").module.ops) == 0
 
 

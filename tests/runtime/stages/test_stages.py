@@ -151,7 +151,7 @@ def test_fingerprints_and_files_are_the_same_across_processes_paths_and_hash_see
 @accy.program(accy.f32(3, 5), accy.f32(5, 2))
 def loss(x, w): return accy.softmax(x @ w).max()
 for target in {TARGETS}:
-    for program in [accy.load(pathlib.Path("p.tiny").resolve()), *[loss.grad().vmap(2)] * (target != "tpu")]:
+    for program in [accy.load(pathlib.Path("p.tiny").resolve()), loss.grad().vmap(2)]:
         (compiled := program.compile(target)).save("p.accy")
         print(compiled.artifact.fingerprint, compiled.kernels, pathlib.Path("p.accy").read_bytes()[-32:])"""
     printed = []

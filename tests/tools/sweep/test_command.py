@@ -116,7 +116,7 @@ def test_refusals_come_before_any_work(sweep, pool, words, status, message):
 
 
 def test_a_bad_program_is_an_error_and_not_rows(sweep):
-    Path("p.tiny").write_text("input x : f32[4]\ny = exp(x)\noutput y\n")
+    Path("p.tiny").write_text("input x : i32[4]\ny = x * x\noutput y\n")
     Path("out.csv").write_text("before")
     result = sweep("p.tiny --hw array=4,8,12 --csv out.csv")
     assert result.exit_code == 1 and "p.tiny:" in result.stderr and "^" in result.stderr

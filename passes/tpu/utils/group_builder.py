@@ -1,0 +1,154 @@
+"""Builds the one kernel of a group of `tiny` operations: its DAG of lane operations, and what feeds that."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from xdsl.ir import SSAValue
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tpu.dag import Dag, DagBuilder, Kind
+from accy.dialects.tpu.isa import OPERAND_RANGE, TABLE_BYTES, Reduction
+from accy.dialects.tpu.lane import Op
+from accy.passes.kernel.utils.scaled_loads import Factor
+from accy.passes.layouts import Strided, Tensor
+from accy.passes.rewrites import Rewrites
+from accy.passes.rows import RowSpace, is_reducing
+from accy.passes.tiny.fuse import Group
+from accy.passes.tpu.utils.byte_tables import byte_tables
+from accy.passes.tpu.utils.float_products import Contraction
+from accy.passes.tpu.utils.kernel_builder import epilogue_with
+from accy.passes.tpu.utils.placement import Placement
+from accy.passes.tpu.utils.recipes import emit_elementwise, from_memory, to_memory
+from accy.passes.tpu.utils.window_builder import WindowBuilder
+from accy.support.dtypes import DType
+
+fired = Rewrites("lower-to-tpu", "byte table", "rows kept on chip")
+
+REDUCTIONS: dict[type, Reduction] = {tiny.Sum: Reduction.SUM, tiny.Max: Reduction.MAX}
+# Each reduction along a row, of integers and of floats.
+ROW_REDUCTIONS: dict[type, tuple[Kind, Kind]] = {
+    tiny.Sum: (Kind.ROW_SUM, Kind.ROW_FSUM),
+    tiny.Max: (Kind.ROW_MAX, Kind.ROW_FMAX),
+}
+
+
+class GroupBuilder:
+    def __init__(self, group: Group, placement: Placement) -> None:
+        self.group, self.placement, self.build, self.ranges = group, placement, placement.build, placement.ranges
+        # At -O0, an operation that nothing uses is computed too.
+        self.outputs = {value: placement.new(value, group.ops) for value in group.results or [group.ops[-1].result]}
+
+    def with_head(self, head: tiny.TinyOp, factors: Sequence[Factor]) -> None:
+        """Add a product, a pool or a reduction with its epilogue. A float matmul's operands are given as `factors`."""
+        placement, epilogue = self.placement, self._dag(head)
+        if isinstance(head, tiny.Matmul) and factors:
+            Contraction.of_matmul(head, factors, epilogue).add_to(self.build, head.macs)
+        elif isinstance(head, tiny.Matmul):
+            (lhs, lhs_offset), (rhs, rhs_offset) = (self._matmul_operand(head, side) for side in (0, 1))
+            self.build.matmul((lhs, rhs), self._arranged(epilogue, lambda each: each), (lhs_offset, rhs_offset))
+        elif isinstance(head, tiny.Conv | tiny.MaxPool):
+            builder = WindowBuilder(head, placement)
+            builder.lower(self._arranged(epilogue, builder.as_nghwc))
+        else:
+            assert isinstance(head, tiny.Reduction)
+            order, source = placement.orders[head.result], placement.reducible(head.input)
+            source = source.reduced_last(head.record.axes)
+            source = source.transposed([*order, *range(len(order), len(source.layout.shape))])
+            epilogue = self._arranged(epilogue, partial(Tensor.transposed, axes=order))
+            self.build.map(source, epilogue, REDUCTIONS[type(head)])
+
+    def rows(self, space: RowSpace) -> bool:
+        """Add an elementwise kernel, which may reduce rows. False if the rows are not contiguous in memory."""
+        dag = epilogue_with(self._dag(None), lambda each: each._replace(layout=space.laid_out(each.layout)))
+        rank, fullest = len(space.shape), max(dag.outputs, key=_stored_elements).layout
+        order = sorted(range(rank), key=lambda axis: -fullest.strides[axis])
+        # The reduced axes may be taken in any order, and must merge into one.
+        largest = max(*dag.reads, *dag.outputs, dag.outputs[0], key=_stored_elements).layout
+        order += sorted(range(rank, len(largest.shape)), key=lambda axis: -largest.strides[axis])
+        dag = epilogue_with(dag, partial(Tensor.transposed, axes=order))
+        if not space.reduced:
+            self.build.map(*self._streamed(dag))
+            return True
+        shape = (*dag.outputs[0].layout.shape[:rank], math.prod(space.reduce))
+        layouts = {each: layout for each in (*dag.reads, *dag.outputs) if (layout := each.layout.reshaped(shape))}
+        if not layouts.keys() >= {*dag.reads, *dag.outputs} or not any(
+            layout.is_contiguous_along(-1) and layout.unbroadcast().elements == largest.unbroadcast().elements
+            for layout in layouts.values()
+        ):
+            return False
+        self.build.rows(*self._streamed(epilogue_with(dag, lambda each: each._replace(layout=layouts[each]))))
+        fired("rows kept on chip")
+        return True
+
+    def _streamed(self, dag: Dag[Tensor]) -> tuple[Tensor, Dag[Tensor]]:
+        """Make the largest of a DAG's reads its source. A DAG of only constants gets a source that it ignores."""
+        dag = self._arranged(dag, lambda each: each)
+        if not dag.reads:
+            return self.build.splat(0, DType.I32, dag.outputs[0].layout.shape), dag
+        source = max(dag.reads, key=_stored_elements)
+        return source, dag.with_source(source)
+
+    def _arranged(self, dag: Dag[Tensor], to_kernel_axes: Callable[[Tensor], Tensor]) -> Dag[Tensor]:
+        """`dag` on the kernel's axes, with a copy of each read that would otherwise be loaded element by element."""
+        dag = epilogue_with(dag, to_kernel_axes)
+        return dag._replace(reads=tuple(map(self.placement.lane_contiguous, dag.reads)))
+
+    def _dag(self, head: tiny.TinyOp | None) -> Dag[Tensor]:
+        """The group's DAG, whose source is the result of `head`. Each tensor has the axes of its `tiny` value."""
+        dag, values = DagBuilder[Tensor](), dict[SSAValue, int]()
+        tables = byte_tables(self.group.ops, self.ranges, self.build.hardware.array)
+
+        def value_of(operand: SSAValue) -> int:
+            if operand in values:
+                return values[operand]
+            if (bits := self.ranges.uniform_bits(operand)) is not None:
+                return dag.constant(bits)
+            tensor = self.placement[operand]
+            if spec_of(operand).dtype.is_float and tensor.layout.dtype.is_integer:
+                return dag.emit(Op.FROM_I32, dag.read(tensor))
+            return from_memory(dag, dag.read(tensor), tensor.layout.dtype)
+
+        for op in self.group.ops:
+            if op is head:
+                value = dag.source()
+            elif function := tables.get(op.result):
+                layout = Strided.rows(self.ranges.storage(op.result), (TABLE_BYTES,))
+                table = self.build.constant(function.entries, layout, self.ranges[op.result].range)
+                value = dag.lookup(value_of(function.argument), table)
+            elif isinstance(op, tiny.Elementwise):
+                value = emit_elementwise(dag, op, [value_of(operand) for operand in op.operands])
+            elif is_reducing(op):
+                value = dag.emit(ROW_REDUCTIONS[type(op)][op.spec.dtype.is_float], value_of(op.operands[0]))
+            else:
+                value = value_of(op.operands[0])
+            values[op.result] = value
+        for result, output in self.outputs.items():
+            dag.write(to_memory(dag, values[result], output.layout.dtype), output)
+        finished = dag.finish()
+        fired("byte table", len(finished.tables))
+        return finished
+
+    def _matmul_operand(self, op: tiny.Matmul, side: int) -> tuple[Tensor, int]:
+        """One operand (0 is the left) in a form that the array can read, and the offset that the array must add."""
+        tensor, offset = self.placement[op.operands[side]], op.offsets[side]
+        if offset and not tensor.range.plus(offset).within(OPERAND_RANGE):
+            values = tensor.range.plus(offset)
+            layout = Strided.rows(DType.I32, tensor.layout.shape)
+            shifted = Tensor(
+                self.build.buffer(layout),
+                layout,
+                values if values.within(DType.I32.range) else DType.I32.range,
+            )
+            dag = DagBuilder[Tensor]()
+            dag.write(dag.emit(Op.ADD, dag.source(), dag.constant(offset)), shifted)
+            self.build.map(tensor, dag.finish())
+            return shifted, 0
+        # The array takes its weights by rows or by columns, but its activations only by rows.
+        readable = tensor.layout.is_contiguous_along(-1) or (side == 1 and tensor.layout.is_contiguous_along(-2))
+        return tensor if readable else self.placement.lane_contiguous(tensor), offset
+
+
+def _stored_elements(tensor: Tensor) -> int:
+    return tensor.layout.unbroadcast().elements
