@@ -305,6 +305,10 @@ FAULTS = [
             "accumulator = emit.op(arith.SelectOp, inside, accumulator, accumulators[number])",
             "accumulator = emit.op(arith.SelectOp, inside, accumulator, accumulator)",
         ),
+        ("tpu-model-loop-exits-early", "dialects/tpu/timing.py", "else latencies.EXIT)", "else latencies.TAKEN)"),
+        ("tpu-rtl-spill-not-kept", "hw/tpu/tpu_realigner.sv", "previous_q <= rotated;", "previous_q <= data_i;"),
+        ("rtl-done-before-reads-return", "hw/common/device_shell.sv", "busy_o && reads_idle && ", "busy_o && "),
+        ("rtl-base-not-added", "hw/common/device_shell.sv", "base_address_i + write_offset", "base_address_i | write_offset"),
         ("rtl-ties-round-up", "hw/common/requantiser.sv", "- 1 + (scaled >> shift & 1))", ")"),
         (
             "rtl-conversion-truncates",

@@ -32,8 +32,8 @@ class Mutation(NamedTuple):
 
 PROOFS = {
     "fifo_proof": [
-        Mutation("common/fifo.sv", "index_t'(tail_q + 1'b1) == head_q", "tail_q == head_q", "flags_are_exact"),
-        Mutation("common/fifo.sv", "data_o <= entries_q[head_q]", "data_o <= entries_q[tail_q]", "pops_in_order"),
+        Mutation("common/fifo_pointers.sv", "index_t'(tail_o + 1'b1) == head_o", "tail_o == head_o", "flags_are_exact"),
+        Mutation("common/fifo.sv", "data_o <= entries_q[head]", "data_o <= entries_q[tail]", "pops_in_order"),
     ],
     "queue_proof": [
         Mutation("tpu/tpu_queue.sv", " && blocked == 0;", " && blocked[2:0] == 0;", "starts_when_met"),

@@ -21,7 +21,7 @@ ADDRESS_MULTIPLIERS = len(isa.STREAM_BITS) - 1 + 2 * 3
 # The widths of queue entries in hw/tpu: a job's tickets, word address, axis count and trip counts, and a load's and a
 # store's beat in flight.
 JOB_ENTRY_BITS = 132 + 32 + 3 + 16 * isa.MAX_AXES
-BEAT_ENTRY_BITS = 58 + 1
+BEAT_ENTRY_BITS = 57 + 1
 
 
 @dataclass(frozen=True)

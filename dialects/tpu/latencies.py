@@ -30,7 +30,7 @@ SUMS_READ = READ - 1
 # ---- Load and store: from an instruction's last step to its retirement, besides the memory's own latency ----
 
 # From a step until its beat is addressed and checked.
-SPLIT = 3
+SPLIT = 4
 # A response is registered, meets its placement, and is realigned.
 LOAD = SPLIT + 3
 # A beat is read, realigned and passed through a queue, and its acknowledgement is registered.

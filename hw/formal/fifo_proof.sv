@@ -39,9 +39,9 @@ module fifo_proof (
       flags_are_exact : assert (empty == (count_q == 0) && full == (count_q == 4'(Depth)));
       pops_in_order : assert (!has_popped_q || data == popped_q);
       // These two make the others inductive.
-      count_matches : assert (count_q <= 4'(Depth) && 3'(u_fifo.tail_q - u_fifo.head_q) == count_q[2:0]);
+      count_matches : assert (count_q <= 4'(Depth) && 3'(u_fifo.tail - u_fifo.head) == count_q[2:0]);
       for (int place = 0; place < Depth; place++) begin
-        assert (4'(place) >= count_q || u_fifo.entries_q[3'(u_fifo.head_q+3'(place))] == model_q[place]);
+        assert (4'(place) >= count_q || u_fifo.entries_q[3'(u_fifo.head+3'(place))] == model_q[place]);
       end
     end
   end

@@ -32,8 +32,8 @@ module queue_proof
       .blocked_o()
   );
 
-  assign waiting = count_t'({u_queue.u_waits.full_o, u_queue.u_waits.tail_q - u_queue.u_waits.head_q});
-  assign queued  = count_t'({u_queue.u_jobs.full_o, u_queue.u_jobs.tail_q - u_queue.u_jobs.head_q});
+  assign waiting = count_t'({u_queue.u_waits.full_o, u_queue.u_waits.tail - u_queue.u_waits.head});
+  assign queued  = count_t'({u_queue.u_jobs.full_o, u_queue.tail - u_queue.head});
 
   always_comb begin
     met = u_queue.has_waits_q;

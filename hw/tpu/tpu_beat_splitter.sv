@@ -1,7 +1,7 @@
 // Splits a DMA transfer into bus beats. Each contiguous run takes the number of beats that the instruction gives,
 // whatever its alignment, which keeps a transfer's time independent of its addresses.
 //
-//   step through the runs and their beats -> read the run's offset -> address the beat -> check it
+//   step through the runs and their beats -> read the run's offset -> register it -> address the beat -> check it
 //
 // Beat n of the source fills the top of one target word, and spills into the bottom of the next. A run of one beat is
 // rotated instead. Spare beats have no bytes, and stay on words that the run touches.
@@ -31,19 +31,22 @@ module tpu_beat_splitter
     output placement_t           placement_o
 );
 
-  localparam int Beat = int'(BusBytes);
+  localparam int unsigned BeatBits = $clog2(BusBytes);
   localparam logic [31:0] OffsetMask = BusBytes - 1;
   localparam int unsigned RunBits = 21;
 
-  // A number of bytes within a few beats of zero.
-  typedef logic signed [$clog2(BusBytes)+3:0] near_t;
+  // The position of a byte, within a few words of the current one.
+  typedef struct packed {
+    logic signed [3:0]   word;
+    logic [BeatBits-1:0] offset;
+  } near_t;
 
   // What travels with a beat.
   typedef struct packed {
     logic [31:0] word;
     bank_e       bank;
-    // The run's length less the beats before this one, but at most two beats.
-    near_t       left;
+    // Where the run would end if it were aligned, counted from this beat, but at most two beats on.
+    near_t       last;
     // Whether this is the run's first beat, or its second.
     logic [1:0]  opens_run;
     logic        ends_run;
@@ -96,15 +99,17 @@ module tpu_beat_splitter
       beats_left_q <= beats_left_q - 1'b1;
       ends_run_q   <= beats_left_q == 2;
       opens_run_q  <= opens_run_q << 1;
-      if (int'(left_q) > -2 * Beat) left_q <= left_q - (RunBits + 1)'(Beat);
+      // Spare beats count down only until they are two beats past the run's end.
+      if (!left_q[RunBits] || left_q[BeatBits+1]) left_q <= left_q - (RunBits + 1)'(BusBytes);
     end
   end
 
   // ---- Read the offset ----
 
-  logic reading_q, indexed_q, to_indices;
-  beat_t read_q;
-  logic [31:0] offset, run_position_q, run_chip_q;
+  logic [1:0] reading_q;
+  logic indexed_q, to_indices;
+  beat_t read_q, run_q;
+  logic [31:0] offset, read_position_q, read_chip_q, run_offset_q, run_position_q, run_chip_q;
 
   assign to_indices = ToChip && transfer_q.bank == BankIndex;
 
@@ -126,13 +131,13 @@ module tpu_beat_splitter
   always_ff @(posedge clk_i) begin
     if (steps) begin
       indexed_q <= transfer_q.indexed;
-      run_position_q <= addresses.position;
+      read_position_q <= addresses.position;
       // Each entry of the index bank is addressed as a beat of its own, so that its index arrives in the lowest bytes.
-      run_chip_q <= 32'(addresses.a) * (to_indices ? BusBytes / 4 : 1);
+      read_chip_q <= to_indices ? 32'(addresses.a) << BeatBits - 2 : 32'(addresses.a);
       read_q <= '{
           word: word_q,
           bank: transfer_q.bank,
-          left: int'(left_q) >= 2 * Beat ? near_t'(2 * Beat) : near_t'(left_q),
+          last: near_t'(int'(left_q) >= int'(2 * BusBytes) ? 2 * BusBytes : 32'(left_q)) - 1'b1,
           opens_run: opens_run_q,
           ends_run: ends_run_q,
           ends_job: ends_job,
@@ -141,6 +146,11 @@ module tpu_beat_splitter
           bad_index_address: (transfer_q.indexed && bad_access(addresses.b, 4, IndexBytes)) ||
               (to_indices && addresses.a[1:0] != 0)
       };
+    end
+    // A block RAM's output is too late for an adder.
+    if (advance_i && reading_q[0]) begin
+      {run_q, run_position_q, run_chip_q} <= {read_q, read_position_q, read_chip_q};
+      run_offset_q <= indexed_q ? offset : '0;
     end
   end
 
@@ -157,35 +167,36 @@ module tpu_beat_splitter
     if (ToChip && bank == BankIndex) capacity = IndexBytes / 4 * BusBytes;
   endfunction
 
-  function automatic logic [6:0] clamp_to_beat(near_t bytes);
-    return bytes < 0 ? '0 : bytes >= near_t'(Beat) ? 7'(Beat) : 7'(bytes);
-  endfunction
-
   logic addressing_q, whole_run_q;
   beat_t beat_q;
   logic [31:0] position_q, chip_q, capacity_q, source, target;
-  near_t source_byte, target_byte, end_byte;
-  logic leads, is_empty, source_continues, target_continues;
+  logic [BeatBits-1:0] source_byte, target_byte;
+  near_t source_end, target_end;
+  logic leads, only_fills, is_spare, source_continues, target_continues, unused_offset;
 
   assign source = ToChip ? position_q : chip_q;
   assign target = ToChip ? chip_q : position_q;
-  assign source_byte = near_t'(source & OffsetMask);
-  assign target_byte = near_t'(target & OffsetMask);
+  assign source_byte = source[BeatBits-1:0];
+  assign target_byte = target[BeatBits-1:0];
+  assign source_end = beat_q.last + near_t'(source_byte);
+  assign target_end = beat_q.last + near_t'(target_byte);
   // If the target starts earlier in its word than the source does, its first word needs two beats of the source.
+  // The first beat then only fills the realigner, and the target is a word behind from there on.
   assign leads = !whole_run_q && target_byte < source_byte;
-  assign is_empty = leads && beat_q.opens_run[0];
-  assign end_byte = (target_byte | (leads ? near_t'(Beat) : '0)) + beat_q.left;
-  assign source_continues = source_byte + beat_q.left > near_t'(Beat);
-  assign target_continues = end_byte > near_t'(Beat) && !is_empty;
+  assign only_fills = leads && beat_q.opens_run[0];
+  assign is_spare = leads ? target_end.word < -4'sd1 : target_end.word < 4'sd0;
+  assign source_continues = source_end.word > 4'sd0;
+  assign target_continues = !only_fills && (leads ? target_end.word >= 4'sd0 : target_end.word > 4'sd0);
+  assign unused_offset = ^source_end.offset;
 
   always_ff @(posedge clk_i) begin
-    if (advance_i && reading_q) begin
-      beat_q <= read_q;
-      if (read_q.opens_run[0]) begin
-        position_q  <= run_position_q + (indexed_q ? offset : '0);
+    if (advance_i && reading_q[1]) begin
+      beat_q <= run_q;
+      if (run_q.opens_run[0]) begin
+        position_q  <= run_position_q + run_offset_q;
         chip_q      <= run_chip_q;
-        capacity_q  <= capacity(read_q.bank);
-        whole_run_q <= read_q.ends_run;
+        capacity_q  <= capacity(run_q.bank);
+        whole_run_q <= run_q.ends_run;
       end else begin
         if (ToChip ? source_continues : target_continues) position_q <= position_q + BusBytes;
         if (ToChip ? target_continues : source_continues) chip_q <= chip_q + BusBytes;
@@ -195,30 +206,29 @@ module tpu_beat_splitter
 
   // ---- Check it ----
 
-  assign busy_o = stepping_q || reading_q || addressing_q || valid_o;
+  assign busy_o = stepping_q || reading_q != 0 || addressing_q || valid_o;
 
   always_ff @(posedge clk_i) begin
     if (advance_i) begin
-      reading_q    <= stepping_q;
-      addressing_q <= reading_q;
-      valid_o      <= 1'b0;
+      {addressing_q, reading_q} <= {reading_q, stepping_q};
+      valid_o <= 1'b0;
       if (addressing_q && report_o.fault == FaultNone) begin
+        logic too_few_beats, outside;
+        too_few_beats = beat_q.ends_run && (source_continues || target_continues);
+        outside = (position_q & ~OffsetMask) >= memory_bytes_i || chip_q >= capacity_q;
         report_o.word <= beat_q.word;
-        if (beat_q.illegal || capacity_q == 0 || (beat_q.ends_run && (end_byte > near_t'(Beat) || source_continues))) begin
-          report_o.fault <= FaultIllegalInstruction;
-        end else if (beat_q.bad_index_address || (position_q & ~OffsetMask) >= memory_bytes_i || chip_q >= capacity_q) begin
-          report_o.fault <= FaultBadAddress;
-        end else begin
-          valid_o <= 1'b1;
-        end
+        if (beat_q.illegal || capacity_q == 0 || too_few_beats) report_o.fault <= FaultIllegalInstruction;
+        else if (beat_q.bad_index_address || outside) report_o.fault <= FaultBadAddress;
+        else valid_o <= 1'b1;
       end
       if (addressing_q) begin
         bank_o <= beat_q.bank;
         source_o <= source & ~OffsetMask;
         placement_o <= '{
             address: target & ~OffsetMask,
-            first_byte: is_empty ? 7'(Beat) : beat_q.opens_run[leads] ? 7'(target_byte) : '0,
-            end_byte: clamp_to_beat(end_byte),
+            is_empty: only_fills || is_spare,
+            first_byte: beat_q.opens_run[leads] ? 6'(target_byte) : '0,
+            last_byte: target_continues ? 6'(OffsetMask) : 6'(target_end.offset),
             rotation: 6'((target - source) & OffsetMask),
             whole_run: whole_run_q,
             ends_job: beat_q.ends_job
@@ -231,14 +241,16 @@ module tpu_beat_splitter
     end
   end
 
+  // For the assertions: whether the pipeline has moved in each of the cycles since a step.
+  logic [SplitLatency-1:0] stepped_q;
+
   always_ff @(posedge clk_i) begin
+    stepped_q <= rst_ni && advance_i ? {stepped_q[SplitLatency-2:0], steps} : '0;
     if (rst_ni) begin
       starts_when_ready : assert (!start_i || ready_o);
       inside_window : assert (!valid_o || (ToChip ? source_o : placement_o.address) < memory_bytes_i);
       silent_after_fault : assert (!valid_o || report_o.fault == FaultNone);
-      split_latency :
-      assert (!($past(rst_ni && steps, SplitLatency) && $past(rst_ni && advance_i, 2) && $past(rst_ni && advance_i)) ||
-              valid_o || report_o.fault != FaultNone);
+      split_latency : assert (!stepped_q[SplitLatency-1] || valid_o || report_o.fault != FaultNone);
     end
   end
 

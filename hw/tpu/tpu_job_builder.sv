@@ -38,7 +38,7 @@ module tpu_job_builder
   always_ff @(posedge clk_i) begin
     valid_q <= {valid_q[0], valid_i};
     {push_o, push_q} <= rst_ni ? {push_q, push_i} : '0;
-    multiply_q <= '{word: word_i, part: part_i, index: index_i, address: word_address_i};
+    if (valid_i) multiply_q <= '{word: word_i, part: part_i, index: index_i, address: word_address_i};
     if (valid_q[0]) update_q <= multiply_q;
   end
 

@@ -121,8 +121,9 @@ package tpu_pkg;
   // Where the bytes of one beat of a transfer go: tpu_beat_splitter computes this for tpu_realigner.
   typedef struct packed {
     logic [31:0] address;
-    logic [6:0]  first_byte;
-    logic [6:0]  end_byte;
+    logic        is_empty;
+    logic [5:0]  first_byte;
+    logic [5:0]  last_byte;
     logic [5:0]  rotation;
     logic        whole_run;
     logic        ends_job;

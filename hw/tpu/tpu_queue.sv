@@ -35,20 +35,28 @@ module tpu_queue
     used_streams_t             base;
   } entry_t;
 
-  entry_t newest, oldest;
-  logic unused_fields;
+  function automatic entry_t packed_job(job_t job);
+    entry_t entry;
+    logic unused_fields;
+    unused_fields = ^job;
+    {entry.axis_count, entry.body, entry.word} = {job.axis_count, job.body[UsedBodyBits-1:0], job.word};
+    entry.base = used_streams_t'(job.loop_nest.base);
+    for (int axis = 0; axis < Axes; axis++) begin
+      entry.tags[axis]       = job.loop_nest.axes[axis].tag;
+      entry.increments[axis] = used_streams_t'(job.loop_nest.axes[axis].streams);
+    end
+    return entry;
+  endfunction
 
-  assign unused_fields = ^job_i;
-  assign {newest.axis_count, newest.body, newest.word} = {job_i.axis_count, job_i.body[UsedBodyBits-1:0], job_i.word};
-  assign {job_o.axis_count, job_o.body, job_o.word} = {oldest.axis_count, BodyBits'(oldest.body), oldest.word};
-  assign newest.base = used_streams_t'(job_i.loop_nest.base);
-  assign job_o.loop_nest.base = streams_t'(oldest.base);
-
-  for (genvar axis = 0; axis < Axes; axis++) begin : g_axis
-    assign newest.tags[axis] = job_i.loop_nest.axes[axis].tag;
-    assign newest.increments[axis] = used_streams_t'(job_i.loop_nest.axes[axis].streams);
-    assign job_o.loop_nest.axes[axis] = {oldest.tags[axis], streams_t'(oldest.increments[axis])};
-  end
+  function automatic job_t unpacked_job(entry_t entry);
+    job_t job;
+    {job.axis_count, job.body, job.word} = {entry.axis_count, BodyBits'(entry.body), entry.word};
+    job.loop_nest.base = streams_t'(entry.base);
+    for (int axis = 0; axis < Axes; axis++) begin
+      job.loop_nest.axes[axis] = {entry.tags[axis], streams_t'(entry.increments[axis])};
+    end
+    return job;
+  endfunction
 
   // The waits are compared a cycle ahead, so they leave their memory a cycle before the job leaves its own.
   waits_t waits;
@@ -68,7 +76,7 @@ module tpu_queue
         blocked[unit] = waits.units[unit] && !has_finished(waits.tickets[unit], finished_i[unit]);
       end
     end
-    blocked_o   <= blocked;
+    blocked_o   <= rst_ni ? blocked : '0;
     has_waits_q <= rst_ni && (pops_waits || (has_waits_q && !start_o));
     has_job_q   <= rst_ni && (pops_job || (has_job_q && !start_o));
     go_q        <= rst_ni && !start_o && (pops_job || has_job_q) && blocked == 0;
@@ -90,19 +98,27 @@ module tpu_queue
       .full_o (unused_waits_full)
   );
 
-  fifo #(
-      .Width($bits(entry_t)),
+  // Around a plain FIFO, the simulator would pack and unpack a job in every cycle.
+  entry_t entries_q[QueueDepth];
+  logic [$clog2(QueueDepth)-1:0] head, tail;
+
+  fifo_pointers #(
       .Depth(QueueDepth)
   ) u_jobs (
       .clk_i,
       .rst_ni,
       .push_i,
-      .data_i (newest),
       .pop_i  (pops_job),
-      .data_o (oldest),
+      .head_o (head),
+      .tail_o (tail),
       .empty_o(no_jobs),
       .full_o (unused_jobs_full)
   );
+
+  always_ff @(posedge clk_i) begin
+    if (pops_job) job_o <= unpacked_job(entries_q[head]);
+    if (push_i) entries_q[tail] <= packed_job(job_i);
+  end
 
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin

@@ -15,6 +15,7 @@ module tpu_realigner
 );
 
   localparam int unsigned BusBits = 8 * BusBytes;
+  localparam logic [BusBytes-1:0] AllBytes = '1;
 
   // The last beat, rotated. The bytes that wrapped around belong to this beat's word.
   logic [BusBits-1:0] previous_q;
@@ -31,7 +32,8 @@ module tpu_realigner
       data_o     <= previous_q & wrapped | rotated & ~wrapped;
       address_o  <= placement_i.address;
       ends_job_o <= placement_i.ends_job;
-      strobe_o   <= ({BusBytes{1'b1}} << placement_i.first_byte) & ~({BusBytes{1'b1}} << placement_i.end_byte);
+      strobe_o   <= placement_i.is_empty ? '0 :
+          AllBytes << placement_i.first_byte & ~(AllBytes << 1 << placement_i.last_byte);
     end
   end
 

@@ -45,7 +45,8 @@ def test_runs_are_copied_between_any_alignments(hw, stall_percent):
     bus = Hardware(**hw).bus_bytes
     # A stride of one byte more than whole beats meets every alignment, and each start gives another rotation.
     for size, (source, chip, target) in product([1, bus - 1, bus, 2 * bus + 1], [(0, 0, 0), (1, 3, 2), (3, 0, 1)]):
-        pitch, rows, beats = 3 * bus + 1, min(bus, 8), worst_beats(size, hw)
+        # Spare beats, however many, write nothing.
+        pitch, rows, beats = 3 * bus + 1, min(bus, 8), worst_beats(size, hw) + 20 * target
         on_chip = Address(chip, (pitch + 1,))
         load = Load((rows,), Address(TABLE + source, (pitch,)), on_chip, Bank.B0, size, beats)
         store = Store((rows,), Address(OUTPUT + target, (pitch + 4,)), on_chip, Bank.B0, size, beats, wait=AFTER_LOADS)
