@@ -260,6 +260,8 @@ class Attention(Composite[AttentionParams]):
             is_mask = mask.shape == scores.shape and mask.dtype in (DType.BOOL, DType.F32)
             require(is_mask, f"needs a mask of bool or f32 with the scores' shape, {list(scores.shape)}, not {mask}")
         _require_f32(record.scale, "scale")
+        if record.fill != -math.inf:
+            _require_f32(record.fill, "fill")
         require(record.causal is None or abs(record.causal) <= 1 << 30, "needs a causal offset of at most 2^30")
         return TensorSpec(DType.F32, (*query[:-1], value[-1]))
 

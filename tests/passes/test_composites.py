@@ -136,6 +136,33 @@ def test_bad_calls(call, message):
         source(f"y = {call}")
 
 
+NAMED = "input a : f32[row=4, lane=4]; input b : f32[lane=4]; input c : f32[lane=4, row=4]; input u : f32[4, 4]; "
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'layer_norm(a, b, axis="row")',
+        'layer_norm(a, bias=b, axis="row")',
+        "attention(a, c, u)",
+        "attention(u, a, c)",
+        "attention(a, u, u, c)",
+        "attention(u, a, u, b)",
+        "attention(a[:, None, None, :1], b[:, None, None, None], u[:, None, None])",
+    ],
+)
+def test_two_names_cannot_meet_on_one_axis(call):
+    with pytest.raises(accy.Error, match="'lane' and 'row' meet here"):
+        source(f"{NAMED}y = {call}")
+
+
+def test_names_pass_through_weights_and_grouped_heads():
+    assert source(f"{NAMED}y = rms_norm(u, b, axis=0)").outputs["y"].axis_names == ("lane", "")
+    types = accy.f32(2, head=4, token=3, lane=5), accy.f32(batch=2, group=2, key=6, lane=5)
+    grouped = accy.program(*types)(lambda q, k: accy.attention(q, k, k))
+    assert grouped.outputs["out"].axis_names == ("batch", "head", "token", "lane")
+
+
 @pytest.mark.parametrize(
     ("op", "message"),
     [
@@ -143,6 +170,7 @@ def test_bad_calls(call, message):
         ("softmax %h {axes = [1]}", "takes f32, not f16"),
         ("layer_norm %x {axes = [1], epsilon = 1.0e999}", "too large"),
         ("gelu %x {scale = 0.0}", "needs a scale of about 0.707107"),
+        ("attention %x, %x, %x {fill = 1.0e300}", "needs a finite f32 as its fill"),
         ("attention %x, %x", "takes 3 operands, or 4 with a mask"),
         ("attention %x, %x, %x, %h", "needs a mask of bool or f32"),
     ],

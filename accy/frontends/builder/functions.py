@@ -204,8 +204,8 @@ def _normalised(x: Operand, weight: object, bias: object, axis: Axis, eps: float
         if given is not None:
             operand = build.tensor(given, DType.F32)
             if operand.shape == tuple(x.shape[each] for each in axes):
-                sizes = [size if each in axes else 1 for each, size in enumerate(x.shape)]
-                operand = build.reshape(operand, sizes[min(axes, default=0) :])
+                spanned = range(min(axes, default=0), x.ndim)
+                operand = operand[tuple(slice(None) if each in axes else None for each in spanned)]
             if (result := build.eltwise(kind, result, operand)).shape != x.shape:
                 raise ArgumentError(f"a {role} of {operand._spec} does not broadcast over {x._spec}", given)
     return _narrowed(result, x)
@@ -229,16 +229,21 @@ def attention(
     query, key, value = build.promoted(q, k, v, to_float=True)
     factor = 1 / math.sqrt(math.prod(query.shape[-1:])) if scale is None else arguments.real(scale, "scale")
     record = tiny.AttentionParams(factor, causal=0 if arguments.flag(causal, "causal") else None)
-    masks = []
+    masks, scores = [], (*query._names[:-1], *key._names[-2:-1])
     if mask is not None:
         given, shape = build.tensor(mask, DType.F32), (*query.shape[:-1], *key.shape[-2:-1])
         if not (given.dtype.is_float or given.dtype is DType.BOOL):
             raise ArgumentError(f"a mask is a bool, or a float to add to the scores, not {given.dtype}", mask)
         if broadcast_shape(given.shape, shape) != shape:
             raise ArgumentError(f"a mask of {given._spec} does not broadcast over the scores, {list(shape)}", mask)
+        scores = arguments.merged_names(scores, given._names)
         masks = [build.broadcast(build.converted(given, DType.F32) if given.dtype.is_float else given, shape)]
     result = build.op(tiny.Attention, query, key, value, *masks, record=record)
-    return _narrowed(result.named(*query._names[:-1], value._names[-1]), query)
+    arguments.merged_names(query._names[-1:], key._names[-1:])
+    arguments.merged_names(scores[-1:], key._names[-2:-1], value._names[-2:-1])
+    # Keys and values may have heads of their own, so that axis can have another name.
+    batch = arguments.merged_names(scores[:-3], key._names[:-3], value._names[:-3])
+    return _narrowed(result.named(*batch, *scores[-3:-1], value._names[-1]), query)
 
 
 def _in_f32(kind: type[tiny.Composite], x: Tensor, record: object) -> Tensor:
