@@ -187,12 +187,16 @@ Accy = Dialect("accy", [], [RecordAttr])
 
 @dataclasses.dataclass(frozen=True)
 class Operand:
-    """Names an operand in an operation's class, as in `lhs, rhs = Operand(0), Operand(1)`. Sets `operand_count`."""
+    """Names an operand in an operation's class, as in `lhs, rhs = Operand(0), Operand(1)`.
+
+    It counts towards `operand_count`, unless the class sets that to None because it has optional operands.
+    """
 
     index: int
 
     def __set_name__(self, owner: type["RecordOp"], name: str) -> None:
-        owner.operand_count = max(owner.operand_count or 0, self.index + 1)
+        if vars(owner).get("operand_count", 0) is not None:
+            owner.operand_count = max(owner.operand_count or 0, self.index + 1)
 
     def __get__(self, op: Operation | None, owner: type) -> SSAValue:
         # Tools that inspect the class get the descriptor itself.

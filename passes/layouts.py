@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from types import UnionType
 from typing import NamedTuple
 
 import numpy as np
@@ -141,6 +142,13 @@ def readers(value: SSAValue) -> Iterator[Operation]:
                 values.append(use.operation.results[0])
             else:
                 yield use.operation
+
+
+def root_of(value: SSAValue, through: type[tiny.TinyOp] | UnionType = tiny.Layout) -> SSAValue:
+    """The value from which `value` is made by a chain of the operations `through`."""
+    while isinstance(op := value.owner, Operation) and isinstance(op, through):
+        value = op.operands[0]
+    return value
 
 
 def layout_for_output(value: SSAValue, spec: TensorSpec) -> Strided | None:

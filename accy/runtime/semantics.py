@@ -194,7 +194,7 @@ class Analysis:
         """The value that the semantics gave `op`, or in a hook `op.source`."""
         source = op.source.ir if op.source else None
         if isinstance(source, tiny.Composite) and source.result not in self._values:
-            source = source.steps[-1]
+            source = source.primitives[-1]
         if source is None or source.result not in self._values:
             raise Error(
                 f"this {op.name} does not come from an operation of the program that was analysed", span_of(op.ir)

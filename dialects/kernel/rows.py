@@ -13,7 +13,7 @@ from accy.dialects.kernel.work import Work
 from accy.dialects.records import RecordOp
 from accy.dialects.tiny.base import require
 from accy.dialects.views import View
-from accy.support.dtypes import Shape
+from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
 # The most elements that a thread can hold, each of which has its own copy of the body's code.
@@ -99,6 +99,10 @@ class Reduce(RecordOp[Reducer]):
     operand_count = 1
     has_result = True
 
+    @property
+    def dtype(self) -> DType:
+        return DType.F32 if self.result.type == f32 else DType.I32
+
     def check(self) -> None:
         require(isinstance(self.parent_op(), Rows), "must be directly inside a kernel.rows")
         require(self.record.combine in (Combine.SUM, Combine.MAX), "takes sum or max")
@@ -143,10 +147,9 @@ class Sweeps:
         outputs = list(zip(record.outputs, kernel.yielded, strict=True))
         self.row_outputs = [(view, value) for view, value in outputs if not record.varies(view)]
         self._element_outputs = [(view, value) for view, value in outputs if record.varies(view)]
-        self.totals = {value for value in self.values if isinstance(value.owner, Reduce)}
-        ends = [self.first[value] for value in self.totals] + [
-            self.first[each] + 1 for _, each in self._element_outputs
-        ]
+        self.reduced = {value for value in self.values if isinstance(value.owner, Reduce)}
+        ends = [self.first[value] for value in self.reduced]
+        ends += [self.first[value] + 1 for _, value in self._element_outputs]
         self.count = max(ends, default=0)
 
     def reductions(self, sweep: int) -> list[Reduce]:
@@ -162,7 +165,7 @@ class Sweeps:
 
     def needed(self, sweep: int) -> list[SSAValue]:
         """The values that `sweep` loads or computes, if it keeps nothing but the results of earlier reductions."""
-        return backward_slice(self.body, self.roots(sweep), self.totals)
+        return backward_slice(self.body, self.roots(sweep), self.reduced)
 
 
 def backward_slice(body: Block, roots: Iterable[SSAValue], known: Container[SSAValue] = ()) -> list[SSAValue]:

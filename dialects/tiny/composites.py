@@ -15,7 +15,7 @@ import numpy as np
 from xdsl.ir import Block, SSAValue
 
 from accy.dialects.records import Operand, R
-from accy.dialects.tiny import compositions
+from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.array_builder import ArrayBuilder, T
 from accy.dialects.tiny.base import TinyOp, check_size, require
 from accy.dialects.tiny.builder import Builder
@@ -30,7 +30,10 @@ V = TypeVar("V")
 
 
 class Composite(TinyOp[R]):
-    """A subclass defines `infer` and `decompose`. Its value, error bounds and derivatives follow from those."""
+    """An operation that is defined by primitives. A subclass defines `infer` and `decompose`.
+
+    Its value, error bounds and derivatives follow from the decomposition.
+    """
 
     @staticmethod
     def decompose(build: ArrayBuilder[T], record: R, *operands: T) -> T:  # type: ignore[misc]
@@ -48,19 +51,19 @@ class Composite(TinyOp[R]):
         return block
 
     @property
-    def steps(self) -> list[TinyOp]:
+    def primitives(self) -> list[TinyOp]:
         return [op for op in self.decomposition.ops if isinstance(op, TinyOp)]
 
     @property
     def macs(self) -> int:
-        return sum(op.macs for op in self.steps if isinstance(op, Product))
+        return sum(op.macs for op in self.primitives if isinstance(op, Product))
 
     def interpret(self, step: Callable[..., V], *operands: V) -> V:
-        """The result, where `step` gives a primitive's value from the operation and the values of its operands."""
+        """Runs the decomposition. `step` gives a primitive's value from the operation and its operands' values."""
         values: dict[SSAValue, V] = dict(zip(self.decomposition.args, operands, strict=True))
-        for op in (steps := self.steps):
+        for op in (ops := self.primitives):
             values[op.result] = step(op, *(values[operand] for operand in op.operands))
-        return values[steps[-1].result]
+        return values[ops[-1].result]
 
     def evaluate(self, *operands: Array) -> Array:
         return self.interpret(lambda op, *arrays: np.asarray(op.evaluate(*arrays)), *operands)
@@ -100,9 +103,9 @@ class Softmax(Composite[SoftmaxParams]):
         build: ArrayBuilder[T], record: SoftmaxParams, *operands: T, rounded: Callable[[T], T] = lambda exact: exact
     ) -> T:
         """`rounded` is applied to the exponentials and their sum, for a format that defines softmax by such steps."""
-        powers = rounded(build.eltwise(Exp, compositions.minus_max(build, operands[0], record.axes)))
-        total = rounded(build.sum(powers, record.axes, keep=True))
-        return powers * (1 / total) if record.reciprocal else powers / total
+        exponentials = rounded(build.eltwise(Exp, array_functions.minus_max(build, operands[0], record.axes)))
+        denominator = rounded(build.sum(exponentials, record.axes, keep=True))
+        return exponentials * (1 / denominator) if record.reciprocal else exponentials / denominator
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,7 @@ class LayerNormParams:
 
 
 class LayerNorm(Composite[LayerNormParams]):
-    """The normalisation alone. A layer's weight and bias are an ordinary multiplication and addition after it."""
+    """(x - mean) / sqrt(variance + epsilon). A layer's weight and bias are separate operations."""
 
     name = "tiny.layer_norm"
     record_type = LayerNormParams
@@ -129,8 +132,8 @@ class LayerNorm(Composite[LayerNormParams]):
 
     @staticmethod
     def centred_and_deviation(build: ArrayBuilder[T], record: LayerNormParams, x: T) -> tuple[T, T]:
-        centred = x if record.rms else x - compositions.mean(build, x, record.axes, keep=True)
-        variance = compositions.mean(build, centred * centred, record.axes, keep=True)
+        centred = x if record.rms else x - array_functions.mean(build, x, record.axes, keep=True)
+        variance = array_functions.mean(build, centred * centred, record.axes, keep=True)
         return centred, build.eltwise(Sqrt, variance + record.epsilon)
 
     @staticmethod
@@ -200,18 +203,18 @@ class Gelu(Composite[GeluParams]):
             return value / scale if record.divides else value * scale
 
         if record.tanh:
-            # This changes no value. Where tanh is flat, a square that overflowed would make the derivative 0 * inf.
+            # The clamp changes no value. Without it, a square that overflows would make the derivative 0 * inf.
             t = build.eltwise(Minimum, build.eltwise(Maximum, x, -GELU_SATURATION), GELU_SATURATION)
             if record.tanh is Cubic.FACTORED:
                 argument = scaled(t) * (GELU_CUBIC * t * t + 1)
             else:
                 argument = scaled(t + (t * t * t * GELU_CUBIC if record.tanh is Cubic.CUBE else GELU_CUBIC * t * t * t))
-            step = build.eltwise(Tanh, argument)
+            curve = build.eltwise(Tanh, argument)
         else:
-            step = build.eltwise(Erf, scaled(x))
+            curve = build.eltwise(Erf, scaled(x))
         if record.halved is Halved.INPUT:
-            return x * 0.5 * (step + 1)
-        return x * ((step + 1) * 0.5) if record.halved is Halved.GATE else x * (step + 1) * 0.5
+            return x * 0.5 * (curve + 1)
+        return x * ((curve + 1) * 0.5) if record.halved is Halved.GATE else x * (curve + 1) * 0.5
 
 
 @dataclass(frozen=True)
@@ -236,11 +239,9 @@ class Attention(Composite[AttentionParams]):
 
     name = "tiny.attention"
     record_type = AttentionParams
+    # The mask is optional, so `infer` counts the operands.
+    operand_count = None
     query, key, value = Operand(0), Operand(1), Operand(2)
-
-    @property
-    def mask(self) -> SSAValue | None:
-        return self.operands[3] if self.operands[3:] else None
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: AttentionParams, dtype: DType, shape: Shape) -> TensorSpec:
@@ -274,7 +275,7 @@ class Attention(Composite[AttentionParams]):
             """A group's heads become further rows of one product, so that no key or value is repeated."""
             stacked = math.prod(left.shape[:-1]) // math.prod(right.shape[:-2])
             grouped = build.reshape(left, (*right.shape[:-2], stacked, left.shape[-1]))
-            return build.reshape(compositions.matmul(build, grouped, right), (*left.shape[:-1], right.shape[-1]))
+            return build.reshape(array_functions.matmul(build, grouped, right), (*left.shape[:-1], right.shape[-1]))
 
         scores = product(query, build.transpose(key, [*batch, columns, rows]))
         if record.scale != 1:
@@ -289,7 +290,3 @@ class Attention(Composite[AttentionParams]):
         if record.nan_to_zero:
             weights = build.where(build.compare(weights, Relation.NE, weights), 0, weights)
         return product(weights, value)
-
-
-# The mask is optional, so `infer` counts the operands.
-Attention.operand_count = None

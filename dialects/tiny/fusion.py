@@ -1,6 +1,6 @@
 """Fusions: the groups of operations that run as one kernel.
 
-    %y, %total = tiny.fusion %x : tensor<4x8xf32>, tensor<4xf32> {
+    %y, %sums = tiny.fusion %x : tensor<4x8xf32>, tensor<4xf32> {
     ^bb0(%x_1: tensor<4x8xf32>):
       %0 = tiny.exp %x_1 : tensor<4x8xf32>
       %1 = tiny.sum %0 {axes = [1]} : tensor<4xf32>

@@ -7,7 +7,6 @@ from fractions import Fraction
 from typing import NamedTuple, Self
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from accy.dialects.records import Operand
 from accy.dialects.tensors import Elements
@@ -138,10 +137,7 @@ class QuantisationOp(Elementwise[QuantParams]):
 
     record_type = QuantParams
     operand_count = None
-
-    @property
-    def input(self) -> SSAValue:
-        return self.operands[0]
+    input = Operand(0)
 
     @property
     def is_per_tensor(self) -> bool:

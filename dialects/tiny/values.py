@@ -15,7 +15,7 @@ from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.dialects.tiny import compositions
+from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.array_builder import ArrayBuilder, BaseTensor
 from accy.dialects.tiny.builder import Builder
 from accy.support.dtypes import Array, DType, Shape
@@ -32,7 +32,7 @@ class Value(BaseTensor):
         return self.build
 
     def __matmul__(self, other: "Value") -> "Value":
-        return compositions.matmul(self.build, self, other)
+        return array_functions.matmul(self.build, self, other)
 
     def apply(self, kind: type[tiny.TinyOp], *others: "Value | float", record: object = None) -> "Value":
         """An operation with this as its first operand. Only an elementwise one broadcasts, or takes numbers."""

@@ -29,8 +29,8 @@ ROWS = (
     (
         "mean-has-no-slope",
         "normalisations",
-        "[compositions.mean(build, wide,",
-        "[compositions.mean(build, build.stop_gradient(wide),",
+        "[array_functions.mean(build, wide,",
+        "[array_functions.mean(build, build.stop_gradient(wide),",
         "LayerNormalization",
     ),
     (

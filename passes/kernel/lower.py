@@ -24,7 +24,7 @@ from accy.passes.kernel.utils.indexing import lower_indexing
 from accy.passes.kernel.utils.products import Product
 from accy.passes.kernel.utils.scalars import literal, scalar
 from accy.passes.kernel.utils.spaces import map_space
-from accy.passes.layouts import is_view, readers
+from accy.passes.layouts import is_view, readers, root_of
 from accy.passes.mixed_inputs import mixed_inputs
 from accy.passes.rewrites import Rewrites
 from accy.passes.rows import RowSpace, is_reducing
@@ -67,7 +67,8 @@ class _Lowering:
     def __init__(self, buffers: Buffers, module: ModuleOp) -> None:
         self.buffers, self.mixed = buffers, mixed_inputs(module)
         self.host = Host(buffers, self.mixed)
-        self.scales = {_view_root(mixed.scale.root) for mixed in self.mixed.values() if mixed.scale}
+        scales = (mixed.scale.root for mixed in self.mixed.values() if mixed.scale)
+        self.scales = {root_of(scale, tiny.Layout | tiny.Slice) for scale in scales}
         # The casts and scalings that a matmul may fuse into its loads. Their kernels are dropped if nothing reads them.
         self.scaling = {op for mixed in self.mixed.values() if mixed.scale for op in mixed.ops}
 
@@ -173,10 +174,3 @@ def _in_body(op: tiny.TinyOp, operands: list[SSAValue], emit: Emitter) -> SSAVal
 
 def _combine_of(op: tiny.TinyOp) -> Combine:
     return Combine.MAX if isinstance(op, tiny.Max) else Combine.SUM
-
-
-def _view_root(value: SSAValue) -> SSAValue:
-    """The value that `value` is a view of, through any layout operations and slices."""
-    while isinstance(op := value.owner, tiny.Layout | tiny.Slice):
-        value = op.operands[0]
-    return value

@@ -1,4 +1,4 @@
-"""The `fuse-qdq` pass."""
+"""`fuse-qdq`: turns the float operators of a model in QDQ (quantise-dequantise) form into integer ones."""
 
 from dataclasses import dataclass
 
@@ -42,7 +42,7 @@ class FuseQdq(ModulePass):
 
 
 def fuse_qdq(module: ModuleOp) -> dict[Operation, bool]:
-    """Fuses, and returns `FuseProduct.rescaled_biases`. Those operations are erased, but still have their locations."""
+    """Fuses the QDQ patterns of `module`. Returns `FuseProduct.rescaled_biases`: erased operations, with locations."""
     if not any(isinstance(op, tiny.QuantisationOp) for op in module.ops):
         return {}
     others, products = [FuseRescale(), FuseAddOrMul(), FuseMean(), FuseLeakyRelu()], FuseProduct()

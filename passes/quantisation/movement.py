@@ -20,7 +20,7 @@ from accy.passes.quantisation.utils.folding import (
     like,
     scalar_of,
     unbroadcast,
-    uniform_axes_cut,
+    unbroadcast_array,
     with_rank,
 )
 from accy.passes.quantisation.utils.values import Parameters, Quantised
@@ -89,7 +89,7 @@ class SinkDequantise(Pattern):
         if op.spec.dtype is not DType.F32 or not (selection := Selection.of(op.result, build)):
             return None
         dtypes = BYTES if op.computes else (*BYTES, DType.I32)
-        found = [Quantised.behind(each, build, dtypes) for each in selection.sources]
+        found = [Quantised.match(each, build, dtypes) for each in selection.sources]
         if not (first := next(filter(None, found), None)):
             return None
         sources = [
@@ -168,7 +168,7 @@ def _moved(op: tiny.TinyOp, parameter: Value, shape: tuple[int, ...]) -> Value |
             axis, added = op.record.axis, len(spec_of(op.indices).shape)
             positions = positions.reshape(*sizes[:axis], *[1] * added, *sizes[axis + 1 :])
         case tiny.Layout() | tiny.Slice():
-            positions = uniform_axes_cut(op.evaluate(np.broadcast_to(positions, shape)))
+            positions = unbroadcast_array(op.evaluate(np.broadcast_to(positions, shape)))
         case tiny.Pad():
             for axis, (start, step) in enumerate(zip(op.record.starts, op.record.steps, strict=True)):
                 if sizes[axis] > 1:
@@ -195,7 +195,7 @@ class HoistQuantise(Pattern):
     """
 
     operators: Sequence[OperatorPattern]
-    # The integers that stand for each float value under each set of parameters.
+    # The quantised form of each float value under each set of parameters.
     forms: dict[tuple[SSAValue, Hashable], SSAValue] = field(default_factory=dict)
     # The values and parameters that are known to need no float arithmetic, so that a long chain is searched once.
     proven: set[tuple[SSAValue, Hashable]] = field(default_factory=set)
@@ -218,7 +218,10 @@ class HoistQuantise(Pattern):
         return form
 
     def _needs_no_floats(self, op: tiny.Quantise) -> bool:
-        """Searches above `op`, and tries the operators' patterns in a scratch block."""
+        """Whether `op` can be hoisted until it meets only inputs, constants, a `dequantise` or what fuses.
+
+        The operators' patterns are tried in a scratch block.
+        """
         build = FoldingBuilder(Builder(scratch := Block()))
         parameters = Parameters.of(op, build)
         pending, seen, key = [op.input], set[tuple[SSAValue, Hashable]](), parameters.key

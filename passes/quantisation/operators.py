@@ -42,7 +42,7 @@ class OperatorPattern(Pattern):
 
 def _per_tensor(floats: SSAValue, result: Parameters, build: FoldingBuilder) -> Quantised | None:
     """Matches dequantised integers of the result's type, with static per-tensor parameters."""
-    x = Quantised.behind(floats, build, (result.zero.dtype,))
+    x = Quantised.match(floats, build, (result.zero.dtype,))
     return x if x and x.parameters.key else None
 
 
@@ -50,7 +50,7 @@ class FuseRescale(OperatorPattern):
     """quantise(dequantise(x)) -> x if the parameters are equal, and else a `requant` that gives the same bytes."""
 
     def fused(self, op: tiny.TinyOp, result: Parameters, build: FoldingBuilder) -> Value | None:
-        x = Quantised.behind(op.result, build) if isinstance(op, tiny.Dequantise) else None
+        x = Quantised.match(op.result, build) if isinstance(op, tiny.Dequantise) else None
         return arithmetic.rescale(x, result) if x and x.parameters.key else None
 
 
@@ -153,7 +153,7 @@ class FuseProduct(OperatorPattern):
     ) -> tuple[Quantised, Value] | None:
         """The weights to use, and the bias as i32 at the scale of their accumulator."""
         build, shape = x.integers.build, product.spec.shape
-        quantised = Quantised.behind(addend, build, (*BYTES, DType.I32))
+        quantised = Quantised.match(addend, build, (*BYTES, DType.I32))
         if not isinstance(floats := quantised.floats() if quantised else build.value(addend), Constant):
             return None
 
@@ -213,7 +213,7 @@ class FuseProductToFloats(Pattern):
 
 def _factors(op: tiny.Product, build: FoldingBuilder) -> tuple[Quantised, Quantised] | None:
     """Matches two dequantised operands whose scales do not vary along the axes that the product sums over."""
-    x, w = (Quantised.behind(each, build) for each in op.operands)
+    x, w = (Quantised.match(each, build) for each in op.operands)
     if not (x and w):
         return None
     x_shape, w_shape = (with_rank(each.scale, len(op.spec.shape)).shape for each in (x, w))

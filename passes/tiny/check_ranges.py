@@ -14,6 +14,7 @@ from accy.dialects.proofs import ContentHash
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.interpreter import operations, outputs_of
 from accy.dialects.tiny.ranges import Ranges
+from accy.passes.layouts import root_of
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Interval, compact
 
@@ -62,9 +63,7 @@ def narrow_indices(module: ModuleOp) -> None:
     """Narrows the range of each input that a gather uses as its indices to the valid ones."""
     for op in module.ops:
         if isinstance(op, tiny.Gather):
-            source = op.indices.owner
-            while isinstance(source, tiny.Layout | tiny.Slice | tiny.Cast):
-                source = source.input.owner
+            source = root_of(op.indices, tiny.Layout | tiny.Slice | tiny.Cast).owner
             if isinstance(source, tiny.Input) and not (declared := source.bounds()).within(op.valid_indices):
                 low, high = max(declared.low, op.valid_indices.low), min(declared.high, op.valid_indices.high)
                 if low <= high:

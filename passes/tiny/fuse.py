@@ -46,7 +46,7 @@ class Group:
         users = (use.operation for use in value.uses)
         return any(op not in self or (isinstance(op, tiny.Layout) and self._escapes(op.result)) for op in users)
 
-    def cone(self, last: tiny.TinyOp) -> "Group":
+    def backward_slice(self, last: tiny.TinyOp) -> "Group":
         """`last`, and the operations of this group that it depends on."""
         needed = set[Operation | Block]([last])
         for op in reversed(self.ops):
@@ -75,7 +75,7 @@ class Fuse(ModulePass):
         raise NotImplementedError
 
     def is_complete(self, group: Group) -> bool:
-        """Whether an admitted `group` is one kernel as it stands. If not, it shrinks to its last cone that is."""
+        """Whether an admitted `group` is one kernel as it stands. If not, it shrinks to a backward slice that is."""
         return True
 
     def formed(self, group: Group) -> None:
@@ -96,7 +96,7 @@ class Fuse(ModulePass):
     def _completed(self, group: Group) -> Group | None:
         def candidates() -> Iterator[Group]:
             yield group
-            yield from filter(self.admits, map(group.cone, reversed(group.computations)))
+            yield from filter(self.admits, map(group.backward_slice, reversed(group.computations)))
 
         is_fusion = (each for each in candidates() if len(each.ops) > 1 and each.results and self.is_complete(each))
         return next(is_fusion, None)

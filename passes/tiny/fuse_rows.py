@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.passes.mixed_inputs import Path
+from accy.passes.layouts import root_of
 from accy.passes.rewrites import Rewrites
 from accy.passes.rows import RowSpace, is_reducing
 from accy.passes.tiny.fuse import Fuse, Group
@@ -23,9 +23,11 @@ COSTS: dict[type, int] = {
     **dict.fromkeys((tiny.Exp, tiny.Log, tiny.Tanh, tiny.Erf, tiny.Sigmoid), 40),
     **dict.fromkeys((tiny.Div, tiny.Sqrt, tiny.Round, tiny.Quantise, tiny.RequantAdd), 14),
 }
-# The most that a fusion may cost for each element, which bounds its code; and about what a store and a load cost.
-MAX_COST, COST_OF_STORING = 600, 6
-# A row that is held has a copy of the code for each of a thread's elements. So past this cost, only shorter ones are.
+# The most that a fusion may cost for each element, which bounds its code size.
+MAX_COST = 600
+# About what it costs to store an element and load it again.
+COST_OF_STORING = 6
+# A row in registers needs a copy of the code for each of a thread's elements, so past this cost fewer elements fit.
 HELD_COST = 60
 # A block that reads across rows to coalesce its loads must hold at least this many.
 STRIDED_ROWS = 4
@@ -56,7 +58,7 @@ class FuseRows(Fuse):
         # Without a reduction, a broadcast would have its producers computed again for every element.
         if space.reduced and not any(map(is_reducing, group.ops)):
             return False
-        tensors = {root for value in group.operands if not _is_splat(root := Path.to(value).root)}
+        tensors = {root for value in group.operands if not _is_splat(root := root_of(value))}
         once, repeated = _costs(group, space)
         if len(tensors) + len(group.results) > self.buffers or once + repeated > MAX_COST:
             return False
@@ -74,7 +76,7 @@ class FuseRows(Fuse):
 
 
 def _costs(group: Group, space: RowSpace) -> tuple[int, int]:
-    """The cost of computing each of the group's values once, and what it adds if no sweep keeps any for the next."""
+    """The cost of computing each of the group's values once, and the extra cost if each sweep recomputes them."""
     # The first sweep over the row in which each value is known, and all of the sweeps that need it.
     first, needed = defaultdict[SSAValue, int](int), defaultdict[SSAValue, set[int]](set)
     for op in group.ops:
@@ -102,5 +104,5 @@ def _is_cast_in_loads(op: tiny.TinyOp) -> bool:
     """Whether `op` casts a tensor in memory in a way that each reader's loads do for free."""
     source = op.operands[0]
     widens = isinstance(op, tiny.Convert) and spec_of(source).dtype.is_float and op.spec.dtype is DType.F32
-    is_stored = not isinstance(Path.to(source).root.owner, tiny.Elementwise | tiny.Reduction)
+    is_stored = not isinstance(root_of(source).owner, tiny.Elementwise | tiny.Reduction)
     return is_stored and (widens or isinstance(op, tiny.Cast))

@@ -105,7 +105,7 @@ def _obstacles(module: ModuleOp, table: LegalOps) -> list[tuple[tiny.TinyOp, Obs
     for op in ops:
         obstacle = None if op in on_host else table.obstacle(op)
         if obstacle and isinstance(op, tiny.Composite):
-            obstacle = next(filter(None, map(table.obstacle, op.steps)), None)
+            obstacle = next(filter(None, map(table.obstacle, op.primitives)), None)
         if isinstance(op, tiny.QuantisationOp) and not op.is_per_tensor and table is not REF_OPS:
             obstacle = Obstacle("which needs it decomposed before it is fused, since its parameters are operands")
         if obstacle:
@@ -121,19 +121,19 @@ def _only_carries_data(op: tiny.TinyOp) -> bool:
 
 def _refusal(module: ModuleOp, obstacles: Sequence[tuple[tiny.TinyOp, Obstacle]], target: str) -> Error:
     """An error at the first obstacle, with a note for each further kind that says where all of that kind are."""
-    places: dict[str, dict[str, None]] = {}
+    positions: dict[str, dict[str, None]] = {}
     reported = set[tuple[object, str]]()
     for op, obstacle in obstacles:
         # One call or node of the user's can be many operations.
         if (key := (span_of(op) or op, obstacle.reason)) not in reported:
             if reported:
-                places.setdefault(_message(op, obstacle, target), {})[_place(op)] = None
+                positions.setdefault(_message(op, obstacle, target), {})[_position(op)] = None
             reported.add(key)
     first, obstacle = obstacles[0]
     # A model's file has no source line to show, so the message names the node.
     node = f" (in '{statement_of(first)}')" if operator_of(first) else ""
     able = [name for name, table in TABLES.items() if not _obstacles(module, resolve_name(table))]
-    notes = [f"{', '.join(where)}: {message}" for message, where in places.items()]
+    notes = [f"{', '.join(where)}: {message}" for message, where in positions.items()]
     notes += dict.fromkeys(obstacle.advice for _, obstacle in obstacles if obstacle.advice)
     notes += [f"the targets that can run it are {' and '.join(', '.join(able).rsplit(', ', 1))}"] * bool(able)
     return Error(_message(first, obstacle, target, node), span_of(first), notes)
@@ -146,7 +146,7 @@ def _message(op: tiny.TinyOp, obstacle: Obstacle, target: str, node: str = "") -
     )
 
 
-def _place(op: tiny.TinyOp) -> str:
+def _position(op: tiny.TinyOp) -> str:
     if operator_of(op):
         return f"'{statement_of(op)}'"
     return f"line {span.line}" if (span := span_of(op)) else "also"

@@ -18,16 +18,16 @@ from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import ValueBuilder
 from accy.passes.dead_code import erase_dead
-from accy.passes.layouts import readers
+from accy.passes.layouts import readers, root_of
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.equivalence import Equivalence, number_of
 from accy.passes.tiny.rewriting import RangePattern, apply_patterns, ops_between
 from accy.support.dtypes import DType
 
-fired = Rewrites("recognise-composites", *(kind.name.removeprefix("tiny.") for kind in tiny.COMPOSITES))
+fired = Rewrites("recognise-composites", "softmax", "layer_norm", "gelu", "attention")
 K = TypeVar("K", bound=Operation)
 # A composite's operand and its record.
-Guess = tuple[SSAValue, object]
+Candidate = tuple[SSAValue, object]
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,14 @@ class RecogniseComposites(ModulePass):
 
 def recognise(module: ModuleOp, kinds: Collection[type[tiny.Composite]]) -> None:
     # An attention is found around its softmax.
-    wanted, ranges = {*kinds, *[tiny.Softmax] * (tiny.Attention in kinds)}, Ranges.of(module)
+    wanted = {*kinds, tiny.Softmax} if tiny.Attention in kinds else kinds
+    ranges = Ranges.of(module)
     apply_patterns(module, [pattern(ranges) for pattern in PATTERNS if pattern.kind in wanted])
 
 
 def _producers(kind: type[K], value: SSAValue, depth: int) -> Iterator[K]:
     """The operations of `kind` among the last `depth` that compute `value`, not counting layout operations."""
-    while isinstance(op := value.owner, tiny.Layout):
-        value = op.input
-    if depth and isinstance(op, tiny.TinyOp):
+    if depth and isinstance(op := root_of(value).owner, tiny.TinyOp):
         if isinstance(op, kind):
             yield op
         for operand in op.operands:
@@ -72,13 +71,13 @@ class Recogniser(RangePattern):
 
 
 class ByDecomposition(Recogniser):
-    """A subclass only guesses the operand and the record. A guess stands if its decomposition is the source's code."""
+    """Recognises a unary composite: a subclass proposes candidates, and the one whose decomposition matches wins."""
 
-    def guesses(self, op: tiny.Mul | tiny.Div) -> Iterator[Guess]:
+    def candidates(self, op: tiny.Mul | tiny.Div) -> Iterator[Candidate]:
         raise NotImplementedError
 
     def rewrite(self, op: tiny.Mul | tiny.Div, build: Builder) -> SSAValue | None:
-        for x, record in dict.fromkeys(self.guesses(op) if op.spec.dtype is DType.F32 else ()):
+        for x, record in dict.fromkeys(self.candidates(op) if op.spec.dtype is DType.F32 else ()):
             if spec_of(x) != op.spec:
                 continue
             previous, values = op.prev_op, ValueBuilder(build)
@@ -97,10 +96,10 @@ class RecogniseSoftmax(ByDecomposition):
 
     kind = tiny.Softmax
 
-    def guesses(self, op: tiny.Mul | tiny.Div) -> Iterator[Guess]:
-        for power in _producers(tiny.Exp, op.result, 2):
-            for peak in _producers(tiny.Max, power.input, 2):
-                yield peak.input, tiny.SoftmaxParams(peak.record.axes, reciprocal=isinstance(op, tiny.Mul))
+    def candidates(self, op: tiny.Mul | tiny.Div) -> Iterator[Candidate]:
+        for exp in _producers(tiny.Exp, op.result, 2):
+            for maximum in _producers(tiny.Max, exp.input, 2):
+                yield maximum.input, tiny.SoftmaxParams(maximum.record.axes, reciprocal=isinstance(op, tiny.Mul))
 
 
 class RecogniseLayerNorm(ByDecomposition):
@@ -108,12 +107,12 @@ class RecogniseLayerNorm(ByDecomposition):
 
     kind = tiny.LayerNorm
 
-    def guesses(self, op: tiny.Mul | tiny.Div) -> Iterator[Guess]:
+    def candidates(self, op: tiny.Mul | tiny.Div) -> Iterator[Candidate]:
         for root in _producers(tiny.Sqrt, op.result, 3):
-            for shift, total in product(_producers(tiny.Add, root.input, 1), _producers(tiny.Sum, root.input, 3)):
+            for shift, summed in product(_producers(tiny.Add, root.input, 1), _producers(tiny.Sum, root.input, 3)):
                 for epsilon, centred in product(self.numbers(shift), op.operands):
-                    if math.isfinite(epsilon) and spec_of(total.input).shape == op.spec.shape:
-                        record = tiny.LayerNormParams(total.record.axes, epsilon, reciprocal=isinstance(op, tiny.Mul))
+                    if math.isfinite(epsilon) and spec_of(summed.input).shape == op.spec.shape:
+                        record = tiny.LayerNormParams(summed.record.axes, epsilon, reciprocal=isinstance(op, tiny.Mul))
                         if isinstance(centred.owner, tiny.Sub):
                             yield centred.owner.lhs, record
                         yield centred, replace(record, rms=True)
@@ -124,13 +123,13 @@ class RecogniseGelu(ByDecomposition):
 
     kind = tiny.Gelu
 
-    def guesses(self, op: tiny.Mul | tiny.Div) -> Iterator[Guess]:
+    def candidates(self, op: tiny.Mul | tiny.Div) -> Iterator[Candidate]:
         factors = [operand for each in _producers(tiny.Elementwise, op.result, 2) for operand in each.operands]
-        for step in (*_producers(tiny.Erf, op.result, 4), *_producers(tiny.Tanh, op.result, 4)):
-            forms: list[tiny.Cubic | None] = [*tiny.Cubic] if isinstance(step, tiny.Tanh) else [None]
-            scalings = list(_producers(tiny.Elementwise, step.input, 2))
+        for curve in (*_producers(tiny.Erf, op.result, 4), *_producers(tiny.Tanh, op.result, 4)):
+            forms: list[tiny.Cubic | None] = [*tiny.Cubic] if isinstance(curve, tiny.Tanh) else [None]
+            scalings = list(_producers(tiny.Elementwise, curve.input, 2))
             # The operand is a factor of the result that the argument of erf or tanh reads too.
-            read = {operand for each in _producers(tiny.Elementwise, step.input, 5) for operand in each.operands}
+            read = {operand for each in _producers(tiny.Elementwise, curve.input, 5) for operand in each.operands}
             for scaling, form, halved in product(scalings, forms, tiny.Halved):
                 for scale in self.numbers(scaling):
                     record = tiny.GeluParams(form, scale, isinstance(scaling, tiny.Div), halved)
@@ -154,8 +153,8 @@ class RecogniseAttention(Recogniser):
         for masked, mask, fill, inverted in self._unmasked(softmax.input):
             scores, scale, divides = self._unscaled(masked)
             first = scores.owner
-            is_private = all(each.has_one_use() for each in (softmax.input, masked, scores))
-            if is_private and isinstance(first, tiny.Matmul) and _is_of_floats(first) and _is_of_floats(op):
+            is_unshared = all(each.has_one_use() for each in (softmax.input, masked, scores))
+            if is_unshared and isinstance(first, tiny.Matmul) and _is_of_floats(first) and _is_of_floats(op):
                 values = ValueBuilder(build)
                 if mask and inverted:
                     mask = values.compare(values.value(mask), tiny.Relation.EQ, 0).ssa
@@ -190,8 +189,8 @@ def _without_nans(ranges: Ranges, value: SSAValue) -> SSAValue:
     """The p of `where(p != p, 0, p)`, if nothing else reads p or the comparison. Otherwise `value` itself."""
     if isinstance(op := value.owner, tiny.Where) and isinstance(test := op.condition.owner, tiny.Compare):
         is_nan = test.record.relation is tiny.Relation.NE and test.lhs is test.rhs is op.if_false
-        is_private = op.condition.has_one_use() and {use.operation for use in op.if_false.uses} == {op, test}
-        if is_nan and is_private and ranges.uniform_bits(op.if_true) == 0:
+        is_unshared = op.condition.has_one_use() and {use.operation for use in op.if_false.uses} == {op, test}
+        if is_nan and is_unshared and ranges.uniform_bits(op.if_true) == 0:
             return op.if_false
     return value
 

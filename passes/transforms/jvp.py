@@ -90,7 +90,7 @@ def linearize(source: Graph, wrt: Sequence[str], of: Sequence[str], hooks: Hooks
         if op.result not in needed or not any(operand_tangents) or op.has_zero_derivative:
             primals[op.result] = builder.copy(op, primal_operands, expanded)
         elif isinstance(op, tiny.Composite):
-            needed.update(step.result for step in op.steps if step.spec.dtype.is_float)
+            needed.update(step.result for step in op.primitives if step.spec.dtype.is_float)
             for node in (steps := inlined(op, operands)):
                 visit(*node)
             last = steps[-1].op.result

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Region
 import accy
 from accy.dialects import tiny
 from accy.dialects.text import print_module
-from accy.dialects.tiny import compositions
+from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.interpreter import evaluate
 from accy.dialects.tiny.values import ValueBuilder
@@ -88,7 +88,7 @@ STATIC_SELECTIONS = {
     "pad": pad,
     "max pool": lambda s, x: s.op(tiny.MaxPool, x, record=tiny.PoolParams((2, 2), (tiny.WindowDim(2, 1),) * 2)),
     "max": lambda s, x: s.max(x, [0, 3]),
-    "relu": compositions.relu,
+    "relu": array_functions.relu,
 }
 ALL_SELECTIONS = SELECTIONS | STATIC_SELECTIONS
 
@@ -163,7 +163,7 @@ def test_shared_values_are_hoisted_once():
     [
         lambda s: s.floats(5, 9) + s.floats(9),
         lambda s: s.floats(5, 9) * s.floats(5, 1),
-        lambda s: compositions.mean(s, s.floats(5, 9), [1], keep=True),
+        lambda s: array_functions.mean(s, s.floats(5, 9), [1], keep=True),
         lambda s: s.floats(9) @ s.floats(9, 6, scales=(6,), zeros=(6,)) + s.constant(np.arange(6) / 3, F32),
         lambda s: s.floats(5, 9, scales=(5, 1)) @ s.floats(9, 6) * 0.7,
         lambda s: (

@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 from accy.dialects import tiny
 from accy.dialects.locations import location
 from accy.dialects.tensors import Elements
-from accy.dialects.tiny import compositions
+from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.array_builder import ARITHMETIC, ArrayBuilder, active_builder, broadcast_shape
 from accy.dialects.tiny.builder import Builder
 from accy.frontends.builder.arguments import (
@@ -244,7 +244,7 @@ class TensorBuilder(ArrayBuilder[Tensor]):
         merged_names(a._names[-1:], (b._names[depth_axis],))
         names = merged_names(a._names[:-2], b._names[:-2]) + a._names[-2:-1] + (b._names[-1:] if b.ndim > 1 else ())
         a, b = self.product_operands(a, b)
-        return self.wrap(compositions.matmul(self, a, b)._ssa, names)
+        return self.wrap(array_functions.matmul(self, a, b)._ssa, names)
 
     def index(self, value: object, items: Sequence[object]) -> Tensor:
         with self.calling("this index"):

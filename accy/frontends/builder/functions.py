@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ParamSpec
 from numpy.typing import ArrayLike, DTypeLike
 
 from accy.dialects import tiny
-from accy.dialects.tiny import compositions
+from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.quantised import BYTES
 from accy.frontends.builder import arguments
@@ -68,7 +68,7 @@ def _named_after(kind: type[tiny.Elementwise], body: Callable[_P, Tensor]) -> Ca
 
 @_function
 def relu(x: Operand) -> Tensor:
-    return compositions.relu(current(), current().tensor(x))
+    return array_functions.relu(current(), current().tensor(x))
 
 
 for _kind in tiny.PRIMITIVES:
@@ -143,13 +143,13 @@ def mean(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     x = current().tensor(x)
     terms = x if x.dtype.is_float else current().converted(x, DType.F32)
     axes, keep = _reduction(terms, axis, keepdims)
-    return _narrowed(compositions.mean(current(), terms, axes, keep=keep), x)
+    return _narrowed(array_functions.mean(current(), terms, axes, keep=keep), x)
 
 
 @_function
 def argmax(x: Operand, axis: Axis = None, *, keepdims: bool = False) -> Tensor:
     axes, keep = _reduction(x := current().tensor(x), axis, keepdims)
-    return compositions.argmax(current(), x, axes, keep=keep)
+    return array_functions.argmax(current(), x, axes, keep=keep)
 
 
 @_function

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import ml_dtypes
 
 from accy.dialects import tiny
-from accy.dialects.tiny import Relation, compositions
+from accy.dialects.tiny import Relation, array_functions
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
@@ -146,7 +146,7 @@ def cast_like(build: NodeBuilder, x: Tensor, like: Tensor, *, saturate: int = 1,
 
 @handles("Relu")
 def relu(build: NodeBuilder, x: Tensor) -> Tensor:
-    return compositions.relu(build, x)
+    return array_functions.relu(build, x)
 
 
 @handles("PRelu")

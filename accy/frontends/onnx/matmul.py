@@ -1,7 +1,7 @@
 """MatMul and Gemm."""
 
 from accy.dialects import tiny
-from accy.dialects.tiny import compositions
+from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder
 from accy.frontends.onnx.registry import handles
@@ -16,9 +16,9 @@ def product(build: NodeBuilder, a: Tensor, b: Tensor, offsets: tiny.Offsets | No
     """NumPy's matmul. The result has the accumulator's type."""
     require_multipliable(a, b)
     if not (a.size and b.size):
-        batch, rows, columns = compositions.matmul_shapes(a.shape, b.shape)
+        batch, rows, columns = array_functions.matmul_shapes(a.shape, b.shape)
         return build.broadcast(Tensor.of(0, a.dtype if a.dtype.itemsize > 1 else I32), batch + rows + columns)
-    return compositions.matmul(build, a, b, offsets)
+    return array_functions.matmul(build, a, b, offsets)
 
 
 def gemm_factors(build: NodeBuilder, a: Tensor, b: Tensor, transpose_a: int, transpose_b: int) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from accy.dialects import tiny
-from accy.dialects.tiny import compositions
+from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder, axis_of, require_f32_stash
 from accy.frontends.onnx.reductions import log_sum_exp_of_shifted
@@ -21,7 +21,7 @@ def softmax(build: NodeBuilder, x: Tensor, *, axis: int | None = None) -> Tensor
         return x
     wide = build.widened(x)
     if build.node.op_type == "LogSoftmax":
-        shifted = compositions.minus_max(build, wide, axes)
+        shifted = array_functions.minus_max(build, wide, axes)
         return build.cast(shifted - log_sum_exp_of_shifted(build, shifted, axes), x.dtype)
     record = tiny.SoftmaxParams(tuple(axes))
     if x.dtype == F16:
@@ -60,7 +60,7 @@ def layer_normalisation(
     statistics = []
     if build.is_output_used(1) or build.is_output_used(2):
         deviation = tiny.LayerNorm.centred_and_deviation(build, record, wide)[1]
-        statistics = [compositions.mean(build, wide, record.axes, keep=True), 1 / deviation]
+        statistics = [array_functions.mean(build, wide, record.axes, keep=True), 1 / deviation]
     # The statistics have the stash type, even those of doubles.
     return [build.cast(result, x.dtype), *(build.cast(each, F32) for each in statistics)]
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from accy.dialects import tiny
-from accy.dialects.tiny import Relation, compositions
+from accy.dialects.tiny import Relation, array_functions
 from accy.dialects.tiny.array_builder import kept_shape
 from accy.dialects.tiny.base import require
 from accy.frontends.onnx.building import NodeBuilder, axes_of, axis_of
@@ -34,7 +34,7 @@ def sum_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
 
 def mean_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     if x.is_float:
-        return compositions.mean(build, x, axes, keep=True)
+        return array_functions.mean(build, x, axes, keep=True)
     count = math.prod(x.shape[axis] for axis in axes)
     # The sum of int64 at run time is proved to fit, and that of bytes is an i32.
     if x.size and (x.dtype == I32 or (x.dtype == I64 and x.array is not None)):
@@ -168,7 +168,7 @@ def arg_extremum(
     axis = axis_of(x, axis)
     require(x.shape[axis] > 0, f"has nothing to choose from in {x}")
     extreme = (max_of if build.node.op_type == "ArgMax" else min_of)(build, x, [axis])
-    index = compositions.argmax(build, x, [axis], keep=True, prefer_last=bool(select_last_index), extreme=extreme)
+    index = array_functions.argmax(build, x, [axis], keep=True, prefer_last=bool(select_last_index), extreme=extreme)
     return index if keepdims else build.drop_axes(index, [axis])
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import f32
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from accy.dialects.kernel.compute import Combine
@@ -20,7 +19,6 @@ from accy.passes.kernel.utils.reductions import accumulate, identity, radices
 from accy.passes.kernel.utils.row_schedules import RowWork, baseline_rows
 from accy.passes.kernel.utils.tensor_refs import TensorRef
 from accy.passes.rewrites import Rewrites
-from accy.support.dtypes import DType
 from accy.support.rounding import ceil_div
 
 fired = Rewrites(
@@ -43,8 +41,9 @@ class RowNest:
         self.schedule = schedule = record.schedule or baseline_rows(RowWork.of(kernel))
         grid, block = (ceil_div(record.count, schedule.rows), 1, 1), (schedule.threads, 1, 1)
         self.launch = Launch.around(LaunchConfig(grid=grid, block=block, schedule="rows", **record.work), kernel)
-        # The values that are the same all along the row, and if it is held, those of each of the thread's elements.
+        # The values that are the same all along the row.
         self.uniform: Values = {}
+        # For a row that stays in registers, the values of each of the thread's elements.
         self.held: dict[Point, Values] = defaultdict(dict)
         # False in the spare threads of the last block, which repeat the last row but store nothing.
         self.has_row: SSAValue | None = None
@@ -164,9 +163,8 @@ class RowNest:
         barrier is enough.
         """
         spread, combined = self.schedule.spread, 1
-        dtypes = [DType.F32 if op.result.type == f32 else DType.I32 for op in reductions]
         for radix in radices(spread):
-            types = (memory_type(dtype, self.schedule.threads) for dtype in dtypes)
+            types = (memory_type(op.dtype, self.schedule.threads) for op in reductions)
             slots = [emit.add(Shared.of(EMPTY, result_type=each)).results[0] for each in types]
             for value, memory in zip(partials, slots, strict=True):
                 emit.store(value, memory, Linear.of(emit.pure_op(ThreadId, GridAxis(Axis.X))))
@@ -177,8 +175,8 @@ class RowNest:
             first = self.local_row * self.row_stride + lane * self.lane_stride
             partners = [first + number * combined * self.lane_stride for number in range(radix)]
             partials = [
-                reduce(partial(accumulate, emit, op.record.combine), (emit.load(memory, at, dtype) for at in partners))
-                for op, memory, dtype in zip(reductions, slots, dtypes, strict=True)
+                reduce(partial(accumulate, emit, op.record.combine), (emit.load(slot, at, op.dtype) for at in partners))
+                for op, slot in zip(reductions, slots, strict=True)
             ]
             combined = group
         return partials

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from xdsl.dialects.builtin import f32
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -28,20 +27,19 @@ def split_rows(kernel: Rows, length: int) -> list[Compute | Rows]:
     """
     record, sweeps, rank = kernel.record, Sweeps(kernel), len(kernel.record.shape)
     whole, rest = divmod(record.reduce[0], length)
-    totals, count = [op.result for op in sweeps.reductions(0)], whole + bool(rest)
+    reductions, count = sweeps.reductions(0), whole + bool(rest)
 
     def tensor(view: View) -> Tensor:
         layout = Strided(view.dtype, record.shape + record.reduce, view.strides)
         return Tensor(kernel.operands[view.buffer], layout, DType.I32.range, view.offset)
 
-    def scratch(value: SSAValue, shape: Shape) -> Tensor:
-        dtype = DType.F32 if value.type == f32 else DType.I32
+    def scratch(dtype: DType, shape: Shape) -> Tensor:
         buffer = Buffer.of(Placement(), (), memory_type(dtype, math.prod(shape)), kernel.location)
         Rewriter.insert_op(buffer, InsertPoint.before(kernel))
         return Tensor(buffer.result, Strided.rows(dtype, shape), DType.I32.range)
 
     operands = dict[SSAValue, Tensor](zip(kernel.body.args, map(tensor, record.operands), strict=True))
-    partials = {value: scratch(value, (*record.shape, count)) for value in totals}
+    partials = {op.result: scratch(op.dtype, (*record.shape, count)) for op in reductions}
 
     def parts(first: int, number: int, size: int) -> Compute | Rows:
         shape = (*record.shape, number, size, *record.reduce[1:])
@@ -61,7 +59,7 @@ def split_rows(kernel: Rows, length: int) -> list[Compute | Rows]:
     later = [(tensor(view), value) for sweep in range(1, sweeps.count) for view, value in sweeps.stores(sweep)]
     later += [(tensor(view), value) for view, value in sweeps.row_outputs if sweeps.first[value] > 1]
     needed = set(backward_slice(kernel.body, (value for _, value in later)))
-    combined = {value: scratch(value, record.shape) for value in totals if value in needed}
+    combined = {op.result: scratch(op.dtype, record.shape) for op in reductions if op.result in needed}
     known = [(per_row(tensor(view)), value) for view, value in sweeps.row_outputs if sweeps.first[value] <= 1]
     known += [(per_row(each), value) for value, each in combined.items()]
 

@@ -20,7 +20,7 @@ from accy.support.rounding import ceil_div, powers_of_two
 
 # The SIMT core's issue slots for the instructions that take more than one.
 SLOTS: dict[type, int] = {arith.DivfOp: 14, math.SqrtOp: 14, Requant: 4}
-# Its registers for ids, addresses, accumulators and temporaries, beside a held row.
+# The SIMT core's registers for ids, addresses, accumulators and temporaries, beside a held row.
 SPARE_REGISTERS = 12
 # A held row, or a step, has a copy of the body for each of its elements. Code size and compile time grow with that.
 MAX_UNROLLED_OPS = 1200
@@ -67,7 +67,7 @@ class RowWork:
         reread, held, known, carried = [], [], set[SSAValue](), 0
         for sweep in range(sweeps.count):
             later = [root for each in range(sweep, sweeps.count) for root in sweeps.roots(each)]
-            pending = backward_slice(kernel.body, later, known | sweeps.totals)
+            pending = backward_slice(kernel.body, later, known | sweeps.reduced)
             read = (each for value in pending if isinstance(value, OpResult) for each in value.op.operands)
             carried = max(carried, len(known.intersection([*later, *read])))
             values = [value for value in sweeps.needed(sweep) if value in sweeps.varying]
@@ -75,7 +75,7 @@ class RowWork:
             held.append(stage([value for value in values if value not in known], sweeps.stores(sweep)))
             known.update(values)
         per_row = stage([value for value in sweeps.values if value not in sweeps.varying], sweeps.row_outputs)
-        return RowWork(record, kernel.device, len(sweeps.totals), tuple(reread), tuple(held), per_row, carried)
+        return RowWork(record, kernel.device, len(sweeps.reduced), tuple(reread), tuple(held), per_row, carried)
 
     @property
     def least_spread(self) -> int:

@@ -10,6 +10,7 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of, tensor_type
 from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.values import Value, ValueBuilder
+from accy.passes.layouts import root_of
 from accy.support.dtypes import Array, DType, Shape, TensorSpec, compact
 
 
@@ -31,12 +32,9 @@ class Constant(Value):
 
 class FoldingBuilder(ValueBuilder):
     def value(self, ssa: SSAValue) -> Value:
-        source = ssa
-        while isinstance(source.owner, tiny.Broadcast):
-            source = source.owner.input
-        if not isinstance(source.owner, tiny.Constant):
+        if not isinstance(source := root_of(ssa, tiny.Broadcast).owner, tiny.Constant):
             return Value(ssa, self)
-        constant = Constant(_expanded(source.owner.array, spec_of(ssa).shape), source.owner.spec.dtype, self)
+        constant = Constant(_expanded(source.array, spec_of(ssa).shape), source.spec.dtype, self)
         constant.ssa = ssa
         return constant
 
@@ -85,18 +83,16 @@ def like(op: tiny.TinyOp, *operands: Value) -> Value:
 def unbroadcast(x: Value) -> Value:
     """`x` with its own rank, but with the size 1 on each axis along which it is known not to vary."""
     if isinstance(x, Constant):
-        return x.build.constant(uniform_axes_cut(x.array), x.dtype)
-    source = x.ssa
-    while isinstance(source.owner, tiny.Broadcast):
-        source = source.owner.input
-    return with_rank(x.build.value(source), len(x.shape))
+        return x.build.constant(unbroadcast_array(x.array), x.dtype)
+    return with_rank(x.build.value(root_of(x.ssa, tiny.Broadcast)), len(x.shape))
 
 
 def with_rank(x: Value, rank: int) -> Value:
     return x.reshape((1,) * (rank - len(x.shape)) + x.shape)
 
 
-def uniform_axes_cut(array: Array) -> Array:
+def unbroadcast_array(array: Array) -> Array:
+    """`array`, with the size 1 on each axis along which its elements are equal."""
     array = compact(array)
     for axis in range(array.ndim):
         if array.shape[axis] > 1 and (array == (first := array.take([0], axis))).all():
@@ -106,5 +102,5 @@ def uniform_axes_cut(array: Array) -> Array:
 
 def scalar_of(x: Value) -> float | None:
     """The one number that all elements of `x` are, if it is such a constant."""
-    array = uniform_axes_cut(x.array) if isinstance(x, Constant) else None
+    array = unbroadcast_array(x.array) if isinstance(x, Constant) else None
     return float(array.item()) if array is not None and array.size == 1 else None

@@ -8,6 +8,7 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.quantised import BYTES
 from accy.dialects.tiny.values import Value, ValueBuilder
+from accy.passes.layouts import root_of
 from accy.passes.quantisation.utils.folding import Constant, scalar_of, unbroadcast
 from accy.support.dtypes import DType
 
@@ -38,14 +39,14 @@ class Parameters(NamedTuple):
 
     @property
     def are_static(self) -> bool:
-        """Whether both are constant, with ordinary positive scales."""
+        """Whether the scale and the zero point are constant, and every scale is positive and moderate."""
         if not (isinstance(self.scale, Constant) and isinstance(self.zero, Constant)):
             return False
         return bool(((self.scale.array >= MIN_SCALE) & (self.scale.array <= MAX_SCALE)).all())
 
     @property
     def key(self) -> tuple[tiny.QuantParams, DType] | None:
-        """What identifies static per-tensor parameters. Others have None."""
+        """A hashable key for constant per-tensor parameters, and None for any others."""
         return (record, self.zero.dtype) if self.are_static and (record := self.record) else None
 
     def quantise(self, x: Value) -> Value:
@@ -67,11 +68,10 @@ class Quantised(NamedTuple):
     parameters: Parameters
 
     @staticmethod
-    def behind(floats: SSAValue, build: ValueBuilder, dtypes: tuple[DType, ...] = BYTES) -> "Quantised | None":
+    def match(floats: SSAValue, build: ValueBuilder, dtypes: tuple[DType, ...] = BYTES) -> "Quantised | None":
         """Matches a `dequantise` from one of `dtypes`, or a broadcast of one. The integers are not broadcast."""
-        while isinstance(floats.owner, tiny.Broadcast):
-            floats = floats.owner.input
-        if not isinstance(op := floats.owner, tiny.Dequantise) or spec_of(op.input).dtype not in dtypes:
+        op = root_of(floats, tiny.Broadcast).owner
+        if not isinstance(op, tiny.Dequantise) or spec_of(op.input).dtype not in dtypes:
             return None
         return Quantised(build.value(op.input), Parameters.of(op, build))
 

@@ -69,7 +69,7 @@ class Graph:
             operands = [replaced.get(each, each) for each in operands]
             if isinstance(op, tiny.Composite) and is_chosen(op):
                 view.nodes += inlined(op, operands)
-                view.origins |= dict.fromkeys(op.steps, self.origins[op]) if op in self.origins else {}
+                view.origins |= dict.fromkeys(op.primitives, self.origins[op]) if op in self.origins else {}
                 replaced[op.result] = view.nodes[-1].op.result
             else:
                 view.nodes.append(Node(op, operands))
@@ -80,7 +80,7 @@ class Graph:
 def inlined(op: tiny.Composite, operands: Sequence[SSAValue]) -> list[Node]:
     """The nodes of a composite's decomposition, on `operands`."""
     arguments: dict[SSAValue, SSAValue] = dict(zip(op.decomposition.args, operands, strict=True))
-    return [Node(step, [arguments.get(each, each) for each in step.operands]) for step in op.steps]
+    return [Node(step, [arguments.get(each, each) for each in step.operands]) for step in op.primitives]
 
 
 # Users' rewrites, keyed by the name of the phase that each follows.

@@ -1,6 +1,7 @@
 """Functions that are made of several primitives, as array code that runs on any array builder.
 
-The caller has checked the arguments: axes count from 0, and the operands have the types to compute in.
+Unlike a composite, such a function leaves only its primitives in the IR. The caller has checked the arguments: axes
+count from 0, and the operands have the types to compute in.
 """
 
 import math
