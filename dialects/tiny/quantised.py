@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from xdsl.ir import SSAValue
 
 from accy.dialects.records import Operand
 from accy.dialects.tensors import Elements
@@ -121,10 +120,7 @@ class QuantisationOp(Elementwise[QuantParams]):
 
     record_type = QuantParams
     operand_count = None
-
-    @property
-    def input(self) -> SSAValue:
-        return self.operands[0]
+    input = Operand(0)
 
     @property
     def is_per_tensor(self) -> bool:
