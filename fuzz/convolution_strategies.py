@@ -19,13 +19,15 @@ def convolution(strategies: IntegerStrategies, earlier: Node) -> Node:
     x = _conv_input(strategies, earlier, count := choose.one_of((1, 2, 2)))
     batch, channels, *lengths = x.shape
     groups = choose.one_of([1, 1, *(each for each in (2, 3, 4, channels) if channels % each == 0)])
+    groups = channels if choose.chance(0.15) else groups
     settings, kernel, output_sizes = _window(choose, lengths)
     outputs = batch * math.prod(output_sizes)
     max_filters = min(
         2 * strategies.budget // (outputs * groups),
         MACS_PER_ELEMENT * strategies.budget // (outputs * channels * math.prod(kernel)),
     )
-    w = strategies.operand((groups * choose.size(max_filters), channels // groups, *kernel))
+    filters = 1 if groups == channels and choose.chance(0.7) else choose.size(max_filters)
+    w = strategies.operand((groups * filters, channels // groups, *kernel))
     if is_float and choose.chance(0.3):
         x, w = (strategies.apply("cast", each, choose.one_of((Type.F16, Type.F16, Type.BF16))) for each in (x, w))
     elif not is_float and choose.chance(0.35):

@@ -20,6 +20,7 @@ from accy.dialects.simt import ops as simt
 from accy.dialects.spirv import isa as spirv
 from accy.dialects.tpu import isa as tpu_isa
 from accy.dialects.tpu import ops as tpu
+from accy.dialects.tpu.hardware import FPGA
 from accy.fuzz import ptx
 from accy.fuzz.races import check_races
 from accy.fuzz.spirv import validate
@@ -127,7 +128,7 @@ def _run_on_rtl(
 
 TPU_MODES = {
     "load": ("indexed", "signed"),
-    "matrix": ("accumulate", "transposed", "masked_lanes", "bounded"),
+    "matrix": ("accumulate", "transposed", "masked_lanes", "bounded", "depthwise"),
     "vector": ("cross_lane", "masked_lanes", "bounded", "delay", "pause", "from_zero", "fold"),
 }
 READ_MODES = ("splat", "held", "alone")
@@ -226,6 +227,7 @@ TARGETS = {
             {"array": 4, "scratchpad_kib": 4, "accumulator_kib": 1, "bus_bytes": 64, "latency": 3},
             {"array": 8, "scratchpad_kib": 19, "accumulator_kib": 3, "bus_bytes": 4, "latency": 1},
             {"array": 32, "scratchpad_kib": 16, "accumulator_kib": 2, "bus_bytes": 32, "latency": 200},
+            FPGA.settings,
         ],
         _run_on_tpu,
         TPU_INSTRUCTIONS,

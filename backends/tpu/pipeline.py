@@ -30,7 +30,7 @@ FUSION = FuseEpilogue(limit=FuseRows.limit, graphs=True), FuseRows()
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
     hardware = lowered_for.require_unchanged(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
-    rewrites = DecomposeWindows(), FillLanes(hardware.array)
+    rewrites = DecomposeWindows(), FillLanes(hardware.array, bool(hardware.depthwise))
     simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], rewrites, FUSION)
     lowered = [*simplified, LowerToTpu(**asdict(hardware))]
     if level == 0:

@@ -254,3 +254,12 @@ class Conv(WindowKernel):
     @property
     def products(self) -> list[tuple[OperandFormat, OperandFormat]]:
         return limb_products(self.image_limbs, self.weight_limbs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Depthwise(Conv):
+    """A convolution in which each channel has one filter of its own, so that it has no DEPTH."""
+
+    @property
+    def channel_axis(self) -> int:
+        return LANE

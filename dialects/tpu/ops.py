@@ -314,6 +314,17 @@ class Conv(WindowOp[kernels.Conv]):
         require(bool(self.record.products), "needs a limb of each operand")
 
 
+class Depthwise(WindowOp[kernels.Depthwise]):
+    name = "tpu.depthwise"
+    record_type = kernels.Depthwise
+    reduced_axes = 2
+
+    def check(self) -> None:
+        super().check()
+        require(bool(self.record.products), "needs a limb of each operand")
+        require(bool(self.hardware.depthwise), "needs a core with a depthwise mode")
+
+
 @dataclass(frozen=True)
 class LayerInfo:
     name: str
@@ -459,6 +470,7 @@ Tpu = Dialect(
         FloatProduct,
         Gather,
         Conv,
+        Depthwise,
         Pool,
         Layer,
         Loop,

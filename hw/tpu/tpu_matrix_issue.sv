@@ -97,6 +97,11 @@ module tpu_matrix_issue
 
   // ---- Add offsets ----
 
+  // Written as a product, this would take a DSP block.
+  function automatic logic [19:0] times_row(logic [19:0] pitch, logic [1:0] row);
+    return (row[0] ? pitch : '0) + (row[1] ? pitch << 1 : '0);
+  endfunction
+
   matrix_step_t step_q;
   window_t bounds_q;
   logic [DepthwiseRows-1:0][15:0] y_q;
@@ -123,8 +128,8 @@ module tpu_matrix_issue
           overwrite: !job_q.accumulate && &(first | ~reduce_axes_q)
       };
       for (int row = 0; row < Rows; row++) begin
-        step_q.lhs_addresses[row] <= addresses.a + 20'(row) * job_q.lhs_row_pitch;
-        y_q[row] <= addresses.position[31:16] + 16'(row) * job_q.window_row_step;
+        step_q.lhs_addresses[row] <= addresses.a + times_row(job_q.lhs_row_pitch, 2'(row));
+        y_q[row] <= addresses.position[31:16] + 16'(times_row(20'(job_q.window_row_step), 2'(row)));
       end
       x_q         <= addresses.position[15:0];
       bounds_q    <= job_q.bounds;
@@ -141,7 +146,8 @@ module tpu_matrix_issue
     // A filter's first sum is complete once each of its columns has a pixel.
     step_q.emits <= rst_ni && takes_row_o && (!depthwise || pixels_sent + 1'b1 >= job_q.filter_columns);
     illegal_q <= rst_ni && busy_o && (!in_scratchpad(job_q.lhs_bank) || !in_scratchpad(job_q.rhs_bank) ||
-        (job_q.depthwise && (!Depthwise || job_q.lhs_format.wide || job_q.transposed || job_q.row_axes == 0 ||
+        (job_q.depthwise && (!Depthwise || job_q.transposed || job_q.row_axes == 0 ||
+                             (job_q.lhs_format.wide && job_q.filter_rows != 1) ||
                              !(32'(job_q.filter_rows) inside {[1 : DepthwiseRows]}) ||
                              !(32'(job_q.filter_columns) inside {[1 : Taps]}))));
   end

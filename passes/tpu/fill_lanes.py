@@ -17,6 +17,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
 from accy.passes.tpu.utils.host import host_input
+from accy.passes.tpu.utils.window_builder import is_depthwise
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
@@ -32,11 +33,13 @@ class FillLanes(ModulePass):
         7 x 7 taps of 3 channels, stride 2   ->   4 x 4 taps of 12 channels, stride 1
 
     Narrow groups with constant weights are merged into wider ones, whose weights are block-diagonal. The multiply-adds
-    that either rewrite adds are with zeros, and are not counted as useful.
+    that either rewrite adds are with zeros, and are not counted as useful. With `depthwise`, a depthwise convolution is
+    left for the array's depthwise mode.
     """
 
     name = "tpu-fill-lanes"
     array: int = 16
+    depthwise: bool = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(each, tiny.Conv) for each in op.ops):
@@ -47,6 +50,8 @@ class FillLanes(ModulePass):
         if not isinstance(op, tiny.Conv) or op.spec.dtype.is_float or op.record.flip or len(op.axes) > 2:
             return None
         record = replace(op.record, useful_macs=op.macs)
+        if self.depthwise and is_depthwise(op):
+            return None
         if record.groups > 1:
             return self._merge_groups(op, record, build, ranges)
         return self._fold_stride(op, record, build)

@@ -23,6 +23,7 @@ from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tiling.conv import ConvProblem
+from accy.passes.tpu.tiling.depthwise import DepthwiseProblem
 from accy.passes.tpu.tiling.epilogue import Epilogue, fits_on_chip
 from accy.passes.tpu.tiling.float_product import FloatProductProblem
 from accy.passes.tpu.tiling.gather import GatherProblem
@@ -82,6 +83,8 @@ def _problem(kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hard
             return FloatProductProblem(kernel, epilogue)
         case kernels.Gather():
             return GatherProblem(kernel, epilogue)
+        case kernels.Depthwise():
+            return DepthwiseProblem(kernel, epilogue)
         case kernels.Conv():
             return ConvProblem(kernel, epilogue)
     assert isinstance(kernel, kernels.Pool)

@@ -45,8 +45,8 @@ def pool(y, x):
         (layer(512, 512, 7, 3, dtype=np.uint8, zero=100), 0.99),
         # 147 products of each 256 are of use.
         (layer(3, 64, 224, 7, pool, stride=2), 0.57),
-        # One product of each 16 is of use.
-        (layer(96, 96, 28, 3, groups=96), 0.06),
+        # A pass uses 9 of a column's 16 multipliers, and each row of the image takes two more steps.
+        (layer(96, 96, 28, 3, groups=96), 0.45),
     ],
     ids=["residual", "7x7", "strided", "downsample", "pointwise", "dilated", "uint8", "first", "depthwise"],
 )
@@ -103,6 +103,36 @@ def test_windows_too_large_for_the_coordinates_or_the_banks(text):
         agrees_with_ref(program(f"{text}\noutput y"), hw=hw)
 
 
+@pytest.mark.parametrize("hw", HARDWARE[:3], ids=str)
+@pytest.mark.parametrize(
+    "source",
+    [
+        layer(40, 40, 13, 3, residual, groups=40),
+        layer(17, 17, 14, 5, dtype=np.uint8, zero=100, groups=17, stride=2),
+        layer(16, 16, 15, 3, pool, groups=16, dilation=2, pad=2),
+        layer(5, 5, 23, 9, groups=5, stride=(1, 2), dilation=(2, 3), pad=5),
+        program("input x : i8[3, 20, 70]\ninput w : i8[20, 1, 17]\ny = conv1d(x, w, pad=8, groups=20)\noutput y"),
+        program(
+            "input x : i32[2, 5, 6, 7] in [-70000, 70000]\ninput w : i32[5, 1, 3, 2] in [-300, 300]\n"
+            "y = conv2d(x, w, pad=2, groups=5)\noutput y"
+        ),
+    ],
+    ids=["3x3", "strided", "dilated", "phases of both", "one axis", "limbs"],
+)
+def test_depthwise_mode_takes_any_window(source, hw):
+    report = agrees_with_ref(source, hw=hw, round_trip=not hw)
+    assert report["macs"] == source.compile(hw=hw | {"depthwise": 0}).estimate()["macs"]
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "taps", "settings"),
+    [(32, 56, 3, {}), (240, 14, 5, {}), (960, 7, 3, {}), (64, 28, 7, {}), (64, 32, 3, {"dilation": 2, "pad": 2})],
+)
+def test_depthwise_mode_does_at_least_48_multiply_adds_a_cycle(channels, side, taps, settings):
+    source = layer(channels, channels, side, taps, groups=channels, **settings)
+    assert channels * (side * taps) ** 2 >= 48 * cycles(source)
+
+
 def test_a_requant_add_is_refused_only_past_48_bits():
     def add(scale):
         return program(f"input a : u8[9]\ny = requant_add(a, {scale}, 3, a, 1.1, 7, 1.0, 9)\noutput y")
@@ -117,6 +147,11 @@ def then_conv(channels, filters, taps, **settings):
     return lambda y, x: accy.requant(accy.conv2d(y + 3, accy.constant(weights), **settings), 1e-3, accy.i8)
 
 
+def then_depthwise(y, x):
+    weights = accy.constant(RANDOM.integers(-128, 128, (48, 1, 3, 3)).astype(np.int8))
+    return accy.requant(accy.conv2d(y + 3, weights, stride=2, pad=1, groups=48), 1e-2, accy.i8)
+
+
 def then_scaled_pool(y, x):
     return accy.maxpool2d(y, 2, 2) * accy.constant(np.arange(32, dtype=np.int32).reshape(32, 1, 1)) * 3
 
@@ -126,10 +161,11 @@ def then_scaled_pool(y, x):
     [
         (layer(16, 40, 14, 1, then_conv(40, 9, 3, stride=2, pad=1)), {}),
         (layer(8, 24, 28, 1, then_conv(24, 7, 3, stride=2, pad=1)), HARDWARE[2]),
+        (layer(16, 48, 28, 1, then_depthwise), {}),
         (layer(16, 32, 14, 1, then_scaled_pool), HARDWARE[2]),
         (program("input x : i8[2, 24, 20, 20]\ny = maxpool2d(maxpool2d(x, 2, 1), 3, 2, 1)\noutput y"), HARDWARE[3]),
     ],
-    ids=["two convolutions", "small banks", "pool with operands", "two pools"],
+    ids=["two convolutions", "small banks", "depthwise", "pool with operands", "two pools"],
 )
 def test_a_producer_and_its_consumer_share_stripes(source, hw):
     report = agrees_with_ref(source, hw=hw, stall_percent=20)

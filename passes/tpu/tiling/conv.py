@@ -5,6 +5,7 @@ matrix is ever stored.
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.isa import Bank, Unit
@@ -18,25 +19,71 @@ from accy.passes.tpu.tiling.tile_buffer import HardwareLoop
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
+Loops = Sequence[HardwareLoop]
 
-class ConvProblem(Problem):
+
+class FilterProblem(Problem):
+    """A kernel that slides a filter over an image on the array. Its operands are the image and the weights."""
+
     unit = Unit.MATRIX
     vectors, words = (1, 2, 4, 8, 16, 64), (9, 13, 36)
     shortlist, near_peak, by_roofline = 3, 1.005, True
 
+    def __init__(self, kernel: kernels.Conv, epilogue: Epilogue, operands: Sequence[Operand]) -> None:
+        self.kernel = kernel
+        super().__init__(epilogue, operands, rows=(H, W), products=len(kernel.products))
+
+    def output_tiles(self) -> Iterator[Shape]:
+        return halo.output_tiles(self.shape, self.widths(self.shape[LANE]), self.most_rows)
+
+    def macs(self, plan: Plan) -> int:
+        return self.kernel.macs
+
+    def matrix(
+        self, buffers: Buffers, tiles: Tiles, part: Tiles, rows: Loops, reduced: Loops, filters: Loops
+    ) -> isa.Matrix:
+        """An instruction with these three groups of loops, from the start of `part`, and its padding."""
+        (image, weights), loops = buffers.operands, [*rows, *reduced, *filters]
+        mask = halo.padding_mask(self.kernel, image.buffer)
+        return isa.Matrix(
+            tuple(loop.count for loop in loops),
+            lhs=image.address(tiles, loops, part),
+            rhs=weights.address(tiles, loops, part),
+            accumulator=buffers.accumulator.address(tiles, loops, part),
+            window=mask.coordinates.address(tiles, loops, part) if mask else isa.Address(),
+            row_axes=len(rows),
+            reduce_axes=len(reduced),
+            lhs_bank=image.bank,
+            rhs_bank=weights.bank,
+            bounded=mask is not None,
+            bounds=mask.bounds if mask else isa.Window(),
+        )
+
+    def emit(self, buffers: Buffers, job: isa.Matrix, *, accumulate: bool) -> None:
+        """Add `job` to the layer once for each pair of limbs."""
+        for number, (image_format, weight_format) in enumerate(self.kernel.products):
+            fill = self.kernel.fill >> 8 * image_format.limb
+            limbs = replace(
+                job,
+                accumulate=accumulate or number > 0,
+                lhs_format=image_format,
+                rhs_format=weight_format,
+                fill=fill if image_format is self.kernel.image_limbs[-1] else fill % 256,
+            )
+            buffers.layer.job(limbs, [each.buffer for each in (*buffers.operands, buffers.accumulator)])
+
+
+class ConvProblem(FilterProblem):
     def __init__(self, kernel: kernels.Conv, epilogue: Epilogue) -> None:
-        self.kernel, hardware = kernel, epilogue.hardware
+        hardware = epilogue.hardware
         image, weights = (epilogue.buffers[view.buffer] for view in (kernel.image, kernel.weights))
         operands = (
             halo.Image("image", Bank.LHS, kernel.image, image, hardware, lane=DEPTH, invariant=(LANE,), kernel=kernel),
             Operand("weights", Bank.RHS, kernel.weights, weights, hardware, lane=LANE, invariant=(H, W), padded=DEPTH),
         )
-        super().__init__(epilogue, operands, rows=(H, W), products=len(kernel.products))
+        super().__init__(kernel, epilogue, operands)
         depths = self.widths(kernel.reduce[-1])
         self.reduction_tiles = [[(*taps, depth) for depth in depths] for taps in halo.window_tiles(kernel)]
-
-    def output_tiles(self) -> Iterator[Shape]:
-        return halo.output_tiles(self.shape, self.widths(self.shape[LANE]), self.most_rows)
 
     def orders(self, tile: Shape) -> Sequence[Shape]:
         return self.lanes_inner, self.lanes_outer
@@ -47,37 +94,14 @@ class ConvProblem(Problem):
             return [Reuse.NONE], [Reuse.HOISTED if sizes[KH:] == self.reduce else Reuse.NONE]
         return [Reuse.PEELED] * (sizes[KH:] == self.reduce), [Reuse.NONE]
 
-    def macs(self, plan: Plan) -> int:
-        return self.kernel.macs
-
     def instruction(self, buffers: Buffers, tiles: Tiles, part: Tiles, *, accumulate: bool) -> None:
-        (image, weights), accumulator, array = buffers.operands, buffers.accumulator, self.hardware.array
+        array = self.hardware.array
 
         def loops_over(*axes: int) -> list[HardwareLoop]:
             return [HardwareLoop(axis, tiles[axis].size) for axis in axes if tiles[axis].size > 1]
 
         depth, filters = (HardwareLoop(axis, ceil_div(tiles[axis].size, array), array) for axis in (DEPTH, LANE))
         rows, reduced = loops_over(W, H) or [HardwareLoop(W, 1)], [depth, *loops_over(KW, KH)]
-        loops, mask = [*rows, *reduced, *[filters] * (filters.count > 1)], halo.padding_mask(self.kernel, image.buffer)
-        for number, (image_format, weight_format) in enumerate(self.kernel.products):
-            fill = self.kernel.fill >> 8 * image_format.limb
-            job = isa.Matrix(
-                tuple(loop.count for loop in loops),
-                lhs=image.address(tiles, loops),
-                rhs=weights.address(tiles, loops),
-                accumulator=accumulator.address(tiles, loops),
-                window=mask.coordinates.address(tiles, loops) if mask else isa.Address(),
-                row_axes=len(rows),
-                reduce_axes=len(reduced),
-                accumulate=accumulate or number > 0,
-                masked_lanes=-tiles[DEPTH].size % array,
-                lhs_bank=image.bank,
-                rhs_bank=weights.bank,
-                lhs_format=image_format,
-                rhs_format=weight_format,
-                rhs_pitch=weights.strides[DEPTH],
-                fill=fill if image_format is self.kernel.image_limbs[-1] else fill % 256,
-                bounded=mask is not None,
-                bounds=mask.bounds if mask else isa.Window(),
-            )
-            buffers.layer.job(job, [image.buffer, weights.buffer, accumulator.buffer])
+        job = self.matrix(buffers, tiles, part, rows, reduced, [filters] * (filters.count > 1))
+        job = replace(job, masked_lanes=-tiles[DEPTH].size % array, rhs_pitch=buffers.operands[1].strides[DEPTH])
+        self.emit(buffers, job, accumulate=accumulate)

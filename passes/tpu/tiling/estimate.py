@@ -30,10 +30,11 @@ class TileWork:
         self.uses = [math.prod(counts[axis] for axis in operand.invariant) for operand in problem.operands]
 
         # The number of tiles of each height. None passes a tile of weights faster than the array can load those.
-        heights = [(1, self.batch)]
+        heights = [(1.0, self.batch)]
         for axis in problem.rows:
             whole, short = divmod(problem.shape[axis], sizes[axis])
-            parts = (sizes[axis], whole), (short, short > 0)
+            lead = problem.lead if axis == problem.rows[-1] else 0
+            parts = (lead + sizes[axis], whole), (lead + short, short > 0)
             heights = [(height * size, count * more) for height, count in heights for size, more in parts]
         self.array_cycles = problem.passes * sum(max(height, hardware.array) * count for height, count in heights)
 

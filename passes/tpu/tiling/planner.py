@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 
-from accy.dialects.tpu.isa import Bank, Unit
+from accy.dialects.tpu.isa import Bank
 from accy.passes.tpu.tiling.estimate import Estimator
 from accy.passes.tpu.tiling.footprint import Footprints
 from accy.passes.tpu.tiling.layer_writer import LayerWriter
@@ -92,8 +92,7 @@ class Planner:
 
     def _smallest(self) -> Plan:
         """The plan of one vector at a time, for banks so small that no other can be double-buffered."""
-        problem = self.problem
-        vectors = {problem.lane, len(problem.extents) - 1} if problem.unit is Unit.MATRIX else {problem.lane}
+        problem, vectors = self.problem, self.problem.vector_axes
         sizes = tuple(
             min(extent, problem.hardware.array) if axis in vectors else 1 for axis, extent in enumerate(problem.extents)
         )

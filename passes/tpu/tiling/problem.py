@@ -90,6 +90,8 @@ class Problem(ABC):
     live: kernels.LiveTiles | None = None
     # The tile sizes to try for the reduced axes, in tiers. A tier is tried only if nothing in those before it fits.
     reduction_tiles: Sequence[Sequence[Shape]] = ()
+    # The average number of extra steps that the array takes before each run along the last of `rows`.
+    lead: float = 0
 
     def __init__(self, epilogue: Epilogue, operands: Sequence[Operand], rows: Shape, products: int = 1) -> None:
         """`products` is how many instructions a step takes: one for each pair of limbs."""
@@ -102,11 +104,20 @@ class Problem(ABC):
         array, reduced = self.hardware.array, math.prod(self.reduce)
         if self.unit is Unit.MATRIX:
             reduced = math.prod(self.reduce[:-1]) * ceil_div(self.reduce[-1], array)
+        self.set_passes(reduced)
+
+    def set_passes(self, steps: int) -> None:
+        """Say how many `steps` one product takes for one vector of the output."""
         # The cycles that the unit spends on each row of the output, and on all of them if it never waits.
-        self.passes = products * ceil_div(self.shape[-1], array) * reduced
+        self.passes = self.products * ceil_div(self.shape[-1], self.hardware.array) * steps
         self.peak_cycles = math.prod(self.shape[:-1]) * self.passes
 
     # The search space.
+
+    @property
+    def vector_axes(self) -> set[int]:
+        """The axes along which the instruction takes a whole vector at a time."""
+        return {self.lane, len(self.extents) - 1} if self.unit is Unit.MATRIX else {self.lane}
 
     def output_tiles(self) -> Iterable[Shape]:
         """The tile sizes to try for the axes of `shape`."""

@@ -17,6 +17,7 @@ from accy.dialects.tpu.kernels import DEPTH, KH, KW, LANE, H, W
 from accy.dialects.views import View
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling import halo
+from accy.passes.tpu.tiling.depthwise import window_row_pitch
 from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, balanced_size
 from accy.passes.tpu.tiling.loop_nest import LoopNest, Position
 from accy.passes.tpu.tiling.planner import Planner
@@ -117,7 +118,7 @@ class StripePlanner(Planner):
         """The stripe's strides in bytes, along H, W and the channels."""
         size = self.edge.producer.output.dtype.size
         pixel = round_up(sizes[LANE], self.hardware.array) * size
-        return pixel * self.problem.shape[W], pixel, size
+        return window_row_pitch(self.edge.consumer, pixel * self.problem.shape[W], self.hardware), pixel, size
 
     def _stripe_bytes(self, sizes: Shape) -> int:
         return round_up((self.edge.halo_rows + sizes[H]) * self._strides(sizes)[0], self.hardware.line_bytes)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.dag import Dag
 from accy.dialects.tpu.isa import OPERAND_RANGE, WINDOW_SIDE, OperandFormat
@@ -21,10 +22,19 @@ from accy.support.dtypes import DType, Interval, Shape
 fired = Rewrites("lower-to-tpu", "pads written out", "weights kept to a byte")
 
 
+def is_depthwise(op: tiny.Conv | tiny.MaxPool) -> bool:
+    """Whether `op` is an integer convolution of several channels, with one filter for each."""
+    if not isinstance(op, tiny.Conv) or op.spec.dtype.is_float:
+        return False
+    return 1 < op.record.groups == op.spec.shape[1] == spec_of(op.operands[0]).shape[1]
+
+
 class WindowBuilder:
     def __init__(self, op: tiny.Conv | tiny.MaxPool, placement: Placement) -> None:
         self.op, self.placement, self.build = op, placement, placement.build
-        self.groups = op.record.groups if isinstance(op, tiny.Conv) else 1
+        # In depthwise mode the groups lie along the lanes, as the channels of one.
+        self.depthwise = bool(self.build.hardware.depthwise) and is_depthwise(op)
+        self.groups = op.record.groups if isinstance(op, tiny.Conv) and not self.depthwise else 1
 
     def as_nghwc(self, tensor: Tensor) -> Tensor:
         """View [N, C, ...] as NGHWC. With one spatial axis the batch serves as H, which gives the array more rows."""
@@ -65,10 +75,11 @@ class WindowBuilder:
             Contraction(shape, reduce, factors, epilogue).add_to(self.build, op.macs)
             return
         buffers, (weights_view, image_view, *views) = _views([weights, *tensors])
-        conv = kernels.Conv(
+        kind = ops.Depthwise if self.depthwise else ops.Conv
+        conv = kind.record_type(
             **self.build.label,
             shape=output.layout.shape,
-            reduce=(*taps, image.layout.shape[-1]),
+            reduce=(*taps, image.layout.shape[-1])[: kind.reduced_axes],
             **epilogue_fields(epilogue, views, buffers),
             image=image_view,
             sizes=image.layout.shape[2:4],
@@ -79,7 +90,7 @@ class WindowBuilder:
             fill=op.record.fill,
             macs=op.macs,
         )
-        self.build.kernel(ops.Conv, conv, buffers)
+        self.build.kernel(kind, conv, buffers)
 
     def _image(self) -> tuple[Tensor, tuple[tiny.WindowDim, ...]]:
         """The input as NGHWC, copied first if the core cannot pad it on the fly, and its window dimensions H and W."""
@@ -117,7 +128,7 @@ class WindowBuilder:
         return Tensor(self.build.buffer(rows), rows, like.range).transposed([*map(order.index, range(len(order)))])
 
     def _weights(self, op: tiny.Conv, taps: Shape) -> tuple[Tensor, tuple[OperandFormat, ...]]:
-        """The weights, with a stride for each of the kernel's eight axes, and their limbs."""
+        """The weights, with a stride for each of the kernel's axes, and their limbs."""
         weights, offset = self.placement[op.operands[1]], 0
         (low, high), constant = weights.range, self.placement.ranges[op.operands[1]].constant
         is_shifted = (
@@ -139,7 +150,9 @@ class WindowBuilder:
         axes += (channels, channel_stride), (filters, filter_stride)
         contiguous = self.placement.lane_contiguous(_with_axes(weights, axes))
         group_stride, *reduced, filter_stride = contiguous.layout.strides
-        layout = Strided(contiguous.layout.dtype, (), (0, group_stride, 0, 0, filter_stride, *reduced))
+        layout = Strided(
+            contiguous.layout.dtype, (), (0, group_stride, 0, 0, filter_stride, *reduced[: 2 if self.depthwise else 3])
+        )
         return contiguous._replace(layout=layout), limbs(contiguous, offset)
 
 
