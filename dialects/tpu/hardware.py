@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from accy.dialects.parameters import PORT_VALUES, Parameters
@@ -12,7 +13,8 @@ from accy.support.diagnostics import UsageError
 from accy.support.limits import DEVICE_BYTES
 from accy.support.rounding import next_power_of_two
 
-SCRATCHPAD_EIGHTHS = {Bank.RESIDENT: 2, Bank.RESULT: 1, Bank.OPERAND: 1, Bank.LHS: 2, Bank.RHS: 2}
+# The virtual banks whose usual share is two physical banks, not one.
+DOUBLE_SHARES = Bank.RESIDENT, Bank.LHS, Bank.RHS
 # A lane multiplies in 16-bit parts: four to scale, four in its multiply-add, and two in its function unit.
 LANE_MULTIPLIERS = 10
 # The sequencer has one multiplier for each on-chip address stream. Its 32-bit stream takes three, as does the load
@@ -55,12 +57,12 @@ class Hardware(Parameters):
         """The width of a scratchpad bank. Every buffer starts on a line."""
         return max(self.wide_bytes, self.bus_bytes)
 
-    @property
+    @cached_property
     def bank_bytes(self) -> int:
         """The size of one of the scratchpad's banks."""
         return 1024 * self.scratchpad_kib // isa.SCRATCHPAD_BANKS
 
-    @property
+    @cached_property
     def reach_bytes(self) -> int:
         """The most bytes, in whole banks, that one address stream can reach in the scratchpad."""
         return self.bank_bytes * min(isa.SCRATCHPAD_BANKS, (1 << isa.STREAM_BITS["a"]) // self.bank_bytes)
@@ -68,6 +70,12 @@ class Hardware(Parameters):
     def banks_of(self, address: int, size: int) -> range:
         """The physical banks that hold `size` bytes at a scratchpad address."""
         return range(address // self.bank_bytes, (address + size - 1) // self.bank_bytes + 1)
+
+    @property
+    def resident_bytes(self) -> int:
+        """The most that values kept between layers may take, so that every layer's smallest tiles fit beside them."""
+        weights_need_two_banks = self.array * self.wide_bytes > self.bank_bytes
+        return self.bytes_in(Bank.RESIDENT) - weights_need_two_banks * self.bank_bytes
 
     @property
     def operand_lines(self) -> int:
@@ -89,14 +97,14 @@ class Hardware(Parameters):
         return 8 * banks + transfers + isa.QUEUE_DEPTH * jobs + self.outstanding * BEAT_ENTRY_BITS
 
     def bytes_in(self, bank: Bank) -> int:
-        """The capacity of a bank. The accumulators are two banks, each of this size."""
+        """The capacity of a bank, or the usual share of a virtual one. The accumulators are two banks of this size."""
         if bank is Bank.MEMORY:
             return DEVICE_BYTES
         if bank is Bank.INDEX:
             return isa.INDEX_BYTES
         if bank is Bank.ACCUMULATOR:
             return self.accumulator_kib * 512
-        return self.bank_bytes * SCRATCHPAD_EIGHTHS.get(bank, 1)
+        return self.bank_bytes * (2 if bank in DOUBLE_SHARES else 1)
 
     def capacity(self, bank: Bank) -> int:
         """The size of a bank's address space. The virtual banks share the scratchpad's."""

@@ -1,5 +1,6 @@
 """The `tpu-double-buffer` pass: overlaps transfers with compute."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from xdsl.context import Context
@@ -7,8 +8,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from accy.dialects.tpu import ops
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.isa import Bank
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.banks import needs_of
+from accy.passes.tpu.utils.banks import needs_of, resident_bytes, spare_banks
+from accy.support.rounding import round_up
 
 fired = Rewrites("tpu-double-buffer", "second slot", "further slot")
 
@@ -27,24 +31,30 @@ class DoubleBuffer(ModulePass):
     slots: int = 3
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        resident = resident_bytes(op)
         for layer in op.ops:
             if isinstance(layer, ops.Layer):
-                self._add_slots(layer)
+                self._add_slots(layer, resident)
 
-    def _add_slots(self, layer: ops.Layer) -> None:
-        hardware = layer.hardware
-        used = needs_of(layer.buffers)
+    def _add_slots(self, layer: ops.Layer, resident: int) -> None:
+        hardware, needs = layer.hardware, needs_of(layer.buffers, resident)
         fills = {buffer: _fills(buffer) for buffer in layer.buffers if buffer.record.address is None}
         for slots in range(2, min(self.slots, max(fills.values(), default=0)) + 1):
             for buffer, count in fills.items():
                 storage = buffer.record
-                capacity = (
-                    hardware.bytes_in(storage.bank) if storage.bank.is_virtual else hardware.capacity(storage.bank)
-                )
-                if count >= slots > storage.slots and used[storage.bank] + storage.bytes <= capacity:
+                if count >= slots > storage.slots and _has_room(storage, needs, hardware):
                     fired("second slot" if slots == 2 else "further slot")
-                    used[storage.bank] += storage.bytes
+                    needs[storage.bank] += storage.bytes
                     buffer.record = replace(storage, slots=storage.slots + 1)
+
+
+def _has_room(storage: ops.Storage, needs: Counter[Bank], hardware: Hardware) -> bool:
+    """Whether one more slot fits. Only a second slot is worth a bank that another virtual bank usually has."""
+    bank, size = storage.bank, needs[storage.bank] + storage.bytes
+    if not bank.is_virtual:
+        return size <= hardware.capacity(bank)
+    is_owned = size <= max(hardware.bytes_in(bank), round_up(needs[bank], hardware.bank_bytes))
+    return (is_owned or storage.slots == 1) and spare_banks({**needs, bank: size}, hardware) >= 0
 
 
 def _fills(buffer: ops.Buffer) -> int:

@@ -12,8 +12,10 @@ from accy.dialects.tpu.isa import Bank
 from accy.dialects.views import View
 from accy.passes.arena import Arena, allocate
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.utils.banks import resident_bytes
+from accy.support.rounding import round_up
 
-fired = Rewrites("tpu-keep-on-chip", "value moved")
+fired = Rewrites("tpu-keep-on-chip", "value moved", "right operand moved")
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,8 @@ class KeepOnChip(ModulePass):
     """Move small values that pass between kernels from memory to the resident bank.
 
     The vector unit then writes them where the next kernel reads them, with no store and no load. A value stays in
-    memory if it does not fit beside the values that are live with it, if it is used as weights or as an operand of a
-    convolution, a pool, a gather or a float product, or if a kernel's strides over it are not aligned to whole vectors.
+    memory if it does not fit beside the values that are live with it, if it is an operand of a convolution, a pool, a
+    gather or a float product, or if a kernel's strides over it are not aligned to whole vectors.
     """
 
     name = "tpu-keep-on-chip"
@@ -33,21 +35,50 @@ class KeepOnChip(ModulePass):
         if hardware is None or any(buffer.record.address is not None for buffer in buffers):
             return
         movable = {buffer: None for buffer in buffers if _can_move(buffer, hardware)}
-        for kernel in op.ops:
-            # The resident bank has one read port, which a matmul's activations need more than its epilogue does.
-            if isinstance(kernel, ops.Matmul) and kernel.operands[kernel.record.lhs.buffer].owner in movable:
-                for view in kernel.record.reads:
-                    movable.pop(ops.buffer_of(kernel.operands[view.buffer]), None)
-        for buffer, address in allocate(
-            op, {buffer: buffer.record.bytes for buffer in movable}, Arena(0, hardware.bytes_in(Bank.RESIDENT))
-        ).items():
-            fired("value moved")
-            buffer.record = replace(buffer.record, bank=Bank.RESIDENT, address=address)
+        matmuls = [each for each in op.ops if isinstance(each, ops.Matmul)]
+        weights = {_buffer(each, each.record.rhs) for each in matmuls}
+        for matmul in matmuls:
+            lhs, rhs = _buffer(matmul, matmul.record.lhs), _buffer(matmul, matmul.record.rhs)
+            # A bank has one read port, which the array needs more than the epilogue does.
+            rivals = [_buffer(matmul, view) for view in matmul.record.reads]
+            for operand, others in ((rhs, [lhs, *rivals]), (lhs, rivals)):
+                for other in others:
+                    if operand in movable and (other in weights) == (operand in weights):
+                        movable.pop(other, None)
+        sizes = {buffer: buffer.record.bytes for buffer in movable}
+        for matmul in matmuls:
+            if (rhs := _buffer(matmul, matmul.record.rhs)) in sizes:
+                padded = round_up(rhs.record.bytes + _overrun(matmul.record, hardware), hardware.line_bytes)
+                sizes[rhs] = max(sizes[rhs], padded)
+        # The array reads both of its operands in one cycle, so right operands start on a bank after the other values.
+        start = 0
+        for are_weights in (False, True):
+            group = {buffer: size for buffer, size in sizes.items() if (buffer in weights) == are_weights}
+            for buffer, address in allocate(op, group, Arena(start, hardware.resident_bytes)).items():
+                fired("right operand moved" if are_weights else "value moved")
+                buffer.record = replace(buffer.record, bytes=sizes[buffer], bank=Bank.RESIDENT, address=address)
+            start = round_up(resident_bytes(op), hardware.bank_bytes)
+
+
+def _buffer(kernel: ops.KernelOp, view: View) -> ops.Buffer:
+    return ops.buffer_of(kernel.operands[view.buffer])
+
+
+def _weight_axes(kernel: kernels.Matmul) -> tuple[int, int]:
+    """The axis of the right operand that the array reads vectors along, and the one that it takes `array` of."""
+    column, depth = len(kernel.shape) - 1, len(kernel.shape)
+    return (depth, column) if kernel.transposed else (column, depth)
+
+
+def _overrun(kernel: kernels.Matmul, hardware: Hardware) -> int:
+    """How far past its right operand the array reads, to fill the last tile of weights."""
+    axis = _weight_axes(kernel)[1]
+    return -(kernel.shape + kernel.reduce)[axis] % hardware.array * kernel.rhs.strides[axis]
 
 
 def _can_move(buffer: ops.Buffer, hardware: Hardware) -> bool:
     uses = [(use.operation.record, use.index) for use in buffer.result.uses if isinstance(use.operation, ops.KernelOp)]
-    if buffer.record.bytes > hardware.bytes_in(Bank.RESIDENT) or len(uses) < buffer.result.uses.get_length():
+    if buffer.record.bytes > hardware.resident_bytes or len(uses) < buffer.result.uses.get_length():
         return False
     # A kernel writes whole vectors to the resident bank, so a second writer would overwrite part of the first's data.
     writers = sum(kernel.output.buffer == number for kernel, number in uses)
@@ -71,7 +102,10 @@ def _reads_in_place(kernel: kernels.Kernel, buffer: int, hardware: Hardware) -> 
     elif isinstance(kernel, kernels.FloatProduct | kernels.Gather):
         sources = all(view.buffer != buffer for view in kernel.sources)
     elif isinstance(kernel, kernels.Matmul):
-        sources = kernel.rhs.buffer != buffer and is_aligned(kernel.lhs, len(sizes) - 1, or_splat=False)
+        lane, other = _weight_axes(kernel)
+        is_forward = kernel.rhs.buffer != buffer or kernel.rhs.strides[other] >= 0
+        operands = (kernel.lhs, len(sizes) - 1), (kernel.rhs, lane)
+        sources = is_forward and all(is_aligned(view, axis, or_splat=False) for view, axis in operands)
     elif isinstance(kernel, kernels.Map) and kernel.cross_lane:
         # A small operand bank makes tiles narrower than a vector, and a partial last vector reads rows past the end.
         has_room = hardware.operand_lines >= array + len(kernel.reads)

@@ -12,11 +12,11 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import SCRATCHPAD_BANKS, Bank
 from accy.passes.arena import plan_device_memory
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.banks import divide, needs_of, resident_bytes, spare_banks
+from accy.passes.tpu.utils.banks import divide, needs_of, resident_bytes, spare_banks, within_shares
 from accy.support.diagnostics import Error
 from accy.support.rounding import round_up
 
-fired = Rewrites("tpu-plan-memory", "bank wrapped around")
+fired = Rewrites("tpu-plan-memory", "bank wrapped around", "bank lent")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ def _plan_layer(layer: ops.Layer, resident: int, ends: dict[Bank, int], hardware
             notes=[f"its bytes are {listed}, and no two of those share a bank"],
         )
     shares = divide(needs, hardware)
+    fired("bank lent", not within_shares(needs, hardware))
     for bank in dict.fromkeys(buffer.record.bank for buffer in buffers):
         share, size = shares[bank] if bank.is_virtual else range(hardware.capacity(bank)), needs[bank]
         if size > len(share):

@@ -34,6 +34,7 @@ from accy.passes.tpu.tiling.planner import Planner
 from accy.passes.tpu.tiling.pool import PoolProblem
 from accy.passes.tpu.tiling.problem import Plan, Problem
 from accy.passes.tpu.tiling.stripes import Edge, StripePlanner
+from accy.passes.tpu.utils.banks import resident_bytes
 from accy.support.diagnostics import Error
 
 # Fusion saves traffic through the port, so it is not tried on convolutions that are within this factor of their peak.
@@ -57,11 +58,7 @@ class Tile(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if (hardware := ops.hardware_of(op)) is None:
             return
-        resident = [
-            each.record for each in op.ops if isinstance(each, ops.Buffer) and each.record.bank is Bank.RESIDENT
-        ]
-        taken = max(((each.address or 0) + each.bytes for each in resident), default=0)
-        tiler = _Tiler(ctx, hardware, range(taken, hardware.bytes_in(Bank.RESIDENT)))
+        tiler = _Tiler(ctx, hardware, resident_bytes(op))
         worklist, follows_layer = deque(each for each in op.ops if isinstance(each, ops.KernelOp)), False
         while worklist:
             group = [worklist.popleft()]
@@ -104,9 +101,9 @@ def _replace(group: Sequence[ops.KernelOp], layer: ops.Layer) -> None:
 class _Tiler:
     """Keeps one search for each distinct group of kernels, and decides which kernels to fuse."""
 
-    def __init__(self, ctx: Context, hardware: Hardware, free: range) -> None:
-        """`free` is the address range of the resident bank that no value occupies."""
-        self.ctx, self.hardware, self.free = ctx, hardware, free
+    def __init__(self, ctx: Context, hardware: Hardware, resident: int) -> None:
+        """`resident` is the bytes of the scratchpad that values kept between layers take."""
+        self.ctx, self.hardware, self.resident = ctx, hardware, resident
         self.searches: dict[Hashable, _Search] = {}
 
     def search(self, group: Sequence[ops.KernelOp], *, follows_layer: bool) -> "_Search":
@@ -159,9 +156,9 @@ class _Search:
                 raise Error("this kernel's epilogue does not fit on chip, even for the smallest tile", span_of(op))
         problems = [_problem(op.record, own, self.tiler.hardware) for op, own in zip(group, buffers, strict=True)]
         if len(problems) == 1:
-            return Planner(problems[0])
+            return Planner(problems[0], self.tiler.resident)
         edge = Edge(*(op.record for op in group if isinstance(op, ops.WindowOp)))
-        return StripePlanner(edge, problems[0], problems[1], self.tiler.free)
+        return StripePlanner(edge, problems[0], problems[1], self.tiler.resident)
 
     @cached_property
     def default_plan(self) -> Plan:
@@ -189,9 +186,15 @@ class _Search:
                 [tuple(copies[each].result for each in own) for own in self.buffers],
                 self.tiler.hardware,
             )
+            # The values that other layers keep on chip take room in the trial too.
+            kept = [
+                ops.Buffer.of(ops.Storage(size, Bank.RESIDENT, address=0)) for size in [self.tiler.resident] if size
+            ]
             # Rewrites that fire in a trial are not counted for the program.
             with counting_rewrites():
-                trial = ModuleOp([ops.Core.of(hardware), *copies.values(), self._layer(self.group, buffers, plan)])
+                trial = ModuleOp(
+                    [ops.Core.of(hardware), *kept, *copies.values(), self._layer(self.group, buffers, plan)]
+                )
                 for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
                     step.apply(self.tiler.ctx, trial)
             self._cycles[plan] = predict(assemble(trial, hardware).stream, hardware).cycles

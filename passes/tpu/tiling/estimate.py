@@ -153,9 +153,10 @@ class Estimator:
         slots, footprints = MOST_SLOTS, self.footprints
         for operand, reuse, bytes_of in zip(self.problem.operands, plan.reuse, footprints.bytes, strict=True):
             if reuse is Reuse.NONE and not operand.on_chip:
-                slots = min(slots, footprints.capacity[operand.bank] // bytes_of(plan.sizes))
+                # A bank is lent for a second slot, but not for a third.
+                slots = min(slots, max(2, self.problem.hardware.bytes_in(operand.bank) // bytes_of(plan.sizes)))
         trip = work.step_load + self.pipeline[Unit.LOAD] + work.step + self.pipeline[self.problem.unit]
-        return work.tile.count * work.steps * trip / max(slots, 1)
+        return work.tile.count * work.steps * trip / slots
 
     def _code_words(self, work: Work, plan: Plan) -> float:
         """The size of the layer's code, in which each peeled or unrolled loop duplicates its body."""

@@ -1,13 +1,17 @@
 """The bytes that a kernel's plans take in each bank, and whether they fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 
-from accy.dialects.tpu.hardware import SCRATCHPAD_EIGHTHS
 from accy.dialects.tpu.isa import Bank
+from accy.passes.tpu.tiling.epilogue import TEMPORARY_BANKS
 from accy.passes.tpu.tiling.operand import Operand
 from accy.passes.tpu.tiling.problem import Plan, Problem, Reuse
+from accy.passes.tpu.utils.banks import HOMES, spare_banks, within_shares
 from accy.support.dtypes import Shape
+
+# The bytes that a layer takes in each virtual bank.
+Needs = Mapping[Bank, int]
 
 
 def _memoised(operand: Operand, measure: Callable[[Shape], int]) -> Callable[[Shape], int]:
@@ -24,37 +28,39 @@ def _memoised(operand: Operand, measure: Callable[[Shape], int]) -> Callable[[Sh
 
 
 class Footprints:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, resident: int) -> None:
+        """`resident` is the bytes that values kept between layers take."""
         self.problem, operands = problem, problem.operands
-        self.capacity = {bank: problem.hardware.bytes_in(bank) for bank in (*SCRATCHPAD_EIGHTHS, Bank.ACCUMULATOR)}
+        self.taken = dict.fromkeys(HOMES, 0) | {Bank.RESIDENT: resident}
         self._epilogue, self._full_axes = cache(problem.epilogue.footprint), cache(problem.full_axes)
         # For each operand: the bytes of a buffer of given sizes, and the beats that load it.
         self.bytes = [_memoised(each, each.bytes) for each in operands]
         self.beats = [_memoised(each, each.beats) for each in operands]
 
     def fits_accumulators(self, sizes: Shape) -> bool:
-        return self._epilogue(sizes[: self.problem.rank]).accumulator <= self.capacity[Bank.ACCUMULATOR]
+        problem = self.problem
+        return self._epilogue(sizes[: problem.rank]).accumulator <= problem.hardware.bytes_in(Bank.ACCUMULATOR)
 
-    def room_left(self, plan: Plan, room: dict[Bank, int] | None = None, slots: int = 2) -> dict[Bank, int] | None:
-        """What is left of `room`, or of the whole scratchpad, if each buffer has `slots`. None if they do not fit."""
-        problem, sizes, room = self.problem, plan.sizes, dict(room or self.capacity)
+    def needs(self, plan: Plan, taken: Needs | None = None, slots: int = 2) -> Needs | None:
+        """The layer's needs if each buffer has `slots`, beside what is `taken` already. None if they do not fit."""
+        problem, sizes, needs = self.problem, plan.sizes, dict(taken or self.taken)
         epilogue = self._epilogue(sizes[: problem.rank])
-        room[Bank.OPERAND] -= slots * epilogue.operand + epilogue.tables
-        room[Bank.RESULT] -= slots * epilogue.result
-        if max(epilogue.temporaries) > problem.hardware.bank_bytes:
-            return None
+        needs[Bank.OPERAND] += slots * epilogue.operand + epilogue.tables
+        needs[Bank.RESULT] += slots * epilogue.result
+        for bank, size in zip(TEMPORARY_BANKS, epilogue.temporaries, strict=True):
+            needs[bank] += size
         for operand, reuse, bytes_of in zip(problem.operands, plan.reuse, self.bytes, strict=True):
             if reuse is Reuse.PANEL:
                 # A panel needs a second slot only if a loop outside it refills it.
                 outside = plan.order[: plan.order.index(operand.invariant[0])]
                 refills = any(sizes[axis] < problem.extents[axis] for axis in outside)
                 held = problem.held(sizes, self._full_axes(plan.order, operand, reuse))
-                room[operand.bank] -= (slots if refills else 1) * bytes_of(held)
+                needs[operand.bank] += (slots if refills else 1) * bytes_of(held)
             else:
-                room[operand.bank] -= slots * bytes_of(sizes)
-            if room[operand.bank] < 0:
-                return None
-        return room if room[Bank.OPERAND] >= 0 <= room[Bank.RESULT] else None
+                needs[operand.bank] += slots * bytes_of(sizes)
+        return needs if spare_banks(needs, problem.hardware) >= 0 else None
 
-    def fit(self, plan: Plan, slots: int = 2) -> bool:
-        return self.fits_accumulators(plan.sizes) and self.room_left(plan, slots=slots) is not None
+    def fit(self, plan: Plan, slots: int = 2, *, borrow: bool = False) -> bool:
+        """Whether a plan fits the usual shares of its virtual banks, or with `borrow` any division of the banks."""
+        needs = self.needs(plan, slots=slots) if self.fits_accumulators(plan.sizes) else None
+        return needs is not None and (borrow or within_shares(needs, self.problem.hardware))

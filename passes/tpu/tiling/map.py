@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
+from functools import partial
 
 from accy.dialects.tpu import kernels
 from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Bank
@@ -63,7 +64,9 @@ class MapProblem(VectorProblem):
     def fixed_plans(self, fits: Fits) -> Iterator[Plan]:
         first, *others = ROW_SHARES if self.kernel.reduces_rows else SHARES
         shares = [first, *(share for share in others if self.hardware.operand_lines // share >= SMALLEST_SHARE_LINES)]
-        return (self.streamed(self._largest(share, fits)) for share in shares)
+        yield from (self.streamed(self._largest(share, fits)) for share in shares)
+        # The array's banks are free, and help where a tile's own are too small to hide the pipelines' latencies.
+        yield self.streamed(self._largest(first, partial(fits, borrow=True)))
 
     def _largest(self, share: int, fits: Fits) -> Shape:
         """The largest tile that takes 1/`share` of each bank, grown from one vector in the source's memory order."""

@@ -33,7 +33,17 @@ class MatmulProblem(Problem):
             Operand(
                 "lhs", Bank.LHS, kernel.lhs, left, hardware, lane=depth, invariant=(column,), on_chip=is_resident(left)
             ),
-            Operand("rhs", Bank.RHS, kernel.rhs, right, hardware, lane=lane, invariant=(row,), padded=other),
+            Operand(
+                "rhs",
+                Bank.RHS,
+                kernel.rhs,
+                right,
+                hardware,
+                lane=lane,
+                invariant=(row,),
+                padded=other,
+                on_chip=is_resident(right),
+            ),
         )
         super().__init__(epilogue, operands, rows=(row,), products=len(kernel.products))
         self.reduction_tiles = [[(size,) for size in self.widths(kernel.reduce[0])]]

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 
-from accy.dialects.tpu.isa import Bank
 from accy.passes.tpu.tiling.estimate import Estimator
-from accy.passes.tpu.tiling.footprint import Footprints
+from accy.passes.tpu.tiling.footprint import Footprints, Needs
 from accy.passes.tpu.tiling.layer_writer import LayerWriter
 from accy.passes.tpu.tiling.loop_nest import LoopNest
 from accy.passes.tpu.tiling.problem import Plan, Problem, Reuse
@@ -19,8 +18,9 @@ class Planner:
     # How many rows outside the kernel's output its layer computes.
     spare_rows = 0
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.footprints = problem, Footprints(problem)
+    def __init__(self, problem: Problem, resident: int) -> None:
+        """`resident` is the bytes of the scratchpad that values kept between layers take."""
+        self.problem, self.footprints = problem, Footprints(problem, resident)
         self.estimator = Estimator(problem, self.footprints)
 
     def candidates(self) -> list[Plan]:
@@ -47,13 +47,13 @@ class Planner:
         """The plans for one output tile that fit with every buffer double-buffered."""
         return self.plans_within(tile, orders, None) if self.footprints.fits_accumulators(tile) else ()
 
-    def plans_within(self, tile: Shape, orders: Sequence[Shape], room: dict[Bank, int] | None) -> list[Plan]:
-        """The plans for one output tile that fit `room` in the scratchpad, or else all of it."""
+    def plans_within(self, tile: Shape, orders: Sequence[Shape], taken: Needs | None) -> list[Plan]:
+        """The plans for one output tile that fit the scratchpad beside what is `taken`, or else the kept values."""
 
         def plans_of(tier: Sequence[Shape]) -> Iterator[Plan]:
             for order, part in product(orders, tier):
                 for reuse in product(*self.problem.reuses(tile + part, order)):
-                    if self.footprints.room_left(plan := Plan(tile + part, order, reuse), room):
+                    if self.footprints.needs(plan := Plan(tile + part, order, reuse), taken):
                         yield plan
 
         return next(filter(None, (list(plans_of(tier)) for tier in self.problem.reduction_tiles)), [])

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import Enum
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Protocol
 
 from accy.dialects.tpu import kernels
 from accy.dialects.tpu.isa import MAX_TRIP_COUNT, Bank, Reduction, Unit
@@ -41,8 +41,9 @@ class Plan(NamedTuple):
     sparse: bool = False
 
 
-# Whether a plan fits on chip with a number of slots for each buffer.
-Fits = Callable[[Plan, int], bool]
+class Fits(Protocol):
+    def __call__(self, plan: Plan, slots: int, *, borrow: bool = False) -> bool:
+        """Whether a plan fits on chip with `slots` for each buffer: in the usual shares, unless it may `borrow`."""
 
 
 class Buffers(NamedTuple):

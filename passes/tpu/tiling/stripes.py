@@ -70,15 +70,15 @@ class Edge(NamedTuple):
 class StripePlanner(Planner):
     """Plans the producer, with tiles as high as a stripe. The consumer's plan follows from the room that is left."""
 
-    def __init__(self, edge: Edge, producer: Problem, consumer: Problem, free: range) -> None:
-        """`free` is an unused address range of the resident bank, for the stripe."""
+    def __init__(self, edge: Edge, producer: Problem, consumer: Problem, resident: int) -> None:
+        """The stripe goes after the `resident` bytes that values kept between layers take."""
         # The value between the kernels is neither stored nor loaded.
         producer.epilogue.stored, consumer.operands[0].on_chip = [], True
         if edge.producer.tables and edge.consumer.tables:
             producer.epilogue.keeps_table = consumer.epilogue.keeps_table = False
-        super().__init__(producer)
-        self.edge, self.free, self.hardware = edge, free, producer.hardware
-        self.consumer = Planner(consumer)
+        super().__init__(producer, resident)
+        self.edge, self.resident, self.hardware = edge, resident, producer.hardware
+        self.consumer = Planner(consumer, resident)
         self.stride, self.spare_rows = edge.consumer.window_dims[0].stride, edge.spare_rows
         # A consumer that reduces over the channels needs them all in each stripe. Any other shares their loop.
         self.shares_lanes = edge.consumer.channel_axis == LANE
@@ -108,8 +108,10 @@ class StripePlanner(Planner):
         lanes = plan.sizes[LANE] if self.shares_lanes else consumer.shape[LANE]
         if not self._is_direct:
             columns = balanced_size(columns, max(1, consumer.most_rows(lanes) // rows))
-        tile = 1, 1, rows, columns, lanes
-        plans = planner.plans_within(tile, [consumer.lanes_outer], self.footprints.room_left(plan))
+        tile, stripe = (1, 1, rows, columns, lanes), {Bank.RESIDENT: self.resident + self._stripe_bytes(plan.sizes)}
+        if (taken := self.footprints.needs(plan, self.footprints.taken | stripe)) is None:
+            return None
+        plans = planner.plans_within(tile, [consumer.lanes_outer], taken)
         if not planner.footprints.fits_accumulators(tile):
             plans = [each for each in plans if self._is_direct and consumer.bypasses_accumulators(each.sizes)]
         return min(plans, key=planner.estimate, default=None)
@@ -125,7 +127,7 @@ class StripePlanner(Planner):
 
     def _stripe_fits(self, sizes: Shape) -> bool:
         fits_loop_count = self._strides(sizes)[0] // self.hardware.array <= isa.MAX_TRIP_COUNT
-        return fits_loop_count and self._stripe_bytes(sizes) <= len(self.free)
+        return fits_loop_count and self._stripe_bytes(sizes) <= self.hardware.reach_bytes
 
     def estimate(self, plan: Plan) -> float:
         producer, consumer, second = self.problem, self.consumer.problem, self.consumer_plan(plan)
@@ -148,7 +150,7 @@ class StripePlanner(Planner):
         fired("stripes shared")
         (first, second), halo_rows, sizes = self.edge, self.edge.halo_rows, plan.sizes
         (row, pixel, size), (top, left) = self._strides(sizes), (dim.low for dim in second.window_dims)
-        stripe = layer.buffer("stripe", Bank.RESIDENT, self._stripe_bytes(sizes), self.free.start)
+        stripe = layer.buffer("stripe", Bank.RESIDENT, self._stripe_bytes(sizes), self.resident)
         strides = tuple(halo.kernel_strides(second, (row, pixel), size))
         view, full_axes = View(0, first.output.dtype, strides), frozenset([W, KH, KW, DEPTH])
         consumer_plan = self.consumer_plan(plan)

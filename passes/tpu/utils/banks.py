@@ -35,9 +35,14 @@ def spare_banks(needs: Mapping[Bank, int], hardware: Hardware) -> int:
     """How many physical banks are left when each virtual bank has its `needs`. Negative if those do not fit."""
     spare, size, reach = SCRATCHPAD_BANKS, hardware.bank_bytes, hardware.reach_bytes
     for bank, need in needs.items():
-        if bank in HOMES:
+        if need and bank in HOMES:
             spare -= ceil_div(need, size) if need <= reach else SCRATCHPAD_BANKS + 1
     return spare
+
+
+def within_shares(needs: Mapping[Bank, int], hardware: Hardware) -> bool:
+    """Whether no virtual bank needs more than its usual share."""
+    return all(need <= hardware.bytes_in(bank) for bank, need in needs.items() if bank in HOMES)
 
 
 def divide(needs: Mapping[Bank, int], hardware: Hardware) -> dict[Bank, range]:

@@ -6,7 +6,6 @@ from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
 from accy.passes.layouts import Strided, is_view, readers
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import round_up
@@ -30,11 +29,7 @@ def choose_layout(
         return dense
     row_bytes = shape[-1] * dtype.size
     padded = Strided.rows(dtype, shape, hardware.row_pitch(round_up(row_bytes, hardware.array * dtype.size)))
-    if (
-        not producers
-        or padded.bytes > hardware.bytes_in(Bank.RESIDENT)
-        or any(isinstance(op, tiny.Output) for op in users)
-    ):
+    if not producers or padded.bytes > hardware.resident_bytes or any(isinstance(op, tiny.Output) for op in users):
         padded = Strided.rows(dtype, shape, hardware.row_pitch(row_bytes))
     return padded if padded == dense or _suits_every_view(value, padded) else dense
 

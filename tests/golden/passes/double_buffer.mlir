@@ -22,12 +22,22 @@ tpu.layer {name = "streams"} {
 }
 tpu.layer {name = "full"} {
   %rows = tpu.buffer {bytes = 64, bank = lhs}
-  %weights = tpu.buffer {bytes = 40960, bank = rhs}
+  %weights = tpu.buffer {bytes = 131072, bank = rhs}
   %sums = tpu.buffer {bytes = 16384, bank = accumulator}
   tpu.loop {count = 8} {
     tpu.rotate %weights
     tpu.load %memory, %weights {bank = rhs, run = 64, beats = 4}
     tpu.matrix %rows, %weights, %sums {lhs_bank = lhs, rhs_bank = rhs}
+  }
+}
+tpu.layer {name = "borrows"} {
+  %rows = tpu.buffer {bytes = 64, bank = lhs}
+  %large = tpu.buffer {bytes = 40960, bank = rhs}
+  %sums = tpu.buffer {bytes = 16384, bank = accumulator}
+  tpu.loop {count = 8} {
+    tpu.rotate %large
+    tpu.load %memory, %large {bank = rhs, run = 64, beats = 4}
+    tpu.matrix %rows, %large, %sums {lhs_bank = lhs, rhs_bank = rhs}
   }
 }
 
@@ -38,4 +48,7 @@ tpu.layer {name = "full"} {
 // Must not fire: one unit alone uses it, it is filled once, or a second slot does not fit.
 // CHECK: %private = tpu.buffer {bytes = 16384, bank = accumulator}
 // CHECK: %once = tpu.buffer {bytes = 64, bank = lhs}
-// CHECK: %weights = tpu.buffer {bytes = 40960, bank = rhs}
+// CHECK: %weights = tpu.buffer {bytes = 131072, bank = rhs}
+
+// A second slot may take a bank beyond the usual share, but a third must not.
+// CHECK: %large = tpu.buffer {bytes = 40960, bank = rhs, slots = 2}
