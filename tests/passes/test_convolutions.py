@@ -45,8 +45,8 @@ def pool(y, x):
         (layer(512, 512, 7, 3, dtype=np.uint8, zero=100), 0.99),
         # 147 products of each 256 are of use.
         (layer(3, 64, 224, 7, pool, stride=2), 0.57),
-        # A pass uses 9 of a column's 16 multipliers, and each row of the image takes two more steps.
-        (layer(96, 96, 28, 3, groups=96), 0.45),
+        # A pass uses 9 of a column's 16 multipliers, and the port is about as busy as the array.
+        (layer(96, 96, 28, 3, groups=96), 0.36),
     ],
     ids=["residual", "7x7", "strided", "downsample", "pointwise", "dilated", "uint8", "first", "depthwise"],
 )

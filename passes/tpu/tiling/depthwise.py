@@ -145,8 +145,12 @@ class DepthwiseProblem(FilterProblem):
             depthwise=True,
             filter_rows=rows.size,
             filter_columns=columns.size,
-            rhs_pitch=weights.strides[KW] * self.tap_period if lead else 0,
         )
+        if lead:
+            # The same distance as between outputs, but a tile of one output has no stride for those.
+            taps = HardwareLoop(KW, slide.count, self.tap_period)
+            lhs = image.address(tiles, [taps, *pixels, *reduced, *channels], part)
+            job = replace(job, lhs=lhs, rhs_pitch=weights.strides[KW] * self.tap_period)
         if rows.size > 1:
             step = self.kernel.window_dims[0].dilation * self.kernel.is_padded(0)
             job = replace(job, lhs_row_pitch=image.strides[KH], rhs_row_pitch=weights.strides[KH], window_row_step=step)
