@@ -18,7 +18,7 @@ LINTED = (
     Tpu(),
     Tpu(array=4, scratchpad_kib=4, accumulator_kib=1, bus_bytes=64),
     Tpu(array=8, scratchpad_kib=19, accumulator_kib=3, bus_bytes=4, latency=1000),
-    Tpu(array=32, scratchpad_kib=4096, accumulator_kib=1024, bus_bytes=32),
+    Tpu(array=32, scratchpad_kib=4096, accumulator_kib=1024, bus_bytes=32, depthwise=0),
     Gpu(),
     Gpu(lanes=4, warps=1, registers=12, shared_kib=1, bus_bytes=64),
     Gpu(lanes=8, warps=7, registers=19, shared_kib=3, bus_bytes=4, latency=1000),

@@ -43,7 +43,8 @@ def synthesise(target: Design, folder: Path) -> None:
     declarations = re.findall(r"^ *wire (?:width (\d+) )?.*?\b(input|output) \d+ (?:signed )?\\(\S+)$", text, re.M)
     ports = [Port(direction, int(width or 1), name) for width, direction, name in declarations if name != CLOCK]
     (folder / "wrapper.v").write_text(_wrapper(top, ports))
-    synthesis = f"synth_ecp5 -top {WRAPPER} -json netlist.json"
+    # Functions of more than four inputs would take up to eight LUT4s each, which is wasteful in a crossbar.
+    synthesis = f"synth_ecp5 -nowidelut -top {WRAPPER} -json netlist.json"
     _yosys(folder, "read_rtlil design.il", "read_verilog wrapper.v", synthesis, "tee -q -o cells.txt stat")
 
 

@@ -58,7 +58,6 @@ module tpu_memories
   typedef logic [8*LineBytes-1:0] line_t;
   typedef logic [$clog2(BankLines > HalfRows ? BankLines : HalfRows)-1:0] row_t;
   typedef logic [Banks-1:0] bank_set_t;
-  typedef logic [$clog2(Banks)-1:0] bank_number_t;
 
   localparam bank_set_t Scratchpad = bank_set_t'({ScratchpadBanks{1'b1}}), Accumulators = ~Scratchpad;
 
@@ -76,11 +75,6 @@ module tpu_memories
       decode.banks = bank_set_t'(access.valid) << access.bank << 32'(access.address) / LineBytes / BankLines & Scratchpad;
       decode.row   = row_t'(32'(access.address) / LineBytes % BankLines);
     end
-  endfunction
-
-  function automatic bank_number_t number_of(bank_set_t banks);
-    number_of = '0;
-    for (int bank = 0; bank < Banks; bank++) if (banks[bank]) number_of |= bank_number_t'(bank);
   endfunction
 
   // ---- Decode ----
@@ -209,15 +203,13 @@ module tpu_memories
     access_t access;
     request_t request_q;
     // The request as it passes the SRAM and the bank's register.
-    logic [1:0] valid_q;
-    bank_number_t [1:0] number_q;
+    bank_set_t at_sram_q, at_register_q;
 
     always_ff @(posedge clk_i) begin
+      at_register_q   <= at_sram_q;
+      at_sram_q       <= request_q.banks & Reach;
       request_q.banks <= '0;
       if (rst_ni && access.valid) request_q <= decode(access, Reach);
-      valid_q <= {valid_q[0], request_q.banks != 0};
-      number_q[1] <= number_q[0];
-      if (request_q.banks != 0) number_q[0] <= number_of(request_q.banks & Reach);
     end
 
     if (port < Readers) begin : g_line
@@ -229,17 +221,18 @@ module tpu_memories
     end
 
     if (port == Sums) begin : g_sums
-      assign sums_o = number_q[1][0] ? bank_line_q[Banks-1][32*Lanes-1:0] : bank_line_q[Banks-2][32*Lanes-1:0];
+      assign sums_o = at_register_q[Banks-1] ? bank_line_q[Banks-1][32*Lanes-1:0] : bank_line_q[Banks-2][32*Lanes-1:0];
     end else begin : g_register
       localparam int unsigned Low = port < Readers ? 0 : ColumnBits * (port - Readers);
       localparam int unsigned Bits = port < Readers ? 8 * LineBytes : ColumnBits;
-      localparam int unsigned Sources = port < VectorReads ? Banks : ScratchpadBanks;
       logic [Bits-1:0] data_q;
 
       always_ff @(posedge clk_i) begin
-        if (valid_q[1]) begin
-          data_q <= bank_line_q[0][Low+:Bits];
-          for (int bank = 1; bank < Sources; bank++) if (int'(number_q[1]) == bank) data_q <= bank_line_q[bank][Low+:Bits];
+        if (at_register_q != 0) begin
+          logic [Bits-1:0] selected;
+          selected = '0;
+          for (int bank = 0; bank < Banks; bank++) if (at_register_q[bank]) selected |= bank_line_q[bank][Low+:Bits];
+          data_q <= selected;
         end
       end
 
@@ -255,7 +248,7 @@ module tpu_memories
     end
 
     always_ff @(posedge clk_i) begin
-      if (rst_ni && $past(rst_ni, 2) && valid_q[1]) assert ($past(access.valid, ReadLatency - 1));
+      if (rst_ni && $past(rst_ni, 2) && at_register_q != 0) assert ($past(access.valid, ReadLatency - 1));
     end
   end
 

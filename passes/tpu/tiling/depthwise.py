@@ -30,24 +30,24 @@ fired = Rewrites("tpu-tile", "depthwise taps in phases", "depthwise outputs in p
 
 
 class Chunks(NamedTuple):
-    """`count` equal chunks of an axis, of which the first begins at `start`."""
+    """`repeats` equal chunks of an axis, of which the first begins at `start`."""
 
     start: int
     size: int
-    count: int
+    repeats: int
 
 
 def _chunks(extent: int, size: int) -> list[Chunks]:
     """An axis in chunks of `size`, and a shorter one for any remainder."""
     whole, rest = divmod(extent, size)
-    return [each for each in (Chunks(0, size, whole), Chunks(whole * size, rest, 1)) if each.size and each.count]
+    return [each for each in (Chunks(0, size, whole), Chunks(whole * size, rest, 1)) if each.size and each.repeats]
 
 
 def _phases(extent: int, period: int) -> list[Chunks]:
     """The phases of an axis, each of which is every `period`th index from its start. The first ones may be longer."""
     size, longer = divmod(extent, period)
     options = Chunks(0, size + 1, longer), Chunks(longer, size, period - longer)
-    return [each for each in options if each.size and each.count]
+    return [each for each in options if each.size and each.repeats]
 
 
 def window_row_pitch(kernel: kernels.WindowKernel, row_bytes: int, hardware: Hardware) -> int:
@@ -83,7 +83,7 @@ class DepthwiseProblem(FilterProblem):
         self.reduction_tiles = [[taps] for taps in halo.window_tiles(kernel)]
 
         rows = self._rows_at_once(down.dilation // math.gcd(down.stride, down.dilation) * hardware.array)
-        widths = [chunks.size for chunks in self._column_chunks(kernel.reduce[1]) for _ in range(chunks.count)]
+        widths = [chunks.size for chunks in self._column_chunks(kernel.reduce[1]) for _ in range(chunks.repeats)]
         self.set_passes(ceil_div(kernel.reduce[0], rows) * len(widths))
         self.lead = self.output_period * (sum(widths) / len(widths) - 1)
 
@@ -127,10 +127,10 @@ class DepthwiseProblem(FilterProblem):
         pixels, reduced, channels = (
             [loop for loop in loops if loop.count > 1]
             for loops in (
-                [HardwareLoop(W, outputs.count), HardwareLoop(H, tiles[H].size)],
+                [HardwareLoop(W, outputs.repeats), HardwareLoop(H, tiles[H].size)],
                 [
-                    HardwareLoop(KW, columns.count, columns.size * self.tap_period),
-                    HardwareLoop(KH, rows.count, rows.size),
+                    HardwareLoop(KW, columns.repeats, columns.size * self.tap_period),
+                    HardwareLoop(KH, rows.repeats, rows.size),
                 ],
                 [HardwareLoop(LANE, ceil_div(tiles[LANE].size, array), array)],
             )

@@ -44,6 +44,7 @@ def test_json_fields():
         "array": 16,
         "scratchpad_kib": 256,
         "accumulator_kib": 32,
+        "depthwise": 1,
         "latency": 32,
         "bus_bytes": 16,
     }
