@@ -451,14 +451,22 @@ FAULTS = [
         (
             "tpu-pass-starts-a-cycle-early",
             "passes/tpu/utils/pacing.py",
-            "latencies.VECTOR - earlier.age - lead",
-            "latencies.VECTOR - earlier.age - lead - 1",
+            "latencies.VECTOR - earlier.age - _lead",
+            "latencies.VECTOR - 1 - earlier.age - _lead",
         ),
         (
             "tpu-packer-shares-an-operand",
             "passes/tpu/tiling/packing.py",
             "after.operands.get(place, arg) != arg for",
             'after.operands.get(place, arg) != arg and place != "b" for',
+        ),
+        ("tpu-rtl-table-unsigned", "hw/tpu/tpu_vector_write.sv", "lookup_q == LookupI8}}", "lookup_q == LookupFill}}"),
+        ("tpu-rtl-negative-floats-reversed", "hw/tpu/tpu_vector_reducer.sv", "(left[31] && right[31])", "1'b0"),
+        (
+            "tpu-last-lanes-not-folded",
+            "passes/tpu/tiling/float_sums.py",
+            "array >> fold < (",
+            "1 + (array >> fold) < (",
         ),
         (
             "tpu-rtl-masked-lanes-are-zero",

@@ -78,7 +78,7 @@ class Scale(IntEnum):
 
 
 class Sum(IntEnum):
-    """The fused multiply-add `x * d + b`, its special cases, and the integer sum `x + d`."""
+    """The fused multiply-add `x * d + b`, its variants, and the integer sum `x + d`."""
 
     NONE = 0
     ADD = 1
@@ -88,6 +88,8 @@ class Sum(IntEnum):
     FMUL = 5
     FMA = 6
     REMAINDER = 7
+    # x + b * d, rounded once.
+    FMA_ONTO = 8
 
 
 class Narrow(IntEnum):
@@ -116,7 +118,7 @@ class LaneControl:
     outcomes: int = bits(4)
     widen: Widen = bits(2, Widen.NONE)
     scale: Scale = bits(3, Scale.NONE)
-    sum: Sum = bits(3, Sum.NONE)
+    sum: Sum = bits(4, Sum.NONE)
     narrow: Narrow = bits(3, Narrow.NONE)
     shift: int = bits(5)
     clamp: bool = bits(1, False)
@@ -236,7 +238,7 @@ PLACEMENTS: dict[Op, list[Placement]] = {
     Op.FADD: _as(Sum.FADD, "a b", "b a"),
     Op.FSUB: _as(Sum.FSUB, "a b") + _as(Sum.FSUB_FROM, "b a"),
     Op.FMUL: _as(Scale.FMUL, "a c", "c a") + _as(Sum.FMUL, "a d", "d a"),
-    Op.FMA: _as(Sum.FMA, "a d b", "d a b"),
+    Op.FMA: _as(Sum.FMA, "a d b", "d a b") + _as(Sum.FMA_ONTO, "b d a", "d b a"),
     Op.EXP: _as(Scale.EXP, through=Section.SUM),
     Op.RECIPROCAL: _as(Scale.RECIPROCAL, through=Section.SUM),
     Op.RSQRT: _as(Scale.RSQRT, through=Section.SUM),

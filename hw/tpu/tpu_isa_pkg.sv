@@ -42,7 +42,7 @@ package tpu_isa_pkg;
   localparam int unsigned LaneLatency = 19;
   localparam int unsigned VectorLatency = 28;
 
-  localparam int unsigned UnitBodyBits[Units] = '{111, 204, 373, 46};
+  localparam int unsigned UnitBodyBits[Units] = '{111, 204, 374, 46};
 
   localparam int unsigned UnitStreamBits[Units] = '{72, 92, 112, 72};
 
@@ -127,15 +127,16 @@ package tpu_isa_pkg;
     ScaleRsqrt = 3'd6
   } scale_e;
 
-  typedef enum logic [2:0] {
-    SumNone = 3'd0,
-    SumAdd = 3'd1,
-    SumFadd = 3'd2,
-    SumFsub = 3'd3,
-    SumFsubFrom = 3'd4,
-    SumFmul = 3'd5,
-    SumFma = 3'd6,
-    SumRemainder = 3'd7
+  typedef enum logic [3:0] {
+    SumNone = 4'd0,
+    SumAdd = 4'd1,
+    SumFadd = 4'd2,
+    SumFsub = 4'd3,
+    SumFsubFrom = 4'd4,
+    SumFmul = 4'd5,
+    SumFma = 4'd6,
+    SumRemainder = 4'd7,
+    SumFmaOnto = 4'd8
   } sum_e;
 
   typedef enum logic [2:0] {

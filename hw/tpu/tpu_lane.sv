@@ -130,12 +130,16 @@ module tpu_lane
     end
   end
 
+  // The running value and `b` change places.
+  logic adds_onto;
+  assign adds_onto = controls_i[SumAt].sum == SumFmaOnto;
+
   float_multiply_add u_multiply_add (
       .clk_i,
       .valid_i (uses_i.multiply_add[SumAt+:LaneSumLatency]),
-      .a_i     (after_scale),
+      .a_i     (adds_onto ? addend_q : after_scale),
       .b_i     (factor_q),
-      .c_i     (addend_q),
+      .c_i     (adds_onto ? after_scale : addend_q),
       .result_o(fused)
   );
 

@@ -18,15 +18,15 @@ module tpu_vector_check
     output report_t                     report_o
 );
 
-  function automatic int unsigned element_bytes(element_e element);
-    return element == ElementWord ? 4 : element == ElementHalf ? 2 : 1;
+  function automatic logic [7:0] access_bytes(element_e element, logic splat);
+    return (splat ? 8'd1 : 8'(Lanes)) << (element == ElementWord ? 2 : element == ElementHalf ? 1 : 0);
   endfunction
 
   function automatic int unsigned capacity(bank_e bank);
     return bank == BankAccumulator ? AccumulatorBytes : in_scratchpad(bank) ? bank_bytes(bank, BankBytes) : 0;
   endfunction
 
-  // One access, and then the checks on it: one for each read port, and the write.
+  // There is one for each read port, and then the write.
   typedef struct packed {
     access_t    access;
     logic [7:0] size;
@@ -42,8 +42,8 @@ module tpu_vector_check
       logic fills;
       fills = job_i.lookup == LookupFill;
       for (int port = 0; port < VectorReads; port++)
-        sized_q[port] <= {reads_i[port], 8'(element_bytes(formats_i[port].element) * (formats_i[port].splat ? 1 : Lanes))};
-      sized_q[VectorReads] <= {write_i, 8'(fills ? 4 : element_bytes(job_i.output_element) * Lanes)};
+        sized_q[port] <= {reads_i[port], access_bytes(formats_i[port].element, formats_i[port].splat)};
+      sized_q[VectorReads] <= {write_i, fills ? 8'd4 : access_bytes(job_i.output_element, 1'b0)};
       word_q <= word_i;
       fills_q <= fills;
       // The last two sources share a port, and the last one's address is a bounded instruction's coordinates.

@@ -42,7 +42,7 @@ module tpu_vector_issue
   logic issuing_q, issuing_d, steps_q, free_q, restarts_q, from_zero_q, in_padding, unused;
   logic [2:0] reduce_axes_q;
   logic [$bits(job_o.delay)-1:0] idle_q, idle_d;
-  sources_t used_q, alone, due_q, due_d, turns_q, turns_d, turn;
+  sources_t used_q, alone, shared, due_q, due_d, turns_q, turns_d, turn;
   axis_mask_t first, last;
   // Bit n is high at the last step of the first n axes. A field can name more axes than there are.
   logic [Axes:0] axis_wraps;
@@ -113,7 +113,9 @@ module tpu_vector_issue
   end
 
   assign in_padding = job_o.bounded && !inside_window(job_o.bounds, addresses_o.position);
-  assign loads_o = steps_q ? due_q & ~alone : turn;
+  // A reduction reads its other sources with its last step, so that it can add to what the instruction before wrote.
+  assign shared = job_o.reduction == ReductionNone ? due_q : {used_q[3:1] & {3{wraps[job_o.inner_axes]}}, due_q[0]};
+  assign loads_o = steps_q ? shared & ~alone : turn;
   assign reads_o = loads_o & ~(sources_t'(in_padding) | sources_t'(from_zero_q) << PartialSum);
   assign live_lanes_o = in_padding ? '0 : {Lanes{1'b1}} >> (wraps[1] ? job_o.masked_lanes : '0);
   assign restarts_o = restarts_q;

@@ -29,6 +29,10 @@ module tpu_vector_reducer
   localparam lane_t LeastInteger = 32'h8000_0000;
   localparam lane_t MinusInfinity = 32'hff80_0000;
 
+  function automatic lane_t identity(reduction_e reduction);
+    return reduction == ReductionMax ? LeastInteger : reduction == ReductionFmax ? MinusInfinity : '0;
+  endfunction
+
   function automatic logic is_nan(logic [30:0] magnitude);
     return &magnitude[30:23] && |magnitude[22:0];
   endfunction
@@ -48,8 +52,7 @@ module tpu_vector_reducer
         lane_t value;
         value = splat_i ? scalar_i : vector_i[lane];
         if (live_lanes_i[lane]) running_o[lane] <= restart_i ? value : combined(reduction_i, running_o[lane], value);
-        else if (restart_i)
-          running_o[lane] <= reduction_i == ReductionMax ? LeastInteger : reduction_i == ReductionFmax ? MinusInfinity : '0;
+        else if (restart_i) running_o[lane] <= identity(reduction_i);
       end
     end
   end

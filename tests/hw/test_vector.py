@@ -152,13 +152,18 @@ def test_rows_are_reduced_into_lanes_and_meet_a_held_source(reduction):
         inner_axes=2,
         cross_lane=True,
         masked_lanes=3,
-        pause=4,
     )
     # The copy starts at once, and must not overtake the last result of the tree.
     found = results([rows, vector((), output=Address(128))], data, np.int32, 3)
     reduced = (np.sum if reduction is Reduction.SUM else np.max)(data.reshape(32, 32)[:, :29], axis=1)
     np.testing.assert_array_equal((found[:2] ^ data[:2].view(np.int32)).view(data.dtype).ravel(), reduced)
     assert (found[2] == data[0].view(np.int32)).all()
+
+
+def test_a_reduction_can_add_to_the_result_of_the_one_before_with_no_delay():
+    first = vector((32,), source0=Address(0, (64,)), reduction=Reduction.SUM, inner_axes=1)
+    second = replace(first, source0=Address(2048, (64,)), b=Feed.SOURCE1, bank1=RESULTS, lane=LaneControl(Logic.ADD))
+    assert (results([first, second], WORDS, np.int32, 1) == WORDS.sum(axis=0)).all()
 
 
 @pytest.mark.parametrize("rows", [4, TURNAROUND])

@@ -10,7 +10,9 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Reduction
 from accy.dialects.tpu.lane import Op
 from accy.dialects.views import View
+from accy.passes.rewrites import counting_rewrites
 from accy.passes.tpu.tiling.epilogue import fits_on_chip
+from accy.passes.tpu.tiling.map import MapProblem
 from accy.passes.tpu.tiling.packing import pack
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
@@ -111,6 +113,31 @@ def test_the_packer_chains_the_argument_that_saves_a_pass():
     kernel.write(dag.emit(Op.ADD, shifted, product), (x >> 1) + 3 * p)
     assert kernel.passes() == 2
     kernel.check({})
+
+
+def test_a_shared_value_is_recomputed_where_that_saves_its_pass():
+    kernel = Kernel(x := integers(4, 16, dtype=np.float32), y=(y := integers(16, dtype=np.float32) + 0.5))
+    dag = kernel.dag
+    product = dag.emit(Op.FMUL, dag.source(), dag.read("y"))
+    difference = dag.emit(Op.FSUB, product, dag.source())
+    kernel.write(dag.emit(Op.FMA, difference, dag.read("y"), product), (x * y - x) * y + x * y)
+    assert kernel.passes() == 2
+    kernel.check({})
+
+
+@pytest.mark.parametrize("shape", [(16, 384), (61, 380), (2, 50, 250)])
+def test_the_last_tile_of_rows_is_stored_in_strips(shape, monkeypatch):
+    plans = MapProblem.fixed_plans
+    monkeypatch.setattr(MapProblem, "fixed_plans", lambda *given: [plan for plan in plans(*given) if plan.strips])
+    kernel = Kernel(x := integers(*shape), p=(p := integers(*shape[-2:], seed=1)))
+    dag, one = kernel.dag, kernel.dag.constant(1)
+    value = dag.emit(Op.SUB, dag.source(), most := dag.emit(Kind.ROW_MAX, dag.source()))
+    kernel.write(most, largest := x.max(-1, keepdims=True))
+    value = dag.emit(Op.XOR, dag.emit(Op.SHR, dag.emit(Op.ADD, dag.emit(Op.SHR, value, one), dag.read("p")), one), most)
+    kernel.write(value, ((x - largest >> 1) + p >> 1) ^ largest)
+    with counting_rewrites() as counts:
+        kernel.check({})
+    assert counts["tpu-tile: last passes in strips"]
 
 
 def random_dag(seed):

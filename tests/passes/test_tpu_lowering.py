@@ -38,7 +38,7 @@ GELU_LAYER = "input x : f32[64, 128]; input w : f32[128, 256]; h = x @ w; y = 0.
 
 @pytest.mark.parametrize(
     ("statements", "goal"),
-    [("input x : f32[64, 256]; y = softmax(x)", 12_000), (LAYER_NORM, 26_000), (GELU_LAYER, 170_000)],
+    [("input x : f32[64, 256]; y = softmax(x)", 12_000), (LAYER_NORM, 18_000), (GELU_LAYER, 170_000)],
     ids=["softmax", "layer norm", "gelu"],
 )
 def test_a_transformers_layers_are_one_kernel_each(statements, goal):

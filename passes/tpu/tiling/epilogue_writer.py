@@ -1,7 +1,9 @@
 """Writes the instructions of a tile's epilogue: the loads of its reads, its passes, and the stores of its outputs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -23,7 +25,9 @@ from accy.passes.tpu.tiling.tile_buffer import ChipLayout, HardwareLoop, TileBuf
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
-fired = Rewrites("tpu-tile", "temporary beside the accumulators")
+fired = Rewrites("tpu-tile", "temporary beside the accumulators", "last passes in strips")
+
+STRIPS, SMALLEST_STRIP_VECTORS = 4, 32
 
 ROW_REDUCTIONS = {Kind.ROW_SUM: Reduction.SUM, Kind.ROW_MAX: Reduction.MAX, Kind.ROW_FMAX: Reduction.FMAX}
 # How the results of a tiled reduction are combined.
@@ -47,6 +51,18 @@ class Source(NamedTuple):
     cross_lane: bool = False
     masked_lanes: int = 0
     mask: PaddingMask | None = None
+
+
+# What an operand takes: a stream to reduce, a tile, a constant, or nothing.
+Place = Source | TileBuffer | int | None
+
+
+class _Step(NamedTuple):
+    """A pass, with the places of its operands and its result."""
+
+    each: Pass
+    operands: Sequence[Place]
+    target: TileBuffer
 
 
 def stream(tile_buffer: TileBuffer, tiles: Tiles, loops: Sequence[HardwareLoop], lane: int) -> Stream:
@@ -134,7 +150,7 @@ class EpilogueWriter:
         if stored:
             self.layer.rotate(stored[0].buffer)
         # Where each value is. A leaf that has a pass of its own moves to its slot with that pass.
-        places: dict[int | None, Source | TileBuffer | int | None] = {None: None}
+        places: dict[int | None, Place] = {None: None}
         for position, (op, _, number) in enumerate(self.kernel.nodes):
             if op is Kind.SOURCE and source:
                 places[position] = self._summed(tiles, source) if source.reduction else source.tile_buffer
@@ -142,14 +158,48 @@ class EpilogueWriter:
                 places[position] = self.accumulator
             elif op in (Kind.READ, Kind.CONSTANT):
                 places[position] = self.reads[number] if op is Kind.READ else number
+        steps = []
         for each in self.program.packing.passes:
-            places[each.root] = self._pass(tiles, each, [places[node] for node in each.operands])
-        for tile_buffer in stored:
-            tile_buffer.store(self.layer, tiles)
+            op, _, number = self.kernel.nodes[each.root]
+            target = self.outputs[number] if op is Kind.WRITE else self._in_slot(self.program.slots[each.root])
+            steps.append(_Step(each, [places[node] for node in each.operands], target))
+            places[each.root] = target
+        stripped, strips = self._strips(tiles)
+        for step in steps[: len(steps) - stripped]:
+            self._pass(tiles, *step)
+        if not stripped:
+            for tile_buffer in stored:
+                tile_buffer.store(self.layer, tiles)
+        for start in strips:
+            row = self.lane - 1
+            part = *tiles[:row], tiles[row].part(start, strips.step), tiles[self.lane]
+            for each, operands, target in steps[len(steps) - stripped :]:
+                moved = [item.from_index(row, start) if isinstance(item, TileBuffer) else item for item in operands]
+                self._pass(part, each, moved, target.from_index(row, start))
+            for tile_buffer in stored:
+                tile_buffer.from_index(row, start).store(self.layer, part)
 
-    def _pass(self, tiles: Tiles, each: Pass, operands: Sequence[Source | TileBuffer | int | None]) -> TileBuffer:
-        (op, _, number), domain = self.kernel.nodes[each.root], self.program.packing.domains[each.root]
-        target = self.outputs[number] if op is Kind.WRITE else self._in_slot(self.program.slots[each.root])
+    def _strips(self, tiles: Tiles) -> tuple[int, range]:
+        """How many of the last passes run strip by strip, and the first row of each strip.
+
+        Each strip of a peeled last tile is stored while the next is computed, so that the layer does not end with the
+        store of a whole tile. That takes as many passes as a vector takes beats. In an earlier tile, the strips'
+        instructions would fill the queue and so hold back the next load.
+        """
+        if not (self.lane and tiles[self.lane - 1].last and self.epilogue.stored):
+            return 0, range(0)
+        (passes, domains), axes, rows = self.program.packing, {self.lane - 1, self.lane}, tiles[self.lane - 1].size
+        vectors = ceil_div(tiles[self.lane].size, self.array)
+        height = max(ceil_div(rows, STRIPS), ceil_div(SMALLEST_STRIP_VECTORS, vectors))
+        beats = ceil_div(self.array * self.kernel.output.dtype.size, self.layer.hardware.bus_bytes)
+        last = list(takewhile(lambda each: axes <= domains[each.root], reversed(passes)))[:beats]
+        if height >= rows or len(last) < 2 or not all(view.strides[self.lane - 1] for view in self.epilogue.stored):
+            return 0, range(0)
+        fired("last passes in strips")
+        return len(last), range(0, rows, height)
+
+    def _pass(self, tiles: Tiles, each: Pass, operands: Sequence[Place], target: TileBuffer) -> None:
+        op, domain = self.kernel.nodes[each.root].op, self.program.packing.domains[each.root]
         length = tiles[self.lane].size
         vectors = HardwareLoop(self.lane, ceil_div(length, self.array), self.array)
         if op is Kind.ROW_FSUM or op in ROW_REDUCTIONS:
@@ -163,7 +213,7 @@ class EpilogueWriter:
                 loops, reduction = [vectors, HardwareLoop(self.lane, 1)], ROW_REDUCTIONS[Kind(op)]
                 source = Source(rows[0], self.lane, loops, reduction, True, -length % self.array)
                 self._sweep(tiles, domain, isa.Vector(), [source], target)
-            return target
+            return
         lookup = Lookup.NONE
         if each.lookup is not None:
             table = self.kernel.nodes[each.lookup].number
@@ -171,7 +221,6 @@ class EpilogueWriter:
             if not self.epilogue.keeps_table:
                 self._fill_table(table)
         self._sweep(tiles, domain, isa.Vector(lane=each.control, lookup=lookup), operands, target)
-        return target
 
     def _fill_table(self, number: int) -> None:
         table = self.tables[number]
@@ -191,7 +240,7 @@ class EpilogueWriter:
         tiles: Tiles,
         domain: Domain,
         job: isa.Vector,
-        operands: Sequence[Source | TileBuffer | int | None],
+        operands: Sequence[Place],
         target: TileBuffer,
     ) -> None:
         """Emit one pass, in the loop order that holds the most operands in registers."""
@@ -207,7 +256,7 @@ class EpilogueWriter:
         tiles: Tiles,
         outer: Sequence[HardwareLoop],
         job: isa.Vector,
-        operands: Sequence[Source | TileBuffer | int | None],
+        operands: Sequence[Place],
         target: TileBuffer,
     ) -> Instruction:
         source = next((each for each in operands if isinstance(each, Source)), None)
@@ -224,9 +273,6 @@ class EpilogueWriter:
                 cross_lane=source.cross_lane,
                 masked_lanes=source.masked_lanes,
             )
-            if source.cross_lane and any(isinstance(each, TileBuffer) for each in operands):
-                # The other sources must stay in their registers until the tree's result meets them.
-                job = replace(job, pause=isa.tree_cycles(self.array))
             if mask := source.mask:
                 job = replace(
                     job, bounded=True, bounds=mask.bounds, source3=mask.coordinates.address(tiles, [*inner, *outer])
@@ -240,7 +286,13 @@ class EpilogueWriter:
             for each in operands
         ]
         output = stream(target, tiles, loops, self.lane)._replace(splat=False)
-        return instruction(job, streams, output, [reduced] if reduced else [])
+        job, buffers = instruction(job, streams, output, [reduced] if reduced else [])
+        if job.cross_lane and len(job.reads) > 1:
+            # The other sources must stay in their registers until the tree's result meets them.
+            is_read_first = any(read.alone for read in job.reads.values())
+            steps_before_read = 0 if is_read_first else math.prod(job.counts[: job.inner_axes]) - 1
+            job = replace(job, pause=max(0, isa.tree_cycles(self.array) - steps_before_read))
+        return Instruction(job, buffers)
 
     def _summed(self, tiles: Tiles, source: Source) -> Source:
         """`source` itself, unless it is a sum of floats. That is computed here, and then read from its slot."""

@@ -20,6 +20,13 @@ class Tile(NamedTuple):
     counter: int | None = None
     # Whether this tile runs before the axis's others. Only a tile outside the axis's loop says so.
     first: bool = False
+    # Whether it runs after them, outside the loop, because the caller asked for that.
+    last: bool = False
+    # For a part of a tile, the size of the whole, by which it advances instead.
+    whole: int = 0
+
+    def part(self, start: int, size: int) -> "Tile":
+        return self._replace(start=self.start + start, size=min(size, self.size - start), whole=self.whole or self.size)
 
 
 Tiles = Sequence[Tile]
@@ -55,12 +62,19 @@ class LayerWriter:
     def job(self, job: isa.Job, buffers: Sequence[SSAValue]) -> None:
         self._block.add_op(ops.JOB_OPS[type(job)].of(job, buffers, location=self._layer.location))
 
-    def tiles(self, extent: int, size: int, *, peel: bool = False, unroll: bool = False) -> Iterator[Tile]:
+    def tiles(
+        self, extent: int, size: int, *, peel: bool = False, unroll: bool = False, peel_last: bool = False
+    ) -> Iterator[Tile]:
         """Yield the tiles of an axis, with a loop around the caller's code for those of full size.
 
         The remainder tile runs first, so that one copy of the code outside the loop serves both for the remainder and
         for the first iteration that `peel` asks for.
         """
+        if peel_last:
+            if extent > size:
+                yield from self.tiles(extent - size, size, peel=peel, unroll=unroll)
+            yield Tile(extent - size, size, first=extent == size, last=True)
+            return
         count, start = extent // size, 0
         if short := extent % size:
             yield Tile(extent - short, short, first=True)

@@ -63,7 +63,8 @@ class LoopNest:
         self.before_loop(axis, outside)
         unroll = sparse is not None and axis not in (*self.problem.batch, *sparse.invariant)
         extent, size = self.problem.extents[axis], self.plan.sizes[axis]
-        for tile in self.layer.tiles(extent, size, peel=axis in self._peeled, unroll=unroll):
+        peel_last = self.plan.strips and axis == self.problem.lane - 1
+        for tile in self.layer.tiles(extent, size, peel=axis in self._peeled, unroll=unroll, peel_last=peel_last):
             yield from self.loops(axes[1:], {**outside, axis: tile})
 
     def before_loop(self, axis: int, outside: Position) -> None:

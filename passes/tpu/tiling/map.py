@@ -31,7 +31,7 @@ SMALLEST_SHARE_LINES = 16
 # More vectors of results in a tile would only make the first load and the last store longer.
 MOST_VECTORS = 256
 # Each of a row's own values costs a tile the pipeline's latency, which favours larger tiles.
-ROW_SHARES = (2, 3, 4, 6, 12, 24)
+ROW_SHARES = (2, 3, 6, 12)
 
 
 class _CrossLaneSource(Operand):
@@ -66,7 +66,9 @@ class MapProblem(VectorProblem):
         shares = [first, *(share for share in others if self.hardware.operand_lines // share >= SMALLEST_SHARE_LINES)]
         yield from (self.streamed(self._largest(share, fits)) for share in shares)
         # The array's banks are free, and help where a tile's own are too small to hide the pipelines' latencies.
-        yield self.streamed(self._largest(first, partial(fits, borrow=True)))
+        yield (largest := self.streamed(self._largest(first, partial(fits, borrow=True))))
+        if self.kernel.reduces_rows and self.rows:
+            yield largest._replace(strips=True)
 
     def _largest(self, share: int, fits: Fits) -> Shape:
         """The largest tile that takes 1/`share` of each bank, grown from one vector in the source's memory order."""

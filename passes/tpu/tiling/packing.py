@@ -2,9 +2,10 @@
 
 A pass is a chain of nodes that take rising sections of the lane, each feeding the next. A node with several users
 ends its chain and is kept in a temporary. That leaves trees, which dynamic programming covers at the least cost.
+Where all of a node's users can recompute it within their own passes, that is tried too.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -76,12 +77,32 @@ class _Chain(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _cover(nodes: tuple[Node, ...], ranks: tuple[int, ...], reduces_source: bool) -> tuple[Pass, ...]:
-    return _Cover(nodes, ranks, reduces_source=reduces_source).passes()
+    best, recomputed = _Cover(nodes, ranks, frozenset(), reduces_source=reduces_source), frozenset[int]()
+    # Recomputing a value could repeat the reduction that it depends on.
+    for value in () if reduces_source else _chainable_by_all_users(nodes):
+        trial = _Cover(nodes, ranks, recomputed | {value}, reduces_source=False)
+        if trial.cost < best.cost:
+            best, recomputed = trial, recomputed | {value}
+    return best.passes
+
+
+def _chainable_by_all_users(nodes: Sequence[Node]) -> list[int]:
+    """The operations with several users, each of which could take it as the running value in a later section."""
+    chainable = defaultdict[int, list[bool]](list)
+    for op, args, _ in nodes:
+        for index, arg in enumerate(args):
+            end = min((last for _, last, *_ in _WAYS.get(nodes[arg].op, ())), default=_WRITE)
+            chainable[arg].append(any(places[index] == "a" and first > end for first, *_, places in _WAYS.get(op, ())))
+    return sorted(value for value, uses in chainable.items() if len(uses) > 1 and all(uses))
 
 
 class _Cover:
-    def __init__(self, nodes: Sequence[Node], ranks: Sequence[int], *, reduces_source: bool) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], ranks: Sequence[int], recomputed: frozenset[int], *, reduces_source: bool
+    ) -> None:
+        """Each user of a value in `recomputed` may have that value in its own chain."""
         self.nodes, self.uses = nodes, Counter(arg for node in nodes for arg in node.args)
+        self.uses.subtract({value: self.uses[value] - 1 for value in recomputed})
         source = next((at for at, node in enumerate(nodes) if node.op is Kind.SOURCE and reduces_source), None)
         readers = [node for node in nodes if source in node.args]
         # The leaves that need a pass of their own: a reduced source that several passes would read, or that would leave
@@ -105,8 +126,10 @@ class _Cover:
                 self.best[root] = Pass(root, operands, LaneControl(**chain.fields), chain.lookup)  # type: ignore[arg-type]
                 # A pass is taken to be four times as long for each axis that it sweeps.
                 self.costs[root] = 4 ** ranks[root] + self._cost(chain)
+        self.passes = self._needed_passes()
+        self.cost = sum(4 ** ranks[each.root] for each in self.passes)
 
-    def passes(self) -> tuple[Pass, ...]:
+    def _needed_passes(self) -> tuple[Pass, ...]:
         needed = {root for root, node in enumerate(self.nodes) if node.op is Kind.WRITE}
         for root in sorted(self.best, reverse=True):
             if root in needed:

@@ -39,6 +39,8 @@ class Plan(NamedTuple):
     reuse: tuple[Reuse, ...]
     # Whether the loops over a constant operand are unrolled, to leave its zero tiles out.
     sparse: bool = False
+    # Whether the last tile of the innermost row axis is peeled, and stored strip by strip as it is finished.
+    strips: bool = False
 
 
 class Fits(Protocol):

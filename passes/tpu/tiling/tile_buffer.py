@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -90,6 +90,10 @@ class TileBuffer:
     def memory_address(self, tiles: Tiles, loops: Sequence[HardwareLoop]) -> Address:
         return _address(self.view.offset, self.view.strides, tiles, [self.view.strides[loop.axis] for loop in loops])
 
+    def from_index(self, axis: int, index: int) -> "TileBuffer":
+        """The same buffer, for the part of its tile that starts at `index` along `axis`."""
+        return self if axis in self.full_axes else replace(self, offset=self.offset + index * self.strides[axis])
+
     def load(self, writer: LayerWriter, tiles: Tiles, part: Tiles | None = None) -> None:
         job, _ = self.transfer(isa.Load, tiles, part or tiles, writer.hardware.bus_bytes)
         writer.job(job, [self.backing, self.buffer])
@@ -121,7 +125,7 @@ def _address(offset: int, strides: Sequence[int], tiles: Tiles, loop_strides: Se
     for stride, tile in zip(strides, tiles, strict=False):
         offset += stride * tile.start
         if stride and tile.counter is not None:
-            terms.append((tile.counter, stride * tile.size))
+            terms.append((tile.counter, stride * (tile.whole or tile.size)))
     return Address(offset, tuple(loop_strides) if any(loop_strides) else (), tuple(sorted(terms)))
 
 

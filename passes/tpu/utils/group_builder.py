@@ -34,6 +34,13 @@ ROW_REDUCTIONS: dict[type, tuple[Kind, Kind]] = {
 }
 
 
+def _reduce_row(dag: DagBuilder[Tensor], kind: Kind, value: int) -> int:
+    """A sum of squares is a dot product. Unlike other products, a square cannot overflow unless the sum does too."""
+    op, args, _ = dag.nodes[value]
+    is_square = kind is Kind.ROW_FSUM and op is Op.FMUL and args[0] == args[1]
+    return dag.emit(kind, *args) if is_square else dag.emit(kind, value)
+
+
 class GroupBuilder:
     def __init__(self, group: Group, placement: Placement) -> None:
         self.group, self.placement, self.build, self.ranges = group, placement, placement.build, placement.ranges
@@ -120,7 +127,7 @@ class GroupBuilder:
             elif isinstance(op, tiny.Elementwise):
                 value = emit_elementwise(dag, op, [value_of(operand) for operand in op.operands])
             elif is_reducing(op):
-                value = dag.emit(ROW_REDUCTIONS[type(op)][op.spec.dtype.is_float], value_of(op.operands[0]))
+                value = _reduce_row(dag, ROW_REDUCTIONS[type(op)][op.spec.dtype.is_float], value_of(op.operands[0]))
             else:
                 value = value_of(op.operands[0])
             values[op.result] = value

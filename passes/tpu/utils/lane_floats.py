@@ -91,7 +91,7 @@ class LaneFloat(Float, Generic[T]):
 def divide(x: LaneFloat[T], y: LaneFloat[T]) -> LaneFloat[T]:
     """x / y, correctly rounded, by Markstein's correction of a product with the correctly rounded reciprocal.
 
-    Only significands are divided, so no step can overflow or underflow. All but four passes depend on `y` alone.
+    Only significands are divided, so no step can overflow or underflow. All but three passes depend on `y` alone.
     """
     dividend, divisor = x.significand(), y.significand()
     if divisor.constant == 1 and y.constant and 2.0**-126 <= abs(y.constant) <= 2.0**126:

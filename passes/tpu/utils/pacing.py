@@ -3,6 +3,7 @@
 The unit runs in order and every result takes equally long, so there are no other hazards within it.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
@@ -57,44 +58,66 @@ class _Pacer:
                     self.run(op.body, layer)
 
     def _issue(self, op: ops.Vector, layer: ops.Layer) -> None:
-        job, written, reads = op.record, None, []
-        for access, buffer in zip(job.accesses(), op.operands, strict=True):
-            if access.writes:
-                written = buffer
-            elif not (job.from_zero and access.field == "source2"):
-                reads.append((buffer, getattr(job, access.field)))
+        job, buffers = (
+            op.record,
+            {each.field: buffer for each, buffer in zip(op.record.accesses(), op.operands, strict=True)},
+        )
+        # Partial sums that start from zero depend only on the instruction's own writes.
+        sources = [number for number in job.reads if not (job.from_zero and number == 2)]
         delay, wait = job.delay, job.wait.vector
         for lag, earlier in enumerate(self.in_flight[:wait]):
-            addresses = [address for buffer, address in reads if buffer is earlier.buffer]
-            if addresses and (
-                earlier.layer is not layer or any(each.terms for each in (earlier.job.output, *addresses))
-            ):
+            reads = [_reads(job, number) for number in sources if buffers[f"source{number}"] is earlier.buffer]
+            writes = _Sweep(earlier.job.counts, earlier.job.output, _step_cycles(earlier.job))
+            if reads and (earlier.layer is not layer or any(each.address.terms for each in (writes, *reads))):
                 wait = lag
                 break
-            for address in addresses:
-                lead = _lead(earlier.job.counts, earlier.job.output, job.counts, address, self.hardware.wide_bytes)
-                delay = max(delay, latencies.VECTOR - earlier.age - lead)
+            for each in reads:
+                delay = max(delay, latencies.VECTOR - earlier.age - _lead(writes, each, self.hardware.wide_bytes))
         if (delay, wait) != (job.delay, job.wait.vector):
             op.record = job = replace(job, delay=delay, wait=job.wait._replace(vector=wait))
         cycles = job.issue_cycles(self.hardware.array)
         older = (each._replace(age=each.age + cycles) for each in self.in_flight[:wait])
-        self.in_flight = [_InFlight(job, written, layer), *(each for each in older if each.age < latencies.VECTOR)]
+        self.in_flight = [
+            _InFlight(job, buffers.get("output"), layer),
+            *(each for each in older if each.age < latencies.VECTOR),
+        ]
+
+
+class _Sweep(NamedTuple):
+    """The accesses of one stream: at least `step_cycles` apart, and the first at least `start` cycles in."""
+
+    counts: tuple[int, ...]
+    address: Address
+    step_cycles: int
+    start: int = 0
+
+    def addresses(self, *, backwards: bool = False) -> Iterable[int]:
+        """The addresses of as many steps as the pipeline holds, from the first step or back from the last."""
+        axes = [
+            [index * stride for index in range(count)[:: -1 if backwards else 1][: latencies.VECTOR]]
+            for count, stride in zip(self.counts, self.address.strides or (0,) * len(self.counts), strict=True)
+        ]
+        return (self.address.offset + sum(parts) for parts in islice(product(*reversed(axes)), latencies.VECTOR))
+
+
+def _step_cycles(job: isa.Vector) -> int:
+    return 1 + sum(read.alone and not read.held for read in job.reads.values())
+
+
+def _reads(job: isa.Vector, number: int) -> _Sweep:
+    """A source that is not alone is read in a step's last cycle, and beside a reduction only in a run's last step."""
+    steps = math.prod(job.counts[: job.inner_axes]) if job.reduction and number else 1
+    start = 0 if job.reads[number].alone else _step_cycles(job) + steps - 2
+    return _Sweep(job.counts, getattr(job, f"source{number}"), _step_cycles(job), start)
 
 
 @lru_cache(maxsize=4096)
-def _lead(write_counts: tuple[int, ...], write: Address, read_counts: tuple[int, ...], read: Address, line: int) -> int:
-    """The fewest steps that separate a write from a read of the same `line` bytes, if the reader follows at once."""
+def _lead(writes: _Sweep, reads: _Sweep, line: int) -> int:
+    """The fewest cycles from a write's step to a read of the same `line` bytes, less one, with no gap between them."""
     latest: dict[int, int] = {}
-    for steps_left, address in enumerate(_addresses(write_counts, write, backwards=True)):
-        latest.setdefault(address // line, steps_left)
-    reads = enumerate(_addresses(read_counts, read, backwards=False))
-    return min(step + latest.get(address // line, latencies.VECTOR) for step, address in reads)
-
-
-def _addresses(counts: tuple[int, ...], address: Address, *, backwards: bool) -> Iterable[int]:
-    """The addresses of as many steps as the pipeline holds, from the first step or back from the last."""
-    axes = [
-        [index * stride for index in range(count)[:: -1 if backwards else 1][: latencies.VECTOR]]
-        for count, stride in zip(counts, address.strides or (0,) * len(counts), strict=True)
-    ]
-    return (address.offset + sum(parts) for parts in islice(product(*reversed(axes)), latencies.VECTOR))
+    for steps_left, address in enumerate(writes.addresses(backwards=True)):
+        latest.setdefault(address // line, steps_left * writes.step_cycles)
+    return reads.start + min(
+        step * reads.step_cycles + latest.get(address // line, latencies.VECTOR)
+        for step, address in enumerate(reads.addresses())
+    )
