@@ -449,7 +449,7 @@ class Vector(Job):
     read2: Read = field(default=Read(), metadata={"group": Read})
     bank3: Bank = bits(BANK_BITS, Bank.B0)
     read3: Read = field(default=Read(), metadata={"group": Read})
-    # Source 2 is zero, and is not read, throughout the first run of the inner axes.
+    # Source 2 is -0.0, and is not read, throughout the first run of the inner axes.
     from_zero: bool = bits(1, False)
     # If not zero, lane i of `b` is lane i + (array >> fold) of source 0, for the lanes below that distance.
     fold: int = bits(3)

@@ -8,6 +8,9 @@ package tpu_pkg;
   typedef logic signed [OperandBits-1:0] operand_t;
   typedef logic signed [31:0] lane_t;
 
+  // The identity of float addition, as +0 + -0 is +0.
+  localparam lane_t MinusZero = 32'h8000_0000;
+
   // An operand and a product inside the array. The simulator holds the same values in machine words, since extending
   // their signs in each element would take half of its time.
 `ifdef VERILATOR

@@ -234,7 +234,7 @@ module tpu_vector
         else source1_q[lane] <= g_port[1].splat ? g_port[1].scalar : g_port[1].vector[lane];
       end
     end
-    if (source_control.partial_is_zero) source2_q <= '0;
+    if (source_control.partial_is_zero) source2_q <= {Lanes{MinusZero}};
     else if (source_control.loads[2]) source2_q <= g_port[2].splat ? {Lanes{g_port[2].scalar}} : g_port[2].vector;
     if (source_control.loads[3]) source3_q <= g_port[2].splat ? {Lanes{g_port[2].scalar}} : g_port[2].vector;
   end

@@ -11,7 +11,7 @@ module tpu_vector_reducer
     input  logic                   valid_i,
     input  reduction_e             reduction_i,
     input  logic                   restart_i,
-    // A lane that is not live takes the reduction's identity, or zero.
+    // A lane that is not live takes the reduction's identity, or with none that of a float sum.
     input  logic       [Lanes-1:0] live_lanes_i,
     input  logic                   splat_i,
     input  lane_t                  scalar_i,
@@ -30,7 +30,12 @@ module tpu_vector_reducer
   localparam lane_t MinusInfinity = 32'hff80_0000;
 
   function automatic lane_t identity(reduction_e reduction);
-    return reduction == ReductionMax ? LeastInteger : reduction == ReductionFmax ? MinusInfinity : '0;
+    case (reduction)
+      ReductionSum:  return '0;
+      ReductionMax:  return LeastInteger;
+      ReductionFmax: return MinusInfinity;
+      default:       return MinusZero;
+    endcase
   endfunction
 
   function automatic logic is_nan(logic [30:0] magnitude);

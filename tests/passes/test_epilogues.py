@@ -219,6 +219,14 @@ def test_floats_are_reduced_along_rows_and_down_columns(reduction, shape, reduce
     kernel.check(hw)
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_sum_of_negative_zeros_is_a_negative_zero(order):
+    kernel = Kernel(np.full((3, 37), -0.0, np.float32, order), 1, Reduction.SUM)
+    # Compared as bits, since the zeros are equal as floats.
+    kernel.write(kernel.dag.source(), np.full(3, -0.0, np.float32).view(np.int32))
+    kernel.check({})
+
+
 @pytest.mark.parametrize(("vectors", "delay"), [(1, 28), (10, 19), (40, 0)])
 def test_a_dependent_pass_is_delayed_only_until_its_first_operand_is_written(vectors, delay):
     kernel = Kernel(x := integers(16 * vectors))
