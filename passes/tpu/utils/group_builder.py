@@ -71,19 +71,24 @@ class GroupBuilder:
         dag = epilogue_with(self._dag(None), lambda each: each._replace(layout=space.laid_out(each.layout)))
         rank, fullest = len(space.shape), max(dag.outputs, key=_stored_elements).layout
         order = sorted(range(rank), key=lambda axis: -fullest.strides[axis])
-        # The reduced axes may be taken in any order, and must merge into one.
-        largest = max(*dag.reads, *dag.outputs, dag.outputs[0], key=_stored_elements).layout
-        order += sorted(range(rank, len(largest.shape)), key=lambda axis: -largest.strides[axis])
-        dag = epilogue_with(dag, partial(Tensor.transposed, axes=order))
         if not space.reduced:
-            self.build.map(*self._streamed(dag))
+            self.build.map(*self._streamed(epilogue_with(dag, partial(Tensor.transposed, axes=order))))
             return True
-        shape = (*dag.outputs[0].layout.shape[:rank], math.prod(space.reduce))
-        layouts = {each: layout for each in (*dag.reads, *dag.outputs) if (layout := each.layout.reshaped(shape))}
-        if not layouts.keys() >= {*dag.reads, *dag.outputs} or not any(
-            layout.is_contiguous_along(-1) and layout.unbroadcast().elements == largest.unbroadcast().elements
-            for layout in layouts.values()
-        ):
+        along_rows = [each for each in (*dag.reads, *dag.outputs) if any(each.layout.strides[rank:])]
+        if not along_rows:
+            return False
+        # The reduced axes are taken in the order of the largest tensor's, and must merge into one.
+        largest = max(along_rows, key=_stored_elements).layout
+        order += sorted(range(rank, len(largest.shape)), key=lambda axis: -largest.strides[axis])
+        shape = (*(space.shape[axis] for axis in order[:rank]), math.prod(space.reduce))
+        merged = {each: each.layout.transposed(order).reshaped(shape) for each in (*dag.reads, *dag.outputs)}
+        layouts = {each: layout for each, layout in merged.items() if layout}
+        are_contiguous = (
+            layouts[each].is_contiguous_along(-1)
+            for each in along_rows
+            if _stored_elements(each) == largest.unbroadcast().elements
+        )
+        if len(layouts) < len(merged) or not any(are_contiguous):
             return False
         self.build.rows(*self._streamed(epilogue_with(dag, lambda each: each._replace(layout=layouts[each]))))
         fired("rows kept on chip")
