@@ -38,6 +38,8 @@ Arrays = Mapping[str, Array]
 Answers = Mapping[str, Answer]
 # These operations describe the whole module, so they have no source location.
 WITHOUT_LOCATION = ("tiny.ranges_checked", "tpu.core", "tpu.synchronised", "kernel.device", "simt.core")
+# The product of two floats of this size, and its rounding error, are still normal.
+TINY_FLOAT = 2.0**-48
 
 
 def pipeline(program: Program, run: Run) -> list[ModulePass]:
@@ -68,6 +70,8 @@ def check(
     )
     result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)
     float_mode = float_mode_of(run, result)
+    if run.target == "tpu" and not has_tiny_floats(program, inputs):
+        float_mode = STRICT
     check_outputs(result.outputs, by_ref(program, inputs, float_mode) if any(float_mode) else expected)
     if not is_lowered(module):
         check_ranges(module, inputs)
@@ -96,6 +100,12 @@ def flushes_subnormals(target: str) -> bool:
     square = Source("probe.tiny", "input x : f32[]\ny = x * x\noutput y")
     with counting_rewrites():
         return target in ("tpu", "vulkan") and not Program.of(square).run([1e-20], target)["y"]
+
+
+def has_tiny_floats(program: Program, inputs: Arrays) -> bool:
+    """Whether some value is small enough that it, or a product inside a sum, may be flushed."""
+    sizes = (abs(compact(array)) for _, array in results(program.lower("ref"), inputs, np.asarray, apply))
+    return any(((each > 0) & (each < TINY_FLOAT)).any() for each in sizes)
 
 
 def by_ref(program: Program, inputs: Arrays, float_mode: FloatMode = STRICT) -> dict[str, Answer]:

@@ -53,8 +53,8 @@ class Ranges:
             return known.range.low if known.range.low == known.range.high else None
         if known.constant is None:
             return None
-        patterns = np.unique(compact(known.constant).astype(np.float32).view(np.int32))
-        return int(patterns[0]) if patterns.size == 1 else None
+        patterns = compact(known.constant).astype(np.float32).view(np.int32)
+        return int(patterns.flat[0]) if (patterns == patterns.flat[0]).all() else None
 
     def storage(self, value: SSAValue) -> DType:
         """The narrowest element type that can store `value`."""

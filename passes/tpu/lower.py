@@ -72,11 +72,13 @@ class _Lowering:
     def __init__(self, placement: Placement, module: ModuleOp) -> None:
         self.placement, self.build, self.mixed = placement, placement.build, mixed_inputs(module)
         self.scalings = {mixed.multiply for mixed in self.mixed.values()}
-        # The scaling of a matmul's operand, and the views after it, are lowered only if the matmul cannot scale.
-        self.deferred = {op for mixed in self.mixed.values() for op in _scaling(mixed)}
+        # The scaling of a matmul's operand, and the views after it, wait until a matmul cannot scale for itself.
+        self.deferred = set[Operation | Block](filter(None, self.scalings))
 
     def lower(self, op: Operation) -> None:
         placement, self.build.origin, self.build.head = self.placement, op, None
+        if is_view(op) and op.operands[0].owner in self.deferred:
+            self.deferred.add(op)
         if isinstance(op, tiny.RangesChecked) or op in placement.absorbed or op in self.deferred:
             return
         if isinstance(op, tiny.Input):

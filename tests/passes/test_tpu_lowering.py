@@ -102,6 +102,11 @@ def test_scaled_weights_are_widened_on_chip(wide, hw):
     assert len(fires("scaled on chip", made, hw=hw)["layers"]) == 1
 
 
+def test_an_unused_view_of_scaled_weights_needs_nothing():
+    scaled = "input W : i8[4, 6]; input s : f32[6]; input x : f32[6]; w = cast(W, f32) * s; unused = transpose(w)"
+    assert len(fires("scaled on chip", source(f"{scaled}; y = w @ x"), opt=0)["layers"]) == 1
+
+
 def test_the_summary_says_what_float_products_cost(here):
     (here / "p.tiny").write_text("input x : f32[32, 32]\ninput q : i8[32, 32]\ny = x @ x\nz = q @ q\noutput y, z")
     report = json.loads(accy_run("p.tiny", "--json").stdout)
