@@ -23,8 +23,8 @@ fired = Rewrites("lower-to-tpu", "pads written out", "weights kept to a byte")
 
 
 def is_depthwise(op: tiny.Conv | tiny.MaxPool) -> bool:
-    """Whether `op` is an integer convolution of several channels, with one filter for each."""
-    if not isinstance(op, tiny.Conv) or op.spec.dtype.is_float:
+    """Whether `op` is a convolution of several channels, with one filter for each."""
+    if not isinstance(op, tiny.Conv):
         return False
     return 1 < op.record.groups == op.spec.shape[1] == spec_of(op.operands[0]).shape[1]
 
@@ -32,8 +32,9 @@ def is_depthwise(op: tiny.Conv | tiny.MaxPool) -> bool:
 class WindowBuilder:
     def __init__(self, op: tiny.Conv | tiny.MaxPool, placement: Placement) -> None:
         self.op, self.placement, self.build = op, placement, placement.build
+        self.on_lanes = isinstance(op, tiny.Conv) and op.spec.dtype.is_float
         # In depthwise mode the groups lie along the lanes, as the channels of one.
-        self.depthwise = bool(self.build.hardware.depthwise) and is_depthwise(op)
+        self.depthwise = bool(self.build.hardware.depthwise or self.on_lanes) and is_depthwise(op)
         self.groups = op.record.groups if isinstance(op, tiny.Conv) and not self.depthwise else 1
 
     def as_nghwc(self, tensor: Tensor) -> Tensor:
@@ -62,17 +63,8 @@ class WindowBuilder:
             self.build.kernel(ops.Pool, pool, buffers)
             return
         weights, weight_limbs = self._weights(op, taps)
-        if op.spec.dtype.is_float:
-            shape, reduce = output.layout.shape, (*taps, image.layout.shape[-1])
-            batch, group, *pitches, channel = image.layout.strides
-            dims = list(zip(window_dims, pitches, strict=True))
-            windows = (dim.stride * pitch for dim, pitch in dims), (dim.dilation * pitch for dim, pitch in dims)
-            patches = (batch, group, *windows[0], 0, *windows[1], channel)
-            factors = [
-                [_with_axes(tensor, list(zip(shape + reduce, strides, strict=True)))]
-                for tensor, strides in ((image, patches), (weights, weights.layout.strides))
-            ]
-            Contraction(shape, reduce, factors, epilogue).add_to(self.build, op.macs)
+        if self.on_lanes:
+            self._contraction(image, window_dims, taps, weights, epilogue).add_to(self.build, op.macs)
             return
         buffers, (weights_view, image_view, *views) = _views([weights, *tensors])
         kind = ops.Depthwise if self.depthwise else ops.Conv
@@ -92,6 +84,19 @@ class WindowBuilder:
         )
         self.build.kernel(kind, conv, buffers)
 
+    def _contraction(
+        self, image: Tensor, window_dims: Sequence[tiny.WindowDim], taps: Shape, weights: Tensor, epilogue: Dag[Tensor]
+    ) -> Contraction:
+        """A float convolution. The image, whose padding is in memory, is viewed as its im2col matrix."""
+        batch, group, *pitches, channel = image.layout.strides
+        dims = list(zip(window_dims, pitches, strict=True))
+        steps, dilations = [dim.stride * pitch for dim, pitch in dims], [dim.dilation * pitch for dim, pitch in dims]
+        lane, depth = (channel, ()) if self.depthwise else (0, (channel,))
+        shape, reduce = epilogue.outputs[0].layout.shape, (*taps, image.layout.shape[-1])[: 2 + len(depth)]
+        views = (image, (batch, group, *steps, lane, *dilations, *depth)), (weights, weights.layout.strides)
+        factors = [[_with_axes(each, list(zip(shape + reduce, strides, strict=True)))] for each, strides in views]
+        return Contraction(shape, reduce, factors, epilogue)
+
     def _image(self) -> tuple[Tensor, tuple[tiny.WindowDim, ...]]:
         """The input as NGHWC, copied first if the core cannot pad it on the fly, and its window dimensions H and W."""
         op = self.op
@@ -107,7 +112,7 @@ class WindowBuilder:
             for dim, size in zip(window_dims, image.layout.shape[2:], strict=True)
         ]
         # Padding is written to memory where the core's 16-bit coordinates cannot reach it, and for a float product.
-        reach = 0 if isinstance(op, tiny.Conv) and op.spec.dtype.is_float else WINDOW_SIDE
+        reach = 0 if self.on_lanes else WINDOW_SIDE
         if any(dim.has_padding and size >= reach for dim, size in zip(window_dims, padded, strict=True)):
             fired("pads written out")
             interior = tiny.SliceParams((0, 0, *(dim.low for dim in window_dims)), (1,) * len(order))
@@ -120,7 +125,8 @@ class WindowBuilder:
             narrow, image = image, self._scratch(image, image.layout.shape, order)
             self.build.move(narrow.transposed(order), image.transposed(order))
         window_dims = (tiny.WindowDim(), *(replace(dim, high=0) for dim in window_dims))[-2:]
-        return self.placement.lane_contiguous(self.as_nghwc(image)), window_dims
+        image = self.as_nghwc(image)
+        return image if self.on_lanes else self.placement.lane_contiguous(image), window_dims
 
     def _scratch(self, like: Tensor, shape: Shape, order: Shape) -> Tensor:
         dtype = like.layout.dtype if like.layout.dtype.is_float else DType.narrowest(like.range)
