@@ -12,6 +12,7 @@ from accy.fuzz.gather_strategies import gather
 from accy.fuzz.integer_strategies import IntegerStrategies
 from accy.fuzz.mixed_strategies import mixed_input
 from accy.fuzz.row_strategies import row_fusion
+from accy.fuzz.table_strategies import byte_function
 from accy.fuzz.trees import Node, post_order
 
 # Each budget of elements in one tensor, and its weight. The small cores make small programs cross their limits, so
@@ -27,7 +28,7 @@ FLOAT_KINDS = [(FloatStrategies, "")] * 6 + [
     *[(SmoothStrategies, "grad")] * 2,
 ]
 MAX_STATEMENTS = 8
-CONVOLVING_SHARE, ROW_FUSION_SHARE = 0.25, 0.25
+CONVOLVING_SHARE, ROW_FUSION_SHARE, BYTE_FUNCTION_SHARE = 0.25, 0.25, 0.08
 # The shares of the programs that have floats anyway, and of the others.
 MIXED_SHARE, I4_SHARE = 0.3, 0.1
 FLOAT_GATHER_SHARE, INTEGER_GATHER_SHARE = 0.2, 0.06
@@ -66,6 +67,8 @@ def programs(draw: st.DrawFn) -> Forest:
         outputs.append(strategies.bounded(gather(strategies, values[-1])))
     if choose.chance(ROW_FUSION_SHARE):
         outputs += map(strategies.bounded, row_fusion(strategies, values[-1]))
+    if choose.chance(BYTE_FUNCTION_SHARE):
+        outputs.append(byte_function(IntegerStrategies(choose, strategies.budget, []), values[-1]))
     return Forest(outputs, unused, prefix, transform, seed)
 
 

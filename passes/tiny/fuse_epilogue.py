@@ -7,7 +7,7 @@ from accy.dialects import tiny
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.fuse import Fuse, Group
 
-fired = Rewrites("fuse-epilogue", "product", "reduction", "elementwise", "value reused")
+fired = Rewrites("fuse-epilogue", "product", "pool, reduction or chain", "value reused")
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,7 @@ class FuseEpilogue(Fuse):
         return not self.graphs or (head_of(group) is not None and len(group.results) == 1)
 
     def formed(self, group: Group) -> None:
-        head = head_of(group)
-        fired("product" if isinstance(head, tiny.Product) else "reduction" if head else "elementwise")
+        fired("product" if isinstance(head_of(group), tiny.Product) else "pool, reduction or chain")
         fired("value reused", any(len({use.operation for use in op.result.uses}) > 1 for op in group.ops[:-1]))
 
 
