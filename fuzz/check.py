@@ -96,10 +96,12 @@ def float_mode_of(run: Run, result: Result) -> FloatMode:
 
 @cache
 def flushes_subnormals(target: str) -> bool:
-    """Whether the target flushes subnormals, found by a probe: a Vulkan device may, whatever it reports."""
+    """Whether the target flushes subnormals. A Vulkan device may, whatever it reports, so it is probed."""
+    if target != "vulkan":
+        return target == "tpu"
     square = Source("probe.tiny", "input x : f32[]\ny = x * x\noutput y")
     with counting_rewrites():
-        return target in ("tpu", "vulkan") and not Program.of(square).run([1e-20], target)["y"]
+        return not Program.of(square).run([1e-20], target)["y"]
 
 
 def has_tiny_floats(program: Program, inputs: Arrays) -> bool:
