@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class _Results(io.FileIO):
-    """Standard output. The first failed write raises, and later ones are dropped, such as Python's flush at exit."""
+    """Standard output. After a failed or interrupted write, later ones are dropped, such as Python's flush at exit."""
 
     has_failed = False
 
@@ -22,6 +22,9 @@ class _Results(io.FileIO):
             return memoryview(data).nbytes
         try:
             return super().write(data)
+        except KeyboardInterrupt:
+            self.has_failed = True
+            raise
         except OSError as error:
             self.has_failed = True
             if isinstance(error, BrokenPipeError):
@@ -53,7 +56,9 @@ def guard_standard_streams() -> None:
 def _reopened(stream: TextIO | None, kind: type[io.FileIO], flags_if_closed: int) -> TextIO:
     raw = kind(stream.fileno() if stream else _null_device(flags_if_closed), "w", closefd=False)
     encoding = stream.encoding if stream else "utf-8"
-    return io.TextIOWrapper(io.BufferedWriter(raw), encoding, "backslashreplace", line_buffering=True)
+    # A buffer repeats a write that Ctrl-C interrupted just as it returned, so messages have none.
+    binary = raw if kind is _Messages else io.BufferedWriter(raw)
+    return io.TextIOWrapper(binary, encoding, "backslashreplace", line_buffering=True)
 
 
 def _null_device(flags: int) -> int:
