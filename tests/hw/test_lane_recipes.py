@@ -223,8 +223,8 @@ def test_limits_around_a_requant_become_its_saturation():
         ("i32", "cast(a + b, f32) * 0.3 * 0.7", 1),
         ("i32", "clip(requant(relu(a + b), 0.1, i8), 0, 6)", 1),
         ("i8", "requant_add(a, 0.1, 1, b, 0.2, 2, 0.3, 3)", 2),
-        *(("f32", *pair) for pair in {"a / b": 8, "a / 3": 4, "a / 4": 1, "sqrt(a)": 10, "round(a)": 6}.items()),
-        *(("f32", f"{name}(a)", passes) for name, passes in {"sigmoid": 3, "log": 19, "tanh": 15, "erf": 24}.items()),
+        *(("f32", *pair) for pair in {"a / b": 7, "a / 3": 3, "a / 4": 1, "sqrt(a)": 10, "round(a)": 6}.items()),
+        *(("f32", f"{name}(a)", passes) for name, passes in {"sigmoid": 3, "log": 18, "tanh": 15, "erf": 23}.items()),
     ],
 )
 def test_the_passes_that_the_manual_gives(dtype, expression, passes):

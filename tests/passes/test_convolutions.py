@@ -133,13 +133,10 @@ def test_depthwise_mode_does_at_least_48_multiply_adds_a_cycle(channels, side, t
     assert channels * (side * taps) ** 2 >= 48 * cycles(source)
 
 
-def test_a_requant_add_is_refused_only_past_48_bits():
-    def add(scale):
-        return program(f"input a : u8[9]\ny = requant_add(a, {scale}, 3, a, 1.1, 7, 1.0, 9)\noutput y")
-
-    agrees_with_ref(add(1.1 / 2**15), extremes=True)
-    with pytest.raises(accy.Error, match=r"(?s)adds in 48 bits; scales as far apart as these need 49.*gpu, vulkan"):
-        add(1.1 / 2**16).compile()
+@pytest.mark.parametrize("exponent", [-59, -16, 16, 59])
+def test_a_requant_add_takes_scales_as_far_apart_as_the_language_does(exponent):
+    source = f"input a : u8[256]\ny = requant_add(a, {1.1 * 2.0**exponent}, 3, a, 1.1, 7, 1.0, 9)\noutput y"
+    agrees_with_ref(program(source), extremes=True)
 
 
 def then_conv(channels, filters, taps, **settings):
