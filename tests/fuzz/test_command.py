@@ -69,12 +69,13 @@ def test_each_fault_has_its_line(fault):
     assert fault.right != fault.wrong and "\n" not in fault.right.rstrip("\n")
 
 
+# Each seed's first program shows the fault on the smallest core, so that only that one is built.
 @pytest.mark.parametrize(
-    ("name", "named_pass", "most_elements"),
-    [("zero-point-sign-lost", "fold-zero-points", 64), ("tpu-rtl-narrow-sums", "", 96)],
+    ("name", "seed", "named_pass", "most_elements"),
+    [("zero-point-sign-lost", 1470, "fold-zero-points", 64), ("tpu-rtl-narrow-sums", 2149, "", 96)],
 )
-def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, named_pass, most_elements):
-    catch = hunt(FAULT[name], 0, here)
+def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, seed, named_pass, most_elements):
+    catch = hunt(FAULT[name], seed, here)
     assert (catch.check, catch.named_pass) == ("wrong answer", named_pass)
     assert catch.statements <= 6 and catch.elements <= most_elements
     saved = (here / "tests/regressions/_last_failure.tiny").read_text()
