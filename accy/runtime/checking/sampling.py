@@ -6,7 +6,7 @@ a factor on the outputs' deviations, then decide what a right output can be afte
 """
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from accy.support.dtypes import Array, DType
 # Samples come in pairs with opposite errors, so that one of each pair moves towards any nearby threshold.
 PAIRS = 4
 SMALLEST_NORMAL = float(np.finfo(np.float32).smallest_normal)
+ROUNDING_OPS = (tiny.Add, tiny.Sub, tiny.Mul, tiny.Div, tiny.Sqrt)
 
 
 class Sample(NamedTuple):
@@ -124,6 +125,15 @@ class Sampler:
             results = list(map(partial(_approximated, op), exacts, (ulps, MARGIN * ulps, -MARGIN * ulps)))
         else:
             results = [apply(op, *each) for each in (natural, *extremes)]
+            if is_magnified and isinstance(op, ROUNDING_OPS) and op.spec.dtype is DType.F32:
+                # An operand that moves at all can change how the result rounds, which few samples may not show. That
+                # error is all that remains where the operand's own error cancels later.
+                has_moved = reduce(np.logical_or, map(np.not_equal, *extremes))
+                ulps = np.where(has_moved, 2 * sign * random.standard_normal(op.spec.shape, np.float32), 0)
+                results[1:] = (
+                    _approximated(op, x, np.where(x == 0, 0, by))
+                    for x, by in zip(results[1:], (ulps, -ulps), strict=True)
+                )
         return Sample(flushed(results[0]), tuple(map(flushed, results[1:])))
 
     def _magnified(self, op: Accumulation, result: Array) -> tuple[Array, ...]:
@@ -136,8 +146,8 @@ class Sampler:
         return tuple(np.clip(each, *self._ranges[op.result].range) for each in extremes)
 
 
-def _approximated(op: tiny.Transcendental, exact: Array, ulps: Array) -> Array:
-    """An approximated function's result, that many units in the last place from `exact` and with its sign."""
+def _approximated(op: tiny.TinyOp, exact: Array, ulps: Array) -> Array:
+    """A result of `op` that is that many units in the last place from `exact` and with its sign."""
     error = np.where(np.isfinite(exact), ulps * DType.F32.ulp(exact), 0)
     return op.spec.dtype.rounded(np.copysign(exact + error, exact))
 

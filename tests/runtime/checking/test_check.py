@@ -262,3 +262,10 @@ def test_zero_times_a_factor_of_unknown_sign_is_either_zero():
     source = program("input x : f32[1, 3]\ninput z : f32[1, 2]\ny = sum(x, axis=1, keepdims=True) @ z\noutput y")
     inputs = {"x": np.float32([[1, 1e-9, -1]]), "z": np.zeros((1, 2), np.float32)}
     assert source.reference.executable.enclosures(inputs)["y"].holds(np.array([[0.0, -0.0]])).all()
+
+
+def test_a_sum_whose_error_cancels_still_changes_later_roundings():
+    source = "input x : f32[2000, 16]\nd = x - sum(x, axis=1, keepdims=True)\ny = d - max(d, axis=1, keepdims=True)"
+    x = np.random.default_rng(0).standard_normal((2000, 16), np.float32)
+    d = x - x.cumsum(1)[:, -1:]
+    program(f"{source}\noutput y").check({"x": x}, {"y": d - d.max(1, keepdims=True)})
