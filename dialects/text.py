@@ -41,6 +41,8 @@ DIALECTS = OWN_DIALECTS | {
     "memref": "xdsl.dialects.memref:MemRef",
     "scf": "xdsl.dialects.scf:Scf",
 }
+# Printable ASCII, but for the quotation mark and the backslash, which need escapes.
+PLAIN_BYTES = re.compile(rb"[ !#-\[\]-~]*")
 LONG_CONSTANT = re.compile(r'(values = \w+ (?:"\w{32}(?=\w{32})|\[(?:[^\],]+, ){8}))[^"\]]++')
 
 
@@ -81,8 +83,17 @@ def _drop_stale_proofs(module: ModuleOp) -> None:
 
 def _printed(module: ModuleOp, locations: bool = False) -> str:
     text = StringIO()
-    Printer(text, print_debuginfo=locations).print_op(module)
+    _Printer(text, print_debuginfo=locations).print_op(module)
     return text.getvalue() + "\n"
+
+
+class _Printer(Printer):
+    def print_bytes_literal(self, bytestring: bytes) -> None:
+        # xDSL prints a byte at a time, which is slow for the file name in every location.
+        if PLAIN_BYTES.fullmatch(bytestring):
+            self.print_string(f'"{bytestring.decode()}"')
+        else:
+            super().print_bytes_literal(bytestring)
 
 
 class _Lexer(MLIRLexer):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stderr
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from io import StringIO
 
 import numpy as np
@@ -159,13 +159,19 @@ def check_ranges(module: ModuleOp, inputs: Arrays) -> None:
                 raise CheckError(f"wrong range: {op.name} reaches {reached}, but {proved} was proved", span_of(op))
 
 
+@lru_cache(maxsize=1)
+def _parsed(text: str) -> ModuleOp:
+    """Many passes change nothing, and parsing is the slow part of a round trip."""
+    return parse_module(Source("stage.mlir", text))
+
+
 def check_text(module: ModuleOp) -> None:
     for op in module.body.walk():
         if op.name not in WITHOUT_LOCATION and not span_of(op):
             raise CheckError(f"bad IR: {op.name} has lost its source location")
     text = print_module(module, locations=True)
     try:
-        parsed = parse_module(Source("stage.mlir", text))
+        parsed = _parsed(text)
     except Error as error:
         raise CheckError(f"bad IR: {error.message}") from None
     if not parsed.is_structurally_equivalent(module) or print_module(parsed, locations=True) != text:

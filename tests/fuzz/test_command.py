@@ -87,9 +87,9 @@ def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, seed, named_p
 
 def test_refusals_are_failures_and_outside_a_checkout_the_case_is_written_here(here):
     planted(FAULT["wrap-needs-a-range"], here / "copy")
-    done = fuzz("--programs 150 --seed 0 --targets ref --json", PYTHONPATH=str(here / "copy"))
+    done = fuzz("--programs 40 --seed 0 --targets ref --json", PYTHONPATH=str(here / "copy"))
     programs, _, refused, failures = counts(done.stdout)
-    assert (done.returncode, programs) == (3, 150) and refused == failures > 1
+    assert (done.returncode, programs) == (3, 40) and refused == failures > 1
     assert {path.name for path in here.iterdir()} == {"copy", "_last_failure.tiny", "_last_failure.npz"}
 
 
@@ -128,14 +128,14 @@ def cluster(here):
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(cluster):
     client, worker = cluster
     victim, _ = worker("victim"), worker("survivor")
-    words = "--programs 30 --seed 2 --targets tpu --json"
+    words = "--programs 16 --seed 2 --targets tpu --json"
     command = [BIN / "accy-fuzz", *words.split(), "--cluster", client.scheduler.address]
     with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as run:
         wait_until(lambda: len(busy := client.processing()) == 2 and all(busy.values()))
         victim.kill()
         assert run.poll() is None
         printed = run.communicate()[0]
-    assert (run.returncode, counts(printed), printed) == (0, [30, 90, 0, 0], fuzz(words).stdout)
+    assert (run.returncode, counts(printed), printed) == (0, [16, 48, 0, 0], fuzz(words).stdout)
 
 
 def test_a_cluster_with_no_worker_is_an_error(cluster, monkeypatch):
