@@ -51,6 +51,7 @@ def without(
 
     return Timing(
         steps={word: steps(word) for word in real.steps},
+        boot_steps=1 if Bottleneck.PORT in removed else real.boot_steps,
         pipelines={
             unit: 0 if PIPELINE_BOTTLENECKS[unit] in removed else cycles for unit, cycles in real.pipelines.items()
         },

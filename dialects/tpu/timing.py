@@ -67,8 +67,10 @@ class Timing(NamedTuple):
 
     # Each job's issue cycles, by its word address.
     steps: Mapping[int, int]
+    # The beats of the core's own fetch of its first page.
+    boot_steps: int
     pipelines: Mapping[Unit, int]
-    # The sequencer's cycles for each word of an instruction.
+    # The sequencer's cycles for each word of an instruction, and for each stage on its way to a unit.
     word_cycles: int = 1
 
     @staticmethod
@@ -78,7 +80,8 @@ class Timing(NamedTuple):
             for word, (job, _) in stream.instructions.items()
             if isinstance(job, isa.Job)
         }
-        return Timing(steps, latencies.pipeline_cycles(hardware))
+        boot_steps = ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes)
+        return Timing(steps, boot_steps, latencies.pipeline_cycles(hardware))
 
 
 class _UnitClock:
@@ -119,16 +122,16 @@ class _Iteration(NamedTuple):
 
 
 class _Sequencer:
-    def __init__(self, stream: InstructionStream, hardware: Hardware, timing: Timing) -> None:
+    def __init__(self, stream: InstructionStream, timing: Timing) -> None:
         self.steps, self.word_cycles = timing.steps, timing.word_cycles
         self.units = [_UnitClock(cycles) for cycles in timing.pipelines.values()]
         self.indices: dict[int, int] = {}
         self.seen_states: dict[int, dict[object, _Iteration]] = {}
-        self.start_delay = latencies.DECODE + latencies.QUEUE
+        self.start_delay = (latencies.DECODE + latencies.QUEUE) * self.word_cycles
         # After the cycle of its start, the core runs a fetch and a swap of its own.
         self.now = 1 + isa.FETCH_WORDS
         load = self.units[Unit.LOAD]
-        load.run(self.now + self.start_delay, ceil_div(stream.boot_words * isa.WORD_BYTES, hardware.bus_bytes))
+        load.run(self.now + self.start_delay, timing.boot_steps)
         self.fetched_word, self.fetched_at = stream.boot_word, load.finishes[-1]
         self.page_word = self.word = 0
         self.swap_pages()
@@ -182,7 +185,7 @@ class _Sequencer:
 def predict(
     stream: InstructionStream, hardware: Hardware, milestones: Sequence[Milestone] = (), timing: Timing | None = None
 ) -> Prediction:
-    sequencer = _Sequencer(stream, hardware, timing or Timing.of(stream, hardware))
+    sequencer = _Sequencer(stream, timing or Timing.of(stream, hardware))
     vector, store = sequencer.units[Unit.VECTOR], sequencer.units[Unit.STORE]
     finishes: list[int] = []
     while True:

@@ -7,7 +7,7 @@ from accy.passes.tiny.legalise import Legalise
 
 @dataclass(frozen=True)
 class CheckTypes(Legalise):
-    """`legalise` for `tpu`, which runs every primitive on every type."""
+    """Legalise for `tpu`, which runs every primitive on every type."""
 
     name = "tpu-check-types"
     target: str = "tpu"

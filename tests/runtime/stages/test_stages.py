@@ -161,4 +161,4 @@ for target in {TARGETS}:
         (folder / "script.py").write_text(script)
         command = ["env", f"PYTHONHASHSEED={seed}", sys.executable, folder / "script.py"]
         printed.append(subprocess.run(command, cwd=folder, check=True, capture_output=True).stdout)
-    assert printed[0] == printed[1] and printed[0].count(b"\n") == 9
+    assert printed[0] == printed[1] and printed[0].count(b"\n") == 2 * len(TARGETS)

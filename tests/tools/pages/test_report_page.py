@@ -138,7 +138,7 @@ def test_the_port_does_not_lead_where_a_wider_one_gains_little(explored):
 
 
 def test_worst_layers_of_one_name_are_told_apart(explored):
-    text = "input x : u8[1, 16, 12, 12]\ninput w : i8[16, 1, 3, 3]\ny = conv2d(x, w, pad=1, groups=16)\noutput y"
+    text = "input x : u8[32, 32]\ninput w : i8[32, 32]\ny = x[::-1] @ w\noutput y"
     page, result = explored(program(text))
     names = [layer["name"] for layer in result.report["layers"]]
     assert len(names) > 1 and set(names) == {"y"}

@@ -53,7 +53,7 @@ def test_a_point_and_its_row_are_marked_together(opened, report):
     assert page.locator("tr.marked td").all_inner_texts()[:3] == ["32", "256", "700"]
     page.locator("tbody tr").first.click()
     page.wait_for_function("() => document.getElementById('memory_bits').data.at(-1).y[0] === 9000")
-    assert page.evaluate("document.getElementById('memory_bits').data[0].y") == [2000, 700]
+    assert page.evaluate("document.getElementById('memory_bits').data[0].y") == [9000, 2000, 700]
     assert page.locator("tr.marked").count() == 1
 
 

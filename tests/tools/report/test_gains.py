@@ -21,12 +21,12 @@ def gains_of(source, hw=None):
 @pytest.mark.parametrize(
     ("source", "hw", "causes"),
     [
-        (matmul(256, 33, 65, NARROWED), {"bus_bytes": 64}, ("padding",)),
-        (matmul(4, 512, 256, NARROWED), {"bus_bytes": 64}, ("weights",)),
+        (matmul(256, 65, 65, NARROWED), {"bus_bytes": 64}, ("padding",)),
+        (matmul(4, 1024, 512, NARROWED), {"bus_bytes": 64}, ("weights",)),
         (matmul(9, 512, 256, NARROWED), {}, ("weights", "port")),
-        (matmul(256, 16, 256), {}, ("port",)),
+        (matmul(256, 16, 256), {"bus_bytes": 4}, ("port",)),
         (matmul(16, 16, 16), {"latency": 500}, ("latency",)),
-        (program("input x : i8[64, 256]\ny = requant(abs(x * x + x) * x, 0.01, i8)\noutput y"), {}, ("vector",)),
+        (program("input x : f32[64, 256]\ny = erf(x)\noutput y"), {}, ("vector",)),
     ],
 )
 def test_the_cause_that_a_layer_is_built_to_have_leads(source, hw, causes):

@@ -11,8 +11,8 @@ from accy.tools.sweep.tables import as_csv, rows
 @pytest.mark.parametrize(
     ("core", "multipliers", "memory_bits"),
     [
-        (Tpu(), 326, 2_546_208),
-        (Tpu(array=8, scratchpad_kib=19, accumulator_kib=3, bus_bytes=4, latency=1000), 102, 419_104),
+        (Tpu(), 426, 2_583_560),
+        (Tpu(array=8, scratchpad_kib=19, accumulator_kib=3, bus_bytes=4, latency=1000), 154, 438_344),
         (Gpu(), 112, 1_265_972),
         (Gpu(lanes=8, warps=7, registers=19, shared_kib=3, bus_bytes=4, latency=1000), 56, 445_172),
     ],
