@@ -4,7 +4,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Where scripts/install-tools.sh puts what it takes from conda-forge.
 TOOLS := $(CURDIR)/.tools
-export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(PATH)
+export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(TOOLS)/ccache/bin:$(PATH)
 
 .PHONY: demo train test quick lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
 .PHONY: conformance fuzz-onnx minilm
@@ -22,8 +22,10 @@ train: .venv/base simulator
 resnet: .venv/resnet simulator
 	$(BIN)/python -m examples.classify_cat $(OPTIONS)
 
+# The tests build many cores, which share much of their code.
 test: lint vulkan ptxas browser fst
-	$(BIN)/pytest -n 2 --dist worksteal
+	@scripts/install-tools.sh ccache
+	OBJCACHE=ccache $(BIN)/pytest -n 2 --dist worksteal
 
 # The tests that start processes, drive a browser, fuzz or build further cores are left to `make test`.
 SLOW_TESTS := tests/project tests/fuzz tests/regressions tests/golden tests/hw tests/tools/pages tests/tools/test_jobs.py \

@@ -57,6 +57,10 @@ case $1 in
       apt_install zlib1g-dev liblz4-dev
     fi
     ;;
+  ccache)
+    have ccache || { have apt-get && apt_install ccache; } || { have brew && run brew install ccache; } ||
+      conda_install ccache || fail "install ccache, from apt, Homebrew or conda-forge"
+    ;;
   chromium)
     if ! have chromium && ! have google-chrome; then
       { have apt-get && apt_install chromium; } || { have brew && run brew install --cask chromium; } ||

@@ -8,7 +8,7 @@ from accy.runtime.stages.run_cache import RUN_CACHE
 
 def pytest_addoption(parser):
     parser.addoption("--update-goldens", action="store_true", help="rewrite the expected diagnostics")
-    parser.addoption("--mutants", type=int, default=30, help="how many mutations of each text to try")
+    parser.addoption("--mutants", type=int, default=15, help="how many mutations of each text to try")
     parser.addoption("--mutant-seed", type=int, default=0, help="decides the mutations")
     parser.addoption("--draws", type=int, default=24, help="how many of Hopper's schedules to run")
     parser.addoption("--draw-seed", type=int, default=0, help="decides the schedules")

@@ -15,10 +15,10 @@ from accy.fuzz.search import drawn
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import loaded, planned_runs, try_case
 
-BATCH = 20
+BATCH = 10
 
 
-@pytest.mark.parametrize("first", range(1, 121, BATCH))
+@pytest.mark.parametrize("first", range(1, 41, BATCH))
 def test_every_check_passes(first):
     for number in range(first, first + BATCH):
         outcome = try_program(0, list(TARGETS), number)

@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 # The last failure is left out until someone gives it a name.
 CORPUS = sorted(HERE.rglob("[!_]*.tiny"))
 PAIRS = [(path, target) for path in CORPUS for target in TARGETS]
+KERNEL_TARGETS = [target for target in TARGETS if target != "tpu"]
 
 
 def name_of(parameter):
@@ -29,7 +30,10 @@ def test_program(path, size, target):
         agrees_with_ref(source, target=target, opt=level, hw=hw, extremes=level == 1)
     agrees_with_ref(source, target=target, hw=hw, schedule=schedules[0], saved=bool(size))
     last = schedules[-2:][size % len(schedules)]
-    agrees_with_ref(source, target=target, hw=hw, schedule=last, stall_percent=30, round_trip=not size)
+    # Round trips through text are slow, and these targets share most of their passes, so they take turns.
+    turn = KERNEL_TARGETS[CORPUS.index(path) % len(KERNEL_TARGETS)]
+    round_trip = not size and target in ("tpu", turn)
+    agrees_with_ref(source, target=target, hw=hw, schedule=last, stall_percent=30, round_trip=round_trip)
 
 
 @pytest.mark.parametrize(
