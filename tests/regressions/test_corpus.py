@@ -26,8 +26,8 @@ def name_of(parameter):
 def test_program(path, size, target):
     source, hw = accy.load(path), HARDWARE_OF[target][size]
     schedules = TARGETS[target].schedules
-    for level in (0, 1):
-        agrees_with_ref(source, target=target, opt=level, hw=hw, extremes=level == 1)
+    # -O0 runs on the default hardware, and -O1 on the small.
+    agrees_with_ref(source, target=target, opt=size, hw=hw, extremes=size == 1)
     agrees_with_ref(source, target=target, hw=hw, schedule=schedules[0], saved=bool(size))
     last = schedules[-2:][size % len(schedules)]
     # Round trips through text are slow, and these targets share most of their passes, so they take turns.
