@@ -60,7 +60,7 @@ class Footprint(NamedTuple):
 
 class Epilogue:
     def __init__(self, kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> None:
-        """With no `buffers`, every view is taken to be in memory."""
+        """Plans `kernel`'s epilogue. `buffers` back its views; if there are none, every view counts as off chip."""
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
         self.lane = len(kernel.shape) - 1
         self.loaded = [view for view in dict.fromkeys(kernel.reads) if self._is_in_memory(view)]

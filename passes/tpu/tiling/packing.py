@@ -49,7 +49,10 @@ class Packing(NamedTuple):
 
 
 def pack(kernel: kernels.Kernel, *, reduces_source: bool) -> Packing:
-    """With `reduces_source`, the pass that reads the source node computes it, by reducing a stream."""
+    """Packs a kernel's DAG of lane operations into vector passes.
+
+    With `reduces_source`, the pass that reads the source node computes it, by reducing a stream.
+    """
 
     def varying(view: View) -> Domain:
         return frozenset(axis for axis in range(len(kernel.shape)) if view.strides[axis])
