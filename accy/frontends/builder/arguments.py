@@ -166,14 +166,20 @@ def per_axis(subject: str, count: int, value: object, role: str) -> Sequence[obj
     return items
 
 
-def window_dims(subject: str, count: int, stride: PerAxis, pad: Pads, dilation: PerAxis) -> tuple[tiny.WindowDim, ...]:
-    def window_dim(stride: object, pad: object, dilation: object) -> tiny.WindowDim:
+def window_dims(
+    subject: str, count: int, stride: PerAxis, pad: Pads, dilation: PerAxis, input_dilation: PerAxis = 1
+) -> tuple[tiny.WindowDim, ...]:
+    def window_dim(stride: object, pad: object, dilation: object, input_dilation: object) -> tiny.WindowDim:
         ends = [integer_at_least(end, "pad", 0) for end in listed(pad)]
         if len(ends) not in (1, 2):
             raise ArgumentError("an axis has one pad, or [low, high]", pad)
         return tiny.WindowDim(
-            integer_at_least(stride, "stride", 1), ends[0], ends[-1], integer_at_least(dilation, "dilation", 1)
+            integer_at_least(stride, "stride", 1),
+            ends[0],
+            ends[-1],
+            integer_at_least(dilation, "dilation", 1),
+            integer_at_least(input_dilation, "input_dilation", 1),
         )
 
-    given = {"stride": stride, "pad": pad, "dilation": dilation}
+    given = {"stride": stride, "pad": pad, "dilation": dilation, "input_dilation": input_dilation}
     return tuple(map(window_dim, *(per_axis(subject, count, value, role) for role, value in given.items())))

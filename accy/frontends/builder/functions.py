@@ -284,16 +284,28 @@ def broadcast_to(x: Operand, shape: Sequence[int]) -> Tensor:
 
 @_function
 def conv1d(
-    x: Operand, w: Operand, stride: PerAxis = 1, pad: Pads = 0, dilation: PerAxis = 1, groups: int = 1
+    x: Operand,
+    w: Operand,
+    stride: PerAxis = 1,
+    pad: Pads = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    input_dilation: PerAxis = 1,
 ) -> Tensor:
-    return _convolution(x, w, arguments.window_dims("conv1d", 1, stride, pad, dilation), groups)
+    return _convolution(x, w, arguments.window_dims("conv1d", 1, stride, pad, dilation, input_dilation), groups)
 
 
 @_function
 def conv2d(
-    x: Operand, w: Operand, stride: PerAxis = 1, pad: Pads = 0, dilation: PerAxis = 1, groups: int = 1
+    x: Operand,
+    w: Operand,
+    stride: PerAxis = 1,
+    pad: Pads = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    input_dilation: PerAxis = 1,
 ) -> Tensor:
-    return _convolution(x, w, arguments.window_dims("conv2d", 2, stride, pad, dilation), groups)
+    return _convolution(x, w, arguments.window_dims("conv2d", 2, stride, pad, dilation, input_dilation), groups)
 
 
 def _convolution(x: Operand, w: Operand, windows: tuple[tiny.WindowDim, ...], groups: int) -> Tensor:
