@@ -77,7 +77,9 @@ fuzz: .venv/dev simulator vulkan ptxas
 	$(BIN)/accy-fuzz --programs $(PROGRAMS) --fail-fast $(if $(SEED),--seed $(SEED))
 
 faults: .venv/dev simulator vulkan ptxas
-	$(BIN)/python -m accy.fuzz.plant $(FAULTS) $(if $(SEED),--seed $(SEED))
+	@scripts/install-tools.sh ccache
+	@mkdir -p build
+	OBJCACHE=ccache $(BIN)/python -m accy.fuzz.plant --log build/faults.json $(FAULTS) $(if $(SEED),--seed $(SEED))
 
 # Many more ONNX models than `make test` tries, and then the faults that are planted in the importer.
 MODELS ?= 50000

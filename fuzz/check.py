@@ -20,7 +20,7 @@ from accy.dialects.tiny.interpreter import apply, evaluate, results
 from accy.dialects.tiny.ranges import Ranges
 from accy.fuzz.cases import Answer
 from accy.fuzz.floats import admits
-from accy.fuzz.targets import TARGETS, Run
+from accy.fuzz.targets import TARGETS, Run, Subnormals
 from accy.fuzz.trees import Band, Type
 from accy.passes.manager import PassManager
 from accy.passes.rewrites import counting_rewrites
@@ -48,9 +48,19 @@ def pipeline(program: Program, run: Run) -> list[ModulePass]:
 
 @gc_paused()
 def check(
-    program: Program, inputs: Arrays, expected: Answers, run: Run, passes: Sequence[ModulePass] | None = None
+    program: Program,
+    inputs: Arrays,
+    expected: Answers,
+    run: Run,
+    passes: Sequence[ModulePass] | None = None,
+    *,
+    tiny_floats: bool | None = None,
 ) -> tuple[Executable, Result]:
-    """Compiles with `passes`, by default those of the run's level, then runs the program and checks the result."""
+    """Compiles with `passes`, by default those of the run's level, then runs the program and checks the result.
+
+    A caller that makes several runs gives `has_tiny_floats` as `tiny_floats`, to save evaluating it for each.
+    """
+    target = TARGETS.get(run.target)
     module, previous = program.module.clone(), ""
     for step in pipeline(program, run) if passes is None else passes:
         # Lowering narrows values by their ranges, so check those first. The source's ranges are checked on ref.
@@ -62,16 +72,21 @@ def check(
         if run.round_trip:
             check_text(module)
         previous = step.name
-    gathers = run.target != "tpu" and any(isinstance(op, tiny.Gather) for op in program.module.ops)
+    gathers = (
+        target is not None
+        and target.gathers_vary_cycles
+        and any(isinstance(op, tiny.Gather) for op in program.module.ops)
+    )
     backend, run = run.backend, run._replace(gathers=gathers)
     artifact = Prepared(backend, run.options, program.source, program.module, module).artifact()
     executable = backend.load(
         replace(through_a_file(artifact, program).image, module=module) if run.saved else artifact.image
     )
-    result = TARGETS[run.target].run(executable, inputs, run) if run.target in TARGETS else executable.run(inputs)
+    result = target.run(executable, inputs, run) if target else executable.run(inputs)
     float_mode = float_mode_of(run, result)
-    if run.target == "tpu" and not has_tiny_floats(program, inputs):
-        float_mode = STRICT
+    if target and target.subnormals is Subnormals.FLUSHED:
+        may_flush = has_tiny_floats(program, inputs) if tiny_floats is None else tiny_floats
+        float_mode = float_mode._replace(flushes=may_flush)
     check_outputs(result.outputs, by_ref(program, inputs, float_mode) if any(float_mode) else expected)
     if not is_lowered(module):
         check_ranges(module, inputs)
@@ -96,9 +111,9 @@ def float_mode_of(run: Run, result: Result) -> FloatMode:
 
 @cache
 def flushes_subnormals(target: str) -> bool:
-    """Whether the target flushes subnormals. A Vulkan device may, whatever it reports, so it is probed."""
-    if target != "vulkan":
-        return target == "tpu"
+    subnormals = TARGETS[target].subnormals if target in TARGETS else Subnormals.KEPT
+    if subnormals is not Subnormals.PROBED:
+        return subnormals is Subnormals.FLUSHED
     square = Source("probe.tiny", "input x : f32[]\ny = x * x\noutput y")
     with counting_rewrites():
         return not Program.of(square).run([1e-20], target)["y"]

@@ -1,6 +1,7 @@
 """The strategy for a convolution, with the statements that usually come before and after one."""
 
 import math
+from typing import NamedTuple
 
 from accy.fuzz.choices import Choices
 from accy.fuzz.float_strategies import FloatStrategies
@@ -14,13 +15,20 @@ KERNEL_SIZES = {1: (1, 2, 3, 3, 4, 5, 7, 16, 33), 2: (1, 1, 2, 3, 3, 3, 5, 7)}
 PADS = {1: (0, 1, 1, 2, 3, 9), 2: (0, 0, 1, 1, 1, 2, 3)}
 
 
+class Window(NamedTuple):
+    # The convolution's keyword arguments.
+    settings: dict[str, object]
+    kernel: Shape
+    outputs: Shape
+
+
 def convolution(strategies: IntegerStrategies, earlier: Node) -> Node:
     choose, is_float = strategies.choose, isinstance(strategies, FloatStrategies)
     x = _conv_input(strategies, earlier, count := choose.one_of((1, 2, 2)))
     batch, channels, *lengths = x.shape
     groups = choose.one_of([1, 1, *(each for each in (2, 3, 4, channels) if channels % each == 0)])
     groups = channels if choose.chance(0.15) else groups
-    settings, kernel, output_sizes = _window(choose, lengths)
+    settings, kernel, output_sizes = window(choose, lengths)
     outputs = batch * math.prod(output_sizes)
     max_filters = min(
         2 * strategies.budget // (outputs * groups),
@@ -46,8 +54,8 @@ def convolution(strategies: IntegerStrategies, earlier: Node) -> Node:
     )
 
 
-def _window(choose: Choices, lengths: list[int]) -> tuple[dict[str, object], Shape, Shape]:
-    """Draws a window: the settings that are not at their defaults, the kernel's shape and the output's sizes."""
+def window(choose: Choices, lengths: list[int]) -> Window:
+    """Draws a window over axes of those lengths. Its settings leave out those that are at their defaults."""
     count = len(lengths)
 
     def by_axis(options: tuple[int, ...]) -> list[int]:
@@ -69,7 +77,7 @@ def _window(choose: Choices, lengths: list[int]) -> tuple[dict[str, object], Sha
     for name, values, default in (("stride", strides, 1), ("dilation", dilations, 1), ("pad", pads, 0)):
         if values != [default] * count:
             settings[name] = values[0] if values == [values[0]] * count and isinstance(values[0], int) else values
-    return settings, kernel, outputs
+    return Window(settings, kernel, outputs)
 
 
 def _conv_input(strategies: IntegerStrategies, earlier: Node, count: int) -> Node:

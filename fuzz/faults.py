@@ -9,12 +9,18 @@ class Fault(NamedTuple):
     file: str
     right: str
     wrong: str
-    # The targets on which the fault can show. The others would only take time.
-    targets: str
+    # The one target that is fuzzed to catch it.
+    target: str
+    # For a fault in the RTL, which of the target's configurations is built. The second is the smallest.
+    configuration: int = 1
+
+    @property
+    def is_in_rtl(self) -> bool:
+        return self.file.startswith("hw/")
 
 
-def _in(targets: str, *rows: tuple[str, str, str, str]) -> list[Fault]:
-    return [Fault(*row, targets) for row in rows]
+def _in(target: str, *rows: tuple[str, str, str, str], configuration: int = 1) -> list[Fault]:
+    return [Fault(*row, target, configuration) for row in rows]
 
 
 FAULTS = [
@@ -161,12 +167,6 @@ FAULTS = [
             "base_address_i | write_offset",
         ),
         (
-            "tpu-rtl-depthwise-pixel-late",
-            "hw/tpu/tpu_array.sv",
-            "Taps * (group + 1) - 1 + lane",
-            "Taps * (group + 1) - (group == 2 ? 0 : 1) + lane",
-        ),
-        (
             "tpu-depthwise-ignores-dilation",
             "passes/tpu/tiling/depthwise.py",
             "self.kernel.window_dims[0].dilation * self.kernel.is_padded(0)",
@@ -187,6 +187,40 @@ FAULTS = [
             "passes/tpu/utils/recipes.py",
             "Interval.of(op.evaluate(np.array(limits), np.array(factor.constant)))",
             "op.spec.dtype.range",
+        ),
+    ),
+    # The smallest array has too few rows for this one.
+    *_in(
+        "tpu",
+        (
+            "tpu-rtl-depthwise-pixel-late",
+            "hw/tpu/tpu_array.sv",
+            "Taps * (group + 1) - 1 + lane",
+            "Taps * (group + 1) - (group == 2 ? 0 : 1) + lane",
+        ),
+        configuration=0,
+    ),
+    # The float arithmetic of the TPU's lanes.
+    *_in(
+        "tpu",
+        (
+            "rtl-difference-loses-its-carry",
+            "hw/common/float_multiply_add.sv",
+            "sum_q[48:0] + 49'(subtracts_2_q)",
+            "sum_q[48:0]",
+        ),
+        ("rtl-function-is-linear", "hw/common/function_unit.sv", "linear_q + 20'(bend_q)", "linear_q"),
+        (
+            "tpu-rtl-max-drops-nan",
+            "hw/tpu/tpu_lane_logic.sv",
+            "a_is_nan_q || (!b_is_nan_q && !precedes)",
+            "!a_is_nan_q && (b_is_nan_q || !precedes)",
+        ),
+        (
+            "tpu-quotient-not-corrected",
+            "passes/tpu/utils/lane_floats.py",
+            "rough.apply(Op.REMAINDER, divisor, x).fma(reciprocal, rough)",
+            "rough",
         ),
     ),
     *_in(

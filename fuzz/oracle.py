@@ -27,6 +27,7 @@ from accy.fuzz.trees import (
     Type,
     Window,
     conv_as_matmul,
+    pad_pairs,
     padded,
     pooled,
     post_order,
@@ -164,7 +165,8 @@ def _dot_products(a: Node, b: Node) -> Bounds:
 
 
 def _convolved(x: Node, w: Node, **settings: Unpack[Convolution]) -> Bounds:
-    ends = *x.proved, *[0] * ("pad" in settings)
+    is_padded = pad_pairs(settings.get("pad", 0), x.array.ndim - 2).any()
+    ends = *x.proved, *[0] * bool(is_padded or np.max(settings.get("input_dilation", 1)) > 1)
     filters = replace(w, array=w.array.reshape(w.shape[0], -1))
     return _dot_products(filters, Node("input", x.type, x.array, (min(ends), max(ends))))
 

@@ -1,4 +1,4 @@
-"""Plants each fault in a scratch copy of accy, and says what the fuzzer needs to catch it (`make faults`)."""
+"""Plants each fault in a scratch copy of accy, and says which of the fuzzer's programs catches it (`make faults`)."""
 
 import json
 import os
@@ -6,93 +6,135 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import typer
 
-from accy.fuzz.failures import saved_case, saved_runs
+from accy.fuzz.campaign import CRASH
 from accy.fuzz.faults import FAULTS, Fault
-from accy.fuzz.source import STEM
-from accy.fuzz.trial import try_case
+from accy.fuzz.hunt import MAX_PROGRAMS, Attempt
 from accy.support.diagnostics import CheckError, UsageError, suggestion
+from accy.support.files import atomic_write
 from accy.tools.cli.common import new_app, reporting_errors
-from accy.tools.jobs import cores
+from accy.tools.jobs import cores, source_digest
 
 PACKAGE = Path(__file__).parents[1]
-MAX_PROGRAMS = 500
-COLUMNS = "{:30}  {:>8}  {:>10}  {:>8}  {:22}  {}"
+COLUMNS = "{:36}  {:>7}  {:>8}  {:>7}  {}"
 
 app = new_app()
 
 
-class Catch(NamedTuple):
-    programs: int
-    statements: int
-    elements: int
-    check: str
-    named_pass: str
+class Hunt(NamedTuple):
+    """The result for one fault. The log has one for each."""
+
+    # The hash of the sources without the fault, and the seed of the programs.
+    sources: str
+    seed: int
+    attempts: int
+    seconds: int
+    # The attempt that failed, and how. A missed fault has none.
+    caught_by: Attempt | None = None
+    check: str = "missed"
+    message: str = ""
 
 
 def planted(fault: Fault, folder: Path) -> None:
-    shutil.copytree(PACKAGE, folder / "accy", ignore=shutil.ignore_patterns("__pycache__"))
+    # The copy keeps the bytecode, which takes longer to compile than most faults take to catch.
+    shutil.copytree(PACKAGE, folder / "accy")
     (folder / "tests/regressions").mkdir(parents=True)
     text = (path := folder / "accy" / fault.file).read_text()
     if (count := text.count(fault.right)) != 1:
         raise CheckError(f"the line of the fault {fault.name} is in {fault.file} {count} times, not once")
     path.write_text(text.replace(fault.right, fault.wrong))
+    for stale in path.parent.glob(f"__pycache__/{path.stem}.*"):
+        stale.unlink()
 
 
-def run_planted(fault: Fault, folder: Path, command: str, *options: str) -> subprocess.CompletedProcess[str]:
-    """Runs the module `command` of a copy of accy in `folder` that has the fault, until its first failure."""
+def faulty_environment(fault: Fault, folder: Path) -> dict[str, str]:
+    """The variables that select the copy of accy in `folder`. Faulty cores stay out of the user's cache."""
+    return {"PYTHONPATH": str(folder)} | ({"ACCY_CACHE": str(folder / "cache")} if fault.is_in_rtl else {})
+
+
+def run_planted(fault: Fault, folder: Path, command: str, *arguments: str) -> subprocess.CompletedProcess[str]:
+    """Runs the module `command` of a copy of accy in `folder` that has the fault."""
     planted(fault, folder)
-    # Faulty cores stay out of the user's cache.
-    cache = {"ACCY_CACHE": str(folder / "cache")} if fault.file.startswith("hw/") else {}
-    words = [sys.executable, "-m", command, "--jobs=1", "--fail-fast", *options]
-    environment = os.environ | cache | {"PYTHONPATH": str(folder)}
+    words, environment = [sys.executable, "-m", command, *arguments], os.environ | faulty_environment(fault, folder)
     return subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def hunt(fault: Fault, seed: int, folder: Path) -> Catch | None:
-    options = f"--programs={MAX_PROGRAMS}", f"--seed={seed}", f"--targets={fault.targets}", "--json"
-    done = run_planted(fault, folder, "accy.fuzz.command", *options)
-    if done.returncode == 0:
-        return None
-    if not (path := folder / f"tests/regressions/{STEM}.tiny").exists():
+def hunt(fault: Fault, seed: int, folder: Path, first: Attempt | None = None) -> Hunt:
+    """Finds an attempt that fails with the fault, and passes without it. `first` is tried before the others."""
+    started = time.monotonic()
+    done = run_planted(fault, folder, "accy.fuzz.hunt", json.dumps([fault, seed, [first] if first else []]))
+    if done.returncode > 0 or not done.stdout:
         raise CheckError(f"the fuzzer could not run with the fault {fault.name}", notes=done.stderr.splitlines()[-5:])
-    if failure := try_case(case := saved_case(path), saved_runs(path)).failure:
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    last = lines[-1] | ({"check": CRASH.kind, "message": CRASH.message} if done.returncode else {})
+    found = Hunt(source_digest(), seed, sum("check" not in line for line in lines), round(time.monotonic() - started))
+    if "check" not in last:
+        return found
+    attempt = Attempt(*last["attempt"])
+    if failure := attempt.failure(fault, seed):
         raise CheckError(
-            f"the case for {fault.name} fails without the fault too: {failure.message}", notes=[case.source]
+            f"program {attempt.program} fails without the fault {fault.name} too: {failure.message}",
+            notes=[f"try: accy-fuzz --seed {seed} --first {attempt.program} --programs 1 --targets {fault.target}"],
         )
-    error = done.stderr.partition("\nerror: ")[2]
-    named = error.partition("after the pass ")[2].partition(".")[0]
-    return Catch(json.loads(done.stdout)["programs"], case.statements, case.elements, error.partition(":")[0], named)
+    return found._replace(caught_by=attempt, check=last["check"], message=last["message"])
 
 
-def _hunt_in_scratch(seed: int, fault: Fault) -> Catch | None:
-    with tempfile.TemporaryDirectory(prefix="accy-") as folder:
-        return hunt(fault, seed, Path(folder))
+def _read_log(path: Path | None) -> dict[str, Hunt]:
+    if path is None or not path.exists():
+        return {}
+    try:
+        hunts = {name: Hunt(**fields) for name, fields in json.loads(path.read_bytes()).items()}
+        return {
+            name: each._replace(caught_by=each.caught_by and Attempt(*each.caught_by)) for name, each in hunts.items()
+        }
+    except (OSError, ValueError, TypeError, AttributeError):
+        raise UsageError(f"{path} is not a log of planted faults") from None
+
+
+def _write_log(path: Path, hunts: dict[str, Hunt]) -> None:
+    with atomic_write(path) as stream:
+        stream.write(json.dumps({name: each._asdict() for name, each in hunts.items()}, indent=1).encode())
 
 
 @app.command()
 def plant(
     names: Annotated[list[str] | None, typer.Argument(help="The faults to plant. By default, all.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Decides the programs.")] = 0,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Faults at a time. By default, one for each core.")
+    ] = None,
+    log: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Keep the results here, and resume from them.")
+    ] = None,
 ) -> None:
     """Show that the fuzzer catches each planted fault."""
     with reporting_errors():
         known = {fault.name: fault for fault in FAULTS}
         if unknown := next((name for name in names or () if name not in known), None):
             raise UsageError(f"unknown fault '{unknown}'{suggestion(unknown, known)}", notes=[", ".join(known)])
-        faults, missed = [known[name] for name in names or known], []
-        print(COLUMNS.format("fault", "programs", "statements", "elements", "check", "pass named"), flush=True)
-        with ThreadPoolExecutor(cores()) as pool:
-            for fault, catch in zip(faults, pool.map(partial(_hunt_in_scratch, seed), faults), strict=True):
-                print(COLUMNS.format(fault.name, *(catch or ("missed", "", "", "", ""))).rstrip(), flush=True)
-                missed += [fault.name] * (catch is None)
-        if missed:
+        chosen, hunts, sources = names or list(known), _read_log(log), source_digest()
+
+        def resumed(name: str) -> Hunt:
+            earlier = hunts[name] if name in hunts and hunts[name].seed == seed else None
+            if earlier and earlier.caught_by and earlier.sources == sources:
+                return earlier
+            with tempfile.TemporaryDirectory(prefix="accy-") as folder:
+                return hunt(known[name], seed, Path(folder), earlier.caught_by if earlier else None)
+
+        print(COLUMNS.format("fault", "program", "attempts", "seconds", "check"), flush=True)
+        with ThreadPoolExecutor(jobs or cores()) as pool:
+            for name, found in zip(chosen, pool.map(resumed, chosen), strict=True):
+                hunts[name], program = found, found.caught_by.program if found.caught_by else ""
+                print(COLUMNS.format(name, program, found.attempts, found.seconds, found.check), flush=True)
+                if log:
+                    _write_log(log, hunts)
+        if missed := [name for name in chosen if not hunts[name].caught_by]:
             raise CheckError(f"{MAX_PROGRAMS} programs did not catch {', '.join(missed)}")
 
 

@@ -11,6 +11,7 @@ from accy.fuzz.float_strategies import FloatStrategies, SmoothStrategies
 from accy.fuzz.gather_strategies import gather
 from accy.fuzz.integer_strategies import IntegerStrategies
 from accy.fuzz.mixed_strategies import mixed_input
+from accy.fuzz.network_strategies import network
 from accy.fuzz.row_strategies import row_fusion
 from accy.fuzz.table_strategies import byte_function
 from accy.fuzz.trees import Node, post_order
@@ -32,6 +33,10 @@ CONVOLVING_SHARE, ROW_FUSION_SHARE, BYTE_FUNCTION_SHARE = 0.25, 0.25, 0.08
 # The shares of the programs that have floats anyway, and of the others.
 MIXED_SHARE, I4_SHARE = 0.3, 0.1
 FLOAT_GATHER_SHARE, INTEGER_GATHER_SHARE = 0.2, 0.06
+# A network is a whole program. Its budget lets an activation outgrow a bank of the small cores, and a few of them
+# their whole scratchpad.
+NETWORK_SHARE, FLOAT_NETWORK_SHARE = 0.25, 0.08
+NETWORK_BUDGETS = (300, 1000, 1000, 2500, 2500, 2500, 6000, 6000, 14_000)
 PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 
 
@@ -44,6 +49,10 @@ def programs(draw: st.DrawFn) -> Forest:
     strategies = kind(choose, min(budget, LARGEST_TRANSFORMED) if transform else budget, values := list[Node]())
     if strategies.budget > 20_000:
         return Forest([strategies.long_reduction()])
+    is_float = isinstance(strategies, FloatStrategies)
+    if choose.chance(FLOAT_NETWORK_SHARE * (3 if transform == "grad" else 1) if is_float else NETWORK_SHARE):
+        budget = choose.one_of(NETWORK_BUDGETS[: 2 if is_float or transform else None])
+        return Forest(network(replace(strategies, budget=budget)), transform=transform, seed=choose.below(1 << 16))
     values.append(strategies.start())
     while len(values) <= MAX_STATEMENTS and (value := draw(_statement(strategies))):
         values.append(value)
@@ -61,9 +70,9 @@ def programs(draw: st.DrawFn) -> Forest:
     prefix, seed = choose.one_of(PREFIXES), choose.below(1 << 16)
     if choose.chance(CONVOLVING_SHARE):
         outputs.append(strategies.bounded(convolution(strategies, values[-1])))
-    if choose.chance(MIXED_SHARE if isinstance(strategies, FloatStrategies) else I4_SHARE):
+    if choose.chance(MIXED_SHARE if is_float else I4_SHARE):
         outputs.append(strategies.bounded(mixed_input(strategies)))
-    if choose.chance(FLOAT_GATHER_SHARE if isinstance(strategies, FloatStrategies) else INTEGER_GATHER_SHARE):
+    if choose.chance(FLOAT_GATHER_SHARE if is_float else INTEGER_GATHER_SHARE):
         outputs.append(strategies.bounded(gather(strategies, values[-1])))
     if choose.chance(ROW_FUSION_SHARE):
         outputs += map(strategies.bounded, row_fusion(strategies, values[-1]))

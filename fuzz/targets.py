@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -72,6 +73,14 @@ class Run(NamedTuple):
         return " ".join(words)
 
 
+class Subnormals(Enum):
+    KEPT = auto()
+    # Flushed, and nothing else about floats is relaxed.
+    FLUSHED = auto()
+    # A Vulkan device may flush them, whatever it reports, so it is probed.
+    PROBED = auto()
+
+
 class Target(NamedTuple):
     # Each set of parameters costs a Verilator build, so the tests share these.
     hardware: Sequence[Mapping[str, int]]
@@ -83,6 +92,9 @@ class Target(NamedTuple):
     executed: Callable[[Any], Counter[str]]
     # The schedules to choose from at -O2.
     schedules: Sequence[Mapping[str, int | str]] = ({},)
+    subnormals: Subnormals = Subnormals.KEPT
+    # Whether a gather's indices decide some cycles, of which the prediction then has only bounds.
+    gathers_vary_cycles: bool = False
 
     def schedules_for(self, hw: Mapping[str, int]) -> Sequence[Mapping[str, int | str]]:
         """The schedules that suit the hardware. Of cuda's architectures, only Hopper takes any keys."""
@@ -232,6 +244,7 @@ TARGETS = {
         _run_on_tpu,
         TPU_INSTRUCTIONS,
         _tpu_executed,
+        subnormals=Subnormals.FLUSHED,
     ),
     "gpu": Target(
         # Every count of lanes, the fewest registers, a count of warps that is no power of two, and a single warp.
@@ -244,12 +257,14 @@ TARGETS = {
         _run_on_gpu,
         [opcode.mnemonic for opcode in simt_isa.Opcode if opcode.mnemonic not in BY_HAND_ONLY],
         _gpu_executed,
+        gathers_vary_cycles=True,
     ),
     "vulkan": Target(
         [{}, {"threads": 32, "shared_kib": 1}, {"threads": 128}, {"threads": 512, "shared_kib": 3}],
         _run_on_vulkan,
         SPIRV_INSTRUCTIONS,
         _spirv_emitted,
+        subnormals=Subnormals.PROBED,
         schedules=[
             *[{"kind": "cpu"}, {"kind": "gpu"}] * 2,
             {"kind": "gpu", "tile_m": 6, "thread_m": 2, "tile_n": 15, "thread_n": 3, "tile_k": 5},

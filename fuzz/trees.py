@@ -26,6 +26,7 @@ class Window(TypedDict, total=False):
 class Convolution(Window, total=False):
     dilation: PerAxis
     groups: int
+    input_dilation: PerAxis
 
 
 # The convolutions, by their number of spatial axes, from 1.
@@ -98,22 +99,35 @@ class Node:
         return self.bounds
 
 
+def pad_pairs(pad: Pads, count: int) -> Array:
+    """The low and the high pad of each of `count` axes."""
+    return np.broadcast_to(np.reshape(pad, (count, -1)) if np.ndim(pad) else pad, (count, 2))
+
+
 def im2col(x: Array, kernel: PerAxis, fill: float, stride: PerAxis, pad: Pads = 0, dilation: PerAxis = 1) -> Array:
     """im2col: patches as [batch, channel, kernel position, *outputs]. A setting is one number, or one per axis."""
     count = x.ndim - 2
     sizes, strides, dilations = (np.resize(each, count) for each in (kernel, stride, dilation))
-    pads = np.broadcast_to(np.reshape(pad, (count, -1)) if np.ndim(pad) else pad, (count, 2))
-    padded = np.pad(x, np.array([(0, 0), (0, 0), *pads]), constant_values=fill)
+    padded = np.pad(x, np.array([(0, 0), (0, 0), *pad_pairs(pad, count)]), constant_values=fill)
     starts = padded.shape[2:] - (sizes - 1) * dilations
     firsts = (offset * dilations for offset in np.ndindex(*sizes))
     return np.stack([padded[:, :, *map(slice, first, first + starts, strides)] for first in firsts], 2)
 
 
 def conv_as_matmul(
-    x: Array, w: Array, stride: PerAxis = 1, pad: Pads = 0, dilation: PerAxis = 1, groups: int = 1
+    x: Array,
+    w: Array,
+    stride: PerAxis = 1,
+    pad: Pads = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    input_dilation: PerAxis = 1,
 ) -> tuple[Array, Array, Shape]:
     """A convolution as a matmul that gives [batch, group, filter, position]: its operands, and the NCHW shape."""
-    patches = im2col(x, w.shape[2:], 0, stride, pad, dilation)
+    steps = np.resize(input_dilation, x.ndim - 2)
+    spread = np.zeros((*x.shape[:2], *(np.subtract(x.shape[2:], 1) * steps + 1)), x.dtype)
+    spread[:, :, *(slice(None, None, step) for step in steps)] = x
+    patches = im2col(spread, w.shape[2:], 0, stride, pad, dilation)
     filters = w.reshape(groups, len(w) // groups, -1)
     return filters, patches.reshape(len(x), groups, filters.shape[-1], -1), (len(x), len(w), *patches.shape[3:])
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from accy.backends.base import LEVELS
 from accy.fuzz.cases import Case
-from accy.fuzz.check import check, check_recognition
+from accy.fuzz.check import check, check_recognition, has_tiny_floats
 from accy.fuzz.source import STEM
 from accy.fuzz.subjects import check_verdict, subject_of
 from accy.fuzz.targets import TARGETS, Run
@@ -108,11 +108,11 @@ def try_case(case: Case, runs: Sequence[Run]) -> Outcome:
                 subject = subject_of(case, loaded(case))
                 check(*subject, REF)
                 check_recognition(subject.program, subject.inputs)
-            checker = None
+            checker, tiny_floats = None, bool(runs) and has_tiny_floats(subject.program, subject.inputs)
             for run in (run for run in runs if run.target in TARGETS):
                 outcome.runs += 1
                 with _time_limit():
-                    executable, result = check(*subject, run)
+                    executable, result = check(*subject, run, tiny_floats=tiny_floats)
                 if case.floats:
                     checker = checker or Checker(subject.program.lower("ref"), subject.inputs)
                     outcome.exercised.setdefault("--check", Counter())[check_verdict(checker, result)] += 1

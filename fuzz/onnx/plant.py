@@ -100,7 +100,7 @@ app = new_app()
 
 def hunt(seed: int, fault: Fault) -> int | None:
     """How many models of the fault's subject it takes to catch it."""
-    options = [f"--models={MAX_MODELS}", f"--seed={seed}", FAULTS[fault]]
+    options = ["--jobs=1", "--fail-fast", f"--models={MAX_MODELS}", f"--seed={seed}", FAULTS[fault]]
     with tempfile.TemporaryDirectory(prefix="accy-") as folder:
         done = run_planted(fault, Path(folder), "accy.fuzz.onnx.command", *options)
     if done.returncode == 0:

@@ -10,13 +10,16 @@ from contextlib import ExitStack
 import distributed
 import pytest
 
-from accy.fuzz.faults import FAULTS
-from accy.fuzz.plant import PACKAGE, hunt, planted
+from accy.fuzz.failures import saved_case
+from accy.fuzz.faults import FAULTS, Fault
+from accy.fuzz.plant import PACKAGE, faulty_environment, hunt, planted
 from accy.support.diagnostics import Error
 from accy.tools.jobs import workers
 from tests.helpers import BIN, ENVIRONMENT
 
 FAULT = {fault.name: fault for fault in FAULTS}
+# Whatever the generator draws, this fault shows.
+REFUSES_ALL = Fault("no-outputs", "frontends/language/grammar.lark", '"output"', '"result"', "ref")
 COUNTS = ("programs", "runs", "refused", "failures")
 
 
@@ -69,27 +72,39 @@ def test_each_fault_has_its_line(fault):
     assert fault.right != fault.wrong and "\n" not in fault.right.rstrip("\n")
 
 
-# Each seed's first program shows the fault on the smallest core, so that only that one is built.
 @pytest.mark.parametrize(
-    ("name", "seed", "named_pass", "most_elements"),
-    [("zero-point-sign-lost", 1470, "fold-zero-points", 64), ("tpu-rtl-narrow-sums", 2149, "", 96)],
+    ("name", "named_pass"), [("transposes-merged-backwards", "canonicalise"), ("tpu-rtl-bytes-unsigned", None)]
 )
-def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, seed, named_pass, most_elements):
-    catch = hunt(FAULT[name], seed, here)
-    assert (catch.check, catch.named_pass) == ("wrong answer", named_pass)
-    assert catch.statements <= 6 and catch.elements <= most_elements
-    saved = (here / "tests/regressions/_last_failure.tiny").read_text()
-    words = re.search(r"^# replay: accy-fuzz (.*)", saved, re.MULTILINE)[1]
-    cache = {"ACCY_CACHE": str(here / "cache")} if "rtl" in name else {}
-    faulty, sound = fuzz(words, PYTHONPATH=str(here), **cache), fuzz(words)
-    assert (faulty.returncode, sound.returncode) == (3, 0) and "wrong answer" in faulty.stderr
+def test_a_planted_fault_is_caught_shrunk_and_replayed(here, name, named_pass):
+    catch, faulty = hunt(FAULT[name], 0, here), faulty_environment(FAULT[name], here)
+    done = fuzz(f"--seed 0 --first {catch.caught_by.program} --programs 1 --targets tpu --jobs 1", **faulty)
+    assert done.returncode == 3 and f"error: {catch.check}" in done.stderr
+    assert named_pass is None or f"after the pass {named_pass}." in done.stderr
+    case = saved_case(path := here / "tests/regressions/_last_failure.tiny")
+    assert case.statements <= 6 and case.elements <= 96
+    words = re.search(r"^# replay: accy-fuzz (.*)", path.read_text(), re.MULTILINE)[1]
+    again, sound = fuzz(words, **faulty), fuzz(words)
+    assert (again.returncode, sound.returncode) == (3, 0) and catch.check in again.stderr
+
+
+def test_planting_resumes_from_its_log(here):
+    def planted_with(log):
+        (path := here / "log.json").write_text(json.dumps(log))
+        command = [sys.executable, "-m", "accy.fuzz.plant", "range-of-difference", "--log", path]
+        subprocess.run(command, env=ENVIRONMENT, capture_output=True, check=True)
+        return json.loads(path.read_text())["range-of-difference"]
+
+    first = planted_with({})
+    assert planted_with({"range-of-difference": first | {"attempts": 999}})["attempts"] == 999
+    again = planted_with({"range-of-difference": first | {"sources": "other"}})
+    assert (again["sources"], again["caught_by"], again["attempts"]) == (first["sources"], first["caught_by"], 1)
 
 
 def test_refusals_are_failures_and_outside_a_checkout_the_case_is_written_here(here):
-    planted(FAULT["wrap-needs-a-range"], here / "copy")
-    done = fuzz("--programs 40 --seed 0 --targets ref --json", PYTHONPATH=str(here / "copy"))
+    planted(REFUSES_ALL, here / "copy")
+    done = fuzz("--programs 4 --seed 0 --targets ref --json", PYTHONPATH=str(here / "copy"))
     programs, _, refused, failures = counts(done.stdout)
-    assert (done.returncode, programs) == (3, 40) and refused == failures > 1
+    assert (done.returncode, programs) == (3, 4) and refused == failures == 4
     assert {path.name for path in here.iterdir()} == {"copy", "_last_failure.tiny", "_last_failure.npz"}
 
 
@@ -149,7 +164,7 @@ def test_a_cluster_with_no_worker_is_an_error(cluster, monkeypatch):
 
 def test_a_worker_with_other_sources_is_refused_and_a_failure_comes_home(cluster, here):
     client, worker = cluster
-    planted(FAULT["literal-always-i32"], here / "copy")
+    planted(REFUSES_ALL, here / "copy")
     worker("faulty", PYTHONPATH=str(here / "copy"))
     words = f"--seed 0 --targets ref --fail-fast --cluster {client.scheduler.address}"
     refused = fuzz(words)
