@@ -20,7 +20,7 @@ from accy.support import limits
 from accy.support.collector import gc_paused
 from accy.support.diagnostics import Error, Source, UsageError
 
-# Backends, the assembler and the ONNX importer are imported when they are needed.
+# Backends, the assembler and the importers are imported when they are needed.
 BACKENDS = {
     "ref": "accy.backends.ref:RefBackend",
     "tpu": "accy.backends.tpu:TpuBackend",
@@ -30,10 +30,10 @@ BACKENDS = {
 }
 TARGETS = tuple(BACKENDS)
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
-IMPORTER = "accy.runtime.onnx.model:load"
+IMPORTERS = {".onnx": "accy.runtime.onnx.model:load", ".tflite": "accy.runtime.tflite.model:load"}
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
-ONNX_SUFFIX, ARTIFACT_SUFFIX = ".onnx", ".accy"
-SUFFIXES = (*SOURCE_LIMITS, ONNX_SUFFIX, ARTIFACT_SUFFIX)
+ARTIFACT_SUFFIX = ".accy"
+SUFFIXES = (*SOURCE_LIMITS, *IMPORTERS, ARTIFACT_SUFFIX)
 # The targets that run as RTL, with their default hardware.
 CORES: dict[str, Tpu | Gpu] = {"tpu": Tpu(), "gpu": Gpu()}
 
@@ -90,8 +90,8 @@ def read_source(path: Path) -> Source:
     return Source(str(path), text)
 
 
-def is_onnx(path: Path) -> bool:
-    return path.suffix.lower() == ONNX_SUFFIX
+def is_model(path: Path) -> bool:
+    return path.suffix.lower() in IMPORTERS
 
 
 def is_artifact(path: Path) -> bool:

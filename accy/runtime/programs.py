@@ -156,7 +156,7 @@ class Program:
     # ---- Compiling and running ----
 
     def specialised(self, inputs: Inputs) -> "Program":
-        """The program for these inputs. Only an ONNX model's program can depend on them."""
+        """The program for these inputs. Only an imported model's program can depend on them."""
         return self
 
     @property
@@ -425,12 +425,13 @@ def program(*positional: TensorSpec, **named: TensorSpec) -> Callable[[Callable[
 
 
 def load(path: str | Path, *, dims: Mapping[str, int] | None = None, inputs: Inputs | None = None) -> Program:
-    """Read a .tiny, .onnx, .mlir, .simt or .accy file. `dims` and `inputs` fix an ONNX model's shapes."""
-    if driver.is_onnx(path := Path(path)):
-        model: Program = resolve_name(driver.IMPORTER)(path, dims or {}, {} if inputs is None else inputs)
+    """Read a .tiny, .onnx, .tflite, .mlir, .simt or .accy file. `dims` and `inputs` fix a model's shapes."""
+    if driver.is_model(path := Path(path)):
+        importer = resolve_name(driver.IMPORTERS[path.suffix.lower()])
+        model: Program = importer(path, dims or {}, {} if inputs is None else inputs)
         return model
     if dims or inputs:
-        raise UsageError(f"only an .onnx file has dimensions to settle, and {path} is none")
+        raise UsageError(f"only an .onnx or .tflite file has dimensions to settle, and {path} is none")
     if driver.is_artifact(path):
         return Program(Source(str(path), ""), Artifact.read(path))
     return Program.of(driver.read_source(path))

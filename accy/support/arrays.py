@@ -97,7 +97,7 @@ def check_fixed(inputs: PortValues, fixed: Mapping[str, object]) -> None:
             compiled_for = "its initializer" if value is None else f"the value {reprlib.repr(value)}"
             raise Error(
                 f"input '{name}' cannot change: the program was compiled for {compiled_for}",
-                notes=["load the ONNX model again, with this input"],
+                notes=["load the model again, with this input"],
             )
 
 

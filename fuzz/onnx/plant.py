@@ -24,7 +24,7 @@ ROWS = (
     ("old-resize-rounds-down", "legacy", 'nearest_mode="ceil"', 'nearest_mode="floor"', "Resize"),
     ("old-concat-default", "legacy", "*others: Tensor, axis: int = 1", "*others: Tensor, axis: int = 0", "Concat"),
     ("function-defaults-lost", "inlining", "in function.attribute_proto}", "in ()}", "Flatten"),
-    ("softmax-flattens-in-13", "normalisations", "if build.opset < 13:", "if build.opset <= 13:", "Softmax"),
+    ("softmax-flattens-in-13", "normalisations", "node.opset < 13:", "node.opset <= 13:", "Softmax"),
     ("hard-sigmoid-default", "elementwise", "beta: float = 0.5", "beta: float = 0.6", "HardSigmoid"),
     (
         "mean-has-no-slope",
@@ -32,13 +32,6 @@ ROWS = (
         "[array_functions.mean(build, wide,",
         "[array_functions.mean(build, build.stop_gradient(wide),",
         "LayerNormalization",
-    ),
-    (
-        "gate-has-no-slope",
-        "elementwise",
-        "hard_sigmoid(build, wide,",
-        "hard_sigmoid(build, build.stop_gradient(wide),",
-        "HardSwish",
     ),
     ("same-lower-pads-high", "conv_pool", 'auto_pad == "SAME_LOWER"', 'auto_pad == "SAME_UPPER"', "Conv"),
     ("window-starts-in-pad", "conv_pool", "* stride >= low + size", "* stride > low + size", "MaxPool"),
@@ -60,7 +53,17 @@ ROWS = (
         "parameter if",
         "MatMulInteger",
     ),
-    ("empty-matmul-refused", "matmul", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
+)
+# The same, for the files of frontends/graphs.
+SHARED_ROWS = (
+    (
+        "gate-has-no-slope",
+        "arithmetic",
+        "hard_sigmoid(build, wide,",
+        "hard_sigmoid(build, build.stop_gradient(wide),",
+        "HardSwish",
+    ),
+    ("empty-matmul-refused", "arithmetic", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
 )
 # The same, for the files of passes/quantisation.
 QDQ_ROWS = (
@@ -91,7 +94,7 @@ QDQ_ROWS = (
 )
 FAULTS = {
     Fault(name, f"{folder}/{file}.py", right, wrong, "ref"): subject
-    for folder, rows in (("frontends/onnx", ROWS), ("passes/quantisation", QDQ_ROWS))
+    for folder, rows in (("frontends/onnx", ROWS), ("frontends/graphs", SHARED_ROWS), ("passes/quantisation", QDQ_ROWS))
     for name, file, right, wrong, subject in rows
 }
 

@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
-
-import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.dialects.tiny.convolution import checked_output_size
-from accy.frontends.onnx.building import NodeBuilder
-from accy.frontends.onnx.registry import OWN, Numbers, handles
-from accy.frontends.onnx.tensors import Tensor
-from accy.support.dtypes import Array, Shape
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.graphs.handlers import Numbers
+from accy.frontends.graphs.tensors import Tensor
+from accy.frontends.graphs.windows import convolved, same_padded, window_means
+from accy.frontends.onnx.registry import OWN, handles
+from accy.support.dtypes import Shape
 
 
 def _stated_dims(
@@ -46,9 +45,7 @@ def window_dims(
     for size, kernel_size, dim in zip(x.shape[2:], kernel, stated_dims, strict=True):
         stride, low = dim.stride, dim.low
         if auto_pad.startswith("SAME"):
-            padding = max(0, (size - 1) // stride * stride + dim.dilated_size(kernel_size) - size)
-            low = (padding + (auto_pad == "SAME_LOWER")) // 2
-            dim = tiny.WindowDim(stride, low, padding - low, dim.dilation)
+            dim = same_padded(dim, size, kernel_size, odd_before=auto_pad == "SAME_LOWER")
         elif ceil_mode and auto_pad == "NOTSET":
             outputs = -(-(dim.padded_size(size) - dim.dilated_size(kernel_size)) // stride) + 1
             # A last window that would start in the high pad is left out.
@@ -86,15 +83,7 @@ def conv(
     strides: Numbers = None,
 ) -> Tensor:
     dims = conv_window_dims(x, w, auto_pad, kernel_shape, strides, pads, dilations)
-    return _with_bias(build, x, w, bias, tiny.ConvParams(dims, group))
-
-
-def _with_bias(build: NodeBuilder, x: Tensor, w: Tensor, bias: Tensor | None, params: tiny.ConvParams) -> Tensor:
-    acc = build.op(tiny.Conv, x, w, record=params)
-    if bias:
-        require(bias.shape == w.shape[:1], f"needs a bias for each of {w.shape[0]} channels, not {bias}")
-        acc = acc + build.along_axis(build.widened(bias), 1, x.rank)
-    return build.cast(acc, x.dtype)
+    return convolved(build, x, w, bias, tiny.ConvParams(dims, group))
 
 
 @handles("ConvTranspose")
@@ -127,7 +116,7 @@ def conv_transpose(
     channels, filters = w.shape[0] // group, w.shape[1]
     w = build.transpose(build.reshape(w, (group, channels, filters, math.prod(kernel))), (0, 2, 1, 3))
     w = build.reshape(w, (group * filters, channels, *kernel))
-    return _with_bias(build, x, w, bias, tiny.ConvParams(dims, group, flip=True))
+    return convolved(build, x, w, bias, tiny.ConvParams(dims, group, flip=True))
 
 
 @handles("MaxPool")
@@ -163,8 +152,6 @@ def average_pool(
     strides: Numbers = None,
 ) -> Tensor:
     dims = window_dims(x, kernel_shape, auto_pad, strides, pads, dilations, ceil_mode)
-    ones = build.broadcast(Tensor.of(1, x.dtype), (x.shape[1], 1, *kernel_shape))
-    sums = build.op(tiny.Conv, x, ones, record=tiny.ConvParams(dims, x.shape[1], useful_macs=0))
     # The positions that ceil_mode adds do not count, as in onnxruntime and PyTorch. ONNX's reference counts them.
     # PyTorch has no dilation, so with one there is no majority to follow.
     counted = [(0, 0)] * len(dims)
@@ -176,17 +163,4 @@ def average_pool(
             all(dim.dilation == 1 or dim.high <= high for dim, high in zip(dims, highs, strict=True)),
             "has a dilation, ceil_mode and count_include_pad, for which onnxruntime and ONNX's reference disagree",
         )
-    counts = window_counts(x, kernel_shape, dims, counted)
-    return build.cast(sums / Tensor.of(counts, sums.dtype), x.dtype)
-
-
-def window_counts(x: Tensor, kernel: Shape, dims: Sequence[tiny.WindowDim], pads: Sequence[tuple[int, int]]) -> Array:
-    """The number of each window's elements that lie in `x` or within `pads` of it, as a scalar if all are equal."""
-    counts = []
-    for dim, size, kernel_size, (low, high) in zip(dims, x.shape[2:], kernel, pads, strict=True):
-        starts = np.arange(dim.output_size(size, kernel_size)) * dim.stride - dim.low
-        before, until = (np.clip(-((starts - edge) // dim.dilation), 0, kernel_size) for edge in (-low, size + high))
-        require(bool((until > before).all()), "has a window of only pads")
-        counts.append(until - before)
-    count: Array = reduce(np.multiply.outer, counts)
-    return count if np.ptp(count) else np.asarray(count.flat[0])
+    return window_means(build, x, kernel_shape, dims, counted)

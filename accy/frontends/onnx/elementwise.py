@@ -8,10 +8,11 @@ import ml_dtypes
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation, array_functions
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.graphs import arithmetic
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.graphs.tensors import I64, Tensor
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.storage import numpy_type
-from accy.frontends.onnx.tensors import I64, Tensor
 from accy.support.dtypes import DType
 
 UNARY: dict[str, type[tiny.Elementwise]] = {
@@ -63,15 +64,8 @@ def reciprocal(build: NodeBuilder, x: Tensor) -> Tensor:
     return 1 / x
 
 
-@handles("Floor")
-def floor(build: NodeBuilder, x: Tensor) -> Tensor:
-    nearest = build.eltwise(tiny.Round, x)
-    return build.where(build.compare(nearest, Relation.GT, x), nearest - 1, nearest)
-
-
-@handles("Ceil")
-def ceil(build: NodeBuilder, x: Tensor) -> Tensor:
-    return -floor(build, -x)
+handles("Floor")(arithmetic.floor)
+handles("Ceil")(arithmetic.ceil)
 
 
 @handles("Sign")
@@ -149,29 +143,20 @@ def relu(build: NodeBuilder, x: Tensor) -> Tensor:
     return array_functions.relu(build, x)
 
 
-@handles("PRelu")
-def prelu(build: NodeBuilder, x: Tensor, slope: Tensor) -> Tensor:
-    sloped = x * build.broadcast(slope, x.shape)
-    return build.where(build.compare(x, Relation.LT, 0), sloped, x)
-
-
 @handles("LeakyRelu")
 def leaky_relu(build: NodeBuilder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
     require(x.is_float, f"takes floats, not {x}")
     wide = build.widened(x)
-    return build.cast(prelu(build, wide, Tensor.of(alpha, wide.dtype)), x.dtype)
+    return build.cast(arithmetic.prelu(build, wide, Tensor.of(alpha, wide.dtype)), x.dtype)
 
 
 @handles("HardSigmoid")
 def hard_sigmoid(build: NodeBuilder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    line = build.widened(x) * alpha + beta
-    return build.cast(build.eltwise(tiny.Maximum, build.eltwise(tiny.Minimum, line, 1), 0), x.dtype)
+    return arithmetic.hard_sigmoid(build, x, alpha=alpha, beta=beta)
 
 
-@handles("HardSwish")
-def hard_swish(build: NodeBuilder, x: Tensor) -> Tensor:
-    wide = build.widened(x)
-    return build.cast(wide * hard_sigmoid(build, wide, alpha=1 / 6), x.dtype)
+handles("HardSwish")(arithmetic.hard_swish)
+handles("PRelu")(arithmetic.prelu)
 
 
 @handles("Gelu")

@@ -6,13 +6,14 @@ from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.graphs.arithmetic import dequantised, quantised
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.graphs.movement import concat
+from accy.frontends.graphs.tensors import Tensor
 from accy.frontends.onnx.elementwise import leaky_relu
-from accy.frontends.onnx.indexing import concat
 from accy.frontends.onnx.normalisations import softmax
-from accy.frontends.onnx.quantisation import dequantised, operand, per_tensor, quantised, scalar, zero_for
+from accy.frontends.onnx.quantisation import operand, per_tensor, scalar, zero_for
 from accy.frontends.onnx.registry import MICROSOFT, handles
-from accy.frontends.onnx.tensors import Tensor
 from accy.passes.quantisation.utils import arithmetic
 
 
@@ -119,5 +120,7 @@ def qlinear_softmax(
     axis: int = -1,
 ) -> Tensor:
     """`opset` is that of the float Softmax that this node replaces. The default axis is the last in any opset."""
-    floats = softmax(replace(build, opset=opset), _floats(build, x, x_scale, x_zero), axis=axis)
+    floats = softmax(
+        replace(build, node=replace(build.node, opset=opset)), _floats(build, x, x_scale, x_zero), axis=axis
+    )
     return _bytes(build, floats, y_scale, zero_for(y_zero, x.dtype))

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 from accy.dialects.tiny.array_builder import kept_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder
-from accy.frontends.onnx.conv_pool import window_counts, window_dims
-from accy.frontends.onnx.graph import Graph, Node
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.graphs.graph import Graph, Node
+from accy.frontends.graphs.handlers import Numbers
+from accy.frontends.graphs.tensors import F32, Tensor
+from accy.frontends.graphs.windows import window_counts
+from accy.frontends.onnx.conv_pool import window_dims
 from accy.frontends.onnx.quantisation import operand, per_tensor
-from accy.frontends.onnx.registry import MICROSOFT, OWN, Numbers, handles, node_errors, rewrites
-from accy.frontends.onnx.tensors import F32, Tensor
+from accy.frontends.onnx.registry import MICROSOFT, OWN, handles, node_errors, rewrites
 from accy.passes.quantisation.utils import arithmetic
 from accy.support.dtypes import Shape
 

@@ -3,12 +3,14 @@
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
 from accy.dialects.tiny.values import Value
-from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.graphs.arithmetic import require_multipliable
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.graphs.handlers import Numbers
+from accy.frontends.graphs.tensors import F32, I32, Tensor
 from accy.frontends.onnx.conv_pool import conv_window_dims
-from accy.frontends.onnx.matmul import gemm_factors, require_multipliable
+from accy.frontends.onnx.matmul import gemm_factors
 from accy.frontends.onnx.quantisation import scalar, zero_for
-from accy.frontends.onnx.registry import MICROSOFT, Numbers, handles
-from accy.frontends.onnx.tensors import F32, I32, Tensor
+from accy.frontends.onnx.registry import MICROSOFT, handles
 from accy.passes.quantisation.utils import arithmetic
 from accy.passes.quantisation.utils.values import centred
 

@@ -13,15 +13,18 @@ from onnx import TensorProto
 
 from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axis_of
-from accy.frontends.onnx.elementwise import cast, clip, prelu
-from accy.frontends.onnx.indexing import concat, pad, slice_of, split_tensor
+from accy.frontends.graphs.arithmetic import prelu
+from accy.frontends.graphs.building import NodeBuilder, axis_of
+from accy.frontends.graphs.handlers import Numbers
+from accy.frontends.graphs.movement import concat
+from accy.frontends.graphs.tensors import F32, I64, Tensor
+from accy.frontends.onnx.elementwise import cast, clip
+from accy.frontends.onnx.indexing import pad, slice_of, split_tensor
 from accy.frontends.onnx.matmul import gemm
 from accy.frontends.onnx.normalisations import batch_normalisation
-from accy.frontends.onnx.registry import HANDLERS, Numbers, handles
+from accy.frontends.onnx.registry import HANDLERS, handles
 from accy.frontends.onnx.resizing import resize
 from accy.frontends.onnx.shapes import dropout, reshape, tile
-from accy.frontends.onnx.tensors import F32, I64, Tensor
 from accy.support.dtypes import Shape
 
 FLOAT_MAX = float(np.finfo(np.float32).max)

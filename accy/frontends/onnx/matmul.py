@@ -1,24 +1,10 @@
 """MatMul and Gemm."""
 
-from accy.dialects import tiny
-from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.graphs.arithmetic import product
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.graphs.tensors import Tensor
 from accy.frontends.onnx.registry import handles
-from accy.frontends.onnx.tensors import I32, Tensor
-
-
-def require_multipliable(a: Tensor, b: Tensor) -> None:
-    require(a.rank > 0 < b.rank and a.shape[-1] == b.shape[-min(b.rank, 2)], f"cannot multiply {a} by {b}")
-
-
-def product(build: NodeBuilder, a: Tensor, b: Tensor, offsets: tiny.Offsets | None = None) -> Tensor:
-    """NumPy's matmul. The result has the accumulator's type."""
-    require_multipliable(a, b)
-    if not (a.size and b.size):
-        batch, rows, columns = array_functions.matmul_shapes(a.shape, b.shape)
-        return build.broadcast(Tensor.of(0, a.dtype if a.dtype.itemsize > 1 else I32), batch + rows + columns)
-    return array_functions.matmul(build, a, b, offsets)
 
 
 def gemm_factors(build: NodeBuilder, a: Tensor, b: Tensor, transpose_a: int, transpose_b: int) -> tuple[Tensor, Tensor]:
@@ -44,7 +30,7 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     require(a.is_float or alpha == beta == 1, "scales integers by alpha or beta, which is not supported")
-    if build.opset >= 29 and a.rank != 2 and b.rank == 2:
+    if build.node.opset >= 29 and a.rank != 2 and b.rank == 2:
         a = build.transpose(a, (*range(a.rank - 2), a.rank - 1, a.rank - 2)) if transA and a.rank > 2 else a
         b = build.transpose(b, (1, 0)) if transB else b
     else:

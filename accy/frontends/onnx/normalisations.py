@@ -5,15 +5,16 @@ from functools import partial
 from accy.dialects import tiny
 from accy.dialects.tiny import array_functions
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axis_of, require_f32_stash
-from accy.frontends.onnx.reductions import log_sum_exp_of_shifted
+from accy.frontends.graphs.arithmetic import log_sum_exp_of_shifted
+from accy.frontends.graphs.building import NodeBuilder, axis_of
+from accy.frontends.graphs.tensors import F16, F32, Tensor
 from accy.frontends.onnx.registry import handles
-from accy.frontends.onnx.tensors import F16, F32, Tensor
+from accy.frontends.onnx.shapes import require_f32_stash
 
 
 @handles("Softmax", "LogSoftmax")
 def softmax(build: NodeBuilder, x: Tensor, *, axis: int | None = None) -> Tensor:
-    if build.opset < 13:
+    if build.node.opset < 13:
         axes = range(axis_of(x, 1 if axis is None else axis), x.rank)
     else:
         axes = range(axis := axis_of(x, -1 if axis is None else axis), axis + 1)
@@ -95,7 +96,7 @@ def batch_normalisation(
     training_mode: int = 0,
 ) -> Tensor:
     """Inference only, so `momentum` is unused. Before opset 14, a node asks for training by having more outputs."""
-    is_training = training_mode or (build.opset < 14 and len(build.node.outputs) > 1)
+    is_training = training_mode or (build.node.opset < 14 and len(build.node.outputs) > 1)
     require(not is_training, "is in training mode, which is not supported")
     wide, channels = build.widened(x), x.shape[1:2] or (1,)
     for each in (scale, bias, mean, variance):

@@ -10,9 +10,9 @@ from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.graphs.tensors import F32, F64, I32, I64, Tensor
 from accy.frontends.onnx.registry import handles
-from accy.frontends.onnx.tensors import F32, F64, I32, I64, Tensor
 from accy.support.dtypes import Array, compact
 
 # Past this exponent, the rounding errors of repeated multiplication exceed those of exp and log.

@@ -1,22 +1,19 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, and how the QLinear operators read their parameters."""
 
-from dataclasses import replace
-
 import ml_dtypes
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axis_of
-from accy.frontends.onnx.indexing import take
+from accy.frontends.graphs.arithmetic import dequantised, quantised
+from accy.frontends.graphs.building import NodeBuilder, axis_of
+from accy.frontends.graphs.movement import take
+from accy.frontends.graphs.tensors import BYTES, F32, I8, U8, ElementType, Tensor
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.storage import numpy_type
-from accy.frontends.onnx.tensors import F32, I8, I32, U8, ElementType, Tensor
 from accy.passes.quantisation.utils.values import Parameters, Quantised
-from accy.support import limits
 
-BYTES = (I8, U8)
 NIBBLES = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
 
 
@@ -41,23 +38,6 @@ def per_tensor(build: NodeBuilder, scale: Tensor | None, zero: Tensor | None, dt
 
 def operand(build: NodeBuilder, x: Tensor, scale: Tensor | None, zero: Tensor | None) -> Quantised:
     return Quantised(build.value(x), per_tensor(build, scale, zero, x.dtype))
-
-
-def quantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    x = build.cast(build.folded(x), scale.dtype)
-    if x.size and x.dtype == F32 and x.rank <= limits.RANK:
-        return build.result(Parameters(build.value(scale), build.value(zero)).quantise(build.value(x)))
-    # The division rounds to the scale's type.
-    return build.cast(build.widened(build.eltwise(tiny.Round, x / scale)) + build.cast(zero, F32), zero.dtype)
-
-
-def dequantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
-    """(x - zero) * scale, in f32."""
-    scale = build.cast(scale, F32)
-    if x.size and x.dtype in (*BYTES, I32) and x.rank <= limits.RANK:
-        floats = build.result(Parameters(build.value(scale), build.value(zero)).dequantise(build.value(x)))
-        return replace(floats, is_deferred=all(each.is_constant for each in (x, scale, zero)))
-    return (build.cast(x, F32) - build.cast(zero, F32)) * scale
 
 
 def _broadcastable(build: NodeBuilder, parameter: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:

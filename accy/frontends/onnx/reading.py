@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, ValueInfoProto, helper
 
-from accy.frontends.onnx.graph import Graph, InputType, Node
+from accy.frontends.graphs.graph import Graph, InputType, Node
 from accy.frontends.onnx.inlining import Inlined, inlined_nodes
 from accy.frontends.onnx.storage import Storage, numpy_type
 from accy.support.diagnostics import Error

@@ -1,35 +1,28 @@
 """Reductions, global pools, ArgMax and ArgMin."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation, array_functions
 from accy.dialects.tiny.array_builder import kept_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axes_of, axis_of
+from accy.frontends.graphs.arithmetic import Axes, constant_product, log_sum_exp_of_shifted, max_of, min_of, sum_of
+from accy.frontends.graphs.building import NodeBuilder, axes_of, axis_of
+from accy.frontends.graphs.graph import Graph, Node
+from accy.frontends.graphs.handlers import Numbers
+from accy.frontends.graphs.tensors import I32, I64, Tensor
 from accy.frontends.onnx.elementwise import sign
-from accy.frontends.onnx.graph import Graph, Node
 from accy.frontends.onnx.indexing import pad
 from accy.frontends.onnx.powers import divide
-from accy.frontends.onnx.registry import OWN, Numbers, handles, rewrites
+from accy.frontends.onnx.registry import OWN, handles, rewrites
 from accy.frontends.onnx.schemas import attribute_errors
 from accy.frontends.onnx.shapes import int_list
-from accy.frontends.onnx.tensors import F64, I32, I64, Tensor
 from accy.support.dtypes import DType
 
-Axes = Sequence[int]
-
-
 # ---- Reductions that keep the reduced axes, with a size of 1 ----
-
-
-def sum_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    return build.sum(x, axes, keep=True)
 
 
 def mean_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
@@ -79,28 +72,6 @@ def _l2_norm(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     return build.piecewise(build.compare(squares, Relation.NE, 0), partial(build.eltwise, tiny.Sqrt), squares, 0)
 
 
-def _product(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    """ReduceProd, on constants only. Exporters use it on shapes."""
-    require(x.array is not None, "takes a tensor that is not constant, which is not supported")
-    with np.errstate(all="ignore"):
-        return Tensor.of(build.known(x, "factors").prod(tuple(axes), F64 if x.is_float else x.dtype, keepdims=True))
-
-
-def max_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    return build.max(x, axes, keep=True)
-
-
-def min_of(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    return _order_reversed(build, max_of(build, _order_reversed(build, x), axes))
-
-
-def _order_reversed(build: NodeBuilder, x: Tensor) -> Tensor:
-    """Reverses the order of values: negates floats, and inverts the bits of integers, whose negation can overflow."""
-    if x.is_float:
-        return -x
-    return Tensor.of(np.invert(np.zeros((), x.dtype))) - x
-
-
 def _log_sum_exp(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     require(x.is_float, "takes integers, which is not supported")
     if not x.size:
@@ -111,25 +82,13 @@ def _log_sum_exp(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     return shift + log_sum_exp_of_shifted(build, wide - shift, axes)
 
 
-def log_sum_exp_of_shifted(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
-    """log(sum(exp(x))) where max(x) is 0. That term, 1, is kept out of the sum, where it would swamp the rest."""
-    ones = build.cast(build.compare(x, Relation.EQ, 0), x.dtype)
-    others = sum_of(build, build.eltwise(tiny.Exp, x) - ones, axes)
-    excess = others + (sum_of(build, ones, axes) - 1)
-    summed = excess + 1
-    # The rounding error of that addition, times the logarithm's derivative. It is NaN where the logarithm is infinite.
-    correction = (excess - (summed - 1)) / summed
-    correction = build.where(build.compare(correction, Relation.EQ, correction), correction, 0)
-    return build.eltwise(tiny.Log, summed) + correction
-
-
 REDUCTIONS: dict[str, Callable[[NodeBuilder, Tensor, Axes], Tensor]] = {
     "ReduceSum": sum_of,
     "ReduceMean": mean_of,
     "ReduceSumSquare": _sum_of_squares,
     "ReduceL2": _l2_norm,
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceProd": _product,
+    "ReduceProd": constant_product,
     "ReduceMax": max_of,
     "ReduceMin": min_of,
 }

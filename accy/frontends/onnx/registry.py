@@ -1,61 +1,19 @@
 """The registries of the handler that translates each operator, and of the graph rewrites that run first."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Iterator
 
-from accy.frontends.onnx.graph import Graph, Node
+from accy.frontends.graphs.graph import Graph, Node
+from accy.frontends.graphs.handlers import F, Handler, Numbers
 from accy.frontends.onnx.schemas import attribute_errors, is_of_kind, version_error
-from accy.frontends.onnx.tensors import Tensor
 from accy.support.dtypes import Shape
 
-Function = Callable[..., Tensor | Sequence[Tensor]]
-F = TypeVar("F", bound=Function)
 Rewrite = Callable[[Graph], Graph]
-# An attribute that is a list, and may be left out.
-Numbers = Sequence[int] | None
 MICROSOFT = "com.microsoft"
 # The domain of the operators that only rewrites make.
 OWN = "accy"
 # ONNX's name for the kind of attribute that each annotation takes. Other domains have no schema to say so.
 ANNOTATIONS = {int: "INT", int | None: "INT", float: "FLOAT", str: "STRING", Numbers: "INTS", Shape: "INTS"}
-
-
-@dataclass(frozen=True)
-class Handler:
-    """An operator's translator, which takes a NodeBuilder, the node's inputs by position and its attributes by name.
-
-    The signature says what is implemented: a node with any other attribute is refused.
-    """
-
-    function: Function
-    signature: inspect.Signature
-
-    @property
-    def attributes(self) -> dict[str, inspect.Parameter]:
-        return {name: each for name, each in self.signature.parameters.items() if each.kind is each.KEYWORD_ONLY}
-
-    def errors(self, node: Node) -> Iterator[str]:
-        (_, *parameters), attributes = self.signature.parameters.values(), self.attributes
-        for name, value in node.attributes.items():
-            if name not in attributes or value is None:
-                yield f"has the attribute {name!r}, which is not supported"
-            elif (kind := ANNOTATIONS.get(attributes[name].annotation)) and not is_of_kind(value, kind):
-                yield f"needs its attribute {name!r} to be of type {kind}"
-        for name, each in attributes.items():
-            if each.default is each.empty and name not in node.attributes:
-                yield f"needs the attribute {name!r}"
-        inputs = [each for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
-        for each, name in zip(inputs, (*node.inputs, *[""] * len(inputs)), strict=False):
-            if each.default is each.empty and not name:
-                yield f"needs the input {each.name!r}"
-        if any(each.kind is each.VAR_POSITIONAL for each in parameters):
-            if not all(node.inputs):
-                yield "has an input with no name"
-        elif len(node.inputs) > len(inputs):
-            yield f"has {len(node.inputs)} inputs, and takes at most {len(inputs)}"
-
 
 # The handler of each operator's current version, by domain and type.
 HANDLERS: dict[tuple[str, str], Handler] = {}
@@ -76,7 +34,15 @@ def node_errors(node: Node) -> list[str]:
         return ["is not a supported operator"]
     if message := version_error(node):
         return [message]
-    return [*handler_for(node.domain, node.op_type, node.opset).errors(node)] or [*attribute_errors(node)]
+    handler = handler_for(node.domain, node.op_type, node.opset)
+    return [*handler.errors(node), *_kind_errors(handler, node)] or [*attribute_errors(node)]
+
+
+def _kind_errors(handler: Handler, node: Node) -> Iterator[str]:
+    for name, parameter in handler.attributes.items():
+        value, kind = node.attributes.get(name), ANNOTATIONS.get(parameter.annotation)
+        if kind and value is not None and not is_of_kind(value, kind):
+            yield f"needs its attribute {name!r} to be of type {kind}"
 
 
 def handles(*op_types: str, domain: str = "", before: int | None = None) -> Callable[[F], F]:

@@ -1,16 +1,15 @@
 """The Resize operator, which is applied one axis at a time."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from accy.dialects import tiny
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axes_of, require_within_limits
-from accy.frontends.onnx.indexing import take
-from accy.frontends.onnx.registry import Numbers, handles
-from accy.frontends.onnx.tensors import F32, F64, I64, Tensor
+from accy.frontends.graphs.building import NodeBuilder, axes_of, require_within_limits
+from accy.frontends.graphs.handlers import Numbers
+from accy.frontends.graphs.movement import resized_linear, resized_nearest
+from accy.frontends.graphs.tensors import F32, F64, Tensor
+from accy.frontends.onnx.registry import handles
 from accy.support.dtypes import Array
 
 # A float32 coordinate this near to a half is taken for the tie that it stands for, as in onnxruntime.
@@ -38,29 +37,6 @@ def _source_coords(mode: str, size: int, count: int, scale: float) -> Array:
             return coords
     require(mode in ("half_pixel", "pytorch_half_pixel"), f"has the coordinates {mode!r}, which are not supported")
     return (coords + 0.5) / scale - 0.5
-
-
-def _nearest(build: NodeBuilder, x: Tensor, axis: int, coords: Array) -> Tensor:
-    """Nearest-neighbour resizing. An integer factor is a broadcast, not a gather, so that every target can run it."""
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    times, coords = len(coords) // size, coords.clip(0, size - 1).astype(I64)
-    if times < 2 or not np.array_equal(coords, np.arange(size).repeat(times)):
-        return take(build, x, coords, axis)
-    outer, inner = math.prod(before) * size, math.prod(after)
-    copies = build.broadcast(build.reshape(x, (outer, 1, inner)), (outer, times, inner))
-    return build.reshape(copies, (*before, len(coords), *after))
-
-
-def _linear(build: NodeBuilder, x: Tensor, axis: int, coords: Array) -> Tensor:
-    fraction, below = np.modf(coords.clip(0, x.shape[axis] - 1))
-    if not fraction.any():
-        return _nearest(build, x, axis, below)
-    sides = (below, 1 - fraction), (below + (fraction > 0), fraction)
-    terms = (
-        _nearest(build, x, axis, side) * build.along_axis(Tensor.of(weights, x.dtype), axis, x.rank)
-        for side, weights in sides
-    )
-    return build.eltwise(tiny.Add, *terms)
 
 
 @handles("Resize")
@@ -100,7 +76,7 @@ def resize(
     for axis, factor in zip(chosen, factors, strict=True):
         coords = _source_coords(coordinate_transformation_mode, x.shape[axis], counts[axis], float(factor))
         if factor != 1 and mode == "nearest":
-            result = _nearest(build, result, axis, ROUNDINGS[nearest_mode](coords))
+            result = resized_nearest(build, result, axis, ROUNDINGS[nearest_mode](coords))
         elif factor != 1:
-            result = _linear(build, result, axis, coords)
+            result = resized_linear(build, result, axis, coords)
     return build.cast(result, x.dtype)

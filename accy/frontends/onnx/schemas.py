@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 from onnx import defs
 
-from accy.frontends.onnx.graph import Node
-from accy.frontends.onnx.tensors import Tensor
+from accy.frontends.graphs.graph import Node
+from accy.frontends.graphs.tensors import Tensor
 
 # The handlers follow every version of their operators up to this opset. A later version may mean anything.
 NEWEST_OPSET = 29

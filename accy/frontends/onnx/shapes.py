@@ -7,9 +7,11 @@ import numpy as np
 
 from accy.dialects.tiny.array_builder import broadcast_shape
 from accy.dialects.tiny.base import require
-from accy.frontends.onnx.building import NodeBuilder, axes_of, require_f32_stash
-from accy.frontends.onnx.registry import Numbers, handles
-from accy.frontends.onnx.tensors import BOOL, F32, F64, I64, Tensor
+from accy.frontends.graphs.building import NodeBuilder, axes_of
+from accy.frontends.graphs.handlers import Numbers
+from accy.frontends.graphs.movement import reshaped, tiled
+from accy.frontends.graphs.tensors import BOOL, F32, F64, I64, Tensor
+from accy.frontends.onnx.registry import handles
 from accy.support import limits
 from accy.support.dtypes import Array, Shape
 
@@ -62,9 +64,7 @@ def reshape(build: NodeBuilder, x: Tensor, shape: Tensor, *, allowzero: int = 0)
     sizes = build.integers(shape, "shape")
     if not allowzero:
         sizes = [x.shape[axis] if size == 0 and axis < x.rank else size for axis, size in enumerate(sizes)]
-    if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0 and x.size % rest == 0:
-        sizes[sizes.index(-1)] = x.size // rest
-    return build.reshape(x, sizes)
+    return reshaped(build, x, sizes)
 
 
 @handles("Flatten")
@@ -104,14 +104,7 @@ def expand(build: NodeBuilder, x: Tensor, shape: Tensor) -> Tensor:
 @handles("Tile")
 def tile(build: NodeBuilder, x: Tensor, repeats: Tensor) -> Tensor:
     counts = _sizes(build, repeats, "repeats")
-    require(len(counts) == x.rank, f"needs a count for each axis of {x}, not {list(counts)}")
-    for axis, count in enumerate(counts):
-        if count != 1:
-            before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-            outer, inner = math.prod(before), size * math.prod(after)
-            copies = build.broadcast(build.reshape(x, (outer, 1, inner)), (outer, count, inner))
-            x = build.reshape(copies, (*before, count * size, *after))
-    return x
+    return tiled(build, x, counts)
 
 
 @handles("Trilu")
@@ -160,3 +153,7 @@ def arange(build: NodeBuilder, start: Tensor, limit: Tensor, delta: Tensor, *, s
     require(count <= limits.TENSOR_ELEMENTS, f"has more elements than the limit of {limits.TENSOR_ELEMENTS:,}")
     steps = np.arange(math.ceil(max(count, 0)), dtype=F64 if start.is_float else I64)
     return build.cast(Tensor.of(first + step * steps), start.dtype)
+
+
+def require_f32_stash(stash_type: int) -> None:
+    require(stash_type == 1, f"has the stash_type {stash_type}, and only float (1) is supported")

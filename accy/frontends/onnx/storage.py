@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from accy.frontends.onnx.tensors import ElementType
+from accy.frontends.graphs.tensors import ElementType
 from accy.support import limits
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array

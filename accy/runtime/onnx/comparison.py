@@ -1,24 +1,22 @@
 """Compares a model's outputs with onnxruntime's, and finds the first layer that differs."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
-from accy.frontends.onnx.graph import Node
+from accy.frontends.graphs.graph import Node
 from accy.runtime.checking.checker import Checker
 from accy.runtime.checking.verdict import Comparison, Status
+from accy.runtime.models import Model
 from accy.runtime.onnx.session import Runtime, Unavailable
 from accy.runtime.programs import Program
 from accy.support.comparison import ANY_TARGET
 from accy.support.diagnostics import Error, Span, note
 from accy.support.dtypes import Array
-
-if TYPE_CHECKING:
-    from accy.runtime.onnx.model import Model
 
 # A float's tolerance, relative to its tensor's largest magnitude: with only f32 on the way to it, or with 16-bit
 # floats.
@@ -68,7 +66,7 @@ class Difference(NamedTuple):
         )
 
 
-def compare(model: "Model", checker: Checker, outputs: Arrays, run: Runner) -> Comparison | None:
+def compare(model: Model, checker: Checker, outputs: Arrays, run: Runner) -> Comparison | None:
     """Compares `outputs` with onnxruntime's. If that cannot run the model, prints a note and returns None.
 
     After a mismatch, `run` gives the outputs of the same model with every layer written out.
@@ -120,7 +118,7 @@ def compare(model: "Model", checker: Checker, outputs: Arrays, run: Runner) -> C
 
 
 class _Comparison:
-    def __init__(self, model: "Model", inputs: Arrays) -> None:
+    def __init__(self, model: Model, inputs: Arrays) -> None:
         self.model, self.inputs, self.runtime = model, inputs, Runtime(model.graph, model.translated.rescaled_biases)
         self.producers = {name: node for node in model.graph.nodes for name in node.outputs if name}
         self.dequantised = {name for name, node in self.producers.items() if node.operator == "DequantizeLinear"}
@@ -175,5 +173,5 @@ class _Comparison:
         return next((each for each in self.model.graph.nodes if span and each.number == span.line), node)
 
 
-def _outputs(model: "Model") -> dict[str, SSAValue]:
+def _outputs(model: Model) -> dict[str, SSAValue]:
     return {op.record.name: op.operands[0] for op in model.module.ops if isinstance(op, tiny.Output)}

@@ -15,9 +15,10 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 from accy.dialects import tiny
 from accy.dialects.tiny.interpreter import evaluate
 from accy.dialects.tiny.quantised import fma
-from accy.frontends.onnx.graph import Graph
+from accy.frontends.graphs.graph import Graph
+from accy.frontends.graphs.translation import RescaledBias
 from accy.frontends.onnx.registry import MICROSOFT
-from accy.frontends.onnx.translation import RescaledBias, translate
+from accy.frontends.onnx.translation import translate
 from accy.runtime.onnx.unsigned_products import make_unsigned
 from accy.support.diagnostics import ToolError
 from accy.support.dtypes import Array

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from accy.frontends.onnx.building import LAYOUT_OPERATORS
+from accy.frontends.onnx.translation import LAYOUT_OPERATORS
 
 SIGNED, UNSIGNED = "tensor(int8)", "tensor(uint8)"
 PRODUCTS = ("Conv", "Gemm", "MatMul")

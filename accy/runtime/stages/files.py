@@ -28,7 +28,7 @@ VERSION = 2
 # The magic, the version, and the sizes of the file and of the manifest. Every version starts with these.
 HEADER = struct.Struct("<8sIQQ")
 DIGEST_BYTES = hashlib.sha256().digest_size
-# The inputs of an ONNX model that became constants: each one's value in nested lists, or None for its initializer.
+# The inputs of an imported model that became constants: each one's value in nested lists, or None for its initializer.
 FixedInputs = Mapping[str, object]
 
 

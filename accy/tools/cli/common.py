@@ -49,7 +49,7 @@ ScheduleOption = Annotated[
     ),
 ]
 DimensionOption = Annotated[
-    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="A symbolic dimension of an ONNX model.")
+    list[str] | None, typer.Option("--dim", metavar="NAME=SIZE", help="A symbolic dimension of an imported model.")
 ]
 DeviceOption = Annotated[
     str | None, typer.Option(metavar="N|NAME", help="For vulkan and cuda: a device's number, or a part of its name.")

@@ -36,7 +36,7 @@ class InputFiles:
         return [*self.archives, *self.files.values()]
 
     def loaded(self, path: Path, dims: Mapping[str, int]) -> Program:
-        """Loads a program, specialised on those inputs that an ONNX model's types depend on."""
+        """Loads a program, specialised on those inputs that an imported model's types depend on."""
         program = load(path, dims=dims)
         locations = self._locate(program.open_inputs) if program.open_inputs else {}
         return program.specialised(

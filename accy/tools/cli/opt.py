@@ -17,7 +17,7 @@ from accy.dialects.text import print_module
 from accy.passes.manager import PassManager
 from accy.passes.registry import find_pass, parse_passes, pass_names
 from accy.passes.tiny.check_ranges import CheckRanges
-from accy.runtime.driver import find_backend, is_artifact, is_onnx, is_tiny, read_source
+from accy.runtime.driver import find_backend, is_artifact, is_model, is_tiny, read_source
 from accy.runtime.programs import Program, load
 from accy.runtime.stages.files import require_suffix
 from accy.runtime.stages.prepared import Prepared
@@ -59,7 +59,9 @@ class Emit(StrEnum):
 def opt(
     program: Annotated[
         Path | None,
-        typer.Argument(help="A .tiny, .onnx, .mlir, .simt or .accy file, or - for IR on stdin.", readable=False),
+        typer.Argument(
+            help="A .tiny, .onnx, .tflite, .mlir, .simt or .accy file, or - for IR on stdin.", readable=False
+        ),
     ] = None,
     passes: Annotated[
         list[str] | None,
@@ -98,7 +100,7 @@ def opt(
     dims: DimensionOption = None,
     files: Annotated[
         list[str] | None,
-        typer.Option("--input", metavar="NAME=FILE.npy", help="An input that settles an ONNX model's shapes."),
+        typer.Option("--input", metavar="NAME=FILE.npy", help="An input that settles an imported model's shapes."),
     ] = None,
     hw: HardwareOption = None,
     schedule: ScheduleOption = None,
@@ -144,12 +146,12 @@ def opt(
         if print_after_all:
             job.manager.after_each = job.show
 
-        if is_onnx(program):
+        if is_model(program):
             given = InputFiles.of(None, files)
             check_destinations({"-o": job.output}, given.paths)
             result = job.process(given.loaded(program, dimension_sizes(dims)))
         elif dims or files:
-            raise UsageError(f"{'--dim' if dims else '--input'} is for an .onnx file, and {program} is none")
+            raise UsageError(f"{'--dim' if dims else '--input'} is for an .onnx or .tflite file, and {program} is none")
         elif is_artifact(program):
             result = job.process(load(program))
         else:
@@ -202,7 +204,7 @@ class _Job:
         check_destinations({"-o": self.output}, program.data_files)
         with source.quoted_in_errors():
             # The range check is about the source, so it comes before anything that rewrites.
-            checks = bool(self.passes) if self.compiles else is_tiny(source) or is_onnx(Path(source.name))
+            checks = bool(self.passes) if self.compiles else is_tiny(source) or is_model(Path(source.name))
             self._run([*[CheckRanges()] * checks, *self.passes], module)
             if self.compiles:
                 backend = find_backend(self.target or program.default_target, self.device)

@@ -45,7 +45,9 @@ app = new_app()
 def run(
     program: Annotated[
         Path,
-        typer.Argument(help="A .tiny or .onnx file, the .mlir of any stage, a .simt or an .accy.", readable=False),
+        typer.Argument(
+            help="A .tiny, .onnx or .tflite file, the .mlir of any stage, a .simt or an .accy.", readable=False
+        ),
     ],
     target: Annotated[
         str | None,
@@ -67,7 +69,8 @@ def run(
     check: Annotated[
         bool,
         typer.Option(
-            "--check", help="Compare the outputs with ref and onnxruntime, and the cycles with the prediction."
+            "--check",
+            help="Compare the outputs with ref and onnxruntime or LiteRT, and the cycles with the prediction.",
         ),
     ] = False,
     estimate: Annotated[bool, typer.Option("--estimate", help="Predict the cycles, and run nothing.")] = False,

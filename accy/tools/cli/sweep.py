@@ -42,7 +42,9 @@ app = new_app()
 
 @app.command(cls=PairsCommand, no_args_is_help=True)
 def sweep(
-    program: Annotated[Path, typer.Argument(help="A .tiny, .onnx, .mlir, .simt or .accy file.", readable=False)],
+    program: Annotated[
+        Path, typer.Argument(help="A .tiny, .onnx, .tflite, .mlir, .simt or .accy file.", readable=False)
+    ],
     hw: Annotated[
         list[str],
         typer.Option(

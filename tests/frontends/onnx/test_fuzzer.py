@@ -11,8 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 import accy
-from accy.frontends.onnx import elementwise, resizing
-from accy.frontends.onnx.building import NodeBuilder
+from accy.frontends.graphs import arithmetic
+from accy.frontends.graphs.building import NodeBuilder
+from accy.frontends.onnx import resizing
 from accy.frontends.onnx.registry import HANDLERS, OLDER_HANDLERS, OWN, handler_for
 from accy.fuzz.onnx import command, plant
 from accy.fuzz.onnx.cases import draw_case, subjects
@@ -86,9 +87,9 @@ def test_a_wrong_value_is_caught_and_can_be_replayed(monkeypatch, here):
 
 
 def test_a_wrong_gradient_is_caught(monkeypatch):
-    right = elementwise.hard_sigmoid
+    right = arithmetic.hard_sigmoid
     monkeypatch.setattr(
-        elementwise, "hard_sigmoid", lambda build, x, alpha: right(build, build.stop_gradient(x), alpha=alpha)
+        arithmetic, "hard_sigmoid", lambda build, x, **line: right(build, build.stop_gradient(x), **line)
     )
     assert "finite differences give" in first_failure("HardSwish")[1]
 

@@ -1,4 +1,4 @@
-"""The shared builder, with what ONNX adds: its element types, empty tensors, and folding of constants at once."""
+"""The shared builder, with what model formats add: more element types, empty tensors, and constants folded at once."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.ir import Block, SSAValue
-from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of, tensor_type
@@ -15,22 +14,15 @@ from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import Value
-from accy.frontends.onnx.graph import Node
-from accy.frontends.onnx.narrowing import RangeConstraint
-from accy.frontends.onnx.registry import handler_for
-from accy.frontends.onnx.schemas import type_errors
-from accy.frontends.onnx.tensors import BOOL, F32, F64, FLOATS, I32, I64, IR_DTYPES, ElementType, Tensor
+from accy.frontends.graphs.graph import Node
+from accy.frontends.graphs.narrowing import RangeConstraint
+from accy.frontends.graphs.tensors import BOOL, F32, F64, FLOATS, I32, I64, IR_DTYPES, ElementType, Tensor
 from accy.passes.quantisation.utils.folding import Constant, FoldingBuilder
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
 # A Python number takes the type of the tensor operands beside it.
 Operand = Tensor | float
 NUMPY_AXES = 32
-# The operators that only rearrange the elements of their first input.
-LAYOUT_OPERATORS = (
-    *("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Expand"),
-    *("Tile", "Gather", "Concat", "Pad"),
-)
 
 
 class NotConstant(Exception):
@@ -45,24 +37,11 @@ class NodeBuilder(ArrayBuilder[Tensor]):
     """Builds the IR for one node. A handler refuses the node with `require`, whose message follows the node's name."""
 
     node: Node
-    # The opset version of the node's domain.
-    opset: int
     # The builder's source location names the node.
     builder: Builder
     # The constants that the program already holds, so that each is emitted once.
     materialised: dict[Tensor, SSAValue]
     constraints: list[RangeConstraint]
-
-    def translate(self, operands: Sequence[Tensor | None]) -> Sequence[Tensor]:
-        """Runs the operator's handler, and returns the node's results."""
-        for message in type_errors(self.node, operands):
-            raise VerifyException(message)
-        handler = handler_for(self.node.domain, self.node.op_type, self.opset)
-        if self.node.op_type not in LAYOUT_OPERATORS and all(each.is_constant for each in operands if each):
-            operands = [each and self.folded(each) for each in operands]
-        with self.activated():
-            results = handler.function(self, *operands, **self.node.attributes)
-        return [results] if isinstance(results, Tensor) else results
 
     def folded(self, tensor: Tensor) -> Tensor:
         """A deferred constant with its elements, unless they would be far more than it is made from."""
@@ -140,7 +119,7 @@ class NodeBuilder(ArrayBuilder[Tensor]):
             # Step by step, a constant can be a double or empty.
             return kind.decompose(self, record, *operands)
         sources = operands[:1] if kind is tiny.Gather else operands
-        # ONNX types that the IR lacks, keyed by the type (i32 or f32) that the IR gives their results.
+        # The model's types that the IR lacks, keyed by the type (i32 or f32) that the IR gives their results.
         wide = {narrow: each.dtype for each in sources for narrow in _stand_in(each.dtype)}
         if kind in (tiny.Cast, tiny.Wrap, tiny.Convert):
             wide = {}
@@ -187,7 +166,7 @@ class NodeBuilder(ArrayBuilder[Tensor]):
         return super().stop_gradient(x) if x.is_float and x.array is None else x
 
     def cast(self, x: Tensor, dtype: ElementType) -> Tensor:
-        """ONNX's Cast. Integers wrap. Where ONNX leaves the result undefined, a float is truncated and saturates."""
+        """Integers wrap. A float is truncated, and saturates where ONNX and TFLite leave the result undefined."""
         if x.dtype == dtype:
             return x
         if (x := self.folded(x)).array is not None:
@@ -261,10 +240,6 @@ def require_within_limits(shape: Sequence[int]) -> None:
     """Checks the shape of a constant, which may have more axes than the IR allows, and empty ones."""
     require(len(shape) <= NUMPY_AXES, f"has {len(shape)} axes")
     check_size(TensorSpec(DType.I32, tuple(size for size in shape if size)))
-
-
-def require_f32_stash(stash_type: int) -> None:
-    require(stash_type == 1, f"has the stash_type {stash_type}, and only float (1) is supported")
 
 
 def axis_of(x: Tensor, axis: int) -> int:

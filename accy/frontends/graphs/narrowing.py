@@ -14,7 +14,7 @@ from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny import Known
 from accy.dialects.tiny.ranges import Ranges
-from accy.frontends.onnx.graph import Node
+from accy.frontends.graphs.graph import Node
 from accy.support.dtypes import DType, Interval
 
 InputRanges = dict[tiny.Input, Interval]

@@ -16,6 +16,7 @@ BOOL, I8, U8, I32, F32 = (each.numpy for each in (DType.BOOL, DType.I8, DType.U8
 I64, F16, F64 = np.dtype(np.int64), DType.F16.numpy, np.dtype(np.float64)
 # The IR type that holds each type at run time. A constant can have another type until it enters the IR.
 IR_DTYPES = {dtype.numpy: dtype for dtype in DType if dtype is not DType.I4} | {I64: DType.I32}
+BYTES = (I8, U8)
 FLOATS = (F64, *(dtype.numpy for dtype in DType if dtype.is_float))
 
 
@@ -23,7 +24,7 @@ FLOATS = (F64, *(dtype.numpy for dtype in DType if dtype.is_float))
 class Tensor(BaseTensor):
     """A value of the graph: a constant with an `array`, as an empty tensor always is, or else an `ssa` value."""
 
-    # The ONNX element type, as a NumPy dtype.
+    # The element type in the model, as a NumPy dtype.
     dtype: ElementType
     shape: Shape
     array: Array | None = None

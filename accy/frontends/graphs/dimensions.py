@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from numbers import Integral
 
-from accy.frontends.onnx.graph import Graph
+from accy.frontends.graphs.graph import Graph
 from accy.support.diagnostics import Error, UsageError, suggestion
 from accy.support.dtypes import Array, Shape
 
@@ -29,7 +29,7 @@ def input_shapes(graph: Graph, dims: Mapping[str, int], given: Mapping[str, Arra
                 bound_size, reason = sizes.setdefault(symbol, (size, f"input {name!r} makes it"))
                 if bound_size != size:
                     raise Error(f"{subject}, which makes the dimension {symbol!r} {size}, but {reason} {bound_size}")
-    known = {symbol: size for symbol, (size, _) in sizes.items()}
+    known = graph.default_sizes | {symbol: size for symbol, (size, _) in sizes.items()}
     return {name: given[name].shape if name in given else _shape(graph, name, known) for name in graph.inputs}
 
 

@@ -1,11 +1,11 @@
-"""A model's graph in plain Python, with no protobuf left in it."""
+"""A model's graph in plain Python, with nothing of its file's encoding left in it."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from accy.frontends.onnx.tensors import ElementType
+from accy.frontends.graphs.tensors import ElementType
 from accy.support.diagnostics import Span
 from accy.support.dtypes import Array
 
@@ -22,8 +22,9 @@ class Node:
     name: str
     # The node's position in the file, from 1.
     number: int
+    # ONNX's domain of the operator, and the version of it that the model, or the local function around the node,
+    # imports; 0 if neither does.
     domain: str = ""
-    # The version of `domain` that the model, or the local function around the node, imports; 0 if neither does.
     opset: int = 0
 
     @property
@@ -49,7 +50,6 @@ class InputType:
 class Graph:
     path: Path
     inputs: dict[str, InputType]
-    # The initializers, and the tensors of Constant nodes.
     constants: dict[str, Array]
     # The nodes are in topological order.
     nodes: tuple[Node, ...]
@@ -57,6 +57,8 @@ class Graph:
     data_files: tuple[Path, ...] = ()
     # Inputs that have an initializer, which stands in unless they are given.
     defaulted: dict[str, InputType] = field(default_factory=dict)
+    # The size that a symbolic dimension has unless it is set, or an input gives it another.
+    default_sizes: dict[str, int] = field(default_factory=dict)
 
     def span(self, node: Node | None = None) -> Span:
         """The source location of a node, whose number serves as its line."""

@@ -1,0 +1,1 @@
+"""A TFLite model as a Program, and its comparison with LiteRT."""
