@@ -34,7 +34,7 @@ class DoubleBuffer(ModulePass):
         resident = resident_bytes(op)
         for layer in op.ops:
             if isinstance(layer, ops.Layer):
-                self._add_slots(layer, resident)
+                self._add_slots(layer, resident[layer])
 
     def _add_slots(self, layer: ops.Layer, resident: int) -> None:
         hardware, needs = layer.hardware, needs_of(layer.buffers, resident)

@@ -1,6 +1,10 @@
 """The `tpu-keep-on-chip` pass: places intermediate values in the scratchpad."""
 
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, reduce
+from operator import or_
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -8,23 +12,24 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
+from accy.dialects.tpu.isa import SCRATCHPAD_BANKS, Bank
 from accy.dialects.views import View
-from accy.passes.arena import Arena, allocate
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.banks import resident_bytes
-from accy.support.rounding import round_up
+from accy.passes.tpu.tiling.epilogue import smallest_footprint
+from accy.passes.tpu.utils.banks import lifetimes
+from accy.passes.tpu.utils.in_place import chip_value
 
-fired = Rewrites("tpu-keep-on-chip", "value moved", "right operand moved")
+fired = Rewrites("tpu-keep-on-chip", "value moved", "right operand moved", "image moved", "value padded")
 
 
 @dataclass(frozen=True)
 class KeepOnChip(ModulePass):
-    """Move small values that pass between kernels from memory to the resident bank.
+    """Move values that pass between kernels from memory to the resident bank, the smallest first.
 
-    The vector unit then writes them where the next kernel reads them, with no store and no load. A value stays in
-    memory if it does not fit beside the values that are live with it, if it is an operand of a convolution, a pool, a
-    gather or a float product, or if a kernel's strides over it are not aligned to whole vectors.
+    The vector unit then writes them where the next kernel reads them, with no store and no load. Pixels and rows are
+    padded to whole vectors, and a depthwise convolution's rows to an odd number of those. A value stays in memory if
+    it would take room that the tiles of some kernel need while it is live, if it is an operand of a gather or a float
+    product, or if no padding aligns every kernel's strides over it.
     """
 
     name = "tpu-keep-on-chip"
@@ -34,88 +39,95 @@ class KeepOnChip(ModulePass):
         buffers = [each for each in op.ops if isinstance(each, ops.Buffer)]
         if hardware is None or any(buffer.record.address is not None for buffer in buffers):
             return
-        movable = {buffer: None for buffer in buffers if _can_move(buffer, hardware)}
-        matmuls = [each for each in op.ops if isinstance(each, ops.Matmul)]
-        weights = {_buffer(each, each.record.rhs) for each in matmuls}
-        for matmul in matmuls:
-            lhs, rhs = _buffer(matmul, matmul.record.lhs), _buffer(matmul, matmul.record.rhs)
-            # A bank has one read port, which the array needs more than the epilogue does.
-            rivals = [_buffer(matmul, view) for view in matmul.record.reads]
-            for operand, others in ((rhs, [lhs, *rivals]), (lhs, rivals)):
-                for other in others:
-                    if operand in movable and (other in weights) == (operand in weights):
-                        movable.pop(other, None)
-        sizes = {buffer: buffer.record.bytes for buffer in movable}
-        for matmul in matmuls:
-            if (rhs := _buffer(matmul, matmul.record.rhs)) in sizes:
-                padded = round_up(rhs.record.bytes + _overrun(matmul.record, hardware), hardware.line_bytes)
-                sizes[rhs] = max(sizes[rhs], padded)
-        # The array reads both of its operands in one cycle, so right operands start on a bank after the other values.
-        start = 0
-        for are_weights in (False, True):
-            group = {buffer: size for buffer, size in sizes.items() if (buffer in weights) == are_weights}
-            for buffer, address in allocate(op, group, Arena(start, hardware.resident_bytes)).items():
-                fired("right operand moved" if are_weights else "value moved")
-                buffer.record = replace(buffer.record, bytes=sizes[buffer], bank=Bank.RESIDENT, address=address)
-            start = round_up(resident_bytes(op), hardware.bank_bytes)
+        small = (buffer for buffer in buffers if buffer.record.bytes < hardware.capacity(Bank.RESIDENT))
+        values = {buffer: value for buffer in small if (value := chip_value(buffer, hardware))}
+        allocator = _Allocator([each for each in op.ops if isinstance(each, ops.KernelOp)], hardware)
+        for buffer, address in allocator.addresses({buffer: value.bytes for buffer, value in values.items()}).items():
+            value = values[buffer]
+            fired("value moved")
+            fired("value padded", value.paddings > 0)
+            buffer.record = replace(buffer.record, bytes=value.bytes, bank=Bank.RESIDENT, address=address)
+            for use in buffer.result.uses:
+                assert isinstance(user := use.operation, ops.KernelOp)
+                user.record = kernel = value.kernel(user.record, use.index)
+                fired("right operand moved", isinstance(kernel, kernels.Matmul) and kernel.rhs.buffer == use.index)
+                fired("image moved", isinstance(kernel, kernels.WindowKernel) and kernel.image.buffer == use.index)
 
 
 def _buffer(kernel: ops.KernelOp, view: View) -> ops.Buffer:
     return ops.buffer_of(kernel.operands[view.buffer])
 
 
-def _weight_axes(kernel: kernels.Matmul) -> tuple[int, int]:
-    """The axis of the right operand that the array reads vectors along, and the one that it takes `array` of."""
-    column, depth = len(kernel.shape) - 1, len(kernel.shape)
-    return (depth, column) if kernel.transposed else (column, depth)
+def _array_operands(kernel: kernels.Kernel) -> dict[Bank, View]:
+    if isinstance(kernel, kernels.Matmul):
+        return {Bank.LHS: kernel.lhs, Bank.RHS: kernel.rhs}
+    return {Bank.LHS: kernel.image, Bank.RHS: kernel.weights} if isinstance(kernel, kernels.Conv) else {}
 
 
-def _overrun(kernel: kernels.Matmul, hardware: Hardware) -> int:
-    """How far past its right operand the array reads, to fill the last tile of weights."""
-    axis = _weight_axes(kernel)[1]
-    return -(kernel.shape + kernel.reduce)[axis] % hardware.array * kernel.rhs.strides[axis]
+class _Allocator:
+    """First-fit allocation of the scratchpad, in which a set of lines is an integer with a bit for each."""
+
+    def __init__(self, steps: Sequence[ops.KernelOp], hardware: Hardware) -> None:
+        self.steps, self.hardware, self.lives = steps, hardware, lifetimes(steps)
+        self.temporary_banks = cache(lambda kernel: sum(map(bool, smallest_footprint(kernel, hardware).temporaries)))
+        # A bank has one read port, so values that the array and the vector unit read at once need different banks.
+        self.rivals = defaultdict[ops.Buffer, set[ops.Buffer]](set)
+        for op in steps:
+            operands = list(_array_operands(op.record).values())
+            for index, view in enumerate(operands):
+                for other in (*operands[:index], *op.record.reads):
+                    self.rivals[_buffer(op, view)].add(_buffer(op, other))
+                    self.rivals[_buffer(op, other)].add(_buffer(op, view))
+
+    def addresses(self, sizes: Mapping[ops.Buffer, int]) -> dict[ops.Buffer, int]:
+        """An address for each buffer that fits. One that does not needs room for its tiles, which may evict others."""
+        kept = {each: sizes[each] for each in sorted(sizes, key=sizes.__getitem__) if each not in self.rivals[each]}
+        while len(addresses := self._first_fit(kept)) < len(kept):
+            kept = {buffer: sizes[buffer] for buffer in addresses}
+        return addresses
+
+    def _first_fit(self, sizes: Mapping[ops.Buffer, int]) -> dict[ops.Buffer, int]:
+        hardware, line = self.hardware, self.hardware.line_bytes
+        occupied, addresses = [0] * len(self.steps), dict[ops.Buffer, int]()
+        room = cache(lambda step: self._room(self.steps[step], sizes))
+        for buffer, size in sizes.items():
+            life = self.lives[buffer]
+            taken = reduce(or_, occupied[life.start : life.stop])
+            for rival in self.rivals[buffer].intersection(addresses):
+                banks = hardware.banks_of(addresses[rival], sizes[rival])
+                taken |= _lines(banks.start * hardware.bank_bytes // line, len(banks) * hardware.bank_bytes // line)
+            first = _first_gap(taken, size // line)
+            end = first * line + size
+            if end <= hardware.resident_bytes or all(end <= room(step) for step in life):
+                addresses[buffer] = first * line
+                for step in life:
+                    occupied[step] |= _lines(first, size // line)
+        return addresses
+
+    def _room(self, op: ops.KernelOp, kept: Collection[ops.Buffer]) -> int:
+        """The bytes that are left when each virtual bank in which a kernel has tiles gets its usual share."""
+        kernel, hardware = op.record, self.hardware
+        if isinstance(kernel, kernels.FloatProduct | kernels.Gather):
+            return hardware.resident_bytes
+        on_array = _array_operands(kernel)
+        staged = {Bank.RESULT: kernel.outputs, **{bank: (view,) for bank, view in on_array.items()}}
+        others = {view for view, _ in kernel.views_with_shapes}.difference(*staged.values())
+        staged[Bank.OPERAND] = (*others, *kernel.reads)
+        shares = sum(
+            hardware.bytes_in(bank) for bank, views in staged.items() if any(_buffer(op, v) not in kept for v in views)
+        )
+        left = (SCRATCHPAD_BANKS - self.temporary_banks(kernel)) * hardware.bank_bytes - shares
+        return min(left, hardware.reach_bytes)
 
 
-def _can_move(buffer: ops.Buffer, hardware: Hardware) -> bool:
-    uses = [(use.operation.record, use.index) for use in buffer.result.uses if isinstance(use.operation, ops.KernelOp)]
-    if buffer.record.bytes > hardware.resident_bytes or len(uses) < buffer.result.uses.get_length():
-        return False
-    # A kernel writes whole vectors to the resident bank, so a second writer would overwrite part of the first's data.
-    writers = sum(kernel.output.buffer == number for kernel, number in uses)
-    return writers == 1 and all(_reads_in_place(*use, hardware) for use in uses)
+def _lines(first: int, count: int) -> int:
+    return (1 << count) - 1 << first
 
 
-def _reads_in_place(kernel: kernels.Kernel, buffer: int, hardware: Hardware) -> bool:
-    """Whether `kernel` could use every view of its operand number `buffer` directly from the resident bank."""
-    array, sizes = hardware.array, kernel.shape + kernel.reduce
-    last = len(kernel.shape) - 1
-
-    def is_aligned(view: View, lane: int, *, or_splat: bool) -> bool:
-        if view.buffer != buffer or (or_splat and not view.strides[lane]):
-            return True
-        others = (view.offset, *view.strides[:lane], *view.strides[lane + 1 :])
-        contiguous = sizes[lane] == 1 or view.strides[lane] == view.dtype.size
-        return contiguous and all(step % (array * view.dtype.size) == 0 for step in others)
-
-    if isinstance(kernel, kernels.WindowKernel):
-        sources = all(view.buffer != buffer for view in (kernel.image, *kernel.sources))
-    elif isinstance(kernel, kernels.FloatProduct | kernels.Gather):
-        sources = all(view.buffer != buffer for view in kernel.sources)
-    elif isinstance(kernel, kernels.Matmul):
-        lane, other = _weight_axes(kernel)
-        is_forward = kernel.rhs.buffer != buffer or kernel.rhs.strides[other] >= 0
-        operands = (kernel.lhs, len(sizes) - 1), (kernel.rhs, lane)
-        sources = is_forward and all(is_aligned(view, axis, or_splat=False) for view, axis in operands)
-    elif isinstance(kernel, kernels.Map) and kernel.cross_lane:
-        # A small operand bank makes tiles narrower than a vector, and a partial last vector reads rows past the end.
-        has_room = hardware.operand_lines >= array + len(kernel.reads)
-        overruns = kernel.source.buffer == buffer and sizes[last] > array and sizes[last] % array
-        sources = has_room and not overruns and is_aligned(kernel.source, len(sizes) - 1, or_splat=True)
-    else:
-        sources = all(is_aligned(view, last, or_splat=True) for view in kernel.sources)
-    return (
-        sources
-        and all(view.buffer != buffer for view in (*kernel.tables, *kernel.more_outputs))
-        and is_aligned(kernel.output, last, or_splat=False)
-        and all(is_aligned(view, last, or_splat=True) for view in kernel.reads)
-    )
+def _first_gap(taken: int, count: int) -> int:
+    """The first of the lowest `count` adjacent lines that are not `taken`."""
+    covered = 1
+    while covered < count:
+        taken |= taken >> min(covered, count - covered)
+        covered *= 2
+    return (~taken & taken + 1).bit_length() - 1

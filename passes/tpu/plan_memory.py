@@ -37,7 +37,7 @@ class PlanMemory(ModulePass):
         resident, ends = resident_bytes(op), dict[Bank, int]()
         for layer in op.ops:
             if isinstance(layer, ops.Layer):
-                _plan_layer(layer, resident, ends, hardware)
+                _plan_layer(layer, resident[layer], ends, hardware)
 
 
 def _plan_memory(module: ModuleOp, hardware: Hardware) -> None:

@@ -2,14 +2,14 @@
 
 import math
 from collections import deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects.locations import span_of
@@ -34,7 +34,8 @@ from accy.passes.tpu.tiling.planner import Planner
 from accy.passes.tpu.tiling.pool import PoolProblem
 from accy.passes.tpu.tiling.problem import Plan, Problem
 from accy.passes.tpu.tiling.stripes import Edge, StripePlanner
-from accy.passes.tpu.utils.banks import resident_bytes
+from accy.passes.tpu.tiling.tile_buffer import is_resident
+from accy.passes.tpu.utils.banks import can_share_layer, resident_bytes
 from accy.support.diagnostics import Error
 
 # Fusion saves traffic through the port, so it is not tried on convolutions that are within this factor of their peak.
@@ -101,14 +102,14 @@ def _replace(group: Sequence[ops.KernelOp], layer: ops.Layer) -> None:
 class _Tiler:
     """Keeps one search for each distinct group of kernels, and decides which kernels to fuse."""
 
-    def __init__(self, ctx: Context, hardware: Hardware, resident: int) -> None:
-        """`resident` is the bytes of the scratchpad that values kept between layers take."""
+    def __init__(self, ctx: Context, hardware: Hardware, resident: Mapping[Operation, int]) -> None:
+        """`resident` has the bytes of the scratchpad that values kept between layers take during each kernel."""
         self.ctx, self.hardware, self.resident = ctx, hardware, resident
         self.searches: dict[Hashable, _Search] = {}
 
     def search(self, group: Sequence[ops.KernelOp], *, follows_layer: bool) -> "_Search":
         banks = (ops.buffer_of(operand).record.bank for op in group for operand in op.operands)
-        key = *(op.record for op in group), follows_layer, *banks
+        key = *(op.record for op in group), follows_layer, max(self.resident[op] for op in group), *banks
         if (search := self.searches.get(key)) is None:
             search = self.searches[key] = _Search(self, group, follows_layer=follows_layer)
         return search
@@ -125,7 +126,11 @@ class _Tiler:
         first, second = windows
         between = first.operands[first.record.output.buffer]
         is_only_use = between is second.operands[second.record.image.buffer] and between.uses.get_length() == 2
-        if not is_only_use or not Edge(first.record, second.record).can_fuse:
+        if not is_only_use or not can_share_layer(pair) or not Edge(first.record, second.record).can_fuse:
+            return 0
+        # Rows outside the producer's output come from outside its image, which on chip only a mask can stand in for.
+        is_unmasked = is_resident(first.operands[first.record.image.buffer]) and not first.record.is_padded(0)
+        if is_unmasked and Edge(first.record, second.record).spare_rows:
             return 0
         apart = self.search([first], follows_layer=follows_layer), self.search([second], follows_layer=True)
         estimate, problems = sum(each.estimate for each in apart), [each.planner.problem for each in apart]
@@ -145,6 +150,7 @@ class _Search:
 
     def __init__(self, tiler: _Tiler, group: Sequence[ops.KernelOp], *, follows_layer: bool) -> None:
         self.tiler, self.group, self.follows_layer = tiler, group, follows_layer
+        self.resident = max(tiler.resident[op] for op in group)
         # Kept apart from the kernels, which lose their operands when their layer replaces them.
         self.buffers = [tuple(op.operands) for op in group]
         self.planner = self._planner(group, self.buffers)
@@ -156,9 +162,9 @@ class _Search:
                 raise Error("this kernel's epilogue does not fit on chip, even for the smallest tile", span_of(op))
         problems = [_problem(op.record, own, self.tiler.hardware) for op, own in zip(group, buffers, strict=True)]
         if len(problems) == 1:
-            return Planner(problems[0], self.tiler.resident)
+            return Planner(problems[0], self.resident)
         edge = Edge(*(op.record for op in group if isinstance(op, ops.WindowOp)))
-        return StripePlanner(edge, problems[0], problems[1], self.tiler.resident)
+        return StripePlanner(edge, problems[0], problems[1], self.resident)
 
     @cached_property
     def default_plan(self) -> Plan:
@@ -186,15 +192,13 @@ class _Search:
                 [tuple(copies[each].result for each in own) for own in self.buffers],
                 self.tiler.hardware,
             )
-            # The values that other layers keep on chip take room in the trial too.
-            kept = [
-                ops.Buffer.of(ops.Storage(size, Bank.RESIDENT, address=0)) for size in [self.tiler.resident] if size
-            ]
             # Rewrites that fire in a trial are not counted for the program.
             with counting_rewrites():
-                trial = ModuleOp(
-                    [ops.Core.of(hardware), *kept, *copies.values(), self._layer(self.group, buffers, plan)]
-                )
+                layer = self._layer(self.group, buffers, plan)
+                if self.resident:
+                    # The values that other layers keep on chip take room in the trial too.
+                    layer.body.add_op(ops.Buffer.of(ops.Storage(self.resident, Bank.RESIDENT, address=0)))
+                trial = ModuleOp([ops.Core.of(hardware), *copies.values(), layer])
                 for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
                     step.apply(self.tiler.ctx, trial)
             self._cycles[plan] = predict(assemble(trial, hardware).stream, hardware).cycles

@@ -92,6 +92,8 @@ class ConvProblem(FilterProblem):
         """If a tile covers the whole reduction, the outer loop's operand is stationary. If not, one order is enough."""
         if order == self.lanes_outer:
             return [Reuse.NONE], [Reuse.HOISTED if sizes[KH:] == self.reduce else Reuse.NONE]
+        if self.operands[0].on_chip:
+            return [Reuse.NONE], [Reuse.PANEL if sizes[H:LANE] != self.shape[H:LANE] else Reuse.NONE]
         return [Reuse.PEELED] * (sizes[KH:] == self.reduce), [Reuse.NONE]
 
     def instruction(self, buffers: Buffers, tiles: Tiles, part: Tiles, *, accumulate: bool) -> None:

@@ -82,7 +82,10 @@ class DepthwiseProblem(FilterProblem):
         super().__init__(kernel, epilogue, operands)
         self.reduction_tiles = [[taps] for taps in halo.window_tiles(kernel)]
 
-        rows = self._rows_at_once(down.dilation // math.gcd(down.stride, down.dilation) * hardware.array)
+        # A tile that is loaded leaves out the rows that no window reads.
+        pitch = kernel.image.strides[H] if operands[0].on_chip else hardware.array
+        skipped = 1 if operands[0].on_chip else math.gcd(down.stride, down.dilation)
+        rows = self._rows_at_once(down.dilation // skipped * pitch)
         widths = [chunks.size for chunks in self._column_chunks(kernel.reduce[1]) for _ in range(chunks.repeats)]
         self.set_passes(ceil_div(kernel.reduce[0], rows) * len(widths))
         self.lead = self.output_period * (sum(widths) / len(widths) - 1)

@@ -149,17 +149,23 @@ class Epilogue:
         return sum(max(each, TURNAROUND) for each in steps[:-1]) + steps[-1]
 
 
-def fits_on_chip(kernel: kernels.Kernel, hardware: Hardware) -> bool:
-    """Whether the epilogue of the smallest tile fits its banks: one vector, or one row if the kernel reduces rows.
-
-    If it does not, the lowering must split the DAG between kernels.
-    """
-    epilogue = Epilogue(kernel, (), hardware)
-    sizes = (*[1] * epilogue.lane, kernel.shape[-1] if kernel.reduces_rows else min(kernel.shape[-1], hardware.array))
+def _fewest_lanes(kernel: kernels.Kernel, hardware: Hardware) -> int:
+    """The length of a kernel's smallest tile: one vector, or one row if the kernel reduces rows."""
     if isinstance(kernel, kernels.Map) and kernel.cross_lane:
-        sizes = (1,) * len(sizes)
-    needs = epilogue.footprint(sizes)
-    source = round_up(4 * sizes[-1], hardware.line_bytes) * isinstance(
+        return 1
+    return kernel.shape[-1] if kernel.reduces_rows else min(kernel.shape[-1], hardware.array)
+
+
+def smallest_footprint(kernel: kernels.Kernel, hardware: Hardware) -> Footprint:
+    """The footprint of the epilogue of a kernel's smallest tile, if every operand is in memory."""
+    epilogue = Epilogue(kernel, (), hardware)
+    return epilogue.footprint((*[1] * epilogue.lane, _fewest_lanes(kernel, hardware)))
+
+
+def fits_on_chip(kernel: kernels.Kernel, hardware: Hardware) -> bool:
+    """Whether the epilogue of the smallest tile fits its banks. If not, the lowering must split the DAG."""
+    needs = smallest_footprint(kernel, hardware)
+    source = round_up(4 * _fewest_lanes(kernel, hardware), hardware.line_bytes) * isinstance(
         kernel, kernels.Map | kernels.Pool | kernels.Gather
     )
     largest = max(source + needs.operand + needs.tables, needs.result, *needs.temporaries)

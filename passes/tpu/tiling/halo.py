@@ -6,13 +6,13 @@ memory, but is never read: the units mask it by its coordinates, and use the fil
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from accy.dialects.tpu import isa, kernels
-from accy.dialects.tpu.kernels import BATCH, GROUP, KH, LANE, H
+from accy.dialects.tpu.kernels import BATCH, DEPTH, GROUP, KH, LANE, H
 from accy.dialects.views import View
 from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, Tiles, balanced_size
 from accy.passes.tpu.tiling.operand import Operand, line_beats
@@ -80,6 +80,21 @@ def kernel_strides(kernel: kernels.WindowKernel, units: Sequence[int], channel: 
     return strides
 
 
+def window_view(kernel: kernels.WindowKernel, image: View) -> View:
+    """An NGHWC `image` as its im2col matrix, with the kernel's axes. It starts in the padding, before the image."""
+    *pitches, channel = image.strides[H:]
+    strides = kernel_strides(kernel, pitches, channel)
+    strides[BATCH], strides[GROUP] = image.strides[:H]
+    offset = image.offset - sum(dim.low * pitch for dim, pitch in zip(kernel.window_dims, pitches, strict=True))
+    return View(image.buffer, image.dtype, tuple(strides), offset)
+
+
+def windows(kernel: kernels.WindowKernel, image: View, buffer: SSAValue, full_axes: frozenset[int]) -> TileBuffer:
+    """The windows of an NGHWC `image` that lies in `buffer` on chip, without its padding, which the units mask."""
+    view = window_view(kernel, image)
+    return TileBuffer(view, buffer, buffer, view.strides, view.offset, full_axes)
+
+
 def padding_mask(kernel: kernels.WindowKernel, backing: SSAValue) -> PaddingMask | None:
     """The mask for a kernel's instructions, or None if no window reaches past the image."""
     padded = [kernel.is_padded(index) for index in SPATIAL_DIMS]
@@ -101,6 +116,9 @@ class Image(Operand):
 
     kernel: kernels.WindowKernel
 
+    def in_place(self) -> TileBuffer:
+        return windows(self.kernel, self.view, self.backing, frozenset(range(DEPTH + 1)))
+
     def layout(self, sizes: Shape) -> ChipLayout:
         """The on-chip layout of an input tile, with strides for H, W and the channels."""
         box = [*(extent.size for extent in input_extents(self.kernel, sizes)), sizes[self.kernel.channel_axis]]
@@ -111,6 +129,8 @@ class Image(Operand):
         return pixels * line_beats(self.view, -1, sizes[self.kernel.channel_axis], self.hardware)
 
     def margin(self, spare_rows: int) -> int:
+        if self.on_chip:
+            return 0
         kernel = self.kernel
         beyond = [
             max(dim.low, kernel.input_extent(index) - dim.low - kernel.sizes[index])
@@ -123,23 +143,20 @@ class Image(Operand):
         kernel, view, layout = self.kernel, self.view, self.layout(sizes)
         steps = [extent.step for extent in input_extents(kernel, sizes)]
         buffer = layer.buffer(self.name, self.bank, layout.bytes)
-        *pitches, channel = view.strides[H:]
         *chip_pitches, chip_channel = layout.strides
 
         # A load's view has the kernel's axes, which say where the input tile starts, and then the tile's H and W.
-        starts = kernel_strides(kernel, pitches, channel)
-        starts[BATCH], starts[GROUP] = view.strides[:H]
-        offset = view.offset - sum(dim.low * pitch for dim, pitch in zip(kernel.window_dims, pitches, strict=True))
-        spatial = (step * pitch for step, pitch in zip(steps, pitches, strict=True))
-        loaded = View(view.buffer, view.dtype, (*starts, *spatial), offset)
+        starts = window_view(kernel, view)
+        spatial = (step * pitch for step, pitch in zip(steps, view.strides[H:LANE], strict=True))
+        loaded = replace(starts, strides=(*starts.strides, *spatial))
         box = TileBuffer(loaded, self.backing, buffer, (*kernel_strides(kernel, (0, 0), chip_channel), *chip_pitches))
 
         strides = kernel_strides(kernel, chip_pitches, chip_channel)
         for index, step in enumerate(steps):
             for axis in (H + index, KH + index):
                 strides[axis] //= step
-        windows = View(view.buffer, view.dtype, tuple(strides))
-        return _InputTile(windows, self.backing, buffer, windows.strides, kernel=kernel, box=box, steps=steps)
+        staged = View(view.buffer, view.dtype, tuple(strides))
+        return _InputTile(staged, self.backing, buffer, staged.strides, kernel=kernel, box=box, steps=steps)
 
 
 @dataclass(kw_only=True)

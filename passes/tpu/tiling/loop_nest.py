@@ -28,7 +28,7 @@ class LoopNest:
         staged = []
         for operand, reuse in zip(problem.operands, plan.reuse, strict=True):
             if operand.on_chip:
-                staged.append(source or TileBuffer.in_place(operand.view, operand.backing))
+                staged.append(source or operand.in_place())
             else:
                 full_axes = problem.full_axes(plan.order, operand, reuse)
                 staged.append(operand.declare(layer, problem.held(plan.sizes, full_axes), full_axes))

@@ -17,7 +17,6 @@ from accy.passes.tpu.tiling.tile_buffer import (
     HardwareLoop,
     TileBuffer,
     chip_layout,
-    is_resident,
     vector_axis,
 )
 from accy.support.dtypes import Shape
@@ -57,7 +56,6 @@ class MapProblem(VectorProblem):
             epilogue.hardware,
             lane=vector_axis(view, self.source_lane),
             padded=lane if kernel.cross_lane else None,
-            on_chip=is_resident(backing),
         )
         super().__init__(epilogue, [source], rows=tuple(range(lane))[-ROW_AXES:])
 

@@ -12,7 +12,7 @@ from accy.passes.tpu.tiling.epilogue import Epilogue
 from accy.passes.tpu.tiling.layer_writer import Tile, Tiles, balanced_size
 from accy.passes.tpu.tiling.operand import Operand
 from accy.passes.tpu.tiling.problem import Buffers, Fits, Plan, Problem, Reuse
-from accy.passes.tpu.tiling.tile_buffer import HardwareLoop, is_resident
+from accy.passes.tpu.tiling.tile_buffer import HardwareLoop
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
@@ -30,20 +30,8 @@ class MatmulProblem(Problem):
         left, right = (epilogue.buffers[view.buffer] for view in kernel.sources)
         lane, other = (depth, column) if kernel.transposed else (column, depth)
         operands = (
-            Operand(
-                "lhs", Bank.LHS, kernel.lhs, left, hardware, lane=depth, invariant=(column,), on_chip=is_resident(left)
-            ),
-            Operand(
-                "rhs",
-                Bank.RHS,
-                kernel.rhs,
-                right,
-                hardware,
-                lane=lane,
-                invariant=(row,),
-                padded=other,
-                on_chip=is_resident(right),
-            ),
+            Operand("lhs", Bank.LHS, kernel.lhs, left, hardware, lane=depth, invariant=(column,)),
+            Operand("rhs", Bank.RHS, kernel.rhs, right, hardware, lane=lane, invariant=(row,), padded=other),
         )
         super().__init__(epilogue, operands, rows=(row,), products=len(kernel.products))
         self.reduction_tiles = [[(size,) for size in self.widths(kernel.reduce[0])]]

@@ -9,7 +9,7 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank
 from accy.dialects.views import View
 from accy.passes.tpu.tiling.layer_writer import LayerWriter
-from accy.passes.tpu.tiling.tile_buffer import ChipLayout, TileBuffer, chip_layout
+from accy.passes.tpu.tiling.tile_buffer import ChipLayout, TileBuffer, chip_layout, is_resident
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
@@ -32,6 +32,13 @@ class Operand:
     padded: int | None = None
     # Whether the operand is read in place from the resident bank, and so needs neither a buffer nor loads.
     on_chip: bool = False
+
+    def __post_init__(self) -> None:
+        self.on_chip = self.on_chip or is_resident(self.backing)
+
+    def in_place(self) -> TileBuffer:
+        """The whole operand, where it lies in the resident bank."""
+        return TileBuffer.in_place(self.view, self.backing)
 
     def layout(self, sizes: Shape) -> ChipLayout:
         if (axis := self.padded) is not None:

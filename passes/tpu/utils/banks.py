@@ -1,9 +1,11 @@
 """Divides the scratchpad's physical banks among the virtual banks of one layer, by need."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
 
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
@@ -15,9 +17,32 @@ from accy.support.rounding import ceil_div
 HOMES = {Bank.RESIDENT: 0, Bank.TEMP0: 0, Bank.TEMP1: 1, Bank.RESULT: 2, Bank.OPERAND: 3, Bank.LHS: 4, Bank.RHS: 6}
 
 
-def resident_bytes(module: ModuleOp) -> int:
-    """How much of the scratchpad, from its start, the values that are kept between layers take."""
-    return needs_of(op for op in module.ops if isinstance(op, ops.Buffer))[Bank.RESIDENT]
+def lifetimes(steps: Sequence[Operation]) -> dict[ops.Buffer, range]:
+    """For each buffer that kernels or layers take from outside, the indices in `steps` from its first use to its last."""
+    lives: dict[ops.Buffer, range] = {}
+    for index, step in enumerate(steps):
+        for buffer in map(ops.buffer_of, dict.fromkeys(operand for op in step.walk() for operand in op.operands)):
+            if buffer.parent is step.parent:
+                lives[buffer] = range(lives[buffer].start if buffer in lives else index, index + 1)
+    return lives
+
+
+def resident_bytes(module: ModuleOp) -> dict[Operation, int]:
+    """For each kernel and layer, how much of the scratchpad, from its start, the values that are live there take."""
+    steps = [op for op in module.ops if isinstance(op, ops.KernelOp | ops.Layer)]
+    ends = [0] * len(steps)
+    for buffer, life in lifetimes(steps).items():
+        if buffer.record.bank is Bank.RESIDENT:
+            end = needs_of([buffer])[Bank.RESIDENT]
+            ends[life.start : life.stop] = (max(end, each) for each in ends[life.start : life.stop])
+    return dict(zip(steps, ends, strict=True))
+
+
+def can_share_layer(group: Sequence[ops.KernelOp]) -> bool:
+    """Whether kernels can run interleaved, which they cannot if one's resident value reuses the space of another's."""
+    used = {ops.buffer_of(operand) for op in group for operand in op.operands}
+    kept = sorted((each.record.address or 0, each.record.bytes) for each in used if each.record.bank is Bank.RESIDENT)
+    return all(start + size <= later for (start, size), (later, _) in pairwise(kept))
 
 
 def needs_of(buffers: Iterable[ops.Buffer], resident: int = 0) -> Counter[Bank]:
