@@ -47,11 +47,16 @@ class KeepOnChip(ModulePass):
             fired("value moved")
             fired("value padded", value.paddings > 0)
             buffer.record = replace(buffer.record, bytes=value.bytes, bank=Bank.RESIDENT, address=address)
-            for use in buffer.result.uses:
-                assert isinstance(user := use.operation, ops.KernelOp)
-                user.record = kernel = value.kernel(user.record, use.index)
-                fired("right operand moved", isinstance(kernel, kernels.Matmul) and kernel.rhs.buffer == use.index)
-                fired("image moved", isinstance(kernel, kernels.WindowKernel) and kernel.image.buffer == use.index)
+            users = [
+                (use.operation, use.index) for use in buffer.result.uses if isinstance(use.operation, ops.KernelOp)
+            ]
+            for user, number in users:
+                user.record = value.kernel(user.record, number)
+            fired(
+                "right operand moved",
+                any(isinstance(op, ops.Matmul) and op.record.rhs.buffer == at for op, at in users),
+            )
+            fired("image moved", any(isinstance(op, ops.WindowOp) and op.record.image.buffer == at for op, at in users))
 
 
 def _buffer(kernel: ops.KernelOp, view: View) -> ops.Buffer:

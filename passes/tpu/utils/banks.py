@@ -18,7 +18,7 @@ HOMES = {Bank.RESIDENT: 0, Bank.TEMP0: 0, Bank.TEMP1: 1, Bank.RESULT: 2, Bank.OP
 
 
 def lifetimes(steps: Sequence[Operation]) -> dict[ops.Buffer, range]:
-    """For each buffer that kernels or layers take from outside, the indices in `steps` from its first use to its last."""
+    """For each buffer outside the kernels or layers of `steps`, their indices from its first user to its last."""
     lives: dict[ops.Buffer, range] = {}
     for index, step in enumerate(steps):
         for buffer in map(ops.buffer_of, dict.fromkeys(operand for op in step.walk() for operand in op.operands)):
@@ -66,8 +66,8 @@ def spare_banks(needs: Mapping[Bank, int], hardware: Hardware) -> int:
 
 
 def within_shares(needs: Mapping[Bank, int], hardware: Hardware) -> bool:
-    """Whether no virtual bank needs more than its usual share."""
-    return all(need <= hardware.bytes_in(bank) for bank, need in needs.items() if bank in HOMES)
+    """Whether no virtual bank of tiles needs more than its usual share. The resident one has what those leave."""
+    return all(needs.get(bank, 0) <= hardware.bytes_in(bank) for bank in HOMES if bank is not Bank.RESIDENT)
 
 
 def divide(needs: Mapping[Bank, int], hardware: Hardware) -> dict[Bank, range]:
