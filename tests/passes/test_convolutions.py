@@ -156,9 +156,9 @@ def then_scaled_pool(y, x):
 @pytest.mark.parametrize(
     ("source", "hw"),
     [
-        (layer(16, 40, 14, 1, then_conv(40, 9, 3, stride=2, pad=1)), {}),
+        (layer(16, 40, 56, 1, then_conv(40, 9, 3, stride=2, pad=1)), {"bus_bytes": 4}),
         (layer(8, 24, 28, 1, then_conv(24, 7, 3, stride=2, pad=1)), HARDWARE[2]),
-        (layer(16, 48, 28, 1, then_depthwise), {}),
+        (layer(16, 48, 56, 1, then_depthwise), {}),
         (layer(16, 32, 14, 1, then_scaled_pool), HARDWARE[2]),
         (program("input x : i8[2, 24, 20, 20]\ny = maxpool2d(maxpool2d(x, 2, 1), 3, 2, 1)\noutput y"), HARDWARE[3]),
     ],
@@ -170,8 +170,8 @@ def test_a_producer_and_its_consumer_share_stripes(source, hw):
 
 
 def test_stripes_spare_a_narrow_port_the_expanded_image():
-    source, hw = layer(8, 64, 28, 1, then_conv(64, 8, 1)), {"bus_bytes": 4}
-    expanded_image_beats = 64 * 28 * 28 // 4
+    source, hw = layer(8, 64, 56, 1, then_conv(64, 8, 1)), {"bus_bytes": 4}
+    expanded_image_beats = 64 * 56 * 56 // 4
     assert cycles(source, 2, hw) < expanded_image_beats < cycles(source, 1, hw) / 2
 
 
@@ -181,9 +181,9 @@ def test_stripes_spare_a_narrow_port_the_expanded_image():
     ids=["its producer", "its pool"],
 )
 def test_a_convolution_is_fused_with_the_neighbour_that_gains_more(between, filters, macs_per_pixel):
-    source = layer(16, between, 14, 1, lambda y, x: accy.maxpool2d(then_conv(between, filters, 1)(y, x), 2, 2))
+    source = layer(16, between, 84, 1, lambda y, x: accy.maxpool2d(then_conv(between, filters, 1)(y, x), 2, 2))
     layers = source.compile(hw={"bus_bytes": 4}).estimate()["layers"]
-    assert [each["macs"] // 14**2 for each in layers] == macs_per_pixel
+    assert [each["macs"] // 84**2 for each in layers] == macs_per_pixel
 
 
 def test_convolutions_that_keep_the_array_busy_stay_apart():
