@@ -46,6 +46,11 @@ class Strided:
         return rows.transposed(np.argsort(order).tolist())
 
     @staticmethod
+    def dense(dtype: DType, shape: Shape, order: Sequence[int]) -> "Strided":
+        """A layout with its axes in `order`, outermost first, and no padding."""
+        return Strided.rows(dtype, tuple(shape[axis] for axis in order)).transposed(np.argsort(order).tolist())
+
+    @staticmethod
     def along(dtype: DType, shape: Shape, depth: range, alignment: int) -> "Strided":
         """A layout whose contiguous rows run along the `depth` axes, each row aligned to `alignment` bytes."""
         outer = [axis for axis in range(len(shape)) if axis not in depth]
@@ -65,6 +70,13 @@ class Strided:
     @property
     def is_broadcast(self) -> bool:
         return any(size > 1 and not stride for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def innermost_axis(self) -> int | None:
+        """The axis of several elements that has the least stride, if there is one."""
+        return min(
+            (axis for axis, size in enumerate(self.shape) if size > 1), key=self.strides.__getitem__, default=None
+        )
 
     def is_contiguous_along(self, axis: int) -> bool:
         return self.shape[axis] == 1 or self.strides[axis] == self.dtype.size

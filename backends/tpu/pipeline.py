@@ -16,6 +16,7 @@ from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.decompose_windows import DecomposeWindows
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.fill_lanes import FillLanes
+from accy.passes.tpu.fold_layouts import FoldLayouts
 from accy.passes.tpu.keep_on_chip import KeepOnChip
 from accy.passes.tpu.lower import LowerToTpu
 from accy.passes.tpu.plan_memory import PlanMemory
@@ -30,7 +31,7 @@ FUSION = FuseEpilogue(limit=FuseRows.limit, graphs=True), FuseRows()
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
     hardware = lowered_for.require_unchanged(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
-    rewrites = DecomposeWindows(), FillLanes(hardware.array, bool(hardware.depthwise))
+    rewrites = FoldLayouts(), DecomposeWindows(), FillLanes(hardware.array, bool(hardware.depthwise))
     simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], rewrites, FUSION)
     lowered = [*simplified, LowerToTpu(**asdict(hardware))]
     if level == 0:

@@ -9,6 +9,7 @@ from accy.passes.tiny.check_ranges import CheckRanges
 from accy.passes.tiny.cleanup import Cse, Dce
 from accy.passes.tiny.expand_calls import ExpandCalls
 from accy.passes.tiny.fold import Fold
+from accy.passes.tiny.fold_pads import FoldPads
 from accy.passes.tiny.fold_zero_points import FoldZeroPoints
 from accy.passes.tiny.fuse_epilogue import FuseEpilogue
 
@@ -29,5 +30,5 @@ def tiny_pipeline(
     checked = [ExpandCalls(), CheckRanges(), *checks]
     if level == 0:
         return checked
-    simplified = [Canonicalise(), FoldZeroPoints(operand_bits), *rewrites]
+    simplified = [Canonicalise(), FoldZeroPoints(operand_bits), FoldPads(), *rewrites]
     return [*checked, *simplified, Fold(), Cse(), Dce(), *fusion]

@@ -24,6 +24,7 @@ from accy.passes.tiny.fuse import Group
 from accy.passes.tiny.fuse_epilogue import epilogue_head
 from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.decompose_windows import DecomposeWindows
+from accy.passes.tpu.utils.destinations import concat_part, pad_borders
 from accy.passes.tpu.utils.group_builder import GroupBuilder
 from accy.passes.tpu.utils.host import is_on_host
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder, TooLargeForChip
@@ -54,11 +55,11 @@ class LowerToTpu(Hardware, ModulePass):
         DecomposeWindows().apply(ctx, op)
         hardware = Hardware(**asdict(self))
         lowered = Block([ops.Core.of(hardware)])
-        lowering = _Lowering(Placement(KernelBuilder(hardware, lowered, op), op), op)
         # A fusion that lost an operation to those decompositions is lowered an operation at a time.
         groups: dict[Operation, list[tiny.TinyOp]] = {
             member: members for members in fusions if all(each.parent for each in members) for member in members
         }
+        lowering = _Lowering(Placement(KernelBuilder(hardware, lowered, op), op, groups), op)
         for each in op.ops:
             if each not in groups:
                 lowering.lower(each)
@@ -159,7 +160,8 @@ class _Lowering:
             builder.with_head(head, factors)
         elif not is_added:
             return False
-        self.placement.tensors.update(builder.outputs)
+        for value, destination in builder.outputs.items():
+            self.placement.written(value, destination)
         return True
 
     def _factors(self, op: tiny.Matmul) -> list[Factor]:
@@ -203,26 +205,23 @@ class _Lowering:
 
     def _slice_pad_concat(self, op: tiny.Indexing) -> None:
         """Lower a slice, pad or concat. A slice with positive steps is a view, and the others are copies."""
-        sources, order = [self.placement[operand] for operand in op.operands], self.placement.orders[op.result]
+        placement, source = self.placement, self.placement[op.operands[0]]
         if isinstance(op, tiny.Slice) and min(op.record.steps, default=1) > 0:
-            self.placement.tensors[op.result] = sources[0].sliced(op.record, op.spec.shape)
+            placement.tensors[op.result] = source.sliced(op.record, op.spec.shape)
             return
-        output = self.placement.tensors[op.result] = self.placement.new(op.result, [op])
+        output = placement.written(op.result, placement.assembled(op))
         if isinstance(op, tiny.Slice):
             fired("reversal")
-            parts = [(sources[0].sliced(op.record, op.spec.shape), output)]
+            self.build.move_in_memory_order(source.sliced(op.record, op.spec.shape), output)
         elif isinstance(op, tiny.Pad):
-            fill = sources[1]._replace(layout=sources[1].layout.broadcast(op.spec.shape))
-            parts = [(fill, output), (sources[0], output.sliced(op.record, sources[0].layout.shape))]
+            fill, borders = placement[op.padding_value], pad_borders(op)
+            for part in [output] if borders is None else [output.sliced(*each) for each in borders]:
+                self.build.move_in_memory_order(fill._replace(layout=fill.layout.broadcast(part.layout.shape)), part)
+            placement.place(op, 0, output.sliced(op.record, source.layout.shape))
         else:
             assert isinstance(op, tiny.Concat)
-            parts, starts = [], [0] * len(order)
-            for source in sources:
-                region = tiny.SliceParams((*starts,), (1,) * len(order))
-                parts.append((source, output.sliced(region, source.layout.shape)))
-                starts[op.record.axis] += source.layout.shape[op.record.axis]
-        for source, target in parts:
-            self.build.move(source.transposed(order), target.transposed(order))
+            for number in range(len(op.operands)):
+                placement.place(op, number, concat_part(op, number, output))
 
 
 def _scaling(mixed: MixedInput) -> list[Operation]:

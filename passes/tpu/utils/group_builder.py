@@ -45,7 +45,8 @@ class GroupBuilder:
     def __init__(self, group: Group, placement: Placement) -> None:
         self.group, self.placement, self.build, self.ranges = group, placement, placement.build, placement.ranges
         # At -O0, an operation that nothing uses is computed too.
-        self.outputs = {value: placement.new(value, group.ops) for value in group.results or [group.ops[-1].result]}
+        results = group.results or [group.ops[-1].result]
+        self.outputs = {value: placement.destination(value, group.ops) for value in results}
 
     def with_head(self, head: tiny.TinyOp, factors: Sequence[Factor]) -> None:
         """Add a product, a pool or a reduction with its epilogue. A float matmul's operands are given as `factors`."""
@@ -136,8 +137,9 @@ class GroupBuilder:
             else:
                 value = value_of(op.operands[0])
             values[op.result] = value
-        for result, output in self.outputs.items():
-            dag.write(to_memory(dag, values[result], output.layout.dtype), output)
+        for result, destination in self.outputs.items():
+            for output in destination.tensors:
+                dag.write(to_memory(dag, values[result], output.layout.dtype), output)
         finished = dag.finish()
         fired("byte table", len(finished.tables))
         return finished

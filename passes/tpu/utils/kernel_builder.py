@@ -205,10 +205,14 @@ class KernelBuilder:
 
     def copy(self, source: Tensor, layout: Strided) -> Tensor:
         output = Tensor(self.buffer(layout), layout, source.range)
+        self.move_in_memory_order(source, output)
+        return output
+
+    def move_in_memory_order(self, source: Tensor, output: Tensor) -> None:
         # Put the output's contiguous axis last, which is the axis that is vectorised.
+        layout = output.layout
         order = sorted(range(len(layout.shape)), key=lambda axis: (layout.shape[axis] > 1, -layout.strides[axis]))
         self.move(source.transposed(order), output.transposed(order))
-        return output
 
     def move(self, source: Tensor, output: Tensor) -> None:
         if (axis := self.axis_to_transpose(source.layout)) is None:

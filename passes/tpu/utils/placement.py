@@ -1,6 +1,7 @@
 """Gives each value a buffer and a layout in the TPU's memory, and binds inputs, constants and outputs for the host."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
@@ -14,19 +15,20 @@ from accy.dialects.tpu.dag import DagBuilder
 from accy.passes.layouts import Strided, Tensor, readers
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.axis_orders import AxisOrders
+from accy.passes.tpu.utils.destinations import MOST_REPLICAS, Destination, Destinations, is_upsampling
 from accy.passes.tpu.utils.host import HOST_INPUT_OPS
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder
 from accy.passes.tpu.utils.recipes import from_memory
-from accy.passes.tpu.utils.row_padding import choose_layout
+from accy.passes.tpu.utils.row_padding import choose_layout, copied_views, ordered_layout
 from accy.support.dtypes import DType
 
-fired = Rewrites("lower-to-tpu", "layout left to the host", "copy")
+fired = Rewrites("lower-to-tpu", "layout left to the host", "copy", "stored in place", "stored upsampled")
 
 
 class Placement:
     """The tensor in memory that holds each `tiny` value lowered so far."""
 
-    def __init__(self, build: KernelBuilder, module: ModuleOp) -> None:
+    def __init__(self, build: KernelBuilder, module: ModuleOp, fused: Container[Operation]) -> None:
         self.build, self.ranges, self.orders = build, Ranges.of(module), AxisOrders(module)
         self.tensors: dict[SSAValue, Tensor] = {}
         # The operations that the host does as it copies an input.
@@ -35,6 +37,11 @@ class Placement:
         self.dequantised: dict[SSAValue, ops.HostConversion] = {}
         self._from_host: set[SSAValue] = set()
         self._copies: dict[tuple[Tensor, Strided], Tensor] = {}
+        # The results of concats, pads and upsamplings, which are allocated as soon as a kernel may store into them.
+        self.assembled = cache(lambda op: self.destination(op.result, [op], most=1))
+        self._destinations = Destinations(self.assembled, fused)
+        # The copies, each an operation and its operand's number, that the operand's own kernel has made.
+        self._stored: set[tuple[Operation, int] | None] = set()
 
     def __getitem__(self, value: SSAValue) -> Tensor:
         return self.tensors[value]
@@ -43,16 +50,45 @@ class Placement:
         """`producers` are the operations of the kernel that computes `value`, and none if the host writes it."""
         shape, hardware = spec_of(value).shape, self.build.hardware
         if value in self.orders:
-            return Strided.ordered(dtype.unpacked, shape, self.orders[value], hardware.row_pitch)
+            return ordered_layout(value, self.orders[value], dtype.unpacked, hardware)
         return choose_layout(value, shape, dtype.unpacked, hardware, producers)
 
     def new(self, value: SSAValue, producers: Sequence[Operation]) -> Tensor:
         """Allocate the tensor to which the kernel of `producers` will write `value`, if that kernel is added."""
-        is_output, values = any(isinstance(op, tiny.Output) for op in readers(value)), self.ranges[value].range
-        layout = self._layout(value, spec_of(value).dtype if is_output else self.ranges.storage(value), producers)
-        tensor = Tensor(self.build.buffer(layout), layout, values)
+        dtype = spec_of(value).dtype if _is_output(value) else self.ranges.storage(value)
+        layout = self._layout(value, dtype, producers)
+        tensor = Tensor(self.build.buffer(layout), layout, self.ranges[value].range)
         tensor.buffer.name_hint = value.name_hint
         return tensor
+
+    def destination(self, value: SSAValue, producers: Sequence[Operation], most: int = MOST_REPLICAS) -> Destination:
+        """The tensors, at most `most`, to which the kernel of `producers` should write `value`.
+
+        They lie in the result of a later concat, pad or upsampling if that costs the kernel and the other readers of
+        `value` nothing. Otherwise there is one new tensor.
+        """
+        own = self.new(value, producers)
+        dtype, axis = own.layout.dtype, own.layout.innermost_axis
+        for tensors, copy in self._destinations.of(value):
+            layout = tensors[0].layout
+            same_dtype = layout.dtype is dtype or (layout.dtype.size == dtype.size and not _is_output(value))
+            suits_kernel = same_dtype and len(tensors) <= most and (axis is None or layout.is_contiguous_along(axis))
+            if suits_kernel and copied_views(value, layout) <= copied_views(value, own.layout):
+                return Destination([each._replace(range=own.range) for each in tensors], copy)
+        return Destination([own])
+
+    def written(self, value: SSAValue, destination: Destination) -> Tensor:
+        """Record that `value` is in its `destination`, and return the tensor to read it from."""
+        self._stored.add(destination.copy)
+        self.tensors[value] = destination.tensors[0]
+        return self[value]
+
+    def place(self, op: Operation, number: int, target: Tensor) -> None:
+        """Copy an operand of `op` to `target`, its part of the result, unless its own kernel stored it there."""
+        if (op, number) in self._stored:
+            fired("stored upsampled" if is_upsampling(op) else "stored in place")
+        else:
+            self.build.move_in_memory_order(self[op.operands[number]], target)
 
     # ---- The host's side ----
 
@@ -116,6 +152,8 @@ class Placement:
 
     def view(self, op: tiny.TinyOp) -> None:
         tensor = self[op.operands[0]]
+        if is_upsampling(op) and self._upsample(op):
+            return
         if tensor.layout.after(op) is None:
             dense = Strided.rows(tensor.layout.dtype, tensor.layout.shape)
             wanted = op.result in self.orders and self._layout(op.result, dense.dtype, [op])
@@ -127,6 +165,16 @@ class Placement:
         self.tensors[op.result] = Tensor(tensor.buffer, layout, values, tensor.offset)
         if op.operands[0] in self.dequantised:
             self.dequantised[op.result] = self.dequantised[op.operands[0]]
+
+    def _upsample(self, op: tiny.TinyOp) -> bool:
+        """Lower an upsampling as a copy to its destination. False if it needs no copy, or one of another kind."""
+        source, (result,) = self[op.operands[0]].layout, self.assembled(op).tensors
+        target = result.layout.reshaped(source.shape)
+        if not target or not ((op, 0) in self._stored or (source.dtype is target.dtype and not source.after(op))):
+            return False
+        self.place(op, 0, result._replace(layout=target))
+        self.written(op.result, self.assembled(op))
+        return True
 
     def copy(self, tensor: Tensor, layout: Strided) -> Tensor:
         if (tensor, layout) not in self._copies:
@@ -154,6 +202,10 @@ class Placement:
             return tensor
         copied = self.copy(tensor._replace(layout=stored), Strided.rows(stored.dtype, stored.shape))
         return copied._replace(layout=copied.layout.broadcast(tensor.layout.shape))
+
+
+def _is_output(value: SSAValue) -> bool:
+    return any(isinstance(op, tiny.Output) for op in readers(value))
 
 
 def _host_ops(value: SSAValue) -> list[tiny.TinyOp]:

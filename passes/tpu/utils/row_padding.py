@@ -1,10 +1,11 @@
 """Decides when a tensor's rows are padded in the TPU's memory, and to what pitch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
 from accy.dialects.tpu.hardware import Hardware
 from accy.passes.layouts import Strided, is_view, readers
 from accy.support.dtypes import DType, Shape
@@ -34,17 +35,33 @@ def choose_layout(
     return padded if padded == dense or _suits_every_view(value, padded) else dense
 
 
+def ordered_layout(value: SSAValue, order: Shape, dtype: DType, hardware: Hardware) -> Strided:
+    """A layout for `value` with its axes in `order`. Its rows start on beats, unless a view would then need a copy."""
+    padded = Strided.ordered(dtype, spec_of(value).shape, order, hardware.row_pitch)
+    dense = Strided.dense(dtype, padded.shape, order)
+    return dense if padded != dense and copied_views(value, dense) < copied_views(value, padded) else padded
+
+
+def copied_views(value: SSAValue, layout: Strided) -> int:
+    """How many views of `value` need a copy if it has `layout`."""
+    return sum(is_view(op) for op, _ in _readers_with_layouts(value, layout))
+
+
 def _suits_every_view(value: SSAValue, layout: Strided) -> bool:
+    # A reduction over the last two axes is one long contiguous run only if the rows are dense.
+    return not any(
+        is_view(op) or (isinstance(op, tiny.Reduction) and op.record.axes[-2:] == tuple(range(len(seen.shape))[-2:]))
+        for op, seen in _readers_with_layouts(value, layout)
+    )
+
+
+def _readers_with_layouts(value: SSAValue, layout: Strided) -> Iterator[tuple[Operation, Strided]]:
+    """The operations that read the memory of `value`, and the layout that each sees. A view among them must copy."""
     pending = [(value, layout)]
     while pending:
         value, layout = pending.pop()
-        for use in value.uses:
-            op = use.operation
-            if isinstance(op, tiny.TinyOp) and is_view(op):
-                if (viewed := layout.after(op)) is None:
-                    return False
+        for op in (use.operation for use in value.uses):
+            if isinstance(op, tiny.TinyOp) and is_view(op) and (viewed := layout.after(op)):
                 pending.append((op.result, viewed))
-            elif isinstance(op, tiny.Reduction) and op.record.axes[-2:] == tuple(range(len(layout.shape))[-2:]):
-                # A reduction over the last two axes is one long contiguous run only if the rows are dense.
-                return False
-    return True
+            else:
+                yield op, layout

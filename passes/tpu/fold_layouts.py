@@ -1,0 +1,230 @@
+"""The `tpu-fold-layouts` pass: rewrites that leave an image's layout operations with nothing to copy."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from accy.dialects import tiny
+from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.builder import Builder
+from accy.dialects.tiny.quantised import QuantisationOp
+from accy.dialects.tiny.ranges import Ranges
+from accy.passes.mixed_inputs import Path
+from accy.passes.rewrites import Rewrites
+from accy.passes.tiny.canonicalise import IdentityTranspose, MergeRepeated, MergeTransposes, SameType
+from accy.passes.tiny.rewriting import Pattern, RangePattern, apply_patterns
+from accy.passes.tpu.utils.axis_orders import AxisOrders
+from accy.passes.tpu.utils.destinations import is_upsampling
+from accy.passes.tpu.utils.host import host_input
+from accy.support import limits
+from accy.support.dtypes import Array, Shape, compact
+
+fired = Rewrites(
+    "tpu-fold-layouts", "upsamplings merged", "epilogue hoisted", "concat extended", "flatten into weights"
+)
+
+
+@dataclass(frozen=True)
+class FoldLayouts(ModulePass):
+    """Rearrange a program with images so that `lower-to-tpu` can turn its layout operations into addresses.
+
+    transpose(conv(x, w)) + b        ->   transpose(conv(x, w) + transpose(b))
+    reshape(image, [N, C*H*W]) @ W   ->   the image flattened as NHWC, times W with its rows permuted alike
+    """
+
+    name = "tpu-fold-layouts"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        kinds = set(map(type, op.ops))
+        if not kinds & {tiny.Conv, tiny.MaxPool}:
+            return
+        ranges = Ranges.of(op)
+        merges = [kind(ranges) for kind in (MergeTransposes, IdentityTranspose, MergeRepeated, SameType)]
+        apply_patterns(op, [*merges, MergeUpsamplings(), HoistEpilogue(ranges), ExtendConcat()])
+        if tiny.Matmul in kinds:
+            apply_patterns(op, [FlattenInMemoryOrder(ranges, AxisOrders(op))])
+
+
+class MergeUpsamplings(Pattern):
+    """Reshapes and broadcasts that repeat the elements of x -> one reshape(broadcast(reshape(x))).
+
+    That broadcast keeps the axes of x and of the result apart, so that either may be in any order in memory.
+    """
+
+    def rewrite(self, op: tiny.Reshape, build: Builder) -> SSAValue | None:
+        if not is_upsampling(op):
+            return None
+        chain: list[tiny.Reshape | tiny.Broadcast] = [op]
+        while isinstance(earlier := chain[0].input.owner, tiny.Reshape | tiny.Broadcast):
+            chain.insert(0, earlier)
+        source = chain[0].input
+        # The result's elements in row-major order, as axes that each either step through x or repeat it.
+        axes = [(size, False) for size in spec_of(source).shape if size > 1]
+        for step in chain:
+            shape = step.spec.shape
+            before = ((1,) * len(shape) + spec_of(step.input).shape)[-len(shape) :]
+            for axis in reversed(range(len(shape))) if isinstance(step, tiny.Broadcast) else ():
+                if shape[axis] > before[axis]:
+                    if (position := _cut(axes, math.prod(shape[axis + 1 :]))) is None:
+                        return None
+                    axes.insert(position, (shape[axis], True))
+        for axis in range(len(op.spec.shape)):
+            _cut(axes, math.prod(op.spec.shape[axis:]))
+        stored, whole = tuple(1 if repeats else size for size, repeats in axes), tuple(size for size, _ in axes)
+        if len(axes) > limits.RANK or (spec_of(chain[-2].input).shape, chain[-2].spec.shape) == (stored, whole):
+            return None
+        fired("upsamplings merged")
+        return build.reshape(build.broadcast(build.reshape(source, stored), whole), op.spec.shape)
+
+
+def _cut(axes: list[tuple[int, bool]], inner: int) -> int | None:
+    """The position in `axes` that has `inner` elements after it. It may split an axis there; None if it cannot."""
+    position = len(axes)
+    while inner > 1:
+        size, repeats = axes[position - 1]
+        if inner % size:
+            if size % inner:
+                return None
+            axes[position - 1 : position] = (size // inner, repeats), (inner, repeats)
+            return position
+        inner, position = inner // size, position - 1
+    return position
+
+
+@dataclass
+class HoistEpilogue(RangePattern):
+    """f(views(x), c) -> views(f(x, c')), where x comes from a convolution or a pool, so that f joins its epilogue."""
+
+    # The results of convolutions and pools, and the elementwise functions of those.
+    images: set[SSAValue] = field(default_factory=set)
+
+    def rewrite(self, op: tiny.Conv | tiny.MaxPool | tiny.Elementwise, build: Builder) -> SSAValue | None:
+        if not isinstance(op, tiny.Elementwise) or not self.images.isdisjoint(op.operands):
+            self.images.add(op.result)
+            return None
+        # A conversion at the model's edge stays where the host can do it.
+        for leader in () if isinstance(op, QuantisationOp) else op.operands:
+            root, views = Path.to(leader)
+            is_wanted = root in self.images and _may_hoist(op, leader, views)
+            if is_wanted and all(self._can_undo(each, views) for each in op.operands):
+                fired("epilogue hoisted")
+                operands = [self._undone(each, views, build) for each in op.operands]
+                value = build.op(type(op), *operands, record=op.record, dtype=op.spec.dtype)
+                for view in views:
+                    value = Builder(build.block, view.location, build.before).like(view, value)
+                return value
+        return None
+
+    def _can_undo(self, value: SSAValue, views: Sequence[tiny.Layout]) -> bool:
+        if self.ranges[value].elements is not None:
+            return self._constant_before(value, views) is not None
+        if _alike(Path.to(value).views[-len(views) :], views):
+            return True
+        # A broadcast of a computed value belongs to a row fusion, which a transpose would split.
+        is_broadcast = isinstance(value.owner, tiny.Broadcast)
+        return not is_broadcast and all(isinstance(view, tiny.Transpose) for view in views)
+
+    def _undone(self, value: SSAValue, views: Sequence[tiny.Layout], build: Builder) -> SSAValue:
+        """The value that `views` turn into `value`."""
+        if (array := self._constant_before(value, views)) is not None:
+            return build.constant(array, spec_of(value).dtype)
+        if _alike(own := Path.to(value).views[-len(views) :], views):
+            return own[0].input
+        for view in reversed(views):
+            assert isinstance(view, tiny.Transpose)
+            value = build.transpose(value, np.argsort(view.record.axes).tolist())
+        return value
+
+    def _constant_before(self, value: SSAValue, views: Sequence[tiny.Layout]) -> Array | None:
+        """The constant that `views` turn into `value`, if there is one that takes no more memory."""
+        if (array := self.ranges[value].elements) is None:
+            return None
+        stored = compact(array).size
+        for view in reversed(views):
+            shape = spec_of(view.input).shape
+            if isinstance(view, tiny.Transpose):
+                array = array.transpose(np.argsort(view.record.axes))
+            elif isinstance(view, tiny.Broadcast):
+                padded = (1,) * (array.ndim - len(shape)) + shape
+                if any(own > size for own, size in zip(compact(array).shape, padded, strict=True)):
+                    return None
+                array = np.broadcast_to(compact(array), padded).reshape(shape)
+            else:
+                array = array.reshape(shape)
+        return array if compact(array).size <= stored else None
+
+
+def _may_hoist(op: tiny.Elementwise, operand: SSAValue, views: Sequence[tiny.Layout]) -> bool:
+    """False where hoisting `op` above the `views` that give its `operand` would take it out of a row fusion."""
+    if any(isinstance(view, tiny.Broadcast) for view in views):
+        return any(map(is_upsampling, views))
+    users = [use.operation for use in operand.uses]
+    is_reduced = any(isinstance(use.operation, tiny.Reduction) for use in op.result.uses)
+    return all(user is op or (isinstance(user, tiny.Elementwise) and not is_reduced) for user in users)
+
+
+def _alike(first: Sequence[tiny.Layout], second: Sequence[tiny.Layout]) -> bool:
+    """Whether two chains of layout operations move elements in the same way."""
+
+    def movement(op: tiny.Layout) -> tuple[type, object, Shape, Shape]:
+        return type(op), op.record, spec_of(op.input).shape, op.spec.shape
+
+    return [*map(movement, first)] == [*map(movement, second)]
+
+
+@dataclass
+class ExtendConcat(Pattern):
+    """concat(a, b, c) -> concat(concat(a, b), c), if the program has that inner concat, as a DenseNet block does.
+
+    Each concat is then the start of the next one's buffer.
+    """
+
+    # The concats so far, by their axis and the values that they join.
+    earlier: dict[tuple[int, tuple[SSAValue, ...]], SSAValue] = field(default_factory=dict)
+
+    def rewrite(self, op: tiny.Concat, build: Builder) -> SSAValue | None:
+        axis, operands = op.record.axis, tuple(op.operands)
+        result = None
+        for count in range(len(operands) - 1, 1, -1):
+            start = self.earlier.get((axis, operands[:count]))
+            if start is not None and start.first_use and spec_of(start).dtype is op.spec.dtype:
+                fired("concat extended")
+                result = build.like(op, start, *operands[count:])
+                break
+        self.earlier[axis, operands] = result or op.result
+        return result
+
+
+@dataclass
+class FlattenInMemoryOrder(RangePattern):
+    """reshape(x, [..., K]) @ W -> the same with K in the order that x has in memory, and the rows of W to match.
+
+    On integers, whose sums do not depend on their order, and where the compiler or the host can permute W.
+    """
+
+    orders: AxisOrders
+
+    def rewrite(self, op: tiny.Matmul, build: Builder) -> SSAValue | None:
+        flatten, weights = op.lhs.owner, op.rhs
+        if op.spec.dtype.is_float or not isinstance(flatten, tiny.Reshape) or flatten.input not in self.orders:
+            return None
+        shape, (*batch, depth, columns) = spec_of(flatten.input).shape, spec_of(weights).shape
+        first = next((axis for axis in range(len(shape)) if math.prod(shape[axis:]) == depth), len(shape))
+        order = [axis for axis in self.orders[flatten.input] if axis >= first]
+        long_axes = [axis for axis in order if shape[axis] > 1]
+        is_movable = self.ranges[weights].elements is not None or host_input(weights)
+        if long_axes == sorted(long_axes) or math.prod(batch) > 1 or not is_movable or len(order) == limits.RANK:
+            return None
+        fired("flatten into weights")
+        lhs = Builder(build.block, flatten.location, op).like(
+            flatten, build.transpose(flatten.input, [*range(first), *order])
+        )
+        rows = build.reshape(weights, (*shape[first:], columns))
+        rows = build.transpose(rows, [*(axis - first for axis in order), len(order)])
+        return build.like(op, lhs, build.reshape(rows, spec_of(weights).shape))
