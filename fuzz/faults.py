@@ -483,6 +483,18 @@ FAULTS = [
             "(0, dim.low + size) if",
         ),
         (
+            "tpu-halo-moved-a-row-short",
+            "passes/tpu/tiling/chain_writer.py",
+            "HardwareLoop(stage.axis, halo_rows),",
+            "HardwareLoop(stage.axis, max(1, halo_rows - 1)),",
+        ),
+        (
+            "tpu-stripe-ignores-the-padding",
+            "passes/tpu/tiling/chain_writer.py",
+            "rows.start * link.stride - link.low",
+            "rows.start * link.stride",
+        ),
+        (
             "tpu-pass-starts-a-cycle-early",
             "passes/tpu/utils/pacing.py",
             "latencies.VECTOR - earlier.age - _lead",

@@ -9,12 +9,14 @@ from xdsl.passes import ModulePass
 
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import Bank
+from accy.dialects.tpu.isa import COUNTERS, LOOP_COUNTERS, Bank
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.banks import needs_of, resident_bytes, spare_banks
 from accy.support.rounding import round_up
 
 fired = Rewrites("tpu-double-buffer", "second slot", "further slot")
+
+SLOT_COUNTERS = COUNTERS - LOOP_COUNTERS
 
 
 @dataclass(frozen=True)
@@ -40,9 +42,10 @@ class DoubleBuffer(ModulePass):
         hardware, needs = layer.hardware, needs_of(layer.buffers, resident)
         fills = {buffer: _fills(buffer) for buffer in layer.buffers if buffer.record.address is None}
         for slots in range(2, min(self.slots, max(fills.values(), default=0)) + 1):
-            for buffer, count in fills.items():
+            for buffer, count in sorted(fills.items(), key=lambda each: -each[1]):
                 storage = buffer.record
-                if count >= slots > storage.slots and _has_room(storage, needs, hardware):
+                has_counter = storage.slots > 1 or sum(each.record.slots > 1 for each in fills) < SLOT_COUNTERS
+                if count >= slots > storage.slots and has_counter and _has_room(storage, needs, hardware):
                     fired("second slot" if slots == 2 else "further slot")
                     needs[storage.bank] += storage.bytes
                     buffer.record = replace(storage, slots=storage.slots + 1)

@@ -1,15 +1,16 @@
-"""The `tpu-tile` pass: chooses a plan for each kernel, and replaces the kernel by a layer."""
+"""The `tpu-tile` pass: chooses which kernels share a layer and a plan for each layer, and writes the layers."""
 
 import math
-from collections import deque
-from collections.abc import Hashable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import islice
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Generic, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from accy.dialects.locations import span_of
@@ -17,29 +18,39 @@ from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank, Unit
-from accy.dialects.tpu.timing import predict
+from accy.dialects.tpu.timing import Timing, predict
 from accy.passes.rewrites import counting_rewrites
 from accy.passes.tpu.double_buffer import DoubleBuffer
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.synchronise import Synchronise
+from accy.passes.tpu.tiling.chain import ChainPlan, ChainPlanner
+from accy.passes.tpu.tiling.chain_writer import ChainWriter
 from accy.passes.tpu.tiling.conv import ConvProblem
 from accy.passes.tpu.tiling.depthwise import DepthwiseProblem
 from accy.passes.tpu.tiling.epilogue import Epilogue, fits_on_chip
 from accy.passes.tpu.tiling.float_product import FloatProductProblem
 from accy.passes.tpu.tiling.gather import GatherProblem
 from accy.passes.tpu.tiling.layer_writer import LayerWriter
+from accy.passes.tpu.tiling.loop_nest import LoopNest
 from accy.passes.tpu.tiling.map import MapProblem
 from accy.passes.tpu.tiling.matmul import MatmulProblem
+from accy.passes.tpu.tiling.partition import partition
 from accy.passes.tpu.tiling.planner import Planner
 from accy.passes.tpu.tiling.pool import PoolProblem
 from accy.passes.tpu.tiling.problem import Plan, Problem
-from accy.passes.tpu.tiling.stripes import Edge, StripePlanner
-from accy.passes.tpu.tiling.tile_buffer import is_resident
-from accy.passes.tpu.utils.banks import can_share_layer, resident_bytes
+from accy.passes.tpu.tiling.stage import Role, Stage
+from accy.passes.tpu.tiling.stripes import Link
+from accy.passes.tpu.utils.banks import lifetimes, needs_of
 from accy.support.diagnostics import Error
 
-# Fusion saves traffic through the port, so it is not tried on convolutions that are within this factor of their peak.
-ARRAY_BOUND = 1.25
+# A chain is not tried on kernels that already keep the array within this factor of its peak.
+ARRAY_BOUND = 1.03
+# Each further kernel saves a chain less, and has to share its banks and its slot counters with more others.
+LONGEST_CHAIN = 6
+
+P = TypeVar("P", Plan, ChainPlan)
+# For each kernel of a layer, the buffers that back its views.
+Backings = Sequence[tuple[SSAValue, ...]]
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,7 @@ class Tile(ModulePass):
 
     Where a tile size does not divide an axis, the remainder tile runs first, outside the loop. With `search`, an
     estimate shortlists tile sizes and loop orders and the exact cost model picks among them, once for all identical
-    kernels. A convolution or a pool then also shares a layer with the next one, where that is faster.
+    kernels. Convolutions and pools that feed each other then also share a layer, as a chain, where that is faster.
     """
 
     name = "tpu-tile"
@@ -59,15 +70,11 @@ class Tile(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if (hardware := ops.hardware_of(op)) is None:
             return
-        tiler = _Tiler(ctx, hardware, resident_bytes(op))
-        worklist, follows_layer = deque(each for each in op.ops if isinstance(each, ops.KernelOp)), False
-        while worklist:
-            group = [worklist.popleft()]
-            if self.search and tiler.should_fuse([*group, *islice(worklist, 2)], follows_layer=follows_layer):
-                group.append(worklist.popleft())
-            search = tiler.search(group, follows_layer=follows_layer)
-            _replace(group, search.layer(group, search.fastest if self.search else search.default_plan))
-            follows_layer = True
+        tiler = _Tiler(ctx, hardware, [each for each in op.ops if isinstance(each, ops.KernelOp)])
+        # Every search is found first, since a kernel loses its operands when its layer replaces it.
+        searches = [(tiler.group(span), tiler.search(span)) for span in tiler.spans(chains=self.search)]
+        for group, search in searches:
+            _replace(group, search.layer(group, by_search=self.search))
 
 
 def _problem(kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hardware) -> Problem:
@@ -94,104 +101,139 @@ def _replace(group: Sequence[ops.KernelOp], layer: ops.Layer) -> None:
     block = group[-1].parent
     assert block is not None
     block.insert_op_before(layer, group[-1])
-    between = [op.operands[op.record.output.buffer] for op in group[:-1]]
-    for op in (*group, *map(ops.buffer_of, between)):
+    for op in (*group, *map(_between, group[:-1])):
         block.erase_op(op)
 
 
+def _between(producer: ops.KernelOp) -> ops.Buffer:
+    return ops.buffer_of(producer.operands[producer.record.output.buffer])
+
+
+def _link(producer: ops.KernelOp, consumer: ops.KernelOp) -> Link | None:
+    """The link between two kernels, if the first one's output has no other use than as the second one's operand."""
+    link, between = Link.between(producer.record, consumer.record), _between(producer).result
+    return link if link and between is consumer.operands[link.operand] and between.uses.get_length() == 2 else None
+
+
 class _Tiler:
-    """Keeps one search for each distinct group of kernels, and decides which kernels to fuse."""
+    """Keeps one search for each distinct group of kernels, and decides which kernels to chain.
 
-    def __init__(self, ctx: Context, hardware: Hardware, resident: Mapping[Operation, int]) -> None:
-        """`resident` has the bytes of the scratchpad that values kept between layers take during each kernel."""
-        self.ctx, self.hardware, self.resident = ctx, hardware, resident
-        self.searches: dict[Hashable, _Search] = {}
+    A span is the indices in `steps` of the kernels of one layer.
+    """
 
-    def search(self, group: Sequence[ops.KernelOp], *, follows_layer: bool) -> "_Search":
+    def __init__(self, ctx: Context, hardware: Hardware, steps: Sequence[ops.KernelOp]) -> None:
+        self.ctx, self.hardware, self.steps = ctx, hardware, steps
+        self.searches: dict[Hashable, _Single | _Chain] = {}
+        self.stage = cache(self._stage)
+        # For each kernel, the values that are kept on chip while it runs.
+        self.kept: list[list[ops.Buffer]] = [[] for _ in steps]
+        for buffer, life in lifetimes(steps).items():
+            for index in life if buffer.record.bank is Bank.RESIDENT else ():
+                self.kept[index].append(buffer)
+
+    def group(self, span: range) -> Sequence[ops.KernelOp]:
+        return self.steps[span.start : span.stop]
+
+    def spans(self, *, chains: bool) -> Iterator[range]:
+        """The span of each layer, in order."""
+        linked = [chains and bool(_link(*pair)) for pair in pairwise(self.steps)]
+        cuts = [0, *(index + 1 for index, is_linked in enumerate(linked) if not is_linked), len(self.steps)]
+        for start, stop in pairwise(dict.fromkeys(cuts)):
+            run = range(start, stop)
+            yield from partition(run, self._estimates(run), lambda span: self.search(span).exact) if run[1:] else [run]
+
+    def search(self, span: range) -> "_Single | _Chain":
+        group, resident = self.group(span), needs_of(self._kept(span))[Bank.RESIDENT]
         banks = (ops.buffer_of(operand).record.bank for op in group for operand in op.operands)
-        key = *(op.record for op in group), follows_layer, max(self.resident[op] for op in group), *banks
+        key = *(op.record for op in group), span.start > 0, resident, *banks
         if (search := self.searches.get(key)) is None:
-            search = self.searches[key] = _Search(self, group, follows_layer=follows_layer)
+            kind = _Chain if span[1:] else _Single
+            search = self.searches[key] = kind(self, group, resident, follows_layer=span.start > 0)
         return search
 
-    def should_fuse(self, upcoming: Sequence[ops.KernelOp], *, follows_layer: bool) -> bool:
-        """Whether fusing the first two kernels gains, and no less than fusing the second with the third would."""
-        gain = self._gain(upcoming[:2], follows_layer=follows_layer)
-        return gain > 0 and gain >= self._gain(upcoming[1:3], follows_layer=True)
+    def _stage(self, op: ops.KernelOp, buffers: tuple[SSAValue, ...], role: Role) -> Stage:
+        return Stage(_problem(op.record, buffers, self.hardware), role)
 
-    def _gain(self, pair: Sequence[ops.KernelOp], *, follows_layer: bool) -> float:
-        """The cycles that two kernels save by sharing a loop of stripes, if they can."""
-        if len(windows := [op for op in pair if isinstance(op, ops.WindowOp)]) < 2:
-            return 0
-        first, second = windows
-        between = first.operands[first.record.output.buffer]
-        is_only_use = between is second.operands[second.record.image.buffer] and between.uses.get_length() == 2
-        if not is_only_use or not can_share_layer(pair) or not Edge(first.record, second.record).can_fuse:
-            return 0
-        # Rows outside the producer's output come from outside its image, which on chip only a mask can stand in for.
-        is_unmasked = is_resident(first.operands[first.record.image.buffer]) and not first.record.is_padded(0)
-        if is_unmasked and Edge(first.record, second.record).spare_rows:
-            return 0
-        apart = self.search([first], follows_layer=follows_layer), self.search([second], follows_layer=True)
-        estimate, problems = sum(each.estimate for each in apart), [each.planner.problem for each in apart]
-        on_array = all(each.unit is Unit.MATRIX for each in problems)
-        if on_array and estimate < ARRAY_BOUND * sum(each.peak_cycles for each in problems):
-            return 0
-        fused = self.search(pair, follows_layer=follows_layer)
-        assert isinstance(fused.planner, StripePlanner)
-        if fused.estimate >= estimate or fused.planner.is_independent:
-            return estimate - fused.estimate
-        # Where the kernels compete for a unit, the exact model has to confirm the estimated gain.
-        return sum(each.cycles(each.fastest) for each in apart) - fused.cycles(fused.fastest)
+    def _kept(self, span: range) -> set[ops.Buffer]:
+        """The values that are on chip during a layer, without those that its rolling buffers replace."""
+        return {buffer for index in span for buffer in self.kept[index]} - set(map(_between, self.group(span)[:-1]))
+
+    def _estimates(self, run: range) -> dict[range, float]:
+        """The estimated cycles of each kernel of a linked `run`, and of each chain in it that is worth a search."""
+        found = {span: self.search(span).estimate for span in (range(index, index + 1) for index in run)}
+        for start in run:
+            for span in (range(start, stop) for stop in range(start + 2, min(start + LONGEST_CHAIN, run.stop) + 1)):
+                if self._can_gain(span) and self._can_interleave(span):
+                    if (estimate := self.search(span).estimate) == math.inf:
+                        break
+                    found[span] = estimate
+        return found
+
+    def _can_gain(self, span: range) -> bool:
+        apart = [each for index in span if isinstance(each := self.search(range(index, index + 1)), _Single)]
+        peak = sum(each.planner.problem.peak_cycles for each in apart if each.planner.problem.unit is Unit.MATRIX)
+        return sum(each.estimate for each in apart) > ARRAY_BOUND * peak
+
+    def _can_interleave(self, span: range) -> bool:
+        """Whether no kernel uses what an earlier one writes, but through a link, and no two kept values share space."""
+        written: set[SSAValue] = set()
+        for op in self.group(span):
+            if not written.isdisjoint(op.operands):
+                return False
+            written.update(op.operands[view.buffer] for view in op.record.more_outputs)
+        kept = sorted((each.record.address or 0, each.record.bytes) for each in self._kept(span))
+        return all(start + size <= later for (start, size), (later, _) in pairwise(kept))
 
 
-class _Search:
+class _Search(ABC, Generic[P]):
     """The search for the plan of one layer. Its results serve every group of identical kernels."""
 
-    def __init__(self, tiler: _Tiler, group: Sequence[ops.KernelOp], *, follows_layer: bool) -> None:
-        self.tiler, self.group, self.follows_layer = tiler, group, follows_layer
-        self.resident = max(tiler.resident[op] for op in group)
-        # Kept apart from the kernels, which lose their operands when their layer replaces them.
-        self.buffers = [tuple(op.operands) for op in group]
-        self.planner = self._planner(group, self.buffers)
-        self._cycles: dict[Plan, int] = {}
-
-    def _planner(self, group: Sequence[ops.KernelOp], buffers: Sequence[Sequence[SSAValue]]) -> Planner:
+    def __init__(self, tiler: _Tiler, group: Sequence[ops.KernelOp], resident: int, *, follows_layer: bool) -> None:
+        """`resident` is the bytes of the scratchpad that values kept between layers take."""
         for op in group:
-            if not fits_on_chip(op.record, self.tiler.hardware):
+            if not fits_on_chip(op.record, tiler.hardware):
                 raise Error("this kernel's epilogue does not fit on chip, even for the smallest tile", span_of(op))
-        problems = [_problem(op.record, own, self.tiler.hardware) for op, own in zip(group, buffers, strict=True)]
-        if len(problems) == 1:
-            return Planner(problems[0], self.resident)
-        edge = Edge(*(op.record for op in group if isinstance(op, ops.WindowOp)))
-        return StripePlanner(edge, problems[0], problems[1], self.resident)
+        self.tiler, self.group, self.resident, self.follows_layer = tiler, group, resident, follows_layer
+        # Kept apart from the kernels, which lose their operands when their layer replaces them.
+        self.buffers: Backings = [tuple(op.operands) for op in group]
+        self._trials: dict[P, tuple[int, int]] = {}
 
     @cached_property
-    def default_plan(self) -> Plan:
-        return self.planner.default_plan()
+    def candidates(self) -> dict[P, float]:
+        """The shortlisted plans, each with its estimated cycles."""
+        return self._candidates()
 
-    @cached_property
-    def candidates(self) -> list[Plan]:
-        return self.planner.candidates()
+    @abstractmethod
+    def _candidates(self) -> dict[P, float]: ...
+
+    @abstractmethod
+    def _write(self, writer: LayerWriter, buffers: Backings, plan: P) -> Sequence[tuple[Problem, Plan]]:
+        """Write the layer's instructions, and return each kernel's problem and plan."""
 
     @property
     def estimate(self) -> float:
-        """The estimated cycles of the best candidate."""
-        return self.planner.estimate(self.candidates[0]) if self.candidates else math.inf
+        return min(self.candidates.values(), default=math.inf)
 
     @property
-    def fastest(self) -> Plan:
-        return self.candidates[0] if len(self.candidates) == 1 else min(self.candidates, key=self.cycles)
+    def fastest(self) -> P:
+        first, *others = self.candidates
+        return min(self.candidates, key=self._trial) if others else first
 
-    def cycles(self, plan: Plan) -> int:
-        """The cycles of a plan by the exact cost model, when its layer is compiled as a module of its own."""
-        if plan not in self._cycles:
+    @property
+    def exact(self) -> int:
+        """The cycles of the fastest plan. After another layer, its first page of code is fetched already."""
+        cycles, fetch = self._trial(self.fastest)
+        return cycles - fetch * self.follows_layer
+
+    def _trial(self, plan: P) -> tuple[int, int]:
+        """A plan's cycles by the exact cost model, in a module of its own, and those of them that boot the core."""
+        if plan not in self._trials:
             originals = dict.fromkeys(ops.buffer_of(buffer) for own in self.buffers for buffer in own)
-            copies = {each.result: ops.Buffer.of(each.record, location=each.location) for each in originals}
-            buffers, hardware = (
-                [tuple(copies[each].result for each in own) for own in self.buffers],
-                self.tiler.hardware,
-            )
+            copies: dict[SSAValue, ops.Buffer] = {
+                each.result: ops.Buffer.of(each.record, location=each.location) for each in originals
+            }
+            buffers: Backings = [tuple(copies[each].result for each in own) for own in self.buffers]
+            hardware = self.tiler.hardware
             # Rewrites that fire in a trial are not counted for the program.
             with counting_rewrites():
                 layer = self._layer(self.group, buffers, plan)
@@ -201,23 +243,67 @@ class _Search:
                 trial = ModuleOp([ops.Core.of(hardware), *copies.values(), layer])
                 for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
                     step.apply(self.tiler.ctx, trial)
-            self._cycles[plan] = predict(assemble(trial, hardware).stream, hardware).cycles
-        return self._cycles[plan]
+            stream = assemble(trial, hardware).stream
+            timing = Timing.of(stream, hardware)
+            self._trials[plan] = predict(stream, hardware, timing=timing).cycles, timing.boot_steps
+        return self._trials[plan]
 
-    def layer(self, group: Sequence[ops.KernelOp], plan: Plan) -> ops.Layer:
+    def layer(self, group: Sequence[ops.KernelOp], *, by_search: bool) -> ops.Layer:
         """The layer of `group`, which is this search's own or an identical one."""
-        return self._layer(group, [tuple(op.operands) for op in group], plan)
+        return self._layer(group, [tuple(op.operands) for op in group], self.fastest if by_search else self._default())
 
-    def _layer(self, group: Sequence[ops.KernelOp], buffers: list[tuple[SSAValue, ...]], plan: Plan) -> ops.Layer:
-        planner = self.planner if buffers == self.buffers else self._planner(group, buffers)
-        for operand in planner.problem.operands:
-            if margin := operand.margin(planner.spare_rows):
+    def _default(self) -> P:
+        """The plan to use without a search."""
+        return next(iter(self.candidates))
+
+    def _layer(self, group: Sequence[ops.KernelOp], buffers: Backings, plan: P) -> ops.Layer:
+        layer = ops.Layer.of(ops.LayerInfo(""), location=group[-1].location)
+        planned = self._write(LayerWriter(layer, self.tiler.hardware, follows_layer=self.follows_layer), buffers, plan)
+        for operand in (operand for problem, _ in planned for operand in problem.operands):
+            if margin := operand.margin():
                 buffer = ops.buffer_of(operand.backing)
                 buffer.record = replace(buffer.record, margin=max(buffer.record.margin, margin))
+        macs = sum(problem.macs(own) for problem, own in planned)
         first, last = group[0].record, group[-1].record
         start = first.first or first.name
         on_lanes = isinstance(last, kernels.FloatProduct)
-        info = ops.LayerInfo(last.name, last.line, planner.macs(plan), start * (start != last.name), on_lanes)
-        layer = ops.Layer.of(info, location=group[-1].location)
-        planner.write(LayerWriter(layer, self.tiler.hardware, follows_layer=self.follows_layer), plan)
+        layer.record = ops.LayerInfo(last.name, last.line, macs, start * (start != last.name), on_lanes)
         return layer
+
+
+class _Single(_Search[Plan]):
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self._problem(self.buffers), self.resident)
+
+    def _problem(self, buffers: Backings) -> Problem:
+        return _problem(self.group[0].record, buffers[0], self.tiler.hardware)
+
+    def _candidates(self) -> dict[Plan, float]:
+        return {plan: self.planner.estimate(plan) for plan in self.planner.candidates()}
+
+    def _default(self) -> Plan:
+        return self.planner.default_plan()
+
+    def _write(self, writer: LayerWriter, buffers: Backings, plan: Plan) -> Sequence[tuple[Problem, Plan]]:
+        problem = self.planner.problem if buffers == self.buffers else self._problem(buffers)
+        LoopNest(problem, plan, writer).write(plan.order, {})
+        return [(problem, plan)]
+
+
+class _Chain(_Search[ChainPlan]):
+    def _planner(self, buffers: Backings) -> ChainPlanner:
+        last, shares_table = len(self.group) - 1, sum(bool(op.record.tables) for op in self.group) > 1
+        stages = [
+            self.tiler.stage(op, own, Role(index > 0, index < last, shares_table and bool(op.record.tables)))
+            for index, (op, own) in enumerate(zip(self.group, buffers, strict=True))
+        ]
+        links = (Link.between(producer.record, consumer.record) for producer, consumer in pairwise(self.group))
+        return ChainPlanner(stages, list(filter(None, links)), self.resident)
+
+    def _candidates(self) -> dict[ChainPlan, float]:
+        return self._planner(self.buffers).candidates()
+
+    def _write(self, writer: LayerWriter, buffers: Backings, plan: ChainPlan) -> Sequence[tuple[Problem, Plan]]:
+        ChainWriter(planner := self._planner(buffers), plan, writer).write()
+        return list(zip(planner.problems, plan.plans, strict=True))

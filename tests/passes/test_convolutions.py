@@ -175,15 +175,10 @@ def test_stripes_spare_a_narrow_port_the_expanded_image():
     assert cycles(source, 2, hw) < expanded_image_beats < cycles(source, 1, hw) / 2
 
 
-@pytest.mark.parametrize(
-    ("between", "filters", "macs_per_pixel"),
-    [(32, 16, [16 * 32 + 32 * 16, 0]), (48, 48, [16 * 48, 48 * 48])],
-    ids=["its producer", "its pool"],
-)
-def test_a_convolution_is_fused_with_the_neighbour_that_gains_more(between, filters, macs_per_pixel):
-    source = layer(16, between, 84, 1, lambda y, x: accy.maxpool2d(then_conv(between, filters, 1)(y, x), 2, 2))
+def test_a_convolution_is_fused_with_both_its_neighbours():
+    source = layer(16, 48, 84, 1, lambda y, x: accy.maxpool2d(then_conv(48, 48, 1)(y, x), 2, 2))
     layers = source.compile(hw={"bus_bytes": 4}).estimate()["layers"]
-    assert [each["macs"] // 84**2 for each in layers] == macs_per_pixel
+    assert [each["macs"] // 84**2 for each in layers] == [16 * 48 + 48 * 48]
 
 
 def test_convolutions_that_keep_the_array_busy_stay_apart():

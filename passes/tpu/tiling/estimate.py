@@ -2,6 +2,7 @@
 
 import math
 from functools import cache, partial
+from typing import NamedTuple
 
 from accy.dialects.tpu.isa import WORD_BYTES, Unit
 from accy.dialects.tpu.latencies import pipeline_cycles
@@ -84,6 +85,22 @@ class Work:
         self.ping_pong = (self.compute + tile.count * (tile.drain + estimator.pipeline[Unit.MATRIX])) / 2
 
 
+class Steady(NamedTuple):
+    """The bounds on a plan's cycles while its pipeline is full."""
+
+    # The cycles if no load is ever late, and those in which the vector unit drains tiles.
+    busy: float
+    drains: float
+    # The port's beats, and the latency bound of two slots that are each loaded and then used.
+    loads: float
+    round_trips: float
+
+    @property
+    def cycles(self) -> float:
+        """The tightest bound, with a slight preference for fewer loads."""
+        return max(self.busy, self.loads, self.round_trips) + self.loads / 1000
+
+
 class Estimator:
     def __init__(self, problem: Problem, footprints: Footprints) -> None:
         self.problem, self.footprints, self.pipeline = problem, footprints, pipeline_cycles(problem.hardware)
@@ -96,38 +113,43 @@ class Estimator:
         compute = tile.array_cycles * share if self.problem.unit is Unit.MATRIX else self.problem.peak_cycles
         return max(compute + tile.store, tile.filled * tile.store) + tile.drain
 
-    def cycles(self, plan: Plan, vector_cycles: float = 0) -> float:
-        """The cycles of a plan. `vector_cycles` is other work that the vector unit has in the same layer."""
+    def cycles(self, plan: Plan) -> float:
         overlap = self._roofline if self.problem.by_roofline else self._critical_path
-        return overlap(self.work(plan.sizes, plan.sparse), plan, vector_cycles)
+        return overlap(self.work(plan.sizes, plan.sparse), plan)
 
-    def _roofline(self, work: Work, plan: Plan, vector_cycles: float) -> float:
-        """The busiest unit's work, with the pipeline's fill and drain, and a slight preference for fewer loads."""
+    def steady(self, plan: Plan, copied: float = 0) -> Steady:
+        """A plan's steady state. The vector unit also has this share of each tile to copy before its drain."""
+        work = self.work(plan.sizes, plan.sparse)
         tile, latency = work.tile, self.pipeline[Unit.LOAD] + self.pipeline[self.problem.unit]
         shared = zip(work.step_loads, tile.uses, plan.reuse, strict=True)
         step_load = sum(beats / (1 if reuse is Reuse.NONE else uses) for beats, uses, reuse in shared)
         loads = tile.count * (work.steps * step_load + tile.loads)
         round_trips = (work.compute + loads + tile.count * work.steps * latency) / 2
-        units = work.compute, loads, tile.count * tile.passes + vector_cycles, tile.count * tile.store, work.issue
-        busiest = max(*units, work.ping_pong + vector_cycles / 2, round_trips)
+        copies = tile.count * (copied * tile.vectors + self.pipeline[Unit.VECTOR]) if copied else 0
+        drains = tile.count * tile.passes + copies
+        busy = max(work.compute, drains, tile.count * tile.store, work.issue, work.ping_pong)
+        return Steady(busy, drains, loads, round_trips)
+
+    def _roofline(self, work: Work, plan: Plan) -> float:
+        """The steady state, with the pipeline's fill and drain."""
         words = (work.step_words + work.epilogue_words) * (1 << sum(count > 1 for count in work.counts))
         fetch, (image, weights) = words * WORD_BYTES / self.problem.hardware.bus_bytes, work.step_loads
-        return busiest + image + weights / 2 + tile.drain + tile.store + fetch / 4 + loads / 1000
+        return self.steady(plan).cycles + image + weights / 2 + work.tile.drain + work.tile.store + fetch / 4
 
-    def _critical_path(self, work: Work, plan: Plan, vector_cycles: float) -> float:
+    def _critical_path(self, work: Work, plan: Plan) -> float:
         """Instruction fetch, plus the longest of the paths through the kernel's unit, the loads and the stores."""
         tile, first_tile = work.tile, work.steps * max(work.step_load, work.step)
         last_tile = tile.drain + tile.store
         busy = max(
             work.compute + self._warm_up(work, plan, first_tile),
             work.issue,
-            work.ping_pong + vector_cycles / 2,
+            work.ping_pong,
             self._round_trips(work, plan),
         )
         shared = zip(work.whole_loads, tile.uses, plan.reuse, strict=True)
         loads = tile.batch * sum(beats * (uses if reuse is Reuse.NONE else 1) for beats, uses, reuse in shared)
         loads += tile.count * tile.loads
-        outputs = max(tile.filled * tile.store, (tile.count - 1) * tile.passes + vector_cycles + tile.store)
+        outputs = max(tile.filled * tile.store, (tile.count - 1) * tile.passes + tile.store)
         longest = max(
             work.step_load + busy + last_tile,
             loads + work.step + last_tile,

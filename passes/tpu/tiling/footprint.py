@@ -28,9 +28,9 @@ def _memoised(operand: Operand, measure: Callable[[Shape], int]) -> Callable[[Sh
 
 
 class Footprints:
-    def __init__(self, problem: Problem, resident: int) -> None:
+    def __init__(self, problem: Problem, resident: int, *, chained: bool = False) -> None:
         """`resident` is the bytes that values kept between layers take."""
-        self.problem, operands = problem, problem.operands
+        self.problem, self.chained, operands = problem, chained, problem.operands
         self.taken = dict.fromkeys(HOMES, 0) | {Bank.RESIDENT: resident}
         self._epilogue, self._full_axes = cache(problem.epilogue.footprint), cache(problem.full_axes)
         # For each operand: the bytes of a buffer of given sizes, and the beats that load it.
@@ -41,9 +41,9 @@ class Footprints:
         problem = self.problem
         return self._epilogue(sizes[: problem.rank]).accumulator <= problem.hardware.bytes_in(Bank.ACCUMULATOR)
 
-    def needs(self, plan: Plan, taken: Needs | None = None, slots: int = 2) -> Needs | None:
-        """The layer's needs if each buffer has `slots`, beside what is `taken` already. None if they do not fit."""
-        problem, sizes, needs = self.problem, plan.sizes, dict(taken or self.taken)
+    def needs(self, plan: Plan, slots: int = 2) -> Needs | None:
+        """The layer's needs if each buffer has `slots`, beside the kept values. None if they do not fit."""
+        problem, sizes, needs = self.problem, plan.sizes, dict(self.taken)
         epilogue = self._epilogue(sizes[: problem.rank])
         needs[Bank.OPERAND] += slots * epilogue.operand + epilogue.tables
         needs[Bank.RESULT] += slots * epilogue.result
@@ -51,14 +51,23 @@ class Footprints:
             needs[bank] += size
         for operand, reuse, bytes_of in zip(problem.operands, plan.reuse, self.bytes, strict=True):
             if reuse is Reuse.PANEL:
-                # A panel needs a second slot only if a loop outside it refills it.
-                outside = plan.order[: plan.order.index(operand.invariant[0])]
-                refills = any(sizes[axis] < problem.extents[axis] for axis in outside)
                 held = problem.held(sizes, self._full_axes(plan.order, operand, reuse))
-                needs[operand.bank] += (slots if refills else 1) * bytes_of(held)
+                needs[operand.bank] += (slots if self._refills(plan, operand) else 1) * bytes_of(held)
             else:
                 needs[operand.bank] += slots * bytes_of(sizes)
         return needs if spare_banks(needs, problem.hardware) >= 0 else None
+
+    def rings(self, plan: Plan) -> int:
+        """How many of a plan's buffers in the scratchpad have several slots, and so need a counter."""
+        epilogue, operands = self._epilogue(plan.sizes[: self.problem.rank]), self.problem.operands
+        loaded = (each for each in zip(operands, plan.reuse, strict=True) if not each[0].on_chip)
+        refilled = sum(reuse is not Reuse.PANEL or self._refills(plan, operand) for operand, reuse in loaded)
+        return refilled + bool(epilogue.operand) + bool(epilogue.result)
+
+    def _refills(self, plan: Plan, panel: Operand) -> bool:
+        """Whether a panel needs a second slot: a loop outside it refills it, and no other kernel runs meanwhile."""
+        outside = plan.order[: plan.order.index(panel.invariant[0])]
+        return not self.chained and any(plan.sizes[axis] < self.problem.extents[axis] for axis in outside)
 
     def fit(self, plan: Plan, slots: int = 2, *, borrow: bool = False) -> bool:
         """Whether a plan fits the usual shares of its virtual banks, or with `borrow` any division of the banks."""

@@ -128,7 +128,7 @@ class Image(Operand):
         pixels = math.prod(extent.size for extent in input_extents(self.kernel, sizes))
         return pixels * line_beats(self.view, -1, sizes[self.kernel.channel_axis], self.hardware)
 
-    def margin(self, spare_rows: int) -> int:
+    def margin(self) -> int:
         if self.on_chip:
             return 0
         kernel = self.kernel
@@ -136,7 +136,6 @@ class Image(Operand):
             max(dim.low, kernel.input_extent(index) - dim.low - kernel.sizes[index])
             for index, dim in enumerate(kernel.window_dims)
         ]
-        beyond[0] += spare_rows * kernel.window_dims[0].stride
         return sum(size * abs(stride) for size, stride in zip(beyond, self.view.strides[H:], strict=False))
 
     def declare(self, layer: LayerWriter, sizes: Shape, full_axes: frozenset[int]) -> TileBuffer:

@@ -62,6 +62,10 @@ class LayerWriter:
     def job(self, job: isa.Job, buffers: Sequence[SSAValue]) -> None:
         self._block.add_op(ops.JOB_OPS[type(job)].of(job, buffers, location=self._layer.location))
 
+    def peel_next_tile(self) -> None:
+        """Keep the next tile outside the loops that open before it, since a loop's waits are the strictest of any."""
+        self._before_first_tile = True
+
     def tiles(
         self, extent: int, size: int, *, peel: bool = False, unroll: bool = False, peel_last: bool = False
     ) -> Iterator[Tile]:

@@ -49,6 +49,14 @@ class LoopNest:
         fired("reduction tiled", plan.sizes[problem.rank :] != problem.reduce)
         fired("zero tiles left out", plan.sparse)
 
+    def read_from(self, source: TileBuffer) -> None:
+        """From now on, read the first operand at another position on chip."""
+        self.buffers = self.buffers._replace(operands=[source, *self.buffers.operands[1:]])
+
+    def write_to(self, target: TileBuffer) -> None:
+        """From now on, write the first output at this position on chip."""
+        self.buffers.epilogue.outputs[0] = target
+
     def write(self, axes: Shape, outside: Position) -> None:
         """Emit the loops over `axes`, and the output tiles in them. `outside` has all the other axes of `shape`."""
         for position in self.loops(axes, outside):

@@ -55,8 +55,8 @@ class Operand:
         lines = math.prod(size for axis, size in enumerate(sizes) if axis != run and strides[axis])
         return lines if run is None else lines * line_beats(self.view, run, sizes[run], self.hardware)
 
-    def margin(self, spare_rows: int) -> int:
-        """How many bytes outside `backing` the loads can reach, if `spare_rows` extra output rows are computed."""
+    def margin(self) -> int:
+        """How many bytes outside `backing` the loads can reach."""
         return 0
 
     def declare(self, layer: LayerWriter, sizes: Shape, full_axes: frozenset[int]) -> TileBuffer:

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 
 from accy.passes.tpu.tiling.estimate import Estimator
-from accy.passes.tpu.tiling.footprint import Footprints, Needs
-from accy.passes.tpu.tiling.layer_writer import LayerWriter
-from accy.passes.tpu.tiling.loop_nest import LoopNest
+from accy.passes.tpu.tiling.footprint import Footprints
 from accy.passes.tpu.tiling.problem import Plan, Problem, Reuse
 from accy.support.dtypes import Shape
 
@@ -15,9 +13,6 @@ SPARSE_SHORTLIST = 2
 
 
 class Planner:
-    # How many rows outside the kernel's output its layer computes.
-    spare_rows = 0
-
     def __init__(self, problem: Problem, resident: int) -> None:
         """`resident` is the bytes of the scratchpad that values kept between layers take."""
         self.problem, self.footprints = problem, Footprints(problem, resident)
@@ -34,7 +29,9 @@ class Planner:
         def sparse(tile: Shape) -> Iterable[Plan]:
             return (plan._replace(sparse=True) for plan in dense(tile) if problem.can_skip(plan))
 
-        best = self.shortlist(tiles, dense)
+        best = self._best(tiles, dense, problem.shortlist)
+        if best and self.estimate(best[0]) < problem.near_peak * problem.peak_cycles:
+            del best[1:]
         if problem.live:
             best += self._best(tiles, sparse, SPARSE_SHORTLIST, problem.live.share)
         return list(dict.fromkeys([*best, *self._fixed_plans()])) or [self._smallest()]
@@ -45,32 +42,19 @@ class Planner:
 
     def plans(self, tile: Shape, orders: Sequence[Shape]) -> Iterable[Plan]:
         """The plans for one output tile that fit with every buffer double-buffered."""
-        return self.plans_within(tile, orders, None) if self.footprints.fits_accumulators(tile) else ()
-
-    def plans_within(self, tile: Shape, orders: Sequence[Shape], taken: Needs | None) -> list[Plan]:
-        """The plans for one output tile that fit the scratchpad beside what is `taken`, or else the kept values."""
+        if not self.footprints.fits_accumulators(tile):
+            return []
 
         def plans_of(tier: Sequence[Shape]) -> Iterator[Plan]:
             for order, part in product(orders, tier):
                 for reuse in product(*self.problem.reuses(tile + part, order)):
-                    if self.footprints.needs(plan := Plan(tile + part, order, reuse), taken):
+                    if self.footprints.needs(plan := Plan(tile + part, order, reuse)):
                         yield plan
 
         return next(filter(None, (list(plans_of(tier)) for tier in self.problem.reduction_tiles)), [])
 
-    def shortlist(self, tiles: Sequence[Shape], plans: Callable[[Shape], Iterable[Plan]]) -> list[Plan]:
-        problem = self.problem
-        best = self._best(tiles, plans, problem.shortlist)
-        return best[:1] if best and self.estimate(best[0]) < problem.near_peak * problem.peak_cycles else best
-
     def estimate(self, plan: Plan) -> float:
         return self.estimator.cycles(plan)
-
-    def macs(self, plan: Plan) -> int:
-        return self.problem.macs(plan)
-
-    def write(self, layer: LayerWriter, plan: Plan) -> None:
-        LoopNest(self.problem, plan, layer).write(plan.order, {})
 
     def _best(
         self, tiles: Sequence[Shape], plans: Callable[[Shape], Iterable[Plan]], count: int, share: float = 1

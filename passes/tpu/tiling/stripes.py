@@ -1,186 +1,128 @@
-"""Fuses a window kernel and its only consumer into one layer, in which they share a loop over stripes of rows.
+"""Stripes: the rows that each kernel of a chain computes in each step, and the rolling buffers between the kernels.
 
-The producer writes a stripe into a rolling buffer in the resident bank. The consumer reads it there, and the vector
-unit then moves the halo, the rows that the next windows need too, to the top. Either may be a convolution or a pool.
+A rolling buffer holds the stripe that its producer computed last, under the halo: the rows of earlier stripes that the
+consumer's windows still need. No row is computed twice.
 """
 
-import math
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from accy.dialects.tpu import isa, kernels
-from accy.dialects.tpu.isa import Address, Bank, Unit
-from accy.dialects.tpu.kernels import DEPTH, KH, KW, LANE, H, W
+from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.kernels import DEPTH, LANE, H, W
 from accy.dialects.views import View
-from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling import halo
 from accy.passes.tpu.tiling.depthwise import window_row_pitch
-from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, balanced_size
-from accy.passes.tpu.tiling.loop_nest import LoopNest, Position
-from accy.passes.tpu.tiling.planner import Planner
-from accy.passes.tpu.tiling.problem import Plan, Problem
-from accy.passes.tpu.tiling.streams import Stream, element_of, instruction
 from accy.passes.tpu.tiling.tile_buffer import TileBuffer
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
-fired = Rewrites("tpu-tile", "stripes shared")
 
-# The numbers of the consumer's output rows to try for one stripe.
-STRIPE_ROWS = (1, 2, 4, 7)
+class Link(NamedTuple):
+    """A kernel, and the one whose first operand is its output. This is all that a chain knows of kinds of kernel.
 
-
-class Edge(NamedTuple):
-    """A kernel, and the one whose image is its output."""
+    The consumer's row y reads the producer's rows from y * `stride` - `low`, and `stride` + `halo_rows` of them.
+    """
 
     producer: kernels.WindowKernel
     consumer: kernels.WindowKernel
 
+    @staticmethod
+    def between(producer: kernels.Kernel, consumer: kernels.Kernel) -> "Link | None":
+        """The link, if the consumer can run on stripes of the producer's output and uses it in no other way."""
+        if not (isinstance(producer, kernels.WindowKernel) and isinstance(consumer, kernels.WindowKernel)):
+            return None
+        (image, shape), *others = consumer.views_with_shapes
+        is_whole = (image, shape) == (replace(producer.output, buffer=image.buffer), producer.shape)
+        is_only_view = all(view.buffer != image.buffer for view, _ in others)
+        is_only_output = all(view.buffer != producer.output.buffer for view in producer.more_outputs)
+        fits_loop = max(producer.shape[W], consumer.shape[W]) <= isa.MAX_TRIP_COUNT
+        return Link(producer, consumer) if is_whole and is_only_view and is_only_output and fits_loop else None
+
+    @property
+    def operand(self) -> int:
+        """The number of the consumer's buffer that the producer writes."""
+        return self.consumer.image.buffer
+
+    @property
+    def stride(self) -> int:
+        return self.consumer.window_dims[0].stride
+
+    @property
+    def low(self) -> int:
+        return self.consumer.window_dims[0].low
+
     @property
     def halo_rows(self) -> int:
-        """How many of the producer's rows two successive rows of the consumer's windows have in common."""
-        dim = self.consumer.window_dims[0]
-        return dim.dilated_size(self.consumer.reduce[0]) - dim.stride
+        """How many of the producer's rows two successive rows of the consumer have in common."""
+        return max(0, self.consumer.window_dims[0].dilated_size(self.consumer.reduce[0]) - self.stride)
 
     @property
-    def spare_rows(self) -> int:
-        """How many rows outside the producer's output are computed, because they lie in the consumer's padding."""
-        low = self.consumer.window_dims[0].low
-        return max(low, self.consumer.input_extent(0) - low - self.consumer.sizes[0])
+    def keeps_lanes(self) -> bool:
+        """Whether each of the consumer's lanes reads only the same lane of the producer, so that both can be sliced."""
+        return self.consumer.channel_axis == LANE
+
+    def strides(self, lanes: int, hardware: Hardware) -> Shape:
+        """The strides of a rolling buffer with this many `lanes`, for the producer's axes."""
+        size = self.producer.output.dtype.size
+        pixel = round_up(lanes, hardware.array) * size
+        return 0, 0, window_row_pitch(self.consumer, pixel * self.producer.shape[W], hardware), pixel, size
+
+    def source(self, buffer: SSAValue, strides: Shape, *, sliced: bool) -> TileBuffer:
+        """The consumer's first operand in a rolling buffer, for a tile whose first row of input is at the top."""
+        full_axes = frozenset(range(W, DEPTH + 1)) - ({LANE} if sliced else set())
+        image = View(0, self.producer.output.dtype, strides, self.low * strides[H])
+        return halo.windows(self.consumer, image, buffer, full_axes)
+
+
+class Stripes(NamedTuple):
+    """One kernel's stripes. Step t has the `height` rows from `start` + t * `height`, less those outside `extent`."""
+
+    extent: int
+    height: int
+    start: int
+
+    def top(self, step: int) -> int:
+        return self.start + step * self.height
+
+    def rows(self, step: int) -> range:
+        return range(max(0, self.top(step)), min(self.extent, self.top(step + 1)))
 
     @property
-    def can_fuse(self) -> bool:
-        """Whether the consumer can run on stripes of the producer's output.
+    def first_step(self) -> int:
+        """The first step that has any rows."""
+        return -self.start // self.height
 
-        A stripe may have rows outside that output, so the producer can have no other, nor a read that varies by row.
-        """
-        (producer, consumer), dim = self, self.consumer.window_dims[0]
-        is_whole = consumer.views_with_shapes[0] == (
-            replace(producer.output, buffer=consumer.image.buffer),
-            producer.shape,
-        )
-        by_row = any(view.strides[H] for view in producer.reads) or bool(producer.more_outputs)
-        is_short = producer.input_extent(0) + 2 * self.spare_rows * producer.window_dims[0].stride < isa.WINDOW_SIDE
-        return is_whole and is_short and not by_row and 0 <= self.halo_rows <= dim.stride + dim.low
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.extent - self.start, self.height)
+
+    @property
+    def steady_steps(self) -> range:
+        """The steps after the first that have a stripe of full height, and so can share a loop."""
+        return range(self.first_step + 1, (self.extent - self.start) // self.height)
+
+    @property
+    def tile_height(self) -> int:
+        return min(self.height, self.extent)
 
 
-class StripePlanner(Planner):
-    """Plans the producer, with tiles as high as a stripe. The consumer's plan follows from the room that is left."""
+def lead_rows(links: Sequence[Link]) -> int:
+    """How far the last kernel's stripes must start above its row 0, so that no other kernel's start below its own."""
+    lead, ahead, scale = 0, 0, 1
+    for link in reversed(links):
+        ahead, scale = ahead * link.stride + link.halo_rows - link.low, scale * link.stride
+        lead = max(lead, ceil_div(ahead, scale))
+    return lead
 
-    def __init__(self, edge: Edge, producer: Problem, consumer: Problem, resident: int) -> None:
-        """The stripe goes after the `resident` bytes that values kept between layers take."""
-        # The value between the kernels is neither stored nor loaded.
-        producer.epilogue.stored, consumer.operands[0].on_chip = [], True
-        if edge.producer.tables and edge.consumer.tables:
-            producer.epilogue.keeps_table = consumer.epilogue.keeps_table = False
-        super().__init__(producer, resident)
-        self.edge, self.resident, self.hardware = edge, resident, producer.hardware
-        self.consumer = Planner(consumer, resident)
-        self.stride, self.spare_rows = edge.consumer.window_dims[0].stride, edge.spare_rows
-        # A consumer that reduces over the channels needs them all in each stripe. Any other shares their loop.
-        self.shares_lanes = edge.consumer.channel_axis == LANE
-        # Whether the consumer is one vector instruction a tile, and so needs no accumulators.
-        self._is_direct = consumer.unit is Unit.VECTOR and not consumer.epilogue.program(from_source=True).slots
-        # Whether it then leaves the array and the port to the producer, so that its cost is easy to estimate.
-        self.is_independent = self._is_direct and producer.unit is Unit.MATRIX and not consumer.epilogue.loaded
-        self.consumer_plan = cache(self._consumer_plan)
 
-    def candidates(self) -> list[Plan]:
-        """The shortlist, which is empty if no stripe fits."""
-        producer, (columns, lanes) = self.problem, self.problem.shape[W:]
-        tiles = [
-            (1, 1, rows, balanced_size(columns, max(1, producer.most_rows(width) // rows >> shift)), width)
-            for rows in (self.stride * each for each in STRIPE_ROWS if self.edge.consumer.shape[H] % each == 0)
-            for width in (producer.widths(lanes) if self.shares_lanes else [lanes])
-            for shift in (0, 1)
-        ]
-        fitting = list(filter(self._stripe_fits, dict.fromkeys(tiles)))
-        return self.shortlist(
-            fitting, lambda tile: filter(self.consumer_plan, self.plans(tile, [producer.lanes_outer]))
-        )
-
-    def _consumer_plan(self, plan: Plan) -> Plan | None:
-        planner, consumer = self.consumer, self.consumer.problem
-        rows, columns = plan.sizes[H] // self.stride, consumer.shape[W]
-        lanes = plan.sizes[LANE] if self.shares_lanes else consumer.shape[LANE]
-        if not self._is_direct:
-            columns = balanced_size(columns, max(1, consumer.most_rows(lanes) // rows))
-        tile, stripe = (1, 1, rows, columns, lanes), {Bank.RESIDENT: self.resident + self._stripe_bytes(plan.sizes)}
-        if (taken := self.footprints.needs(plan, self.footprints.taken | stripe)) is None:
-            return None
-        plans = planner.plans_within(tile, [consumer.lanes_outer], taken)
-        if not planner.footprints.fits_accumulators(tile):
-            plans = [each for each in plans if self._is_direct and consumer.bypasses_accumulators(each.sizes)]
-        return min(plans, key=planner.estimate, default=None)
-
-    def _strides(self, sizes: Shape) -> tuple[int, int, int]:
-        """The stripe's strides in bytes, along H, W and the channels."""
-        size = self.edge.producer.output.dtype.size
-        pixel = round_up(sizes[LANE], self.hardware.array) * size
-        return window_row_pitch(self.edge.consumer, pixel * self.problem.shape[W], self.hardware), pixel, size
-
-    def _stripe_bytes(self, sizes: Shape) -> int:
-        return round_up((self.edge.halo_rows + sizes[H]) * self._strides(sizes)[0], self.hardware.line_bytes)
-
-    def _stripe_fits(self, sizes: Shape) -> bool:
-        fits_loop_count = self._strides(sizes)[0] // self.hardware.array <= isa.MAX_TRIP_COUNT
-        return fits_loop_count and self._stripe_bytes(sizes) <= self.hardware.reach_bytes
-
-    def estimate(self, plan: Plan) -> float:
-        producer, consumer, second = self.problem, self.consumer.problem, self.consumer_plan(plan)
-        assert second is not None
-        stripes = math.prod(producer.shape[:H]) * consumer.shape[H] * self.stride // plan.sizes[H]
-        moves = stripes * self.edge.halo_rows * producer.shape[W] * ceil_div(producer.shape[LANE], self.hardware.array)
-        if consumer.unit is Unit.MATRIX:
-            # The array waits for the last tile of each stripe to drain.
-            waits = stripes * (self.estimator.tile_work(plan.sizes[:KH]).drain + self.estimator.pipeline[Unit.MATRIX])
-            return self.estimator.cycles(plan, moves) + self.consumer.estimate(second) + waits
-        # A stripe's tiles share one loop and so one wait, which for the first tile includes the previous stripe's pool.
-        if plan.sizes[W] == producer.shape[W]:
-            return self.estimator.cycles(plan, consumer.peak_cycles + moves)
-        return self.estimator.cycles(plan) + (consumer.peak_cycles + moves)
-
-    def macs(self, plan: Plan) -> int:
-        return sum(kernel.macs for kernel in self.edge if isinstance(kernel, kernels.Conv))
-
-    def write(self, layer: LayerWriter, plan: Plan) -> None:
-        fired("stripes shared")
-        (first, second), halo_rows, sizes = self.edge, self.edge.halo_rows, plan.sizes
-        (row, pixel, size), (top, left) = self._strides(sizes), (dim.low for dim in second.window_dims)
-        stripe = layer.buffer("stripe", Bank.RESIDENT, self._stripe_bytes(sizes), self.resident)
-        strides = tuple(halo.kernel_strides(second, (row, pixel), size))
-        view, full_axes = View(0, first.output.dtype, strides), frozenset([W, KH, KW, DEPTH])
-        consumer_plan = self.consumer_plan(plan)
-        assert consumer_plan is not None
-        producer = LoopNest(self.problem, plan, layer)
-        windows = TileBuffer(view, stripe, stripe, strides, -left * pixel, full_axes)
-        consumer = LoopNest(self.consumer.problem, consumer_plan, layer, windows)
-
-        def produce(outside: Position, rows: Tile, at: int) -> None:
-            """Compute the producer's `rows` into the stripe, starting at its row `at`."""
-            addressing = (0, 0, row, pixel, size), at * row, frozenset([W])
-            producer.buffers.epilogue.outputs[0] = TileBuffer(first.output, stripe, stripe, *addressing)
-            producer.write((W,), {**outside, H: rows})
-
-        # Only the vector unit writes the stripe, and it does so after the consumer's epilogue, which has waited for
-        # every read of the stripe by the array. So the stripe needs no rotation to be overwritten safely.
-        for outside in producer.loops(plan.order[: plan.order.index(H)], {}):
-            consumer_outside = outside if self.shares_lanes else {**outside, LANE: Tile(0, second.shape[LANE])}
-            producer.before_loop(H, outside)
-            consumer.before_loop(H, consumer_outside)
-            if (ahead := halo_rows - top) > 0:
-                produce(outside, Tile(0, ahead), top)
-            for rows in layer.tiles(second.shape[H], sizes[H] // self.stride):
-                produce(outside, rows._replace(start=rows.start * self.stride + ahead, size=sizes[H]), halo_rows)
-                consumer.write((W,), {**consumer_outside, H: rows})
-                if halo_rows and sizes[H] < second.shape[H] * self.stride:
-                    self._move_halo(layer, stripe, row, sizes[H])
-
-    def _move_halo(self, layer: LayerWriter, stripe: SSAValue, row_bytes: int, rows: int) -> None:
-        dtype = self.edge.producer.output.dtype
-        strides = self.hardware.array * dtype.size, row_bytes
-        halo_rows, top = (Stream(stripe, Address(at, strides), element_of(dtype)) for at in (rows * row_bytes, 0))
-        layer.job(*instruction(isa.Vector((row_bytes // strides[0], self.edge.halo_rows)), [halo_rows], top))
+def stripes_of(extents: Sequence[int], links: Sequence[Link], height: int) -> list[Stripes]:
+    """Each kernel's stripes, if the last one's have this `height`. A producer's end where its consumer's windows do."""
+    found = [Stripes(extents[-1], height, -lead_rows(links))]
+    for extent, link in zip(reversed(extents[:-1]), reversed(links), strict=True):
+        _, rows, start = found[0]
+        found.insert(0, Stripes(extent, rows * link.stride, start * link.stride - link.low + link.halo_rows))
+    return found

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import pairwise
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
@@ -36,13 +35,6 @@ def resident_bytes(module: ModuleOp) -> dict[Operation, int]:
             end = needs_of([buffer])[Bank.RESIDENT]
             ends[life.start : life.stop] = (max(end, each) for each in ends[life.start : life.stop])
     return dict(zip(steps, ends, strict=True))
-
-
-def can_share_layer(group: Sequence[ops.KernelOp]) -> bool:
-    """Whether kernels can run interleaved, which they cannot if one's resident value reuses the space of another's."""
-    used = {ops.buffer_of(operand) for op in group for operand in op.operands}
-    kept = sorted((each.record.address or 0, each.record.bytes) for each in used if each.record.bank is Bank.RESIDENT)
-    return all(start + size <= later for (start, size), (later, _) in pairwise(kept))
 
 
 def needs_of(buffers: Iterable[ops.Buffer], resident: int = 0) -> Counter[Bank]:
