@@ -158,30 +158,16 @@ class FloatStrategies(IntegerStrategies):
     @strategy(12)
     def spelled_out(self, x: Node) -> Node:
         """A composite in primitives, as people write it, and at times with a slip that makes it something else."""
-        choose, apply = self.choose, self.apply
+        choose, apply, either, slip = self.choose, self.apply, self._in_either_order, self._slip
         x = apply("cast", x, Type.F32) if choose.chance(0.9) else x
-
-        def either(symbol: str, *sides: Node | float) -> Node:
-            return apply(
-                symbol, *choose.shuffled([each if isinstance(each, Node) else literal(each) for each in sides])
-            )
 
         def over(a: Node, b: Node) -> Node:
             return apply("/", a, b) if choose.chance(0.6) else either("*", a, apply("/", literal(1), b))
 
-        def slip(right: T, wrong: T) -> T:
-            return wrong if choose.chance(0.2) else right
-
         kinds_by_rank = (["gelu"], ["softmax", "norm"], ["attention", "attention"])
         kind = choose.one_of([each for kinds in kinds_by_rank[: 1 + len(x.shape)] for each in kinds])
         if kind == "gelu":
-            if choose.chance(0.5):
-                step = apply("erf", choose.one_of((either("*", x, 0.7071), apply("/", x, literal(2**0.5)))))
-            else:
-                first, *rest = choose.shuffled([x, x, x, literal(slip(0.044715, 0.04))])
-                step = apply("tanh", either("*", either("+", x, reduce(partial(either, "*"), rest, first)), 0.79788456))
-            a, b, c = choose.shuffled([x, either("+", step, slip(1.0, 2.0)), literal(0.5)])
-            return either("*", either("*", a, b), c)
+            return self.spelled_gelu(x)
         if kind == "attention" and x.array.size <= self.budget:
             keys = 1 + choose.size(min(9, self.budget // x.array.size))
             scores = apply("@", x, self.leaf((*x.shape[:-2], x.shape[-1], keys), constant=False))
@@ -200,6 +186,23 @@ class FloatStrategies(IntegerStrategies):
             return over(powers, apply("sum", powers, **other))
         d = apply("-", x, apply("mean", x, **other)) if choose.chance(0.6) else x
         return over(slip(d, x), apply("sqrt", either("+", apply("mean", apply("*", d, d), **along), self.epsilon())))
+
+    def spelled_gelu(self, x: Node) -> Node:
+        choose, apply, either, slip = self.choose, self.apply, self._in_either_order, self._slip
+        if choose.chance(0.5):
+            step = apply("erf", choose.one_of((either("*", x, 0.7071), apply("/", x, literal(2**0.5)))))
+        else:
+            first, *rest = choose.shuffled([x, x, x, literal(slip(0.044715, 0.04))])
+            step = apply("tanh", either("*", either("+", x, reduce(partial(either, "*"), rest, first)), 0.79788456))
+        a, b, c = choose.shuffled([x, either("+", step, slip(1.0, 2.0)), literal(0.5)])
+        return either("*", either("*", a, b), c)
+
+    def _in_either_order(self, symbol: str, *sides: Node | float) -> Node:
+        operands = [each if isinstance(each, Node) else literal(each) for each in sides]
+        return self.apply(symbol, *self.choose.shuffled(operands))
+
+    def _slip(self, right: T, wrong: T) -> T:
+        return wrong if self.choose.chance(0.2) else right
 
     @strategy(2)
     def chain(self, x: Node) -> Node:

@@ -15,7 +15,6 @@ from accy.fuzz.search import drawn
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import Failure, planned_runs, try_case
 
-MAX_PROGRAMS = 500
 # Most faults show at the highest level, so the lower levels' runs lag behind by this factor in programs.
 LOWER_LEVELS_LAG = 6
 
@@ -31,8 +30,8 @@ class Attempt(NamedTuple):
         return try_case(drawn(seed, self.program).case(), runs[:-1] if self.lower_levels else runs[-1:]).failure
 
 
-def attempts(fault: Fault, seed: int) -> list[Attempt]:
-    ranked = list(enumerate(islice(_programs(fault, seed), MAX_PROGRAMS), 1))
+def attempts(fault: Fault, seed: int, programs: int) -> list[Attempt]:
+    ranked = list(enumerate(islice(_programs(fault, seed), programs), 1))
     order = {Attempt(program): rank for rank, program in ranked}
     if fault.target in TARGETS:
         order |= {Attempt(program, lower_levels=True): rank * LOWER_LEVELS_LAG for rank, program in ranked}
@@ -47,8 +46,8 @@ def _programs(fault: Fault, seed: int) -> Iterator[int]:
             yield number
 
 
-def main(fault: Fault, seed: int, first: list[Attempt]) -> None:
-    for attempt in dict.fromkeys([*first, *attempts(fault, seed)]):
+def main(fault: Fault, seed: int, programs: int, first: list[Attempt]) -> None:
+    for attempt in dict.fromkeys([*first, *attempts(fault, seed, programs)]):
         print(json.dumps({"attempt": attempt}), flush=True)
         if failure := attempt.failure(fault, seed):
             print(json.dumps({"attempt": attempt, "check": failure.kind, "message": failure.message}), flush=True)
@@ -56,5 +55,5 @@ def main(fault: Fault, seed: int, first: list[Attempt]) -> None:
 
 
 if __name__ == "__main__":
-    row, seed, first = json.loads(sys.argv[1])
-    main(Fault(*row), seed, [Attempt(*each) for each in first])
+    row, seed, programs, first = json.loads(sys.argv[1])
+    main(Fault(*row), seed, programs, [Attempt(*each) for each in first])

@@ -158,7 +158,7 @@ class IntegerStrategies:
 
     @strategy(2)
     def shift(self, x: Node) -> Node:
-        amount = self.choose.one_of((1, 0, SpelledAsSum(3), 4, 7, SpelledAsSum(8), 15, 16, 31))
+        amount = self.choose.one_of((1, 0, *map(SpelledAsSum, (3, 4, 8, 16)), 4, 7, 15, 16, 31))
         return self.apply(self.choose.one_of((">>", "<<")), x, amount)
 
     @strategy(2)

@@ -43,10 +43,12 @@ def network(strategies: IntegerStrategies) -> list[Node]:
     for _ in range(length):
         if len(layers.activations) < length:
             x = layers.any_block(x)
-    # An activation that is an output too cannot stay on chip alone.
-    taps = [choose.one_of(layers.activations)] if layers.activations and choose.chance(0.15) else []
-    last = layers.classifier(x) if choose.chance(0.2) else layers.exported(x)
-    return [*(layers.exported(each) for each in taps if each is not x), last]
+    # An activation that is an output too must reach memory, even from the middle of a chain.
+    shown = [choose.one_of(layers.activations)] if layers.activations and choose.chance(0.15) else []
+    scores = [layers.classifier(x)] if choose.chance(0.2) else []
+    # A few scores say little about the image that they come from.
+    shown += [x] if not scores or choose.chance(0.3) else []
+    return [*map(layers.exported, dict.fromkeys(shown)), *scores]
 
 
 @dataclass
@@ -110,7 +112,7 @@ class Layers:
             x = self._finished(sums, per_channel=False)
         else:
             x = x._replace(node=self.apply("reshape", self.exported(x), [x.node.shape[0], -1]))
-        columns = self._at_most(FILTERS, 4 * self.strategies.budget // x.channels)
+        columns = self._at_most(FILTERS[3:], max(4, 4 * self.strategies.budget // x.channels))
         return self._biased(self.apply("@", self._centred(x), self._weights((x.channels, columns)))).node
 
     # ---- Layers ----

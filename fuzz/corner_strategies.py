@@ -1,0 +1,109 @@
+"""Short programs for the corners that a random sequence of statements reaches once in hundreds of programs.
+
+A planted fault that is missed shows such a corner. Adding one here changes no program but those that it replaces.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from accy.fuzz import oracle
+from accy.fuzz.cases import Forest
+from accy.fuzz.choices import Choices
+from accy.fuzz.float_strategies import EDGES, FloatStrategies, SmoothStrategies
+from accy.fuzz.integer_strategies import IntegerStrategies
+from accy.fuzz.oracle import literal
+from accy.fuzz.trees import Node, Shape, Type
+
+BUDGET = 300
+
+
+def _normal(choose: Choices, shape: Shape, deviation: float = 1) -> Node:
+    return oracle.floating("input", Type.F32, choose.rng().normal(0, deviation, shape).astype(np.float32))
+
+
+def _matrix_shape(choose: Choices) -> Shape:
+    return choose.one_of((2, 3, 5, 8)), choose.one_of((3, 4, 9, 17, 32))
+
+
+def gradient_of_layouts(choose: Choices) -> Forest:
+    """Reversed slices, among the other operations that only move elements."""
+    strategies, x = SmoothStrategies(choose, BUDGET, []), _normal(choose, _matrix_shape(choose))
+    steps = choose.shuffled([choose.one_of((-1, -2)), choose.one_of((1, 2, -1, -3))])
+    x = strategies.apply("[]", x, tuple(slice(None, None, step) for step in steps))
+    x = choose.one_of((strategies.pad, strategies.concat, strategies.transpose, strategies.index))(x)
+    return Forest([x], transform="grad", seed=choose.below(1 << 16))
+
+
+def composites(choose: Choices) -> Forest:
+    """Composites on arguments that are wide enough to reach the tails of an activation."""
+    strategies, x = FloatStrategies(choose, BUDGET, []), _normal(choose, _matrix_shape(choose), 3)
+    gelu = strategies.apply("gelu", x, approximate=choose.one_of(("none", "tanh")))
+    return Forest([gelu, strategies.spelled_out(x), strategies.spelled_out(x)])
+
+
+def slipped_gelus(choose: Choices) -> Forest:
+    """Several spelled-out GELUs, so that one is likely to have a slip."""
+    strategies, x = FloatStrategies(choose, BUDGET, []), _normal(choose, (choose.size(40),))
+    return Forest([strategies.spelled_gelu(x) for _ in range(3)])
+
+
+def edges_of_ranges(choose: Choices) -> Forest:
+    """Operations that a pass may drop for a range that starts at 0, on one that starts at or just below it."""
+    strategies = IntegerStrategies(choose, BUDGET, [])
+    x = Node("input", Type.I8, choose.rng().integers(-4, 5, _matrix_shape(choose)), Type.I8.limits)
+    clipped = strategies.apply("clip", x, literal(choose.one_of((-1, -1, 0))), literal(127))
+    edged = strategies.bounded(strategies.on_the_edge(x))
+    return Forest([strategies.apply("abs", clipped), strategies.apply("relu", clipped), edged])
+
+
+def zero_tiles_at_a_zero_point(choose: Choices) -> Forest:
+    """Constant weights whose tiles are at, below or above their zero point."""
+    strategies, rng = IntegerStrategies(choose, BUDGET, []), choose.rng()
+    depth, columns, zero = choose.one_of((33, 48, 64)), choose.one_of((32, 40, 64)), choose.one_of((128, 100, 0))
+    kind, tile = Type.U8 if zero else Type.I8, choose.one_of((16, 32))
+    signs = rng.integers(-1, 2, (4, 4)).repeat(tile, 0).repeat(tile, 1)[:depth, :columns]
+    array = zero + signs * rng.integers(0, 100, signs.shape)
+    w = Node("const", kind, array, (int(array.min()), int(array.max())))
+    x = strategies.leaf((choose.size(9), depth), constant=False, kind=Type.I8)
+    return Forest([strategies.apply("@", x, strategies.apply("-", w, literal(zero)) if zero else w)])
+
+
+def long_float_product(choose: Choices) -> Forest:
+    """A float product with so few outputs that its one long sum is split, with terms left over."""
+    depth = choose.one_of((257, 515, 1030, 2051))
+    left, right = _normal(choose, (choose.one_of((1, 2, 3)), depth)), _normal(choose, (depth, choose.one_of((1, 2))))
+    return Forest([oracle.apply("@", left, right)])
+
+
+def roundings(choose: Choices) -> Forest:
+    """Requantisations near ties."""
+    strategies = IntegerStrategies(choose, BUDGET, [])
+    x = strategies.leaf((choose.one_of((4, 7)), choose.one_of((32, 65))), constant=False)
+    return Forest([strategies.near_ties(x), strategies.near_ties(x)])
+
+
+def special_floats(choose: Choices) -> Forest:
+    """Binary operations on pairs of NaNs, infinities, zeros and the limits of the formats."""
+    rng, specials = choose.rng(), [np.nan, np.inf, 0.0] * 2 + EDGES
+    shape = _matrix_shape(choose)
+    a, b = (
+        oracle.floating(
+            "input", Type.F32, (rng.choice(specials, shape) * rng.choice((1, -1), shape)).astype(np.float32)
+        )
+        for _ in range(2)
+    )
+    names = choose.one_of(("maximum", "minimum")), choose.one_of(("+", "-", "*", "/"))
+    return Forest([oracle.apply(name, a, b) for name in names])
+
+
+CORNERS: list[Callable[[Choices], Forest]] = [
+    gradient_of_layouts,
+    composites,
+    slipped_gelus,
+    edges_of_ranges,
+    zero_tiles_at_a_zero_point,
+    long_float_product,
+    roundings,
+    special_floats,
+]
