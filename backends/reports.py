@@ -1,5 +1,8 @@
 """The fields that targets report, as `accy-run --json` prints them. docs/COMMANDS.md says what each means."""
 
+import re
+from collections.abc import Sequence
+from itertools import count
 from typing import TypedDict
 
 
@@ -11,6 +14,7 @@ class KernelReport(TypedDict, total=False):
     line: int
     macs: int
     # On a core.
+    kind: str
     cycles: int
     cycles_at_peak: float
     utilization: float
@@ -55,3 +59,19 @@ class Report(TypedDict, total=False):
     device_bytes: int
     float_controls: dict[str, bool]
     emulated: bool
+
+
+def with_distinct_names(layers: Sequence[KernelReport]) -> list[KernelReport]:
+    """Where layers share a name, the last with the most multiply-adds keeps it, and the others get `#1`, `#2`, ..."""
+    keepers = {layers[at]["name"]: at for at in sorted(range(len(layers)), key=lambda at: layers[at]["macs"])}
+    suffixes, renamed = {name: count(1) for name in keepers}, [layer.copy() for layer in layers]
+    for at, layer in enumerate(renamed):
+        name = layer["name"]
+        while keepers.setdefault(layer["name"], at) != at:
+            layer["name"] = f"{name}#{next(suffixes[name])}"
+    return renamed
+
+
+def statement_name(layer: KernelReport) -> str:
+    """A layer's name without the suffix that makes it distinct."""
+    return re.sub(r"#\d+$", "", layer["name"])

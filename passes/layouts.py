@@ -156,6 +156,14 @@ def is_view(op: Operation) -> bool:
     return isinstance(op, VIEW_OPS) and not isinstance(op.parent_op(), tiny.Fusion)
 
 
+def is_upsampling(op: Operation) -> bool:
+    """Whether `op` merges a broadcast axis with another, which repeats elements in a way that no strides can."""
+    if not isinstance(op, tiny.Reshape) or not isinstance(broadcast := op.input.owner, tiny.Broadcast):
+        return False
+    repeated = Strided.rows(DType.I8, spec_of(broadcast.input).shape).broadcast(broadcast.spec.shape)
+    return repeated.reshaped(op.spec.shape) is None
+
+
 def readers(value: SSAValue) -> Iterator[Operation]:
     """The operations that read `value` itself or a view of it."""
     values = [value]

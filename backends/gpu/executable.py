@@ -9,7 +9,7 @@ import numpy as np
 from accy.backends.base import PLAIN_HOST, Core, Host, Image, Result
 from accy.backends.gpu.core import design
 from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
-from accy.backends.reports import KernelReport, Report
+from accy.backends.reports import KernelReport, Report, with_distinct_names
 from accy.backends.utilisation import utilisation, utilisation_fields
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.simulator import SimulationTimeout, blank_memory, jobs_for, simulate
@@ -118,10 +118,13 @@ class GpuExecutable(Core):
             "predicted_global_stores": [bound.global_stores for bound in self.bounds],
             "macs": sum(header.macs for header in headers),
             "utilization": utilisation(finishes[-1], sum(at_peak)),
-            "layers": [
-                KernelReport(name=each.name, line=each.line, macs=each.macs) | utilisation_fields(end - start, peak)
-                for each, (start, end), peak in zip(headers, pairwise([0, *finishes]), at_peak, strict=True)
-            ],
+            "layers": with_distinct_names(
+                [
+                    KernelReport(name=each.name, kind=each.kind, line=each.line, macs=each.macs)
+                    | utilisation_fields(end - start, peak)
+                    for each, (start, end), peak in zip(headers, pairwise([0, *finishes]), at_peak, strict=True)
+                ]
+            ),
         }
 
     def _fault(self, counters: Counters) -> CheckError:

@@ -11,7 +11,7 @@ import numpy as np
 
 from accy.backends.base import PLAIN_HOST, Core, Host, Image, Result
 from accy.backends.probes import NO_PROBES, Probes, Spans, Timeline
-from accy.backends.reports import Report
+from accy.backends.reports import Report, with_distinct_names
 from accy.backends.tpu.core import run_core
 from accy.backends.tpu.host_conversions import HostConversions
 from accy.backends.utilisation import utilisation, utilisation_fields
@@ -126,7 +126,9 @@ class TpuExecutable(Core):
             "macs": macs,
             "utilization": utilisation(cycles, macs / peak),
             "float_product_share": on_lanes / cycles,
-            "layers": [layer | utilisation_fields(own, layer["macs"] / peak) for layer, own in layer_cycles],
+            "layers": with_distinct_names(
+                [layer | utilisation_fields(own, layer["macs"] / peak) for layer, own in layer_cycles]
+            ),
         }
 
     def _layer_at(self, word: int) -> int:

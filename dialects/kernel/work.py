@@ -1,4 +1,4 @@
-"""A kernel's name, source line and multiply-adds, which every stage passes on, and the type of its code."""
+"""A kernel's name, source line, kind and multiply-adds, which every stage passes on, and the type of its code."""
 
 from dataclasses import dataclass
 
@@ -42,6 +42,7 @@ class Plan:
 class WorkFields(Label):
     macs: int
     mac_bytes: int
+    kind: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +52,12 @@ class Work:
     # Useful multiply-adds, and the size of their wider operand.
     macs: int = 0
     mac_bytes: int = 1
+    # What the kernel does, for reports: "conv", "softmax" and so on.
+    kind: str = "kernel"
 
     @property
     def work(self) -> WorkFields:
-        return {"name": self.name, "line": self.line, "macs": self.macs, "mac_bytes": self.mac_bytes}
+        return {"name": self.name, "line": self.line, "macs": self.macs, "mac_bytes": self.mac_bytes, "kind": self.kind}
 
     def check(self) -> None:
         require(self.macs >= 0 and self.mac_bytes in (1, 4), "counts multiply-adds of 1 or 4 bytes")

@@ -24,6 +24,8 @@ class Kernel:
     line: int = field(default=0, compare=False)
     # The name of the kernel's first statement, if it differs from `name`.
     first: str = field(default="", compare=False)
+    # What the kernel does, for reports: "conv", "softmax" and so on.
+    kind: str = field(default="kernel", compare=False)
     shape: Shape
     reduce: Shape = ()
     nodes: tuple[Node, ...] = COPY

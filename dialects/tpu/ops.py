@@ -333,6 +333,8 @@ class LayerInfo:
     first: str = ""
     # Whether the layer is a float product, whose multiply-adds run on the vector lanes.
     float_product: bool = False
+    # The kinds of its kernels, joined by "+".
+    kind: str = "kernel"
 
 
 class Layer(TpuOp[LayerInfo]):

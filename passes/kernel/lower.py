@@ -150,7 +150,7 @@ class _Lowering:
             assert space is not None
             others = [each._replace(layout=space.laid_out(each.layout)) for each in others]
             operands, outputs, origin = others[: len(loaded)], others[len(loaded) :], buffers.origin
-            work = Work(**label_of(origin))
+            work = Work(**label_of(origin), kind=buffers.kind)
             buffers.add_kernel(graph_kernel(operands, outputs, len(space.shape), body, work, origin.location))
 
 

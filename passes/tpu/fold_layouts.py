@@ -15,12 +15,12 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.quantised import QuantisationOp
 from accy.dialects.tiny.ranges import Ranges
+from accy.passes.layouts import is_upsampling
 from accy.passes.mixed_inputs import Path
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.canonicalise import IdentityTranspose, MergeRepeated, MergeTransposes, SameType
 from accy.passes.tiny.rewriting import Pattern, RangePattern, apply_patterns
 from accy.passes.tpu.utils.axis_orders import AxisOrders
-from accy.passes.tpu.utils.destinations import is_upsampling
 from accy.passes.tpu.utils.host import host_input
 from accy.support import limits
 from accy.support.dtypes import Array, Shape, compact

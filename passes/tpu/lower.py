@@ -77,7 +77,7 @@ class _Lowering:
         self.deferred = set[Operation | Block](filter(None, self.scalings))
 
     def lower(self, op: Operation) -> None:
-        placement, self.build.origin, self.build.head = self.placement, op, None
+        placement, self.build.origin, self.build.fused = self.placement, op, ()
         if is_view(op) and op.operands[0].owner in self.deferred:
             self.deferred.add(op)
         if isinstance(op, tiny.RangesChecked) or op in placement.absorbed or op in self.deferred:
@@ -152,7 +152,7 @@ class _Lowering:
         if not (head or space):
             return False
         factors = self._factors(head) if isinstance(head, tiny.Matmul) and head.spec.dtype.is_float else ()
-        self.build.head, self.build.origin = head or group.computations[0], group.computations[-1]
+        self.build.fused, self.build.origin = group.ops, group.computations[-1]
         builder, is_added = GroupBuilder(group, self.placement), False
         with suppress(*[TooLargeForChip] * prefers_rows):
             is_added = space is not None and builder.rows(space)

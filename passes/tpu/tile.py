@@ -267,7 +267,8 @@ class _Search(ABC, Generic[P]):
         first, last = group[0].record, group[-1].record
         start = first.first or first.name
         on_lanes = isinstance(last, kernels.FloatProduct)
-        layer.record = ops.LayerInfo(last.name, last.line, macs, start * (start != last.name), on_lanes)
+        kind = "+".join(op.record.kind for op in group)
+        layer.record = ops.LayerInfo(last.name, last.line, macs, start * (start != last.name), on_lanes, kind)
         return layer
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from accy.backends.reports import KernelReport, Report
+from accy.backends.reports import KernelReport, Report, statement_name
 from accy.support.diagnostics import Error, suggestion
 
 
@@ -19,7 +19,10 @@ def layer_boundaries(layers: Sequence[KernelReport]) -> list[int]:
 def cycles_of(wanted: int | str, estimate: Report) -> range:
     """The cycles of the layer with that number, or from the first to the last of the layers with that name."""
     layers = estimate["layers"]
-    names = [{layer["name"], layer.get("first") or layer["name"], layer_title(layer)} for layer in layers]
+    names = [
+        {layer["name"], layer.get("first") or layer["name"], statement_name(layer), layer_title(layer)}
+        for layer in layers
+    ]
     # An ONNX node's name can be a number too, and then the name wins.
     found = [index for index, each in enumerate(names) if wanted in each]
     if not (found := found or [index for index in range(len(layers)) if str(index) == str(wanted)]):

@@ -72,12 +72,15 @@ def summary(report: RunReport, values: Mapping[str, Array], verdict: str | None)
 
 
 def _table(title: str, unit: str, rows: Sequence[KernelReport], times: Sequence[str]) -> list[str]:
-    names = [layer_title(row) for row in rows[:SHOWN_LAYERS]]
-    width = max(len(title), *map(len, names))
-    lines = ["", f"{title:{width}}  {'line':>5}  {unit:>12}  {'multiply-adds':>14}"]
+    names = [title, *map(layer_title, rows[:SHOWN_LAYERS])]
+    if "kind" in rows[0]:
+        width, kinds = max(map(len, names)), ["kind", *(row["kind"] for row in rows)]
+        names = [f"{name:{width}}  {kind}" for name, kind in zip(names, kinds, strict=False)]
+    width = max(map(len, names))
+    lines = ["", f"{names[0]:{width}}  {'line':>5}  {unit:>12}  {'multiply-adds':>14}"]
     lines += [
         f"{name:{width}}  {row['line']:5}  {time:>12}  {row['macs']:14,}"
-        for name, row, time in zip(names, rows, times, strict=False)
+        for name, row, time in zip(names[1:], rows, times, strict=False)
     ]
     return lines + [f"and {len(rows) - SHOWN_LAYERS:,} more; --json lists them all"] * (len(rows) > SHOWN_LAYERS)
 

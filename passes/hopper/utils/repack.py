@@ -43,7 +43,7 @@ def repack(compute: Compute, side: int, dtype: DType) -> None:
 
     operands = tuple(View(x.buffer, x.dtype, tuple(x.strides[axis] for axis in axes), x.offset) for x in read)
     shape, output = tuple(sizes[axis] for axis in axes), View(buffer_index, stored, strides)
-    copied = Computation(name=record.name, line=record.line, shape=shape, operands=operands, output=output)
+    copied = Computation(name=record.name, line=record.line, kind="copy", shape=shape, operands=operands, output=output)
     copy = Compute.of(*bind_used_buffers(_scheduled(copied, len(outer) - 1), buffers), location=compute.location)
     emit = Emitter(copy.body, compute.location)
     values = [copy.body.insert_arg(register_type(view.dtype), index) for index, view in enumerate(read)]

@@ -18,6 +18,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.passes.kernel.utils.emitter import Emitter
 from accy.passes.kernel.utils.graph_kernels import fill_body
 from accy.passes.kernel.utils.spaces import map_space
+from accy.passes.labels import HEAD_KINDS, kind_of
 from accy.passes.layouts import IterationSpace, Strided, Tensor, layout_for_output, readers
 from accy.passes.rewrites import Rewrites
 from accy.support.dtypes import DType, Interval
@@ -46,6 +47,10 @@ class Buffers:
 
     def __getitem__(self, value: SSAValue) -> Tensor:
         return self.tensors[value]
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.origin.ops if isinstance(self.origin, tiny.Fusion) else [self.origin])
 
     def add(self, op: Operation) -> None:
         op.location = self.origin.location
@@ -112,6 +117,7 @@ class Buffers:
             lookup=lookup,
             macs=macs,
             mac_bytes=mac_bytes,
+            kind="copy" if combine is Combine.NONE and self.kind in HEAD_KINDS else self.kind,
             **label_of(self.origin),
         )
         self.add_kernel(compute := Compute.of(record, space.buffers))

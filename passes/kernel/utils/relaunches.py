@@ -58,5 +58,5 @@ def _structure(kernel: TopLevel[Work]) -> Hashable:
     def defined(values: tuple[SSAValue, ...]) -> Hashable:
         return tuple((numbers.setdefault(value, len(numbers)), value.type) for value in values)
 
-    record = format_value(replace(kernel.record, name="", line=0))
+    record = format_value(replace(kernel.record, name="", line=0, kind=""))
     return kernel.name, record, defined(tuple(kernel.operands)), regions(kernel)

@@ -10,8 +10,8 @@ from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
-from accy.passes.layouts import Strided, Tensor
-from accy.support.dtypes import DType, Shape
+from accy.passes.layouts import Tensor, is_upsampling
+from accy.support.dtypes import Shape
 
 # A kernel stores a value at most this many times, which covers upsampling by 2 x 2. Each costs its epilogue a pass.
 MOST_REPLICAS = 4
@@ -61,14 +61,6 @@ def _before(op: tiny.Layout | tiny.Cast, tensors: list[Tensor]) -> list[Tensor]:
         tensors = [each.sliced(region, part) for each in tensors for region in regions]
     layout = tensors[0].layout.reshaped(shape)
     return [each._replace(layout=layout) for each in tensors] if layout else []
-
-
-def is_upsampling(op: Operation) -> bool:
-    """Whether `op` merges a broadcast axis with another, which repeats elements in a way that no strides can."""
-    if not isinstance(op, tiny.Reshape) or not isinstance(broadcast := op.input.owner, tiny.Broadcast):
-        return False
-    repeated = Strided.rows(DType.I8, spec_of(broadcast.input).shape).broadcast(broadcast.spec.shape)
-    return repeated.reshaped(op.spec.shape) is None
 
 
 def concat_part(op: tiny.Concat, number: int, result: Tensor) -> Tensor:

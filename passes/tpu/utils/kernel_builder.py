@@ -1,12 +1,13 @@
 """Builds kernels, with as few axes as their strides allow, from tensors that already have a buffer and a layout."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypedDict, TypeVar
 
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
+from accy.dialects import tiny
 from accy.dialects.locations import label_of
 from accy.dialects.tensors import Elements
 from accy.dialects.tpu import kernels, ops
@@ -14,6 +15,7 @@ from accy.dialects.tpu.dag import COPY, Dag, Node
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import LOOP_COUNTERS, OPERAND_BITS, OPERAND_RANGE, OperandFormat, Reduction
 from accy.dialects.views import View
+from accy.passes.labels import HEAD_KINDS, kind_of, named_ops
 from accy.passes.layouts import IterationSpace, Strided, Tensor, merge_axes
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling.epilogue import fits_on_chip
@@ -39,6 +41,7 @@ class Label(TypedDict):
     name: str
     line: int
     first: str
+    kind: str
 
 
 class EpilogueFields(TypedDict):
@@ -98,13 +101,15 @@ class KernelBuilder:
     # Constants go into the module when a kernel first reads them, so immediates take no memory.
     _unread: dict[SSAValue, ops.Constant] = field(default_factory=dict)
     _identity: Tensor | None = None
-    # The first operation of the fused chain that ends with `origin`, if there is a chain.
-    head: Operation | None = None
+    # All the operations that become the kernel, if there are several.
+    fused: Sequence[Operation] = ()
 
     @property
     def label(self) -> Label:
-        label, first = label_of(self.origin), label_of(self.head or self.origin)["name"]
-        return Label(name=label["name"], line=label["line"], first="" if first == label["name"] else first)
+        named = named_ops(self.fused or [self.origin])
+        head = next((op for op in named if isinstance(op, tiny.Product | tiny.MaxPool)), named[0])
+        first, last = label_of(head)["name"], label_of(named[-1])
+        return Label(**last, first=first * (first != last["name"]), kind=kind_of(self.fused or named))
 
     def buffer(self, layout: Strided) -> SSAValue:
         storage = ops.Storage(round_up(layout.bytes, self.hardware.line_bytes))
@@ -124,6 +129,10 @@ class KernelBuilder:
     def kernel(self, kind: type[ops.KernelOp[K]], record: K, buffers: Sequence[SSAValue]) -> ops.KernelOp:
         if len(record.shape + record.reduce) > LOOP_COUNTERS or not fits_on_chip(record, self.hardware):
             raise TooLargeForChip
+        if isinstance(record, kernels.Matmul) and record.moves_only:
+            record = replace(record, kind="transpose")
+        elif isinstance(record, kernels.Map) and not record.reduce and record.kind in HEAD_KINDS:
+            record = replace(record, kind="copy")
         self.add(op := kind.of(record, buffers))
         return op
 

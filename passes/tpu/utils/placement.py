@@ -12,10 +12,10 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.dag import DagBuilder
-from accy.passes.layouts import Strided, Tensor, readers
+from accy.passes.layouts import Strided, Tensor, is_upsampling, readers
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.axis_orders import AxisOrders
-from accy.passes.tpu.utils.destinations import MOST_REPLICAS, Destination, Destinations, is_upsampling
+from accy.passes.tpu.utils.destinations import MOST_REPLICAS, Destination, Destinations
 from accy.passes.tpu.utils.host import HOST_INPUT_OPS
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder
 from accy.passes.tpu.utils.recipes import from_memory
