@@ -465,6 +465,42 @@ FAULTS = [
             "writer.hardware.bus_bytes)",
         ),
         (
+            "tpu-packed-pixels-ignore-the-stride",
+            "passes/tpu/utils/phases.py",
+            "cycle * window.stride // spacing",
+            "cycle",
+        ),
+        (
+            "tpu-phases-share-their-taps",
+            "passes/tpu/utils/conv_builder.py",
+            "(0, 0, rows.start, columns.start, 0, 0)",
+            "(0, 0, rows.start, 0, 0, 0)",
+        ),
+        (
+            "tpu-gaps-hold-zero",
+            "passes/tpu/utils/conv_builder.py",
+            "(sums * self.op.record.fill)",
+            "(sums * 0)",
+        ),
+        (
+            "tpu-host-pads-with-zero",
+            "passes/tpu/utils/repacking.py",
+            "np.full(flat.shape, fill, dtype.numpy)",
+            "np.zeros(flat.shape, dtype.numpy)",
+        ),
+        (
+            "tpu-gathered-window-cut-short",
+            "passes/tpu/tiling/gathered_conv.py",
+            "math.prod(tile.size for tile in tiles[KH:])",
+            "math.prod(tile.size for tile in tiles[KW:])",
+        ),
+        (
+            "tpu-repeated-channels-reversed",
+            "passes/tpu/fill_lanes.py",
+            "np.eye(channels)[:, ::-1]",
+            "np.eye(channels)",
+        ),
+        (
             "tpu-kernel-not-flipped",
             "passes/tpu/decompose_windows.py",
             "range(size)[::-1] for size in taps",

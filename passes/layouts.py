@@ -131,8 +131,12 @@ class Strided:
     def scatter(self, array: Array) -> Array:
         """The flat contents of a buffer that holds `array`."""
         flat = np.zeros(self.bytes // self.dtype.size, self.dtype.numpy)
-        np.ndarray(self.shape, self.dtype.numpy, flat.view(np.uint8), strides=self.strides)[...] = array
+        self.view_of(flat)[...] = array
         return flat
+
+    def view_of(self, flat: Array, offset: int = 0) -> Array:
+        """The elements of a buffer whose contents are `flat`, from `offset` bytes on."""
+        return np.ndarray(self.shape, self.dtype.numpy, flat.view(np.uint8), offset, self.strides)
 
 
 def merge_axes(shape: Shape, strides: Sequence[Sequence[int]]) -> tuple[Shape, list[tuple[int, ...]]]:

@@ -31,7 +31,11 @@ FUSION = FuseEpilogue(limit=FuseRows.limit, graphs=True), FuseRows()
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:
     lowered_for = hardware_of(module)
     hardware = lowered_for.require_unchanged(hw, "tpu.core") if lowered_for else Hardware().with_settings(hw)
-    rewrites = FoldLayouts(), DecomposeWindows(), FillLanes(hardware.array, bool(hardware.depthwise))
+    rewrites = (
+        FoldLayouts(),
+        DecomposeWindows(),
+        FillLanes(hardware.array, bool(hardware.depthwise), hardware.bus_bytes),
+    )
     simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], rewrites, FUSION)
     lowered = [*simplified, LowerToTpu(**asdict(hardware))]
     if level == 0:

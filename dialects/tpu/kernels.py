@@ -242,6 +242,9 @@ class Conv(WindowKernel):
     image_limbs: tuple[OperandFormat, ...]
     weight_limbs: tuple[OperandFormat, ...]
     fill: int = 0
+    # Whether the DMA gathers each window into one row of an im2col matrix, so that its taps follow each other along the
+    # array's depth with no gap. The image is then read from memory, and no window reaches past it.
+    gathered: bool = False
     # The useful multiply-adds, without those on zeros that the compiler added.
     macs: int = field(default=0, compare=False)
 

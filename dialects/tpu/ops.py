@@ -311,7 +311,12 @@ class Conv(WindowOp[kernels.Conv]):
 
     def check(self) -> None:
         super().check()
-        require(bool(self.record.products), "needs a limb of each operand")
+        kernel = self.record
+        require(bool(kernel.products), "needs a limb of each operand")
+        if kernel.gathered:
+            require(not (kernel.is_padded(0) or kernel.is_padded(1)), "cannot gather windows that need padding")
+            bank = buffer_of(self.operands[kernel.image.buffer]).record.bank
+            require(bank is Bank.MEMORY, "can gather windows only from memory")
 
 
 class Depthwise(WindowOp[kernels.Depthwise]):
@@ -322,6 +327,7 @@ class Depthwise(WindowOp[kernels.Depthwise]):
     def check(self) -> None:
         super().check()
         require(bool(self.record.products), "needs a limb of each operand")
+        require(not self.record.gathered, "has no depth to gather its windows along")
         require(bool(self.hardware.depthwise), "needs a core with a depthwise mode")
 
 

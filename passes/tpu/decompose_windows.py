@@ -25,7 +25,7 @@ WINDOW_AXES = 2
 
 @dataclass(frozen=True)
 class DecomposeWindows(ModulePass):
-    """Leave only windows of one or two axes, with no flipped kernel, input dilation or negative low padding.
+    """Leave only windows of one or two axes, with no flipped kernel, and no pool with negative low padding.
 
     Gradients, transposed convolutions and ONNX's 3-D operators have the others. `macs` stays the user's count.
     """
@@ -54,23 +54,21 @@ class UnflipKernel(Pattern):
 
 
 class WriteOutWindowInput(Pattern):
-    """Input dilation -> a strided `pad`, and negative padding -> a `slice`.
+    """A pool's negative padding -> a `slice`.
 
-    The padding of a convolution's leading axes is written out too, for `FoldAxisIntoChannels`.
+    Along a convolution's leading axes, the input dilation and all padding are written out, for `FoldAxisIntoChannels`.
     """
 
     def rewrite(self, op: tiny.Conv | tiny.MaxPool, build: Builder) -> SSAValue | None:
         x, slides = op.input, list(op.record.slides)
-        leading = len(slides) - WINDOW_AXES if isinstance(op, tiny.Conv) else 0
-        for number, axis in enumerate(op.axes):
+        for number, axis in enumerate(op.axes[:-WINDOW_AXES] if isinstance(op, tiny.Conv) else op.axes):
             dim = axis.window
-            if dim.input_dilation > 1 or dim.low < 0 or (number < leading and dim.has_padding):
+            if isinstance(op, tiny.Conv) and dim.has_padding:
                 fired("input dilation", dim.input_dilation > 1)
-                fired("negative padding", dim.low < 0)
-                # Only a convolution can dilate its input, or have a window that covers none of it.
-                if isinstance(op, tiny.Conv) and (dim.input_dilation > 1 or number < leading or -dim.low >= axis.size):
-                    x = _padded(build, x, number + 2, axis, op.record.fill)
-                    dim = replace(dim, low=min(dim.low, 0), high=min(dim.high, 0), input_dilation=1)
+                x = _padded(build, x, number + 2, axis, op.record.fill)
+                slides[number] = dim = replace(dim, low=min(dim.low, 0), high=min(dim.high, 0), input_dilation=1)
+            if dim.low < 0:
+                fired("negative padding")
                 ranges = [range(size) for size in spec_of(x).shape]
                 ranges[number + 2] = ranges[number + 2][-dim.low :]
                 x, slides[number] = build.slice(x, ranges), replace(dim, low=0)

@@ -1,7 +1,10 @@
-"""The `tpu-fill-lanes` pass: space-to-depth and group merging, for convolutions with few channels."""
+"""The `tpu-fill-lanes` pass: rearranges the input of a convolution with few channels, where that is faster."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 from xdsl.context import Context
@@ -14,101 +17,102 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.convolution import SpatialAxis
 from accy.dialects.tiny.ranges import Ranges
+from accy.dialects.tpu.hardware import Hardware
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
-from accy.passes.tpu.utils.host import host_input
-from accy.passes.tpu.utils.window_builder import is_depthwise
-from accy.support.dtypes import Shape
+from accy.passes.tpu.utils.conv_forms import LAYER_CYCLES, Convolution, Origin, best_form
+from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
-fired = Rewrites("tpu-fill-lanes", "space to depth", "groups merged")
+fired = Rewrites("tpu-fill-lanes", "space to depth", "channels repeated")
+
+# A rewrite's estimated cycles, and the function that makes it.
+Option = tuple[float, Callable[[tiny.Conv, Builder], SSAValue]]
 
 
 @dataclass(frozen=True)
 class FillLanes(ModulePass):
-    """Give a convolution with few channels more of them, so that it fills an array of side `array`.
+    """Rearrange the input of a convolution with few channels, if that lets it fill an array of side `array` better.
 
     Space-to-depth folds a stride into the channel axis, which only permutes the input:
 
-        7 x 7 taps of 3 channels, stride 2   ->   4 x 4 taps of 12 channels, stride 1
+        4 x 4 taps of 3 channels, stride 4   ->   one tap of 48 channels
 
-    Narrow groups with constant weights are merged into wider ones, whose weights are block-diagonal. The multiply-adds
-    that either rewrite adds are with zeros, and are not counted as useful. With `depthwise`, a depthwise convolution is
-    left for the array's depthwise mode.
+    With `depthwise`, a channel multiplier or a narrow group can become a depthwise convolution, after a pointwise one
+    that repeats each channel for each of its filters.
+
+    Each is chosen by the estimated cycles of the form that `lower-to-tpu` would then give the convolution. The
+    multiply-adds that they add are not counted as useful.
     """
 
     name = "tpu-fill-lanes"
-    array: int = 16
+    array: int = Hardware.array
     depthwise: bool = True
+    bus_bytes: int = Hardware.bus_bytes
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if any(isinstance(each, tiny.Conv) for each in op.ops):
-            ranges = Ranges.of(op)
-            rewrite(op, lambda each, build: self._rewrite(each, build, ranges))
+        if convs := {each for each in op.ops if isinstance(each, tiny.Conv)}:
+            settings = {"array": self.array, "depthwise": int(self.depthwise), "bus_bytes": self.bus_bytes}
+            choose = partial(_rewrite, ranges=Ranges.of(op), hardware=Hardware().with_settings(settings))
+            rewrite(op, lambda each, build: choose(each, build) if each in convs else None)
 
-    def _rewrite(self, op: tiny.TinyOp, build: Builder, ranges: Ranges) -> SSAValue | None:
-        if not isinstance(op, tiny.Conv) or op.spec.dtype.is_float or op.record.flip or len(op.axes) > 2:
-            return None
-        record = replace(op.record, useful_macs=op.macs)
-        if self.depthwise and is_depthwise(op):
-            return None
-        if record.groups > 1:
-            return self._merge_groups(op, record, build, ranges)
-        return self._fold_stride(op, record, build)
 
-    def _vectors(self, count: int) -> int:
-        return ceil_div(count, max(1, self.array))
+def _rewrite(op: tiny.Conv, build: Builder, ranges: Ranges, hardware: Hardware) -> SSAValue | None:
+    if op.spec.dtype.is_float or op.record.flip or len(op.axes) > 2:
+        return None
+    conv = Convolution.of(op, ranges)
+    if conv.dilates_input or not conv.channels % hardware.array:
+        return None
+    options = [*_blockings(op, conv, hardware), *_repetitions(op, conv, hardware)]
+    cycles, make = min(options, key=lambda option: option[0], default=(math.inf, None))
+    return make(op, build) if make and cycles < best_form(conv, hardware)[0] else None
 
-    def _merge_groups(self, op: tiny.Conv, record: tiny.ConvParams, build: Builder, ranges: Ranges) -> SSAValue | None:
-        (x, w), groups = op.operands, record.groups
-        filters, channels, *taps = spec_of(w).shape
-        each = filters // groups
 
-        def tiles(merged: int) -> int:
-            return groups // merged * self._vectors(merged * channels) * self._vectors(merged * each)
+# ---- Space to depth ----
 
-        merged = min((count for count in range(1, min(groups, 2 * self.array) + 1) if groups % count == 0), key=tiles)
-        if merged == 1 or (weights := ranges[w].constant) is None:
-            return None
-        fired("groups merged")
-        blocks, numbers = np.zeros((filters, merged, channels, *taps), spec_of(w).dtype.numpy), np.arange(filters)
-        blocks[numbers, numbers // each % merged] = weights
-        w = build.constant(blocks.reshape(filters, -1, *taps), spec_of(w).dtype)
-        return build.op(tiny.Conv, x, w, record=replace(record, groups=groups // merged))
 
-    def _fold_stride(self, op: tiny.Conv, record: tiny.ConvParams, build: Builder) -> SSAValue | None:
-        (x, w), axes = op.operands, op.axes
-        filters, channels, *old_taps = spec_of(w).shape
-        if any(dim.dilation > 1 or dim.input_dilation > 1 or dim.low < 0 for dim in record.slides):
-            return None
-        strides = tuple(dim.stride for dim in record.slides)
-        # Blocks are aligned to the start of the input, not of its padding, so the filter gains leading zero taps.
-        leads = tuple(-dim.low % dim.stride for dim in record.slides)
-        taps = tuple(map(ceil_div, map(sum, zip(leads, old_taps, strict=True)), strides))
-        depth = channels * math.prod(strides)
-        saved = math.prod(old_taps) * self._vectors(channels) - math.prod(taps) * self._vectors(depth)
+def _blockings(op: tiny.Conv, conv: Convolution, hardware: Hardware) -> Iterator[Option]:
+    """Space-to-depth along each subset of the strided axes."""
+    sizes = ({1, axis.window.stride} if axis.window.dilation == 1 else {1} for axis in conv.axes)
+    for block in product(*map(sorted, sizes)) if conv.groups == 1 else ():
+        if math.prod(block) == 1:
+            continue
+        blocked = replace(conv, channels=conv.channels * math.prod(block), axes=tuple(map(_blocked, conv.axes, block)))
+        copied = 0.0
         # The host permutes an input at no cost. On the core it takes a cycle an element, and as much again to pad.
-        divides_evenly = all(axis.size % axis.window.stride == 0 for axis in axes)
-        if saved * self._vectors(filters) <= (0 if divides_evenly and host_input(x) else 2 * depth):
-            return None
-        fired("space to depth")
-        blocks = tuple(ceil_div(axis.size, axis.window.stride) for axis in axes)
-        window_dims = tuple(map(_blocked_dimension, axes, leads, blocks, taps))
-        x = _space_to_depth(build, x, (0,) * len(axes), blocks, strides, record.fill)
-        return build.op(
-            tiny.Conv, x, _space_to_depth(build, w, leads, taps, strides, 0), record=replace(record, slides=window_dims)
-        )
+        if conv.image is not Origin.HOST or any(axis.size % size for axis, size in zip(conv.axes, block, strict=True)):
+            copied += LAYER_CYCLES + conv.batch * blocked.channels * math.prod(axis.size for axis in blocked.axes)
+            blocked = replace(blocked, image=Origin.CORE)
+        if conv.weights is not Origin.CONSTANT:
+            copied += LAYER_CYCLES + conv.filters * blocked.channels * math.prod(axis.taps for axis in blocked.axes)
+            blocked = replace(blocked, weights=Origin.CORE)
+        yield best_form(blocked, hardware)[0] + 2 * copied, partial(_space_to_depth, block=block[-len(op.axes) :])
 
 
-def _blocked_dimension(axis: SpatialAxis, lead: int, blocks: int, taps: int) -> tiny.WindowDim:
-    """The window dimension after space-to-depth: stride 1, with padding counted in blocks."""
-    low = (axis.window.low + lead) // axis.window.stride
-    return tiny.WindowDim(low=low).with_output_size(axis.outputs, blocks, taps)
+def _lead(axis: SpatialAxis, block: int) -> int:
+    """The zero taps that go before the kernel, as blocks are aligned to the start of the input and not its padding."""
+    return -axis.window.low % block
 
 
-def _space_to_depth(
-    build: Builder, value: SSAValue, leads: Shape, blocks: Shape, block_shape: Shape, fill: int
-) -> SSAValue:
+def _blocked(axis: SpatialAxis, block: int) -> SpatialAxis:
+    """An axis after space-to-depth, with its stride and its padding counted in blocks."""
+    if block == 1:
+        return axis
+    size, taps = ceil_div(axis.size, block), ceil_div(_lead(axis, block) + axis.taps, block)
+    window = tiny.WindowDim(low=ceil_div(axis.window.low, block)).with_output_size(axis.outputs, size, taps)
+    return SpatialAxis(window, size, taps, axis.outputs)
+
+
+def _space_to_depth(op: tiny.Conv, build: Builder, block: Shape) -> SSAValue:
+    fired("space to depth")
+    axes, leads = list(map(_blocked, op.axes, block)), tuple(map(_lead, op.axes, block))
+    x = _in_blocks(build, op.input, (0,) * len(axes), tuple(axis.size for axis in axes), block, op.record.fill)
+    w = _in_blocks(build, op.weights, leads, tuple(axis.taps for axis in axes), block, 0)
+    record = replace(op.record, slides=tuple(axis.window for axis in axes), useful_macs=op.macs)
+    return build.op(tiny.Conv, x, w, record=record)
+
+
+def _in_blocks(build: Builder, value: SSAValue, leads: Shape, blocks: Shape, block_shape: Shape, fill: int) -> SSAValue:
     """Space-to-depth of [N, C, ...], after padding it to `blocks` blocks with `leads` positions in front."""
     (first, channels, *sizes), dtype = spec_of(value).shape, spec_of(value).dtype
     if (padded := [*map(math.prod, zip(blocks, block_shape, strict=True))]) != sizes:
@@ -120,3 +124,61 @@ def _space_to_depth(
     outer = range(2, 2 + 2 * len(block_shape), 2)
     value = build.transpose(value, [0, 1, *(axis + 1 for axis in outer), *outer])
     return build.reshape(value, (first, channels * math.prod(block_shape), *blocks))
+
+
+# ---- Narrow groups in depthwise mode ----
+
+
+def _repetitions(op: tiny.Conv, conv: Convolution, hardware: Hardware) -> Iterator[Option]:
+    """A depthwise convolution of a copy in which each filter has a channel of its own.
+
+    A group's channels become successive rows of that copy, so that the depthwise kernel sums over them too.
+    """
+    (rows, columns), channels = conv.axes, conv.channels
+    can_stack = channels == 1 or (len(op.axes) == 2 and rows.window.dilation == 1)
+    if not hardware.depthwise or conv.filters == 1 or not can_stack or channels >= hardware.array:
+        return
+    stacked, same = _stacked(rows, channels), SpatialAxis(tiny.WindowDim(), columns.size, 1, columns.size)
+    repeat = replace(
+        conv,
+        axes=(_stacking(rows, channels), same),
+        weights=Origin.CONSTANT,
+        output_dtype=conv.image_dtype,
+        fill=0,
+        is_chained=True,
+    )
+    depthwise = replace(
+        conv, groups=conv.groups * conv.filters, channels=1, filters=1, axes=(stacked, columns), image=Origin.CORE
+    )
+    copied = LAYER_CYCLES + spec_of(op.weights).elements if conv.weights is Origin.CORE and channels > 1 else 0
+    yield best_form(repeat, hardware)[0] + best_form(depthwise, hardware)[0] + copied, _repeat_channels
+
+
+def _stacking(axis: SpatialAxis, channels: int) -> SpatialAxis:
+    """The axis of a transposed convolution that gives each row `channels` rows, one for each tap."""
+    window = tiny.WindowDim(low=channels - 1, high=channels - 1, input_dilation=channels)
+    return SpatialAxis(window, axis.size, channels, axis.size * channels)
+
+
+def _stacked(axis: SpatialAxis, channels: int) -> SpatialAxis:
+    """An axis, once each of its rows is `channels` rows."""
+    stride, low, high = (channels * each for each in (axis.window.stride, axis.window.low, axis.window.high))
+    window = replace(axis.window, stride=stride, low=low, high=high)
+    return SpatialAxis(window, axis.size * channels, axis.taps * channels, axis.outputs)
+
+
+def _repeat_channels(op: tiny.Conv, build: Builder) -> SSAValue:
+    fired("channels repeated")
+    (filters, channels, taps, *other_taps), (first, *others) = spec_of(op.weights).shape, op.axes
+    picks = np.eye(channels)[:, ::-1].reshape(channels, channels, *[1] * len(others))
+    slides = _stacking(first, channels).window, *[tiny.WindowDim()] * len(others)
+    x = build.op(
+        tiny.Conv,
+        op.input,
+        build.constant(np.broadcast_to(picks, (filters, *picks.shape)), DType.I8),
+        record=tiny.ConvParams(slides, op.record.groups, useful_macs=0),
+    )
+    w = build.transpose(op.weights, [0, 2, 1, *range(3, 2 + len(op.axes))]) if channels > 1 else op.weights
+    w = build.reshape(w, (filters, 1, taps * channels, *other_taps))
+    slides = _stacked(first, channels).window, *op.record.slides[1:]
+    return build.op(tiny.Conv, x, w, record=replace(op.record, slides=slides, groups=filters, useful_macs=op.macs))

@@ -30,6 +30,7 @@ from accy.passes.tpu.tiling.depthwise import DepthwiseProblem
 from accy.passes.tpu.tiling.epilogue import Epilogue, fits_on_chip
 from accy.passes.tpu.tiling.float_product import FloatProductProblem
 from accy.passes.tpu.tiling.gather import GatherProblem
+from accy.passes.tpu.tiling.gathered_conv import GatheredConvProblem
 from accy.passes.tpu.tiling.layer_writer import LayerWriter
 from accy.passes.tpu.tiling.loop_nest import LoopNest
 from accy.passes.tpu.tiling.map import MapProblem
@@ -90,6 +91,8 @@ def _problem(kernel: kernels.Kernel, buffers: Sequence[SSAValue], hardware: Hard
             return GatherProblem(kernel, epilogue)
         case kernels.Depthwise():
             return DepthwiseProblem(kernel, epilogue)
+        case kernels.Conv(gathered=True):
+            return GatheredConvProblem(kernel, epilogue)
         case kernels.Conv():
             return ConvProblem(kernel, epilogue)
     assert isinstance(kernel, kernels.Pool)

@@ -6,6 +6,7 @@ matrix is ever stored.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import ClassVar
 
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.isa import Bank, Unit
@@ -74,12 +75,19 @@ class FilterProblem(Problem):
 
 
 class ConvProblem(FilterProblem):
+    image_type: ClassVar[type[halo.Image]] = halo.Image
+    weights_type: ClassVar[type[Operand]] = Operand
+
     def __init__(self, kernel: kernels.Conv, epilogue: Epilogue) -> None:
         hardware = epilogue.hardware
         image, weights = (epilogue.buffers[view.buffer] for view in (kernel.image, kernel.weights))
         operands = (
-            halo.Image("image", Bank.LHS, kernel.image, image, hardware, lane=DEPTH, invariant=(LANE,), kernel=kernel),
-            Operand("weights", Bank.RHS, kernel.weights, weights, hardware, lane=LANE, invariant=(H, W), padded=DEPTH),
+            self.image_type(
+                "image", Bank.LHS, kernel.image, image, hardware, lane=DEPTH, invariant=(LANE,), kernel=kernel
+            ),
+            self.weights_type(
+                "weights", Bank.RHS, kernel.weights, weights, hardware, lane=LANE, invariant=(H, W), padded=DEPTH
+            ),
         )
         super().__init__(kernel, epilogue, operands)
         depths = self.widths(kernel.reduce[-1])
@@ -96,14 +104,18 @@ class ConvProblem(FilterProblem):
             return [Reuse.NONE], [Reuse.PANEL if sizes[H:LANE] != self.shape[H:LANE] else Reuse.NONE]
         return [Reuse.PEELED] * (sizes[KH:] == self.reduce), [Reuse.NONE]
 
+    def reduced_extents(self, tiles: Tiles) -> Sequence[int]:
+        """The sizes of KH, KW and DEPTH, as the instruction steps through them."""
+        return [tile.size for tile in tiles[KH:]]
+
     def instruction(self, buffers: Buffers, tiles: Tiles, part: Tiles, *, accumulate: bool) -> None:
-        array = self.hardware.array
+        array, sizes = self.hardware.array, [*(tile.size for tile in tiles[:KH]), *self.reduced_extents(tiles)]
 
         def loops_over(*axes: int) -> list[HardwareLoop]:
-            return [HardwareLoop(axis, tiles[axis].size) for axis in axes if tiles[axis].size > 1]
+            return [HardwareLoop(axis, sizes[axis]) for axis in axes if sizes[axis] > 1]
 
-        depth, filters = (HardwareLoop(axis, ceil_div(tiles[axis].size, array), array) for axis in (DEPTH, LANE))
+        depth, filters = (HardwareLoop(axis, ceil_div(sizes[axis], array), array) for axis in (DEPTH, LANE))
         rows, reduced = loops_over(W, H) or [HardwareLoop(W, 1)], [depth, *loops_over(KW, KH)]
         job = self.matrix(buffers, tiles, part, rows, reduced, [filters] * (filters.count > 1))
-        job = replace(job, masked_lanes=-tiles[DEPTH].size % array, rhs_pitch=buffers.operands[1].strides[DEPTH])
+        job = replace(job, masked_lanes=-sizes[DEPTH] % array, rhs_pitch=buffers.operands[1].strides[DEPTH])
         self.emit(buffers, job, accumulate=accumulate)

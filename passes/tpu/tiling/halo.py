@@ -16,7 +16,7 @@ from accy.dialects.tpu.kernels import BATCH, DEPTH, GROUP, KH, LANE, H
 from accy.dialects.views import View
 from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, Tiles, balanced_size
 from accy.passes.tpu.tiling.operand import Operand, line_beats
-from accy.passes.tpu.tiling.tile_buffer import ChipLayout, TileBuffer, chip_layout
+from accy.passes.tpu.tiling.tile_buffer import ChipLayout, TileBuffer, chip_layout, run_beats
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
@@ -126,7 +126,15 @@ class Image(Operand):
 
     def beats(self, sizes: Shape) -> int:
         pixels = math.prod(extent.size for extent in input_extents(self.kernel, sizes))
-        return pixels * line_beats(self.view, -1, sizes[self.kernel.channel_axis], self.hardware)
+        return pixels * self.pixel_beats(sizes[self.kernel.channel_axis], self.layout(sizes).strides[1])
+
+    def pixel_beats(self, channels: int, chip_pitch: int) -> int:
+        """The beats that load one pixel's `channels`, to a multiple of `chip_pitch` bytes. It need not be aligned."""
+        view = self.view
+        if view.strides[-1] != view.dtype.size:
+            return line_beats(view, -1, channels, self.hardware)
+        pitch = math.gcd(view.offset, *view.strides[:-1])
+        return run_beats(channels * view.dtype.size, pitch, chip_pitch, self.hardware.bus_bytes)
 
     def margin(self) -> int:
         if self.on_chip:

@@ -135,6 +135,12 @@ def _alignments(address: Address, bus: int, pitch: int = 0) -> range:
     return range(address.offset % grain, bus, grain)
 
 
+def run_beats(run: int, source_pitch: int, target_pitch: int, bus: int) -> int:
+    """The cycles that each run of `run` bytes takes, if the runs start at multiples of these pitches."""
+    sources, targets = (range(0, bus, math.gcd(pitch, bus)) for pitch in (source_pitch, target_pitch))
+    return _beats(run, sources, targets, bus)
+
+
 @lru_cache(maxsize=4096)
 def _beats(run: int, sources: range, targets: range, bus: int) -> int:
     """The cycles that the worst-aligned run needs. hw/tpu/tpu_beat_splitter.sv says why."""

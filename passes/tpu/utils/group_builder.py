@@ -17,11 +17,12 @@ from accy.passes.rewrites import Rewrites
 from accy.passes.rows import RowSpace, is_reducing
 from accy.passes.tiny.fuse import Group
 from accy.passes.tpu.utils.byte_tables import byte_tables
+from accy.passes.tpu.utils.conv_builder import ConvBuilder
 from accy.passes.tpu.utils.float_products import Contraction
 from accy.passes.tpu.utils.kernel_builder import epilogue_with
 from accy.passes.tpu.utils.placement import Placement
 from accy.passes.tpu.utils.recipes import emit_elementwise, from_memory, to_memory
-from accy.passes.tpu.utils.window_builder import WindowBuilder
+from accy.passes.tpu.utils.window_builder import add_pool, as_nghwc
 from accy.support.dtypes import DType
 
 fired = Rewrites("lower-to-tpu", "byte table", "rows kept on chip")
@@ -50,15 +51,21 @@ class GroupBuilder:
 
     def with_head(self, head: tiny.TinyOp, factors: Sequence[Factor]) -> None:
         """Add a product, a pool or a reduction with its epilogue. A float matmul's operands are given as `factors`."""
-        placement, epilogue = self.placement, self._dag(head)
+        placement = self.placement
+        if isinstance(head, tiny.Conv):
+            conv = ConvBuilder(head, placement)
+            if conv.form.pixels > 1:
+                self.outputs = {value: placement.densely(value, each) for value, each in self.outputs.items()}
+            conv.lower(self._arranged(self._dag(head), as_nghwc))
+            return
+        epilogue = self._dag(head)
         if isinstance(head, tiny.Matmul) and factors:
             Contraction.of_matmul(head, factors, epilogue).add_to(self.build, head.macs)
         elif isinstance(head, tiny.Matmul):
             (lhs, lhs_offset), (rhs, rhs_offset) = (self._matmul_operand(head, side) for side in (0, 1))
             self.build.matmul((lhs, rhs), self._arranged(epilogue, lambda each: each), (lhs_offset, rhs_offset))
-        elif isinstance(head, tiny.Conv | tiny.MaxPool):
-            builder = WindowBuilder(head, placement)
-            builder.lower(self._arranged(epilogue, builder.as_nghwc))
+        elif isinstance(head, tiny.MaxPool):
+            add_pool(head, placement, self._arranged(epilogue, as_nghwc))
         else:
             assert isinstance(head, tiny.Reduction)
             order, source = placement.orders[head.result], placement.reducible(head.input)

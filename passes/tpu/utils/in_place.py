@@ -136,7 +136,8 @@ def _is_in_place(kernel: kernels.Kernel, buffer: int, hardware: Hardware) -> boo
 
     if isinstance(kernel, kernels.WindowKernel):
         image, shape = kernel.views_with_shapes[0]
-        sources = is_aligned(image, kernels.LANE, shape=shape) and all(view.buffer != buffer for view in kernel.sources)
+        loaded = (*kernel.sources, image) if isinstance(kernel, kernels.Conv) and kernel.gathered else kernel.sources
+        sources = is_aligned(image, kernels.LANE, shape=shape) and all(view.buffer != buffer for view in loaded)
     elif isinstance(kernel, kernels.FloatProduct | kernels.Gather):
         sources = all(view.buffer != buffer for view in kernel.sources)
     elif isinstance(kernel, kernels.Matmul):

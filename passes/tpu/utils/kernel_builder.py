@@ -100,6 +100,7 @@ class KernelBuilder:
     origin: Operation
     # Constants go into the module when a kernel first reads them, so immediates take no memory.
     _unread: dict[SSAValue, ops.Constant] = field(default_factory=dict)
+    _contents: dict[SSAValue, Elements] = field(default_factory=dict)
     _identity: Tensor | None = None
     # All the operations that become the kernel, if there are several.
     fused: Sequence[Operation] = ()
@@ -119,7 +120,13 @@ class KernelBuilder:
         buffer = self.buffer(layout)
         contents = ops.Contents(Elements.of(layout.scatter(array), layout.dtype))
         self._unread[buffer] = ops.Constant.of(contents, [buffer], location=self.origin.location)
+        self._contents[buffer] = contents.values
         return Tensor(buffer, layout, values)
+
+    def contents(self, tensor: Tensor) -> Array | None:
+        """The elements of `tensor`, if it is a view of a constant."""
+        stored = self._contents.get(tensor.buffer)
+        return stored and tensor.layout.view_of(stored.array, tensor.offset)
 
     def splat(self, number: float, dtype: DType, shape: Shape) -> Tensor:
         values = Interval.around(int(number)) if dtype.is_integer else DType.I32.range

@@ -77,6 +77,16 @@ class Placement:
                 return Destination([each._replace(range=own.range) for each in tensors], copy)
         return Destination([own])
 
+    def densely(self, value: SSAValue, destination: Destination) -> Destination:
+        """An image's `destination`, with no padding between its pixels if it is a tensor of its own."""
+        if destination.copy is not None:
+            return destination
+        (own,) = destination.tensors
+        layout = Strided.dense(own.layout.dtype, own.layout.shape, self.orders[value])
+        buffer = self.build.buffer(layout)
+        buffer.name_hint = value.name_hint
+        return Destination([Tensor(buffer, layout, own.range)])
+
     def written(self, value: SSAValue, destination: Destination) -> Tensor:
         """Record that `value` is in its `destination`, and return the tensor to read it from."""
         self._stored.add(destination.copy)
