@@ -53,12 +53,12 @@ class FillLanes(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if convs := {each for each in op.ops if isinstance(each, tiny.Conv)}:
             settings = {"array": self.array, "depthwise": int(self.depthwise), "bus_bytes": self.bus_bytes}
-            choose = partial(_rewrite, ranges=Ranges.of(op), hardware=Hardware().with_settings(settings))
-            rewrite(op, lambda each, build: choose(each, build) if each in convs else None)
+            ranges, hardware = Ranges.of(op), Hardware().with_settings(settings)
+            rewrite(op, lambda each, build: _rewrite(each, build, ranges, hardware) if each in convs else None)
 
 
-def _rewrite(op: tiny.Conv, build: Builder, ranges: Ranges, hardware: Hardware) -> SSAValue | None:
-    if op.spec.dtype.is_float or op.record.flip or len(op.axes) > 2:
+def _rewrite(op: tiny.TinyOp, build: Builder, ranges: Ranges, hardware: Hardware) -> SSAValue | None:
+    if not isinstance(op, tiny.Conv) or op.spec.dtype.is_float or op.record.flip or len(op.axes) > 2:
         return None
     conv = Convolution.of(op, ranges)
     if conv.dilates_input or not conv.channels % hardware.array:

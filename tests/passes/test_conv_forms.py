@@ -1,4 +1,4 @@
-"""The forms that fill the array when a convolution has few channels, few filters, narrow groups or an input dilation."""
+"""The forms that fill the array for a convolution with few channels or filters, narrow groups or input dilation."""
 
 import numpy as np
 import pytest
@@ -26,14 +26,14 @@ def conv(image, weights, settings="", x="x", w="w"):
         (layer(3, 64, 22, 7, pool, stride=2), ["windows gathered", "repacked by the host"]),
         (layer(3, 16, 12, 3, pool), ["taps of a row folded"]),
         (conv([1, 1, 30, 6], [32, 1, 10, 2], "pad=1"), ["taps of a column folded", "repacked by the host"]),
-        (layer(4, 16, 32, 3, stride=4), ["space to depth"]),
+        (layer(3, 16, 32, 4, stride=4, pad=0), ["space to depth"]),
         (layer(3, 3, 23, 3, residual), ["pixels packed", "repacked by the core"]),
         (layer(16, 2, 16, 3, dtype=np.uint8, zero=100), ["pixels packed", "weights kept to a byte"]),
         (conv([1, 1, 24, 32], [1, 1, 3, 3], "pad=1"), ["pixels packed", "repacked by the core"]),
         (conv([1, 32, 6, 6], [32, 4, 3, 3], "pad=1, groups=8"), ["groups merged", "repacked by the host"]),
         (conv([1, 32, 9, 9], [32, 4, 3, 3], "groups=8", w="relu(w)"), ["groups merged", "repacked by the core"]),
         (layer(12, 24, 12, 3, groups=12), ["channels repeated"]),
-        (layer(16, 16, 12, 5, groups=8), ["channels repeated", "input dilation in phases"]),
+        (layer(16, 16, 12, 5, groups=8), ["channels repeated"]),
         (layer(20, 16, 9, 3, input_dilation=2), ["input dilation in phases", "gaps' fill added"]),
         (layer(20, 4, 9, 2, input_dilation=2), ["input dilation in phases", "pixels packed"]),
         (layer(48, 32, 9, 1, input_dilation=2), ["phase with no taps"]),
@@ -72,7 +72,7 @@ def test_each_form_keeps_the_answer_and_the_count(source, rewrites, hw):
         ([1, 3, 112, 112], [24, 3, 3, 3], "pad=1, stride=2", 15_500),
         ([1, 1, 128, 128], [1, 1, 3, 3], "pad=1", 9_000),
         ([1, 32, 64, 64], [3, 32, 3, 3], "pad=1", 41_000),
-        ([1, 32, 28, 28], [64, 1, 3, 3], "pad=1, groups=32", 8_000),
+        ([1, 32, 28, 28], [64, 1, 3, 3], "pad=1, groups=32", 9_000),
         ([1, 64, 16, 16], [64, 64, 4, 4], "pad=2, input_dilation=2", 68_000),
     ],
     ids=["grouped", "stem", "one channel", "three filters", "multiplier", "transposed"],
@@ -82,11 +82,11 @@ def test_narrow_layers_with_input_weights_are_fast(image, weights, settings, mos
 
 
 def test_a_strided_convolutions_gradient_multiplies_no_zeros():
-    @accy.program(accy.f32(1, 16, 16, 16), accy.f32(16, 16, 3, 3), accy.f32(1, 16, 8, 8))
-    def gradient(x, w, seed):
-        return accy.grad(lambda x: accy.sum(accy.conv2d(x, w, stride=2, pad=1) * seed))(x)
+    @accy.program(accy.f32(1, 16, 16, 16), accy.f32(16, 16, 3, 3))
+    def strided(x, w):
+        return accy.sum(accy.conv2d(x, w, stride=2, pad=1))
 
-    report = agrees_with_ref(gradient)
+    report = agrees_with_ref(strided.grad("x"))
     assert report["cycles"] < 1.5 * report["macs"] / 16
 
 

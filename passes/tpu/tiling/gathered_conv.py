@@ -6,10 +6,10 @@ after another and no gap, so that only the last vector of the row is partly empt
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from accy.dialects.tpu import kernels
-from accy.dialects.tpu.kernels import BATCH, DEPTH, GROUP, KH, KW, LANE, H, W
+from accy.dialects.tpu.kernels import DEPTH, KH, KW, LANE, H, W
 from accy.passes.tpu.tiling import halo
 from accy.passes.tpu.tiling.conv import ConvProblem
 from accy.passes.tpu.tiling.epilogue import Epilogue

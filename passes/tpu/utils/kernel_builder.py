@@ -126,7 +126,7 @@ class KernelBuilder:
     def contents(self, tensor: Tensor) -> Array | None:
         """The elements of `tensor`, if it is a view of a constant."""
         stored = self._contents.get(tensor.buffer)
-        return stored and tensor.layout.view_of(stored.array, tensor.offset)
+        return None if stored is None else tensor.layout.view_of(stored.array, tensor.offset)
 
     def splat(self, number: float, dtype: DType, shape: Shape) -> Tensor:
         values = Interval.around(int(number)) if dtype.is_integer else DType.I32.range

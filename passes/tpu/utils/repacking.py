@@ -89,7 +89,7 @@ class Repacker:
             fired("repacked by the host")
             old, new = ops.buffer_of(port.operands[0]), ops.buffer_of(replacements[-1].operands[0])
             if new.parent:
-                new.detach()
+                block.detach_op(new)
             block.insert_ops_before([new, *replacements], port)
             block.erase_op(port)
             block.erase_op(old)
