@@ -44,7 +44,7 @@ def pool(y, x):
         (layer(48, 80, 37, 5, dilation=2), 0.99),
         (layer(512, 512, 7, 3, dtype=np.uint8, zero=100), 0.99),
         # 147 products of each 160 are of use.
-        (layer(3, 64, 224, 7, stride=2), 0.91),
+        (layer(3, 64, 224, 7, pool, stride=2), 0.88),
         # A pass uses 9 of a column's 16 multipliers, and the port is about as busy as the array.
         (layer(96, 96, 28, 3, groups=96), 0.36),
     ],

@@ -35,6 +35,8 @@ class Link(NamedTuple):
         """The link, if the consumer can run on stripes of the producer's output and uses it in no other way."""
         if not (isinstance(producer, kernels.WindowKernel) and isinstance(consumer, kernels.WindowKernel)):
             return None
+        if isinstance(consumer, kernels.Conv) and consumer.gathered:
+            return None
         (image, shape), *others = consumer.views_with_shapes
         is_whole = (image, shape) == (replace(producer.output, buffer=image.buffer), producer.shape)
         is_only_view = all(view.buffer != image.buffer for view, _ in others)
