@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 from functools import cache
 
+import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
@@ -12,7 +13,7 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.dag import DagBuilder
-from accy.passes.layouts import Strided, Tensor, is_upsampling, readers
+from accy.passes.layouts import Strided, Tensor, is_upsampling, merge_axes, readers
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.axis_orders import AxisOrders
 from accy.passes.tpu.utils.destinations import MOST_REPLICAS, Destination, Destinations
@@ -20,7 +21,7 @@ from accy.passes.tpu.utils.host import HOST_INPUT_OPS
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder
 from accy.passes.tpu.utils.recipes import from_memory
 from accy.passes.tpu.utils.row_padding import choose_layout, copied_views, ordered_layout
-from accy.support.dtypes import DType
+from accy.support.dtypes import DType, Shape
 
 fired = Rewrites("lower-to-tpu", "layout left to the host", "copy", "stored in place", "stored upsampled")
 
@@ -228,9 +229,34 @@ def _host_ops(value: SSAValue) -> list[tiny.TinyOp]:
 
 
 def _layout_before(layout: Strided, host_ops: Sequence[tiny.TinyOp]) -> Strided | None:
-    """The layout before `host_ops` that gives `layout` after them, or None if no strides can."""
-    transposes = [index for index, op in enumerate(host_ops) if isinstance(op, tiny.Transpose)]
-    return layout.before(host_ops[transposes[0] :]) if transposes else layout
+    """Where the elements before `host_ops` must go, in their order, to give `layout` after them.
+
+    Its axes are split where no single stride can step through one. None if even that is not enough.
+    """
+    for op in reversed(host_ops):
+        if isinstance(op, tiny.Transpose):
+            if (axes := _split_axes(layout, op.spec.shape)) is None:
+                return None
+            pieces = [piece for axis in np.argsort(op.record.axes) for piece in axes[axis]]
+            layout = Strided(layout.dtype, tuple(size for size, _ in pieces), tuple(stride for _, stride in pieces))
+    return layout
+
+
+def _split_axes(layout: Strided, shape: Shape) -> list[list[tuple[int, int]]] | None:
+    """`layout` reshaped to `shape`, with each axis as one or more pieces: a size and a stride, outermost first."""
+    sizes, (strides,) = merge_axes(layout.shape, [layout.strides])
+    runs, axes = list(zip(sizes, strides, strict=True)), []
+    for size in reversed(shape):
+        pieces, left = [(1, 0)] * (size == 1), size
+        while left > 1:
+            length, stride = runs.pop()
+            if max(length, left) % (taken := min(length, left)):
+                return None
+            pieces.insert(0, (taken, stride))
+            runs += [(length // taken, stride * taken)] * (length > taken)
+            left //= taken
+        axes.append(pieces)
+    return axes[::-1]
 
 
 def _conversion(op: tiny.Quantise | tiny.Dequantise) -> ops.HostConversion:
