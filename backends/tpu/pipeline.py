@@ -21,6 +21,7 @@ from accy.passes.tpu.keep_on_chip import KeepOnChip
 from accy.passes.tpu.lower import LowerToTpu
 from accy.passes.tpu.plan_memory import PlanMemory
 from accy.passes.tpu.skip_zero_tiles import SkipZeroTiles
+from accy.passes.tpu.start_early import StartEarly
 from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tile import Tile
 
@@ -45,6 +46,7 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
         SkipZeroTiles(),
         KeepOnChip(),
         Tile(search=level >= 2),
+        StartEarly(),
         DoubleBuffer(),
         PlanMemory(),
         Synchronise(),

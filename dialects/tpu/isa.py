@@ -27,6 +27,8 @@ MAX_AXES = 6
 MAX_TRIP_COUNT = 1 << 16
 LOOP_COUNTERS = 8
 COUNTERS = 16
+# The counter that picks an accumulator bank throughout a program, and those that each layer has for its other slots.
+ACCUMULATOR_COUNTER, *SLOT_COUNTERS = range(LOOP_COUNTERS, COUNTERS)
 QUEUE_DEPTH = 8
 MAX_WAIT_COUNT = 254
 # The beats that the store unit can hold while the port stalls.

@@ -83,6 +83,10 @@ class Storage:
     def footprint(self) -> int:
         return self.bytes * self.slots
 
+    def is_accumulator_ring(self, hardware: Hardware) -> bool:
+        """Whether the slots are the two accumulator banks. Such a ring goes on from where the last layer's stopped."""
+        return (self.bank, self.bytes, self.slots) == (Bank.ACCUMULATOR, hardware.bytes_in(Bank.ACCUMULATOR), 2)
+
 
 class Buffer(TpuOp[Storage]):
     name = "tpu.buffer"
@@ -352,8 +356,9 @@ class Layer(TpuOp[LayerInfo]):
 
     def check(self) -> None:
         self.require_top_level()
-        rings = sum(buffer.record.slots > 1 for buffer in self.buffers)
-        require(rings <= isa.COUNTERS - isa.LOOP_COUNTERS, "has more buffers with slots than there are counters")
+        rings = [buffer.record for buffer in self.buffers if buffer.record.slots > 1]
+        own = sum(not ring.is_accumulator_ring(self.hardware) for ring in rings)
+        require(own <= len(isa.SLOT_COUNTERS), "has more buffers with slots than there are counters")
         # A slot's counter keeps its value from an earlier layer until the first rotation.
         unrotated = {buffer.result for buffer in self.buffers if buffer.record.slots > 1}
         for op in self.walk():

@@ -115,9 +115,10 @@ class _Node:
     ceiling: float = math.inf
 
     @property
-    def priority(self) -> tuple[bool, int]:
-        # A product's accumulators are the widest values, so they gain the most by staying on chip.
-        return any(isinstance(op, tiny.Product) for op in self.ops), len(self.ops)
+    def priority(self) -> tuple[int, int]:
+        # A product's accumulators are the widest values, so they gain the most by staying on chip. The product with
+        # the most multiply-adds can hide the longest epilogue.
+        return sum(op.macs for op in self.ops if isinstance(op, tiny.Product)), len(self.ops)
 
 
 class _Partition:

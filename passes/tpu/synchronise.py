@@ -15,8 +15,12 @@ from accy.dialects.records import EMPTY
 from accy.dialects.tpu import isa, ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank, Unit
+from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.utils.handover import LastWrite
 from accy.passes.tpu.utils.pacing import pace
 from accy.support.diagnostics import Error
+
+fired = Rewrites("tpu-synchronise", "last tile not awaited")
 
 # A vector clock: the sequence number of one instruction of each unit, counting from 1. Zero is none.
 Tickets = tuple[int, ...]
@@ -32,6 +36,7 @@ class Synchronise(ModulePass):
     This example starts when every earlier load, and every earlier vector instruction but the last, is done. A read
     waits for the writes to its slot (RAW); a write also waits for whatever used those bytes before (WAR and WAW); and
     units take turns at each port of a scratchpad bank. In a loop, a wait is the strictest that any iteration needs.
+    Between layers the array waits for the last write of a resident value only if it reads some of the same bytes.
     """
 
     name = "tpu-synchronise"
@@ -97,6 +102,9 @@ class _HazardTracker:
         self.layer_start = NONE
         self.layer_buffers: list[SSAValue] = []
         self.lags: dict[ops.JobOp[isa.Job], list[int | None]] = {}
+        self.accumulator_ring: SSAValue | None = None
+        # For each resident value that a vector instruction wrote last: that instruction, and the writes before it.
+        self.last_writes: dict[SSAValue, tuple[ops.Vector, Tickets]] = {}
 
     def layer(self, layer: ops.Layer) -> None:
         self.layer_start = tuple(self.issued)
@@ -118,10 +126,16 @@ class _HazardTracker:
             self.hardware.banks_of(storage.address, storage.footprint) if in_scratchpad else range(0)
         )
         occupants = self.occupants[Bank.B0 if in_scratchpad else storage.bank]
+        inherited, continued = [NONE] * storage.slots, None
+        if storage.is_accumulator_ring(self.hardware):
+            # Each slot is the bank that it was in the last such ring, so it need not wait for the other bank's users.
+            continued, self.accumulator_ring = self.accumulator_ring, buffer.result
+            inherited = [slot.uses for slot in self.slots[continued]] if continued else inherited
         for evicted in occupants.claim(storage.address, storage.address + storage.footprint, buffer.result):
-            for slot in self.slots[evicted]:
+            for slot in self.slots[evicted] if evicted is not continued else ():
                 before = _latest(before, slot.uses)
-        self.slots[buffer.result] = [_Slot(before, NONE, before)] * storage.slots
+        users = [_latest(before, uses) for uses in inherited]
+        self.slots[buffer.result] = [_Slot(uses, NONE, uses) for uses in users]
 
     def _run(self, block: Block) -> None:
         for op in block.ops:
@@ -143,19 +157,34 @@ class _HazardTracker:
     def _ages(self) -> list[int]:
         """How many instructions ago each remembered ticket was issued. A ticket of zero counts as infinitely old."""
         rows = [tickets for buffer in self.layer_buffers for slot in self.slots[buffer] for tickets in slot]
+        rows += [self.last_writes.get(buffer, (None, NONE))[1] for buffer in self.layer_buffers]
         return [
             issued - ticket if ticket else 1 << 62
             for tickets in (*rows, *self.ports[False], *self.ports[True])
             for issued, ticket in zip(self.issued, tickets, strict=True)
         ]
 
+    def _writes_seen(self, op: ops.JobOp[isa.Job], access: isa.Access, buffer: SSAValue) -> Tickets:
+        """The writes that an access must follow. The array need not wait for a last tile that it does not read."""
+        writes = self.slots[buffer][0].writes
+        if isinstance(op, ops.Matrix) and access.field == "lhs" and buffer in self.last_writes:
+            writer, earlier = self.last_writes[buffer]
+            is_pending = writes[Unit.VECTOR] > self.awaited[Unit.MATRIX][Unit.VECTOR]
+            if is_pending and writer not in self.lags and not LastWrite(writer, self.hardware).feeds(op):
+                fired("last tile not awaited")
+                return earlier
+        return writes
+
     def _issue(self, op: ops.JobOp[isa.Job]) -> None:
         unit, needs = op.record.unit, NONE
         ticket = self.issued[unit] + 1
         for access, buffer in zip(op.record.accesses(), op.operands, strict=True):
             before, writes, uses = self.slots[buffer][0]
-            needs = _latest(needs, writes)
+            needs = _latest(needs, self._writes_seen(op, access, buffer))
             if access.writes:
+                self.last_writes.pop(buffer, None)
+                if isinstance(op, ops.Vector) and isinstance(ops.buffer_of(buffer).parent_op(), ModuleOp):
+                    self.last_writes[buffer] = op, writes
                 needs, writes = _latest(needs, before), _with_ticket(writes, unit, ticket)
             ports = self.ports[access.writes]
             for bank in self.banks[buffer]:

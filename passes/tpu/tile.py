@@ -18,6 +18,7 @@ from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.assembler import assemble
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import Bank, Unit
+from accy.dialects.tpu.paging import PageSizes
 from accy.dialects.tpu.timing import Timing, predict
 from accy.passes.rewrites import counting_rewrites
 from accy.passes.tpu.double_buffer import DoubleBuffer
@@ -246,7 +247,7 @@ class _Search(ABC, Generic[P]):
                 trial = ModuleOp([ops.Core.of(hardware), *copies.values(), layer])
                 for step in (DoubleBuffer(), PlanMemory(), Synchronise()):
                     step.apply(self.tiler.ctx, trial)
-            stream = assemble(trial, hardware).stream
+            stream = assemble(trial, hardware, [PageSizes()]).stream
             timing = Timing.of(stream, hardware)
             self._trials[plan] = predict(stream, hardware, timing=timing).cycles, timing.boot_steps
         return self._trials[plan]
