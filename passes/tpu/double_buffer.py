@@ -17,7 +17,7 @@ from accy.support.rounding import round_up
 fired = Rewrites("tpu-double-buffer", "second slot", "further slot")
 
 # The slots that hide both a transfer and the port's latency.
-MOST_SLOTS = 3
+USUAL_SLOTS = 3
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,9 @@ class DoubleBuffer(ModulePass):
 
         tpu.buffer {bytes = 4096, bank = lhs}   ->   tpu.buffer {bytes = 4096, bank = lhs, slots = 3}
 
-    Two slots hide a transfer. A third, where the bank has room and `slots` allows, hides the port's latency
-    too. A buffer that is filled once, or that only one unit uses, gains nothing and stays as it is.
+    Two slots hide a transfer. A third, where the bank has room and `slots` allows, hides the port's latency too, and
+    more, within half of the bank's share, keep the port busy between layers. A buffer that is filled once, or that only
+    one unit uses, gains nothing and stays as it is, unless it is the accumulators of one of several layers.
     """
 
     name = "tpu-double-buffer"
@@ -62,7 +63,7 @@ def _has_room(storage: ops.Storage, needs: Counter[Bank], hardware: Hardware) ->
     bank, size = storage.bank, needs[storage.bank] + storage.bytes
     if not bank.is_virtual:
         return size <= hardware.capacity(bank)
-    if storage.slots >= MOST_SLOTS:
+    if storage.slots >= USUAL_SLOTS:
         # The next layer's first tiles load into the other half.
         return size <= hardware.bytes_in(bank) // 2
     is_owned = size <= max(hardware.bytes_in(bank), round_up(needs[bank], hardware.bank_bytes))

@@ -39,7 +39,7 @@ class StartEarly(ModulePass):
 
 
 def _split_first_reader(layer: ops.Layer, writer: ops.Vector, hardware: Hardware) -> None:
-    last_write, first_tile = LastWrite(writer, hardware), []
+    last_write, first_tile = LastWrite(writer, hardware), list[ops.Matrix]()
     for op in layer.walk():
         if isinstance(op, ops.Vector) and first_tile:
             break

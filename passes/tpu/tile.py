@@ -175,6 +175,10 @@ class _Tiler:
 
     def _can_gain(self, span: range) -> bool:
         apart = [each for index in span if isinstance(each := self.search(range(index, index + 1)), _Single)]
+        on_array = all(each.planner.problem.unit is Unit.MATRIX for each in apart)
+        if on_array and all(_between(op).record.bank is Bank.RESIDENT for op in self.group(span)[:-1]):
+            # Such layers have no transfers to save, and overlap each other already.
+            return False
         peak = sum(each.planner.problem.peak_cycles for each in apart if each.planner.problem.unit is Unit.MATRIX)
         return sum(each.estimate for each in apart) > ARRAY_BOUND * peak
 

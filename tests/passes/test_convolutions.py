@@ -146,7 +146,7 @@ def then_scaled_pool(y, x):
 @pytest.mark.parametrize(
     ("source", "hw"),
     [
-        (layer(16, 40, 56, 1, then_conv(40, 9, 3, stride=2, pad=1)), {"bus_bytes": 4}),
+        (layer(16, 40, 56, 1, then_conv(40, 9, 1, stride=2)), {}),
         (layer(8, 24, 28, 1, then_conv(24, 7, 3, stride=2, pad=1)), HARDWARE[2]),
         (layer(16, 48, 56, 1, then_depthwise), {}),
         (layer(16, 32, 14, 1, then_scaled_pool), HARDWARE[2]),

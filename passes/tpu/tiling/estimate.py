@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from accy.dialects.tpu.isa import WORD_BYTES, Unit
 from accy.dialects.tpu.latencies import pipeline_cycles
+from accy.passes.tpu.double_buffer import USUAL_SLOTS
 from accy.passes.tpu.tiling.footprint import Footprints
 from accy.passes.tpu.tiling.operand import line_beats
 from accy.passes.tpu.tiling.problem import Plan, Problem, Reuse
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
 
-# The most slots that `tpu-double-buffer` gives a buffer.
-MOST_SLOTS = 3
 # Roughly the cycles that the sequencer takes to issue a vector instruction.
 VECTOR_WORDS = 8
 
@@ -172,7 +171,7 @@ class Estimator:
         """The latency bound: each slot is loaded and then used, and only a few slots are in flight at once."""
         if Reuse.NONE not in plan.reuse:
             return 0
-        slots, footprints = MOST_SLOTS, self.footprints
+        slots, footprints = USUAL_SLOTS, self.footprints
         for operand, reuse, bytes_of in zip(self.problem.operands, plan.reuse, footprints.bytes, strict=True):
             if reuse is Reuse.NONE and not operand.on_chip:
                 # A bank is lent for a second slot, but not for a third.

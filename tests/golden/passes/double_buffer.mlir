@@ -41,7 +41,7 @@ tpu.layer {name = "borrows"} {
   }
 }
 
-// CHECK: %roomy = tpu.buffer {bytes = 64, bank = operand, slots = 3}
+// CHECK: %roomy = tpu.buffer {bytes = 64, bank = operand, slots = 4}
 // CHECK: %half = tpu.buffer {bytes = 16384, bank = result, slots = 2}
 // TWO:   %roomy = tpu.buffer {bytes = 64, bank = operand, slots = 2}
 
