@@ -568,6 +568,12 @@ FAULTS = [
             "rows.start * link.stride",
         ),
         (
+            "tpu-whole-axis-loaded-from-its-padding",
+            "passes/tpu/tiling/halo.py",
+            "starts.offset + dim.low * view.strides[H + index]",
+            "starts.offset + dim.low * index * view.strides[H + index]",
+        ),
+        (
             "tpu-pass-starts-a-cycle-early",
             "passes/tpu/utils/pacing.py",
             "latencies.VECTOR - earlier.age - _lead",

@@ -173,3 +173,14 @@ def test_a_convolution_is_fused_with_both_its_neighbours():
 
 def test_convolutions_that_keep_the_array_busy_stay_apart():
     assert len(layer(32, 32, 14, 3, then_conv(32, 32, 3, pad=1)).compile().estimate()["layers"]) == 2
+
+
+def test_a_tile_that_spans_the_image_loads_no_padding():
+    padded_image_beats = 960 * 9 * 9 // 16
+    assert agrees_with_ref(layer(960, 960, 7, 3, groups=960))["cycles"] < 1.05 * padded_image_beats
+
+
+def test_a_deep_convolution_keeps_its_image_while_its_weights_stream():
+    with counting_rewrites() as fired:
+        agrees_with_ref(layer(136, 36, 4, 3), hw=HARDWARE[2])
+    assert fired["tpu-tile: panel kept"]

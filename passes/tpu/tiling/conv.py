@@ -97,12 +97,18 @@ class ConvProblem(FilterProblem):
         return self.lanes_inner, self.lanes_outer
 
     def reuses(self, sizes: Shape, order: Shape) -> Sequence[Sequence[Reuse]]:
-        """If a tile covers the whole reduction, the outer loop's operand is stationary. If not, one order is enough."""
+        """The outer loop's operand is stationary if it fits. If the pixels' loop is outer, the weights may be too."""
+        is_whole, has_all_taps = sizes[KH:] == self.reduce, sizes[KH:DEPTH] == self.reduce[:2]
+        weights = [Reuse.NONE, *[Reuse.PANEL] * (has_all_taps and sizes[H:LANE] != self.shape[H:LANE])]
         if order == self.lanes_outer:
-            return [Reuse.NONE], [Reuse.HOISTED if sizes[KH:] == self.reduce else Reuse.NONE]
+            return [Reuse.NONE], [Reuse.HOISTED] if is_whole else weights
         if self.operands[0].on_chip:
-            return [Reuse.NONE], [Reuse.PANEL if sizes[H:LANE] != self.shape[H:LANE] else Reuse.NONE]
-        return [Reuse.PEELED] * (sizes[KH:] == self.reduce), [Reuse.NONE]
+            return [Reuse.NONE], weights[-1:]
+        if is_whole:
+            return [Reuse.PEELED], weights
+        if sizes[LANE] < self.shape[LANE]:
+            return [Reuse.PANEL] * has_all_taps, weights
+        return [], []
 
     def reduced_extents(self, tiles: Tiles) -> Sequence[int]:
         """The sizes of KH, KW and DEPTH, as the instruction steps through them."""

@@ -133,7 +133,10 @@ class Estimator:
         """The steady state, with the pipeline's fill and drain."""
         words = (work.step_words + work.epilogue_words) * (1 << sum(count > 1 for count in work.counts))
         fetch, (image, weights) = words * WORD_BYTES / self.problem.hardware.bus_bytes, work.step_loads
-        return self.steady(plan).cycles + image + weights / 2 + work.tile.drain + work.tile.store + fetch / 4
+        steady = self.steady(plan)
+        # The unit waits while a panel comes in for the first time, unless the loads are the bound anyway.
+        warm = steady.busy + self._warm_up(work, plan, work.steps * work.step_load) if Reuse.PANEL in plan.reuse else 0
+        return max(steady.cycles, warm) + image + weights / 2 + work.tile.drain + work.tile.store + fetch / 4
 
     def _critical_path(self, work: Work, plan: Plan) -> float:
         """Instruction fetch, plus the longest of the paths through the kernel's unit, the loads and the stores."""

@@ -1,7 +1,8 @@
 """The input tile of a convolution or a pool: the pixels under an output tile, with the halo that its windows add.
 
 An input tile is loaded as a plain box, padding included. The padding then holds whatever is next to the image in
-memory, but is never read: the units mask it by its coordinates, and use the fill value instead.
+memory, but is never read: the units mask it by its coordinates, and use the fill value instead. Along an axis that one
+tile spans, the padding is left out.
 """
 
 import math
@@ -14,11 +15,14 @@ from xdsl.ir import SSAValue
 from accy.dialects.tpu import isa, kernels
 from accy.dialects.tpu.kernels import BATCH, DEPTH, GROUP, KH, LANE, H
 from accy.dialects.views import View
+from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile, Tiles, balanced_size
 from accy.passes.tpu.tiling.operand import Operand, line_beats
 from accy.passes.tpu.tiling.tile_buffer import ChipLayout, TileBuffer, chip_layout, run_beats
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div
+
+fired = Rewrites("tpu-tile", "padding not loaded")
 
 SPATIAL_DIMS = (0, 1)
 # The strides of H and W in the packed coordinate that the units compare with an instruction's bounds.
@@ -67,8 +71,16 @@ def input_extents(kernel: kernels.WindowKernel, sizes: Sequence[int]) -> list[Ex
     for index, dim in enumerate(kernel.window_dims):
         outputs, taps = sizes[H + index] - 1, sizes[KH + index] - 1
         step = math.gcd(dim.stride * bool(outputs), dim.dilation * bool(taps)) or 1
-        found.append(Extent((outputs * dim.stride + taps * dim.dilation) // step + 1, step))
+        size = (outputs * dim.stride + taps * dim.dilation) // step + 1
+        if step == 1 and _spans_image(kernel, sizes, index):
+            size = max(1, min(size - dim.low, kernel.sizes[index]))
+        found.append(Extent(size, step))
     return found
+
+
+def _spans_image(kernel: kernels.WindowKernel, sizes: Sequence[int], index: int) -> bool:
+    """Whether one tile has every output and every tap along a spatial axis."""
+    return sizes[H + index] == kernel.shape[H + index] and sizes[KH + index] == kernel.reduce[index]
 
 
 def kernel_strides(kernel: kernels.WindowKernel, units: Sequence[int], channel: int = 0) -> list[int]:
@@ -148,22 +160,27 @@ class Image(Operand):
 
     def declare(self, layer: LayerWriter, sizes: Shape, full_axes: frozenset[int]) -> TileBuffer:
         kernel, view, layout = self.kernel, self.view, self.layout(sizes)
-        steps = [extent.step for extent in input_extents(kernel, sizes)]
-        buffer = layer.buffer(self.name, self.bank, layout.bytes)
+        extents, buffer = input_extents(kernel, sizes), layer.buffer(self.name, self.bank, layout.bytes)
         *chip_pitches, chip_channel = layout.strides
-
-        # A load's view has the kernel's axes, which say where the input tile starts, and then the tile's H and W.
-        starts = window_view(kernel, view)
-        spatial = (step * pitch for step, pitch in zip(steps, view.strides[H:LANE], strict=True))
-        loaded = replace(starts, strides=(*starts.strides, *spatial))
-        box = TileBuffer(loaded, self.backing, buffer, (*kernel_strides(kernel, (0, 0), chip_channel), *chip_pitches))
-
+        starts, offset = window_view(kernel, view), 0
         strides = kernel_strides(kernel, chip_pitches, chip_channel)
-        for index, step in enumerate(steps):
+        for index, (dim, (_, step)) in enumerate(zip(kernel.window_dims, extents, strict=True)):
             for axis in (H + index, KH + index):
                 strides[axis] //= step
+            if step == 1 and _spans_image(kernel, sizes, index):
+                fired("padding not loaded", dim.low > 0)
+                full_axes |= {H + index}
+                offset -= dim.low * chip_pitches[index]
+                starts = replace(starts, offset=starts.offset + dim.low * view.strides[H + index])
+
+        # A load's view has the kernel's axes, which say where the input tile starts, and then the tile's H and W.
+        spatial = (step * pitch for (_, step), pitch in zip(extents, view.strides[H:LANE], strict=True))
+        loaded = replace(starts, strides=(*starts.strides, *spatial))
+        box_strides = *kernel_strides(kernel, (0, 0), chip_channel), *chip_pitches
+        box = TileBuffer(loaded, self.backing, buffer, box_strides, full_axes=full_axes)
         staged = View(view.buffer, view.dtype, tuple(strides))
-        return _InputTile(staged, self.backing, buffer, staged.strides, kernel=kernel, box=box, steps=steps)
+        addressing = staged.strides, offset, full_axes
+        return _InputTile(staged, self.backing, buffer, *addressing, kernel=kernel, box=box, extents=extents)
 
 
 @dataclass(kw_only=True)
@@ -172,12 +189,16 @@ class _InputTile(TileBuffer):
 
     kernel: kernels.WindowKernel
     box: TileBuffer
-    steps: Sequence[int]
+    extents: Sequence[Extent]
 
     def load(self, writer: LayerWriter, tiles: Tiles, part: Tiles | None = None) -> None:
         """Load the input under `tiles`. A remainder tile fills only a corner of the buffer."""
+        tiles = [
+            Tile(0, self.kernel.shape[axis]) if axis in self.full_axes and axis < LANE else tile
+            for axis, tile in enumerate(tiles)
+        ]
         needed = input_extents(self.kernel, [tile.size for tile in tiles])
         spatial = (
-            Tile(0, (count - 1) * step // own + 1) for (count, step), own in zip(needed, self.steps, strict=True)
+            Tile(0, (count - 1) * step // own.step + 1) for (count, step), own in zip(needed, self.extents, strict=True)
         )
         self.box.load(writer, (*tiles, *spatial))

@@ -111,7 +111,8 @@ class Stage:
             if operand.on_chip:
                 yield [Reuse.NONE]
             elif self.axis in operand.invariant:
-                yield [Reuse.PANEL, Reuse.NONE]
+                has_all_taps = sizes[problem.rank : -1] == problem.reduce[:-1]
+                yield [*[Reuse.PANEL] * has_all_taps, Reuse.NONE]
             else:
                 yield usual or [Reuse.NONE]
 
