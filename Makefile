@@ -8,7 +8,7 @@ export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin
 
 .PHONY: demo train test quick lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
 .PHONY: conformance fuzz-onnx minilm
-.PHONY: resnet bench-resnet bench-sweep cells fpga
+.PHONY: resnet bench-resnet bench-mobile bench-sweep cells fpga
 .PHONY: workflows synth formal isa digits simulator vulkan ptxas browser fst clean
 
 demo: .venv/base simulator
@@ -47,10 +47,19 @@ lint: .venv/dev simulator
 goldens: .venv/dev
 	$(BIN)/pytest tests/golden --update-goldens
 
-bench: bench-cores bench-resnet bench-sweep bench-vulkan
+bench: bench-cores bench-resnet bench-mobile bench-sweep bench-vulkan
 
 bench-resnet: .venv/resnet simulator
 	$(BIN)/python -m bench.resnet $(OPTIONS)
+
+# TFLITE is a folder of .tflite files. docs/BENCHMARKS.md says where those of its table are published.
+ifdef TFLITE
+bench-mobile: .venv/dev .tools/vela simulator
+	$(BIN)/python -m bench.mobile --vela .tools/vela/bin/vela '$(TFLITE)'
+else
+bench-mobile:
+	@echo "The mobile networks are left out: give their folder as TFLITE=FOLDER. See docs/BENCHMARKS.md."
+endif
 
 bench-sweep: .venv/resnet
 	$(BIN)/python -m bench.sweep
@@ -188,6 +197,11 @@ $(BIN)/python:
 .tools/scalesim:
 	$(PYTHON) -m venv $@
 	$@/bin/python -m pip install --quiet --disable-pip-version-check scalesim==3.0.0 'numpy==2.2.*' || { rm -rf $@; exit 1; }
+
+# Only the benchmark needs Vela, and it runs it as a command.
+.tools/vela:
+	$(PYTHON) -m venv $@
+	$@/bin/python -m pip install --quiet --disable-pip-version-check ethos-u-vela==5.2.0 || { rm -rf $@; exit 1; }
 
 clean:
 	rm -rf .venv .tools build dist

@@ -13,6 +13,7 @@ def pytest_addoption(parser):
     parser.addoption("--draws", type=int, default=24, help="how many of Hopper's schedules to run")
     parser.addoption("--draw-seed", type=int, default=0, help="decides the schedules")
     parser.addoption("--onnx-target", default="ref", help="where ONNX's conformance cases run")
+    parser.addoption("--tflite-models", type=int, default=3, help="how many of each TFLite layer to draw")
     parser.addoption("--largest", type=int, default=512, help="the longest side of their products")
 
 

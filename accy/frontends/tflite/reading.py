@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ MAX_RANK = 32
 class TfliteGraph(Graph):
     # The file's model, which LiteRT runs for a check, and the index in it of each tensor.
     model: schema.ModelT = None
-    indices: dict[str, int] | None = None
+    indices: dict[str, int] = field(default_factory=dict)
 
 
 def read_graph(path: Path) -> TfliteGraph:

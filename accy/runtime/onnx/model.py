@@ -1,6 +1,6 @@
 """An ONNX model as a Program."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from accy.frontends.graphs.translation import Translated
@@ -10,18 +10,15 @@ from accy.runtime.checking.checker import Checker
 from accy.runtime.checking.verdict import Comparison
 from accy.runtime.models import Model
 from accy.runtime.onnx.comparison import compare
-from accy.runtime.programs import Program
+from accy.runtime.peers import Arrays, Runner
 from accy.runtime.stages.artifact import Inputs
-from accy.support.dtypes import Array
 
 
 class OnnxModel(Model):
     def _translate(self) -> Translated:
         return translate(self.graph, self.shapes, self.given)
 
-    def _compared_with_peers(
-        self, checker: Checker, outputs: Mapping[str, Array], run: Callable[[Program], dict[str, Array]]
-    ) -> Iterable[Comparison]:
+    def _compared_with_peers(self, checker: Checker, outputs: Arrays, run: Runner) -> Iterable[Comparison]:
         return filter(None, [compare(self, checker, outputs, run)])
 
 

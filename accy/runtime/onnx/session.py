@@ -20,7 +20,7 @@ from accy.frontends.graphs.translation import RescaledBias
 from accy.frontends.onnx.registry import MICROSOFT
 from accy.frontends.onnx.translation import translate
 from accy.runtime.onnx.unsigned_products import make_unsigned
-from accy.support.diagnostics import ToolError
+from accy.runtime.peers import Unavailable
 from accy.support.dtypes import Array
 
 if TYPE_CHECKING:
@@ -41,10 +41,6 @@ IN_FLOATS = ("QLinearAveragePool", "QLinearSigmoid", "QLinearSoftmax")
 MAX_SHAPE_ELEMENTS = 64
 # The prefix of each tensor that this module adds to a model.
 PREFIX = "accy:"
-
-
-class Unavailable(ToolError):
-    """onnxruntime is not installed, or it cannot load or run the model."""
 
 
 class Answer(NamedTuple):
