@@ -25,6 +25,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tests.frontends.tflite.models import classifier
 from tests.helpers import ENVIRONMENT, ROOT, SMALL, agrees_with_ref, program
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -93,6 +94,8 @@ def test_page(name, text, tmp_path):
         shutil.copytree(ROOT / folder, tmp_path / folder, symlinks=True)
     if name == "ONNX.md":
         add_stand_in_models(tmp_path)
+    if name == "TFLITE.md":
+        classifier().saved(tmp_path)
     follow(text, tmp_path)
 
 

@@ -9,6 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from accy.runtime.tflite.interpreter import interpret
 
+STEPS = {"stride_h": 1, "stride_w": 1}
+
 
 @dataclass(frozen=True)
 class Ref:
@@ -136,3 +138,19 @@ class Sketch:
     def litert(self):
         """LiteRT's outputs for the model as it is, by way of nothing that `--check` does to it."""
         return interpret([(self.contents(), [*self.inputs.values()])])[0]
+
+
+def classifier(dtype="int8"):
+    """A residual block and a head, as in MobileNetV2, with an open batch."""
+    s = Sketch(dtype)
+    x = s.input((1, 6, 6, 8), name="image")
+    s.graph.tensors[x.index].shapeSignature = [-1, 6, 6, 8]
+    y = s.activation((1, 6, 6, 16), name="net/expand/Relu6;net/other/Conv2D;net/expand/Conv2D")
+    s.op("CONV_2D", [x, *s.weights(x, (16, 1, 1, 8))], y, "Conv2D", fused_activation_function=3, **STEPS)
+    z = s.activation(y.shape, name="net/depthwise")
+    s.op("DEPTHWISE_CONV_2D", [y, *s.weights(y, (1, 3, 3, 16), 3)], z, "DepthwiseConv2D", depth_multiplier=1, **STEPS)
+    total = s.op("ADD", [y, z], s.activation(y.shape, name="net/add"), "Add")
+    means = s.op("MEAN", [total, s.ints([1, 2])], s.activation((1, 16), name="net/pool"), "Reducer")
+    logits = s.activation((1, 5), name="logits")
+    s.op("FULLY_CONNECTED", [means, *s.weights(means, (5, 16))], logits, "FullyConnected")
+    return s.finish(s.op("SOFTMAX", [logits], s.fixed((1, 5), 1 / 256, -128), "Softmax", beta=1.0), logits)

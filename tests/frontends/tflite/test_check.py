@@ -7,8 +7,7 @@ import accy
 from accy.dialects import tiny
 from accy.frontends.tflite import layers
 from accy.runtime.programs import NotPassedError
-from tests.frontends.tflite.models import Sketch
-from tests.frontends.tflite.test_loading import classifier
+from tests.frontends.tflite.models import Sketch, classifier
 from tests.helpers import accy_run
 
 

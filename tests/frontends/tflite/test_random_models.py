@@ -1,6 +1,7 @@
 """Random models agree with LiteRT's reference kernels. `--tflite-models N` draws more of them."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from accy.frontends.tflite.translation import BUILTINS
 from accy.runtime.tflite import interpreter, session
 from tests.frontends.tflite.layers import ALL, LAYERS, between, pick
 from tests.frontends.tflite.models import Sketch
+from tests.helpers import ROOT
 
 SUBJECTS = [(name, dtype) for name, (_, dtypes) in LAYERS.items() for dtype in dtypes]
 
@@ -73,6 +75,19 @@ def test_every_operator_is_drawn():
     sketches = [one_layer(name, dtypes[0], seed) for name, (_, dtypes) in LAYERS.items() for seed in range(80)]
     drawn = {names_of(schema.BuiltinOperator)[code.builtinCode] for s in sketches for code in s.model.operatorCodes}
     assert BUILTINS.keys() - drawn == {"SHAPE", "FILL", "REDUCE_PROD", "FLOOR_MOD"}
+
+
+def test_the_docs_list_every_operator():
+    rows = (ROOT / "docs/TFLITE.md").read_text().partition("## Operators")[2].partition("Types are")[0]
+    assert set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", rows)) == BUILTINS.keys()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_network_on_the_rtl(seed, tmp_path):
+    s = network(seed)
+    model = accy.load(s.saved(tmp_path))
+    compiled = model.compile("tpu")
+    assert model.check(s.inputs, compiled.measure(s.inputs), compiled=compiled).passed
 
 
 FAULTS = {
