@@ -9,7 +9,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from accy.support.files import cache_folder
 
 OPTIONS = (
     "--config",
@@ -44,7 +44,7 @@ def _cycles(vela: Path, model: Path, accelerator: str, system: str) -> int:
     """One estimate. It is kept in the user's cache, by the model's contents, Vela's version and the options."""
     options = (*OPTIONS, "--accelerator-config", accelerator, "--system-config", system)
     digest = hashlib.sha256(model.read_bytes() + " ".join((version(vela), *options)).encode()).hexdigest()
-    kept = user_cache_path("accy") / "vela" / f"{digest}.csv"
+    kept = cache_folder("vela") / f"{digest}.csv"
     if not kept.exists():
         with tempfile.TemporaryDirectory() as folder:
             log = _run(vela, str(model), *options, "--output-dir", folder)
