@@ -20,6 +20,7 @@ from accy.passes.tpu.fold_layouts import FoldLayouts
 from accy.passes.tpu.keep_on_chip import KeepOnChip
 from accy.passes.tpu.lower import LowerToTpu
 from accy.passes.tpu.plan_memory import PlanMemory
+from accy.passes.tpu.separate_pools import SeparatePools
 from accy.passes.tpu.skip_zero_tiles import SkipZeroTiles
 from accy.passes.tpu.start_early import StartEarly
 from accy.passes.tpu.synchronise import Synchronise
@@ -35,6 +36,7 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
     rewrites = (
         FoldLayouts(),
         DecomposeWindows(),
+        SeparatePools(hardware.array, hardware.bus_bytes),
         FillLanes(hardware.array, bool(hardware.depthwise), hardware.bus_bytes),
     )
     simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], rewrites, FUSION)

@@ -26,7 +26,12 @@ from accy.support import limits
 from accy.support.dtypes import Array, Shape, compact
 
 fired = Rewrites(
-    "tpu-fold-layouts", "upsamplings merged", "epilogue hoisted", "concat extended", "flatten into weights"
+    "tpu-fold-layouts",
+    "upsamplings merged",
+    "epilogue hoisted",
+    "concat extended",
+    "flatten into weights",
+    "shuffle into weights",
 )
 
 
@@ -46,7 +51,9 @@ class FoldLayouts(ModulePass):
             return
         ranges = Ranges.of(op)
         merges = [kind(ranges) for kind in (MergeTransposes, IdentityTranspose, MergeRepeated, SameType)]
-        apply_patterns(op, [*merges, MergeUpsamplings(), HoistEpilogue(ranges), ExtendConcat()])
+        apply_patterns(
+            op, [*merges, MergeUpsamplings(), ShuffleIntoWeights(ranges), HoistEpilogue(ranges), ExtendConcat()]
+        )
         if tiny.Matmul in kinds:
             apply_patterns(op, [FlattenInMemoryOrder(ranges, AxisOrders(op))])
 
@@ -176,6 +183,32 @@ def _alike(first: Sequence[tiny.Layout], second: Sequence[tiny.Layout]) -> bool:
         return type(op), op.record, spec_of(op.input).shape, op.spec.shape
 
     return [*map(movement, first)] == [*map(movement, second)]
+
+
+class ShuffleIntoWeights(RangePattern):
+    """conv(x[:, p], w) -> conv(x, w[:, argsort(p)]), where reshapes and transposes make the permutation p.
+
+    On integers, whose sums do not depend on their order, and for constant weights in one group.
+    """
+
+    def rewrite(self, op: tiny.Conv, build: Builder) -> SSAValue | None:
+        (x, views), shape, weights = Path.to(op.input), spec_of(op.input).shape, self.ranges[op.weights].elements
+        if weights is None or op.spec.dtype.is_float or op.record.groups > 1:
+            return None
+        if set(map(type, views)) != {tiny.Reshape, tiny.Transpose} or host_input(op.input):
+            return None
+        # An NHWC image is shuffled first, and transposed after that.
+        axes = views[-1].record.axes if isinstance(views[-1], tiny.Transpose) else range(len(shape))
+        moved = numbers = np.arange(math.prod(shape)).reshape(spec_of(x).shape)
+        if numbers.ndim != len(shape) or (plain := numbers.transpose(axes)).shape != shape:
+            return None
+        for view in views:
+            moved = view.evaluate(moved)
+        inverse = np.argsort(moved[(0, slice(None), *[0] * len(shape[2:]))])
+        if not np.array_equal(moved[:, inverse], plain):
+            return None
+        fired("shuffle into weights")
+        return build.like(op, build.transpose(x, axes), build.constant(weights[:, inverse], spec_of(op.weights).dtype))
 
 
 @dataclass

@@ -122,7 +122,7 @@ class _Lowering:
     def _without_views(self, pending: Sequence[tiny.TinyOp]) -> Iterator[tiny.TinyOp]:
         """Lower the views of values that are in memory, and yield the other operations."""
         for op in pending:
-            if is_view(op) and op.operands[0] in self.placement.tensors:
+            if op in self.placement.absorbed or (is_view(op) and op.operands[0] in self.placement.tensors):
                 self.lower(op)
             else:
                 yield op

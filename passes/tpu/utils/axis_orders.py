@@ -12,8 +12,8 @@ from accy.dialects.tiny.interpreter import operations
 from accy.passes.layouts import Strided
 from accy.support.dtypes import DType, Shape
 
-# Operations that preserve axes: each axis of the result is the same axis of any operand of equal rank.
-AXIS_PRESERVING = (tiny.Elementwise, tiny.Slice, tiny.Pad, tiny.Concat, tiny.Broadcast)
+# Operations that preserve axes: each axis of the result is the same axis of any operand of equal rank, but indices.
+AXIS_PRESERVING = (tiny.Elementwise, tiny.Slice, tiny.Pad, tiny.Concat, tiny.Broadcast, tiny.Gather)
 
 
 class AxisOrders:
@@ -40,7 +40,7 @@ class AxisOrders:
                 views[operands[0]].append(op)
                 views[op.result].append(op)
             elif isinstance(op, AXIS_PRESERVING):
-                for operand in operands:
+                for operand in operands[:1] if isinstance(op, tiny.Gather) else operands:
                     if _rank(operand) == _rank(op.result):
                         self._neighbours[operand].append(op.result)
                         self._neighbours[op.result].append(operand)

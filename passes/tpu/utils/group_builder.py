@@ -21,11 +21,11 @@ from accy.passes.tpu.utils.conv_builder import ConvBuilder
 from accy.passes.tpu.utils.float_products import Contraction
 from accy.passes.tpu.utils.kernel_builder import epilogue_with
 from accy.passes.tpu.utils.placement import Placement
-from accy.passes.tpu.utils.recipes import emit_elementwise, from_memory, to_memory
+from accy.passes.tpu.utils.recipes import emit_elementwise, emit_nearest, from_memory, rounding_before, to_memory
 from accy.passes.tpu.utils.window_builder import add_pool, as_nghwc
 from accy.support.dtypes import DType
 
-fired = Rewrites("lower-to-tpu", "byte table", "rows kept on chip")
+fired = Rewrites("lower-to-tpu", "byte table", "rounded as it is converted", "rows kept on chip")
 
 REDUCTIONS: dict[type, Reduction] = {tiny.Sum: Reduction.SUM, tiny.Max: Reduction.MAX}
 # Each reduction along a row, of integers and of floats.
@@ -137,6 +137,9 @@ class GroupBuilder:
                 layout = Strided.rows(self.ranges.storage(op.result), (TABLE_BYTES,))
                 table = self.build.constant(function.entries, layout, self.ranges[op.result].range)
                 value = dag.lookup(value_of(function.argument), table)
+            elif (rounding := rounding_before(op, self.ranges)) and rounding in self.group:
+                fired("rounded as it is converted")
+                value = emit_nearest(dag, value_of(rounding.input), op.spec.dtype)
             elif isinstance(op, tiny.Elementwise):
                 value = emit_elementwise(dag, op, [value_of(operand) for operand in op.operands])
             elif is_reducing(op):

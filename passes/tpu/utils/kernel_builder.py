@@ -1,5 +1,6 @@
 """Builds kernels, with as few axes as their strides allow, from tensors that already have a buffer and a layout."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypedDict, TypeVar
@@ -19,10 +20,11 @@ from accy.passes.labels import HEAD_KINDS, kind_of, named_ops
 from accy.passes.layouts import IterationSpace, Strided, Tensor, merge_axes
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.tiling.epilogue import fits_on_chip
+from accy.passes.tpu.utils.lane_permutations import LanePermutation
 from accy.support.dtypes import Array, DType, Interval, Shape
-from accy.support.rounding import round_up
+from accy.support.rounding import ceil_div, round_up
 
-fired = Rewrites("lower-to-tpu", "transposition by the array")
+fired = Rewrites("lower-to-tpu", "transposition by the array", "permutation by the array")
 
 # Below this many elements in each matrix, moving them one by one beats setting up the array.
 TRANSPOSE_ELEMENTS = 128
@@ -231,7 +233,16 @@ class KernelBuilder:
         self.move(source.transposed(order), output.transposed(order))
 
     def move(self, source: Tensor, output: Tensor) -> None:
-        if (axis := self.axis_to_transpose(source.layout)) is None:
+        axis, array, shape = self.axis_to_transpose(source.layout), self.hardware.array, source.layout.shape
+        # A map would load one element in a cycle, and a transposition takes `array` cycles for each block.
+        cycles = source.layout.elements
+        if axis is not None:
+            sides = shape[axis], next(size for size in reversed(shape) if size > 1)
+            cycles = cycles // math.prod(sides) * array * math.prod(ceil_div(size, array) for size in sides)
+        if (permutation := LanePermutation.of(source, output)) and permutation.cycles(array) < cycles:
+            fired("permutation by the array")
+            self._permute(permutation)
+        elif axis is None:
             self.map(source, copy_to(output))
         else:
             fired("transposition by the array")
@@ -249,6 +260,13 @@ class KernelBuilder:
             if layout.is_contiguous_along(axis) and layout.strides[long_axes[-1]] and matrix >= TRANSPOSE_ELEMENTS:
                 return axis
         return None
+
+    def _permute(self, permutation: LanePermutation) -> None:
+        source, matrix = permutation.source, permutation.matrix
+        layout = Strided.rows(DType.I8, matrix.shape, self.hardware.row_pitch(matrix.shape[1]))
+        weights = self.constant(matrix, layout, Interval(0, 1))
+        weights = weights._replace(layout=layout.broadcast((*source.layout.shape[:-2], *matrix.shape)))
+        self.matmul((source, weights), copy_to(permutation.target), moves_only=True)
 
     def _transpose(self, source: Tensor, output: Tensor, axis: int) -> None:
         """Transpose through the array: multiply the identity by the source, whose blocks enter a column at a time."""

@@ -3,7 +3,6 @@
 from collections.abc import Container, Sequence
 from functools import cache
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
@@ -13,17 +12,24 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu import ops
 from accy.dialects.tpu.dag import DagBuilder
-from accy.passes.layouts import Strided, Tensor, is_upsampling, merge_axes, readers
+from accy.passes.layouts import Strided, Tensor, is_upsampling, readers, root_of
 from accy.passes.rewrites import Rewrites
 from accy.passes.tpu.utils.axis_orders import AxisOrders
 from accy.passes.tpu.utils.destinations import MOST_REPLICAS, Destination, Destinations
-from accy.passes.tpu.utils.host import HOST_INPUT_OPS
+from accy.passes.tpu.utils.host import host_layout, is_on_host, ops_after_input, ops_before_output
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder
 from accy.passes.tpu.utils.recipes import from_memory
 from accy.passes.tpu.utils.row_padding import choose_layout, copied_views, ordered_layout
-from accy.support.dtypes import DType, Shape
+from accy.support.dtypes import DType
 
-fired = Rewrites("lower-to-tpu", "layout left to the host", "copy", "stored in place", "stored upsampled")
+fired = Rewrites(
+    "lower-to-tpu",
+    "layout left to the host",
+    "copy",
+    "stored in place",
+    "stored upsampled",
+    "reshape left to the output",
+)
 
 
 class Placement:
@@ -105,7 +111,7 @@ class Placement:
 
     def constant(self, op: tiny.Constant) -> None:
         array, value = op.array, op.result
-        for step in self._absorb(_host_ops(value)):
+        for step in self._absorb(ops_after_input(value)):
             array, value = step.evaluate(array), step.result
         dtype, values = spec_of(value).dtype, self.ranges[value].range
         # A bias stays 32 bits wide, which is how the epilogue reads it. Weights take the narrowest type that fits.
@@ -115,23 +121,23 @@ class Placement:
 
     def input(self, op: tiny.Input) -> None:
         """Lay an input out as its only reader wants it, since the host's copy can permute."""
-        host_ops = _host_ops(op.result)
+        host_ops = ops_after_input(op.result)
         while True:
             value = host_ops[-1].result if host_ops else op.result
             layout = self._layout(value, spec_of(value).dtype)
-            if host_layout := _layout_before(layout, host_ops):
+            if written := host_layout(layout, host_ops, is_input=True):
                 break
             # Only the host can quantise, so at worst it does that and no layout operation.
             if isinstance(host_ops[-1], tiny.Quantise):
-                host_layout = layout = Strided.rows(layout.dtype, layout.shape)
+                written = layout = Strided.rows(layout.dtype, layout.shape)
                 break
             host_ops.pop()
         tensor, spec = Tensor(self.build.buffer(layout), layout, self.ranges[value].range), op.spec
         host = next((_conversion(step) for step in self._absorb(host_ops) if isinstance(step, tiny.Quantise)), None)
-        stored = None if host_layout.shape == spec.shape else host_layout.shape
+        stored = None if written.shape == spec.shape else written.shape
         dtype = spec_of(value).dtype
         values = (*tensor.range,) if dtype.is_integer else ()
-        binding = ops.Binding(op.record.name, dtype, spec.shape, host_layout.strides, stored, 0, values, host)
+        binding = ops.Binding(op.record.name, dtype, spec.shape, written.strides, stored, 0, values, host)
         self.build.add(ops.Input.of(binding, [tensor.buffer]))
         self._bind(op, value, tensor)
 
@@ -150,14 +156,35 @@ class Placement:
 
     def output(self, op: tiny.Output) -> None:
         (value,), spec = op.operands, op.port.spec
-        tensor, host = self[value], self.dequantised.get(value)
-        dtype = spec.dtype if host is None else _quantised_dtype(value)
-        # The host only permutes what the core wrote: it neither converts nor repeats an element.
-        same_dtype = tensor.layout.dtype is dtype.unpacked or (host and tensor.layout.dtype.size == 1)
-        if tensor.buffer in self._from_host or not same_dtype or tensor.layout.is_broadcast:
+        tensor, host, dtype = self[value], self.dequantised.get(value), _port_dtype(value)
+        if not self._host_can_read(tensor, value):
             tensor = self.copy(tensor, Strided.rows(dtype.unpacked, spec.shape))
-        binding = ops.Binding(op.record.name, dtype, spec.shape, tensor.layout.strides, offset=tensor.offset, host=host)
+        stored = None if tensor.layout.shape == spec.shape else tensor.layout.shape
+        binding = ops.Binding(
+            op.record.name, dtype, spec.shape, tensor.layout.strides, stored, tensor.offset, host=host
+        )
         self.build.add(ops.Output.of(binding, [tensor.buffer]))
+
+    def _host_can_read(self, tensor: Tensor, output: SSAValue) -> bool:
+        """The host only permutes what the core wrote: it neither converts nor repeats an element."""
+        dtype, wanted = tensor.layout.dtype, _port_dtype(output)
+        same_dtype = dtype is wanted.unpacked or (wanted is not spec_of(output).dtype and dtype.size == 1)
+        return same_dtype and tensor.buffer not in self._from_host and not tensor.layout.is_broadcast
+
+    def _leave_to_output(self, op: tiny.TinyOp) -> bool:
+        """Have the host do a reshape that would need a copy, if it only leads to an output."""
+        if not (chain := ops_before_output(op)):
+            return False
+        tensor = self[op.operands[0]]
+        layout, value = host_layout(tensor.layout, chain, is_input=False), chain[-1].result
+        if layout is None or not self._host_can_read(tensor, value):
+            return False
+        fired("reshape left to the output")
+        self.absorbed.update(chain)
+        self.tensors[value] = tensor._replace(layout=layout)
+        if dequantise := _host_dequantise(value):
+            self.dequantised[value] = _conversion(dequantise)
+        return True
 
     # ---- Views and copies ----
 
@@ -166,6 +193,8 @@ class Placement:
         if is_upsampling(op) and self._upsample(op):
             return
         if tensor.layout.after(op) is None:
+            if self._leave_to_output(op):
+                return
             dense = Strided.rows(tensor.layout.dtype, tensor.layout.shape)
             wanted = op.result in self.orders and self._layout(op.result, dense.dtype, [op])
             fitting = wanted and wanted.reshaped(dense.shape)
@@ -219,52 +248,16 @@ def _is_output(value: SSAValue) -> bool:
     return any(isinstance(op, tiny.Output) for op in readers(value))
 
 
-def _host_ops(value: SSAValue) -> list[tiny.TinyOp]:
-    """The chain of reshapes, transposes and quantises after `value`, each the only user of the one before."""
-    host_ops: list[tiny.TinyOp] = []
-    while isinstance(op := value.get_user_of_unique_use(), HOST_INPUT_OPS):
-        host_ops.append(op)
-        value = op.result
-    return host_ops
-
-
-def _layout_before(layout: Strided, host_ops: Sequence[tiny.TinyOp]) -> Strided | None:
-    """Where the elements before `host_ops` must go, in their order, to give `layout` after them.
-
-    Its axes are split where no single stride can step through one. None if even that is not enough.
-    """
-    for op in reversed(host_ops):
-        if isinstance(op, tiny.Transpose):
-            if (axes := _split_axes(layout, op.spec.shape)) is None:
-                return None
-            pieces = [piece for axis in np.argsort(op.record.axes) for piece in axes[axis]]
-            layout = Strided(layout.dtype, tuple(size for size, _ in pieces), tuple(stride for _, stride in pieces))
-    return layout
-
-
-def _split_axes(layout: Strided, shape: Shape) -> list[list[tuple[int, int]]] | None:
-    """`layout` reshaped to `shape`, with each axis as one or more pieces: a size and a stride, outermost first."""
-    sizes, (strides,) = merge_axes(layout.shape, [layout.strides])
-    runs, axes = list(zip(sizes, strides, strict=True)), []
-    for size in reversed(shape):
-        pieces, left = [(1, 0)] * (size == 1), size
-        while left > 1:
-            length, stride = runs.pop()
-            if max(length, left) % (taken := min(length, left)):
-                return None
-            pieces.insert(0, (taken, stride))
-            runs += [(length // taken, stride * taken)] * (length > taken)
-            left //= taken
-        axes.append(pieces)
-    return axes[::-1]
-
-
 def _conversion(op: tiny.Quantise | tiny.Dequantise) -> ops.HostConversion:
     return ops.HostConversion(label_of(op)["name"], op.record)
 
 
-def _quantised_dtype(value: SSAValue) -> DType:
-    while not isinstance(op := value.owner, tiny.Dequantise):
-        assert isinstance(op, Operation)
-        value = op.operands[0]
-    return spec_of(op.operands[0]).dtype
+def _host_dequantise(output: SSAValue) -> tiny.Dequantise | None:
+    op = root_of(output, tiny.Reshape | tiny.Transpose).owner
+    return op if isinstance(op, tiny.Dequantise) and is_on_host(op) else None
+
+
+def _port_dtype(output: SSAValue) -> DType:
+    """The type in which the host reads an output."""
+    dequantise = _host_dequantise(output)
+    return spec_of(dequantise.input if dequantise else output).dtype

@@ -7,17 +7,19 @@ from collections.abc import Callable, Sequence
 from typing import Generic
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny import Relation
+from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu.dag import LEAVES, DagBuilder, T
 from accy.dialects.tpu.lane import Op
 from accy.passes import approximations
 from accy.passes.approximations import float_bits
 from accy.passes.tpu.utils import lane_floats
 from accy.passes.tpu.utils.lane_floats import OUTCOMES, LaneFloat
-from accy.support.dtypes import DType, Interval
+from accy.support.dtypes import DType, Interval, compact
 
 WRAPS = {DType.I8: Op.WRAP_I8, DType.U8: Op.WRAP_U8, DType.I4: Op.WRAP_I4}
 WIDEN = {DType.F16: Op.FROM_F16, DType.BF16: Op.FROM_BF16}
@@ -53,6 +55,31 @@ def emit_elementwise(builder: DagBuilder[T], op: tiny.TinyOp, operands: Sequence
         return exact.value
     dtype = op.spec.dtype
     return from_memory(builder, to_memory(builder, _rounded(op, *floats).value, dtype), dtype)
+
+
+def rounding_before(op: tiny.TinyOp, ranges: Ranges) -> tiny.Round | None:
+    """The `round` whose result `op` converts to an integer, if one lane operation can do both.
+
+    That operation turns a NaN into the type's minimum, where `op` gives 0.
+    """
+    if not (isinstance(op, tiny.Convert) and op.spec.dtype.is_integer and isinstance(op.input.owner, tiny.Round)):
+        return None
+    return op.input.owner if op.spec.dtype.range.low == 0 or _is_never_nan(op.input.owner.input, ranges) else None
+
+
+def _is_never_nan(value: SSAValue, ranges: Ranges) -> bool:
+    """Whether `value` is an integer's float, plus finite constants and times normal ones, as in quantised operators."""
+    while isinstance(op := value.owner, tiny.Add | tiny.Mul) and (constant := ranges[op.rhs].constant) is not None:
+        sizes = abs(compact(constant))
+        if not np.isfinite(sizes).all() or (isinstance(op, tiny.Mul) and sizes.min() < np.finfo(np.float32).tiny):
+            return False
+        value = op.lhs
+    return isinstance(op, tiny.Convert) and spec_of(op.input).dtype.is_integer
+
+
+def emit_nearest(builder: DagBuilder[T], x: int, dtype: DType) -> int:
+    """The integer of `dtype` that is nearest to the float `x`."""
+    return builder.emit(Op.NEAREST, x, *map(builder.constant, (0, *dtype.range)))
 
 
 def _exact(op: tiny.TinyOp, x: LaneFloat[T], *others: LaneFloat[T]) -> LaneFloat[T] | None:
