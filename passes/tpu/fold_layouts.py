@@ -204,7 +204,7 @@ class ShuffleIntoWeights(RangePattern):
             return None
         for view in views:
             moved = view.evaluate(moved)
-        inverse = np.argsort(moved[(0, slice(None), *[0] * len(shape[2:]))])
+        inverse = np.argsort(moved[0].reshape(shape[1], -1)[:, 0])
         if not np.array_equal(moved[:, inverse], plain):
             return None
         fired("shuffle into weights")

@@ -44,7 +44,7 @@ class SeparatePools(ModulePass):
     def _rewrite(self, op: tiny.TinyOp, build: Builder) -> SSAValue | None:
         if not isinstance(op, tiny.MaxPool):
             return None
-        options = [[op.axes], *_by_axis(op.axes), *_by_dilation(op.axes)]
+        options: list[list[Pool]] = [[op.axes], *_by_axis(op.axes), *_by_dilation(op.axes)]
         pools = min(options, key=lambda option: sum(self._cycles(op, pool) for pool in option))
         if len(pools) == 1:
             return None

@@ -5,7 +5,9 @@ import re
 import numpy as np
 import pytest
 
+import accy
 from accy.passes.rewrites import counting_rewrites
+from tests.frontends.onnx.quantised_models import Sketch
 from tests.helpers import SMALL, agrees_with_ref, program
 
 TO_NCHW, TO_NHWC = [0, 3, 1, 2], [0, 2, 3, 1]
@@ -37,7 +39,27 @@ def nhwc_conv(x, filters, channels):
     return f"transpose(conv2d(transpose({x}, {TO_NCHW}), <{filters}, {channels}, 3, 3>, pad=1), {TO_NHWC})"
 
 
+def shuffled(x, groups, channels=32):
+    split = f"reshape({x}, [1, {groups}, {channels // groups}, 6, 6])"
+    return f"reshape(transpose({split}, [0, 2, 1, 3, 4]), [1, {channels}, 6, 6])"
+
+
+WIDE = f"{IMAGE}; a = requant(conv2d(x, <32, 16, 1, 1>), 0.004, i8)"
 FREE = {
+    "a shuffle": (f"{WIDE}; y = conv2d({shuffled('a', 4)}, <16, 32, 3, 3>)", 2, "shuffle into weights"),
+    "an NHWC shuffle": (
+        f"input x : i8[1, 6, 6, 16]; a = requant({nhwc_conv('x', 32, 16)}, 0.002, i8); "
+        "b = reshape(transpose(reshape(a, [1, 6, 6, 4, 8]), [0, 1, 2, 4, 3]), [1, 6, 6, 32]); "
+        f"y = {nhwc_conv('b', 16, 32)}",
+        2,
+        "shuffle into weights",
+    ),
+    "a flatten at an output": (f"{WIDE}; y = reshape(a, [1, 1152])", 1, "reshape left to the output"),
+    "depth-to-space at an output": (
+        f"{WIDE}; y = reshape(transpose(reshape(a, [1, 8, 2, 2, 6, 6]), [0, 1, 4, 2, 5, 3]), [1, 8, 12, 12])",
+        1,
+        "reshape left to the output",
+    ),
     "epilogues between transposes": (
         f"input x : i8[2, 6, 7, 16]; a = requant(relu({nhwc_conv('x', 16, 16)} + <16>), 0.002, i8); "
         f"y = requant({nhwc_conv('a', 16, 16)} + x + a, 0.002, i8)",
@@ -114,6 +136,16 @@ def test_layouts_on_a_small_core(name):
 
 PAD = "[[0, 0], [0, 0], [1, 1], [1, 1]]"
 KEPT = {
+    "a shuffle before groups": (
+        f"{WIDE}; y = conv2d({shuffled('a', 4)}, <32, 16, 1, 1>, groups=2)",
+        "shuffle into weights",
+    ),
+    "a permutation of pixels too": (
+        f"{WIDE}; y = conv2d(reshape(transpose(reshape(a, [1, 16, 2, 6, 6]), [0, 2, 1, 4, 3]), [1, 32, 6, 6]), <4, 32, 1, 1>)",
+        "shuffle into weights",
+    ),
+    "a flatten of two readers": (f"{WIDE}; y = reshape(a, [1152]); z = y + 1; output z", "reshape left to the output"),
+    "a small pool": (f"{IMAGE}; y = maxpool2d(x, 3, stride=2)", "one axis at a time"),
     "a pad that differs from the convolution's own": (
         f"{IMAGE}; y = conv2d(pad(x, {PAD}, value=3), <16, 16, 3, 3>, pad=1)",
         "into a convolution",
@@ -143,3 +175,76 @@ KEPT = {
 def test_a_layout_operation_stays(name):
     statements, rewrite = KEPT[name]
     assert rewrite not in run(statements)[1]
+
+
+@pytest.mark.parametrize(
+    "permuted",
+    [shuffled("a", 2), shuffled("a", 4), "a[:, ::-1]", "concat([a[:, 1::2], a[:, ::2]], axis=1)"],
+    ids=["2 groups", "4 groups", "reversed", "strided"],
+)
+def test_the_array_permutes_channels(permuted):
+    statements = f"{WIDE}; y = conv2d({permuted}, <32, 1, 3, 3>, groups=32)"
+    assert "permutation by the array" in run(statements)[1]
+
+
+def run_model(sketch, output, folder):
+    with counting_rewrites() as counts:
+        report = agrees_with_ref(accy.load(sketch.save(folder / "model.onnx", output)), opt=1)
+    return [layer["kind"] for layer in report["layers"]], {name.partition(": ")[2] for name in +counts}
+
+
+def quantised_conv(sketch, x, channels=16):
+    return sketch.pair(sketch.Conv(x, sketch.weights(16, channels, 1, 1)[0]))
+
+
+def upsampled(sketch, x, factors):
+    return sketch.pair(sketch.Resize(x, None, np.array([1, 1, *factors], np.float32)))
+
+
+@pytest.mark.parametrize(("factors", "copies"), [((2, 2), 0), ((1, 3), 0), ((2, 1), 0), ((3, 2), 1)])
+def test_a_convolution_stores_its_result_upsampled(factors, copies, tmp_path):
+    sketch = Sketch()
+    large = upsampled(sketch, quantised_conv(sketch, sketch.floats(2, 16, 3, 5)), factors)
+    kinds, fired = run_model(sketch, quantised_conv(sketch, large), tmp_path)
+    assert kinds == ["conv", *["resize"] * copies, "conv"] and ("stored upsampled" in fired) != copies
+
+
+def test_an_upsampling_is_rescaled_first_and_stored_into_its_concat(tmp_path):
+    sketch = Sketch()
+    small, skip = (quantised_conv(sketch, sketch.floats(1, 16, side, side)) for side in (4, 8))
+    joined = sketch.pair(sketch.Concat(skip, upsampled(sketch, small, (2, 2)), axis=1), scale=0.07)
+    kinds, fired = run_model(sketch, quantised_conv(sketch, joined, 32), tmp_path)
+    assert kinds == ["conv"] * 3 and {"epilogue hoisted", "stored upsampled", "stored in place"} <= fired
+
+
+def test_a_resize_gathers_whole_pixels(tmp_path):
+    sketch = Sketch()
+    large = upsampled(sketch, quantised_conv(sketch, sketch.floats(1, 16, 16, 16)), (1.5, 1.5))
+    report = agrees_with_ref(accy.load(sketch.save(tmp_path / "model.onnx", quantised_conv(sketch, large))))
+    assert report["cycles"] < 4_000
+
+
+@pytest.mark.parametrize(
+    ("image", "settings", "rewrite"),
+    [
+        ("i8[2, 20, 9, 8]", "3, stride=1, pad=1", "one axis at a time"),
+        ("i8[1, 32, 12, 12]", "13, stride=1, pad=6", "maxima of maxima"),
+        ("u8[1, 32, 20, 30]", "[1, 14], stride=[1, 2], pad=[[0, 0], [13, 2]]", "maxima of maxima"),
+        ("f32[1, 16, 40, 8]", "[17, 2], stride=1", "maxima of maxima"),
+    ],
+)
+def test_a_wide_pool_is_separated(image, settings, rewrite):
+    assert rewrite in run(f"input x : {image}; y = maxpool2d(x, {settings})")[1]
+
+
+@pytest.mark.parametrize(
+    ("statements", "is_one_step"),
+    [
+        ("input x : i8[40]; input z : i8[40]; y = cast(round(cast(x * z, f32) * 0.025 + 3), i8)", True),
+        ("input x : f32[40]; y = cast(round(sqrt(x) * 100), u8)", True),
+        ("input x : f32[40]; y = cast(round(sqrt(x) * 100), i8)", False),
+    ],
+    ids=["a quantised product", "NaN to u8", "NaN to i8"],
+)
+def test_rounding_and_converting_is_one_step_where_no_nan_can_tell(statements, is_one_step):
+    assert ("rounded as it is converted" in run(statements)[1]) == is_one_step
