@@ -38,7 +38,7 @@ class TpuBackend:
         details: dict[str, object] = {
             "pages": [list(page) for page in assembly.pages],
             "owners": [list(each) for each in assembly.owners],
-            "layers": [asdict(layer) for layer in assembly.layers],
+            "layers": [_reported(layer) for layer in assembly.layers],
             "milestones": [list(each) for each in assembly.milestones],
         }
         if conversions := [
@@ -59,6 +59,10 @@ class TpuBackend:
 
     def binary(self, module: ModuleOp) -> bytes:
         return assemble(module, _hardware(module)).code
+
+
+def _reported(layer: ops.LayerInfo) -> dict[str, object]:
+    return {name: value for name, value in asdict(layer).items() if name != "disjoint"}
 
 
 def _hardware(module: ModuleOp) -> Hardware:

@@ -44,6 +44,12 @@ class Kernel:
         return self.output, *self.more_outputs
 
     @property
+    def reads_an_output_buffer(self) -> bool:
+        """Whether the kernel reads a buffer that it writes, such as a concat's. It never reads the same elements."""
+        written = {view.buffer for view in self.outputs}
+        return any(view.buffer in written for view, _ in self.views_with_shapes if view not in self.outputs)
+
+    @property
     def reduces_rows(self) -> bool:
         """Whether the epilogue reduces along the last axis, so that a tile must hold whole rows."""
         return any(node.op in ROW_REDUCTIONS for node in self.nodes)

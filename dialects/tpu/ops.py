@@ -345,6 +345,8 @@ class LayerInfo:
     float_product: bool = False
     # The kinds of its kernels, joined by "+".
     kind: str = "kernel"
+    # The layer reads one part of a buffer, such as a concat's, and writes another. So no read waits for its own writes.
+    disjoint: bool = False
 
 
 class Layer(TpuOp[LayerInfo]):

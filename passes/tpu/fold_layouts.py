@@ -1,7 +1,6 @@
 """The `tpu-fold-layouts` pass: rewrites that leave an image's layout operations with nothing to copy."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,7 +12,6 @@ from xdsl.passes import ModulePass
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
-from accy.dialects.tiny.quantised import QuantisationOp
 from accy.dialects.tiny.ranges import Ranges
 from accy.passes.layouts import is_upsampling
 from accy.passes.mixed_inputs import Path
@@ -21,14 +19,13 @@ from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.canonicalise import IdentityTranspose, MergeRepeated, MergeTransposes, SameType
 from accy.passes.tiny.rewriting import Pattern, RangePattern, apply_patterns
 from accy.passes.tpu.utils.axis_orders import AxisOrders
+from accy.passes.tpu.utils.hoisting import HoistEpilogue
 from accy.passes.tpu.utils.host import host_input
 from accy.support import limits
-from accy.support.dtypes import Array, Shape, compact
 
 fired = Rewrites(
     "tpu-fold-layouts",
     "upsamplings merged",
-    "epilogue hoisted",
     "concat extended",
     "flatten into weights",
     "shuffle into weights",
@@ -104,87 +101,6 @@ def _cut(axes: list[tuple[int, bool]], inner: int) -> int | None:
     return position
 
 
-@dataclass
-class HoistEpilogue(RangePattern):
-    """f(views(x), c) -> views(f(x, c')), where x comes from a convolution or a pool, so that f joins its epilogue."""
-
-    # The results of convolutions and pools, and the elementwise functions of those.
-    images: set[SSAValue] = field(default_factory=set)
-
-    def rewrite(self, op: tiny.Conv | tiny.MaxPool | tiny.Elementwise, build: Builder) -> SSAValue | None:
-        if not isinstance(op, tiny.Elementwise) or not self.images.isdisjoint(op.operands):
-            self.images.add(op.result)
-            return None
-        # A conversion at the model's edge stays where the host can do it.
-        for leader in () if isinstance(op, QuantisationOp) else op.operands:
-            root, views = Path.to(leader)
-            is_wanted = root in self.images and _may_hoist(op, leader, views)
-            if is_wanted and all(self._can_undo(each, views) for each in op.operands):
-                fired("epilogue hoisted")
-                operands = [self._undone(each, views, build) for each in op.operands]
-                value = build.op(type(op), *operands, record=op.record, dtype=op.spec.dtype)
-                for view in views:
-                    value = Builder(build.block, view.location, build.before).like(view, value)
-                return value
-        return None
-
-    def _can_undo(self, value: SSAValue, views: Sequence[tiny.Layout]) -> bool:
-        if self.ranges[value].elements is not None:
-            return self._constant_before(value, views) is not None
-        if _alike(Path.to(value).views[-len(views) :], views):
-            return True
-        # A broadcast of a computed value belongs to a row fusion, which a transpose would split.
-        is_broadcast = isinstance(value.owner, tiny.Broadcast)
-        return not is_broadcast and all(isinstance(view, tiny.Transpose) for view in views)
-
-    def _undone(self, value: SSAValue, views: Sequence[tiny.Layout], build: Builder) -> SSAValue:
-        """The value that `views` turn into `value`."""
-        if (array := self._constant_before(value, views)) is not None:
-            return build.constant(array, spec_of(value).dtype)
-        if _alike(own := Path.to(value).views[-len(views) :], views):
-            return own[0].input
-        for view in reversed(views):
-            assert isinstance(view, tiny.Transpose)
-            value = build.transpose(value, np.argsort(view.record.axes).tolist())
-        return value
-
-    def _constant_before(self, value: SSAValue, views: Sequence[tiny.Layout]) -> Array | None:
-        """The constant that `views` turn into `value`, if there is one that takes no more memory."""
-        if (array := self.ranges[value].elements) is None:
-            return None
-        stored = compact(array).size
-        for view in reversed(views):
-            shape = spec_of(view.input).shape
-            if isinstance(view, tiny.Transpose):
-                array = array.transpose(np.argsort(view.record.axes))
-            elif isinstance(view, tiny.Broadcast):
-                padded = (1,) * (array.ndim - len(shape)) + shape
-                if any(own > size for own, size in zip(compact(array).shape, padded, strict=True)):
-                    return None
-                array = np.broadcast_to(compact(array), padded).reshape(shape)
-            else:
-                array = array.reshape(shape)
-        return array if compact(array).size <= stored else None
-
-
-def _may_hoist(op: tiny.Elementwise, operand: SSAValue, views: Sequence[tiny.Layout]) -> bool:
-    """False where hoisting `op` above the `views` that give its `operand` would take it out of a row fusion."""
-    if any(isinstance(view, tiny.Broadcast) for view in views):
-        return any(map(is_upsampling, views))
-    users = [use.operation for use in operand.uses]
-    is_reduced = any(isinstance(use.operation, tiny.Reduction) for use in op.result.uses)
-    return all(user is op or (isinstance(user, tiny.Elementwise) and not is_reduced) for user in users)
-
-
-def _alike(first: Sequence[tiny.Layout], second: Sequence[tiny.Layout]) -> bool:
-    """Whether two chains of layout operations move elements in the same way."""
-
-    def movement(op: tiny.Layout) -> tuple[type, object, Shape, Shape]:
-        return type(op), op.record, spec_of(op.input).shape, op.spec.shape
-
-    return [*map(movement, first)] == [*map(movement, second)]
-
-
 class ShuffleIntoWeights(RangePattern):
     """conv(x[:, p], w) -> conv(x, w[:, argsort(p)]), where reshapes and transposes make the permutation p.
 
@@ -197,8 +113,11 @@ class ShuffleIntoWeights(RangePattern):
             return None
         if set(map(type, views)) != {tiny.Reshape, tiny.Transpose} or host_input(op.input):
             return None
-        # An NHWC image is shuffled first, and transposed after that.
-        axes = views[-1].record.axes if isinstance(views[-1], tiny.Transpose) else range(len(shape))
+        # An image that starts as NHWC is shuffled first, and transposed after that.
+        is_transposed = spec_of(x).shape != shape
+        axes = (
+            last.record.axes if is_transposed and isinstance(last := views[-1], tiny.Transpose) else range(len(shape))
+        )
         moved = numbers = np.arange(math.prod(shape)).reshape(spec_of(x).shape)
         if numbers.ndim != len(shape) or (plain := numbers.transpose(axes)).shape != shape:
             return None

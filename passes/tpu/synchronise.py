@@ -20,7 +20,7 @@ from accy.passes.tpu.utils.handover import LastWrite
 from accy.passes.tpu.utils.pacing import pace
 from accy.support.diagnostics import Error
 
-fired = Rewrites("tpu-synchronise", "last tile not awaited")
+fired = Rewrites("tpu-synchronise", "last tile not awaited", "own writes not awaited")
 
 # A vector clock: the sequence number of one instruction of each unit, counting from 1. Zero is none.
 Tickets = tuple[int, ...]
@@ -101,6 +101,8 @@ class _HazardTracker:
         self.awaited = [list(NONE) for _ in Unit]
         self.layer_start = NONE
         self.layer_buffers: list[SSAValue] = []
+        # In a `disjoint` layer, the writes to each buffer by earlier layers, which are all that a read must follow.
+        self.earlier_writes: dict[SSAValue, Tickets] = {}
         self.lags: dict[ops.JobOp[isa.Job], list[int | None]] = {}
         self.accumulator_ring: SSAValue | None = None
         # For each resident value that a vector instruction wrote last: that instruction, and the writes before it.
@@ -113,6 +115,8 @@ class _HazardTracker:
         for buffer in self.layer_buffers:
             if buffer not in self.slots:
                 self._claim(ops.buffer_of(buffer))
+        shared = (each for each in self.layer_buffers if layer.record.disjoint and not layer.is_ancestor(each.owner))
+        self.earlier_writes = {buffer: self.slots[buffer][0].writes for buffer in shared}
         self._run(layer.body)
         for op, lags in self.lags.items():
             op.record = replace(op.record, wait=isa.Wait(*lags))
@@ -167,6 +171,9 @@ class _HazardTracker:
     def _writes_seen(self, op: ops.JobOp[isa.Job], access: isa.Access, buffer: SSAValue) -> Tickets:
         """The writes that an access must follow. The array need not wait for a last tile that it does not read."""
         writes = self.slots[buffer][0].writes
+        if not access.writes and self.earlier_writes.get(buffer, writes) != writes:
+            fired("own writes not awaited")
+            return self.earlier_writes[buffer]
         if isinstance(op, ops.Matrix) and access.field == "lhs" and buffer in self.last_writes:
             writer, earlier = self.last_writes[buffer]
             is_pending = writes[Unit.VECTOR] > self.awaited[Unit.MATRIX][Unit.VECTOR]

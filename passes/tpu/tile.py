@@ -276,7 +276,10 @@ class _Search(ABC, Generic[P]):
         start = first.first or first.name
         on_lanes = isinstance(last, kernels.FloatProduct)
         kind = "+".join(op.record.kind for op in group)
-        layer.record = ops.LayerInfo(last.name, last.line, macs, start * (start != last.name), on_lanes, kind)
+        is_disjoint = len(group) == 1 and last.reads_an_output_buffer
+        layer.record = ops.LayerInfo(
+            last.name, last.line, macs, start * (start != last.name), on_lanes, kind, is_disjoint
+        )
         return layer
 
 

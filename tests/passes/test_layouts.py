@@ -103,6 +103,12 @@ FREE = {
         4,
         "stored in place",
     ),
+    "an activation after a concat": (
+        f"{IMAGE}; a = concat([{CONV('x')}, maxpool2d(x, 3, stride=1, pad=1)], axis=1) * reshape(<32>, [32, 1, 1]); "
+        "y = maximum(requant(a, 0.01, i8), requant(a, 0.002, i8))",
+        2,
+        "epilogue hoisted above a concat",
+    ),
     "a dense block": (
         f"{IMAGE}; a = {CONV('x')}; b = {CONV('a')}; "
         "c = requant(conv2d(concat([a, b], axis=1), <16, 32, 3, 3>, pad=1), 0.002, i8); y = concat([a, b, c], axis=1)",
@@ -136,12 +142,17 @@ def test_layouts_on_a_small_core(name):
 
 PAD = "[[0, 0], [0, 0], [1, 1], [1, 1]]"
 KEPT = {
+    "a widening after a concat": (
+        f"{IMAGE}; y = concat([{CONV('x')}, {CONV('x')}], axis=1) * 1000",
+        "epilogue hoisted above a concat",
+    ),
     "a shuffle before groups": (
         f"{WIDE}; y = conv2d({shuffled('a', 4)}, <32, 16, 1, 1>, groups=2)",
         "shuffle into weights",
     ),
     "a permutation of pixels too": (
-        f"{WIDE}; y = conv2d(reshape(transpose(reshape(a, [1, 16, 2, 6, 6]), [0, 2, 1, 4, 3]), [1, 32, 6, 6]), <4, 32, 1, 1>)",
+        f"{WIDE}; b = transpose(reshape(a, [1, 16, 2, 6, 6]), [0, 2, 1, 4, 3]); "
+        "y = conv2d(reshape(b, [1, 32, 6, 6]), <4, 32, 1, 1>)",
         "shuffle into weights",
     ),
     "a flatten of two readers": (f"{WIDE}; y = reshape(a, [1152]); z = y + 1; output z", "reshape left to the output"),
@@ -185,6 +196,12 @@ def test_a_layout_operation_stays(name):
 def test_the_array_permutes_channels(permuted):
     statements = f"{WIDE}; y = conv2d({permuted}, <32, 1, 3, 3>, groups=32)"
     assert "permutation by the array" in run(statements)[1]
+
+
+@pytest.mark.parametrize("hw", [{}, SMALL], ids=["on chip", "in memory"])
+def test_a_layer_that_extends_the_concat_that_it_reads_does_not_wait_for_itself(hw):
+    statements = f"input x : i8[1, 16, 20, 20]; a = {CONV('x')}; y = maxpool2d(concat([a, {CONV('a')}], axis=1), 2)"
+    assert "own writes not awaited" in run(statements, hw=hw)[1]
 
 
 def run_model(sketch, output, folder):
