@@ -580,9 +580,15 @@ FAULTS = [
             "(0, 0, rows.start, 0, 0, 0)",
         ),
         (
-            "tpu-gaps-hold-zero",
+            "tpu-depthwise-down-keeps-its-strides",
             "passes/tpu/utils/conv_builder.py",
-            "(sums * self.op.record.fill)",
+            "windows.dims[::-1]",
+            "windows.dims",
+        ),
+        (
+            "tpu-gaps-hold-zero",
+            "passes/tpu/utils/gaps.py",
+            "(sums * fill)",
             "(sums * 0)",
         ),
         (

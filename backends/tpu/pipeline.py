@@ -37,7 +37,7 @@ def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[Module
         FoldLayouts(),
         DecomposeWindows(),
         SeparatePools(hardware.array, hardware.bus_bytes),
-        FillLanes(hardware.array, bool(hardware.depthwise), hardware.bus_bytes),
+        FillLanes(**asdict(hardware)),
     )
     simplified = tiny_pipeline(level, OPERAND_BITS, [CheckTypes()], rewrites, FUSION)
     lowered = [*simplified, LowerToTpu(**asdict(hardware))]

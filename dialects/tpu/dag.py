@@ -124,10 +124,10 @@ class Dag(NamedTuple, Generic[T]):
         nodes = tuple(renumbered.get(node, node) for node in self.nodes[:-1])
         return self._replace(nodes=nodes, reads=self.reads[:chosen] + self.reads[chosen + 1 :])
 
-    def with_bias(self, tensor: T) -> "Dag[T]":
-        """This DAG, with an integer `tensor` added to its source."""
+    def with_bias(self, tensor: T, add: Op) -> "Dag[T]":
+        """This DAG, with `tensor` added to its source by the integer or float sum `add`."""
         source = self.nodes.index(Node(Kind.SOURCE))
-        added = Node(Kind.READ, (), len(self.reads)), Node(Op.ADD, (source, source + 1))
+        added = Node(Kind.READ, (), len(self.reads)), Node(add, (source, source + 1))
         later = (
             node._replace(args=tuple(arg + len(added) * (arg >= source) for arg in node.args))
             for node in self.nodes[source + 1 :]

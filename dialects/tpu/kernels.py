@@ -266,6 +266,11 @@ class Conv(WindowKernel):
     def products(self) -> list[tuple[OperandFormat, OperandFormat]]:
         return limb_products(self.image_limbs, self.weight_limbs)
 
+    @property
+    def transposed(self) -> bool:
+        """Whether the weights are contiguous along the depth, and so enter the array a column at a time."""
+        return self.weights.strides[DEPTH:] == (self.weights.dtype.size,) and not self.gathered
+
 
 @dataclass(frozen=True, kw_only=True)
 class Depthwise(Conv):

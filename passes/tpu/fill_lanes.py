@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import product
 
@@ -21,7 +21,7 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
 from accy.passes.tpu.utils.conv_forms import LAYER_CYCLES, Convolution, Origin, best_form
-from accy.support.dtypes import DType, Shape
+from accy.support.dtypes import DType, Interval, Shape
 from accy.support.rounding import ceil_div
 
 fired = Rewrites("tpu-fill-lanes", "space to depth", "channels repeated")
@@ -31,7 +31,7 @@ Option = tuple[float, Callable[[tiny.Conv, Builder], SSAValue]]
 
 
 @dataclass(frozen=True)
-class FillLanes(ModulePass):
+class FillLanes(Hardware, ModulePass):
     """Rearrange the input of a convolution with few channels, if that lets it fill an array of side `array` better.
 
     Space-to-depth folds a stride into the channel axis, which only permutes the input:
@@ -42,18 +42,14 @@ class FillLanes(ModulePass):
     that repeats each channel for each of its filters.
 
     Each is chosen by the estimated cycles of the form that `lower-to-tpu` would then give the convolution. The
-    multiply-adds that they add are not counted as useful.
+    multiply-adds that they add are not counted as useful. The options are the `--hw` parameters.
     """
 
     name = "tpu-fill-lanes"
-    array: int = Hardware.array
-    depthwise: bool = True
-    bus_bytes: int = Hardware.bus_bytes
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if convs := {each for each in op.ops if isinstance(each, tiny.Conv)}:
-            settings = {"array": self.array, "depthwise": int(self.depthwise), "bus_bytes": self.bus_bytes}
-            ranges, hardware = Ranges.of(op), Hardware().with_settings(settings)
+            ranges, hardware = Ranges.of(op), Hardware(**asdict(self))
             rewrite(op, lambda each, build: _rewrite(each, build, ranges, hardware) if each in convs else None)
 
 
@@ -136,7 +132,8 @@ def _repetitions(op: tiny.Conv, conv: Convolution, hardware: Hardware) -> Iterat
     """
     (rows, columns), channels = conv.axes, conv.channels
     can_stack = channels == 1 or (len(op.axes) == 2 and rows.window.dilation == 1)
-    if not hardware.depthwise or conv.filters == 1 or not can_stack or channels >= hardware.array:
+    has_bytes = conv.image_dtype.size == 1 and Interval.around(conv.fill).within(conv.image_dtype.range)
+    if not (hardware.depthwise and can_stack and has_bytes) or conv.filters == 1 or channels >= hardware.array:
         return
     stacked, same = _stacked(rows, channels), SpatialAxis(tiny.WindowDim(), columns.size, 1, columns.size)
     repeat = replace(
@@ -151,7 +148,8 @@ def _repetitions(op: tiny.Conv, conv: Convolution, hardware: Hardware) -> Iterat
         conv, groups=conv.groups * conv.filters, channels=1, filters=1, axes=(stacked, columns), image=Origin.CORE
     )
     copied = LAYER_CYCLES + spec_of(op.weights).elements if conv.weights is Origin.CORE and channels > 1 else 0
-    yield best_form(repeat, hardware)[0] + best_form(depthwise, hardware)[0] + copied, _repeat_channels
+    cycles = best_form(repeat, hardware)[0] + best_form(depthwise, hardware)[0] + copied
+    yield cycles, partial(_repeat_channels, dtype=conv.image_dtype)
 
 
 def _stacking(axis: SpatialAxis, channels: int) -> SpatialAxis:
@@ -167,7 +165,7 @@ def _stacked(axis: SpatialAxis, channels: int) -> SpatialAxis:
     return SpatialAxis(window, axis.size * channels, axis.taps * channels, axis.outputs)
 
 
-def _repeat_channels(op: tiny.Conv, build: Builder) -> SSAValue:
+def _repeat_channels(op: tiny.Conv, build: Builder, dtype: DType) -> SSAValue:
     fired("channels repeated")
     (filters, channels, taps, *other_taps), (first, *others) = spec_of(op.weights).shape, op.axes
     picks = np.eye(channels)[:, ::-1].reshape(channels, channels, *[1] * len(others))
@@ -178,6 +176,8 @@ def _repeat_channels(op: tiny.Conv, build: Builder) -> SSAValue:
         build.constant(np.broadcast_to(picks, (filters, *picks.shape)), DType.I8),
         record=tiny.ConvParams(slides, op.record.groups, useful_macs=0),
     )
+    # This changes no value. The range analysis cannot see that all taps but one fall on gaps.
+    x = build.op(tiny.Wrap, x, dtype=dtype)
     w = build.transpose(op.weights, [0, 2, 1, *range(3, 2 + len(op.axes))]) if channels > 1 else op.weights
     w = build.reshape(w, (filters, 1, taps * channels, *other_taps))
     slides = _stacked(first, channels).window, *op.record.slides[1:]

@@ -32,6 +32,9 @@ def conv(image, weights, settings="", x="x", w="w"):
         (conv([1, 1, 24, 32], [1, 1, 3, 3], "pad=1"), ["pixels packed", "repacked by the core"]),
         (conv([1, 32, 6, 6], [32, 4, 3, 3], "pad=1, groups=8"), ["groups merged", "repacked by the host"]),
         (conv([1, 32, 9, 9], [32, 4, 3, 3], "groups=8", w="relu(w)"), ["groups merged", "repacked by the core"]),
+        (layer(40, 40, 12, 3, residual, groups=5), ["groups merged"]),
+        (conv([1, 16, 25, 3], [16, 1, 3, 2], "groups=16, pad=1", x="minimum(x, 200)"), ["depthwise down the columns"]),
+        (conv([1, 32, 16, 32], [2, 32, 3, 3], "pad=1"), ["weights transposed"]),
         (layer(12, 24, 12, 3, groups=12), ["channels repeated"]),
         (layer(16, 16, 12, 5, groups=8), ["channels repeated"]),
         (layer(20, 16, 9, 3, input_dilation=2), ["input dilation in phases", "gaps' fill added"]),
@@ -49,6 +52,9 @@ def conv(image, weights, settings="", x="x", w="w"):
         "pixels of input weights",
         "groups by the host",
         "groups by the core",
+        "groups left over",
+        "tall depthwise",
+        "transposed weights",
         "multiplier",
         "pairs of channels",
         "phases",
@@ -71,11 +77,13 @@ def test_each_form_keeps_the_answer_and_the_count(source, rewrites, hw):
         ([1, 128, 14, 14], [128, 4, 3, 3], "pad=1, groups=32", 16_000),
         ([1, 3, 112, 112], [24, 3, 3, 3], "pad=1, stride=2", 15_500),
         ([1, 1, 128, 128], [1, 1, 3, 3], "pad=1", 9_000),
-        ([1, 32, 64, 64], [3, 32, 3, 3], "pad=1", 41_000),
+        ([1, 32, 64, 64], [3, 32, 3, 3], "pad=1", 40_000),
         ([1, 32, 28, 28], [64, 1, 3, 3], "pad=1, groups=32", 9_000),
+        ([1, 64, 28, 28], [64, 2, 3, 3], "pad=1, groups=32", 20_000),
+        ([1, 104, 14, 14], [104, 8, 3, 3], "pad=1, groups=13", 15_500),
         ([1, 64, 16, 16], [64, 64, 4, 4], "pad=2, input_dilation=2", 68_000),
     ],
-    ids=["grouped", "stem", "one channel", "three filters", "multiplier", "transposed"],
+    ids=["grouped", "stem", "one channel", "three filters", "multiplier", "pairs", "odd groups", "transposed"],
 )
 def test_narrow_layers_with_input_weights_are_fast(image, weights, settings, most):
     assert cycles(conv(image, weights, settings)) <= most
@@ -88,6 +96,20 @@ def test_a_strided_convolutions_gradient_multiplies_no_zeros():
 
     report = agrees_with_ref(strided.grad("x"))
     assert report["cycles"] < 1.5 * report["macs"] / 16
+
+
+@pytest.mark.parametrize(("weights", "groups"), [((20, 16, 3, 3), 1), ((16, 8, 1, 3), 2), ((16, 1, 4, 4), 16)], ids=str)
+def test_an_infinite_weight_gives_nan_where_it_meets_a_gap(weights, groups):
+    source = program(
+        f"input x : f32[1, 16, 9, 9]\ninput w : f32{list(weights)}\n"
+        f"y = conv2d(x, w, input_dilation=2, groups={groups})\noutput y"
+    )
+    inputs = {"x": np.ones((1, 16, 9, 9), np.float32), "w": np.ones(weights, np.float32)}
+    inputs["w"][9, 0, 0, 1] = np.inf
+    with counting_rewrites() as counts:
+        y, expected = (source.run(inputs, target=target)["y"] for target in ("tpu", "ref"))
+    assert counts["lower-to-tpu: gaps' NaNs added"] and np.isnan(y[0, 9]).any() and np.isinf(y[0, 9]).any()
+    np.testing.assert_array_equal(y, expected)
 
 
 @pytest.mark.parametrize("pixels", [1, 2, 3, 4])

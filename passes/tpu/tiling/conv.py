@@ -81,12 +81,13 @@ class ConvProblem(FilterProblem):
     def __init__(self, kernel: kernels.Conv, epilogue: Epilogue) -> None:
         hardware = epilogue.hardware
         image, weights = (epilogue.buffers[view.buffer] for view in (kernel.image, kernel.weights))
+        lane, other = (DEPTH, LANE) if kernel.transposed else (LANE, DEPTH)
         operands = (
             self.image_type(
                 "image", Bank.LHS, kernel.image, image, hardware, lane=DEPTH, invariant=(LANE,), kernel=kernel
             ),
             self.weights_type(
-                "weights", Bank.RHS, kernel.weights, weights, hardware, lane=LANE, invariant=(H, W), padded=DEPTH
+                "weights", Bank.RHS, kernel.weights, weights, hardware, lane=lane, invariant=(H, W), padded=other
             ),
         )
         super().__init__(kernel, epilogue, operands)
@@ -123,5 +124,7 @@ class ConvProblem(FilterProblem):
         depth, filters = (HardwareLoop(axis, ceil_div(sizes[axis], array), array) for axis in (DEPTH, LANE))
         rows, reduced = loops_over(W, H) or [HardwareLoop(W, 1)], [depth, *loops_over(KW, KH)]
         job = self.matrix(buffers, tiles, part, rows, reduced, [filters] * (filters.count > 1))
-        job = replace(job, masked_lanes=-sizes[DEPTH] % array, rhs_pitch=buffers.operands[1].strides[DEPTH])
+        transposed = self.kernel.transposed
+        pitch = buffers.operands[1].strides[LANE if transposed else DEPTH]
+        job = replace(job, masked_lanes=-sizes[DEPTH] % array, rhs_pitch=pitch, transposed=transposed)
         self.emit(buffers, job, accumulate=accumulate)

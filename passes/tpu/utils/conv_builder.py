@@ -1,9 +1,7 @@
-"""Builds the kernels of a convolution, in the form that conv_forms.py chooses: one kernel for each pair of phases."""
+"""Builds the kernels of a convolution, in the form that conv_forms.py chooses."""
 
 from functools import partial
-from itertools import accumulate, pairwise, product
-
-import numpy as np
+from itertools import accumulate, product
 
 from accy.dialects import tiny
 from accy.dialects.tpu import ops
@@ -12,7 +10,17 @@ from accy.dialects.tpu.isa import OPERAND_RANGE, OperandFormat
 from accy.dialects.tpu.kernels import LANE, H, W
 from accy.passes.layouts import Strided, Tensor
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.conv_forms import COLUMNS, ROWS, Convolution, best_form, float_form, keeps_weights
+from accy.passes.tpu.utils import gaps
+from accy.passes.tpu.utils.conv_forms import (
+    COLUMNS,
+    ROWS,
+    Convolution,
+    GroupSpan,
+    best_form,
+    float_form,
+    keeps_weights,
+    transposes_weights,
+)
 from accy.passes.tpu.utils.float_products import Contraction
 from accy.passes.tpu.utils.kernel_builder import epilogue_fields, epilogue_with, limbs
 from accy.passes.tpu.utils.phases import Phase, TapRun
@@ -24,6 +32,8 @@ from accy.support.dtypes import DType, Interval
 fired = Rewrites(
     "lower-to-tpu",
     "groups merged",
+    "depthwise down the columns",
+    "weights transposed",
     "pixels packed",
     "taps of a row folded",
     "taps of a column folded",
@@ -31,7 +41,6 @@ fired = Rewrites(
     "input dilation in phases",
     "input dilation written out",
     "phase with no taps",
-    "gaps' fill added",
     "weights kept to a byte",
 )
 
@@ -41,40 +50,48 @@ class ConvBuilder:
         self.op, self.placement, self.build = op, placement, placement.build
         self.conv, self.repacker = Convolution.of(op, placement.ranges), Repacker(placement)
         self.on_lanes = op.spec.dtype.is_float
-        self.form = float_form(self.conv) if self.on_lanes else best_form(self.conv, self.build.hardware)[1]
-
-    @property
-    def groups(self) -> int:
-        """The number of groups in each kernel."""
-        return self.conv.groups // self.form.merged
+        hardware = self.build.hardware
+        self.form = float_form(self.conv, hardware) if self.on_lanes else best_form(self.conv, hardware)[1]
 
     def lower(self, epilogue: Dag[Tensor]) -> None:
         """Add the kernels. The reads and the outputs of `epilogue` must already be NGHWC, with one group."""
         if self.form.pixels > 1 and not all(map(_has_adjacent_pixels, epilogue.outputs)):
             self.form = best_form(self.conv, self.build.hardware, may_pack_pixels=False)[1]
         self._count_rewrites()
-        (image, corner), weights = self._image(), self._weights()
-        pairs = list(product(*self.form.phases(self.conv)))
-        work = [0, *accumulate(rows.products * columns.products for rows, columns in pairs)]
+        (image, corner), all_weights = self._image(), self._weights()
+        kernels = self.form.kernels(self.conv)
+        shares = (span.groups * span.merged * rows.products * columns.products for span, rows, columns in kernels)
+        work = [0, *accumulate(shares)]
         macs = [self.op.macs * each // max(work[-1], 1) for each in work]
-        for (rows, columns), (before, after) in zip(pairs, pairwise(macs), strict=True):
-            own = epilogue_with(epilogue, partial(self._outputs_of, rows, columns))
-            has_taps = rows.runs and columns.runs
-            taps = self._taps(weights, rows, columns, is_only_phase=len(pairs) == 1) if has_taps else None
-            if self.op.record.fill and self.conv.dilates_input and not self.form.spread:
-                own = own.with_bias(self._gap_sums(weights, taps, own.outputs[0]))
+        skips_gaps = self.conv.dilates_input and not self.form.spread
+        nans: list[Tensor] = []
+        if skips_gaps and self.on_lanes:
+            phase_pairs = [each[1:] for each in kernels]
+            nans = gaps.float_terms(self.build, self._weights_of(kernels[0][0], all_weights), phase_pairs)
+        for number, (span, rows, columns) in enumerate(kernels):
+            own = epilogue_with(epilogue, partial(self._outputs_of, span, rows, columns))
+            weights, has_taps = self._weights_of(span, all_weights), rows.runs and columns.runs
+            taps = self._taps(weights, rows, columns, is_only_kernel=len(kernels) == 1) if has_taps else None
+            if nans:
+                own = gaps.with_terms(own, nans[number])
+            elif skips_gaps and self.conv.fill:
+                own = gaps.with_terms(
+                    own, gaps.integer_terms(self.build, weights, taps, columns.pixels, self.conv.fill)
+                )
             if taps is None:
                 fired("phase with no taps")
                 self.build.map(self.build.splat(0, DType.I32, own.outputs[0].layout.shape), own)
                 continue
             slides = [each._replace(start=each.start - at) for each, at in zip((rows, columns), corner, strict=True)]
             add = self._add_contraction if self.on_lanes else self._add_kernel
-            add(self._windows(image, slides), taps, own, after - before)
+            add(self._windows(span, image, slides), taps, own, macs[number + 1] - macs[number])
         self.repacker.commit()
 
     def _count_rewrites(self) -> None:
         form = self.form
         fired("groups merged", form.merged > 1 and not form.depthwise)
+        fired("depthwise down the columns", form.slides_down)
+        fired("weights transposed", transposes_weights(self.conv, form))
         fired("pixels packed", form.pixels > 1)
         fired("taps of a row folded", form.folded == COLUMNS)
         fired("taps of a column folded", form.folded == ROWS)
@@ -113,7 +130,7 @@ class ConvBuilder:
         image = self.repacker.repacked(layout, parts, fill if is_padded else None, only_use_of=self.op.input)
         return image, [span.start for span in spans]
 
-    def _windows(self, image: Tensor, slides: list[Phase]) -> Windows:
+    def _windows(self, span: GroupSpan, image: Tensor, slides: list[Phase]) -> Windows:
         """The image of one kernel. Along a folded axis it has a pixel for each window, and those may overlap."""
         if (folded := self.form.folded) is not None:
             axes, phase, size = axes_of(image), slides[folded], image.layout.dtype.size
@@ -122,51 +139,62 @@ class ConvBuilder:
             image = with_axes(image, axes)._replace(offset=image.offset + phase.start * pixel)
             slides[folded] = phase._replace(start=0, stride=1, taps=1)
         image, dims = windows_of(self.build, image, slides, self.op.record.fill)
-        return Windows(self._in_groups(image), dims)
+        return Windows(self._in_groups(span, image), dims)
 
-    def _in_groups(self, tensor: Tensor) -> Tensor:
+    def _in_groups(self, span: GroupSpan, tensor: Tensor) -> Tensor:
+        """The channels of an NGHWC tensor of one group that belong to `span`, in its groups."""
         batch, _, rows, columns, (channels, stride) = axes_of(tensor)
-        each = channels // self.groups
-        return with_axes(tensor, [batch, (self.groups, each * stride), rows, columns, (each, stride)])
+        each = channels // self.conv.groups
+        groups, lanes = (span.groups, span.merged * each * stride), (span.merged * each, stride)
+        offset = tensor.offset + span.first * each * stride
+        return with_axes(tensor, [batch, groups, rows, columns, lanes])._replace(offset=offset)
 
     # ---- The weights ----
 
     def _weights(self) -> Tensor:
-        """The user's weights, with the axes: group, group among those merged, KH, KW, channel and filter."""
+        """The user's weights, as a constant if they are known, and else in the layout that the form copies from."""
         weights = self.placement[self.op.weights]
-        constant = self.placement.ranges[self.op.weights].constant
+        constant, shape = self.placement.ranges[self.op.weights].constant, weights.layout.shape
         if constant is not None and not self.on_lanes and self.build.contents(weights) is None:
-            order = (*range(2, constant.ndim), 1, 0)
-            layout = Strided.ordered(
-                DType.narrowest(weights.range), constant.shape, order, self.build.hardware.row_pitch
-            )
+            order = (*range(2, len(shape)), 1, 0)
+            layout = Strided.ordered(DType.narrowest(weights.range), shape, order, self.build.hardware.row_pitch)
             weights = self.build.constant(constant, layout, weights.range)
+        elif transposes_weights(self.conv, self.form):
+            layout = Strided.dense(weights.layout.dtype, shape, (0, *range(2, len(shape)), 1))
+            weights = self.repacker.repacked(layout, [Part(weights, layout.strides)], None, only_use_of=self.op.weights)
+        return weights
+
+    def _weights_of(self, span: GroupSpan, weights: Tensor) -> Tensor:
+        """The weights of `span`, with the axes: group, group among those merged, KH, KW, channel and filter."""
         (_, stride), channels, *taps = axes_of(weights)
-        filters, merged = self.conv.filters, self.form.merged
-        groups = (self.groups, merged * filters * stride), (merged, filters * stride)
+        filters = self.conv.filters
+        groups = (span.groups, span.merged * filters * stride), (span.merged, filters * stride)
+        weights = weights._replace(offset=weights.offset + span.first * filters * stride)
         return with_axes(weights, [*groups, *[(1, 0), *taps][-2:], channels, (filters, stride)])
 
-    def _taps(self, weights: Tensor, rows: Phase, columns: Phase, *, is_only_phase: bool) -> Tensor:
+    def _taps(self, weights: Tensor, rows: Phase, columns: Phase, *, is_only_kernel: bool) -> Tensor:
         """The weights of one kernel, with the axes: group, KH, KW, depth and lane."""
-        form, size, (channels, filters) = self.form, weights.layout.dtype.size, weights.layout.shape[-2:]
+        form, dtype, (groups, merged, _, _, channels, filters) = self.form, weights.layout.dtype, weights.layout.shape
         if keeps_weights(form):
             piece = _used_by(weights, rows.runs[0], columns.runs[0])
-            groups, merged, *reduced, lanes = axes_of(piece)
-            return with_axes(piece, [groups, *reduced, merged if form.depthwise else lanes])
+            outer, inner, *others, lanes = axes_of(piece)
+            return with_axes(piece, [outer, *others, inner if form.depthwise else lanes])
 
-        shape = self.groups, rows.taps, columns.taps, form.merged * channels, columns.pixels * form.merged * filters
-        order = (0, 2, 1, 3, 4) if form.folded == ROWS else range(len(shape))
-        layout = Strided.ordered(weights.layout.dtype, shape, order, self.build.hardware.row_pitch)
-        group, tap_row, tap_column, channel, _ = layout.strides
-        pixel, diagonal, parts = form.merged * filters * size, channels * channel + filters * size, []
+        shape = groups, rows.taps, columns.taps, merged * channels, columns.pixels * merged * filters
+        reduced = (2, 1, 3) if form.folded == ROWS else (1, 2, 3)
+        layout = Strided.ordered(dtype, shape, (0, *reduced, 4), self.build.hardware.row_pitch)
+        if transposes_weights(self.conv, form):
+            layout = Strided.dense(dtype, shape, (0, 4, *reduced))
+        group, tap_row, tap_column, channel, lane = layout.strides
+        pixel, diagonal, parts = merged * filters * lane, channels * channel + filters * lane, []
         for down, across in product(rows.runs, columns.runs):
             piece = _used_by(weights, down, across)
             repeated = with_axes(piece, [*axes_of(piece), (len(across.pixels), 0)])
             next_pixel = across.shift * tap_column + across.pixels.step * pixel
-            strides = group, diagonal, down.step * tap_row, across.step * tap_column, channel, size, next_pixel
+            strides = group, diagonal, down.step * tap_row, across.step * tap_column, channel, lane, next_pixel
             offset = down.first * tap_row + across.first * tap_column + across.pixels.start * pixel
             parts.append(Part(repeated, strides, offset))
-        only_use_of = self.op.weights if is_only_phase and columns.pixels == 1 else None
+        only_use_of = self.op.weights if is_only_kernel and columns.pixels == 1 else None
         has_zeros = sum(part.source.layout.elements for part in parts) < layout.elements
         taps = self.repacker.repacked(layout, parts, 0 if has_zeros else None, only_use_of=only_use_of, preset=True)
         if form.folded is None:
@@ -175,19 +203,6 @@ class ConvBuilder:
         (count, stride), axes[1 + form.folded] = axes[1 + form.folded], (1, 0)
         axes[-2] = count * shape[-2], channel or stride
         return with_axes(taps, axes)
-
-    def _gap_sums(self, weights: Tensor, taps: Tensor | None, output: Tensor) -> Tensor:
-        """For each lane, the fill value times the weights that a phase leaves out because they fall on gaps."""
-        fired("gaps' fill added")
-        every, shape = self.build.contents(weights), output.layout.shape
-        assert every is not None
-        sums = every.sum(axis=(2, 3, 4), dtype=np.int64).reshape(self.groups, -1)
-        sums = np.tile(sums, shape[LANE] // sums.shape[1])
-        if taps is not None and (used := self.build.contents(taps)) is not None:
-            sums -= used.sum(axis=(1, 2, 3), dtype=np.int64)
-        bias = (sums * self.op.record.fill).astype(np.int32)[None, :, None, None]
-        layout = Strided.rows(DType.I32, bias.shape, self.build.hardware.row_pitch(bias[0, 0].nbytes))
-        return self.build.constant(bias, layout, DType.I32.range)._replace(layout=layout.broadcast(shape))
 
     def _in_limbs(self, taps: Tensor) -> tuple[Tensor, tuple[OperandFormat, ...]]:
         """A kernel's weights as the array reads them, and their limbs."""
@@ -198,13 +213,14 @@ class ConvBuilder:
             fired("weights kept to a byte")
             layout = Strided.rows(DType.U8, constant.shape, self.build.hardware.row_pitch(constant.shape[-1]))
             taps, offset = self.build.constant(constant - low, layout, Interval(0, high - low)), low
-        taps = self.placement.lane_contiguous(taps)
+        if self.form.depthwise or taps.layout.strides[-2] != taps.layout.dtype.size:
+            taps = self.placement.lane_contiguous(taps)
         return taps, limbs(taps, offset)
 
     # ---- The kernels ----
 
-    def _outputs_of(self, rows: Phase, columns: Phase, tensor: Tensor) -> Tensor:
-        """The elements of an epilogue's tensor that belong to a pair of phases, on the kernel's axes."""
+    def _outputs_of(self, span: GroupSpan, rows: Phase, columns: Phase, tensor: Tensor) -> Tensor:
+        """The elements of an epilogue's tensor that belong to one kernel, on its axes."""
         batch, group, (_, row), (_, column), channels = axes_of(tensor)
         outer = batch, group, (rows.windows, rows.period * row), (columns.windows, columns.period * column)
         tensor = with_axes(tensor, [*outer, (columns.pixels, column), channels])
@@ -217,7 +233,7 @@ class ConvBuilder:
             source = with_axes(tensor, list(zip(stored, tensor.layout.strides, strict=True)))
             tensor = self.repacker.repacked(dense, [Part(source, dense.strides)], None)
             layout = Strided.rows(dense.dtype, (*stored[:LANE], shape[LANE])).broadcast(shape)
-        return self._in_groups(tensor._replace(layout=layout))
+        return self._in_groups(span, tensor._replace(layout=layout))
 
     def _weight_strides(self, taps: Tensor) -> tuple[int, ...]:
         """A stride for each of the kernel's axes."""
@@ -225,6 +241,9 @@ class ConvBuilder:
         return 0, group, 0, 0, lane, *reduced[: 2 if self.form.depthwise else 3]
 
     def _add_kernel(self, windows: Windows, taps: Tensor, epilogue: Dag[Tensor], macs: int) -> None:
+        if self.form.slides_down:
+            windows = Windows(_with_h_and_w_swapped(windows.image), windows.dims[::-1])
+            taps, epilogue = taps.transposed((0, 2, 1, 3, 4)), epilogue_with(epilogue, _with_h_and_w_swapped)
         kind, (taps, weight_limbs) = ops.Depthwise if self.form.depthwise else ops.Conv, self._in_limbs(taps)
         weights = taps._replace(layout=Strided(taps.layout.dtype, (), self._weight_strides(taps)))
         buffers, (weights_view, image_view, *views) = views_of(
@@ -264,6 +283,10 @@ def _used_by(weights: Tensor, down: TapRun, across: TapRun) -> Tensor:
     (*groups, _, _, channels, filters), rows, columns = weights.layout.shape, down.taps, across.taps
     region = tiny.SliceParams((0, 0, rows.start, columns.start, 0, 0), (1, 1, rows.step, columns.step, 1, 1))
     return weights.sliced(region, (*groups, len(rows), len(columns), channels, filters))
+
+
+def _with_h_and_w_swapped(image: Tensor) -> Tensor:
+    return image.transposed((0, 1, W, H, LANE))
 
 
 def _has_adjacent_pixels(image: Tensor, axis: int = W) -> bool:

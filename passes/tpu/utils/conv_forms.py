@@ -19,13 +19,13 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.convolution import SpatialAxis
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu.hardware import Hardware
-from accy.dialects.tpu.isa import DEPTHWISE_ROWS
+from accy.dialects.tpu.isa import DEPTHWISE_ROWS, Bank
 from accy.passes.layouts import readers
 from accy.passes.tpu.tiling.tile_buffer import run_beats
 from accy.passes.tpu.utils.host import host_input
 from accy.passes.tpu.utils.phases import Phase, cycle_length, padded_range, phases, spread
 from accy.support.dtypes import DType, Interval
-from accy.support.rounding import ceil_div
+from accy.support.rounding import ceil_div, round_up
 
 ROWS, COLUMNS = 0, 1
 # Roughly the cycles that one more layer takes to start and to drain.
@@ -105,10 +105,11 @@ class Convolution:
         return any(axis.window.input_dilation > 1 for axis in self.axes)
 
     @property
-    def can_skip_gaps(self) -> bool:
-        """Whether phases can stand for the input dilation. What the gaps' fill value adds must be a constant."""
+    def spreads(self) -> list[bool]:
+        """The choices for `Form.spread`. For phases, what the fill value in the gaps adds must be a constant."""
         count = math.prod(min(cycle_length(axis.window), axis.outputs) for axis in self.axes)
-        return count <= MOST_PHASES and (not self.fill or self.weights is Origin.CONSTANT)
+        has_phases = count <= MOST_PHASES and (not self.fill or self.weights is Origin.CONSTANT)
+        return [False] * has_phases + [True] if self.dilates_input else [False]
 
 
 def planar_axes(op: tiny.Conv | tiny.MaxPool) -> tuple[int, tuple[SpatialAxis, ...]]:
@@ -119,11 +120,21 @@ def planar_axes(op: tiny.Conv | tiny.MaxPool) -> tuple[int, tuple[SpatialAxis, .
     return batch, tuple(op.axes)
 
 
+class GroupSpan(NamedTuple):
+    """The user's groups from `first`, which a kernel runs as `groups` wider ones, each of `merged`."""
+
+    first: int
+    groups: int
+    merged: int
+
+
 class Form(NamedTuple):
     # How many neighbouring groups run as one, with block-diagonal weights.
     merged: int = 1
     # Whether the groups lie along the lanes instead, in the array's depthwise mode. All of them are then `merged`.
     depthwise: bool = False
+    # Whether that mode slides down the columns, and not along the rows. Each slide starts with steps that give nothing.
+    slides_down: bool = False
     # How many neighbouring outputs of a row lie side by side along the lanes, as more filters.
     pixels: int = 1
     # The axis whose taps are folded into the depth. The image is then contiguous along it, and padded in memory.
@@ -133,11 +144,21 @@ class Form(NamedTuple):
     # Whether the input dilation is written to memory, and not split into phases.
     spread: bool = False
 
+    def spans(self, conv: Convolution) -> list[GroupSpan]:
+        """The groups that are merged `merged` at a time, and those that are left over."""
+        whole, rest = divmod(conv.groups, self.merged)
+        return [GroupSpan(0, whole, self.merged), *[GroupSpan(conv.groups - rest, 1, rest)] * bool(rest)]
+
+    def kernels(self, conv: Convolution) -> list[tuple[GroupSpan, Phase, Phase]]:
+        """A kernel's groups, its phase of H and its phase of W, for each kernel."""
+        rows, columns = self.phases(conv)
+        return list(product(self.spans(conv), rows, columns))
+
     def axes(self, conv: Convolution) -> tuple[SpatialAxis, ...]:
         return tuple(map(spread, conv.axes)) if self.spread else conv.axes
 
     def phases(self, conv: Convolution) -> list[tuple[Phase, ...]]:
-        """The phases of H, and those of W. Each pair of them is a kernel."""
+        """The phases of H, and those of W."""
         return [
             phases(axis, self.pixels if number == COLUMNS else 1, undilated=number == self.folded)
             for number, axis in enumerate(self.axes(conv))
@@ -154,26 +175,37 @@ def best_form(conv: Convolution, hardware: Hardware, *, may_pack_pixels: bool = 
     return min(((_cycles(conv, form, hardware), form) for form in forms), key=lambda each: each[0])
 
 
-def float_form(conv: Convolution) -> Form:
+def float_form(conv: Convolution, hardware: Hardware) -> Form:
     """The form of a float convolution, which runs on the vector lanes and so has no array to fill."""
-    merged = conv.groups if conv.is_depthwise else 1
-    return Form(merged, conv.is_depthwise, spread=conv.dilates_input and not conv.can_skip_gaps)
+
+    def cycles(form: Form) -> float:
+        vectors = conv.batch * conv.channels * ceil_div(conv.groups * conv.filters, hardware.array)
+        return sum(vectors * rows.products * columns.products + LAYER_CYCLES for _, rows, columns in form.kernels(conv))
+
+    plain = Form(conv.groups if conv.is_depthwise else 1, conv.is_depthwise)
+    return min((plain._replace(spread=each) for each in conv.spreads), key=cycles)
 
 
 def _forms(conv: Convolution, hardware: Hardware) -> Iterator[Form]:
     array, groups = hardware.array, conv.groups
 
-    def tiles(merged: int) -> int:
-        return groups // merged * ceil_div(merged * conv.channels, array) * ceil_div(merged * conv.filters, array)
+    def tiles(merged: int) -> tuple[int, bool]:
+        """The weight tiles for each tap. Of two equal counts, that with whole vectors of channels can stay on chip."""
+        sizes = [
+            (span.groups, span.merged * conv.channels, span.merged * conv.filters) for span in Form(merged).spans(conv)
+        ]
+        total = sum(count * ceil_div(depth, array) * ceil_div(lanes, array) for count, depth, lanes in sizes)
+        return total, merged * conv.channels % array > 0
 
-    densest = min((count for count in range(1, min(groups, 2 * array) + 1) if groups % count == 0), key=tiles)
-    spreads = [False] * conv.can_skip_gaps + [True] if conv.dilates_input else [False]
-    for is_spread in spreads:
+    # A count that does not divide the groups takes a second kernel.
+    counts = range(1, min(groups, 2 * array) + 1)
+    densest = min(counts, key=tiles), min((count for count in counts if groups % count == 0), key=tiles)
+    for is_spread in conv.spreads:
         if conv.is_depthwise and hardware.depthwise:
-            yield Form(groups, depthwise=True, spread=is_spread)
+            yield from (Form(groups, depthwise=True, slides_down=down, spread=is_spread) for down in (False, True))
             if groups > array // 2:
                 continue
-        for merged in sorted({1, densest}):
+        for merged in sorted({1, *densest}):
             yield from _packings(conv, Form(merged, spread=is_spread), array)
 
 
@@ -196,25 +228,29 @@ def _packings(conv: Convolution, base: Form, array: int) -> Iterator[Form]:
 
 
 def _cycles(conv: Convolution, form: Form, hardware: Hardware) -> float:
-    pairs = list(product(*form.phases(conv)))
-    cycles = sum(_kernel_cycles(conv, form, rows, columns, hardware) + LAYER_CYCLES for rows, columns in pairs)
-    if form.pixels > 1 and conv.is_chained:
+    cycles = sum(_kernel_cycles(conv, form, *each, hardware) + LAYER_CYCLES for each in form.kernels(conv))
+    if conv.is_chained and (form.pixels > 1 or form.slides_down):
+        # The next kernel cannot take stripes of this one's output, which then passes through memory unless it is small.
         pixels = conv.batch * math.prod(axis.outputs for axis in conv.axes)
-        cycles += pixels * ceil_div(conv.groups * conv.filters * conv.output_dtype.size, hardware.bus_bytes)
-    return cycles + _image_copy_cycles(conv, form, hardware) + _weight_copy_cycles(conv, form, pairs, hardware)
+        pixel = conv.groups * conv.filters * conv.output_dtype.size
+        if form.pixels > 1 or 2 * pixels * pixel > hardware.resident_bytes:
+            cycles += pixels * ceil_div(pixel, hardware.bus_bytes)
+    return cycles + _image_copy_cycles(conv, form, hardware) + _weight_copy_cycles(conv, form, hardware)
 
 
-def _kernel_cycles(conv: Convolution, form: Form, rows: Phase, columns: Phase, hardware: Hardware) -> float:
+def _kernel_cycles(
+    conv: Convolution, form: Form, span: GroupSpan, rows: Phase, columns: Phase, hardware: Hardware
+) -> float:
     array, bus, size = hardware.array, hardware.bus_bytes, conv.image_dtype.size
-    groups, windows = conv.groups // form.merged, rows.windows * columns.windows
-    depth, lanes = form.merged * conv.channels, form.merged * conv.filters * columns.pixels
-    output_bytes = lanes * conv.output_dtype.size
-    pitch = output_bytes if form.pixels > 1 or groups > 1 else hardware.row_pitch(output_bytes)
+    groups, windows = span.groups, rows.windows * columns.windows
+    depth, lanes = span.merged * conv.channels, span.merged * conv.filters * columns.pixels
+    is_grouped, output_bytes = span.merged < conv.groups, lanes * conv.output_dtype.size
+    pitch = output_bytes if form.pixels > 1 or is_grouped else hardware.row_pitch(output_bytes)
     drain = windows * max(ceil_div(lanes, array), run_beats(output_bytes, array, pitch, bus))
     if not (rows.runs and columns.runs):
         return conv.batch * groups * drain
 
-    taps, runs, pitch = 1, 1, depth * size if groups > 1 else hardware.row_pitch(depth * size)
+    taps, runs, pitch = 1, 1, depth * size if is_grouped else hardware.row_pitch(depth * size)
     for number, phase in enumerate((rows, columns)):
         if number == form.folded:
             runs, pitch, depth = runs * phase.windows, phase.stride * depth * size, phase.taps * depth
@@ -224,12 +260,31 @@ def _kernel_cycles(conv: Convolution, form: Form, rows: Phase, columns: Phase, h
             taps *= phase.taps
     loads = runs * run_beats(depth * size, pitch, depth * size if form.gathered else array, bus)
     if form.depthwise:
-        steps, weight_rows = _depthwise_steps(rows, columns, array, size), taps
+        across, along = (columns, rows) if form.slides_down else (rows, columns)
+        steps, weight_rows = _depthwise_steps(across, along, array, size), taps
     else:
         tiles = ceil_div(taps * depth, array) if form.gathered else taps * ceil_div(depth, array)
         steps, weight_rows = tiles * max(windows, array), taps * depth
+        # The image is loaded again for each tile of lanes, whose weights and whose sums must fit on chip.
+        room = (
+            hardware.bytes_in(Bank.RHS) // (tiles * array),
+            hardware.bytes_in(Bank.ACCUMULATOR) // hardware.wide_bytes,
+        )
+        loads *= ceil_div(lanes, max(array, min(room[0] // 2, room[1]) // array * array))
+    if _stays_on_chip(conv, form, hardware):
+        loads = 0
     loads += weight_rows * ceil_div(lanes, bus)
     return conv.batch * groups * (max(steps * ceil_div(lanes, array), loads, drain) + EXPOSED_TRANSFERS * loads)
+
+
+def _stays_on_chip(conv: Convolution, form: Form, hardware: Hardware) -> bool:
+    """Whether the kernel is likely to read its image in place, where the kernel before it has left it."""
+    is_aligned = form.folded is None and (
+        form.merged == conv.groups or not form.merged * conv.channels % hardware.array
+    )
+    pixel = round_up(conv.groups * conv.channels, hardware.array) * conv.image_dtype.size
+    size = conv.batch * math.prod(axis.size for axis in conv.axes) * pixel
+    return conv.image is Origin.CORE and is_aligned and 2 * size <= hardware.resident_bytes
 
 
 def _depthwise_steps(rows: Phase, columns: Phase, array: int, element_bytes: int) -> int:
@@ -253,19 +308,24 @@ def _image_copy_cycles(conv: Convolution, form: Form, hardware: Hardware) -> flo
     return copy + conv.batch * padded * pixel / min(bus, hardware.array) + 2 * LAYER_CYCLES
 
 
-def _weight_copy_cycles(conv: Convolution, form: Form, pairs: list[tuple[Phase, ...]], hardware: Hardware) -> float:
+def _weight_copy_cycles(conv: Convolution, form: Form, hardware: Hardware) -> float:
     if conv.weights is Origin.CONSTANT or keeps_weights(form):
         return 0
-    if conv.weights is Origin.HOST and len(pairs) == 1 == form.pixels:
+    kernels = form.kernels(conv)
+    if conv.weights is Origin.HOST and len(kernels) == 1 == form.pixels:
         return 0
-    row_cycles = max(
-        ceil_div(conv.filters, hardware.array), run_beats(conv.filters, 0, conv.filters, hardware.bus_bytes)
-    )
+    runs, run = (conv.filters, conv.channels) if transposes_weights(conv, form) else (conv.channels, conv.filters)
+    tap = runs * max(ceil_div(run, hardware.array), run_beats(run, 0, run, hardware.bus_bytes))
     return sum(
-        LAYER_CYCLES + conv.groups * conv.channels * len(down.taps) * len(across.taps) * len(across.pixels) * row_cycles
-        for rows, columns in pairs
+        LAYER_CYCLES + span.groups * span.merged * len(down.taps) * len(across.taps) * len(across.pixels) * tap
+        for span, rows, columns in kernels
         for down, across in product(rows.runs, columns.runs)
     )
+
+
+def transposes_weights(conv: Convolution, form: Form) -> bool:
+    """Whether the weights are laid out along the depth, so that the core repeats them for each pixel in longer runs."""
+    return conv.weights is Origin.HOST and form.pixels > 1 and not form.gathered and conv.channels > conv.filters
 
 
 def keeps_weights(form: Form) -> bool:
