@@ -280,6 +280,12 @@ FAULTS = [
             "job.accumulate or job.row_axes <= axis",
             "job.accumulate or job.row_axes < axis",
         ),
+        (
+            "tpu-held-bias-stays-on-its-first-tile",
+            "passes/tpu/tiling/epilogue_writer.py",
+            "replace(each, full_axes=every_axis)",
+            "replace(each, full_axes=every_axis - {self.lane})",
+        ),
         ("tpu-jump-ignores-the-fetch", "dialects/tpu/paging.py", "target + FETCH_WORDS)", "target)"),
         ("tpu-rtl-logical-shift", "hw/common/float_narrower.sv", "{value_i.negative, value_i}", "{1'b0, value_i}"),
         ("tpu-rtl-ties-round-up", "hw/common/float_narrower.sv", "(sticky || shifted[1])", "(sticky || 1'b1)"),

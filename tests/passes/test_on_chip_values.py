@@ -86,3 +86,20 @@ def test_a_longer_program_starts_no_later():
         return separable(blocks).compile().estimate()["layers"][0]["cycles"]
 
     assert first_layer(8) <= first_layer(1) + 100
+
+
+def test_a_bias_is_loaded_once_for_all_the_tiles_of_its_layer():
+    with counting_rewrites() as fired:
+        agrees_with_ref(network((1, 16, 24, 24), (40, 1, 1)), stall_percent=20)
+    assert fired["tpu-tile: read held"] == 1
+
+
+@pytest.mark.parametrize(("dilation", "is_kept"), [(3, True), (4, False)])
+def test_an_image_stays_in_memory_if_the_array_could_not_gather_its_rows(dilation, is_kept):
+    source = program(
+        "input x : i8[1, 16, 16, 16]\ninput m : i8[16, 16, 1, 1]\ninput w : i8[16, 1, 3, 3]\n"
+        f"y = conv2d(wrap(conv2d(x, m), i8), w, pad={dilation}, dilation={dilation}, groups=16)\noutput y"
+    )
+    with counting_rewrites() as fired:
+        agrees_with_ref(source, hw=HARDWARE[4])
+    assert fired["tpu-keep-on-chip: image moved"] == is_kept

@@ -105,7 +105,7 @@ class ChainPlanner:
             was_pooled, is_pooled = is_pooled, consumer.problem.unit is Unit.VECTOR
             if was_pooled or ((halo_rows or is_pooled) and producer.problem.operands[0].on_chip):
                 end = round_up(end, hardware.bank_bytes)
-            elif len(consumer.problem.epilogue.loaded) < len(set(link.consumer.reads)):
+            elif consumer.problem.epilogue.reads_in_place:
                 end = max(end, round_up(self.resident, hardware.bank_bytes))
             size = round_up((halo_rows + rows) * strides[producer.axis], hardware.line_bytes)
             buffers.append(Rolling(end, size, strides, halo_rows))

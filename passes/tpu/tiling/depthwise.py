@@ -56,6 +56,23 @@ def window_row_pitch(kernel: kernels.WindowKernel, row_bytes: int, hardware: Har
     return row_bytes | hardware.array if gathers else row_bytes
 
 
+def _rows_at_once(kernel: kernels.Conv, pitch: int, hardware: Hardware) -> int:
+    """How many rows that are `pitch` bytes apart lie in different columns of a scratchpad line."""
+    if kernel.image.dtype.size > 1:
+        return 1
+    return min(isa.DEPTHWISE_ROWS, hardware.line_bytes // math.gcd(pitch, hardware.line_bytes))
+
+
+def is_faster_loaded(kernel: kernels.Depthwise, hardware: Hardware) -> bool:
+    """Whether loading each window's rows beats reading them in place, where a dilation puts them in one column."""
+    (rows, columns), (down, across) = kernel.reduce, kernel.window_dims
+    in_place, loaded = (
+        ceil_div(rows, _rows_at_once(kernel, pitch, hardware)) * ceil_div(columns, hardware.array // isa.DEPTHWISE_ROWS)
+        for pitch in (down.dilation * hardware.array, hardware.array)
+    )
+    return in_place > max(loaded, rows * across.stride * ceil_div(hardware.array, hardware.bus_bytes))
+
+
 @dataclass(eq=False, kw_only=True)
 class _Image(halo.Image):
     def layout(self, sizes: Shape) -> ChipLayout:
@@ -85,7 +102,7 @@ class DepthwiseProblem(FilterProblem):
         # A tile that is loaded leaves out the rows that no window reads.
         pitch = kernel.image.strides[H] if operands[0].on_chip else hardware.array
         skipped = 1 if operands[0].on_chip else math.gcd(down.stride, down.dilation)
-        rows = self._rows_at_once(down.dilation // skipped * pitch)
+        rows = _rows_at_once(kernel, down.dilation // skipped * pitch, hardware)
         widths = [chunks.size for chunks in self._column_chunks(kernel.reduce[1]) for _ in range(chunks.repeats)]
         self.set_passes(ceil_div(kernel.reduce[0], rows) * len(widths))
         self.lead = self.output_period * (sum(widths) / len(widths) - 1)
@@ -101,12 +118,6 @@ class DepthwiseProblem(FilterProblem):
         is_stationary = order == self.lanes_outer and sizes[KH:] == self.reduce
         return [Reuse.NONE], [Reuse.HOISTED if is_stationary else Reuse.NONE]
 
-    def _rows_at_once(self, pitch: int) -> int:
-        """How many rows that are `pitch` bytes apart lie in different columns of a scratchpad line."""
-        if self.kernel.image.dtype.size > 1:
-            return 1
-        return min(isa.DEPTHWISE_ROWS, self.hardware.line_bytes // math.gcd(pitch, self.hardware.line_bytes))
-
     def _column_chunks(self, taps: int) -> Iterator[Chunks]:
         """The filter's columns, in the chunks that a pass takes. Those of one chunk are `tap_period` apart."""
         for phase in range(min(self.tap_period, taps)):
@@ -116,7 +127,7 @@ class DepthwiseProblem(FilterProblem):
     def instruction(self, buffers: Buffers, tiles: Tiles, part: Tiles, *, accumulate: bool) -> None:
         fired("depthwise taps in phases", self.tap_period > 1)
         fired("depthwise outputs in phases", self.output_period > 1)
-        row_chunks = _chunks(tiles[KH].size, self._rows_at_once(buffers.operands[0].strides[KH]))
+        row_chunks = _chunks(tiles[KH].size, _rows_at_once(self.kernel, buffers.operands[0].strides[KH], self.hardware))
         for number, (rows, columns) in enumerate(product(row_chunks, self._column_chunks(tiles[KW].size))):
             for outputs in _phases(tiles[W].size, self.output_period):
                 self._passes(buffers, tiles, outputs, rows, columns, accumulate=accumulate or number > 0)

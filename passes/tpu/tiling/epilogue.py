@@ -23,6 +23,8 @@ from accy.support.rounding import ceil_div, round_up
 TEMPORARY_BANKS = Bank.TEMP0, Bank.TEMP1
 # The partial sums that only serve to hide the adders' latency take at most this share of their bank.
 PARTIAL_SUM_SHARE = 4
+# A read that is held throughout a layer takes at most this share of a bank.
+HELD_READ_SHARE = 16
 
 
 class Program(NamedTuple):
@@ -54,8 +56,8 @@ class Footprint(NamedTuple):
     accumulator: int
     # One for each of `TEMPORARY_BANKS`.
     temporaries: tuple[int, ...]
-    # In the operand bank.
-    tables: int
+    # The tables and the held reads, in the operand bank.
+    held: int
 
 
 class Epilogue:
@@ -63,7 +65,11 @@ class Epilogue:
         """Plans `kernel`'s epilogue. `buffers` back its views; if there are none, every view counts as off chip."""
         self.kernel, self.buffers, self.hardware = kernel, buffers, hardware
         self.lane = len(kernel.shape) - 1
-        self.loaded = [view for view in dict.fromkeys(kernel.reads) if self._is_in_memory(view)]
+        in_memory = [view for view in dict.fromkeys(kernel.reads) if self._is_in_memory(view)]
+        # The reads that are loaded whole, once for the layer, such as a bias, and those that each tile loads a part of.
+        self.held = {view: self.layout(view, kernel.shape) for view in in_memory if self._can_hold(view)}
+        self.loaded = [view for view in in_memory if view not in self.held]
+        self.reads_in_place = len(in_memory) < len(set(kernel.reads))
         # If an output is not stored although its buffer is in memory, the caller sets it in the writer's `outputs`.
         self.stored = [view for view in kernel.outputs if self._is_in_memory(view)]
         # Whether the unit's one table is filled once for the layer, and not before each pass that needs it.
@@ -76,6 +82,13 @@ class Epilogue:
 
     def _is_in_memory(self, view: View) -> bool:
         return not self.buffers or not is_resident(self.buffers[view.buffer])
+
+    def _can_hold(self, view: View) -> bool:
+        """Whether a read is small, and the same for each row. A map's tiles have their bank's room for themselves."""
+        kernel = self.kernel
+        if isinstance(kernel, kernels.Map) or not self.lane or any(view.strides[: self.lane][-2:]):
+            return False
+        return self.layout(view, kernel.shape).bytes <= self.hardware.bank_bytes // HELD_READ_SHARE
 
     def _program(self, *, from_source: bool) -> Program:
         """The source node is streamed in, and reduced if the kernel says so, or else it is in the accumulators."""
@@ -133,7 +146,7 @@ class Epilogue:
             sum(self.output_layout(view, sizes).bytes for view in self.stored),
             ends[Bank.ACCUMULATOR],
             tuple(round_up(ends[bank], self.hardware.line_bytes) for bank in TEMPORARY_BANKS),
-            len(self.kernel.tables) * isa.TABLE_BYTES,
+            len(self.kernel.tables) * isa.TABLE_BYTES + sum(layout.bytes for layout in self.held.values()),
         )
 
     def cycles(self, sizes: Shape) -> int:
@@ -168,5 +181,5 @@ def fits_on_chip(kernel: kernels.Kernel, hardware: Hardware) -> bool:
     source = round_up(4 * _fewest_lanes(kernel, hardware), hardware.line_bytes) * isinstance(
         kernel, kernels.Map | kernels.Pool | kernels.Gather
     )
-    largest = max(source + needs.operand + needs.tables, needs.result, *needs.temporaries)
+    largest = max(source + needs.operand + needs.held, needs.result, *needs.temporaries)
     return largest <= hardware.bank_bytes and needs.accumulator <= hardware.bytes_in(Bank.ACCUMULATOR)

@@ -25,7 +25,7 @@ from accy.passes.tpu.tiling.tile_buffer import ChipLayout, HardwareLoop, TileBuf
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 
-fired = Rewrites("tpu-tile", "temporary beside the accumulators", "last passes in strips")
+fired = Rewrites("tpu-tile", "temporary beside the accumulators", "last passes in strips", "read held")
 
 STRIPS, SMALLEST_STRIP_VECTORS = 4, 32
 
@@ -86,7 +86,14 @@ class EpilogueWriter:
         self._source_slot = None if from_source else next(iter(self.temporaries))
 
         loaded = {view: epilogue.layout(view, sizes) for view in epilogue.loaded}
-        self.reads = self._staged("operands", Bank.OPERAND, self.kernel.reads, loaded)
+        every_axis = frozenset(range(self.lane + 1))
+        held = {
+            each.view: replace(each, full_axes=every_axis)
+            for each in self._staged("held", Bank.OPERAND, list(epilogue.held), epilogue.held)
+        }
+        self._not_yet_held = list(held.values())
+        reads = self._staged("operands", Bank.OPERAND, self.kernel.reads, loaded)
+        self.reads = [held.get(each.view, each) for each in reads]
         stored = {view: epilogue.output_layout(view, sizes) for view in epilogue.stored}
         self.outputs = self._staged("result", Bank.RESULT, self.kernel.outputs, stored)
         tables = dict.fromkeys(self.kernel.tables, ChipLayout((1,), isa.TABLE_BYTES))
@@ -141,7 +148,8 @@ class EpilogueWriter:
 
     def finish(self, tiles: Tiles, source: Source | None = None) -> None:
         """Run the passes on `source`, or on the accumulators, and write the tile out."""
-        loaded = [each for each in self.reads if each.is_staged]
+        self._load_held_reads()
+        loaded = [each for each in self.reads if each.view in self.epilogue.loaded]
         stored = [each for each in self.outputs if each.is_staged]
         if loaded:
             self.layer.rotate(loaded[0].buffer)
@@ -178,6 +186,13 @@ class EpilogueWriter:
                 self._pass(part, each, moved, target.from_index(row, start))
             for tile_buffer in stored:
                 tile_buffer.from_index(row, start).store(self.layer, part)
+
+    def _load_held_reads(self) -> None:
+        """They follow the first tile's operands, which are needed sooner, unless that tile is in a loop."""
+        with self.layer.before_loops():
+            while self._not_yet_held:
+                fired("read held")
+                self._not_yet_held.pop().load(self.layer, [Tile(0, size) for size in self.kernel.shape])
 
     def _strips(self, tiles: Tiles) -> tuple[int, range]:
         """How many of the last passes run strip by strip, and the first row of each strip.

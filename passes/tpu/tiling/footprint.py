@@ -45,7 +45,7 @@ class Footprints:
         """The layer's needs if each buffer has `slots`, beside the kept values. None if they do not fit."""
         problem, sizes, needs = self.problem, plan.sizes, dict(self.taken)
         epilogue = self._epilogue(sizes[: problem.rank])
-        needs[Bank.OPERAND] += slots * epilogue.operand + epilogue.tables
+        needs[Bank.OPERAND] += slots * epilogue.operand + epilogue.held
         needs[Bank.RESULT] += slots * epilogue.result
         for bank, size in zip(TEMPORARY_BANKS, epilogue.temporaries, strict=True):
             needs[bank] += size

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Block, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from accy.dialects.records import EMPTY
 from accy.dialects.tpu import isa, ops
@@ -37,7 +38,7 @@ class LayerWriter:
         self.hardware = hardware
         self._layer = layer
         self._block = layer.body
-        self._depth = 0
+        self._loops: list[ops.Loop] = []
         self._accumulator: SSAValue | None = None
         # The first tile is peeled out of all loops, so that only it has to wait for earlier layers.
         self._before_first_tile = follows_layer
@@ -61,6 +62,15 @@ class LayerWriter:
 
     def job(self, job: isa.Job, buffers: Sequence[SSAValue]) -> None:
         self._block.add_op(ops.JOB_OPS[type(job)].of(job, buffers, location=self._layer.location))
+
+    @contextmanager
+    def before_loops(self) -> Iterator[None]:
+        """Put the instructions that are added meanwhile before the loops that are open, so that they run once."""
+        inside, self._block = self._block, Block()
+        yield
+        added, self._block = self._block, inside
+        point = InsertPoint.before(self._loops[0]) if self._loops else InsertPoint.at_end(inside)
+        Rewriter.inline_block(added, point)
 
     def peel_next_tile(self) -> None:
         """Keep the next tile outside the loops that open before it, since a loop's waits are the strictest of any."""
@@ -107,9 +117,11 @@ class LayerWriter:
     def _loop(self, count: int) -> Iterator[int]:
         loop, outside = ops.Loop.of(ops.TripCount(count), location=self._layer.location), self._block
         outside.add_op(loop)
-        self._block, self._depth = loop.body, self._depth + 1
-        yield self._depth - 1
-        self._block, self._depth = outside, self._depth - 1
+        self._block = loop.body
+        self._loops.append(loop)
+        yield len(self._loops) - 1
+        self._loops.pop()
+        self._block = outside
 
 
 def balanced_size(extent: int, largest: int, granule: int = 1) -> int:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from accy.dialects.tpu import kernels, ops
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.views import View
-from accy.passes.tpu.tiling.depthwise import window_row_pitch
+from accy.passes.tpu.tiling.depthwise import is_faster_loaded, window_row_pitch
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
@@ -99,9 +99,11 @@ def _with_whole_vectors(value: ChipValue, view: View, hardware: Hardware) -> Chi
 
 
 def _with_row_pitch(value: ChipValue, uses: Sequence[Use], hardware: Hardware) -> ChipValue | None:
-    """Pad an image's rows so that the depthwise mode can read several in one cycle."""
+    """Pad an image's rows so that the depthwise mode can read several in one cycle, if that is possible."""
     for kernel, buffer in uses:
         if isinstance(kernel, kernels.Depthwise) and kernel.image.buffer == buffer:
+            if is_faster_loaded(kernel, hardware):
+                return None
             row = abs(value.views[kernel.views_with_shapes[0]].strides[kernels.H])
             if row and (pitch := window_row_pitch(kernel, row, hardware)) != row:
                 return value.padded(row, pitch)
