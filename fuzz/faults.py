@@ -642,14 +642,20 @@ FAULTS = [
         (
             "tpu-stripe-ignores-the-padding",
             "passes/tpu/tiling/chain_writer.py",
-            "rows.start * link.stride - link.low",
-            "rows.start * link.stride",
+            "stripe.start * stride - low",
+            "stripe.start * stride",
         ),
         (
             "tpu-whole-axis-loaded-from-its-padding",
             "passes/tpu/tiling/halo.py",
             "starts.offset + dim.low * view.strides[H + index]",
             "starts.offset + dim.low * index * view.strides[H + index]",
+        ),
+        (
+            "tpu-follower-runs-ahead-of-its-columns",
+            "passes/tpu/tiling/stage.py",
+            "Pipeline.of(extents, [self.columns], width, (0, 0))",
+            "Pipeline.of(extents, [self.columns._replace(halo=0)], width, (0, 0))",
         ),
         (
             "tpu-pass-starts-a-cycle-early",

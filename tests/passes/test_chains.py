@@ -63,6 +63,7 @@ def on(body, *shape):
         (inverted_residual, 1, None, HARDWARE[2], "halo moved after the last stripe"),
         (inverted_residual, 30, None, {}, "chain of three or more"),
         (conv_conv_pool, 2, None, {}, "stripes in a loop"),
+        (conv_conv_pool, 4, None, HARDWARE[2], "tiles followed one by one"),
         (channelwise, 1, 16, {}, "chain sliced"),
         (two_tables, 5, None, {}, "halo moved"),
         (five_kernels, 1, None, {}, "stripes in a loop"),
@@ -83,6 +84,11 @@ def test_an_inverted_residual_is_one_layer_that_spares_the_port_both_expanded_im
     report, expanded_image_beats = source.compile(hw=hw).estimate(), 96 * 56 * 56 // 4
     assert len(report["layers"]) == 1 and report["macs"] == source.compile(opt=0).estimate()["macs"]
     assert report["predicted_cycles"][0] < 1.1 * expanded_image_beats < cycles(source, 1, hw) / 3
+
+
+def test_a_pool_hides_behind_the_array_even_in_wide_rows():
+    alone = on(lambda x: conv(x, 16, 3), 1, 8, 16, 416)
+    assert cycles(on(lambda x: accy.maxpool2d(conv(x, 16, 3), 2, 2), 1, 8, 16, 416)) < 1.04 * cycles(alone)
 
 
 def test_weights_that_do_not_fit_beside_the_stripes_are_streamed():

@@ -2,7 +2,7 @@
 
 The loop over stripes is software-pipelined. Its body runs the array's even stages and then its odd ones, each on the
 latest stripe that is ready, so that the array never turns to a stripe that is still being drained. A stage on the
-vector unit follows its producer, and runs while the array computes the next tiles.
+vector unit follows its producer tile by tile, and so runs while the array computes the next tile.
 """
 
 from collections import Counter
@@ -16,8 +16,8 @@ from accy.dialects.tpu.isa import Bank, Unit
 from accy.dialects.tpu.latencies import pipeline_cycles
 from accy.passes.tpu.tiling.layer_writer import balanced_size
 from accy.passes.tpu.tiling.problem import Plan
-from accy.passes.tpu.tiling.stage import Option, Stage
-from accy.passes.tpu.tiling.stripes import Link, Stripes, lead_rows, stripes_of
+from accy.passes.tpu.tiling.stage import Follower, Option, Stage
+from accy.passes.tpu.tiling.stripes import Link, Pipeline, lead
 from accy.passes.tpu.utils.banks import spare_banks
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
@@ -52,9 +52,10 @@ class Rolling(NamedTuple):
 class Geometry(NamedTuple):
     """What follows from the height of a chain's stripes and the width of its slices."""
 
-    stripes: list[Stripes]
+    rows: Pipeline
     buffers: list[Rolling]
-    steps: int
+    # For each stage: the height of its tiles, and the rows of halo that it moves for each stripe.
+    tiles: list[tuple[int, int]]
 
     @property
     def end(self) -> int:
@@ -69,6 +70,13 @@ class ChainPlanner:
         self.hardware = self.problems[0].hardware
         self.latency = pipeline_cycles(self.hardware)[Unit.MATRIX]
         self.geometry = cache(self._geometry)
+        # The stages that follow the one before them, and the others, which lead.
+        self.followers = {
+            index
+            for index, link in enumerate(links, 1)
+            if stages[index].is_direct and link.keeps_lanes and self.problems[index - 1].unit is Unit.MATRIX
+        }
+        self.leaders = [index for index in range(len(stages)) if index not in self.followers]
         phases = list(accumulate(problem.unit is Unit.MATRIX for problem in self.problems))
         # The stages in the order of the loop's body, and how many iterations each is behind the first.
         self.order = sorted(range(len(stages)), key=lambda index: max(0, phases[index] - 1) % 2)
@@ -80,14 +88,14 @@ class ChainPlanner:
         found = {}
         for height, lanes in self._shapes():
             if options := self._fitted(geometry := self.geometry(height, lanes), lanes):
-                plan = ChainPlan(height, lanes, tuple(option.plan for option in options))
+                plan = ChainPlan(height, lanes, tuple(own for option in options for own in option.plans))
                 found[plan] = self._cycles(geometry, lanes, options)
         ranked = sorted(found, key=found.__getitem__)[:SHORTLIST]
         return {plan: found[plan] for plan in ranked if found[plan] <= CLOSE * found[ranked[0]]}
 
     def _shapes(self) -> Iterator[tuple[int, int | None]]:
         """The heights of stripe and the widths of slice to try."""
-        rows, first = self.stages[-1].extent + lead_rows(self.links), self.problems[0]
+        rows, first = self.stages[-1].extent + lead([link.rows for link in self.links]), self.problems[0]
         heights = {ceil_div(rows, steps) for steps in STEPS}
         heights |= {balanced_size(rows, height + 1) for height in range(LOW_STRIPES)}
         can_slice = all(link.keeps_lanes for link in self.links)
@@ -95,12 +103,13 @@ class ChainPlanner:
             yield from ((height, lanes) for height in sorted(heights, reverse=True))
 
     def _geometry(self, height: int, lanes: int | None) -> Geometry:
-        hardware, stripes = self.hardware, stripes_of([stage.extent for stage in self.stages], self.links, height)
-        steps, buffers, end, is_pooled = max(each.steps for each in stripes), [], self.resident, False
-        for index, (link, produced) in enumerate(zip(self.links, stripes, strict=False)):
+        extents, windows = [stage.extent for stage in self.stages], [link.rows for link in self.links]
+        pipeline = Pipeline.of(extents, windows, height, self.lags)
+        hardware, buffers, end, is_pooled = self.hardware, [], self.resident, False
+        for index, (link, produced) in enumerate(zip(self.links, pipeline.stripes, strict=False)):
             producer, consumer = self.stages[index : index + 2]
             strides = link.strides(lanes or producer.problem.shape[-1], hardware)
-            halo_rows, rows = (link.halo_rows, produced.height) if steps > 1 else (0, produced.extent)
+            halo_rows, rows = (link.rows.halo, produced.size) if pipeline.steps > 1 else (0, produced.extent)
             # A bank has one read port, so what the vector unit reads is kept apart from what the array reads meanwhile.
             was_pooled, is_pooled = is_pooled, consumer.problem.unit is Unit.VECTOR
             if was_pooled or ((halo_rows or is_pooled) and producer.problem.operands[0].on_chip):
@@ -110,17 +119,25 @@ class ChainPlanner:
             size = round_up((halo_rows + rows) * strides[producer.axis], hardware.line_bytes)
             buffers.append(Rolling(end, size, strides, halo_rows))
             end += size
-        return Geometry(stripes, buffers, steps)
+        halos = [*(buffer.halo_rows for buffer in buffers), 0]
+        tiles = [(stripes.largest, halo_rows) for stripes, halo_rows in zip(pipeline.stripes, halos, strict=True)]
+        return Geometry(pipeline, buffers, tiles)
+
+    def follower(self, leader: int, geometry: Geometry) -> Follower | None:
+        if leader + 1 not in self.followers:
+            return None
+        return Follower(self.stages[leader + 1], *geometry.tiles[leader + 1], self.links[leader].columns)
 
     def _fitted(self, geometry: Geometry, lanes: int | None) -> list[Option] | None:
-        """A plan for each stage, such that all fit together. From the fastest, it gives up the cheapest room first."""
-        # Besides the rolling buffers, any layer needs a bank for what it loads and one for its weights or its result.
-        if spare_banks({Bank.RESIDENT: geometry.end}, self.hardware) < 1:
+        """An option for each leader, such that all fit together. It trades the least speed for room first."""
+        # Besides the rolling buffers, any layer needs a bank for its weights or its result.
+        if spare_banks({Bank.RESIDENT: geometry.end}, self.hardware) < 1 or not geometry.rows.is_compact:
             return None
-        halos = [*(buffer.halo_rows for buffer in geometry.buffers), 0]
         queues = []
-        for stage, stripes, halo_rows in zip(self.stages, geometry.stripes, halos, strict=True):
-            queues.append(list(stage.options(stripes.tile_height, lanes, halo_rows)))
+        for index in self.leaders:
+            queues.append(
+                list(self.stages[index].options(*geometry.tiles[index], lanes, self.follower(index, geometry)))
+            )
             if not queues[-1]:
                 return None
         while (excess := self._excess(geometry, chosen := [queue[0] for queue in queues])) > 0:
@@ -145,29 +162,19 @@ class ChainPlanner:
         return banks + rings + needs.total() / self.hardware.bank_bytes if banks or rings else 0
 
     def _cycles(self, geometry: Geometry, lanes: int | None, options: Sequence[Option]) -> float:
-        """The stages' own cycles, less the work that one does behind another, plus the array's waits between them."""
-        first, head, tail = self.problems[0], options[0].work, options[-1].work.tile
+        """The leaders' own cycles, less the loads that hide behind another's, plus the array's waits between them."""
+        first, head, tail = self.problems[0], options[0].work, options[-1]
         runs = head.tile.batch * ceil_div(first.shape[-1], lanes or first.shape[-1])
-        steps, cycles = runs * geometry.steps, 0.0
-        for index, option in enumerate(options):
-            # While the other stages run, the port fills this one's slots for its next stripe.
-            prefetched = (steps - 1) * PREFETCHED_SLOTS * option.work.step_load
+        steps, cycles = runs * geometry.rows.steps, 0.0
+        for option in options:
+            # While other stages run, the port fills this one's slots for its next stripe.
+            prefetched = (steps - 1) * PREFETCHED_SLOTS * option.work.step_load * (len(options) > 1)
             cycles += option.cycles - min(prefetched, option.steady.cycles - option.steady.busy)
-            if not index:
-                continue
-            producer = options[index - 1]
+        # The array waits for a stripe's drain only if it has no other stage to run meanwhile. That is always so for
+        # two, and otherwise only while the pipeline fills and empties.
+        waits = runs if any(self.lags) else steps
+        for producer, index in zip(options, self.leaders[1:], strict=False):
             if self.problems[index].unit is Unit.MATRIX:
-                # The array waits for a stripe's drain only if it has no other stage to run meanwhile. That is always
-                # so for two, and otherwise only while the pipeline fills and empties.
-                waits = steps if self.lags[-1] == 0 else runs
-                cycles += waits * (producer.work.tile.drain + self.latency)
-            elif self.stages[index].is_direct and self.problems[index - 1].unit is Unit.MATRIX:
-                cycles -= (steps - 1) * min(option.steady.busy / steps, self._slack(producer, steps))
+                cycles += waits * (producer.drain + self.latency)
         port = sum(option.steady.loads for option in options)
-        return max(cycles + head.step_load, port + head.step) + tail.drain + tail.store
-
-    def _slack(self, producer: Option, steps: int) -> float:
-        """How long the vector unit can be busy after each of a producer's stripes, without holding the array up."""
-        tiles = producer.work.tile.count
-        # With several tiles to a stripe, only the first of the next one runs meanwhile.
-        return max(0, (producer.cycles - producer.steady.drains) / tiles - self.latency * (tiles > steps))
+        return max(cycles + head.step_load, port + head.step) + tail.drain + tail.work.tile.store

@@ -87,9 +87,9 @@ class Work:
 class Steady(NamedTuple):
     """The bounds on a plan's cycles while its pipeline is full."""
 
-    # The cycles if no load is ever late, and those in which the vector unit drains tiles.
+    # The cycles if no load is ever late, and those in which the vector unit works.
     busy: float
-    drains: float
+    vector: float
     # The port's beats, and the latency bound of two slots that are each loaded and then used.
     loads: float
     round_trips: float
@@ -116,18 +116,18 @@ class Estimator:
         overlap = self._roofline if self.problem.by_roofline else self._critical_path
         return overlap(self.work(plan.sizes, plan.sparse), plan)
 
-    def steady(self, plan: Plan, copied: float = 0) -> Steady:
-        """A plan's steady state. The vector unit also has this share of each tile to copy before its drain."""
+    def steady(self, plan: Plan, other: float = 0) -> Steady:
+        """A plan's steady state, if the vector unit spends `other` cycles on each tile besides."""
         work = self.work(plan.sizes, plan.sparse)
         tile, latency = work.tile, self.pipeline[Unit.LOAD] + self.pipeline[self.problem.unit]
         shared = zip(work.step_loads, tile.uses, plan.reuse, strict=True)
         step_load = sum(beats / (1 if reuse is Reuse.NONE else uses) for beats, uses, reuse in shared)
         loads = tile.count * (work.steps * step_load + tile.loads)
         round_trips = (work.compute + loads + tile.count * work.steps * latency) / 2
-        copies = tile.count * (copied * tile.vectors + self.pipeline[Unit.VECTOR]) if copied else 0
-        drains = tile.count * tile.passes + copies
-        busy = max(work.compute, drains, tile.count * tile.store, work.issue, work.ping_pong)
-        return Steady(busy, drains, loads, round_trips)
+        is_direct = self.problem.bypasses_accumulators(plan.sizes)
+        vector = (work.compute if is_direct else tile.count * tile.passes) + tile.count * other
+        busy = max(work.compute, vector, tile.count * tile.store, work.issue, work.ping_pong)
+        return Steady(busy, vector, loads, round_trips)
 
     def _roofline(self, work: Work, plan: Plan) -> float:
         """The steady state, with the pipeline's fill and drain."""

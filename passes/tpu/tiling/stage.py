@@ -1,14 +1,16 @@
 """A stage: one kernel of a chain, and the plans worth trying for it at each height of stripe."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import product
 from typing import NamedTuple
 
-from accy.dialects.tpu.isa import Unit
+from accy.dialects.tpu.isa import Bank, Unit
 from accy.passes.tpu.tiling.estimate import Estimator, Steady, Work
 from accy.passes.tpu.tiling.footprint import Footprints, Needs
 from accy.passes.tpu.tiling.problem import Plan, Problem, Reuse, box
+from accy.passes.tpu.tiling.stripes import Pipeline, Stripes, Window
 from accy.support.dtypes import Shape
 
 # What a cycle of the sequencer costs a plan that the sequencer does not bound.
@@ -25,12 +27,14 @@ class Role(NamedTuple):
 
 
 class Option(NamedTuple):
-    """A stage's plan, its cycles in the steady state, and its share of the layer's banks and slot counters."""
+    """The plans of a stage and of any follower, their cycles, and their share of the banks and the slot counters."""
 
-    plan: Plan
+    plans: tuple[Plan, ...]
     work: Work
     steady: Steady
-    needs: Needs
+    # From the array's last step of a tile until the vector unit has finished with that tile.
+    drain: float
+    needs: Counter[Bank]
     rings: int
 
     @property
@@ -40,7 +44,24 @@ class Option(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return sum(self.needs.values())
+        return self.needs.total()
+
+
+class Follower(NamedTuple):
+    """A stage on the vector unit that runs in step with the array's: after each tile, on what that tile completes."""
+
+    stage: "Stage"
+    # The height of its stripes, and the rows of halo that it moves for each.
+    height: int
+    halo_rows: int
+    columns: Window
+
+    def pipeline(self, leader: Problem, width: int) -> Pipeline:
+        """The columns of the leader's tiles and of the follower's, of which the latter are `width` wide."""
+        extents = [each.shape[each.rows[-1]] for each in (leader, self.stage.problem)]
+        if width == extents[-1]:
+            return Pipeline([Stripes(extent, extent) for extent in extents], (0, 0))
+        return Pipeline.of(extents, [self.columns], width, (0, 0))
 
 
 class Stage:
@@ -63,22 +84,50 @@ class Stage:
     def extent(self) -> int:
         return self.problem.shape[self.axis]
 
-    def _options(self, height: int, lanes: int | None, moved_rows: int) -> list[Option]:
+    def _options(self, height: int, halo_rows: int, lanes: int | None, follower: Follower | None) -> list[Option]:
         """The plans for stripes of `height`, fastest first, each of which takes less room than those before it.
 
-        `lanes` is the width of the chain's slices, if it has any. Each stripe also moves a halo of `moved_rows`.
+        `lanes` is the width of the chain's slices, if it has any.
         """
-        problem, found = self.problem, []
-        order = problem.lanes_outer if lanes else problem.lanes_inner
+        order, found = self.problem.lanes_outer if lanes else self.problem.lanes_inner, []
         for tile in self._tiles(height, lanes):
-            for plan, needs in self._plans(tile, order):
-                work, steady = self.estimator.work(plan.sizes, False), self.estimator.steady(plan, moved_rows / height)
-                found.append(Option(plan, work, steady, needs, self.footprints.rings(plan)))
+            if follower is None:
+                found += self._options_of(tile, order, halo_rows)
+            elif followed := self._followed(tile, order, follower):
+                found += self._options_of(followed[0], order, halo_rows, followed[1])
         options: list[Option] = []
         for each in sorted(found, key=lambda each: (each.cycles, each.bytes)):
             if all(each.bytes < other.bytes or each.rings < other.rings for other in options):
                 options.append(each)
         return options
+
+    def _options_of(self, tile: Shape, order: Shape, halo_rows: int, follower: Option | None = None) -> list[Option]:
+        estimator, tile_work, found = self.estimator, self.estimator.tile_work(tile), []
+        # Moving the halo and following the array both read what a drain has just written, and so wait for it.
+        turn = estimator.pipeline[Unit.VECTOR]
+        halo = tile_work.vectors * halo_rows / tile[self.axis] + turn if halo_rows else 0
+        followed = follower.steady.vector / tile_work.count + turn if follower else 0
+        for plan, needs in self._plans(tile, order):
+            work, steady = estimator.work(plan.sizes, False), estimator.steady(plan, halo + followed)
+            own = Option((plan,), work, steady, tile_work.drain, Counter(needs), self.footprints.rings(plan))
+            if follower:
+                steady = steady._replace(loads=steady.loads + follower.steady.loads)
+                both, rings = own.needs + follower.needs, own.rings + follower.rings
+                own = Option((plan, *follower.plans), work, steady, own.drain + followed, both, rings)
+            found.append(own)
+        return found
+
+    def _followed(self, tile: Shape, order: Shape, follower: Follower) -> tuple[Shape, Option] | None:
+        """The tile, narrowed to a whole number of its follower's strides, and the follower's plan for it."""
+        (stage, height, halo_rows, _), column = follower, self.problem.rows[-1]
+        width, extent = tile[column] // follower.columns.stride, stage.problem.shape[column]
+        width = extent if tile[column] == self.problem.shape[column] else min(width, extent - 1)
+        if not (width and (columns := follower.pipeline(self.problem, width)).is_compact):
+            return None
+        sizes = *tile[: self.axis], height, width, tile[-1]
+        options = stage._options_of(sizes, order, halo_rows)
+        whole = next((each for each in options if stage.problem.bypasses_accumulators(each.plans[0].sizes)), None)
+        return whole and ((*tile[:column], columns.stripes[0].largest, tile[-1]), whole)
 
     def _tiles(self, height: int, lanes: int | None) -> list[Shape]:
         problem = self.problem

@@ -4,7 +4,7 @@ A rolling buffer holds the stripe that its producer computed last, under the hal
 consumer's windows still need. No row is computed twice.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,16 +16,25 @@ from accy.dialects.tpu.kernels import DEPTH, LANE, H, W
 from accy.dialects.views import View
 from accy.passes.tpu.tiling import halo
 from accy.passes.tpu.tiling.depthwise import window_row_pitch
+from accy.passes.tpu.tiling.layer_writer import LayerWriter, Tile
 from accy.passes.tpu.tiling.tile_buffer import TileBuffer
 from accy.support.dtypes import Shape
 from accy.support.rounding import ceil_div, round_up
 
+# The most steps that may have code of their own, outside a pipeline's loop.
+MOST_PEELED = 12
+
+
+class Window(NamedTuple):
+    """What a consumer reads along one axis: for its index i, `stride` + `halo` indices from i * `stride` - `low`."""
+
+    stride: int
+    low: int
+    halo: int
+
 
 class Link(NamedTuple):
-    """A kernel, and the one whose first operand is its output. This is all that a chain knows of kinds of kernel.
-
-    The consumer's row y reads the producer's rows from y * `stride` - `low`, and `stride` + `halo_rows` of them.
-    """
+    """A kernel, and the one whose first operand is its output. This is all that a chain knows of kinds of kernel."""
 
     producer: kernels.WindowKernel
     consumer: kernels.WindowKernel
@@ -50,17 +59,16 @@ class Link(NamedTuple):
         return self.consumer.image.buffer
 
     @property
-    def stride(self) -> int:
-        return self.consumer.window_dims[0].stride
+    def rows(self) -> Window:
+        return self._window(0)
 
     @property
-    def low(self) -> int:
-        return self.consumer.window_dims[0].low
+    def columns(self) -> Window:
+        return self._window(1)
 
-    @property
-    def halo_rows(self) -> int:
-        """How many of the producer's rows two successive rows of the consumer have in common."""
-        return max(0, self.consumer.window_dims[0].dilated_size(self.consumer.reduce[0]) - self.stride)
+    def _window(self, index: int) -> Window:
+        dim = self.consumer.window_dims[index]
+        return Window(dim.stride, dim.low, max(0, dim.dilated_size(self.consumer.reduce[index]) - dim.stride))
 
     @property
     def keeps_lanes(self) -> bool:
@@ -76,55 +84,82 @@ class Link(NamedTuple):
     def source(self, buffer: SSAValue, strides: Shape, *, sliced: bool) -> TileBuffer:
         """The consumer's first operand in a rolling buffer, for a tile whose first row of input is at the top."""
         full_axes = frozenset(range(W, DEPTH + 1)) - ({LANE} if sliced else set())
-        image = View(0, self.producer.output.dtype, strides, self.low * strides[H])
+        image = View(0, self.producer.output.dtype, strides, self.rows.low * strides[H])
         return halo.windows(self.consumer, image, buffer, full_axes)
 
 
 class Stripes(NamedTuple):
-    """One kernel's stripes. Step t has the `height` rows from `start` + t * `height`, less those outside `extent`."""
+    """One kernel's axis, cut into stripes. Step t has `size` indices from `start` + t * `size`, clipped to `extent`."""
 
     extent: int
-    height: int
-    start: int
+    size: int
+    start: int = 0
 
     def top(self, step: int) -> int:
-        return self.start + step * self.height
+        return self.start + step * self.size
 
-    def rows(self, step: int) -> range:
-        return range(max(0, self.top(step)), min(self.extent, self.top(step + 1)))
-
-    @property
-    def first_step(self) -> int:
-        """The first step that has any rows."""
-        return -self.start // self.height
+    def tile(self, step: int, counter: int | None) -> Tile | None:
+        """The stripe of a step, from which it advances with `counter`. None if it lies outside the axis."""
+        start, stop = max(0, self.top(step)), min(self.extent, self.top(step + 1))
+        return Tile(start, stop - start, counter, first=start == 0) if stop > start else None
 
     @property
     def steps(self) -> int:
-        return ceil_div(self.extent - self.start, self.height)
+        return ceil_div(self.extent - self.start, self.size)
 
     @property
     def steady_steps(self) -> range:
-        """The steps after the first that have a stripe of full height, and so can share a loop."""
-        return range(self.first_step + 1, (self.extent - self.start) // self.height)
+        """The steps that have a stripe of full size, and not the first, and so can share a loop."""
+        return range(-self.start // self.size + 1, (self.extent - self.start) // self.size)
 
     @property
-    def tile_height(self) -> int:
-        return min(self.height, self.extent)
+    def largest(self) -> int:
+        return min(self.size, self.extent)
 
 
-def lead_rows(links: Sequence[Link]) -> int:
-    """How far the last kernel's stripes must start above its row 0, so that no other kernel's start below its own."""
-    lead, ahead, scale = 0, 0, 1
-    for link in reversed(links):
-        ahead, scale = ahead * link.stride + link.halo_rows - link.low, scale * link.stride
-        lead = max(lead, ceil_div(ahead, scale))
-    return lead
+class Pipeline(NamedTuple):
+    """The stripes of kernels that share a loop, in which each is one of `lags` iterations behind the first."""
+
+    stripes: Sequence[Stripes]
+    lags: Sequence[int]
+
+    @staticmethod
+    def of(extents: Sequence[int], windows: Sequence[Window], size: int, lags: Sequence[int]) -> "Pipeline":
+        """The last kernel's stripes have this `size`, and each producer's end where its consumer's windows do."""
+        found = [Stripes(extents[-1], size, -lead(windows))]
+        for extent, (stride, low, overlap) in zip(reversed(extents[:-1]), reversed(windows), strict=True):
+            found.insert(0, Stripes(extent, found[0].size * stride, found[0].start * stride - low + overlap))
+        return Pipeline(found, lags)
+
+    @property
+    def steps(self) -> int:
+        return max(each.steps for each in self.stripes)
+
+    @property
+    def loop(self) -> range:
+        """The iterations of the steady state, in which every kernel has a full stripe."""
+        ranges = [(each.steady_steps, lag) for each, lag in zip(self.stripes, self.lags, strict=True)]
+        start = max(steps.start + lag for steps, lag in ranges)
+        return range(start, max(start, min(steps.stop + lag for steps, lag in ranges)))
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether few iterations are peeled, which is not so for windows that lie far out in the padding."""
+        return self.steps - len(self.loop) <= MOST_PEELED
+
+    def iterations(self, layer: LayerWriter) -> Iterator[tuple[int, int | None]]:
+        """Yield the prologue's iterations, the loop's first with its counter, and the epilogue's."""
+        loop = self.loop
+        yield from ((iteration, None) for iteration in range(loop.start))
+        if loop:
+            yield from ((loop.start + tile.start, tile.counter) for tile in layer.tiles(len(loop), 1))
+        yield from ((iteration, None) for iteration in range(loop.stop, self.steps + self.lags[-1]))
 
 
-def stripes_of(extents: Sequence[int], links: Sequence[Link], height: int) -> list[Stripes]:
-    """Each kernel's stripes, if the last one's have this `height`. A producer's end where its consumer's windows do."""
-    found = [Stripes(extents[-1], height, -lead_rows(links))]
-    for extent, link in zip(reversed(extents[:-1]), reversed(links), strict=True):
-        _, rows, start = found[0]
-        found.insert(0, Stripes(extent, rows * link.stride, start * link.stride - link.low + link.halo_rows))
-    return found
+def lead(windows: Sequence[Window]) -> int:
+    """How far the last kernel's stripes must start before its index 0, so that no other's start after its own."""
+    most, ahead, scale = 0, 0, 1
+    for stride, low, overlap in reversed(windows):
+        ahead, scale = ahead * stride + overlap - low, scale * stride
+        most = max(most, ceil_div(ahead, scale))
+    return most
