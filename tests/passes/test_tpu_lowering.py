@@ -86,9 +86,9 @@ def test_a_convolution_keeps_the_lanes_busy():
 
 
 @pytest.mark.parametrize("filters", [12, 24])
-def test_a_grouped_convolution_is_its_padding_and_one_product(filters):
+def test_a_grouped_convolution_is_one_product_of_an_input_that_the_host_pads(filters):
     made = source(f"input x : f16[2, 12, 9, 20]; input w : f32[{filters}, 1, 3, 2]; y = conv2d(x, w, pad=1, groups=12)")
-    assert [layer["float_product"] for layer in agrees_with_ref(made)["layers"]][-2:] == [False, True]
+    assert [layer["float_product"] for layer in agrees_with_ref(made)["layers"]] == [True]
 
 
 @pytest.mark.parametrize("shape", [(1, 10_007, 1), (3, 2001, 2), (40, 515, 1)])

@@ -32,6 +32,8 @@ ROWS, COLUMNS = 0, 1
 LAYER_CYCLES = 200
 # The share of the port's cycles that counts although the array hides them, since tiles never overlap perfectly.
 EXPOSED_TRANSFERS = 0.1
+# Roughly the share of a small kernel's cycles that sharing a layer with its neighbours saves.
+CHAIN_OVERLAP = 0.15
 # Each phase is a kernel to compile, so an input dilation with more of them is written to memory instead.
 MOST_PHASES = 256
 # Pixels are packed into at most this many vectors.
@@ -228,14 +230,19 @@ def _packings(conv: Convolution, base: Form, array: int) -> Iterator[Form]:
 
 
 def _cycles(conv: Convolution, form: Form, hardware: Hardware) -> float:
-    cycles = sum(_kernel_cycles(conv, form, *each, hardware) + LAYER_CYCLES for each in form.kernels(conv))
-    if conv.is_chained and (form.pixels > 1 or form.slides_down):
-        # The next kernel cannot take stripes of this one's output, which then passes through memory unless it is small.
-        pixels = conv.batch * math.prod(axis.outputs for axis in conv.axes)
-        pixel = conv.groups * conv.filters * conv.output_dtype.size
-        if form.pixels > 1 or 2 * pixels * pixel > hardware.resident_bytes:
-            cycles += pixels * ceil_div(pixel, hardware.bus_bytes)
-    return cycles + _image_copy_cycles(conv, form, hardware) + _weight_copy_cycles(conv, form, hardware)
+    each = [_kernel_cycles(conv, form, *kernel, hardware) for kernel in form.kernels(conv)]
+    copies = _image_copy_cycles(conv, form, hardware) + _weight_copy_cycles(conv, form, hardware)
+    return sum(each) + len(each) * LAYER_CYCLES + copies + _unchained_cycles(conv, form, sum(each), hardware)
+
+
+def _unchained_cycles(conv: Convolution, form: Form, cycles: float, hardware: Hardware) -> float:
+    """What a form of these `cycles` loses if it cannot pass stripes of rows on chip to its neighbours, or from them."""
+    pixel = conv.groups * conv.filters * conv.output_dtype.size
+    beats = conv.batch * math.prod(axis.outputs for axis in conv.axes) * ceil_div(pixel, hardware.bus_bytes)
+    if form.slides_down and (conv.is_chained or conv.image is Origin.CORE):
+        # Small images stay on chip whole, and lose only the overlap of the layers.
+        return CHAIN_OVERLAP * cycles if _stays_on_chip(conv, form, hardware) else beats
+    return beats if form.pixels > 1 and conv.is_chained else 0
 
 
 def _kernel_cycles(
