@@ -115,3 +115,15 @@ def test_chains_are_chosen_over_the_whole_run_and_confirmed_by_the_exact_model()
     # The pair in the middle gains most, but the outer two together gain more.
     assert partition(range(4), estimates, exact) == [range(2), range(2, 4)]
     assert range(4) in asked and range(3) not in asked
+
+
+def test_a_wider_array_is_no_slower_on_a_small_scratchpad():
+    def separable_layers(x):
+        for filters, stride in [(64, 1), (128, 2), (128, 1), (256, 2)]:
+            x = conv(depthwise(x, stride=stride), filters, 1)
+        return x
+
+    narrow, wide = (
+        cycles(on(separable_layers, 1, 32, 48, 48), 2, {"array": size, "scratchpad_kib": 32}) for size in (16, 32)
+    )
+    assert wide < narrow
