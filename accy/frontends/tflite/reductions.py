@@ -1,4 +1,4 @@
-"""Reductions, and the operators that normalise the last axis."""
+"""Reductions, LOG_SOFTMAX and L2_NORMALIZATION."""
 
 from accy.dialects import tiny
 from accy.dialects.tiny import array_functions
@@ -57,12 +57,6 @@ def arg_extremum(build: NodeBuilder, x: Tensor, axis: Tensor, *, output_type: in
 def _last_axis(x: Tensor) -> tuple[int]:
     require_floats(x)
     return (axis_of(x, -1),)
-
-
-@computes("SOFTMAX")
-def softmax(build: NodeBuilder, x: Tensor, *, beta: float = 0.0) -> Tensor:
-    record, wide = tiny.SoftmaxParams(_last_axis(x)), build.widened(x)
-    return build.cast(build.op(tiny.Softmax, wide if beta == 1 else wide * beta, record=record), x.dtype)
 
 
 @computes("LOG_SOFTMAX")

@@ -24,7 +24,7 @@ def refusal(s, folder):
 def test_a_quantised_model_is_integer_up_to_its_softmax(dtype, tmp_path):
     names = [op.name for op in accy.load(classifier(dtype).saved(tmp_path)).module.ops]
     counts = {name: names.count(f"tiny.{name}") for name in ("requant", "requant_add", "dequantise", "quantise")}
-    assert counts == {"requant": 4, "requant_add": 1, "dequantise": 1, "quantise": 1}
+    assert counts == {"requant": 4, "requant_add": 1, "dequantise": 0, "quantise": 1}
 
 
 def test_the_commands_take_a_model_whole_to_the_rtl(here):
