@@ -1,11 +1,12 @@
 """Short programs for the corners that a random sequence of statements reaches once in hundreds of programs.
 
-A planted fault that is missed shows such a corner. Adding one here changes no program but those that it replaces.
+A planted fault that is missed shows such a corner. The corners take turns, so a short campaign has them all.
 """
 
 from collections.abc import Callable
 
 import numpy as np
+from hypothesis import strategies as st
 
 from accy.fuzz import oracle
 from accy.fuzz.cases import Forest
@@ -16,6 +17,8 @@ from accy.fuzz.oracle import literal
 from accy.fuzz.trees import Node, Shape, Type
 
 BUDGET = 300
+# The programs whose numbers are multiples of this are corners.
+CORNER_PERIOD = 5
 
 
 def _normal(choose: Choices, shape: Shape, deviation: float = 1) -> Node:
@@ -94,7 +97,43 @@ def special_floats(choose: Choices) -> Forest:
         for _ in range(2)
     )
     names = choose.one_of(("maximum", "minimum")), choose.one_of(("+", "-", "*", "/"))
-    return Forest([oracle.apply(name, a, b) for name in names])
+    # A driver that sees a zero may fold it away, which is wrong for a NaN, an infinity or -0.
+    with_zero = [oracle.apply(name, a, literal(0.0)) for name in "*+"]
+    return Forest([*(oracle.apply(name, a, b) for name in names), *with_zero])
+
+
+def half_aligned_rows(choose: Choices) -> Forest:
+    """A byte product that is staged in several chunks, and every other row of whose operands starts inside a word."""
+    strategies, depth = IntegerStrategies(choose, BUDGET, []), choose.one_of((34, 66, 130, 258))
+    left, right = (
+        strategies.leaf((choose.one_of((16, 24, 33)), depth), constant=False, kind=choose.one_of((Type.I8, Type.U8)))
+        for _ in range(2)
+    )
+    return Forest([strategies.apply("@", left, strategies.apply("transpose", right))])
+
+
+def largest_byte_products(choose: Choices) -> Forest:
+    """A product of unsigned bytes near 255, whose sums need every bit of a dot product's or a column's adders."""
+    rng, depth = choose.rng(), choose.one_of((16, 32, 64))
+    left, right = (
+        Node("input", Type.U8, rng.integers(240, 256, (choose.one_of((8, 16)), depth)), Type.U8.limits)
+        for _ in range(2)
+    )
+    return Forest([oracle.apply("@", left, oracle.apply("transpose", right))])
+
+
+def indices_from_the_end(choose: Choices) -> Forest:
+    """A gather of rows, by indices that are an input, half of them negative."""
+    rng, shape = choose.rng(), _matrix_shape(choose)
+    table = Node("input", Type.I8, rng.integers(-128, 128, shape), Type.I8.limits)
+    indices = Node("input", Type.I32, rng.integers(-shape[0], shape[0], choose.one_of((7, 20))), Type.I32.limits)
+    return Forest([oracle.apply("gather", table, indices)])
+
+
+def row_of_prime_length(choose: Choices) -> Forest:
+    """A row fusion that is split among launches, with a last part that is shorter than the others."""
+    x = Node("input", Type.I8, choose.rng().integers(-128, 128, (1, 16_411)), Type.I8.limits)
+    return Forest([oracle.apply("-", x, oracle.apply("sum", x, axis=1, keepdims=True))])
 
 
 CORNERS: list[Callable[[Choices], Forest]] = [
@@ -106,4 +145,13 @@ CORNERS: list[Callable[[Choices], Forest]] = [
     long_float_product,
     roundings,
     special_floats,
+    half_aligned_rows,
+    largest_byte_products,
+    indices_from_the_end,
+    row_of_prime_length,
 ]
+
+
+@st.composite
+def corner(draw: st.DrawFn, turn: int) -> Forest:
+    return CORNERS[turn % len(CORNERS)](Choices(draw))

@@ -10,13 +10,16 @@ from collections.abc import Iterator
 from itertools import count, islice
 from typing import NamedTuple
 
+from accy.fuzz.corner_strategies import CORNER_PERIOD
 from accy.fuzz.faults import Fault
 from accy.fuzz.search import drawn
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import Failure, planned_runs, try_case
 
-# Most faults show at the highest level, so the lower levels' runs lag behind by this factor in programs.
-LOWER_LEVELS_LAG = 6
+MAX_PROGRAMS = 500
+# Corners are quick to try, and most faults show at the highest level. So in the order of attempts the corners lead the
+# other programs, and the lower levels lag, by these factors.
+CORNERS_LEAD, LOWER_LEVELS_LAG = 4, 6
 
 
 class Attempt(NamedTuple):
@@ -30,11 +33,12 @@ class Attempt(NamedTuple):
         return try_case(drawn(seed, self.program).case(), runs[:-1] if self.lower_levels else runs[-1:]).failure
 
 
-def attempts(fault: Fault, seed: int, programs: int) -> list[Attempt]:
-    ranked = list(enumerate(islice(_programs(fault, seed), programs), 1))
-    order = {Attempt(program): rank for rank, program in ranked}
-    if fault.target in TARGETS:
-        order |= {Attempt(program, lower_levels=True): rank * LOWER_LEVELS_LAG for rank, program in ranked}
+def attempts(fault: Fault, seed: int) -> list[Attempt]:
+    order = dict[Attempt, float]()
+    for rank, program in enumerate(islice(_programs(fault, seed), MAX_PROGRAMS), 1):
+        order[Attempt(program)] = place = rank if program % CORNER_PERIOD else rank / CORNERS_LEAD
+        if fault.target in TARGETS:
+            order[Attempt(program, lower_levels=True)] = place * LOWER_LEVELS_LAG
     return sorted(order, key=order.__getitem__)
 
 
@@ -46,8 +50,8 @@ def _programs(fault: Fault, seed: int) -> Iterator[int]:
             yield number
 
 
-def main(fault: Fault, seed: int, programs: int, first: list[Attempt]) -> None:
-    for attempt in dict.fromkeys([*first, *attempts(fault, seed, programs)]):
+def main(fault: Fault, seed: int, limit: int | None, first: list[Attempt]) -> None:
+    for attempt in dict.fromkeys([*first, *attempts(fault, seed)[:limit]]):
         print(json.dumps({"attempt": attempt}), flush=True)
         if failure := attempt.failure(fault, seed):
             print(json.dumps({"attempt": attempt, "check": failure.kind, "message": failure.message}), flush=True)
@@ -55,5 +59,5 @@ def main(fault: Fault, seed: int, programs: int, first: list[Attempt]) -> None:
 
 
 if __name__ == "__main__":
-    row, seed, programs, first = json.loads(sys.argv[1])
-    main(Fault(*row), seed, programs, [Attempt(*each) for each in first])
+    row, seed, limit, first = json.loads(sys.argv[1])
+    main(Fault(*row), seed, limit, [Attempt(*each) for each in first])

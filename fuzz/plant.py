@@ -22,7 +22,6 @@ from accy.tools.cli.common import new_app, reporting_errors
 from accy.tools.jobs import cores, source_digest
 
 PACKAGE = Path(__file__).parents[1]
-MAX_PROGRAMS = 500
 COLUMNS = "{:36}  {:>7}  {:>8}  {:>7}  {}"
 
 app = new_app()
@@ -66,10 +65,10 @@ def run_planted(fault: Fault, folder: Path, command: str, *arguments: str) -> su
     return subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def hunt(fault: Fault, seed: int, folder: Path, programs: int = MAX_PROGRAMS, first: Attempt | None = None) -> Hunt:
+def hunt(fault: Fault, seed: int, folder: Path, limit: int | None = None, first: Attempt | None = None) -> Hunt:
     """Finds an attempt that fails with the fault, and passes without it. `first` is tried before the others."""
     started = time.monotonic()
-    done = run_planted(fault, folder, "accy.fuzz.hunt", json.dumps([fault, seed, programs, [first] if first else []]))
+    done = run_planted(fault, folder, "accy.fuzz.hunt", json.dumps([fault, seed, limit, [first] if first else []]))
     if done.returncode > 0 or not done.stdout:
         raise CheckError(f"the fuzzer could not run with the fault {fault.name}", notes=done.stderr.splitlines()[-5:])
     lines = [json.loads(line) for line in done.stdout.splitlines()]
@@ -107,7 +106,9 @@ def _write_log(path: Path, hunts: dict[str, Hunt]) -> None:
 def plant(
     names: Annotated[list[str] | None, typer.Argument(help="The faults to plant. By default, all.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", min=0, help="Decides the programs.")] = 0,
-    programs: Annotated[int, typer.Option(metavar="N", min=1, help="The most to try for a fault.")] = MAX_PROGRAMS,
+    attempts: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Give up on a fault after this many.")
+    ] = None,
     jobs: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Faults at a time. By default, one for each core.")
     ] = None,
@@ -127,7 +128,7 @@ def plant(
             if earlier and earlier.caught_by and earlier.sources == sources:
                 return earlier
             with tempfile.TemporaryDirectory(prefix="accy-") as folder:
-                return hunt(known[name], seed, Path(folder), programs, earlier.caught_by if earlier else None)
+                return hunt(known[name], seed, Path(folder), attempts, earlier.caught_by if earlier else None)
 
         print(COLUMNS.format("fault", "program", "attempts", "seconds", "check"), flush=True)
         with ThreadPoolExecutor(jobs or cores()) as pool:
@@ -137,7 +138,7 @@ def plant(
                 if log:
                     _write_log(log, hunts)
         if missed := [name for name in chosen if not hunts[name].caught_by]:
-            raise CheckError(f"{programs} programs did not catch {', '.join(missed)}")
+            raise CheckError(f"the fuzzer did not catch {', '.join(missed)}")
 
 
 if __name__ == "__main__":

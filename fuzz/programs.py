@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 from accy.fuzz.cases import Forest
 from accy.fuzz.choices import Choices
 from accy.fuzz.convolution_strategies import convolution
-from accy.fuzz.corner_strategies import CORNERS
 from accy.fuzz.float_strategies import FloatStrategies, SmoothStrategies
 from accy.fuzz.gather_strategies import gather
 from accy.fuzz.integer_strategies import IntegerStrategies
@@ -38,8 +37,6 @@ FLOAT_GATHER_SHARE, INTEGER_GATHER_SHARE = 0.2, 0.06
 # their whole scratchpad.
 NETWORK_SHARE, FLOAT_NETWORK_SHARE = 0.3, 0.08
 NETWORK_BUDGETS = (300, 1000, 1000, 2500, 2500, 2500, 6000, 6000, 14_000)
-# One program in this many is each of the corners.
-CORNER_ODDS = 64
 PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 
 
@@ -47,8 +44,6 @@ PREFIXES = ("v", "v", "v", "v", "_", "output", "größe_", "x_1_")
 def programs(draw: st.DrawFn) -> Forest:
     """Draws a program."""
     choose = Choices(draw)
-    if 0 <= (corner := choose.below(CORNER_ODDS) - 1) < len(CORNERS):
-        return CORNERS[corner](choose)
     kind, transform = choose.one_of(INTEGER_KINDS + FLOAT_KINDS)
     budget = choose.one_of(BUDGETS)
     strategies = kind(choose, min(budget, LARGEST_TRANSFORMED) if transform else budget, values := list[Node]())

@@ -14,6 +14,7 @@ from hypothesis.database import InMemoryExampleDatabase
 
 from accy.fuzz import oracle
 from accy.fuzz.cases import Case, Forest
+from accy.fuzz.corner_strategies import CORNER_PERIOD, corner
 from accy.fuzz.programs import programs
 from accy.fuzz.trees import Node, post_order
 
@@ -46,7 +47,7 @@ def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Call
         report_multiple_bugs=False,
         print_blob=False,
     )
-    @given(programs())
+    @given(programs() if number % CORNER_PERIOD else corner(seed + number // CORNER_PERIOD))
     def test(forest: Forest) -> None:
         if is_wanted(forest):
             raise _Found
