@@ -167,7 +167,7 @@ class FlattenInMemoryOrder(RangePattern):
         if op.spec.dtype.is_float or not isinstance(flatten, tiny.Reshape) or flatten.input not in self.orders:
             return None
         shape, (*batch, depth, columns) = spec_of(flatten.input).shape, spec_of(weights).shape
-        first = next((axis for axis in range(len(shape)) if math.prod(shape[axis:]) == depth), len(shape))
+        first = max((axis for axis in range(len(shape)) if math.prod(shape[axis:]) == depth), default=len(shape))
         order = [axis for axis in self.orders[flatten.input] if axis >= first]
         long_axes = [axis for axis in order if shape[axis] > 1]
         is_movable = self.ranges[weights].elements is not None or host_input(weights)
