@@ -25,6 +25,7 @@ from accy.support import limits
 
 fired = Rewrites(
     "tpu-fold-layouts",
+    "gather to upsampling",
     "upsamplings merged",
     "concat extended",
     "flatten into weights",
@@ -49,10 +50,32 @@ class FoldLayouts(ModulePass):
         ranges = Ranges.of(op)
         merges = [kind(ranges) for kind in (MergeTransposes, IdentityTranspose, MergeRepeated, SameType)]
         apply_patterns(
-            op, [*merges, MergeUpsamplings(), ShuffleIntoWeights(ranges), HoistEpilogue(ranges), ExtendConcat()]
+            op,
+            [
+                *merges,
+                GatherToUpsampling(ranges),
+                MergeUpsamplings(),
+                ShuffleIntoWeights(ranges),
+                HoistEpilogue(ranges),
+                ExtendConcat(),
+            ],
         )
         if tiny.Matmul in kinds:
             apply_patterns(op, [FlattenInMemoryOrder(ranges, AxisOrders(op))])
+
+
+class GatherToUpsampling(RangePattern):
+    """gather(x, [0, 0, 1, 1, ...]) -> reshape(broadcast(reshape(x)))."""
+
+    def rewrite(self, op: tiny.Gather, build: Builder) -> SSAValue | None:
+        shape, axis, indices = spec_of(op.input).shape, op.record.axis, self.ranges[op.indices].elements
+        if indices is None or len(shape) == limits.RANK or (times := indices.size // shape[axis]) < 2:
+            return None
+        if not np.array_equal(indices, np.arange(shape[axis]).repeat(times)):
+            return None
+        fired("gather to upsampling")
+        stored, whole = ((*shape[: axis + 1], count, *shape[axis + 1 :]) for count in (1, times))
+        return build.reshape(build.broadcast(build.reshape(op.input, stored), whole), op.spec.shape)
 
 
 class MergeUpsamplings(Pattern):
@@ -137,18 +160,20 @@ class ExtendConcat(Pattern):
     Each concat is then the start of the next one's buffer.
     """
 
-    # The concats so far, by their axis and the values that they join.
+    # The concats so far, by their axis and the values that they join, and their numbers of operands.
     earlier: dict[tuple[int, tuple[SSAValue, ...]], SSAValue] = field(default_factory=dict)
+    counts: set[int] = field(default_factory=set)
 
     def rewrite(self, op: tiny.Concat, build: Builder) -> SSAValue | None:
         axis, operands = op.record.axis, tuple(op.operands)
         result = None
-        for count in range(len(operands) - 1, 1, -1):
+        for count in sorted(self.counts.intersection(range(2, len(operands))), reverse=True):
             start = self.earlier.get((axis, operands[:count]))
             if start is not None and start.first_use and spec_of(start).dtype is op.spec.dtype:
                 fired("concat extended")
                 result = build.like(op, start, *operands[count:])
                 break
+        self.counts.add(len(operands))
         self.earlier[axis, operands] = result or op.result
         return result
 

@@ -28,6 +28,7 @@ from accy.passes.tpu.utils.destinations import concat_part, pad_borders
 from accy.passes.tpu.utils.group_builder import GroupBuilder
 from accy.passes.tpu.utils.host import is_on_host
 from accy.passes.tpu.utils.kernel_builder import KernelBuilder, TooLargeForChip
+from accy.passes.tpu.utils.lane_permutations import LanePermutation
 from accy.passes.tpu.utils.placement import Placement
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
@@ -198,10 +199,13 @@ class _Lowering:
         return is_exact and all(isinstance(each, tiny.Product) or each in self.scalings for each in readers(op.result))
 
     def _gather(self, op: tiny.Gather) -> None:
-        fired("gather")
         table, indices = (self.placement[operand] for operand in op.operands)
-        output = self.placement.tensors[op.result] = self.placement.new(op.result, [op])
-        self.build.gather(table, op.record.axis, indices, output)
+        output = self.placement.written(op.result, self.placement.destination(op.result, [op], most=1))
+        known = self.placement.ranges[op.indices].constant
+        permutation = None if known is None else LanePermutation.of_gather(table, op.record.axis, known, output)
+        if not self.build.permute(permutation, op.spec.elements):
+            fired("gather")
+            self.build.gather(table, op.record.axis, indices, output)
 
     def _slice_pad_concat(self, op: tiny.Indexing) -> None:
         """Lower a slice, pad or concat. A slice with positive steps is a view, and the others are copies."""

@@ -54,6 +54,12 @@ FREE = {
         2,
         "shuffle into weights",
     ),
+    "upsampling by gathers": (
+        f"{IMAGE}; const twice : i32[12] = {sorted([*range(6)] * 2)}; "
+        f"y = gather(gather({CONV('x')}, twice, axis=2), twice, axis=3)",
+        1,
+        "gather to upsampling",
+    ),
     "a flatten at an output": (f"{WIDE}; y = reshape(a, [1, 1152])", 1, "reshape left to the output"),
     "depth-to-space at an output": (
         f"{WIDE}; y = reshape(transpose(reshape(a, [1, 8, 2, 2, 6, 6]), [0, 1, 4, 2, 5, 3]), [1, 8, 12, 12])",
@@ -142,6 +148,10 @@ def test_layouts_on_a_small_core(name):
 
 PAD = "[[0, 0], [0, 0], [1, 1], [1, 1]]"
 KEPT = {
+    "a gather that tiles": (
+        f"{IMAGE}; const twice : i32[12] = {[*range(6)] * 2}; y = gather({CONV('x')}, twice, axis=2)",
+        "gather to upsampling",
+    ),
     "a widening after a concat": (
         f"{IMAGE}; y = concat([{CONV('x')}, {CONV('x')}], axis=1) * 1000",
         "epilogue hoisted above a concat",
@@ -190,11 +200,18 @@ def test_a_layout_operation_stays(name):
 
 @pytest.mark.parametrize(
     "permuted",
-    [shuffled("a", 2), shuffled("a", 4), "a[:, ::-1]", "concat([a[:, 1::2], a[:, ::2]], axis=1)"],
-    ids=["2 groups", "4 groups", "reversed", "strided"],
+    [
+        shuffled("a", 2),
+        shuffled("a", 4),
+        "a[:, ::-1]",
+        "concat([a[:, 1::2], a[:, ::2]], axis=1)",
+        "gather(a, picks, axis=1)",
+    ],
+    ids=["2 groups", "4 groups", "reversed", "strided", "gathered"],
 )
 def test_the_array_permutes_channels(permuted):
-    statements = f"{WIDE}; y = conv2d({permuted}, <32, 1, 3, 3>, groups=32)"
+    picks = f"const picks : i32[32] = {[each * 5 % 32 - 9 for each in range(32)]}"
+    statements = f"{WIDE}; {picks}; y = conv2d({permuted}, <32, 1, 3, 3>, groups=32)"
     assert "permutation by the array" in run(statements)[1]
 
 
@@ -265,3 +282,9 @@ def test_a_wide_pool_is_separated(image, settings, rewrite):
 )
 def test_rounding_and_converting_is_one_step_where_no_nan_can_tell(statements, is_one_step):
     assert ("rounded as it is converted" in run(statements)[1]) == is_one_step
+
+
+def test_a_long_chain_of_concats_is_one_buffer():
+    steps = "; ".join(f"v{n + 1} = concat([v{n}, x + {n + 1000}])" for n in range(400))
+    lowered = source(f"input x : i8[16]; v0 = x * 1000; {steps}; y = v400").apply("lower-to-tpu")
+    assert sum(op.name == "tpu.map" for op in lowered.module.ops) == 401

@@ -64,7 +64,7 @@ class AxisOrders:
             if (value := worklist.pop()) not in self._orders:
                 self._orders[value] = order
                 assigned.append(value)
-                worklist += self._neighbours[value]
+                worklist += (each for each in self._neighbours[value] if not _gathers_lanes(value, each, order))
         return assigned
 
     def __contains__(self, value: SSAValue) -> bool:
@@ -73,6 +73,20 @@ class AxisOrders:
     def __getitem__(self, value: SSAValue) -> Shape:
         """The axes of `value` in memory order, outermost first."""
         return self._orders.get(tiny.definition(value)) or tuple(range(_rank(value)))
+
+
+def _gathers_lanes(first: SSAValue, second: SSAValue, order: Shape | None) -> bool:
+    """Whether one value is gathered from the other along the last axis of `order`, and so element by element.
+
+    Constant indices are a permutation, which the array can apply to bytes.
+    """
+    return any(
+        isinstance(op := result.owner, tiny.Gather)
+        and op.input is table
+        and (op.record.axis,) == (order or ())[-1:]
+        and not (isinstance(op.indices.owner, tiny.Constant) and op.spec.dtype.size == 1)
+        for table, result in ((first, second), (second, first))
+    )
 
 
 def _order_across(view: tiny.Transpose | tiny.Reshape, order: Shape, *, is_forward: bool) -> Shape | None:

@@ -15,6 +15,8 @@ from accy.support.dtypes import Shape
 
 # A kernel stores a value at most this many times, which covers upsampling by 2 x 2. Each costs its epilogue a pass.
 MOST_REPLICAS = 4
+# How many views may lie between a value and the operation that copies it. From -O1, longer chains are merged.
+MOST_VIEWS = 8
 # A pad with fewer elements than this for each of its borders is filled whole, by one kernel, and not border by border.
 BORDER_ELEMENTS = 4096
 
@@ -33,15 +35,17 @@ class Destinations:
         """`allocate` places the result of such an operation. The layout operations in `fused` copy nothing anyway."""
         self._allocate, self._fused = allocate, fused
 
-    def of(self, value: SSAValue) -> Iterator[Destination]:
+    def of(self, value: SSAValue, views: int = MOST_VIEWS) -> Iterator[Destination]:
         for op, number in ((use.operation, use.index) for use in value.uses if use.operation not in self._fused):
             if isinstance(op, tiny.Concat):
                 yield Destination([concat_part(op, number, *self._allocate(op).tensors)], (op, number))
             elif isinstance(op, tiny.Pad) and number == 0 and pad_borders(op) is not None:
                 (result,) = self._allocate(op).tensors
                 yield Destination([result.sliced(op.record, spec_of(value).shape)], (op, number))
-            elif isinstance(op, tiny.Layout | tiny.Cast):
-                later = [self._allocate(op)._replace(copy=(op, 0))] if is_upsampling(op) else self.of(op.result)
+            elif isinstance(op, tiny.Layout | tiny.Cast) and views:
+                later = (
+                    [self._allocate(op)._replace(copy=(op, 0))] if is_upsampling(op) else self.of(op.result, views - 1)
+                )
                 for tensors, copy in later:
                     if 0 < len(before := _before(op, tensors)) <= MOST_REPLICAS:
                         yield Destination(before, copy)

@@ -239,10 +239,9 @@ class KernelBuilder:
         if axis is not None:
             sides = shape[axis], next(size for size in reversed(shape) if size > 1)
             cycles = cycles // math.prod(sides) * array * math.prod(ceil_div(size, array) for size in sides)
-        if (permutation := LanePermutation.of(source, output)) and permutation.cycles(array) < cycles:
-            fired("permutation by the array")
-            self._permute(permutation)
-        elif axis is None:
+        if self.permute(LanePermutation.of(source, output), cycles):
+            return
+        if axis is None:
             self.map(source, copy_to(output))
         else:
             fired("transposition by the array")
@@ -261,12 +260,17 @@ class KernelBuilder:
                 return axis
         return None
 
-    def _permute(self, permutation: LanePermutation) -> None:
+    def permute(self, permutation: LanePermutation | None, cycles: int) -> bool:
+        """Add a product that makes `permutation`, if there is one and that takes fewer than these `cycles`."""
+        if permutation is None or permutation.cycles(self.hardware.array) >= cycles:
+            return False
+        fired("permutation by the array")
         source, matrix = permutation.source, permutation.matrix
         layout = Strided.rows(DType.I8, matrix.shape, self.hardware.row_pitch(matrix.shape[1]))
         weights = self.constant(matrix, layout, Interval(0, 1))
         weights = weights._replace(layout=layout.broadcast((*source.layout.shape[:-2], *matrix.shape)))
         self.matmul((source, weights), copy_to(permutation.target), moves_only=True)
+        return True
 
     def _transpose(self, source: Tensor, output: Tensor, axis: int) -> None:
         """Transpose through the array: multiply the identity by the source, whose blocks enter a column at a time."""

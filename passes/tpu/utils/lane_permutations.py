@@ -41,6 +41,16 @@ class LanePermutation(NamedTuple):
         source = source._replace(layout=spans, offset=source.offset + start)
         return LanePermutation(source, target._replace(layout=rows), positions - start)
 
+    @staticmethod
+    def of_gather(table: Tensor, axis: int, indices: Array, target: Tensor) -> "LanePermutation | None":
+        """None unless constant `indices` pick bytes along the axis that is contiguous in the table and the target."""
+        size, layouts = table.layout.shape[axis], (table.layout, target.layout)
+        if indices.ndim != 1 or len(table.layout.shape) < 2 or size * len(indices) > MOST_ELEMENTS:
+            return None
+        if table.layout.dtype.size > 1 or not all(each.strides[axis] == each.dtype.size for each in layouts):
+            return None
+        return LanePermutation(table.reduced_last([axis]), target.reduced_last([axis]), indices % size)
+
     @property
     def matrix(self) -> Array:
         return np.equal.outer(np.arange(self.source.layout.shape[-1]), self.positions).astype(np.int8)

@@ -49,6 +49,11 @@ class Placement:
         self._destinations = Destinations(self.assembled, fused)
         # The copies, each an operation and its operand's number, that the operand's own kernel has made.
         self._stored: set[tuple[Operation, int] | None] = set()
+        # Last first, so that a long chain of concats, each a part of the next, needs no deep recursion.
+        for op in reversed(module.ops):
+            if isinstance(op, tiny.Concat | tiny.Pad) or is_upsampling(op):
+                build.origin = op
+                self.assembled(op)
 
     def __getitem__(self, value: SSAValue) -> Tensor:
         return self.tensors[value]
