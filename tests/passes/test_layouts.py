@@ -4,9 +4,11 @@ import re
 
 import numpy as np
 import pytest
+from xdsl.context import Context
 
 import accy
 from accy.passes.rewrites import counting_rewrites
+from accy.passes.tpu.lower import LowerToTpu
 from tests.frontends.onnx.quantised_models import Sketch
 from tests.helpers import SMALL, agrees_with_ref, program
 
@@ -115,6 +117,11 @@ FREE = {
         2,
         "epilogue hoisted above a concat",
     ),
+    "a concat of inputs": (
+        f"{IMAGE}; input z : i8[1, 6, 6, 5]; a = concat([transpose(z, {TO_NCHW}), x], axis=1); y = maxpool2d(a, 2)",
+        1,
+        "input written into a concat",
+    ),
     "a dense block": (
         f"{IMAGE}; a = {CONV('x')}; b = {CONV('a')}; "
         "c = requant(conv2d(concat([a, b], axis=1), <16, 32, 3, 3>, pad=1), 0.002, i8); y = concat([a, b, c], axis=1)",
@@ -148,6 +155,10 @@ def test_layouts_on_a_small_core(name):
 
 PAD = "[[0, 0], [0, 0], [1, 1], [1, 1]]"
 KEPT = {
+    "a concat of inputs that is an output": (
+        f"{IMAGE}; input z : i8[1, 5, 6, 6]; y = concat([z, x], axis=1); p = maxpool2d(y, 2); output p",
+        "input written into a concat",
+    ),
     "a gather that tiles": (
         f"{IMAGE}; const twice : i32[12] = {[*range(6)] * 2}; y = gather({CONV('x')}, twice, axis=2)",
         "gather to upsampling",
@@ -286,5 +297,13 @@ def test_rounding_and_converting_is_one_step_where_no_nan_can_tell(statements, i
 
 def test_a_long_chain_of_concats_is_one_buffer():
     steps = "; ".join(f"v{n + 1} = concat([v{n}, x + {n + 1000}])" for n in range(400))
-    lowered = source(f"input x : i8[16]; v0 = x * 1000; {steps}; y = v400").apply("lower-to-tpu")
-    assert sum(op.name == "tpu.map" for op in lowered.module.ops) == 401
+    lowered = source(f"input x : i8[16]; v0 = x * 1000; {steps}; y = v400").module.clone()
+    LowerToTpu().apply(Context(), lowered)
+    assert sum(op.name == "tpu.map" for op in lowered.ops) == 401
+
+
+@pytest.mark.parametrize("factor", ["3", "<3>"], ids=["a number", "for each channel"])
+def test_elementwise_work_on_three_channels_fills_the_lanes(factor):
+    scaled = f"input x : u8[1, 40, 40, 3]; a = requant((x - 128) * {factor}, 0.01, i8)"
+    report = agrees_with_ref(source(f"{scaled}; y = {nhwc_conv('a', 16, 3)}"))
+    assert report["layers"][0]["kind"] == "elementwise" and report["layers"][0]["cycles"] < 40 * 40

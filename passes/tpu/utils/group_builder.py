@@ -25,8 +25,12 @@ from accy.passes.tpu.utils.recipes import emit_elementwise, emit_nearest, from_m
 from accy.passes.tpu.utils.window_builder import add_pool, as_nghwc
 from accy.support.dtypes import DType
 
-fired = Rewrites("lower-to-tpu", "byte table", "rounded as it is converted", "rows kept on chip")
+fired = Rewrites(
+    "lower-to-tpu", "byte table", "channel constants repeated", "rounded as it is converted", "rows kept on chip"
+)
 
+# A constant is repeated along a row only if at least this many rows read it, so that loading it costs little.
+REPEATED_ROWS = 8
 REDUCTIONS: dict[type, Reduction] = {tiny.Sum: Reduction.SUM, tiny.Max: Reduction.MAX}
 # Each reduction along a row, of integers and of floats.
 ROW_REDUCTIONS: dict[type, tuple[Kind, Kind]] = {
@@ -80,7 +84,8 @@ class GroupBuilder:
         rank, fullest = len(space.shape), max(dag.outputs, key=_stored_elements).layout
         order = sorted(range(rank), key=lambda axis: -fullest.strides[axis])
         if not space.reduced:
-            self.build.map(*self._streamed(epilogue_with(dag, partial(Tensor.transposed, axes=order))))
+            dag = self._with_long_rows(epilogue_with(dag, partial(Tensor.transposed, axes=order)))
+            self.build.map(*self._streamed(dag))
             return True
         along_rows = [each for each in (*dag.reads, *dag.outputs) if any(each.layout.strides[rank:])]
         if not along_rows:
@@ -101,6 +106,21 @@ class GroupBuilder:
         self.build.rows(*self._streamed(epilogue_with(dag, lambda each: each._replace(layout=layouts[each]))))
         fired("rows kept on chip")
         return True
+
+    def _with_long_rows(self, dag: Dag[Tensor]) -> Dag[Tensor]:
+        """`dag` with its constants for each channel repeated along W, if few channels then merge with that axis."""
+        shape, tensors = dag.outputs[0].layout.shape, (*dag.reads, *dag.outputs)
+        if len(shape) < 3 or shape[-1] >= self.build.hardware.array or math.prod(shape[:-2]) < REPEATED_ROWS:
+            return dag
+        repeated = {}
+        for each in (each for each in tensors if not each.layout.reshaped((*shape[:-2], math.prod(shape[-2:])))):
+            if any(each.layout.strides[:-1]) or (contents := self.build.contents(each)) is None:
+                return dag
+            rows = Strided.rows(each.layout.dtype, shape[-2:])
+            row = self.build.constant(contents[(0,) * len(shape[:-2])], rows, each.range)
+            repeated[each] = row._replace(layout=rows.broadcast(shape))
+        fired("channel constants repeated", bool(repeated))
+        return epilogue_with(dag, lambda each: repeated.get(each, each))
 
     def _streamed(self, dag: Dag[Tensor]) -> tuple[Tensor, Dag[Tensor]]:
         """Make the largest of a DAG's reads its source. A DAG of only constants gets a source that it ignores."""

@@ -1,6 +1,6 @@
 """Gives each value a buffer and a layout in the TPU's memory, and binds inputs, constants and outputs for the host."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp
@@ -28,6 +28,7 @@ fired = Rewrites(
     "copy",
     "stored in place",
     "stored upsampled",
+    "input written into a concat",
     "reshape left to the output",
 )
 
@@ -35,7 +36,9 @@ fired = Rewrites(
 class Placement:
     """The tensor in memory that holds each `tiny` value lowered so far."""
 
-    def __init__(self, build: KernelBuilder, module: ModuleOp, fused: Container[Operation]) -> None:
+    def __init__(self, build: KernelBuilder, module: ModuleOp, fused: Mapping[Operation, Sequence[Operation]]) -> None:
+        """`fused` gives each operation that is in a fusion all of that fusion's operations."""
+        self._fused = fused
         self.build, self.ranges, self.orders = build, Ranges.of(module), AxisOrders(module)
         self.tensors: dict[SSAValue, Tensor] = {}
         # The operations that the host does as it copies an input.
@@ -61,9 +64,19 @@ class Placement:
     def _layout(self, value: SSAValue, dtype: DType, producers: Sequence[Operation] = ()) -> Strided:
         """`producers` are the operations of the kernel that computes `value`, and none if the host writes it."""
         shape, hardware = spec_of(value).shape, self.build.hardware
+        if value in self.orders and self._is_streamed(value, dtype, producers):
+            return Strided.dense(dtype.unpacked, shape, self.orders[value])
         if value in self.orders:
             return ordered_layout(value, self.orders[value], dtype.unpacked, hardware)
         return choose_layout(value, shape, dtype.unpacked, hardware, producers)
+
+    def _is_streamed(self, value: SSAValue, dtype: DType, producers: Sequence[Operation]) -> bool:
+        """Whether `value` is an image of few channels that maps write or read, several pixels a vector if dense."""
+        shape = spec_of(value).shape
+        if not shape or shape[self.orders[value][-1]] * dtype.unpacked.size >= self.build.hardware.bus_bytes:
+            return False
+        kernel_ops = producers or (member for op in readers(value) for member in self._fused.get(op, [op]))
+        return all(isinstance(op, tiny.Elementwise | tiny.Layout | tiny.Concat) for op in kernel_ops)
 
     def new(self, value: SSAValue, producers: Sequence[Operation]) -> Tensor:
         """Allocate the tensor to which the kernel of `producers` will write `value`, if that kernel is added."""
@@ -129,22 +142,35 @@ class Placement:
         host_ops = ops_after_input(op.result)
         while True:
             value = host_ops[-1].result if host_ops else op.result
-            layout = self._layout(value, spec_of(value).dtype)
+            part = self._concat_part(value)
+            layout = part.tensors[0].layout if part else self._layout(value, spec_of(value).dtype)
             if written := host_layout(layout, host_ops, is_input=True):
                 break
             # Only the host can quantise, so at worst it does that and no layout operation.
             if isinstance(host_ops[-1], tiny.Quantise):
                 written = layout = Strided.rows(layout.dtype, layout.shape)
+                part = None
                 break
             host_ops.pop()
         tensor, spec = Tensor(self.build.buffer(layout), layout, self.ranges[value].range), op.spec
+        if part:
+            fired("input written into a concat")
+            tensor = self.written(value, part)._replace(range=tensor.range)
         host = next((_conversion(step) for step in self._absorb(host_ops) if isinstance(step, tiny.Quantise)), None)
         stored = None if written.shape == spec.shape else written.shape
         dtype = spec_of(value).dtype
         values = (*tensor.range,) if dtype.is_integer else ()
-        binding = ops.Binding(op.record.name, dtype, spec.shape, written.strides, stored, 0, values, host)
+        binding = ops.Binding(op.record.name, dtype, spec.shape, written.strides, stored, tensor.offset, values, host)
         self.build.add(ops.Input.of(binding, [tensor.buffer]))
         self._bind(op, value, tensor)
+
+    def _concat_part(self, image: SSAValue) -> Destination | None:
+        """The part of a concat that the host can write an image to, if nothing else reads that image."""
+        concat = image.get_user_of_unique_use()
+        if image not in self.orders or not isinstance(concat, tiny.Concat) or _is_output(concat.result):
+            return None
+        part = next(self._destinations.of(image))
+        return part if part.tensors[0].layout.dtype is spec_of(image).dtype.unpacked else None
 
     def _absorb(self, host_ops: Sequence[tiny.TinyOp]) -> Sequence[tiny.TinyOp]:
         fired("layout left to the host", len(host_ops))
