@@ -13,6 +13,7 @@ from accy.fuzz.cases import Forest
 from accy.fuzz.choices import Choices
 from accy.fuzz.float_strategies import EDGES, FloatStrategies, SmoothStrategies
 from accy.fuzz.integer_strategies import IntegerStrategies
+from accy.fuzz.network_corners import NETWORK_CORNERS
 from accy.fuzz.oracle import literal
 from accy.fuzz.trees import Node, Shape, Type
 
@@ -136,6 +137,13 @@ def row_of_prime_length(choose: Choices) -> Forest:
     return Forest([oracle.apply("-", x, oracle.apply("sum", x, axis=1, keepdims=True))])
 
 
+def transposed_float_layer(choose: Choices) -> Forest:
+    """A transposed convolution with an infinite weight, which gives NaN where it meets a zero between the pixels."""
+    x, weights = _normal(choose, (1, 16, 6, choose.one_of((6, 9)))), _normal(choose, (16, 16, 2, 2)).array.copy()
+    weights.flat[choose.below(weights.size)] = np.inf
+    return Forest([oracle.apply("conv2d", x, oracle.floating("input", Type.F32, weights), input_dilation=2)])
+
+
 CORNERS: list[Callable[[Choices], Forest]] = [
     gradient_of_layouts,
     composites,
@@ -149,6 +157,8 @@ CORNERS: list[Callable[[Choices], Forest]] = [
     largest_byte_products,
     indices_from_the_end,
     row_of_prime_length,
+    transposed_float_layer,
+    *NETWORK_CORNERS,
 ]
 
 

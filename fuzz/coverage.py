@@ -15,7 +15,7 @@ from accy.support.rounding import ceil_div
 
 WIDTH = 116
 # The language cannot spell these, so they are left to the fuzzer of ONNX models.
-NOT_IN_LANGUAGE = {"jvp: dequantise"}
+NOT_IN_LANGUAGE = {"jvp: dequantise", "tpu-decompose-windows: input dilation"}
 
 Tables = dict[str, dict[str, int]]
 

@@ -45,7 +45,7 @@ def network(strategies: IntegerStrategies) -> list[Node]:
             x = layers.any_block(x)
     # An activation that is an output too must reach memory, even from the middle of a chain.
     shown = [choose.one_of(layers.activations)] if layers.activations and choose.chance(0.15) else []
-    scores = [layers.classifier(x)] if choose.chance(0.2) else []
+    scores = [layers.classifier(x, flattens=choose.chance(0.35))] if choose.chance(0.2) else []
     # A few scores say little about the image that they come from.
     shown += [x] if not scores or choose.chance(0.3) else []
     return [*map(layers.exported, dict.fromkeys(shown)), *scores]
@@ -57,6 +57,8 @@ class Layers:
     byte: Type
     # Whether the inputs and outputs are NHWC, as a model from TensorFlow has them.
     is_nhwc: bool
+    # How often weights are an input, and not a constant.
+    input_share: float = 0.2
     # The result of each convolution and pool so far.
     activations: list[Activation] = field(default_factory=list)
 
@@ -82,6 +84,8 @@ class Layers:
             self.pool: 3,
             self.branches: 3,
             self.split: 2,
+            self.densely_connected: 1,
+            self.on_tokens: 2,
             self.upsampled: 2,
             self.transposed: 2 if self.is_quantised else 1,
         }
@@ -96,6 +100,9 @@ class Layers:
         pixels = max(4, self.strategies.budget // (batch * max(8, channels * choose.one_of((1, 2, 4)))))
         width = self._at_most(WIDTHS, 2 * math.isqrt(pixels))
         height = max(1, min(pixels // width, 48) - choose.below(3))
+        return self.input(batch, channels, height, width)
+
+    def input(self, batch: int, channels: int, height: int, width: int) -> Activation:
         if self.is_nhwc:
             x = self.apply("transpose", self._tensor("input", (batch, height, width, channels), self.byte), TO_NCHW)
         else:
@@ -105,34 +112,33 @@ class Layers:
     def exported(self, x: Activation) -> Node:
         return self.apply("transpose", x.node, TO_NHWC) if self.is_nhwc else x.node
 
-    def classifier(self, x: Activation) -> Node:
+    def classifier(self, x: Activation, *, flattens: bool) -> Node:
         """A dense layer, after a global mean or on the flattened image."""
-        if self.choose.chance(0.75):
+        if not flattens:
             sums = self.apply("sum", self._centred(x), axis=(2, 3))
             x = self._finished(sums, per_channel=False)
         else:
             x = x._replace(node=self.apply("reshape", self.exported(x), [x.node.shape[0], -1]))
-        columns = self._at_most(FILTERS[3:], max(4, 4 * self.strategies.budget // x.channels))
-        return self._biased(self.apply("@", self._centred(x), self._weights((x.channels, columns)))).node
+        return self._dense(x, 4 * self.strategies.budget // x.channels).node
 
     # ---- Layers ----
 
     def pointwise(self, x: Activation, filters: int | None = None) -> Activation:
-        return self._convolved(x, Window({}, (1, 1), x.node.shape[2:]), filters=filters)
+        return self.convolved(x, Window({}, (1, 1), x.node.shape[2:]), filters=filters)
 
     def dense_window(self, x: Activation) -> Activation:
-        return self._convolved(x, self._window(x))
+        return self.convolved(x, self._window(x))
 
     def depthwise(self, x: Activation, *, same: bool = False) -> Activation:
-        shape = self._same_window(x) if same else self._window(x)
+        shape = self.same_window(x) if same else self._window(x)
         multipliers = (1, 1, 1, 1, 2, 3, 4, 8)
         most = 1 if same else self.strategies.budget // (x.node.shape[0] * x.channels * math.prod(shape.outputs))
-        return self._convolved(x, shape, x.channels, self._at_most(multipliers, most))
+        return self.convolved(x, shape, x.channels, self._at_most(multipliers, most))
 
     def grouped(self, x: Activation) -> Activation:
         x = x if self._divisors(x) else self.pointwise(x, self.choose.one_of((4, 6, 8)))
-        x = self._convolved(x, self._window(x), self.choose.one_of(self._divisors(x)))
-        return self.pointwise(self._shuffled(x)) if self.choose.chance(0.5) else x
+        x = self.convolved(x, self._window(x), self.choose.one_of(self._divisors(x)))
+        return self.pointwise(self.shuffled(x)) if self.choose.chance(0.6) else x
 
     def inverted_residual(self, x: Activation) -> Activation:
         """Expand, depthwise and project, mostly with the block's input added."""
@@ -156,7 +162,7 @@ class Layers:
             outputs = tuple(each + low + high - size + 1 for each in spread)
             shape = Window({"pad": [[low, high]] * 2}, (size, size), outputs)
         shape.settings["input_dilation"] = factors
-        return self._convolved(x, shape, choose.one_of([1, 1, 1, *self._divisors(x)[-2:]]))
+        return self.convolved(x, shape, choose.one_of([1, 1, 1, *self._divisors(x)[-2:]]))
 
     def pool(self, x: Activation, *, same: bool = False) -> Activation:
         choose = self.choose
@@ -168,7 +174,7 @@ class Layers:
         if np.any(pads) and choose.chance(0.3):
             # Only the least value can stand for a pool's own padding.
             least = self.byte.limits[0] if self.is_quantised else 0
-            padded = self._padded(x, pads, choose.one_of((least, least, least + 1, x.zero)))
+            padded = self.padded(x, pads, choose.one_of((least, least, least + 1, x.zero)))
             y = self.apply("maxpool2d", padded.node, sizes, stride=stride)
         else:
             y = self.apply("maxpool2d", x.node, sizes, stride=stride, pad=pads)
@@ -180,7 +186,7 @@ class Layers:
         choose = self.choose
         options: list[Callable[[], Activation]] = [
             lambda: self.pointwise(x),
-            lambda: self._convolved(x, self._same_window(x)),
+            lambda: self.convolved(x, self.same_window(x)),
             lambda: self.depthwise(x, same=True),
             lambda: self.pool(x, same=True),
             lambda: x,
@@ -189,7 +195,27 @@ class Layers:
         if parts[0].channels == parts[1].channels and choose.chance(0.3):
             return self._added(*parts[:2])
         axis = choose.one_of((1, 1, 1, 2, 3)) if len({part.channels for part in parts}) == 1 else 1
-        return Activation(self.apply("concat", *(part.node for part in parts), axis=axis), x.zero)
+        joined = self.apply("concat", *(part.node for part in parts), axis=axis)
+        return Activation(self.apply("maximum", joined, literal(x.zero)) if choose.chance(0.3) else joined, x.zero)
+
+    def densely_connected(self, x: Activation) -> Activation:
+        """Layers that each append their channels to all those before, as in DenseNet."""
+        x, growth = x if self.activations else self.pointwise(x, 8), self.choose.one_of((4, 8, 16))
+        parts, is_nested = [x.node], self.choose.chance(0.4)
+        for _ in range(2):
+            parts = [*([x.node] if is_nested else parts), self.pointwise(x, growth).node]
+            x = x._replace(node=self.apply("concat", *parts, axis=1))
+        return x
+
+    def on_tokens(self, x: Activation) -> Activation:
+        """A dense layer on the pixels as the rows of a matrix, next to a depthwise one, as in MobileViT."""
+        x = self.depthwise(x, same=True) if (is_after := self.choose.chance(0.5)) else x
+        batch, channels, *sizes = x.node.shape
+        rows = x._replace(node=self.apply("reshape", self.apply("transpose", x.node, TO_NHWC), [-1, channels]))
+        y = self._dense(rows, self.strategies.budget // rows.node.shape[0])
+        y = y._replace(node=self.apply("transpose", self.apply("reshape", y.node, [batch, *sizes, -1]), TO_NCHW))
+        self.activations.append(y)
+        return y if is_after else self.depthwise(y, same=True)
 
     def split(self, x: Activation) -> Activation:
         """A layer on some of the channels, which then join the others again, as in ShuffleNet."""
@@ -202,7 +228,7 @@ class Layers:
         if choose.chance(0.2):
             return y
         joined = Activation(self.apply("concat", *choose.shuffled([kept.node, y.node]), axis=1), x.zero)
-        return self._shuffled(joined) if choose.chance(0.6) else joined
+        return self.shuffled(joined) if choose.chance(0.6) else joined
 
     def upsampled(self, x: Activation) -> Activation:
         """Nearest upsampling, mostly with a layer after it, and at times with the skip connection of a U-Net."""
@@ -230,7 +256,7 @@ class Layers:
 
     # ---- Parts of layers ----
 
-    def _convolved(self, x: Activation, shape: Window, groups: int = 1, filters: int | None = None) -> Activation:
+    def convolved(self, x: Activation, shape: Window, groups: int = 1, filters: int | None = None) -> Activation:
         """A convolution with its bias, activation and requantisation. `filters` counts those of one group."""
         choose, budget, settings = self.choose, self.strategies.budget, dict(shape.settings)
         depth, pixels = x.channels // groups * math.prod(shape.kernel), x.node.shape[0] * math.prod(shape.outputs)
@@ -241,7 +267,7 @@ class Layers:
             pads = pad_pairs(cast(Pads, settings.pop("pad")), 2)
             if choose.chance(0.25):
                 settings["pad"], pads = (pads // 2).tolist(), pads - pads // 2
-            x = self._padded(x, pads.tolist(), choose.one_of((x.zero, x.zero, x.zero, 0, x.zero ^ 1)))
+            x = self.padded(x, pads.tolist(), choose.one_of((x.zero, x.zero, x.zero, 0, x.zero ^ 1)))
         w = self._weights((groups * filters, x.channels // groups, *shape.kernel))
         y = self._biased(self.apply("conv2d", self._centred(x), w, **settings, groups=groups))
         if self.is_nhwc and choose.chance(0.3):
@@ -249,12 +275,16 @@ class Layers:
         self.activations.append(y)
         return y
 
+    def _dense(self, x: Activation, most_columns: int) -> Activation:
+        columns = self._at_most(FILTERS[3:], max(4, most_columns))
+        return self._biased(self.apply("@", self._centred(x), self._weights((x.channels, columns))))
+
     def _window(self, x: Activation) -> Window:
         if self.choose.chance(0.4):
             return window(self.choose, list(x.node.shape[2:]))
-        return self._same_window(x, self.choose.one_of((1, 1, 2)))
+        return self.same_window(x, self.choose.one_of((1, 1, 2)))
 
-    def _same_window(self, x: Activation, stride: int = 1) -> Window:
+    def same_window(self, x: Activation, stride: int = 1) -> Window:
         """A window with TensorFlow's SAME padding."""
         size, dilation = self.choose.one_of((3, 3, 3, 3, 2, 5, 5, 7)), self.choose.one_of((1, 1, 1, 1, 2))
         outputs = tuple(-(-each // stride) for each in x.node.shape[2:])
@@ -262,10 +292,13 @@ class Layers:
         pads = [[each // 2, each - each // 2] for each in totals]
         return Window({"stride": stride, "dilation": dilation, "pad": pads}, (size, size), outputs)
 
-    def _padded(self, x: Activation, pads: list[list[int]], fill: int) -> Activation:
+    def padded(self, x: Activation, pads: list[list[int]], fill: int) -> Activation:
+        if self.is_nhwc:
+            padded = self.apply("pad", self.exported(x), [[0, 0], *pads, [0, 0]], literal(fill))
+            return x._replace(node=self.apply("transpose", padded, TO_NCHW))
         return x._replace(node=self.apply("pad", x.node, [[0, 0], [0, 0], *pads], literal(fill)))
 
-    def _shuffled(self, x: Activation) -> Activation:
+    def shuffled(self, x: Activation) -> Activation:
         batch, _, *sizes = x.node.shape
         grouped = self.apply("reshape", x.node, [batch, self.choose.one_of(self._divisors(x) or [1]), -1, *sizes])
         swapped = self.apply("transpose", grouped, [0, 2, 1, 3, 4])
@@ -275,7 +308,7 @@ class Layers:
         """`x`, after a strided layer if it could not grow to four times its size."""
         if 4 * x.node.array.size <= self.strategies.budget:
             return x
-        return self._convolved(x, self._same_window(x, 2), x.channels, 1)
+        return self.convolved(x, self.same_window(x, 2), x.channels, 1)
 
     def _added(self, a: Activation, b: Activation) -> Activation:
         a, b = self.choose.shuffled([a, b])
@@ -319,7 +352,7 @@ class Layers:
         return self.byte.limits[0] + self.choose.one_of((128, 128, 0, 0, 121, 140)) if self.is_quantised else 0
 
     def _weights(self, shape: Shape) -> Node:
-        role = "input" if self.choose.chance(0.2) else "const"
+        role = "input" if self.choose.chance(self.input_share) else "const"
         if self.is_quantised and self.byte is Type.U8 and self.choose.chance(0.25):
             return self.apply("-", self._tensor(role, shape, Type.U8), literal(self.choose.one_of((128, 119))))
         return self._tensor(role, shape, Type.I8)

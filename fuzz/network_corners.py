@@ -1,0 +1,107 @@
+"""The corners among quantised networks: layers and chains of the shapes for which `tpu` has a mechanism of its own."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from accy.fuzz.cases import Forest
+from accy.fuzz.choices import Choices
+from accy.fuzz.convolution_strategies import Window
+from accy.fuzz.integer_strategies import IntegerStrategies
+from accy.fuzz.network_strategies import Activation, Layers
+from accy.fuzz.oracle import literal
+from accy.fuzz.trees import Type
+
+BUDGET = 6000
+
+
+def _start(choose: Choices, channels: int, height: int, width: int) -> tuple[Layers, Activation]:
+    """An image of about that size, whose zero point is not 0, so that padding and gaps must hold it."""
+    byte, strategies = choose.one_of((Type.I8, Type.U8)), IntegerStrategies(choose, BUDGET, [])
+    layers = Layers(strategies, byte, is_nhwc=choose.chance(0.4), input_share=0.3)
+    x = layers.input(1, channels, height + choose.below(3), width + choose.below(3))
+    return layers, x._replace(zero=byte.limits[0] + choose.one_of((121, 140)))
+
+
+class Layer(NamedTuple):
+    """One convolution."""
+
+    image: tuple[int, int, int]
+    # The filters of one group, and their height and width.
+    filters: tuple[int, int, int]
+    settings: Mapping[str, int]
+    groups: int = 1
+
+    def __call__(self, choose: Choices) -> Forest:
+        layers, x = _start(choose, *self.image)
+        y = layers.convolved(x, Window(dict(self.settings), self.filters[1:], ()), self.groups, self.filters[0])
+        return Forest([layers.exported(y)])
+
+
+def tall_bottleneck(choose: Choices) -> Forest:
+    """Expand, depthwise and project, with expanded images that the small cores can hold only in stripes."""
+    layers, x = _start(choose, 4, choose.one_of((20, 30, 44)), choose.one_of((8, 12)))
+    x = layers.pointwise(x, choose.one_of((16, 32, 40)))
+    x = layers.convolved(x, layers.same_window(x, choose.one_of((1, 2))), x.channels, 1)
+    return Forest([layers.exported(layers.pool(x) if choose.chance(0.3) else layers.pointwise(x, 8))])
+
+
+def wide_layer_and_pool(choose: Choices) -> Forest:
+    """A convolution whose rows take several tiles, and a pool of its explicitly padded or unpadded result."""
+    layers, x = _start(choose, choose.one_of((3, 8)), choose.one_of((8, 14)), choose.one_of((40, 70)))
+    x = layers.convolved(x, Window({"pad": 1}, (3, 3), ()), filters=choose.one_of((8, 16)))
+    x = layers.padded(x, [[0, 1], [1, 0]], layers.byte.limits[0]) if choose.chance(0.5) else x
+    return Forest(
+        [layers.exported(x._replace(node=layers.apply("maxpool2d", x.node, choose.one_of((2, 3)), stride=2)))]
+    )
+
+
+def widest_pool(choose: Choices) -> Forest:
+    """A pool that is taken one axis at a time, as maxima of maxima."""
+    layers, x = _start(choose, choose.one_of((8, 16)), 12, 12)
+    size = choose.one_of((9, 13))
+    return Forest([layers.exported(x._replace(node=layers.apply("maxpool2d", x.node, size, stride=1, pad=size // 2)))])
+
+
+def moved_layers(choose: Choices) -> Forest:
+    """Layers whose results are concatenated, activated, shuffled and upsampled."""
+    layers, x = _start(choose, 8, 3, 4)
+    halves = (layers.pointwise(x, 16).node for _ in range(2))
+    y = x._replace(node=layers.apply("maximum", layers.apply("concat", *halves, axis=1), literal(x.zero - 50)))
+    y = choose.one_of((layers.pointwise, layers.depthwise))(layers.shuffled(y))
+    return Forest([layers.exported(y), layers.exported(layers.upsampled(layers.pointwise(x, 16)))])
+
+
+def flattened_layers(choose: Choices) -> Forest:
+    """Layers whose results are read as matrices, with a number of channels that fills no vector."""
+    layers, x = _start(choose, 8, 2, 4)
+    y = layers.on_tokens(layers.pointwise(x, choose.one_of((6, 12, 20))))
+    return Forest([layers.exported(y), layers.classifier(layers.pointwise(x, choose.one_of((6, 20))), flattens=True)])
+
+
+def dense_block(choose: Choices) -> Forest:
+    """Layers that read one part of a concatenation and write another."""
+    layers, x = _start(choose, 8, 6, 6)
+    return Forest([layers.exported(layers.densely_connected(layers.pointwise(x, choose.one_of((16, 32)))))])
+
+
+NETWORK_CORNERS: list[Callable[[Choices], Forest]] = [
+    tall_bottleneck,
+    wide_layer_and_pool,
+    widest_pool,
+    moved_layers,
+    flattened_layers,
+    dense_block,
+    # First layers, whose taps are folded along a row or a column, gathered, or moved from space to depth.
+    Layer((3, 10, 10), (16, 3, 3), {"pad": 1}),
+    Layer((1, 24, 5), (32, 10, 2), {"pad": 1}),
+    Layer((3, 14, 14), (64, 5, 5), {"pad": 2, "stride": 2}),
+    Layer((3, 32, 32), (16, 4, 4), {"stride": 4}),
+    # Few filters, narrow groups, and a tall depthwise layer.
+    Layer((4, 10, 32), (2, 3, 3), {"pad": 1, "stride": 2}),
+    Layer((32, 6, 32), (2, 3, 3), {"pad": 1}),
+    Layer((16, 10, 10), (2, 5, 5), {"pad": 2}, groups=8),
+    Layer((16, 24, 2), (1, 3, 2), {"pad": 1}, groups=16),
+    # Transposed convolutions, the second with phases that no tap reaches.
+    Layer((16, 7, 7), (16, 3, 3), {"pad": 1, "input_dilation": 2}),
+    Layer((32, 7, 7), (16, 1, 1), {"input_dilation": 2}),
+]
