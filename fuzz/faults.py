@@ -263,16 +263,16 @@ FAULTS = [
             "(end for each in ends",
         ),
         (
-            "tpu-last-tile-taken-for-the-first",
+            "tpu-array-reads-last-tile-early",
             "passes/tpu/utils/handover.py",
-            "(trips[counter] - 1) * stride",
-            "0 * stride",
+            "low.mask >> high.start - low.start & high.mask",
+            "low.mask << high.start - low.start & high.mask",
         ),
         (
             "tpu-accumulator-ring-forgets-its-users",
             "passes/tpu/synchronise.py",
             "[slot.uses for slot in self.slots[continued]]",
-            "[slot.uses for slot in self.slots[continued]][::-1]",
+            "[slot.before for slot in self.slots[continued]]",
         ),
         (
             "tpu-split-reduction-overwrites",
