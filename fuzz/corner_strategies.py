@@ -144,6 +144,16 @@ def transposed_float_layer(choose: Choices) -> Forest:
     return Forest([oracle.apply("conv2d", x, oracle.floating("input", Type.F32, weights), input_dilation=2)])
 
 
+def independent_products(choose: Choices) -> Forest:
+    """Shallow products that share no value, so that only the accumulators order each after the last one's drain."""
+    strategies, products = IntegerStrategies(choose, BUDGET, []), []
+    for _ in range(3):
+        rows, depth, columns = choose.one_of((40, 64, 96)), choose.one_of((3, 4, 8)), choose.one_of((32, 48))
+        x, w = (strategies.leaf(shape, constant=False, kind=Type.I8) for shape in ((rows, depth), (depth, columns)))
+        products.append(strategies.apply("@", x, w))
+    return Forest(products)
+
+
 CORNERS: list[Callable[[Choices], Forest]] = [
     gradient_of_layouts,
     composites,
@@ -159,6 +169,7 @@ CORNERS: list[Callable[[Choices], Forest]] = [
     row_of_prime_length,
     transposed_float_layer,
     *NETWORK_CORNERS,
+    independent_products,
 ]
 
 

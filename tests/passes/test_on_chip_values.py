@@ -103,3 +103,9 @@ def test_an_image_stays_in_memory_if_the_array_could_not_gather_its_rows(dilatio
     with counting_rewrites() as fired:
         agrees_with_ref(source, hw=HARDWARE[4])
     assert fired["tpu-keep-on-chip: image moved"] == is_kept
+
+
+@pytest.mark.parametrize("opt", [1, 2])
+def test_an_independent_layer_waits_for_its_accumulator_bank_to_drain(opt):
+    lines = [f"input x{n} : i8[96, 4]\ninput w{n} : i8[4, 48]\ny{n} = x{n} @ w{n}\noutput y{n}" for n in range(3)]
+    agrees_with_ref(program("\n".join(lines)), opt=opt, stall_percent=30)
