@@ -148,9 +148,13 @@ def independent_products(choose: Choices) -> Forest:
     """Shallow products that share no value, so that only the accumulators order each after the last one's drain."""
     strategies, products = IntegerStrategies(choose, BUDGET, []), []
     for _ in range(3):
-        rows, depth, columns = choose.one_of((40, 64, 96)), choose.one_of((3, 4, 8)), choose.one_of((32, 48))
+        rows, depth, columns = choose.one_of((96, 128)), choose.one_of((3, 4, 8)), choose.one_of((32, 48))
         x, w = (strategies.leaf(shape, constant=False, kind=Type.I8) for shape in ((rows, depth), (depth, columns)))
-        products.append(strategies.apply("@", x, w))
+        y = strategies.apply("@", x, w)
+        # An epilogue of several passes holds its accumulator bank for longer than the next tile takes.
+        for offset in (9000, 4000, 2000):
+            y = strategies.apply("abs", strategies.apply("-", y, literal(offset)))
+        products.append(y)
     return Forest(products)
 
 
