@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import TypedDict
 
+MOVEMENT_KINDS = "concat", "pad", "transpose", "copy"
+
 
 class KernelReport(TypedDict, total=False):
     """A layer on a core, or a kernel on a GPU."""
@@ -62,8 +64,13 @@ class Report(TypedDict, total=False):
 
 
 def with_distinct_names(layers: Sequence[KernelReport]) -> list[KernelReport]:
-    """Where layers share a name, the last with the most multiply-adds keeps it, and the others get `#1`, `#2`, ..."""
-    keepers = {layers[at]["name"]: at for at in sorted(range(len(layers)), key=lambda at: layers[at]["macs"])}
+    """Where layers share a name, the one with that statement's main work keeps it. Others get a suffix, `#1`."""
+
+    def claim(at: int) -> tuple[bool, bool, int]:
+        """Arithmetic ranks above data movement, and then a layer that starts in the statement."""
+        return layers[at].get("kind") not in MOVEMENT_KINDS, not layers[at].get("first"), layers[at]["macs"]
+
+    keepers = {layers[at]["name"]: at for at in sorted(range(len(layers)), key=claim)}
     suffixes, renamed = {name: count(1) for name in keepers}, [layer.copy() for layer in layers]
     for at, layer in enumerate(renamed):
         name = layer["name"]

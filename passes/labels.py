@@ -49,8 +49,9 @@ def kind_of(ops: Sequence[Operation]) -> str:
     for op in reductions or named_ops(ops):
         if kind := next((kind for part, kind in OPERATOR_KINDS.items() if part in _operator(op)), None):
             return kind
-    if tiny.Conv in types:
-        return "average_pool"
+    if conv := next((op for op in ops if isinstance(op, tiny.Conv)), None):
+        # A convolution without multiply-adds sums windows, or else repeats channels for another one.
+        return "average_pool" if conv.spec.shape[1] == spec_of(conv.input).shape[1] else "copy"
     if reductions:
         return "softmax" if types >= {tiny.Max, tiny.Exp, tiny.Sum} else "reduction"
     if any(isinstance(op, tiny.Elementwise) for op in ops):

@@ -53,6 +53,15 @@ def test_the_layers_of_one_statement_have_distinct_names(target):
     assert cycles_of("y", estimate).stop == cycles_of("y#1", estimate).stop
 
 
+def test_a_layer_that_only_ends_in_a_statement_leaves_it_its_name():
+    layers = [
+        {"name": "scaled", "first": "gate", "kind": "conv", "macs": 64},
+        {"name": "scaled", "first": "", "kind": "elementwise", "macs": 0},
+        {"name": "scaled", "first": "", "kind": "copy", "macs": 0},
+    ]
+    assert [each["name"] for each in with_distinct_names(layers)] == ["scaled#1", "scaled", "scaled#2"]
+
+
 def test_a_suffix_avoids_the_models_own_names():
     layers = [{"name": name, "macs": 0} for name in ("y", "y#1", "y", "y")]
     assert [each["name"] for each in with_distinct_names(layers)] == ["y#2", "y#1", "y#3", "y"]
