@@ -36,6 +36,16 @@ STREAMS = (
     ("max(A, axis=1)", ("A: i8[1024, 256]",), 262144),
     ("reshape(transpose(relu(A)), [-1])", ("A: i8[512, 512]",), 2 * 262144),
 )
+# Quantised layers that do not fill the array as they stand: the operation, its inputs, and the most cycles to take.
+LAYERS = (
+    ("conv2d(X, W, pad=1, groups=32)", ("X: u8[1, 32, 56, 56]", "W: i8[32, 1, 3, 3]"), 22_000),
+    ("conv2d(X, W, pad=2, groups=240)", ("X: u8[1, 240, 14, 14]", "W: i8[240, 1, 5, 5]"), 34_000),
+    ("conv2d(X, W, pad=1, groups=32)", ("X: u8[1, 128, 14, 14]", "W: i8[128, 4, 3, 3]"), 16_000),
+    ("conv2d(X, W, pad=1, stride=2)", ("X: u8[1, 3, 112, 112]", "W: i8[24, 3, 3, 3]"), 15_500),
+    ("conv2d(X, W, pad=1)", ("X: u8[1, 1, 128, 128]", "W: i8[1, 1, 3, 3]"), 9_000),
+    ("conv2d(X, W, pad=1)", ("X: u8[1, 32, 64, 64]", "W: i8[3, 32, 3, 3]"), 40_000),
+    ("maxpool2d(X, 13, stride=1, pad=6)", ("X: i8[1, 64, 20, 20]",), 46_000),
+)
 # In floats on the TPU: the expression, its inputs, the cycles that the multiply-adds or the port need, and any goal.
 FLOATS = (
     ("softmax(A)", ("A: f32[64, 256]",), 64 * 256 / 4, 12_000),
@@ -152,6 +162,16 @@ def stream_rows() -> Iterator[list[str]]:
             f"{moved // 16:,}",
             f"{moved / 16 / cycles:.1%}",
         ]
+
+
+def layer_rows() -> Iterator[list[str]]:
+    for operation, inputs, goal in LAYERS:
+        source = expression_of(f"requant({operation}, 0.001, u8)" if "conv" in operation else operation, *inputs)
+        compiled, report = parsed(source).compile(), measured(source)
+        moved = max(sum(math.prod(port.spec.shape) for port in each) for each in (compiled.inputs, compiled.outputs))
+        cycles, limit = report["cycles"], math.ceil(max(report["macs"] / 256, moved / 16))
+        figures = f"{cycles:,}", f"{limit:,}", f"{limit / cycles:.1%}", f"{goal:,}, {verdict(cycles <= goal)}"
+        yield [f"`{operation}`", f"`{', '.join(inputs)}`", *figures]
 
 
 def float_rows() -> Iterator[list[str]]:
@@ -280,7 +300,9 @@ def main() -> None:
         matmul_rows(scalesim),
     )
     table("Other kernels", ["Program", "Inputs", "Cycles", "Port limit", "Of the limit"], stream_rows())
-    table("Floats on the TPU", ["Program", "Inputs", "Cycles", "Limit", "Of the limit", "Goal"], float_rows())
+    head = ["Program", "Inputs", "Cycles", "Limit", "Of the limit", "Goal"]
+    table("Narrow and depthwise layers on the TPU", head, layer_rows())
+    table("Floats on the TPU", head, float_rows())
     head = ["Program", "Inputs", "-O0", "-O1", "-O2", "High / low estimate", "Limit", "Of the limit", "Goal"]
     table("The SIMT core", head, kernel_rows())
     table("The SIMT core, `relu(A @ B)` at 8 x 8 x 8", ["Summed over threads", "Count", "Goal"], count_rows())
