@@ -27,7 +27,7 @@ from accy.passes.tpu.synchronise import Synchronise
 from accy.passes.tpu.tile import Tile
 
 # These rules know no hardware: `lower-to-tpu` splits a fusion that does not fit on chip.
-FUSION = FuseEpilogue(limit=FuseRows.limit, graphs=True), FuseRows()
+FUSION = FuseEpilogue(limit=FuseRows.limit, graphs=True), FuseRows(loads_widen=False)
 
 
 def pipeline(module: ModuleOp, level: int, hw: Mapping[str, int]) -> list[ModulePass]:

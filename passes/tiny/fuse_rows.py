@@ -41,16 +41,24 @@ class FuseRows(Fuse):
 
     A fusion has up to `limit` operations, and reads and writes up to `buffers` tensors. A row that does not fit on chip
     is read again after each reduction. If `on_chip` is set, a fusion with longer rows ends where that would repeat
-    much arithmetic.
+    much arithmetic. If `loads_widen`, the conversion of a stored 16-bit float to f32 is left to its readers' loads.
     """
 
     name = "fuse-rows"
     limit: int = 48
     buffers: int = 16
     on_chip: int | None = None
+    loads_widen: bool = True
 
     def is_fusible(self, op: tiny.TinyOp) -> bool:
-        return isinstance(op, tiny.Elementwise | tiny.Reduction) and not _is_cast_in_loads(op)
+        return isinstance(op, tiny.Elementwise | tiny.Reduction) and not self._is_cast_in_loads(op)
+
+    def _is_cast_in_loads(self, op: tiny.TinyOp) -> bool:
+        """Whether `op` casts a tensor in memory in a way that each reader's loads do for free."""
+        source = op.operands[0]
+        widens = isinstance(op, tiny.Convert) and spec_of(source).dtype.is_float and op.spec.dtype is DType.F32
+        is_stored = not isinstance(root_of(source).owner, tiny.Elementwise | tiny.Reduction)
+        return is_stored and ((widens and self.loads_widen) or isinstance(op, tiny.Cast))
 
     def admits(self, group: Group) -> bool:
         if (space := RowSpace.of(group.ops)) is None:
@@ -98,11 +106,3 @@ def _costs(group: Group, space: RowSpace) -> tuple[int, int]:
 
 def _is_splat(value: SSAValue) -> bool:
     return isinstance(value.owner, tiny.Constant) and value.owner.record.values.array.size == 1
-
-
-def _is_cast_in_loads(op: tiny.TinyOp) -> bool:
-    """Whether `op` casts a tensor in memory in a way that each reader's loads do for free."""
-    source = op.operands[0]
-    widens = isinstance(op, tiny.Convert) and spec_of(source).dtype.is_float and op.spec.dtype is DType.F32
-    is_stored = not isinstance(root_of(source).owner, tiny.Elementwise | tiny.Reduction)
-    return is_stored and (widens or isinstance(op, tiny.Cast))

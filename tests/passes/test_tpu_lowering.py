@@ -68,6 +68,19 @@ def test_a_row_kernel_has_results_for_elements_and_for_rows():
     assert len(fires("rows kept on chip", made)["layers"]) == 1
 
 
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("function", ["softmax", "layer_norm"])
+def test_rows_of_halves_are_widened_in_their_kernel(function, dtype):
+    assert len(agrees_with_ref(source(f"input x : {dtype}[9, 50]; y = {function}(x)"))["layers"]) == 1
+
+
+@pytest.mark.parametrize(("rows", "layers"), [(4, 1), (500, 2)])
+def test_costly_arithmetic_on_many_rows_results_fills_the_lanes(rows, layers):
+    made = source(f"input x : f32[{rows}, 20]; y = log(sum(exp(x), axis=1)) + 1")
+    assert len(fires("rows kept on chip", made)["layers"]) == layers
+    assert cycles(made) < cycles(made, opt=0)
+
+
 # ---- Float products ----
 
 

@@ -12,7 +12,7 @@ from accy.support.dtypes import Array, Shape
 
 SHOWN_ELEMENTS = 64
 SHOWN_LAYERS = 80
-QUANTISING = "quantising would move them to the array"
+QUANTISING = "quantising would move those from the vector lanes to the array"
 
 
 class OutputType(TypedDict):
@@ -50,7 +50,7 @@ def summary(report: RunReport, values: Mapping[str, Array], verdict: str | None)
         facts |= {title: _count(measured, bounds) for title, (measured, bounds) in counts.items() if bounds}
         facts["utilisation"] = f"{report['utilization']:.1%} ({report['macs']:,} multiply-adds)"
     if share := report.get("float_product_share"):
-        facts["floats"] = f"products on the vector lanes take {share:.1%} of the cycles; {QUANTISING}"
+        facts["floats"] = f"layers with float products take {share:.1%} of the cycles; {QUANTISING}"
     if "cycles" in report:
         causes = report["cycles_by_cause"].items()
         facts["array" if report["target"] == "tpu" else "issue"] = ", ".join(

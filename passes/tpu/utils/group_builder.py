@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, takewhile
 
 from xdsl.ir import SSAValue
 
@@ -18,7 +19,7 @@ from accy.passes.rows import RowSpace, is_reducing
 from accy.passes.tiny.fuse import Group
 from accy.passes.tpu.utils.byte_tables import byte_tables
 from accy.passes.tpu.utils.conv_builder import ConvBuilder
-from accy.passes.tpu.utils.float_products import Contraction
+from accy.passes.tpu.utils.float_products import LAYER_CYCLES, Contraction
 from accy.passes.tpu.utils.kernel_builder import epilogue_with
 from accy.passes.tpu.utils.placement import Placement
 from accy.passes.tpu.utils.recipes import emit_elementwise, emit_nearest, from_memory, rounding_before, to_memory
@@ -37,6 +38,8 @@ ROW_REDUCTIONS: dict[type, tuple[Kind, Kind]] = {
     tiny.Sum: (Kind.ROW_SUM, Kind.ROW_FSUM),
     tiny.Max: (Kind.ROW_MAX, Kind.ROW_FMAX),
 }
+# Fewer lane operations than this on a row's result take no longer than storing that and loading it again.
+COSTLY_TAIL = 5
 
 
 def _reduce_row(dag: DagBuilder[Tensor], kind: Kind, value: int) -> int:
@@ -44,6 +47,18 @@ def _reduce_row(dag: DagBuilder[Tensor], kind: Kind, value: int) -> int:
     op, args, _ = dag.nodes[value]
     is_square = kind is Kind.ROW_FSUM and op is Op.FMUL and args[0] == args[1]
     return dag.emit(kind, *args) if is_square else dag.emit(kind, value)
+
+
+def _has_costly_tail(dag: Dag[Tensor], space: RowSpace) -> bool:
+    """Whether a row kernel ends with arithmetic on its rows' results that is faster in a kernel of its own.
+
+    In a row kernel each such value takes a whole vector, where a map would have a row in every lane.
+    """
+    if any(any(each.layout.strides[len(space.shape) :]) for each in dag.outputs):
+        return False
+    reductions = set(chain(*ROW_REDUCTIONS.values()))
+    tail = sum(isinstance(op, Op) for op, *_ in takewhile(lambda node: node.op not in reductions, reversed(dag.nodes)))
+    return tail >= COSTLY_TAIL and tail * math.prod(space.shape) > COSTLY_TAIL * LAYER_CYCLES
 
 
 class GroupBuilder:
@@ -79,7 +94,7 @@ class GroupBuilder:
             self.build.map(source, epilogue, REDUCTIONS[type(head)])
 
     def rows(self, space: RowSpace) -> bool:
-        """Add an elementwise kernel, which may reduce rows. False if the rows are not contiguous in memory."""
+        """Add an elementwise kernel, which may reduce rows. False if those are strided, or if it is better split."""
         dag = epilogue_with(self._dag(None), lambda each: each._replace(layout=space.laid_out(each.layout)))
         rank, fullest = len(space.shape), max(dag.outputs, key=_stored_elements).layout
         order = sorted(range(rank), key=lambda axis: -fullest.strides[axis])
@@ -88,7 +103,7 @@ class GroupBuilder:
             self.build.map(*self._streamed(dag))
             return True
         along_rows = [each for each in (*dag.reads, *dag.outputs) if any(each.layout.strides[rank:])]
-        if not along_rows:
+        if not along_rows or _has_costly_tail(dag, space):
             return False
         # The reduced axes are taken in the order of the largest tensor's, and must merge into one.
         largest = max(along_rows, key=_stored_elements).layout
