@@ -23,6 +23,7 @@ from accy.support.dtypes import Array, DType
 from accy.support.ieee import identical
 
 IDENTICAL = Comparison("ref", Status.PASSED, "bit-identical to ref")
+FLUSHES = "the run has subnormal floats, which ref keeps and the target may flush to zero"
 
 
 class Checker:
@@ -34,6 +35,7 @@ class Checker:
         self._dtypes = {port.name: port.spec.dtype for port in outputs_of(module)}
         self._expected = self._widened(evaluate(module, inputs))
         self._tolerances: dict[tuple[FloatMode, NoiseLevel], dict[str, Tolerance]] = {}
+        self._modes_that_flushed: set[FloatMode] = set()
 
     def compare(
         self, outputs: Mapping[str, Array], float_mode: FloatMode = STRICT, rerun: Rerun | None = None
@@ -67,12 +69,15 @@ class Checker:
     def _sampled(self, outputs: Mapping[str, Array], float_mode: FloatMode, level: NoiseLevel) -> Comparison:
         tolerances = self._tolerances_for(float_mode, level)
         found = [_compared(name, got, tolerances[name]) for name, got in outputs.items()]
+        flushes = [FLUSHES] * (float_mode in self._modes_that_flushed)
         problems = [each for status in (Status.FAILED, Status.NOT_CHECKED) for each in found if each.status is status]
         if problems:
             notes, passing = [each.message for each in problems[1:]], len(tolerances) - len(problems)
-            return replace(problems[0], notes=notes + [f"{passing} of {len(tolerances)} outputs pass"] * (passing > 0))
+            notes += [f"{passing} of {len(tolerances)} outputs pass"] * (passing > 0)
+            return replace(problems[0], notes=notes + flushes * (problems[0].status is Status.NOT_CHECKED))
         worst = max(found, key=lambda each: each.worst_error)
-        return replace(worst, message="\n".join(["within rounding error of ref", *(each.message for each in found)]))
+        lines = ["within rounding error of ref", *(each.message for each in found), *flushes]
+        return replace(worst, message="\n".join(lines))
 
     def _tolerances_for(self, float_mode: FloatMode, level: NoiseLevel) -> dict[str, Tolerance]:
         """The high level's tolerances include the usual level's samples too."""
@@ -88,9 +93,11 @@ class Checker:
                     for name, x in self._expected.items()
                 }
             if self._has_inexact_operations or float_mode.flushes:
-                for samples in Sampler(self._module, self.inputs, float_mode, level):
+                for samples in (sampler := Sampler(self._module, self.inputs, float_mode, level)):
                     for name, sample in samples.items():
                         tolerances[name].admit(sample)
+                if sampler.has_flushed:
+                    self._modes_that_flushed.add(float_mode)
             self._tolerances[float_mode, level] = tolerances
         return self._tolerances[float_mode, level]
 

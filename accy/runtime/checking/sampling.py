@@ -64,6 +64,8 @@ class Sampler:
         self._cone = _output_cone(module)
         # The operations that come after an inexact one, or after one that the device may flush.
         self._perturbed: set[Operation] = set()
+        # Whether there is a subnormal for the device to flush. This is known once the samples have been drawn.
+        self.has_flushed = False
         # Each accumulation's result on ref, and for floats its noise. Samples differ too little to need their own.
         self._centres: dict[Operation, Array] = {}
         self._noises: dict[Operation, Noise] = {}
@@ -92,6 +94,7 @@ class Sampler:
         if is_accumulation(op) and op in self._cone:
             self._centres[op] = result
         is_flushed = self._float_mode.flushes and op.computes and any(map(_has_subnormal, (*operands, result)))
+        self.has_flushed |= is_flushed
         producers = (operand.op for operand in op.operands if isinstance(operand, OpResult))
         if is_flushed or any(is_inexact(producer) or producer in self._perturbed for producer in producers):
             self._perturbed.add(op)

@@ -269,3 +269,14 @@ def test_a_sum_whose_error_cancels_still_changes_later_roundings():
     x = np.random.default_rng(0).standard_normal((2000, 16), np.float32)
     d = x - x.cumsum(1)[:, -1:]
     program(f"{source}\noutput y").check({"x": x}, {"y": d - d.max(1, keepdims=True)})
+
+
+def test_the_verdict_says_when_subnormals_may_have_been_flushed():
+    def verdict(result, x):
+        made = program(f"input x : f32[4]\ny = {result}\noutput y")
+        return made.check({"x": x}, made.compile("tpu").measure({"x": x}))
+
+    assert "flush to zero" not in str(verdict("exp(x) + sigmoid(x)", [0.1, 0.2, 0.3, 0.4]))
+    assert "flush to zero" in str(verdict("x * 3", [1e-40, 1, 2, 3]))
+    with pytest.raises(accy.NotPassedError, match="flush to zero"):
+        verdict("x * 3 > 0", [1e-40, 1e-41, 2, 3])
