@@ -51,7 +51,7 @@ def test_a_cores_report(written, opened, target, track):
     assert f"{report['cycles']:,}" in page.inner_text("#summary")
     *parts, total = figures(page, "#causes td:nth-child(2)")
     assert sum(parts) == total == report["cycles"]
-    assert figures(page, "#layers tbody td:nth-child(5)") == [hidden["cycles"], scores["cycles"]]
+    assert figures(page, "#layers tbody td:nth-child(6)") == [hidden["cycles"], scores["cycles"]]
     lost = {layer["name"]: layer["cycles"] - round(layer["cycles_at_peak"]) for layer in report["layers"]}
     assert figures(page, "#worst b") == sorted(lost.values(), reverse=True)
     assert page.inner_text("#worst a") == max(lost, key=lost.get)
@@ -116,7 +116,7 @@ def test_a_layer_has_one_utilisation_everywhere(explored, capsys):
     layers = result.report["layers"]
     first, last = (f"{layer['macs'] / 256 / layer['cycles']:.1%}" for layer in layers[::2])
     expected = [first, "100.0%", last]
-    assert page.locator("#layers tbody td:nth-child(7)").all_inner_texts() == expected
+    assert page.locator("#layers tbody td:nth-child(8)").all_inner_texts() == expected
     assert [f"{layer['utilization']:.1%}" for layer in layers] == expected
     print_layers(result.report)
     assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()[1:4]] == expected
