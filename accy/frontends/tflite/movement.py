@@ -1,21 +1,18 @@
-"""Operators that move elements or read shapes: reshapes, slices, concatenation, pads and resizes."""
+"""Operators that move elements or read shapes: reshapes, slices, concatenation and pads."""
 
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from accy.dialects.tiny.base import require
 from accy.frontends.graphs import movement
-from accy.frontends.graphs.building import NodeBuilder, axes_of, axis_of, require_within_limits
+from accy.frontends.graphs.building import NodeBuilder, axes_of, axis_of
 from accy.frontends.graphs.handlers import Numbers
-from accy.frontends.graphs.tensors import F32, F64, I8, Tensor
-from accy.frontends.tflite.elementwise import require_floats, require_one_type
+from accy.frontends.graphs.tensors import Tensor
+from accy.frontends.tflite.elementwise import require_one_type
 from accy.frontends.tflite.reductions import one_axis
 from accy.frontends.tflite.registry import computes, current, selects
-from accy.support.dtypes import Array, Shape
+from accy.support.dtypes import Shape
 
 MIRROR_MODES = {schema.MirrorPadMode.REFLECT: "reflect", schema.MirrorPadMode.SYMMETRIC: "symmetric"}
-# The reference kernel of an int8 RESIZE_BILINEAR holds its scale in steps of 1 / 1024.
-FIXED_POINT_ONE = 1 << 10
 
 
 def _sizes(build: NodeBuilder, given: Tensor, role: str) -> Shape:
@@ -225,7 +222,7 @@ def mirror_pad(build: NodeBuilder, x: Tensor, paddings: Tensor, *, mode: int = 0
 # ---- Blocks of pixels, to and from the channels or the batch ----
 
 
-def _image_shape(x: Tensor) -> Shape:
+def image_shape(x: Tensor) -> Shape:
     require(x.rank == 4 and x.size > 0, f"needs 4 axes, none of them empty, not {x}")
     return x.shape
 
@@ -236,7 +233,7 @@ def _rearranged(build: NodeBuilder, x: Tensor, split: Shape, axes: Shape, merged
 
 @selects("SPACE_TO_DEPTH")
 def space_to_depth(build: NodeBuilder, x: Tensor, *, block_size: int = 0) -> Tensor:
-    (batch, height, width, channels), block = _image_shape(x), block_size
+    (batch, height, width, channels), block = image_shape(x), block_size
     require(block > 0 and height % block == width % block == 0, f"cannot cut {x} into blocks of {block} x {block}")
     rows, columns = height // block, width // block
     split = (batch * rows, block, columns, block * channels)
@@ -245,7 +242,7 @@ def space_to_depth(build: NodeBuilder, x: Tensor, *, block_size: int = 0) -> Ten
 
 @selects("DEPTH_TO_SPACE")
 def depth_to_space(build: NodeBuilder, x: Tensor, *, block_size: int = 0) -> Tensor:
-    (batch, rows, columns, depth), block = _image_shape(x), block_size
+    (batch, rows, columns, depth), block = image_shape(x), block_size
     require(block > 0 and depth % block**2 == 0, f"cannot make blocks of {block} x {block} from the channels of {x}")
     merged = (batch, rows * block, columns * block, depth // block**2)
     return _rearranged(build, x, (batch * rows, columns, block, depth // block), (0, 2, 1, 3), merged)
@@ -264,7 +261,7 @@ def _as_image(
 @selects("SPACE_TO_BATCH_ND")
 def space_to_batch(build: NodeBuilder, x: Tensor, block_shape: Tensor, paddings: Tensor) -> Tensor:
     image, (down, across), added = _as_image(build, x, block_shape, paddings)
-    batch, height, width, channels = _image_shape(image := _padded(build, image, added))
+    batch, height, width, channels = image_shape(image := _padded(build, image, added))
     require(height % down == width % across == 0, f"cannot cut {image} into blocks of {down} x {across}")
     rows, columns = height // down, width // across
     merged = (down * across * batch, *(rows, columns)[: x.rank - 2], channels)
@@ -274,59 +271,10 @@ def space_to_batch(build: NodeBuilder, x: Tensor, block_shape: Tensor, paddings:
 @selects("BATCH_TO_SPACE_ND")
 def batch_to_space(build: NodeBuilder, x: Tensor, block_shape: Tensor, crops: Tensor) -> Tensor:
     image, (down, across), cropped = _as_image(build, x, block_shape, crops)
-    phases, rows, columns, channels = _image_shape(image)
+    phases, rows, columns, channels = image_shape(image)
     batch, rest = divmod(phases, down * across)
     require(not rest, f"cannot make blocks of {down} x {across} from the batch of {x}")
     merged = (batch, rows * down, columns * across, channels)
     image = _rearranged(build, image, (down, across, batch, rows, columns, channels), (2, 3, 0, 4, 1, 5), merged)
     ranges = {axis: range(low, merged[axis] - high) for axis, (low, high) in enumerate(cropped)}
     return build.drop_axes(movement.sliced(build, image, ranges), [] if x.rank == 4 else [2])
-
-
-# ---- Resizes ----
-
-
-def _new_sizes(build: NodeBuilder, x: Tensor, size: Tensor) -> dict[int, int]:
-    (batch, _, _, channels), sizes = _image_shape(x), build.integers(size, "size")
-    require(len(sizes) == 2 and min(sizes) > 0, f"needs a height and a width above 0, not {sizes}")
-    require_within_limits((batch, *sizes, channels))
-    return dict(enumerate(sizes, 1))
-
-
-def _spans(size: int, count: int, align_corners: bool) -> tuple[int, int]:
-    """The lengths of the input and of the output whose ratio is the step between source coordinates."""
-    return (size - 1, count - 1) if align_corners and count > 1 else (size, count)
-
-
-def _coords(size: int, count: int, align_corners: bool, half_pixel_centers: bool) -> Array:
-    """Where each output, or its centre, lies in the input, in float32 as in LiteRT."""
-    old, new = _spans(size, count, align_corners)
-    positions: Array = np.arange(count, dtype=F32) + 0.5 * half_pixel_centers
-    return positions * (np.float32(old) / np.float32(new))
-
-
-@selects("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(
-    build: NodeBuilder, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Tensor:
-    for axis, count in _new_sizes(build, x, size).items():
-        coords = _coords(x.shape[axis], count, align_corners, half_pixel_centers).astype(F64)
-        x = movement.resized_nearest(build, x, axis, np.floor(coords + 0.5 * align_corners))
-    return x
-
-
-@computes("RESIZE_BILINEAR")
-def resize_bilinear(
-    build: NodeBuilder, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Tensor:
-    require_floats(x)
-    require(not (align_corners and half_pixel_centers), "has both align_corners and half_pixel_centers")
-    for axis, count in _new_sizes(build, x, size).items():
-        if current(build).output_types[0].dtype == I8:
-            old, new = _spans(x.shape[axis], count, align_corners)
-            step = (FIXED_POINT_ONE * old + new // 2) // new
-            centres = (np.arange(count) * step + step // 2 * half_pixel_centers) / FIXED_POINT_ONE
-        else:
-            centres = _coords(x.shape[axis], count, align_corners, half_pixel_centers)
-        x = movement.resized_linear(build, x, axis, centres - 0.5 * half_pixel_centers)
-    return x

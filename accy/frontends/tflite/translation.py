@@ -21,7 +21,7 @@ from accy.frontends.tflite.registry import BUILTINS, Builtin, ProductOperands, c
 from accy.support.dtypes import Array, Shape
 
 # Importing each of these modules registers its handlers.
-for _name in ("elementwise", "layers", "movement", "reductions", "softmax"):
+for _name in ("elementwise", "layers", "movement", "reductions", "resizing", "softmax"):
     import_module(f"accy.frontends.tflite.{_name}")
 
 

@@ -270,6 +270,15 @@ def resize(s, x):
 
 
 @layer()
+def bilinear_upsampling(s, x):
+    options = pick(s, {}, {"align_corners": True}, {"half_pixel_centers": True})
+    corners = "align_corners" in options
+    sizes = [pick(s, 1, 2, 2, 4, 8) * (size - corners) + corners for size in x.shape[1:3]]
+    y = s.like(x, (x.shape[0], *sizes, x.shape[3]))
+    return s.op("RESIZE_BILINEAR", [x, s.ints(sizes)], y, "ResizeBilinear", **options)
+
+
+@layer()
 def pad(s, x):
     name = pick(s, "PAD", "PADV2", "MIRROR_PAD")
     widths = np.array([[between(s, 0, min(2, size - (name == "MIRROR_PAD"))) for _ in "lh"] for size in x.shape])

@@ -8,7 +8,7 @@ import pytest
 
 import accy
 from accy.frontends.graphs import windows
-from accy.frontends.tflite import elementwise, layers, movement
+from accy.frontends.tflite import elementwise, layers, movement, resizing
 from accy.frontends.tflite.flatbuffer import names_of, schema
 from accy.frontends.tflite.translation import BUILTINS
 from accy.runtime.tflite import interpreter, session
@@ -93,7 +93,7 @@ def test_a_network_on_the_rtl(seed, tmp_path):
 FAULTS = {
     "conv": (layers, "same_padded", lambda *given: windows.same_padded(*given, odd_before=True)),
     "clamp": (elementwise, "CLAMPS", elementwise.CLAMPS | {"RELU_N1_TO_1": (0, 1)}),
-    "resize": (movement, "_spans", lambda size, count, align_corners: (size, count)),
+    "resize": (resizing, "_spans", lambda size, count, align_corners: (size, count)),
     "pad": (movement, "MIRROR_MODES", {0: "symmetric", 1: "reflect"}),
 }
 
