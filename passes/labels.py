@@ -21,7 +21,7 @@ OPERATOR_KINDS = {
     "argmax": "argmax",
     "argmin": "argmin",
 }
-MOVEMENT_KINDS: dict[type[Operation], str] = {tiny.Gather: "gather", tiny.Concat: "concat", tiny.Pad: "pad"}
+MOVEMENT_KIND_OF_OP: dict[type[Operation], str] = {tiny.Gather: "gather", tiny.Concat: "concat", tiny.Pad: "pad"}
 # The kinds whose kernels have multiply-adds or windows. A kernel that only prepares their operands is a "copy".
 HEAD_KINDS = "conv", "depthwise", "matmul", "max_pool"
 
@@ -56,7 +56,7 @@ def kind_of(ops: Sequence[Operation]) -> str:
         return "softmax" if types >= {tiny.Max, tiny.Exp, tiny.Sum} else "reduction"
     if any(isinstance(op, tiny.Elementwise) for op in ops):
         return "elementwise"
-    return "resize" if is_upsampling(ops[-1]) else MOVEMENT_KINDS.get(type(ops[-1]), "copy")
+    return "resize" if is_upsampling(ops[-1]) else MOVEMENT_KIND_OF_OP.get(type(ops[-1]), "copy")
 
 
 def _operator(op: Operation) -> str:

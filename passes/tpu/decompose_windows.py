@@ -34,7 +34,7 @@ class DecomposeWindows(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if any(isinstance(each, tiny.Conv | tiny.MaxPool) for each in op.ops):
-            apply_patterns(op, [UnflipKernel(), WriteOutWindowInput(), FoldAxisIntoChannels(), SeparatePool()])
+            apply_patterns(op, [UnflipKernel(), WriteOutWindowInput(), FoldAxisIntoChannels(), PoolLeadingAxis()])
 
 
 def _conv(op: tiny.Conv, build: Builder, x: SSAValue, w: SSAValue, slides: tuple[WindowDim, ...]) -> SSAValue:
@@ -109,7 +109,7 @@ class FoldAxisIntoChannels(Pattern):
         return build.transpose(y, [0, 2, 1, *range(3, len(op.spec.shape))])
 
 
-class SeparatePool(Pattern):
+class PoolLeadingAxis(Pattern):
     """A max pool over [N, C, D, ...] -> one along D, and then one over the other axes."""
 
     def rewrite(self, op: tiny.MaxPool, build: Builder) -> SSAValue | None:

@@ -15,12 +15,10 @@ from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.convolution import SpatialAxis
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
+from accy.passes.tpu.utils.conv_forms import LAYER_CYCLES
 from accy.support.rounding import ceil_div
 
 fired = Rewrites("tpu-separate-pools", "one axis at a time", "maxima of maxima")
-
-# Roughly the cycles that one more kernel takes to start and to finish.
-KERNEL_CYCLES = 200
 
 # A pool's spatial axes.
 Pool = Sequence[SpatialAxis]
@@ -61,7 +59,7 @@ class SeparatePools(ModulePass):
         steps = math.prod(axis.outputs * axis.taps for axis in pool) * ceil_div(channels, max(1, self.array))
         pixels = max(math.prod(axis.size for axis in pool), math.prod(axis.outputs for axis in pool))
         beats = pixels * ceil_div(channels * op.spec.dtype.size, max(1, self.bus_bytes))
-        return KERNEL_CYCLES + batch * max(steps, beats)
+        return LAYER_CYCLES + batch * max(steps, beats)
 
 
 def _unchanged(size: int) -> SpatialAxis:
