@@ -102,7 +102,10 @@ class _Reader:
         """A converter names a result after the operations that it has fused, the last first, with `;` between."""
         if not operator.outputs:
             return "unnamed"
-        return _text(self.tensors[operator.outputs[0]].name).split(";")[0] or self.names[operator.outputs[0]]
+        index = operator.outputs[0]
+        # An output's tensor has a name such as `StatefulPartitionedCall:0`, and the user knows it by the signature's.
+        name = self.names[index] if index in self.subgraph.outputs else _text(self.tensors[index].name)
+        return name.split(";")[0] or self.names[index]
 
     # ---- Operators ----
 

@@ -152,7 +152,7 @@ def test_names_come_from_the_signature_and_are_distinct(tmp_path):
     s.model.signatureDefs = [schema.SignatureDefT(inputs, outputs, "serving_default")]
     model = accy.load(s.finish(z, y, x).saved(tmp_path))
     assert [*model.parameters] == ["x"] and model.graph.outputs == ("z", "same", "x")
-    assert [node.name for node in model.graph.nodes] == ["tensor1", "same", "same#2", "PartitionedCall:0"]
+    assert [node.name for node in model.graph.nodes] == ["tensor1", "same", "same#2", "z"]
     assert model.check([[1, 2]], model.run([[1, 2]], "ref")).fields["compared_with"] == ["ref", "LiteRT"]
 
 
