@@ -177,6 +177,11 @@ CORNERS: list[Callable[[Choices], Forest]] = [
 ]
 
 
+def corner_of(seed: int, number: int) -> int | None:
+    """The index in `CORNERS` of a program, if it is one of them."""
+    return None if number % CORNER_PERIOD else (seed + number // CORNER_PERIOD) % len(CORNERS)
+
+
 @st.composite
-def corner(draw: st.DrawFn, turn: int) -> Forest:
-    return CORNERS[turn % len(CORNERS)](Choices(draw))
+def corner(draw: st.DrawFn, index: int) -> Forest:
+    return CORNERS[index](Choices(draw))

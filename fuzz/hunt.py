@@ -6,20 +6,22 @@ which one killed the process, and then the failure.
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from itertools import count, islice
 from typing import NamedTuple
 
-from accy.fuzz.corner_strategies import CORNER_PERIOD
+from accy.fuzz.corner_strategies import CORNERS, corner_of
 from accy.fuzz.faults import Fault
 from accy.fuzz.search import drawn
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import Failure, planned_runs, try_case
 
 MAX_PROGRAMS = 500
-# Corners are quick to try, and most faults show at the highest level. So in the order of attempts the corners lead the
-# other programs, and the lower levels lag, by these factors.
-CORNERS_LEAD, LOWER_LEVELS_LAG = 4, 6
+# The corners are quick to try, so each gets another turn for every so many of the other programs.
+CORNER_TURN = 20
+# Most faults show at the highest level, so the lower levels' runs lag behind by this factor.
+LOWER_LEVELS_LAG = 6
 
 
 class Attempt(NamedTuple):
@@ -34,9 +36,11 @@ class Attempt(NamedTuple):
 
 
 def attempts(fault: Fault, seed: int) -> list[Attempt]:
-    order = dict[Attempt, float]()
-    for rank, program in enumerate(islice(_programs(fault, seed), MAX_PROGRAMS), 1):
-        order[Attempt(program)] = place = rank if program % CORNER_PERIOD else rank / CORNERS_LEAD
+    order, turns = dict[Attempt, float](), Counter[int | None]()
+    for program in islice(_programs(fault, seed), MAX_PROGRAMS):
+        turn = turns[corner := corner_of(seed, program)]
+        turns[corner] += 1
+        order[Attempt(program)] = place = turn if corner is None else (turn + corner / len(CORNERS)) * CORNER_TURN
         if fault.target in TARGETS:
             order[Attempt(program, lower_levels=True)] = place * LOWER_LEVELS_LAG
     return sorted(order, key=order.__getitem__)

@@ -1,7 +1,9 @@
 """The corners among quantised networks: layers and chains of the shapes for which `tpu` has a mechanism of its own."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
+
+import numpy as np
 
 from accy.fuzz.cases import Forest
 from accy.fuzz.choices import Choices
@@ -9,7 +11,7 @@ from accy.fuzz.convolution_strategies import Window
 from accy.fuzz.integer_strategies import IntegerStrategies
 from accy.fuzz.network_strategies import Activation, Layers
 from accy.fuzz.oracle import literal
-from accy.fuzz.trees import Type
+from accy.fuzz.trees import Node, Type
 
 BUDGET = 6000
 
@@ -22,7 +24,8 @@ def _start(choose: Choices, channels: int, height: int, width: int) -> tuple[Lay
     return layers, x._replace(zero=byte.limits[0] + choose.one_of((121, 140)))
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True)
+class Layer:
     """One convolution."""
 
     image: tuple[int, int, int]
@@ -67,7 +70,8 @@ def moved_layers(choose: Choices) -> Forest:
     layers, x = _start(choose, 8, 3, 4)
     halves = (layers.pointwise(x, 16).node for _ in range(2))
     y = x._replace(node=layers.apply("maximum", layers.apply("concat", *halves, axis=1), literal(x.zero - 50)))
-    y = choose.one_of((layers.pointwise, layers.depthwise))(layers.shuffled(y))
+    y = layers.shuffled(y)
+    y = layers.depthwise(y) if choose.chance(0.5) else layers.pointwise(y)
     return Forest([layers.exported(y), layers.exported(layers.upsampled(layers.pointwise(x, 16)))])
 
 
@@ -84,6 +88,18 @@ def dense_block(choose: Choices) -> Forest:
     return Forest([layers.exported(layers.densely_connected(layers.pointwise(x, choose.one_of((16, 32)))))])
 
 
+def preprocessed_images(choose: Choices) -> Forest:
+    """First layers on an image whose channels are scaled, and on one that is joined with a layer's result."""
+    layers, x = _start(choose, 3, 10, 10)
+    scales = Node("const", Type.I8, np.array([2, 3, 5]).reshape(3, 1, 1), (2, 5))
+    scaled = x._replace(node=layers.apply("requant", layers.apply("*", x.node, scales), 0.2, layers.byte))
+    other = layers.input(1, 4, *x.node.shape[2:])
+    joined = x._replace(
+        node=layers.apply("concat", *choose.shuffled([other.node, layers.pointwise(scaled, 8).node]), axis=1)
+    )
+    return Forest([layers.exported(layers.convolved(joined, layers.same_window(joined), filters=8))])
+
+
 NETWORK_CORNERS: list[Callable[[Choices], Forest]] = [
     tall_bottleneck,
     wide_layer_and_pool,
@@ -91,6 +107,7 @@ NETWORK_CORNERS: list[Callable[[Choices], Forest]] = [
     moved_layers,
     flattened_layers,
     dense_block,
+    preprocessed_images,
     # First layers, whose taps are folded along a row or a column, gathered, or moved from space to depth.
     Layer((3, 10, 10), (16, 3, 3), {"pad": 1}),
     Layer((1, 24, 5), (32, 10, 2), {"pad": 1}),

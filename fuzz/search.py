@@ -14,7 +14,7 @@ from hypothesis.database import InMemoryExampleDatabase
 
 from accy.fuzz import oracle
 from accy.fuzz.cases import Case, Forest
-from accy.fuzz.corner_strategies import CORNER_PERIOD, corner
+from accy.fuzz.corner_strategies import corner, corner_of
 from accy.fuzz.programs import programs
 from accy.fuzz.trees import Node, post_order
 
@@ -36,6 +36,7 @@ def _quietly() -> Iterator[None]:
 
 def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Callable[[], None]:
     """A Hypothesis test that has seen this one program. If that was wanted, calling the test shrinks it."""
+    index = corner_of(seed, number)
 
     @settings(
         database=InMemoryExampleDatabase(),
@@ -47,7 +48,7 @@ def _search(seed: int, number: int, is_wanted: Callable[[Forest], bool]) -> Call
         report_multiple_bugs=False,
         print_blob=False,
     )
-    @given(programs() if number % CORNER_PERIOD else corner(seed + number // CORNER_PERIOD))
+    @given(programs() if index is None else corner(index))
     def test(forest: Forest) -> None:
         if is_wanted(forest):
             raise _Found
