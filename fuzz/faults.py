@@ -691,6 +691,22 @@ FAULTS = [
         ),
     ),
     *_in(
+        "tpu",
+        (
+            "tpu-rtl-first-slice-enters-twice",
+            "hw/tpu/tpu_vector.sv",
+            "SliceLanes * entering_q",
+            "SliceLanes * (entering_q >> 1 << 1)",
+        ),
+        (
+            "tpu-sources-crowd-one-port",
+            "passes/tpu/tiling/streams.py",
+            "index >= ports",
+            "index >= 3",
+        ),
+        configuration=4,
+    ),
+    *_in(
         "cuda",
         (
             "cuda-quotient-rounded-down",

@@ -233,11 +233,12 @@ def _run_on_cuda(executable: CudaExecutable, inputs: Mapping[str, Array], run: R
 
 TARGETS = {
     "tpu": Target(
-        # Every array size, banks at their smallest and of odd sizes, and a bus narrower and wider than a vector.
+        # Every size of array and vector unit, the smallest banks and odd ones, and buses narrow and wide.
         [
             {},
             {"array": 4, "scratchpad_kib": 4, "accumulator_kib": 1, "bus_bytes": 64, "latency": 3},
-            {"array": 8, "scratchpad_kib": 19, "accumulator_kib": 3, "bus_bytes": 4, "latency": 1},
+            {"array": 8, "scratchpad_kib": 19, "accumulator_kib": 3, "bus_bytes": 4, "latency": 1}
+            | {"vector_cycles": 2, "vector_ports": 2},
             {"array": 32, "scratchpad_kib": 16, "accumulator_kib": 2, "bus_bytes": 32, "latency": 200},
             FPGA.settings,
         ],

@@ -12,13 +12,17 @@ from accy.backends.gpu import core as gpu
 from accy.backends.tpu import core as tpu
 from accy.backends.verilator.models import Design
 from accy.dialects.simt.hardware import Hardware as Gpu
+from accy.dialects.tpu.hardware import FPGA
 from accy.dialects.tpu.hardware import Hardware as Tpu
 
 LINTED = (
     Tpu(),
+    FPGA,
     Tpu(array=4, scratchpad_kib=4, accumulator_kib=1, bus_bytes=64),
     Tpu(array=8, scratchpad_kib=19, accumulator_kib=3, bus_bytes=4, latency=1000),
-    Tpu(array=32, scratchpad_kib=4096, accumulator_kib=1024, bus_bytes=32, depthwise=0),
+    Tpu(
+        array=32, scratchpad_kib=4096, accumulator_kib=1024, bus_bytes=32, depthwise=0, vector_cycles=2, vector_ports=2
+    ),
     Gpu(),
     Gpu(lanes=4, warps=1, registers=12, shared_kib=1, bus_bytes=64),
     Gpu(lanes=8, warps=7, registers=19, shared_kib=3, bus_bytes=4, latency=1000),

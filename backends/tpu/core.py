@@ -5,7 +5,7 @@ from accy.backends.probes import NO_PROBES, Probes
 from accy.backends.verilator.counters import Counters
 from accy.backends.verilator.models import Design
 from accy.backends.verilator.simulator import jobs_for, simulate
-from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.hardware import FPGA, Hardware
 from accy.dialects.tpu.isa import WORD_BYTES
 from accy.dialects.tpu.timing import InstructionStream
 from accy.support.dtypes import Array
@@ -19,10 +19,13 @@ def design(hardware: Hardware) -> Design:
         "ScratchpadKib": hardware.scratchpad_kib,
         "AccumulatorKib": hardware.accumulator_kib,
         "Depthwise": hardware.depthwise,
+        "VectorCycles": hardware.vector_cycles,
+        "VectorPorts": hardware.vector_ports,
         "BusBytes": hardware.bus_bytes,
         "Outstanding": hardware.outstanding,
     }
-    return Design("tpu/tpu_core.sv", PACKAGES, parameters)
+    # The FPGA's core is simulated as it is synthesised, without the RTL's shortcuts for the simulator.
+    return Design("tpu/tpu_core.sv", PACKAGES, parameters, defines=("SYNTHESIS",) * (hardware == FPGA))
 
 
 def run_core(

@@ -53,6 +53,7 @@ class Design:
     root: Path = HW
     # The waveform format that the model can write. A model without one runs at full speed.
     wave: str | None = None
+    defines: tuple[str, ...] = ()
 
     @property
     def folders(self) -> list[str]:
@@ -62,6 +63,7 @@ class Design:
         return [
             *("--top-module", Path(self.top).stem, "--assert"),
             *(f"-G{name}={value}" for name, value in self.parameters.items()),
+            *(f"-D{name}" for name in self.defines),
             *(word for folder in self.folders for word in ("-y", folder)),
             *self.packages,
         ]

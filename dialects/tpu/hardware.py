@@ -1,5 +1,6 @@
 """The parameters of the core, which `--hw` sets, and the sizes that follow from them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,11 +34,15 @@ class Hardware(Parameters):
         "scratchpad_kib": range(4, 4097),
         "accumulator_kib": range(1, 1025),
         "depthwise": (0, 1),
+        "vector_cycles": (1, 2, 4),
+        "vector_ports": (1, 2, 3),
     } | PORT_VALUES
     array: int = 16
     scratchpad_kib: int = 256
     accumulator_kib: int = 32
     depthwise: int = 1
+    vector_cycles: int = 1
+    vector_ports: int = 3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -84,7 +89,7 @@ class Hardware(Parameters):
     @property
     def multipliers(self) -> int:
         """The number of multipliers in the RTL, of any width."""
-        return self.array**2 + self.array * LANE_MULTIPLIERS + ADDRESS_MULTIPLIERS
+        return self.array**2 + self.array // self.vector_cycles * LANE_MULTIPLIERS + ADDRESS_MULTIPLIERS
 
     @property
     def memory_bits(self) -> int:
@@ -95,6 +100,11 @@ class Hardware(Parameters):
         # The load unit and the store unit each have a copy of the index bank.
         transfers = 2 * 8 * isa.INDEX_BYTES + isa.STORE_QUEUE_DEPTH * (33 + 9 * self.bus_bytes)
         return 8 * banks + transfers + isa.QUEUE_DEPTH * jobs + self.outstanding * BEAT_ENTRY_BITS
+
+    def issue_cycles(self, job: isa.Job) -> int:
+        """The cycles for which `job` issues on this core, where each vector step takes `vector_cycles`."""
+        steps = math.prod(job.counts) if isinstance(job, isa.Vector) else 0
+        return job.issue_cycles(self.array) + steps * (self.vector_cycles - 1)
 
     def bytes_in(self, bank: Bank) -> int:
         """The capacity of a bank, or the usual share of a virtual one. The accumulators are two banks of this size."""
@@ -120,4 +130,4 @@ class Hardware(Parameters):
 
 
 # The core that `make fpga` places and routes on an LFE5U-85F.
-FPGA = Hardware(array=8, scratchpad_kib=128, bus_bytes=8)
+FPGA = Hardware(array=8, scratchpad_kib=128, bus_bytes=8, vector_cycles=4, vector_ports=1)

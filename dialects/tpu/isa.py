@@ -41,9 +41,8 @@ SCRATCHPAD_BANKS = 8
 BANK_BITS = 4
 # The most rows of a depthwise filter that the array takes in one pass. It takes `array` / DEPTHWISE_ROWS columns.
 DEPTHWISE_ROWS = 4
-# A vector instruction's sources, the read ports that they share, and its immediates.
+# A vector instruction's sources and its immediates.
 VECTOR_SOURCES = 4
-VECTOR_READS = 3
 VECTOR_IMMEDIATES = 3
 TABLE_BYTES = 256
 # The x and y coordinates of a sliding window are 16 bits each, and wrap at this value.

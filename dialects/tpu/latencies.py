@@ -63,6 +63,8 @@ LANE = LANE_LOGIC + LANE_WIDEN + LANE_SCALE + LANE_SUM + LANE_NARROW + LANE_CLAM
 
 # From a step to the write of its result: the read, three stages that make the operands, the lane, and the table.
 VECTOR = READ + 3 + LANE + 2
+# With `vector_cycles` above 1, from a step to its reads. Writes are as much later, so hazards do not change.
+SLICED_ISSUE = 1
 
 
 def table() -> dict[str, int]:
@@ -75,7 +77,7 @@ def pipeline_cycles(hardware: Hardware) -> dict[Unit, int]:
         Unit.LOAD: hardware.latency + LOAD,
         Unit.MATRIX: 2 * hardware.array + MATRIX,
         # A waiter is slow enough to start that the unit can retire a cycle before its last write.
-        Unit.VECTOR: VECTOR - 1,
+        Unit.VECTOR: VECTOR - 1 + SLICED_ISSUE * (hardware.vector_cycles > 1),
         Unit.STORE: hardware.latency + STORE,
     }
     return {unit: cycles + WAKE for unit, cycles in until_retired.items()}

@@ -76,7 +76,7 @@ class Timing(NamedTuple):
     @staticmethod
     def of(stream: InstructionStream, hardware: Hardware) -> "Timing":
         steps = {
-            word: job.issue_cycles(hardware.array)
+            word: hardware.issue_cycles(job)
             for word, (job, _) in stream.instructions.items()
             if isinstance(job, isa.Job)
         }

@@ -35,7 +35,6 @@ def package() -> str:
         "IndexBytes": isa.INDEX_BYTES,
         "OperandBits": isa.OPERAND_BITS,
         "VectorSources": isa.VECTOR_SOURCES,
-        "VectorReads": isa.VECTOR_READS,
         "TableBytes": isa.TABLE_BYTES,
         "Units": len(isa.Unit),
         "ScratchpadBanks": isa.SCRATCHPAD_BANKS,

@@ -31,6 +31,7 @@ module device_shell #(
     input  logic [          31:0] fault_address_i,
     input  logic                  read_valid_i,
     output logic                  read_ready_o,
+    output logic                  read_ready_next_o,
     input  logic [          31:0] read_offset_i,
     input  logic                  write_valid_i,
     output logic                  write_ready_o,
@@ -53,7 +54,7 @@ module device_shell #(
   // ---- Memory port ----
 
   logic [31:0] read_offset, write_offset;
-  logic reads_idle, writes_idle;
+  logic reads_idle, writes_idle, unused_write_ready_next;
 
   assign read_address_o  = base_address_i + read_offset;
   assign write_address_o = base_address_i + write_offset;
@@ -64,14 +65,15 @@ module device_shell #(
   ) u_reads (
       .clk_i,
       .rst_ni,
-      .valid_i   (running_o && read_valid_i),
-      .ready_o   (read_ready_o),
-      .request_i (read_offset_i),
-      .valid_o   (read_valid_o),
-      .ready_i   (read_ready_i),
-      .request_o (read_offset),
-      .response_i(read_data_valid_i),
-      .idle_o    (reads_idle)
+      .valid_i     (running_o && read_valid_i),
+      .ready_o     (read_ready_o),
+      .ready_next_o(read_ready_next_o),
+      .request_i   (read_offset_i),
+      .valid_o     (read_valid_o),
+      .ready_i     (read_ready_i),
+      .request_o   (read_offset),
+      .response_i  (read_data_valid_i),
+      .idle_o      (reads_idle)
   );
 
   port_channel #(
@@ -80,14 +82,15 @@ module device_shell #(
   ) u_writes (
       .clk_i,
       .rst_ni,
-      .valid_i   (running_o && write_valid_i),
-      .ready_o   (write_ready_o),
-      .request_i ({write_offset_i, write_strobe_i, write_data_i}),
-      .valid_o   (write_valid_o),
-      .ready_i   (write_ready_i),
-      .request_o ({write_offset, write_strobe_o, write_data_o}),
-      .response_i(write_ack_i),
-      .idle_o    (writes_idle)
+      .valid_i     (running_o && write_valid_i),
+      .ready_o     (write_ready_o),
+      .ready_next_o(unused_write_ready_next),
+      .request_i   ({write_offset_i, write_strobe_i, write_data_i}),
+      .valid_o     (write_valid_o),
+      .ready_i     (write_ready_i),
+      .request_o   ({write_offset, write_strobe_o, write_data_o}),
+      .response_i  (write_ack_i),
+      .idle_o      (writes_idle)
   );
 
   // ---- Run control ----

@@ -6,9 +6,11 @@ module port_channel #(
 ) (
     input  logic             clk_i,
     input  logic             rst_ni,
-    // The core's side. `ready_o` is a register, so the port's back-pressure is on no path inside the core.
+    // The core's side. `ready_o` is a register, which keeps the port's back-pressure off the paths inside the core.
+    // `ready_next_o` is its next value, for other registers.
     input  logic             valid_i,
     output logic             ready_o,
+    output logic             ready_next_o,
     input  logic [Width-1:0] request_i,
     // The memory's side.
     output logic             valid_o,
@@ -29,12 +31,13 @@ module port_channel #(
   assign valid_o = held_q || takes;
   assign request_o = held_q ? request_q : request_i;
   assign stalls = valid_o && !ready_i;
+  // The count lags by a cycle, so one entry is kept spare.
+  assign ready_next_o = !rst_ni || (!stalls && pending_q < count_t'(Outstanding - 1));
   assign idle_o = pending_q == 0 && !valid_i;
 
   always_ff @(posedge clk_i) begin
     held_q  <= rst_ni && stalls;
-    // The count lags by a cycle, so one entry is kept spare.
-    ready_o <= !rst_ni || (!stalls && pending_q < count_t'(Outstanding - 1));
+    ready_o <= ready_next_o;
     if (valid_i && !held_q) request_q <= request_i;
     if (!rst_ni) pending_q <= '0;
     else if (takes != response_i) pending_q <= takes ? pending_q + 1'b1 : pending_q - 1'b1;

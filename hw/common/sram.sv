@@ -36,7 +36,7 @@ module sram #(
       if (write_i && write_address_i % LineBytes / ColumnBytes == column) begin
         for (int strobe = 0; strobe < Strobes; strobe++) begin
           if (write_strobe_i[strobe]) begin
-`ifdef VERILATOR
+`ifndef SYNTHESIS
             // A nonblocking write would cost the simulator a test for each strobe in every cycle. Only this process
             // sees the memory, and it reads first, so a blocking one means the same.
             // verilator lint_off BLKSEQ

@@ -22,7 +22,8 @@ module port_proof (
     input logic        write_ack_i
 );
 
-  logic done_o, starts_o, busy_o, running_o, read_ready_o, write_ready_o, read_valid_o, write_valid_o;
+  logic done_o, starts_o, busy_o, running_o;
+  logic read_ready_o, read_ready_next_o, write_ready_o, read_valid_o, write_valid_o;
   logic [2:0] fault_o;
   logic [3:0] write_strobe_o;
   logic [31:0] fault_address_o, read_address_o, write_address_o, write_data_o;

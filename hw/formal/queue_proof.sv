@@ -11,7 +11,7 @@ module queue_proof
     input logic     push_i,
     input job_t     job_i,
     input tickets_t finished_i,
-    input logic     unit_ready_i
+    input logic     unit_ready_next_i
 );
 
   typedef logic [$clog2(QueueDepth)+1:0] count_t;
@@ -48,7 +48,7 @@ module queue_proof
     if (rst_ni) begin
       assume (!(reserve_i && full) && !(push_i && unpushed_q == 0));
       starts_when_met : assert (!u_queue.go_q || was_met_q);
-      starts_when_ready : assert (!start || unit_ready_i);
+      starts_when_ready : assert (!start || $past(unit_ready_next_i));
       // Both memories are in order, so equal counts mean that their oldest entries are of one job.
       waits_are_counted : assert (waiting + count_t'(u_queue.has_waits_q) == count_t'(u_queue.reserved_q));
       jobs_are_counted : assert (queued + count_t'(u_queue.has_job_q) + unpushed_q == count_t'(u_queue.reserved_q));

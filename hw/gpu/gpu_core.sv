@@ -197,15 +197,15 @@ module gpu_core
       .BusBytes(BusBytes)
   ) u_store (
       .clk_i,
-      .rst_ni(core_running),
-      .reserve_i  (executes && issued.form.kind == KindStore),
-      .room_o     (store_room),
-      .push_i     (store),
-      .size_i     (current.form.size),
-      .mask_i     (access_mask),
-      .addresses_i(addresses),
-      .data_i     (store_data),
-      .landed_o   (stores_landed),
+      .rst_ni         (core_running),
+      .reserve_i      (executes && issued.form.kind == KindStore),
+      .room_o         (store_room),
+      .push_i         (store),
+      .size_i         (current.form.size),
+      .mask_i         (access_mask),
+      .addresses_i    (addresses),
+      .data_i         (store_data),
+      .landed_o       (stores_landed),
       .write_valid_o  (store_valid),
       .write_ready_i  (write_ready),
       .write_address_o(store_address),
@@ -240,6 +240,8 @@ module gpu_core
   logic [2:0] first_fault;
   word_t first_fault_address;
 
+  logic unused_read_ready_next;
+
   device_shell #(
       .BusBytes   (BusBytes),
       .Outstanding(Outstanding),
@@ -247,22 +249,23 @@ module gpu_core
       .Aborted    (FaultAborted)
   ) u_shell (
       .*,
-      .starts_o       (starts),
-      .busy_o         (busy),
-      .fault_o        (first_fault),
-      .fault_address_o(first_fault_address),
-      .running_o      (core_running),
-      .halt_i         (halt),
-      .fault_i        (fault),
-      .fault_address_i(kernel_address + InstructionBytes * 32'(fault_pc)),
-      .read_valid_i   (fetching ? fetch_valid : load_valid),
-      .read_ready_o   (read_ready),
-      .read_offset_i  (fetching ? fetch_address : load_address),
-      .write_valid_i  (store_valid),
-      .write_ready_o  (write_ready),
-      .write_offset_i (store_address),
-      .write_strobe_i (store_strobe),
-      .write_data_i   (store_beat)
+      .starts_o         (starts),
+      .busy_o           (busy),
+      .fault_o          (first_fault),
+      .fault_address_o  (first_fault_address),
+      .running_o        (core_running),
+      .halt_i           (halt),
+      .fault_i          (fault),
+      .fault_address_i  (kernel_address + InstructionBytes * 32'(fault_pc)),
+      .read_valid_i     (fetching ? fetch_valid : load_valid),
+      .read_ready_o     (read_ready),
+      .read_ready_next_o(unused_read_ready_next),
+      .read_offset_i    (fetching ? fetch_address : load_address),
+      .write_valid_i    (store_valid),
+      .write_ready_o    (write_ready),
+      .write_offset_i   (store_address),
+      .write_strobe_i   (store_strobe),
+      .write_data_i     (store_beat)
   );
 
   status #(

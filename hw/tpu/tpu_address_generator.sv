@@ -1,5 +1,5 @@
 // The address generator of every unit: nested counters, and five address streams that follow them.
-// Every output is a register, valid from the cycle after `start_i`.
+// Every output but `next_is_last_o` is a register, and all are valid from the cycle after `start_i`.
 module tpu_address_generator
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
@@ -13,33 +13,42 @@ module tpu_address_generator
     output axis_mask_t          first_o,
     output axis_mask_t          last_o,
     // Bit n is set if the innermost n axes are all at their last index. The top bit marks the nest's last step.
-    output logic       [Axes:0] wraps_o
+    output logic       [Axes:0] wraps_o,
+    // The step after this one is the nest's last.
+    output logic                next_is_last_o
 );
 
   address_word_t [Axes-1:0] axes_q;
   logic [Axes-1:0][15:0] remaining_q;
   // The innermost axis that is not at its end. That axis steps next, and those inside it restart.
   logic [2:0] stepping_q;
+  // For each axis: whether it has only one index, whether its index is the last but one, and `last_o` after a step.
+  axis_mask_t single_q, nearly_last_q, next_last;
+
+  assign next_last = wraps_o[Axes-1:0] & (last_o & single_q | nearly_last_q) | ~wraps_o[Axes-1:0] & last_o;
+  assign next_is_last_o = &next_last;
 
   always_ff @(posedge clk_i) if (start_i) axes_q <= loop_nest_i.axes;
 
   always_ff @(posedge clk_i) begin
     axis_mask_t last;
-    last = last_o;
+    last = next_last;
     if (start_i) begin
       addresses_o <= loop_nest_i.base;
       first_o     <= '1;
       for (int axis = 0; axis < Axes; axis++) begin
-        remaining_q[axis] <= loop_nest_i.axes[axis].tag;
+        remaining_q[axis]   <= loop_nest_i.axes[axis].tag;
+        nearly_last_q[axis] <= loop_nest_i.axes[axis].tag == 1;
         last[axis] = loop_nest_i.axes[axis].tag == 0;
       end
+      single_q <= last;
     end else if (step_i) begin
       addresses_o <= add_streams(addresses_o, axes_q[stepping_q].streams);
       for (int axis = 0; axis < Axes; axis++) begin
         if (wraps_o[axis]) begin
-          first_o[axis]     <= last_o[axis];
-          remaining_q[axis] <= last_o[axis] ? axes_q[axis].tag : remaining_q[axis] - 1'b1;
-          last[axis] = last_o[axis] ? axes_q[axis].tag == 0 : remaining_q[axis] == 1;
+          first_o[axis]       <= last_o[axis];
+          remaining_q[axis]   <= last_o[axis] ? axes_q[axis].tag : remaining_q[axis] - 1'b1;
+          nearly_last_q[axis] <= last_o[axis] ? axes_q[axis].tag == 1 : remaining_q[axis] == 2;
         end
       end
     end

@@ -17,14 +17,15 @@ module tpu_beat_splitter
     input  logic                 rst_ni,
     input  logic                 start_i,
     input  job_t                 job_i,
-    output logic                 ready_o,
+    output logic                 ready_next_o,
     output logic                 busy_o,
     // A fault is final: no beat leaves from then on.
     output report_t              report_o,
     input  logic          [31:0] memory_bytes_i,
     input  offset_write_t        offset_write_i,
-    // Every stage moves, and the beat at the outputs is taken. This should come straight from a register.
-    input  logic                 advance_i,
+    // In a cycle of `advance_o`, every stage moves, and the beat at the outputs is taken.
+    input  logic                 advance_next_i,
+    output logic                 advance_o,
     output logic                 valid_o,
     output bank_e                bank_o,
     output logic          [31:0] source_o,
@@ -62,37 +63,42 @@ module tpu_beat_splitter
   logic [19:0] beats_left_q;
   logic signed [RunBits:0] left_q;
   logic [1:0] opens_run_q;
-  logic stepping_q, steps, ends_run_q, ends_job, unused_fields;
+  logic stepping_q, steps, ready, one_beat_q, ends_run_q, ends_job, next_is_last, next_ends_job, unused_fields;
   streams_t addresses;
   axis_mask_t unused_first, unused_last;
   logic [Axes:0] wraps;
 
   assign next_transfer = job_i.body[$bits(transfer_t)-1:0];
-  assign steps = stepping_q && advance_i;
+  assign steps = stepping_q && advance_o;
   assign ends_job = ends_run_q && wraps[Axes];
-  assign ready_o = !stepping_q || (advance_i && ends_job);
+  assign next_ends_job = ends_run_q ? one_beat_q && next_is_last : beats_left_q == 2 && wraps[Axes];
+  assign ready = !stepping_q || (advance_o && ends_job);
+  assign ready_next_o = ready || (advance_next_i && (advance_o ? next_ends_job : ends_job));
   assign unused_fields = ^{addresses, wraps, job_i.axis_count, job_i.body};
 
   tpu_address_generator u_address_generator (
       .clk_i,
       .start_i,
-      .loop_nest_i(job_i.loop_nest),
-      .step_i     (steps && ends_run_q),
-      .addresses_o(addresses),
-      .first_o    (unused_first),
-      .last_o     (unused_last),
-      .wraps_o    (wraps)
+      .loop_nest_i   (job_i.loop_nest),
+      .step_i        (steps && ends_run_q),
+      .addresses_o   (addresses),
+      .first_o       (unused_first),
+      .last_o        (unused_last),
+      .wraps_o       (wraps),
+      .next_is_last_o(next_is_last)
   );
 
   always_ff @(posedge clk_i) begin
-    stepping_q <= rst_ni && (start_i || !ready_o);
+    advance_o  <= advance_next_i;
+    stepping_q <= rst_ni && (start_i || !ready);
     if (start_i) begin
       transfer_q <= next_transfer;
       word_q     <= job_i.word;
+      one_beat_q <= next_transfer.beats == 1;
     end
     if (start_i || (steps && ends_run_q)) begin
       beats_left_q <= start_i ? next_transfer.beats : transfer_q.beats;
-      ends_run_q   <= start_i ? next_transfer.beats == 1 : transfer_q.beats == 1;
+      ends_run_q   <= start_i ? next_transfer.beats == 1 : one_beat_q;
       left_q       <= {1'b0, start_i ? next_transfer.run : transfer_q.run};
       opens_run_q  <= 2'b01;
     end else if (steps) begin
@@ -148,7 +154,7 @@ module tpu_beat_splitter
       };
     end
     // A block RAM's output is too late for an adder.
-    if (advance_i && reading_q[0]) begin
+    if (advance_o && reading_q[0]) begin
       {run_q, run_position_q, run_chip_q} <= {read_q, read_position_q, read_chip_q};
       run_offset_q <= indexed_q ? offset : '0;
     end
@@ -190,7 +196,7 @@ module tpu_beat_splitter
   assign unused_offset = ^source_end.offset;
 
   always_ff @(posedge clk_i) begin
-    if (advance_i && reading_q[1]) begin
+    if (advance_o && reading_q[1]) begin
       beat_q <= run_q;
       if (run_q.opens_run[0]) begin
         position_q  <= run_position_q + run_offset_q;
@@ -209,7 +215,7 @@ module tpu_beat_splitter
   assign busy_o = stepping_q || reading_q != 0 || addressing_q || valid_o;
 
   always_ff @(posedge clk_i) begin
-    if (advance_i) begin
+    if (advance_o) begin
       {addressing_q, reading_q} <= {reading_q, stepping_q};
       valid_o <= 1'b0;
       if (addressing_q && report_o.fault == FaultNone) begin
@@ -245,9 +251,9 @@ module tpu_beat_splitter
   logic [SplitLatency-1:0] stepped_q;
 
   always_ff @(posedge clk_i) begin
-    stepped_q <= rst_ni && advance_i ? {stepped_q[SplitLatency-2:0], steps} : '0;
+    stepped_q <= rst_ni && advance_o ? {stepped_q[SplitLatency-2:0], steps} : '0;
     if (rst_ni) begin
-      starts_when_ready : assert (!start_i || ready_o);
+      starts_when_ready : assert (!start_i || ready);
       inside_window : assert (!valid_o || (ToChip ? source_o : placement_o.address) < memory_bytes_i);
       silent_after_fault : assert (!valid_o || report_o.fault == FaultNone);
       split_latency : assert (!stepped_q[SplitLatency-1] || valid_o || report_o.fault != FaultNone);

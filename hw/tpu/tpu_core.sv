@@ -12,6 +12,8 @@ module tpu_core
     parameter int unsigned ScratchpadKib  = 256,
     parameter int unsigned AccumulatorKib = 32,
     parameter int unsigned Depthwise      = 1,
+    parameter int unsigned VectorCycles   = 1,
+    parameter int unsigned VectorPorts    = 3,
     parameter int unsigned BusBytes       = 16,
     // Beats in flight on each side of the port: a power of two above its latency.
     parameter int unsigned Outstanding    = 128
@@ -58,9 +60,9 @@ module tpu_core
   // ---- Memories ----
 
   access_t [LineBytes/Array-1:0] lhs_reads;
-  access_t [VectorReads-1:0] vector_reads;
+  access_t [VectorPorts-1:0] vector_reads;
   access_t rhs_read, store_read, sums_read, sums_write, load_write, vector_write;
-  line_t [VectorReads-1:0] vector_lines;
+  line_t [VectorPorts-1:0] vector_lines;
   line_t lhs_line, rhs_line, store_line;
   sums_t old_sums, new_sums, vector_write_data;
   logic [3:0] vector_write_strobe;
@@ -70,6 +72,7 @@ module tpu_core
 
   tpu_memories #(
       .Lanes           (Array),
+      .VectorPorts     (VectorPorts),
       .LineBytes       (LineBytes),
       .BusBytes        (BusBytes),
       .BankBytes       (BankBytes),
@@ -130,7 +133,7 @@ module tpu_core
   );
 
   for (genvar unit = 0; unit < Units; unit++) begin : g_unit
-    logic ready, start, retire, retired_q;
+    logic ready_next, start, retire, retired_q;
     logic [Units-1:0] blocked;
     job_t job;
 
@@ -139,17 +142,17 @@ module tpu_core
         .UsedStreamBits(UnitStreamBits[unit])
     ) u_queue (
         .clk_i,
-        .rst_ni      (running),
-        .full_o      (full[unit]),
-        .reserve_i   (reserve[unit]),
-        .waits_i     (waits),
-        .push_i      (push[unit]),
-        .job_i       (new_job),
-        .finished_i  (finished_q),
-        .unit_ready_i(ready),
-        .start_o     (start),
-        .job_o       (job),
-        .blocked_o   (blocked)
+        .rst_ni           (running),
+        .full_o           (full[unit]),
+        .reserve_i        (reserve[unit]),
+        .waits_i          (waits),
+        .push_i           (push[unit]),
+        .job_i            (new_job),
+        .finished_i       (finished_q),
+        .unit_ready_next_i(ready_next),
+        .start_o          (start),
+        .job_o            (job),
+        .blocked_o        (blocked)
     );
 
     assign {events_o[Units+unit], events_o[unit]} = {running && start, retired_q};
@@ -177,7 +180,7 @@ module tpu_core
 
   // ---- Units ----
 
-  logic load_valid, read_ready;
+  logic load_valid, read_ready_next;
   logic [31:0] load_address;
   offset_write_t offset_write;
 
@@ -190,12 +193,12 @@ module tpu_core
       .rst_ni(running),
       .start_i          (g_unit[UnitLoad].start),
       .job_i            (g_unit[UnitLoad].job),
-      .ready_o          (g_unit[UnitLoad].ready),
+      .ready_next_o     (g_unit[UnitLoad].ready_next),
       .retire_o         (g_unit[UnitLoad].retire),
       .report_o         (load_report),
       .memory_bytes_i,
       .request_valid_o  (load_valid),
-      .request_ready_i  (read_ready),
+      .port_ready_next_i(read_ready_next),
       .request_address_o(load_address),
       .response_valid_i (read_data_valid_i),
       .response_data_i  (read_data_i),
@@ -218,7 +221,7 @@ module tpu_core
       .rst_ni(running),
       .start_i     (g_unit[UnitMatrix].start),
       .job_i       (g_unit[UnitMatrix].job),
-      .ready_o     (g_unit[UnitMatrix].ready),
+      .ready_next_o(g_unit[UnitMatrix].ready_next),
       .retire_o    (g_unit[UnitMatrix].retire),
       .report_o    (matrix_report),
       .busy_o      (matrix_busy),
@@ -238,6 +241,8 @@ module tpu_core
 
   tpu_vector #(
       .Lanes           (Array),
+      .StepCycles      (VectorCycles),
+      .Ports           (VectorPorts),
       .LineBytes       (LineBytes),
       .BankBytes       (BankBytes),
       .AccumulatorBytes(AccumulatorBytes)
@@ -246,7 +251,7 @@ module tpu_core
       .rst_ni(running),
       .start_i       (g_unit[UnitVector].start),
       .job_i         (g_unit[UnitVector].job),
-      .ready_o       (g_unit[UnitVector].ready),
+      .ready_next_o  (g_unit[UnitVector].ready_next),
       .retire_o      (g_unit[UnitVector].retire),
       .busy_o        (vector_busy),
       .report_o      (vector_report),
@@ -269,17 +274,17 @@ module tpu_core
       .BankBytes  (BankBytes)
   ) u_store (
       .clk_i,
-      .rst_ni(running),
-      .start_i       (g_unit[UnitStore].start),
-      .job_i         (g_unit[UnitStore].job),
-      .ready_o       (g_unit[UnitStore].ready),
-      .retire_o      (g_unit[UnitStore].retire),
-      .report_o      (store_report),
-      .busy_o        (storing),
+      .rst_ni         (running),
+      .start_i        (g_unit[UnitStore].start),
+      .job_i          (g_unit[UnitStore].job),
+      .ready_next_o   (g_unit[UnitStore].ready_next),
+      .retire_o       (g_unit[UnitStore].retire),
+      .report_o       (store_report),
+      .busy_o         (storing),
       .memory_bytes_i,
-      .offset_write_i(offset_write),
-      .read_o        (store_read),
-      .read_line_i   (store_line),
+      .offset_write_i (offset_write),
+      .read_o         (store_read),
+      .read_line_i    (store_line),
       .write_valid_o  (store_valid),
       .write_ready_i  (write_ready),
       .write_address_o(store_address),
@@ -321,7 +326,7 @@ module tpu_core
     if (!running) report_q.fault <= FaultNone;
   end
 
-  logic starts, busy;
+  logic starts, busy, unused_read_ready;
   logic [2:0] first_fault;
   logic [31:0] first_fault_address;
 
@@ -332,22 +337,23 @@ module tpu_core
       .Aborted    (FaultAborted)
   ) u_shell (
       .*,
-      .starts_o       (starts),
-      .busy_o         (busy),
-      .fault_o        (first_fault),
-      .fault_address_o(first_fault_address),
-      .running_o      (running),
-      .halt_i         (halt),
-      .fault_i        (report_q.fault),
-      .fault_address_i(report_q.word),
-      .read_valid_i   (load_valid),
-      .read_ready_o   (read_ready),
-      .read_offset_i  (load_address),
-      .write_valid_i  (store_valid),
-      .write_ready_o  (write_ready),
-      .write_offset_i (store_address),
-      .write_strobe_i (store_strobe),
-      .write_data_i   (store_beat)
+      .starts_o         (starts),
+      .busy_o           (busy),
+      .fault_o          (first_fault),
+      .fault_address_o  (first_fault_address),
+      .running_o        (running),
+      .halt_i           (halt),
+      .fault_i          (report_q.fault),
+      .fault_address_i  (report_q.word),
+      .read_valid_i     (load_valid),
+      .read_ready_o     (unused_read_ready),
+      .read_ready_next_o(read_ready_next),
+      .read_offset_i    (load_address),
+      .write_valid_i    (store_valid),
+      .write_ready_o    (write_ready),
+      .write_offset_i   (store_address),
+      .write_strobe_i   (store_strobe),
+      .write_data_i     (store_beat)
   );
 
   status #(

@@ -11,7 +11,6 @@ package tpu_isa_pkg;
   localparam int unsigned IndexBytes = 1024;
   localparam int unsigned OperandBits = 9;
   localparam int unsigned VectorSources = 4;
-  localparam int unsigned VectorReads = 3;
   localparam int unsigned TableBytes = 256;
   localparam int unsigned Units = 4;
   localparam int unsigned ScratchpadBanks = 8;
@@ -41,6 +40,7 @@ package tpu_isa_pkg;
   localparam int unsigned LaneClampLatency = 1;
   localparam int unsigned LaneLatency = 19;
   localparam int unsigned VectorLatency = 28;
+  localparam int unsigned SlicedIssueLatency = 1;
 
   localparam int unsigned UnitBodyBits[Units] = '{111, 204, 374, 46};
 

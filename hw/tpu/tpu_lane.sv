@@ -105,6 +105,8 @@ module tpu_lane
   // ---- Sum. Every float operation here is a multiply-add, whose other two operands are prepared a stage ahead ----
 
   f32_t b, d, factor_q, addend_q;
+  // The running value and `b` change places.
+  logic adds_onto_q;
   logic [31:0] fused, not_fused, after_sum;
   assign after_sum = uses_i.multiply_add[NarrowAt] ? fused : uses_i.function_unit[NarrowAt] ? evaluated : not_fused;
 
@@ -117,6 +119,7 @@ module tpu_lane
 
   always_ff @(posedge clk_i) begin
     if (valid[SumAt-1]) begin
+      adds_onto_q <= controls_i[SumAt-1].sum == SumFmaOnto;
       case (controls_i[SumAt-1].sum)
         SumNone:      {factor_q, addend_q} <= {32'b0, b};
         SumFadd:      {factor_q, addend_q} <= {One, b};
@@ -130,16 +133,12 @@ module tpu_lane
     end
   end
 
-  // The running value and `b` change places.
-  logic adds_onto;
-  assign adds_onto = controls_i[SumAt].sum == SumFmaOnto;
-
   float_multiply_add u_multiply_add (
       .clk_i,
       .valid_i (uses_i.multiply_add[SumAt+:LaneSumLatency]),
-      .a_i     (adds_onto ? addend_q : after_scale),
+      .a_i     (adds_onto_q ? addend_q : after_scale),
       .b_i     (factor_q),
-      .c_i     (adds_onto ? after_scale : addend_q),
+      .c_i     (adds_onto_q ? after_scale : addend_q),
       .result_o(fused)
   );
 

@@ -11,13 +11,13 @@ module tpu_load
     input  logic                           rst_ni,
     input  logic                           start_i,
     input  job_t                           job_i,
-    output logic                           ready_o,
+    output logic                           ready_next_o,
     output logic                           retire_o,
     output report_t                        report_o,
     input  logic          [          31:0] memory_bytes_i,
     // The port is not ready while `Outstanding` requests are in flight.
     output logic                           request_valid_o,
-    input  logic                           request_ready_i,
+    input  logic                           port_ready_next_i,
     output logic          [          31:0] request_address_o,
     input  logic                           response_valid_i,
     input  logic          [8*BusBytes-1:0] response_data_i,
@@ -36,9 +36,9 @@ module tpu_load
 
   request_t request;
   report_t splitter_report, index_report;
-  logic splitter_ready, indexing_q, unused_busy;
+  logic splitter_ready_next, port_ready, indexing_q, indexed_q, unused_busy;
 
-  assign ready_o  = splitter_ready && !indexing_q;
+  assign ready_next_o = splitter_ready_next && (!indexing_q || indexed_q);
   assign report_o = index_report.fault != FaultNone ? index_report : splitter_report;
 
   tpu_beat_splitter #(
@@ -50,12 +50,13 @@ module tpu_load
       .rst_ni,
       .start_i,
       .job_i,
-      .ready_o       (splitter_ready),
+      .ready_next_o  (splitter_ready_next),
       .busy_o        (unused_busy),
       .report_o      (splitter_report),
       .memory_bytes_i,
       .offset_write_i(offset_write_o),
-      .advance_i     (request_ready_i),
+      .advance_next_i(port_ready_next_i),
+      .advance_o     (port_ready),
       .valid_o       (request_valid_o),
       .bank_o        (request.bank),
       .source_o      (request_address_o),
@@ -78,7 +79,7 @@ module tpu_load
   ) u_in_flight (
       .clk_i,
       .rst_ni,
-      .push_i (request_valid_o && request_ready_i),
+      .push_i (request_valid_o && port_ready),
       .data_i (request),
       .pop_i  (response_valid_i),
       .data_o (oldest),
@@ -117,7 +118,7 @@ module tpu_load
   // ---- Indices ----
 
   transfer_t next_transfer;
-  logic starts_indices, has_index, indexed_q, unused_fields;
+  logic starts_indices, has_index, unused_fields;
 
   assign next_transfer = job_i.body[$bits(transfer_t)-1:0];
   assign starts_indices = start_i && next_transfer.bank == BankIndex;

@@ -19,7 +19,7 @@ module tpu_matrix_issue
     input  logic                       rst_ni,
     input  logic                       start_i,
     input  job_t                       job_i,
-    output logic                       ready_o,
+    output logic                       ready_next_o,
     output report_t                    report_o,
     output logic                       busy_o,
     output logic                       takes_row_o,
@@ -44,6 +44,7 @@ module tpu_matrix_issue
   logic [3:0] pixels_sent_q, pixels_sent;
   logic [19:0] weight_offset_q, weight_row_offset_q;
   logic weights_done_q, rows_sent_q, last_row, ends_tile, depthwise, sends_weights, in_filter, unused_fields;
+  logic weights_nearly_done, next_is_last, ready;
 
   assign next_job = job_i.body[$bits(matrix_t)-1:0];
   assign depthwise = Depthwise && job_q.depthwise;
@@ -51,7 +52,9 @@ module tpu_matrix_issue
   assign last_row = wraps[3'(job_q.row_axes)];
   assign ends_tile = weights_done_q && last_row;
   assign ends_job_o = weights_done_q && wraps[Axes];
-  assign ready_o = !busy_o || ends_job_o;
+  assign ready = !busy_o || ends_job_o;
+  assign weights_nearly_done = 32'(weights_sent_q) >= Size - 2;
+  assign ready_next_o = ready || (weights_nearly_done && (last_row ? wraps[Axes] : next_is_last));
   assign sends_weights = busy_o && 32'(weights_sent_q) < Size;
   assign pixels_sent = first[0] ? '0 : pixels_sent_q;
   // A depthwise filter takes the first groups of the array's rows, and the last rows of each. Other weights are zero.
@@ -62,17 +65,18 @@ module tpu_matrix_issue
   tpu_address_generator u_address_generator (
       .clk_i,
       .start_i,
-      .loop_nest_i(job_i.loop_nest),
-      .step_i     (weights_done_q || (busy_o && !last_row)),
-      .addresses_o(addresses),
-      .first_o    (first),
-      .last_o     (last),
-      .wraps_o    (wraps)
+      .loop_nest_i   (job_i.loop_nest),
+      .step_i        (weights_done_q || (busy_o && !last_row)),
+      .addresses_o   (addresses),
+      .first_o       (first),
+      .last_o        (last),
+      .wraps_o       (wraps),
+      .next_is_last_o(next_is_last)
   );
 
   always_ff @(posedge clk_i) begin
-    busy_o         <= rst_ni && (start_i || !ready_o);
-    weights_done_q <= rst_ni && busy_o && !ends_tile && 32'(weights_sent_q) >= Size - 2;
+    busy_o         <= rst_ni && (start_i || !ready);
+    weights_done_q <= rst_ni && busy_o && !ends_tile && weights_nearly_done;
     rows_sent_q    <= busy_o && last_row && !ends_tile;
     pixels_sent_q  <= pixels_sent + 4'(32'(pixels_sent) < Taps);
     if (!busy_o || ends_tile) begin
@@ -228,7 +232,7 @@ module tpu_matrix_issue
 
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin
-      if (start_i) assert (ready_o);
+      if (start_i) assert (ready);
       if (weights_done_q) assert (busy_o && 32'(weights_sent_q) >= Size - 1);
       if (step_o.rows[0]) assert ($past(takes_row_o, MatrixIssueLatency));
     end

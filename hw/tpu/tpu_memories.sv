@@ -12,6 +12,7 @@ module tpu_memories
   import tpu_pkg::*;
 #(
     parameter  int unsigned Lanes            = 16,
+    parameter  int unsigned VectorPorts      = 3,
     parameter  int unsigned LineBytes        = 64,
     parameter  int unsigned BusBytes         = 16,
     parameter  int unsigned BankBytes        = 32768,
@@ -29,8 +30,8 @@ module tpu_memories
     output logic    [8*LineBytes-1:0]                  rhs_line_o,
     input  access_t                                    store_read_i,
     output logic    [8*LineBytes-1:0]                  store_line_o,
-    input  access_t [VectorReads-1:0]                  vector_reads_i,
-    output logic    [VectorReads-1:0][8*LineBytes-1:0] vector_lines_o,
+    input  access_t [VectorPorts-1:0]                  vector_reads_i,
+    output logic    [VectorPorts-1:0][8*LineBytes-1:0] vector_lines_o,
     // The matrix unit's read of the accumulators has no register of its own, and is a cycle shorter.
     input  access_t                                    sums_read_i,
     output logic    [   32*Lanes-1:0]                  sums_o,
@@ -53,7 +54,7 @@ module tpu_memories
   localparam int unsigned BankLines = BankBytes / LineBytes;
   localparam int unsigned HalfRows = HalfBytes / RowBytes;
   // The readers of whole lines, after the vector unit's.
-  localparam int unsigned Rhs = VectorReads, Store = Rhs + 1, Sums = Store + 1, Readers = Sums + 1;
+  localparam int unsigned Rhs = VectorPorts, Store = Rhs + 1, Sums = Store + 1, Readers = Sums + 1;
 
   typedef logic [8*LineBytes-1:0] line_t;
   typedef logic [$clog2(BankLines > HalfRows ? BankLines : HalfRows)-1:0] row_t;
@@ -198,7 +199,7 @@ module tpu_memories
 
   // A port for each reader of whole lines, and then one for each column of the activations.
   for (genvar port = 0; port < Readers + Columns; port++) begin : g_port
-    localparam bank_set_t Reach = port < VectorReads ? '1 : port == Sums ? Accumulators : Scratchpad;
+    localparam bank_set_t Reach = port < VectorPorts ? '1 : port == Sums ? Accumulators : Scratchpad;
 
     access_t access;
     request_t request_q;

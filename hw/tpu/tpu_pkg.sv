@@ -13,7 +13,7 @@ package tpu_pkg;
 
   // An operand and a product inside the array. The simulator holds the same values in machine words, since extending
   // their signs in each element would take half of its time.
-`ifdef VERILATOR
+`ifndef SYNTHESIS
   typedef logic signed [31:0] factor_t;
   typedef logic signed [31:0] product_t;
 `else

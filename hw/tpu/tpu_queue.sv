@@ -17,7 +17,9 @@ module tpu_queue
     input  logic                 push_i,
     input  job_t                 job_i,
     input  tickets_t             finished_i,
-    input  logic                 unit_ready_i,
+    // The unit can start a job in the next cycle, unless it starts one in this. `start_o` enables over a thousand
+    // flip-flops, so it is decided a cycle ahead and comes from a register.
+    input  logic                 unit_ready_next_i,
     output logic                 start_o,
     output job_t                 job_o,
     // The units that the oldest job was waiting for in the last cycle.
@@ -61,25 +63,28 @@ module tpu_queue
   // The waits are compared a cycle ahead, so they leave their memory a cycle before the job leaves its own.
   waits_t waits;
   logic [$clog2(QueueDepth):0] reserved_q;
-  logic no_waits, no_jobs, pops_waits, pops_job, has_waits_q, has_job_q, go_q, unused_waits_full, unused_jobs_full;
+  logic no_waits, no_jobs, pops_waits, pops_job_q, has_waits_q, has_job_q, go_q, unused_waits_full, unused_jobs_full;
 
   assign full_o = reserved_q[$clog2(QueueDepth)];
-  assign start_o = go_q && unit_ready_i;
   assign pops_waits = !no_waits && (!has_waits_q || start_o);
-  assign pops_job = !no_jobs && !has_job_q;
 
   always_ff @(posedge clk_i) begin
     logic [Units-1:0] blocked;
+    logic has_job, goes;
     blocked = '0;
     if (has_waits_q && !go_q) begin
       for (int unit = 0; unit < Units; unit++) begin
         blocked[unit] = waits.units[unit] && !has_finished(waits.tickets[unit], finished_i[unit]);
       end
     end
+    has_job = pops_job_q || (has_job_q && !start_o);
+    goes    = rst_ni && has_job && blocked == 0;
     blocked_o   <= rst_ni ? blocked : '0;
     has_waits_q <= rst_ni && (pops_waits || (has_waits_q && !start_o));
-    has_job_q   <= rst_ni && (pops_job || (has_job_q && !start_o));
-    go_q        <= rst_ni && !start_o && (pops_job || has_job_q) && blocked == 0;
+    pops_job_q  <= rst_ni && !has_job && (push_i || !no_jobs);
+    has_job_q   <= rst_ni && has_job;
+    go_q        <= goes;
+    start_o     <= goes && unit_ready_next_i;
     if (!rst_ni) reserved_q <= '0;
     else if (reserve_i != start_o) reserved_q <= reserve_i ? reserved_q + 1'b1 : reserved_q - 1'b1;
   end
@@ -108,7 +113,7 @@ module tpu_queue
       .clk_i,
       .rst_ni,
       .push_i,
-      .pop_i  (pops_job),
+      .pop_i  (pops_job_q),
       .head_o (head),
       .tail_o (tail),
       .empty_o(no_jobs),
@@ -116,15 +121,16 @@ module tpu_queue
   );
 
   always_ff @(posedge clk_i) begin
-    if (pops_job) job_o <= unpacked_job(entries_q[head]);
+    if (pops_job_q) job_o <= unpacked_job(entries_q[head]);
     if (push_i) entries_q[tail] <= packed_job(job_i);
   end
 
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin
       reservation_has_room : assert (!(reserve_i && full_o));
-      waits_precede_job : assert (!(pops_job || has_job_q) || has_waits_q);
-      goes_with_a_job : assert (!go_q || has_job_q);
+      waits_precede_job : assert (!(pops_job_q || has_job_q) || has_waits_q);
+      goes_with_a_job : assert ((!start_o || go_q) && (!go_q || has_job_q));
+      pops_when_it_can : assert (pops_job_q == (!no_jobs && !has_job_q));
       start_interval : assert (!(start_o && $past(start_o, RestartLatency - 1)));
       queue_latency : assert (!($past(rst_ni) && $past(rst_ni && push_i, QueueLatency)) || has_job_q || $past(start_o));
     end

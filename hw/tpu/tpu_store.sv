@@ -13,7 +13,7 @@ module tpu_store
     input  logic                            rst_ni,
     input  logic                            start_i,
     input  job_t                            job_i,
-    output logic                            ready_o,
+    output logic                            ready_next_o,
     output logic                            retire_o,
     output report_t                         report_o,
     output logic                            busy_o,
@@ -34,7 +34,7 @@ module tpu_store
 
   // The scratchpad cannot stall, so a beat is read only when the queue before the port has room for it.
   logic [$clog2(StoreQueueDepth):0] unsent_q;
-  logic has_room_q, splitting, valid, sends;
+  logic has_room_next, has_room, splitting, valid, sends;
 
   typedef struct packed {
     placement_t placement;
@@ -46,7 +46,9 @@ module tpu_store
   logic [31:0] source;
   logic [ReadLatency:0] reads_q;
 
-  assign read_o = '{valid: valid && has_room_q, bank: bank, address: source[ChipAddressBits-1:0]};
+  // The count lags by a cycle, so one entry is kept spare.
+  assign has_room_next = !rst_ni || 32'(unsent_q) < StoreQueueDepth - 1;
+  assign read_o = '{valid: valid && has_room, bank: bank, address: source[ChipAddressBits-1:0]};
   assign read.column = 8'(source % LineBytes / BusBytes);
   assign sends = write_valid_o && write_ready_i;
 
@@ -59,22 +61,21 @@ module tpu_store
       .rst_ni,
       .start_i,
       .job_i,
-      .ready_o,
-      .busy_o     (splitting),
+      .ready_next_o,
+      .busy_o        (splitting),
       .report_o,
       .memory_bytes_i,
       .offset_write_i,
-      .advance_i  (has_room_q),
-      .valid_o    (valid),
-      .bank_o     (bank),
-      .source_o   (source),
-      .placement_o(read.placement)
+      .advance_next_i(has_room_next),
+      .advance_o     (has_room),
+      .valid_o       (valid),
+      .bank_o        (bank),
+      .source_o      (source),
+      .placement_o   (read.placement)
   );
 
   always_ff @(posedge clk_i) begin
-    reads_q    <= rst_ni ? {reads_q[ReadLatency-1:0], read_o.valid} : '0;
-    // The count lags by a cycle, so one entry is kept spare.
-    has_room_q <= !rst_ni || 32'(unsent_q) < StoreQueueDepth - 1;
+    reads_q <= rst_ni ? {reads_q[ReadLatency-1:0], read_o.valid} : '0;
     if (!rst_ni) unsent_q <= '0;
     else if (read_o.valid != sends) unsent_q <= sends ? unsent_q - 1'b1 : unsent_q + 1'b1;
   end
@@ -158,7 +159,7 @@ module tpu_store
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin
       write_holds : assert (!$past(rst_ni && write_valid_o && !write_ready_i) || (write_valid_o && write == $past(write)));
-      within_credit : assert (32'(unsent_q) + 32'(has_room_q) <= StoreQueueDepth);
+      within_credit : assert (32'(unsent_q) + 32'(has_room) <= StoreQueueDepth);
       send_latency : assert (!write_valid_o || $past(write_valid_o) || $past(read_o.valid, SendLatency));
     end
   end

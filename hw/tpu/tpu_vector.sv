@@ -5,11 +5,16 @@
 // Every result takes `VectorLatency` cycles from its step to its write, and each stage's settings travel with the
 // data, so instructions follow each other with no gap. Nothing is forwarded or interlocked: the compiler keeps a read
 // far enough behind the write that it needs.
+//
+// A smaller unit has fewer read ports, or passes a vector through fewer lanes, a slice in each of a step's `StepCycles`
+// cycles. The latency then counts from the step's last cycle, and a register after the issue stage adds to it.
 module tpu_vector
   import tpu_isa_pkg::*;
   import tpu_pkg::*;
 #(
     parameter int unsigned Lanes            = 16,
+    parameter int unsigned StepCycles       = 1,
+    parameter int unsigned Ports            = 3,
     parameter int unsigned LineBytes        = 64,
     parameter int unsigned BankBytes        = 32768,
     parameter int unsigned AccumulatorBytes = 32768
@@ -18,12 +23,12 @@ module tpu_vector
     input  logic                                       rst_ni,
     input  logic                                       start_i,
     input  job_t                                       job_i,
-    output logic                                       ready_o,
+    output logic                                       ready_next_o,
     output logic                                       retire_o,
     output logic                                       busy_o,
     output report_t                                    report_o,
-    output access_t [VectorReads-1:0]                  reads_o,
-    input  logic    [VectorReads-1:0][8*LineBytes-1:0] lines_i,
+    output access_t [      Ports-1:0]                  reads_o,
+    input  logic    [      Ports-1:0][8*LineBytes-1:0] lines_i,
     output access_t                                    write_o,
     output logic    [            3:0]                  write_strobe_o,
     output logic    [   32*Lanes-1:0]                  write_data_o
@@ -35,57 +40,100 @@ module tpu_vector
   localparam int unsigned AtLanes = AtOperands + 1;
   localparam int unsigned AtTable = AtLanes + LaneLatency;
   localparam int unsigned TreeLevels = $clog2(Lanes);
+  localparam int unsigned SliceLanes = Lanes / StepCycles;
   typedef lane_t [Lanes-1:0] vector_data_t;
+  typedef lane_t [SliceLanes-1:0] slice_t;
 
-  if (AtTable + 2 != VectorLatency) begin : g_wrong_latency
+  // Each source has a port of its own, but those past the last port share that one.
+  function automatic int unsigned port_of(int unsigned source);
+    return source < Ports ? source : Ports - 1;
+  endfunction
+
+  localparam int unsigned Port1 = port_of(1), Port2 = port_of(2), Port3 = port_of(3);
+
+  if (AtTable + 2 != VectorLatency || SlicedIssueLatency != 1) begin : g_wrong_latency
     $error("VectorLatency is not the depth of tpu_vector");
   end
 
   // ---- Issue ----
 
-  vector_t job;
-  logic [31:0] word;
-  streams_t addresses;
-  logic [VectorSources-1:0] loads, reads;
-  logic [Lanes-1:0] live_lanes;
-  logic restarts, completes, emits, ends;
+  typedef struct packed {
+    logic [VectorSources-1:0] loads;
+    logic [VectorSources-1:0] reads;
+    logic                     completes;
+    logic                     emits;
+    logic                     ends;
+  } events_t;
 
-  tpu_vector_issue #(.Lanes(Lanes)) u_issue (
+  vector_t issued_job, job;
+  logic [31:0] issued_word, word;
+  streams_t issued_addresses, addresses;
+  events_t issued;
+  logic [VectorSources-1:0] loads, reads;
+  logic [Lanes-1:0] issued_lanes, live_lanes;
+  logic issued_restart, restarts, completes, emits, ends;
+
+  tpu_vector_issue #(
+      .Lanes     (Lanes),
+      .StepCycles(StepCycles)
+  ) u_issue (
       .clk_i,
       .rst_ni,
       .start_i,
       .job_i,
-      .ready_o,
-      .job_o       (job),
-      .word_o      (word),
-      .addresses_o (addresses),
-      .loads_o     (loads),
-      .reads_o     (reads),
-      .live_lanes_o(live_lanes),
-      .restarts_o  (restarts),
-      .completes_o (completes),
-      .emits_o     (emits),
-      .ends_o      (ends)
+      .ready_next_o,
+      .job_o       (issued_job),
+      .word_o      (issued_word),
+      .addresses_o (issued_addresses),
+      .loads_o     (issued.loads),
+      .reads_o     (issued.reads),
+      .live_lanes_o(issued_lanes),
+      .restarts_o  (issued_restart),
+      .completes_o (issued.completes),
+      .emits_o     (issued.emits),
+      .ends_o      (issued.ends)
   );
 
-  read_t [VectorReads-1:0] formats;
+  if (StepCycles == 1) begin : g_direct
+    assign job = issued_job;
+    assign word = issued_word;
+    assign addresses = issued_addresses;
+    assign {live_lanes, restarts} = {issued_lanes, issued_restart};
+    assign {loads, reads, completes, emits, ends} = issued;
+  end else begin : g_registered
+    always_ff @(posedge clk_i) begin
+      if (busy_o) begin
+        {job, word, addresses} <= {issued_job, issued_word, issued_addresses};
+        {live_lanes, restarts} <= {issued_lanes, issued_restart};
+      end
+      {loads, reads, completes, emits, ends} <= rst_ni ? issued : '0;
+    end
+  end
 
-  assign formats = {loads[3] ? job.read3 : job.read2, job.read1, job.read0};
-  assign reads_o[0] = '{valid: reads[0], bank: job.bank0, address: addresses.a};
-  assign reads_o[1] = '{valid: reads[1], bank: job.bank1, address: addresses.b};
-  assign reads_o[2] = '{
-          valid: reads[2] || reads[3],
-          bank: loads[3] ? job.bank3 : job.bank2,
-          address: loads[3] ? addresses.position[19:0] : addresses.c
-      };
+  read_t [Ports-1:0] formats;
+
+  always_comb begin
+    for (int source = 0; source < VectorSources; source++) begin
+      if (source < Ports || loads[source]) begin
+        case (source)
+          0: {formats[0], reads_o[0]} = {job.read0, reads[0], job.bank0, addresses.a};
+          1: {formats[Port1], reads_o[Port1]} = {job.read1, reads[1], job.bank1, addresses.b};
+          2: {formats[Port2], reads_o[Port2]} = {job.read2, reads[2], job.bank2, addresses.c};
+          default: {formats[Port3], reads_o[Port3]} = {job.read3, reads[3], job.bank3, addresses.position[19:0]};
+        endcase
+      end
+    end
+  end
 
   tpu_vector_check #(
       .Lanes           (Lanes),
+      .Ports           (Ports),
       .BankBytes       (BankBytes),
       .AccumulatorBytes(AccumulatorBytes)
   ) u_check (
       .clk_i,
       .rst_ni,
+      .enable_i (busy_o),
       .job_i    (job),
       .word_i   (word),
       .loads_i  (loads),
@@ -113,27 +161,27 @@ module tpu_vector
   logic [AtTable-1:0] results_q;
   logic [AtOperands-1:0] rows_q;
   logic [VectorLatency-2:0] ends_q;
-  logic [$clog2(VectorLatency+2)-1:0] jobs_q;
+  logic [$clog2(VectorLatency+3)-1:0] jobs_q;
 
   // This is a cycle before the last write, which still lands before a waiter can start.
   assign retire_o = ends_q[VectorLatency-2];
-  assign busy_o = jobs_q != 0;
 
   always_ff @(posedge clk_i) begin
     if (!rst_ni) begin
-      {tree_emits_q, results_q, rows_q, ends_q, jobs_q} <= '0;
+      {tree_emits_q, results_q, rows_q, ends_q, jobs_q, busy_o} <= '0;
     end else begin
       tree_emits_q <= {tree_emits_q[TreeLevels-2:0], emits && job.cross_lane};
       results_q    <= {results_q[AtTable-2:0], job.cross_lane ? tree_emits_q[TreeLevels-1] : emits};
       rows_q       <= {rows_q[AtOperands-2:0], completes && job.cross_lane};
       ends_q       <= {ends_q[VectorLatency-3:0], ends};
+      busy_o       <= start_i || jobs_q != $bits(jobs_q)'(retire_o);
       if (start_i != retire_o) jobs_q <= start_i ? jobs_q + 1'b1 : jobs_q - 1'b1;
     end
   end
 
   // ---- Read and widen ----
 
-  for (genvar port = 0; port < VectorReads; port++) begin : g_port
+  for (genvar port = 0; port < Ports; port++) begin : g_port
     logic splat;
     lane_t scalar;
     vector_data_t vector;
@@ -231,53 +279,80 @@ module tpu_vector
     if (source_control.loads[1]) begin
       for (int lane = 0; lane < Lanes; lane++) begin
         if (!source_control.live_lanes[lane] && source_control.reduction == ReductionNone) source1_q[lane] <= '0;
-        else source1_q[lane] <= g_port[1].splat ? g_port[1].scalar : g_port[1].vector[lane];
+        else source1_q[lane] <= g_port[Port1].splat ? g_port[Port1].scalar : g_port[Port1].vector[lane];
       end
     end
     if (source_control.partial_is_zero) source2_q <= {Lanes{MinusZero}};
-    else if (source_control.loads[2]) source2_q <= g_port[2].splat ? {Lanes{g_port[2].scalar}} : g_port[2].vector;
-    if (source_control.loads[3]) source3_q <= g_port[2].splat ? {Lanes{g_port[2].scalar}} : g_port[2].vector;
+    else if (source_control.loads[2])
+      source2_q <= g_port[Port2].splat ? {Lanes{g_port[Port2].scalar}} : g_port[Port2].vector;
+    if (source_control.loads[3])
+      source3_q <= g_port[Port3].splat ? {Lanes{g_port[Port3].scalar}} : g_port[Port3].vector;
   end
 
   // ---- Operands and lanes ----
 
-  vector_data_t operands_q[4], results;
+  slice_t result;
+  vector_data_t results;
   lane_control_t lane_control_q;
+  // The first lane of the slice that becomes the operands, and whether `result` is a vector's last slice.
+  logic [$clog2(Lanes)-1:0] slice;
+  logic gathered;
+
+  if (StepCycles == 1) begin : g_whole
+    assign {slice, gathered, results} = {{$bits(slice) {1'b0}}, 1'b1, result};
+  end else begin : g_sliced
+    logic [$clog2(StepCycles)-1:0] entering_q, leaving_q;
+    slice_t [StepCycles-2:0] earlier_q;
+
+    assign slice = $bits(slice)'(SliceLanes * entering_q);
+    assign gathered = &leaving_q;
+    assign results = {result, earlier_q};
+
+    always_ff @(posedge clk_i) begin
+      entering_q <= rst_ni && results_q[AtOperands-1] ? entering_q + 1'b1 : '0;
+      leaving_q  <= rst_ni && results_q[AtTable-1] ? leaving_q + 1'b1 : '0;
+      earlier_q  <= results[Lanes-1:SliceLanes];
+      if (rst_ni) slices_are_consecutive : assert (results_q[AtOperands-1] || entering_q == 0);
+    end
+  end
 
   always_ff @(posedge clk_i) if (results_q[AtOperands-1]) lane_control_q <= operand_control.lane;
 
   for (genvar operand = 0; operand < 4; operand++) begin : g_operand
+    slice_t value_q;
+
     always_ff @(posedge clk_i) begin
       if (results_q[AtOperands-1]) begin
         if (operand == 1 && operand_control.fold != 0) begin
-          for (int lane = 0; lane < Lanes; lane++)
-            operands_q[operand][lane] <= running[lane|Lanes>>operand_control.fold];
+          for (int lane = 0; lane < SliceLanes; lane++)
+            value_q[lane] <= running[32'(slice)|lane|Lanes>>operand_control.fold];
         end else begin
           case (operand_control.feeds[operand])
-            FeedImmediate0: operands_q[operand] <= {Lanes{operand_control.immediates[0]}};
-            FeedImmediate1: operands_q[operand] <= {Lanes{operand_control.immediates[1]}};
-            FeedImmediate2: operands_q[operand] <= {Lanes{operand_control.immediates[2]}};
-            FeedSource0:    operands_q[operand] <= operand_control.cross_lane ? packed_rows : running;
-            FeedSource1:    operands_q[operand] <= source1_q;
-            FeedSource2:    operands_q[operand] <= source2_q;
-            FeedSource3:    operands_q[operand] <= source3_q;
-            default:        operands_q[operand] <= '0;
+            FeedImmediate0: value_q <= {SliceLanes{operand_control.immediates[0]}};
+            FeedImmediate1: value_q <= {SliceLanes{operand_control.immediates[1]}};
+            FeedImmediate2: value_q <= {SliceLanes{operand_control.immediates[2]}};
+            FeedSource0:
+            value_q <= operand_control.cross_lane ? packed_rows[slice+:SliceLanes] : running[slice+:SliceLanes];
+            FeedSource1:    value_q <= source1_q[slice+:SliceLanes];
+            FeedSource2:    value_q <= source2_q[slice+:SliceLanes];
+            FeedSource3:    value_q <= source3_q[slice+:SliceLanes];
+            default:        value_q <= '0;
           endcase
         end
       end
     end
   end
 
-  tpu_lanes #(.Lanes(Lanes)) u_lanes (
+  tpu_lanes #(.Lanes(SliceLanes)) u_lanes (
       .clk_i,
       .rst_ni,
       .valid_i  (results_q[AtLanes-1]),
       .control_i(lane_control_q),
-      .a_i      (operands_q[0]),
-      .b_i      (operands_q[1]),
-      .c_i      (operands_q[2]),
-      .d_i      (operands_q[3]),
-      .result_o (results)
+      .a_i      (g_operand[0].value_q),
+      .b_i      (g_operand[1].value_q),
+      .c_i      (g_operand[2].value_q),
+      .d_i      (g_operand[3].value_q),
+      .result_o (result)
   );
 
   // ---- Table and write ----
@@ -304,7 +379,7 @@ module tpu_vector
   tpu_vector_write #(.Lanes(Lanes)) u_write (
       .clk_i,
       .rst_ni,
-      .write_i  ({results_q[AtTable-1], write_control.bank, write_control.address}),
+      .write_i  ({results_q[AtTable-1] && gathered, write_control.bank, write_control.address}),
       .element_i(write_control.element),
       .lookup_i (write_control.lookup),
       .data_i   (results),
@@ -316,7 +391,6 @@ module tpu_vector
   always_ff @(posedge clk_i) begin
     // The delay lines move only while the unit is busy.
     if (rst_ni && !busy_o) assert (results_q == 0 && ends_q == 0 && loads == 0);
-    if (rst_ni && ends) assert (ready_o);
     if (rst_ni && !job.cross_lane) assert (tree_emits_q == 0);
   end
 

@@ -4,16 +4,19 @@ module tpu_vector_check
   import tpu_pkg::*;
 #(
     parameter int unsigned Lanes            = 16,
+    parameter int unsigned Ports            = 3,
     parameter int unsigned BankBytes        = 32768,
     parameter int unsigned AccumulatorBytes = 32768
 ) (
     input  logic                        clk_i,
     input  logic                        rst_ni,
+    // High while any instruction is in the unit.
+    input  logic                        enable_i,
     input  vector_t                     job_i,
     input  logic    [             31:0] word_i,
     input  logic    [VectorSources-1:0] loads_i,
-    input  access_t [  VectorReads-1:0] reads_i,
-    input  read_t   [  VectorReads-1:0] formats_i,
+    input  access_t [        Ports-1:0] reads_i,
+    input  read_t   [        Ports-1:0] formats_i,
     input  access_t                     write_i,
     output report_t                     report_o
 );
@@ -32,22 +35,22 @@ module tpu_vector_check
     logic [7:0] size;
   } sized_t;
 
-  sized_t [VectorReads:0] sized_q;
+  sized_t [Ports:0] sized_q;
   logic valid_q, illegal_q, fills_q;
   logic [31:0] word_q;
 
   always_ff @(posedge clk_i) begin
     valid_q <= rst_ni && (loads_i != 0 || write_i.valid);
-    if (loads_i != 0 || write_i.valid) begin
+    if (enable_i) begin
       logic fills;
       fills = job_i.lookup == LookupFill;
-      for (int port = 0; port < VectorReads; port++)
+      for (int port = 0; port < Ports; port++)
         sized_q[port] <= {reads_i[port], access_bytes(formats_i[port].element, formats_i[port].splat)};
-      sized_q[VectorReads] <= {write_i, fills ? 8'd4 : access_bytes(job_i.output_element, 1'b0)};
+      sized_q[Ports] <= {write_i, fills ? 8'd4 : access_bytes(job_i.output_element, 1'b0)};
       word_q <= word_i;
       fills_q <= fills;
-      // The last two sources share a port, and the last one's address is a bounded instruction's coordinates.
-      illegal_q <= &loads_i[3:2] || (loads_i[3] && job_i.bounded) ||
+      // The last sources share a port, and the last one's address is a bounded instruction's coordinates.
+      illegal_q <= $countones(loads_i[VectorSources-1:Ports-1]) > 1 || (loads_i[3] && job_i.bounded) ||
           (job_i.cross_lane && (job_i.reduction == ReductionNone || job_i.inner_axes == 0)) ||
           !(job_i.lane.scale inside {ScaleNone, ScaleMul, ScaleFmul, ScaleExp, ScaleReciprocal, ScaleRsqrt}) ||
           job_i.lane.narrow > NarrowBf16 ||
@@ -61,9 +64,9 @@ module tpu_vector_check
       logic illegal, bad;
       illegal = illegal_q;
       bad = 1'b0;
-      for (int each = 0; each <= VectorReads; each++) begin
+      for (int each = 0; each <= Ports; each++) begin
         int unsigned room;
-        room = each == VectorReads && fills_q ? TableBytes : capacity(sized_q[each].access.bank);
+        room = each == Ports && fills_q ? TableBytes : capacity(sized_q[each].access.bank);
         if (sized_q[each].access.valid) begin
           illegal |= room == 0;
           bad |= bad_access(sized_q[each].access.address, 32'(sized_q[each].size), room);

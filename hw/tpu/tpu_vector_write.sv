@@ -54,26 +54,43 @@ module tpu_vector_write
     end
   end
 
-  // A narrow vector is repeated across the port, and the strobes pick the copy at its address.
+  logic [Lanes-1:0][31:0] words_q;
+  logic halves_q, bytes_q;
+
   always_ff @(posedge clk_i) begin
+    halves_q <= write_q.valid && element_q == ElementHalf;
+    bytes_q  <= write_q.valid && element_q inside {ElementI8, ElementU8};
     if (write_q.valid) begin
-      logic [32*Lanes-1:0] words;
-      logic [16*Lanes-1:0] halves;
-      logic [8*Lanes-1:0] bytes;
       logic [1:0] quarter;
       for (int lane = 0; lane < Lanes; lane++) begin
         logic [31:0] value;
         logic [7:0] entry;
         value = data_q[32*lane+:32];
         entry = entries[lane][8*value[1:0]+:8];
-        if (lookup_q != LookupNone) value = {{24{entry[7] && lookup_q == LookupI8}}, entry};
-        words[32*lane+:32]  = value;
-        halves[16*lane+:16] = value[15:0];
-        bytes[8*lane+:8]    = value[7:0];
+        words_q[lane] <= lookup_q == LookupNone ? value : {{24{entry[7] && lookup_q == LookupI8}}, entry};
       end
       quarter = write_q.address[$clog2(Lanes)+:2];
-      data_o   <= element_q == ElementWord ? words : element_q == ElementHalf ? {2{halves}} : {4{bytes}};
       strobe_o <= (element_q == ElementWord ? 4'b1111 : element_q == ElementHalf ? 4'b0011 : 4'b0001) << quarter;
+    end
+  end
+
+  // A narrow vector is repeated across the port, and the strobes pick the copy at its address. This follows the
+  // register, as a block RAM's output is too late for it.
+  always_comb begin
+    data_o = words_q;
+    if (halves_q) begin
+      for (int word = 0; word < Lanes; word++)
+        data_o[32*word+:32] = {words_q[2*word%Lanes+1][15:0], words_q[2*word%Lanes][15:0]};
+    end
+    if (bytes_q) begin
+      for (int word = 0; word < Lanes; word++) begin
+        data_o[32*word+:32] = {
+          words_q[4*word%Lanes+3][7:0],
+          words_q[4*word%Lanes+2][7:0],
+          words_q[4*word%Lanes+1][7:0],
+          words_q[4*word%Lanes][7:0]
+        };
+      end
     end
   end
 

@@ -33,11 +33,11 @@ BOOT_WORD = DATA_BYTES // 16
 ROW = 1 << 16
 
 
-def run(instructions, data=b"", **settings):
+def run(instructions, data=b"", hardware=None, **settings):
     code = b"".join(each if isinstance(each, bytes) else encode(each) for each in instructions)
     memory = np.frombuffer(data.ljust(DATA_BYTES, b"\0") + code, np.uint8).copy()
     return memory, run_core(
-        memory, InstructionStream({}, BOOT_WORD, len(code) // 16), Hardware(), 5000, Host(**settings)
+        memory, InstructionStream({}, BOOT_WORD, len(code) // 16), hardware or Hardware(), 5000, Host(**settings)
     )
 
 

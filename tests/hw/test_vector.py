@@ -8,7 +8,7 @@ import pytest
 from accy.dialects.tpu import latencies
 from accy.dialects.tpu.assembler import disassemble
 from accy.dialects.tpu.encoding import encode
-from accy.dialects.tpu.hardware import Hardware
+from accy.dialects.tpu.hardware import FPGA, Hardware
 from accy.dialects.tpu.isa import (
     Address,
     Bank,
@@ -26,6 +26,7 @@ from accy.dialects.tpu.isa import (
 )
 from accy.dialects.tpu.lane import LaneControl, Logic, Scale, Sum, Widen
 from accy.dialects.tpu.timing import predict
+from tests.helpers import agrees_with_ref, program
 from tests.hw.test_tpu import BOOT_WORD, CORNER, IMAGE, INSIDE, ROW, run, windows
 
 # The data is loaded into both of the first two banks, and the results are stored from the last, over the data.
@@ -42,15 +43,15 @@ def vector(counts, **fields):
 def results(instructions, data, dtype, rows):
     """Runs the instructions on `data`, checks their predicted cycles, and returns `rows` vectors of results."""
     first, *rest = instructions
-    program = [
+    whole = [
         *(Load((), Address(), Address(), bank, 4096, 256) for bank in (FIRST, SECOND)),
         replace(first, wait=Wait(load=0)),
         *rest,
         Store((), Address(), Address(), RESULTS, 4096, 256, wait=Wait(vector=0)),
         Halt(),
     ]
-    memory, counters = run(program, data.tobytes())
-    code = b"".join(map(encode, program))
+    memory, counters = run(whole, data.tobytes())
+    code = b"".join(map(encode, whole))
     assert Fault(counters.fault) is Fault.NONE
     assert counters.cycles == predict(disassemble(code, [(BOOT_WORD, len(code) // 16)]), Hardware()).cycles
     return memory[:4096].view(dtype)[: 16 * rows].reshape(rows, 16)
@@ -241,3 +242,25 @@ def test_two_sources_in_one_bank_must_take_turns():
     together = vector((4,), b=Feed.SOURCE1, bank1=FIRST)
     assert Fault(run([together, Halt()])[1].fault) is Fault.PORT_CONFLICT
     assert Fault(run([replace(together, read1=Read(alone=True)), Halt()])[1].fault) is Fault.NONE
+
+
+def test_sources_that_share_the_only_port_must_take_turns():
+    together = vector((4,), b=Feed.SOURCE1, bank1=SECOND)
+    assert Fault(run([together, Halt()], hardware=FPGA)[1].fault) is Fault.ILLEGAL_INSTRUCTION
+    assert Fault(run([replace(together, read1=Read(alone=True)), Halt()], hardware=FPGA)[1].fault) is Fault.NONE
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "softmax(x, axis=1)",
+        "x @ transpose(w)",
+        "max(x, axis=1) + sum(w, axis=1)",
+        "where(x > w, x * w, exp(w))",
+        "sum(a, axis=1) + max(a, axis=1)",
+        "requant(a @ transpose(a), 0.001, i8)",
+    ],
+)
+def test_the_fpga_core_passes_vectors_through_its_lanes_in_slices(expression):
+    inputs = "input x : f32[11, 21]\ninput w : f32[11, 21]\ninput a : i8[11, 21]"
+    agrees_with_ref(program(f"{inputs}\ny = {expression}\noutput y"), hw=FPGA.settings)

@@ -159,7 +159,8 @@ class Epilogue:
                 math.prod(extents[axis] for axis in domains[root]) * (extents[-1] if op in ROW_REDUCTIONS else 1)
             )
             steps += [0] * isa.tree_cycles(self.hardware.array) * (op is Kind.ROW_FSUM)
-        return sum(max(each, TURNAROUND) for each in steps[:-1]) + steps[-1]
+        *earlier, last = (each * self.hardware.vector_cycles for each in steps)
+        return sum(max(each, TURNAROUND) for each in earlier) + last
 
 
 def _fewest_lanes(kernel: kernels.Kernel, hardware: Hardware) -> int:

@@ -76,6 +76,7 @@ class EpilogueWriter:
         """Declare the buffers for tiles of `sizes`. Unless `from_source`, the source node is in the accumulators."""
         self.epilogue, self.kernel, self.layer, self.lane = epilogue, epilogue.kernel, layer, epilogue.lane
         self.array, self.program = layer.hardware.array, epilogue.program(from_source=from_source)
+        self.ports = layer.hardware.vector_ports
         self.temporaries = epilogue.temporaries(sizes, from_source=from_source)
         self.homes: dict[Bank, SSAValue] = {}
         for bank, end in {slot.bank: each.end for slot, each in self.temporaries.items()}.items():
@@ -144,7 +145,9 @@ class EpilogueWriter:
         inner = self._loops(tiles, Domain(range(self.lane + 1)))
         *streams, sums = (stream(each, tiles, [*inner, *loops], self.lane) for each in (*factors, self.accumulator))
         counts = [loop.count for loop in (*inner, *loops)]
-        self.layer.job(*float_sums.accumulate(counts, len(inner), streams, sums, from_zero=not combine))
+        self.layer.job(
+            *float_sums.accumulate(counts, len(inner), streams, sums, ports=self.ports, from_zero=not combine)
+        )
 
     def finish(self, tiles: Tiles, source: Source | None = None) -> None:
         """Run the passes on `source`, or on the accumulators, and write the tile out."""
@@ -301,7 +304,7 @@ class EpilogueWriter:
             for each in operands
         ]
         output = stream(target, tiles, loops, self.lane)._replace(splat=False)
-        job, buffers = instruction(job, streams, output, [reduced] if reduced else [])
+        job, buffers = instruction(job, streams, output, [reduced] if reduced else [], self.ports)
         if job.cross_lane and len(job.reads) > 1:
             # The other sources must stay in their registers until the tree's result meets them.
             is_read_first = any(read.alone for read in job.reads.values())
@@ -340,7 +343,7 @@ class EpilogueWriter:
             stream(self._in_slot(slot), tiles, outer, self.lane)._replace(splat=False),
             self.temporaries[slot],
         )
-        for each in float_sums.FloatSum(*counts, streams, row_length).instructions(
+        for each in float_sums.FloatSum(*counts, streams, self.ports, row_length).instructions(
             sums, temporary.partials, temporary.pitch, self.array
         ):
             self.layer.job(*each)

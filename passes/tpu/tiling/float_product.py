@@ -52,7 +52,8 @@ class FloatProductProblem(Problem):
         terms = math.prod(sizes[self.rank :])
         widening = sum(each.widening_cycles(sizes) for each in self.operands if isinstance(each, _WidenedFactor))
         steps = math.prod(map(ceil_div, self.reduce, sizes[self.rank :]))
-        return max(vectors, TURNAROUND) * terms + widening + self.epilogue.cycles(sizes[: self.rank]) / steps
+        products = max(vectors * self.hardware.vector_cycles, TURNAROUND) * terms
+        return products + widening + self.epilogue.cycles(sizes[: self.rank]) / steps
 
     def macs(self, plan: Plan) -> int:
         return self.kernel.macs
@@ -145,5 +146,6 @@ class _WidenedTile(TileBuffer):
         elements, *scale, wide = (stream(each, tiles, loops, along) for each in (*self.staged, self))
         operands = [elements, None, *scale]
         for control in self.operand.passes:
-            writer.job(*instruction(isa.Vector(tuple(loop.count for loop in loops), lane=control), operands, wide))
+            job = isa.Vector(tuple(loop.count for loop in loops), lane=control)
+            writer.job(*instruction(job, operands, wide, ports=writer.hardware.vector_ports))
             operands = [wide]

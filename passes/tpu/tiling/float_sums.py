@@ -23,6 +23,7 @@ def accumulate(
     factors: Sequence[Stream],
     sums: Stream,
     *,
+    ports: int,
     from_zero: bool,
     masked_lanes: int = 0,
 ) -> Instruction:
@@ -40,7 +41,8 @@ def accumulate(
         masked_lanes=masked_lanes,
     )
     first, second = factors[0], factors[1] if len(factors) > 1 else None
-    return instruction(job, [first, sums, None, second], sums, [first, None if second == first else second, sums])
+    pinned = [first, None if second == first else second, sums]
+    return instruction(job, [first, sums, None, second], sums, pinned, ports)
 
 
 def partial_count(outputs: int, terms: int, room: int) -> int:
@@ -61,6 +63,8 @@ class FloatSum(NamedTuple):
     terms: int
     more_terms: tuple[int, ...]
     factors: Sequence[Stream]
+    # The vector unit's read ports.
+    ports: int
     # If the lanes are to be summed too, into lane 0, how many elements the split loop covers.
     row_length: int | None = None
 
@@ -80,7 +84,7 @@ class FloatSum(NamedTuple):
         add, strides = LaneControl(sum=Sum.FADD), (*sums.strides(len(self.outer)), pitch)
         while partials := partials // 2:
             low, high = sums.moved(strides), sums.moved(strides, partials * pitch)
-            yield instruction(isa.Vector((*self.outer, partials), lane=add), [low, high], low)
+            yield instruction(isa.Vector((*self.outer, partials), lane=add), [low, high], low, ports=self.ports)
         for fold in range(1, array.bit_length()):
             if array >> fold < (self.row_length or 0):
                 yield instruction(isa.Vector(self.outer, lane=add, fold=fold), [sums], sums)
@@ -107,6 +111,7 @@ class FloatSum(NamedTuple):
             inner_axes,
             factors,
             partial,
+            ports=self.ports,
             from_zero=not start,
             masked_lanes=masked_lanes,
         )

@@ -161,7 +161,7 @@ class Problem(ABC):
 
     def step_cycles(self, sizes: Shape, vectors: int) -> float:
         """For a kernel on the vector unit, the cycles of one step on an output tile of this many `vectors`."""
-        return vectors * math.prod(sizes[self.rank :])
+        return vectors * math.prod(sizes[self.rank :]) * self.hardware.vector_cycles
 
     def macs(self, plan: Plan) -> int:
         """The useful multiply-adds, for the report."""

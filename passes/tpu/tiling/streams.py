@@ -48,10 +48,12 @@ def instruction(
     operands: Sequence[Stream | int | None],
     output: Stream | None,
     pinned: Sequence[Stream | None] = (),
+    ports: int = 1,
 ) -> Instruction:
     """Complete `job` so that the lane's operands take streams and constants, and the result goes to `output`.
 
     The first sources are those in `pinned`, for an instruction that reduces, masks or clears a particular one.
+    The first `ports` sources can be read in one cycle.
     """
     axes = len(job.counts)
 
@@ -79,7 +81,7 @@ def instruction(
         if stream:
             # Each step of a reduction must read, as must one that adds to what this instruction writes.
             can_hold = stream != output and not (index == 0 and job.reduction)
-            alone = stream.bank in banks or index >= isa.VECTOR_READS
+            alone = stream.bank in banks or index >= ports
             read = isa.Read(stream.element, stream.splat, constant_axes(stream) * can_hold, alone)
             settings |= {f"source{index}": stream.address, f"bank{index}": stream.bank, f"read{index}": read}
             banks.append(stream.bank)

@@ -75,7 +75,7 @@ class _Pacer:
                 delay = max(delay, latencies.VECTOR - earlier.age - _lead(writes, each, self.hardware.wide_bytes))
         if (delay, wait) != (job.delay, job.wait.vector):
             op.record = job = replace(job, delay=delay, wait=job.wait._replace(vector=wait))
-        cycles = job.issue_cycles(self.hardware.array)
+        cycles = self.hardware.issue_cycles(job)
         older = (each._replace(age=each.age + cycles) for each in self.in_flight[:wait])
         self.in_flight = [
             _InFlight(job, buffers.get("output"), layer),

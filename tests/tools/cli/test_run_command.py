@@ -45,6 +45,8 @@ def test_json_fields():
         "scratchpad_kib": 256,
         "accumulator_kib": 32,
         "depthwise": 1,
+        "vector_cycles": 1,
+        "vector_ports": 3,
         "latency": 32,
         "bus_bytes": 16,
     }
