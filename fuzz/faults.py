@@ -107,9 +107,9 @@ FAULTS = [
         ("zero-point-sign-lost", "passes/tiny/fold_zero_points.py", "negated=subtracts and swapped", "negated=False"),
         (
             "fusion-takes-shared-value",
-            "passes/tiny/fuse_epilogue.py",
-            "all(use.operation is user",
-            "any(use.operation is user",
+            "passes/tiny/fuse.py",
+            "return any(op not in self or",
+            "return all(op not in self or",
         ),
         ("false-fields-not-printed", "dialects/records.py", "if item != default)", "if item)"),
         (

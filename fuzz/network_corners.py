@@ -1,7 +1,7 @@
 """The corners among quantised networks: layers and chains of the shapes for which `tpu` has a mechanism of its own."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from accy.fuzz.cases import Forest
 from accy.fuzz.choices import Choices
 from accy.fuzz.convolution_strategies import Window
 from accy.fuzz.integer_strategies import IntegerStrategies
-from accy.fuzz.network_strategies import Activation, Layers
+from accy.fuzz.network_strategies import TO_NHWC, Activation, Layers
 from accy.fuzz.oracle import literal
 from accy.fuzz.trees import Node, Type
 
@@ -70,9 +70,8 @@ def moved_layers(choose: Choices) -> Forest:
     layers, x = _start(choose, 8, 3, 4)
     halves = (layers.pointwise(x, 16).node for _ in range(2))
     y = x._replace(node=layers.apply("maximum", layers.apply("concat", *halves, axis=1), literal(x.zero - 50)))
-    y = layers.shuffled(y)
-    y = layers.depthwise(y) if choose.chance(0.5) else layers.pointwise(y)
-    return Forest([layers.exported(y), layers.exported(layers.upsampled(layers.pointwise(x, 16)))])
+    ends = layers.depthwise(layers.shuffled(y)), layers.upsampled(layers.pointwise(x, 16))
+    return Forest([*map(layers.exported, ends)])
 
 
 def flattened_layers(choose: Choices) -> Forest:
@@ -80,6 +79,37 @@ def flattened_layers(choose: Choices) -> Forest:
     layers, x = _start(choose, 8, 2, 4)
     y = layers.on_tokens(layers.pointwise(x, choose.one_of((6, 12, 20))))
     return Forest([layers.exported(y), layers.classifier(layers.pointwise(x, choose.one_of((6, 20))), flattens=True)])
+
+
+def layouts_in_constants(choose: Choices) -> Forest:
+    """A shuffle, a flatten and a transpose that cost nothing once the constants after them are rearranged."""
+    layers, x = _start(choose, 8, 2, 3)
+    layers = replace(layers, byte=Type.I8, is_nhwc=False, input_share=0)
+    shuffled = layers.pointwise(layers.shuffled(layers.pointwise(x, choose.one_of((8, 12, 24)))), 8)
+    scores = layers.classifier(layers.pointwise(x, 8), flattens=True)
+    pixels = layers.apply("transpose", layers.pointwise(x, 6).node, TO_NHWC)
+    offsets = Node("const", Type.I8, np.arange(6), (0, 5))
+    return Forest([shuffled.node, scores, layers.apply("+", pixels, offsets)])
+
+
+def explicit_pads(choose: Choices) -> Forest:
+    """Lopsided pads before a convolution and a pool, with the values that can be folded into them and others."""
+    layers, x = _start(choose, 4, 5, 5)
+    least, outputs = layers.byte.limits[0], []
+    for conv_fill, pool_fill in ((x.zero, least), (x.zero + 1, x.zero)):
+        pads = [choose.shuffled([0, 1]), choose.shuffled([choose.below(2), 2])]
+        y = layers.convolved(layers.padded(x, pads, conv_fill), Window({}, (3, 3), ()), filters=4)
+        outputs += [y.node, layers.apply("maxpool2d", layers.padded(y, pads, pool_fill).node, 3, stride=2)]
+    return Forest(outputs[choose.below(2) :])
+
+
+def rearranged_output(choose: Choices) -> Forest:
+    """A layer's result after a reshape that no strides describe, and transposes that are not their own inverses."""
+    layers, x = _start(choose, 4, 2, 6)
+    y = layers.pointwise(x, 6).node
+    rows = layers.apply("reshape", y, [2, -1, y.shape[-1]])
+    turned = layers.apply("transpose", layers.apply("transpose", x.node, [0, 2, 3, 1]), [2, 1, 0, 3])
+    return Forest([layers.apply("transpose", rows, choose.one_of(([1, 2, 0], [2, 0, 1]))), layers.apply("abs", turned)])
 
 
 def dense_block(choose: Choices) -> Forest:
@@ -106,6 +136,9 @@ NETWORK_CORNERS: list[Callable[[Choices], Forest]] = [
     widest_pool,
     moved_layers,
     flattened_layers,
+    layouts_in_constants,
+    explicit_pads,
+    rearranged_output,
     dense_block,
     preprocessed_images,
     # First layers, whose taps are folded along a row or a column, gathered, or moved from space to depth.
