@@ -88,7 +88,7 @@ def layouts_in_constants(choose: Choices) -> Forest:
     shuffled = layers.pointwise(layers.shuffled(layers.pointwise(x, choose.one_of((8, 12, 24)))), 8)
     scores = layers.classifier(layers.pointwise(x, 8), flattens=True)
     pixels = layers.apply("transpose", layers.pointwise(x, 6).node, TO_NHWC)
-    offsets = Node("const", Type.I8, np.arange(6), (0, 5))
+    offsets = Node("const", Type.I8, np.arange(pixels.array.size).reshape(pixels.shape), (0, pixels.array.size - 1))
     return Forest([shuffled.node, scores, layers.apply("+", pixels, offsets)])
 
 
