@@ -30,7 +30,8 @@ def build(top: str, harness: str, arguments: list[str], library: str, wave: str 
         "core.sv",
         preceding_files=f"../{harness}",
         args=[*SPEED, *traced, "-LDFLAGS", STATIC_LIBSTDCXX, "--prefix", "Vcore", *arguments],
-        cargs="--std=c++17",
+        # Generic tuning clears each wide temporary with a slow string instruction. The model still runs on any CPU.
+        cargs="--std=c++17 -mtune=native",
         dump_en=bool(wave),
         dump_fst=wave == "fst",
     )

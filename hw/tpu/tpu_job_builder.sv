@@ -69,6 +69,9 @@ module tpu_job_builder
 
   always_ff @(posedge clk_i) begin
     if (valid_q[1]) begin
+      // Read ahead of every write to the job, so that the simulator keeps no second copy of it.
+      streams_t base;
+      base = job_o.loop_nest.base;
       case (update_q.part)
         PartHead: begin
           job_o.axis_count     <= header.axes;
@@ -82,7 +85,7 @@ module tpu_job_builder
           end
         end
         PartBase: job_o.loop_nest.base <= address_word.streams;
-        PartTerm: job_o.loop_nest.base <= add_streams(job_o.loop_nest.base, term);
+        PartTerm: job_o.loop_nest.base <= add_streams(base, term);
         default: begin
           for (int axis = 0; axis < Axes; axis++) begin
             if (update_q.index == 3'(axis)) job_o.loop_nest.axes[axis] <= address_word;

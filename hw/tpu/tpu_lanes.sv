@@ -19,26 +19,29 @@ module tpu_lanes
 
   lane_uses_t uses_q;
   lane_control_t [LaneLatency-1:1] controls_q;
+  logic active;
+
+  assign active = valid_i || uses_q.lane != 0;
 
   function automatic lane_stages_t advanced(lane_stages_t stages, logic enters);
     return rst_ni ? stages << 1 | lane_stages_t'(valid_i && enters) : '0;
   endfunction
 
   always_ff @(posedge clk_i) begin
-    uses_q <= '{
-        lane: advanced(uses_q.lane, 1'b1),
-        widener: advanced(uses_q.widener, control_i.widen != WidenNone),
-        multiplier: advanced(uses_q.multiplier, control_i.scale inside {ScaleMul, ScaleFmul}),
-        function_unit: advanced(uses_q.function_unit, control_i.scale inside {ScaleExp, ScaleReciprocal, ScaleRsqrt}),
-        multiply_add: advanced(uses_q.multiply_add, !(control_i.sum inside {SumNone, SumAdd}))
-    };
+    if (!rst_ni || active) begin
+      uses_q <= '{
+          lane: advanced(uses_q.lane, 1'b1),
+          widener: advanced(uses_q.widener, control_i.widen != WidenNone),
+          multiplier: advanced(uses_q.multiplier, control_i.scale inside {ScaleMul, ScaleFmul}),
+          function_unit: advanced(uses_q.function_unit, control_i.scale inside {ScaleExp, ScaleReciprocal, ScaleRsqrt}),
+          multiply_add: advanced(uses_q.multiply_add, !(control_i.sum inside {SumNone, SumAdd}))
+      };
+    end
   end
 
+  // A stage's control word counts only while the stage is valid, so all of them shift together.
   always_ff @(posedge clk_i) begin
-    if (valid_i) controls_q[1] <= control_i;
-    for (int stage = 1; stage < LaneLatency - 1; stage++) begin
-      if (uses_q.lane[stage]) controls_q[stage+1] <= controls_q[stage];
-    end
+    if (active) controls_q <= {controls_q[LaneLatency-2:1], control_i};
   end
 
   for (genvar lane = 0; lane < Lanes; lane++) begin : g_lane

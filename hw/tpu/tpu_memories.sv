@@ -110,7 +110,12 @@ module tpu_memories
   // ---- Banks ----
 
   line_t [Banks-1:0] bank_line_q;
-  bank_set_t read_q;
+  bank_set_t requested, read_q;
+
+  always_comb begin
+    requested = '0;
+    for (int reader = 0; reader < Readers; reader++) requested |= line_requests[reader].banks;
+  end
 
   for (genvar bank = 0; bank < Banks; bank++) begin : g_bank
     row_t row;
@@ -118,11 +123,11 @@ module tpu_memories
     line_t data;
 
     always_comb begin
-      {read, row} = '0;
-      for (int reader = 0; reader < Readers; reader++) begin
-        if (line_requests[reader].banks[bank]) begin
-          read = 1'b1;
-          row |= line_requests[reader].row;
+      read = requested[bank];
+      row  = '0;
+      if (read) begin
+        for (int reader = 0; reader < Readers; reader++) begin
+          if (line_requests[reader].banks[bank]) row |= line_requests[reader].row;
         end
       end
     end

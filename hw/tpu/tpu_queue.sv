@@ -37,29 +37,6 @@ module tpu_queue
     used_streams_t             base;
   } entry_t;
 
-  function automatic entry_t packed_job(job_t job);
-    entry_t entry;
-    logic unused_fields;
-    unused_fields = ^job;
-    {entry.axis_count, entry.body, entry.word} = {job.axis_count, job.body[UsedBodyBits-1:0], job.word};
-    entry.base = used_streams_t'(job.loop_nest.base);
-    for (int axis = 0; axis < Axes; axis++) begin
-      entry.tags[axis]       = job.loop_nest.axes[axis].tag;
-      entry.increments[axis] = used_streams_t'(job.loop_nest.axes[axis].streams);
-    end
-    return entry;
-  endfunction
-
-  function automatic job_t unpacked_job(entry_t entry);
-    job_t job;
-    {job.axis_count, job.body, job.word} = {entry.axis_count, BodyBits'(entry.body), entry.word};
-    job.loop_nest.base = streams_t'(entry.base);
-    for (int axis = 0; axis < Axes; axis++) begin
-      job.loop_nest.axes[axis] = {entry.tags[axis], streams_t'(entry.increments[axis])};
-    end
-    return job;
-  endfunction
-
   // The waits are compared a cycle ahead, so they leave their memory a cycle before the job leaves its own.
   waits_t waits;
   logic [$clog2(QueueDepth):0] reserved_q;
@@ -120,10 +97,30 @@ module tpu_queue
       .full_o (unused_jobs_full)
   );
 
+  // These are not functions, whose wide arguments the simulator would clear in every cycle.
   always_ff @(posedge clk_i) begin
-    if (pops_job_q) job_o <= unpacked_job(entries_q[head]);
-    if (push_i) entries_q[tail] <= packed_job(job_i);
+    entry_t popped, pushed;
+    if (pops_job_q) begin
+      popped = entries_q[head];
+      {job_o.axis_count, job_o.body, job_o.word} <= {popped.axis_count, BodyBits'(popped.body), popped.word};
+      job_o.loop_nest.base <= streams_t'(popped.base);
+      for (int axis = 0; axis < Axes; axis++) begin
+        job_o.loop_nest.axes[axis] <= {popped.tags[axis], streams_t'(popped.increments[axis])};
+      end
+    end
+    if (push_i) begin
+      {pushed.axis_count, pushed.body, pushed.word} = {job_i.axis_count, job_i.body[UsedBodyBits-1:0], job_i.word};
+      pushed.base = used_streams_t'(job_i.loop_nest.base);
+      for (int axis = 0; axis < Axes; axis++) begin
+        pushed.tags[axis]       = job_i.loop_nest.axes[axis].tag;
+        pushed.increments[axis] = used_streams_t'(job_i.loop_nest.axes[axis].streams);
+      end
+      entries_q[tail] <= pushed;
+    end
   end
+
+  logic unused_fields;
+  assign unused_fields = ^job_i;
 
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin
