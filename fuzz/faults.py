@@ -118,7 +118,12 @@ FAULTS = [
             "stored != -limbs[0].offset",
             "stored > -limbs[0].offset",
         ),
-        ("tpu-top-limb-unsigned", "passes/tpu/utils/kernel_builder.py", "signed=limb == count - 1", "signed=limb == 3"),
+        (
+            "tpu-top-limb-unsigned",
+            "passes/tpu/lowering/kernel_builder.py",
+            "signed=limb == count - 1",
+            "signed=limb == 3",
+        ),
         (
             "tpu-ragged-depth-not-trimmed",
             "passes/tpu/tiling/matmul.py",
@@ -186,13 +191,13 @@ FAULTS = [
         ),
         (
             "tpu-replica-not-stored",
-            "passes/tpu/utils/group_builder.py",
+            "passes/tpu/lowering/group_builder.py",
             "for output in destination.tensors:",
             "for output in destination.tensors[:2]:",
         ),
         (
             "tpu-concat-part-taken-for-stored",
-            "passes/tpu/utils/placement.py",
+            "passes/tpu/lowering/placement.py",
             "if (op, number) in self._stored:",
             "if (op, number) in self._stored or (op, 1 - number) in self._stored:",
         ),
@@ -216,7 +221,7 @@ FAULTS = [
         ),
         (
             "tpu-hoisted-constant-not-undone",
-            "passes/tpu/utils/hoisting.py",
+            "passes/tpu/layout/hoisting.py",
             "array = array.transpose(np.argsort(view.record.axes))",
             "array = array.reshape(shape)",
         ),
@@ -228,13 +233,13 @@ FAULTS = [
         ),
         (
             "tpu-permutation-reversed",
-            "passes/tpu/utils/lane_permutations.py",
+            "passes/tpu/lowering/lane_permutations.py",
             "layout=rows), positions - start)",
             "layout=rows), positions[::-1] - start)",
         ),
         (
             "tpu-output-transposed-backwards",
-            "passes/tpu/utils/host.py",
+            "passes/tpu/layout/host.py",
             "if is_input else op.record.axes",
             "if is_input else sorted(op.record.axes)",
         ),
@@ -252,7 +257,7 @@ FAULTS = [
         ),
         (
             "tpu-padded-view-crosses-rows",
-            "passes/tpu/utils/in_place.py",
+            "passes/tpu/layout/in_place.py",
             "if first < 0 or last + view.dtype.size > self.period:",
             "if first < 0:",
         ),
@@ -293,7 +298,7 @@ FAULTS = [
         ("tpu-rtl-product-loses-sticky", "hw/common/float_multiplier.sv", "fraction[22:0] != 0", "fraction[22:0] == 1"),
         (
             "tpu-requant-forgets-relu",
-            "passes/tpu/utils/recipes.py",
+            "passes/tpu/lowering/recipes.py",
             "Interval.of(op.evaluate(np.array(limits), np.array(factor.constant)))",
             "op.spec.dtype.range",
         ),
@@ -327,7 +332,7 @@ FAULTS = [
         ),
         (
             "tpu-quotient-not-corrected",
-            "passes/tpu/utils/lane_floats.py",
+            "passes/tpu/lowering/lane_floats.py",
             "rough.apply(Op.REMAINDER, divisor, x).fma(reciprocal, rough)",
             "rough",
         ),
@@ -551,7 +556,7 @@ FAULTS = [
         "tpu",
         (
             "tpu-split-k-drops-the-rest",
-            "passes/tpu/utils/float_products.py",
+            "passes/tpu/lowering/float_products.py",
             "self._partial(terms * choice.parts, rest, 1)",
             "self._partial(0, rest, 1)",
         ),
@@ -563,7 +568,7 @@ FAULTS = [
         ),
         (
             "tpu-table-of-unsigned-bytes",
-            "passes/tpu/utils/byte_tables.py",
+            "passes/tpu/lowering/byte_tables.py",
             "astype(ranges.storage(byte).numpy)",
             "astype(np.uint8)",
         ),
@@ -575,31 +580,31 @@ FAULTS = [
         ),
         (
             "tpu-packed-pixels-ignore-the-stride",
-            "passes/tpu/utils/phases.py",
+            "passes/tpu/lowering/phases.py",
             "cycle * window.stride // spacing",
             "cycle",
         ),
         (
             "tpu-phases-share-their-taps",
-            "passes/tpu/utils/conv_builder.py",
+            "passes/tpu/lowering/conv_builder.py",
             "(0, 0, rows.start, columns.start, 0, 0)",
             "(0, 0, rows.start, 0, 0, 0)",
         ),
         (
             "tpu-depthwise-down-keeps-its-strides",
-            "passes/tpu/utils/conv_builder.py",
+            "passes/tpu/lowering/conv_builder.py",
             "windows.dims[::-1]",
             "windows.dims",
         ),
         (
             "tpu-gaps-hold-zero",
-            "passes/tpu/utils/gaps.py",
+            "passes/tpu/lowering/gaps.py",
             "(sums * fill)",
             "(sums * 0)",
         ),
         (
             "tpu-host-pads-with-zero",
-            "passes/tpu/utils/repacking.py",
+            "passes/tpu/lowering/repacking.py",
             "np.full(flat.shape, fill, dtype.numpy)",
             "np.zeros(flat.shape, dtype.numpy)",
         ),
@@ -623,7 +628,7 @@ FAULTS = [
         ),
         (
             "tpu-row-maximum-is-a-sum",
-            "passes/tpu/utils/group_builder.py",
+            "passes/tpu/lowering/group_builder.py",
             "tiny.Max: (Kind.ROW_MAX, Kind.ROW_FMAX)",
             "tiny.Max: (Kind.ROW_MAX, Kind.ROW_SUM)",
         ),

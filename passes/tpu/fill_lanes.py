@@ -20,7 +20,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu.hardware import Hardware
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
-from accy.passes.tpu.utils.conv_forms import LAYER_CYCLES, Convolution, Origin, best_form
+from accy.passes.tpu.lowering.conv_forms import LAYER_CYCLES, Convolution, Origin, best_form
 from accy.support.dtypes import DType, Interval, Shape
 from accy.support.rounding import ceil_div
 

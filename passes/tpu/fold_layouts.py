@@ -18,9 +18,9 @@ from accy.passes.mixed_inputs import Path
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.canonicalise import IdentityTranspose, MergeRepeated, MergeTransposes, SameType
 from accy.passes.tiny.rewriting import Pattern, RangePattern, apply_patterns
-from accy.passes.tpu.utils.axis_orders import AxisOrders
-from accy.passes.tpu.utils.hoisting import HoistEpilogue
-from accy.passes.tpu.utils.host import host_input
+from accy.passes.tpu.layout.axis_orders import AxisOrders
+from accy.passes.tpu.layout.hoisting import HoistEpilogue
+from accy.passes.tpu.layout.host import host_input
 from accy.support import limits
 
 fired = Rewrites(

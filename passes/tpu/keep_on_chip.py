@@ -15,9 +15,9 @@ from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import SCRATCHPAD_BANKS, Bank
 from accy.dialects.views import View
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.layout.in_place import chip_value
 from accy.passes.tpu.tiling.epilogue import smallest_footprint
 from accy.passes.tpu.utils.banks import lifetimes
-from accy.passes.tpu.utils.in_place import chip_value
 
 fired = Rewrites("tpu-keep-on-chip", "value moved", "right operand moved", "image moved", "value padded")
 

@@ -24,12 +24,12 @@ from accy.passes.tiny.fuse import Group
 from accy.passes.tiny.fuse_epilogue import epilogue_head
 from accy.passes.tpu.check_types import CheckTypes
 from accy.passes.tpu.decompose_windows import DecomposeWindows
-from accy.passes.tpu.utils.destinations import concat_part, pad_borders
-from accy.passes.tpu.utils.group_builder import GroupBuilder
-from accy.passes.tpu.utils.host import is_on_host
-from accy.passes.tpu.utils.kernel_builder import KernelBuilder, TooLargeForChip
-from accy.passes.tpu.utils.lane_permutations import LanePermutation
-from accy.passes.tpu.utils.placement import Placement
+from accy.passes.tpu.layout.destinations import concat_part, pad_borders
+from accy.passes.tpu.layout.host import is_on_host
+from accy.passes.tpu.lowering.group_builder import GroupBuilder
+from accy.passes.tpu.lowering.kernel_builder import KernelBuilder, TooLargeForChip
+from accy.passes.tpu.lowering.lane_permutations import LanePermutation
+from accy.passes.tpu.lowering.placement import Placement
 from accy.support.diagnostics import Error
 from accy.support.dtypes import DType
 

@@ -15,7 +15,7 @@ from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.convolution import SpatialAxis
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.rewriting import rewrite
-from accy.passes.tpu.utils.conv_forms import LAYER_CYCLES
+from accy.passes.tpu.lowering.conv_forms import LAYER_CYCLES
 from accy.support.rounding import ceil_div
 
 fired = Rewrites("tpu-separate-pools", "one axis at a time", "maxima of maxima")

@@ -14,8 +14,8 @@ from accy.dialects.tpu.kernels import Map
 from accy.dialects.tpu.lane import Op
 from accy.dialects.views import View
 from accy.frontends.language.translate import translate
+from accy.passes.tpu.lowering import recipes
 from accy.passes.tpu.tiling.packing import pack
-from accy.passes.tpu.utils import recipes
 from accy.support import ieee
 from accy.support.diagnostics import Source
 from accy.support.dtypes import DType

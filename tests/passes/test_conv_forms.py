@@ -7,7 +7,7 @@ import accy
 from accy.dialects.tiny import WindowDim
 from accy.dialects.tiny.convolution import SpatialAxis
 from accy.passes.rewrites import counting_rewrites
-from accy.passes.tpu.utils.phases import phases
+from accy.passes.tpu.lowering.phases import phases
 from tests.helpers import HARDWARE, agrees_with_ref, cycles, program
 from tests.passes.test_convolutions import layer, pool, residual
 

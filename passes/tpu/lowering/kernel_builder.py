@@ -19,8 +19,8 @@ from accy.dialects.views import View
 from accy.passes.labels import HEAD_KINDS, kind_of, named_ops
 from accy.passes.layouts import IterationSpace, Strided, Tensor, merge_axes
 from accy.passes.rewrites import Rewrites
+from accy.passes.tpu.lowering.lane_permutations import LanePermutation
 from accy.passes.tpu.tiling.epilogue import fits_on_chip
-from accy.passes.tpu.utils.lane_permutations import LanePermutation
 from accy.support.dtypes import Array, DType, Interval, Shape
 from accy.support.rounding import ceil_div, round_up
 

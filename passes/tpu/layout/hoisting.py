@@ -14,7 +14,7 @@ from accy.passes.mixed_inputs import Path
 from accy.passes.rewrites import Rewrites
 from accy.passes.tiny.fuse_rows import FuseRows
 from accy.passes.tiny.rewriting import RangePattern
-from accy.passes.tpu.utils.host import is_on_host
+from accy.passes.tpu.layout.host import is_on_host
 from accy.support.dtypes import Array, Shape, compact
 
 fired = Rewrites("tpu-fold-layouts", "epilogue hoisted", "epilogue hoisted above a concat")

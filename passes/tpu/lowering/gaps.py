@@ -13,10 +13,10 @@ from accy.dialects.tpu.isa import Reduction
 from accy.dialects.tpu.lane import Op
 from accy.passes.layouts import Strided, Tensor
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.float_products import Contraction
-from accy.passes.tpu.utils.kernel_builder import KernelBuilder, copy_to
-from accy.passes.tpu.utils.phases import Phase
-from accy.passes.tpu.utils.window_builder import axes_of, with_axes
+from accy.passes.tpu.lowering.float_products import Contraction
+from accy.passes.tpu.lowering.kernel_builder import KernelBuilder, copy_to
+from accy.passes.tpu.lowering.phases import Phase
+from accy.passes.tpu.lowering.window_builder import axes_of, with_axes
 from accy.support.dtypes import DType, Shape
 
 fired = Rewrites("lower-to-tpu", "gaps' fill added", "gaps' NaNs added")

@@ -17,10 +17,10 @@ from accy.dialects.tpu.kernels import LANE, H
 from accy.dialects.views import View
 from accy.passes.layouts import IterationSpace, Strided, Tensor
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.conv_forms import planar_axes
-from accy.passes.tpu.utils.kernel_builder import KernelBuilder, epilogue_fields
-from accy.passes.tpu.utils.phases import Phase, phases
-from accy.passes.tpu.utils.placement import Placement
+from accy.passes.tpu.lowering.conv_forms import planar_axes
+from accy.passes.tpu.lowering.kernel_builder import KernelBuilder, epilogue_fields
+from accy.passes.tpu.lowering.phases import Phase, phases
+from accy.passes.tpu.lowering.placement import Placement
 from accy.support.dtypes import DType
 
 fired = Rewrites("lower-to-tpu", "pads written out")

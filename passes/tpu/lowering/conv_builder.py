@@ -10,8 +10,8 @@ from accy.dialects.tpu.isa import OPERAND_RANGE, OperandFormat
 from accy.dialects.tpu.kernels import LANE, H, W
 from accy.passes.layouts import Strided, Tensor
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils import gaps
-from accy.passes.tpu.utils.conv_forms import (
+from accy.passes.tpu.lowering import gaps
+from accy.passes.tpu.lowering.conv_forms import (
     COLUMNS,
     ROWS,
     Convolution,
@@ -21,12 +21,12 @@ from accy.passes.tpu.utils.conv_forms import (
     keeps_weights,
     transposes_weights,
 )
-from accy.passes.tpu.utils.float_products import Contraction
-from accy.passes.tpu.utils.kernel_builder import epilogue_fields, epilogue_with, limbs
-from accy.passes.tpu.utils.phases import Phase, TapRun
-from accy.passes.tpu.utils.placement import Placement
-from accy.passes.tpu.utils.repacking import Part, Repacker
-from accy.passes.tpu.utils.window_builder import Windows, as_nghwc, axes_of, views_of, windows_of, with_axes
+from accy.passes.tpu.lowering.float_products import Contraction
+from accy.passes.tpu.lowering.kernel_builder import epilogue_fields, epilogue_with, limbs
+from accy.passes.tpu.lowering.phases import Phase, TapRun
+from accy.passes.tpu.lowering.placement import Placement
+from accy.passes.tpu.lowering.repacking import Part, Repacker
+from accy.passes.tpu.lowering.window_builder import Windows, as_nghwc, axes_of, views_of, windows_of, with_axes
 from accy.support.dtypes import DType, Interval
 
 fired = Rewrites(

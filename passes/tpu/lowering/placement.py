@@ -14,12 +14,12 @@ from accy.dialects.tpu import ops
 from accy.dialects.tpu.dag import DagBuilder
 from accy.passes.layouts import Strided, Tensor, is_upsampling, readers, root_of
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.axis_orders import AxisOrders
-from accy.passes.tpu.utils.destinations import MOST_REPLICAS, Destination, Destinations
-from accy.passes.tpu.utils.host import host_layout, is_on_host, ops_after_input, ops_before_output
-from accy.passes.tpu.utils.kernel_builder import KernelBuilder
-from accy.passes.tpu.utils.recipes import from_memory
-from accy.passes.tpu.utils.row_padding import choose_layout, copied_views, ordered_layout
+from accy.passes.tpu.layout.axis_orders import AxisOrders
+from accy.passes.tpu.layout.destinations import MOST_REPLICAS, Destination, Destinations
+from accy.passes.tpu.layout.host import host_layout, is_on_host, ops_after_input, ops_before_output
+from accy.passes.tpu.layout.row_padding import choose_layout, copied_views, ordered_layout
+from accy.passes.tpu.lowering.kernel_builder import KernelBuilder
+from accy.passes.tpu.lowering.recipes import from_memory
 from accy.support.dtypes import DType
 
 fired = Rewrites(

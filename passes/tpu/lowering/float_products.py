@@ -16,14 +16,14 @@ from accy.dialects.tpu.isa import LOOP_COUNTERS, Reduction
 from accy.passes.kernel.utils.scaled_loads import Factor
 from accy.passes.layouts import IterationSpace, Strided, Tensor, merge_axes
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.tiling.float_sums import TURNAROUND
-from accy.passes.tpu.utils.kernel_builder import (
+from accy.passes.tpu.lowering.kernel_builder import (
     KernelBuilder,
     TooLargeForChip,
     copy_to,
     epilogue_fields,
     epilogue_with,
 )
+from accy.passes.tpu.tiling.float_sums import TURNAROUND
 from accy.support.dtypes import DType, Shape
 from accy.support.rounding import ceil_div
 

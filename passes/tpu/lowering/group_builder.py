@@ -17,13 +17,13 @@ from accy.passes.layouts import Strided, Tensor
 from accy.passes.rewrites import Rewrites
 from accy.passes.rows import RowSpace, is_reducing
 from accy.passes.tiny.fuse import Group
-from accy.passes.tpu.utils.byte_tables import byte_tables
-from accy.passes.tpu.utils.conv_builder import ConvBuilder
-from accy.passes.tpu.utils.float_products import LAYER_CYCLES, Contraction
-from accy.passes.tpu.utils.kernel_builder import epilogue_with
-from accy.passes.tpu.utils.placement import Placement
-from accy.passes.tpu.utils.recipes import emit_elementwise, emit_nearest, from_memory, rounding_before, to_memory
-from accy.passes.tpu.utils.window_builder import add_pool, as_nghwc
+from accy.passes.tpu.lowering.byte_tables import byte_tables
+from accy.passes.tpu.lowering.conv_builder import ConvBuilder
+from accy.passes.tpu.lowering.float_products import LAYER_CYCLES, Contraction
+from accy.passes.tpu.lowering.kernel_builder import epilogue_with
+from accy.passes.tpu.lowering.placement import Placement
+from accy.passes.tpu.lowering.recipes import emit_elementwise, emit_nearest, from_memory, rounding_before, to_memory
+from accy.passes.tpu.lowering.window_builder import add_pool, as_nghwc
 from accy.support.dtypes import DType
 
 fired = Rewrites(

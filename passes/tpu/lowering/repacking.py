@@ -11,8 +11,8 @@ from accy.dialects.tensors import Elements
 from accy.dialects.tpu import ops
 from accy.passes.layouts import Strided, Tensor
 from accy.passes.rewrites import Rewrites
-from accy.passes.tpu.utils.host import host_input
-from accy.passes.tpu.utils.placement import Placement
+from accy.passes.tpu.layout.host import host_input
+from accy.passes.tpu.lowering.placement import Placement
 from accy.support.dtypes import Interval
 
 fired = Rewrites("lower-to-tpu", "repacked by the host", "repacked by the core")

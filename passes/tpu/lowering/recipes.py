@@ -17,8 +17,8 @@ from accy.dialects.tpu.dag import LEAVES, DagBuilder, T
 from accy.dialects.tpu.lane import Op
 from accy.passes import approximations
 from accy.passes.approximations import float_bits
-from accy.passes.tpu.utils import lane_floats
-from accy.passes.tpu.utils.lane_floats import OUTCOMES, LaneFloat
+from accy.passes.tpu.lowering import lane_floats
+from accy.passes.tpu.lowering.lane_floats import OUTCOMES, LaneFloat
 from accy.support.dtypes import DType, Interval, compact
 
 WRAPS = {DType.I8: Op.WRAP_I8, DType.U8: Op.WRAP_U8, DType.I4: Op.WRAP_I4}

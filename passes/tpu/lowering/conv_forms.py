@@ -21,9 +21,9 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tpu.hardware import Hardware
 from accy.dialects.tpu.isa import DEPTHWISE_ROWS, Bank
 from accy.passes.layouts import readers
+from accy.passes.tpu.layout.host import host_input
+from accy.passes.tpu.lowering.phases import Phase, cycle_length, padded_range, phases, spread
 from accy.passes.tpu.tiling.tile_buffer import run_beats
-from accy.passes.tpu.utils.host import host_input
-from accy.passes.tpu.utils.phases import Phase, cycle_length, padded_range, phases, spread
 from accy.support.dtypes import DType, Interval
 from accy.support.rounding import ceil_div, round_up
 
