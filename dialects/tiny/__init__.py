@@ -26,6 +26,7 @@ from accy.dialects.tiny.structure import *
 # isort: split
 # Last, since decompositions are written with the operations above.
 from accy.dialects.tiny.composites import *
+from accy.dialects.tiny.trigonometry import *
 
 _STRUCTURE = (Input, Constant, Output, Fusion, Yield, RangesChecked, CustomCall)
 # Abstract base classes, such as Elementwise, define no `name`.

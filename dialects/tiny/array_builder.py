@@ -84,6 +84,10 @@ class ArrayBuilder(ABC, Generic[T]):
         """A constant of this builder's type for indices."""
 
     @abstractmethod
+    def scalar_like(self, number: float, x: T) -> T:
+        """A scalar constant with the element type of `x`."""
+
+    @abstractmethod
     def is_float(self, x: T) -> bool: ...
 
     @contextmanager

@@ -104,6 +104,9 @@ class ValueBuilder(ArrayBuilder[Value]):
     def indices(self, array: Array) -> Value:
         return self.constant(array, DType.I32)
 
+    def scalar_like(self, number: float, x: Value) -> Value:
+        return self.splat(number, x.dtype)
+
     def is_float(self, x: Value) -> bool:
         return x.dtype.is_float
 

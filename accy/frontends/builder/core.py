@@ -125,6 +125,9 @@ class TensorBuilder(ArrayBuilder[Tensor]):
     def indices(self, array: Array) -> Tensor:
         return self.wrap(self.emitter().constant(array, DType.I32))
 
+    def scalar_like(self, number: float, x: Tensor) -> Tensor:
+        return self.wrap(self.emitter().splat(number, x.dtype))
+
     def of_type(self, value: object, spec: TensorSpec, subject: str, span: Span | None = None) -> Tensor:
         """Coerces a value from a user's code to `spec`. A number is splatted, and an array takes the element type."""
         with self.calling(subject, span):

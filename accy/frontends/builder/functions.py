@@ -221,6 +221,16 @@ def gelu(x: Operand, approximate: str = "none") -> Tensor:
 
 
 @_function
+def sin(x: Operand) -> Tensor:
+    return _narrowed(_in_f32(tiny.Sin, x := current().tensor(x), None), x)
+
+
+@_function
+def cos(x: Operand) -> Tensor:
+    return _narrowed(_in_f32(tiny.Cos, x := current().tensor(x), None), x)
+
+
+@_function
 def attention(
     q: Operand, k: Operand, v: Operand, mask: Operand | None = None, scale: float | None = None, *, causal: bool = False
 ) -> Tensor:

@@ -103,6 +103,9 @@ class NodeBuilder(ArrayBuilder[Tensor]):
     def indices(self, array: Array) -> Tensor:
         return Tensor.of(array, I64)
 
+    def scalar_like(self, number: float, x: Tensor) -> Tensor:
+        return Tensor.of(number, x.dtype)
+
     def is_float(self, x: Tensor) -> bool:
         return x.is_float
 

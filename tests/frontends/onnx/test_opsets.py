@@ -33,6 +33,7 @@ VERSIONS = """
     Size:1,13,19,21,23,24,25  Slice:1,10*,11,13  Softmax:1,11,13  Split:1,2*,11,13,18  Sqrt:1,6,13
     Squeeze:1,11,13,21,23,24,25  Sub:1,6,7*,13,14  Sum:1,6,8,13  Tanh:1,6,13  Tile:1,6*,13  Transpose:1,13,21,23,24,25
     Trilu:14  Unsqueeze:1,11,13,21,23,24,25  Upsample:1,7*,9*,10  Where:9,16  Xor:1,7*
+    Cos:7,22  CumProd:26  CumSum:11,14  GatherElements:11,13  GatherND:11,12,13,29  Sin:7,22  Tan:7,22
 """
 # The attributes that ONNX defines and no handler takes, so that a node with one is refused.
 REFUSED = {

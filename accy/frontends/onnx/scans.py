@@ -1,0 +1,27 @@
+"""Cumulative operators."""
+
+import numpy as np
+
+from accy.dialects import tiny
+from accy.dialects.tiny.algorithms import scans
+from accy.dialects.tiny.algorithms.movement import padded, sliced
+from accy.dialects.tiny.base import require
+from accy.frontends.graphs.building import NodeBuilder, axis_of
+from accy.frontends.graphs.tensors import Tensor
+from accy.frontends.onnx.registry import handles
+
+
+@handles("CumSum", "CumProd")
+def cumulative(build: NodeBuilder, x: Tensor, axis_input: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    require(axis_input.size == 1, f"needs one axis, not {axis_input}")
+    axis, is_sum = axis_of(x, *build.integers(axis_input, "axis")), build.node.op_type == "CumSum"
+    identity, direction = 0 if is_sum else 1, np.s_[:: -1 if reverse else 1]
+    if not x.size or (exclusive and x.shape[axis] == 1):
+        return build.broadcast(Tensor.of(identity, x.dtype), x.shape)
+    terms = sliced(build, sliced(build, x, axis, direction), axis, np.s_[: -1 if exclusive else None])
+    if is_sum:
+        result = scans.cumsum(build, terms, axis)
+    else:
+        result = scans.scan(build, build.widened(terms), axis, lambda a, b: build.eltwise(tiny.Mul, a, b))
+    result = padded(build, build.cast(result, x.dtype), axis, int(bool(exclusive)), 0, identity)
+    return sliced(build, result, axis, direction)
