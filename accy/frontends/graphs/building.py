@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of, tensor_type
@@ -14,7 +14,7 @@ from accy.dialects.tiny.base import check_size, require
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import Value
-from accy.frontends.graphs.graph import Node
+from accy.frontends.graphs.graph import Node, Subgraph
 from accy.frontends.graphs.narrowing import RangeConstraint
 from accy.frontends.graphs.tensors import BOOL, F32, F64, FLOATS, I32, I64, IR_DTYPES, ElementType, Tensor
 from accy.passes.quantisation.utils.folding import Constant, FoldingBuilder
@@ -42,6 +42,8 @@ class NodeBuilder(ArrayBuilder[Tensor]):
     # The constants that the program already holds, so that each is emitted once.
     materialised: dict[Tensor, SSAValue]
     constraints: list[RangeConstraint]
+    # Builds one of the node's subgraphs on the given inputs, and gives its outputs.
+    inline: Callable[[Subgraph, Sequence[Tensor]], list[Tensor]]
 
     def folded(self, tensor: Tensor) -> Tensor:
         """A deferred constant with its elements, unless they would be far more than it is made from."""
@@ -232,6 +234,18 @@ class NodeBuilder(ArrayBuilder[Tensor]):
 
     def drop_axes(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self.reshape(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+def inputs_of(value: SSAValue) -> list[tiny.Input]:
+    """The program's inputs that the value depends on."""
+    needed, inputs = {value}, []
+    op = value.owner
+    assert isinstance(op, Operation) and op.parent is not None
+    for each in reversed(op.parent.ops):
+        if not needed.isdisjoint(each.results):
+            needed.update(each.operands)
+            inputs += [each] if isinstance(each, tiny.Input) else []
+    return inputs[::-1]
 
 
 def ir_dtype(dtype: ElementType) -> DType:

@@ -1,21 +1,22 @@
 """Translates a graph to a `tiny` module, node by node."""
 
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, OpResult, Region, SSAValue
+from xdsl.ir import Block, OpResult, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from accy.dialects import tiny
 from accy.dialects.locations import location, suggest_name
 from accy.dialects.tiny.base import require
 from accy.dialects.tiny.builder import Builder
-from accy.frontends.graphs.building import NodeBuilder, NotConstant, ir_dtype
+from accy.frontends.graphs.building import NodeBuilder, NotConstant, inputs_of, ir_dtype
 from accy.frontends.graphs.dimensions import Unresolved
-from accy.frontends.graphs.graph import Graph, Node
+from accy.frontends.graphs.graph import Graph, Node, Subgraph
 from accy.frontends.graphs.narrowing import RangeConstraint, narrow_inputs
 from accy.frontends.graphs.tensors import Tensor
 from accy.passes.dead_code import erase_dead
@@ -34,6 +35,8 @@ class Operators(NamedTuple):
     errors: Callable[[Node], list[str]]
     # Builds the builder's node on its operands, of which an optional one may be None, and returns its results.
     results: Callable[[NodeBuilder, Sequence[Tensor | None]], Sequence[Tensor]]
+    # Whether `results` can fold the node, whatever its `errors`, if its operands are constants.
+    folds: Callable[[Node], bool] = lambda node: False
 
 
 class RescaledBias(NamedTuple):
@@ -78,15 +81,8 @@ def _as_declared(array: Array, graph: Graph, name: str) -> Array:
     return converted.array.copy()
 
 
-def _inputs_of(value: SSAValue) -> list[str]:
-    needed, names = {value}, []
-    op = value.owner
-    assert isinstance(op, Operation) and op.parent is not None
-    for each in reversed(op.parent.ops):
-        if not needed.isdisjoint(each.results):
-            needed.update(each.operands)
-            names += [each.record.name] if isinstance(each, tiny.Input) else []
-    return names[::-1]
+class _Untranslated(Exception):
+    """A subgraph has a node that could not be translated, for a reason that is already recorded."""
 
 
 @dataclass
@@ -99,8 +95,8 @@ class _Translator:
     given: Mapping[str, Array]
     fixed: Mapping[str, Array]
     block: Block = field(default_factory=Block)
-    # Each tensor by name, or None if it could not be translated.
-    values: dict[str, Tensor | None] = field(default_factory=dict)
+    # Each tensor by name, or None if it could not be translated. A subgraph adds a scope.
+    values: ChainMap[str, Tensor | None] = field(default_factory=ChainMap)
     materialised: dict[Tensor, SSAValue] = field(default_factory=dict)
     constraints: list[RangeConstraint] = field(default_factory=list)
     refusals: list[tuple[Node, str]] = field(default_factory=list)
@@ -160,11 +156,11 @@ class _Translator:
             self.refusals.append((Node("the input", (), (), {}, name, 0), str(error)))
 
     def _visit(self, node: Node) -> None:
-        errors = self.operators.errors(node)
-        missing = [name for name in node.inputs if name and name not in self.values]
-        errors += [f"reads {name!r}, which nothing before it produces" for name in missing]
         operands = [self.values.get(name) if name else None for name in node.inputs]
-        is_reached = all(operand or not name for name, operand in zip(node.inputs, operands, strict=True))
+        is_reached = all(self.values.get(name) for name in node.reads)
+        is_constant = is_reached and all(each.is_constant for each in operands if each)
+        errors = [] if is_constant and self.operators.folds(node) else self.operators.errors(node)
+        errors += [f"reads {name!r}, which nothing produces" for name in node.reads if name not in self.values]
         self.values |= dict.fromkeys(filter(None, node.outputs))
         if is_reached and not errors:
             try:
@@ -180,10 +176,23 @@ class _Translator:
                 errors.append(f"cannot be imported: {error.message}")
             except NotConstant as need:
                 self._specialise(node, need)
+            except _Untranslated:
+                pass
         self.refusals += [(node, error) for error in errors]
 
+    def _inline(self, subgraph: Subgraph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        require(len(inputs) == len(subgraph.inputs), f"needs a subgraph of {len(inputs)} inputs")
+        outer, constants = self.values, {name: Tensor.of(array) for name, array in subgraph.constants.items()}
+        self.values = outer.new_child({**constants, **dict(zip(subgraph.inputs, inputs, strict=True))})
+        for node in subgraph.nodes:
+            self._visit(node)
+        outputs, self.values = [self.values[name] for name in subgraph.outputs], outer
+        if not all(outputs):
+            raise _Untranslated
+        return [*filter(None, outputs)]
+
     def _specialise(self, node: Node, need: NotConstant) -> None:
-        names = _inputs_of(need.value)
+        names = [each.record.name for each in inputs_of(need.value)]
         if missing := [name for name in names if name not in self.given]:
             message = f"{node} takes its {need.role} from the input {missing[0]!r}, whose value is not given"
             advice = "the program is compiled for one value of it: give it with --input, or to accy.load as inputs="
@@ -200,7 +209,7 @@ class _Translator:
     def _builder(self, node: Node) -> NodeBuilder:
         operator = "" if node.op_type in ("input", "output") else node.op_type
         builder = Builder(self.block, location(self.graph.span(node), node.name, operator))
-        return NodeBuilder(node, builder, self.materialised, self.constraints)
+        return NodeBuilder(node, builder, self.materialised, self.constraints, self._inline)
 
     def _output(self, name: str) -> None:
         number = next((node.number for node in self.graph.nodes if name in node.outputs), 0)

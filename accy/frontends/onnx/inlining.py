@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, OperatorSetIdProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto
 
 from accy.frontends.onnx.schemas import since_version
 from accy.support import limits
@@ -31,7 +31,25 @@ class Inlined(NamedTuple):
     name: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    attributes: dict[str, AttributeProto]
+    attributes: dict[str, "AttributeProto | InlinedGraph"]
+
+
+class InlinedGraph(NamedTuple):
+    """A subgraph, with its tensors' names in the whole graph."""
+
+    inputs: tuple[str, ...]
+    initializers: dict[str, TensorProto]
+    nodes: list[Inlined]
+    outputs: tuple[str, ...]
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes, and those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for each in node.attribute:
+            if each.type == AttributeProto.GRAPH:
+                yield from nested_nodes(each.g.node)
 
 
 def inlined_nodes(model: ModelProto, path: Path) -> list[Inlined]:
@@ -66,7 +84,7 @@ class _Scope:
     prefix: str = ""
     # The graph's name for each of the body's tensors.
     tensors: dict[str, str] = field(default_factory=dict)
-    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)
+    attributes: Mapping[str, AttributeProto | InlinedGraph] = field(default_factory=dict)
 
 
 class _Inliner:
@@ -76,7 +94,7 @@ class _Inliner:
         if len(self.functions) < len(model.functions):
             raise Error(f"{path} defines a function twice")
         self.used_names = {each.name for each in (*graph.input, *graph.output, *graph.initializer)}
-        self.used_names.update(name for node in graph.node for name in (*node.input, *node.output))
+        self.used_names.update(name for node in nested_nodes(graph.node) for name in (*node.input, *node.output))
 
     def expanded(self, protos: Iterable[NodeProto], scope: _Scope) -> Iterator[Inlined]:
         for proto in protos:
@@ -87,16 +105,23 @@ class _Inliner:
                 yield node
 
     def _bound(self, proto: NodeProto, scope: _Scope) -> Inlined:
-        attributes = {}
+        attributes: dict[str, AttributeProto | InlinedGraph] = {}
         for each in proto.attribute:
             if not (scope.callers and each.ref_attr_name):
-                attributes[each.name] = each
+                attributes[each.name] = self._graph(each.g, scope) if each.type == AttributeProto.GRAPH else each
             elif each.ref_attr_name in scope.attributes:
                 attributes[each.name] = scope.attributes[each.ref_attr_name]
         inputs, outputs = (tuple(self._tensor(name, scope) for name in names) for names in (proto.input, proto.output))
         name = scope.prefix + proto.name if proto.name else next(filter(None, outputs), "")
         domain = _domain(proto.domain)
         return Inlined(proto.op_type, domain, scope.opsets.get(domain, 0), name, inputs, outputs, attributes)
+
+    def _graph(self, proto: GraphProto, scope: _Scope) -> InlinedGraph:
+        inputs, outputs = (
+            tuple(self._tensor(each.name, scope) for each in values) for values in (proto.input, proto.output)
+        )
+        initializers = {self._tensor(each.name, scope): each for each in proto.initializer}
+        return InlinedGraph(inputs, initializers, list(self.expanded(proto.node, scope)), outputs)
 
     def _tensor(self, name: str, scope: _Scope) -> str:
         if not (name and scope.callers):

@@ -8,8 +8,8 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, ModelProto, ValueInfoProto, helper
 
-from accy.frontends.graphs.graph import Graph, InputType, Node
-from accy.frontends.onnx.inlining import Inlined, inlined_nodes
+from accy.frontends.graphs.graph import Graph, InputType, Node, Subgraph, live_nodes, topologically_sorted
+from accy.frontends.onnx.inlining import Inlined, InlinedGraph, inlined_nodes, nested_nodes
 from accy.frontends.onnx.storage import Storage, numpy_type
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
@@ -43,16 +43,31 @@ def graph_of(model: ModelProto, path: Path) -> Graph:
     declared = {each.name: _declared(each, path) for each in graph.input}
     inputs = {name: each for name, each in declared.items() if name not in constants}
     defaulted = {name: each for name, each in declared.items() if name in constants}
+    nodes = _sorted_nodes(enumerate(inlined, 1), constants, storage)
+    outputs = tuple(dict.fromkeys(each.name for each in graph.output))
+    return Graph(path, inputs, constants, nodes, outputs, tuple(storage.files), defaulted)
+
+
+def _sorted_nodes(
+    numbered: Iterable[tuple[int, Inlined]], constants: dict[str, Array], storage: Storage
+) -> tuple[Node, ...]:
+    """The nodes in topological order. The tensors of Constant nodes are added to `constants` instead."""
     nodes = []
-    for number, each in enumerate(inlined, 1):
+    for number, each in numbered:
         node = _node(each, number, storage)
         value = node.attributes.get("value") if node.operator == "Constant" and len(node.attributes) == 1 else None
         if isinstance(value, np.ndarray) and len(node.outputs) == 1:
             constants[node.outputs[0]] = value
         else:
             nodes.append(node)
-    outputs = tuple(dict.fromkeys(each.name for each in graph.output))
-    return Graph(path, inputs, constants, tuple(nodes), outputs, tuple(storage.files), defaulted)
+    return topologically_sorted(nodes, storage.model)
+
+
+def _subgraph(graph: InlinedGraph, number: int, storage: Storage) -> Subgraph:
+    """A subgraph's nodes have the number of the node that it belongs to."""
+    constants = {name: storage.array(tensor) for name, tensor in graph.initializers.items()}
+    nodes = _sorted_nodes(((number, each) for each in graph.nodes), constants, storage)
+    return Subgraph(graph.inputs, constants, live_nodes(nodes, graph.outputs), graph.outputs)
 
 
 def _names(model: ModelProto) -> Iterator[object]:
@@ -62,7 +77,7 @@ def _names(model: ModelProto) -> Iterator[object]:
     yield from (each.name for each in (*graph.input, *graph.output, *graph.initializer))
     yield from (size.dim_param for each in graph.input for size in each.type.tensor_type.shape.dim)
     yield from (name for function in model.functions for name in (*function.input, *function.output))
-    for node in (*graph.node, *(node for function in model.functions for node in function.node)):
+    for node in nested_nodes((*graph.node, *(node for function in model.functions for node in function.node))):
         yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
         yield from (each.name for each in node.attribute)
 
@@ -91,15 +106,18 @@ def _symbol(name: str, value: ValueInfoProto, axis: int) -> str:
 
 
 def _node(node: Inlined, number: int, storage: Storage) -> Node:
-    attributes = {name: _attribute(each, storage) for name, each in node.attributes.items()}
+    attributes = {
+        name: _subgraph(each, number, storage) if isinstance(each, InlinedGraph) else _attribute(each, storage)
+        for name, each in node.attributes.items()
+    }
     if not node.domain and node.opset < 6:
         # A hint about which buffers may be reused, with no effect on any result.
         attributes.pop("consumed_inputs", None)
     return Node(node.op_type, node.inputs, node.outputs, attributes, node.name, number, node.domain, node.opset)
 
 
-def _attribute(attribute: AttributeProto, storage: Storage) -> Array | str | float | tuple[float, ...] | None:
-    """The attribute's value in plain Python, or None for the kinds that no handler takes, such as graphs."""
+def _attribute(attribute: AttributeProto, storage: Storage) -> Array | str | float | tuple[float | str, ...] | None:
+    """The attribute's value in plain Python, or None for the kinds that no handler takes, such as sparse tensors."""
     match attribute.type:
         case AttributeProto.TENSOR:
             return storage.array(attribute.t)
@@ -111,4 +129,6 @@ def _attribute(attribute: AttributeProto, storage: Storage) -> Array | str | flo
             return attribute.f
         case AttributeProto.INTS | AttributeProto.FLOATS if not attribute.ref_attr_name:
             return tuple(helper.get_attribute_value(attribute))
+        case AttributeProto.STRINGS:
+            return tuple(each.decode(errors="replace") for each in attribute.strings)
     return None

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from onnx import defs
 
-from accy.frontends.graphs.graph import Node
+from accy.frontends.graphs.graph import Node, Subgraph
 from accy.frontends.graphs.tensors import Tensor
 
 # The handlers follow every version of their operators up to this opset. A later version may mean anything.
@@ -19,18 +19,20 @@ KINDS: dict[str, tuple[type, type | None]] = {
     "TENSOR": (np.ndarray, None),
     "INTS": (tuple, int),
     "FLOATS": (tuple, float),
+    "STRINGS": (tuple, str),
+    "GRAPH": (Subgraph, None),
 }
 
 
 @cache
-def _schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+def schema_of(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
     """The operator's schema, or None. Only the operators of ONNX's own domain have one."""
     return defs.get_schema(op_type, opset) if not domain and opset > 0 and defs.has(op_type, opset) else None
 
 
 def since_version(domain: str, op_type: str, opset: int) -> int | None:
     """The version of the operator that is in force in `opset`, if it has a schema there."""
-    return schema.since_version if (schema := _schema(domain, op_type, opset)) else None
+    return schema.since_version if (schema := schema_of(domain, op_type, opset)) else None
 
 
 def version_error(node: Node) -> str | None:
@@ -39,7 +41,7 @@ def version_error(node: Node) -> str | None:
         return None
     if not node.opset:
         return "is in ONNX's own domain, for which the model imports no opset"
-    if not (schema := _schema(node.domain, node.op_type, node.opset)) or schema.deprecated:
+    if not (schema := schema_of(node.domain, node.op_type, node.opset)) or schema.deprecated:
         return f"is not in opset {node.opset}"
     if schema.since_version > NEWEST_OPSET:
         return (
@@ -56,7 +58,7 @@ def is_of_kind(value: object, kind: str) -> bool:
 
 
 def attribute_errors(node: Node) -> Iterator[str]:
-    if not (schema := _schema(node.domain, node.op_type, node.opset)):
+    if not (schema := schema_of(node.domain, node.op_type, node.opset)):
         return
     for name, value in node.attributes.items():
         if name not in schema.attributes:
@@ -68,7 +70,7 @@ def attribute_errors(node: Node) -> Iterator[str]:
 
 
 def type_errors(node: Node, operands: Sequence[Tensor | None]) -> Iterator[str]:
-    schema = _schema(node.domain, node.op_type, node.opset)
+    schema = schema_of(node.domain, node.op_type, node.opset)
     # Tile of opset 1 declares its count and axis as floats, and describes them as int64.
     if not schema or not (formals := schema.inputs) or (node.op_type, schema.since_version) == ("Tile", 1):
         return
@@ -76,10 +78,11 @@ def type_errors(node: Node, operands: Sequence[Tensor | None]) -> Iterator[str]:
     for index, operand in enumerate(operands):
         if operand is None:
             continue
-        if operand.dtype.kind == "O":
-            yield "takes strings, which are not supported"
+        if operand.dtype.hasobject:
+            yield f"takes {'strings' if operand.dtype.kind == 'O' else 'sequences'}, which are not supported"
             return
-        other = first.setdefault(formals[min(index, len(formals) - 1)].type_str, operand)
+        formal = formals[min(index, len(formals) - 1)]
+        other = first.setdefault(formal.type_str, operand) if formal.is_homogeneous else operand
         if other.dtype != operand.dtype:
             yield f"needs inputs of one type, not {other} and {operand}"
             return

@@ -10,6 +10,7 @@ from accy.frontends.graphs.dimensions import Unresolved
 from accy.frontends.graphs.graph import Graph
 from accy.frontends.graphs.tensors import Tensor
 from accy.frontends.graphs.translation import Operators, Translated, translate_graph
+from accy.frontends.onnx.folding import evaluated, is_foldable
 from accy.frontends.onnx.registry import REWRITES, handler_for, node_errors
 from accy.frontends.onnx.schemas import type_errors
 from accy.support.dtypes import Array, Shape
@@ -19,6 +20,7 @@ HANDLER_MODULES = (
     *("functions", "gathers", "scans"),
     *("elementwise", "normalisations", "indexing", "powers", "matmul", "reductions", "resizing", "shapes", "conv_pool"),
     *("quantisation", "integer_products", "integer_elementwise", "integer_means", "legacy"),
+    *("attention", "control_flow"),
 )
 for _name in HANDLER_MODULES:
     import_module(f"accy.frontends.onnx.{_name}")
@@ -33,11 +35,13 @@ LAYOUT_OPERATORS = (
 def translate(graph: Graph, shapes: Mapping[str, Shape | Unresolved], given: Mapping[str, Array]) -> Translated:
     for rewrite in REWRITES:
         graph = rewrite(graph.pruned())
-    return translate_graph(graph, Operators(node_errors, _results), shapes, given)
+    return translate_graph(graph, Operators(node_errors, _results, is_foldable), shapes, given)
 
 
 def _results(build: NodeBuilder, operands: Sequence[Tensor | None]) -> Sequence[Tensor]:
     node = build.node
+    if is_foldable(node):
+        return evaluated(build, operands)
     for message in type_errors(node, operands):
         raise VerifyException(message)
     if node.op_type not in LAYOUT_OPERATORS and all(each.is_constant for each in operands if each):

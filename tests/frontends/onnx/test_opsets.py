@@ -34,6 +34,7 @@ VERSIONS = """
     Squeeze:1,11,13,21,23,24,25  Sub:1,6,7*,13,14  Sum:1,6,8,13  Tanh:1,6,13  Tile:1,6*,13  Transpose:1,13,21,23,24,25
     Trilu:14  Unsqueeze:1,11,13,21,23,24,25  Upsample:1,7*,9*,10  Where:9,16  Xor:1,7*
     Cos:7,22  CumProd:26  CumSum:11,14  GatherElements:11,13  GatherND:11,12,13,29  Sin:7,22  Tan:7,22
+    Attention:23,24,25  If:1,11,13,16,19,21,23,24,25  RotaryEmbedding:23
 """
 # The attributes that ONNX defines and no handler takes, so that a node with one is refused.
 REFUSED = {
