@@ -71,6 +71,12 @@ class Model(Program):
         return [*self.graph.inputs, *self.graph.defaulted]
 
     @property
+    def _required_inputs(self) -> list[str]:
+        if isinstance(self._translated, Translated):
+            return super()._required_inputs
+        return [name for name in self.graph.inputs if name not in self.given]
+
+    @property
     def default_target(self) -> str:
         """Known before the model is translated, since a model is never lowered."""
         return "tpu"

@@ -23,13 +23,17 @@ from accy.frontends.builder.core import current
 from accy.frontends.builder.tensor import Tensor
 from accy.frontends.tracing.operations import Operation
 from accy.frontends.tracing.trace import trace
-from accy.passes.tiny.check_ranges import CheckRanges
+from accy.passes.quantisation.quantize import quantize
+from accy.passes.quantisation.utils.layers import Choices
+from accy.passes.quantisation.utils.samples import calibration_arrays, calibration_samples, spread
+from accy.passes.tiny.check_ranges import CheckRanges, narrow_indices
 from accy.passes.transforms.grad import grad
 from accy.passes.transforms.jvp import jvp
 from accy.passes.transforms.utils.graph import Graph, Hooks, require_known
 from accy.passes.transforms.vmap import vmap
 from accy.runtime import driver
 from accy.runtime import semantics as walking
+from accy.runtime.accuracy import Accuracy
 from accy.runtime.checking.checker import Checker, compare_cycles
 from accy.runtime.checking.verdict import Comparison, NotPassedError, Verdict
 from accy.runtime.semantics import Analysis, Rules, Semantics, as_layer, rebuild
@@ -59,6 +63,9 @@ Outputs = Result | PortValues | ArrayLike
 
 class Program:
     """An immutable tensor program. Each transform returns a new one."""
+
+    # Set on what `quantize` gives with calibration data.
+    accuracy: Accuracy | None = None
 
     def __init__(
         self,
@@ -354,6 +361,40 @@ class Program:
                     raise Error(f"vmap takes a size, and for each parameter an axis or None; {number!r} is neither")
             source, phases = _hooked(self._graph, hooks, "batch")
             return self._derived(vmap(source, int(size), axes, str(axis_name), phases))
+
+    def quantize(
+        self,
+        calibration: PortValues | None = None,
+        *,
+        wide: str | Sequence[str] = (),
+        keep_float: str | Sequence[str] = (),
+        verbose: bool = True,
+    ) -> "Program":
+        """This program in int8. `calibration` has sample inputs, with one more leading axis, which convolutions need.
+
+        The layers that `wide` names get activations of up to 17 bits, and those that `keep_float` names stay as they
+        are. With calibration data, the result's `accuracy` says how far it is from this program, and is printed.
+        """
+        with self._reporting():
+            source, arrays, choices = self, {}, Choices.of(wide, keep_float)
+            if calibration is not None:
+                arrays = calibration_arrays(calibration, self._required_inputs, [*self.open_inputs, *self.fixed_inputs])
+                source = self.specialised({name: array[0] for name, array in arrays.items()})
+                for sample in zip(*arrays.values(), strict=True) if source.fixed_inputs else ():
+                    check_fixed(dict(zip(arrays, sample, strict=True)), source.fixed_inputs)
+            narrow_indices(module := source.module.clone())
+            samples = [] if calibration is None else calibration_samples(arrays, inputs_of(module))
+            errors = quantize(new_context(), module, samples, choices)
+            small = source._derived(Graph(module))
+            if measured := spread(samples):
+                small.accuracy = Accuracy.of(small.reference, source.reference, measured, errors)
+                if verbose:
+                    print(small.accuracy)
+        return small
+
+    @property
+    def _required_inputs(self) -> list[str]:
+        return list(self.parameters)
 
     # ---- Users' semantics ----
 

@@ -174,6 +174,15 @@ def read_arrays(path: Path) -> dict[str, Array]:
         return {name: npy.read_array(file.open(f"{name}.npy"), allow_pickle=False) for name in _names(file)}
 
 
+def read_named_arrays(path: Path, role: str) -> dict[str, Array]:
+    """Every array of a user's .npz archive."""
+    with _opened(path) as file:
+        if not isinstance(file, zipfile.ZipFile):
+            raise Error(f"{path} holds one array with no name; name the {role} with np.savez(file, NAME=array)")
+        names = _names(file)
+    return {name: read_array(path, name, name, role) for name in names}
+
+
 def read_array(path: Path, key: str | None, use: Port | str, role: str) -> Array:
     """Reads an .npy file, or the array `key` of an .npz file: by default its only one, or the one named like `use`.
 

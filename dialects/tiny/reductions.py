@@ -105,7 +105,7 @@ def product_dtype(operands: Sequence[TensorSpec], *offsets: int) -> DType:
 class Offsets:
     lhs_offset: int = 0
     rhs_offset: int = 0
-    # One operand is a one-hot matrix that the compiler made to scatter or gather, so no multiply-add is the model's.
+    # The compiler added this product to scatter, gather or rotate, so none of its multiply-adds is the model's.
     moves_only: bool = field(default=False, kw_only=True)
 
 
@@ -124,8 +124,6 @@ class Matmul(Product[Offsets]):
             f"cannot multiply {list(left)} by {list(right)}",
         )
         require(Interval.around(record.lhs_offset, record.rhs_offset).within(DType.I32.range), "needs i32 offsets")
-        # Only gradients set moves_only. The passes that rebuild integer products would drop it, and so miscount `macs`.
-        require(accumulator.is_float or not record.moves_only, "takes moves_only with floats alone")
         return TensorSpec(accumulator, (*left[:-1], right[-1]))
 
     @property

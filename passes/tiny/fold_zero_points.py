@@ -78,7 +78,7 @@ class MatmulOperandPattern(RangePattern):
         """A copy of `op` with this operand and its offset on this side."""
         operands, offsets = list(op.operands), list(op.offsets)
         operands[self.side], offsets[self.side] = operand, offset
-        return build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets))
+        return build.op(tiny.Matmul, *operands, record=tiny.Offsets(*offsets, moves_only=op.record.moves_only))
 
 
 class MatmulZeroPoint(MatmulOperandPattern):

@@ -145,7 +145,7 @@ class RecogniseAttention(Recogniser):
     kind = tiny.Attention
 
     def rewrite(self, op: tiny.Matmul, build: Builder) -> SSAValue | None:
-        weights = _without_nans(self.ranges, op.lhs)
+        weights = without_nans(self.ranges, op.lhs)
         softmax, is_guarded = weights.owner, weights is not op.lhs
         over_keys = tiny.SoftmaxParams((len(op.spec.shape) - 1,))
         if not (isinstance(softmax, tiny.Softmax) and softmax.record == over_keys and op.lhs.has_one_use()):
@@ -185,7 +185,7 @@ class RecogniseAttention(Recogniser):
         return scores, 1.0, False
 
 
-def _without_nans(ranges: Ranges, value: SSAValue) -> SSAValue:
+def without_nans(ranges: Ranges, value: SSAValue) -> SSAValue:
     """The p of `where(p != p, 0, p)`, if nothing else reads p or the comparison. Otherwise `value` itself."""
     if isinstance(op := value.owner, tiny.Where) and isinstance(test := op.condition.owner, tiny.Compare):
         is_nan = test.record.relation is tiny.Relation.NE and test.lhs is test.rhs is op.if_false

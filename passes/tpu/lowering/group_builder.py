@@ -82,7 +82,8 @@ class GroupBuilder:
             Contraction.of_matmul(head, factors, epilogue).add_to(self.build, head.macs)
         elif isinstance(head, tiny.Matmul):
             (lhs, lhs_offset), (rhs, rhs_offset) = (self._matmul_operand(head, side) for side in (0, 1))
-            self.build.matmul((lhs, rhs), self._arranged(epilogue, lambda each: each), (lhs_offset, rhs_offset))
+            arranged = self._arranged(epilogue, lambda each: each)
+            self.build.matmul((lhs, rhs), arranged, (lhs_offset, rhs_offset), moves_only=head.record.moves_only)
         elif isinstance(head, tiny.MaxPool):
             add_pool(head, placement, self._arranged(epilogue, as_nghwc))
         else:
