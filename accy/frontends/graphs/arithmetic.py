@@ -28,6 +28,21 @@ def ceil(build: NodeBuilder, x: Tensor) -> Tensor:
     return -floor(build, -x)
 
 
+def log1p(build: NodeBuilder, x: Tensor) -> Tensor:
+    """log(1 + x), accurate for a small x."""
+    summed = x + 1
+    # The rounding error of that addition, times the logarithm's derivative. It is NaN where the logarithm is infinite.
+    correction = (x - (summed - 1)) / summed
+    correction = build.where(build.compare(correction, Relation.EQ, correction), correction, 0)
+    return build.eltwise(tiny.Log, summed) + correction
+
+
+def expm1(build: NodeBuilder, x: Tensor) -> Tensor:
+    """exp(x) - 1. For a small x, where that cancels, it is the equal tanh(x / 2) * (exp(x) + 1)."""
+    exponential, is_small = build.eltwise(tiny.Exp, x), build.compare(build.eltwise(tiny.Abs, x), Relation.LT, 0.5)
+    return build.where(is_small, build.eltwise(tiny.Tanh, x * 0.5) * (exponential + 1), exponential - 1)
+
+
 def prelu(build: NodeBuilder, x: Tensor, slope: Tensor) -> Tensor:
     sloped = x * build.broadcast(slope, x.shape)
     return build.where(build.compare(x, Relation.LT, 0), sloped, x)
@@ -76,12 +91,7 @@ def log_sum_exp_of_shifted(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     """log(sum(exp(x))) where max(x) is 0. That term, 1, is kept out of the sum, where it would swamp the rest."""
     ones = build.cast(build.compare(x, Relation.EQ, 0), x.dtype)
     others = sum_of(build, build.eltwise(tiny.Exp, x) - ones, axes)
-    excess = others + (sum_of(build, ones, axes) - 1)
-    summed = excess + 1
-    # The rounding error of that addition, times the logarithm's derivative. It is NaN where the logarithm is infinite.
-    correction = (excess - (summed - 1)) / summed
-    correction = build.where(build.compare(correction, Relation.EQ, correction), correction, 0)
-    return build.eltwise(tiny.Log, summed) + correction
+    return log1p(build, others + (sum_of(build, ones, axes) - 1))
 
 
 # ---- Products ----

@@ -1,4 +1,4 @@
-"""GatherND and GatherElements, and the checks of indices that the scatters share."""
+"""Gather, GatherND and GatherElements, and the checks of indices that the scatters share."""
 
 import math
 from functools import partial, reduce
@@ -10,8 +10,9 @@ from accy.dialects import tiny
 from accy.dialects.tiny import Relation
 from accy.dialects.tiny.algorithms.movement import clamped
 from accy.dialects.tiny.base import require
+from accy.dialects.tiny.ranges import Ranges
 from accy.frontends.graphs.building import NodeBuilder, axis_of
-from accy.frontends.graphs.movement import sliced, take
+from accy.frontends.graphs.movement import gathered, sliced, take
 from accy.frontends.graphs.tensors import I64, Tensor
 from accy.frontends.onnx.registry import handles
 from accy.passes.layouts import root_of
@@ -64,12 +65,15 @@ def flat_positions(build: NodeBuilder, tuples: Tensor, sizes: Shape) -> Position
     return Positions(flat, reduce(partial(build.eltwise, tiny.Minimum), checks) if checks else None)
 
 
-def _gathered(build: NodeBuilder, table: Tensor, positions: Tensor, is_valid: Tensor | None) -> Tensor:
-    """The rows of `table` at `positions`. ONNX calls an index out of bounds an error, and here it gives NaN, or 0."""
+def _gathered(build: NodeBuilder, x: Tensor, positions: Tensor, is_valid: Tensor | None, axis: int = 0) -> Tensor:
+    """NumPy's `take`. ONNX calls an index out of bounds an error, and here it gives NaN, or for integers 0."""
     if positions.array is not None:
-        return take(build, table, positions.array, 0)
-    rows = build.op(tiny.Gather, table, positions, record=tiny.Axis(0))
-    return build.where(is_valid, rows, math.nan if rows.is_float else 0) if is_valid else rows
+        return take(build, x, positions.array, axis)
+    result = build.op(tiny.Gather, x, positions, record=tiny.Axis(axis))
+    if is_valid is None:
+        return result
+    is_valid = build.reshape(is_valid, (*positions.shape, *[1] * (x.rank - 1 - axis)))
+    return build.where(is_valid, result, math.nan if x.is_float else 0)
 
 
 def require_elementwise_indices(x: Tensor, indices: Tensor, axis: int) -> None:
@@ -77,6 +81,17 @@ def require_elementwise_indices(x: Tensor, indices: Tensor, axis: int) -> None:
         indices.shape[each] <= x.shape[each] for each in range(x.rank) if each != axis
     )
     require(fits, f"needs indices with the axes of {x}, and none longer but axis {axis}, not {indices}")
+
+
+@handles("Gather")
+def gather(build: NodeBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    size = x.shape[axis := axis_of(x, axis)]
+    is_masked = indices.ssa is not None and isinstance(root_of(indices.ssa, tiny.Layout).owner, tiny.Where)
+    if not is_masked or Ranges()[build.ssa(indices)].range.within(Interval(-size, size - 1)):
+        return gathered(build, x, indices, axis)
+    # Narrowing the inputs would refuse the very indices that the Where replaces, such as a loss's `ignore_index`.
+    positions, is_valid = positions_on_axis(build, indices, size)
+    return _gathered(build, x, positions, is_valid, axis)
 
 
 @handles("GatherND")
@@ -93,7 +108,7 @@ def gather_nd(build: NodeBuilder, x: Tensor, indices: Tensor, *, batch_dims: int
         positions = build.reshape(positions, (count, positions.size // count))
         positions = positions + Tensor.of(np.arange(count)[:, None] * math.prod(sizes), I64)
     table = build.reshape(x, (math.prod(x.shape[:end]), math.prod(x.shape[end:])))
-    return build.reshape(_gathered(build, table, build.reshape(positions, (positions.size,)), is_valid), shape)
+    return build.reshape(_gathered(build, table, positions, is_valid), shape)
 
 
 @handles("GatherElements")

@@ -1,9 +1,9 @@
-"""Indexing operators: Slice, Split, Gather, Concat and Pad."""
+"""Indexing operators: Slice, Split, Concat and Pad."""
 
 from accy.dialects.tiny.base import require
 from accy.frontends.graphs.building import NodeBuilder, axes_of, axis_of, require_within_limits
 from accy.frontends.graphs.handlers import Numbers
-from accy.frontends.graphs.movement import concat, gathered, padded, padded_with_itself, parts, sliced
+from accy.frontends.graphs.movement import concat, padded, padded_with_itself, parts, sliced
 from accy.frontends.graphs.tensors import Tensor
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.shapes import int_list
@@ -44,11 +44,6 @@ def split_tensor(
     fits = len(sizes) == count and sum(sizes) == size and min(sizes) >= 0
     require(fits, f"cannot split axis {axis} of {x} into {count} parts of {list(sizes)}")
     return parts(build, x, axis, sizes)
-
-
-@handles("Gather")
-def gather(build: NodeBuilder, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return gathered(build, x, indices, axis)
 
 
 handles("Concat")(concat)

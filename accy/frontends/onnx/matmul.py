@@ -1,5 +1,6 @@
-"""MatMul and Gemm."""
+"""MatMul, Gemm and Einsum."""
 
+from accy.dialects.tiny.algorithms.einsum import Equation, einsum
 from accy.dialects.tiny.base import require
 from accy.frontends.graphs.arithmetic import product
 from accy.frontends.graphs.building import NodeBuilder
@@ -42,3 +43,11 @@ def gemm(
         term = build.widened(c) if beta == 1 else build.widened(c) * beta
         acc = acc + build.broadcast(term, acc.shape)
     return build.cast(acc, a.dtype)
+
+
+@handles("Einsum")
+def einstein_sum(build: NodeBuilder, first: Tensor, *others: Tensor, equation: str) -> Tensor:
+    parsed = Equation.parse(equation, [each.shape for each in (first, *others)])
+    if 0 in parsed.sizes.values():
+        return build.broadcast(Tensor.of(0, first.dtype), parsed.shape_of(parsed.output))
+    return build.cast(einsum(build, parsed, (first, *others), build.widened), first.dtype)

@@ -12,23 +12,31 @@ from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.shapes import require_f32_stash
 
 
+def softmax_axes(build: NodeBuilder, x: Tensor, axis: int | None) -> range:
+    """The axes of a Softmax, LogSoftmax or Hardmax. In older opsets they are `axis` and all after it."""
+    if build.node.opset < 13:
+        return range(axis_of(x, 1 if axis is None else axis), x.rank)
+    return range(axis := axis_of(x, -1 if axis is None else axis), axis + 1)
+
+
 @handles("Softmax", "LogSoftmax")
 def softmax(build: NodeBuilder, x: Tensor, *, axis: int | None = None) -> Tensor:
-    if build.node.opset < 13:
-        axes = range(axis_of(x, 1 if axis is None else axis), x.rank)
-    else:
-        axes = range(axis := axis_of(x, -1 if axis is None else axis), axis + 1)
+    axes = softmax_axes(build, x, axis)
     if not x.size:
         return x
     wide = build.widened(x)
     if build.node.op_type == "LogSoftmax":
-        shifted = array_functions.minus_max(build, wide, axes)
-        return build.cast(shifted - log_sum_exp_of_shifted(build, shifted, axes), x.dtype)
+        return build.cast(log_softmax(build, wide, axes), x.dtype)
     record = tiny.SoftmaxParams(tuple(axes))
     if x.dtype == F16:
         # ONNX defines Softmax by steps that each round, and its float16 conformance cases depend on two of them.
         return build.cast(tiny.Softmax.decompose(build, record, wide, rounded=partial(_with_f16_precision, build)), F16)
     return build.cast(build.op(tiny.Softmax, wide, record=record), x.dtype)
+
+
+def log_softmax(build: NodeBuilder, x: Tensor, axes: range) -> Tensor:
+    shifted = array_functions.minus_max(build, x, axes)
+    return shifted - log_sum_exp_of_shifted(build, shifted, axes)
 
 
 def _with_f16_precision(build: NodeBuilder, x: Tensor) -> Tensor:

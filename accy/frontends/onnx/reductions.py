@@ -66,6 +66,15 @@ def _sum_of_squares(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     return sum_of(build, wide * wide, axes)
 
 
+def _l1_norm(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    return sum_of(build, build.eltwise(tiny.Abs, x), axes)
+
+
+def _log_sum(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
+    require(x.is_float, "takes integers, which is not supported")
+    return build.eltwise(tiny.Log, sum_of(build, x, axes))
+
+
 def _l2_norm(build: NodeBuilder, x: Tensor, axes: Axes) -> Tensor:
     """The L2 norm. Its gradient at the origin is the subgradient 0, where that of the square root would give NaN."""
     squares = _sum_of_squares(build, x, axes)
@@ -86,7 +95,9 @@ REDUCTIONS: dict[str, Callable[[NodeBuilder, Tensor, Axes], Tensor]] = {
     "ReduceSum": sum_of,
     "ReduceMean": mean_of,
     "ReduceSumSquare": _sum_of_squares,
+    "ReduceL1": _l1_norm,
     "ReduceL2": _l2_norm,
+    "ReduceLogSum": _log_sum,
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceProd": constant_product,
     "ReduceMax": max_of,

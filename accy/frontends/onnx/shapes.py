@@ -12,6 +12,7 @@ from accy.frontends.graphs.handlers import Numbers
 from accy.frontends.graphs.movement import reshaped, tiled
 from accy.frontends.graphs.tensors import BOOL, F32, F64, I64, Tensor
 from accy.frontends.onnx.registry import handles
+from accy.frontends.onnx.storage import numpy_type
 from accy.support import limits
 from accy.support.dtypes import Array, Shape
 
@@ -140,6 +141,14 @@ def constant(
 def constant_of_shape(build: NodeBuilder, shape: Tensor, *, value: Array | None = None) -> Tensor:
     element = Tensor.of(0, F32) if value is None else build.reshape(Tensor.of(value), ())
     return build.broadcast(element, _sizes(build, shape, "shape"))
+
+
+@handles("EyeLike")
+def eye_like(build: NodeBuilder, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    require(x.rank == 2, f"takes a matrix, not {x}")
+    rows, columns = x.shape
+    diagonal = np.eye(rows, columns, min(max(k, -rows), columns), BOOL)
+    return build.cast(Tensor.of(diagonal), x.dtype if dtype is None else numpy_type(dtype))
 
 
 @handles("Range")

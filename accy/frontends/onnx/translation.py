@@ -17,7 +17,7 @@ from accy.support.dtypes import Array, Shape
 
 # Importing each of these modules registers its handlers and rewrites.
 HANDLER_MODULES = (
-    *("functions", "gathers", "scans"),
+    *("functions", "gathers", "scatters", "scans", "selection", "rearrangements", "losses"),
     *("elementwise", "normalisations", "indexing", "powers", "matmul", "reductions", "resizing", "shapes", "conv_pool"),
     *("quantisation", "integer_products", "integer_elementwise", "integer_means", "legacy"),
     *("attention", "control_flow"),

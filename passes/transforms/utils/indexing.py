@@ -7,8 +7,13 @@ import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
+from accy.dialects.tiny.algorithms.scatter import scatter
+from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import Value
 from accy.support.dtypes import DType, Shape
+
+# A gather's cotangent uses a one-hot matrix only if that has at most so many elements, or so many rows or columns.
+ONE_HOT_ELEMENTS, NARROW_ONE_HOT = 1 << 22, 64
 
 # ---- Tangents ----
 
@@ -55,13 +60,20 @@ def concat_cotangent(op: tiny.Concat, ct: Value, index: int, *_: object) -> Valu
 
 
 def gather_cotangent(op: tiny.Gather, ct: Value, indices: Value) -> Value:
-    """A gather's transpose, a scatter-add, as a matmul with the one-hot matrix of the indices."""
+    """A gather's transpose, a scatter-add. A small one is a matmul with the one-hot matrix of the indices."""
     table, axis, count = spec_of(op.input), op.record.axis, indices.spec.elements
     before, size, after = math.prod(table.shape[:axis]), table.shape[axis], math.prod(table.shape[axis + 1 :])
-    taken = _normalised_indices(indices, size).reshape((count,)).unreduced((0,), (size, count))
-    one_hot = _iota(ct, size).unreduced((1,), (size, count)).compare(tiny.Relation.EQ, taken)
+    taken = _normalised_indices(indices, size).reshape((count,))
     rows = _move_axis(ct.reshape((before, count, after)), 1, 0).reshape((count, before * after))
-    scattered = one_hot.apply(tiny.Matmul, rows, record=tiny.Offsets(moves_only=True))
+    if min(size, count) <= NARROW_ONE_HOT or size * count <= ONE_HOT_ELEMENTS:
+        taken = taken.unreduced((0,), (size, count))
+        one_hot = _iota(ct, size).unreduced((1,), (size, count)).compare(tiny.Relation.EQ, taken)
+        scattered = one_hot.apply(tiny.Matmul, rows, record=tiny.Offsets(moves_only=True))
+    else:
+        known = Ranges()[indices.ssa].constant
+        targets = taken.reshape((1, count)) if known is None else known.reshape(1, count) % size
+        is_taken, sums = scatter(ct.build, targets, rows.cast(DType.F32).reshape((1, *rows.shape)), size, Value.__add__)
+        scattered = is_taken.select(sums, 0)
     return _move_axis(scattered.cast(table.dtype).reshape((size, before, after)), 0, 1).reshape(table.shape)
 
 

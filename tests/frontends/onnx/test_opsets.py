@@ -33,6 +33,10 @@ VERSIONS = """
     Size:1,13,19,21,23,24,25  Slice:1,10*,11,13  Softmax:1,11,13  Split:1,2*,11,13,18  Sqrt:1,6,13
     Squeeze:1,11,13,21,23,24,25  Sub:1,6,7*,13,14  Sum:1,6,8,13  Tanh:1,6,13  Tile:1,6*,13  Transpose:1,13,21,23,24,25
     Trilu:14  Unsqueeze:1,11,13,21,23,24,25  Upsample:1,7*,9*,10  Where:9,16  Xor:1,7*
+    CenterCropPad:18  DepthToSpace:1,11,13,28  Einsum:12,28  Expm1:29  EyeLike:9,22  Hardmax:1,11,13  Log1p:29
+    LogCumSumExp:29  NegativeLogLikelihoodLoss:12,13,22  OneHot:9,11,28  ReduceL1:1,11,13,18  ReverseSequence:10,28
+    ReduceLogSum:1,11,13,18,28  Scatter:9,11  ScatterElements:11,13,16,18,29  ScatterND:11,13,16,18,29
+    SoftmaxCrossEntropyLoss:12,13  SpaceToDepth:1,13,28  TensorScatter:24  TopK:1,10*,11,24
     Cos:7,22  CumProd:26  CumSum:11,14  GatherElements:11,13  GatherND:11,12,13,29  Sin:7,22  Tan:7,22
     Attention:23,24,25  If:1,11,13,16,19,21,23,24,25  RotaryEmbedding:23
 """
@@ -42,7 +46,7 @@ REFUSED = {
     "Constant": {"sparse_value", "value_string", "value_strings"},
 }
 # The default of these attributes changed in opset 13, and the handler looks at the opset.
-DEFAULT_BY_OPSET = {("Softmax", "axis"), ("LogSoftmax", "axis")}
+DEFAULT_BY_OPSET = {("Softmax", "axis"), ("LogSoftmax", "axis"), ("Hardmax", "axis")}
 SCHEMAS = [each for each in defs.get_all_schemas_with_history() if (each.domain, each.name) in HANDLERS]
 
 
