@@ -14,6 +14,7 @@ from accy.runtime import driver
 from accy.runtime.checking.verdict import NotPassedError as NotPassedError
 from accy.runtime.checking.verdict import Verdict as Verdict
 from accy.runtime.programs import Program as Program
+from accy.runtime.programs import from_torch as from_torch
 from accy.runtime.programs import load as load
 from accy.runtime.programs import program as program
 from accy.runtime.quantise import pack_i4 as pack_i4

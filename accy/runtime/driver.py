@@ -31,6 +31,7 @@ BACKENDS = {
 TARGETS = tuple(BACKENDS)
 ASSEMBLER = "accy.dialects.simt.listing:parse_listing"
 IMPORTERS = {".onnx": "accy.runtime.onnx.model:load", ".tflite": "accy.runtime.tflite.model:load"}
+TORCH_IMPORTER = "accy.runtime.torch.model:load"
 SOURCE_LIMITS = {".tiny": limits.SOURCE_BYTES, ".mlir": limits.IR_BYTES, ".simt": limits.IR_BYTES}
 ARTIFACT_SUFFIX = ".accy"
 SUFFIXES = (*SOURCE_LIMITS, *IMPORTERS, ARTIFACT_SUFFIX)

@@ -5,7 +5,6 @@ from functools import cached_property
 from html import escape
 from typing import Any, Self
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from accy.frontends.graphs.dimensions import Unresolved, input_shapes
@@ -14,6 +13,7 @@ from accy.frontends.graphs.translation import Translated
 from accy.runtime.checking.verdict import Verdict
 from accy.runtime.programs import Outputs, Program
 from accy.runtime.stages.artifact import Compiled, Inputs
+from accy.support.arrays import as_array, by_name
 from accy.support.diagnostics import Error, Source, suggestion
 from accy.support.dtypes import Array
 
@@ -37,7 +37,7 @@ class Model(Program):
     def of_graph(cls, graph: Graph, dims: Mapping[str, int], inputs: Inputs) -> Self:
         if not isinstance(dims, Mapping):
             raise Error(f"dims are a mapping from names to sizes, not this {type(dims).__name__}")
-        inputs, names = _by_name(graph, inputs), [*graph.inputs, *graph.defaulted]
+        inputs, names = by_name(inputs, graph.inputs, "input"), [*graph.inputs, *graph.defaulted]
         for name in inputs:
             if name not in names:
                 raise Error(
@@ -105,7 +105,7 @@ class Model(Program):
         return model
 
     def _specialising_inputs(self, inputs: Inputs) -> dict[str, Array]:
-        inputs = _by_name(self.graph, inputs)
+        inputs = by_name(inputs, self.graph.inputs, "input")
         is_open = isinstance(self._translated, Unresolved) or not self.graph.defaulted.keys().isdisjoint(inputs)
         is_open = is_open or any(
             _array(name, inputs[name]).shape != shape
@@ -120,7 +120,7 @@ class Model(Program):
         return tuple((name, array.shape, name in static and (array.dtype, array.tobytes())) for name, array in arrays)
 
     def run(self, inputs: Inputs, *settings: Any, **named: Any) -> dict[str, Array]:
-        inputs = _by_name(self.graph, inputs)
+        inputs = by_name(inputs, self.graph.inputs, "input")
         missing = [name for name in self.graph.inputs if name not in inputs and name not in self.given]
         if missing and isinstance(self._translated, Unresolved):
             given = ", ".join(map(repr, inputs)) or "nothing"
@@ -128,7 +128,7 @@ class Model(Program):
         return super().run(inputs, *settings, **named)
 
     def check(self, inputs: Inputs, outputs: Outputs, *, compiled: Compiled | None = None) -> Verdict:
-        inputs = _by_name(self.graph, inputs)
+        inputs = by_name(inputs, self.graph.inputs, "input")
         return Program.check(self.specialised(inputs), inputs, outputs, compiled=compiled)
 
     def with_outputs(self, names: Iterable[str]) -> Self:
@@ -136,22 +136,8 @@ class Model(Program):
         return type(self)(self.graph.with_outputs(names), self.dims, self.given)
 
 
-def _by_name(graph: Graph, inputs: Inputs) -> Mapping[str, Any]:
-    if isinstance(inputs, tuple | list) and len(inputs) == len(graph.inputs):
-        return dict(zip(graph.inputs, inputs, strict=True))
-    if not isinstance(inputs, Mapping):
-        problem = (
-            f"inputs are a mapping from names to arrays, or a list with one for each of ({', '.join(graph.inputs)})"
-        )
-        raise Error(f"{problem}, not this {type(inputs).__name__}")
-    return inputs
-
-
 def _array(name: str, values: object) -> Array:
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise Error(f"input {name!r} is not an array: {error}") from None
+    array = as_array(values, f"input {name!r}")
     if array.dtype.kind not in "biuf" and array.dtype.type.__module__ != "ml_dtypes":
         raise Error(f"input {name!r} holds {array.dtype}, not real numbers")
     return array

@@ -42,12 +42,13 @@ from accy.runtime.stages.files import FixedInputs
 from accy.runtime.stages.prepared import Prepared
 from accy.runtime.stages.run_cache import RUN_CACHE, compilation_key
 from accy.runtime.stages.summaries import with_label
-from accy.support.arrays import PortValues, check_fixed, conform_all, conform_outputs
+from accy.support.arrays import PortValues, by_name, check_fixed, conform_all, conform_outputs
 from accy.support.callers import PYTHON, caller, located
 from accy.support.collector import gc_paused
 from accy.support.comparison import ANY_TARGET
 from accy.support.diagnostics import Error, Source, UsageError, note, suggestion
 from accy.support.dtypes import Array, TensorSpec
+from accy.support.nesting import roots_of
 from accy.support.templates import rendered
 
 # Parameters, by name or by position.
@@ -306,8 +307,9 @@ class Program:
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Inlines the program into the current trace, or else runs it on `ref`. Several outputs come as a dict."""
         parameters = self.parameters
-        given = dict(zip(parameters, arguments, strict=False)) | named
-        if len(arguments) + len(named) != len(parameters) or given.keys() != parameters.keys():
+        names = parameters if len(arguments) + len(named) == len(parameters) else roots_of(parameters)
+        given = by_name(dict(zip(names, arguments, strict=False)) | named, parameters, "input")
+        if len(arguments) + len(named) != len(names) or given.keys() != parameters.keys():
             raise located(Error(f"this program takes one value for each of ({', '.join(parameters)})"))
         outputs = (
             self._inlined(given)
@@ -463,6 +465,19 @@ def program(*positional: TensorSpec, **named: TensorSpec) -> Callable[[Callable[
         return Program(PYTHON, trace(function, positional, named, span))
 
     return decorate
+
+
+def from_torch(model: object, args: object = (), kwargs: Mapping[str, object] | None = None) -> Program:
+    """Import an `nn.Module` for the example call `model(*args, **kwargs)`, or an `ExportedProgram`.
+
+    The example's tensors become the program's inputs, and its other values are constants.
+    """
+    try:
+        imported: Program = resolve_name(driver.TORCH_IMPORTER)(model, args, kwargs)
+    except Error as error:
+        located(error)
+        raise
+    return imported
 
 
 def load(path: str | Path, *, dims: Mapping[str, int] | None = None, inputs: Inputs | None = None) -> Program:

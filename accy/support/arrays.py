@@ -2,10 +2,11 @@
 
 import math
 import reprlib
+import sys
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
@@ -18,6 +19,7 @@ from accy.support import limits
 from accy.support.diagnostics import Error, suggestion
 from accy.support.dtypes import Array, DType, Interval, Port, Shape
 from accy.support.files import atomic_write
+from accy.support.nesting import leaves, roots_of
 
 ZIP_MAGIC = b"PK"
 PICKLE_MAGIC = b"\x80"
@@ -34,12 +36,48 @@ class OutOfRange(Error):
     found: Interval
 
 
+def as_array(values: object, subject: str) -> Array:
+    """A user's value as a NumPy array. A PyTorch tensor may be bf16, require a gradient, or be on a GPU."""
+    try:
+        return np.asarray(_without_tensors(values))
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Error(f"{subject} is not an array: {error}") from None
+
+
+def _without_tensors(values: object) -> object:
+    # There can be no tensor unless PyTorch has been imported.
+    if torch := sys.modules.get("torch"):
+        if isinstance(values, torch.Tensor):
+            is_bf16 = values.dtype is torch.bfloat16
+            array = (values.view(torch.int16) if is_bf16 else values).numpy(force=True)
+            return array.view(DType.BF16.numpy) if is_bf16 else array
+        if isinstance(values, tuple | list) and values and isinstance(values[0], torch.Tensor):
+            return [*map(_without_tensors, values)]
+    return values
+
+
+def by_name(values: PortValues, names: Collection[str], role: str) -> Mapping[str, ArrayLike]:
+    """Values for the ports called `names`, from a mapping or a list in order. `role` is "input" or "output".
+
+    Ports such as `state.0` and `state.1` can be given together, as one value for `state` that holds them.
+    """
+    roots = roots_of(names)
+    if isinstance(values, tuple | list):
+        is_flat = len(values) == len(names) and not any(isinstance(each, Mapping) for each in values)
+        if is_flat or len(values) == len(roots):
+            values = dict(zip(names if is_flat else roots, values, strict=True))
+    if not isinstance(values, Mapping):
+        problem = f"{role}s are a mapping from names to arrays, or a list with one for each of ({', '.join(names)})"
+        raise Error(f"{problem}, not this {type(values).__name__}")
+    if not (nested := {root: values[root] for root in roots if root in values and root not in names}):
+        return values
+    found = cast(dict[str, ArrayLike], dict(leaves(nested, lambda each: hasattr(each, "__array__"))))
+    return found | {name: each for name, each in values.items() if name not in nested}
+
+
 def conform(values: ArrayLike, port: Port, subject: str) -> Array:
     """`values` converted to the port's type. Raises Error, naming `subject`, if the shape or the range is wrong."""
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise Error(f"{subject} is not an array: {error}") from None
+    array = as_array(values, subject)
     if array.dtype.type.__module__ == "ml_dtypes" and np.can_cast(array.dtype, np.float32):
         array = array.astype(np.int8 if np.can_cast(array.dtype, np.int8) else np.float32)
     _check_header(array.shape, array.dtype, port, subject)
@@ -67,12 +105,7 @@ def conform(values: ArrayLike, port: Port, subject: str) -> Array:
 
 def conform_all(values: PortValues, ports: Sequence[Port], role: str) -> dict[str, Array]:
     """An array for each port, from `values` by name or in order. `role` is "input" or "output"."""
-    if isinstance(values, tuple | list) and len(values) == len(ports):
-        values = {port.name: array for port, array in zip(ports, values, strict=True)}
-    if not isinstance(values, Mapping):
-        names = ", ".join(port.name for port in ports)
-        problem = f"{role}s are a mapping from names to arrays, or a list with one for each of ({names})"
-        raise Error(f"{problem}, not this {type(values).__name__}")
+    values = by_name(values, [port.name for port in ports], role)
     if missing := [port.name for port in ports if port.name not in values]:
         given = ", ".join(map(repr, values)) or "nothing"
         raise Error(f"no value is given for the {role} '{missing[0]}'", notes=[f"given: {given}"])
@@ -93,7 +126,7 @@ def check_fixed(inputs: PortValues, fixed: Mapping[str, object]) -> None:
     """Refuses a new value for an input that the program was specialised on. Such an input can be left out."""
     given = inputs if isinstance(inputs, Mapping) else {}
     for name, value in fixed.items():
-        if name in given and (value is None or np.asarray(given[name], object).tolist() != value):
+        if name in given and (value is None or np.asarray(_without_tensors(given[name]), object).tolist() != value):
             compiled_for = "its initializer" if value is None else f"the value {reprlib.repr(value)}"
             raise Error(
                 f"input '{name}' cannot change: the program was compiled for {compiled_for}",
