@@ -25,7 +25,7 @@ ROWS = (
     ("old-concat-default", "legacy", "*others: Tensor, axis: int = 1", "*others: Tensor, axis: int = 0", "Concat"),
     ("function-defaults-lost", "inlining", "in function.attribute_proto}", "in ()}", "Flatten"),
     ("softmax-flattens-in-13", "normalisations", "node.opset < 13:", "node.opset <= 13:", "Softmax"),
-    ("hard-sigmoid-default", "elementwise", "beta: float = 0.5", "beta: float = 0.6", "HardSigmoid"),
+    ("hard-sigmoid-default", "activations", "beta: float = 0.5", "beta: float = 0.6", "HardSigmoid"),
     (
         "mean-has-no-slope",
         "normalisations",

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 
 from accy.dialects import tiny
 from accy.dialects.tiny import Relation, array_functions
 from accy.dialects.tiny.base import require
 from accy.frontends.graphs.building import NodeBuilder
-from accy.frontends.graphs.tensors import BYTES, F32, F64, I32, Tensor
+from accy.frontends.graphs.tensors import BYTES, CARRIED, F32, F64, I32, Tensor
 from accy.passes.quantisation.utils.values import Parameters
 from accy.support import limits
 
@@ -115,6 +116,11 @@ def product(build: NodeBuilder, a: Tensor, b: Tensor, offsets: tiny.Offsets | No
 
 def quantised(build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     x = build.cast(build.folded(x), scale.dtype)
+    if zero.dtype in CARRIED:
+        ends = ml_dtypes.iinfo(zero.dtype)
+        steps = build.widened(build.eltwise(tiny.Round, x / scale)) + build.cast(zero, F32)
+        steps = build.cast(build.eltwise(tiny.Minimum, build.eltwise(tiny.Maximum, steps, ends.min), ends.max), I32)
+        return replace(steps, dtype=zero.dtype) if steps.array is None else Tensor.of(steps.array.astype(zero.dtype))
     if x.size and x.dtype == F32 and x.rank <= limits.RANK:
         return build.result(Parameters(build.value(scale), build.value(zero)).quantise(build.value(x)))
     # The division rounds to the scale's type.

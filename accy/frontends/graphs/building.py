@@ -16,7 +16,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import Value
 from accy.frontends.graphs.graph import Node, Subgraph
 from accy.frontends.graphs.narrowing import RangeConstraint
-from accy.frontends.graphs.tensors import BOOL, F32, F64, FLOATS, I32, I64, IR_DTYPES, ElementType, Tensor
+from accy.frontends.graphs.tensors import BOOL, F32, F64, FLOATS, I32, I64, IR_DTYPES, NIBBLES, ElementType, Tensor
 from accy.passes.quantisation.utils.folding import Constant, FoldingBuilder
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
 
@@ -272,7 +272,7 @@ def axes_of(x: Tensor, axes: Sequence[int]) -> list[int]:
 
 def _stand_in(dtype: ElementType) -> list[DType]:
     """The IR type, if any, that stands in for a type which the IR lacks while an operation on constants is folded."""
-    is_other_integer = dtype == I64 or (dtype.kind in "iu" and dtype not in IR_DTYPES)
+    is_other_integer = dtype in (I64, *NIBBLES) or (dtype.kind in "iu" and dtype not in IR_DTYPES)
     return [DType.I32] if is_other_integer else [DType.F32] if dtype == F64 else []
 
 
@@ -309,6 +309,7 @@ def _folded(
 def _converted(array: Array, dtype: ElementType) -> Array:
     if array.dtype == dtype:
         return array
+    array = array.astype(np.int8) if array.dtype in NIBBLES else array
     for each in (array.dtype, dtype):
         require(each.kind in "iub" or each in FLOATS, f"converts the type {each}, which is not supported")
     with np.errstate(all="ignore"):

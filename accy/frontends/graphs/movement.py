@@ -1,7 +1,8 @@
 """Operators that move elements: slices, gathers, concatenation, pads, tiles and resizes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -92,6 +93,24 @@ def parts(build: NodeBuilder, x: Tensor, axis: int, sizes: Sequence[int]) -> lis
     return [sliced(build, x, {axis: range(*ends)}) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
+def unstacked(build: NodeBuilder, x: Tensor, axis: int) -> list[Tensor]:
+    """The slices of `x` along an axis, without that axis.
+
+    It halves `x` again and again: the gradient of a slice is as large as its operand, so n direct slices cost n^2.
+    """
+    if (size := x.shape[axis]) <= 1:
+        return [build.drop_axes(x, [axis])] if size else []
+    return [
+        each for half in parts(build, x, axis, (size // 2, size - size // 2)) for each in unstacked(build, half, axis)
+    ]
+
+
+def stacked(build: NodeBuilder, slices: Sequence[Tensor], axis: int) -> Tensor:
+    """NumPy's `stack`."""
+    first, *others = (build.reshape(each, (*each.shape[:axis], 1, *each.shape[axis:])) for each in slices)
+    return concat(build, first, *others, axis=axis)
+
+
 def gathered(build: NodeBuilder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     """NumPy's `take`, with indices that may be computed at run time."""
     axis = axis_of(x, axis)
@@ -133,13 +152,32 @@ def resized_nearest(build: NodeBuilder, x: Tensor, axis: int, coords: Array) -> 
     return build.reshape(copies, (*before, len(coords), *after))
 
 
+def resized_cubic(build: NodeBuilder, x: Tensor, axis: int, coords: Array, a: float, excludes_outside: bool) -> Tensor:
+    """Keys's cubic convolution, with the coefficient `a`. A tap outside `x` repeats the edge, or is left out."""
+    taps = np.floor(coords) + np.arange(-1, 3)[:, None]
+    distances = abs(taps - coords)
+    near, far = (
+        ((a + 2) * distances - (a + 3)) * distances**2 + 1,
+        a * (((distances - 5) * distances + 8) * distances - 4),
+    )
+    weights = np.where(distances <= 1, near, far)
+    if excludes_outside:
+        weights *= (taps >= 0) & (taps < x.shape[axis])
+        weights /= weights.sum(axis=0)
+    return _interpolated(build, x, axis, zip(taps, weights, strict=True))
+
+
 def resized_linear(build: NodeBuilder, x: Tensor, axis: int, coords: Array) -> Tensor:
     fraction, below = np.modf(coords.clip(0, x.shape[axis] - 1))
     if not fraction.any():
         return resized_nearest(build, x, axis, below)
-    sides = (below, 1 - fraction), (below + (fraction > 0), fraction)
+    return _interpolated(build, x, axis, [(below, 1 - fraction), (below + (fraction > 0), fraction)])
+
+
+def _interpolated(build: NodeBuilder, x: Tensor, axis: int, taps: Iterable[tuple[Array, Array]]) -> Tensor:
+    """A weighted sum along an axis. A tap has a source index and a weight for each result."""
     terms = (
-        resized_nearest(build, x, axis, side) * build.along_axis(Tensor.of(weights, x.dtype), axis, x.rank)
-        for side, weights in sides
+        resized_nearest(build, x, axis, indices) * build.along_axis(Tensor.of(weights, x.dtype), axis, x.rank)
+        for indices, weights in taps
     )
-    return build.eltwise(tiny.Add, *terms)
+    return reduce(partial(build.eltwise, tiny.Add), terms)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.ir import SSAValue
@@ -17,6 +18,9 @@ I64, F16, F64 = np.dtype(np.int64), DType.F16.numpy, np.dtype(np.float64)
 # The IR type that holds each type at run time. A constant can have another type until it enters the IR.
 IR_DTYPES = {dtype.numpy: dtype for dtype in DType if dtype is not DType.I4} | {I64: DType.I32}
 BYTES = (I8, U8)
+NIBBLES = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
+# Quantised types that an i32 carries at run time, from where they are quantised to where they are dequantised.
+CARRIED = (*NIBBLES, np.dtype(np.int16), np.dtype(np.uint16))
 FLOATS = (F64, *(dtype.numpy for dtype in DType if dtype.is_float))
 
 

@@ -10,7 +10,7 @@ from accy.dialects.tiny import Relation
 from accy.dialects.tiny.base import require
 from accy.frontends.graphs.arithmetic import product
 from accy.frontends.graphs.building import NodeBuilder
-from accy.frontends.graphs.movement import concat, gathered, padded, parts, sliced
+from accy.frontends.graphs.movement import concat, gathered, padded, parts, sliced, stacked
 from accy.frontends.graphs.tensors import BOOL, F32, Tensor
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.storage import numpy_type
@@ -191,6 +191,5 @@ def rotary_embedding(
     a, b = (sliced(build, heads, {3: range(first, 2 * half, 2)}) for first in (0, 1)) if interleaved else halves
     rotated = [a * cos - b * sin, a * sin + b * cos]
     if interleaved:
-        first, second = (build.reshape(each, (*each.shape, 1)) for each in rotated)
-        rotated = [build.reshape(concat(build, first, second, axis=4), (*heads.shape[:3], 2 * half))]
+        rotated = [build.reshape(stacked(build, rotated, 4), (*heads.shape[:3], 2 * half))]
     return build.cast(build.reshape(concat(build, rotated[0], *rotated[1:], rest, axis=3), x.shape), x.dtype)

@@ -1,4 +1,4 @@
-"""If, Loop and Scan. The IR has no control flow, so a branch is chosen, and a loop unrolled, during the import."""
+"""If. The IR has no control flow, so the branch is chosen during the import."""
 
 import math
 
@@ -10,7 +10,7 @@ from accy.frontends.onnx.registry import handles
 
 
 def _decided(build: NodeBuilder, x: Tensor, role: str) -> int:
-    """The value of a condition or a trip count. It may depend on a flag among the inputs, but not on their data.
+    """The value of a condition. It may depend on a flag among the inputs, but not on their data.
 
     The program is specialised on the inputs that it depends on, and to specialise on data would fold the whole model.
     """

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from accy.dialects import tiny
 from accy.dialects.tiny.base import require
@@ -98,16 +99,25 @@ def conv_transpose(
     group: int = 1,
     kernel_shape: Numbers = None,
     output_padding: Numbers = None,
+    output_shape: Numbers = None,
     pads: Numbers = None,
     strides: Numbers = None,
 ) -> Tensor:
     """A convolution with a flipped kernel over the input dilated by the strides. The pads crop the result."""
-    require(auto_pad in ("NOTSET", "VALID"), f"has the auto_pad {auto_pad!r}, which is not supported")
     kernel = _kernel_of(w, kernel_shape)
     stated_dims = _stated_dims(x, kernel, auto_pad, strides, pads, dilations)
     extras = output_padding or [0] * len(kernel)
     require(len(extras) == len(kernel) and min(extras) >= 0, "needs an output_padding of 0 or more for each axis")
     require(group > 0 and w.shape[0] % group == 0, f"cannot split {w} into {group} groups")
+    if output_shape or auto_pad.startswith("SAME"):
+        wanted = output_shape or [size * dim.stride for size, dim in zip(x.shape[2:], stated_dims, strict=True)]
+        require(
+            len(wanted) == len(kernel) and min(wanted) > 0, "needs an output_shape with a size for each spatial axis"
+        )
+        stated_dims = [
+            _cropped(dim, (size - 1) * dim.stride + dim.dilated_size(taps) + extra - length, auto_pad == "SAME_UPPER")
+            for dim, size, taps, extra, length in zip(stated_dims, x.shape[2:], kernel, extras, wanted, strict=True)
+        ]
     overlaps = (each.dilated_size(kernel_size) - 1 for each, kernel_size in zip(stated_dims, kernel, strict=True))
     dims = tuple(
         tiny.WindowDim(1, overlap - each.low, overlap - each.high + extra, each.dilation, each.stride)
@@ -117,6 +127,12 @@ def conv_transpose(
     w = build.transpose(build.reshape(w, (group, channels, filters, math.prod(kernel))), (0, 2, 1, 3))
     w = build.reshape(w, (group * filters, channels, *kernel))
     return convolved(build, x, w, bias, tiny.ConvParams(dims, group, flip=True))
+
+
+def _cropped(dim: tiny.WindowDim, excess: int, odd_after: bool) -> tiny.WindowDim:
+    """`dim` with pads that take `excess` elements off a transposed convolution. A shortfall is made up at the end."""
+    low = (max(excess, 0) + (not odd_after)) // 2
+    return replace(dim, low=low, high=excess - low)
 
 
 @handles("MaxPool")

@@ -1,4 +1,4 @@
-"""Elementwise operators: arithmetic, logic, conversions and activations."""
+"""Elementwise operators: arithmetic, logic and conversions."""
 
 import math
 from functools import partial, reduce
@@ -6,8 +6,7 @@ from functools import partial, reduce
 import ml_dtypes
 
 from accy.dialects import tiny
-from accy.dialects.tiny import Relation, array_functions
-from accy.dialects.tiny.base import require
+from accy.dialects.tiny import Relation
 from accy.frontends.graphs import arithmetic
 from accy.frontends.graphs.building import NodeBuilder
 from accy.frontends.graphs.tensors import I64, Tensor
@@ -133,34 +132,3 @@ def cast(build: NodeBuilder, x: Tensor, *, to: int, saturate: int = 1, round_mod
 @handles("CastLike")
 def cast_like(build: NodeBuilder, x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
     return build.cast(x, like.dtype)
-
-
-# ---- Activations ----
-
-
-@handles("Relu")
-def relu(build: NodeBuilder, x: Tensor) -> Tensor:
-    return array_functions.relu(build, x)
-
-
-@handles("LeakyRelu")
-def leaky_relu(build: NodeBuilder, x: Tensor, *, alpha: float = 0.01) -> Tensor:
-    require(x.is_float, f"takes floats, not {x}")
-    wide = build.widened(x)
-    return build.cast(arithmetic.prelu(build, wide, Tensor.of(alpha, wide.dtype)), x.dtype)
-
-
-@handles("HardSigmoid")
-def hard_sigmoid(build: NodeBuilder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
-    return arithmetic.hard_sigmoid(build, x, alpha=alpha, beta=beta)
-
-
-handles("HardSwish")(arithmetic.hard_swish)
-handles("PRelu")(arithmetic.prelu)
-
-
-@handles("Gelu")
-def gelu(build: NodeBuilder, x: Tensor, *, approximate: str = "none") -> Tensor:
-    require(approximate in ("none", "tanh"), f"has the unknown approximation {approximate!r}")
-    record = tiny.GeluParams(tiny.Cubic.CUBE if approximate == "tanh" else None)
-    return build.cast(build.op(tiny.Gelu, build.widened(x), record=record), x.dtype)

@@ -10,7 +10,7 @@ from accy.frontends.graphs.arithmetic import dequantised, quantised
 from accy.frontends.graphs.building import NodeBuilder
 from accy.frontends.graphs.movement import concat
 from accy.frontends.graphs.tensors import Tensor
-from accy.frontends.onnx.elementwise import leaky_relu
+from accy.frontends.onnx.activations import leaky_relu
 from accy.frontends.onnx.normalisations import softmax
 from accy.frontends.onnx.quantisation import operand, per_tensor, scalar, zero_for
 from accy.frontends.onnx.registry import MICROSOFT, handles

@@ -1,13 +1,15 @@
-"""Softmax, and layer, RMS and batch normalisation."""
+"""Softmax and the normalisations."""
 
-from functools import partial
+from functools import partial, reduce
 
 from accy.dialects import tiny
-from accy.dialects.tiny import array_functions
+from accy.dialects.tiny import Relation, array_functions
 from accy.dialects.tiny.base import require
 from accy.frontends.graphs.arithmetic import log_sum_exp_of_shifted
 from accy.frontends.graphs.building import NodeBuilder, axis_of
+from accy.frontends.graphs.movement import padded, sliced
 from accy.frontends.graphs.tensors import F16, F32, Tensor
+from accy.frontends.onnx.powers import power
 from accy.frontends.onnx.registry import handles
 from accy.frontends.onnx.shapes import require_f32_stash
 
@@ -114,3 +116,64 @@ def batch_normalisation(
     )
     factor = scale / build.eltwise(tiny.Sqrt, variance + epsilon)
     return build.cast((wide - mean) * factor + bias, x.dtype)
+
+
+@handles("GroupNormalization")
+def group_normalisation(
+    build: NodeBuilder,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    require_f32_stash(stash_type)
+    require(
+        x.rank >= 2 and num_groups > 0 and x.shape[1] % num_groups == 0, f"cannot split {x} into {num_groups} groups"
+    )
+    for each in (scale, bias):
+        require(each.shape == x.shape[1:2], f"needs a value for each channel of {x}, not {each}")
+    if not x.size:
+        return x
+    groups = build.reshape(build.widened(x), (x.shape[0], num_groups, x.size // (x.shape[0] * num_groups)))
+    result = build.reshape(build.op(tiny.LayerNorm, groups, record=tiny.LayerNormParams((2,), epsilon)), x.shape)
+    scale, bias = (build.along_axis(build.widened(each), 1, x.rank) for each in (scale, bias))
+    return build.cast(result * scale + bias, x.dtype)
+
+
+@handles("InstanceNormalization")
+def instance_normalisation(
+    build: NodeBuilder, x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    return group_normalisation(build, x, scale, bias, num_groups=x.shape[axis_of(x, 1)], epsilon=epsilon)
+
+
+@handles("LpNormalization")
+def lp_normalisation(build: NodeBuilder, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    """A vector of zeros stays as it is."""
+    require(p in (1, 2), f"needs a p of 1 or 2, not {p}")
+    axes, wide = [axis_of(x, axis)], build.widened(x)
+    # Dividing by the largest magnitude changes no result, and keeps the sum from overflowing or underflowing.
+    largest = build.stop_gradient(build.max(build.eltwise(tiny.Abs, wide), axes, keep=True))
+    is_zero = build.compare(largest, Relation.EQ, 0)
+    scaled = wide / build.where(is_zero, 1, largest)
+    total = build.sum(scaled * scaled if p == 2 else build.eltwise(tiny.Abs, scaled), axes, keep=True)
+    total = build.where(is_zero, 1, total)
+    return build.cast(scaled / (build.eltwise(tiny.Sqrt, total) if p == 2 else total), x.dtype)
+
+
+@handles("LRN")
+def local_response_normalisation(
+    build: NodeBuilder, x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    require(size > 0, f"needs a size above 0, not {size}")
+    channels, wide = x.shape[axis_of(x, 1)], build.widened(x)
+    if not x.size:
+        return x
+    below, above = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
+    squares = padded(build, wide * wide, [(0, 0), (below, above), *[(0, 0)] * (x.rank - 2)], Tensor.of(0, wide.dtype))
+    shifted = (sliced(build, squares, {1: range(first, first + channels)}) for first in range(below + above + 1))
+    base = reduce(partial(build.eltwise, tiny.Add), shifted) * (alpha / size) + bias
+    return build.cast(wide * power(build, base, Tensor.of(-beta, F32)), x.dtype)

@@ -1,6 +1,5 @@
 """QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, and how the QLinear operators read their parameters."""
 
-import ml_dtypes
 import numpy as np
 from xdsl.utils.exceptions import VerifyException
 
@@ -9,12 +8,10 @@ from accy.dialects.tiny.base import require
 from accy.frontends.graphs.arithmetic import dequantised, quantised
 from accy.frontends.graphs.building import NodeBuilder, axis_of
 from accy.frontends.graphs.movement import take
-from accy.frontends.graphs.tensors import BYTES, F32, I8, U8, ElementType, Tensor
-from accy.frontends.onnx.registry import handles
+from accy.frontends.graphs.tensors import BYTES, CARRIED, F32, I8, NIBBLES, U8, ElementType, Tensor
+from accy.frontends.onnx.registry import MICROSOFT, handles
 from accy.frontends.onnx.storage import numpy_type
 from accy.passes.quantisation.utils.values import Parameters, Quantised
-
-NIBBLES = (np.dtype(ml_dtypes.int4), np.dtype(ml_dtypes.uint4))
 
 
 def scalar(build: NodeBuilder, parameter: Tensor) -> Tensor:
@@ -76,7 +73,7 @@ def quantize_linear(
 ) -> Tensor:
     """`saturate` applies only to 8-bit floats, which are refused."""
     dtype = numpy_type(output_dtype) if output_dtype else zero.dtype if zero else U8
-    require(dtype in BYTES, f"gives {dtype}, and only int8 and uint8 are supported")
+    require(dtype in (*BYTES, *CARRIED), f"gives {dtype}, and only integers of 4, 8 and 16 bits are supported")
     require(not zero or zero.dtype == dtype, f"gives {dtype}, but has the zero point {zero}")
     scale = build.cast(scale, _float_type(precision, scale))
     scale, zero = (_broadcastable(build, each, x, axis, block_size) for each in (scale, zero or Tensor.of(0, dtype)))
@@ -99,10 +96,19 @@ def dequantize_linear(
         Tensor.of(each.array, I8) if each.array is not None and each.dtype in NIBBLES else each
         for each in (x, zero or Tensor.of(0, x.dtype))
     )
-    require(x.dtype.kind in "iu", f"takes {x}, and only integers are supported")
+    require(x.dtype.kind in "iu" or x.dtype in NIBBLES, f"takes {x}, and only integers are supported")
     dtype = _float_type(output_dtype, scale)
     scale, zero = (_broadcastable(build, each, x, axis, block_size) for each in (scale, zero))
     return build.cast(dequantised(build, x, scale, zero), dtype)
+
+
+@handles("QuantizeLinear", "DequantizeLinear", domain=MICROSOFT)
+def contrib_conversion(
+    build: NodeBuilder, x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1
+) -> Tensor:
+    """onnxruntime's own versions, which have the types of 4 and 16 bits in any opset."""
+    convert = quantize_linear if build.node.op_type == "QuantizeLinear" else dequantize_linear
+    return convert(build, x, scale, zero, axis=axis)
 
 
 @handles("DynamicQuantizeLinear")

@@ -10,6 +10,7 @@ from onnx import AttributeProto, ModelProto, ValueInfoProto, helper
 
 from accy.frontends.graphs.graph import Graph, InputType, Node, Subgraph, live_nodes, topologically_sorted
 from accy.frontends.onnx.inlining import Inlined, InlinedGraph, inlined_nodes, nested_nodes
+from accy.frontends.onnx.registry import MICROSOFT
 from accy.frontends.onnx.storage import Storage, numpy_type
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array
@@ -113,7 +114,9 @@ def _node(node: Inlined, number: int, storage: Storage) -> Node:
     if not node.domain and node.opset < 6:
         # A hint about which buffers may be reused, with no effect on any result.
         attributes.pop("consumed_inputs", None)
-    return Node(node.op_type, node.inputs, node.outputs, attributes, node.name, number, node.domain, node.opset)
+    # onnxruntime registers this operator of its own in ONNX's domain.
+    domain = node.domain or (MICROSOFT if node.op_type == "SimplifiedLayerNormalization" else "")
+    return Node(node.op_type, node.inputs, node.outputs, attributes, node.name, number, domain, node.opset)
 
 
 def _attribute(attribute: AttributeProto, storage: Storage) -> Array | str | float | tuple[float | str, ...] | None:

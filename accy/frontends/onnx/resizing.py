@@ -7,7 +7,7 @@ import numpy as np
 from accy.dialects.tiny.base import require
 from accy.frontends.graphs.building import NodeBuilder, axes_of, require_within_limits
 from accy.frontends.graphs.handlers import Numbers
-from accy.frontends.graphs.movement import resized_linear, resized_nearest
+from accy.frontends.graphs.movement import resized_cubic, resized_linear, resized_nearest
 from accy.frontends.graphs.tensors import F32, F64, Tensor
 from accy.frontends.onnx.registry import handles
 from accy.support.dtypes import Array
@@ -57,8 +57,11 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
-    """`roi`, `cubic_coeff_a`, `exclude_outside` and `extrapolation_value` only change forms that are refused."""
-    require(mode == "nearest" or (mode == "linear" and x.is_float), f"resizes {x} as {mode!r}, which is not supported")
+    """`roi` and `extrapolation_value` only change forms that are refused."""
+    require(
+        mode == "nearest" or (mode in ("linear", "cubic") and x.is_float),
+        f"resizes {x} as {mode!r}, which is not supported",
+    )
     require(not antialias, "has antialias, which is not supported")
     require(keep_aspect_ratio_policy == "stretch", "keeps the aspect ratio, which is not supported")
     require(nearest_mode in ROUNDINGS, f"has the unknown nearest_mode {nearest_mode!r}")
@@ -77,6 +80,8 @@ def resize(
         coords = _source_coords(coordinate_transformation_mode, x.shape[axis], counts[axis], float(factor))
         if factor != 1 and mode == "nearest":
             result = resized_nearest(build, result, axis, ROUNDINGS[nearest_mode](coords))
+        elif factor != 1 and mode == "cubic":
+            result = resized_cubic(build, result, axis, coords, cubic_coeff_a, bool(exclude_outside))
         elif factor != 1:
             result = resized_linear(build, result, axis, coords)
     return build.cast(result, x.dtype)

@@ -66,7 +66,7 @@ class _Comparison:
     def __init__(self, model: Model, inputs: Arrays) -> None:
         self.model, self.inputs, self.runtime = model, inputs, Runtime(model.graph, model.translated.rescaled_biases)
         self.producers = {name: node for node in model.graph.nodes for name in node.outputs if name}
-        self.dequantised = {name for name, node in self.producers.items() if node.operator == "DequantizeLinear"}
+        self.dequantised = {name for name, node in self.producers.items() if node.op_type == "DequantizeLinear"}
         self.dequantised |= {
             name for name, value in _outputs(model).items() if isinstance(value.owner, tiny.Dequantise)
         }
@@ -108,7 +108,7 @@ class _Comparison:
         while isinstance(value.owner, tiny.Extremum | tiny.Reshape) and value.owner.operands[0].has_one_use():
             value = value.owner.operands[0]
         span = (
-            span_of(value.owner) if node.operator == "QuantizeLinear" and isinstance(value.owner, tiny.TinyOp) else None
+            span_of(value.owner) if node.op_type == "QuantizeLinear" and isinstance(value.owner, tiny.TinyOp) else None
         )
         return next((each for each in self.model.graph.nodes if span and each.number == span.line), node)
 

@@ -12,6 +12,8 @@ from accy.support.diagnostics import CheckError, ToolError
 from tests.helpers import backend_of
 
 CASES, PASSING = 2228, 949
+# What comes back in place of the types that NumPy's files or the IR lack.
+RETURNED = {"int64": "int32", "int16": "int32", "bfloat16": "float32"}
 
 
 def as_array(value):
@@ -21,8 +23,7 @@ def as_array(value):
 def compare(found, expected, case):
     expected = np.asarray(as_array(expected))
     assert found.shape == expected.shape
-    # What comes back in place of the types that NumPy's files or the IR lack.
-    assert found.dtype.name == {"int64": "int32", "bfloat16": "float32"}.get(expected.dtype.name, expected.dtype.name)
+    assert found.dtype.name == RETURNED.get(expected.dtype.name, expected.dtype.name)
     if found.dtype.kind != "f":
         np.testing.assert_array_equal(found, expected)
         return

@@ -38,11 +38,12 @@ VERSIONS = """
     ReduceLogSum:1,11,13,18,28  Scatter:9,11  ScatterElements:11,13,16,18,29  ScatterND:11,13,16,18,29
     SoftmaxCrossEntropyLoss:12,13  SpaceToDepth:1,13,28  TensorScatter:24  TopK:1,10*,11,24
     Cos:7,22  CumProd:26  CumSum:11,14  GatherElements:11,13  GatherND:11,12,13,29  Sin:7,22  Tan:7,22
-    Attention:23,24,25  If:1,11,13,16,19,21,23,24,25  RotaryEmbedding:23
+    Attention:23,24,25  If:1,11,13,16,19,21,23,24,25  RotaryEmbedding:23  Celu:12,28  Elu:1,6,22  Mish:18,22
+    GRU:1,3,7,14,22  GroupNormalization:18,21  InstanceNormalization:1,6,22  LRN:1,13  LSTM:1,7,14,22  RNN:1,7,14,22
+    LpNormalization:1,22  Selu:1,6*,22  Softplus:1,22  Softsign:1,22  Swish:24  ThresholdedRelu:10,22
 """
 # The attributes that ONNX defines and no handler takes, so that a node with one is refused.
 REFUSED = {
-    "ConvTranspose": {"output_shape"},
     "Constant": {"sparse_value", "value_string", "value_strings"},
 }
 # The default of these attributes changed in opset 13, and the handler looks at the opset.
@@ -81,6 +82,10 @@ def test_each_handler_has_the_attributes_and_defaults_of_its_versions():
             if name in taken and attribute.default_value.type and (schema.name, name) not in DEFAULT_BY_OPSET:
                 default = helper.get_attribute_value(attribute.default_value)
                 expected = default.decode() if isinstance(default, bytes) else pytest.approx(default, 1e-7)
+                if attribute.default_value.strings:
+                    expected = tuple(each.decode() for each in default)
+                # GRU of opset 1 misspells its default direction.
+                expected = "forward" if default == b"foward" else expected
                 assert taken[name].default == expected, (schema.name, schema.since_version, name)
 
 
