@@ -12,7 +12,8 @@ from accy.backends.reports import Report
 from accy.dialects.locations import span_of
 from accy.dialects.tensors import ExternalData
 from accy.dialects.text import parse_module, print_module
-from accy.dialects.tiny.interpreter import evaluate, inputs_of, outputs_of
+from accy.dialects.tiny.evaluator import Evaluator
+from accy.dialects.tiny.interpreter import inputs_of, outputs_of
 from accy.dialects.tiny.sizes import check_simulated_sizes
 from accy.dialects.tiny.tolerance import enclosures
 from accy.passes.tiny.check_ranges import CheckRanges
@@ -69,9 +70,10 @@ class Reference:
 
     def __init__(self, module: ModuleOp) -> None:
         self.module = _checked(module)
+        self._evaluate = Evaluator(module)
 
     def run(self, inputs: Mapping[str, Array]) -> Result:
-        return Result(evaluate(self.module, inputs))
+        return Result(self._evaluate(inputs))
 
     def enclosures(self, inputs: Mapping[str, Array], float_mode: FloatMode = STRICT) -> dict[str, Enclosure]:
         """For each output, the bounds within which another target's result must lie."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from accy.support.diagnostics import Error
 
@@ -23,6 +23,13 @@ def compact(array: Array, keep: int = 0) -> Array:
     """Undoes broadcasting: `array` with each stride-0 axis, except the last `keep` axes, cut to one element."""
     strides = array.strides[: array.ndim - keep]
     return array[(*(slice(None) if stride else slice(1) for stride in strides), ...)]
+
+
+def as_type(array: Array, kind: DTypeLike) -> Array:
+    """`array` with elements of type `kind`, without a copy if it has them. A broadcast stays a view."""
+    if array.dtype == kind or all(array.strides):
+        return array.astype(kind, copy=False)
+    return np.broadcast_to(compact(array).astype(kind), array.shape)
 
 
 class Interval(NamedTuple):
@@ -107,7 +114,7 @@ class DType(Enum):
     def widened(self, array: Array) -> Array:
         """`array` in the type that the reference computes in: int64 or float64."""
         with np.errstate(invalid="ignore"):
-            return np.asarray(array, np.int64 if self.is_integer else np.float64)
+            return as_type(np.asarray(array), np.int64 if self.is_integer else np.float64)
 
     def ulp(self, array: Array) -> Array:
         """The unit in the last place of each element: the spacing of this float type's values there."""

@@ -15,9 +15,14 @@ def precedes(a: Array, b: Array) -> Array:
     return np.asarray((a < b) | ((a == b) & np.signbit(a) & ~np.signbit(b)))
 
 
+def _both_zero(a: Array, b: Array) -> bool:
+    """Whether two float zeros meet anywhere, which is the only place where NumPy's extrema leave a choice."""
+    return a.dtype.kind == "f" and bool((zeros := np.asarray(b == 0)).any() and (zeros & (a == 0)).any())
+
+
 def maximum(a: Array, b: Array) -> Array:
-    return np.where(precedes(a, b) | np.isnan(b), b, a) if a.dtype.kind == "f" else np.asarray(np.maximum(a, b))
+    return np.where(precedes(a, b) | np.isnan(b), b, a) if _both_zero(a, b) else np.asarray(np.maximum(a, b))
 
 
 def minimum(a: Array, b: Array) -> Array:
-    return np.where(precedes(b, a) | np.isnan(b), b, a) if a.dtype.kind == "f" else np.asarray(np.minimum(a, b))
+    return np.where(precedes(b, a) | np.isnan(b), b, a) if _both_zero(a, b) else np.asarray(np.minimum(a, b))

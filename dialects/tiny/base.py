@@ -45,6 +45,9 @@ class TinyOp(RecordOp[R]):
     takes_space: ClassVar[bool] = True
     # False for constants and data movement, whose results need no rounding or wrapping.
     computes: ClassVar[bool] = True
+    # True if `evaluate` needs no widening: operands in their own types, f32 or an integer's, give the same result once
+    # that is rounded or wrapped. An elementwise operation with an i32 result gets its integers as i32.
+    takes_narrow: ClassVar[bool] = False
     # True if a float result passes no tangent on. An integer result never does.
     has_zero_derivative: ClassVar[bool] = False
 

@@ -61,8 +61,10 @@ class Composite(TinyOp[R]):
     def interpret(self, step: Callable[..., V], *operands: V) -> V:
         """Runs the decomposition. `step` gives a primitive's value from the operation and its operands' values."""
         values: dict[SSAValue, V] = dict(zip(self.decomposition.args, operands, strict=True))
+        last_use = {operand: op for op in self.primitives for operand in op.operands}
         for op in (ops := self.primitives):
             values[op.result] = step(op, *(values[operand] for operand in op.operands))
+            values = {value: held for value, held in values.items() if last_use.get(value) is not op}
         return values[ops[-1].result]
 
     def evaluate(self, *operands: Array) -> Array:

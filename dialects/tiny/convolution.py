@@ -161,32 +161,34 @@ class Conv(Product[ConvParams]):
         return self._convolve(np.matmul, left, right, fill)
 
     def _convolve(self, product: Callable[[Array, Array], Array], x: Array, w: Array, fill: float) -> Array:
-        groups, kind = self.record.groups, np.float64 if self.spec.dtype.is_float else np.int64
-        w = np.asarray(w, kind).reshape(groups, w.shape[0] // groups, w.shape[1], -1)
+        if self.spec.dtype.is_float:
+            x, w = np.asarray(x, np.float64), np.asarray(w, np.float64)
+        groups = self.record.groups
+        w = w.reshape(groups, w.shape[0] // groups, w.shape[1], -1)
         terms = (
             product(w[..., taps].reshape(*w.shape[:2], -1), patches.reshape(x.shape[0], groups, -1, patches.shape[-1]))
-            for taps, patches in self._im2col(np.asarray(x, kind), fill)
+            for taps, patches in self._im2col(x, fill)
         )
         return reduce(np.add, terms).reshape(self.spec.shape)
 
     def _im2col(self, x: Array, fill: float) -> Iterator[tuple[slice, Array]]:
         """Yields the im2col matrix in chunks: a slice of the taps, and their input patches as [N, C, tap, output]."""
         axes, x = self.axes, x.reshape(*x.shape[:2], -1)
-        shapes = [axis.taps for axis in axes], [axis.outputs for axis in axes]
-        taps, outputs = (np.unravel_index(np.arange(math.prod(shape)), shape) for shape in shapes)
-        count = max(1, IM2COL_ELEMENTS // (x.shape[0] * x.shape[1] * outputs[0].size))
+        # Each channel ends with the fill value, to which `take` clips every index past it.
+        outside, x = x.shape[-1], np.concatenate([x, np.full((*x.shape[:2], 1), fill, x.dtype)], -1)
+        taps = np.unravel_index(np.arange(math.prod(shape := [axis.taps for axis in axes])), shape)
+        count = max(1, IM2COL_ELEMENTS // math.prod((*x.shape[:2], *self.spec.shape[2:])))
         for first in range(0, taps[0].size, count):
-            chunk, index, inside = slice(first, first + count), np.array(0), np.array(True)
-            for (window, size, length, _), tap, output in zip(axes, taps, outputs, strict=True):
+            chunk, index, stride = slice(first, first + count), np.zeros((1, 1), np.intp), outside
+            for (window, size, length, outputs), tap in zip(axes, taps, strict=True):
                 tap = length - 1 - tap[chunk, None] if self.record.flip else tap[chunk, None]
                 position, gap = np.divmod(
-                    output * window.stride + tap * window.dilation - window.low, window.input_dilation
+                    np.arange(outputs) * window.stride + tap * window.dilation - window.low, window.input_dilation
                 )
-                index, inside = (
-                    index * size + position.clip(0, size - 1),
-                    inside & (gap == 0) & (position >= 0) & (position < size),
-                )
-            yield chunk, np.where(inside, x[..., index], fill)
+                stride //= size
+                offset = np.where((gap == 0) & (position >= 0) & (position < size), position * stride, outside)
+                index = (index[:, :, None] + offset[:, None, :]).reshape(len(offset), -1)
+            yield chunk, x.take(index, -1, mode="clip")
 
     def bounds(self, *operands: Known) -> Interval:
         x, w = operands

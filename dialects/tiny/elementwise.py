@@ -53,7 +53,7 @@ class Elementwise(TinyOp[R]):
 class Add(Elementwise[Empty]):
     name = "tiny.add"
     lhs, rhs = Operand(0), Operand(1)
-    modular = commutative = True
+    modular = commutative = takes_narrow = True
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0] + operands[1]
@@ -69,7 +69,7 @@ class Add(Elementwise[Empty]):
 class Sub(Elementwise[Empty]):
     name = "tiny.sub"
     lhs, rhs = Operand(0), Operand(1)
-    modular = True
+    modular = takes_narrow = True
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0] - operands[1]
@@ -82,7 +82,7 @@ class Sub(Elementwise[Empty]):
 class Mul(Elementwise[Empty]):
     name = "tiny.mul"
     lhs, rhs = Operand(0), Operand(1)
-    modular = commutative = True
+    modular = commutative = takes_narrow = True
 
     def evaluate(self, *operands: Array) -> Array:
         return operands[0] * operands[1]
@@ -98,7 +98,7 @@ class Mul(Elementwise[Empty]):
 class Neg(Elementwise[Empty]):
     name = "tiny.neg"
     input = Operand(0)
-    modular = True
+    modular = takes_narrow = True
 
     def evaluate(self, *operands: Array) -> Array:
         return -operands[0]
@@ -111,7 +111,7 @@ class Abs(Elementwise[Empty]):
     name = "tiny.abs"
     in_language = True
     input = Operand(0)
-    even = True
+    even = takes_narrow = True
 
     def evaluate(self, *operands: Array) -> Array:
         return abs(operands[0])
@@ -131,6 +131,7 @@ class ShiftAmount:
 
 class Shift(Elementwise[ShiftAmount]):
     record_type = ShiftAmount
+    takes_narrow = True
     input = Operand(0)
 
     @classmethod
@@ -160,7 +161,7 @@ class Shr(Shift):
 
 class Extremum(Elementwise[Empty]):
     lhs, rhs = Operand(0), Operand(1)
-    commutative = True
+    commutative = takes_narrow = True
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
@@ -192,8 +193,23 @@ class Minimum(Extremum):
         return ieee.minimum(operands[0], operands[1])
 
 
+def _at_least_i32(integers: Array) -> np.dtype:
+    """The type for a result of these integers: int64 if they are widened."""
+    return np.promote_types(integers.dtype, np.int32)
+
+
+def saturated(whole: Array, zero: Array | int, dtype: DType) -> Array:
+    """Whole floats plus a zero point, clamped to the range of a byte type. NaN gives the type's minimum."""
+    # A sum that float32 must round is far outside a byte's range, unless the zero point is as large.
+    is_small = np.abs(compact(np.asarray(zero, np.int64))).max() < 1 << 23
+    shifted = np.asarray(np.add(whole, zero, dtype=np.float32 if is_small else np.float64))
+    np.fmax(shifted, dtype.range.low, out=shifted)
+    return np.minimum(shifted, dtype.range.high, out=shifted)
+
+
 class Conversion(Elementwise[Empty]):
     input = Operand(0)
+    takes_narrow = True
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: Empty, dtype: DType) -> DType:
@@ -218,7 +234,7 @@ class Wrap(Conversion):
     name = "tiny.wrap"
 
     def evaluate(self, *operands: Array) -> Array:
-        return operands[0].astype(self.spec.dtype.numpy).astype(np.int64)
+        return operands[0].astype(self.spec.dtype.numpy, copy=False).astype(_at_least_i32(operands[0]), copy=False)
 
     def bounds(self, *operands: Known) -> Interval:
         limits = self.spec.dtype.range
@@ -236,6 +252,7 @@ class Requant(Elementwise[ZeroPoint]):
     name = "tiny.requant"
     record_type = ZeroPoint
     input, scale = Operand(0), Operand(1)
+    takes_narrow = True
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: ZeroPoint, dtype: DType) -> DType:
@@ -248,7 +265,7 @@ class Requant(Elementwise[ZeroPoint]):
     def evaluate(self, *operands: Array) -> Array:
         with np.errstate(over="ignore", under="ignore"):
             rounded = np.rint(operands[0].astype(np.float32) * operands[1].astype(np.float32))
-        return np.asarray(np.clip(rounded.astype(np.float64) + self.record.zero, *self.spec.dtype.range), np.int64)
+        return saturated(rounded, self.record.zero, self.spec.dtype).astype(_at_least_i32(operands[0]))
 
     def bounds(self, *operands: Known) -> Interval:
         values, scale = operands

@@ -12,6 +12,7 @@ from accy.dialects.records import Empty, Operand
 from accy.dialects.tiny.base import Known, require, shared_dtype
 from accy.dialects.tiny.elementwise import Elementwise, Relation
 from accy.support.dtypes import Array, DType, Interval, TensorSpec
+from accy.support.special import erf
 
 if TYPE_CHECKING:
     from accy.dialects.tiny.values import Value
@@ -26,6 +27,7 @@ class FloatElementwise(Elementwise[Empty]):
 
 class Div(FloatElementwise):
     name = "tiny.div"
+    takes_narrow = True
     lhs, rhs = Operand(0), Operand(1)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -34,7 +36,7 @@ class Div(FloatElementwise):
 
 class Sqrt(FloatElementwise):
     name = "tiny.sqrt"
-    in_language = True
+    in_language = takes_narrow = True
     input = Operand(0)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -48,7 +50,7 @@ class Round(FloatElementwise):
     """Rounds to the nearest integer, half to even."""
 
     name = "tiny.round"
-    has_zero_derivative = True
+    has_zero_derivative = takes_narrow = True
     input = Operand(0)
 
     def evaluate(self, *operands: Array) -> Array:
@@ -111,7 +113,7 @@ class Erf(Transcendental):
     in_language = True
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.fromiter(map(math.erf, operands[0].flat), np.float64, operands[0].size).reshape(operands[0].shape)
+        return erf(operands[0])
 
     def partial(self, index: int, d: "Value", y: "Value", *operands: "Value") -> "Value":
         # In a narrow type, exp would magnify the rounding of the square.
@@ -126,6 +128,7 @@ class Convert(Elementwise[Empty]):
     """
 
     name = "tiny.convert"
+    takes_narrow = True
     input = Operand(0)
 
     @classmethod
@@ -135,9 +138,10 @@ class Convert(Elementwise[Empty]):
         return dtype
 
     def evaluate(self, *operands: Array) -> Array:
+        x = operands[0].astype(np.float64)
         if self.spec.dtype.is_float:
-            return operands[0].astype(np.float64)
-        return np.asarray(np.clip(np.nan_to_num(operands[0]), *self.spec.dtype.range)).astype(np.int64)
+            return x
+        return np.where(np.isnan(x), 0, np.clip(x, *self.spec.dtype.range)).astype(np.int64)
 
     def bounds(self, *operands: Known) -> Interval:
         return self.spec.dtype.range
@@ -153,6 +157,7 @@ class Compare(Elementwise[Comparison]):
 
     name = "tiny.compare"
     record_type = Comparison
+    takes_narrow = True
     lhs, rhs = Operand(0), Operand(1)
 
     @classmethod
@@ -169,6 +174,7 @@ class Compare(Elementwise[Comparison]):
 
 class Where(Elementwise[Empty]):
     name = "tiny.where"
+    takes_narrow = True
     condition, if_true, if_false = Operand(0), Operand(1), Operand(2)
 
     @classmethod

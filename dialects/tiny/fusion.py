@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, BlockArgument, OpResult, Region, SSAValue, Use
+from xdsl.ir import Block, BlockArgument, Operation, OpResult, Region, SSAValue, Use
 from xdsl.irdl import traits_def
 from xdsl.parser import Parser
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -150,3 +150,12 @@ def open_fusions(module: ModuleOp, is_one_kernel: Callable[[Fusion], bool]) -> N
             op.open()
             if not is_one_kernel(op):
                 op.inline()
+
+
+def operations(module: ModuleOp) -> Iterator[Operation]:
+    """Every operation in the order in which it runs, with each fusion's operations in its place.
+
+    `definition` follows an operand through the boundary of a fusion.
+    """
+    for op in module.ops:
+        yield from op.ops if isinstance(op, Fusion) else (op,)

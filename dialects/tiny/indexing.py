@@ -141,7 +141,8 @@ class Gather(Indexing[Axis]):
     def evaluate(self, *operands: Array) -> Array:
         # The modulo is for constant folding, which runs before the range check has refused bad indices.
         table, indices = operands
-        return np.asarray(table[(*[slice(None)] * self.record.axis, indices % table.shape[self.record.axis])])
+        positions = np.asarray(indices, np.int64) % table.shape[self.record.axis]
+        return np.asarray(table[(*[slice(None)] * self.record.axis, positions)])
 
     def bounds(self, *operands: Known) -> Interval:
         return operands[0].range

@@ -8,19 +8,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
+from accy.dialects.tiny.evaluator import Evaluator
+from accy.dialects.tiny.fusion import operations as operations
 from accy.dialects.tiny.reductions import is_unwidened
 from accy.support.dtypes import Array, Port, compact
 
 V = TypeVar("V")
-
-
-def operations(module: ModuleOp) -> Iterator[Operation]:
-    """Every operation in the order in which it runs, with each fusion's operations in its place.
-
-    `tiny.definition` follows an operand through the boundary of a fusion.
-    """
-    for op in module.ops:
-        yield from op.ops if isinstance(op, tiny.Fusion) else (op,)
 
 
 def inputs_of(module: ModuleOp) -> list[Port]:
@@ -42,11 +35,7 @@ def apply(op: tiny.TinyOp, *operands: Array) -> Array:
 
 
 def evaluate(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    return {
-        op.record.name: np.array(value, op.port.spec.dtype.numpy, order="C")
-        for op, value in results(module, inputs, np.asarray, apply)
-        if isinstance(op, tiny.Output)
-    }
+    return Evaluator(module, hoist=False)(inputs)
 
 
 def evaluate_float64(module: ModuleOp, inputs: Mapping[str, Array]) -> dict[str, Array]:

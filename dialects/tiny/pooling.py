@@ -25,6 +25,7 @@ class MaxPool(TinyOp[PoolParams]):
     name = "tiny.max_pool"
     record_type = PoolParams
     input = Operand(0)
+    takes_narrow = True
 
     @classmethod
     def infer(cls, operands: Sequence[TensorSpec], record: PoolParams, dtype: DType, shape: Shape) -> TensorSpec:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from accy.dialects.records import Operand
 from accy.dialects.tensors import Elements
 from accy.dialects.tiny.base import Known, require
-from accy.dialects.tiny.elementwise import Elementwise
+from accy.dialects.tiny.elementwise import Elementwise, saturated
 from accy.support.dtypes import Array, DType, Interval, TensorSpec
 
 BYTES = (DType.I8, DType.U8)
@@ -56,9 +57,12 @@ class RequantAdd(Elementwise[RequantAddParams]):
 
     name = "tiny.requant_add"
     record_type = RequantAddParams
+    takes_narrow = True
     lhs, rhs = Operand(0), Operand(1)
     # Far beyond any real model's, and far from where a float32 overflows or is subnormal.
     MIN_MULTIPLIER, MAX_MULTIPLIER = 2.0**-60, 2.0**60
+    # From this size on, a table of every result soon pays for itself.
+    TABULATED_ELEMENTS = 1 << 14
 
     @classmethod
     def result_dtype(cls, operands: Sequence[TensorSpec], record: RequantAddParams, dtype: DType) -> DType:
@@ -71,9 +75,21 @@ class RequantAdd(Elementwise[RequantAddParams]):
         return first
 
     def evaluate(self, *operands: Array) -> Array:
+        a, b = operands
+        if a.itemsize == 1 and a.size >= self.TABULATED_ELEMENTS:
+            return self._table.take(a.view(np.uint8).astype(np.uint16) << 8 | b.view(np.uint8))
+        return self._sum(a, b)
+
+    def _sum(self, a: Array, b: Array) -> Array:
         left, right, constant = self.record.coefficients
-        result = fma(operands[0], left, fma(operands[1], right, constant))
+        result = fma(a, left, fma(b, right, constant))
         return np.asarray(np.clip(np.rint(result), *self.spec.dtype.range), np.int64)
+
+    @cached_property
+    def _table(self) -> Array:
+        """The result for each pair of bytes."""
+        values = np.arange(256).astype(self.spec.dtype.numpy)
+        return self._sum(values[:, None], values).astype(values.dtype).ravel()
 
     def bounds(self, *operands: Known) -> Interval:
         return Interval.of(self.evaluate(*(np.array(operand.range) for operand in operands)))
@@ -81,8 +97,8 @@ class RequantAdd(Elementwise[RequantAddParams]):
 
 def _quantised(x: Array, scale: Array, zero: Array | int, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
-        steps = np.rint(np.asarray(x, np.float32) / np.asarray(scale, np.float32)).astype(np.float64)
-    return np.asarray(np.clip(np.nan_to_num(steps + zero, nan=-np.inf), *dtype.range), np.int64)
+        steps = np.rint(np.asarray(x, np.float32) / np.asarray(scale, np.float32))
+        return saturated(steps, zero, dtype).astype(np.int64)
 
 
 @dataclass(frozen=True)
@@ -119,6 +135,7 @@ class QuantisationOp(Elementwise[QuantParams]):
     """
 
     record_type = QuantParams
+    takes_narrow = True
     operand_count = None
     input = Operand(0)
 
@@ -179,4 +196,4 @@ class Dequantise(QuantisationOp):
         if not operands[1:]:
             return self.record.dequantise(operands[0]).astype(np.float64)
         x, scale, zero = operands
-        return np.asarray((x.astype(np.float32) - zero.astype(np.float32)) * scale, np.float64)
+        return np.asarray((x.astype(np.float32) - zero.astype(np.float32)) * scale)

@@ -1,8 +1,10 @@
 """Reductions and contractions: sum, max and matmul."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -11,21 +13,29 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, TinyOp, require
 from accy.dialects.tiny.layout import Axes
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec, compact
+from accy.support.rounding import ceil_div
 
 # The interpreter leaves a matmul's weights unwidened if they have more elements than this, to save memory.
 UNWIDENED_ELEMENTS = 1 << 22
 BLOCK_ELEMENTS = 1 << 18
+# An integer product is split along its reduction into parts no shorter than this, or else takes a wider float.
+SHORTEST_PART = 64
 
 
 def is_unwidened(array: Array) -> bool:
     return array.itemsize < 8 and array.size > UNWIDENED_ELEMENTS
 
 
-def column_blocks(matrix: Array, elements: int = 0) -> Iterator[Array]:
-    """Slices along the last axis, each widened by itself, of about BLOCK_ELEMENTS or `elements` if that is more."""
+def column_slices(matrix: Array, elements: int = 0) -> Iterator[Array]:
+    """Slices along the last axis, of about BLOCK_ELEMENTS or `elements` if that is more."""
     step = max(1, max(BLOCK_ELEMENTS, elements) * matrix.shape[-1] // matrix.size)
+    return (matrix[..., start : start + step] for start in range(0, matrix.shape[-1], step))
+
+
+def column_blocks(matrix: Array, elements: int = 0) -> Iterator[Array]:
+    """The `column_slices`, each widened by itself."""
     widened = (DType.I32 if np.can_cast(matrix.dtype, np.int64) else DType.F32).widened
-    return (widened(matrix[..., start : start + step]) for start in range(0, matrix.shape[-1], step))
+    return map(widened, column_slices(matrix, elements))
 
 
 def accumulator_dtype(operands: Sequence[TensorSpec]) -> DType:
@@ -61,6 +71,7 @@ class Sum(Reduction):
 
 class Max(Reduction):
     name = "tiny.max"
+    takes_narrow = True
 
     def evaluate(self, *operands: Array) -> Array:
         (x,), axes = operands, self.record.axes
@@ -77,7 +88,7 @@ class Product(TinyOp[R]):
     """A contraction, matmul or conv: each result element is a sum of products of the two operands' elements."""
 
     lhs, rhs = Operand(0), Operand(1)
-    modular = True
+    modular = takes_narrow = True
 
     @property
     def depth(self) -> int:
@@ -144,11 +155,15 @@ class Matmul(Product[Offsets]):
     def evaluate(self, *operands: Array) -> Array:
         left, right = operands
         if is_unwidened(right):
-            return np.concatenate([self.evaluate(left, block) for block in column_blocks(right, left.size)], -1)
+            return np.concatenate([self._multiply(left, block) for block in column_slices(right, left.size)], -1)
+        return self._multiply(left, right)
+
+    def _multiply(self, *operands: Array) -> Array:
         if self.spec.dtype.is_float:
-            return float_product(*(np.asarray(operand, np.float64) for operand in operands))
-        shifted = (compact(operand, keep=2) + offset for operand, offset in zip(operands, self.offsets, strict=True))
-        return np.broadcast_to(integer_product(*shifted), (*self.spec.shape[:-1], right.shape[-1]))
+            return float_product(*map(DType.F32.widened, operands))
+        stored = zip((compact(operand, keep=2) for operand in operands), self.offsets, strict=True)
+        shifted = (operand.astype(np.int64) + offset if offset else operand for operand, offset in stored)
+        return np.broadcast_to(integer_product(*shifted), (*self.spec.shape[:-1], operands[1].shape[-1]))
 
     def bounds(self, *operands: Known) -> Interval:
         ranges = [known.range.plus(offset) for known, offset in zip(operands, self.offsets, strict=True)]
@@ -160,9 +175,28 @@ class Matmul(Product[Offsets]):
         return Interval(low, high)
 
 
+def _magnitude(integers: Array) -> int:
+    """A bound on the absolute values, of at least 1."""
+    if integers.itemsize == 1:
+        return 255 if integers.dtype == np.uint8 else 128
+    return max(1, *map(abs, Interval.of(integers)))
+
+
 def integer_product(a: Array, b: Array) -> Array:
+    """The exact product in int64, through BLAS where the operands' magnitudes allow.
+
+    A float holds every integer up to 2^(its precision). The reduction is split into parts whose terms' magnitudes add
+    up to no more, so every partial sum is exact, in whatever order BLAS adds.
+    """
+    depth, largest_term = a.shape[-1], _magnitude(a) * _magnitude(b)
+    for kind in (np.float32, np.float64):
+        if (longest := (2 << np.finfo(kind).nmant) // largest_term) >= min(depth, SHORTEST_PART):
+            step = ceil_div(depth, ceil_div(depth, longest))
+            parts = (slice(start, start + step) for start in range(0, depth, step))
+            sums = ((a[..., part].astype(kind) @ b[..., part, :].astype(kind)).astype(np.int64) for part in parts)
+            return np.asarray(reduce(operator.iadd, sums))
     # NumPy multiplies integers with a plain dot loop, which is fast only along contiguous memory.
-    return np.asarray(np.einsum("...mk,...nk->...mn", np.ascontiguousarray(a), np.ascontiguousarray(b.mT)))
+    return np.asarray(np.einsum("...mk,...nk->...mn", *(np.ascontiguousarray(each, np.int64) for each in (a, b.mT))))
 
 
 def float_product(a: Array, b: Array) -> Array:
