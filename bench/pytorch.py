@@ -18,7 +18,7 @@ from accy.passes.tiny.recognise import recognise
 from accy.support.arrays import as_array
 from accy.support.nesting import leaves
 from bench.models import MODELS
-from bench.tables import print_table
+from bench.tables import table
 
 TOLERANCE = 1e-3
 # A process may hold this many times a model's weights, and this many bytes besides.
@@ -63,7 +63,7 @@ def main() -> None:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         rows, failures = zip(*pool.map(measure, names), strict=True)
     header = "Model", "Largest difference", "Weights, MB", "Peak, MB", "Import, s", "Compile, s"
-    print_table("Through from_torch, on ref", [*header, "Attentions", "Norms", "GELUs"], rows)
+    table("Through from_torch, on ref", [*header, "Attentions", "Norms", "GELUs"], rows)
     if any(failures):
         sys.exit("\n".join(f"error: {each}" for model in failures for each in model))
 
