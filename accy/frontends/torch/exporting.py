@@ -7,14 +7,16 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
+from functools import cache
 from types import FrameType
 
 import torch
 from torch.export import ExportedProgram
 from torch.onnx import ONNXProgram
+from torch.utils import _pytree as pytree
 
-from accy.frontends.torch.flattening import unwrapped
-from accy.frontends.torch.origins import Origin, is_library, origin_of, span_at
+from accy.frontends.torch.flattening import WRAPPED, unwrapped
+from accy.frontends.torch.origins import Origin, origin_of, user_span
 from accy.support.diagnostics import Error, note
 
 OPSET = 20
@@ -33,16 +35,28 @@ def export(model: torch.nn.Module | ExportedProgram, example: Sequence[torch.Ten
 
 @contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
-    """Puts a module in evaluation mode, and afterwards puts each submodule back as it was."""
-    modes = {each: each.training for each in module.modules()}
-    if any(modes.values()):
-        note(f"{type(module).__name__} is in training mode, and is imported as after .eval()")
+    """Puts a module in evaluation mode, on scratch copies of its attributes, which are dropped afterwards.
+
+    The exporter runs `forward`, which may store a fake tensor in an attribute, or change a real one in place.
+    """
+    states = {each: vars(each) for each in module.modules()}
+    if any(each.training for each in states):
+        note(f"{type(module).__name__} is in training mode, and is imported in evaluation mode")
+    clone = cache(torch.clone)
+
+    def scratch(value: object) -> object:
+        is_plain = type(value) is torch.Tensor
+        return clone(value) if is_plain else set(value) if type(value) is set else value
+
     try:
-        module.eval()
+        for each, state in states.items():
+            with torch.no_grad():
+                # An override of `eval` may change weights, as LoRA's does, so only the flag is set.
+                each.__dict__ = pytree.tree_map(scratch, state) | {"training": False}
         yield
     finally:
-        for each, mode in modes.items():
-            each.training = mode
+        for each, state in states.items():
+            each.__dict__ = state
 
 
 @contextmanager
@@ -66,6 +80,7 @@ def _explained(error: BaseException, model: object, name: str) -> Error:
         return own
     origin = _failing_node(chain) or _failing_call(chain, model)
     reason = " ".join(re.sub(r"\x1b\[\d+m", "", str(chain[-1])).strip().split("\n\n")[0].split())
+    reason = reason.replace(f"{WRAPPED}.", "")
     if len(reason) > MAX_REASON_COLUMNS:
         reason = reason[:MAX_REASON_COLUMNS] + "..."
     notes = [f"{type(chain[-1]).__name__}: {reason}"]
@@ -95,6 +110,5 @@ def _failing_call(chain: Sequence[BaseException], model: object) -> Origin | Non
     paths = {id(module): unwrapped(path) for path, module in model.named_modules() if path}
     frames = _frames(chain)
     modules = [each for frame, _ in frames if id(each := frame.f_locals.get("self")) in paths]
-    spans = [span_at(frame.f_code.co_filename, line) for frame, line in frames]
-    span = next((each for each in reversed(spans) if not is_library(each.file)), None)
+    span = user_span([(frame.f_code.co_filename, line) for frame, line in frames])
     return Origin(paths[id(modules[-1])], type(modules[-1]).__name__, span) if modules else None

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -34,6 +35,11 @@ def tensors_of(value: object, path: str = "") -> dict[str, torch.Tensor]:
     return found
 
 
+def _scalars(arguments: Iterable[tuple[str, object]]) -> dict[str, object]:
+    # A NaN would not equal itself when it is given again.
+    return {name: value for name, value in arguments if type(value) in (bool, int, float, str) and value == value}
+
+
 def _root(outputs: object) -> str:
     """The path of what `forward` returns. A tensor, or the items of a plain sequence, have no name of their own."""
     is_sequence = isinstance(outputs, tuple | list) and not hasattr(outputs, "_fields")
@@ -55,6 +61,14 @@ def arguments_by_name(
     return named
 
 
+class Ports(NamedTuple):
+    """The names of a call's tensors, and the values of its scalar arguments."""
+
+    inputs: list[str]
+    outputs: list[str]
+    scalars: dict[str, object]
+
+
 class Flattened(torch.nn.Module):  # type: ignore[misc]
     """Calls a module with its example's tensors replaced, and returns the tensors in the result.
 
@@ -69,7 +83,7 @@ class Flattened(torch.nn.Module):  # type: ignore[misc]
         named = arguments_by_name(signature, args, kwargs, type(module).__name__)
         # Each is cloned, since the exporter takes one tensor that is passed twice for a single input.
         example = {name: tensor.detach().clone() for name, tensor in tensors_of(named).items()}
-        outputs: list[str] = []
+        ports = Ports([*example], [], _scalars(named.items()))
 
         def call(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
             given = with_leaves(named, dict(zip(example, tensors, strict=True)))
@@ -81,12 +95,12 @@ class Flattened(torch.nn.Module):  # type: ignore[misc]
             result = module(*bound.args, **bound.kwargs)
             if not (found := tensors_of(result, _root(result))):
                 raise Error(f"{type(module).__name__}.forward returns no tensor")
-            outputs[:] = found
+            ports.outputs[:] = found
             return tuple(found.values())
 
         # The exporter takes a tensor that a module's attribute holds for a constant, and undoes changes to attributes.
         # It does not look into closures.
-        self.call, self.example, self.output_names = call, lambda: example, lambda: outputs
+        self.call, self.example, self.ports = call, lambda: example, lambda: ports
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.call(tensors)
@@ -98,8 +112,8 @@ def parameter_names(program: ExportedProgram) -> list[str]:
     return call.forward_arg_names or [*(f"args_{index}" for index in range(args.num_children)), *kwargs.context]
 
 
-def port_names(program: ExportedProgram) -> tuple[list[str], list[str]]:
-    """The names of an exported program's inputs and outputs, as `Flattened` would give them."""
+def ports_of(program: ExportedProgram) -> Ports:
+    """An exported program's ports, named as `Flattened` would name them."""
     signature, call = program.graph_signature, program.module_call_graph[0].signature
     inputs = [spec.arg for spec in signature.input_specs if spec.kind is InputKind.USER_INPUT]
     outputs = [spec.arg for spec in signature.output_specs if spec.kind is OutputKind.USER_OUTPUT]
@@ -107,7 +121,8 @@ def port_names(program: ExportedProgram) -> tuple[list[str], list[str]]:
     trees = zip(parameter_names(program), [*args.children(), *kwargs.children()], strict=True)
     input_paths = [path for root, tree in trees for path in _paths(tree, root)]
     root = "output" if call.out_spec.is_leaf() or call.out_spec.type in (tuple, list) else ""
-    return _of_tensors(input_paths, inputs), _of_tensors(_paths(call.out_spec, root), outputs)
+    scalars = _scalars((path, getattr(each, "value", None)) for path, each in zip(input_paths, inputs, strict=True))
+    return Ports(_of_tensors(input_paths, inputs), _of_tensors(_paths(call.out_spec, root), outputs), scalars)
 
 
 def _paths(tree: pytree.TreeSpec, path: str) -> list[str]:

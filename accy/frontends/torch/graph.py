@@ -22,6 +22,8 @@ class ModuleGraph(Graph):
     call: Span
     # The name that the user sees for each output. It may be an input's too, as a cache's is.
     output_names: Mapping[str, str]
+    # The arguments that are a number, a bool or a string, and so are constants of the export.
+    scalars: Mapping[str, object]
     # The least and the greatest size for which the export holds, of each symbolic dimension.
     size_ranges: Mapping[str, tuple[int, float]] = field(default_factory=dict)
 

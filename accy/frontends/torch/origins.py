@@ -3,6 +3,7 @@
 import linecache
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from accy.frontends.torch.flattening import unwrapped
 from accy.support.callers import INTERNAL_PATHS
 from accy.support.diagnostics import Span
 
-LIBRARY_PATHS = (*INTERNAL_PATHS, f"{Path(torch.__file__).parent}{os.sep}", "<eval_with_key>", "<frozen ")
+LIBRARY_PATHS = (*INTERNAL_PATHS, f"{Path(torch.__file__).parent}{os.sep}", "<eval_with_key>")
 FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 
 
@@ -27,18 +28,16 @@ class Origin(NamedTuple):
         return f"the {self.class_name} '{self.path}'" if self.path else self.class_name
 
 
-def is_library(file: str) -> bool:
-    return file.startswith(LIBRARY_PATHS)
-
-
-def span_at(file: str, line: int) -> Span:
-    text = linecache.getline(file, line).rstrip()
-    return Span(file, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
+def user_span(frames: Sequence[tuple[str, int]]) -> Span | None:
+    """The last of a stack's files and lines that is outside PyTorch and has a text, which generated code has not."""
+    for file, line in reversed(frames):
+        if not file.startswith(LIBRARY_PATHS) and (text := linecache.getline(file, line).rstrip()):
+            return Span(file, line, len(text) - len(text.lstrip()) + 1, line, len(text) + 1)
+    return None
 
 
 def origin_of(node: torch.fx.Node) -> Origin:
     stack: list[tuple[str, str]] = [*node.meta.get("nn_module_stack", {}).values()] or [("", "")]
     path, class_name = stack[-1]
-    frames = [frame for frame in FRAME.findall(node.meta.get("stack_trace") or "") if not is_library(frame[0])]
-    span = span_at(frames[-1][0], int(frames[-1][1])) if frames else None
+    span = user_span([(file, int(line)) for file, line in FRAME.findall(node.meta.get("stack_trace") or "")])
     return Origin(unwrapped(path), class_name.rpartition(".")[2], span)

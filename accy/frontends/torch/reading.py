@@ -15,7 +15,7 @@ from torch.onnx import ONNXProgram
 from accy.frontends.graphs.graph import Node
 from accy.frontends.onnx.reading import graph_of
 from accy.frontends.torch.exporting import evaluating, export
-from accy.frontends.torch.flattening import Flattened, parameter_names, port_names, tensors_of, unwrapped
+from accy.frontends.torch.flattening import Flattened, Ports, parameter_names, ports_of, tensors_of, unwrapped
 from accy.frontends.torch.graph import ModuleGraph, ModuleNode
 from accy.frontends.torch.origins import origin_of
 from accy.support.callers import caller
@@ -52,7 +52,7 @@ def _read_module(
     with evaluating(module):
         flattened = Flattened(module, args, kwargs)
         program = export(flattened, [*flattened.example().values()], name)
-    return _read(program, name, [*flattened.example()], flattened.output_names()), flattened.example()
+    return _read(program, name, flattened.ports()), flattened.example()
 
 
 def _read_program(
@@ -60,7 +60,7 @@ def _read_program(
 ) -> tuple[ModuleGraph, Mapping[str, object]]:
     stacks = (node.meta.get("nn_module_stack") for node in program.graph.nodes)
     name = next((next(iter(stack.values()))[1].rpartition(".")[2] for stack in stacks if stack), "ExportedProgram")
-    graph = _read(export(program, (), name), name, *port_names(program))
+    graph = _read(export(program, (), name), name, ports_of(program))
     values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes = [size for each in values for size in getattr(each, "shape", ()) if isinstance(size, torch.SymInt)]
     # PyTorch traces a size as if it were at least 2, and lets the result run on 1.
@@ -74,7 +74,7 @@ def _read_program(
     return replace(graph, default_sizes=hints, size_ranges=ranges), example
 
 
-def _read(program: ONNXProgram, name: str, inputs: Sequence[str], outputs: Sequence[str]) -> ModuleGraph:
+def _read(program: ONNXProgram, name: str, ports: Ports) -> ModuleGraph:
     for buffer in program.exported_program.graph_signature.buffers_to_mutate.values():
         note(f"{name} writes to '{unwrapped(buffer)}', but each run of the program starts from its present value")
     model = program.model
@@ -82,7 +82,7 @@ def _read(program: ONNXProgram, name: str, inputs: Sequence[str], outputs: Seque
     # This resolves the sequences and branches that the exporter's operators are written with. It folds no large weight.
     fold_constants(model)
     RemoveUnusedNodesPass()(model)
-    output_names = _name_ports(model, inputs, outputs)
+    output_names = _name_ports(model, ports.inputs, ports.outputs)
     sources = {node.name: _source(node) for node in model.graph.all_nodes()}
 
     # The weights stay out of the protobuf, which would copy them and holds at most 2 GiB.
@@ -91,7 +91,7 @@ def _read(program: ONNXProgram, name: str, inputs: Sequence[str], outputs: Seque
     graph = graph_of(ir.to_proto(model), Path(name))
     nodes = tuple(_named(graph.nodes, sources, program.exported_program.graph))
     graph = replace(graph, constants=graph.constants | weights, nodes=nodes)
-    return ModuleGraph(**vars(graph), call=caller()[0], output_names=output_names)
+    return ModuleGraph(**vars(graph), call=caller()[0], output_names=output_names, scalars=ports.scalars)
 
 
 def _weight(key: str, value: ir.Value, name: str) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from xdsl.rewriter import Rewriter
@@ -38,6 +39,10 @@ class TorchModel(Model):
                 if not least <= size <= greatest:
                     problem = f"the export holds only for sizes from {least} to {greatest:.0f}"
                     raise Error(f"input {name!r} has the size {size} on axis {axis}, but {problem}")
+
+    @cached_property
+    def fixed_inputs(self) -> Mapping[str, object]:
+        return {**super().fixed_inputs, **self.graph.scalars}
 
     @property
     def readable_source(self) -> Source:
