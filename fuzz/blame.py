@@ -11,6 +11,7 @@ from accy.fuzz.subjects import subject_of
 from accy.fuzz.targets import TARGETS
 from accy.fuzz.trial import Failure, loaded
 from accy.passes.manager import PassManager
+from accy.passes.quantisation.quantize import Quantize
 from accy.passes.tiny.recognise import RecogniseComposites
 from accy.runtime.driver import is_lowered
 
@@ -20,6 +21,8 @@ def culprit(case: Case, failure: Failure) -> str:
     run = failure.run
     if failure.kind in ("wrong jvp", "wrong grad"):
         return f"It first goes wrong after the pass {failure.kind.split()[1]}."
+    if failure.kind == "wrong quantisation":
+        return _after(Quantize())
     if failure.kind == "wrong recognition":
         return _after(RecogniseComposites())
     if run is None or run.target not in TARGETS:

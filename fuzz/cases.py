@@ -10,11 +10,14 @@ import numpy as np
 
 from accy.fuzz import oracle
 from accy.fuzz.floats import converted, nearest
+from accy.fuzz.quantisation_noise import SHARED_SCALES, quantised_bands
 from accy.fuzz.source import Writer
-from accy.fuzz.trees import Array, Band, Node, Type, post_order
+from accy.fuzz.trees import CONVOLUTIONS, Array, Band, Node, Type, post_order
 
 # The step of the finite differences, and how far from the true derivative their own rounding may take them.
 STEP, SLOPE_ERROR = 1e-6, 1e-5
+# Under `quantize`, the inputs whose names start with this are the calibration data.
+CALIBRATION = "calibration."
 
 
 class Answer(NamedTuple):
@@ -70,7 +73,7 @@ class Forest:
     unused: Sequence[Node] = ()
     # Each variable's name is this prefix and a number.
     prefix: str = "v"
-    # "vmap", "jvp" or "grad", and the seed for the transform's own random choices.
+    # "vmap", "jvp", "grad" or "quantize", and the seed for the transform's own random choices.
     transform: str = ""
     seed: int = 0
 
@@ -90,6 +93,8 @@ class Forest:
             return _batched(case, inputs, outputs, rng)
         if differentiates and any(node.type.is_float for node in inputs.values()):
             return _differentiated(case, self.transform, inputs, outputs, rng)
+        if self.transform == "quantize" and inputs:
+            return _quantised(case, writer, outputs, rng)
         return case
 
 
@@ -119,6 +124,21 @@ def _batched(case: Case, inputs: dict[str, Node], outputs: list[Node], rng: np.r
     listed = ",".join(f'"{name}"' for name in names)
     transform = f"vmap{{size={size} inputs={listed} axes={','.join(map(str, axes))}}}"
     return replace(case, inputs=case.inputs | stacked, outputs=answers, transform=transform)
+
+
+def _quantised(case: Case, writer: Writer, outputs: list[Node], rng: np.random.Generator) -> Case:
+    """The case under `quantize`. If it is calibrated, that is on its own inputs, so that none is clipped."""
+    products = [node for node in post_order(outputs) if node.operation in SHARED_SCALES]
+    options = [
+        f'{option}="{writer.name(products[rng.integers(len(products))])}"'
+        for option in ("wide", "keep_float")
+        if products and rng.random() < 0.2
+    ]
+    is_calibrated = any(node.operation in CONVOLUTIONS for node in products) or rng.random() < 0.3
+    samples = {CALIBRATION + name: array[None] for name, array in case.inputs.items() if is_calibrated}
+    bands = zip(case.outputs.items(), quantised_bands(outputs, rng), strict=True)
+    answers = {name: Answer(answer.type, band) for (name, answer), band in bands}
+    return replace(case, inputs=case.inputs | samples, outputs=answers, transform=f"quantize{{{' '.join(options)}}}")
 
 
 def _weighted_sum(outputs: list[Node], rng: np.random.Generator) -> Node:

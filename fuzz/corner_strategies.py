@@ -15,6 +15,7 @@ from accy.fuzz.float_strategies import EDGES, FloatStrategies, SmoothStrategies
 from accy.fuzz.integer_strategies import IntegerStrategies
 from accy.fuzz.network_corners import NETWORK_CORNERS
 from accy.fuzz.oracle import literal
+from accy.fuzz.quantiser_corners import QUANTISER_CORNERS
 from accy.fuzz.trees import Node, Shape, Type
 
 BUDGET = 300
@@ -174,6 +175,7 @@ CORNERS: list[Callable[[Choices], Forest]] = [
     transposed_float_layer,
     *NETWORK_CORNERS,
     independent_products,
+    *QUANTISER_CORNERS,
 ]
 
 

@@ -63,6 +63,30 @@ FAULTS = [
             "(positive * other.high + negative * other.high)",
         ),
         (
+            "quantiser-weights-not-rotated",
+            "passes/quantisation/dynamic.py",
+            "axis, rotated=form.rotated)",
+            "axis)",
+        ),
+        (
+            "quantiser-probabilities-not-divided",
+            "passes/quantisation/dynamic.py",
+            "scale / build.sum(exponentials,",
+            "scale / build.max(exponentials,",
+        ),
+        (
+            "quantiser-bias-misses-batch-norm",
+            "passes/quantisation/preparation.py",
+            "self.shift * other.gain + other.shift",
+            "self.shift + other.shift",
+        ),
+        (
+            "quantiser-border-is-zero",
+            "passes/quantisation/preparation.py",
+            "window, -shift / gain)",
+            "window, 0 * shift)",
+        ),
+        (
             "wrap-needs-a-range",
             "passes/tiny/check_ranges.py",
             "and op.results[0] not in needed",

@@ -7,17 +7,19 @@ import numpy as np
 
 from accy.backends.base import Result
 from accy.dialects import tiny
-from accy.dialects.tiny.interpreter import evaluate_float64, inputs_of
-from accy.fuzz.cases import Answer, Case
+from accy.dialects.tiny.interpreter import evaluate, evaluate_float64, inputs_of
+from accy.fuzz.cases import CALIBRATION, Answer, Case
 from accy.fuzz.check import by_ref, check_values
 from accy.passes.manager import PassManager
+from accy.passes.quantisation.quantize import Quantize
+from accy.passes.quantisation.utils.layers import float_products, layer_name
 from accy.passes.registry import parse_passes
 from accy.passes.transforms.grad import Grad
 from accy.passes.transforms.jvp import Jvp
 from accy.runtime.checking.checker import IDENTICAL, Checker
 from accy.runtime.checking.verdict import Status
 from accy.runtime.programs import Program
-from accy.support.arrays import conform
+from accy.support.arrays import conform_all
 from accy.support.diagnostics import CheckError
 from accy.support.dtypes import Array, DType
 
@@ -32,16 +34,30 @@ class Subject(NamedTuple):
 
 
 def subject_of(case: Case, source: Program) -> Subject:
-    """The program under test. A derivative is checked here in float64, and later on the targets against ref."""
+    """The program under test. A derivative or a quantised program is checked here, and later against ref."""
     passes = parse_passes(case.transform)
+    if passes and isinstance(passes[0], Quantize):
+        return _quantised(case, source, passes[0])
     PassManager().run(passes, module := source.module.clone())
     program = Program(source.source, module)
-    inputs = {port.name: conform(case.inputs[port.name], port, f"input '{port.name}'") for port in inputs_of(module)}
+    inputs = conform_all(case.inputs, inputs_of(module), "input")
     if not passes or not isinstance(passes[0], Jvp | Grad):
         return Subject(program, inputs, case.outputs)
     _check_derivatives(case, source, passes[0].wrt)
     primals = {name: case.outputs[name] for name in source.outputs if isinstance(passes[0], Jvp)}
     return Subject(program, inputs, by_ref(program, inputs) | primals)
+
+
+def _quantised(case: Case, source: Program, options: Quantize) -> Subject:
+    samples = {name: case.inputs[key] for name in source.parameters if (key := CALIBRATION + name) in case.inputs}
+    program = source.quantize(samples or None, wide=options.wide, keep_float=options.keep_float, verbose=False)
+    if (program.parameters, program.outputs) != (source.parameters, source.outputs):
+        raise CheckError(f"wrong quantisation: it turns {source!r} into {program!r}")
+    if left := {*map(layer_name, float_products(program.lower("ref")))} - {*options.keep_float}:
+        raise CheckError(f"wrong quantisation: it leaves {', '.join(sorted(left))} in floats")
+    inputs = conform_all(case.inputs, inputs_of(program.module), "input")
+    check_values(evaluate(program.module, inputs), case.outputs, "wrong quantisation")
+    return Subject(program, inputs, by_ref(program, inputs))
 
 
 def _check_derivatives(case: Case, source: Program, wrt: tuple[str, ...]) -> None:

@@ -36,7 +36,7 @@ def kind_of(ops: Sequence[Operation]) -> str:
     """What the kernel of `ops` does. docs/COMMANDS.md lists the kinds."""
     for op in ops:
         if isinstance(op, tiny.Matmul):
-            return "matmul"
+            return "rotation" if op.record.moves_only and op.spec.dtype.is_integer else "matmul"
         if isinstance(op, tiny.MaxPool):
             return "max_pool"
         if isinstance(op, tiny.Conv) and op.macs:

@@ -8,21 +8,23 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
-from accy.dialects.tiny.interpreter import evaluate
+from accy.dialects.tiny.evaluator import Evaluator
 from accy.dialects.tiny.values import Value
 from accy.passes.dead_code import erase_dead
-from accy.passes.quantisation.static import Range, builder_after
-from accy.passes.quantisation.utils.layers import layer_name
+from accy.passes.quantisation.static import Range
+from accy.passes.quantisation.utils.folding import builder_after
+from accy.passes.quantisation.utils.layers import is_removable, layer_name
 from accy.passes.quantisation.utils.samples import Samples
 from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, DType
 from accy.support.progress import progress
 
 
-def runs(module: ModuleOp, samples: Samples, title: str) -> Iterator[dict[str, Array]]:
+def _runs(module: ModuleOp, samples: Samples, title: str) -> Iterator[dict[str, Array]]:
+    evaluate = Evaluator(module, hoist=False)
     with progress(title, len(samples)) as update:
         for done, sample in enumerate(samples, 1):
-            yield evaluate(module, sample)
+            yield evaluate(sample)
             update(done)
 
 
@@ -42,10 +44,10 @@ class Probes:
 
     def read(self, samples: Samples, title: str) -> Array:
         """A row for each sample, and a column for each probe."""
-        rows = [[found[op.record.name] for op in self.outputs] for found in runs(self.module, samples, title)]
+        rows = [[found[op.record.name] for op in self.outputs] for found in _runs(self.module, samples, title)]
         for op in self.outputs:
             self.module.body.block.erase_op(op)
-        erase_dead(self.module.ops, lambda op: isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input))
+        erase_dead(self.module.ops, is_removable)
         return np.array(rows, np.float64)
 
     def add_energy(self, x: Value) -> int:

@@ -14,7 +14,7 @@ from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import Value
 from accy.passes.dead_code import erase_dead
 from accy.passes.layouts import root_of
-from accy.passes.quantisation.utils.folding import FoldingBuilder, like, unbroadcast_array
+from accy.passes.quantisation.utils.folding import FoldingBuilder, builder_before, like, unbroadcast_array
 from accy.passes.quantisation.utils.layers import constant_of
 from accy.passes.tiny.rewriting import Pattern
 from accy.support.dtypes import Array, DType
@@ -71,7 +71,7 @@ def fold_output_affine(op: tiny.Product, ranges: Ranges) -> None:
     is_scaled = bool((total.gain != 1).any())
     if not is_scaled and steps < 2:
         return
-    build = FoldingBuilder(Builder(op.parent_block(), op.location, op))
+    build = builder_before(op)
     x, w = map(build.value, op.operands)
     if is_scaled and (weights := constant_of(root_of(op.rhs, tiny.Broadcast), ranges, build)):
         gain = total.gain.reshape(-1, *[1] * (len(w.shape) - 1) * (axis == 1)).astype(np.float32)
@@ -86,7 +86,7 @@ def fold_input_normalisation(op: tiny.Conv, ranges: Ranges) -> None:
 
     The zeros that padded the normalised image become a border of each channel's mean around the raw one.
     """
-    build = FoldingBuilder(Builder(op.parent_block(), op.location, op))
+    build = builder_before(op)
     raw, axes, total = op.input, list(range(len(op.spec.shape))), Affine()
     while isinstance(step := raw.owner, tiny.TinyOp):
         if isinstance(step, tiny.Transpose):

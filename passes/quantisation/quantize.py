@@ -12,7 +12,6 @@ from xdsl.passes import ModulePass
 
 from accy.dialects import tiny
 from accy.dialects.locations import span_of
-from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.interpreter import inputs_of
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import Value
@@ -23,10 +22,10 @@ from accy.passes.quantisation import preparation
 from accy.passes.quantisation.calibration import Probes, calibrated_ranges
 from accy.passes.quantisation.dynamic import DynamicQuantiser
 from accy.passes.quantisation.fuse_qdq import FuseQdq
-from accy.passes.quantisation.static import StaticQuantiser, activations_between, builder_after
+from accy.passes.quantisation.static import StaticQuantiser, activations_between
 from accy.passes.quantisation.utils import layers
-from accy.passes.quantisation.utils.folding import FoldingBuilder
-from accy.passes.quantisation.utils.layers import Choices, Precision, layer_name
+from accy.passes.quantisation.utils.folding import FoldingBuilder, builder_after, builder_before
+from accy.passes.quantisation.utils.layers import Choices, Precision, is_removable, layer_name
 from accy.passes.quantisation.utils.samples import (
     Samples,
     calibration_arrays,
@@ -76,7 +75,7 @@ def quantize(ctx: Context, module: ModuleOp, samples: Samples, choices: Choices)
     """Quantises `module` in place. With samples, returns each layer's own error, relative to its float result."""
     _require_float_source(module)
     ExpandCalls(keep_numpy=True).apply(ctx, module)
-    erase_dead(module.ops, _is_removable)
+    erase_dead(module.ops, is_removable)
     decompose(module, lambda op: isinstance(op, tiny.Attention))
     recognise(module, (tiny.Softmax, tiny.LayerNorm, tiny.Gelu))
     choices.check([*layers.float_products(module), *layers.embeddings(module)])
@@ -87,12 +86,8 @@ def quantize(ctx: Context, module: ModuleOp, samples: Samples, choices: Choices)
     errors = quantiser.measure(spread(samples)) if samples else {}
     quantiser.rewrite_convolutions(ctx)
     quantiser.rewrite_matmuls()
-    erase_dead(module.ops, _is_removable)
+    erase_dead(module.ops, is_removable)
     return errors
-
-
-def _is_removable(op: Operation) -> bool:
-    return isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input)
 
 
 def _require_float_source(module: ModuleOp) -> None:
@@ -163,8 +158,8 @@ class _Quantiser:
             )
         between = activations_between(self.module, [op for op in convolutions if not self.is_wide(op)], self.ranges)
         observed = list(dict.fromkeys([*(op.input for op in convolutions), *between]))
-        self.static.calibrated = calibrated = calibrated_ranges(self.module, observed, samples)
-        self.between = [value for value in between if not calibrated[value].is_zero]
+        self.static.calibrated = calibrated_ranges(self.module, observed, samples)
+        self.between = [value for value in between if not self.static.calibrated[value].is_zero]
 
     def measure(self, samples: Samples) -> dict[str, float]:
         """Runs each layer's quantised forms on its float inputs, and chooses the rotations by their errors."""
@@ -195,26 +190,24 @@ class _Quantiser:
     def rewrite_convolutions(self, ctx: Context) -> None:
         if not (convolutions := self.convolutions):
             return
-        calibrated = dict(self.static.calibrated)
-        self.static.calibrated = calibrated
         for value in self.between:
             assert isinstance(value.owner, Operation)
             uses, rounded = list(value.uses), self.static.rounded(value, builder_after(value.owner)).ssa
-            calibrated[rounded] = calibrated[value]
+            self.static.calibrated[rounded] = self.static.calibrated[value]
             for use in uses:
                 use.operation.operands[use.index] = rounded
         for op in convolutions:
-            _replace(op, self.static.convolution(op, _builder_before(op), wide=self.is_wide(op)))
+            _replace(op, self.static.convolution(op, builder_before(op), wide=self.is_wide(op)))
         FuseQdq(float_results=True).apply(ctx, self.module)
 
     def rewrite_matmuls(self) -> None:
         dynamic = DynamicQuantiser(self.ranges)
         for op in self.products:
             rotated = isinstance(op, tiny.Matmul) and dynamic.can_rotate(op) and op not in self.unrotated
-            _replace(op, self._quantised(op, dynamic, _builder_before(op), rotated=rotated))
+            _replace(op, self._quantised(op, dynamic, builder_before(op), rotated=rotated))
         for table in layers.embeddings(self.module):
             if self.choices.precision(table) is Precision.INT8:
-                _replace(table, dynamic.embedding(table, _builder_before(table)))
+                _replace(table, dynamic.embedding(table, builder_before(table)))
 
     def _quantised(self, op: tiny.Product, dynamic: DynamicQuantiser, build: FoldingBuilder, *, rotated: bool) -> Value:
         if isinstance(op, tiny.Conv):
@@ -223,11 +216,6 @@ class _Quantiser:
         return dynamic.matmul(op, build, wide=self.is_wide(op), rotated=rotated)
 
 
-def _builder_before(op: Operation) -> FoldingBuilder:
-    assert op.parent is not None
-    return FoldingBuilder(Builder(op.parent, op.location, op))
-
-
 def _replace(op: tiny.TinyOp, value: Value) -> None:
     op.result.replace_all_uses_with(value.ssa)
-    erase_dead([op], _is_removable)
+    erase_dead([op], is_removable)

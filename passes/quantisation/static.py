@@ -1,11 +1,11 @@
 """Quantises convolutions with calibrated scales, by writing the QDQ form that `fuse-qdq` turns into integers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of
@@ -101,7 +101,7 @@ def activations_between(module: ModuleOp, convolutions: Sequence[tiny.Conv], ran
 @dataclass
 class StaticQuantiser:
     ranges: Ranges
-    calibrated: Mapping[SSAValue, Range]
+    calibrated: dict[SSAValue, Range]
 
     def convolution(self, op: tiny.Conv, build: FoldingBuilder, *, wide: bool) -> Value:
         """The convolution on dequantised operands, or with `wide` activations on integers."""
@@ -143,8 +143,3 @@ class StaticQuantiser:
                 build.value(op.weights).cast(F32).reshape((shape[0], op.depth)), 1
             )
         return Scaled(integers.reshape(shape), scale.reshape((shape[0], *[1] * (len(shape) - 1))))
-
-
-def builder_after(op: Operation) -> FoldingBuilder:
-    assert op.parent is not None
-    return FoldingBuilder(Builder(op.parent, op.location, op.next_op))

@@ -43,7 +43,8 @@ def test_every_operation_type_and_rank_appears():
 def test_the_float_bounds_are_tight():
     """A check that allows anything cannot fail."""
     cases = [case for number in range(400) if (case := drawn(1, number).case()).floats]
-    bands = [each.band for case in cases if "wrt" not in case.transform for each in case.outputs.values()]
+    exact = [case for case in cases if not case.transform.startswith(("jvp", "grad", "quantize"))]
+    bands = [each.band for case in exact for each in case.outputs.values()]
     with np.errstate(invalid="ignore"):
         single = [is_single(band).mean() for band in bands]
         narrow = [(is_single(band) | (band.high - band.low < abs(band.low) / 100)).mean() for band in bands]

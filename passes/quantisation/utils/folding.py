@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from accy.dialects import tiny
 from accy.dialects.tensors import spec_of, tensor_type
 from accy.dialects.tiny.array_builder import broadcast_shape
+from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.values import Value, ValueBuilder
 from accy.passes.layouts import root_of
 from accy.support.dtypes import Array, DType, Shape, TensorSpec, compact
@@ -69,6 +70,16 @@ class FoldingBuilder(ValueBuilder):
             arrays = [each.dtype.widened(compact(array)) for each, array in zip(operands, arrays, strict=True)]
         result = kind.of(record, (), tensor_type(spec)).exact(*arrays)
         return self.constant(_expanded(result, spec.shape), spec.dtype)
+
+
+def builder_before(op: Operation) -> FoldingBuilder:
+    assert op.parent is not None
+    return FoldingBuilder(Builder(op.parent, op.location, op))
+
+
+def builder_after(op: Operation) -> FoldingBuilder:
+    assert op.parent is not None
+    return FoldingBuilder(Builder(op.parent, op.location, op.next_op))
 
 
 def _expanded(array: Array, shape: Shape) -> Array:

@@ -75,6 +75,11 @@ def refusal(op: Operation, problem: str, *advice: str) -> Error:
     return Error(f"cannot quantise '{layer_name(op)}': {problem}", span_of(op), [*advice, keep])
 
 
+def is_removable(op: Operation) -> bool:
+    """Whether `op` may be erased once nothing reads it. An unused input stays a part of the program's signature."""
+    return isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input)
+
+
 def float_products(module: ModuleOp) -> list[tiny.Product]:
     """The model's own float matmuls and convolutions, without those that stand for a scatter or an average pool."""
     return [op for op in module.ops if isinstance(op, tiny.Product) and op.spec.dtype.is_float and op.macs]

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from accy.support.arrays import PortValues, conform
-from accy.support.diagnostics import Error, suggestion
+from accy.support.arrays import PortValues, as_array, by_name, conform
+from accy.support.diagnostics import Error
 from accy.support.dtypes import Array, Port
 
 Samples = Sequence[Mapping[str, Array]]
@@ -14,22 +14,15 @@ MEASURED_SAMPLES = 16
 
 
 def calibration_arrays(data: PortValues, names: Sequence[str], optional: Collection[str] = ()) -> dict[str, Array]:
-    """An array of at least one sample for each of `names`, from `data` by name or in order."""
-    if isinstance(data, tuple | list) and len(data) == len(names) and not isinstance(data[0], Mapping):
-        data = dict(zip(names, data, strict=True))
-    if not isinstance(data, Mapping):
-        raise Error(
-            f"calibration data is a mapping from each input ({', '.join(names)}) to its samples, "
-            f"not this {type(data).__name__}"
-        )
-    inputs = [f"its inputs: {', '.join(names) or 'none'}"]
-    for name in data:
-        if name not in names and name not in optional:
-            problem = f"the calibration data has {name!r}, which is no input of the program"
-            raise Error(problem + suggestion(str(name), names), notes=inputs)
+    """An array of at least one sample for each of `names`. Other arrays in `data`, such as labels, are ignored."""
+    data = by_name(data, names, "calibration input")
     if missing := [name for name in names if name not in data]:
-        raise Error(f"the calibration data has no samples of the input '{missing[0]}'", notes=inputs)
-    arrays = {name: _stacked(name, values) for name, values in data.items()}
+        given = ", ".join(map(repr, data)) or "nothing"
+        raise Error(
+            f"the calibration data has no samples of the input '{missing[0]}'",
+            notes=[f"it has {given}, and the program's inputs are {', '.join(map(repr, names))}"],
+        )
+    arrays = {name: _stacked(name, values) for name, values in data.items() if name in names or name in optional}
     if len({len(array) for array in arrays.values()}) > 1:
         counts = ", ".join(f"{len(array)} of '{name}'" for name, array in arrays.items())
         raise Error(f"the calibration data needs as many samples of each input, but has {counts}")
@@ -37,10 +30,7 @@ def calibration_arrays(data: PortValues, names: Sequence[str], optional: Collect
 
 
 def _stacked(name: str, values: object) -> Array:
-    try:
-        array = np.asarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise Error(f"the calibration data for '{name}' is not an array: {error}") from None
+    array = as_array(values, f"the calibration data for '{name}'")
     if not array.ndim or not len(array):
         raise Error(f"the calibration data has no samples of the input '{name}': its shape is {list(array.shape)}")
     return array

@@ -138,7 +138,7 @@ class KernelBuilder:
     def kernel(self, kind: type[ops.KernelOp[K]], record: K, buffers: Sequence[SSAValue]) -> ops.KernelOp:
         if len(record.shape + record.reduce) > LOOP_COUNTERS or not fits_on_chip(record, self.hardware):
             raise TooLargeForChip
-        if isinstance(record, kernels.Matmul) and record.moves_only:
+        if isinstance(record, kernels.Matmul) and record.moves_only and record.kind != "rotation":
             record = replace(record, kind="transpose")
         elif isinstance(record, kernels.Map) and not record.reduce and record.kind in HEAD_KINDS:
             record = replace(record, kind="copy")

@@ -1,4 +1,4 @@
-"""What all four commands do in an unusual process: no package metadata, or redirected standard streams."""
+"""What all the commands do in an unusual process: no package metadata, or redirected standard streams."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 from typer.testing import CliRunner
 
 from accy.fuzz import command as fuzz
-from accy.tools.cli import opt, run, sweep
+from accy.tools.cli import opt, quantize, run, sweep
 from tests.helpers import ENVIRONMENT, ROOT, accy_opt
 
 FULL, CLOSED = (
@@ -31,7 +31,7 @@ def shell(line, stdout=subprocess.PIPE):
     return subprocess.run(["sh", "-c", line], env=ENVIRONMENT, stdout=stdout, stderr=subprocess.PIPE, text=True)
 
 
-@pytest.mark.parametrize("command", [run, opt, sweep, fuzz])
+@pytest.mark.parametrize("command", [run, opt, quantize, sweep, fuzz])
 def test_the_version_needs_no_installed_package(command, monkeypatch):
     monkeypatch.setattr(metadata.Distribution, "discover", lambda **_: iter(()))
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
