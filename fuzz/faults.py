@@ -105,6 +105,8 @@ FAULTS = [
             "Sqrt, variance) + record.epsilon",
         ),
         ("gelu-saturates-early", "dialects/tiny/composites.py", "GELU_SATURATION = 16", "GELU_SATURATION = 3"),
+        ("cosine-in-wrong-quadrant", "dialects/tiny/trigonometry.py", "quarter_turns = 1", "quarter_turns = 3"),
+        ("sine-series-too-short", "dialects/tiny/trigonometry.py", "(square, 3, 9)", "(square, 3, 5)"),
         ("causal-mask-sees-ahead", "dialects/tiny/composites.py", "None] + record.causal", "None] + record.causal + 1"),
         ("recognised-mask-inverted", "passes/tiny/recognise.py", "if mask and inverted:", "if mask and fill > 0:"),
         (

@@ -31,6 +31,8 @@ from accy.fuzz.trees import (
 )
 
 ULPS = 4
+# The absolute error that sin and cos may have besides.
+SINUSOID_ERROR = 2.0**-26
 # The most by which rounding to f32 changes a number: relative to it, and among the subnormals.
 UNIT_ROUNDOFF, MIN_SUBNORMAL = 2.0**-24, 2.0**-149
 LARGEST = float(np.finfo(np.float32).max)
@@ -151,6 +153,17 @@ def _approximated(function: Callable[[Array], Array]) -> Callable[[Band], Band]:
             np.where(np.signbit(low), low - below, np.maximum(low - below, 0)),
             np.where(np.signbit(high), _minimum(high + above, np.array(-0.0)), high + above),
         )
+
+    return rule
+
+
+def _sinusoid(function: Callable[[Array], Array]) -> Callable[[Band], Band]:
+    def rule(x: Band) -> Band:
+        # The slope is at most 1, so no value is further from that at one end than the band is wide.
+        start, width = function(x.low), np.where(is_single(x), 0, x.high - x.low)
+        low, high = np.maximum(start - width, -1), np.minimum(start + width, 1)
+        slack = ULPS * _ulp(np.maximum(abs(low), abs(high)), Type.F32) + SINUSOID_ERROR
+        return _unknown_where(~np.isfinite(width), Band(function(x.true), low - slack, high + slack))
 
     return rule
 
@@ -366,6 +379,8 @@ APPROXIMATED: dict[str, Callable[[Array], Array]] = {
 FUNCTIONS: dict[str, Callable[..., Result]] = {
     "sqrt": _correctly_rounded(np.sqrt),
     "round": _correctly_rounded(np.rint),
+    "sin": _elementwise(_sinusoid(np.sin)),
+    "cos": _elementwise(_sinusoid(np.cos)),
     **{name: _elementwise(_approximated(function)) for name, function in APPROXIMATED.items()},
 }
 OPERATIONS: dict[str, Callable[..., Result]] = {

@@ -14,7 +14,7 @@ from accy.fuzz.onnx.drawing import GENERATORS, Draw, Refused, is_tame
 from accy.fuzz.onnx.models import F32, I32, I64, RUN_TIME_TYPES, Case, Step, Value, type_code
 
 # Importing each of these modules registers its generators.
-for _name in ("elementwise", "layout", "layers", "quantised", "patterns"):
+for _name in ("elementwise", "layout", "indexing", "layers", "quantised", "patterns"):
     import_module(f"accy.fuzz.onnx.{_name}")
 
 

@@ -144,6 +144,25 @@ def gemm_of_any_rank(node: Node, operands: Operands, runtime: Runtime) -> Result
     return [runtime(_changed(node, "transA"), [a.reshape(rows, a.shape[-1]), b, *addends])[0].reshape(shape)]
 
 
+@departs("Log1p", "Expm1")
+def near_zero(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    return [getattr(np, node.op_type.lower())(_present(operands)[0].astype(F64))]
+
+
+@departs("LogCumSumExp")
+def log_cum_sum_exp(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    return [np.logaddexp.accumulate(_present(operands)[0].astype(F64), _integer(node, "axis", 0))]
+
+
+@departs("ScatterND", "ScatterElements")
+def scattered_mean(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    if node.attributes.get("reduction") != "mean":
+        return None
+    (x, indices, updates), adding = _present(operands), _changed(node, reduction="add")
+    (counts,) = runtime(adding, [np.ones(x.shape, F32), indices, np.ones(updates.shape, F32)])
+    return [runtime(adding, operands)[0] / counts]
+
+
 # ---- onnxruntime's Python interface has no bfloat16 or 4-bit integers, and gets float32 in place of float16 ----
 
 
@@ -175,6 +194,13 @@ def constant(node: Node, operands: Operands, runtime: Runtime) -> Results:
     return [runtime(_changed(node, value=value.astype(F32)), operands)[0].astype(BF16)]
 
 
+@departs("EyeLike")
+def eye_of_any_type(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    (x,) = _present(operands)
+    dtype = _type(code) if (code := _integer(node, "dtype", 0)) else x.dtype
+    return [runtime(_changed(node, "dtype"), [x.astype(F32)])[0].astype(dtype)]
+
+
 @departs("DequantizeLinear")
 def dequantize(node: Node, operands: Operands, runtime: Runtime) -> Results:
     widened = [each.astype(I8) if "int4" in each.dtype.name else each for each in _present(operands)]
@@ -199,6 +225,13 @@ def quantize(node: Node, operands: Operands, runtime: Runtime) -> Results:
 
 
 # ---- Forms that onnxruntime rejects, or has no kernel for ----
+
+
+@departs("Tan")
+def tangent_of_double(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """The tangent of a large double has nothing to do with that of the nearest float32."""
+    (x,) = _present(operands)
+    return [np.tan(x)] if x.dtype == F64 else None
 
 
 @departs("Upsample", "Resize")
@@ -233,6 +266,33 @@ def one_block(node: Node, operands: Operands, runtime: Runtime) -> Results:
 def extremum_of_no_bools(node: Node, operands: Operands, runtime: Runtime) -> Results:
     x, *axes = _present(operands)
     return runtime(node, [x.astype(U8), *axes]) if x.dtype == bool and not x.size else None
+
+
+@departs("ScatterND", "ScatterElements")
+def extremum_of_bools(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    x, indices, updates = _present(operands)
+    is_rejected = x.dtype == bool and node.attributes.get("reduction") in ("max", "min")
+    return runtime(node, [x.astype(U8), indices, updates.astype(U8)]) if is_rejected else None
+
+
+@departs("OneHot")
+def one_hot_of_any_type(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    indices, depth, values = _present(operands)
+    return [values[runtime(node, [indices.astype(I64), depth.astype(I64), np.array([0, 1], I64)])[0]]]
+
+
+@departs("CenterCropPad")
+def shape_of_int32(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    x, shape = _present(operands)
+    return runtime(node, [x, shape.astype(I64)])
+
+
+@departs("Einsum")
+def implied_capitals(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """onnxruntime rejects a capital letter in a result that the equation leaves implied. NumPy sorts them first."""
+    if "->" in (equation := str(node.attributes["equation"])) or equation == equation.lower():
+        return None
+    return [np.einsum(equation, *(each.astype(F64 if each.dtype in FLOATS else I64) for each in _present(operands)))]
 
 
 @departs("RMSNormalization")
@@ -403,7 +463,7 @@ def mask_of_ones(node: Node, operands: Operands, runtime: Runtime) -> Results:
     return [x, np.ones(x.shape, bool)] if node.opset < 12 and len(node.outputs) > 1 else None
 
 
-@departs("Pow", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ReduceMean")
+@departs("Pow", "ReduceProd", "ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceMean")
 def integers_as_doubles(node: Node, operands: Operands, runtime: Runtime) -> Results:
     """onnxruntime uses doubles here, which round and saturate. ONNX defines no overflow; NumPy and accy wrap."""
     x, *others = _present(operands)
@@ -416,7 +476,8 @@ def integers_as_doubles(node: Node, operands: Operands, runtime: Runtime) -> Res
     if node.op_type == "ReduceProd":
         return [x.prod(chosen, keepdims=keepdims)]
     if node.op_type != "ReduceMean":
-        return [np.sum(x * x if node.op_type == "ReduceSumSquare" else x, chosen, keepdims=keepdims)]
+        terms = x * x if node.op_type == "ReduceSumSquare" else abs(x) if node.op_type == "ReduceL1" else x
+        return [np.sum(terms, chosen, keepdims=keepdims)]
     sums = np.asarray(x.astype(object).sum(chosen, keepdims=keepdims), object)
     return [np.vectorize(lambda total: int(Fraction(total * sums.size, x.size)), [I64])(sums)]
 

@@ -10,6 +10,7 @@ from accy.fuzz.trees import Shape
 
 @draws("Abs", "Neg", "Exp", "Tanh", "Sigmoid", "Round", "Floor", "Ceil", "Sign", "Reciprocal", elementwise=True)
 @draws("Relu", "HardSwish", "Not", "IsNaN", elementwise=True)
+@draws("Sin", "Cos", "Tan", "Expm1", elementwise=True)
 def unary(draw: Draw) -> None:
     draw.node(draw.first(may_be_empty=True))
 
@@ -22,7 +23,7 @@ def erf(draw: Draw) -> None:
     draw.node(x)
 
 
-@draws("Log", "Sqrt", elementwise=True)
+@draws("Log", "Log1p", "Sqrt", elementwise=True)
 def of_positives(draw: Draw) -> None:
     draw.node(_mostly_positive(draw))
 

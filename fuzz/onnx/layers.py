@@ -150,7 +150,7 @@ def gemm(draw: Draw) -> None:
 # ---- Normalisations ----
 
 
-@draws("Softmax", "LogSoftmax", takes_infinities=True, weight=2)
+@draws("Softmax", "LogSoftmax", "Hardmax", takes_infinities=True, weight=2)
 def softmax(draw: Draw) -> None:
     x = draw.first(NOT_SCALAR)
     axis = draw.axis(x.rank)
@@ -200,7 +200,7 @@ def layer_normalisation(draw: Draw) -> None:
 
 
 @draws("ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL2", "ReduceLogSumExp", takes_infinities=True)
-@draws("ReduceMax", "ReduceMin", "ReduceProd", takes_infinities=True)
+@draws("ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceLogSum", takes_infinities=True)
 def reduction(draw: Draw) -> None:
     if draw.op_type == "ReduceProd" and not draw.previous:
         draw.is_folded |= draw.chance(0.8)
@@ -208,7 +208,7 @@ def reduction(draw: Draw) -> None:
     x = draw.first(may_be_empty=draw.op_type != "ReduceMean")
     if draw.op_type == "ReduceProd" and not draw.is_folded:
         draw.may_refuse("ReduceProd .* takes a tensor that is not constant")
-    if draw.op_type in ("ReduceL2", "ReduceLogSumExp") and x.dtype not in FLOATS:
+    if draw.op_type in ("ReduceL2", "ReduceLogSum", "ReduceLogSumExp") and x.dtype not in FLOATS:
         (draw.must_refuse if x.array.size else draw.may_refuse)("takes (floats|integers)")
     if x.dtype == I64 and not x.array.size:
         # The maximum or minimum of nothing is an end of int64.

@@ -54,6 +54,33 @@ ROWS = (
         "MatMulInteger",
     ),
 )
+INDEXING_ROWS = (
+    ("gather-batches-overlap", "gathers", "[:, None] * math.prod(sizes)", "[:, None] * sizes[0]", "GatherND"),
+    ("negative-index-off-by-one", "gathers", "signed + size, signed", "signed + size - 1, signed", "GatherElements"),
+    ("scattered-mean-omits-data", "scatters", "counts + 1, 1)", "counts, 1)", "ScatterElements"),
+    ("cache-does-not-wrap", "scatters", "offsets + length, offsets", "length, offsets", "TensorScatter"),
+    ("reverse-scan-not-turned-back", "scans", "result, axis, direction)", "result, axis, np.s_[:])", "CumProd"),
+    ("log-scan-of-infinities", "scans", "low - high, -math.inf", "low - high, low - high", "LogCumSumExp"),
+    ("one-hot-of-negatives", "selection", "classes - size))", "classes - size + 1))", "OneHot"),
+    ("hardmax-of-minimum", "selection", "argmax(build, x,", "argmax(build, -x,", "Hardmax"),
+    ("block-rows-as-columns", "rearrangements", '"CRD": "ncijhw"', '"CRD": "ncjihw"', "DepthToSpace"),
+    ("odd-element-cropped-first", "rearrangements", "(abs(changes) // 2)", "(-(-abs(changes) // 2))", "CenterCropPad"),
+    ("reversal-one-short", "rearrangements", "lengths - 1 - times", "lengths - 2 - times", "ReverseSequence"),
+    ("eye-of-other-diagonal", "shapes", "max(k, -rows)", "max(-k, -rows)", "EyeLike"),
+    ("norm-without-magnitudes", "reductions", "build.eltwise(tiny.Abs, x), axes)", "x, axes)", "ReduceL1"),
+    ("tangent-inverted", "functions", "result / build.op(tiny.Cos, wide)", "build.op(tiny.Cos, wide) / result", "Tan"),
+    ("ignored-labels-counted", "losses", "Relation.NE, Tensor", "Relation.GT, Tensor", "SoftmaxCrossEntropyLoss"),
+)
+# The same, for the files of dialects/tiny/algorithms.
+ALGORITHM_ROWS = (
+    ("scan-tail-without-carry", "scans", "head, 1, np.s_[-1:]", "head, 1, np.s_[:1]", "CumSum"),
+    ("scan-crosses-segments", "scans", "Relation.EQ, second", "Relation.LE, second", "ScatterND"),
+    ("search-stops-short", "scatter", "probe), Relation.LE", "probe), Relation.LT", "ScatterElements"),
+    ("ties-in-reverse", "sorting", "self.tags, Relation.LT", "self.tags, Relation.GT", "TopK"),
+    ("merge-skips-a-stride", "sorting", "length.bit_length() - 1", "1, length.bit_length() - 1", "TopK"),
+    ("block-tie-goes-last", "sorting", "-build.max(-tags, [2])", "build.max(tags, [2])", "TopK"),
+    ("einsum-off-the-diagonal", "einsum", "np.s_[:: size + 1]", "np.s_[::size]", "Einsum"),
+)
 # The same, for the files of frontends/graphs.
 SHARED_ROWS = (
     (
@@ -94,7 +121,12 @@ QDQ_ROWS = (
 )
 FAULTS = {
     Fault(name, f"{folder}/{file}.py", right, wrong, "ref"): subject
-    for folder, rows in (("frontends/onnx", ROWS), ("frontends/graphs", SHARED_ROWS), ("passes/quantisation", QDQ_ROWS))
+    for folder, rows in (
+        ("frontends/onnx", ROWS + INDEXING_ROWS),
+        ("dialects/tiny/algorithms", ALGORITHM_ROWS),
+        ("frontends/graphs", SHARED_ROWS),
+        ("passes/quantisation", QDQ_ROWS),
+    )
     for name, file, right, wrong, subject in rows
 }
 

@@ -35,7 +35,8 @@ def log1p(build: NodeBuilder, x: Tensor) -> Tensor:
     # The rounding error of that addition, times the logarithm's derivative. It is NaN where the logarithm is infinite.
     correction = (x - (summed - 1)) / summed
     correction = build.where(build.compare(correction, Relation.EQ, correction), correction, 0)
-    return build.eltwise(tiny.Log, summed) + correction
+    # Unlike a plain sum, this keeps the sign of x = -0.
+    return correction - (0 - build.eltwise(tiny.Log, summed))
 
 
 def expm1(build: NodeBuilder, x: Tensor) -> Tensor:

@@ -12,7 +12,9 @@ from accy.frontends.graphs.movement import parts
 from accy.frontends.graphs.tensors import I32, I64, Tensor
 from accy.frontends.onnx.normalisations import softmax_axes
 from accy.frontends.onnx.registry import handles
-from accy.support import limits
+
+# OneHot compares with a constant that lists the classes.
+MAX_DEPTH = 1 << 24
 
 
 @handles("TopK")
@@ -48,8 +50,8 @@ def top_k_by_attribute(build: NodeBuilder, x: Tensor, *, k: int, axis: int = -1)
 def one_hot(build: NodeBuilder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     require(depth.size == 1, f"needs one number as its depth, not {depth}")
     require(values.shape == (2,), f"needs an off value and an on value, not {values}")
-    size = build.known(build.cast(Tensor.of(build.known(depth, "depth")), I64), "depth").item()
-    require(0 < size <= limits.TENSOR_ELEMENTS, f"needs a depth from 1 to {limits.TENSOR_ELEMENTS:,}, not {size}")
+    (size,) = build.integers(build.cast(Tensor.of(build.known(depth, "depth").ravel()), I64), "depth")
+    require(0 < size <= MAX_DEPTH, f"needs a depth from 1 to {MAX_DEPTH:,}, not {size}")
     rank = indices.rank + 1
     require(-rank <= axis < rank, f"cannot add the axis {axis} to {indices}")
     axis %= rank

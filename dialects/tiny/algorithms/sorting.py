@@ -1,7 +1,7 @@
 """A stable sort of each row, which can stop at the first k elements.
 
-Short runs are sorted by counting, for each element, those that precede it. A small k then needs only further rounds of
-that, on each run's winners, which is linear work. Otherwise bitonic merges join the runs, in O(n log^2 k) work.
+Short runs are sorted by counting, for each element, those that precede it. Bitonic merges join the runs, in
+O(n log^2 k) work. For a small k, one linear pass first narrows each row to the k blocks with the best elements.
 """
 
 import math
@@ -41,6 +41,15 @@ def argsort(build: ArrayBuilder[T], keys: T, count: int | None = None, *, descen
     return clamped(build, tags, 0, length - 1)
 
 
+def _positions(build: ArrayBuilder[T], x: T, wanted: T) -> T:
+    """The first position of each wanted number in its row of `x`, or else the row's last."""
+    rows, length = x.shape
+    is_match = build.compare(
+        build.reshape(x, (rows, 1, length)), Relation.EQ, build.reshape(wanted, (*wanted.shape, 1))
+    )
+    return length - 1 - build.max(build.where(is_match, build.indices(np.arange(length)[::-1]), 0), [2])
+
+
 @dataclass
 class _Entries(Generic[T]):
     """Keys, with the tags that break their ties."""
@@ -56,22 +65,38 @@ class _Entries(Generic[T]):
         rows, length = self.keys.shape
         if length <= RUN or rows * length * length <= COUNTED_PAIRS:
             return self._counted(count)
-        runs = self._padded_to(RUN)._reshaped(-1, RUN)
-        if 4 * count <= RUN:
-            return runs._counted(count)._reshaped(rows, -1).leading(count)
-        runs = runs._counted(RUN)
+        # This size leaves as many blocks as candidates.
+        if (block := math.isqrt(length // count)) > 2 and count <= RUN * block:
+            return self._candidates(count, block).leading(count)
+        runs = self._padded_to(RUN)._reshaped(-1, RUN)._counted(RUN)
         while runs.keys.shape[0] > rows:
             runs = runs._merged(rows, count)
         return runs._sliced(1, np.s_[:count])
 
+    def _candidates(self, count: int, block: int) -> "_Entries[T]":
+        """The entries of the `count` blocks whose own first entries come first. No other entry can be among those."""
+        build, rows = self.build, self.keys.shape[0]
+        blocks = self._padded_to(block)._reshaped(rows, -1, block)
+        winners = blocks._firsts()
+        positions = _positions(build, winners.tags, winners.leading(count).tags)
+        return blocks._mapped(lambda each: batch_gather(build, each, positions))._reshaped(rows, -1)
+
+    def _firsts(self) -> "_Entries[T]":
+        """The entry that sorts first along axis 2 of 3."""
+        build = self.build
+
+        def oriented(keys: T) -> T:
+            return keys if self.descending else -keys if build.is_float(keys) else -1 - keys
+
+        keys = oriented(build.max(oriented(self.keys), [2], keep=True))
+        tags = build.where(build.compare(self.keys, Relation.EQ, keys), self.tags, self.last_tag)
+        return self._like(build.reshape(keys, keys.shape[:2]), -build.max(-tags, [2]))
+
     def _counted(self, count: int) -> "_Entries[T]":
         build, (rows, length) = self.build, self.keys.shape
         ranks = build.sum(self._reshaped(rows, 1, length)._precedes(self._reshaped(rows, length, 1)), [2])
-        has_rank = build.compare(
-            build.reshape(ranks, (rows, 1, length)), Relation.EQ, build.indices(np.arange(count)[:, None])
-        )
         # Padding shares one rank. The ranks that this leaves unused take the last entry, which is padding too.
-        positions = length - 1 - build.max(build.where(has_rank, build.indices(np.arange(length)[::-1]), 0), [2])
+        positions = _positions(build, ranks, build.indices(np.arange(count)[None]))
         return self._mapped(lambda each: batch_gather(build, each, positions))
 
     def _merged(self, rows: int, count: int) -> "_Entries[T]":

@@ -87,6 +87,19 @@ def test_functions_are_within_four_ulp(name, function, target):
         assert (abs(y - exact) / DType.F32.ulp(exact))[~is_right].max() <= 4
 
 
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sinusoids_of_any_float_are_within_their_bound(name):
+    random, count = np.random.default_rng(0), 1 << 15
+    any_bits = random.integers(1 << 32, size=count, dtype=np.uint32).view(np.float32)
+    x = np.concatenate([any_bits, random.uniform(-7, 7, count), np.arange(count) * np.pi / 2], dtype=np.float32)
+    x[:5] = 0.0, -0.0, INF, -INF, NAN
+    y = program(f"input x : f32[{x.size}]\ny = {name}(x)\noutput y").run({"x": x}, "ref")["y"]
+    with np.errstate(all="ignore"):
+        exact = getattr(np, name)(x.astype(np.float64))
+        is_right = identical(y, exact.astype(np.float32))
+        assert is_right[:5].all() and (is_right | (abs(y - exact) <= 4 * DType.F32.ulp(exact) + 2.0**-26)).all()
+
+
 def test_a_reduction_in_several_launches():
     agrees_with_ref(program("input x : bf16[530001]\ny = sum(x)\nz = max(x)\noutput y, z"), target="gpu")
 

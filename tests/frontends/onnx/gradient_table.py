@@ -26,7 +26,7 @@ NO_GRADIENT = {
     "its result is an integer": """ArgMax ArgMin Shape Size ConvInteger MatMulInteger QLinearConv QLinearMatMul
         QLinearAdd QLinearMul QLinearConcat QLinearWhere QLinearLeakyRelu QLinearSigmoid QLinearSoftmax
         QLinearAveragePool QLinearGlobalAveragePool""",
-    "its float operands must be constants": "Constant ConstantOfShape Range ReduceProd Mod",
+    "its float operands must be constants": "Constant ConstantOfShape EyeLike Range ReduceProd Mod",
 }
 
 
@@ -180,6 +180,77 @@ LAYOUTS = {
 }
 POOL = "kernel_shape = [2, 3], strides = [1, 2], pads = [1, 1, 0, 1]"
 BYTES = np.int8([[-128, 0, 1], [127, -1, 5]])
+REPEATED, COLUMNS, LABELS = ints(3, 0, 3), np.resize(ints(3, 0, 3, -1, 1), (5, 2)), ints(1, -100, 3, 0, 1)
+SPREAD, UPDATES = normal(5, 4), normal(3, 4)
+
+
+def mean_loss(logs, factors):
+    (rows,) = np.nonzero(LABELS >= 0)
+    return -(logs[rows, LABELS[rows]] * factors[LABELS[rows]]).sum() / factors[LABELS[rows]].sum()
+
+
+INDEXING_ROWS = [
+    *(Row(f"y = {name}(a)", getattr(jnp, name.lower()), [POINTS]) for name in ("Sin", "Cos", "Tan")),
+    Row("y = Log1p(a)", jnp.log1p, [[-0.99, -1e-9, 0, 1e-9, 0.5, 1e30]], opset=29),
+    Row("y = Expm1(a)", jnp.expm1, [[-1e30, -1, -0.4, -1e-9, 0, 1e-9, 0.5, 80]], opset=29),
+    Row("y = ReduceL1(a, k)", lambda a: abs(a).sum(1, keepdims=True), [MATRIX], AXIS),
+    Row("y = ReduceLogSum(a, k)", lambda a: jnp.log(a.sum(1, keepdims=True)), [abs(SPREAD)], AXIS),
+    Row("y = CumSum <reverse = 1> (a, k)", partial(lax.cumsum, axis=1, reverse=True), [SPREAD], {"k": np.array(1)}),
+    Row("y = CumProd(a, k)", partial(jnp.cumprod, axis=1), [MATRIX[:3]], {"k": np.array(1)}, opset=26),
+    Row("y = LogCumSumExp <axis = 1> (a)", partial(lax.cumlogsumexp, axis=1), [MATRIX[[0, 1, 2, 4]]], opset=29),
+    Row("y = GatherND(a, k)", lambda a: a[REPEATED], [MATRIX], {"k": REPEATED[:, None]}),
+    Row("y = GatherElements <axis = 1> (a, k)", lambda a: jnp.take_along_axis(a, COLUMNS, 1), [MATRIX], {"k": COLUMNS}),
+    *(
+        Row(f'y = ScatterND <reduction = "{name}"> (a, k, b)', function, [SPREAD, UPDATES], {"k": REPEATED[:, None]})
+        for name, function in {
+            "add": lambda a, b: a.at[REPEATED].add(b),
+            "mul": lambda a, b: a.at[0].mul(b[1], unique_indices=True).at[3].mul(b[0] * b[2], unique_indices=True),
+            "max": lambda a, b: a.at[REPEATED].max(b),
+        }.items()
+    ),
+    *(
+        Row(
+            f"y = {name}(a, k, b)", lambda a, b: a.at[3].set(b[0]), [MATRIX, UPDATES[:1]], {"k": [[3] * 4]}, opset=opset
+        )
+        for name, opset in (("Scatter", 10), ("ScatterElements", 23))
+    ),
+    Row(
+        'y = TensorScatter <mode = "circular"> (a, b, k)',
+        lambda a, b: a.at[:, ints(4, 0, 1)].set(b),
+        [MATRIX[None], UPDATES[None]],
+        {"k": ints(4)},
+        opset=24,
+    ),
+    Row("y, i = TopK(a, k)", lambda a: lax.top_k(a, 2)[0], [MATRIX], {"k": ints(2)}),
+    Row("y = Hardmax(a)", lambda a: jax.nn.one_hot(a.argmax(1), 4), [MATRIX]),
+    Row(
+        "y = OneHot(k, n, a)",
+        lambda a: a[np.eye(4, dtype=int)[REPEATED]],
+        [[-1, 2]],
+        {"k": REPEATED, "n": np.array(4)},
+    ),
+    Row(
+        'y = Einsum <equation = "ij,kj,kk->i"> (a, b, c)',
+        partial(jnp.einsum, "ij,kj,kk->i"),
+        [SPREAD, UPDATES, normal(3, 3)],
+    ),
+    Row("y = DepthToSpace <blocksize = 2> (a)", lambda a: a.reshape(1, 1, 2, 2), [normal(1, 4, 1, 1)]),
+    Row("y = SpaceToDepth <blocksize = 2> (a)", lambda a: a.reshape(1, 4, 1, 1), [normal(1, 1, 2, 2)]),
+    Row("y = ReverseSequence(a, k)", lambda a: a[ints(2, 1, 0, 3, 4)], [MATRIX], {"k": ints(3, 3, 3, 3)}),
+    Row("y = CenterCropPad(a, k)", lambda a: jnp.pad(a[1:3], ((0, 0), (0, 1))), [MATRIX], {"k": ints(2, 5)}),
+    Row(
+        "y = NegativeLogLikelihoodLoss <ignore_index = -100> (a, k, b)",
+        mean_loss,
+        [SPREAD, [1, 2, 3, 4]],
+        {"k": LABELS},
+    ),
+    Row(
+        "y = SoftmaxCrossEntropyLoss <ignore_index = -100> (a, k, b)",
+        lambda a, b: mean_loss(jax.nn.log_softmax(a), b),
+        [MATRIX, [1, 2, 3, 4]],
+        {"k": LABELS},
+    ),
+]
 
 ROWS = [
     *(Row(f"y = {node} (a)", function, [HUGE]) for node, function in UNARY.items()),
@@ -252,6 +323,7 @@ ROWS = [
     Row("p, q = Split <axis = 1, num_outputs = 2> (a) y = Sub(p, q)", lambda a: a[:, :2] - a[:, 2:], [MATRIX]),
     Row("y = Slice(a, i, j, , k)", lambda a: a[4:0:-2], [MATRIX], {"i": ints(4), "j": ints(0), "k": ints(-2)}),
     Row("y = Pad(a, k, b)", lambda a, b: lax.pad(a, b, ((2, -1, 0), (0, 1, 0))), [MATRIX, 1], {"k": ints(2, 0, -1, 1)}),
+    *INDEXING_ROWS,
     # Integers have no derivative, but the scales that multiply them do.
     Row(
         "y = DequantizeLinear(k, a, z)", lambda a: (BYTES - 1.0) * a, [[0, 1, -1]], {"k": BYTES, "z": np.int8([1] * 3)}

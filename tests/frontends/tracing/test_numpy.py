@@ -44,6 +44,7 @@ ARGUMENTS = {
     "astype": ["np.float32", "float", "bool", "np.dtype('f2'), copy=False"],
 }
 UNARY = ["abs", "absolute", "negative", "positive", "rint", "round", "around", "exp", "tanh", "amax", "permute_dims"]
+UNARY += ["sin", "cos"]
 BINARY = ["add", "subtract", "multiply", "divide", "true_divide", "maximum", "minimum"]
 BINARY += ["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
 PAD_WIDTHS = ["1", "0", "(2,)", "(1, 2)", "[[1, 2]]", "((1, 0), (2, 3))", "((1,), (2,))", "np.array([[0, 1], [4, 0]])"]
