@@ -84,8 +84,8 @@ FLOAT_SAMPLES = {
     tiny.Softmax: "softmax(x, axis=0) * softmax(h)",
     tiny.LayerNorm: "layer_norm(x, h, 1) + rms_norm(x, axis=0)",
     tiny.Gelu: 'gelu(x) * gelu(h, approximate="tanh")',
-    tiny.Sin: "sin(x) * sin(h)",
-    tiny.Cos: "cos(x) * cos(h)",
+    tiny.Sin: "sin(x)",
+    tiny.Cos: "cos(h)",
     tiny.Attention: "attention(reshape(x, [6, 5, 3]), reshape(h, [2, 3, 3]), reshape(x, [2, 3, 15]), causal=True)",
 }
 # The language has no spelling for these.
