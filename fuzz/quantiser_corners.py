@@ -50,6 +50,7 @@ def quantised_dense_layers(choose: Choices) -> Forest:
     shape = (*choose.one_of(((5,), (1,), (17,), (2, 3))), choose.one_of(WIDTHS))
     x = _leaf("input", _rows(choose, shape, 1.5))
     outputs = [first := _dense(choose, x, hidden := choose.one_of(WIDTHS))]
+    outputs.append(_dense(choose, _leaf("input", _rows(choose, (3, choose.one_of((16, 32))), 1.5)), 8))
     if choose.chance(0.6):
         gate = _dense(choose, x, hidden) if choose.chance(0.4) else first
         inner = apply(choose.one_of(("gelu", "tanh", "layer_norm")), gate)
@@ -75,12 +76,12 @@ def quantised_attention(choose: Choices) -> Forest:
     )
     mask = _leaf("input", np.where(is_seen, 0, choose.one_of((-np.inf, F32_LOWEST))))
     masks = [] if is_seen.all() else [apply("==", mask, literal(0.0)) if choose.chance(0.4) else mask]
-    y = apply("attention", q, k, v, *masks, causal=choose.chance(0.4))
-    return Forest([y, _dense(choose, y, 8)], transform="quantize", seed=choose.below(1 << 16))
+    y, causal = (apply("attention", q, k, v, *masks, causal=each) for each in (False, True))
+    return Forest([y, causal, _dense(choose, y, 8)], transform="quantize", seed=choose.below(1 << 16))
 
 
 def _convolution(choose: Choices, x: Node, filters: int, stride: int = 1) -> Node:
-    channels, taps = x.shape[1], choose.one_of((3, 1, 3))
+    channels, taps = x.shape[1], choose.one_of((3, 1, 3, 3))
     groups = channels if filters == channels and choose.chance(0.3) else 1
     weights = _leaf("const", _weights(choose, filters, channels // groups, taps, taps))
     return _affine(choose, apply("conv2d", x, weights, stride=stride, pad=taps // 2, groups=groups), (filters, 1, 1))
@@ -95,14 +96,20 @@ def _activation(choose: Choices, x: Node) -> Node:
 def quantised_convolutions(choose: Choices) -> Forest:
     """A normalised image, a first layer, perhaps a pool and a residual block, and a last layer."""
     channels, size, width = choose.one_of((3, 1, 4)), choose.one_of((8, 9, 12)), choose.one_of((4, 8, 16))
-    x = _affine(choose, _leaf("input", choose.rng().random((1, channels, size, size))), (channels, 1, 1))
-    x = _activation(choose, first := _convolution(choose, x, width, choose.one_of((1, 2))))
+    pixels = _leaf("input", choose.rng().random((1, channels, size, size)))
+    mean, deviation = (_leaf("const", choose.rng().uniform(low, low + 0.1, (channels, 1, 1))) for low in (0.4, 0.2))
+    normalised = _convolution(choose, apply("/", apply("-", pixels, mean), deviation), width)
+    other = _convolution(choose, _affine(choose, pixels, (channels, 1, 1)), width, choose.one_of((1, 2)))
+    x = _activation(choose, choose.one_of((normalised, other)))
     if choose.chance(0.3):
         x = apply("maxpool2d", x, 2)
     if choose.chance(0.5):
         x = _activation(choose, apply("+", _convolution(choose, x, width), x))
-    outputs = [_convolution(choose, x, 8), *[first] * choose.chance(0.3)]
-    return Forest(outputs, transform="quantize", seed=choose.below(1 << 16))
+    return Forest(
+        [_convolution(choose, x, 8), choose.one_of((normalised, normalised, other))],
+        transform="quantize",
+        seed=choose.below(1 << 16),
+    )
 
 
 QUANTISER_CORNERS = [quantised_dense_layers, quantised_attention, quantised_convolutions]

@@ -1,5 +1,6 @@
 """Quantises convolutions with calibrated scales, by writing the QDQ form that `fuse-qdq` turns into integers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -94,6 +95,10 @@ def activations_between(module: ModuleOp, convolutions: Sequence[tiny.Conv], ran
         if (value := pending.pop()) not in seen:
             seen.add(value)
             kept.update(needs.get(value, ()))
+            # An activation that several selections read is computed once.
+            kept.update(
+                each for each in selects.get(value, ()) if each in argument and each in needs and not each.has_one_use()
+            )
             pending += [*needs.get(value, ()), *selects.get(value, ())]
     return [result for op in module.ops for result in op.results if result in kept and spec_of(result).dtype is F32]
 
@@ -137,7 +142,9 @@ class StaticQuantiser:
             rows = build.constant(weights.array.reshape(shape[0], -1), F32)
             largest = float(abs(rows.array).max()) or 1
             least = max(largest / INT8_LIMIT * LEAST_FILTER_SCALE, symmetric.LEAST_SCALE)
-            integers, scale = symmetric.quantise_weights(rows, 1, least=least)
+            # Neighbouring pixels are alike, and channels share a mean, so errors that cancel do the least harm.
+            taps = math.prod(shape[2:])
+            integers, scale = symmetric.quantise_weights(rows, 1, least=least, run=taps if taps > 1 else op.depth)
         else:
             integers, scale = symmetric.quantise_rows(
                 build.value(op.weights).cast(F32).reshape((shape[0], op.depth)), 1

@@ -215,6 +215,13 @@ def test_input_normalisation_and_a_batch_norm_are_folded_in(dtype):
     assert floats == [] and count(small, tiny.Requant) == 1
 
 
+def test_a_filters_rounding_errors_cancel_on_a_flat_image():
+    x, w = np.ones((1, 1, 7, 7), np.float32), np.full((1, 1, 7, 7), 10.4, np.float32)
+    w[0, 0, 0, 0] = 127
+    source = traced(lambda x: accy.conv2d(x, w), x=x)
+    assert quantised(source, {"x": x})(x).item() == pytest.approx(w.sum(), abs=0.5)
+
+
 def test_a_dead_filter_gives_its_bias():
     x, w, bias = normal(1, 4, 5, 5), weights(4, 4, 3, 3), np.float32([0, 2, 0.5, 0])[:, None, None]
     w[1:3] *= np.float32([0, 1e-30])[:, None, None, None]

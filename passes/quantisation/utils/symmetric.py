@@ -33,8 +33,13 @@ class Scaled(NamedTuple):
         return Scaled(self.integers.transpose(axes), self.scale.transpose(axes))
 
 
-def quantise_weights(weights: Constant, axis: int, *, rotated: bool = False, least: float = LEAST_SCALE) -> Scaled:
-    """int8 weights, with no scale below `least`. If `rotated`, they are those of each block times H / 16."""
+def quantise_weights(
+    weights: Constant, axis: int, *, rotated: bool = False, least: float = LEAST_SCALE, run: int = 1
+) -> Scaled:
+    """int8 weights, with no scale below `least`. If `rotated`, they are those of each block times H / 16.
+
+    Each `run` of adjacent weights is rounded so that its sum stays as near as it can.
+    """
     vectors = np.moveaxis(weights.array, axis, -1)
     flat = vectors.reshape(-1, depth := vectors.shape[-1])
     integers, scales = np.empty(flat.shape, np.int8), np.empty((len(flat), 1), np.float32)
@@ -43,12 +48,23 @@ def quantise_weights(weights: Constant, axis: int, *, rotated: bool = False, lea
         if rotated:
             slab = (slab.reshape(-1, BLOCK) @ (HADAMARD / np.float32(BLOCK))).reshape(slab.shape)
         scale = scales[start : start + step] = np.maximum(abs(slab).max(1, keepdims=True) / INT8_LIMIT, least)
-        integers[start : start + step] = np.rint(slab / scale)
+        integers[start : start + step] = _balanced((slab / scale).reshape(-1, run)).reshape(slab.shape)
 
     def placed(array: Array, dtype: DType) -> Value:
         return weights.build.constant(np.moveaxis(array.reshape(*vectors.shape[:-1], -1), -1, axis), dtype)
 
     return Scaled(placed(integers, DType.I8), placed(scales, F32))
+
+
+def _balanced(runs: Array) -> Array:
+    """Rounds to nearest, and then moves those nearest to a tie the other way until each row's errors cancel."""
+    nearest: Array = np.rint(runs)
+    if runs.shape[1] == 1:
+        return nearest
+    errors = runs - nearest
+    excess = np.rint(errors.sum(1, keepdims=True))
+    ranks = (errors * -np.sign(excess)).argsort(1, kind="stable").argsort(1)
+    return np.asarray(np.clip(nearest + np.sign(excess) * (ranks < abs(excess)), -INT8_LIMIT, INT8_LIMIT))
 
 
 def quantise_rows(x: Value, axis: int, limit: int = INT8_LIMIT, *, signed: bool = True) -> Scaled:
