@@ -306,7 +306,8 @@ class Program:
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Inlines the program into the current trace, or else runs it on `ref`. Several outputs come as a dict."""
-        parameters = self.parameters
+        check_fixed(named, self.fixed_inputs)
+        parameters, named = self.parameters, {key: each for key, each in named.items() if key not in self.fixed_inputs}
         names = parameters if len(arguments) + len(named) == len(parameters) else roots_of(parameters)
         given = by_name(dict(zip(names, arguments, strict=False)) | named, parameters, "input")
         if len(arguments) + len(named) != len(names) or given.keys() != parameters.keys():

@@ -26,7 +26,7 @@ MAX_REASON_COLUMNS = 400
 def export(model: torch.nn.Module | ExportedProgram, example: Sequence[torch.Tensor], name: str) -> ONNXProgram:
     """Exports `model`, which errors call `name`."""
     try:
-        with _quiet(), torch.no_grad():
+        with quiet(), torch.no_grad():
             # The optimiser would take longer than our importer, copy the weights, and merge the nodes of two modules.
             return torch.onnx.export(model, tuple(example), opset_version=OPSET, optimize=False, verbose=False)
     except torch.onnx.OnnxExporterError as error:
@@ -60,7 +60,7 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter logs and warns about its own workings, and prints a partial graph when it fails."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)

@@ -14,7 +14,7 @@ from torch.onnx import ONNXProgram
 
 from accy.frontends.graphs.graph import Node
 from accy.frontends.onnx.reading import graph_of
-from accy.frontends.torch.exporting import evaluating, export
+from accy.frontends.torch.exporting import evaluating, export, quiet
 from accy.frontends.torch.flattening import Flattened, Ports, parameter_names, ports_of, tensors_of, unwrapped
 from accy.frontends.torch.graph import ModuleGraph, ModuleNode
 from accy.frontends.torch.origins import origin_of
@@ -79,8 +79,9 @@ def _read(program: ONNXProgram, name: str, ports: Ports) -> ModuleGraph:
         note(f"{name} writes to '{unwrapped(buffer)}', but each run of the program starts from its present value")
     model = program.model
     InlinePass()(model)
-    # This resolves the sequences and branches that the exporter's operators are written with. It folds no large weight.
-    fold_constants(model)
+    with quiet():
+        # This resolves the sequences and branches in the exporter's operators. It folds no large weight.
+        fold_constants(model)
     RemoveUnusedNodesPass()(model)
     output_names = _name_ports(model, ports.inputs, ports.outputs)
     sources = {node.name: _source(node) for node in model.graph.all_nodes()}

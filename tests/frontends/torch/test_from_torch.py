@@ -102,6 +102,7 @@ def test_other_inputs_than_the_example_are_given_as_forward_takes_them(decoder):
     assert_agrees(program.run([tokens, cache, mask], "ref"), module, **inputs)
     assert_agrees(program.run([tokens, cache.keys, cache.values, mask], "ref"), module, **inputs)
     assert_agrees(program(tokens, cache, mask=mask), module, **inputs)
+    assert_agrees(program(**inputs), module, **inputs)
 
 
 def test_a_scalar_argument_cannot_change_even_in_an_artifact(decoder, tmp_path):
@@ -109,6 +110,8 @@ def test_a_scalar_argument_cannot_change_even_in_an_artifact(decoder, tmp_path):
     for program in (decoder[1], accy.load(tmp_path / "decoder.accy")):
         with pytest.raises(accy.Error, match=r"'temperature' cannot change: .* the value 2\.0"):
             program.run(decoder_inputs() | {"temperature": 1.0}, "ref")
+        with pytest.raises(accy.Error, match="'temperature' cannot change"):
+            program(**decoder_inputs() | {"temperature": 1.0})
 
 
 def test_a_token_outside_the_embedding_is_refused(decoder):
