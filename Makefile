@@ -7,7 +7,7 @@ TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(TOOLS)/ccache/bin:$(PATH)
 
 .PHONY: demo train test quick lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
-.PHONY: conformance fuzz-onnx minilm
+.PHONY: conformance fuzz-onnx minilm torch-models
 .PHONY: resnet bench-resnet bench-mobile bench-sweep cells fpga
 .PHONY: workflows synth formal isa digits simulator vulkan ptxas browser fst clean
 
@@ -23,7 +23,7 @@ resnet: .venv/resnet simulator
 	$(BIN)/python -m examples.classify_cat $(OPTIONS)
 
 # The tests build many cores, which share much of their code.
-test: lint vulkan ptxas browser fst
+test: lint .venv/dev-torch vulkan ptxas browser fst
 	@scripts/install-tools.sh ccache
 	OBJCACHE=ccache $(BIN)/pytest -n 2 --dist worksteal
 
@@ -31,7 +31,7 @@ test: lint vulkan ptxas browser fst
 SLOW_TESTS := tests/project tests/fuzz tests/regressions tests/golden tests/hw tests/tools/pages tests/tools/test_jobs.py \
   tests/tools/cli/test_commands.py tests/tools/sweep/test_processes.py tests/backends/test_models.py tests/backends/cuda \
   tests/dialects/test_tiny.py tests/frontends/language/test_convolution.py tests/frontends/onnx/test_conformance.py \
-  tests/frontends/onnx/test_fuzzer.py tests/runtime/test_growth.py
+  tests/frontends/onnx/test_fuzzer.py tests/frontends/torch tests/runtime/test_growth.py
 quick: lint vulkan ptxas fst
 	$(BIN)/pytest -q -n 2 --dist worksteal $(addprefix --ignore=,$(SLOW_TESTS))
 
@@ -113,6 +113,10 @@ conformance: .venv/dev vulkan
 minilm: .venv/dev vulkan
 	$(BIN)/python scripts/minilm.py
 
+# It downloads five models, of 1.3 GB in all. OPTIONS="vit lstm" imports only those.
+torch-models: .venv/models
+	$(BIN)/python -m bench.pytorch $(OPTIONS)
+
 # Runs kernels that Triton compiled in the PTX emulator.
 calibrate: .venv/base
 	$(PIP) --editable '.[calibrate]'
@@ -179,6 +183,10 @@ $(BIN)/python:
 
 .venv/dev: pyproject.toml | $(BIN)/python
 	$(PIP) --editable '.[dev]'
+	@touch $@ .venv/base
+
+.venv/dev-torch .venv/models: .venv/%: pyproject.toml | $(BIN)/python
+	$(PIP) --editable '.[$*]'
 	@touch $@ .venv/base
 
 .venv/resnet: pyproject.toml | $(BIN)/python

@@ -10,6 +10,7 @@ A page's blocks run in order, in a scratch folder with a copy of examples/. What
 - `diff`: edits, each under a line `--- PATH`. The kept and removed lines of an edit must occur once in that file.
   A section with edits runs by itself, in a copy of the sources.
 - `python` with no name: a page's snippets build on each other, and run last.
+- `py`: a fragment that needs values from its reader. A test of its own supplies them.
 
 Of a `make` command, only the target is checked.
 """

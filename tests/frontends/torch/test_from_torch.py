@@ -17,7 +17,8 @@ from accy.dialects import tiny
 from accy.dialects.locations import statement_of
 from accy.passes.tiny.recognise import recognise
 from accy.support.nesting import leaves
-from tests.helpers import ENVIRONMENT
+from tests.helpers import ENVIRONMENT, ROOT
+from tests.project.test_docs import blocks_of
 
 
 @pytest.fixture(autouse=True)
@@ -141,6 +142,20 @@ def test_the_quantiser_takes_the_names_of_modules(decoder):
     assert "blocks.0.out" in map(statement_of, in_floats)
     ours, exact = (each.run(inputs, "ref")["logits"] for each in (small, program))
     assert 0 < abs(ours - exact).max() < 0.03 * abs(exact).max()
+
+
+class Convolutional(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x)
+
+
+def test_the_readmes_three_lines_run_a_model_on_the_rtl():
+    (text,) = (block.text for block in blocks_of((ROOT / "README.md").read_text()) if block.language == "py")
+    model = Convolutional(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(16, 3)).eval()
+    samples, (*statements, last) = torch.rand(8, 1, 2, 4, 4), text.splitlines()
+    exec("\n".join(statements), names := {"accy": accy, "model": model, "example": samples[0], "samples": samples})
+    exact = model(samples[0]).detach().numpy()
+    assert abs(eval(last, names)["output"] - exact).max() < 0.03 * abs(exact).max()
 
 
 class Stateful(nn.Module):
