@@ -1,7 +1,7 @@
 """A module's call as a function from tensors to tensors, which is all that the exporter and a program can take."""
 
 import inspect
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +100,9 @@ class Flattened(torch.nn.Module):  # type: ignore[misc]
 
         # The exporter takes a tensor that a module's attribute holds for a constant, and undoes changes to attributes.
         # It does not look into closures.
-        self.call, self.example, self.ports = call, lambda: example, lambda: ports
+        self.call = call
+        self.example: Callable[[], dict[str, torch.Tensor]] = lambda: example
+        self.ports: Callable[[], Ports] = lambda: ports
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return self.call(tensors)

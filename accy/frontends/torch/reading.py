@@ -27,11 +27,13 @@ PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 # The metadata in which the exporter names each node's source in the FX graph, as in "%relu : ...".
 FX_NODE = "pkg.torch.onnx.fx_node"
 
+Example = Mapping[str, torch.Tensor]
 
-def read(model: object, args: object, kwargs: Mapping[str, object] | None) -> tuple[ModuleGraph, Mapping[str, object]]:
+
+def read(model: object, args: object, kwargs: Mapping[str, object] | None) -> tuple[ModuleGraph, Example]:
     """The model's graph, whose constants share their memory with the model, and an example of its inputs."""
     if isinstance(args, Mapping) and kwargs is None:
-        args, kwargs = (), args
+        return read(model, (), args)
     if not isinstance(kwargs, Mapping | None):
         raise UsageError(
             f"kwargs is a mapping from the names of forward's parameters, not this {type(kwargs).__name__}"
@@ -47,7 +49,7 @@ def read(model: object, args: object, kwargs: Mapping[str, object] | None) -> tu
 
 def _read_module(
     module: torch.nn.Module, args: Sequence[object], kwargs: Mapping[str, object]
-) -> tuple[ModuleGraph, Mapping[str, object]]:
+) -> tuple[ModuleGraph, Example]:
     name = type(module).__name__
     with evaluating(module):
         flattened = Flattened(module, args, kwargs)
@@ -57,7 +59,7 @@ def _read_module(
 
 def _read_program(
     program: ExportedProgram, args: Sequence[object], kwargs: Mapping[str, object]
-) -> tuple[ModuleGraph, Mapping[str, object]]:
+) -> tuple[ModuleGraph, Example]:
     stacks = (node.meta.get("nn_module_stack") for node in program.graph.nodes)
     name = next((next(iter(stack.values()))[1].rpartition(".")[2] for stack in stacks if stack), "ExportedProgram")
     graph = _read(export(program, (), name), name, ports_of(program))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 from xdsl.rewriter import Rewriter
 
 from accy.dialects import tiny
@@ -60,7 +59,7 @@ def load(model: object, args: object, kwargs: Mapping[str, object] | None) -> Pr
     sizes = {
         symbol: size
         for name, array in example.items()
-        for symbol, size in zip(graph.inputs[name].shape or (), np.shape(array), strict=False)
+        for symbol, size in zip(graph.inputs[name].shape or (), array.shape, strict=False)
         if isinstance(symbol, str)
     }
     return TorchModel.of_graph(replace(graph, constants=constants, default_sizes=graph.default_sizes | sizes), {}, {})
