@@ -16,6 +16,8 @@ from accy.fuzz.onnx.models import F32, I32, I64, RUN_TIME_TYPES, Case, Step, Val
 # Importing each of these modules registers its generators.
 for _name in ("elementwise", "layout", "indexing", "layers", "quantised", "patterns"):
     import_module(f"accy.fuzz.onnx.{_name}")
+for _name in ("recurrent", "attention", "control_flow", "contrib"):
+    import_module(f"accy.fuzz.onnx.{_name}")
 
 
 class Subject(NamedTuple):
@@ -55,6 +57,7 @@ def draw_case(seed: int, number: int, names: Collection[str] = ()) -> Case:
     with suppress(Refused):
         for name in (*before, subject.name):
             previous = _step(random, case, name, previous)
+    case.is_reversed = random.random() < 0.1
     return case
 
 

@@ -152,7 +152,7 @@ def _check_gradient(case: Case, step: Step, arrays: Arrays, random: np.random.Ge
     varied = [each for each in operands if each.is_data and each.is_given and each.dtype in FLOATS and each.array.size]
     results = [name for name in step.results if arrays[name].dtype in FLOATS]
     # A constant of an earlier step is an input here, which the importer may refuse.
-    if not (varied and results) or case.allowed_refusals:
+    if not (varied and results) or case.allowed_refusals or step.has_fine_steps:
         return False
     directions = {each.name: random.uniform(0.5, 1, each.shape) * random.choice([-1, 1], each.shape) for each in varied}
     slopes = {name: _slopes(step, arrays, name, direction, results) for name, direction in directions.items()}

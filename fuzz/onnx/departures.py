@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
-from accy.fuzz.onnx.models import BF16, F16, F32, F64, FLOATS, I8, I32, I64, U8, Attribute, Node, Type
+from accy.fuzz.onnx.models import BF16, F16, F32, F64, FLOATS, I8, I32, I64, MICROSOFT, U8, Attribute, Node, Type
 from accy.fuzz.trees import Array
 
 Operands = Sequence[Array | None]
@@ -129,6 +129,13 @@ def unbounded(node: Node, operands: Operands, runtime: Runtime) -> Results:
     )
 
 
+@departs("Selu")
+def rounded_defaults(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    if node.opset >= 6:
+        return None
+    return runtime(replace(node, attributes={"alpha": 1.6732, "gamma": 1.0507, **node.attributes}), operands)
+
+
 # ---- onnxruntime has no kernels for opset 29 ----
 
 
@@ -201,7 +208,16 @@ def eye_of_any_type(node: Node, operands: Operands, runtime: Runtime) -> Results
     return [runtime(_changed(node, "dtype"), [x.astype(F32)])[0].astype(dtype)]
 
 
-@departs("DequantizeLinear")
+@departs("QuantizeLinear", f"{MICROSOFT}.QuantizeLinear")
+def quantize_to_4_bits(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    x, scale, *zero = _present(operands)
+    if not zero or "int4" not in zero[0].dtype.name:
+        return None
+    limits = ml_dtypes.iinfo(zero[0].dtype)
+    return [runtime(node, [x, scale, zero[0].astype(I8)])[0].clip(limits.min, limits.max).astype(zero[0].dtype)]
+
+
+@departs("DequantizeLinear", f"{MICROSOFT}.DequantizeLinear")
 def dequantize(node: Node, operands: Operands, runtime: Runtime) -> Results:
     widened = [each.astype(I8) if "int4" in each.dtype.name else each for each in _present(operands)]
     dtype = _type(code) if (code := _integer(node, "output_dtype", 0)) else widened[1].dtype
@@ -237,7 +253,7 @@ def tangent_of_double(node: Node, operands: Operands, runtime: Runtime) -> Resul
 @departs("Upsample", "Resize")
 def nearest_of_any_type(node: Node, operands: Operands, runtime: Runtime) -> Results:
     x, *others = operands
-    if x is None or x.dtype in (F32, I32, I8, U8) or node.attributes.get("mode") == "linear":
+    if x is None or x.dtype in (F32, I32, I8, U8) or node.attributes.get("mode", "nearest") != "nearest":
         return None
     return [x.take(runtime(node, [np.arange(x.size, dtype=I32).reshape(x.shape), *others])[0])]
 
@@ -293,6 +309,60 @@ def implied_capitals(node: Node, operands: Operands, runtime: Runtime) -> Result
     if "->" in (equation := str(node.attributes["equation"])) or equation == equation.lower():
         return None
     return [np.einsum(equation, *(each.astype(F64 if each.dtype in FLOATS else I64) for each in _present(operands)))]
+
+
+@departs("If")
+def chosen_branch(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """The oracle runs a node on its own, without the graph whose tensors a branch reads."""
+    condition, *read = _present(operands)
+    branch = node.attributes["then_branch" if condition.item() else "else_branch"]
+    assert isinstance(branch, Node)
+    return runtime(branch, read)
+
+
+@departs("RNN", "GRU", "LSTM")
+def batch_first(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """onnxruntime rejects the layout 1."""
+    if not node.attributes.get("layout"):
+        return None
+    swapped = [
+        each.swapaxes(0, 1) if each is not None and position in (0, 5, 6) else each
+        for position, each in enumerate(operands)
+    ]
+    y, *states = runtime(_changed(node, "layout"), swapped)
+    return [y.transpose(2, 0, 1, 3), *(each.swapaxes(0, 1) for each in states)]
+
+
+@departs("Attention")
+def short_mask(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """onnxruntime rejects a mask with fewer columns than keys, which opset 23 broadcasts and later ones pad."""
+    query, key, value, mask, past, *others = (*operands, None, None)
+    if key is None or mask is None:
+        return None
+    missing = key.shape[-2] + (0 if past is None else past.shape[2]) - mask.shape[-1]
+    widths = [*[(0, 0)] * (mask.ndim - 1), (0, missing)]
+    hidden = False if mask.dtype == bool else -np.inf
+    mask = np.pad(mask, widths, "edge") if node.opset < 24 else np.pad(mask, widths, constant_values=hidden)
+    return runtime(node, [query, key, value, mask, past, *others][: len(operands)])
+
+
+@departs("GRU", "LSTM")
+def recurrence_in_doubles(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """onnxruntime has kernels for doubles, which only raise an error."""
+    return runtime(node, [each.astype(F32) if each is not None and each.dtype == F64 else each for each in operands])
+
+
+@departs("LRN")
+def any_window_of_channels(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """onnxruntime takes only 4 axes and an odd size."""
+    (x,), size = _present(operands), _integer(node, "size", 0)
+    if x.ndim == 4 and size % 2:
+        return None
+    alpha, beta, bias = (
+        np.asarray(node.attributes.get(*each)) for each in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1))
+    )
+    windows = (x[:, max(each - (size - 1) // 2, 0) : each + size // 2 + 1].astype(F64) for each in range(x.shape[1]))
+    return [x / (bias + alpha / size * np.stack([(each**2).sum(axis=1) for each in windows], axis=1)) ** beta]
 
 
 @departs("RMSNormalization")
@@ -426,10 +496,9 @@ def one_axis_at_a_time(node: Node, operands: Operands, runtime: Runtime) -> Resu
         for axis, each, size in zip(axes, wanted, old, strict=True)
         if each != (size if wanted.dtype == I64 else 1)
     ]
-    is_linear_elsewhere = node.attributes.get("mode") == "linear" and (
-        x.ndim == 1 or any(axis < x.ndim - 2 for axis, _ in changed)
-    )
-    if not (node.opset >= 11 if (new == old).all() else is_linear_elsewhere):
+    ranks = {"linear": range(2, 6), "cubic": (2, 4)}.get(str(node.attributes.get("mode")))
+    is_rejected = ranks and (x.ndim not in ranks or any(axis < x.ndim - 2 for axis, _ in changed))
+    if not (node.opset >= 11 if (new == old).all() else is_rejected):
         return [x] if (new == old).all() else None
     for axis, each in changed:
         rows = np.moveaxis(x, axis, -1)
@@ -454,6 +523,17 @@ def huge_quotients(node: Node, operands: Operands, runtime: Runtime) -> Results:
         return None
     x, *parameters = _present(operands)
     return runtime(node, [np.asarray(x.astype(F32).clip(-1e5, 1e5)), *parameters])
+
+
+@departs("Attention")
+def one_causal_query(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """After a cache, onnxruntime lets a lone query see every new key. It masks the first of two as ONNX says."""
+    query, key, value, mask, *others = (*operands, None)
+    if query is None or query.shape[-2] > 1 or not node.attributes.get("is_causal") or len(node.outputs) == 1:
+        return None
+    doubled = [query.repeat(2, -2), key, value, None if mask is None else mask.repeat(2, -2), *others]
+    results = runtime(node, doubled[: len(operands)])
+    return [each if position in (1, 2) else each[..., :1, :] for position, each in enumerate(results)]
 
 
 @departs("Dropout")

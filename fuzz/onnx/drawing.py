@@ -40,6 +40,8 @@ EXTREME_FLOATS = (0.0, -0.0, 1, -1, 0.5, -2.5, np.inf, -np.inf, np.nan, 100, -10
 ORDERED_FLOATS = (0.0, -0.0, 1, -1, 20, -20, -np.inf, -np.inf, np.inf)
 # A larger result is not read again, so that the rounding of what follows stays predictable.
 LARGEST_OPERAND, MAX_ELEMENTS = 30, 2000
+# The positions of the optional outputs that are always left out. These are statistics for training.
+UNNAMED_OUTPUTS = dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), (1, 2))
 
 
 class Generator(NamedTuple):
@@ -151,7 +153,7 @@ class Draw:
         """The given attributes that this version has, with some left to their defaults."""
         return {name: value for name, value in attributes.items() if self.has(name) and self.chance(0.7)}
 
-    def unless_default(self, name: str, value: int, default: int) -> Attributes:
+    def unless_default(self, name: str, value: int | str, default: int | str) -> Attributes:
         """The attribute, which may be left out if it has its default."""
         return self.some(**{name: value}) if value == default else {name: value}
 
@@ -247,11 +249,14 @@ class Draw:
         if schema and "consumed_inputs" in schema.attributes:
             attributes["consumed_inputs"] = [0] * len(inputs)
         call = self.one_of((Call.WITH_ATTRIBUTES, Call.WITH_DEFAULTS)) if self.chance(0.08) else Call.NONE
-        node = Node(
-            self.op_type, self.opset, tuple(inputs), tuple(map(self._fresh_name, range(count))), attributes, call
-        )
+        if any(isinstance(each, Node) for each in attributes.values()):
+            # A subgraph reads tensors by their names, which a function would change.
+            call = Call.NONE
+        names = map(self._fresh_name, range(count))
+        outputs = tuple("" if each in UNNAMED_OUTPUTS.get(self.op_type, ()) else next(names) for each in range(count))
+        node = Node(self.op_type, self.opset, tuple(inputs), outputs, attributes, call)
         self.step.nodes.append(node)
-        self.step.results = list(node.outputs)
+        self.step.results = list(filter(None, outputs))
         if self.case.required_refusal:
             raise Refused
         arrays = evaluate(node, {name: self.case.values[name].array for name in inputs if name})

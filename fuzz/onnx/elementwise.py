@@ -9,8 +9,8 @@ from accy.fuzz.trees import Shape
 
 
 @draws("Abs", "Neg", "Exp", "Tanh", "Sigmoid", "Round", "Floor", "Ceil", "Sign", "Reciprocal", elementwise=True)
-@draws("Relu", "HardSwish", "Not", "IsNaN", elementwise=True)
 @draws("Sin", "Cos", "Tan", "Expm1", elementwise=True)
+@draws("Relu", "HardSwish", "Softplus", "Softsign", "Mish", "Not", "IsNaN", elementwise=True)
 def unary(draw: Draw) -> None:
     draw.node(draw.first(may_be_empty=True))
 
@@ -46,6 +46,12 @@ def with_attributes(draw: Draw) -> None:
         detect_positive=draw.flag(),
     )
     draw.node(draw.first(), **attributes)
+
+
+@draws("Elu", "Selu", "Celu", "Swish", "ThresholdedRelu", elementwise=True, weight=2)
+def with_alpha(draw: Draw) -> None:
+    alpha = draw.number(0.3, 2) * draw.one_of((1, 1, -1))
+    draw.node(draw.first(), **draw.some(alpha=alpha, gamma=draw.number(0.3, 2)))
 
 
 def _second_shape(draw: Draw, a: Value) -> tuple[Shape, Attributes]:

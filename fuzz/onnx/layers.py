@@ -72,18 +72,23 @@ def conv_transpose(draw: Draw) -> None:
     attributes = draw.some(kernel_shape=kernel, dilations=dilations) | {"group": group}
     if draw.chance(0.7):
         attributes |= {"strides": strides} | draw.some(output_padding=[draw.between(0, step - 1) for step in strides])
-    if draw.chance(0.6):
+    if draw.chance(0.4):
         # The pads take elements off the result, and leave at least one.
         cuts = [draw.between(0, min(size + taps - 2, 4)) for size, taps in zip(sizes, kernel, strict=True)]
         lows = [draw.between(0, cut) for cut in cuts]
         attributes["pads"] = lows + [cut - low for cut, low in zip(cuts, lows, strict=True)]
     elif draw.chance(0.6):
-        attributes["auto_pad"] = auto_pad = draw.one_of(("VALID", "VALID", "NOTSET", "SAME_UPPER", "SAME_LOWER"))
-        if auto_pad.startswith("SAME"):
-            draw.must_refuse(f"has the auto_pad '{auto_pad}'")
-    elif draw.chance(0.2):
-        attributes["output_shape"] = list(sizes)
-        draw.must_refuse("has the attribute 'output_shape'")
+        attributes["auto_pad"] = draw.one_of(("VALID", "NOTSET", "SAME_UPPER", "SAME_LOWER"))
+    if "pads" not in attributes and attributes.get("auto_pad") != "VALID" and draw.chance(0.4):
+        steps = strides if "strides" in attributes else [1] * len(sizes)
+        lengths = ((size - 1) * step + 1 for size, step in zip(sizes, steps, strict=True))
+        attributes["output_shape"] = [
+            each + draw.between(0, taps - 1) for each, taps in zip(lengths, kernel, strict=True)
+        ]
+    elif attributes.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER") and "strides" in attributes:
+        spans = np.subtract(kernel, 1) * np.array(attributes.get("dilations", 1)) + 1
+        if (spans + np.array(attributes.get("output_padding", 0)) < strides).any():
+            draw.must_refuse("a stride past its kernel")
     w = draw.operand((channels, draw.between(1, 3), *kernel), x.dtype)
     draw.node(x, w, draw.operand((w.shape[1] * group,), x.dtype) if draw.chance(0.6) else None, **attributes)
 
@@ -196,6 +201,27 @@ def layer_normalisation(draw: Draw) -> None:
         draw.nodes(draw.one_of((1, 1, 2, 3)), x, draw.operand(shapes[0], x.dtype), bias, **attributes)
 
 
+@draws("InstanceNormalization", "GroupNormalization", weight=2)
+def group_normalisation(draw: Draw) -> None:
+    x = image(draw)
+    attributes = draw.some(stash_type=1) | {"epsilon": draw.number(1e-3, 0.5)}
+    if draw.has("num_groups"):
+        attributes["num_groups"] = draw.one_of([each for each in range(1, x.shape[1] + 1) if x.shape[1] % each == 0])
+    draw.node(x, *(draw.operand(x.shape[1:2], x.dtype) for _ in range(2)), **attributes)
+
+
+@draws("LpNormalization", weight=2)
+def lp_normalisation(draw: Draw) -> None:
+    x = draw.first(NOT_SCALAR)
+    draw.node(x, **draw.some(axis=draw.axis(x.rank, since=1), p=draw.between(1, 2)))
+
+
+@draws("LRN", weight=2)
+def local_response_normalisation(draw: Draw) -> None:
+    attributes = draw.some(alpha=draw.number(0.1, 2), beta=draw.number(0.2, 1.5), bias=draw.number(0.5, 2))
+    draw.node(draw.first(IMAGES), size=draw.between(1, 5), **attributes)
+
+
 # ---- Reductions ----
 
 
@@ -229,7 +255,6 @@ def arg_extremum(draw: Draw) -> None:
 GROWING, SHRINKING = (1, 1, 2, 3, 1.5, 1.3, 2.5), (0.5, 0.6, 0.75, 0.34)
 # The forms of Resize that are refused: the first opset that has each, its attributes, and the refusal.
 UNSUPPORTED_RESIZES: tuple[tuple[int, Attributes, str], ...] = (
-    (11, {"mode": "cubic"}, "as 'cubic'"),
     (11, {"coordinate_transformation_mode": "tf_crop_and_resize"}, "has the coordinates"),
     (19, {"coordinate_transformation_mode": "half_pixel_symmetric"}, "has the coordinates"),
     (18, {"antialias": 1}, "has antialias"),
@@ -279,6 +304,8 @@ def resize(draw: Draw) -> None:
     if draw.opset < 11:
         draw.node(x, draw.setting(scales, F32), **attributes)
         return
+    if attributes.get("mode") == "linear" and x.dtype in FLOATS and draw.chance(0.4):
+        attributes["mode"] = "cubic"
     coordinates = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"]
     coordinates += ["tf_half_pixel_for_nn"] * (draw.opset < 13)
     attributes |= {"axes": axes} if axes else {}
@@ -287,7 +314,7 @@ def resize(draw: Draw) -> None:
         nearest_mode=draw.one_of(("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")),
         antialias=0,
         cubic_coeff_a=-0.5,
-        exclude_outside=0,
+        exclude_outside=draw.flag() * (attributes.get("mode") == "cubic"),
         extrapolation_value=draw.number(),
         keep_aspect_ratio_policy="stretch",
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
+from typing import Union
 
 import ml_dtypes
 import numpy as np
@@ -12,7 +13,8 @@ from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, ValueInfo
 from accy.fuzz.trees import Array
 
 Type = np.dtype
-Attribute = int | float | str | list[int] | list[float] | Array
+# A Node stands for a subgraph of that one node.
+Attribute = Union[int, float, str, list[int], list[float], list[str], Array, "Node"]
 Attributes = dict[str, Attribute]
 
 BOOL, I8, U8, I32, I64 = (np.dtype(each) for each in ("bool", "int8", "uint8", "int32", "int64"))
@@ -71,8 +73,10 @@ class Value:
 
 @dataclass(frozen=True)
 class Node:
+    # Where ONNX has an operator of the same name, onnxruntime's is written with its domain.
     op_type: str
     opset: int
+    # After its own inputs, an If has the tensors that its branches read.
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
@@ -80,11 +84,13 @@ class Node:
 
     @property
     def domain(self) -> str:
-        return "" if defs.has(self.op_type) else MICROSOFT
+        # onnxruntime registers one operator of its own in ONNX's domain.
+        return "" if defs.has(self.op_type) or self.op_type == "SimplifiedLayerNormalization" else MICROSOFT
 
     @property
     def proto(self) -> NodeProto:
-        node = helper.make_node(self.op_type, self.inputs, self.outputs, domain=self.domain)
+        inputs = self.inputs[:1] if self.op_type == "If" else self.inputs
+        node = helper.make_node(self.op_type.removeprefix(f"{MICROSOFT}."), inputs, self.outputs, domain=self.domain)
         node.attribute.extend(_attribute(*each) for each in self.attributes.items())
         return node
 
@@ -101,6 +107,8 @@ class Step:
     is_elementwise: bool = False
     # How many quantisation steps a result may be off. A fraction moves the operand of the last QuantizeLinear.
     slack: float = 0
+    # Whether the results rise in steps so small that finite differences would take them for a slope.
+    has_fine_steps: bool = False
 
 
 @dataclass
@@ -108,6 +116,8 @@ class Case:
     opset: int
     # Whether its operands hold infinities, NaNs and the ends of their types' ranges.
     has_extremes: bool = False
+    # Whether the file has its nodes last first.
+    is_reversed: bool = False
     values: dict[str, Value] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
     # Patterns for the refusals that docs/ONNX.md allows for it, and for the one that it demands.
@@ -125,7 +135,7 @@ class Case:
     @property
     def proto(self) -> ModelProto:
         outputs = [name for step in self.steps for name in step.results]
-        return model_proto(self.opset, self.values.values(), self.nodes, outputs)
+        return model_proto(self.opset, self.values.values(), self.nodes[:: -1 if self.is_reversed else 1], outputs)
 
 
 @cache
@@ -164,6 +174,9 @@ def model_proto(opset: int, values: Iterable[Value], nodes: Sequence[Node], outp
 
 
 def _attribute(name: str, value: Attribute) -> AttributeProto:
+    if isinstance(value, Node):
+        outputs = [ValueInfoProto(name=each) for each in value.outputs]
+        return helper.make_attribute(name, helper.make_graph([value.proto], name, [], outputs))
     if isinstance(value, np.ndarray):
         return helper.make_attribute(name, numpy_helper.from_array(value))
     return helper.make_attribute(name, value, attr_type=AttributeProto.INTS if value == [] else None)
@@ -174,8 +187,9 @@ def _as_function(node: Node) -> tuple[NodeProto, FunctionProto]:
     call, body = node.proto, node.proto
     call.op_type, call.domain = f"Makes_{node.outputs[0]}", LOCAL
     inputs = [f"v{position}" for position in range(len(node.inputs))]
-    outputs = [f"v{position + len(inputs)}" for position in range(len(node.outputs))]
-    body.input[:], body.output[:] = inputs, outputs
+    outputs = [f"v{position + len(inputs)}" for position, name in enumerate(node.outputs) if name]
+    call.output[:], named = filter(None, node.outputs), iter(outputs)
+    body.input[:], body.output[:] = inputs, [name and next(named) for name in node.outputs]
     del body.attribute[:]
     body.attribute.extend(
         AttributeProto(name=each.name, type=each.type, ref_attr_name=each.name) for each in call.attribute

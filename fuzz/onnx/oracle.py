@@ -17,7 +17,7 @@ from accy.fuzz.trees import Array
 OLDEST_OPSET, NEWEST_OPSET = 7, 28
 FATAL = 4
 # Attributes from before opset 7 that change nothing in the nodes which are drawn.
-DROPPED = ("consumed_inputs", "is_test", "broadcast")
+DROPPED = ("consumed_inputs", "is_test", "broadcast", "output_sequence")
 
 
 def evaluate(node: Node, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -27,7 +27,7 @@ def evaluate(node: Node, arrays: Mapping[str, Array]) -> dict[str, Array]:
         results = _corrected(DEPARTURES.get(node.op_type, []), node, operands)
         return {
             name: np.asarray(result).astype(_result_type(node, position, operands) or result.dtype)
-            for position, (name, result) in enumerate(zip(node.outputs, results, strict=True))
+            for position, (name, result) in enumerate(zip(filter(None, node.outputs), results, strict=True))
         }
 
 
@@ -39,9 +39,9 @@ def _corrected(departures: Sequence[Departure], node: Node, operands: Operands) 
 
 
 def _result_type(node: Node, position: int, operands: Operands) -> Type | None:
-    """The type of an operand, if the schema says that the result shares it."""
+    """The type of an operand, if the schema says that the result shares it. onnxruntime's own keep float16."""
     if not (schema := schema_of(node.op_type, node.opset)):
-        return None
+        return F16 if operands[0] is not None and operands[0].dtype == F16 else None
     wanted = schema.outputs[min(position, len(schema.outputs) - 1)].type_str
     pairs = zip(schema.inputs, operands, strict=False)
     return next((each.dtype for formal, each in pairs if each is not None and formal.type_str == wanted), None)
@@ -62,7 +62,7 @@ def _in_runtime(node: Node, operands: Operands) -> Sequence[Array]:
         call=Call.NONE,
     )
     inputs = [Value(name, array, Source.INPUT) for name, array in values.items()]
-    model = model_proto(plain.opset, inputs, [plain], plain.outputs)
+    model = model_proto(plain.opset, inputs, [plain], [*filter(None, plain.outputs)])
     feeds = {name: np.asarray(array, order="C") for name, array in values.items()}
     try:
         results = _session(model.SerializeToString()).run(None, feeds)

@@ -53,6 +53,35 @@ ROWS = (
         "parameter if",
         "MatMulInteger",
     ),
+    ("forget-and-output-gates-swapped", "recurrent", "else gate(2, c)) * c", "else gate(1, c)) * c", "LSTM"),
+    (
+        "cell-state-has-no-slope",
+        "recurrent",
+        "activations[2](c), c]",
+        "activations[2](c), build.stop_gradient(c)]",
+        "LSTM",
+    ),
+    ("reset-always-first", "recurrent", "linear_first if linear_before_reset else ", "", "GRU"),
+    ("sequence-one-step-too-long", "recurrent", "Relation.GT, time)", "Relation.GE, time)", "RNN"),
+    ("causal-mask-ignores-cache", "attention", "causal=past if", "causal=0 if", "Attention"),
+    ("short-mask-padded-in-23", "attention", "node.opset < 24:", "node.opset < 23:", "Attention"),
+    ("rotated-backwards", "attention", "a * cos - b * sin", "a * cos + b * sin", "RotaryEmbedding"),
+    ("always-then", "control_flow", "else else_branch", "else then_branch", "If"),
+    ("celu-as-elu", "activations", "alpha, width=alpha)", "alpha)", "Celu"),
+    ("old-selu-defaults", "activations", "gamma: float = 1.0507)", "gamma: float = 1.05)", "Selu"),
+    ("softplus-of-wrong-side", "activations", "is_positive, -wide, wide)", "is_positive, wide, -wide)", "Softplus"),
+    ("mish-clamped-early", "activations", "wide, 20)", "wide, 3)", "Mish"),
+    ("softsign-has-half-a-slope", "activations", "tiny.Abs, wide)", "tiny.Abs, build.stop_gradient(wide))", "Softsign"),
+    ("swish-ignores-alpha", "activations", "else wide * alpha)", "else wide)", "Swish"),
+    ("instances-as-one-group", "normalisations", "groups=x.shape[axis_of(x, 1)]", "groups=1", "InstanceNormalization"),
+    ("groups-not-centred", "normalisations", "((2,), epsilon)", "((2,), epsilon, rms=True)", "GroupNormalization"),
+    ("l1-norm-keeps-signs", "normalisations", "build.eltwise(tiny.Abs, scaled)", "scaled", "LpNormalization"),
+    ("even-window-leans-back", "normalisations", "min((size - 1) // 2,", "min(size // 2,", "LRN"),
+    ("odd-crop-at-wrong-end", "conv_pool", "(not odd_after)", "odd_after", "ConvTranspose"),
+    ("fast-gelu-is-exact", "contrib", '"tanh" if build', '"none" if build', "FastGelu"),
+    ("skip-bias-lost", "contrib", "filter(None, addends)", "filter(None, addends[:1])", "SkipLayerNormalization"),
+    ("high-bits-first", "contrib", "bits, dtype=U8)", "bits, dtype=U8)[::-1]", "MatMulNBits"),
+    ("contrib-axis-ignored", "quantisation", "zero, axis=axis)", "zero)", "com.microsoft.QuantizeLinear"),
 )
 INDEXING_ROWS = (
     ("gather-batches-overlap", "gathers", "[:, None] * math.prod(sizes)", "[:, None] * sizes[0]", "GatherND"),
@@ -91,6 +120,14 @@ SHARED_ROWS = (
         "HardSwish",
     ),
     ("empty-matmul-refused", "arithmetic", "if not (a.size and b.size):", "if not (a.size or b.size):", "MatMul"),
+    (
+        "saturates-one-step-late",
+        "arithmetic",
+        "ends.min), ends.max)",
+        "ends.min), ends.max + 1)",
+        "QDQ of 4 and 16 bits",
+    ),
+    ("cubic-taps-not-rescaled", "movement", "weights /= weights.sum(axis=0)", "pass", "Resize"),
 )
 # The same, for the files of passes/quantisation.
 QDQ_ROWS = (
@@ -154,7 +191,7 @@ def plant(seed: Annotated[int, typer.Option(metavar="N", min=0, help="Decides th
     with reporting_errors(), ThreadPoolExecutor(cores()) as pool:
         missed = []
         for (fault, subject), count in zip(FAULTS.items(), pool.map(partial(hunt, seed), FAULTS), strict=True):
-            print(f"{fault.name:30}{f'caught by model {count} of {subject}' if count else 'missed'}", flush=True)
+            print(f"{fault.name:34}{f'caught by model {count} of {subject}' if count else 'missed'}", flush=True)
             missed += [fault.name] * (count is None)
         if missed:
             raise CheckError(f"{MAX_MODELS} models did not catch {', '.join(missed)}")

@@ -8,11 +8,25 @@ import numpy as np
 from accy.fuzz.onnx.drawing import ANY_RANK, Draw, draws
 from accy.fuzz.onnx.layers import IMAGES, filters, gemm_shapes, image_shape, pooling, right_factor
 from accy.fuzz.onnx.layout import NOT_SCALAR, resized
-from accy.fuzz.onnx.models import BF16, BOOL, F16, F32, I8, I32, U8, Attribute, Attributes, Type, Value, type_code
+from accy.fuzz.onnx.models import (
+    BF16,
+    BOOL,
+    F16,
+    F32,
+    I8,
+    I32,
+    MICROSOFT,
+    U8,
+    Attribute,
+    Attributes,
+    Type,
+    Value,
+    type_code,
+)
 from accy.fuzz.trees import Array, Shape
 
 BYTES = (I8, U8)
-# DequantizeLinear takes constants of these too, from opset 21.
+# The further integer types of QuantizeLinear and DequantizeLinear, from opset 21.
 WEIGHT_TYPES = tuple(np.dtype(each) for each in ("int16", "uint16", ml_dtypes.int4, ml_dtypes.uint4))
 # onnxruntime's own operators have one version, which is drawn beside these opsets of ONNX.
 BESIDE = (10, 13, 21)
@@ -98,6 +112,20 @@ def dequantize(draw: Draw) -> None:
     zero = zero_of(draw, x.dtype, shape) if x.dtype != I32 and draw.chance(0.7) else None
     draw.step.is_elementwise = True
     draw.node(x, scale_of(draw, shape, dtype=scale_type), zero, **attributes)
+
+
+@draws("QDQ of 4 and 16 bits", takes_infinities=True, weight=4, opsets=(21,))
+@draws(f"{MICROSOFT}.QuantizeLinear", f"{MICROSOFT}.DequantizeLinear", takes_infinities=True, opsets=BESIDE)
+def round_trip(draw: Draw) -> None:
+    """Only a DequantizeLinear can read integers of 4 or 16 bits that are computed at run time."""
+    prefix = f"{MICROSOFT}." * draw.op_type.startswith(MICROSOFT)
+    x, dtype = draw.first(types=(F32,)), draw.one_of((*WEIGHT_TYPES, *BYTES) if prefix else WEIGHT_TYPES)
+    attributes: Attributes = {"axis": (axis := draw.axis(x.rank))} if x.rank and draw.chance(0.5) else {}
+    shape = (x.shape[axis],) if attributes else ()
+    parameters = scale_of(draw, shape, 2 / ml_dtypes.iinfo(dtype).max), zero_of(draw, dtype, shape)
+    draw.step.is_exact, draw.step.has_fine_steps = True, dtype.itemsize == 2
+    for op_type in ("QuantizeLinear", "DequantizeLinear"):
+        x = draw.as_operator(prefix + op_type).node(x, *parameters, **attributes)
 
 
 @draws("DynamicQuantizeLinear", weight=4)

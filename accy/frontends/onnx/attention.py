@@ -110,7 +110,10 @@ def _joined_mask(build: NodeBuilder, mask: Tensor | None, conditions: list[Tenso
     if mask:
         require(mask.rank > 0 and mask.shape[-1] <= keys, f"has the mask {mask} for {keys} keys")
         mask = mask if mask.dtype == BOOL else build.cast(mask, F32)
-        if missing := keys - mask.shape[-1]:
+        if build.node.opset < 24:
+            # Only later opsets pad a short mask. Here a last axis of 1 stands for every key.
+            mask = build.broadcast(mask, (*mask.shape[:-1], keys))
+        elif missing := keys - mask.shape[-1]:
             hidden = Tensor.of(-math.inf if mask.is_float else False, mask.dtype)
             mask = padded(build, mask, [*[(0, 0)] * (mask.rank - 1), (0, missing)], hidden)
         if mask.is_float:

@@ -114,10 +114,16 @@ def conv_transpose(
         require(
             len(wanted) == len(kernel) and min(wanted) > 0, "needs an output_shape with a size for each spatial axis"
         )
-        stated_dims = [
-            _cropped(dim, (size - 1) * dim.stride + dim.dilated_size(taps) + extra - length, auto_pad == "SAME_UPPER")
+        excesses = [
+            (size - 1) * dim.stride + dim.dilated_size(taps) + extra - length
             for dim, size, taps, extra, length in zip(stated_dims, x.shape[2:], kernel, extras, wanted, strict=True)
         ]
+        # There, ONNX's text gives a longer result than its shape inference and onnxruntime do.
+        require(
+            bool(output_shape) or min(excesses) >= 0,
+            f"has {auto_pad} and a stride past its kernel, which leaves its size ambiguous; give it an output_shape",
+        )
+        stated_dims = [_cropped(*each, auto_pad == "SAME_UPPER") for each in zip(stated_dims, excesses, strict=True)]
     overlaps = (each.dilated_size(kernel_size) - 1 for each, kernel_size in zip(stated_dims, kernel, strict=True))
     dims = tuple(
         tiny.WindowDim(1, overlap - each.low, overlap - each.high + extra, each.dilation, each.stride)

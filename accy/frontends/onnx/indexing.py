@@ -78,4 +78,5 @@ def pad(
     if mode != "constant":
         return padded_with_itself(build, x, added, mode)
     fill = build.reshape(constant_value, ()) if constant_value and constant_value.size else Tensor.of(0, x.dtype)
-    return padded(build, x, added, fill)
+    # A pad may crop more than its axis has, and so take off some of the opposite pad too.
+    return padded(build, x, added, fill) if x.size else build.broadcast(fill, shape)

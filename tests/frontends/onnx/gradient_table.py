@@ -120,6 +120,55 @@ def dynamic_scale(x):
     return (jnp.maximum(x.max(), 0) - jnp.minimum(x.min(), 0)) / 255
 
 
+def group_norm(x, scale, bias, groups):
+    rows = x.reshape(len(x), groups, -1)
+    normalised = (rows - rows.mean(2, keepdims=True)) * lax.rsqrt(rows.var(2, keepdims=True) + 1e-5)
+    return normalised.reshape(x.shape) * scale[:, None, None] + bias[:, None, None]
+
+
+def rms_norm(x, scale):
+    return x * lax.rsqrt((x * x).mean(1, keepdims=True) + 1e-5) * scale
+
+
+def unit_rows(x, p):
+    """A row of zeros stays as it is, with the derivative 1."""
+    is_zero = (x == 0).all(1, keepdims=True)
+    return x / jnp.where(is_zero, 1, (jnp.abs(jnp.where(is_zero, 1, x)) ** p).sum(1, keepdims=True) ** (1 / p))
+
+
+def recurrence(step, x, w, r, bias):
+    """`step` takes the gates' terms from the input, those from the hidden state, and both states."""
+    (w_bias, r_bias), zeros = jnp.split(bias[0], 2), jnp.zeros((x.shape[1], r.shape[2]))
+
+    def scanned(states, row):
+        states = step(row @ w[0].T + w_bias, states[0] @ r[0].T + r_bias, *states)
+        return states, states[0][None]
+
+    return lax.scan(scanned, (zeros, zeros), x)[1]
+
+
+def gru_step(from_x, from_h, h, unused):
+    from_x, from_h = jnp.split(from_x, 3, 1), jnp.split(from_h, 3, 1)
+    update, reset = (jax.nn.sigmoid(from_x[gate] + from_h[gate]) for gate in range(2))
+    return (1 - update) * jnp.tanh(from_x[2] + reset * from_h[2]) + update * h, unused
+
+
+def lstm_step(from_x, from_h, h, c):
+    admit, emit, forget, candidate = jnp.split(from_x + from_h, 4, 1)
+    c = jax.nn.sigmoid(forget) * c + jax.nn.sigmoid(admit) * jnp.tanh(candidate)
+    return jax.nn.sigmoid(emit) * jnp.tanh(c), c
+
+
+def attention(query, key, value, mask):
+    """A query that sees no key gives 0."""
+    return jax.nn.softmax(query @ key.swapaxes(2, 3) / query.shape[3] ** 0.5, where=mask) @ value
+
+
+def rotated(x, cos, sin):
+    pairs = lax.complex(*jnp.split(x, 2, 3)) * lax.complex(cos, sin)
+    return jnp.concatenate([pairs.real, pairs.imag], 3)
+
+
 # ---- The table ----
 
 UNARY = {
@@ -142,6 +191,16 @@ UNARY = {
     "HardSwish": lambda a: a * jnp.clip(a + 3, 0, 6) / 6,
     "Gelu": partial(jax.nn.gelu, approximate=False),
     'Gelu <approximate = "tanh">': jax.nn.gelu,
+    "ThresholdedRelu": lambda a: jnp.where(a > 1, a, 0),
+    "Elu <alpha = 0.5>": partial(jax.nn.elu, alpha=0.5),
+    "Celu <alpha = 2.0>": lambda a: 2 * jax.nn.elu(a / 2),
+    "Selu": jax.nn.selu,
+    "Softplus": jax.nn.softplus,
+    "Softsign": jax.nn.soft_sign,
+    "Mish": jax.nn.mish,
+    "com.microsoft.Gelu": partial(jax.nn.gelu, approximate=False),
+    "com.microsoft.FastGelu": jax.nn.gelu,
+    "com.microsoft.QuickGelu": lambda a: a * jax.nn.sigmoid(1.702 * a),
     "Identity": jnp.asarray,
     "Dropout": jnp.asarray,
 }
@@ -252,6 +311,15 @@ INDEXING_ROWS = [
     ),
 ]
 
+RECURRENCES = {
+    "RNN": (1, lambda from_x, from_h, h, unused: (jnp.tanh(from_x + from_h), unused)),
+    "GRU <linear_before_reset = 1>": (3, gru_step),
+    "LSTM": (4, lstm_step),
+}
+SEEN = np.tri(3, 4, -1, bool)
+# Two columns of 16 weights of 4 bits, the low bits first.
+NIBBLES = np.arange(32).reshape(2, 16) * 7 % 16
+
 ROWS = [
     *(Row(f"y = {node} (a)", function, [HUGE]) for node, function in UNARY.items()),
     Row("y = Exp(a)", jnp.exp, [[-1e30, -80, -1, 0, 1, 80]]),
@@ -281,10 +349,49 @@ ROWS = [
         layer_norm,
         [MATRIX, [0, 1, -1, 30], [0, 1, -1, 30]],
     ),
+    *(Row(f"y = {name}Normalization(a, b)", rms_norm, [MATRIX, [0, 1, -1, 30]]) for name in ("RMS", "SimplifiedLayer")),
     Row(
-        "y = RMSNormalization(a, b)",
-        lambda a, b: a * lax.rsqrt((a * a).mean(1, keepdims=True) + 1e-5) * b,
-        [MATRIX, [0, 1, -1, 30]],
+        "y = com.microsoft.SkipLayerNormalization <epsilon = 1e-5> (a, b, c, d)",
+        lambda a, b, c, d: layer_norm(a + b, c, d)[:, :4],
+        [MATRIX, MATRIX, [0, 1, -1, 30], [0, 1, -1, 30]],
+    ),
+    Row(
+        "y = com.microsoft.SkipSimplifiedLayerNormalization <epsilon = 1e-5> (a, b, c)",
+        lambda a, b, c: rms_norm(a + b, c),
+        [MATRIX, MATRIX, [0, 1, -1, 30]],
+    ),
+    Row("y = InstanceNormalization(a, b, c)", partial(group_norm, groups=2), [IMAGE, [1, -2], CHANNELS]),
+    Row("y = GroupNormalization <num_groups = 1> (a, b, c)", partial(group_norm, groups=1), [IMAGE, [1, -2], CHANNELS]),
+    *(Row(f"y = LpNormalization <p = {p}> (a)", partial(unit_rows, p=p), [MATRIX]) for p in (1, 2)),
+    Row("y = LRN <size = 3, alpha = 3.0> (a)", lambda a: a * (1 + (a * a).sum(1, keepdims=True)) ** -0.75, [IMAGE]),
+    Row("y = Swish(a)", jax.nn.silu, [HUGE], opset=24),
+    Row("y = com.microsoft.BiasGelu(a, b)", lambda a, b: jax.nn.gelu(a + b, False), [MATRIX, [0, 1, -1, 30]]),
+    *(
+        Row(
+            f"y = {node} (a, b, c, d)",
+            partial(recurrence, step),
+            [normal(3, 2, 3), normal(1, 2 * gates, 3), normal(1, 2 * gates, 2), normal(1, 4 * gates)],
+        )
+        for node, (gates, step) in RECURRENCES.items()
+    ),
+    Row(
+        "y = Attention(a, b, c, k)",
+        partial(attention, mask=SEEN),
+        [normal(1, 2, 3, 2), normal(1, 2, 4, 2), normal(1, 2, 4, 3)],
+        {"k": SEEN},
+    ),
+    Row("y = RotaryEmbedding(a, b, c)", rotated, [normal(1, 2, 3, 4), normal(1, 3, 2), normal(1, 3, 2)[:, ::-1]]),
+    Row(
+        "y = If <then_branch = t () => (p) { p = Log(a) }, else_branch = e () => (q) { q = Mul(a, a) }> (k)",
+        jnp.square,
+        [POINTS],
+        {"k": False},
+    ),
+    Row(
+        "y = com.microsoft.MatMulNBits <K = 16, N = 2, block_size = 16> (a, k, b)",
+        lambda a, b: a @ (NIBBLES.T - 8.0) * b,
+        [normal(3, 16), [0.5, -2]],
+        {"k": np.uint8(NIBBLES[:, ::2] + 16 * NIBBLES[:, 1::2])},
     ),
     Row("y = BatchNormalization(a, b, c, d, e)", batch_norm, [IMAGE, [1, -1], CHANNELS, CHANNELS, [0, 1e4]]),
     Row("y = MatMul(a, b)", jnp.matmul, [IMAGE, MATRIX]),

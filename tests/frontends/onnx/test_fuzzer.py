@@ -24,7 +24,12 @@ from accy.fuzz.onnx.models import FLOATS, MOVABLE_TYPES, RUN_TIME_TYPES, Call, S
 from accy.fuzz.plant import PACKAGE
 
 SEED = 0
-OPERATORS = {key for key in HANDLERS if key[0] != OWN}
+# Each operator's domain and type, and the fuzzer's name for it.
+OPERATORS = {
+    (domain, op_type): f"{domain}.{op_type}" if domain and ("", op_type) in HANDLERS else op_type
+    for domain, op_type in HANDLERS
+    if domain != OWN
+}
 
 
 def test_every_version_of_every_operator():
@@ -39,18 +44,18 @@ def test_every_version_of_every_operator():
 
 
 def test_every_operator_has_a_generator():
-    assert not {op_type for _, op_type in OPERATORS} - GENERATORS.keys()
+    assert not set(OPERATORS.values()) - GENERATORS.keys()
 
 
 def test_every_attribute_of_every_handler_is_drawn():
-    for domain, op_type in sorted(OPERATORS):
+    for (domain, op_type), subject in OPERATORS.items():
         handlers = [HANDLERS[domain, op_type], *OLDER_HANDLERS.get((domain, op_type), {}).values()]
         missing = {(handler.function, name) for handler in handlers for name in handler.attributes}
         for number in range(300):
             if not missing:
                 break
-            for node in draw_case(SEED, number, [op_type]).steps[-1].nodes:
-                if node.op_type == op_type:
+            for node in draw_case(SEED, number, [subject]).steps[-1].nodes:
+                if node.op_type == subject:
                     missing -= {(handler_for(domain, op_type, node.opset).function, name) for name in node.attributes}
         assert not missing, op_type
 
