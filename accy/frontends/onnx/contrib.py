@@ -74,7 +74,7 @@ def _unpacked(build: NodeBuilder, packed: Tensor, bits: int, rows: int, count: i
         packed.dtype == U8 and packed.size == rows * width, f"needs {rows} x {width} uint8 as its {role}, not {packed}"
     )
     fields = build.known(packed, role).reshape(rows, width, 1) >> np.arange(0, 8, bits, dtype=U8) & (1 << bits) - 1
-    return fields.reshape(rows, -1)[:, :count].astype(np.int16)
+    return np.array(fields.reshape(rows, -1)[:, :count], np.int16)
 
 
 @handles("MatMulNBits", domain=MICROSOFT)

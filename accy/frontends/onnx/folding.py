@@ -12,7 +12,7 @@ from accy.frontends.graphs.building import NodeBuilder, require_within_limits
 from accy.frontends.graphs.graph import Node
 from accy.frontends.graphs.tensors import Tensor
 from accy.frontends.onnx.registry import HANDLERS
-from accy.frontends.onnx.schemas import schema_of
+from accy.frontends.onnx.schemas import attribute_kind, schema_of
 from accy.frontends.onnx.storage import numpy_type
 from accy.support.dtypes import Array
 
@@ -49,12 +49,13 @@ def evaluated(build: NodeBuilder, operands: Sequence[Tensor | None]) -> list[Ten
         proto = helper.make_node(node.op_type, inputs, outputs)
         proto.attribute.extend(_attribute(schema, *each) for each in node.attributes.items())
         types = _checked_types(schema, proto, node.opset, feeds)
-        declared = (
+        sources, sinks = (
             [helper.make_value_info(name, types.get(name, TypeProto())) for name in each] for each in (feeds, outputs)
         )
-        graph = helper.make_graph([proto], "folded", *declared)
+        graph = helper.make_graph([proto], "folded", sources, sinks)
         with warnings.catch_warnings(action="ignore"):
             results = ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, feeds)
+        assert isinstance(results, list)
         return [_wrapped(result, types.get(name, TypeProto())) for name, result in zip(outputs, results, strict=True)]
     except VerifyException:
         raise
@@ -65,9 +66,8 @@ def evaluated(build: NodeBuilder, operands: Sequence[Tensor | None]) -> list[Ten
 def _attribute(schema: defs.OpSchema, name: str, value: Array | str | float | tuple[float, ...]) -> AttributeProto:
     require(name in schema.attributes, f"has the attribute {name!r}, which ONNX does not define")
     stored = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
-    return helper.make_attribute(
-        name, stored, attr_type=AttributeProto.AttributeType.Value(schema.attributes[name].type.name)
-    )
+    kind = AttributeProto.AttributeType.Value(attribute_kind(schema, name))
+    return helper.make_attribute(name, stored, attr_type=kind)
 
 
 def _checked_types(

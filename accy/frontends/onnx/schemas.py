@@ -57,6 +57,10 @@ def is_of_kind(value: object, kind: str) -> bool:
     return isinstance(value, container) and (item is None or all(isinstance(each, item) for each in items))
 
 
+def attribute_kind(schema: defs.OpSchema, name: str) -> str:
+    return str(schema.attributes[name].type).removeprefix("AttrType.")
+
+
 def attribute_errors(node: Node) -> Iterator[str]:
     if not (schema := schema_of(node.domain, node.op_type, node.opset)):
         return
@@ -64,8 +68,7 @@ def attribute_errors(node: Node) -> Iterator[str]:
         if name not in schema.attributes:
             yield f"has the attribute {name!r}, which opset {node.opset} does not define"
             continue
-        kind = str(schema.attributes[name].type).removeprefix("AttrType.")
-        if not is_of_kind(value, kind):
+        if not is_of_kind(value, kind := attribute_kind(schema, name)):
             yield f"needs its attribute {name!r} to be of type {kind}"
 
 

@@ -9,7 +9,9 @@ import accy
 
 def saved(folder, graph, opset=21, constants=None, **options):
     """`graph` is `(inputs) => (outputs) { nodes }`."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> model {graph}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> model {graph}'
+    )
     model.graph.initializer.extend(onnx.numpy_helper.from_array(each, name) for name, each in (constants or {}).items())
     onnx.save(model, path := folder / "model.onnx", **options)
     return path
