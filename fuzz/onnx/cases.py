@@ -14,9 +14,11 @@ from accy.fuzz.onnx.drawing import GENERATORS, Draw, Refused, is_tame
 from accy.fuzz.onnx.models import F32, I32, I64, RUN_TIME_TYPES, Case, Step, Value, type_code
 
 # Importing each of these modules registers its generators.
-for _name in ("elementwise", "layout", "indexing", "layers", "quantised", "patterns"):
-    import_module(f"accy.fuzz.onnx.{_name}")
-for _name in ("recurrent", "attention", "control_flow", "contrib"):
+GENERATOR_MODULES = (
+    *("elementwise", "layout", "indexing", "layers", "recurrent", "attention", "control_flow"),
+    *("quantised", "contrib", "patterns"),
+)
+for _name in GENERATOR_MODULES:
     import_module(f"accy.fuzz.onnx.{_name}")
 
 
