@@ -14,8 +14,8 @@ from accy.fuzz.search import drawn, shrunk
 from accy.fuzz.targets import Run
 from accy.fuzz.trial import Failure, Outcome, planned_runs, try_case
 from accy.support.files import cache_folder
+from accy.support.jobs import WorkerDied, Workers
 from accy.support.progress import progress
-from accy.tools.jobs import WorkerDied, Workers
 
 CRASH = Failure(None, "crash: the process died")
 # The kinds of failure that are not shrunk, since another try could crash or hang too.

@@ -15,8 +15,8 @@ from accy.fuzz.failures import Finding, failure_path, replay_command, save, save
 from accy.fuzz.targets import TARGETS
 from accy.runtime.driver import find_backend
 from accy.support.diagnostics import CheckError, UsageError, note
+from accy.support.jobs import workers
 from accy.tools.cli.common import VersionOption, new_app, reporting_errors
-from accy.tools.jobs import workers
 
 LISTED_FAILURES = 20
 ALL_TARGETS = ",".join(TARGETS)

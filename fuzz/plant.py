@@ -18,8 +18,8 @@ from accy.fuzz.faults import FAULTS, Fault
 from accy.fuzz.hunt import Attempt
 from accy.support.diagnostics import CheckError, UsageError, suggestion
 from accy.support.files import atomic_write
+from accy.support.jobs import cores, source_digest
 from accy.tools.cli.common import new_app, reporting_errors
-from accy.tools.jobs import cores, source_digest
 
 PACKAGE = Path(__file__).parents[1]
 COLUMNS = "{:36}  {:>7}  {:>8}  {:>7}  {}"

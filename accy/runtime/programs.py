@@ -46,6 +46,7 @@ from accy.support.arrays import PortValues, by_name, check_fixed, conform_all, c
 from accy.support.callers import PYTHON, caller, located
 from accy.support.collector import gc_paused
 from accy.support.comparison import ANY_TARGET
+from accy.support.datasets import DataSet
 from accy.support.diagnostics import Error, Source, UsageError, note, suggestion
 from accy.support.dtypes import Array, TensorSpec
 from accy.support.nesting import roots_of
@@ -167,6 +168,15 @@ class Program:
         """The program for these inputs. Only an imported model's program can depend on them."""
         return self
 
+    def specialised_on(self, data: DataSet) -> "Program":
+        """The program for the samples of a data set."""
+        first = next(iter(data))
+        try:
+            return self.specialised(first)
+        except Error as error:
+            error.notes += (f"the inputs are the first sample of {data.title}, whose first axis counts the samples",)
+            raise
+
     @property
     def default_target(self) -> str:
         return self.artifact.target if self.artifact else driver.default_target(self.module)
@@ -256,6 +266,25 @@ class Program:
                 # Specialising can add to the signature, so it is taken again.
                 compiled = RUN_CACHE.put(self, (key, self._signature(inputs)), compiled)
         return compiled.run(inputs)
+
+    def run_each(
+        self,
+        inputs: Inputs,
+        target: Target = None,
+        opt: int | None = None,
+        hw: Hardware = None,
+        schedule: Keys = None,
+        *,
+        emulate: bool = False,
+        jobs: int | None = None,
+        cluster: str | None = None,
+    ) -> dict[str, Array]:
+        """Compiles once, and runs every sample of a data set, as `Compiled.run_each` does."""
+        source = self
+        if self.open_inputs:
+            data = DataSet.of(inputs, self._required_inputs, self.open_inputs)
+            source, inputs = self.specialised_on(data), cast(Inputs, data.arrays)
+        return source.compile(target, opt, hw, schedule, emulate=emulate).run_each(inputs, jobs=jobs, cluster=cluster)
 
     def _signature(self, inputs: Inputs) -> Hashable:
         """A value that is equal for inputs for which `specialised` gives the same program."""

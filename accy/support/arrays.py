@@ -223,6 +223,39 @@ def read_array(path: Path, key: str | None, use: Port | str, role: str) -> Array
     """
     port, name = (use, use.name) if isinstance(use, Port) else (None, use)
     subject = f"{role} '{name}' in {path}"
+    with _array_stream(path, key, name) as stream:
+        # The header is checked first, so that a wrong one cannot make NumPy allocate what it claims.
+        shape, _, dtype = _read_header(stream)
+        _check_header(shape, dtype, port, subject)
+        stream.seek(0)
+        array: Array = npy.read_array(stream, allow_pickle=False)
+    return conform(array, port, subject) if port else array
+
+
+class StoredArray:
+    """An input's array in a file, found as by `read_array`. Iterating reads one element of its first axis at a time."""
+
+    def __init__(self, path: Path, key: str | None, name: str) -> None:
+        self._location = path, key, name
+        with _array_stream(*self._location) as stream:
+            self.shape, self._is_fortran, self._dtype = _read_header(stream)
+        _check_header(self.shape[1:], self._dtype, None, f"input '{name}' in {path}")
+
+    def __iter__(self) -> Iterator[Array]:
+        if self._is_fortran:
+            # Each element of the first axis is spread over the whole file.
+            yield from read_array(*self._location, "input")
+            return
+        with _array_stream(*self._location) as stream:
+            _read_header(stream)
+            for index in range(self.shape[0]):
+                if len(data := stream.read(size := math.prod(self.shape[1:]) * self._dtype.itemsize)) < size:
+                    raise EOFError(f"it ends after {index:,} of its {self.shape[0]:,} samples")
+                yield np.frombuffer(data, self._dtype).reshape(self.shape[1:])
+
+
+@contextmanager
+def _array_stream(path: Path, key: str | None, name: str) -> Iterator[IO[bytes]]:
     with _opened(path) as file:
         if isinstance(file, zipfile.ZipFile):
             names = _names(file)
@@ -233,20 +266,17 @@ def read_array(path: Path, key: str | None, use: Port | str, role: str) -> Array
                     notes=[f"it holds: {', '.join(names)}"],
                 )
             with file.open(f"{key}.npy") as member:
-                return _read_npy(member, port, subject)
-        if key is not None:
+                yield member
+        elif key is not None:
             raise Error(f"{path} holds one array with no name, so there is no '{key}' to pick")
-        return _read_npy(file, port, subject)
+        else:
+            yield file
 
 
-def _read_npy(stream: IO[bytes], port: Port | None, subject: str) -> Array:
-    # The header is checked first, so that a wrong one cannot make NumPy allocate what it claims.
+def _read_header(stream: IO[bytes]) -> tuple[Shape, bool, np.dtype]:
+    """An .npy stream's shape, whether it is in Fortran order, and its element type."""
     read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
-    _check_header(shape, dtype, port, subject)
-    stream.seek(0)
-    array: Array = npy.read_array(stream, allow_pickle=False)
-    return conform(array, port, subject) if port else array
+    return read_header(stream)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

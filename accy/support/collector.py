@@ -15,3 +15,15 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def gc_resumed() -> Iterator[None]:
+    """Collects garbage again inside `gc_paused`, for a loop whose memory would otherwise grow with its length."""
+    was_enabled = gc.isenabled()
+    gc.enable()
+    try:
+        yield
+    finally:
+        if not was_enabled:
+            gc.disable()

@@ -4,11 +4,14 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 QUIET_SECONDS = 1.0
 LOG_SECONDS = 10.0
 
 _silent = False
+# Whether some progress is on show, which hides that of the steps inside it.
+_is_shown = ContextVar("is_shown", default=False)
 
 
 def silence() -> None:
@@ -26,14 +29,18 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[[int], N
 
     def log(done: int) -> None:
         nonlocal due
-        due += LOG_SECONDS
+        due = time.monotonic() + LOG_SECONDS
         share = f"{min(100, 100 * done // total)}%, " if total else ""
         print(f"{title}: {share}{time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
 
     def update(done: int) -> None:
         nonlocal show
-        if time.monotonic() >= due and not _silent and sys.stderr:
-            show = show or (stack.enter_context(_bar(title, total)) if sys.stderr.isatty() else log)
+        if time.monotonic() < due or _silent or not sys.stderr:
+            return
+        if not show and not _is_shown.get():
+            stack.callback(_is_shown.reset, _is_shown.set(True))
+            show = stack.enter_context(_bar(title, total)) if sys.stderr.isatty() else log
+        if show:
             show(done)
 
     with ExitStack() as stack:

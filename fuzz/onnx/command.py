@@ -17,8 +17,8 @@ from accy.fuzz.onnx.cases import draw_case
 from accy.fuzz.onnx.check import Mismatch, Outcome, check_case
 from accy.fuzz.onnx.drawing import GENERATORS
 from accy.support.diagnostics import CheckError, UsageError, note, suggestion
+from accy.support.jobs import WorkerDied, workers
 from accy.tools.cli.common import new_app, reporting_errors
-from accy.tools.jobs import WorkerDied, workers
 
 LISTED_FAILURES = 20
 

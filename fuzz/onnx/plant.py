@@ -12,8 +12,8 @@ from accy.fuzz.faults import Fault
 from accy.fuzz.onnx.command import Trial
 from accy.fuzz.plant import run_planted
 from accy.support.diagnostics import CheckError
+from accy.support.jobs import cores
 from accy.tools.cli.common import new_app, reporting_errors
-from accy.tools.jobs import cores
 
 MAX_MODELS = 1000
 

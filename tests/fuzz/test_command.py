@@ -14,7 +14,7 @@ from accy.fuzz.failures import saved_case
 from accy.fuzz.faults import FAULTS, Fault
 from accy.fuzz.plant import PACKAGE, faulty_environment, hunt, planted
 from accy.support.diagnostics import Error
-from accy.tools.jobs import workers
+from accy.support.jobs import workers
 from tests.helpers import BIN, ENVIRONMENT
 
 FAULT = {fault.name: fault for fault in FAULTS}
@@ -155,7 +155,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(cluster):
 
 def test_a_cluster_with_no_worker_is_an_error(cluster, monkeypatch):
     client, worker = cluster
-    monkeypatch.setattr("accy.tools.jobs.CONNECT_SECONDS", 2)
+    monkeypatch.setattr("accy.support.jobs.CONNECT_SECONDS", 2)
     only = worker("only")
     with workers(None, client.scheduler.address) as pool, pytest.raises(Error, match="has no workers"):
         only.kill()

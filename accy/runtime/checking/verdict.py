@@ -46,6 +46,11 @@ class Comparison:
     notes: Sequence[str] = ()
 
     @property
+    def severity(self) -> tuple[int, float]:
+        """Orders comparisons by their status, and then by the share of its tolerance that the worst element uses."""
+        return list(Status).index(self.status), self.worst_error / self.allowed_error if self.allowed_error else 0
+
+    @property
     def fields(self) -> ComparisonFields:
         """The comparison as JSON, in which an infinity or a NaN is null."""
         worst, allowed = (x if math.isfinite(x) else None for x in (self.worst_error, self.allowed_error))
@@ -71,6 +76,12 @@ class Verdict:
     def fields(self) -> VerdictFields:
         by_name = {each.against: each.fields for each in self.comparisons}
         return VerdictFields(passed=self.passed, compared_with=list(by_name), **self.worst.fields, comparisons=by_name)
+
+    def merged(self, other: "Verdict") -> "Verdict":
+        """The verdict on two runs together: for each source of truth, the comparison that came nearer to failing."""
+        ordered = sorted((*self.comparisons, *other.comparisons), key=lambda each: each.severity)
+        worst = {each.against: each for each in (*self.comparisons, *other.comparisons, *ordered)}
+        return Verdict(list(worst.values()))
 
     def __str__(self) -> str:
         return "\n".join(each.message for each in self.comparisons if each.message)

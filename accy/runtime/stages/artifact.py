@@ -13,11 +13,13 @@ from accy.backends.base import Backend, Core, Executable, Result
 from accy.backends.probes import Probes, Wave
 from accy.backends.reports import Report
 from accy.runtime.driver import find_backend
+from accy.runtime.stages.each import run_each
 from accy.runtime.stages.files import Contents, decoded, encoded, read_artifact, write_artifact
 from accy.runtime.stages.input_ranges import explaining_default_ranges
 from accy.runtime.stages.layers import cycles_of
 from accy.runtime.stages.summaries import KernelSummary, Stage
 from accy.support.arrays import PortValues, check_fixed, conform_all
+from accy.support.datasets import DataSet
 from accy.support.diagnostics import Error, UsageError
 from accy.support.dtypes import Array, Port
 
@@ -91,6 +93,10 @@ class Compiled(Stage):
     def __repr__(self) -> str:
         return self._described(self.artifact.target)
 
+    def __reduce__(self) -> tuple[type["Compiled"], tuple[Artifact, Backend, str]]:
+        """What is loaded belongs to its process, so a pickled program loads itself again."""
+        return Compiled, (self.artifact, self.backend, self.label)
+
     @cached_property
     def executable(self) -> Executable:
         """The image, loaded at its first use, so that a program can be compiled and saved where it cannot run."""
@@ -130,7 +136,7 @@ class Compiled(Stage):
         A core can also give its `timeline`, and write a `wave`: of the whole run, or of one `layer`.
         """
         try:
-            arrays, executable = self._conformed(inputs), self.executable
+            arrays, executable = self.conformed(inputs), self.executable
             if layer is not None and not wave:
                 raise UsageError("a layer goes with a wave")
             if isinstance(executable, Core):
@@ -149,7 +155,16 @@ class Compiled(Stage):
     def run(self, inputs: Inputs) -> dict[str, Array]:
         return self.measure(inputs).outputs
 
-    def _conformed(self, inputs: Inputs) -> dict[str, Array]:
+    def run_each(self, inputs: Inputs, *, jobs: int | None = None, cluster: str | None = None) -> dict[str, Array]:
+        """Runs every sample of a data set. Each input has one more leading axis, and so has each output.
+
+        The samples run in this process, on `jobs` local processes, or on the Dask scheduler's workers at `cluster`.
+        """
+        data = DataSet.of(inputs, [port.name for port in self.inputs], self.artifact.provenance.fixed_inputs)
+        return run_each(self, data, jobs, cluster).outputs
+
+    def conformed(self, inputs: Inputs) -> dict[str, Array]:
+        """The inputs in their ports' types. Raises Error if one is missing, or has a wrong shape or value."""
         check_fixed(inputs, self.artifact.provenance.fixed_inputs)
         with explaining_default_ranges(self.artifact.provenance):
             return conform_all(inputs, self.inputs, "input")

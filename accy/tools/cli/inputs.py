@@ -8,11 +8,15 @@ from pathlib import Path
 from accy.runtime.programs import Program, load
 from accy.runtime.stages.artifact import Compiled
 from accy.runtime.stages.input_ranges import explaining_default_ranges
-from accy.support.arrays import array_names, read_array
+from accy.support.arrays import StoredArray, array_names, read_array
+from accy.support.datasets import DataSet
 from accy.support.diagnostics import Error, UsageError, note, suggestion
-from accy.support.dtypes import Array
+from accy.support.dtypes import Array, Port
 from accy.support.sampling import sample_inputs
 from accy.tools.cli.common import before_equals, pairs
+
+# For each input, its file, and its name there if that is an archive.
+Locations = dict[str, tuple[Path, str | None]]
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,15 @@ class InputFiles:
     def paths(self) -> list[Path]:
         return [*self.archives, *self.files.values()]
 
-    def loaded(self, path: Path, dims: Mapping[str, int]) -> Program:
-        """Loads a program, specialised on those inputs that an imported model's types depend on."""
+    def loaded(self, path: Path, dims: Mapping[str, int], *, each: bool = False) -> Program:
+        """Loads a program, specialised on those inputs that an imported model's types depend on.
+
+        With `each`, the files hold a data set.
+        """
         program = load(path, dims=dims)
         locations = self._locate(program.open_inputs) if program.open_inputs else {}
+        if each and locations:
+            return program.specialised_on(_data_set(locations))
         return program.specialised(
             {name: read_array(file, key, name, "input") for name, (file, key) in locations.items()}
         )
@@ -49,11 +58,7 @@ class InputFiles:
         missing = [port for name, port in ports.items() if name not in locations]
         if missing and self.seed is None:
             if self.paths:
-                names = ", ".join(f"'{port.name}'" for port in missing)
-                raise Error(
-                    f"no value is given for the input {names}",
-                    notes=["give it with --input NAME=FILE.npy, or draw it with --seed N"],
-                )
+                raise _not_given(missing, "give it with --input NAME=FILE.npy, or draw it with --seed N")
             note("no inputs are given, so they are drawn from seed 0")
         with explaining_default_ranges(compiled.artifact.provenance):
             given = {
@@ -61,8 +66,14 @@ class InputFiles:
             }
         return given | sample_inputs(missing, self.seed or 0)
 
-    def _locate(self, names: Collection[str]) -> dict[str, tuple[Path, str | None]]:
-        locations: dict[str, tuple[Path, str | None]] = {}
+    def data_set(self, compiled: Compiled) -> DataSet:
+        locations = self._locate([*(port.name for port in compiled.inputs), *compiled.artifact.provenance.fixed_inputs])
+        if missing := [port for port in compiled.inputs if port.name not in locations]:
+            raise _not_given(missing, "give its samples with --input NAME=FILE.npy")
+        return _data_set(locations)
+
+    def _locate(self, names: Collection[str]) -> Locations:
+        locations: Locations = {}
         for archive in self.archives:
             held = array_names(archive)
             if names and set(names).isdisjoint(held):
@@ -79,6 +90,15 @@ class InputFiles:
                 )
             locations[name] = file, None
         return locations
+
+
+def _not_given(ports: Sequence[Port], advice: str) -> Error:
+    names = ", ".join(f"'{port.name}'" for port in ports)
+    return Error(f"no value is given for the input {names}", notes=[advice])
+
+
+def _data_set(locations: Locations) -> DataSet:
+    return DataSet({name: StoredArray(path, key, name) for name, (path, key) in locations.items()})
 
 
 def _expanded(file: str) -> Path:

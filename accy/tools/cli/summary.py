@@ -29,6 +29,9 @@ class RunReport(Report):
     outputs: dict[str, OutputType]
     seconds: Mapping[str, float]
     check: NotRequired[VerdictFields]
+    # With --each. The target's own fields are then those of the first sample.
+    samples: NotRequired[int]
+    total_cycles: NotRequired[int]
 
 
 def summary(report: RunReport, values: Mapping[str, Array], verdict: str | None) -> str:
@@ -40,6 +43,12 @@ def summary(report: RunReport, values: Mapping[str, Array], verdict: str | None)
             line += " =" + ("\n" if "\n" in text else " ") + text
         lines.append(line)
     facts = {"target": f"{report['target']} -O{report['opt']} ({report['device']})"}
+    if "samples" in report:
+        facts["samples"] = f"{report['samples']:,} in {report['seconds']['run']:,.1f} s"
+        if "total_cycles" in report:
+            facts["samples"] += f" and {report['total_cycles']:,} cycles"
+        if "macs" in report:
+            facts["samples"] += "; the counts below are those of the first"
     if "predicted_cycles" in report:
         counts = {
             "cycles": (report.get("cycles"), report["predicted_cycles"]),

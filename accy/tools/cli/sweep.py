@@ -11,6 +11,7 @@ from accy.runtime.driver import is_lowered
 from accy.runtime.programs import Program
 from accy.support.diagnostics import CheckError, Error, UsageError, note
 from accy.support.files import atomic_write
+from accy.support.jobs import workers
 from accy.tools.cli.common import (
     ArchivesOption,
     DimensionOption,
@@ -27,7 +28,6 @@ from accy.tools.cli.common import (
 )
 from accy.tools.cli.destinations import check_destinations
 from accy.tools.cli.inputs import InputFiles
-from accy.tools.jobs import workers
 from accy.tools.sweep import tables
 from accy.tools.sweep.confirmation import Confirmation
 from accy.tools.sweep.points import Point, Settings, all_points, check_count, check_keys, core_of, format_settings

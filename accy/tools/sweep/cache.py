@@ -13,7 +13,7 @@ import numpy as np
 
 from accy.support.diagnostics import Error, note
 from accy.support.files import atomic_write, cache_folder, is_intact, record_checksum
-from accy.tools.jobs import source_digest
+from accy.support.jobs import source_digest
 
 
 class PointResult(TypedDict, total=False):

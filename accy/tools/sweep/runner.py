@@ -5,8 +5,8 @@ from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from accy.support.diagnostics import Error, ToolError, note
+from accy.support.jobs import WorkerDied, Workers, source_digest
 from accy.support.progress import progress
-from accy.tools.jobs import WorkerDied, Workers, source_digest
 from accy.tools.sweep.cache import PointResult, ResultCache
 from accy.tools.sweep.confirmation import Confirmation
 from accy.tools.sweep.points import Point, Settings, mark_front

@@ -10,7 +10,7 @@ import pytest
 
 import accy
 from accy.runtime.onnx import model as importer
-from accy.tools.jobs import WorkerDied
+from accy.support.jobs import WorkerDied
 from accy.tools.sweep.workload import Workload
 from tests.helpers import ROOT, SMALL, SMALL_GPU, accy_opt
 

@@ -12,11 +12,12 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Protocol, TypeVar, cast
 
@@ -28,11 +29,15 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Idle = Callable[[], None] | None
 
 # Results are yielded in order, so this many jobs may be in flight behind a slow one.
 MAX_IN_FLIGHT = 1024
-CONNECT_SECONDS = 15
+CONNECT_SECONDS, IDLE_SECONDS = 15, 0.5
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 SOURCE_SUFFIXES = (".py", ".lark", ".sv", ".cpp", ".vlt")
+
+_worker_thread = threading.local()
 
 
 class WorkerDied:
@@ -40,21 +45,35 @@ class WorkerDied:
 
 
 class Workers(Protocol):
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
+    # How many jobs can run at once.
+    count: int
+
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        in_flight: int = MAX_IN_FLIGHT,
+        idle: Idle = None,
+    ) -> Iterator[Result | WorkerDied]:
         """Runs `function` on each item, and yields the results in order. A job may run more than once.
 
         The function, the items and the results are pickled. Bind large data that all jobs need to the function, which
-        is sent only once to each worker.
+        is sent only once to each worker. At most `in_flight` items are taken ahead of the results.
+        `idle` is called now and then while a result is awaited.
         """
+
+
+def check_workers(jobs: int | None, cluster: str | None) -> None:
+    if jobs is not None and cluster is not None:
+        raise UsageError("--jobs counts local processes, so it cannot go with --cluster")
+    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
+        raise UsageError(f"--jobs must be a whole number of at least 1, not {jobs!r}")
 
 
 @contextmanager
 def workers(jobs: int | None, cluster: str | None) -> Iterator[Workers]:
     """A pool of `jobs` local processes, by default one a core, or of the Dask scheduler's workers at `cluster`."""
-    if jobs is not None and cluster is not None:
-        raise UsageError("--jobs counts local processes, so it cannot go with --cluster")
-    if jobs is not None and jobs < 1:
-        raise UsageError("--jobs must be at least 1")
+    check_workers(jobs, cluster)
     pool = _Local(jobs or cores()) if cluster is None else _Cluster(cluster)
     try:
         yield pool
@@ -75,20 +94,28 @@ class _Local:
         context = multiprocessing.get_context("spawn")
         return ProcessPoolExecutor(self.count, context, _prepare_process, (self.folder.name,))
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
-        source, waiting, futures = iter(items), deque[Item](), deque[Future[object]]()
-        with tempfile.NamedTemporaryFile(dir=self.folder.name, delete=False) as pickled:
-            pickle.dump(function, pickled)
-        suspect = False
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        in_flight: int = MAX_IN_FLIGHT,
+        idle: Idle = None,
+    ) -> Iterator[Result | WorkerDied]:
+        source, waiting, futures = iter(items), deque[Item](), deque[Future[Path]]()
+        folder = Path(self.folder.name)
+        pickled, suspect = _saved(function, folder), False
         while True:
-            waiting.extend(islice(source, MAX_IN_FLIGHT - len(waiting)))
+            waiting.extend(islice(source, in_flight - len(waiting)))
             if not waiting:
                 return
             try:
                 # A death takes the whole pool with it. Run alone, the oldest job shows whether it was the cause.
                 for item in list(islice(waiting, len(futures), 1 if suspect else None)):
-                    futures.append(self.executor.submit(_run_in_process, pickled.name, item))
-                yield cast(Result, futures.popleft().result())
+                    with _inherited_settings():
+                        futures.append(self.executor.submit(_run_in_process, pickled, _saved(item, folder)))
+                while idle and not wait([futures[0]], IDLE_SECONDS).done:
+                    idle()
+                yield cast(Result, _taken(futures.popleft().result()))
             except BrokenProcessPool:
                 self.executor.shutdown()
                 self.executor, futures = self._started(), deque()
@@ -108,6 +135,36 @@ class _Local:
         self.folder.cleanup()
 
 
+@contextmanager
+def _inherited_settings() -> Iterator[None]:
+    """What a process that starts meanwhile inherits, since it imports NumPy before it runs any code of ours.
+
+    Its BLAS has one thread, unless the user chose otherwise, and Ctrl-C cannot reach it while it starts.
+    """
+    unset = [name for name in THREAD_VARIABLES if name not in os.environ]
+    os.environ.update(dict.fromkeys(unset, "1"))
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _saved(value: object, folder: Path) -> Path:
+    """Values travel in files: a process that ends halfway through a long message would hang the pool's pipe."""
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+        pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+    return Path(file.name)
+
+
+def _taken(path: Path) -> object:
+    value = pickle.loads(path.read_bytes())
+    path.unlink()
+    return value
+
+
 def _prepare_process(folder: str) -> None:
     def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
@@ -124,18 +181,18 @@ def _prepare_process(folder: str) -> None:
 
 
 @lru_cache(maxsize=1)
-def _unpickled(path: str) -> Callable[[object], object]:
-    return cast(Callable[[object], object], pickle.loads(Path(path).read_bytes()))
+def _unpickled(path: Path) -> Callable[[object], object]:
+    return cast(Callable[[object], object], pickle.loads(path.read_bytes()))
 
 
-def _run_in_process(function: str, item: object) -> object:
+def _run_in_process(function: Path, item: Path) -> Path:
     def leave(*_: object) -> NoReturn:
         raise SystemExit
 
     try:
         # Only in a job: a process that unwinds from the pool's queue leaves half a message for the next.
         signal.signal(signal.SIGTERM, leave)
-        return _unpickled(function)(item)
+        return _saved(_unpickled(function)(_taken(item)), item.parent)
     except SystemExit:
         # The pool would report it as the job's result, and go on to the next.
         os._exit(1)
@@ -161,31 +218,40 @@ class _Cluster:
         except Error:
             self.close()
             raise
+        self.count = max(1, sum(self.client.nthreads().values()))
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result | WorkerDied]:
+    def map(
+        self,
+        function: Callable[[Item], Result],
+        items: Iterable[Item],
+        in_flight: int = MAX_IN_FLIGHT,
+        idle: Idle = None,
+    ) -> Iterator[Result | WorkerDied]:
         source, futures = iter(items), deque["distributed.Future[object]"]()
         with warnings.catch_warnings():
             # Dask advises scattering large data, but that is lost with its worker, and a task's result is not.
             warnings.filterwarnings("ignore", "Sending large graph")
             pickled = self.client.submit(bytes, pickle.dumps(function), pure=False)
         while True:
-            for item in islice(source, MAX_IN_FLIGHT - len(futures)):
+            for item in islice(source, in_flight - len(futures)):
                 futures.append(self.client.submit(_run_on_worker, source_digest(), pickled, item, pure=False))
             if not futures:
                 return
             try:
-                yield cast(Result, self._result(futures.popleft()))
+                yield cast(Result, self._result(futures.popleft(), idle))
             except self.killed:
                 yield WorkerDied()
             except CancelledError:
                 raise Error(f"lost the connection to the Dask scheduler at {self.address}") from None
 
-    def _result(self, future: "distributed.Future[object]") -> object:
+    def _result(self, future: "distributed.Future[object]", idle: Idle) -> object:
         while True:
             try:
-                return future.result(timeout=CONNECT_SECONDS)
+                return future.result(timeout=IDLE_SECONDS if idle else CONNECT_SECONDS)
             except TimeoutError:
                 if not future.done():
+                    if idle:
+                        idle()
                     self._require_a_worker()
                 elif future.status == "error":
                     raise
@@ -220,4 +286,7 @@ def _run_on_worker(digest: str, function: bytes, item: object) -> object:
             notes=["install the same accy on each worker, and start it again"],
         )
     progress.silence()
-    return pickle.loads(function)(item)
+    # A function keeps what it has loaded from one job to the next, and that may not be shared between threads.
+    if getattr(_worker_thread, "pickled", None) != function:
+        _worker_thread.function, _worker_thread.pickled = pickle.loads(function), function
+    return _worker_thread.function(item)

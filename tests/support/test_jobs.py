@@ -3,7 +3,7 @@ import os
 import pytest
 
 from accy.support.diagnostics import Error
-from accy.tools.jobs import WorkerDied, workers
+from accy.support.jobs import WorkerDied, workers
 
 
 def square(number):
