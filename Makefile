@@ -47,7 +47,7 @@ lint: .venv/dev simulator
 goldens: .venv/dev
 	$(BIN)/pytest tests/golden --update-goldens
 
-bench: bench-cores bench-resnet bench-mobile bench-sweep bench-vulkan
+bench: bench-cores bench-resnet bench-each bench-mobile bench-sweep bench-vulkan
 
 bench-resnet: .venv/resnet simulator
 	$(BIN)/python -m bench.resnet $(OPTIONS)
@@ -60,6 +60,9 @@ else
 bench-mobile:
 	@echo "The mobile networks are left out: give their folder as TFLITE=FOLDER. See docs/BENCHMARKS.md."
 endif
+
+bench-each: .venv/resnet
+	$(BIN)/python -m bench.each
 
 bench-sweep: .venv/resnet
 	$(BIN)/python -m bench.sweep

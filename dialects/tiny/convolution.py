@@ -1,10 +1,11 @@
 """Convolution, along any number of spatial axes."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,15 @@ import numpy as np
 from accy.dialects.records import Operand
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.base import Known, require
-from accy.dialects.tiny.reductions import Product, dot_bounds, float_product, integer_product, product_dtype
+from accy.dialects.tiny.reductions import (
+    Product,
+    dot_bounds,
+    exact_type,
+    float_product,
+    integer_product,
+    magnitude,
+    product_dtype,
+)
 from accy.support.dtypes import Array, DType, Interval, Shape, TensorSpec
 
 # Positions along a padded axis must fit an index.
@@ -76,6 +85,20 @@ class SpatialAxis(NamedTuple):
     size: int
     taps: int
     outputs: int
+
+    def overlap(self, tap: int) -> tuple[slice, slice]:
+        """The outputs for which a tap reads the input and not the fill value, and the elements that it reads."""
+        stride, spacing = self.window.stride, self.window.input_dilation
+        offset, common = tap * self.window.dilation - self.window.low, math.gcd(stride, spacing)
+        # Output i reads the element (i * stride + offset) / spacing, if that is a whole number and on the axis.
+        step, hop = spacing // common, stride // common
+        first = max(0, -(offset // stride))
+        first += (-offset // common * pow(hop, -1, step) - first) % step
+        last = min(self.outputs - 1, ((self.size - 1) * spacing - offset) // stride)
+        if offset % common or first > last:
+            return slice(0), slice(0)
+        start = (first * stride + offset) // spacing
+        return slice(first, last + 1, step), slice(start, start + (last - first) // step * hop + 1, hop)
 
     def products(self, *, transposed: bool) -> int:
         """The multiply-adds along this axis: pairs of a tap and an output that fall on no gap of the input dilation.
@@ -155,7 +178,12 @@ class Conv(Product[ConvParams]):
 
     def evaluate(self, *operands: Array) -> Array:
         x, w = operands
-        return self._convolve(float_product if self.spec.dtype.is_float else integer_product, x, w, self.record.fill)
+        if self.spec.dtype.is_float:
+            return self._convolve(float_product, x, w, 0)
+        # The input is much smaller than its im2col matrix, so it is measured and converted first.
+        largest = max(magnitude(x), abs(fill := self.record.fill)) * magnitude(w)
+        x = x.astype(exact_type(self.depth, largest))
+        return self._convolve(partial(integer_product, largest_term=largest), x, w, fill)
 
     def contract(self, left: Array, right: Array, fill: float = 0) -> Array:
         return self._convolve(np.matmul, left, right, fill)
@@ -173,22 +201,16 @@ class Conv(Product[ConvParams]):
 
     def _im2col(self, x: Array, fill: float) -> Iterator[tuple[slice, Array]]:
         """Yields the im2col matrix in chunks: a slice of the taps, and their input patches as [N, C, tap, output]."""
-        axes, x = self.axes, x.reshape(*x.shape[:2], -1)
-        # Each channel ends with the fill value, to which `take` clips every index past it.
-        outside, x = x.shape[-1], np.concatenate([x, np.full((*x.shape[:2], 1), fill, x.dtype)], -1)
-        taps = np.unravel_index(np.arange(math.prod(shape := [axis.taps for axis in axes])), shape)
+        order = slice(None, None, -1 if self.record.flip else 1)
+        taps = itertools.product(*([*map(axis.overlap, range(axis.taps))][order] for axis in self.axes))
         count = max(1, IM2COL_ELEMENTS // math.prod((*x.shape[:2], *self.spec.shape[2:])))
-        for first in range(0, taps[0].size, count):
-            chunk, index, stride = slice(first, first + count), np.zeros((1, 1), np.intp), outside
-            for (window, size, length, outputs), tap in zip(axes, taps, strict=True):
-                tap = length - 1 - tap[chunk, None] if self.record.flip else tap[chunk, None]
-                position, gap = np.divmod(
-                    np.arange(outputs) * window.stride + tap * window.dilation - window.low, window.input_dilation
-                )
-                stride //= size
-                offset = np.where((gap == 0) & (position >= 0) & (position < size), position * stride, outside)
-                index = (index[:, :, None] + offset[:, None, :]).reshape(len(offset), -1)
-            yield chunk, x.take(index, -1, mode="clip")
+        total = math.prod(spec_of(self.weights).shape[2:])
+        for first in range(0, total, count):
+            patches = np.full((*x.shape[:2], min(count, total - first), *self.spec.shape[2:]), fill, x.dtype)
+            for index, overlaps in enumerate(itertools.islice(taps, count)):
+                outputs, inputs = zip(*overlaps, strict=True)
+                patches[:, :, index, *outputs] = x[:, :, *inputs]
+            yield slice(first, first + count), patches.reshape(*patches.shape[:3], -1)
 
     def bounds(self, *operands: Known) -> Interval:
         x, w = operands

@@ -204,7 +204,8 @@ def saturated(whole: Array, zero: Array | int, dtype: DType) -> Array:
     is_small = np.abs(compact(np.asarray(zero, np.int64))).max() < 1 << 23
     shifted = np.asarray(np.add(whole, zero, dtype=np.float32 if is_small else np.float64))
     np.fmax(shifted, dtype.range.low, out=shifted)
-    return np.minimum(shifted, dtype.range.high, out=shifted)
+    np.minimum(shifted, dtype.range.high, out=shifted)
+    return shifted
 
 
 class Conversion(Elementwise[Empty]):

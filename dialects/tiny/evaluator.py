@@ -18,6 +18,7 @@ from accy.support.dtypes import Array, DType, as_type, compact
 
 # NumPy's arithmetic on these is slow, and may round twice.
 _EMULATED = (DType.F16, DType.BF16)
+SMALL_BYTES = 1 << 16
 
 
 def compute(op: tiny.TinyOp, *operands: Array) -> Array:
@@ -73,6 +74,24 @@ def _run(steps: list[_Step], values: dict[SSAValue, Array]) -> dict[SSAValue, Ar
     return values
 
 
+def _worth_hoisting(ops: Iterable[tiny.TinyOp]) -> dict[tiny.TinyOp, int]:
+    """The constant expressions, with the bytes that each keeps. One that expands its operands is left out if large.
+
+    So dequantised weights, which would take several times the model's memory, exist one layer at a time.
+    """
+    kept: dict[tiny.TinyOp, int] = {}
+    for op in ops:
+        sources = [tiny.definition(operand).owner for operand in op.operands]
+        if not isinstance(op, tiny.CustomCall) and all(source in kept for source in sources):
+            given = sum(kept[source] for source in sources if isinstance(source, tiny.TinyOp))
+            size = op.spec.elements * op.spec.dtype.size if op.computes else given
+            if isinstance(op, tiny.Constant):
+                kept[op] = op.record.values.array.nbytes
+            elif size <= max(given, SMALL_BYTES):
+                kept[op] = size
+    return kept
+
+
 class Evaluator:
     """A module that is scheduled once and run many times. With `hoist`, its constant expressions run once too."""
 
@@ -80,18 +99,11 @@ class Evaluator:
         ops = list(operations(module))
         self._inputs = [op for op in ops if isinstance(op, tiny.Input)]
         self._outputs = {op.record.name: tiny.definition(op.value) for op in ops if isinstance(op, tiny.Output)}
-        constant: dict[SSAValue, tiny.TinyOp] = {}
-        varying = []
-        for op in ops:
-            if isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input):
-                may_hoist = hoist and not isinstance(op, tiny.CustomCall)
-                if may_hoist and all(tiny.definition(operand) in constant for operand in op.operands):
-                    constant[op.result] = op
-                else:
-                    varying.append(op)
+        computed = [op for op in ops if isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input)]
+        constant = _worth_hoisting(computed) if hoist else {}
         outputs = set(self._outputs.values())
-        self._steps = _scheduled(varying, outputs)
-        self._hoisted = _scheduled(constant.values(), outputs.union(*(step.operands for step in self._steps)))
+        self._steps = _scheduled((op for op in computed if op not in constant), outputs)
+        self._hoisted = _scheduled(constant, outputs.union(*(step.operands for step in self._steps)))
 
     @cached_property
     def _constants(self) -> dict[SSAValue, Array]:

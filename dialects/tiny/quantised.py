@@ -77,7 +77,7 @@ class RequantAdd(Elementwise[RequantAddParams]):
     def evaluate(self, *operands: Array) -> Array:
         a, b = operands
         if a.itemsize == 1 and a.size >= self.TABULATED_ELEMENTS:
-            return self._table.take(a.view(np.uint8).astype(np.uint16) << 8 | b.view(np.uint8))
+            return np.asarray(self._table.take(a.view(np.uint8).astype(np.uint16) << 8 | b.view(np.uint8)))
         return self._sum(a, b)
 
     def _sum(self, a: Array, b: Array) -> Array:

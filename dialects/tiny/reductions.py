@@ -175,28 +175,38 @@ class Matmul(Product[Offsets]):
         return Interval(low, high)
 
 
-def _magnitude(integers: Array) -> int:
+def magnitude(integers: Array) -> int:
     """A bound on the absolute values, of at least 1."""
     if integers.itemsize == 1:
         return 255 if integers.dtype == np.uint8 else 128
     return max(1, *map(abs, Interval.of(integers)))
 
 
-def integer_product(a: Array, b: Array) -> Array:
+def _exact_terms(kind: type[np.floating], largest_term: int) -> int:
+    """How many integers of this magnitude a float type sums exactly, in any order: it holds each up to 2^precision."""
+    return (2 << np.finfo(kind).nmant) // largest_term
+
+
+def exact_type(depth: int, largest_term: int) -> type[np.number]:
+    """The fastest type for an integer product that sums `depth` terms, each of magnitude at most `largest_term`."""
+    enough = min(depth, SHORTEST_PART)
+    return next((kind for kind in (np.float32, np.float64) if _exact_terms(kind, largest_term) >= enough), np.int64)
+
+
+def integer_product(a: Array, b: Array, largest_term: int | None = None) -> Array:
     """The exact product in int64, through BLAS where the operands' magnitudes allow.
 
-    A float holds every integer up to 2^(its precision). The reduction is split into parts whose terms' magnitudes add
-    up to no more, so every partial sum is exact, in whatever order BLAS adds.
+    The reduction is split into parts that a float sums exactly. With `largest_term`, a bound on the product of any two
+    elements, the operands may be whole floats.
     """
-    depth, largest_term = a.shape[-1], _magnitude(a) * _magnitude(b)
-    for kind in (np.float32, np.float64):
-        if (longest := (2 << np.finfo(kind).nmant) // largest_term) >= min(depth, SHORTEST_PART):
-            step = ceil_div(depth, ceil_div(depth, longest))
-            parts = (slice(start, start + step) for start in range(0, depth, step))
-            sums = ((a[..., part].astype(kind) @ b[..., part, :].astype(kind)).astype(np.int64) for part in parts)
-            return np.asarray(reduce(operator.iadd, sums))
-    # NumPy multiplies integers with a plain dot loop, which is fast only along contiguous memory.
-    return np.asarray(np.einsum("...mk,...nk->...mn", *(np.ascontiguousarray(each, np.int64) for each in (a, b.mT))))
+    depth, largest_term = a.shape[-1], largest_term or magnitude(a) * magnitude(b)
+    if not issubclass(kind := exact_type(depth, largest_term), np.floating):
+        # NumPy multiplies integers with a plain dot loop, which is fast only along contiguous memory.
+        return np.asarray(np.einsum("...mk,...nk->...mn", *(np.ascontiguousarray(each, kind) for each in (a, b.mT))))
+    step = ceil_div(depth, ceil_div(depth, _exact_terms(kind, largest_term)))
+    parts = (slice(start, start + step) for start in range(0, depth, step))
+    sums = (np.asarray(a[..., part], kind) @ np.asarray(b[..., part, :], kind) for part in parts)
+    return np.asarray(reduce(operator.iadd, (each.astype(np.int64) for each in sums)))
 
 
 def float_product(a: Array, b: Array) -> Array:

@@ -1,5 +1,6 @@
 """`ref`'s quick paths give the bits of the plain definitions."""
 
+import itertools
 import math
 import tracemalloc
 
@@ -8,6 +9,7 @@ import pytest
 
 import accy
 from accy.dialects import tiny
+from accy.dialects.tiny.convolution import SpatialAxis, WindowDim
 from accy.dialects.tiny.interpreter import apply, output_values
 from accy.dialects.tiny.reductions import integer_product
 from accy.support.special import erf
@@ -69,5 +71,39 @@ def test_dead_values_are_freed():
     try:
         compiled.run([x])
         assert tracemalloc.get_traced_memory()[1] < 6 * x.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_tap_overlaps_the_input_where_its_position_is_an_element():
+    for stride, low, dilation, spacing in itertools.product((1, 2, 3, 6), (-3, 0, 2, 9), (1, 2), (1, 2, 4, 5)):
+        axis = SpatialAxis(WindowDim(stride, low, 0, dilation, spacing), size=7, taps=3, outputs=9)
+        for tap in range(axis.taps):
+            reads = {output: (output * stride + tap * dilation - low) / spacing for output in range(axis.outputs)}
+            outputs, inputs = axis.overlap(tap)
+            expected = [(output, read) for output, read in reads.items() if read in range(axis.size)]
+            assert [*zip(range(axis.outputs)[outputs], range(axis.size)[inputs], strict=True)] == expected
+
+
+@pytest.mark.parametrize("largest", [255, 16_383, 1_000_001])
+def test_an_integer_convolution_is_exact_past_the_precision_of_float32(largest):
+    types = {"x": accy.i32(1, 15, 9).within(0, largest), "w": accy.i8(1, 15, 9).within(0, 15)}
+    source = accy.program(**types)(lambda x, w: accy.conv1d(x, w))
+    assert source(np.full((1, 15, 9), largest), np.full((1, 15, 9), 15)).item() == 15 * 9 * 15 * largest
+
+
+def test_expanded_weights_are_not_kept():
+    weights = np.random.default_rng(0).integers(-9, 9, (8, 256, 256), np.int8)
+
+    def chain(x):
+        for layer in weights:
+            x = x @ accy.cast(accy.constant(layer, accy.i8), accy.f32)
+        return x
+
+    compiled = accy.program(accy.f32(256))(chain).compile("ref")
+    tracemalloc.start()
+    try:
+        compiled.run([np.ones(256)])
+        assert tracemalloc.get_traced_memory()[0] < weights.nbytes
     finally:
         tracemalloc.stop()
