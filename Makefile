@@ -7,8 +7,8 @@ TOOLS := $(CURDIR)/.tools
 export PATH := $(TOOLS)/verilator/bin:$(TOOLS)/yosys/bin:$(TOOLS)/actionlint/bin:$(TOOLS)/ccache/bin:$(PATH)
 
 .PHONY: demo train test quick lint goldens bench bench-cores bench-vulkan gpu-check gpu-bundle fuzz faults schedules calibrate
-.PHONY: conformance fuzz-onnx minilm torch-models
-.PHONY: resnet bench-resnet bench-mobile bench-sweep cells fpga
+.PHONY: conformance fuzz-onnx minilm torch-models quantised-models
+.PHONY: resnet bench-resnet bench-each bench-mobile bench-sweep cells fpga
 .PHONY: workflows synth formal isa digits simulator vulkan ptxas browser fst clean
 
 demo: .venv/base simulator
@@ -28,10 +28,11 @@ test: lint .venv/dev-torch vulkan ptxas browser fst
 	OBJCACHE=ccache $(BIN)/pytest -n 2 --dist worksteal
 
 # The tests that start processes, drive a browser, fuzz or build further cores are left to `make test`.
-SLOW_TESTS := tests/project tests/fuzz tests/regressions tests/golden tests/hw tests/tools/pages tests/tools/test_jobs.py \
-  tests/tools/cli/test_commands.py tests/tools/sweep/test_processes.py tests/backends/test_models.py tests/backends/cuda \
-  tests/dialects/test_tiny.py tests/frontends/language/test_convolution.py tests/frontends/onnx/test_conformance.py \
-  tests/frontends/onnx/test_fuzzer.py tests/frontends/torch tests/runtime/test_growth.py
+SLOW_TESTS := tests/project tests/fuzz tests/regressions tests/golden tests/hw tests/tools/pages tests/support/test_jobs.py \
+  tests/tools/cli/test_commands.py tests/tools/cli/test_each.py tests/tools/sweep/test_processes.py \
+  tests/backends/test_models.py tests/backends/cuda tests/dialects/test_tiny.py tests/frontends/torch \
+  tests/frontends/language/test_convolution.py tests/frontends/onnx/test_conformance.py \
+  tests/frontends/onnx/test_fuzzer.py tests/runtime/test_growth.py
 quick: lint vulkan ptxas fst
 	$(BIN)/pytest -q -n 2 --dist worksteal $(addprefix --ignore=,$(SLOW_TESTS))
 
@@ -119,6 +120,10 @@ minilm: .venv/dev vulkan
 # It downloads five models, of 1.3 GB in all. OPTIONS="vit lstm" imports only those.
 torch-models: .venv/models
 	$(BIN)/python -m bench.pytorch $(OPTIONS)
+
+# It downloads four models. OPTIONS="minilm resnet" measures only those.
+quantised-models: .venv/models .venv/resnet
+	$(BIN)/python -m bench.quantiser $(OPTIONS)
 
 # Runs kernels that Triton compiled in the PTX emulator.
 calibrate: .venv/base

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [demo, train, resnet, synth, formal, fpga, fuzz, fuzz-onnx, faults, schedules, calibrate, conformance, minilm, torch-models, bench, workflows]
+        target: [demo, train, resnet, synth, formal, fpga, fuzz, fuzz-onnx, faults, schedules, calibrate, conformance, minilm, torch-models, quantised-models, bench, workflows]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
