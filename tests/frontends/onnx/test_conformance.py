@@ -11,7 +11,7 @@ import accy
 from accy.support.diagnostics import CheckError, ToolError
 from tests.helpers import backend_of
 
-CASES, PASSING = 2228, 949
+CASES, PASSING = 2228, 1387
 # What comes back in place of the types that NumPy's files or the IR lack.
 RETURNED = {"int64": "int32", "int16": "int32", "bfloat16": "float32"}
 
