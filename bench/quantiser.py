@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from scipy.special import log_softmax
 
 import accy
 from accy.support.dtypes import Array
@@ -66,15 +65,16 @@ def smollm2() -> Iterator[Row]:
     agreements, losses = [], []
     for (found, exact), ids in zip(first_outputs(call, inputs), passages, strict=True):
         agreements.append(found.argmax(-1) == exact.argmax(-1))
-        following = np.arange(PASSAGE_TOKENS), ids[0, 1 : PASSAGE_TOKENS + 1].numpy()
-        losses.append(log_softmax(exact[0], -1)[following] - log_softmax(found[0], -1)[following])
+        following = ids[0, 1 : PASSAGE_TOKENS + 1]
+        ours, theirs = (torch.nn.functional.cross_entropy(torch.tensor(each[0]), following) for each in (found, exact))
+        losses.append(float(ours - theirs))
     name, ratio = "SmolLM2-135M-Instruct", float(np.exp(np.mean(losses)))
     yield at_least(name, f"Same next token, of {np.size(agreements):,}", float(np.mean(agreements)), 0.93, 3)
     yield [name, "Perplexity over the float model's", f"{ratio:.4f}", f"at most 1.02, {verdict(ratio <= 1.02)}"]
 
 
 def vit() -> Iterator[Row]:
-    mean, deviation = (np.float32(each)[:, None, None] for each in (MEAN, DEVIATION))
+    mean, deviation = (np.array(each, np.float32)[:, None, None] for each in (MEAN, DEVIATION))
     # ViT takes pixels from -1 to 1.
     images = ((photograph(name, IMAGE_SIZE) * deviation + mean) * 2 - 1 for name in PHOTOGRAPHS)
     inputs = ({"pixel_values": torch.from_numpy(image)} for image in images)

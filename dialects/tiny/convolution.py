@@ -209,7 +209,7 @@ class Conv(Product[ConvParams]):
             patches = np.full((*x.shape[:2], min(count, total - first), *self.spec.shape[2:]), fill, x.dtype)
             for index, overlaps in enumerate(itertools.islice(taps, count)):
                 outputs, inputs = zip(*overlaps, strict=True)
-                patches[:, :, index, *outputs] = x[:, :, *inputs]
+                patches[:, :, index][..., *outputs] = x[..., *inputs]
             yield slice(first, first + count), patches.reshape(*patches.shape[:3], -1)
 
     def bounds(self, *operands: Known) -> Interval:

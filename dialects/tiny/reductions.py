@@ -162,8 +162,8 @@ class Matmul(Product[Offsets]):
         if self.spec.dtype.is_float:
             return float_product(*map(DType.F32.widened, operands))
         stored = zip((compact(operand, keep=2) for operand in operands), self.offsets, strict=True)
-        shifted = (operand.astype(np.int64) + offset if offset else operand for operand, offset in stored)
-        return np.broadcast_to(integer_product(*shifted), (*self.spec.shape[:-1], operands[1].shape[-1]))
+        a, b = (operand.astype(np.int64) + offset if offset else operand for operand, offset in stored)
+        return np.broadcast_to(integer_product(a, b), (*self.spec.shape[:-1], operands[1].shape[-1]))
 
     def bounds(self, *operands: Known) -> Interval:
         ranges = [known.range.plus(offset) for known, offset in zip(operands, self.offsets, strict=True)]

@@ -88,7 +88,7 @@ def _shifted(build: ArrayBuilder[T], phase: T, bits: int) -> T:
 def _taylor_tail(square: T, first: int, last: int) -> T:
     """The terms of the series of sin or cos from the power `first` to `last`, over x^first, by Horner's rule."""
     highest, second, *others = ((-1) ** (power // 2) / math.factorial(power) for power in range(last, first - 1, -2))
-    result = square * highest + second
+    result: T = square * highest + second
     for coefficient in others:
         result = result * square + coefficient
     return result

@@ -166,7 +166,7 @@ def one_hot(draw: Draw) -> None:
     # Opset 9 leaves negative indices undefined.
     positions = draw.random.integers((-depth - 2) * (draw.opset >= 11), depth + 2, shape)
     values = draw.given(draw.elements((2,), draw.type_among(draw.types(2))))
-    size = draw.setting(draw.one_of((depth, [depth])), draw.one_of((I64, I32, F32)))
+    size = draw.setting(np.full(draw.one_of(((), (1,))), depth), draw.one_of((I64, I32, F32)))
     attributes = draw.unless_default("axis", draw.axis(len(shape) + 1), -1)
     draw.node(draw.setting(positions, dtype, varies=0.7), size, values, **attributes)
 
