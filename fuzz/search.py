@@ -101,6 +101,10 @@ def _cuts(forest: Forest) -> Iterator[Forest]:
     for output in forest.outputs if len(forest.outputs) > 1 else ():
         yield replace(forest, outputs=[node for node in forest.outputs if node is not output])
     for node in (node for node in reversed(nodes) if node not in forest.outputs):
+        # A leaf would not be batched or differentiated as the node is, so an operand may stand in for it instead.
+        for operand in node.operands if node.type.is_float else ():
+            if (operand.type, operand.shape) == (node.type, node.shape):
+                yield replace(forest, outputs=oracle.reevaluated(forest.outputs, {node: operand}), unused=())
         for role in ("input", "const"):
             if not node.band:
                 leaf = Node(role, node.type, node.array, node.bounds)

@@ -146,13 +146,13 @@ def test_reports_name_nodes(tmp_path):
 
 
 def test_one_error_lists_all_that_is_unsupported(tmp_path):
-    nodes = """a = Sin(x) b = Relu <slope = 1.0> (a) [pool] c, where = MaxPool <kernel_shape = [1]> (x)
-        d = Softmax <axis = 1.5> (b) e = other.Thing(d) f = Gelu <approximate = "fast"> (x) unused = Cos(x)"""
+    nodes = """a = Asin(x) b = Relu <slope = 1.0> (a) [pool] c, where = MaxPool <kernel_shape = [1]> (x)
+        d = Softmax <axis = 1.5> (b) e = other.Thing(d) f = Gelu <approximate = "fast"> (x) unused = Acos(x)"""
     path = saved(tmp_path, f"(float[1, 1, 2] x) => (float[] e, float[] f, int64[] where) {{ {nodes} }}")
     with pytest.raises(accy.Error) as caught:
         accy.load(path)
     assert caught.value.notes == (
-        "node 1: Sin 'a' is not a supported operator",
+        "node 1: Asin 'a' is not a supported operator",
         "node 2: Relu 'b' has the attribute 'slope', which is not supported",
         "node 3: MaxPool 'pool' has the further output 'where', which is not supported",
         "node 4: Softmax 'd' needs its attribute 'axis' to be of type INT",

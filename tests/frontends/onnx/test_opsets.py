@@ -163,7 +163,7 @@ def test_versions_that_onnxruntime_lacks(tmp_path, opset, nodes, expected):
         (7, "y = Upsample <scales = [1.0, 1.0, 0.5]> (x)", "Upsample 'y' needs scales of at least 1"),
         (10, "y = Upsample(x, v)", "Upsample 'y' is not in opset 10"),
         (8, "y = Erf(x)", "Erf 'y' is not in opset 8"),
-        (9, "y = Sin(x)", "Sin 'y' is not a supported operator"),
+        (9, "y = Asin(x)", "Asin 'y' is not a supported operator"),
     ],
 )
 def test_refusals_name_the_files_node(tmp_path, opset, nodes, message):

@@ -228,7 +228,7 @@ def test_scales_at_run_time(agrees):
 @pytest.mark.parametrize(
     "make, message",
     [
-        (lambda s, x: s.QuantizeLinear(s.floats(3), 0.1, np.int16(0)), "only int8 and uint8"),
+        (lambda s, x: s.QuantizeLinear(s.floats(3), 0.1, np.int32(0)), "only integers of 4, 8 and 16 bits"),
         (lambda s, x: s.DequantizeLinear(x, s.scales(5), axis=1), "cannot broadcast .* along axis 1"),
         (lambda s, x: s.MatMulInteger(x, s.bytes(3, 3), np.uint8(1)), "one type|zero point"),
         (lambda s, x: s.QLinearAdd(x, s.scales(3), None, x, 0.1, None, 0.1), "one scale"),

@@ -9,9 +9,8 @@ import accy
 
 def saved(folder, graph, opset=21, constants=None, **options):
     """`graph` is `(inputs) => (outputs) { nodes }`."""
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]> model {graph}'
-    )
+    others = ', "com.microsoft" : 1' * ("com.microsoft" in graph)
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}{others}]> model {graph}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(each, name) for name, each in (constants or {}).items())
     onnx.save(model, path := folder / "model.onnx", **options)
     return path

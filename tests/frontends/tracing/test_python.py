@@ -86,7 +86,7 @@ accy.program(accy.f32(3))(lambda x: LEAKED.append(x) or x)
         (lambda x: x.sum("lame"), "axis named 'lame'"),
         (lambda x: x @ x, "cannot multiply"),
         (lambda x: float(x.sum()), "a Python number"),
-        (lambda x: np.sin(x), "numpy.sin cannot take"),
+        (lambda x: np.arcsin(x), "numpy.arcsin cannot take"),
         (lambda x: x + "1", "not str"),
         (lambda x: x + None, "not NoneType"),
         (lambda x: x.argmax(0, None, True), "too many positional"),
