@@ -22,10 +22,10 @@ train: .venv/base simulator
 resnet: .venv/resnet simulator
 	$(BIN)/python -m examples.classify_cat $(OPTIONS)
 
-# The tests build many cores, which share much of their code.
+# The tests build many cores, which share much of their code, and start many processes, which should share bytecode.
 test: lint .venv/dev-torch vulkan ptxas browser fst
 	@scripts/install-tools.sh ccache
-	OBJCACHE=ccache $(BIN)/pytest -n 2 --dist worksteal
+	OBJCACHE=ccache PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
 
 # The tests that start processes, drive a browser, fuzz or build further cores are left to `make test`.
 SLOW_TESTS := tests/project tests/fuzz tests/regressions tests/golden tests/hw tests/tools/pages tests/support/test_jobs.py \

@@ -81,7 +81,7 @@ class FloatStrategies(IntegerStrategies):
         other = self.number(x) if self.choose.chance(0.3) else self.operand(self.choose.broadcastable(x.shape))
         return self.apply("/", *((other, x) if self.choose.chance(0.3) else (x, other)))
 
-    @strategy(15)
+    @strategy(20)
     def function(self, x: Node) -> Node:
         name = self.choose.one_of(("stop_gradient", *floats.FUNCTIONS, *floats.APPROXIMATED))
         return self.apply(name, self.positive(x) if name in ("sqrt", "log") else x)
@@ -97,7 +97,7 @@ class FloatStrategies(IntegerStrategies):
             x = self.apply("cast", x, self.choose.one_of((*INTEGERS, Type.I32, Type.BOOL)))
         return self.apply("cast", x, self.choose.one_of((*FLOATS[2:], Type.BF16)))
 
-    @strategy(5)
+    @strategy(10)
     def compare(self, x: Node) -> Node:
         choose, sides = self.choose, [x, self.other_operand(x)]
         if choose.chance(0.2):

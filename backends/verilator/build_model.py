@@ -10,7 +10,9 @@ from pathlib import Path
 
 from pyverilator import PyVerilator
 
-SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique", "--output-split", "12000"]
+SPEED = ["-O3", "--x-assign", "fast", "--x-initial", "unique"]
+# Short functions are quick to optimise, but each file parses the model's header, of a megabyte, again.
+SPLIT = ["--output-split-cfuncs", "12000", "--output-split", "60000"]
 WAVES = ["--trace-structs", "--no-trace-params", "--trace-max-width", "1024"]
 # conda-forge's Verilator brings a compiler whose libstdc++ is newer than the system's, which NumPy has already
 # loaded. A model therefore links libstdc++ statically, if the compiler has a static one.
@@ -29,7 +31,7 @@ def build(top: str, harness: str, arguments: list[str], library: str, wave: str 
     PyVerilator.build(
         "core.sv",
         preceding_files=f"../{harness}",
-        args=[*SPEED, *traced, "-LDFLAGS", STATIC_LIBSTDCXX, "--prefix", "Vcore", *arguments],
+        args=[*SPEED, *SPLIT, *traced, "-LDFLAGS", STATIC_LIBSTDCXX, "--prefix", "Vcore", *arguments],
         # Generic tuning clears each wide temporary with a slow string instruction. The model still runs on any CPU.
         cargs="--std=c++17 -mtune=native",
         dump_en=bool(wave),

@@ -147,9 +147,9 @@ def then_scaled_pool(y, x):
     ("source", "hw"),
     [
         (layer(16, 40, 56, 1, then_conv(40, 9, 1, stride=2)), {}),
-        (layer(8, 24, 28, 1, then_conv(24, 7, 3, stride=2, pad=1)), HARDWARE[2]),
+        (layer(24, 24, 28, 1, then_conv(24, 7, 2, stride=2)), HARDWARE[2]),
         (layer(16, 48, 56, 1, then_depthwise), {}),
-        (layer(16, 32, 14, 1, then_scaled_pool), HARDWARE[2]),
+        (layer(64, 32, 14, 1, then_scaled_pool), HARDWARE[2]),
         (program("input x : i8[2, 24, 20, 20]\ny = maxpool2d(maxpool2d(x, 2, 1), 3, 2, 1)\noutput y"), HARDWARE[3]),
     ],
     ids=["two convolutions", "small banks", "depthwise", "pool with operands", "two pools"],

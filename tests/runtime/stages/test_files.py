@@ -108,7 +108,7 @@ def test_the_committed_file_for_hopper_still_runs():
     assert done.exit_code == 0 and json.loads(done.stdout)["kernels"][0]["schedule"]["cluster_m"] == 2
 
 
-@pytest.mark.parametrize(("target", "revision", "digest"), [("tpu", 2, "2f21108bc59c"), ("gpu", 2, "23207ff20baa")])
+@pytest.mark.parametrize(("target", "revision", "digest"), [("tpu", 2, "cdec7e9e2ac5"), ("gpu", 2, "23207ff20baa")])
 def test_a_changed_instruction_set_has_a_new_revision(target, revision, digest):
     """If this fails, put the new digest here. If earlier code would no longer run right, raise the revision too."""
     package = (ROOT / f"hw/{target}/{target}_isa_pkg.sv").read_bytes()

@@ -121,7 +121,9 @@ def test_a_layer_has_one_utilisation_everywhere(explored, capsys):
     print_layers(result.report)
     assert [line.split()[-1] for line in capsys.readouterr().out.splitlines()[1:4]] == expected
     tooltips = page.evaluate("roofline.data.at(-1).text")
-    assert [text.split("<br>")[1] for text in tooltips] == [f"{each} of the peak" for each in expected]
+    # The second layer is wholly hidden behind the first one's stores, so it has no rate to plot.
+    assert layers[1]["cycles"] == 0
+    assert [text.split("<br>")[1] for text in tooltips] == [f"{each} of the peak" for each in (first, last)]
 
 
 def test_the_port_does_not_lead_where_a_wider_one_gains_little(explored):
@@ -137,12 +139,11 @@ def test_the_port_does_not_lead_where_a_wider_one_gains_little(explored):
     assert weights != port and page.inner_text("#worst li div").endswith(alone)
 
 
-def test_worst_layers_of_one_name_are_told_apart(explored):
+def test_worst_layers_of_one_statement_are_told_apart(explored):
     text = "input x : u8[32, 32]\ninput w : i8[32, 32]\ny = x[::-1] @ w\noutput y"
     page, result = explored(program(text))
     names = [layer["name"] for layer in result.report["layers"]]
-    assert len(names) > 1 and set(names) == {"y"}
-    assert sorted(page.locator("#worst a").all_inner_texts()) == [f"y (layer {n})" for n in range(len(names))]
+    assert sorted(page.locator("#worst a").all_inner_texts()) == sorted(names) == ["y", "y#1"]
     assert "Layer 0 has no multiply-adds." in page.inner_text("#worst")
 
 
