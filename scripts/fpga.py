@@ -18,6 +18,7 @@ from typing import NamedTuple
 from accy.backends.tpu.core import design
 from accy.backends.verilator.models import Design
 from accy.dialects.tpu.hardware import FPGA
+from accy.support.diagnostics import Error
 
 DEVICE = ("--85k", "--package", "CABGA381", "--speed", "8")
 CLOCK_MHZ = 80
@@ -105,24 +106,30 @@ def _setting(text: str) -> tuple[str, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--hw", type=_setting, nargs="+", default=[], metavar="KEY=N", help="changes to the core")
     parser.add_argument("--top", help="a module of hw/tpu or hw/common to time, instead of the whole core")
     parser.add_argument("-G", type=_setting, action="append", default=[], metavar="NAME=N", help="its parameters")
     parser.add_argument("--mhz", type=float, default=CLOCK_MHZ, help="the clock to meet")
     parser.add_argument("--seed", type=int, default=1, help="the placer's seed")
-    parser.add_argument("--router", choices=("router1", "router2"), default="router2", help="nextpnr's router")
+    # On the whole core, router2 stalls with tens of thousands of wires overused.
+    parser.add_argument("--router", choices=("router1", "router2"), default="router1", help="nextpnr's router")
     parser.add_argument("--sdf", action="store_true", help="also write every routed delay to delays.sdf")
     parser.add_argument("--no-place", action="store_true", help="only synthesise, and print the cell counts")
     options = parser.parse_args()
     if options.G and not options.top:
         parser.error("-G needs --top")
 
-    target, folder = design(FPGA), Path("build", "fpga", options.top or "")
+    try:
+        hardware = FPGA.with_settings(dict(options.hw))
+    except Error as error:
+        sys.exit(str(error))
+    target, folder = design(hardware), Path("build", "fpga", options.top or "")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "report.json").unlink(missing_ok=True)
     if options.top:
         target = replace(target, top=f"tpu/{options.top}.sv", parameters=dict(options.G))
     else:
-        (folder / "hw.json").write_text(json.dumps(FPGA.settings, indent=2) + "\n")
+        (folder / "hw.json").write_text(json.dumps(hardware.settings, indent=2) + "\n")
     synthesise(target, folder)
     if options.no_place:
         print((folder / "cells.txt").read_text())
