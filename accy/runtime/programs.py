@@ -25,7 +25,7 @@ from accy.frontends.tracing.operations import Operation
 from accy.frontends.tracing.trace import trace
 from accy.passes.quantisation.quantize import quantize
 from accy.passes.quantisation.utils.layers import Choices
-from accy.passes.quantisation.utils.samples import calibration_arrays, calibration_samples, spread
+from accy.passes.quantisation.utils.samples import calibration_data, calibration_samples, measured_samples
 from accy.passes.tiny.check_ranges import CheckRanges, narrow_indices
 from accy.passes.transforms.grad import grad
 from accy.passes.transforms.jvp import jvp
@@ -408,17 +408,18 @@ class Program:
         are. With calibration data, the result's `accuracy` says how far it is from this program, and is printed.
         """
         with self._reporting():
-            source, arrays, choices = self, {}, Choices.of(wide, keep_float)
+            source, data, choices = self, None, Choices.of(wide, keep_float)
             if calibration is not None:
-                arrays = calibration_arrays(calibration, self._required_inputs, [*self.open_inputs, *self.fixed_inputs])
-                source = self.specialised({name: array[0] for name, array in arrays.items()})
-                for sample in zip(*arrays.values(), strict=True) if source.fixed_inputs else ():
-                    check_fixed(dict(zip(arrays, sample, strict=True)), source.fixed_inputs)
+                data = calibration_data(calibration, self._required_inputs, [*self.open_inputs, *self.fixed_inputs])
+                data.check(())
+                source = self.specialised_on(data)
+                for sample in data if source.fixed_inputs else ():
+                    check_fixed(sample, source.fixed_inputs)
             narrow_indices(module := source.module.clone())
-            samples = [] if calibration is None else calibration_samples(arrays, inputs_of(module))
+            samples = calibration_samples(data, inputs_of(module)) if data else []
             errors = quantize(new_context(), module, samples, choices)
             small = source._derived(Graph(module))
-            if measured := spread(samples):
+            if measured := measured_samples(samples):
                 small.accuracy = Accuracy.of(small.reference, source.reference, measured, errors)
                 if verbose:
                     print(small.accuracy)

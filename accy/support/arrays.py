@@ -68,7 +68,8 @@ def by_name(values: PortValues, names: Collection[str], role: str) -> Mapping[st
             values = dict(zip(names if is_flat else roots, values, strict=True))
     if not isinstance(values, Mapping):
         problem = f"{role}s are a mapping from names to arrays, or a list with one for each of ({', '.join(names)})"
-        raise Error(f"{problem}, not this {type(values).__name__}")
+        length = f" of {len(values)}" if isinstance(values, tuple | list) else ""
+        raise Error(f"{problem}, not this {type(values).__name__}{length}")
     if not (nested := {root: values[root] for root in roots if root in values and root not in names}):
         return values
     found = cast(dict[str, ArrayLike], dict(leaves(nested, lambda each: hasattr(each, "__array__"))))

@@ -5,6 +5,7 @@ import inspect
 import linecache
 import os
 from pathlib import Path
+from traceback import walk_stack
 from types import CodeType
 
 import numpy as np
@@ -13,6 +14,7 @@ from accy.support.diagnostics import Error, Source, Span
 
 # Frames to skip when looking for the user's: accy's, its context managers', and NumPy's, which can forward a call.
 INTERNAL_PATHS = (f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__, f"{Path(np.__file__).parent}{os.sep}")
+COMMANDS = str(Path(__file__).parents[1] / "tools" / "cli")
 PYTHON = Source("", "")
 CACHED_FUNCTIONS = 256
 
@@ -30,7 +32,10 @@ def caller() -> tuple[Span, str]:
 
 def located(error: Error) -> Error:
     """`error`, pointing at the user's code if it points nowhere yet."""
-    error.span = error.span or caller()[0]
+    files = (frame.f_code.co_filename for frame, _ in walk_stack(inspect.currentframe()))
+    # A command's caller is its argument parser, and no user's code.
+    if not error.span and not any(file.startswith(COMMANDS) for file in files):
+        error.span = caller()[0]
     return PYTHON.quoted_in(error)
 
 

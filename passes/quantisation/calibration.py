@@ -11,7 +11,7 @@ from accy.dialects import tiny
 from accy.dialects.tiny.evaluator import Evaluator
 from accy.dialects.tiny.values import Value
 from accy.passes.dead_code import erase_dead
-from accy.passes.quantisation.static import Range
+from accy.passes.quantisation.static import CalibratedRange
 from accy.passes.quantisation.utils.folding import builder_after
 from accy.passes.quantisation.utils.layers import is_removable, layer_name
 from accy.passes.quantisation.utils.samples import Samples
@@ -54,7 +54,9 @@ class Probes:
         return self.add((x * x).sum(range(len(x.shape))))
 
 
-def calibrated_ranges(module: ModuleOp, values: Sequence[SSAValue], samples: Samples) -> dict[SSAValue, Range]:
+def calibrated_ranges(
+    module: ModuleOp, values: Sequence[SSAValue], samples: Samples
+) -> dict[SSAValue, CalibratedRange]:
     probes, producers = Probes(module, []), [value.owner for value in values if isinstance(value.owner, Operation)]
     for value, producer in zip(values, producers, strict=True):
         x = builder_after(producer).value(value).cast(DType.F32)
@@ -66,4 +68,4 @@ def calibrated_ranges(module: ModuleOp, values: Sequence[SSAValue], samples: Sam
         name = layer_name(producers[column])
         raise Error(f"the float program gives a NaN or an infinity in '{name}', for calibration sample {sample}")
     found = extremes.max(0, initial=0).tolist()
-    return {value: Range(-below, above) for value, (below, above) in zip(values, found, strict=True)}
+    return {value: CalibratedRange(-below, above) for value, (below, above) in zip(values, found, strict=True)}

@@ -12,10 +12,9 @@ from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.builder import Builder
 from accy.dialects.tiny.ranges import Ranges
 from accy.dialects.tiny.values import Value
-from accy.passes.dead_code import erase_dead
 from accy.passes.layouts import root_of
 from accy.passes.quantisation.utils.folding import FoldingBuilder, builder_before, like, unbroadcast_array
-from accy.passes.quantisation.utils.layers import constant_of
+from accy.passes.quantisation.utils.layers import constant_of, replace_value
 from accy.passes.tiny.rewriting import Pattern
 from accy.support.dtypes import Array, DType
 
@@ -78,7 +77,7 @@ def fold_output_affine(op: tiny.Product, ranges: Ranges) -> None:
         w = build.constant(weights.array * gain, F32).broadcast(w.shape)
     elif is_scaled:
         x = x.cast(F32) * total.gain.item()
-    _replace(last, _biased(like(op, x, w), total.shift, axis).reshape(spec_of(last).shape))
+    replace_value(last, _biased(like(op, x, w), total.shift, axis).reshape(spec_of(last).shape))
 
 
 def fold_input_normalisation(op: tiny.Conv, ranges: Ranges) -> None:
@@ -112,7 +111,7 @@ def fold_input_normalisation(op: tiny.Conv, ranges: Ranges) -> None:
     grouped = weights.array.reshape(record.groups, -1, weights.shape[1], math.prod(weights.shape[2:]))
     scaled, shifted = (grouped * each.reshape(record.groups, 1, -1, 1) for each in (gain, shift))
     product = x.apply(tiny.Conv, build.constant(scaled.reshape(weights.shape), F32), record=record)
-    _replace(op.result, _biased(product, shifted.sum((2, 3)).ravel(), 1))
+    replace_value(op.result, _biased(product, shifted.sum((2, 3)).ravel(), 1))
 
 
 def _bordered(x: Value, axis: int, window: tiny.WindowDim, fill: Array) -> Value:
@@ -127,12 +126,6 @@ def _bordered(x: Value, axis: int, window: tiny.WindowDim, fill: Array) -> Value
 def _biased(product: Value, bias: Array, axis: int) -> Value:
     shape = (-1, *[1] * (len(product.shape) - 2) * (axis == 1))
     return product + product.build.constant(bias.reshape(shape), F32) if bias.any() else product
-
-
-def _replace(old: SSAValue, new: Value) -> None:
-    old.replace_all_uses_with(new.ssa)
-    assert isinstance(old.owner, Operation)
-    erase_dead([old.owner])
 
 
 class OuterProductToMul(Pattern):

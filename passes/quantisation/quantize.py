@@ -14,7 +14,6 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of
 from accy.dialects.tiny.interpreter import inputs_of
 from accy.dialects.tiny.ranges import Ranges
-from accy.dialects.tiny.values import Value
 from accy.passes.dead_code import erase_dead
 from accy.passes.layouts import root_of
 from accy.passes.mixed_inputs import mixed_inputs
@@ -24,15 +23,9 @@ from accy.passes.quantisation.dynamic import DynamicQuantiser
 from accy.passes.quantisation.fuse_qdq import FuseQdq
 from accy.passes.quantisation.static import StaticQuantiser, activations_between
 from accy.passes.quantisation.utils import layers
-from accy.passes.quantisation.utils.folding import FoldingBuilder, builder_after, builder_before
-from accy.passes.quantisation.utils.layers import Choices, Precision, is_removable, layer_name
-from accy.passes.quantisation.utils.samples import (
-    Samples,
-    calibration_arrays,
-    calibration_samples,
-    samples_shape,
-    spread,
-)
+from accy.passes.quantisation.utils.folding import builder_after, builder_before
+from accy.passes.quantisation.utils.layers import Choices, Precision, is_removable, layer_name, replace_value
+from accy.passes.quantisation.utils.samples import Samples, calibration_data, calibration_samples, measured_samples
 from accy.passes.tiny.check_ranges import narrow_indices
 from accy.passes.tiny.expand_calls import ExpandCalls
 from accy.passes.tiny.legalise import decompose
@@ -40,6 +33,7 @@ from accy.passes.tiny.recognise import recognise
 from accy.passes.tiny.rewriting import apply_patterns
 from accy.passes.transforms.utils.graph import Graph
 from accy.support.arrays import read_named_arrays
+from accy.support.datasets import samples_shape
 from accy.support.diagnostics import Error
 
 # A rotation costs cycles, so calibration keeps one only if it leaves at most this share of the squared error.
@@ -67,7 +61,7 @@ class Quantize(ModulePass):
         samples: Samples = []
         if self.calibration is not None:
             data = read_named_arrays(Path(self.calibration), "calibration data")
-            samples = calibration_samples(calibration_arrays(data, [port.name for port in ports]), ports)
+            samples = calibration_samples(calibration_data(data, [port.name for port in ports]), ports)
         quantize(ctx, op, samples, Choices(self.wide, self.keep_float))
 
 
@@ -83,7 +77,7 @@ def quantize(ctx: Context, module: ModuleOp, samples: Samples, choices: Choices)
     quantiser = _Quantiser(module, choices)
     quantiser.fold_affine()
     quantiser.calibrate(samples)
-    errors = quantiser.measure(spread(samples)) if samples else {}
+    errors = quantiser.measure(measured_samples(samples)) if samples else {}
     quantiser.rewrite_convolutions(ctx)
     quantiser.rewrite_matmuls()
     erase_dead(module.ops, is_removable)
@@ -116,7 +110,7 @@ class _Quantiser:
     choices: Choices
     ranges: Ranges = field(default_factory=Ranges)
     # The activations that stay in int8 between convolutions.
-    between: list[SSAValue] = field(default_factory=list)
+    int8_activations: list[SSAValue] = field(default_factory=list)
     # The matmuls that calibration found no use in rotating.
     unrotated: set[Operation] = field(default_factory=set)
 
@@ -157,23 +151,55 @@ class _Quantiser:
                 ],
             )
         between = activations_between(self.module, [op for op in convolutions if not self.is_wide(op)], self.ranges)
+        exact = self._feeding_wider_layers()
+        between = [value for value in between if value not in exact]
         observed = list(dict.fromkeys([*(op.input for op in convolutions), *between]))
         self.static.calibrated = calibrated_ranges(self.module, observed, samples)
-        self.between = [value for value in between if not self.static.calibrated[value].is_zero]
+        self.int8_activations = [value for value in between if not self.static.calibrated[value].is_zero]
+
+    def _feeding_wider_layers(self) -> set[SSAValue]:
+        """The values that reach a wide or float layer through no other layer. An int8 layer rounds its own copy."""
+        products, found = set(layers.float_products(self.module)), set[SSAValue]()
+        for op in reversed(list(self.module.ops)):
+            if self.choices.precision(op) is not Precision.INT8 if op in products else found.intersection(op.results):
+                found.update(op.operands)
+        return found
+
+    def _rounded_copies(self) -> dict[SSAValue, SSAValue]:
+        """Copies the operations between layers, with the int8 activations rounded. Returns each value's copy."""
+        products, rounds = set(layers.float_products(self.module)), set(self.int8_activations)
+        copies: dict[SSAValue, SSAValue] = {}
+        for op in [each for each in self.module.ops if isinstance(each, tiny.TinyOp)]:
+            build = builder_after(op)
+            if op not in products and (changed := {each: copies[each] for each in op.operands if each in copies}):
+                build.builder.insert(clone := op.clone(changed))
+                copies[op.result] = clone.result
+            if op.result in rounds:
+                copies[op.result] = self.static.rounded(op.result, build, copies.get(op.result)).ssa
+        return copies
 
     def measure(self, samples: Samples) -> dict[str, float]:
-        """Runs each layer's quantised forms on its float inputs, and chooses the rotations by their errors."""
-        probes, dynamic = Probes(self.module, []), DynamicQuantiser(self.ranges)
+        """Runs each layer's quantised forms after the float layers before it, and chooses the rotations by the errors.
+
+        A convolution's error includes the roundings on the way from those layers, which making it wide removes too.
+        """
+        probes, dynamic, copies = Probes(self.module, []), DynamicQuantiser(self.ranges), self._rounded_copies()
         columns: dict[tiny.Product, list[int]] = {}
         for op in self.products:
             build = builder_after(op)
-            exact, forms = build.value(op.result), [self._quantised(op, dynamic, build, rotated=False)]
-            if isinstance(op, tiny.Matmul) and dynamic.can_rotate(op):
-                forms.append(self._quantised(op, dynamic, build, rotated=True))
+            if isinstance(op, tiny.Conv):
+                forms = [self.static.convolution(op, build, copies.get(op.input), wide=self.is_wide(op))]
+            else:
+                assert isinstance(op, tiny.Matmul)
+                rotations = (False, True)[: 1 + dynamic.can_rotate(op)]
+                forms = [dynamic.matmul(op, build, wide=self.is_wide(op), rotated=each) for each in rotations]
+            exact = build.value(op.result)
             columns[op] = [*map(probes.add_energy, (exact, *(form - exact for form in forms)))]
         energies = probes.read(samples, "measuring the layers").sum(0)
         with np.errstate(all="ignore"):
-            noise = {op: np.nan_to_num(energies[own[1:]] / energies[own[0]]) for op, own in columns.items()}
+            noise = {
+                op: np.where(energies[own[1:]], energies[own[1:]] / energies[own[0]], 0) for op, own in columns.items()
+            }
         # Products that share an activation share the choice, so that it is quantised once.
         sharing = defaultdict[SSAValue, list[tiny.Product]](list)
         for op in noise:
@@ -190,32 +216,22 @@ class _Quantiser:
     def rewrite_convolutions(self, ctx: Context) -> None:
         if not (convolutions := self.convolutions):
             return
-        for value in self.between:
+        for value in self.int8_activations:
             assert isinstance(value.owner, Operation)
             uses, rounded = list(value.uses), self.static.rounded(value, builder_after(value.owner)).ssa
             self.static.calibrated[rounded] = self.static.calibrated[value]
             for use in uses:
                 use.operation.operands[use.index] = rounded
         for op in convolutions:
-            _replace(op, self.static.convolution(op, builder_before(op), wide=self.is_wide(op)))
+            replace_value(op.result, self.static.convolution(op, builder_before(op), wide=self.is_wide(op)))
         FuseQdq(float_results=True).apply(ctx, self.module)
 
     def rewrite_matmuls(self) -> None:
         dynamic = DynamicQuantiser(self.ranges)
         for op in self.products:
-            rotated = isinstance(op, tiny.Matmul) and dynamic.can_rotate(op) and op not in self.unrotated
-            _replace(op, self._quantised(op, dynamic, builder_before(op), rotated=rotated))
+            assert isinstance(op, tiny.Matmul)
+            rotated = dynamic.can_rotate(op) and op not in self.unrotated
+            replace_value(op.result, dynamic.matmul(op, builder_before(op), wide=self.is_wide(op), rotated=rotated))
         for table in layers.embeddings(self.module):
             if self.choices.precision(table) is Precision.INT8:
-                _replace(table, dynamic.embedding(table, builder_before(table)))
-
-    def _quantised(self, op: tiny.Product, dynamic: DynamicQuantiser, build: FoldingBuilder, *, rotated: bool) -> Value:
-        if isinstance(op, tiny.Conv):
-            return self.static.convolution(op, build, wide=self.is_wide(op))
-        assert isinstance(op, tiny.Matmul)
-        return dynamic.matmul(op, build, wide=self.is_wide(op), rotated=rotated)
-
-
-def _replace(op: tiny.TinyOp, value: Value) -> None:
-    op.result.replace_all_uses_with(value.ssa)
-    erase_dead([op], is_removable)
+                replace_value(table.result, dynamic.embedding(table, builder_before(table)))

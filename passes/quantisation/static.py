@@ -30,7 +30,7 @@ LEAST_FILTER_SCALE = 2.0**-24
 LEAST_SPAN = 2.0**-60
 
 
-class Range(NamedTuple):
+class CalibratedRange(NamedTuple):
     """The least and the greatest value that calibration saw in a tensor, widened to hold zero."""
 
     low: float
@@ -106,24 +106,31 @@ def activations_between(module: ModuleOp, convolutions: Sequence[tiny.Conv], ran
 @dataclass
 class StaticQuantiser:
     ranges: Ranges
-    calibrated: dict[SSAValue, Range]
+    calibrated: dict[SSAValue, CalibratedRange]
 
-    def convolution(self, op: tiny.Conv, build: FoldingBuilder, *, wide: bool) -> Value:
-        """The convolution on dequantised operands, or with `wide` activations on integers."""
+    def convolution(self, op: tiny.Conv, build: FoldingBuilder, copy: SSAValue | None = None, *, wide: bool) -> Value:
+        """The convolution on dequantised operands, or with `wide` activations on integers.
+
+        A `copy` of its input is read in place of that.
+        """
         if op.depth * 255 * 255 > DType.I32.range.high:
             raise refusal(op, f"a sum of {op.depth:,} products of bytes may overflow the 32-bit accumulator")
         if (seen := self.calibrated[op.input]).is_zero:
             raise refusal(op, "its input is zero in every calibration sample", "calibrate with typical inputs")
-        x, w = build.value(op.input), self._filters(op, build)
+        x, w = build.value(copy or op.input), self._filters(op, build)
         if wide:
             limit = symmetric.widest_limit(op.depth)
             scale = max(-seen.low, seen.high) / limit
             product = like(op, symmetric.to_integers(x.cast(F32) * (1 / scale), limit), w.integers)
             return symmetric.dequantised(product, w.scale.reshape(w.scale.shape[:-1]) * scale)
-        return like(op, self.rounded(op.input, build), Parameters(w.scale, build.splat(0, I8)).dequantise(w.integers))
+        x = self.rounded(op.input, build, copy)
+        return like(op, x, Parameters(w.scale, build.splat(0, I8)).dequantise(w.integers))
 
-    def rounded(self, x: SSAValue, build: FoldingBuilder) -> Value:
-        """dequantise(quantise(x)). Bytes that were only converted to floats, such as pixels, keep their values."""
+    def rounded(self, x: SSAValue, build: FoldingBuilder, copy: SSAValue | None = None) -> Value:
+        """dequantise(quantise(x)), or the same of a `copy` of x.
+
+        Bytes that were only converted to floats, such as pixels, keep their values.
+        """
         if isinstance(x.owner, tiny.Dequantise):
             return build.value(x)
         source = x
@@ -133,8 +140,8 @@ class StaticQuantiser:
         if isinstance(step, tiny.Convert) and (dtype := spec_of(step.input).dtype) in BYTES:
             low, high = self.calibrated[x]
             if dtype.range.low <= low and high <= dtype.range.high and high - low > INT8_LIMIT:
-                parameters = Range(*dtype.range).parameters(build)
-        return parameters.dequantise(parameters.quantise(build.value(x).cast(F32)))
+                parameters = CalibratedRange(*dtype.range).parameters(build)
+        return parameters.dequantise(parameters.quantise(build.value(copy or x).cast(F32)))
 
     def _filters(self, op: tiny.Conv, build: FoldingBuilder) -> Scaled:
         shape = spec_of(op.weights).shape

@@ -8,6 +8,7 @@ import accy
 from accy.dialects import tiny
 from accy.passes.quantisation.utils.layers import float_products, layer_name
 from examples import resnet_model
+from tests.frontends.onnx.texts import saved
 from tests.helpers import accy_opt, agrees_with_ref, program
 
 LOWEST = np.finfo(np.float32).min
@@ -222,6 +223,37 @@ def test_a_filters_rounding_errors_cancel_on_a_flat_image():
     assert quantised(source, {"x": x})(x).item() == pytest.approx(w.sum(), abs=0.5)
 
 
+@pytest.mark.parametrize("option", ["wide", "keep_float"])
+def test_a_wider_layer_is_spared_the_rounding_of_an_input_that_it_shares(here, option):
+    x, a, b = normal(1, 3, 4, 4), weights(8, 3, 1, 1), weights(4, 8, 1, 1)
+    a[0], b[:, 0] = 100 * a[0], 0
+    np.savez("w.npz", a=a, b=b)
+    text = """input x : f32[1, 3, 4, 4]
+        const a : f32[8, 3, 1, 1] = load("w.npz")
+        const b : f32[4, 8, 1, 1] = load("w.npz")
+        h = relu(conv2d(x, a))
+        kept = conv2d(h, b)
+        other = conv2d(h, -b)
+        output kept, other"""
+    source = program(text)
+    found, exact = quantised(source, {"x": x}, **{option: "kept"})(x), source(x)
+    assert error(found["kept"], exact["kept"]) < 0.02 < 0.1 < error(found["other"], exact["other"])
+
+
+def test_a_layers_error_includes_the_rounding_before_an_activation():
+    x, a, b, bias = normal(1, 3, 6, 6), weights(8, 3, 3, 3), weights(4, 8, 1, 1), np.zeros((8, 1, 1), np.float32)
+    bias[0] = -80
+    source = traced(lambda x: accy.conv2d((h := accy.conv2d(x, a) + bias) * accy.sigmoid(h), b), x=x)
+    accuracy = quantised(source, {"x": x}).accuracy
+    assert max(accuracy.layers.values()) == pytest.approx(accuracy.outputs["out"].relative_error, rel=0.2)
+    assert max(accuracy.layers.values()) > 0.05
+
+
+def test_a_float_pool_is_no_float_product(tmp_path):
+    graph = "(float[1, 16, 8, 8] x) => (float[] y) { y = AveragePool <kernel_shape = [2, 2]> (x) }"
+    assert accy.load(saved(tmp_path, graph)).compile("tpu").estimate()["float_product_share"] == 0
+
+
 def test_a_dead_filter_gives_its_bias():
     x, w, bias = normal(1, 4, 5, 5), weights(4, 4, 3, 3), np.float32([0, 2, 0.5, 0])[:, None, None]
     w[1:3] *= np.float32([0, 1e-30])[:, None, None, None]
@@ -302,7 +334,7 @@ def spoiled(number):
     ("calibration", "message"),
     [
         (None, r"'first' needs calibration data(?s:.*)'x' of shape \[N, 1, 2, 4, 4\]"),
-        ({"images": SAMPLES}, r"no samples of the input 'x'(?s:.*)it has 'images'"),
+        ({"images": SAMPLES}, r"no samples of the input 'x'(?s:.*)it holds: images"),
         ({}, "no samples of the input 'x'"),
         ({"x": SAMPLES[:0]}, "no samples of the input 'x'"),
         ({"x": []}, "no samples of the input 'x'"),

@@ -19,7 +19,8 @@ from accy.frontends.torch.flattening import WRAPPED, unwrapped
 from accy.frontends.torch.origins import Origin, origin_of, user_span
 from accy.support.diagnostics import Error, note
 
-OPSET = 20
+# From this opset the exporter writes Attention. Before it, a fully masked query gets the mean of V, not zeros.
+OPSET = 23
 MAX_REASON_COLUMNS = 400
 
 

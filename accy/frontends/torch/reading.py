@@ -23,7 +23,7 @@ from accy.support.diagnostics import Error, UsageError, note
 from accy.support.dtypes import Array
 from accy.support.nesting import joined
 
-PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 # The metadata in which the exporter names each node's source in the FX graph, as in "%relu : ...".
 FX_NODE = "pkg.torch.onnx.fx_node"
 
@@ -62,6 +62,9 @@ def _read_program(
 ) -> tuple[ModuleGraph, Example]:
     stacks = (node.meta.get("nn_module_stack") for node in program.graph.nodes)
     name = next((next(iter(stack.values()))[1].rpartition(".")[2] for stack in stacks if stack), "ExportedProgram")
+    if training := next(filter(_is_training, program.graph.nodes), None):
+        origin = origin_of(training)
+        raise Error(f"{origin} was exported in training mode", origin.span, ["call eval() before torch.export.export"])
     graph = _read(export(program, (), name), name, ports_of(program))
     values = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes = [size for each in values for size in getattr(each, "shape", ()) if isinstance(size, torch.SymInt)]
@@ -74,6 +77,14 @@ def _read_program(
     given = dict(zip(parameter_names(program), args, strict=False)) | dict(kwargs)
     example = {name: tensor for name, tensor in tensors_of(given).items() if name in graph.inputs}
     return replace(graph, default_sizes=hints, size_ranges=ranges), example
+
+
+def _is_training(node: torch.fx.Node) -> bool:
+    """Whether a node is a dropout, a recurrent layer or a batch norm that would act otherwise in evaluation mode."""
+    normalised = node.op == "call_function" and node.normalized_arguments(None, normalize_to_only_use_kwargs=True)
+    arguments = normalised.kwargs if normalised else {}
+    is_flagged = arguments.get("train") is True or arguments.get("training") is True
+    return is_flagged and any(arguments.get(name) for name in ("p", "dropout", "running_mean"))
 
 
 def _read(program: ONNXProgram, name: str, ports: Ports) -> ModuleGraph:

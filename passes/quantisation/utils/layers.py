@@ -13,6 +13,8 @@ from accy.dialects import tiny
 from accy.dialects.locations import span_of, statement_of
 from accy.dialects.tensors import spec_of
 from accy.dialects.tiny.ranges import Ranges
+from accy.dialects.tiny.values import Value
+from accy.passes.dead_code import erase_dead
 from accy.passes.layouts import root_of
 from accy.passes.quantisation.utils.folding import Constant, FoldingBuilder
 from accy.support.diagnostics import Error, suggestion
@@ -78,6 +80,12 @@ def refusal(op: Operation, problem: str, *advice: str) -> Error:
 def is_removable(op: Operation) -> bool:
     """Whether `op` may be erased once nothing reads it. An unused input stays a part of the program's signature."""
     return isinstance(op, tiny.TinyOp) and not isinstance(op, tiny.Input)
+
+
+def replace_value(old: SSAValue, new: Value) -> None:
+    old.replace_all_uses_with(new.ssa)
+    assert isinstance(old.owner, Operation)
+    erase_dead([old.owner], is_removable)
 
 
 def float_products(module: ModuleOp) -> list[tiny.Product]:

@@ -161,7 +161,8 @@ class Search(ABC, Generic[P]):
         macs = sum(problem.macs(own) for problem, own in planned)
         first, last = group[0].record, group[-1].record
         start = first.first or first.name
-        on_lanes = isinstance(last, kernels.FloatProduct)
+        # An average pool is such a kernel too, but has no multiply-adds that quantising would move to the array.
+        on_lanes = isinstance(last, kernels.FloatProduct) and macs > 0
         kind = "+".join(op.record.kind for op in group)
         is_disjoint = len(group) == 1 and last.reads_an_output_buffer
         layer.record = ops.LayerInfo(

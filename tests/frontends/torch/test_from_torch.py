@@ -34,7 +34,7 @@ def assert_agrees(outputs, module, *args, **kwargs):
 
 
 def product_names(program):
-    return [statement_of(op) for op in program.module.ops if isinstance(op, tiny.Product)]
+    return [statement_of(op) for op in program.module.ops if isinstance(op, tiny.Product | tiny.Attention)]
 
 
 class Cache:
@@ -121,9 +121,9 @@ def test_a_token_outside_the_embedding_is_refused(decoder):
 
 
 def test_layers_are_named_after_their_modules(decoder):
-    qkv, scores, heads, out, head = product_names(decoder[1])
+    qkv, attention, out, head = product_names(decoder[1])
     assert (qkv, out, head) == ("blocks.0.qkv", "blocks.0.out", "head")
-    assert scores.startswith("blocks.0.") and heads.startswith("blocks.0.")
+    assert attention.startswith("blocks.0.")
 
 
 def test_the_composites_are_recognised_and_no_bit_changes(decoder):
@@ -293,3 +293,19 @@ def test_without_pytorch_the_error_names_the_extra():
     code = "import sys; sys.modules['torch'] = None; import accy; accy.from_torch(None)"
     done = subprocess.run([sys.executable, "-c", code], env=ENVIRONMENT, capture_output=True, text=True)
     assert "from_torch needs the package torch" in done.stderr and "accy[torch]" in done.stderr
+
+
+def test_a_query_that_sees_no_key_gives_zeros():
+    class Attends(nn.Module):
+        def forward(self, x, mask):
+            additive = torch.where(mask, 0, -torch.inf)
+            return [functional.scaled_dot_product_attention(x, x, x, each) for each in (mask, additive)]
+
+    x, mask = torch.randn(1, 2, 3, 4), torch.ones(3, 3, dtype=torch.bool).tril(-1)
+    assert_agrees(accy.from_torch(Attends().eval(), (x, mask))(x, mask), Attends(), x, mask)
+
+
+@pytest.mark.parametrize("layer", [nn.BatchNorm1d(4), nn.Dropout()], ids=lambda each: type(each).__name__)
+def test_a_program_that_was_exported_for_training_is_refused(layer):
+    with pytest.raises(accy.Error, match=f"the {type(layer).__name__} '0' was exported in training mode"):
+        accy.from_torch(torch.export.export(nn.Sequential(layer), (torch.randn(8, 4),)))

@@ -77,4 +77,5 @@ def test_bad_input_gets_one_message_and_changes_no_file(here, line, data, status
     before = {path: path.read_bytes() for path in here.iterdir()}
     result = accy_quantize(line)
     assert (result.exit_code, result.stdout, result.stderr.count("error:")) == (status, "", 1)
+    assert ".py:" not in result.stderr
     assert message in result.stderr and {path: path.read_bytes() for path in here.iterdir()} == before
