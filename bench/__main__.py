@@ -34,7 +34,7 @@ STREAMS = (
     ("relu(A + B)", ("A: i32[65536]", "B: i32[65536]"), 8 * 65536),
     ("sum(A)", ("A: i8[262144]",), 262144),
     ("max(A, axis=1)", ("A: i8[1024, 256]",), 262144),
-    ("reshape(transpose(relu(A)), [-1])", ("A: i8[512, 512]",), 2 * 262144),
+    ("maximum(A, transpose(A))", ("A: i8[512, 512]",), 2 * 262144),
 )
 # Quantised layers that do not fill the array as they stand: the operation, its inputs, and the most cycles to take.
 LAYERS = (
