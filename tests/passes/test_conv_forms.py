@@ -112,6 +112,21 @@ def test_an_infinite_weight_gives_nan_where_it_meets_a_gap(weights, groups):
     np.testing.assert_array_equal(y, expected)
 
 
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(("taps", "groups"), [(1, 1), (2, 1), (2, 16)])
+@pytest.mark.parametrize("dtype", [accy.f32, accy.bf16, accy.i8], ids=str)
+def test_the_gaps_decide_the_sign_of_a_sum_of_zeros(is_constant, taps, groups, dtype):
+    x, w = np.zeros((1, 16, 9, 9), np.float32), -np.ones((16, 16 // groups, taps, taps), np.int8)
+    w[3, 0, 0, 0] = w[5] = 1
+
+    @accy.program(x=accy.f32(*x.shape), given=dtype(*w.shape))
+    def source(x, given):
+        return accy.conv2d(x, accy.constant(w, dtype) if is_constant else given, input_dilation=2, groups=groups)
+
+    y, expected = (source.run([x, w], target=target)["out"] for target in ("tpu", "ref"))
+    assert y.tobytes() == expected.tobytes() and np.signbit(y).mean() > 0.8
+
+
 @pytest.mark.parametrize("pixels", [1, 2, 3, 4])
 @pytest.mark.parametrize("window", [WindowDim(2, 1, 3), WindowDim(1, -1, 2, 2, 3), WindowDim(6, 4, 0, 3, 4)], ids=str)
 def test_phases_give_each_output_its_own_taps_once(window, pixels):

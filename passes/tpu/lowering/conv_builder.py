@@ -64,23 +64,24 @@ class ConvBuilder:
         work = [0, *accumulate(shares)]
         macs = [self.op.macs * each // max(work[-1], 1) for each in work]
         skips_gaps = self.conv.dilates_input and not self.form.spread
-        nans: list[Tensor] = []
+        float_terms: list[Tensor] = []
         if skips_gaps and self.on_lanes:
             phase_pairs = [each[1:] for each in kernels]
-            nans = gaps.float_terms(self.build, self._weights_of(kernels[0][0], all_weights), phase_pairs)
+            float_terms = gaps.float_terms(self.build, self._weights_of(kernels[0][0], all_weights), phase_pairs)
         for number, (span, rows, columns) in enumerate(kernels):
             own = epilogue_with(epilogue, partial(self._outputs_of, span, rows, columns))
             weights, has_taps = self._weights_of(span, all_weights), rows.runs and columns.runs
             taps = self._taps(weights, rows, columns, is_only_kernel=len(kernels) == 1) if has_taps else None
-            if nans:
-                own = gaps.with_terms(own, nans[number])
+            if float_terms:
+                own = gaps.with_terms(own, float_terms[number])
             elif skips_gaps and self.conv.fill:
                 own = gaps.with_terms(
                     own, gaps.integer_terms(self.build, weights, taps, columns.pixels, self.conv.fill)
                 )
             if taps is None:
                 fired("phase with no taps")
-                self.build.map(self.build.splat(0, DType.I32, own.outputs[0].layout.shape), own)
+                empty_sum = gaps.NEGATIVE_ZERO if self.on_lanes else 0
+                self.build.map(self.build.splat(empty_sum, DType.I32, own.outputs[0].layout.shape), own)
                 continue
             slides = [each._replace(start=each.start - at) for each, at in zip((rows, columns), corner, strict=True)]
             add = self._add_contraction if self.on_lanes else self._add_kernel
