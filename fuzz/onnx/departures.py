@@ -536,6 +536,15 @@ def one_causal_query(node: Node, operands: Operands, runtime: Runtime) -> Result
     return [each if position in (1, 2) else each[..., :1, :] for position, each in enumerate(results)]
 
 
+@departs("Attention")
+def masked_scores(node: Node, operands: Operands, runtime: Runtime) -> Results:
+    """onnxruntime gives a masked score as the lowest finite number. ONNX defines it as -inf."""
+    if len(node.outputs) < 4 or _integer(node, "qk_matmul_output_mode", 0) != 2:
+        return None
+    *others, scores = runtime(node, operands)
+    return [*others, np.where(scores == ml_dtypes.finfo(scores.dtype).min, -np.inf, scores)]
+
+
 @departs("Dropout")
 def mask_of_ones(node: Node, operands: Operands, runtime: Runtime) -> Results:
     """Before opset 12 onnxruntime's mask is all zeros, as if all were dropped. ONNX's reference gives ones."""
