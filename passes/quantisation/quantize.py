@@ -161,7 +161,9 @@ class _Quantiser:
         """The values that reach a wide or float layer through no other layer. An int8 layer rounds its own copy."""
         products, found = set(layers.float_products(self.module)), set[SSAValue]()
         for op in reversed(list(self.module.ops)):
-            if self.choices.precision(op) is not Precision.INT8 if op in products else found.intersection(op.results):
+            is_wider = op in products and self.choices.precision(op) is not Precision.INT8
+            leads_to_one = op not in products and not found.isdisjoint(op.results)
+            if is_wider or leads_to_one:
                 found.update(op.operands)
         return found
 
@@ -198,7 +200,8 @@ class _Quantiser:
         energies = probes.read(samples, "measuring the layers").sum(0)
         with np.errstate(all="ignore"):
             noise = {
-                op: np.where(energies[own[1:]], energies[own[1:]] / energies[own[0]], 0) for op, own in columns.items()
+                op: np.where(energies[forms], energies[forms] / energies[signal], 0)
+                for op, (signal, *forms) in columns.items()
             }
         # Products that share an activation share the choice, so that it is quantised once.
         sharing = defaultdict[SSAValue, list[tiny.Product]](list)

@@ -117,9 +117,9 @@ class StaticQuantiser:
             raise refusal(op, f"a sum of {op.depth:,} products of bytes may overflow the 32-bit accumulator")
         if (seen := self.calibrated[op.input]).is_zero:
             raise refusal(op, "its input is zero in every calibration sample", "calibrate with typical inputs")
-        x, w = build.value(copy or op.input), self._filters(op, build)
+        w = self._filters(op, build)
         if wide:
-            limit = symmetric.widest_limit(op.depth)
+            x, limit = build.value(copy or op.input), symmetric.widest_limit(op.depth)
             scale = max(-seen.low, seen.high) / limit
             product = like(op, symmetric.to_integers(x.cast(F32) * (1 / scale), limit), w.integers)
             return symmetric.dequantised(product, w.scale.reshape(w.scale.shape[:-1]) * scale)
